@@ -1,0 +1,31 @@
+"""ascir compiles PyTorch inference programs for Huawei Ascend NPUs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ascir.errors import AscirError
+
+if TYPE_CHECKING:
+    from ascir.compiler import CompiledProgram, compile
+    from ascir.import_fx import import_program
+    from ascir.report import Report
+
+__all__ = ["AscirError", "CompiledProgram", "Report", "compile", "import_program"]
+
+# Loaded on first use: `ascir-opt` needs no torch on text, and the runtime needs no xDSL.
+_HOMES = {
+    "CompiledProgram": "compiler",
+    "Report": "report",
+    "compile": "compiler",
+    "import_program": "import_fx",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ascir' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"ascir.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,81 @@
+"""What an operation does besides computing: writes, randomness, and results that share storage."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl.ir import Operation, SSAValue
+
+from ascir.dialects.call import CallOp
+from ascir.dialects.torch import HigherOrderOp, TorchOp, tensors_in
+from ascir.dialects.types import is_tensor, tensor_type
+
+# These can return an operand or a view of one, though their schemas do not say so.
+_UNDECLARED_ALIASES = frozenset(
+    {
+        "_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "type_as", "einsum", "data",
+        "broadcast_tensors", "meshgrid", "sum_to_size", "to_dense", "dequantize", "lift",
+        "_to_cpu", "set", "resize", "resize_as",
+    }
+)  # fmt: skip
+# Each of these draws random numbers or updates running statistics only if the argument is set.
+_SWITCHES = ("train", "training", "use_input_stats", "dropout_p")
+_STATISTICS = ("running_mean", "running_var")
+_CHECKS = ("_assert", "_functional_assert", "sym_constrain", "_print", "_linalg_check", "record_")
+
+
+def _is_switched_on(arguments: dict[str, Any]) -> bool:
+    switches = [arguments[name] for name in _SWITCHES if name in arguments]
+    return not switches or any(value is None or bool(value) for value in switches)
+
+
+def written_operands(op: Operation) -> list[SSAValue]:
+    if isinstance(op, HigherOrderOp):
+        inner = (nested for region in op.regions for nested in region.block.ops)
+        wraps_a_call = not op.regions and "auto_functionalized" not in op.name
+        return tensors_in(tuple(op.operands)) if wraps_a_call or any(map(written_operands, inner)) else []
+    if not isinstance(op, TorchOp):
+        return []
+    schema = op.schema
+    names = [parameter.name for parameter in schema.parameters if parameter.is_written]
+    if _STATISTICS[0] in schema.defaults and "no_training" not in schema.operator:
+        names += _STATISTICS if _is_switched_on(op.arguments()) else ()
+    if not names:
+        return []
+    arguments = op.arguments()
+    return tensors_in([arguments.get(name) for name in names])
+
+
+def is_pure(op: Operation) -> bool:
+    """Whether the operation may be erased, merged with its like, or run at load."""
+    if not isinstance(op, CallOp) or not op.results or isinstance(op, HigherOrderOp):
+        return False
+    if not isinstance(op, TorchOp):
+        return True
+    schema = op.schema
+    if schema.namespace not in ("aten", "prims") and op.SCHEMA is None:
+        return False  # A custom operator may keep state or communicate.
+    if schema.operator.startswith(_CHECKS) or written_operands(op):
+        return False
+    return "nondeterministic_seeded" not in schema.tags or not _is_switched_on(op.arguments())
+
+
+def aliased_operands(op: Operation) -> list[SSAValue]:
+    """The operands whose storage a result may share."""
+    if isinstance(op, HigherOrderOp):
+        return tensors_in(tuple(op.operands))
+    if not isinstance(op, TorchOp) or not op.operands:
+        return []
+    schema = op.schema
+    if schema.operator in ("to", "type_as") and all(map(is_tensor, (op.operands[0], *op.results))):
+        kept = tensor_type(op.operands[0]).dtype is tensor_type(op.results[0]).dtype
+        return [op.operands[0]] if kept else []
+    if schema.operator in _UNDECLARED_ALIASES or (
+        "maybe_aliasing_or_mutating" in schema.tags and "norm" not in schema.operator
+    ):
+        several = schema.operator == "einsum" and len(op.operands) > 1
+        return [] if several else tensors_in(tuple(op.operands))
+    if not any(result.alias for result in schema.returns):
+        return []
+    arguments = op.arguments()
+    return tensors_in([arguments[p.name] for p in schema.parameters if p.alias])

@@ -1,0 +1,133 @@
+"""Operator signatures in PyTorch's schema syntax."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from ascir import schemas
+
+_HEAD = re.compile(r"([A-Za-z_]\w*)::([A-Za-z_]\w*)(?:\.(\w+))?\((.*)\) -> (.*)", re.ASCII | re.S)
+_ENTRY = re.compile(r"([\w.]+(?:\(.*?\))?[\w\[\]?()!*> |-]*?)(?: ([A-Za-z_]\w*)(?:=(.*))?)?", re.S)
+_ALIAS = re.compile(r"\(([\w|*]+)(!?)(?: -> [\w|*]+)?\)")
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.S)
+
+
+class Required:
+    """The default of an argument that has none."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    default: Any = Required
+    keyword_only: bool = False
+    alias: str | None = None
+    is_written: bool = False
+
+    @property
+    def is_list(self) -> bool:
+        return "[" in self.type
+
+
+@dataclass(frozen=True)
+class Schema:
+    namespace: str
+    operator: str
+    overload: str
+    parameters: tuple[Parameter, ...]
+    returns: tuple[Parameter, ...]
+    tags: frozenset[str]
+
+    @cached_property
+    def name(self) -> str:
+        """`aten.slice.Tensor`; the default overload has no suffix."""
+        return ".".join(filter(None, (self.namespace, self.operator, self.overload)))
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {parameter.name: parameter.default for parameter in self.parameters}
+
+
+def _split(text: str) -> list[str]:
+    """Splits at the commas that are outside brackets and strings."""
+    parts, depth = [""], 0
+    for token in _TOKEN.findall(text):
+        depth += (token in "([") - (token in ")]")
+        if token == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _default(text: str | None, type_name: str) -> Any:
+    if text is None:
+        return Required
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return float(text) if text in ("inf", "-inf", "nan") else _Spelled(text)
+    if type_name.rstrip("?") == "float" and value is not None:
+        return float(value)
+    return tuple(value) if isinstance(value, list) else value
+
+
+@dataclass(frozen=True)
+class _Spelled:
+    """A default such as `Mean` that only torch can evaluate. No literal equals it."""
+
+    text: str
+
+
+def _parameters(text: str) -> tuple[Parameter, ...]:
+    parameters, keyword_only = [], False
+    for entry in _split(text):
+        if entry in ("*", "..."):
+            keyword_only = True
+            continue
+        alias = _ALIAS.search(entry.partition("=")[0])
+        if (match := _ENTRY.fullmatch(entry.replace(alias[0], "", 1) if alias else entry)) is None:
+            raise ValueError(f"cannot read '{entry}'")
+        type_name, name, default = match.groups()
+        parameters.append(
+            Parameter(
+                name or "",
+                type_name,
+                _default(default, type_name),
+                keyword_only,
+                alias[1] if alias else None,
+                bool(alias and alias[2]),
+            )
+        )
+    return tuple(parameters)
+
+
+@lru_cache(maxsize=8192)
+def parse_schema(line: str) -> Schema:
+    """Reads a schema, with its tags after a tab. Raises ValueError if it is malformed."""
+    text, _, tags = line.partition("\t")
+    if (match := _HEAD.fullmatch(text)) is None:
+        raise ValueError("expected 'namespace::name(arguments) -> results'")
+    namespace, operator, overload, parameters, returns = match.groups()
+    if returns.startswith("("):
+        returns = returns[1:-1]
+    return Schema(
+        namespace,
+        operator,
+        overload or "",
+        _parameters(parameters),
+        _parameters(returns),
+        frozenset(tags.split()),
+    )
+
+
+def find_schema(name: str) -> Schema | None:
+    """The schema of `aten.slice.Tensor` or the like, if a table has it."""
+    namespace, _, rest = name.partition(".")
+    line = schemas.table(namespace).get(f"{namespace}::{rest}")
+    return None if line is None else parse_schema(line)

@@ -1,0 +1,257 @@
+"""Sizes as integer polynomials in normal form, so that a proof of equality is `==`.
+
+Inexact division, `min`, `max` and comparisons are opaque atoms. That is incomplete: two equal
+sizes may compare unequal, and callers must read that as "not proved".
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "min": min,
+    "max": max,
+    "eq": lambda left, right: int(left == right),
+    "lt": lambda left, right: int(left < right),
+}
+
+
+@dataclass(frozen=True)
+class Opaque:
+    function: str
+    left: Size
+    right: Size
+
+    def __str__(self) -> str:
+        return f"{self.function}({self.left}, {self.right})"
+
+
+Atom: TypeAlias = "str | Opaque"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """A size that is not a constant. Terms are sorted, highest degree first."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    def __add__(self, other: Size) -> Size:
+        if not isinstance(other, int | Polynomial):
+            return NotImplemented
+        return _collect((*self.terms, *terms_of(other)))
+
+    def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, int | Polynomial):
+            return NotImplemented
+        return _collect(
+            (tuple(sorted(left + right, key=str)), a * b)
+            for left, a in self.terms
+            for right, b in terms_of(other)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return apply("floordiv", self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return apply("floordiv", other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return apply("mod", self, other)
+
+    def __rmod__(self, other: Size) -> Size:
+        return apply("mod", other, self)
+
+    @cached_property
+    def symbols(self) -> frozenset[str]:
+        atoms = {atom for monomial, _ in self.terms for atom in monomial}
+        nested = (symbols_of(a.left, a.right) for a in atoms if isinstance(a, Opaque))
+        return frozenset(a for a in atoms if isinstance(a, str)).union(*nested)
+
+    def __str__(self) -> str:
+        return render(self, str)
+
+    __repr__ = __str__
+
+
+Size: TypeAlias = int | Polynomial
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(size, Polynomial):
+        return size.terms
+    return (((), size),) if size else ()
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    total: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        total[monomial] = total.get(monomial, 0) + coefficient
+    kept = [term for term in total.items() if term[1]]
+    if not any(monomial for monomial, _ in kept):
+        return total.get((), 0)
+    kept.sort(key=lambda term: (-len(term[0]), [str(atom) for atom in term[0]]))
+    return Polynomial(tuple(kept))
+
+
+def symbol(name: str) -> Polynomial:
+    return Polynomial((((name,), 1),))
+
+
+def symbols_of(*sizes: Size) -> frozenset[str]:
+    return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Polynomial)))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    return _collect(term for size in sizes for term in terms_of(size))
+
+
+def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
+    """`dividend / divisor`, if that is an integer polynomial."""
+    if divisor == 0:
+        return None
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return None if dividend % divisor else dividend // divisor
+    leading, scale = terms_of(divisor)[0]
+    quotient: Size = 0
+    while dividend != 0:
+        monomial, coefficient = terms_of(dividend)[0]
+        rest = list(monomial)
+        for atom in leading:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if coefficient % scale:
+            return None
+        step = _collect([(tuple(rest), coefficient // scale)])
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient
+
+
+def apply(function: str, left: Size, right: Size) -> Size:
+    """One of `FUNCTIONS`, folded where the operands allow."""
+    if isinstance(left, int) and isinstance(right, int):
+        return FUNCTIONS[function](left, right)
+    if function in ("floordiv", "mod"):
+        if (quotient := exact_quotient(left, right)) is not None:
+            return quotient if function == "floordiv" else 0
+    elif isinstance(difference := left - right, int):
+        folded = FUNCTIONS[function](difference, 0)
+        return right + folded if function in ("min", "max") else folded
+    elif function != "lt":
+        left, right = sorted((left, right), key=str)
+    return Polynomial((((Opaque(function, left, right),), 1),))
+
+
+def substitute(size: Size, value_of: Callable[[str], Size]) -> Size:
+    def value(atom: Atom) -> Size:
+        if isinstance(atom, str):
+            return value_of(atom)
+        left, right = substitute(atom.left, value_of), substitute(atom.right, value_of)
+        return apply(atom.function, left, right)
+
+    if isinstance(size, int):
+        return size
+    return total(scale * product(map(value, monomial)) for monomial, scale in size.terms)
+
+
+def typical(size: Size) -> int:
+    """A stand-in value for heuristics. It proves nothing."""
+    if isinstance(size, int):
+        return size
+    try:
+        value = substitute(size, lambda _: 256)
+    except ZeroDivisionError:
+        return 256
+    assert isinstance(value, int)
+    return value
+
+
+def render(size: Size, atom_text: Callable[[Atom], str], times: str = "*") -> str:
+    """The size as infix text, in the language whose atoms `atom_text` spells."""
+    text = ""
+    for monomial, scale in terms_of(size):
+        factors = [atom_text(atom) for atom in monomial]
+        if abs(scale) != 1 or not factors:
+            factors.insert(0, str(abs(scale)))
+        sign = (" - " if scale < 0 else " + ") if text else ("-" if scale < 0 else "")
+        text += sign + times.join(factors)
+    return text or "0"
+
+
+Interval: TypeAlias = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The range of each symbol that the inputs define, and what follows from those ranges."""
+
+    ranges: Mapping[str, Interval]
+
+    def knows(self, *sizes: Size) -> bool:
+        """Whether the sizes follow from the inputs' shapes, rather than from data."""
+        return all(name in self.ranges for name in symbols_of(*sizes))
+
+    def unused_name(self, stem: str) -> str:
+        while stem in self.ranges:
+            stem += "_"
+        return stem
+
+    def at_most(self, left: Size, right: Size) -> bool:
+        """Whether `left <= right` is proved."""
+        return self.interval(right - left)[0] >= 0
+
+    def interval(self, size: Size) -> Interval:
+        low: float = 0
+        high: float = 0
+        for monomial, scale in terms_of(size):
+            term: Interval = (scale, scale)
+            for atom in monomial:
+                corners = [a * b if a and b else 0 for a in term for b in self._of_atom(atom)]
+                term = (min(corners), max(corners))
+            low, high = low + term[0], high + term[1]
+        return low, high
+
+    def _of_atom(self, atom: Atom) -> Interval:
+        if isinstance(atom, str):
+            return self.ranges.get(atom, (-math.inf, math.inf))
+        (a, b), (c, d) = self.interval(atom.left), self.interval(atom.right)
+        match atom.function:
+            case "min":
+                return min(a, c), min(b, d)
+            case "max":
+                return max(a, c), max(b, d)
+            case "eq" | "lt":
+                return 0, 1
+            case "mod" if c > 0:
+                return 0, d - 1
+            case "floordiv" if c > 0 and a >= 0:
+                return a // d, b if math.isinf(b) else b // c
+        return -math.inf, math.inf

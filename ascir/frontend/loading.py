@@ -1,0 +1,68 @@
+"""Turns what a user hands us into an ExportedProgram, or says why it is none."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch.export import ExportedProgram
+
+from ascir.errors import AscirError, first_line
+
+ProgramSource = ExportedProgram | str | os.PathLike[str]
+_HOW_TO_EXPORT = "export the model first: torch.export.export(model, example_inputs)"
+
+
+def load_program(source: object) -> ExportedProgram:
+    if isinstance(source, ExportedProgram):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return _read(Path(source))
+    kind = "a state_dict or other mapping" if isinstance(source, Mapping) else type(source).__name__
+    raise AscirError(f"expected an ExportedProgram or a .pt2 path, got {kind}; {_HOW_TO_EXPORT}")
+
+
+def _read(path: Path) -> ExportedProgram:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+            damaged = archive.testzip()
+    except OSError as error:
+        raise AscirError(f"{path}: {error.strerror or first_line(error)}") from None
+    except Exception as error:  # zipfile lets its decompressors' errors through.
+        raise AscirError(f"{path}: not a .pt2 archive, or cut short ({first_line(error)})") from None
+    if damaged:
+        raise AscirError(f"{path}: the archive is damaged: {damaged} fails its checksum")
+    if not any(name.endswith(".json") for name in names):
+        raise AscirError(f"{path}: holds no exported program (torch.save?); {_HOW_TO_EXPORT}")
+
+    # torch logs the real cause with a traceback, then raises an error that only points to the log.
+    causes: list[BaseException] = []
+
+    def intercept(record: logging.LogRecord) -> bool:
+        if record.exc_info and record.exc_info[1]:
+            causes.append(record.exc_info[1])
+        return not record.exc_info
+
+    logger = logging.getLogger("torch.export")
+    logger.addFilter(intercept)
+    try:
+        with path.open("rb") as file:
+            return torch.export.load(file)
+    except Exception as error:
+        raise AscirError(f"{path}: {_explain(causes[0] if causes else error)}") from error
+    finally:
+        logger.removeFilter(intercept)
+
+
+def _explain(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    if missing := re.search(r"failed to resolve (?:torch\.ops\.)?([\w.]+)", str(error)):
+        return f"operator {missing[1]} is not registered; import the library that defines it"
+    return f"torch {torch.__version__} cannot load it: {first_line(error)}"

@@ -1,0 +1,99 @@
+"""FX's example values as IR types, and its constant arguments as literals."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from xdsl.dialects.builtin import FileLineColLoc
+from xdsl.ir import Attribute
+
+from ascir.dialects import layouts, types
+from ascir.dialects.dtypes import DType
+from ascir.dialects.literals import Device, LiteralAttr, TorchName
+from ascir.dialects.locations import source_location
+from ascir.dialects.torch import ORDER_ATTRIBUTE
+from ascir.errors import AscirError
+from ascir.frontend.symbols import Symbols
+
+_DTYPES = {getattr(torch, d.torch_name): d for d in DType if hasattr(torch, d.torch_name)}
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_TORCH_FOLDER = f"{os.sep}torch{os.sep}"
+
+
+@dataclass(frozen=True)
+class Values:
+    symbols: Symbols
+    device: torch.device
+
+    def type_of(self, example: Any) -> Attribute:
+        if _is_plain_tensor(example):
+            shape = tuple(self.symbols.size(size) for size in example.shape)
+            return types.TensorType.of(shape, _DTYPES[example.dtype], self._named(example.device))
+        if isinstance(example, bool | torch.SymBool):
+            return types.BoolType()
+        if isinstance(example, int | torch.SymInt):
+            return types.IntType()
+        if isinstance(example, float | torch.SymFloat):
+            return types.FloatType()
+        return types.ObjectType()
+
+    def order_attribute(self, example: Any) -> dict[str, Attribute]:
+        if not _is_plain_tensor(example) or example.dim() < 2:
+            return {}
+        shape, strides = tuple(map(_hint, example.shape)), tuple(map(_hint, example.stride()))
+        order = layouts.order_of(shape, strides)
+        if layouts.same_strides(
+            shape, layouts.dense_strides(shape, order), layouts.dense_strides(shape)
+        ):
+            return {}
+        return {ORDER_ATTRIBUTE: LiteralAttr.of(order)}
+
+    def literal(self, value: Any) -> Any:
+        match value:
+            case None | bool():
+                return value
+            case int() | float() | complex() | str():
+                # A subclass, such as an enum or a NumPy float, would print as itself.
+                plain = next(t for t in (int, float, complex, str) if isinstance(value, t))
+                return str.__str__(value) if isinstance(value, str) else plain(value)
+            case torch.SymInt():
+                return self.symbols.size(value)
+            case torch.dtype() if value in _DTYPES:
+                return _DTYPES[value]
+            case torch.device():
+                return Device(self._named(value))
+            case torch.layout() | torch.memory_format() | torch.qscheme():
+                return TorchName(str(value).removeprefix("torch."))
+            case torch._ops.OpOverload():
+                return TorchName(f"ops.{value}")
+        raise AscirError(f"an argument of type {type(value).__name__} cannot be written as text")
+
+    def _named(self, device: torch.device) -> str | None:
+        is_own = device.type == self.device.type and device.index in (None, self.device.index)
+        return None if is_own or device.type == self.device.type == "cpu" else str(device)
+
+
+def _is_plain_tensor(example: Any) -> bool:
+    return (
+        isinstance(example, torch.Tensor)
+        and example.dtype in _DTYPES
+        and example.layout is torch.strided
+        and not example.is_nested
+    )
+
+
+def _hint(size: int | torch.SymInt) -> int:
+    return (size.node.hint or 256) if isinstance(size, torch.SymInt) else size
+
+
+@functools.lru_cache(maxsize=1024)
+def model_line(stack_trace: str | None) -> FileLineColLoc | None:
+    """The innermost frame of the model's own code, or of torch's if there is no other."""
+    frames = _FRAME.findall(stack_trace or "")
+    own = [frame for frame in frames if _TORCH_FOLDER not in frame[0]] or frames
+    return source_location(own[-1][0], int(own[-1][1])) if own else None

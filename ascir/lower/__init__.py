@@ -1,0 +1,1 @@
+"""From fused IR to a Python module: implementations, kernel fusion, tiling and the printers."""

@@ -1,0 +1,258 @@
+"""Prints lowered IR as one Python module.
+
+The module's `load(weights, device)` does the work that depends on weights alone, and returns
+`forward`, which takes the flat inputs and returns a tuple.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ascir.dialects import layouts, torch
+from ascir.dialects.call import CallOp
+from ascir.dialects.function import arguments_of, bounds_of
+from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.layouts import Strides
+from ascir.dialects.literals import NextRegion
+from ascir.dialects.locations import describe_location
+from ascir.dialects.sizes import Polynomial, Size
+from ascir.dialects.types import tensor_type
+from ascir.dialects.verify import functions_of
+from ascir.errors import AscirError
+from ascir.lower.calls import spell_call
+from ascir.lower.entry import print_entry
+from ascir.lower.kernel_table import KernelTable
+from ascir.lower.python_values import python_string, python_tuple, python_value
+from ascir.lower.source import Lines, Names, grouped, python_size
+from ascir.rewrite.graph import Graph
+from ascir.targets.catalog import Target
+from ascir.targets.inventory import Quality
+
+_RUNTIME = (
+    *("check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
+    *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
+)
+_GLOBALS = (
+    *("torch", "torch_npu", "triton", "tl", "math", "aten", "F", "library"),
+    *("load", "forward", "weights", "device", *_RUNTIME),
+)
+
+
+def print_python(module: ModuleOp, target: Target) -> str:
+    functions = functions_of(module)
+    if len(functions) > 1:
+        functions = [function for function in functions if function.sym_name.data == "main"]
+    if len(functions) != 1:
+        raise AscirError("emitting Python needs one function, or one named @main")
+    return _ModulePrinter(functions[0], target).text()
+
+
+class _ModulePrinter:
+    def __init__(self, function: FuncOp, target: Target) -> None:
+        self.function = function
+        self.target = target
+        self.bounds = bounds_of(function)
+        self.names = Names(_GLOBALS)
+        self.symbols = {name: self.names.fresh(name) for name in self.bounds.ranges}
+        self.variables: dict[SSAValue, str] = {}
+        self.load = Lines(depth=1)
+        self.kernels = KernelTable(target, self.names, self.load)
+
+    def text(self) -> str:
+        arguments = arguments_of(self.function)
+        for argument in arguments:
+            variable = self.variables[argument.ssa] = self.names.fresh(argument.name)
+            if argument.is_weight and argument.ssa.first_use:
+                self.load.add(f"{variable} = weights[{python_string(argument.name)}]")
+        inputs = [(a, self.variables[a.ssa]) for a in arguments if not a.is_weight]
+        forward = Lines(depth=1)
+        forward.add_wrapped("def forward(", [variable for _, variable in inputs], "):")
+        forward.depth += 1
+        guards = torch.guards_in(self.function.attributes)
+        print_entry(forward, inputs, self.bounds, guards, self.symbol)
+        _BlockPrinter(self, self.function.body.block, forward).print()
+
+        body = "\n\n".join(filter(None, (str(self.load), str(forward), "    return forward")))
+        sections = [*self.kernels.definitions(), f"def load(weights, device):\n{body}"]
+        return "\n\n\n".join([self._header("\n".join(sections)), *sections]) + "\n"
+
+    def _header(self, code: str) -> str:
+        def uses(name: str) -> bool:
+            return re.search(rf"(?<![\w.]){name}[.(]", code) is not None
+
+        lines = Lines()
+        lines.add(f'"""Compiled by ascir for {self.target}."""', "")
+        lines.add(*(["import math", ""] * uses("math")), "import torch")
+        lines.add(*["import torch.nn.functional as F"] * uses("F"))
+        lines.add(*["import torch_npu"] * (self.target.device == "npu"))
+        if self.kernels.language == "triton":
+            lines.add("import triton", "import triton.language as tl")
+        if helpers := [name for name in _RUNTIME if uses(name)]:
+            lines.add("")
+            lines.add_wrapped("from ascir.runtime.support import (", helpers, ")")
+            lines.lines[-1] = re.sub(r"import \((.*)\)", r"import \1", lines.lines[-1])
+        lines.add(*["", "aten = torch.ops.aten"] * uses("aten"))
+        return str(lines).rstrip()
+
+    def symbol(self, name: str) -> str:
+        if name not in self.symbols:
+            raise AscirError(f"the size '{name}' is used as a number, but no input defines it")
+        return self.symbols[name]
+
+    def define(self, value: SSAValue) -> str:
+        name = self.variables[value] = self.names.fresh(value.name_hint)
+        return name
+
+    def code(self, value: Any) -> str:
+        return python_value(value, self._variable)
+
+    def _variable(self, value: SSAValue | Polynomial) -> str:
+        if isinstance(value, Polynomial):
+            return python_size(value, self.symbol)
+        return self.variables[value]
+
+
+class _BlockPrinter:
+    def __init__(self, module: _ModulePrinter, block: Block, lines: Lines) -> None:
+        self.module = module
+        self.code = module.code
+        self.graph = Graph(block, module.bounds, module.target)
+        self.forward = lines
+        self.fitted: dict[SSAValue, dict[tuple[Size | None, ...], str]] = {}
+
+    def _is_hoisted(self, op: Operation) -> bool:
+        return bool(op.results) and self.graph.value(op.results[0]).is_constant
+
+    def print(self) -> None:
+        ops = list(self.graph.block.ops)
+        last_users = {value: op for op in ops for value in (*op.results, *op.operands)}
+        for op in ops:
+            lines = self.module.load if self._is_hoisted(op) else self.forward
+            if isinstance(op, ReturnOp):
+                lines.add_wrapped("return (", list(map(self.code, op.operands)), ")", single=",")
+            elif isinstance(op, torch.YieldOp):
+                lines.add(f"return {self.code(op.arguments()['value'])}")
+            else:
+                assert isinstance(op, CallOp)
+                self._operation(op, lines)
+                values = dict.fromkeys((*op.operands, *op.results))
+                self._free([value for value in values if last_users[value] is op], lines)
+
+    def _free(self, finished: Sequence[SSAValue], lines: Lines) -> None:
+        names = []
+        for ssa in finished:
+            value = self.graph.value(ssa)
+            is_local = all(self._is_hoisted(use.operation) for use in ssa.uses)
+            if value.is_constant and (lines is self.forward or not is_local):
+                continue
+            names += self.fitted.pop(ssa, {}).values()
+            names += [] if value.is_argument else [self.module.variables[ssa]]
+        for start in range(0, len(names), 6):
+            lines.add(f"del {', '.join(names[start : start + 6])}")
+
+    def _operation(self, op: CallOp, lines: Lines) -> None:
+        if isinstance(op, LaunchOp):
+            self._launch(op, lines)
+        elif isinstance(op, torch.ConstantOp):
+            lines.add(f"{self.module.define(op.results[0])} = {self.code(op.arguments()['value'])}")
+        elif isinstance(op, torch.ScalarOp):
+            function, operands = op.arguments().values()
+            code = torch.SCALAR_FUNCTIONS[function].format(*map(grouped, map(self.code, operands)))
+            lines.add(f"{self.module.define(op.results[0])} = {code}")
+        elif isinstance(op, torch.HigherOrderOp):
+            self._higher_order(op, lines)
+        elif isinstance(op, torch.TorchOp):
+            self._call(op, lines)
+        else:
+            reasons = self.graph.node(op).implementations().why_not(Quality.ATEN)
+            raise AscirError(f"{describe_location(op)}: {op.name} cannot be lowered: {reasons}")
+
+    def _assign(
+        self, op: CallOp, lines: Lines, callee: str, arguments: Sequence[str], nested: bool
+    ) -> None:
+        results = [self.module.define(result) for result in op.results]
+        is_sequence = nested or len(op.schema.returns) > 1 or any(r.is_list for r in op.schema.returns)
+        head, tail = (f"flatten({callee}(", "))") if nested else (f"{callee}(", ")")
+        if results and is_sequence:
+            lines.add_wrapped("(", results, f") = {head}", single=",")
+            lines.add_wrapped(lines.lines.pop().lstrip(), arguments, tail)
+        else:
+            lines.add_wrapped(f"{results[0]} = {head}" if results else head, arguments, tail)
+
+    def _call(self, op: torch.TorchOp, lines: Lines) -> None:
+        schema, callee = op.schema, None
+        if schema.namespace == "npu" and op.SCHEMA is schema and self.module.target.device == "npu":
+            callee = f"torch_npu.{schema.operator}"
+            if guards := torch.guards_in(op.attributes):
+                condition = " and ".join(map(self.code, guards))
+                callee = f"(torch_npu if {condition} else vendor_fallback).{schema.operator}"
+        nested = len(schema.returns) > 1 and any(result.is_list for result in schema.returns)
+        self._assign(op, lines, *spell_call(op, self.code, callee), nested)
+
+    def _higher_order(self, op: torch.HigherOrderOp, lines: Lines) -> None:
+        name = op.name.rpartition(".")[2]
+        functions: Iterator[str] = iter([self._region(name, r.block, lines) for r in op.regions])
+
+        def code(value: Any) -> str:
+            if isinstance(value, tuple):
+                return python_tuple(list(map(code, value)))
+            return next(functions) if isinstance(value, NextRegion) else self.code(value)
+
+        positional, keywords = op.arguments().values()
+        arguments = [code(value) for value in positional]
+        arguments += (f"**{{{python_string(key)}: {code(value)}}}" for key, value in keywords)
+        self._assign(op, lines, f"higher_order({python_string(name)})", arguments, nested=True)
+
+    def _region(self, hint: str, block: Block, lines: Lines) -> str:
+        name = self.module.names.fresh(f"{hint}_body")
+        parameters = ", ".join(map(self.module.define, block.args))
+        with lines.block(f"def {name}({parameters}):"):
+            _BlockPrinter(self.module, block, lines).print()
+        return name
+
+    def _launch(self, op: LaunchOp, lines: Lines) -> None:
+        kernel = self.graph.node(op).kernel()
+        pitches: dict[str, str] = {}
+        buffers = []
+        for operand, strides in zip(op.operands, kernel.strides, strict=False):
+            buffers.append(self._fitted(operand, strides, lines))
+            for axis, stride in enumerate(strides):
+                if not self.module.bounds.knows(stride):
+                    pitches[str(stride)] = f"{buffers[-1]}.stride({axis})"
+        for result, strides in zip(op.results, kernel.strides[len(op.operands) :], strict=True):
+            kind = tensor_type(result)
+            buffers.append(self.module.define(result))
+            allocation = f"torch.empty({self._sizes(kind.shape)}"
+            if strides != layouts.dense_strides(kind.shape):
+                allocation = f"torch.empty_strided({self._sizes(kind.shape)}, {self._sizes(strides)}"
+            lines.add(f"{buffers[-1]} = {allocation}, dtype={self.code(kind.dtype)}, device=device)")
+
+        def size(size: Size) -> str:
+            return python_size(size, lambda name: pitches.get(name) or self.module.symbol(name))
+
+        callee, arguments = self.module.kernels.launch(kernel, buffers, size)
+        lines.add_wrapped(f"{callee}(", arguments, ")")
+
+    def _sizes(self, values: Sequence[Size | None]) -> str:
+        return python_tuple(list(map(self.code, values)))
+
+    def _fitted(self, operand: SSAValue, strides: Strides, lines: Lines) -> str:
+        """A variable that is sure to hold the operand with the strides that a kernel assumes."""
+        value, kind = self.graph.value(operand), tensor_type(operand)
+        is_written = self.graph.storage.of(operand).is_written
+        if isinstance(operand.owner, LaunchOp) and value.strides == strides and not is_written:
+            return self.code(operand)
+        wanted = tuple(s if self.module.bounds.knows(s) else None for s in strides)
+        known = self.fitted.setdefault(operand, {})
+        if wanted not in known or is_written:
+            name = known.setdefault(wanted, self.module.names.fresh(f"{self.code(operand)}_fit"))
+            layout = f"{self._sizes(kind.shape)}, {self._sizes(wanted)}, {self.code(kind.dtype)}"
+            place = self.module.load if value.is_constant else lines
+            place.add(f"{name} = fit({self.code(operand)}, {layout})")
+        return known[wanted]

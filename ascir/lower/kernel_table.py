@@ -1,0 +1,77 @@
+"""The distinct kernels of a module: their definitions, and how the host launches each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ascir.dialects import sizes
+from ascir.dialects.sizes import Size
+from ascir.errors import AscirError
+from ascir.lower.c import CPrinter, translation_unit
+from ascir.lower.kernel_printer import flat_table
+from ascir.lower.source import Lines, Names
+from ascir.lower.triton import TritonPrinter
+from ascir.plans.kernels import Kernel, Table
+from ascir.targets.catalog import Target
+
+_MOST_PROGRAMS = 65535
+
+
+class KernelTable:
+    """Kernels with the same text are defined, and so compiled, once."""
+
+    def __init__(self, target: Target, names: Names, load: Lines) -> None:
+        self._target = target
+        self._names = names
+        self._load = load
+        self._by_text: dict[str, str] = {}
+        self._definitions: list[str] = []
+        self._arities: dict[str, int] = {}
+        self._tables: dict[Table, str] = {}
+
+    @property
+    def language(self) -> str | None:
+        """None while there is no kernel."""
+        return self._target.kernels.language if self._target.kernels and self._definitions else None
+
+    def launch(
+        self, kernel: Kernel, buffers: Sequence[str], text: Callable[[Size], str]
+    ) -> tuple[str, list[str]]:
+        """The callee and the arguments that run the kernel on the named tensors."""
+        if self._target.kernels is None:
+            raise AscirError(f"the program has a kernel, but {self._target} has no kernel compiler")
+        if self._target.kernels.language == "c":
+            c = CPrinter(kernel)
+            arguments = [f"{buffer}.data_ptr()" for buffer in buffers]
+            arguments += [*map(text, c.scalar_sizes), "torch.get_num_threads()"]
+            name = self._define(c.definition)
+            self._arities[name] = len(arguments)
+            return name, arguments
+        triton = TritonPrinter(kernel)
+        cores = self._target.vector_cores or _MOST_PROGRAMS
+        grid = text(sizes.apply("max", 1, sizes.apply("min", cores, triton.items)))
+        arguments = [*buffers, *map(self._table, triton.tables), *map(text, triton.scalar_sizes)]
+        name = self._define(triton.definition, triton.signature)
+        return f"{name}[({grid},)]", arguments
+
+    def _define(self, definition: Callable[[str], str], signature: str = "") -> str:
+        if (text := signature + definition("")) not in self._by_text:
+            name = self._by_text[text] = self._names.fresh(f"kernel_{len(self._by_text)}")
+            self._definitions.append(signature + definition(name))
+        return self._by_text[text]
+
+    def _table(self, table: Table) -> str:
+        if table not in self._tables:
+            name = self._tables[table] = self._names.fresh("offsets")
+            tail = "], dtype=torch.int64, device=device)"
+            self._load.add_wrapped(f"{name} = torch.tensor([", flat_table(table), tail)
+        return self._tables[table]
+
+    def definitions(self) -> list[str]:
+        """Top-level statements."""
+        if self.language != "c":
+            return self._definitions
+        lines = Lines()
+        lines.add(f"library = load_c_library(r'''\n{translation_unit(self._definitions)}''')")
+        lines.add(*(f'{name} = library.kernel("{name}", {n})' for name, n in self._arities.items()))
+        return [str(lines)]

@@ -1,0 +1,63 @@
+"""The passes by name, and their options as text."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import pkgutil
+from functools import cache
+from typing import Any
+
+import ascir.lower
+import ascir.rewrite
+import ascir.transforms
+from ascir.errors import AscirError, suggestion
+from ascir.rewrite.passes import Pass
+
+
+@cache
+def all_passes() -> dict[str, type[Pass]]:
+    """Every named pass of the three packages, so that a new file needs no registration."""
+    found = {}
+    for package in (ascir.rewrite, ascir.transforms, ascir.lower):
+        for info in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            for value in vars(importlib.import_module(info.name)).values():
+                if isinstance(value, type) and issubclass(value, Pass) and "name" in vars(value):
+                    found[value.name] = value
+    return dict(sorted(found.items()))
+
+
+def options_of(kind: type[Pass]) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name.replace("_", "-"): field for field in dataclasses.fields(kind)}
+
+
+def make_pass(name: str, options: str = "") -> Pass:
+    """A pass from its name and options as mlir-opt takes them: `min-groups=8 legal-ops=a,b`."""
+    if name not in all_passes():
+        raise AscirError(f"unknown pass '{name}'{suggestion(name, all_passes())}")
+    kind = all_passes()[name]
+    fields, values = options_of(kind), {}
+    for item in options.split():
+        key, has_value, text = item.partition("=")
+        if (field := fields.get(key.replace("_", "-"))) is None:
+            hint = suggestion(key, fields) if fields else "; it takes none"
+            raise AscirError(f"{name}: unknown option '{key}'{hint}")
+        if field.name in values:
+            raise AscirError(f"{name}: option '{key}' is given twice")
+        values[field.name] = _value(f"{name}: {key}", field.default, text if has_value else None)
+    return kind(**values)
+
+
+def _value(label: str, default: object, text: str | None) -> object:
+    if isinstance(default, bool):
+        if text not in (None, "true", "false", "1", "0"):
+            raise AscirError(f"{label} takes true or false, not '{text}'")
+        return text in (None, "true", "1")
+    if text is None:
+        raise AscirError(f"{label} needs a value")
+    if isinstance(default, int):
+        try:
+            return int(text)
+        except ValueError:
+            raise AscirError(f"{label} takes an integer, not '{text}'") from None
+    return tuple(filter(None, text.strip("{}'\"").split(",")))

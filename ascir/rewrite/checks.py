@@ -1,0 +1,125 @@
+"""What the driver demands of every plan. Once these hold, committing cannot fail."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ascir.dialects import effects
+from ascir.dialects.call import CallOp, literal_attribute
+from ascir.plans.refusal import Refusal, require
+from ascir.plans.terms import Call, Result, Term, calls_behind
+from ascir.rewrite.graph import Graph, Value
+from ascir.rewrite.rule import Plan, Rule
+
+
+def check_plan(graph: Graph, rule: Rule, plan: Plan) -> None:
+    terms = list(plan.replacements.values())
+    used = [*terms, *(operand for call in calls_behind(terms) for operand in call.operands)]
+    inputs = {term._ssa for term in used if isinstance(term, Value)}
+    replaced = {value._ssa for value in plan.replacements}
+    require(inputs.isdisjoint(replaced), "the replacement uses a value that it replaces")
+    for value, term in plan.replacements.items():
+        if term.type != value.type:
+            raise Refusal(f"the replacement has type {term.type}, not {value.type}")
+        pinned = value._ssa in graph.storage.pinned and not rule.is_mandatory
+        require(not pinned, "the program can observe the strides of the result")
+    for op in _matched(graph, replaced, ()):
+        require(graph.is_plain(op), f"{graph.node(op).key} has side effects")
+        _check_arguments(graph, op)
+    bypassed = _matched(graph, replaced, inputs)
+    if not (plan.recomputes or rule.is_exact):
+        _check_intermediates(graph, bypassed, replaced)
+    _check_placement(graph, bypassed, replaced, inputs)
+    _check_storage(graph, plan)
+
+
+def _matched(
+    graph: Graph, replaced: Iterable[SSAValue], inputs: Collection[SSAValue]
+) -> list[Operation]:
+    """The producers of the replaced values and what the rule opened behind them, in order."""
+    found = {value.op for value in replaced if isinstance(value, OpResult)}
+    pending = list(found)
+    while pending:
+        for operand in pending.pop().operands:
+            op = operand.owner
+            if op in graph.mentions and op not in found and operand not in inputs:
+                assert isinstance(op, Operation)
+                found.add(op)
+                pending.append(op)
+    return sorted(found, key=graph.positions.__getitem__)
+
+
+def _check_arguments(graph: Graph, op: Operation) -> None:
+    assert isinstance(op, CallOp)
+    for name in op.properties:
+        if name not in graph.mentions.get(op, ()):
+            value = literal_attribute(op.properties, name)
+            raise Refusal(f"{op.key} has {name}={value}, which the rule does not account for")
+
+
+def _check_intermediates(graph: Graph, bypassed: list[Operation], replaced: set[SSAValue]) -> None:
+    gone: set[Operation] = set()
+    for op in reversed(bypassed):
+        kept = (result for result in op.results if result not in replaced)
+        user = next((u.operation for r in kept for u in r.uses if u.operation not in gone), None)
+        if user is None:
+            gone.add(op)
+        elif not (effects.aliased_operands(op) or graph.node(op).result.is_constant):
+            raise Refusal(f"{graph.node(op).key} has another user, {graph.node(user).key}")
+
+
+def _check_placement(
+    graph: Graph, bypassed: list[Operation], replaced: set[SSAValue], inputs: set[SSAValue]
+) -> None:
+    assert graph.root is not None
+    positions, inside = graph.positions, set(bypassed)
+    anchor = positions[graph.root]
+    late = any(isinstance(x, OpResult) and positions[x.op] >= anchor for x in inputs)
+    require(not late, "an operand is computed after the place of the replacement")
+    for value in replaced:
+        if value.owner is not graph.root:
+            users = (use.operation for use in value.uses if use.operation not in inside)
+            require(all(positions[u] >= anchor for u in users), "a result is needed too early")
+
+
+def _storage_source(term: Term) -> Term:
+    """The term whose storage this one may share: an existing value, or a fresh result."""
+    while isinstance(term, Result) and _is_alias(term.call):
+        term = term.call.operands[0]
+    return term
+
+
+def _is_alias(call: Call) -> bool:
+    return any(result.alias for result in call.schema.returns)
+
+
+def _check_storage(graph: Graph, plan: Plan) -> None:
+    claimed: set[Term] = set()
+    for value, term in plan.replacements.items():
+        source = _storage_source(term)
+        existing = source._ssa if isinstance(source, Value) else None
+        require(
+            may_take_storage(graph, value._ssa, existing),
+            "the result would share storage differently",
+        )
+        if existing is None and graph.storage.of(value._ssa).is_observed:
+            require(source not in claimed, "two results would share storage")
+            claimed.add(source)
+
+
+def may_take_storage(graph: Graph, value: SSAValue, source: SSAValue | None) -> bool:
+    """Whether a value may live in the storage of `source`, or with None in a fresh one."""
+    storage = graph.storage.of(value)
+    other = None if source is None else graph.storage.of(source)
+    if other is storage:
+        return True
+    is_view = isinstance(value, OpResult) and bool(effects.aliased_operands(value.op))
+    if is_view and storage.is_shared:
+        return False
+    if other is None:
+        return True
+    if storage.is_written or other.is_written:
+        return False
+    return not storage.outputs or not (other.outputs or other.is_argument)

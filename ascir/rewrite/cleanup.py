@@ -1,0 +1,70 @@
+"""CSE and DCE. xDSL's own ask traits, but here effects depend on arguments and on aliasing."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from ascir.dialects import effects
+from ascir.rewrite.checks import may_take_storage
+from ascir.rewrite.commit import erase_dead, redirect
+from ascir.rewrite.context import PassContext
+from ascir.rewrite.graph import Graph, blocks_of, graphs_of
+from ascir.rewrite.passes import Pass
+
+
+@dataclass(frozen=True)
+class DCE(Pass):
+    """Erase pure operations whose results are unused."""
+
+    name = "dce"
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        for block, _ in blocks_of(module):
+            erase_dead(block.ops)
+
+
+@dataclass(frozen=True)
+class CSE(Pass):
+    """Merge equal pure operations, unless a write or a shared output would show it."""
+
+    name = "cse"
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        for graph in graphs_of(module, context.target):
+            _merge_duplicates(graph)
+
+
+def _merge_duplicates(graph: Graph) -> None:
+    seen: dict[Hashable, Operation] = {}
+    merged: dict[SSAValue, SSAValue] = {}
+    duplicates = []
+    for op in graph.block.ops:
+        if op.regions or not effects.is_pure(op):
+            continue
+        operands = tuple(merged.get(operand, operand) for operand in op.operands)
+        key = (op.name, operands, tuple(op.result_types), frozenset(op.properties.items()))
+        first = seen.setdefault(key, op)
+        if first is op:
+            continue
+        pairs = dict(zip(op.results, first.results, strict=True))
+        if graph.is_overwritten_between(first, op) or not all(
+            _may_merge(graph, duplicate, kept) for duplicate, kept in pairs.items()
+        ):
+            seen[key] = op
+            continue
+        for duplicate, kept in pairs.items():
+            graph.storage.merge(kept, duplicate)
+            merged[duplicate] = kept
+        duplicates.append(op)
+    redirect(graph, merged)
+    erase_dead(duplicates)
+
+
+def _may_merge(graph: Graph, duplicate: SSAValue, kept: SSAValue) -> bool:
+    # An in-place view operation changes one of two equal views, and a reshape may be a copy.
+    is_delicate = graph.storage.of(duplicate).is_written or duplicate in graph.storage.pinned
+    return not is_delicate and may_take_storage(graph, duplicate, kept)

@@ -1,0 +1,99 @@
+"""Carries out a checked plan. Nothing here can refuse."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
+
+from ascir.dialects import effects
+from ascir.dialects.call import map_leaves
+from ascir.dialects.context import operation_class
+from ascir.dialects.literals import LiteralAttr
+from ascir.plans.terms import Body, Call, Term, calls_behind
+from ascir.rewrite.graph import Graph, Value
+from ascir.rewrite.rule import Plan
+
+
+class _Builder:
+    def __init__(self, location: LocationAttr) -> None:
+        self.location = location
+        self.built: dict[Term, SSAValue] = {}
+
+    def ssa(self, leaf: Any) -> Any:
+        if isinstance(leaf, Value):
+            return leaf._ssa
+        return self.built[leaf] if isinstance(leaf, Term) else leaf
+
+    def operation(self, call: Call) -> Operation:
+        op = operation_class(call.key).call(
+            {name: map_leaves(self.ssa, value) for name, value in call.arguments.items()},
+            [result.type for result in call.results],
+            attributes={name: LiteralAttr.of(value) for name, value in call.attributes.items()},
+            location=self.location,
+            regions=[] if call.body is None else [self.region(call.body)],
+        )
+        self.built.update(zip(call.results, op.results, strict=True))
+        return op
+
+    def region(self, body: Body) -> Region:
+        block = Block(arg_types=[parameter.type for parameter in body.parameters])
+        self.built.update(zip(body.parameters, block.args, strict=True))
+        for call in body.calls:
+            block.add_op(self.operation(call))
+        return Region(block)
+
+
+def commit(graph: Graph, plan: Plan) -> list[Operation]:
+    """Builds the plan's calls before the root and redirects the uses. Returns the new ones."""
+    root = graph.root
+    assert root is not None
+    builder = _Builder(root.location)
+    created = [builder.operation(call) for call in calls_behind(plan.replacements.values())]
+    _insert(graph, created, root)
+    replacements = {value._ssa: builder.ssa(term) for value, term in plan.replacements.items()}
+    redirect(graph, replacements)
+    for op in created:
+        graph.refresh(op)
+        for result in op.results:
+            result.name_hint = result.name_hint or graph.node(op).key.split(".")[1].strip("_")
+    erase_dead(value.op for value in replacements if isinstance(value, OpResult))
+    return created
+
+
+def _insert(graph: Graph, created: list[Operation], root: Operation) -> None:
+    high = graph.positions[root]
+    low = high - 1 if root.prev_op is None else graph.positions[root.prev_op]
+    step = (high - low) / (len(created) + 1)
+    for index, op in enumerate(created, 1):
+        graph.block.insert_op_before(op, root)
+        graph.positions[op] = low + index * step
+        graph.writes_before[op] = graph.writes_before[root]
+        graph.storage.add(op)
+    if step < 1e-7:
+        graph.renumber()
+
+
+def redirect(graph: Graph, replacements: Mapping[SSAValue, SSAValue]) -> None:
+    # One assignment for each user: replacing a wide cat's operands one by one is quadratic.
+    users = dict.fromkeys(use.operation for old in replacements for use in old.uses)
+    for user in users:
+        user.operands = [replacements.get(operand, operand) for operand in user.operands]
+    for old, new in replacements.items():
+        graph.storage.merge(new, old)
+        if new.name_hint is None:
+            new.name_hint = old.name_hint
+
+
+def erase_dead(candidates: Iterable[Operation]) -> None:
+    """Erases those that are pure and unused, then whatever only they used."""
+    pending = list(candidates)
+    while pending:
+        op = pending.pop()
+        if op.parent is None or any(result.first_use for result in op.results):
+            continue
+        if effects.is_pure(op):
+            pending += (x.op for x in op.operands if isinstance(x, OpResult))
+            op.parent.erase_op(op)

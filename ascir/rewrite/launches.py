@@ -1,0 +1,46 @@
+"""An estimate of the device launches of a program, from its IR.
+
+Views and allocations are free. On Ascend, `cat` and `stack` first copy each operand that is not
+contiguous. An ATen operator that is itself several launches counts as one.
+"""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ascir.dialects import effects, layouts
+from ascir.dialects.call import CallOp
+from ascir.dialects.torch import HigherOrderOp
+from ascir.dialects.types import is_tensor
+from ascir.rewrite.graph import Node, graphs_of
+from ascir.targets.catalog import Target
+
+
+def launches_of(node: Node) -> int:
+    op = node._op
+    if not isinstance(op, CallOp) or isinstance(op, HigherOrderOp):
+        return 0
+    if not any(map(is_tensor, op.results)):
+        return int(bool(effects.written_operands(op)))
+    if "empty" in op.schema.operator:
+        return 0
+    if node.key in ("aten.cat", "aten.stack") and node.target.device == "npu":
+        return 1 + sum(not layouts.is_contiguous(x) for x in node.operands if is_tensor(x))
+    if not effects.aliased_operands(op) or effects.written_operands(op):
+        return 1
+    source, result = node.operands[0], node.result
+    if node.key in layouts.RESHAPES:
+        return int(layouts.view_strides(source.shape, source.strides, result.shape) is None)
+    if node.key == "aten.contiguous":
+        return int(not layouts.same_strides(source.shape, source.strides, result.strides))
+    return 0
+
+
+def count_launches(module: ModuleOp, target: Target, *, with_constants: bool) -> int:
+    """The launches of one call. Each region of control flow counts once."""
+    nodes = (graph.node(op) for graph in graphs_of(module, target) for op in graph.block.ops)
+    return sum(
+        launches_of(node)
+        for node in nodes
+        if with_constants or not (node.results and node.result.is_constant)
+    )

@@ -1,0 +1,63 @@
+"""Passes are frozen dataclasses whose fields are their options."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeVar, cast
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ascir.errors import AscirError
+from ascir.rewrite.context import PassContext
+from ascir.rewrite.driver import apply_rules
+from ascir.rewrite.rule import Rule
+
+T = TypeVar("T")
+
+
+def option(default: T, description: str, *, least: int | None = None) -> T:
+    return cast(T, dataclasses.field(default=default, metadata={"help": description, "least": least}))
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass(ModulePass):
+    """The first line of a subclass's docstring is its help text."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            least: Any = field.metadata.get("least")
+            if least is not None and getattr(self, field.name) < least:
+                raise AscirError(f"{self.name}: {field.name.replace('_', '-')} must be at least {least}")
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        assert isinstance(ctx, PassContext), "ascir's passes need a PassContext"
+        self.run(ctx, op)
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        raise NotImplementedError
+
+    def steps(self) -> Sequence[Pass]:
+        return (self,)
+
+
+@dataclasses.dataclass(frozen=True)
+class RulePass(Pass):
+    backward: ClassVar[bool] = False
+
+    def rules(self) -> Sequence[Rule]:
+        raise NotImplementedError
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        apply_rules(context, module, self.rules(), backward=self.backward)
+
+
+@dataclasses.dataclass(frozen=True)
+class Pipeline(Pass):
+    """A name for several passes, which `steps` lists."""
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        for step in self.steps():
+            step.run(context, module)

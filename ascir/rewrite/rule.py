@@ -1,0 +1,68 @@
+"""What a rule is, and what it returns."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ascir.plans.terms import Term
+from ascir.rewrite.graph import Node, Value
+
+
+@dataclass(frozen=True)
+class Miss:
+    """A part of a match that the rule left alone."""
+
+    node: Node
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    replacements: Mapping[Value, Term] = field(default_factory=dict)
+    applied: Sequence[str] = ("",)
+    """A line for each fused operation that the plan makes."""
+    misses: Sequence[Miss] = ()
+    recomputes: bool = False
+    """Whether a matched operation may stay behind for another user. A view always may."""
+
+
+Outcome = Plan | Term | Sequence[Term] | None
+"""None is a silent mismatch. Terms replace the root's results. To refuse, raise `Refusal`."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    roots: tuple[str, ...]
+    """The operations at which a match ends."""
+    function: Callable[..., Outcome]
+    is_exact: bool = False
+    """It only respells, so it makes no remark and may look through values that have other users."""
+    is_mandatory: bool = False
+    """The root cannot run as it is, so it is replaced even where its strides are observed."""
+
+    def given(self, *options: Any) -> Rule:
+        """The rule with the arguments that follow the node fixed."""
+        function = self.function
+        return replace(self, function=lambda node: function(node, *options))
+
+    def at(self, roots: Iterable[str]) -> Rule:
+        return replace(self, roots=tuple(roots))
+
+    def plan_for(self, node: Node) -> Plan | None:
+        outcome = self.function(node)
+        if outcome is None or isinstance(outcome, Plan):
+            return outcome
+        terms = [outcome] if isinstance(outcome, Term) else outcome
+        return Plan(dict(zip(node.results, terms, strict=True)))
+
+
+def rule(*roots: str, **traits: bool) -> Callable[[Callable[..., Outcome]], Rule]:
+    """Makes a pure function of a node a rule, under the function's name."""
+    return lambda function: Rule(function.__name__.rstrip("_"), roots, function, **traits)
+
+
+respelling = functools.partial(rule, is_exact=True)

@@ -1,0 +1,1 @@
+"""What a compiled program needs when it runs. Imports no xDSL."""

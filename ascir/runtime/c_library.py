@@ -1,0 +1,111 @@
+"""Builds the C kernels of an emitted module with the host's compiler, and loads them."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+from ascir.errors import AscirError, first_line
+from ascir.runtime.cache import cache_folder, store
+
+# No flag here changes a result: integers wrap, and nothing is contracted or reassociated.
+_FLAGS = (
+    *("-O2", "-ftree-vectorize", "-std=gnu11", "-shared", "-fPIC", "-fwrapv"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+)
+_SPEED_FLAGS = (("-march=native", "-fopenmp"), ("-fopenmp",), ("-march=native",), ())
+_DIGEST_SIZE = 32
+
+
+class NoCCompiler(AscirError):
+    pass
+
+
+class CLibrary:
+    def __init__(self, path: Path) -> None:
+        self._library = ctypes.CDLL(str(path))
+
+    def kernel(self, name: str, arity: int) -> Callable[..., None]:
+        """A function of pointers and 64-bit integers, which travel alike."""
+        function = self._library[name]
+        function.argtypes, function.restype = [ctypes.c_void_p] * arity, None
+        return function
+
+
+def find_compiler() -> list[str]:
+    """`CC`, or else the first of cc, gcc and clang."""
+    chosen = shlex.split(os.environ.get("CC", ""))
+    for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
+        if path := shutil.which(command[0]):
+            return [path, *command[1:]]
+    raise NoCCompiler(f"no C compiler was found ({f'CC={chosen[0]}' if chosen else 'cc, gcc, clang'})")
+
+
+@cache
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    text = info.read_text(errors="replace") if info.exists() else platform.processor()
+    features = re.search(r"^(flags|Features)\s*:.*", text, re.M)
+    return f"{platform.machine()} {features[0] if features else text[:200]}"
+
+
+def load_c_library(source: str) -> CLibrary:
+    compiler = find_compiler()
+    identity = (source, compiler, os.stat(compiler[0]).st_mtime_ns, _FLAGS, _processor())
+    name = f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.so"
+    path = cache_folder() / name
+    if not _is_intact(path):
+        binary = _build(compiler, source)
+        # Loading a truncated library kills the process, so each ends in its own digest.
+        path = store(name, binary + hashlib.sha256(binary).digest())
+    try:
+        return CLibrary(path)
+    except OSError as error:
+        raise AscirError(f"cannot load the built kernels: {first_line(error)}") from None
+
+
+def _is_intact(path: Path) -> bool:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return False
+    return hashlib.sha256(content[:-_DIGEST_SIZE]).digest() == content[-_DIGEST_SIZE:]
+
+
+def _build(compiler: Sequence[str], source: str) -> bytes:
+    binary, log = _run(compiler, _SPEED_FLAGS[0], source)
+    if binary is not None:
+        return binary
+    for flags in _SPEED_FLAGS:
+        if _run(compiler, flags, "int probe(void) { return 0; }")[0] is None:
+            continue
+        binary, log = _run(compiler, flags, source)
+        if binary is None:
+            raise AscirError(f"{compiler[0]} rejected the generated kernels:\n{log[:2000]}")
+        missing = " or ".join(flag for flag in _SPEED_FLAGS[0] if flag not in flags)
+        warnings.warn(f"{compiler[0]} does not take {missing}; kernels will be slower", stacklevel=2)
+        return binary
+    raise NoCCompiler(f"the C compiler {compiler[0]} does not work ({log.strip()[:200] or 'no output'})")
+
+
+def _run(compiler: Sequence[str], flags: Sequence[str], source: str) -> tuple[bytes | None, str]:
+    with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
+        Path(folder, "kernels.c").write_text(source)
+        command = [*compiler, *_FLAGS, *flags, "kernels.c", "-o", "kernels.so", "-lm"]
+        try:
+            run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            return None, first_line(error)
+        binary = Path(folder, "kernels.so")
+        return binary.read_bytes() if run.returncode == 0 and binary.exists() else None, run.stderr

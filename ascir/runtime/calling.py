@@ -1,0 +1,126 @@
+"""Between the model's own signature and the flat one of the emitted `forward`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch.utils import _pytree as pytree
+
+from ascir.errors import AscirError
+
+_Flatten = Callable[[Any, list[Any]], None]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The arguments that the model was exported with: positional ones first, then keywords."""
+
+    names: tuple[str, ...]
+    structures: tuple[pytree.TreeSpec, ...]
+    output: pytree.TreeSpec
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        if kwargs or len(args) != len(self.names):
+            args = self._bind(args, kwargs)
+        if self._is_flat:
+            return args
+        flat: list[Any] = []
+        for flatten, value in zip(self._flatteners, args, strict=True):
+            flatten(value, flat)
+        return flat
+
+    def unflatten(self, results: Sequence[Any]) -> Any:
+        return results[0] if self._returns_leaf else self.output.unflatten(results)
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        rest = self.names[len(args) :]
+        problems = [f"input '{name}' is missing" for name in rest if name not in kwargs]
+        problems += [
+            f"input '{name}' is {'given twice' if name in self.names else 'unexpected'}"
+            for name in kwargs
+            if name not in rest
+        ]
+        if len(args) > len(self.names):
+            problems.append(f"got {len(args)} positional inputs")
+        if problems:
+            expected = ", ".join(self.names)
+            raise AscirError(f"{'; '.join(problems)}: the program was exported with ({expected})")
+        return [*args, *(kwargs[name] for name in rest)]
+
+    @cached_property
+    def _is_flat(self) -> bool:
+        return all(structure.is_leaf() for structure in self.structures)
+
+    @cached_property
+    def _returns_leaf(self) -> bool:
+        return self.output.is_leaf()
+
+    @cached_property
+    def _flatteners(self) -> list[_Flatten]:
+        return list(map(_flattener, self.structures, self.names))
+
+
+def _child_paths(structure: pytree.TreeSpec) -> list[str]:
+    keys = structure.context
+    if isinstance(keys, type):  # a named tuple
+        return [f".{field}" for field in getattr(keys, "_fields", ())]
+    if isinstance(structure.type, type) and issubclass(structure.type, Mapping):
+        if isinstance(keys, list) and len(keys) == structure.num_children:
+            return [f"[{key!r}]" for key in keys]
+    elif isinstance(keys, list) and keys and isinstance(keys[0], list):  # a dataclass
+        return [f".{field}" for field in keys[0]]
+    return [f"[{index}]" for index in range(structure.num_children)]
+
+
+def leaf_paths(structure: pytree.TreeSpec) -> list[str]:
+    """How each leaf is reached from its argument: `[3]`, `['mask']`, `.hidden`."""
+    if structure.is_leaf():
+        return [""]
+    children = zip(_child_paths(structure), structure.children(), strict=True)
+    return [step + path for step, child in children for path in leaf_paths(child)]
+
+
+def _flattener(structure: pytree.TreeSpec, name: str) -> _Flatten:
+    if structure.is_leaf():
+        return lambda value, flat: flat.append(value)
+    children = structure.children()
+    steps = _child_paths(structure)
+    inner = [_flattener(child, name + step) for child, step in zip(children, steps, strict=True)]
+    all_leaves = all(child.is_leaf() for child in children)
+
+    def flatten(value: Any, flat: list[Any]) -> None:
+        items = _items(structure, value)
+        if items is None or len(items) != len(inner):
+            size = f" of {len(value)}" if isinstance(value, list | tuple | dict) else ""
+            keys = f" with keys {structure.context}" if structure.type is dict else ""
+            kind = getattr(structure.type, "__name__", structure.type)
+            raise AscirError(
+                f"input '{name}' must be a {kind} of {len(inner)}{keys}, "
+                f"not a {type(value).__name__}{size}"
+            )
+        if all_leaves:
+            flat.extend(items)
+        else:
+            for flatten_item, item in zip(inner, items, strict=True):
+                flatten_item(item, flat)
+
+    return flatten
+
+
+def _items(structure: pytree.TreeSpec, value: Any) -> Sequence[Any] | None:
+    """The children of a container in the exported order, or None if it is another container."""
+    if structure.type in (list, tuple):
+        return value if isinstance(value, list | tuple) else None
+    if structure.type is dict:
+        fits = isinstance(value, Mapping) and value.keys() == set(structure.context)
+        return [value[key] for key in structure.context] if fits else None
+    if pytree._get_node_type(value) is not structure.type:
+        return None
+    items, context = pytree.SUPPORTED_NODES[structure.type].flatten_fn(value)
+    same_fields = getattr(context, "_fields", context) == getattr(
+        structure.context, "_fields", structure.context
+    )
+    return items if same_fields else None

@@ -1,0 +1,88 @@
+"""Checks of inputs, and of each operand that a kernel is about to read through a raw pointer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ascir.errors import AscirError
+
+
+def _not_a_tensor(value: object, name: str) -> AscirError:
+    return AscirError(f"input '{name}' must be a tensor, not {type(value).__name__}")
+
+
+def size_of(value: Any, name: str, axis: int, rank: int) -> int:
+    if not isinstance(value, torch.Tensor):
+        raise _not_a_tensor(value, name)
+    if len(shape := value.shape) != rank:
+        raise AscirError(f"input '{name}' has shape {list(shape)}; expected rank {rank}")
+    return shape[axis]
+
+
+def integer_of(value: Any, name: str) -> int:
+    if type(value) is not int:
+        raise AscirError(f"input '{name}' must be an int, not {type(value).__name__}")
+    return value
+
+
+def check_tensor(
+    value: Any, name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> None:
+    if not isinstance(value, torch.Tensor):
+        raise _not_a_tensor(value, name)
+    if value.layout is not torch.strided or value.is_nested:
+        raise AscirError(f"input '{name}' must be a dense tensor")
+    if value.shape != shape:
+        raise AscirError(f"input '{name}' has shape {list(value.shape)}; expected {list(shape)}")
+    if value.dtype is not dtype:
+        raise AscirError(f"input '{name}' has dtype {value.dtype}; expected {dtype}")
+    if value.device != device:
+        raise AscirError(f"input '{name}' is on device {value.device}; expected {device}")
+
+
+def check_value(value: Any, name: str, expected: Any) -> None:
+    # By repr, since 1 == 1.0 == True and 0.0 == -0.0, yet each gives another result.
+    if type(value) is not type(expected) or repr(value) != repr(expected):
+        shown = "a tensor" if isinstance(value, torch.Tensor) else repr(value)
+        raise AscirError(f"input '{name}' is {shown}; the program was exported for {expected!r}")
+
+
+def check_range(size: int, name: str, symbol: str, low: float, high: float) -> None:
+    if not low <= size <= high:
+        allowed = f"at least {low}" if math.isinf(high) else f"{low} to {high}"
+        raise AscirError(f"input '{name}' makes {symbol} = {size}; it was exported for {allowed}")
+
+
+def check_guard(holds: object, names: Sequence[str], meaning: str) -> None:
+    if not holds:
+        inputs = " and ".join(f"'{name}'" for name in names)
+        raise AscirError(f"the sizes of input {inputs} break what export assumed: {meaning}")
+
+
+def fit(
+    value: torch.Tensor, shape: tuple[int, ...], strides: tuple[int | None, ...], dtype: torch.dtype
+) -> torch.Tensor:
+    """The tensor with these strides, copied if need be. A stride of None may be anything."""
+    if value.shape != shape or value.dtype is not dtype:
+        raise AscirError(
+            f"an operator gave {value.dtype} {list(value.shape)} where the exported program has "
+            f"{dtype} {list(shape)}. Export assumes that dynamic sizes are at least 2, and "
+            "that the fake implementations of custom operators are right"
+        )
+    actual = value.stride()
+    if actual == strides or (strides == (None, 1) and actual[1] == 1):
+        return value
+    axes = list(zip(shape, strides, actual, strict=True))
+    if 0 in shape or all(size == 1 or wanted in (None, have) for size, wanted, have in axes):
+        return value.resolve_neg()
+    if None in strides:
+        return value.contiguous()
+    # A stride of 0 is a broadcast, whose one layer is all there is to copy.
+    layer = value[tuple(slice(1 if wanted == 0 else None) for _, wanted, _ in axes)]
+    steps = [wanted or 1 for wanted in strides]
+    copy = torch.empty_strided(layer.shape, steps, dtype=dtype, device=value.device)
+    return copy.copy_(layer).expand(shape)

@@ -1,0 +1,84 @@
+"""Runs an emitted module and wraps its `forward` in the model's own signature."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+
+from ascir.runtime.calling import Signature
+from ascir.runtime.execution import Importer
+from ascir.runtime.simulation.interpreter import simulated_triton
+from ascir.runtime.simulation.operators import simulated_torch_npu
+
+Forward = Callable[..., Sequence[Any]]
+
+
+def simulating_import(series: str | None) -> Importer:
+    """An `__import__` for one module, which leaves `sys.modules` as it is."""
+
+    def load(name: str, *args: Any, **kwargs: Any) -> Any:
+        if name == "torch_npu" and series is not None:
+            return simulated_torch_npu(series)
+        if name.partition(".")[0] == "triton":
+            return simulated_triton()
+        return builtins.__import__(name, *args, **kwargs)
+
+    return load
+
+
+def has_values(weights: Mapping[str, Any]) -> bool:
+    tensors = (weight for weight in weights.values() if isinstance(weight, torch.Tensor))
+    return not any(weight.is_meta or isinstance(weight, FakeTensor) for weight in tensors)
+
+
+def _on_device(weights: Mapping[str, Any], origin: torch.device, device: torch.device) -> dict[str, Any]:
+    moved: dict[int, Any] = {}
+    for weight in weights.values():
+        if not isinstance(weight, torch.Tensor):
+            moved[id(weight)] = weight
+        elif id(weight) not in moved:
+            moved[id(weight)] = weight.detach().to(device if weight.device == origin else weight.device)
+    return {name: moved[id(weight)] for name, weight in weights.items()}
+
+
+def load_forward(
+    scope: Mapping[str, Any], weights: Mapping[str, Any], origin: torch.device, device: torch.device
+) -> Forward:
+    """Runs the module's `load`, with the weights that were on `origin` moved to `device`."""
+    with torch.no_grad(), torch._C._DisableAutocast(), _current(device):
+        forward: Forward = scope["load"](_on_device(weights, origin, device), device)
+    return forward
+
+
+def _current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    """Triton launches on the current device, whatever device its operands are on."""
+    if device.index is None:
+        return contextlib.nullcontext()
+    manager: contextlib.AbstractContextManager[Any] = getattr(torch, device.type).device(device.index)
+    return manager
+
+
+def call(
+    forward: Forward,
+    signature: Signature,
+    device: torch.device,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    inputs = signature.flatten(args, kwargs)
+    # These models are bound by the host, and `torch.no_grad()` alone costs as much as a launch.
+    had_gradients = torch.is_grad_enabled()
+    torch._C._set_grad_enabled(False)
+    try:
+        if device.index is None and not torch._C._is_any_autocast_enabled():
+            return signature.unflatten(forward(*inputs))
+        # The program's dtypes were fixed at export.
+        with torch._C._DisableAutocast(), _current(device):
+            return signature.unflatten(forward(*inputs))
+    finally:
+        torch._C._set_grad_enabled(had_gradients)

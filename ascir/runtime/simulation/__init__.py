@@ -1,0 +1,1 @@
+"""Runs a module that was emitted for a device on CPU tensors, with its source unchanged."""

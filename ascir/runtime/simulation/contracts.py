@@ -1,0 +1,208 @@
+"""The documented preconditions of each simulated operator, checked on real tensors.
+
+They are written apart from the inventory's predicates on purpose, so that each checks the other.
+A result that the vendor does not document is NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascir.errors import AscirError
+from ascir.runtime import vendor_fallback
+
+_UNLIMITED = 2147483647
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+class ContractError(AscirError):
+    """A torch_npu call that the vendor's documentation forbids, or that is not simulated."""
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    series: str
+    arguments: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    def require(self, fact: object, complaint: str) -> None:
+        if not fact:
+            raise ContractError(f"{self.name}: {complaint}")
+
+    def allow_only(self, *names: str) -> None:
+        for name, default in self.defaults.items():
+            value = self.arguments[name]
+            is_default = not isinstance(value, Tensor) and value == default
+            self.require(name in names or is_default, f"'{name}' is not simulated")
+
+    def compute(self) -> Any:
+        return getattr(vendor_fallback, self.name)(**self.arguments)
+
+
+def _is_transposed(x: Tensor) -> bool:
+    return not x.is_contiguous() and x.stride(0) == 1
+
+
+def npu_grouped_matmul(call: Call) -> list[Tensor]:
+    require, inputs, weights, biases = call.require, call["x"], call["weight"], call["bias"]
+    require(call["group_type"] is not None, "group_type must be given")
+    require(call["act_type"] == 0, "act_type must be 0 without quantization")
+    call.allow_only("bias", "group_type")
+    require(call["group_type"] == -1, "only group_type=-1 is simulated")
+    require(call.series in ("A2", "A3"), f"{call.series} has no group_type=-1")
+    require(1 <= len(inputs) <= 128, "it takes 1 to 128 groups")
+    require(len(weights) == len(inputs), "x and weight differ in length")
+    require(not biases or len(biases) == len(inputs), "bias is not given for every group")
+    dtype = inputs[0].dtype
+    require(dtype in _HALVES, f"several tensors must be float16 or bfloat16, not {dtype}")
+    for x, weight in zip(inputs, weights, strict=True):
+        require(x.dim() == weight.dim() == 2, "x and weight must be matrices")
+        require(x.dtype is weight.dtype is dtype, "the dtypes differ")
+        require(x.shape[1] == weight.shape[0], "K differs between x and weight")
+        require(x.numel() and weight.numel(), "empty tensors are not documented")
+        require(not _is_transposed(x), "x must not be a transposed view")
+        innermost = weight.shape[0 if _is_transposed(weight) else 1]
+        require(max(x.shape[1], innermost) < 65536, "an innermost axis must be below 65536")
+    # A weight with one row or one column is laid out both ways at once.
+    layouts = {_is_transposed(weight) for weight in weights if 1 not in weight.shape}
+    require(len(layouts) <= 1, "weights must be transposed all or none")
+    for bias, weight in zip(biases or (), weights, strict=False):
+        wanted = torch.float32 if dtype is torch.bfloat16 else dtype
+        require(bias.dtype is wanted, f"beside {dtype} the bias must be {wanted}")
+        require(bias.shape == weight.shape[1:], "a bias must be [N]")
+    results: list[Tensor] = call.compute()
+    return results
+
+
+@dataclass(frozen=True)
+class _Attention:
+    batch: int
+    heads: int
+    key_heads: int
+    queries: int
+    keys: int
+    depth: int
+
+
+def _attention(call: Call, dtypes: Sequence[torch.dtype], heads_name: str, *layouts: str) -> _Attention:
+    require, layout = call.require, call["input_layout"]
+    operands = [call[name] for name in ("query", "key", "value")]
+    require(layout in layouts, f"layout {layout!r} is unknown or not simulated")
+    require(all(x.dim() == len(layout) for x in operands), f"{layout} needs rank {len(layout)}")
+    require(all(x.numel() for x in operands), "no size may be 0")
+    if layout == "SBH":
+        depth, rest = divmod(operands[0].shape[2], call[heads_name])
+        require(not rest and all(x.shape[2] % depth == 0 for x in operands), "H is not whole heads")
+    require(len({x.dtype for x in operands}) == 1, "the dtypes differ")
+    require(operands[0].dtype in dtypes, f"it does not take {operands[0].dtype}")
+    query, key, value = vendor_fallback.as_bnsd(operands, layout, call[heads_name])
+    require(key.shape == value.shape, "key and value must have one shape")
+    require(query.shape[0] == key.shape[0], "the batch sizes differ")
+    require(query.shape[3] == key.shape[3], "query and key differ in depth")
+    batch, heads, queries, depth = query.shape
+    require(call[heads_name] == heads, f"{heads_name} is not the number of query heads")
+    require(heads <= 256, "it takes at most 256 heads")
+    require(heads % key.shape[1] == 0, "the query heads are no multiple of the key heads")
+    return _Attention(batch, heads, key.shape[1], queries, key.shape[2], depth)
+
+
+def _check_mask(
+    call: Call, sizes: _Attention, leading: Sequence[tuple[int, ...]], windows: Sequence[str]
+) -> None:
+    require, mask, mode = call.require, call["atten_mask"], call["sparse_mode"]
+    if mask is None:
+        require(mode == 0, "without a mask sparse_mode is ignored, so nothing is causal")
+        return
+    require(mask.dtype in (torch.bool, torch.uint8), "the mask must be bool or uint8")
+    require(mode in (0, 1, 2), f"sparse_mode={mode} is not simulated")
+    if mode == 2:
+        upper = torch.ones(2048, 2048, dtype=mask.dtype).triu(1)
+        require(torch.equal(mask, upper), "sparse_mode=2 takes the fixed 2048 x 2048 mask")
+        return
+    allowed = [(*front, sizes.queries, sizes.keys) for front in leading]
+    require(mask.shape in allowed, f"the mask is {list(mask.shape)}, not one of {allowed}")
+    is_open = mode == 1 or all(call[window] == _UNLIMITED for window in windows)
+    require(is_open, f"with a full mask, {' and '.join(windows)} must be unlimited")
+
+
+def _idle_queries(call: Call) -> Tensor:
+    """True for each query that keeps no key."""
+    mask = call["atten_mask"]
+    if mask is None or call["sparse_mode"] == 2:
+        return torch.zeros((), dtype=torch.bool)
+    return torch.all(mask != 0, -1, keepdim=True)
+
+
+def _with_undocumented_rows(call: Call, sizes: _Attention, result: Tensor) -> Tensor:
+    idle = _idle_queries(call)
+    corrected = call["inner_precise"] >= 2 or sizes.queries == 1
+    call.require(corrected or not idle.any(), "a fully masked row needs inner_precise=2")
+    (by_head,) = vendor_fallback.as_bnsd([result], call["input_layout"], sizes.heads)
+    by_head.masked_fill_(idle, torch.nan)
+    return result
+
+
+def npu_fusion_attention_v3(call: Call) -> tuple[Tensor, ...]:
+    windows = ("pre_tockens", "next_tockens")
+    call.require(call["padding_mask"] is None, "padding_mask is unsupported")
+    call.allow_only("atten_mask", "scale", "inner_precise", "sparse_mode", *windows)
+    call.require(call.series in ("A2", "A3"), f"{call.series} does not have it")
+    sizes = _attention(call, (*_HALVES, torch.float32), "head_num", "BNSD", "BSND", "SBH")
+    call.require(sizes.depth <= 768, "the depth must be at most 768")
+    call.require(sizes.batch <= 2_000_000, "the batch must be at most 2M")
+    call.require(max(sizes.queries, sizes.keys) <= 1_000_000, "a length must be at most 1M")
+    _check_mask(call, sizes, [(), (1, 1), (sizes.batch, 1), (sizes.batch, sizes.heads)], windows)
+    result, maxima, sums, *rest = call.compute()
+    poisoned = (x.fill_(torch.nan) for x in (maxima, sums))
+    return (_with_undocumented_rows(call, sizes, result), *poisoned, *rest)
+
+
+def _inference_attention(call: Call, dtypes: Sequence[torch.dtype], scale: str) -> _Attention:
+    require, windows = call.require, ("pre_tokens", "next_tokens")
+    allowed = ("atten_mask", "input_layout", "sparse_mode", "inner_precise", scale, *windows)
+    call.allow_only(*allowed, "num_heads", "num_key_value_heads")
+    sizes = _attention(call, dtypes, "num_heads", "BNSD", "BSND")
+    dense = all(call[name].is_contiguous() for name in ("query", "key", "value"))
+    require(dense, "the operands must be contiguous")
+    key_heads = call["num_key_value_heads"] or sizes.heads
+    require(key_heads == sizes.key_heads, "num_key_value_heads is not the number of key heads")
+    require(sizes.heads // sizes.key_heads <= 64, "a key head may serve at most 64 query heads")
+    require(sizes.depth <= 512 and sizes.depth % 16 == 0, "the depth must be 16, 32, ... 512")
+    require(sizes.batch <= 65536, "the batch must be at most 65536")
+    require(max(sizes.queries, sizes.keys) <= 20_000_000, "a length must be at most 20M")
+    leading = [(1,), (1, 1), (sizes.batch, 1), *[()] * (sizes.queries > 1)]
+    _check_mask(call, sizes, leading, windows)
+    return sizes
+
+
+def npu_fused_infer_attention_score(call: Call) -> tuple[Tensor, Tensor]:
+    call.require(call.series in ("A2", "A3"), f"{call.series} does not have it")
+    sizes = _inference_attention(call, _HALVES, "scale")
+    if sizes.queries == 1:
+        call.require(sizes.keys <= 262144, "decoding takes at most 262144 keys")
+        call.require(call["sparse_mode"] == 0, "sparse_mode has no effect for one query")
+    result, unused = call.compute()
+    return _with_undocumented_rows(call, sizes, result), unused
+
+
+def npu_prompt_flash_attention(call: Call) -> Tensor:
+    is_310p = call.series == "310P"
+    sizes = _inference_attention(call, _HALVES[:1] if is_310p else _HALVES, "scale_value")
+    narrow = call["input_layout"] == "BNSD" or sizes.heads * sizes.depth < 65535
+    call.require(narrow, "heads times depth must be below 65535")
+    if is_310p:
+        call.require(sizes.batch <= 128, "on 310P the batch must be at most 128")
+        call.require(max(sizes.queries, sizes.keys) <= 65535, "on 310P a length is at most 65535")
+        call.require(call["sparse_mode"] == 0, "310P has only sparse_mode=0")
+    result: Tensor = call.compute()
+    call.require(not _idle_queries(call).any(), "a fully masked row is unsupported")
+    return result

@@ -1,0 +1,90 @@
+"""Runs Triton kernels in Triton's interpreter, from either distribution.
+
+`TRITON_INTERPRET` is read when Triton is first imported and holds for the whole process, so it is
+left alone: other kernels in the process still compile.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+from ascir.errors import AscirError, first_line
+
+# The interpreter keeps its grid in a global and patches `triton.language` while it runs.
+_ONE_AT_A_TIME = threading.RLock()
+
+Observer = Callable[[Callable[..., None], tuple[int, ...], tuple[Any, ...]], None]
+_observer: contextvars.ContextVar[Observer | None] = contextvars.ContextVar("observer", default=None)
+
+
+@contextlib.contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Tells the observer of each simulated launch: its function, grid and arguments."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
+def simulated_triton() -> types.ModuleType:
+    """Stands for `triton` in an emitted module."""
+    try:
+        import triton.language
+        import triton.runtime.interpreter
+    except ImportError as error:
+        hint = "install ascir[simulate]"
+        raise AscirError(f"simulation needs Triton ({first_line(error)}); {hint}") from None
+
+    def jit(function: Callable[..., None] | None = None, **options: Any) -> Any:
+        return jit if function is None else _SimulatedKernel(function)
+
+    stand_in = types.ModuleType("triton")
+    vars(stand_in).update(jit=jit, language=triton.language)
+    return stand_in
+
+
+class _SimulatedKernel:
+    def __init__(self, function: Callable[..., None]) -> None:
+        from triton.runtime import interpreter
+
+        self.fn = function
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        self._executor = lambda grid: interpreter.GridExecutor(function, list(names), grid)
+
+    def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
+        def launch(*arguments: Any) -> None:
+            if observer := _observer.get():
+                observer(self.fn, grid, arguments)
+            with _ONE_AT_A_TIME, _exact_interpreter():
+                self._executor(grid)(*arguments)
+
+        return launch
+
+
+@contextlib.contextmanager
+def _exact_interpreter() -> Iterator[None]:
+    """The stock interpreter truncates to bf16 where devices round, and misreads its subnormals."""
+    import numpy as np
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    stock = interpreter._convert_float
+
+    def convert(data: Any, source: Any, result: Any, rounding: Any) -> Any:
+        if (source, result) == (tl.float32, tl.bfloat16):
+            return torch.tensor(data).bfloat16().view(torch.uint16).numpy()
+        if (source, result) == (tl.bfloat16, tl.float32):
+            return data.astype(np.uint32) << 16
+        return stock(data, source, result, rounding)
+
+    with mock.patch.object(interpreter, "_convert_float", convert), np.errstate(all="ignore"):
+        yield

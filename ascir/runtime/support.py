@@ -1,0 +1,32 @@
+"""What emitted modules import. Stored modules rely on these names and their arguments."""
+
+from torch.utils._pytree import tree_leaves
+
+from ascir.runtime import vendor_fallback
+from ascir.runtime.c_library import load_c_library
+from ascir.runtime.control_flow import higher_order
+from ascir.runtime.guards import (
+    check_guard,
+    check_range,
+    check_tensor,
+    check_value,
+    fit,
+    integer_of,
+    size_of,
+)
+
+flatten = tree_leaves
+
+__all__ = [
+    "check_guard",
+    "check_range",
+    "check_tensor",
+    "check_value",
+    "fit",
+    "flatten",
+    "higher_order",
+    "integer_of",
+    "load_c_library",
+    "size_of",
+    "vendor_fallback",
+]

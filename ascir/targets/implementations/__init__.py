@@ -1,0 +1,1 @@
+"""The inventory's entries, one family of operations a file. A new file here is found by itself."""

@@ -1,0 +1,60 @@
+"""Ways to run `npu.grouped_matmul`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ascir.dialects import layouts
+from ascir.dialects.dtypes import DType
+from ascir.plans import ops
+from ascir.plans.refusal import require
+from ascir.plans.terms import Term
+from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.vendor import Limits, require_dtype, require_series
+
+_MAX_GROUPS = 128
+_MAX_INNERMOST = 65535
+
+
+def _packed(weight: Term, transposed: bool) -> Term:
+    """A weight or bias in the call's one layout, whatever strides it has at run time."""
+    stored = ops.transpose(weight) if transposed else weight
+    if weight.is_constant and layouts.is_contiguous(stored):
+        return weight
+    return ops.transpose(ops.contiguous(stored)) if transposed else ops.contiguous(weight)
+
+
+@implementation("npu.grouped_matmul", quality=Quality.VENDOR)
+def npu_grouped_matmul(
+    query: Query, inputs: Sequence[Term], weights: Sequence[Term], biases: Sequence[Term]
+) -> Sequence[Term]:
+    require_series(query, "A2", "A3", lacking="multi-tensor grouped matmul")
+    # The vendor's pages disagree on fp32 with several tensors.
+    require_dtype(query, inputs[0], DType.f16, DType.bf16)
+    require(len(inputs) <= _MAX_GROUPS, f"there are more than {_MAX_GROUPS} groups")
+    transposed, limits = layouts.is_transposed(weights[0]), Limits(query)
+    for x, weight in zip(inputs, weights, strict=True):
+        require(not layouts.is_transposed(x), "an input is a transposed view")
+        require(layouts.is_transposed(weight) == transposed, "only some weights are transposed")
+        limits.within(x.shape[0], None, "the number of rows")
+        limits.within(x.shape[1], _MAX_INNERMOST, "the inner size")
+        limits.within(weight.shape[1], None if transposed else _MAX_INNERMOST, "the output width")
+    bias_dtype = DType.f32 if inputs[0].dtype is DType.bf16 else DType.f16
+    return ops.torch_npu(
+        "npu_grouped_matmul",
+        tuple(map(ops.contiguous, inputs)),
+        tuple(_packed(weight, transposed) for weight in weights),
+        bias=tuple(_packed(ops.cast(bias, bias_dtype), False) for bias in biases) or None,
+        group_type=-1,
+        gives=query.results,
+        guards=limits.guards,
+    ).results
+
+
+@implementation("npu.grouped_matmul", quality=Quality.DECOMPOSITION)
+def separate_products(
+    query: Query, inputs: Sequence[Term], weights: Sequence[Term], biases: Sequence[Term]
+) -> Sequence[Term]:
+    if not biases:
+        return list(map(ops.matmul, inputs, weights))
+    return [ops.aten("addmm", *group) for group in zip(biases, inputs, weights, strict=True)]

@@ -1,0 +1,103 @@
+"""Formulas of the operations that only move data. They are exact to the bit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ascir.dialects import layouts, shapes
+from ascir.dialects.literals import Device
+from ascir.dialects.sizes import Size
+from ascir.plans import formulas
+from ascir.plans.formulas import Axis, Formula, Reindex, read
+from ascir.plans.refusal import require
+from ascir.plans.terms import Term
+from ascir.targets.inventory import Query, kernel
+
+
+@kernel("aten.slice.Tensor")
+def slice_(query: Query, x: Term, dim: int, start: Any, end: Any, step: Size) -> Formula:
+    axis = dim % x.rank
+    start, length = start or 0, query.result.shape[axis]
+    require(isinstance(step, int), "the step is symbolic")
+    assert isinstance(step, int)
+    # Export takes each size to be 2 or more, so its type for a slice may not hold for 0 and 1.
+    at_most, last = query.bounds.at_most, start + (length - 1) * step
+    inside = at_most(0, start) and at_most(0, length) and at_most(last + 1, x.shape[axis])
+    complete = at_most(x.shape[axis], last + step) or end == last + 1
+    require(inside and complete, "the slice is not proved to lie inside its source")
+    return formulas.narrow(read(x), axis, start, length, step)
+
+
+@kernel("aten.select.int")
+def select(query: Query, x: Term, dim: int, index: Size) -> Formula:
+    axis, at_most = dim % x.rank, query.bounds.at_most
+    if at_most(index, -1):
+        index = index + x.shape[axis]
+    inside = at_most(0, index) and at_most(index + 1, x.shape[axis])
+    require(inside, "the index is not proved to lie inside its source")
+    axes = (Axis(None, index) if a == axis else Axis(a - (a > axis)) for a in range(x.rank))
+    return Reindex(shapes.with_size(x.shape, axis), x.dtype, (read(x),), tuple(axes))
+
+
+@kernel("aten.permute")
+def permute(query: Query, x: Term, dims: Sequence[int]) -> Formula:
+    order = [dim % x.rank for dim in dims]
+    axes = tuple(Axis(order.index(axis)) for axis in range(x.rank))
+    return Reindex(tuple(x.shape[axis] for axis in order), x.dtype, (read(x),), axes)
+
+
+@kernel("aten.expand")
+def expand(query: Query, x: Term, size: Any, implicit: bool) -> Formula:
+    return formulas.expand(read(x), query.result.shape)
+
+
+@kernel("aten.reshape")
+def reshape(query: Query, x: Term, shape: Any) -> Formula:
+    provable = layouts.matching_axes(x.shape, query.result.shape) is not None
+    require(provable, "the element counts are not proved equal")
+    return formulas.reshape(read(x), query.result.shape)
+
+
+@kernel("aten.clone", "aten.contiguous")
+def duplicate(query: Query, x: Term, memory_format: Any) -> Formula:
+    return read(x)
+
+
+@kernel("aten.copy")
+def overwrite(query: Query, destination: Term, source: Any) -> Formula:
+    require(isinstance(source, Term), "the source is a number")
+    return formulas.expand(read(source).to(destination.dtype), destination.shape)
+
+
+@kernel("aten._to_copy")
+def cast(query: Query, x: Term, dtype: Any) -> Formula:
+    return read(x).to(query.result.dtype)
+
+
+@kernel("aten.full")
+def fill(query: Query, size: Any, value: Any, dtype: Any, layout: Any, device: Any) -> Formula:
+    require(layout is None and device == Device(), "it is not a plain tensor on the device")
+    return formulas.expand(formulas.constant(value, query.result.dtype), query.result.shape)
+
+
+def _joined(query: Query, parts: list[Formula], axis: int) -> Formula:
+    others = shapes.with_size(query.result.shape, axis)
+    fitting = all(
+        len(part.shape) == len(others) + 1 and shapes.with_size(part.shape, axis) == others
+        for part in parts
+    )
+    require(fitting, "the operands' sizes are not proved equal")
+    return formulas.concat([part.to(query.result.dtype) for part in parts], axis)
+
+
+@kernel("aten.cat")
+def cat(query: Query, tensors: Sequence[Term], dim: int) -> Formula:
+    return _joined(query, [read(x) for x in tensors], dim % len(query.result.shape))
+
+
+@kernel("aten.stack")
+def stack(query: Query, tensors: Sequence[Term], dim: int) -> Formula:
+    axis = dim % len(query.result.shape)
+    parts = [formulas.reshape(read(x), (*x.shape[:axis], 1, *x.shape[axis:])) for x in tensors]
+    return _joined(query, parts, axis)

@@ -1,0 +1,83 @@
+"""Ways to run `scaled_dot_product_attention`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ascir.dialects import shapes, sizes
+from ascir.dialects.dtypes import DType
+from ascir.plans import ops
+from ascir.plans.refusal import require, required
+from ascir.plans.terms import Term
+from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.vendor import require_dtype, require_series
+
+SDPA = "aten.scaled_dot_product_attention"
+
+
+@implementation(SDPA, quality=Quality.VENDOR)
+def fused_sdpa(query: Query, q: Term, k: Term, v: Term, mask: Term | None, *rest: Any) -> None:
+    """The call as it is, where the device's library has a fused kernel behind it."""
+    if query.target.series is None:
+        return
+    require_series(query, "A2", "A3", lacking="fused kernel behind this call")
+    require_dtype(query, q, DType.f16, DType.bf16, DType.f32)
+    require(q.rank == k.rank == v.rank == 4, "torch_npu fuses it for rank 4 only")
+    require(mask is None or mask.dtype is DType.bool, "torch_npu does not fuse an additive mask")
+    require(q.shape[0] == k.shape[0] == v.shape[0], "torch_npu does not fuse a broadcast batch")
+    require(query.bounds.at_most(q.shape[3], 512), "torch_npu fuses it up to a depth of 512")
+    require(q.dtype.is_half or q.shape[3] % 4 == 0, "in f32 the depth must be a multiple of 4")
+
+
+def _for_each_query_head(x: Term, q: Term) -> Term:
+    require(min(x.rank, q.rank) >= 3, "enable_gqa needs a head axis")
+    reason = "the query heads are not proved to be a multiple of the key heads"
+    groups = required(sizes.exact_quotient(q.shape[-3], x.shape[-3]), reason)
+    return ops.repeat_each(x, x.rank - 3, groups)
+
+
+def _scaled(scores: Term, scale: Any, depth: sizes.Size) -> Term:
+    if scale is None and isinstance(depth, int):
+        scale = 1 / math.sqrt(depth or 1)
+    elif scale is None:
+        scale = ops.aten("rsqrt", ops.full((), depth, scores.dtype))
+    return ops.aten("mul.Tensor", scores, scale)
+
+
+@implementation(SDPA, quality=Quality.DECOMPOSITION)
+def matmul_softmax_matmul(
+    query: Query,
+    q: Term,
+    k: Term,
+    v: Term,
+    mask: Term | None,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+    grouped: bool,
+) -> Term:
+    require(dropout == 0, "it has dropout")
+    require(q.dtype.is_float and q.dtype is k.dtype is v.dtype, "the dtypes differ")
+    require(q.shape[-1] == k.shape[-1], "query and key are not proved equal in depth")
+    require(k.shape[-2] == v.shape[-2], "key and value are not proved equal in length")
+    # Scores in half precision would overflow or round where eager's do not.
+    wide = q.dtype.arithmetic
+    q, k, v = (ops.cast(x, wide) for x in (q, k, v))
+    if grouped:
+        k, v = _for_each_query_head(k, q), _for_each_query_head(v, q)
+    scores = _scaled(ops.matmul(q, ops.transpose(k)), scale, q.shape[-1])
+    if causal:
+        rows, columns = (ops.arange(size, DType.i32) for size in scores.shape[-2:])
+        future = ops.aten("gt.Tensor", columns, ops.reshape(rows, (*rows.shape, 1)), gives=DType.bool)
+        scores = ops.where(future, -math.inf, scores, wide)
+    if mask is not None:
+        require(shapes.broadcasts_to(mask.shape, scores.shape), "the mask is not proved to fit")
+        is_bool = mask.dtype is DType.bool
+        bias = ops.where(mask, 0.0, -math.inf, wide) if is_bool else ops.cast(mask, wide)
+        scores = ops.aten("add.Tensor", scores, bias)
+    weights = ops.aten("softmax.int", scores, scores.rank - 1)
+    if mask is not None:
+        kept = ops.aten("ne.Scalar", scores, -math.inf, gives=DType.bool)
+        weights = ops.where(ops.aten("any.dim", kept, scores.rank - 1, True), weights, 0.0, wide)
+    return ops.cast(ops.matmul(weights, v), query.result.dtype)

@@ -1,0 +1,224 @@
+"""Every way to run an operation, and the choice between them.
+
+Fusion, decomposition and lowering all call `select`, so nothing is fused that cannot be lowered.
+Legality, quality and preference by shape are three separate steps.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache, cached_property
+from typing import Any
+
+from ascir.dialects import sizes
+from ascir.dialects.call import is_default
+from ascir.dialects.context import operation_class
+from ascir.dialects.sizes import Bounds
+from ascir.dialects.types import TensorType
+from ascir.plans.formulas import Formula
+from ascir.plans.refusal import Refusal, require
+from ascir.plans.terms import Call, Term, terms_in
+from ascir.targets.catalog import Target
+from ascir.targets.kernel_support import require_kernel_support
+
+
+class Quality(IntEnum):
+    ATEN = 0
+    """The call as the model made it."""
+    DECOMPOSITION = 1
+    KERNEL = 2
+    """A formula for the kernel generator, which can share a launch with its neighbours."""
+    VENDOR = 3
+    """A fused kernel of the device's own library."""
+
+
+@dataclass(frozen=True)
+class Query:
+    """An operation with its operands' types and layouts, on a target, with the known sizes."""
+
+    operation: str
+    arguments: Mapping[str, Any]
+    results: Sequence[TensorType]
+    target: Target
+    bounds: Bounds
+
+    @staticmethod
+    def about(call: Call, target: Target, bounds: Bounds) -> Query:
+        return Query(call.key, call.arguments, [r.type for r in call.results], target, bounds)
+
+    @property
+    def result(self) -> TensorType:
+        return self.results[0]
+
+    @property
+    def is_static(self) -> bool:
+        operands = terms_in(self.arguments.values())
+        return not any(sizes.symbols_of(*operand.shape) for operand in operands)
+
+
+Recipe = Formula | Term | Sequence[Term] | None
+"""A kernel's formula, the values that replace the results, or None to leave the call as it is."""
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """`build` takes the query and the leading arguments. It refuses, or returns a recipe."""
+
+    name: str
+    operations: tuple[str, ...]
+    quality: Quality
+    build: Callable[..., Recipe]
+    suits: Callable[[Query], bool] | None = None
+    """Whether static shapes make this one the pick of its tier."""
+
+    @cached_property
+    def _arity(self) -> int | None:
+        parameters = inspect.signature(self.build).parameters.values()
+        takes_all = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        return None if takes_all else len(parameters) - 1
+
+    def recipe_for(self, query: Query) -> Recipe:
+        given = list(query.arguments.items())
+        taken = given[: self._arity]
+        for name, value in given[len(taken) :]:
+            default = operation_class(query.operation).schema_given({}).defaults.get(name)
+            require(is_default(value, default), f"'{name}' is not at its default")
+        if self.quality is Quality.KERNEL:
+            require(query.target.kernels, f"{query.target} has no kernel compiler")
+        recipe = self.build(query, *(value for _, value in taken))
+        if isinstance(recipe, Formula):
+            require_kernel_support(recipe, query.target)
+            fits = (recipe.shape, recipe.dtype) == (query.result.shape, query.result.dtype)
+            require(fits, "the type of the result cannot be proved")
+        return recipe
+
+
+@dataclass(frozen=True)
+class Candidate:
+    implementation: Implementation
+    recipe: Recipe
+
+    @property
+    def name(self) -> str:
+        return self.implementation.name
+
+    @property
+    def quality(self) -> Quality:
+        return self.implementation.quality
+
+    @property
+    def terms(self) -> list[Term]:
+        return terms_in([self.recipe])
+
+
+@dataclass(frozen=True)
+class Selection:
+    query: Query
+    candidates: tuple[Candidate, ...]
+    """Those that are legal, the chosen one first."""
+    refusals: tuple[tuple[Implementation, str], ...]
+
+    @property
+    def best(self) -> Candidate | None:
+        return self.candidates[0] if self.candidates else None
+
+    def of_quality(self, quality: Quality) -> Candidate | None:
+        return next((c for c in self.candidates if c.quality is quality), None)
+
+    def require(self, quality: Quality) -> Candidate:
+        """The choice, if it is at least this good. Otherwise refuses, with each entry's reason."""
+        if self.best is not None and self.best.quality >= quality:
+            return self.best
+        raise Refusal(self.why_not(quality))
+
+    def why_not(self, quality: Quality) -> str:
+        names: dict[str, list[str]] = {}
+        for entry, reason in self.refusals:
+            if entry.quality >= quality:
+                names.setdefault(reason, []).append(entry.name)
+        reasons = "; ".join(f"{', '.join(group)}: {reason}" for reason, group in names.items())
+        return reasons or f"{self.query.target} has nothing better for {self.query.operation}"
+
+    def verdicts(self) -> list[tuple[str, str]]:
+        """Each entry's name, with why it won or lost."""
+        lines = [(candidate.name, self._verdict(candidate)) for candidate in self.candidates]
+        return lines + [(entry.name, f"refused: {reason}") for entry, reason in self.refusals]
+
+    def _verdict(self, candidate: Candidate) -> str:
+        best, tier = self.candidates[0], candidate.quality.name.lower()
+        if candidate is best:
+            return f"chosen ({tier})"
+        if candidate.quality < best.quality:
+            return f"lost: a lower tier ({tier})"
+        if _shape_rank(best, self.query) < _shape_rank(candidate, self.query):
+            abstained = candidate.implementation.suits and not self.query.is_static
+            return "lost: " + ("sizes are symbolic" if abstained else "less suited to these shapes")
+        return "lost: a tie, broken by name"
+
+
+def implementation(
+    *operations: str, quality: Quality, suits: Callable[[Query], bool] | None = None
+) -> Callable[[Callable[..., Recipe]], Implementation]:
+    """Makes a function an entry of the inventory, under the function's name."""
+    return lambda build: Implementation(
+        build.__name__.rstrip("_"), operations, quality, build, suits
+    )
+
+
+def kernel(*operations: str) -> Callable[[Callable[..., Recipe]], Implementation]:
+    """Makes a formula an entry of the inventory."""
+    return lambda build: Implementation(
+        f"{build.__name__.rstrip('_')}_kernel", operations, Quality.KERNEL, build
+    )
+
+
+def _as_written(query: Query, *arguments: Any) -> None:
+    """Every program runs: a torch operation can always be called as it is."""
+
+
+_AS_WRITTEN = Implementation("aten", (), Quality.ATEN, _as_written)
+
+
+@cache
+def pools() -> dict[str, tuple[Implementation, ...]]:
+    """The entries in `ascir.targets.implementations`, by operation and then by name."""
+    package = importlib.import_module(f"{__package__}.implementations")
+    found: dict[str, dict[str, Implementation]] = {}
+    for info in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        for entry in vars(importlib.import_module(info.name)).values():
+            for operation in entry.operations if isinstance(entry, Implementation) else ():
+                known = found.setdefault(operation, {}).setdefault(entry.name, entry)
+                assert known is entry, f"{operation} has two implementations named {entry.name}"
+    return {key: tuple(pool[name] for name in sorted(pool)) for key, pool in sorted(found.items())}
+
+
+@cache
+def operations_with(quality: Quality) -> frozenset[str]:
+    return frozenset(k for k, pool in pools().items() if any(e.quality is quality for e in pool))
+
+
+def _shape_rank(candidate: Candidate, query: Query) -> int:
+    """A specialist comes first where the shapes are known to suit it, and last otherwise."""
+    suits = candidate.implementation.suits
+    if suits is None:
+        return 1
+    return 0 if query.is_static and suits(query) else 2
+
+
+def select(query: Query) -> Selection:
+    pool = pools().get(query.operation, ())
+    if not query.operation.startswith("npu."):
+        pool = (*pool, _AS_WRITTEN)
+    candidates, refusals = [], []
+    for entry in pool:
+        try:
+            candidates.append(Candidate(entry, entry.recipe_for(query)))
+        except Refusal as refusal:
+            refusals.append((entry, str(refusal)))
+    candidates.sort(key=lambda candidate: (-candidate.quality, _shape_rank(candidate, query)))
+    return Selection(query, tuple(candidates), tuple(refusals))

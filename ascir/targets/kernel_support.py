@@ -1,0 +1,23 @@
+"""Whether a target's kernels can compute a formula, exactly and in vectors."""
+
+from ascir.dialects.dtypes import DType
+from ascir.plans.formulas import Apply, Formula
+from ascir.plans.refusal import require, required
+from ascir.targets.catalog import Target
+
+_SINGLE_PRECISION_ONLY = frozenset({"exp", "log", "erf", "sin", "cos", "rsqrt"})
+
+
+def require_kernel_support(formula: Formula, target: Target) -> None:
+    support = required(target.kernels, f"{target} has no kernel compiler")
+    for node in formula.walk():
+        require(node.dtype in support.moves, f"kernels for {target} do not take {node.dtype}")
+        require(0 not in node.shape, "a tensor is empty")
+        if not isinstance(node, Apply) or node.function == "select":
+            continue
+        function = node.function
+        for dtype in (node.dtype, node.parts[0].dtype):
+            require(dtype in support.computes, f"kernels for {target} do not compute in {dtype}")
+        require(function not in support.slow_functions, f"ATen's {function} is faster on {target}")
+        single = node.dtype is DType.f32 or function not in _SINGLE_PRECISION_ONLY
+        require(single, f"kernels have {function} in f32 only")

@@ -1,0 +1,41 @@
+"""Checks that the contracts of torch_npu's operators have in common."""
+
+from ascir.dialects import sizes
+from ascir.dialects.dtypes import DType
+from ascir.dialects.sizes import Size
+from ascir.plans.refusal import require
+from ascir.plans.terms import Term
+from ascir.targets.inventory import Query
+
+
+def require_series(query: Query, *series: str, lacking: str) -> None:
+    require(query.target.series in series, f"{query.target} has no {lacking}")
+
+
+def require_dtype(query: Query, x: Term, *dtypes: DType) -> None:
+    require(x.dtype in query.target.dtypes, f"{query.target} has no {x.dtype}")
+    require(x.dtype in dtypes, f"it takes {' or '.join(map(str, dtypes))}, not {x.dtype}")
+
+
+class Limits:
+    """A contract's limits on sizes.
+
+    A limit that the known sizes break is a refusal. One that they leave open becomes a guard on
+    the call, so that a symbolic batch is neither assumed to fit nor restricted.
+    """
+
+    def __init__(self, query: Query) -> None:
+        self.bounds = query.bounds
+        self.guards: list[Size] = []
+
+    def within(self, size: Size, limit: int | None, what: str) -> None:
+        """The size is at least 1, and at most the limit if there is one."""
+        self._below(0, size, f"{what} is 0")
+        if limit is not None:
+            self._below(size, limit + 1, f"{what}, {size}, is above {limit}")
+
+    def _below(self, left: Size, right: Size, reason: str) -> None:
+        require(not self.bounds.at_most(right, left), reason)
+        guard = sizes.apply("lt", left, right)
+        if not self.bounds.at_most(left + 1, right) and guard not in self.guards:
+            self.guards.append(guard)

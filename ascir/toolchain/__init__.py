@@ -1,0 +1,1 @@
+"""Runs the devices' own compilers on emitted kernels, without a device."""

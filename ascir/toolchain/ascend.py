@@ -1,0 +1,150 @@
+"""Puts a kernel through triton-ascend and `bishengir-compile`.
+
+That covers the front end, the linalg adapter and the HFusion and HIVM pipelines with their memory
+planning. The last step, `hivmc`, is part of CANN and is not run, so no binary comes out and nothing
+is learnt about results or speed.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import re
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from ascir.errors import AscirError, first_line
+from ascir.toolchain.kernels import TritonKernel, Verdict, root_cause
+
+_TIMEOUT_SECONDS = 300
+_FLAGS = (
+    *("--enable-auto-multi-buffer=true", "--enable-auto-bind-sub-block=true"),
+    *("--enable-hfusion-compile=true", "--enable-hivm-compile=true"),
+    "--enable-triton-kernel-compile=true",
+)
+_INSTALL = "install ascir[check] in an environment that has no upstream triton"
+_FRONT_END = threading.Lock()
+
+
+class _Rejected(Exception):
+    pass
+
+
+@cache
+def _compiler() -> tuple[str, bool]:
+    """Its path, and whether it can keep its intermediate files, as ascendnpu-ir 1.2 can."""
+    try:
+        importlib.import_module("triton.backends.ascend.compiler")
+    except ImportError as error:
+        raise AscirError(f"triton-ascend is missing ({first_line(error)}); {_INSTALL}") from None
+    package = importlib.util.find_spec("ascendnpuir")
+    if package and package.origin:
+        path = str(Path(package.origin).parent / "bin" / "bishengir-compile")
+    elif not (path := shutil.which("bishengir-compile") or ""):
+        raise AscirError(f"bishengir-compile is missing; {_INSTALL}")
+    return path, b"--save-temps" in subprocess.run([path, "--help"], capture_output=True).stdout
+
+
+def check_kernel(kernel: TritonKernel, soc: str) -> Verdict:
+    _compiler()
+    try:
+        with _FRONT_END:
+            triton_ir, linalg = _front_end(kernel, soc)
+        with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
+            faults, used = _back_end(linalg, soc, Path(folder))
+    except _Rejected as rejection:
+        return Verdict(kernel.name, (f"rejected: {rejection}",))
+    return Verdict(kernel.name, (*_access_faults(triton_ir, linalg), *faults), used)
+
+
+def _explain(log: str) -> str:
+    errors: list[str] = re.findall(r"(?:error|LLVM ERROR): (.*)", log)
+    specific = [error for error in errors if not error.startswith("Failed to run")]
+    return (specific or errors or [" ".join(log.split())[-200:]])[0].split(" (possible reason")[0]
+
+
+def _front_end(kernel: TritonKernel, soc: str) -> tuple[str, str]:
+    """`triton.compile` would stop to ask for CANN, so this runs the first two stages itself."""
+    from triton._C.libtriton import ir
+    from triton.backends.ascend.compiler import AscendBackend
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource, CompilationError
+
+    backend = AscendBackend(GPUTarget("npu", soc, 0))
+    options = backend.parse_options({})
+    stages: dict = {}  # type: ignore[type-arg]
+    metadata = dict(vars(options))
+    backend.add_stages(stages, options)
+    context = ir.context()
+    ir.load_dialects(context)
+    try:
+        module = ASTSource(*kernel.load(), {}).make_ir(
+            options, backend.get_codegen_implementation(), backend.get_module_map(), context
+        )
+        module = stages["ttir"](module, metadata)
+        linalg = stages["ttadapter"](module, metadata)
+    except subprocess.CalledProcessError as error:
+        raise _Rejected(_explain(error.stderr.decode())) from None
+    except (CompilationError, RuntimeError) as error:
+        raise _Rejected(root_cause(error)) from None
+    # The real driver drops this attribute too.
+    return str(module), re.sub(r', mix_mode = "\w+"', "", linalg)
+
+
+def _access_faults(triton_ir: str, linalg: str) -> Iterator[str]:
+    from triton.backends import ascend
+
+    command = [Path(ascend.__file__).with_name("triton-adapter-opt"), "--discrete-mask-access-conversion"]
+    converted = subprocess.run(command, input=triton_ir, capture_output=True, text=True, check=True)
+    gained_select = converted.stdout.count("arith.select") > triton_ir.count("arith.select")
+    if gained_select or re.search(r"arith\.select .*DiscreteMemAccess", linalg):
+        yield "a mask was dropped, so masked-off addresses are accessed"
+    if "ExtractedLoadOrStore" in linalg:
+        yield "a memory access became an element loop"
+
+
+def _back_end(linalg: str, soc: str, folder: Path) -> tuple[list[str], int | None]:
+    compiler, keeps_files = _compiler()
+    (folder / "kernel.mlir").write_text(linalg)
+    command = [compiler, "kernel.mlir", "-o", "kernel", f"--target={soc}", *_FLAGS]
+    command += ["--enable-memory-display", "--save-temps=."] * keeps_files
+    try:
+        run = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise _Rejected(f"no answer in {_TIMEOUT_SECONDS} s") from None
+    log = run.stdout + run.stderr
+    # Without hivmc, 1.2 fails even for a good kernel, but only a good one leaves this file.
+    result = folder / "module.hivm.opt.mlir"
+    if not (result.exists() if keeps_files else run.returncode == 0):
+        raise _Rejected(_explain(log))
+    # 1.2 retries with such options off. The compiler in CANN 8.5 rejects the kernel instead.
+    retried = dict.fromkeys(re.findall(r"set (enable-[\w-]+) to false", log))
+    faults = [f"fits only with {option} off" for option in retried]
+    if keeps_files and _has_element_loop(result.read_text()):
+        faults.append("arithmetic became an element loop")
+    return faults, _buffer_peak(folder)
+
+
+def _has_element_loop(hivm: str) -> bool:
+    """Whether a loop stores to the unified buffer one element at a time."""
+    counters = set(re.findall(r"scf\.for (%\w+) =", hivm))
+    stores = re.findall(r"memref\.store %\S+, %\S+?\[(.*?)\] .*address_space<ub>", hivm)
+    return any(counters & set(indices.split(", ")) for indices in stores)
+
+
+def _buffer_peak(folder: Path) -> int | None:
+    """The highest planned address. Offsets are in bytes and extents in bits."""
+    ends = (
+        offset + buffer["extent"] // 8
+        for report in folder.glob("memory_info_*.json")
+        for record in json.loads(report.read_text())["Record"]
+        for buffer in record["memory_info_array"]
+        if "address_space<ub>" in buffer["buffer"]
+        for offset in buffer["offset"]
+    )
+    return max(ends, default=None)

@@ -1,0 +1,112 @@
+"""What the commands share: reading input, writing output, and errors without a traceback."""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import NoReturn
+
+from ascir.errors import AscirError, first_line, suggestion
+
+
+class ArgumentParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise AscirError(f"{message} (see {self.prog} --help)")
+
+    def add_version(self) -> None:
+        self.add_argument("--version", action="version", version=f"ascir {metadata.version('ascir')}")
+
+    def parse_strictly(self, argv: Sequence[str], also_known: Sequence[str] = ()) -> argparse.Namespace:
+        options, unknown = self.parse_known_args(argv)
+        for word in unknown:
+            if word.startswith("-"):
+                flag = word.partition("=")[0]
+                known = [*self._option_string_actions, *also_known]
+                self.error(f"unknown flag '{flag}'{suggestion(flag, known)}")
+        if unknown:
+            self.error(f"unexpected argument '{unknown[0]}'")
+        return options
+
+
+def is_archive(path: str) -> bool:
+    """By its name or its first bytes, so that a renamed .pt2 is still read as one."""
+    if path == "-" or path.endswith(".pt2"):
+        return path != "-"
+    try:
+        if not Path(path).is_file():
+            return False
+        with open(path, "rb") as file:
+            return file.read(4) == b"PK\x03\x04"
+    except OSError:
+        return False  # Reading it as text reports the cause.
+
+
+def read_text(path: str) -> tuple[str, str]:
+    """The text, with any byte-order mark and line ending, and the name to give in messages."""
+    name = "<stdin>" if path == "-" else path
+    try:
+        content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise AscirError(f"{name}: {error.strerror}") from None
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise AscirError(f"{name}:{line}: not UTF-8 text; give IR, or the path of a .pt2") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n"), name
+
+
+def write_text(path: str, text: str) -> None:
+    """Replaces a file in one step, so that a failure leaves what was there."""
+    content = text.encode()
+    if path == "-":
+        sys.stdout.buffer.write(content)
+        sys.stdout.flush()
+        return
+    target = Path(path)
+    try:
+        if target.exists() and not target.is_file():
+            target.write_bytes(content)  # A device or a pipe, which must not be replaced.
+            return
+        target = target.resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".ascir-") as folder:
+            partial = Path(folder, "output")
+            partial.write_bytes(content)
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            partial.replace(target)
+    except OSError as error:
+        raise AscirError(f"cannot write {path}: {error.strerror}") from None
+
+
+def report_error(program: str, error: object) -> None:
+    print(f"{program}: error: {error}", file=sys.stderr)
+
+
+def run_command(program: str, command: Callable[[], int]) -> int:
+    """The exit status. `ASCIR_TRACEBACK=1` lets errors through, for debugging."""
+    if os.environ.get("ASCIR_TRACEBACK"):
+        return command()
+    warnings.formatwarning = lambda message, *args, **kwargs: f"{program}: warning: {message}\n"
+    try:
+        return command()
+    except AscirError as error:
+        report_error(program, error)
+    except BrokenPipeError:
+        # The reader has gone. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        report_error(program, f"internal error ({cause}); ASCIR_TRACEBACK=1 shows where")
+        return 70
+    return 1

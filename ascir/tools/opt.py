@@ -1,0 +1,153 @@
+"""ascir-opt: reads IR or an exported program, runs passes on it, and prints the result."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import textwrap
+import time
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ascir.dialects.text import parse_module, print_module
+from ascir.dialects.verify import verify
+from ascir.errors import AscirError
+from ascir.lower.host import print_python
+from ascir.lower.pipeline import Lower
+from ascir.passes import all_passes, make_pass, options_of
+from ascir.rewrite.context import PassContext
+from ascir.rewrite.passes import Pass
+from ascir.targets.catalog import TARGETS, find_target
+from ascir.tools import console
+
+_PROGRAM = "ascir-opt"
+_SEPARATOR = "// -----"
+_EXAMPLES = """examples:
+  ascir-opt model.pt2 --canonicalize --fuse-grouped-matmul="min-groups=8" --remarks
+  ascir-opt model.pt2 --optimize --lower --emit=python -o model.py
+  ascir-opt in.mlir --target=cpu --lower"""
+
+
+def _pass_help() -> Iterator[str]:
+    def entry(label: str, text: str) -> str:
+        indent = {"initial_indent": f"{label:<27} ", "subsequent_indent": " " * 28}
+        return textwrap.TextWrapper(100, **indent).fill(text)  # type: ignore[arg-type]
+
+    yield 'passes, run in the order given; options go as --pass="name=value name=value":'
+    for name, kind in all_passes().items():
+        yield entry(f"  --{name}", (kind.__doc__ or "").partition("\n")[0])
+        for option, field in options_of(kind).items():
+            default = "..." if field.default is None else str(field.default).lower()
+            yield entry(f"      {option}={default}", field.metadata["help"])
+
+
+def _parser() -> console.ArgumentParser:
+    parser = console.ArgumentParser(
+        _PROGRAM,
+        usage="%(prog)s [INPUT] [PASS ...] [OPTION ...]",
+        description="Reads IR or an exported program, runs passes on it, and prints the result.",
+        epilog="\n".join([*_pass_help(), "", _EXAMPLES]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+    def switch(*flags: str, does: str) -> None:
+        parser.add_argument(*flags, action="store_true", help=does)
+
+    add = parser.add_argument
+    add("input", nargs="?", default="-", help="a .mlir or .pt2 file; by default, standard input")
+    add("-o", "--output", default="-", metavar="FILE", help="write here; an error leaves it as it was")
+    add("--target", default="ascend910b", help=f"{', '.join(TARGETS)} or a SoC (default: %(default)s)")
+    add(
+        "--emit",
+        choices=("mlir", "generic", "python"),
+        default="mlir",
+        help="IR in custom or generic form, or the module that runs it, which implies --lower",
+    )
+    add("--print-op-generic", "--mlir-print-op-generic", dest="emit", action="store_const",
+        const="generic", help="the same as --emit=generic")  # fmt: skip
+    switch("--remarks", does="say on stderr what each rule applied or refused, and why")
+    switch("--split-input-file", does=f"treat the parts between '{_SEPARATOR}' lines separately")
+    switch("--print-ir-after-all", "--mlir-print-ir-after-all", does="print IR on stderr after each pass")
+    switch("--print-debuginfo", "--mlir-print-debuginfo", does="print each operation's location")
+    switch("--time-passes", "--mlir-timing", does="print the time of each pass on stderr")
+    parser.add_version()
+    return parser
+
+
+def _take_passes(argv: Sequence[str]) -> tuple[list[Pass], list[str]]:
+    """argparse cannot do this: with an optional value, `--cse in.mlir` would eat the file name."""
+    passes, rest = [], []
+    for word in argv:
+        name, _, options = word.lstrip("-").partition("=")
+        if word.startswith("-") and name in all_passes():
+            passes.append(make_pass(name, options))
+        else:
+            rest.append(word)
+    return passes, rest
+
+
+def _chunks(text: str) -> Iterator[tuple[str, int]]:
+    """Each part, with the number of lines before it."""
+    line = 0
+    for chunk in re.split(rf"(?m)^[ \t]*{_SEPARATOR}[ \t]*$", text):
+        yield chunk, line
+        line += chunk.count("\n")
+
+
+def _process(module: ModuleOp, passes: Sequence[Pass], options: argparse.Namespace) -> str:
+    context = PassContext(find_target(options.target))
+    timings = []
+    for step in (step for given in passes for step in given.steps()):
+        start = time.perf_counter()
+        step.run(context, module)
+        timings.append((time.perf_counter() - start, step.name))
+        verify(module)
+        if options.remarks:
+            sys.stderr.writelines(f"{remark}\n" for remark in context.remarks)
+        context.remarks.clear()
+        if options.print_ir_after_all:
+            text = print_module(module, locations=options.print_debuginfo)
+            sys.stderr.write(f"// IR after {step.name}\n{text}")
+    if options.time_passes:
+        timings.append((sum(seconds for seconds, _ in timings), "total"))
+        sys.stderr.writelines(f"{seconds * 1000:10.1f} ms  {name}\n" for seconds, name in timings)
+    if options.emit == "python":
+        return print_python(module, context.target)
+    return print_module(module, generic=options.emit == "generic", locations=options.print_debuginfo)
+
+
+def _run(argv: Sequence[str]) -> int:
+    passes, rest = _take_passes(argv)
+    options = _parser().parse_strictly(rest, [f"--{name}" for name in all_passes()])
+    find_target(options.target)
+    if options.emit == "python" and not (passes and isinstance(passes[-1], Lower)):
+        passes.append(Lower())
+    if console.is_archive(options.input):
+        from ascir.import_fx import import_program
+
+        console.write_text(options.output, _process(import_program(options.input), passes, options))
+        return 0
+
+    text, name = console.read_text(options.input)
+    outputs, failed = [], False
+    for chunk, line in _chunks(text) if options.split_input_file else [(text, 0)]:
+        try:
+            outputs.append(_process(parse_module(chunk, name, line), passes, options))
+        except AscirError as error:
+            console.report_error(_PROGRAM, error)
+            failed = True
+    if not failed or options.output == "-":
+        separator = "# -----" if options.emit == "python" else _SEPARATOR
+        console.write_text(options.output, f"{separator}\n".join(outputs))
+    return int(failed)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return console.run_command(_PROGRAM, lambda: _run(sys.argv[1:] if argv is None else argv))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

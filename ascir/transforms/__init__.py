@@ -1,0 +1,1 @@
+"""Rewrites of the torch dialect, one family of rules a file."""

@@ -1,0 +1,163 @@
+"""Views in one spelling each: slice, select, permute, reshape and expand, with no negative axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ascir.dialects import layouts, shapes
+from ascir.dialects.sizes import Size
+from ascir.plans import ops
+from ascir.plans.refusal import require
+from ascir.plans.terms import Term
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.rule import respelling
+
+
+def _source(node: Node) -> Value:
+    """The viewed tensor, for a rule that reads everything else off the result's type."""
+    source: Value = next(iter(node.all_args().values()))
+    return source
+
+
+def _axis(dim: int, rank: int) -> int:
+    require(rank > 0 and type(dim) is int and -rank <= dim < rank, "the axis is out of range")
+    return dim % rank
+
+
+def _narrow(node: Node, x: Term, axis: int, start: Size, length: Size, step: int = 1) -> Term:
+    at_most = node.bounds.at_most
+    end = start if length == 0 else start + (length - 1) * step + 1
+    inside = at_most(0, start) and at_most(0, length) and at_most(end, x.shape[axis])
+    require(inside, "the slice is not proved to lie inside its source")
+    return ops.narrow(x, axis, start, length, step)
+
+
+def _clamped(node: Node, index: Size, size: Size) -> Size:
+    at_most = node.bounds.at_most
+    if isinstance(index, int) and index >= 2**62:
+        return size
+    if at_most(index, -1):
+        index = index + size
+        if at_most(index, 0):
+            return 0
+    require(at_most(0, index), "the sign of the index is unknown")
+    if at_most(size, index):
+        return size
+    require(at_most(index, size), "the index is not proved to lie inside its source")
+    return index
+
+
+@respelling("aten.slice.Tensor")
+def slice_bounds(node: Node) -> Term | None:
+    x, dim, start, end, step = node.args("self", "dim", "start", "end", "step")
+    require(isinstance(step, int), "the step is symbolic")
+    axis = _axis(dim, x.rank)
+    size, length = x.shape[axis], node.result.shape[axis]
+    first = _clamped(node, start or 0, size)
+    last = size if end is None else _clamped(node, end, size)
+    require(length == 0 or (last - first + step - 1) // step == length, "the length is unproved")
+    if inner := x.made_by("aten.slice.Tensor"):
+        base, inner_dim, offset, inner_end, inner_step = inner.all_args().values()
+        is_plain = offset is not None and inner_end == offset + size and inner_step == 1
+        if inner_dim == axis and is_plain and node.bounds.at_most(0, offset):
+            return _narrow(node, base, axis, offset + first, length, step)
+    result = _narrow(node, x, axis, first, length, step)
+    return None if node.is_spelled_as(result) else result
+
+
+@respelling("aten.narrow")
+def narrow(node: Node) -> Term:
+    x, dim, start, length = node.args("self", "dim", "start", "length")
+    axis = _axis(dim, x.rank)
+    return _narrow(node, x, axis, _clamped(node, start, x.shape[axis]), length)
+
+
+@respelling(
+    *("aten.split.Tensor", "aten.split.sizes", "aten.split_with_sizes", "aten.chunk"),
+    "aten.tensor_split.sections",
+)
+def split(node: Node) -> Sequence[Term]:
+    x = _source(node)
+    axis = _axis(node.arg("dim"), x.rank)
+    parts = []
+    start: Size = 0
+    for result in node.results:
+        parts.append(_narrow(node, x, axis, start, result.shape[axis]))
+        start = start + result.shape[axis]
+    require(start == x.shape[axis], "the parts are not proved to cover their source")
+    return parts
+
+
+@respelling("aten.unbind.int")
+def unbind(node: Node) -> Sequence[Term]:
+    x, dim = node.args("self", "dim")
+    axis = _axis(dim, x.rank)
+    require(x.shape[axis] == len(node.results), "the number of parts is symbolic")
+    return [ops.select(x, axis, index) for index in range(len(node.results))]
+
+
+@respelling("aten.select.int")
+def select(node: Node) -> Term | None:
+    x, dim, index = node.args("self", "dim", "index")
+    axis = _axis(dim, x.rank)
+    size = x.shape[axis]
+    wrapped = index % size if isinstance(index, int) and isinstance(size, int) else index
+    return None if (axis, wrapped) == (dim, index) else ops.select(x, axis, wrapped)
+
+
+@respelling(
+    *("aten.t", "aten.mT", "aten.numpy_T", "aten.transpose.int"),
+    *("aten.swapaxes", "aten.swapdims", "aten.movedim.int"),
+)
+def transpose(node: Node) -> Term:
+    x, *dims = node.all_args().values()
+    if x.rank < 2:
+        return _source(node)
+    if node.key == "aten.numpy_T":
+        return ops.permute(x, range(x.rank)[::-1])
+    first, second = (_axis(dim, x.rank) for dim in dims or (-2, -1))
+    if node.key != "aten.movedim.int":
+        return ops.transpose(x, first, second)
+    order = [axis for axis in range(x.rank) if axis != first]
+    return ops.permute(x, (*order[:second], first, *order[second:]))
+
+
+@respelling("aten.permute")
+def permute(node: Node) -> Term | None:
+    x, dims = node.args("self", "dims")
+    order = tuple(dim % x.rank for dim in dims)
+    if inner := x.made_by("aten.permute"):
+        base, inner_dims = inner.args("self", "dims")
+        return ops.permute(base, [inner_dims[axis] % x.rank for axis in order])
+    return None if order == dims and list(order) != sorted(order) else ops.permute(x, order)
+
+
+@respelling(*sorted(layouts.RESHAPES))
+def reshape(node: Node) -> Term | None:
+    x, shape = _source(node), node.result.shape
+    if node.key.startswith("aten.squeeze"):
+        dims = node.all_args().get("dim", range(x.rank))
+        asked = [x.shape[d] for d in ((dims,) if isinstance(dims, int) else dims) if x.rank]
+        require(all(isinstance(size, int) for size in asked), "a symbolic size might be 1")
+    require(layouts.matching_axes(x.shape, shape) is not None, "the element counts may differ")
+    if inner := x.made_by("aten.reshape"):
+        return ops.reshape(_source(inner), shape)
+    unchanged = node.key == "aten.reshape" and node.arg("shape") == shape and x.shape != shape
+    return None if unchanged else ops.reshape(x, shape)
+
+
+@respelling("aten.expand", "aten.expand_as", "aten.broadcast_to")
+def expand(node: Node) -> Term | None:
+    x, shape = _source(node), node.result.shape
+    require(shapes.broadcasts_to(x.shape, shape), "the broadcast is unproved")
+    unchanged = node.key == "aten.expand" and node.arg("size") == shape and x.shape != shape
+    return None if unchanged else ops.expand(x, shape)
+
+
+@respelling("aten.alias", "aten.detach", "aten.dropout", "aten.lift_fresh", "aten.positive")
+def identity(node: Node) -> Term:
+    """The driver refuses this for a dropout that is switched on, since that one is not pure."""
+    return _source(node)
+
+
+RULES = (slice_bounds, narrow, split, unbind, select, transpose, permute, reshape, expand, identity)

@@ -1,0 +1,31 @@
+"""Removes spelling noise once, so that no other rule has to know it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ascir.rewrite.functionalize import Functionalize
+from ascir.rewrite.passes import Pass, Pipeline, RulePass
+from ascir.rewrite.rule import Rule
+from ascir.transforms import canonical_calls, canonical_views
+
+
+@dataclass(frozen=True)
+class Respell(RulePass):
+    """Give views, casts, fills and 2-D products one spelling each."""
+
+    name = "respell"
+
+    def rules(self) -> Sequence[Rule]:
+        return (*canonical_views.RULES, *canonical_calls.RULES)
+
+
+@dataclass(frozen=True)
+class Canonicalize(Pipeline):
+    """Bring the program into the form that the fusions match: functionalize, then respell."""
+
+    name = "canonicalize"
+
+    def steps(self) -> Sequence[Pass]:
+        return (Functionalize(), Respell())

@@ -1,0 +1,54 @@
+"""Expands an operation into simpler ones, but only one that the target cannot take whole."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ascir import schemas
+from ascir.dialects.context import FIXED_OPERATIONS
+from ascir.errors import AscirError, suggestion
+from ascir.plans.refusal import required
+from ascir.rewrite.graph import Node
+from ascir.rewrite.passes import RulePass, option
+from ascir.rewrite.rule import Plan, Rule, rule
+from ascir.targets.inventory import Quality, operations_with
+
+
+def _operator(name: str) -> str:
+    """`torch.aten.softmax.int` and `aten::softmax` both give `aten.softmax`."""
+    return ".".join(name.replace("::", ".").removeprefix("torch.").split(".")[:2])
+
+
+@dataclass(frozen=True)
+class Decompose(RulePass):
+    """Expand the operations that the target cannot take."""
+
+    name = "decompose"
+
+    legal_ops: tuple[str, ...] | None = option(
+        None, "expand every operation that is not in this list, whatever the target"
+    )
+
+    def __post_init__(self) -> None:
+        known = {_operator(name) for name in (*schemas.table("aten"), *FIXED_OPERATIONS)}
+        for name in map(_operator, self.legal_ops or ()):
+            if name not in known:
+                raise AscirError(f"{self.name}: unknown operation '{name}'{suggestion(name, known)}")
+
+    def rules(self) -> Sequence[Rule]:
+        legal = {_operator(name) for name in self.legal_ops or ()}
+        roots = (key for key in operations_with(Quality.DECOMPOSITION) if _operator(key) not in legal)
+        return [decompose.at(roots).given(self.legal_ops is not None)]
+
+
+@rule()
+def decompose(node: Node, is_illegal: bool) -> Plan | None:
+    selection = node.implementations()
+    if not is_illegal and selection.best and selection.best.quality > Quality.DECOMPOSITION:
+        return None
+    reasons = (why for entry, why in selection.refusals if entry.quality is Quality.DECOMPOSITION)
+    expansion = required(selection.of_quality(Quality.DECOMPOSITION), "; ".join(reasons))
+    cause = "it is not in legal-ops" if is_illegal else selection.why_not(Quality.KERNEL)
+    replacements = dict(zip(node.results, expansion.terms, strict=True))
+    return Plan(replacements, [f"{node.key} ({cause})"])

@@ -1,0 +1,153 @@
+"""Independent small products that feed one column `cat` become `npu.grouped_matmul`."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ascir.dialects import layouts
+from ascir.plans import ops
+from ascir.plans.refusal import Refusal, require
+from ascir.plans.terms import Call, Term
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.passes import RulePass, option
+from ascir.rewrite.rule import Miss, Plan, Rule, rule
+from ascir.targets.inventory import Quality
+
+
+@dataclass(frozen=True)
+class FuseGroupedMatmul(RulePass):
+    """Group independent 2-D products that feed one column cat."""
+
+    name = "fuse-grouped-matmul"
+
+    # The vendor measured a group of three wide products 12% slower than the separate calls, and
+    # three times the host cost for each group beyond 32.
+    min_groups: int = option(8, "fewer like products than this stay apart", least=1)
+    max_groups: int = option(32, "the most products in one call", least=1)
+    max_rows: int = option(4096, "products with more static rows than this stay apart", least=0)
+
+    def rules(self) -> Sequence[Rule]:
+        return [grouped_matmul.given(self)]
+
+
+@dataclass(frozen=True)
+class _Member:
+    node: Node
+    x: Value
+    weight: Value
+    bias: Term | None
+
+    @property
+    def bucket(self) -> tuple[object, ...]:
+        result = self.node.result
+        return (result.shape, result.dtype, self.bias is None, layouts.is_transposed(self.weight))
+
+
+def _product_under(add: Node) -> tuple[Node, object] | None:
+    left, right, _ = add.args("self", "other", "alpha")
+    for side, addend in ((left, right), (right, left)):
+        if isinstance(side, Value) and (product := side.made_by("aten.mm")):
+            return product, addend
+    return None
+
+
+def _is_product(node: Node) -> bool:
+    return node.key != "aten.add.Tensor" or _product_under(node) is not None
+
+
+def _member(node: Node) -> _Member:
+    bias: object = None
+    if node.key == "aten.addmm":
+        bias, x, weight, beta, alpha = node.args("self", "mat1", "mat2", "beta", "alpha")
+        require(alpha == 1 and beta == 1, "alpha or beta is not 1")
+    elif node.key == "aten.mm":
+        x, weight = node.args("self", "mat2")
+    else:
+        found = _product_under(node)
+        assert found is not None
+        product, bias = found
+        require(node.arg("alpha") == 1, "alpha or beta is not 1")
+        require(product.result.is_only_used_by(node), "the product has another user")
+        x, weight = product.args("self", "mat2")
+    if bias is None:
+        return _Member(node, x, weight, None)
+    columns = weight.shape[1]
+    is_row = isinstance(bias, Value) and bias.shape in ((columns,), (1, columns))
+    require(is_row, "the bias is not one value a column")
+    assert isinstance(bias, Value)
+    return _Member(node, x, weight, ops.reshape(bias, (columns,)))
+
+
+def _feeding(products: Sequence[Node]) -> set[Node]:
+    """The nodes from which a product's operands are computed, as far back as the first product."""
+    first = min(node.position for node in products)
+    found: set[Node] = set()
+    pending = list(products)
+    while pending:
+        for operand in pending.pop().operands:
+            node = operand.producer
+            if node is not None and node.position >= first and node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
+
+
+def _call(members: Sequence[_Member]) -> Call:
+    biases = tuple(member.bias for member in members if member.bias is not None)
+    inputs, weights = tuple(m.x for m in members), tuple(m.weight for m in members)
+    return ops.npu("grouped_matmul", inputs, weights, biases)
+
+
+def _evenly(members: list[_Member], most: int) -> Iterator[list[_Member]]:
+    """The fewest groups, evenly filled: 27, 27 and 26 beat 32, 32 and 16."""
+    groups = -(-len(members) // most)
+    size, larger = divmod(len(members), groups)
+    for index in range(groups):
+        start = index * size + min(index, larger)
+        yield members[start : start + size + (index < larger)]
+
+
+@rule("aten.cat")
+def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
+    parts, axis = cat.args("tensors", "dim")
+    makers = (part.made_by("aten.mm", "aten.addmm", "aten.add.Tensor") for part in parts)
+    products = [node for node in dict.fromkeys(makers) if node and _is_product(node)]
+    if len(products) < min(2, options.min_groups) or cat.result.is_constant:
+        return None
+    require(cat.result.rank == 2 and axis % 2 == 1, "the cat is not along columns")
+    rows = cat.result.shape[0]
+    too_tall = isinstance(rows, int) and rows > options.max_rows
+    require(not too_tall, f"{rows} rows are more than max-rows={options.max_rows}")
+
+    shared = {node for node in products if not node.result.is_only_used_by(cat)}
+    feeding = _feeding(products) if shared else set()
+    buckets, misses = collections.defaultdict(list), []
+    for node in products:
+        try:
+            require(node not in feeding, "another member depends on this one")
+            require(node not in shared, "the product has another user")
+            require(not node.result.is_constant, "the product is computed once, at load")
+            member = _member(node)
+            cat.implementations(_call([member])).require(Quality.KERNEL)
+            buckets[member.bucket].append(member)
+        except Refusal as refusal:
+            misses.append(Miss(node, str(refusal)))
+
+    replacements: dict[Value, Term] = {}
+    applied = []
+    for members in buckets.values():
+        try:
+            few = f"{len(members)} like products are fewer than min-groups={options.min_groups}"
+            require(len(members) >= options.min_groups, few)
+            calls = [(group, _call(group)) for group in _evenly(members, options.max_groups)]
+            for _, call in calls:
+                cat.implementations(call).require(Quality.KERNEL)
+        except Refusal as refusal:
+            misses.append(Miss(members[0].node, str(refusal)))
+            continue
+        for group, call in calls:
+            replacements.update(zip((m.node.result for m in group), call.results, strict=True))
+            applied.append(f"{len(group)} products in one call")
+    return Plan(replacements, applied, misses)

@@ -1,0 +1,39 @@
+"""The order in which `ascir.compile` runs the rewrites."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ascir.rewrite.cleanup import CSE, DCE
+from ascir.rewrite.passes import Pass, Pipeline
+from ascir.transforms.attention import FuseAttention
+from ascir.transforms.canonicalize import Canonicalize
+from ascir.transforms.decompose import Decompose
+from ascir.transforms.grouped_matmul import FuseGroupedMatmul
+from ascir.transforms.slice_concat import FuseSliceConcat
+from ascir.transforms.stack_sum import FuseStackSum
+
+
+def fusions() -> Sequence[Pass]:
+    # CSE comes after the rules that want single users: merging two equal products or stacks would
+    # give them a second one.
+    return (
+        DCE(),
+        FuseGroupedMatmul(),
+        FuseSliceConcat(),
+        FuseStackSum(),
+        FuseAttention(),
+        Decompose(),
+        CSE(),
+    )
+
+
+@dataclass(frozen=True)
+class Optimize(Pipeline):
+    """Canonicalize, then run every fusion with its default options."""
+
+    name = "optimize"
+
+    def steps(self) -> Sequence[Pass]:
+        return (*Canonicalize().steps(), *fusions())

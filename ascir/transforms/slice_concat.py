@@ -1,0 +1,200 @@
+"""Runs of constant column slices that feed a `cat` become `npu.multi_slice_concat`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ascir.dialects import layouts
+from ascir.dialects.call import map_leaves
+from ascir.dialects.dtypes import DType
+from ascir.plans import ops
+from ascir.plans.refusal import Refusal, require, required
+from ascir.plans.terms import Call, Placeholder, Term
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.passes import RulePass, option
+from ascir.rewrite.rule import Miss, Plan, Rule, rule
+from ascir.targets.inventory import Quality
+
+_SLICE, _WHERE, _RESHAPE, _EXPAND = (
+    "aten.slice.Tensor", "aten.where.self", "aten.reshape", "aten.expand",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class FuseSliceConcat(RulePass):
+    """Copy the column slices that feed a cat in one launch."""
+
+    name = "fuse-slice-concat"
+
+    max_segments: int = option(64, "the most slices in one operation", least=2)
+    max_sources: int = option(32, "the most tensors that one operation slices", least=1)
+    max_masks: int = option(4, "the most row masks in one operation; 0 for none", least=0)
+
+    def rules(self) -> Sequence[Rule]:
+        return [slice_concat.given(self)]
+
+
+@dataclass(frozen=True)
+class _Segment:
+    value: Value
+    source: Value
+    offset: int
+    width: int
+    mask: Value | None
+
+    @property
+    def costs_a_copy(self) -> bool:
+        return self.mask is not None or self.width != self.source.shape[1]
+
+
+@dataclass
+class _Run:
+    segments: list[_Segment] = field(default_factory=list)
+    sources: dict[Value, int] = field(default_factory=dict)
+    masks: dict[Hashable, tuple[int, Value]] = field(default_factory=dict)
+
+    def take(self, segment: _Segment, options: FuseSliceConcat) -> bool:
+        key = None if segment.mask is None else _identity(segment.mask)
+        if (
+            len(self.segments) == options.max_segments
+            or (segment.source not in self.sources and len(self.sources) == options.max_sources)
+            or (key is not None and key not in self.masks and len(self.masks) == options.max_masks)
+        ):
+            return False
+        self.segments.append(segment)
+        self.sources.setdefault(segment.source, len(self.sources))
+        if segment.mask is not None:
+            self.masks.setdefault(key, (len(self.masks), segment.mask))
+        return True
+
+    def call(self) -> Call:
+        segments = self.segments
+        return ops.npu(
+            "multi_slice_concat",
+            tuple(self.sources),
+            tuple(mask for _, mask in self.masks.values()),
+            source_indices=tuple(self.sources[s.source] for s in segments),
+            offsets=tuple(s.offset for s in segments),
+            widths=tuple(s.width for s in segments),
+            mask_indices=tuple(self.masks[_identity(s.mask)][0] if s.mask else -1 for s in segments),
+        )
+
+
+def _identity(value: Value) -> Hashable:
+    """Equal for two values that are the same view of one tensor."""
+    node = value.made_by(_RESHAPE, _EXPAND, _SLICE, "aten.select.int", "aten.permute")
+    if node is None:
+        return value
+    arguments = tuple(node.all_args().values())
+    return node.key, map_leaves(lambda x: _identity(x) if isinstance(x, Value) else x, arguments)
+
+
+def _row_mask(condition: Value, result: Value) -> Value:
+    """The deepest [rows, 1] value of which the condition is a broadcast along columns."""
+    chain = [condition]
+    while node := chain[-1].made_by(_RESHAPE, _EXPAND):
+        chain.append(next(iter(node.all_args().values())))
+    for depth in reversed(range(len(chain))):
+        if chain[depth].shape == (result.shape[0], 1) and _follows_rows(chain[depth::-1], result):
+            return chain[depth]
+    raise Refusal("the condition is not a row mask")
+
+
+def _follows_rows(chain: list[Value], result: Value) -> bool:
+    """Whether the views still index the first value by the row, and by nothing else."""
+    view: Term = Placeholder(chain[0].type)
+    for value in (*chain[1:], result):
+        if value is not result and value.made_by(_RESHAPE):
+            if layouts.view_strides(view.shape, view.strides, value.shape) is None:
+                return False
+            view = ops.reshape(view, value.shape)
+        else:
+            view = ops.expand(view, value.shape)
+    return layouts.same_strides(result.shape, view.strides, (1, 0))
+
+
+def _require_zero(fill: Value) -> None:
+    while node := fill.made_by(_RESHAPE, _EXPAND):
+        fill = next(iter(node.all_args().values()))
+    constant = required(fill.made_by("aten.full"), "the where is not between +0 and a slice")
+    value = constant.all_args()["fill_value"]
+    is_zero = isinstance(value, int | float) and value == 0 and math.copysign(1, value) > 0
+    require(is_zero, "the fill is not +0")
+
+
+def _segment(value: Value, cat: Node, options: FuseSliceConcat) -> _Segment:
+    block, mask = value, None
+    if where := value.made_by(_WHERE):
+        condition, fill, block = where.args("condition", "self", "other")
+        require(options.max_masks > 0, "max-masks=0 turns masked segments off")
+        require(isinstance(fill, Value) and isinstance(block, Value), "a side is a number")
+        _require_zero(fill)
+        require(condition.dtype is DType.bool, "the condition is not a row mask")
+        require(block.shape == value.shape, "the masked value is broadcast")
+        mask = _row_mask(condition, value)
+    require(block.dtype is value.dtype is cat.result.dtype, "the dtypes are mixed")
+    source, offset = block, 0
+    if slicing := block.made_by(_SLICE):
+        source, dim, start, _, step = slicing.args("self", "dim", "start", "end", "step")
+        require(dim % 2 == 1, "the slice is not along columns")
+        require(step == 1, "the step is not 1")
+        offset = start or 0
+    require(source.is_argument, "the source is not a graph input")
+    require(source.rank == 2, "the source is not a matrix")
+    width, available = block.shape[1], source.shape[1]
+    is_constant = isinstance(offset, int) and isinstance(width, int) and isinstance(available, int)
+    require(is_constant and offset >= 0, "the columns are not constant")
+    assert isinstance(width, int)
+    return _Segment(value, source, offset, width, mask)
+
+
+def _pieces(
+    parts: Sequence[Value], cat: Node, options: FuseSliceConcat, misses: list[Miss]
+) -> Iterator[_Run | Value]:
+    run = _Run()
+    for part in parts:
+        try:
+            segment = _segment(part, cat, options)
+        except Refusal as refusal:
+            if node := part.made_by(_SLICE, _WHERE):
+                misses.append(Miss(node, str(refusal)))
+            yield from (run, part)
+            run = _Run()
+            continue
+        if not run.take(segment, options):
+            yield run
+            run = _Run()
+            run.take(segment, options)
+    yield run
+
+
+@rule("aten.cat")
+def slice_concat(cat: Node, options: FuseSliceConcat) -> Plan | None:
+    parts, axis = cat.args("tensors", "dim")
+    if cat.result.is_constant or sum(bool(part.made_by(_SLICE, _WHERE)) for part in parts) < 2:
+        return None
+    require(cat.result.rank == 2, "the rank is not 2")
+    require(axis % 2 == 1, "the cat is not along columns")
+    operands: list[Term] = []
+    applied: list[str] = []
+    misses: list[Miss] = []
+    for piece in _pieces(parts, cat, options, misses):
+        if isinstance(piece, Value):
+            operands.append(piece)
+            continue
+        copies = [segment for segment in piece.segments if segment.costs_a_copy]
+        if len(copies) >= 2:
+            call = piece.call()
+            cat.implementations(call).require(Quality.KERNEL)
+            operands.append(call.result)
+            applied.append(f"{len(piece.segments)} segments in one copy")
+            continue
+        operands += (segment.value for segment in piece.segments)
+        if copies and (node := copies[0].value.producer):
+            misses.append(Miss(node, "no other segment in its run costs a copy"))
+    if not applied:
+        return Plan(misses=misses)
+    joined = operands[0] if len(operands) == 1 else cat.changed(tensors=tuple(operands)).result
+    return Plan({cat.result: joined}, applied, misses, recomputes=True)

@@ -1,0 +1,88 @@
+"""A sum over a stacked axis becomes a chain of adds, which one kernel reads in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ascir.dialects import shapes
+from ascir.plans import ops
+from ascir.plans.refusal import require
+from ascir.plans.terms import Result, Term
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.passes import RulePass, option
+from ascir.rewrite.rule import Plan, Rule, rule
+from ascir.targets.inventory import Quality
+
+
+@dataclass(frozen=True)
+class FuseStackSum(RulePass):
+    """Turn a sum over a stacked axis into a chain of adds."""
+
+    name = "fuse-stack-sum"
+
+    max_operands: int = option(64, "a stack of more operands than this stays", least=2)
+
+    def rules(self) -> Sequence[Rule]:
+        return [stack_sum.given(self)]
+
+
+def _unstacked(stacked: Value) -> tuple[Sequence[Value], int] | None:
+    """The operands, each with the elements of one layer in order, and the stacked axis."""
+    if stack := stacked.made_by("aten.stack"):
+        parts, dim = stack.args("tensors", "dim")
+        return parts, dim % stacked.rank
+    if cat := stacked.made_by("aten.cat"):
+        parts, dim = cat.args("tensors", "dim")
+        axis = dim % stacked.rank
+        layer = shapes.with_size(stacked.shape, axis, 1)
+        return (parts, axis) if all(part.shape == layer for part in parts) else None
+    reshape = stacked.made_by("aten.reshape")
+    if reshape is None or (cat := reshape.args("self", "shape")[0].made_by("aten.cat")) is None:
+        return None
+    parts, dim = cat.args("tensors", "dim")
+    require(
+        dim % cat.result.rank == 0
+        and stacked.shape[:1] == (len(parts),)
+        and all(part.shape == parts[0].shape for part in parts),
+        "the reshape is not a stack",
+    )
+    require(cat.result.is_only_used_by(reshape), "the stack has another user")
+    return parts, 0
+
+
+def _as_layer(part: Value, layer: shapes.Shape) -> Term:
+    if reshape := part.made_by("aten.reshape"):
+        part = reshape.args("self", "shape")[0]
+    return ops.reshape(part, layer)
+
+
+@rule("aten.sum.dim_IntList")
+def stack_sum(node: Node, options: FuseStackSum) -> Plan | None:
+    stacked, dims, _, _ = node.args("self", "dim", "keepdim", "dtype")
+    if stacked.is_constant or (found := _unstacked(stacked)) is None:
+        return None
+    parts, axis = found
+    reduced = [d % stacked.rank for d in ((dims,) if isinstance(dims, int) else dims or ())]
+    require((reduced or list(range(stacked.rank))) == [axis], "the sum is not over the stacked axis")
+    require(stacked.is_only_used_by(node), "the stack has another user")
+    require(len(parts) >= 2, "the stack has one operand")
+    many = f"{len(parts)} operands are more than max-operands={options.max_operands}"
+    require(len(parts) <= options.max_operands, many)
+    dtype = node.result.dtype
+    require(stacked.dtype.is_float, "the operands are not floating point, so the sum widens them")
+    require(dtype.is_float, "dtype= is not floating point")
+
+    # Eager converts to the stack's dtype, then to the sum's, and only then accumulates.
+    layer = shapes.with_size(stacked.shape, axis)
+    summands = [
+        ops.cast(ops.cast(ops.cast(_as_layer(part, layer), stacked.dtype), dtype), dtype.arithmetic)
+        for part in parts
+    ]
+    total = summands[0]
+    for summand in summands[1:]:
+        total = ops.aten("add.Tensor", total, summand)
+    assert isinstance(total, Result)
+    node.implementations(total.call).require(Quality.KERNEL)
+    result = ops.reshape(ops.cast(total, dtype), node.result.shape)
+    return Plan({node.result: result}, [f"{len(parts)} operands in one chain of adds"])
