@@ -25,7 +25,7 @@ from ascir.transforms.pipeline import fusions
 
 
 class CompiledProgram:
-    """Call it as the model was called. It shares the program's weights, and computes no gradients."""
+    """Call it as the model was called. It shares the program's weights and gives no gradients."""
 
     source: str
     """The emitted Python module."""
@@ -41,7 +41,9 @@ class CompiledProgram:
         self._signature = imported.signature
         scope = execute(self.source, loader.simulating_import(target.series) if simulate else None)
         if loader.has_values(imported.weights):
-            self._forward = loader.load_forward(scope, imported.weights, imported.device, self._device)
+            self._forward = loader.load_forward(
+                scope, imported.weights, imported.device, self._device
+            )
         else:
             self._forward = _without_weights
 

@@ -182,7 +182,8 @@ class _BlockImporter:
         raise AscirError("the graph has no output node")
 
     def _call(self, node: Node, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        target, example = node.target, node.meta.get("val")
+        target = node.target
+        example: Any = node.meta.get("val")
         name = getattr(target, "__name__", "")
         if target is operator.getitem:
             return positional[0][positional[1]]

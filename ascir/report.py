@@ -13,7 +13,7 @@ from ascir.rewrite.remarks import Remark, summarise
 class Report:
     target: str
     launches_before: int
-    """Estimated from the IR, as is `launches_after`. Work done once at load is not in the latter."""
+    """Estimated from the IR, as is `launches_after`, which leaves out work done once at load."""
     launches_after: int
     remarks: tuple[Remark, ...]
 

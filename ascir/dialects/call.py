@@ -196,7 +196,9 @@ class CallOp(Operation):
         regions = list(iter(parser.parse_optional_region, None))
         types: list[Attribute] = []
         if parser.parse_optional_punctuation(":"):
-            types = list(parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type))
+            types = list(
+                parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+            )
         try:
             arguments = _bind(cls.schema_given(attributes), given)
         except VerifyException as error:

@@ -79,4 +79,4 @@ def _round(value: float, dtype: DType) -> float:
             (value,) = struct.unpack("<e", struct.pack("<e", value))
     except OverflowError:
         return math.copysign(math.inf, value)
-    return value
+    return float(value)

@@ -33,7 +33,11 @@ def written_operands(op: Operation) -> list[SSAValue]:
     if isinstance(op, HigherOrderOp):
         inner = (nested for region in op.regions for nested in region.block.ops)
         wraps_a_call = not op.regions and "auto_functionalized" not in op.name
-        return tensors_in(tuple(op.operands)) if wraps_a_call or any(map(written_operands, inner)) else []
+        return (
+            tensors_in(tuple(op.operands))
+            if wraps_a_call or any(map(written_operands, inner))
+            else []
+        )
     if not isinstance(op, TorchOp):
         return []
     schema = op.schema

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument
+from xdsl.ir import Attribute, BlockArgument
 
 from ascir.dialects import sizes
 from ascir.dialects.call import check, literal_attribute
@@ -49,7 +50,8 @@ class Argument:
 
 def arguments_of(function: FuncOp) -> list[Argument]:
     block_arguments = function.body.block.args
-    dictionaries = [d.data for d in function.arg_attrs or ()] or [{}] * len(block_arguments)
+    dictionaries: list[Mapping[str, Attribute]] = [d.data for d in function.arg_attrs or ()]
+    dictionaries = dictionaries or [{}] * len(block_arguments)
     check(len(dictionaries) == len(block_arguments), "the argument attributes are miscounted")
     arguments = []
     for ssa, attributes in zip(block_arguments, dictionaries, strict=True):

@@ -11,10 +11,9 @@ from __future__ import annotations
 from typing import Any
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
-from xdsl.irdl import irdl_attr_definition
+from xdsl.irdl import irdl_attr_definition, traits_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
-from xdsl.irdl import traits_def
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
 
 from ascir.dialects.call import CallOp, check, leaves
@@ -229,9 +228,7 @@ class AccumulateOp(RowOp):
     """`start` plus what the body yields for each entry of the table, added in order."""
 
     name = "kernel.accumulate"
-    SCHEMA = parse_schema(
-        "kernel::accumulate(Any start, *, str[] variables, int[][] table) -> Any"
-    )
+    SCHEMA = parse_schema("kernel::accumulate(Any start, *, str[] variables, int[][] table) -> Any")
     REGIONS = 1
 
     def verify_call(self, *arguments: Any) -> None:
@@ -243,7 +240,9 @@ class AccumulateOp(RowOp):
         rows = (x for op in self.body.ops for x in op.operands if isinstance(x.type, RowType))
         check(all(x.owner in body for x in rows), "the body uses a value from outside")
         check(row_type(start) == self.results[0].type, "the result is not of the start's type")
-        check([x.type for x in last.operands] == [start.type], "the term is not of the start's type")
+        check(
+            [x.type for x in last.operands] == [start.type], "the term is not of the start's type"
+        )
 
 
 class YieldOp(RowOp):
@@ -258,7 +257,7 @@ def _apply_class(function: str) -> type[CallOp]:
     return type(function, (ApplyOp,), {"name": f"kernel.{function}", "SCHEMA": schema})
 
 
-OPERATIONS = (
+OPERATIONS: tuple[type[CallOp], ...] = (
     *(LaunchOp, SegmentOp, LoadOp, StoreOp, SplatOp, AccumulateOp, YieldOp),
     *map(_apply_class, sorted(ARITY)),
 )

@@ -6,6 +6,7 @@ checks the strides of whatever a kernel reads, and copies an operand that does n
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -109,7 +110,7 @@ def view_strides(old: Shape, strides: Strides, new: Shape) -> Strides | None:
     if (groups := matching_axes(old, new)) is None:
         return None
     for before, after in groups:
-        if any(strides[a] != strides[b] * old[b] for a, b in zip(before, before[1:], strict=False)):
+        if any(strides[a] != strides[b] * old[b] for a, b in itertools.pairwise(before)):
             return None
         step = strides[before[-1]]
         for axis in reversed(after):

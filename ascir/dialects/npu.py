@@ -148,4 +148,4 @@ class AttentionOp(FusedOp):
         return [TensorType.of((batch, heads, length, value.shape[3]), query.dtype)]
 
 
-OPERATIONS = (GroupedMatmulOp, MultiSliceConcatOp, AttentionOp)
+OPERATIONS: tuple[type[CallOp], ...] = (GroupedMatmulOp, MultiSliceConcatOp, AttentionOp)

@@ -56,7 +56,9 @@ def broadcast(*shapes: Shape) -> Shape | None:
     for axis in range(-rank, 0):
         found = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
         if sum(isinstance(size, int) for size in found) > 1:
-            raise ShapeError(f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+            raise ShapeError(
+                f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast"
+            )
         if len(found) > 1:
             return None
         result.append(found.pop() if found else 1)
@@ -101,7 +103,7 @@ def _axis_of(shape: Shape, dim: Any) -> int:
 
 
 @_shape_of("slice.Tensor")
-def _slice(x: Shape, dim: int, start: Any, end: Any, step: Size) -> Shape | None:
+def _slice(x: Shape, dim: int, start: Any, end: Any, step: Any) -> Shape | None:
     axis = _axis_of(x, dim)
     if isinstance(step, int) and step < 1:
         raise ShapeError("the step is not positive")
@@ -156,7 +158,9 @@ def _reshape(x: Shape, shape: Shape) -> Shape | None:
 def _expand(x: Shape, size: Shape, implicit: bool) -> Shape:
     padded = (1,) * (len(size) - len(x)) + x
     result = tuple(old if new == -1 else new for old, new in zip(padded, size, strict=False))
-    if len(x) > len(size) or any(a != 1 and differ(a, b) for a, b in zip(padded, result, strict=True)):
+    if len(x) > len(size) or any(
+        a != 1 and differ(a, b) for a, b in zip(padded, result, strict=True)
+    ):
         raise ShapeError(f"{list(x)} does not expand to {list(size)}")
     return result
 

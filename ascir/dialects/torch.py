@@ -196,4 +196,4 @@ def tensors_in(tree: Any) -> list[SSAValue]:
     return [leaf for leaf in leaves(tree) if is_tensor(leaf)]
 
 
-OPERATIONS = (ConstantOp, ScalarOp, YieldOp)
+OPERATIONS: tuple[type[CallOp], ...] = (ConstantOp, ScalarOp, YieldOp)

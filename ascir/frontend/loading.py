@@ -35,7 +35,9 @@ def _read(path: Path) -> ExportedProgram:
     except OSError as error:
         raise AscirError(f"{path}: {error.strerror or first_line(error)}") from None
     except Exception as error:  # zipfile lets its decompressors' errors through.
-        raise AscirError(f"{path}: not a .pt2 archive, or cut short ({first_line(error)})") from None
+        raise AscirError(
+            f"{path}: not a .pt2 archive, or cut short ({first_line(error)})"
+        ) from None
     if damaged:
         raise AscirError(f"{path}: the archive is damaged: {damaged} fails its checksum")
     if not any(name.endswith(".json") for name in names):

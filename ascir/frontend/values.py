@@ -59,7 +59,7 @@ class Values:
                 return value
             case int() | float() | complex() | str():
                 # A subclass, such as an enum or a NumPy float, would print as itself.
-                plain = next(t for t in (int, float, complex, str) if isinstance(value, t))
+                plain: Any = next(t for t in (int, float, complex, str) if isinstance(value, t))
                 return str.__str__(value) if isinstance(value, str) else plain(value)
             case torch.SymInt():
                 return self.symbols.size(value)

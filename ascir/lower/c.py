@@ -74,7 +74,9 @@ class CPrinter(KernelPrinter):
         inputs = len(self.kernel.inputs)
         parameters = [
             f"{'const ' * (number < inputs)}{_type(dtype)} *restrict {buffer}"
-            for number, (buffer, dtype) in enumerate(zip(self.buffers, self.kernel.dtypes, strict=True))
+            for number, (buffer, dtype) in enumerate(
+                zip(self.buffers, self.kernel.dtypes, strict=True)
+            )
         ]
         parameters += [f"int64_t {scalar}" for scalar in self.scalars.values()]
         arguments = [*self.buffers, *self.scalars.values()]

@@ -20,10 +20,7 @@ _FUNCTIONS = {
             *("relu", "sigmoid", "tanh", "layer_norm", "rms_norm", "where.self", "select.int"),
         )
     },
-    **{
-        f"aten.{name}": f"F.{name}"
-        for name in ("linear", "gelu", "scaled_dot_product_attention")
-    },
+    **{f"aten.{name}": f"F.{name}" for name in ("linear", "gelu", "scaled_dot_product_attention")},
 }
 _METHODS = {
     **{f"aten.{name}": name for name in ("reshape", "permute", "expand", "contiguous")},
@@ -42,7 +39,9 @@ def operator_path(op: CallOp) -> str:
     return attribute_path("torch.ops", (schema.namespace, *path))
 
 
-def spell_call(op: CallOp, text: Callable[[Any], str], callee: str | None = None) -> tuple[str, list[str]]:
+def spell_call(
+    op: CallOp, text: Callable[[Any], str], callee: str | None = None
+) -> tuple[str, list[str]]:
     """The callee and the arguments, without those that are at their default."""
     values = op.arguments()
     given = [p for p in op.schema.parameters if p.name in op.properties]
@@ -54,7 +53,9 @@ def spell_call(op: CallOp, text: Callable[[Any], str], callee: str | None = None
         if parameter not in positional[:count]:
             name, value = parameter.name, text(values[parameter.name])
             is_awkward = keyword.iskeyword(name) or not name.isascii()
-            arguments.append(f"**{{{python_string(name)}: {value}}}" if is_awkward else f"{name}={value}")
+            arguments.append(
+                f"**{{{python_string(name)}: {value}}}" if is_awkward else f"{name}={value}"
+            )
     if callee is None and op.SCHEMA is op.schema:
         callee = _FUNCTIONS.get(op.key)
         if op.key in _METHODS and is_tensor(values["self"]):

@@ -41,7 +41,9 @@ def print_entry(
     for wants_bare in (True, False, False):
         for argument, variable in inputs:
             for axis, size in enumerate(argument.sizes):
-                if (solved := _solve(size, owners)) is None or (wants_bare and solved[1:] != (1, 0)):
+                if (solved := _solve(size, owners)) is None or (
+                    wants_bare and solved[1:] != (1, 0)
+                ):
                     continue
                 name, scale, rest = solved
                 owners[name] = argument.name

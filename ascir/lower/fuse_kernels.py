@@ -167,13 +167,18 @@ def _fitting_kernel(root: Node) -> tuple[_Group, Kernel | None]:
         if group.launches < 2:
             return group, None
         try:
-            kernel = build_kernel([root.result], group.definitions, group.input_strides, root.bounds)
+            kernel = build_kernel(
+                [root.result], group.definitions, group.input_strides, root.bounds
+            )
         except Unfusable as failure:
             require(failure.term is not root.result, "its indices are not affine")
             excluded.add(failure.term)
             continue
         support = group.support
-        if len(kernel.inputs) <= support.max_operands and code_size(kernel) <= support.max_operations:
+        if (
+            len(kernel.inputs) <= support.max_operands
+            and code_size(kernel) <= support.max_operations
+        ):
             return group, kernel
         require(len(group.definitions) > 1, "the kernel would be too large")
         most_members = len(group.definitions) // 2

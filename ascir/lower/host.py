@@ -145,7 +145,7 @@ class _BlockPrinter:
                 self._free([value for value in values if last_users[value] is op], lines)
 
     def _free(self, finished: Sequence[SSAValue], lines: Lines) -> None:
-        names = []
+        names: list[str] = []
         for ssa in finished:
             value = self.graph.value(ssa)
             is_local = all(self._is_hoisted(use.operation) for use in ssa.uses)
@@ -177,7 +177,9 @@ class _BlockPrinter:
         self, op: CallOp, lines: Lines, callee: str, arguments: Sequence[str], nested: bool
     ) -> None:
         results = [self.module.define(result) for result in op.results]
-        is_sequence = nested or len(op.schema.returns) > 1 or any(r.is_list for r in op.schema.returns)
+        is_sequence = (
+            nested or len(op.schema.returns) > 1 or any(r.is_list for r in op.schema.returns)
+        )
         head, tail = (f"flatten({callee}(", "))") if nested else (f"{callee}(", ")")
         if results and is_sequence:
             lines.add_wrapped("(", results, f") = {head}", single=",")
@@ -230,8 +232,12 @@ class _BlockPrinter:
             buffers.append(self.module.define(result))
             allocation = f"torch.empty({self._sizes(kind.shape)}"
             if strides != layouts.dense_strides(kind.shape):
-                allocation = f"torch.empty_strided({self._sizes(kind.shape)}, {self._sizes(strides)}"
-            lines.add(f"{buffers[-1]} = {allocation}, dtype={self.code(kind.dtype)}, device=device)")
+                allocation = (
+                    f"torch.empty_strided({self._sizes(kind.shape)}, {self._sizes(strides)}"
+                )
+            lines.add(
+                f"{buffers[-1]} = {allocation}, dtype={self.code(kind.dtype)}, device=device)"
+            )
 
         def size(size: Size) -> str:
             return python_size(size, lambda name: pitches.get(name) or self.module.symbol(name))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -66,7 +67,9 @@ class Domain:
         counter = Index(start, tuple((new, scale) for new, (_, scale) in added.items()))
         extents: dict[int, Size] = {}
         for old, extent in self.extents.items():
-            extents |= {new: size for new, (size, _) in added.items()} if old == loop else {old: extent}
+            extents |= (
+                {new: size for new, (size, _) in added.items()} if old == loop else {old: extent}
+            )
         point = []
         for index in self.point:
             rest = Index(index.offset, tuple(pair for pair in index.scales if pair[0] != loop))
@@ -78,7 +81,7 @@ class Domain:
 
     def cut(self, loop: int, points: Sequence[Size]) -> list[Domain]:
         ends = [0, *points, self.extents[loop]]
-        pieces = zip(ends, ends[1:], strict=False)
+        pieces = itertools.pairwise(ends)
         return [self._substituted(loop, low, [(high - low, 1)]) for low, high in pieces]
 
 

@@ -46,9 +46,7 @@ def _without_offsets(steps: Sequence[Step]) -> tuple[Step, ...]:
     return _with_offsets(steps, [0] * len(steps))
 
 
-def _tabulate(
-    entries: Sequence[Sequence[int]], names: Sequence[str]
-) -> tuple[Table, list[Size]]:
+def _tabulate(entries: Sequence[Sequence[int]], names: Sequence[str]) -> tuple[Table, list[Size]]:
     """A table of the columns that vary, and what stands for each column in the loop's body."""
     varying: dict[tuple[int, ...], str] = {}
     stand_ins: list[Size] = []
@@ -113,7 +111,9 @@ def roll_sums(segment: Segment, name: Namer) -> Segment:
     for last in reversed(range(len(steps))):
         terms: list[tuple[Step, ...]] = []
         chain, start = [], last
-        while start not in consumed and (term := term_of(start)) and (not terms or uses[start] == 1):
+        while (
+            start not in consumed and (term := term_of(start)) and (not terms or uses[start] == 1)
+        ):
             if terms and _without_offsets(term) != _without_offsets(terms[0]):
                 break
             terms.append(term)

@@ -158,9 +158,10 @@ class _Emitter:
         if function == "cast" and first.function == "constant":
             if (value := represent(first.value, dtype)) is not None:
                 return self._add(Step("constant", dtype, constant=repr(value)))
-        elif function == first.function == "cast" and dtype.is_half:
-            if self.steps[first.operands[0]].dtype is dtype:
-                return first.operands[0]  # Widened and narrowed again.
+        elif function == first.function == "cast":
+            original = first.operands[0]
+            if dtype.is_half and self.steps[original].dtype is dtype:
+                return original  # Widened and narrowed again.
         return self._add(Step(function, dtype, operands=tuple(operands)))
 
     def _merged_loops(self) -> list[tuple[int, Size]]:

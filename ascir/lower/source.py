@@ -22,7 +22,9 @@ class Lines:
     def add(self, *lines: str) -> None:
         self.lines += ("    " * self.depth + line if line else "" for line in lines)
 
-    def add_wrapped(self, head: str, items: Sequence[str], tail: str, *, trailing: str = ",", single: str = "") -> None:
+    def add_wrapped(
+        self, head: str, items: Sequence[str], tail: str, *, trailing: str = ",", single: str = ""
+    ) -> None:
         """`head`, the items with commas, and `tail`, over several lines if one is too short.
 
         `trailing` follows the last item of a wrapped list, and `single` an only item.

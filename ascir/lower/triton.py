@@ -45,7 +45,9 @@ def _constant(step: Step) -> str:
 
 def _is_plain_number(step: Step) -> bool:
     """Whether a Python literal in its place would be read as the same fp32 number."""
-    return step.function == "constant" and step.dtype is DType.f32 and 1e-30 < abs(step.value) < 1e30
+    return (
+        step.function == "constant" and step.dtype is DType.f32 and 1e-30 < abs(step.value) < 1e30
+    )
 
 
 def items_of(segment: Segment) -> Size:
@@ -124,11 +126,16 @@ class TritonPrinter(KernelPrinter):
         row, column = (name if name in self._coordinates else None for name in ("row", "column"))
         strides = [s if n != 1 else 0 for s, n in zip(access.strides, segment.rows, strict=False)]
         scalar = " + ".join(
-            self.address_terms(Access(0, access.offset, (*strides, access.strides[-1])), row, column)
+            self.address_terms(
+                Access(0, access.offset, (*strides, access.strides[-1])), row, column
+            )
         )
         if scalar.isdigit() and int(scalar) >= 2**31:
             scalar = f"tl.full([], {scalar}, tl.int64)"
-        terms = [self.buffers[access.buffer], *([f"({scalar})" if " " in scalar else scalar] * bool(scalar))]
+        terms = [
+            self.buffers[access.buffer],
+            *([f"({scalar})" if " " in scalar else scalar] * bool(scalar)),
+        ]
         masks = []
         axes = zip(("rows", "lanes"), segment.tile, access.strides[-2:], self._masks, strict=True)
         for indices, count, stride, mask in axes:
@@ -152,7 +159,9 @@ class TritonPrinter(KernelPrinter):
         for number, step in enumerate(steps):
             name, operands = names[number], [names[operand] for operand in step.operands]
             if _is_plain_number(step) and number not in spelled_out and number < len(steps) - 1:
-                names[number] = f"{step.value:.9g}" + ".0" * f"{step.value:.9g}".lstrip("-").isdigit()
+                names[number] = (
+                    f"{step.value:.9g}" + ".0" * f"{step.value:.9g}".lstrip("-").isdigit()
+                )
             elif step.function == "store":
                 assert step.access is not None
                 pointer, mask = self._pointer(segment, step.access)

@@ -40,6 +40,7 @@ def apply_rules(
         if not any(isinstance(op, CallOp) and op.key in by_root for op in block.ops):
             continue
         graph = Graph(block, bounds, context.target)
+        graph.on_selection = context.on_selection
         pending = [(op, 0) for op in (block.ops if backward else reversed(block.ops))]
         is_stale = False
         while pending:

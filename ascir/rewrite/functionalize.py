@@ -29,7 +29,11 @@ class Functionalize(Pass):
         for block, _ in blocks_of(module):
             earlier: set[Operation] = set()
             for op in list(block.ops):
-                if isinstance(op, TorchOp) and (pure := _pure_form(op)) and _is_private(op, earlier):
+                if (
+                    isinstance(op, TorchOp)
+                    and (pure := _pure_form(op))
+                    and _is_private(op, earlier)
+                ):
                     replacement = operation_class(pure).call(
                         op.arguments(), op.result_types, location=op.location
                     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -120,7 +120,9 @@ class Node:
 
     def changed(self, **changes: Any) -> Call:
         """The same call with other values for some arguments."""
-        attributes = {key: literal_attribute(self._op.attributes, key) for key in self._op.attributes}
+        attributes = {
+            key: literal_attribute(self._op.attributes, key) for key in self._op.attributes
+        }
         types = self._op.result_types
         return Call(self.key, self.all_args() | changes, types, attributes=attributes)
 
@@ -139,9 +141,13 @@ class Node:
     def implementations(self, call: Call | None = None) -> Selection:
         """What the inventory offers for this operation, or for one that might replace it."""
         if call is not None:
-            return select(Query.about(call, self.target, self.bounds))
-        types = [result.type for result in self.results]
-        return select(Query(self.key, self.all_args(), types, self.target, self.bounds))
+            selection = select(Query.about(call, self.target, self.bounds))
+        else:
+            types = [result.type for result in self.results]
+            selection = select(Query(self.key, self.all_args(), types, self.target, self.bounds))
+        if self._graph.on_selection:
+            self._graph.on_selection(self._op, selection)
+        return selection
 
     def _bound(self) -> dict[str, Any]:
         # xDSL makes a new operand tuple on each change, so identity tells whether this is current.
@@ -164,6 +170,7 @@ class Graph:
         self.positions: dict[Operation, float] = {}
         self.writes_before: dict[Operation, int] = {}
 
+        self.on_selection: Callable[[Operation, Selection], None] | None = None
         self.root: Operation | None = None
         self.mentions: dict[Operation, set[str]] = {}
         self.blocked: list[Operation] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 def option(default: T, description: str, *, least: int | None = None) -> T:
-    return cast(T, dataclasses.field(default=default, metadata={"help": description, "least": least}))
+    return dataclasses.field(default=default, metadata={"help": description, "least": least})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,9 @@ class Pass(ModulePass):
         for field in dataclasses.fields(self):
             least: Any = field.metadata.get("least")
             if least is not None and getattr(self, field.name) < least:
-                raise AscirError(f"{self.name}: {field.name.replace('_', '-')} must be at least {least}")
+                raise AscirError(
+                    f"{self.name}: {field.name.replace('_', '-')} must be at least {least}"
+                )
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         assert isinstance(ctx, PassContext), "ascir's passes need a PassContext"

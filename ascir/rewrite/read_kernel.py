@@ -16,7 +16,9 @@ from ascir.plans.terms import Term
 
 def read_kernel(launch: kernel.LaunchOp, inputs: Sequence[Term]) -> Kernel:
     segments = (
-        Segment(op.literal("rows"), op.literal("width"), _steps(op.body), _table(op), op.literal("tile"))
+        Segment(
+            op.literal("rows"), op.literal("width"), _steps(op.body), _table(op), op.literal("tile")
+        )
         for op in launch.body.ops
         if isinstance(op, kernel.SegmentOp)
     )

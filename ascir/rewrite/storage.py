@@ -57,9 +57,9 @@ class StorageAnalysis:
         separate = {a.ssa for a in arguments if a.is_weight and not a.is_shared}
         weights = {a.ssa for a in arguments if a.is_weight}
         inputs, tied = Storage(is_argument=True), Storage(is_argument=True)
-        for value in block.args:
-            own = Storage(is_argument=True) if value in separate else None
-            self._storages[value] = own or (tied if value in weights else inputs)
+        for argument in block.args:
+            own = Storage(is_argument=True) if argument in separate else None
+            self._storages[argument] = own or (tied if argument in weights else inputs)
         for op in block.ops:
             self.add(op)
             for value in effects.written_operands(op):

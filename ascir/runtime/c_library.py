@@ -49,7 +49,9 @@ def find_compiler() -> list[str]:
     for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(command[0]):
             return [path, *command[1:]]
-    raise NoCCompiler(f"no C compiler was found ({f'CC={chosen[0]}' if chosen else 'cc, gcc, clang'})")
+    raise NoCCompiler(
+        f"no C compiler was found ({f'CC={chosen[0]}' if chosen else 'cc, gcc, clang'})"
+    )
 
 
 @cache
@@ -94,9 +96,13 @@ def _build(compiler: Sequence[str], source: str) -> bytes:
         if binary is None:
             raise AscirError(f"{compiler[0]} rejected the generated kernels:\n{log[:2000]}")
         missing = " or ".join(flag for flag in _SPEED_FLAGS[0] if flag not in flags)
-        warnings.warn(f"{compiler[0]} does not take {missing}; kernels will be slower", stacklevel=2)
+        warnings.warn(
+            f"{compiler[0]} does not take {missing}; kernels will be slower", stacklevel=2
+        )
         return binary
-    raise NoCCompiler(f"the C compiler {compiler[0]} does not work ({log.strip()[:200] or 'no output'})")
+    raise NoCCompiler(
+        f"the C compiler {compiler[0]} does not work ({log.strip()[:200] or 'no output'})"
+    )
 
 
 def _run(compiler: Sequence[str], flags: Sequence[str], source: str) -> tuple[bytes | None, str]:
@@ -104,7 +110,9 @@ def _run(compiler: Sequence[str], flags: Sequence[str], source: str) -> tuple[by
         Path(folder, "kernels.c").write_text(source)
         command = [*compiler, *_FLAGS, *flags, "kernels.c", "-o", "kernels.so", "-lm"]
         try:
-            run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+            run = subprocess.run(
+                command, cwd=folder, capture_output=True, text=True, errors="replace"
+            )
         except OSError as error:
             return None, first_line(error)
         binary = Path(folder, "kernels.so")

@@ -16,7 +16,9 @@ def _cond(predicate: Any, if_true: Function, if_false: Function, operands: Seque
     return (if_true if predicate else if_false)(*operands)
 
 
-def _while_loop(test: Function, body: Function, carried: Sequence[Any], fixed: Sequence[Any]) -> Any:
+def _while_loop(
+    test: Function, body: Function, carried: Sequence[Any], fixed: Sequence[Any]
+) -> Any:
     if not test(*carried, *fixed):
         return [x.clone() if isinstance(x, torch.Tensor) else x for x in carried]
     while True:

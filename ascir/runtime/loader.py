@@ -36,13 +36,17 @@ def has_values(weights: Mapping[str, Any]) -> bool:
     return not any(weight.is_meta or isinstance(weight, FakeTensor) for weight in tensors)
 
 
-def _on_device(weights: Mapping[str, Any], origin: torch.device, device: torch.device) -> dict[str, Any]:
+def _on_device(
+    weights: Mapping[str, Any], origin: torch.device, device: torch.device
+) -> dict[str, Any]:
     moved: dict[int, Any] = {}
     for weight in weights.values():
         if not isinstance(weight, torch.Tensor):
             moved[id(weight)] = weight
         elif id(weight) not in moved:
-            moved[id(weight)] = weight.detach().to(device if weight.device == origin else weight.device)
+            moved[id(weight)] = weight.detach().to(
+                device if weight.device == origin else weight.device
+            )
     return {name: moved[id(weight)] for name, weight in weights.items()}
 
 
@@ -59,7 +63,9 @@ def _current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     """Triton launches on the current device, whatever device its operands are on."""
     if device.index is None:
         return contextlib.nullcontext()
-    manager: contextlib.AbstractContextManager[Any] = getattr(torch, device.type).device(device.index)
+    manager: contextlib.AbstractContextManager[Any] = getattr(torch, device.type).device(
+        device.index
+    )
     return manager
 
 

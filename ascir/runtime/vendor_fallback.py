@@ -29,7 +29,7 @@ def npu_grouped_matmul(
 
 
 def as_bnsd(operands: Sequence[Tensor], layout: str, heads: int) -> list[Tensor]:
-    """Views of tensors in the query's layout as [batch, heads, length, depth]. The query is first."""
+    """Views of the tensors as [batch, heads, length, depth]. The first has the query's shape."""
     if layout == "SBH":
         depth = operands[0].shape[2] // heads
         operands = [x.unflatten(2, (x.shape[2] // depth, depth)) for x in operands]
@@ -88,7 +88,9 @@ def npu_fused_infer_attention_score(
     sparse_mode: int = 0,
     **_: Any,
 ) -> tuple[Tensor, Tensor]:
-    result = _attention((query, key, value), input_layout, num_heads, atten_mask, scale, sparse_mode)
+    result = _attention(
+        (query, key, value), input_layout, num_heads, atten_mask, scale, sparse_mode
+    )
     return result, query.new_empty(0, dtype=torch.float32)
 
 
@@ -104,4 +106,6 @@ def npu_prompt_flash_attention(
     sparse_mode: int = 0,
     **_: Any,
 ) -> Tensor:
-    return _attention((query, key, value), input_layout, num_heads, atten_mask, scale_value, sparse_mode)
+    return _attention(
+        (query, key, value), input_layout, num_heads, atten_mask, scale_value, sparse_mode
+    )

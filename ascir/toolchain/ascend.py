@@ -17,6 +17,7 @@ import threading
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ascir.errors import AscirError, first_line
 from ascir.toolchain.kernels import TritonKernel, Verdict, root_cause
@@ -77,7 +78,7 @@ def _front_end(kernel: TritonKernel, soc: str) -> tuple[str, str]:
 
     backend = AscendBackend(GPUTarget("npu", soc, 0))
     options = backend.parse_options({})
-    stages: dict = {}  # type: ignore[type-arg]
+    stages: dict[str, Any] = {}
     metadata = dict(vars(options))
     backend.add_stages(stages, options)
     context = ir.context()
@@ -99,7 +100,10 @@ def _front_end(kernel: TritonKernel, soc: str) -> tuple[str, str]:
 def _access_faults(triton_ir: str, linalg: str) -> Iterator[str]:
     from triton.backends import ascend
 
-    command = [Path(ascend.__file__).with_name("triton-adapter-opt"), "--discrete-mask-access-conversion"]
+    command = [
+        str(Path(ascend.__file__).with_name("triton-adapter-opt")),
+        "--discrete-mask-access-conversion",
+    ]
     converted = subprocess.run(command, input=triton_ir, capture_output=True, text=True, check=True)
     gained_select = converted.stdout.count("arith.select") > triton_ir.count("arith.select")
     if gained_select or re.search(r"arith\.select .*DiscreteMemAccess", linalg):
@@ -114,7 +118,9 @@ def _back_end(linalg: str, soc: str, folder: Path) -> tuple[list[str], int | Non
     command = [compiler, "kernel.mlir", "-o", "kernel", f"--target={soc}", *_FLAGS]
     command += ["--enable-memory-display", "--save-temps=."] * keeps_files
     try:
-        run = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS)
+        run = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS
+        )
     except subprocess.TimeoutExpired:
         raise _Rejected(f"no answer in {_TIMEOUT_SECONDS} s") from None
     log = run.stdout + run.stderr

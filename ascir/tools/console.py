@@ -21,9 +21,13 @@ class ArgumentParser(argparse.ArgumentParser):
         raise AscirError(f"{message} (see {self.prog} --help)")
 
     def add_version(self) -> None:
-        self.add_argument("--version", action="version", version=f"ascir {metadata.version('ascir')}")
+        self.add_argument(
+            "--version", action="version", version=f"ascir {metadata.version('ascir')}"
+        )
 
-    def parse_strictly(self, argv: Sequence[str], also_known: Sequence[str] = ()) -> argparse.Namespace:
+    def parse_strictly(
+        self, argv: Sequence[str], also_known: Sequence[str] = ()
+    ) -> argparse.Namespace:
         options, unknown = self.parse_known_args(argv)
         for word in unknown:
             if word.startswith("-"):

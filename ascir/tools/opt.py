@@ -21,6 +21,7 @@ from ascir.rewrite.context import PassContext
 from ascir.rewrite.passes import Pass
 from ascir.targets.catalog import TARGETS, find_target
 from ascir.tools import console
+from ascir.tools.explain import Explanation
 
 _PROGRAM = "ascir-opt"
 _SEPARATOR = "// -----"
@@ -58,8 +59,18 @@ def _parser() -> console.ArgumentParser:
 
     add = parser.add_argument
     add("input", nargs="?", default="-", help="a .mlir or .pt2 file; by default, standard input")
-    add("-o", "--output", default="-", metavar="FILE", help="write here; an error leaves it as it was")
-    add("--target", default="ascend910b", help=f"{', '.join(TARGETS)} or a SoC (default: %(default)s)")
+    add(
+        "-o",
+        "--output",
+        default="-",
+        metavar="FILE",
+        help="write here; an error leaves it as it was",
+    )
+    add(
+        "--target",
+        default="ascend910b",
+        help=f"{', '.join(TARGETS)} or a SoC (default: %(default)s)",
+    )
     add(
         "--emit",
         choices=("mlir", "generic", "python"),
@@ -69,8 +80,15 @@ def _parser() -> console.ArgumentParser:
     add("--print-op-generic", "--mlir-print-op-generic", dest="emit", action="store_const",
         const="generic", help="the same as --emit=generic")  # fmt: skip
     switch("--remarks", does="say on stderr what each rule applied or refused, and why")
+    switch(
+        "--explain-selection", does="say on stderr how each operation runs, and why no other way"
+    )
     switch("--split-input-file", does=f"treat the parts between '{_SEPARATOR}' lines separately")
-    switch("--print-ir-after-all", "--mlir-print-ir-after-all", does="print IR on stderr after each pass")
+    switch(
+        "--print-ir-after-all",
+        "--mlir-print-ir-after-all",
+        does="print IR on stderr after each pass",
+    )
     switch("--print-debuginfo", "--mlir-print-debuginfo", does="print each operation's location")
     switch("--time-passes", "--mlir-timing", does="print the time of each pass on stderr")
     parser.add_version()
@@ -99,6 +117,7 @@ def _chunks(text: str) -> Iterator[tuple[str, int]]:
 
 def _process(module: ModuleOp, passes: Sequence[Pass], options: argparse.Namespace) -> str:
     context = PassContext(find_target(options.target))
+    explanation = Explanation(context, module) if options.explain_selection else None
     timings = []
     for step in (step for given in passes for step in given.steps()):
         start = time.perf_counter()
@@ -111,12 +130,16 @@ def _process(module: ModuleOp, passes: Sequence[Pass], options: argparse.Namespa
         if options.print_ir_after_all:
             text = print_module(module, locations=options.print_debuginfo)
             sys.stderr.write(f"// IR after {step.name}\n{text}")
+    if explanation is not None:
+        sys.stderr.write(str(explanation))
     if options.time_passes:
         timings.append((sum(seconds for seconds, _ in timings), "total"))
         sys.stderr.writelines(f"{seconds * 1000:10.1f} ms  {name}\n" for seconds, name in timings)
     if options.emit == "python":
         return print_python(module, context.target)
-    return print_module(module, generic=options.emit == "generic", locations=options.print_debuginfo)
+    return print_module(
+        module, generic=options.emit == "generic", locations=options.print_debuginfo
+    )
 
 
 def _run(argv: Sequence[str]) -> int:

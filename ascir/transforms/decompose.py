@@ -34,11 +34,15 @@ class Decompose(RulePass):
         known = {_operator(name) for name in (*schemas.table("aten"), *FIXED_OPERATIONS)}
         for name in map(_operator, self.legal_ops or ()):
             if name not in known:
-                raise AscirError(f"{self.name}: unknown operation '{name}'{suggestion(name, known)}")
+                raise AscirError(
+                    f"{self.name}: unknown operation '{name}'{suggestion(name, known)}"
+                )
 
     def rules(self) -> Sequence[Rule]:
         legal = {_operator(name) for name in self.legal_ops or ()}
-        roots = (key for key in operations_with(Quality.DECOMPOSITION) if _operator(key) not in legal)
+        roots = (
+            key for key in operations_with(Quality.DECOMPOSITION) if _operator(key) not in legal
+        )
         return [decompose.at(roots).given(self.legal_ops is not None)]
 
 

@@ -78,7 +78,9 @@ class _Run:
             source_indices=tuple(self.sources[s.source] for s in segments),
             offsets=tuple(s.offset for s in segments),
             widths=tuple(s.width for s in segments),
-            mask_indices=tuple(self.masks[_identity(s.mask)][0] if s.mask else -1 for s in segments),
+            mask_indices=tuple(
+                self.masks[_identity(s.mask)][0] if s.mask else -1 for s in segments
+            ),
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascir.dialects import shapes
+from ascir.dialects.sizes import Shape
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Result, Term
@@ -51,7 +52,7 @@ def _unstacked(stacked: Value) -> tuple[Sequence[Value], int] | None:
     return parts, 0
 
 
-def _as_layer(part: Value, layer: shapes.Shape) -> Term:
+def _as_layer(part: Value, layer: Shape) -> Term:
     if reshape := part.made_by("aten.reshape"):
         part = reshape.args("self", "shape")[0]
     return ops.reshape(part, layer)
@@ -64,7 +65,9 @@ def stack_sum(node: Node, options: FuseStackSum) -> Plan | None:
         return None
     parts, axis = found
     reduced = [d % stacked.rank for d in ((dims,) if isinstance(dims, int) else dims or ())]
-    require((reduced or list(range(stacked.rank))) == [axis], "the sum is not over the stacked axis")
+    require(
+        (reduced or list(range(stacked.rank))) == [axis], "the sum is not over the stacked axis"
+    )
     require(stacked.is_only_used_by(node), "the stack has another user")
     require(len(parts) >= 2, "the stack has one operand")
     many = f"{len(parts)} operands are more than max-operands={options.max_operands}"

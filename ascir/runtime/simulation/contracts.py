@@ -93,7 +93,9 @@ class _Attention:
     depth: int
 
 
-def _attention(call: Call, dtypes: Sequence[torch.dtype], heads_name: str, *layouts: str) -> _Attention:
+def _attention(
+    call: Call, dtypes: Sequence[torch.dtype], heads_name: str, *layouts: str
+) -> _Attention:
     require, layout = call.require, call["input_layout"]
     operands = [call[name] for name in ("query", "key", "value")]
     require(layout in layouts, f"layout {layout!r} is unknown or not simulated")

@@ -22,7 +22,9 @@ from ascir.errors import AscirError, first_line
 _ONE_AT_A_TIME = threading.RLock()
 
 Observer = Callable[[Callable[..., None], tuple[int, ...], tuple[Any, ...]], None]
-_observer: contextvars.ContextVar[Observer | None] = contextvars.ContextVar("observer", default=None)
+_observer: contextvars.ContextVar[Observer | None] = contextvars.ContextVar(
+    "observer", default=None
+)
 
 
 @contextlib.contextmanager
@@ -54,18 +56,17 @@ def simulated_triton() -> types.ModuleType:
 
 class _SimulatedKernel:
     def __init__(self, function: Callable[..., None]) -> None:
-        from triton.runtime import interpreter
-
         self.fn = function
-        names = function.__code__.co_varnames[: function.__code__.co_argcount]
-        self._executor = lambda grid: interpreter.GridExecutor(function, list(names), grid)
+        self._names = list(function.__code__.co_varnames[: function.__code__.co_argcount])
 
     def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
+        from triton.runtime import interpreter
+
         def launch(*arguments: Any) -> None:
             if observer := _observer.get():
                 observer(self.fn, grid, arguments)
             with _ONE_AT_A_TIME, _exact_interpreter():
-                self._executor(grid)(*arguments)
+                interpreter.GridExecutor(self.fn, self._names, grid)(*arguments)
 
         return launch
 

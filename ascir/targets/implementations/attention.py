@@ -52,7 +52,9 @@ def _fewest_copies(operands: Sequence[Term], *choices: _Layout) -> _Layout:
     """A tie goes to the first. Put BSND there: an output projection reads it without a copy."""
     return max(
         choices,
-        key=lambda layout: sum(layouts.is_contiguous(ops.permute(x, layout.order)) for x in operands),
+        key=lambda layout: sum(
+            layouts.is_contiguous(ops.permute(x, layout.order)) for x in operands
+        ),
     )
 
 

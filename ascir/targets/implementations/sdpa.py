@@ -69,7 +69,9 @@ def matmul_softmax_matmul(
     scores = _scaled(ops.matmul(q, ops.transpose(k)), scale, q.shape[-1])
     if causal:
         rows, columns = (ops.arange(size, DType.i32) for size in scores.shape[-2:])
-        future = ops.aten("gt.Tensor", columns, ops.reshape(rows, (*rows.shape, 1)), gives=DType.bool)
+        future = ops.aten(
+            "gt.Tensor", columns, ops.reshape(rows, (*rows.shape, 1)), gives=DType.bool
+        )
         scores = ops.where(future, -math.inf, scores, wide)
     if mask is not None:
         require(shapes.broadcasts_to(mask.shape, scores.shape), "the mask is not proved to fit")
