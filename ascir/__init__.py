@@ -7,16 +7,18 @@ from ascir.errors import AscirError
 
 if TYPE_CHECKING:
     from ascir.compiler import CompiledProgram, compile
+    from ascir.export_fx import export_program
     from ascir.import_fx import import_program
     from ascir.report import Report
 
-__all__ = ["AscirError", "CompiledProgram", "Report", "compile", "import_program"]
+__all__ = ["AscirError", "CompiledProgram", "Report", "compile", "export_program", "import_program"]
 
 # Loaded on first use: `ascir-opt` needs no torch on text, and the runtime needs no xDSL.
 _HOMES = {
     "CompiledProgram": "compiler",
     "Report": "report",
     "compile": "compiler",
+    "export_program": "export_fx",
     "import_program": "import_fx",
 }
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import argparse
 import re
 import sys
+import tempfile
 import textwrap
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -28,6 +31,7 @@ _SEPARATOR = "// -----"
 _EXAMPLES = """examples:
   ascir-opt model.pt2 --canonicalize --fuse-grouped-matmul="min-groups=8" --remarks
   ascir-opt model.pt2 --optimize --lower --emit=python -o model.py
+  ascir-opt model.pt2 --canonicalize --decompose=legal-ops= --emit=fx -o plain.pt2
   ascir-opt in.mlir --target=cpu --lower"""
 
 
@@ -73,9 +77,10 @@ def _parser() -> console.ArgumentParser:
     )
     add(
         "--emit",
-        choices=("mlir", "generic", "python"),
+        choices=("mlir", "generic", "python", "fx"),
         default="mlir",
-        help="IR in custom or generic form, or the module that runs it, which implies --lower",
+        help="IR in custom or generic form; the module that runs it, which implies --lower; "
+        "or the source of an FX module, and with -o FILE.pt2 an exported program",
     )
     add("--print-op-generic", "--mlir-print-op-generic", dest="emit", action="store_const",
         const="generic", help="the same as --emit=generic")  # fmt: skip
@@ -115,7 +120,7 @@ def _chunks(text: str) -> Iterator[tuple[str, int]]:
         line += chunk.count("\n")
 
 
-def _process(module: ModuleOp, passes: Sequence[Pass], options: argparse.Namespace) -> str:
+def _transform(module: ModuleOp, passes: Sequence[Pass], options: argparse.Namespace) -> ModuleOp:
     context = PassContext(find_target(options.target))
     explanation = Explanation(context, module) if options.explain_selection else None
     timings = []
@@ -135,11 +140,35 @@ def _process(module: ModuleOp, passes: Sequence[Pass], options: argparse.Namespa
     if options.time_passes:
         timings.append((sum(seconds for seconds, _ in timings), "total"))
         sys.stderr.writelines(f"{seconds * 1000:10.1f} ms  {name}\n" for seconds, name in timings)
+    return module
+
+
+def _text(module: ModuleOp, options: argparse.Namespace) -> str:
     if options.emit == "python":
-        return print_python(module, context.target)
+        return print_python(module, find_target(options.target))
+    if options.emit == "fx":
+        from ascir.export_fx import print_fx
+
+        return print_fx(module)
     return print_module(
         module, generic=options.emit == "generic", locations=options.print_debuginfo
     )
+
+
+def _save(module: ModuleOp, weights: Mapping[str, Any] | None, path: str) -> None:
+    """Replaces the file in one step, so that a failure leaves what was there."""
+    from ascir.export_fx import export_program, save_program
+
+    program, target = export_program(module, weights), Path(path).resolve()
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".ascir-") as folder:
+            partial = Path(folder, "program.pt2")
+            save_program(program, partial)
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            partial.replace(target)
+    except OSError as error:
+        raise AscirError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -148,22 +177,34 @@ def _run(argv: Sequence[str]) -> int:
     find_target(options.target)
     if options.emit == "python" and not (passes and isinstance(passes[-1], Lower)):
         passes.append(Lower())
+    saves_program = options.emit == "fx" and options.output.endswith(".pt2")
+    if saves_program and options.split_input_file:
+        raise AscirError("a .pt2 holds one program, so it cannot take --split-input-file")
     if console.is_archive(options.input):
-        from ascir.import_fx import import_program
+        from ascir.import_fx import import_with_state
 
-        console.write_text(options.output, _process(import_program(options.input), passes, options))
+        imported = import_with_state(options.input)
+        module = _transform(imported.module, passes, options)
+        if saves_program:
+            _save(module, imported.weights, options.output)
+        else:
+            console.write_text(options.output, _text(module, options))
         return 0
 
     text, name = console.read_text(options.input)
+    if saves_program:
+        _save(_transform(parse_module(text, name), passes, options), None, options.output)
+        return 0
     outputs, failed = [], False
     for chunk, line in _chunks(text) if options.split_input_file else [(text, 0)]:
         try:
-            outputs.append(_process(parse_module(chunk, name, line), passes, options))
+            module = _transform(parse_module(chunk, name, line), passes, options)
+            outputs.append(_text(module, options))
         except AscirError as error:
             console.report_error(_PROGRAM, error)
             failed = True
     if not failed or options.output == "-":
-        separator = "# -----" if options.emit == "python" else _SEPARATOR
+        separator = "# -----" if options.emit in ("python", "fx") else _SEPARATOR
         console.write_text(options.output, f"{separator}\n".join(outputs))
     return int(failed)
 

@@ -1,0 +1,150 @@
+"""Turns the torch dialect back into a program that PyTorch and torch-mlir take.
+
+IR does not hold the nesting of inputs and outputs, so the program takes its inputs flat, and
+returns its one result or a tuple.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+
+from ascir.dialects.function import Argument, arguments_of
+from ascir.dialects.types import TensorType
+from ascir.dialects.verify import functions_of
+from ascir.errors import AscirError, first_line
+from ascir.frontend.examples import Examples
+from ascir.frontend.fx_graph import graph_module, torch_dtype
+from ascir.frontend.fx_source import module_source
+
+
+def export_program(module: ModuleOp, weights: Mapping[str, Any] | None = None) -> ExportedProgram:
+    """The inverse of `import_program`, for IR that holds only the torch dialect.
+
+    `weights` become the program's state, and are not copied. Without them, the weights are inputs.
+    """
+    function = _main(module)
+    arguments = arguments_of(function)
+    state = {} if weights is None else _state(arguments, weights)
+    device = _device(arguments, state)
+    graph = graph_module(function, device)
+    examples = Examples(function, device)
+    is_input = [weights is None or not argument.is_weight for argument in arguments]
+    inputs = [argument for argument, given in zip(arguments, is_input, strict=True) if given]
+    values, dynamic = tuple(map(examples.value, inputs)), tuple(map(examples.dynamic, inputs))
+    try:
+        model = _model(graph, arguments, is_input, state)
+        with torch.no_grad():
+            program = torch.export.export(model, values, dynamic_shapes=dynamic, strict=False)
+    except Exception as error:
+        raise AscirError(f"torch cannot export the program: {first_line(error)}") from error
+    program.example_inputs = None  # They are uninitialised memory, which must not reach a file.
+    return program
+
+
+def print_fx(module: ModuleOp) -> str:
+    """The source of an `nn.Module` named `Program`, whose inputs include the weights."""
+    return module_source(graph_module(_main(module), torch.device("cpu")))
+
+
+def save_program(program: ExportedProgram, path: Path) -> None:
+    try:
+        torch.export.save(program, path)
+    except Exception as error:
+        raise AscirError(f"torch cannot save the program: {first_line(error)}") from error
+
+
+def _main(module: object) -> FuncOp:
+    if not isinstance(module, ModuleOp):
+        raise AscirError(f"expected IR as import_program gives it, got {type(module).__name__}")
+    functions = functions_of(module)
+    if len(functions) > 1:
+        functions = [function for function in functions if function.sym_name.data == "main"]
+    if len(functions) != 1:
+        raise AscirError("emitting FX needs one function, or one named @main")
+    return functions[0]
+
+
+def _state(arguments: Sequence[Argument], weights: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(weights, Mapping):
+        raise AscirError(f"weights are a mapping from name to tensor, not {type(weights).__name__}")
+    state = {}
+    for argument in arguments:
+        if argument.is_weight and argument.name in weights:
+            state[argument.name] = weights[argument.name]
+            _check_weight(argument, weights[argument.name])
+        elif argument.is_weight and argument.ssa.first_use:
+            raise AscirError(
+                f"weight '{argument.name}' is missing. A state_dict lacks constants and buffers "
+                "that are not persistent; pass {**program.state_dict, **program.constants}"
+            )
+    return state
+
+
+def _check_weight(argument: Argument, weight: Any) -> None:
+    if not isinstance(kind := argument.ssa.type, TensorType):
+        return
+    found = type(weight).__name__
+    if isinstance(weight, torch.Tensor):
+        if (weight.shape, weight.dtype) == (kind.shape, torch_dtype(kind.dtype)):
+            return
+        found = f"{list(weight.shape)}, {weight.dtype}"
+    raise AscirError(f"weight '{argument.name}' must be {kind}, not {found}")
+
+
+def _device(arguments: Sequence[Argument], state: Mapping[str, Any]) -> torch.device:
+    """Where the weights are. IR does not name the program's own device."""
+    for argument in arguments:
+        kind = argument.ssa.type
+        is_stored = argument.is_weight and argument.name in state
+        if is_stored and isinstance(kind, TensorType) and kind.device is None:
+            return torch.device(state[argument.name].device)
+    return torch.device("cpu")
+
+
+def _model(
+    graph: GraphModule,
+    arguments: Sequence[Argument],
+    is_input: Sequence[bool],
+    state: Mapping[str, Any],
+) -> torch.nn.Module:
+    """Holds the state and feeds it to the graph. FX would paste a weight's name into its code."""
+    places: dict[str, tuple[torch.nn.Module, str]] = {}
+
+    def stored(name: str) -> Any:
+        return getattr(*places[name]) if name in places else None
+
+    def forward(self: torch.nn.Module, *args: Any) -> Any:
+        given = iter(args)
+        pairs = zip(arguments, is_input, strict=True)
+        return graph.forward(*(next(given) if own else stored(a.name) for a, own in pairs))
+
+    nodes = graph.graph.find_nodes(op="placeholder")
+    names = ["self", *(node.name for node, own in zip(nodes, is_input, strict=True) if own)]
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    vars(forward)["__signature__"] = inspect.Signature([inspect.Parameter(n, kind) for n in names])
+    model: torch.nn.Module = type("Program", (torch.nn.Module,), {"forward": forward})()
+    for name, weight in state.items():
+        places[name] = _register(model, name, weight)
+    return model.eval()
+
+
+def _register(owner: torch.nn.Module, name: str, weight: Any) -> tuple[torch.nn.Module, str]:
+    *path, leaf = name.split(".")
+    for step in path:
+        if step not in owner._modules:
+            owner.add_module(step, torch.nn.Module())
+        owner = owner.get_submodule(step)
+    if isinstance(weight, torch.Tensor) and not isinstance(weight, torch.nn.Parameter):
+        owner.register_buffer(leaf, weight)
+    else:
+        setattr(owner, leaf, weight)
+    return owner, leaf

@@ -1,0 +1,108 @@
+"""Symbolic sizes as FX nodes, computed from the shapes of the values that are in reach."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from ascir.dialects import sizes
+from ascir.dialects.sizes import Atom, Monomial, Opaque, Polynomial, Size
+from ascir.errors import AscirError
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "min": torch.sym_min,
+    "max": torch.sym_max,
+    "eq": operator.eq,
+    "lt": operator.lt,
+}
+_OPPOSITES = {"eq": operator.ne, "lt": operator.ge}
+
+
+def _as_opaque(size: Size) -> Opaque | None:
+    match sizes.terms_of(size):
+        case (((Opaque() as atom,), 1),):
+            return atom
+    return None
+
+
+class SizeNodes:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._known: dict[Size, Any] = {}
+        self._reads: list[Node] = []
+
+    def offer_number(self, size: Size, node: Node) -> None:
+        self._known.setdefault(size, node)
+
+    def offer_shape(self, shape: sizes.Shape, tensor: Node) -> None:
+        """Reads the sizes at once, since an in-place operation may change the shape later."""
+        for axis, size in enumerate(shape):
+            if isinstance(size, Polynomial) and size not in self._known:
+                self._reads.append(self._call(torch.ops.aten.sym_size.int, tensor, axis))
+                self._known[size] = self._reads[-1]
+
+    def drop_unused(self) -> None:
+        for node in self._reads:
+            if not node.users:
+                self._graph.erase_node(node)
+
+    def number(self, size: Size) -> Any:
+        if isinstance(size, int):
+            return size
+        if size not in self._known:
+            terms = [self._term(*term) for term in size.terms]
+            self._known[size] = self._fold(operator.add, terms)
+        return self._known[size]
+
+    def truth(self, size: Size) -> Any:
+        """`size != 0`, with comparisons as themselves so that export can reason about them."""
+        if (atom := _as_opaque(size)) and atom.function in _OPPOSITES:
+            return self._apply(_FUNCTIONS[atom.function], atom)
+        if (atom := _as_opaque(1 - size)) and atom.function in _OPPOSITES:
+            return self._apply(_OPPOSITES[atom.function], atom)
+        return self._call(operator.ne, self.number(size), 0)
+
+    def _term(self, monomial: Monomial, scale: int) -> Any:
+        whole = self._known.get(Polynomial(((monomial, 1),)))
+        factors = [self._atom(atom) for atom in monomial] if whole is None else [whole]
+        return self._fold(operator.mul, factors if factors and scale == 1 else [scale, *factors])
+
+    def _atom(self, atom: Atom) -> Any:
+        if isinstance(atom, str):
+            if not self._solve(atom, frozenset()):
+                raise AscirError(f"the size '{atom}' cannot be read off any value")
+            return self._known[sizes.symbol(atom)]
+        value = self._apply(_FUNCTIONS[atom.function], atom)
+        return self._call(torch.sym_ite, value, 1, 0) if atom.function in _OPPOSITES else value
+
+    def _solve(self, name: str, pending: frozenset[str]) -> bool:
+        """Makes the symbol known, from a size that is `scale * symbol + rest`."""
+        symbol, pending = sizes.symbol(name), pending | {name}
+        if symbol in self._known:
+            return True
+        for size, value in list(self._known.items()):
+            scale = dict(sizes.terms_of(size)).get((name,), 0)
+            rest = size - scale * symbol
+            others = sizes.symbols_of(rest)
+            if scale and not others & pending and all(self._solve(n, pending) for n in others):
+                value = value if rest == 0 else self._call(operator.sub, value, self.number(rest))
+                value = value if scale == 1 else self._call(operator.floordiv, value, scale)
+                self._known[symbol] = value
+                return True
+        return False
+
+    def _apply(self, function: Callable[..., Any], atom: Opaque) -> Node:
+        return self._call(function, self.number(atom.left), self.number(atom.right))
+
+    def _fold(self, function: Callable[..., Any], operands: list[Any]) -> Any:
+        return functools.reduce(functools.partial(self._call, function), operands)
+
+    def _call(self, function: Callable[..., Any], *operands: Any) -> Node:
+        return self._graph.call_function(function, operands)
