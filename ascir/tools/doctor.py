@@ -1,0 +1,222 @@
+"""`ascir doctor`: what is installed, what each use still needs, and which packages clash.
+
+It must work where `import torch` does not, so it imports torch only in a subprocess.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from ascir.errors import AscirError
+from ascir.runtime.c_library import NoCCompiler, find_compiler
+from ascir.targets.catalog import find_target
+
+_SHOWN = ("ascir", "torch", "xdsl", "torch_npu", "triton", "triton-ascend", "ascendnpu-ir", "numpy")
+# Each of these owns the package `triton`, with the last release seen to fail on numpy 2.4.
+_TRITONS = {"triton": (3, 6), "pytorch-triton": (3, 6), "triton-ascend": (3, 2)}
+_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+_TIMEOUT_SECONDS = 120
+_MARK = "ascir-probe "
+# Each step is announced before it runs, so that a crash is blamed on the step that caused it.
+_PROBE = f"""
+import json, sys
+sys.path[:] = sys.argv[1:]
+def step(name, code):
+    print("\\n{_MARK}" + json.dumps([name, None, "it crashes or hangs"]), flush=True)
+    try:
+        answer = [str(eval(code)), None]
+    except Exception as error:
+        answer = [None, (str(error).strip() or type(error).__name__).splitlines()[0]]
+    print("\\n{_MARK}" + json.dumps([name, *answer]), flush=True)
+    return answer[1] is None
+if step("torch", "__import__('torch').__version__"):
+    import torch
+    step("gpu", "torch.cuda.get_device_name() if torch.cuda.is_available() else ''")
+    if step("torch_npu", "__import__('torch_npu').__name__"):
+        step("npu", "torch.npu.get_device_name() if torch.npu.is_available() else ''")
+"""
+
+
+@dataclass(frozen=True)
+class _Machine:
+    versions: Mapping[str, str]
+    """Of the packages that are installed."""
+    answers: Mapping[str, str]
+    errors: Mapping[str, str]
+    cann: str | None
+    compiler: str | None
+
+    def release(self, package: str) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.versions.get(package, ""))[:2]))
+
+    @property
+    def tritons(self) -> list[str]:
+        return [name for name in _TRITONS if name in self.versions]
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    for name in (*_SHOWN, *_TRITONS, "pybind11"):
+        try:
+            yield name, metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+
+
+def _probe() -> tuple[dict[str, str], dict[str, str]]:
+    """Each step's answer, and the error of each that failed."""
+    try:
+        output = subprocess.run(
+            [sys.executable, "-c", _PROBE, *sys.path],
+            env=os.environ | {_AUTOLOAD: "0"},
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+        ).stdout
+    except subprocess.TimeoutExpired as error:
+        output = error.stdout or b""
+    lines = re.findall(rf"^{_MARK}(.*)", output.decode(errors="replace"), re.M)
+    steps = {name: outcome for name, *outcome in map(json.loads, lines)}
+    steps.setdefault("torch", [None, "Python does not start"])
+    answers = {name: answer for name, (answer, _) in steps.items() if answer}
+    return answers, {name: error for name, (_, error) in steps.items() if error}
+
+
+def _cann() -> str | None:
+    """CANN's `set_env.sh` sets this variable, and puts its libraries in reach."""
+    home = os.environ.get("ASCEND_HOME_PATH")
+    if not home or not os.path.isdir(home):
+        return None
+    for pattern in ("ascend_*_install.info", "*/ascend_*_install.info"):
+        for path in sorted(Path(home).glob(pattern)):
+            text = path.read_text(errors="replace") if os.access(path, os.R_OK) else ""
+            if version := re.search(r"^version=(\S+)", text, re.M):
+                return f"{version[1]} in {home}"
+    return f"unknown version in {home}"
+
+
+def _compiler() -> str | None:
+    try:
+        command = find_compiler()
+        run = subprocess.run([*command, "--version"], capture_output=True, timeout=_TIMEOUT_SECONDS)
+    except (NoCCompiler, OSError, subprocess.TimeoutExpired):
+        return None
+    lines = run.stdout.decode(errors="replace").splitlines()
+    return (lines[0] if lines else command[0]) if run.returncode == 0 else None
+
+
+def _devices(machine: _Machine) -> Iterator[str]:
+    if soc := machine.answers.get("npu"):
+        try:
+            yield f"{soc} (target {find_target(soc)})"
+        except AscirError:
+            yield f"{soc} (ascir has no target for it)"
+    if gpu := machine.answers.get("gpu"):
+        yield f"{gpu} (target cuda)"
+
+
+def _needs(machine: _Machine) -> dict[str, list[str]]:
+    def absent(*packages: str) -> list[str]:
+        return [name for name in packages if name not in machine.versions]
+
+    def working(package: str) -> list[str]:
+        error = machine.errors.get(package)
+        return absent(package) or ([f"a {package} that loads ({error})"] if error else [])
+
+    def extra(name: str, packages: list[str]) -> list[str]:
+        return [f"{', '.join(packages)} (pip install 'ascir[{name}]')"] if packages else []
+
+    core = [*working("torch"), *absent("xdsl")]
+    simulation = ([] if machine.tritons else ["triton"]) + absent("numpy")
+    simulation += absent("pybind11") if "triton-ascend" in machine.versions else []
+    check = absent("triton-ascend", "pybind11")
+    check += [] if shutil.which("bishengir-compile") else absent("ascendnpu-ir")
+    npu = extra("npu", absent("torch_npu", "triton-ascend", "pybind11"))
+    if machine.cann is None:
+        npu.append("CANN (install it, then source its set_env.sh)")
+    elif "torch_npu" in machine.versions:
+        npu += working("torch_npu")
+    if "npu" not in machine.answers:
+        npu.append("a device" + (f" ({machine.errors['npu']})" if "npu" in machine.errors else ""))
+    compiler = [] if machine.compiler else ["a C compiler for its kernels (install gcc, or set CC)"]
+    return {
+        "cpu": core + compiler,
+        "simulation": core + extra("simulate", simulation),
+        "ascir check": core + extra("check", check),
+        "a real NPU": core + npu,
+    }
+
+
+def _clashes(machine: _Machine) -> Iterator[tuple[str, str]]:
+    """Each clash, with its cure."""
+    versions = machine.versions
+    if "torch_npu" in versions and "torch" in versions:
+        wanted = machine.release("torch_npu")
+        is_mismatched = wanted != machine.release("torch")
+        if is_mismatched:
+            yield (
+                f"torch_npu {versions['torch_npu']} does not go with torch {versions['torch']}",
+                f"pip install 'torch=={'.'.join(map(str, wanted))}.*', or the torch_npu "
+                "whose first two numbers are torch's",
+            )
+        error = machine.errors.get("torch_npu")
+        if error and os.environ.get(_AUTOLOAD, "1") == "1":
+            bypass = f"to work without a device, set {_AUTOLOAD}=0 or uninstall torch_npu"
+            if machine.cann is None:
+                yield (
+                    f"torch_npu without CANN breaks `import torch` ({error})",
+                    f"install CANN and source its set_env.sh; {bypass}",
+                )
+            elif not is_mismatched:
+                yield (
+                    f"torch_npu does not load, which breaks `import torch` ({error})",
+                    f"source the set_env.sh of a CANN that goes with this torch_npu; {bypass}",
+                )
+    if len(machine.tritons) > 1:
+        yield (
+            f"{' and '.join(machine.tritons)} overwrite each other's files",
+            f"pip uninstall {' '.join(machine.tritons)}, then install one; "
+            "use a second environment for the other",
+        )
+    for name in machine.tritons:
+        if machine.release("numpy") >= (2, 4) and machine.release(name) <= _TRITONS[name]:
+            yield (
+                f"the interpreter of {name} {versions[name]}, which simulation uses, "
+                f"fails on numpy {versions['numpy']}",
+                "pip install 'numpy<2.4'",
+            )
+
+
+def _row(label: str, text: str) -> None:
+    lines = textwrap.wrap(text, 84, break_long_words=False, break_on_hyphens=False)
+    print(f"  {label:<14}" + ("\n" + " " * 16).join(lines))
+
+
+def doctor() -> int:
+    """Prints the report. The exit status is 1 if packages clash; what is only missing is not."""
+    machine = _Machine(dict(_versions()), *_probe(), _cann(), _compiler())
+    print("Installed")
+    _row("Python", platform.python_version())
+    for name in dict.fromkeys((*_SHOWN, *machine.tritons)):
+        _row(f"{name} ", machine.versions.get(name, "not installed"))
+    _row("CANN", machine.cann or "not found (ASCEND_HOME_PATH names no folder)")
+    _row("C compiler", machine.compiler or "not found")
+    _row("device", "; ".join(_devices(machine)) or "no NPU or GPU")
+    print("\nUses")
+    for use, missing in _needs(machine).items():
+        _row(use, f"needs {'; '.join(missing)}" if missing else "has all it needs")
+    clashes = list(_clashes(machine))
+    print("\nClashes" if clashes else "\nNo known clashes.")
+    for problem, cure in clashes:
+        _row("problem", problem)
+        _row("  cure", cure)
+    return int(bool(clashes))

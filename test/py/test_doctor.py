@@ -1,0 +1,99 @@
+import sys
+
+import pytest
+
+from ascir.tools.doctor import doctor
+
+TORCH = """
+from types import SimpleNamespace
+__version__ = "2.13.0"
+cuda = SimpleNamespace(is_available=lambda: {gpu!r}, get_device_name=lambda: {gpu!r})
+npu = SimpleNamespace(is_available=lambda: {soc!r}, get_device_name=lambda: {soc!r})
+"""
+NO_CANN = "raise ImportError('libhccl.so: cannot open shared object file')"
+CORE = {"torch": "2.13.0+cpu", "xdsl": "0.75.0", "numpy": "2.3.5"}
+VENDOR = {"torch_npu": "2.13.0.post1", "triton_ascend": "3.2.0", "pybind11": "3.1.0"}
+
+
+@pytest.fixture
+def examine(tmp_path, monkeypatch, capsys):
+    """Runs the doctor where only the given packages exist. Gives its status and its words."""
+
+    def run(packages, *, torch=TORCH, torch_npu="", soc="", gpu="", cann=None, **variables):
+        for name, version in (CORE | packages).items():
+            (folder := tmp_path / f"{name}-{version}.dist-info").mkdir()
+            (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+        (tmp_path / "torch.py").write_text(torch.format(soc=soc, gpu=gpu))
+        if "torch_npu" in packages:
+            (tmp_path / "torch_npu.py").write_text(torch_npu)
+        if cann:
+            (folder := tmp_path / "cann" / "x86_64-linux").mkdir(parents=True)
+            (folder / "ascend_toolkit_install.info").write_text(f"arch=x86\nversion={cann}\n")
+            variables["ASCEND_HOME_PATH"] = str(folder.parent)
+        with monkeypatch.context() as patch:
+            for name in ("ASCEND_HOME_PATH", "TORCH_DEVICE_BACKEND_AUTOLOAD"):
+                patch.delenv(name, raising=False)
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            standard = [path for path in sys.path if "-packages" not in path]
+            patch.setattr(sys, "path", [str(tmp_path), *standard])
+            status = doctor()
+        return status, " ".join(capsys.readouterr().out.split())
+
+    return run
+
+
+def test_what_is_only_missing_is_no_failure(examine):
+    status, report = examine({}, CC="no-such-compiler")
+    assert status == 0 and "No known clashes" in report
+    assert "torch 2.13.0+cpu xdsl 0.75.0 torch_npu not installed" in report
+    assert "cpu needs a C compiler" in report
+    assert "simulation needs triton (pip install 'ascir[simulate]')" in report
+    assert "ascir check needs triton-ascend, pybind11" in report
+    assert "a real NPU needs torch_npu, triton-ascend, pybind11" in report
+
+
+def test_a_machine_with_an_npu(examine):
+    status, report = examine(VENDOR | {"ascendnpu_ir": "1.2.0"}, soc="Ascend910B3", cann="8.5.0")
+    assert status == 0 and report.count("has all it needs") == 4
+    assert "CANN 8.5.0" in report and "Ascend910B3 (target ascend910b3)" in report
+
+
+def test_other_devices(examine):
+    _, report = examine(VENDOR, soc="Ascend123", gpu="NVIDIA H100", cann="8.5.0")
+    assert "Ascend123 (ascir has no target for it); NVIDIA H100 (target cuda)" in report
+
+
+CLASHES = {
+    "no CANN": (VENDOR, {"torch_npu": NO_CANN}, "without CANN", "libhccl.so", "AUTOLOAD=0"),
+    "wrong CANN": (VENDOR, {"torch_npu": NO_CANN, "cann": "7.0"}, "does not load", "set_env.sh"),
+    "crash": (VENDOR, {"torch_npu": "import os; os._exit(1)", "cann": "7.0"}, "it crashes"),
+    "mismatch": ({"torch_npu": "2.9.0"}, {}, "2.9.0 does not go with torch 2.13", "torch==2.9.*"),
+    "two Tritons": (VENDOR | {"triton": "3.9.0"}, {}, "pip uninstall triton triton-ascend"),
+    "numpy, Ascend": (VENDOR | {"numpy": "2.4.6"}, {}, "triton-ascend 3.2.0", "'numpy<2.4'"),
+    "numpy, upstream": ({"triton": "3.6.0", "numpy": "2.10.0"}, {}, "fails on numpy 2.10.0"),
+}
+
+
+@pytest.mark.parametrize("clash", CLASHES)
+def test_a_clash_is_named_with_its_cure(examine, clash):
+    packages, options, *phrases = CLASHES[clash]
+    status, report = examine(packages, **options)
+    clashes = report.partition("Clashes")[2]
+    assert status == 1 and clashes.count("problem") == clashes.count("cure") == 1
+    assert all(phrase in clashes for phrase in phrases), clashes
+
+
+def test_a_newer_triton_takes_a_newer_numpy(examine):
+    status, report = examine({"triton": "3.9.0", "numpy": "2.4.6"})
+    assert status == 0 and "simulation has all it needs" in report
+
+
+def test_torch_npu_that_is_not_loaded_is_no_clash(examine):
+    status, report = examine(VENDOR, torch_npu=NO_CANN, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+    assert status == 0 and "a real NPU needs CANN" in report
+
+
+def test_a_broken_torch(examine):
+    _, report = examine({}, torch="print('noise', end=''); raise OSError('no libtorch')")
+    assert "cpu needs a torch that loads (no libtorch)" in report
