@@ -148,7 +148,7 @@ class CallOp(Operation):
         for parameter in schema.parameters:
             value = arguments[parameter.name]
             check(value is not Required, f"argument '{parameter.name}' is missing")
-            if parameter.name in self.properties and not _accepts(parameter.type, value):
+            if parameter.name in self.properties and not _fits(schema, parameter, value):
                 raise VerifyException(f"argument '{parameter.name}' is not a {parameter.type}")
         if not any(result.is_list for result in schema.returns):
             expected = len(schema.returns)
@@ -262,6 +262,31 @@ _KINDS: dict[str, tuple[type, ...]] = {
     "ScalarType": (DType,),
     "Device": (Device, str),
 }
+
+
+# Besides pointwise operators, eager lets these take a number for their first tensor.
+_WRAPS_NUMBERS = frozenset(
+    {
+        "add", "sub", "subtract", "rsub", "mul", "multiply", "div", "divide", "true_divide",
+        "floor_divide", "to", "to_copy", "copy", "conj",
+    }
+)  # fmt: skip
+
+
+def _fits(schema: Schema, parameter: Parameter, value: Any) -> bool:
+    """`_accepts`, less what it lets through for the sake of a few operators."""
+    if not _accepts(parameter.type, value):
+        return False
+    if schema.namespace != "aten":
+        return True
+    if parameter.type.startswith(("int", "SymInt")):
+        return "type" in parameter.name or not any(isinstance(x, DType) for x in leaves(value))
+    if parameter.type != "Tensor":
+        return True
+    wraps = "pointwise" in schema.tags or schema.operator.strip("_") in _WRAPS_NUMBERS
+    is_subject = parameter is schema.parameters[0] and not wraps
+    needs_a_tensor = is_subject or parameter.name in ("mask", "condition")
+    return not needs_a_tensor or isinstance(getattr(value, "type", None), TensorType | ObjectType)
 
 
 def _accepts(type_name: str, value: Any) -> bool:

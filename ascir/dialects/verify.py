@@ -30,6 +30,10 @@ def functions_of(module: ModuleOp) -> list[FuncOp]:
 def verify(module: ModuleOp) -> None:
     for op in module.body.ops:
         _verify(op, set())
+    named: dict[str, FuncOp] = {}
+    for op in functions_of(module):
+        if named.setdefault(name := op.sym_name.data, op) is not op:
+            raise InvalidIR(f"{describe_location(op)}: {op.name}: @{name} is defined twice")
 
 
 def _verify(op: Operation, visible: set[SSAValue]) -> None:
