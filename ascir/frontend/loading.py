@@ -30,6 +30,9 @@ def load_program(source: object) -> ExportedProgram:
 def _read(path: Path) -> ExportedProgram:
     try:
         with zipfile.ZipFile(path) as archive:
+            # A .pt2 holds other archives, and zipfile finds one of those if the end is missing.
+            if min((entry.header_offset for entry in archive.infolist()), default=0):
+                raise zipfile.BadZipFile("its directory is missing")
             names = archive.namelist()
             damaged = archive.testzip()
     except OSError as error:
