@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 
 from ascir.errors import AscirError
 from ascir.frontend.loading import ProgramSource, load_program
 from ascir.import_fx import Imported, import_with_state
 from ascir.lower.host import print_python
 from ascir.lower.pipeline import Lower
+from ascir.passes import checked_options
 from ascir.report import Report
-from ascir.rewrite.context import PassContext
+from ascir.rewrite.context import Options, PassContext
 from ascir.rewrite.launches import count_launches
+from ascir.rewrite.rule import Rule
 from ascir.runtime import devices, loader
 from ascir.runtime.c_library import NoCCompiler
 from ascir.runtime.execution import execute
@@ -31,13 +35,15 @@ class CompiledProgram:
     """The emitted Python module."""
     report: Report
 
-    def __init__(self, imported: Imported, target: Target, simulate: bool) -> None:
+    def __init__(
+        self, imported: Imported, target: Target, simulate: bool, options: Options
+    ) -> None:
         self._device = (
             torch.device("cpu")
             if simulate
             else devices.find_device(target.device, imported.device, target.name)
         )
-        self.source, self.report = translate(imported, target)
+        self.source, self.report = translate(imported, target, options)
         self._signature = imported.signature
         scope = execute(self.source, loader.simulating_import(target.series) if simulate else None)
         if loader.has_values(imported.weights):
@@ -58,15 +64,17 @@ def _without_weights(*inputs: Any) -> Any:
     raise AscirError("the program was exported with meta or fake weights, so it cannot be run")
 
 
-def translate(imported: Imported, target: Target) -> tuple[str, Report]:
+def translate(imported: Imported, target: Target, options: Options) -> tuple[str, Report]:
     """Optimises and lowers the module in place, and prints it."""
-    context, module = PassContext(target), imported.module
+    context, module = PassContext(target, options), imported.module
     Canonicalize().run(context, module)
     before = count_launches(module, target, with_constants=True)
     for step in (*fusions(), Lower()):
         step.run(context, module)
     after = count_launches(module, target, with_constants=False)
-    return print_python(module, target), Report(target.name, before, after, tuple(context.remarks))
+    return print_python(module, target), Report(
+        target.name, before, after, tuple(context.remarks), tuple(context.rewrites)
+    )
 
 
 def target_of(device: torch.device) -> Target:
@@ -78,19 +86,34 @@ def target_of(device: torch.device) -> Target:
 
 
 def compile(
-    program: ProgramSource, target: str | None = None, *, simulate: bool = False
+    program: ProgramSource,
+    target: str | None = None,
+    *,
+    simulate: bool = False,
+    disable: Iterable[str] = (),
+    rules: Iterable[Rule] = (),
+    fast_math: bool = False,
 ) -> CompiledProgram:
     """Compiles an ExportedProgram, or the `.pt2` file at a path.
 
     `target` defaults to the device that the program was exported on. With `simulate`, the source
-    emitted for a device runs on CPU tensors instead.
+    emitted for a device runs on CPU tensors instead. `disable` names rules to switch off, `rules`
+    adds patterns, and `fast_math` allows rewrites that change the function a little.
     """
+    options = checked_options(disable, rules, fast_math)
+    return compile_with(load_program(program), target, simulate, options)
+
+
+def compile_with(
+    program: ExportedProgram, target: str | None, simulate: bool, options: Options
+) -> CompiledProgram:
     chosen = None if target is None else find_target(target)
-    program = load_program(program)
     imported = import_with_state(program)
     chosen = chosen or target_of(imported.device)
     try:
-        return CompiledProgram(imported, chosen, simulate)
+        return CompiledProgram(imported, chosen, simulate, options)
     except NoCCompiler as error:
         warnings.warn(f"{error}; running ATen calls in place of generated kernels", stacklevel=2)
-        return CompiledProgram(import_with_state(program), replace(chosen, kernels=None), simulate)
+        return CompiledProgram(
+            import_with_state(program), replace(chosen, kernels=None), simulate, options
+        )

@@ -11,7 +11,7 @@ import operator
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.export import ExportedProgram
@@ -31,14 +31,13 @@ from ascir.dialects.torch import GUARDS_ATTRIBUTE, SCALAR_FUNCTIONS, SCHEMA_ATTR
 from ascir.dialects.types import IntType, TensorType
 from ascir.errors import AscirError
 from ascir.frontend import operators, signature
+from ascir.frontend.autocast import Autocast
 from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.symbols import Symbols
 from ascir.frontend.values import Values, model_line
 from ascir.runtime.calling import Signature
 
 _SIZE_QUERIES = ("aten.sym_size.int", "aten.sym_numel.default")
-# Export's wrappers, with the position of the graph among their arguments.
-_WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 
 
 @dataclass(frozen=True)
@@ -58,23 +57,10 @@ def import_with_state(source: ProgramSource) -> Imported:
     program = load_program(source)
     calling = signature.signature_of(program)
     symbols = Symbols(program, signature.user_inputs(program, calling))
-    if _uses_autocast(program):
-        # Only tracing shows which casts autocast makes inside composite operators.
-        program = program.run_decompositions({})
     values = Values(symbols, signature.device_of(program))
     weights = signature.weights_of(program)
     main = _import_function(program, calling, values, weights)
     return Imported(ModuleOp([main]), weights, calling, values.device)
-
-
-def _uses_autocast(program: ExportedProgram) -> bool:
-    return any(
-        node.args[2]
-        for module in program.graph_module.modules()
-        if isinstance(module, GraphModule)
-        for node in module.graph.nodes
-        if getattr(node.target, "__name__", "") == "wrap_with_autocast"
-    )
 
 
 def _import_function(
@@ -158,7 +144,9 @@ class _BlockImporter:
         argument.name_hint = _name_hint(node)
         return argument
 
-    def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
+    def run(
+        self, module: GraphModule, inputs: Sequence[Any], autocast: Autocast | None = None
+    ) -> Any:
         known: dict[Node, Any] = {}
         remaining = iter(inputs)
 
@@ -174,28 +162,41 @@ class _BlockImporter:
                     known[node] = operator.attrgetter(node.target)(module)
                 elif node.op == "output":
                     return map_leaves(convert, node.args[0])
+                elif autocast and (explicit := autocast.explicit(node)):
+                    known[node] = self.run(explicit, [known[n] for n in node.all_input_nodes])
                 else:
                     keywords = {k: map_leaves(convert, v) for k, v in node.kwargs.items()}
-                    known[node] = self._call(node, map_leaves(convert, node.args), keywords)
+                    known[node] = self._call(
+                        node, map_leaves(convert, node.args), keywords, autocast
+                    )
             except AscirError as error:
                 raise AscirError(f"cannot import '{node.name}' ({node.target}): {error}") from None
         raise AscirError("the graph has no output node")
 
-    def _call(self, node: Node, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def _call(
+        self,
+        node: Node,
+        positional: tuple[Any, ...],
+        keywords: dict[str, Any],
+        autocast: Autocast | None,
+    ) -> Any:
         target = node.target
         example: Any = node.meta.get("val")
         name = getattr(target, "__name__", "")
         if target is operator.getitem:
             return positional[0][positional[1]]
-        if name in _WRAPPERS:
-            module, *inputs = positional[_WRAPPERS[name] :]
-            return self.run(module, inputs)
+        if name == "wrap_with_set_grad_enabled":
+            return self.run(positional[1], positional[2:], autocast)
+        if name == "wrap_with_autocast":
+            device, dtype, enabled = node.args[:3]
+            inner = Autocast(str(device), cast(torch.dtype, dtype)) if enabled else None
+            unrelated = autocast is not None and autocast.device != device and not enabled
+            return self.run(positional[4], positional[5:], autocast if unrelated else inner)
         if name == "with_effects":
-            inner: Any = node.args[1]
-            results = self._overload(inner, positional[2:], keywords, tuple(example[1:]))
+            results = self._overload(node.args[1], positional[2:], keywords, tuple(example[1:]))
             return (None, *results)
         if isinstance(target, torch._ops.HigherOrderOperator):
-            return self._higher_order(name, positional, keywords, example)
+            return self._higher_order(name, positional, keywords, example, autocast)
         if str(target) == "aten._assert_tensor_metadata.default":
             return None  # The types say the same, and emitted code checks them where it matters.
         is_overload = isinstance(target, torch._ops.OpOverload)
@@ -231,7 +232,12 @@ class _BlockImporter:
         return self._results(name, arguments, example, attributes)
 
     def _higher_order(
-        self, name: str, positional: tuple[Any, ...], keywords: dict[str, Any], example: Any
+        self,
+        name: str,
+        positional: tuple[Any, ...],
+        keywords: dict[str, Any],
+        example: Any,
+        autocast: Autocast | None,
     ) -> Any:
         regions = []
 
@@ -240,7 +246,7 @@ class _BlockImporter:
                 return leaf
             inner = _BlockImporter(self.values)
             inputs = [inner.add_argument(n) for n in leaf.graph.find_nodes(op="placeholder")]
-            inner.emit("torch.yield", {"value": inner.run(leaf, inputs)}, [])
+            inner.emit("torch.yield", {"value": inner.run(leaf, inputs, autocast)}, [])
             regions.append(Region(inner.block))
             return NextRegion()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import pkgutil
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -12,7 +13,9 @@ import ascir.lower
 import ascir.rewrite
 import ascir.transforms
 from ascir.errors import AscirError, suggestion
-from ascir.rewrite.passes import Pass
+from ascir.rewrite.context import Options
+from ascir.rewrite.passes import Pass, RulePass
+from ascir.rewrite.rule import Rule
 
 
 @cache
@@ -25,6 +28,26 @@ def all_passes() -> dict[str, type[Pass]]:
                 if isinstance(value, type) and issubclass(value, Pass) and "name" in vars(value):
                     found[value.name] = value
     return dict(sorted(found.items()))
+
+
+def rule_names(extra: Iterable[Rule] = ()) -> list[str]:
+    """The rules that make remarks, and that can be switched off."""
+    kinds = (kind for kind in all_passes().values() if issubclass(kind, RulePass))
+    rules = (*(rule for kind in kinds for rule in kind().rules()), *extra)
+    return sorted({rule.name for rule in rules if not rule.is_exact})
+
+
+def checked_options(disable: Iterable[str], rules: Iterable[Rule], fast_math: bool) -> Options:
+    own = (rules,) if isinstance(rules, Rule) else tuple(rules)
+    for rule in own:
+        if not isinstance(rule, Rule):
+            raise AscirError(f"{rule!r} is no rule; make one with @ascir.patterns.pattern")
+    names = [disable] if isinstance(disable, str) else list(disable)
+    known = rule_names(own) if names else []
+    for name in names:
+        if name not in known:
+            raise AscirError(f"unknown rule '{name}'{suggestion(str(name), known)}")
+    return Options(frozenset(names), own, fast_math)
 
 
 def options_of(kind: type[Pass]) -> dict[str, dataclasses.Field[Any]]:

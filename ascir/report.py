@@ -16,6 +16,8 @@ class Report:
     """Estimated from the IR, as is `launches_after`, which leaves out work done once at load."""
     launches_after: int
     remarks: tuple[Remark, ...]
+    rewrites: tuple[Remark, ...]
+    """One remark for each step that changed the program, in order."""
 
     @property
     def applied(self) -> Mapping[str, int]:

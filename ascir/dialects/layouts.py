@@ -16,6 +16,7 @@ from ascir.dialects.literals import TorchName
 from ascir.dialects.schema import Schema
 from ascir.dialects.shapes import with_size
 from ascir.dialects.sizes import Shape, Size
+from ascir.dialects.types import is_tensor
 
 Strides = tuple[Size, ...]
 Order = tuple[int, ...]
@@ -158,7 +159,7 @@ def predict_strides(
     schema: Schema, arguments: Mapping[str, Any], shape: Shape, order: Order | None
 ) -> Strides:
     """The strides of a result. `order` is how export saw it laid out, if that is known."""
-    tensors = [x for x in leaves(tuple(arguments.values())) if hasattr(x, "strides")]
+    tensors = [x for x in leaves(tuple(arguments.values())) if is_tensor(x)]
     if not tensors or arguments.get("memory_format") not in (None, TorchName("preserve_format")):
         return dense_strides(shape, order)
     if (viewed := _strides_of_view(schema.name, tensors[0], arguments, shape)) is not None:

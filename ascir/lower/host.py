@@ -84,7 +84,7 @@ class _ModulePrinter:
 
     def _header(self, code: str) -> str:
         def uses(name: str) -> bool:
-            return re.search(rf"(?<![\w.]){name}[.(]", code) is not None
+            return re.search(rf"(?<![\w.]){name}[.()]", code) is not None
 
         lines = Lines()
         lines.add(f'"""Compiled by ascir for {self.target}."""', "")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ascir.dialects import sizes
+from ascir.dialects.dtypes import DType
 from ascir.dialects.sizes import Size
 from ascir.errors import AscirError
 from ascir.lower.c import CPrinter, translation_unit
@@ -50,6 +51,11 @@ class KernelTable:
         triton = TritonPrinter(kernel)
         cores = self._target.vector_cores or _MOST_PROGRAMS
         grid = text(sizes.apply("max", 1, sizes.apply("min", cores, triton.items)))
+        # triton-ascend 3.2 crashes on some kernels with bool pointers.
+        buffers = [
+            buffer + ".view(torch.int8)" * (dtype is DType.bool)
+            for buffer, dtype in zip(buffers, kernel.dtypes, strict=True)
+        ]
         arguments = [*buffers, *map(self._table, triton.tables), *map(text, triton.scalar_sizes)]
         name = self._define(triton.definition, triton.signature)
         return f"{name}[({grid},)]", arguments

@@ -24,7 +24,7 @@ _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^",
     "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 }  # fmt: skip
-_SIGNATURE_NAMES = {DType.bool: "i1", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
+_SIGNATURE_NAMES = {DType.bool: "i8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
 
 
 def _type(dtype: DType) -> str:

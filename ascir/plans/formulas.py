@@ -42,7 +42,8 @@ class Formula:
         return apply("div", other, self)
 
     def __neg__(self) -> Formula:
-        return self * -1  # Unlike `0 - x`, this gives a zero its other sign.
+        # `0 - x` would not give a zero its other sign.
+        return self * -1 if self.dtype.is_float else 0 - self
 
     __radd__ = __add__
     __rmul__ = __mul__

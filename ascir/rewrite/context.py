@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from xdsl.ir import Operation
 
 from ascir.dialects.context import DialectContext
 from ascir.rewrite.remarks import Remark
+from ascir.rewrite.rule import Rule
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
 
 
+@dataclass(frozen=True)
+class Options:
+    disabled: frozenset[str] = frozenset()
+    """Names of rules that do not run."""
+    rules: tuple[Rule, ...] = ()
+    """The user's own patterns."""
+    fast_math: bool = False
+    most_rewrites: int | None = None
+    """Stop after this many. Each prefix is a whole program, so a miscompile can be bisected."""
+
+
 class PassContext(DialectContext):
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, options: Options | None = None) -> None:
         super().__init__()
         self.target = target
+        self.options = options or Options()
+        self.rewrites: list[Remark] = []
+        """One for each committed plan, in order, respellings aside."""
         self.remarks: list[Remark] = []
         self.on_selection: Callable[[Operation, Selection], None] | None = None
         """Hears each answer of the inventory, with the operation on whose account a rule asked."""

@@ -34,7 +34,7 @@ def apply_rules(
     """
     by_root = collections.defaultdict(list)
     for rule in rules:
-        for root in rule.roots:
+        for root in () if rule.name in context.options.disabled else rule.roots:
             by_root[root].append(rule)
     for block, bounds in blocks_of(module):
         if not any(isinstance(op, CallOp) and op.key in by_root for op in block.ops):
@@ -66,7 +66,8 @@ def _attempt(context: PassContext, graph: Graph, rule: Rule, op: CallOp) -> list
         if not rule.is_exact:
             context.remarks.append(Remark(rule.name, applied, message, describe_location(place)))
 
-    if not graph.has_known_tensors(op):
+    is_spent = len(context.rewrites) == context.options.most_rewrites and not rule.is_exact
+    if is_spent or not graph.has_known_tensors(op):
         return None
     graph.begin_match(op)
     try:
@@ -86,4 +87,6 @@ def _attempt(context: PassContext, graph: Graph, rule: Rule, op: CallOp) -> list
         return None
     for line in plan.applied:
         remark(op, line, applied=True)
+    if not rule.is_exact:
+        context.rewrites.append(context.remarks[-1])
     return commit(graph, plan)

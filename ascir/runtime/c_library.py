@@ -21,7 +21,7 @@ from ascir.runtime.cache import cache_folder, store
 
 # No flag here changes a result: integers wrap, and nothing is contracted or reassociated.
 _FLAGS = (
-    *("-O2", "-ftree-vectorize", "-std=gnu11", "-shared", "-fPIC", "-fwrapv"),
+    *("-O2", "-fopenmp-simd", "-std=gnu11", "-shared", "-fPIC", "-fwrapv"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
 _SPEED_FLAGS = (("-march=native", "-fopenmp"), ("-fopenmp",), ("-march=native",), ())

@@ -42,7 +42,7 @@ def describe_selection(selection: Selection) -> str:
 
 
 class Explanation:
-    """The choice for each operation of a module as it is now, and for each that passes ask about."""
+    """The choice for each operation that a module has now, and for each that passes ask about."""
 
     def __init__(self, context: PassContext, module: ModuleOp) -> None:
         self._entries: dict[str, None] = {}

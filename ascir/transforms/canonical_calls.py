@@ -43,6 +43,11 @@ def cast(node: Node) -> Term | None:
     return None if node.is_spelled_as(result) else result
 
 
+@respelling("aten.square")
+def square(node: Node) -> Term:
+    return ops.aten("pow.Tensor_Scalar", node.arg("self"), 2)
+
+
 @respelling("aten.lift_fresh_copy")
 def fresh_copy(node: Node) -> Term:
     return ops.aten("clone", node.arg("self"))
@@ -107,4 +112,4 @@ def matrix_product(node: Node) -> Term | None:
     return ops.matmul(x, weight) if bias is None else ops.aten("addmm", bias, x, weight)
 
 
-RULES = (cast, fresh_copy, fill, where, concatenate, reduction_axes, matrix_product)
+RULES = (cast, square, fresh_copy, fill, where, concatenate, reduction_axes, matrix_product)

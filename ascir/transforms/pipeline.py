@@ -17,12 +17,12 @@ from ascir.transforms.stack_sum import FuseStackSum
 
 def fusions() -> Sequence[Pass]:
     # CSE comes after the rules that want single users: merging two equal products or stacks would
-    # give them a second one.
+    # give them a second one. A decomposed stack is a cat, so stack-sum precedes slice-concat.
     return (
         DCE(),
         FuseGroupedMatmul(),
-        FuseSliceConcat(),
         FuseStackSum(),
+        FuseSliceConcat(),
         FuseAttention(),
         Decompose(),
         CSE(),

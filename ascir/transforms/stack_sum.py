@@ -42,14 +42,14 @@ def _unstacked(stacked: Value) -> tuple[Sequence[Value], int] | None:
     if reshape is None or (cat := reshape.args("self", "shape")[0].made_by("aten.cat")) is None:
         return None
     parts, dim = cat.args("tensors", "dim")
+    axis = dim % cat.result.rank
     require(
-        dim % cat.result.rank == 0
-        and stacked.shape[:1] == (len(parts),)
+        stacked.shape[: axis + 1] == (*cat.result.shape[:axis], len(parts))
         and all(part.shape == parts[0].shape for part in parts),
         "the reshape is not a stack",
     )
     require(cat.result.is_only_used_by(reshape), "the stack has another user")
-    return parts, 0
+    return parts, axis
 
 
 def _as_layer(part: Value, layer: Shape) -> Term:

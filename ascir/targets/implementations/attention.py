@@ -15,8 +15,9 @@ from ascir.dialects.dtypes import DType
 from ascir.dialects.types import TensorType
 from ascir.plans import ops
 from ascir.plans.refusal import require
-from ascir.plans.terms import Term
+from ascir.plans.terms import Call, Term
 from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.samples import samples, tensor
 from ascir.targets.vendor import Limits, require_dtype, require_series
 
 _UNLIMITED = 2147483647
@@ -221,3 +222,10 @@ def aten_attention(
         enable_gqa=q.shape[1] != k.shape[1],
         gives=query.result,
     )
+
+
+@samples("npu.attention")
+def _prefill_and_decode(dtype: DType) -> list[Call]:
+    keys = tensor(dtype, 2, 8, 128, 64)
+    queries = (tensor(dtype, 2, 8, length, 64) for length in (128, 1))
+    return [ops.npu("attention", q, keys, keys, scale=0.125) for q in queries]

@@ -8,8 +8,9 @@ from ascir.dialects import layouts
 from ascir.dialects.dtypes import DType
 from ascir.plans import ops
 from ascir.plans.refusal import require
-from ascir.plans.terms import Term
+from ascir.plans.terms import Call, Term
 from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.samples import samples, tensor
 from ascir.targets.vendor import Limits, require_dtype, require_series
 
 _MAX_GROUPS = 128
@@ -58,3 +59,8 @@ def separate_products(
     if not biases:
         return list(map(ops.matmul, inputs, weights))
     return [ops.aten("addmm", *group) for group in zip(biases, inputs, weights, strict=True)]
+
+
+@samples("npu.grouped_matmul")
+def _towers(dtype: DType) -> list[Call]:
+    return [ops.npu("grouped_matmul", (tensor(dtype, 200, 32),) * 8, (tensor(dtype, 32, 64),) * 8)]

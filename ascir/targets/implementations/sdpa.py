@@ -9,8 +9,9 @@ from ascir.dialects import shapes, sizes
 from ascir.dialects.dtypes import DType
 from ascir.plans import ops
 from ascir.plans.refusal import require, required
-from ascir.plans.terms import Term
+from ascir.plans.terms import Call, Term
 from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.samples import samples, tensor
 from ascir.targets.vendor import require_dtype, require_series
 
 SDPA = "aten.scaled_dot_product_attention"
@@ -83,3 +84,10 @@ def matmul_softmax_matmul(
         kept = ops.aten("ne.Scalar", scores, -math.inf, gives=DType.bool)
         weights = ops.where(ops.aten("any.dim", kept, scores.rank - 1, True), weights, 0.0, wide)
     return ops.cast(ops.matmul(weights, v), query.result.dtype)
+
+
+@samples(SDPA)
+def _with_and_without_a_bias(dtype: DType) -> list[Call]:
+    x, bias = tensor(dtype, 2, 8, 128, 64), tensor(dtype, 128, 128)
+    operands = {"query": x, "key": x, "value": x}
+    return [Call(SDPA, {**operands, "attn_mask": mask}, [x.type]) for mask in (None, bias)]

@@ -1,0 +1,53 @@
+# Each target sets up what it needs, at the versions in requirements/.
+PYTHON ?= python3
+JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, os.cpu_count()))')
+DEVICE ?= cpu
+MAIN := .venv/bin
+VENDOR := .venv-vendor/bin
+
+.PHONY: demo test lint test-lit test-py test-cuda test-vendor test-checkpoints bench
+.NOTPARALLEL:
+
+demo: .venv/.simulate
+	$(MAIN)/python -m examples.demo
+
+test: lint test-lit test-py test-cuda test-vendor
+
+lint: .venv/.dev
+	$(MAIN)/ruff check .
+	$(MAIN)/ruff format --check .
+	$(MAIN)/mypy
+	$(MAIN)/lint-imports --no-logo
+
+test-lit: .venv/.dev
+	$(MAIN)/lit -sv -j $(JOBS) test/lit
+
+# This records the kernels and torch_npu calls that the next two put through the vendors' tools.
+test-py: .venv/.dev
+	rm -rf build/emitted
+	$(MAIN)/pytest -n $(JOBS) --dist worksteal test/py
+
+test-cuda: test-py
+	$(MAIN)/pytest -n $(JOBS) test/cuda
+
+test-vendor: test-py .venv-vendor/.installed
+	$(VENDOR)/pytest test/vendor
+
+bench: .venv/.dev
+	$(MAIN)/python -m benchmarks.run --device $(DEVICE)
+
+$(MAIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.%: pyproject.toml requirements/main.txt | $(MAIN)/python
+	$(MAIN)/pip install -q -c requirements/main.txt torch==2.13.0
+	$(MAIN)/pip install -q -c requirements/main.txt -e '.[$*]'
+	touch $@
+
+# triton-ascend overwrites upstream Triton, so Huawei's tools get an environment of their own.
+.venv-vendor/.installed: pyproject.toml requirements/vendor.txt
+	$(PYTHON) -m venv .venv-vendor
+	$(VENDOR)/pip install -q -c requirements/vendor.txt torch==2.13.0
+	$(VENDOR)/pip install -q --no-deps -r requirements/vendor.txt
+	$(VENDOR)/pip install -q --no-deps -e .
+	touch $@

@@ -1,0 +1,25 @@
+"""Typical calls of the operations that have a choice, for questions asked without a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ascir.dialects.dtypes import DType
+from ascir.dialects.types import TensorType
+from ascir.plans.terms import Call, Placeholder, Term
+
+Sampler = Callable[[DType], Sequence[Call]]
+_SAMPLERS: dict[str, Sampler] = {}
+
+
+def tensor(dtype: DType, *shape: int) -> Term:
+    return Placeholder(TensorType.of(shape, dtype))
+
+
+def samples(operation: str) -> Callable[[Sampler], Sampler]:
+    """Registers the calls that show how an operation's implementations differ."""
+    return lambda sampler: _SAMPLERS.setdefault(operation, sampler)
+
+
+def sample_calls(operation: str, dtype: DType) -> Sequence[Call]:
+    return _SAMPLERS[operation](dtype) if operation in _SAMPLERS else ()

@@ -1,0 +1,1 @@
+"""Benchmarks, and the workloads and counters that the tests share with them."""

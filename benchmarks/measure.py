@@ -1,0 +1,53 @@
+"""Timing and accuracy, as the benchmarks and the tests take them."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+
+def converted(tree: Any, dtype: torch.dtype | None = None, device: str | None = None) -> Any:
+    """The tree with its floating-point tensors in a dtype, and all its tensors on a device."""
+
+    def convert(x: torch.Tensor) -> torch.Tensor:
+        return x.to(device=device, dtype=dtype if x.is_floating_point() else None)
+
+    return tree_map_only(torch.Tensor, convert, tree)
+
+
+def relative_error(actual: object, golden: object) -> float:
+    """The largest relative RMS error of any output; NaN counts as infinite."""
+    pairs = zip(tree_leaves(actual), tree_leaves(golden), strict=True)
+    wide = [(a.cpu().double(), g.cpu().double()) for a, g in pairs if torch.is_tensor(g)]
+    errors = ((a - g).norm() / g.norm().clamp(min=1e-30) for a, g in wide)
+    return max(error.nan_to_num(torch.inf).item() for error in errors)
+
+
+@torch.no_grad()
+def interleaved(
+    calls: Mapping[str, Callable[[], object]], device: str = "cpu", seconds: float = 2.0
+) -> dict[str, float]:
+    """The median seconds of one call of each. They take turns, so drift hits all alike."""
+    finish = (lambda: None) if device == "cpu" else getattr(torch, device).synchronize
+
+    def timed(call: Callable[[], object], repeats: int) -> float:
+        finish()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        finish()
+        return (time.perf_counter() - start) / repeats
+
+    for call in calls.values():
+        timed(call, 3)
+    repeats = {name: max(1, int(0.01 / timed(call, 3))) for name, call in calls.items()}
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    deadline, rounds = time.perf_counter() + seconds, 0
+    while rounds < 7 or time.perf_counter() < deadline:
+        for name, call in calls.items():
+            samples[name].append(timed(call, repeats[name]))
+        rounds += 1
+    return {name: statistics.median(times) for name, times in samples.items()}

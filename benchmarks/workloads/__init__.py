@@ -1,0 +1,1 @@
+"""The models that ascir is measured on."""

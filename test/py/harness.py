@@ -1,0 +1,130 @@
+"""Holds compiled programs against eager PyTorch on the CPU."""
+
+import copy
+from dataclasses import dataclass
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import ascir
+from ascir.dialects.text import parse_module, print_module
+from ascir.dialects.verify import verify
+from ascir.passes import make_pass
+from ascir.rewrite.context import PassContext
+from ascir.targets.catalog import find_target
+
+TOLERANCE = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 2e-5, torch.float64: 1e-9}
+BATCH = torch.export.Dim("batch")
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def export(function, *args, dynamic=None):
+    """`dynamic` has an entry for each argument, as `dynamic_shapes` does."""
+    if isinstance(function, torch.nn.Module):
+        return torch.export.export(function, args, dynamic_shapes=dynamic)
+    return torch.export.export(Function(function), args, dynamic_shapes=dynamic and (dynamic,))
+
+
+def batched(*args):
+    """Makes the first axis of each tensor the symbolic batch."""
+    return tree_map_only(torch.Tensor, lambda _: {0: BATCH}, args)
+
+
+def assert_close(actual, expected, exact=False):
+    actual, expected = tree_leaves(actual), tree_leaves(expected)
+    assert len(actual) == len(expected), "the number of outputs differs"
+    for got, want in zip(actual, expected, strict=True):
+        if not torch.is_tensor(want):
+            assert type(got) is type(want) and got == want, f"{got!r} != {want!r}"
+            continue
+        got, tolerance = got.cpu(), 0 if exact else TOLERANCE.get(want.dtype, 0)
+        torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance, equal_nan=True)
+        if exact and want.is_floating_point():
+            numbers = ~want.isnan()
+            assert torch.equal(got.signbit()[numbers], want.signbit()[numbers]), "a sign differs"
+
+
+def _observe(run, args):
+    """Outputs and inputs after each of two calls, and which of them share storage."""
+    seen = []
+    for _ in range(2):
+        live = tree_leaves((run(*args), args))
+        seen += [value.clone() if torch.is_tensor(value) else value for value in live]
+    places = [
+        x.untyped_storage().data_ptr() if torch.is_tensor(x) and x.numel() else 0 for x in live
+    ]
+    return seen, [place and places.index(place) for place in places]
+
+
+@dataclass(frozen=True)
+class Backend:
+    target: str
+    device: str = "cpu"
+
+    def compile(self, program, **options):
+        simulate = self.device == "cpu" and self.target != "cpu"
+        return ascir.compile(program, self.target, simulate=simulate, **options)
+
+    def place(self, tree):
+        """A copy on the device with the same strides, in which shared storage is still shared."""
+        storages = {}
+
+        def move(x):
+            stored = x.untyped_storage()
+            if stored._cdata not in storages:
+                as_bytes = torch.empty(0, dtype=torch.uint8).set_(stored)
+                storages[stored._cdata] = as_bytes.to(self.device, copy=True).untyped_storage()
+            empty = torch.empty(0, dtype=x.dtype, device=self.device)
+            return empty.set_(storages[stored._cdata], x.storage_offset(), x.shape, x.stride())
+
+        return tree_map_only(torch.Tensor, move, tree)
+
+    @torch.no_grad()
+    def compare(self, compiled, reference, *args, exact=False):
+        """Values, dtypes, mutated inputs and shared storage must all equal eager's."""
+        want, want_sharing = _observe(reference, Backend("cpu").place(args))
+        got, got_sharing = _observe(compiled, self.place(args))
+        assert_close(got, want, exact)
+        assert got_sharing == want_sharing, "storage is shared differently"
+
+    def check(self, function, *args, dynamic=None, exact=False, applied=None, **options):
+        """Compiles, asserts how often the named rules applied, and compares with eager."""
+        reference = copy.deepcopy(function)
+        program = export(function, *Backend("cpu").place(args), dynamic=dynamic)
+        compiled = self.compile(program, **options)
+        counts = {rule: compiled.report.applied[rule] for rule in applied or ()}
+        assert counts == (applied or {}), compiled.report
+        self.compare(compiled, reference, *args, exact=exact)
+        return compiled
+
+
+def run_passes(source, *passes, target="ascend910b"):
+    """The module and the remarks after passes such as "fuse-stack-sum=max-operands=4"."""
+    module = parse_module(source) if isinstance(source, str) else ascir.import_program(source)
+    context = PassContext(find_target(target))
+    for text in passes:
+        make_pass(*text.split("=", 1)).run(context, module)
+        verify(module)
+    return module, context.remarks
+
+
+def assert_round_trips(module):
+    verify(module)
+    text = print_module(module)
+    for generic in (False, True):
+        assert (
+            print_module(parse_module(print_module(module, generic=generic, locations=True)))
+            == text
+        )
+
+
+def refusals(compiled, rule):
+    return [r.message for r in compiled.report.remarks if r.rule == rule and not r.applied]

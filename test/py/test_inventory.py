@@ -1,0 +1,107 @@
+import pytest
+from harness import run_passes
+
+import ascir
+from ascir.dialects.dtypes import DType
+from ascir.dialects.sizes import Bounds
+from ascir.lower.host import print_python
+from ascir.plans.refusal import Refusal
+from ascir.targets.catalog import TARGETS, Target, find_target
+from ascir.targets.inventory import Quality, Query, pools, select
+from ascir.targets.samples import sample_calls
+from ascir.tools.cli import main
+
+NPU_OPERATIONS = [key for key in pools() if key.startswith("npu.")]
+
+
+def ask(operation, target, dtype=DType.f16, sample=0):
+    return select(Query.about(sample_calls(operation, dtype)[sample], target, Bounds({})))
+
+
+def test_each_pool_is_sorted_by_name():
+    for pool in pools().values():
+        assert [entry.name for entry in pool] == sorted(entry.name for entry in pool)
+
+
+@pytest.mark.parametrize("operation", NPU_OPERATIONS)
+def test_a_target_with_nothing_of_its_own_still_runs_every_operation(operation):
+    selection = ask(operation, Target("future", "npu", frozenset(DType), series="A9"))
+    assert selection.best.quality is Quality.DECOMPOSITION
+    assert all(reason for _, reason in selection.refusals)
+
+
+def test_an_empty_pool_is_a_refusal():
+    selection = select(Query("npu.unheard_of", {}, [], TARGETS["cpu"], Bounds({})))
+    assert selection.best is None
+    with pytest.raises(Refusal, match="cpu has nothing better"):
+        selection.require(Quality.ATEN)
+
+
+def test_the_tier_decides_before_the_shape():
+    prefill, decode = (ask("npu.attention", TARGETS["ascend910b"], sample=n) for n in (0, 1))
+    assert prefill.verdicts()[:3] == [
+        ("npu_fusion_attention_v3", "chosen (vendor)"),
+        ("npu_fused_infer_attention_score", "lost: less suited to these shapes"),
+        ("aten_attention", "lost: a lower tier (decomposition)"),
+    ]
+    assert decode.best.name == "npu_fused_infer_attention_score"
+
+
+@pytest.mark.parametrize(
+    ("name", "series", "cores"),
+    [
+        ("Ascend910B3", "A2", 40),
+        ("ASCEND910B1", "A2", 48),
+        ("910B4-1", "A2", 40),
+        ("Ascend910_9382", "A3", 48),
+        ("Ascend310P3", "310P", 8),
+        ("CUDA", None, None),
+    ],
+)
+def test_soc_names_in_any_case(name, series, cores):
+    assert (find_target(name).series, find_target(name).vector_cores) == (series, cores)
+
+
+def test_a_mistyped_target_gets_the_nearest():
+    with pytest.raises(ascir.AscirError, match="did you mean 'ascend910b'"):
+        find_target("acsend910b")
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_hand_written_npu_operations_lower_everywhere(name):
+    text = """
+    !x = !torch.tensor<[4, 8], f16>
+    !w = !torch.tensor<[8, 8], f16>
+    func.func @main(%x: !x, %w: !w) -> !x {
+      %a, %b = npu.grouped_matmul([%x, %x], [%w, %w]) : !x, !x
+      %c = npu.multi_slice_concat([%a, %b], [], source_indices=[0, 1], offsets=[1, 2],
+                                  widths=[3, 5], mask_indices=[-1, -1]) : !x
+      func.return %c : !x
+    }"""
+    source = print_python(run_passes(text, "lower", target=name)[0], TARGETS[name])
+    assert ("npu_grouped_matmul" in source) == name.startswith("ascend910")
+    assert ("kernel_0" in source) == (name != "ascend310p")
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_the_targets_command_explains_every_choice(name, capsys):
+    assert main(["targets"]) == main(["targets", name]) == 0
+    shown = capsys.readouterr().out
+    for operation, pool in pools().items():
+        assert operation.removeprefix("aten.") in shown
+        assert all(entry.name in shown for entry in pool if operation in NPU_OPERATIONS)
+    assert ("no multi-tensor grouped matmul" in shown) != name.startswith("ascend910")
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["tragets"], "did you mean 'targets'?"),
+        (["targets", "tpu"], "unknown target 'tpu'"),
+        (["check", "absent.mlir"], "absent.mlir: No such file"),
+        (["check", "x.mlir", "--targt=cpu"], "did you mean '--target'?"),
+    ],
+)
+def test_the_command_names_a_mistake(argv, message, capsys):
+    assert main(argv) == 1
+    assert message in capsys.readouterr().err
