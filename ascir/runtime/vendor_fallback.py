@@ -6,6 +6,7 @@ simulator calls them once it has checked that contract.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -70,7 +71,8 @@ def npu_fusion_attention_v3(
 ) -> tuple[Tensor, ...]:
     result = _attention((query, key, value), input_layout, head_num, atten_mask, scale, sparse_mode)
     # ascir reads only the first result.
-    shape = (query.shape[0], head_num, query.shape[input_layout.index("S")], 8)
+    batch, queries = (query.shape[input_layout.index(axis)] for axis in "BS")
+    shape = (batch, head_num, queries, 8)
     statistics = [query.new_empty(shape, dtype=torch.float32) for _ in range(2)]
     counters = [torch.empty(1, dtype=torch.int64) for _ in range(2)]
     return (result, *statistics, query.new_empty(0), *counters)
@@ -109,3 +111,107 @@ def npu_prompt_flash_attention(
     return _attention(
         (query, key, value), input_layout, num_heads, atten_mask, scale_value, sparse_mode
     )
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _rounded(result: Tensor, like: Tensor) -> Tensor:
+    return result.to(like.dtype).contiguous()
+
+
+def _rstd(x: Tensor, rank: int, epsilon: float) -> Tensor:
+    """The reciprocal root mean square over the last `rank` axes."""
+    return torch.rsqrt(x.square().mean(tuple(range(-rank, 0)), keepdim=True) + epsilon)
+
+
+def _standardized(x: Tensor, rank: int, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    # ATen's own norms warn or raise on some empty tensors.
+    mean = x.mean(tuple(range(-rank, 0)), keepdim=True)
+    centered = x - mean
+    rstd = _rstd(centered, rank, epsilon)
+    return centered * rstd, mean, rstd
+
+
+def npu_rms_norm(input: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
+    x = _widened(input)
+    rstd = _rstd(x, gamma.dim(), epsilon)
+    return _rounded(x * rstd * gamma, input), rstd.float()
+
+
+def npu_add_rms_norm(
+    x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6
+) -> tuple[Tensor, Tensor, Tensor]:
+    total = _rounded(x1 + x2, x1)
+    return (*npu_rms_norm(total, gamma, epsilon), total)
+
+
+def npu_add_layer_norm(
+    x1: Tensor,
+    x2: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    epsilon: float = 1e-5,
+    additional_output: bool = False,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    total = _rounded(x1 + x2, x1)
+    normal, mean, rstd = _standardized(_widened(total), gamma.dim(), epsilon)
+    return _rounded(normal * gamma + beta, x1), mean.float(), rstd.float(), total
+
+
+def npu_group_norm_silu(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, group: int, eps: float = 1e-5
+) -> tuple[Tensor, Tensor, Tensor]:
+    batch, channels, positions = *input.shape[:2], math.prod(input.shape[2:])
+    grouped = _widened(input).reshape(batch, group, channels // group * positions)
+    normal, mean, rstd = _standardized(grouped, 1, eps)
+    normal = normal.reshape(batch, channels, positions)
+    if weight is not None:
+        normal = normal * weight[:, None]
+    if bias is not None:
+        normal = normal + bias[:, None]
+    result = _rounded(F.silu(normal).reshape(input.shape), input)
+    like = input if weight is None or bias is None else weight
+    return result, _rounded(mean.squeeze(2), like), _rounded(rstd.squeeze(2), like)
+
+
+def _halves(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    half = x.shape[dim] // 2
+    return x.narrow(dim, 0, half), x.narrow(dim, half, half)
+
+
+def npu_rotary_mul(
+    input: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half", rotate: None = None
+) -> Tensor:
+    x = _widened(input)
+    if rotary_mode == "half":
+        first, second = _halves(x, -1)
+        turned = torch.cat((-second, first), -1)
+    else:
+        turned = torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2)
+    # torch_npu casts the tables to the input's dtype, so wider ones lose their extra bits.
+    return _rounded(x * r1.to(input.dtype) + turned * r2.to(input.dtype), input)
+
+
+def npu_fast_gelu(input: Tensor) -> Tensor:
+    x = _widened(input)
+    return _rounded(x * torch.sigmoid(1.702 * x), input)
+
+
+def npu_gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
+    return _rounded(F.gelu(_widened(input), approximate=approximate), input)
+
+
+def npu_swiglu(input: Tensor, dim: int = -1) -> Tensor:
+    gate, linear = _halves(_widened(input), dim)
+    return _rounded(F.silu(gate) * linear, input)
+
+
+def npu_geglu(
+    input: Tensor, dim: int = -1, approximate: int = 1, activate_left: bool = False
+) -> tuple[Tensor, Tensor]:
+    left, right = _halves(_widened(input), dim)
+    gate, linear = (left, right) if activate_left else (right, left)
+    activated = F.gelu(gate, approximate="tanh" if approximate else "none")
+    return _rounded(activated * linear, input), _rounded(activated, input)

@@ -25,7 +25,7 @@ def _kernel(name: str, schema: Any) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         given = dict(zip(names, args, strict=False)) | kwargs
         call = contracts.Call(name, _series.get(), defaults | given, defaults)
-        return getattr(contracts, name)(call)
+        return contracts.CONTRACTS[name](call)
 
     return kernel
 

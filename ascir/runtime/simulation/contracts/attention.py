@@ -1,86 +1,17 @@
-"""The documented preconditions of each simulated operator, checked on real tensors.
-
-They are written apart from the inventory's predicates on purpose, so that each checks the other.
-A result that the vendor does not document is NaN.
-"""
+"""Contracts of the attention operators."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ascir.errors import AscirError
 from ascir.runtime import vendor_fallback
+from ascir.runtime.simulation.contracts.call import FLOATS, HALVES, Call
 
 _UNLIMITED = 2147483647
-_HALVES = (torch.float16, torch.bfloat16)
-
-
-class ContractError(AscirError):
-    """A torch_npu call that the vendor's documentation forbids, or that is not simulated."""
-
-
-@dataclass(frozen=True)
-class Call:
-    name: str
-    series: str
-    arguments: Mapping[str, Any]
-    defaults: Mapping[str, Any]
-
-    def __getitem__(self, name: str) -> Any:
-        return self.arguments[name]
-
-    def require(self, fact: object, complaint: str) -> None:
-        if not fact:
-            raise ContractError(f"{self.name}: {complaint}")
-
-    def allow_only(self, *names: str) -> None:
-        for name, default in self.defaults.items():
-            value = self.arguments[name]
-            is_default = not isinstance(value, Tensor) and value == default
-            self.require(name in names or is_default, f"'{name}' is not simulated")
-
-    def compute(self) -> Any:
-        return getattr(vendor_fallback, self.name)(**self.arguments)
-
-
-def _is_transposed(x: Tensor) -> bool:
-    return not x.is_contiguous() and x.stride(0) == 1
-
-
-def npu_grouped_matmul(call: Call) -> list[Tensor]:
-    require, inputs, weights, biases = call.require, call["x"], call["weight"], call["bias"]
-    require(call["group_type"] is not None, "group_type must be given")
-    require(call["act_type"] == 0, "act_type must be 0 without quantization")
-    call.allow_only("bias", "group_type")
-    require(call["group_type"] == -1, "only group_type=-1 is simulated")
-    require(call.series in ("A2", "A3"), f"{call.series} has no group_type=-1")
-    require(1 <= len(inputs) <= 128, "it takes 1 to 128 groups")
-    require(len(weights) == len(inputs), "x and weight differ in length")
-    require(not biases or len(biases) == len(inputs), "bias is not given for every group")
-    dtype = inputs[0].dtype
-    require(dtype in _HALVES, f"several tensors must be float16 or bfloat16, not {dtype}")
-    for x, weight in zip(inputs, weights, strict=True):
-        require(x.dim() == weight.dim() == 2, "x and weight must be matrices")
-        require(x.dtype is weight.dtype is dtype, "the dtypes differ")
-        require(x.shape[1] == weight.shape[0], "K differs between x and weight")
-        require(x.numel() and weight.numel(), "empty tensors are not documented")
-        require(not _is_transposed(x), "x must not be a transposed view")
-        innermost = weight.shape[0 if _is_transposed(weight) else 1]
-        require(max(x.shape[1], innermost) < 65536, "an innermost axis must be below 65536")
-    # A weight with one row or one column is laid out both ways at once.
-    layouts = {_is_transposed(weight) for weight in weights if 1 not in weight.shape}
-    require(len(layouts) <= 1, "weights must be transposed all or none")
-    for bias, weight in zip(biases or (), weights, strict=False):
-        wanted = torch.float32 if dtype is torch.bfloat16 else dtype
-        require(bias.dtype is wanted, f"beside {dtype} the bias must be {wanted}")
-        require(bias.shape == weight.shape[1:], "a bias must be [N]")
-    results: list[Tensor] = call.compute()
-    return results
 
 
 @dataclass(frozen=True)
@@ -101,6 +32,8 @@ def _attention(
     require(layout in layouts, f"layout {layout!r} is unknown or not simulated")
     require(all(x.dim() == len(layout) for x in operands), f"{layout} needs rank {len(layout)}")
     require(all(x.numel() for x in operands), "no size may be 0")
+    require(call[heads_name] > 0, f"{heads_name} must be positive")
+    require(call.arguments.get("inner_precise", 0) in range(4), "inner_precise must be 0 to 3")
     if layout == "SBH":
         depth, rest = divmod(operands[0].shape[2], call[heads_name])
         require(not rest and all(x.shape[2] % depth == 0 for x in operands), "H is not whole heads")
@@ -157,8 +90,8 @@ def npu_fusion_attention_v3(call: Call) -> tuple[Tensor, ...]:
     windows = ("pre_tockens", "next_tockens")
     call.require(call["padding_mask"] is None, "padding_mask is unsupported")
     call.allow_only("atten_mask", "scale", "inner_precise", "sparse_mode", *windows)
-    call.require(call.series in ("A2", "A3"), f"{call.series} does not have it")
-    sizes = _attention(call, (*_HALVES, torch.float32), "head_num", "BNSD", "BSND", "SBH")
+    call.require_series("A2", "A3")
+    sizes = _attention(call, FLOATS, "head_num", "BNSD", "BSND", "SBH")
     call.require(sizes.depth <= 768, "the depth must be at most 768")
     call.require(sizes.batch <= 2_000_000, "the batch must be at most 2M")
     call.require(max(sizes.queries, sizes.keys) <= 1_000_000, "a length must be at most 1M")
@@ -187,8 +120,8 @@ def _inference_attention(call: Call, dtypes: Sequence[torch.dtype], scale: str) 
 
 
 def npu_fused_infer_attention_score(call: Call) -> tuple[Tensor, Tensor]:
-    call.require(call.series in ("A2", "A3"), f"{call.series} does not have it")
-    sizes = _inference_attention(call, _HALVES, "scale")
+    call.require_series("A2", "A3")
+    sizes = _inference_attention(call, HALVES, "scale")
     if sizes.queries == 1:
         call.require(sizes.keys <= 262144, "decoding takes at most 262144 keys")
         call.require(call["sparse_mode"] == 0, "sparse_mode has no effect for one query")
@@ -197,8 +130,9 @@ def npu_fused_infer_attention_score(call: Call) -> tuple[Tensor, Tensor]:
 
 
 def npu_prompt_flash_attention(call: Call) -> Tensor:
+    call.require_series("A2", "A3", "310P")
     is_310p = call.series == "310P"
-    sizes = _inference_attention(call, _HALVES[:1] if is_310p else _HALVES, "scale_value")
+    sizes = _inference_attention(call, HALVES[:1] if is_310p else HALVES, "scale_value")
     narrow = call["input_layout"] == "BNSD" or sizes.heads * sizes.depth < 65535
     call.require(narrow, "heads times depth must be below 65535")
     if is_310p:

@@ -1,0 +1,22 @@
+"""The documented preconditions of each simulated operator, checked on real tensors.
+
+They are written apart from the inventory's predicates on purpose, so that each checks the other.
+A result that the vendor does not document is NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ascir.runtime.simulation.contracts import activations, attention, matmul, normalization, rotary
+from ascir.runtime.simulation.contracts.call import Call, ContractError
+
+__all__ = ["CONTRACTS", "Call", "ContractError"]
+
+CONTRACTS: dict[str, Callable[[Call], Any]] = {
+    name: contract
+    for family in (activations, attention, matmul, normalization, rotary)
+    for name, contract in vars(family).items()
+    if name.startswith("npu_")
+}

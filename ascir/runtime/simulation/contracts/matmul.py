@@ -1,0 +1,43 @@
+"""Contracts of the matrix products."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ascir.runtime.simulation.contracts.call import HALVES, Call
+
+
+def _is_transposed(x: Tensor) -> bool:
+    return not x.is_contiguous() and x.stride(0) == 1
+
+
+def npu_grouped_matmul(call: Call) -> list[Tensor]:
+    require, inputs, weights, biases = call.require, call["x"], call["weight"], call["bias"]
+    require(call["group_type"] is not None, "group_type must be given")
+    require(call["act_type"] == 0, "act_type must be 0 without quantization")
+    call.allow_only("bias", "group_type")
+    require(call["group_type"] == -1, "only group_type=-1 is simulated")
+    require(call.series in ("A2", "A3"), f"{call.series} has no group_type=-1")
+    require(1 <= len(inputs) <= 128, "it takes 1 to 128 groups")
+    require(len(weights) == len(inputs), "x and weight differ in length")
+    require(not biases or len(biases) == len(inputs), "bias is not given for every group")
+    dtype = inputs[0].dtype
+    require(dtype in HALVES, f"several tensors must be float16 or bfloat16, not {dtype}")
+    for x, weight in zip(inputs, weights, strict=True):
+        require(x.dim() == weight.dim() == 2, "x and weight must be matrices")
+        require(x.dtype is weight.dtype is dtype, "the dtypes differ")
+        require(x.shape[1] == weight.shape[0], "K differs between x and weight")
+        require(x.numel() and weight.numel(), "empty tensors are not documented")
+        require(not _is_transposed(x), "x must not be a transposed view")
+        innermost = weight.shape[0 if _is_transposed(weight) else 1]
+        require(max(x.shape[1], innermost) < 65536, "an innermost axis must be below 65536")
+    # A weight with one row or one column is laid out both ways at once.
+    layouts = {_is_transposed(weight) for weight in weights if 1 not in weight.shape}
+    require(len(layouts) <= 1, "weights must be transposed all or none")
+    for bias, weight in zip(biases or (), weights, strict=False):
+        wanted = torch.float32 if dtype is torch.bfloat16 else dtype
+        require(bias.dtype is wanted, f"beside {dtype} the bias must be {wanted}")
+        require(bias.shape == weight.shape[1:], "a bias must be [N]")
+    results: list[Tensor] = call.compute()
+    return results

@@ -1,0 +1,77 @@
+"""Contracts of the normalization operators."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ascir.runtime.simulation.contracts.call import Call
+
+
+def _trailing(call: Call, name: str, x: Tensor) -> Tensor:
+    """A parameter, whose shape says which axes of `x` are normalised."""
+    parameter: Tensor = call[name]
+    covers = parameter.dim() and parameter.shape == x.shape[-parameter.dim() :]
+    call.require(covers, f"{name} must have the shape of the trailing axes")
+    return parameter
+
+
+def _addend(call: Call, *parameters: str) -> Tensor:
+    call.require_series("A2", "A3", "310P")
+    x = call.operand("x1", 1)
+    call.require(call["x2"].shape == x.shape, "x1 and x2 must have one shape")
+    for name in ("x2", *parameters):
+        call.require(call[name].dtype is x.dtype, f"{name} must have the dtype of x1")
+    for name in parameters:
+        _trailing(call, name, x)
+    return x
+
+
+def npu_rms_norm(call: Call) -> tuple[Tensor, Tensor]:
+    call.require_series("A2", "A3", "310P")
+    x = call.operand("input", 2, may_be_empty=True)
+    gamma = _trailing(call, "gamma", x)
+    if call.series == "310P":
+        call.require(gamma.dtype is x.dtype, "on 310P gamma must have the input's dtype")
+        wide = x.shape[-1] * x.element_size() >= 32
+        call.require(wide, "on 310P the last axis must hold at least 32 bytes")
+    call.require(gamma.dtype in (x.dtype, torch.float32), "gamma must be float32 or like the input")
+    result, rstd = call.compute()
+    return result, rstd
+
+
+def npu_add_rms_norm(call: Call) -> tuple[Tensor, Tensor, Tensor]:
+    _addend(call, "gamma")
+    result, rstd, total = call.compute()
+    if call.series == "310P":
+        rstd.fill_(torch.nan)
+    return result, rstd, total
+
+
+def npu_add_layer_norm(call: Call) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    _addend(call, "gamma", "beta")
+    # With more axes, the device and the shape function disagree on the rank of the statistics.
+    call.require(call["gamma"].dim() == call["beta"].dim() == 1, "gamma and beta must be 1-D")
+    result, mean, rstd, total = call.compute()
+    if not call["additional_output"]:
+        total.fill_(torch.nan)
+    return result, mean, rstd, total
+
+
+def npu_group_norm_silu(call: Call) -> tuple[Tensor, Tensor, Tensor]:
+    require, group = call.require, call["group"]
+    call.require_series("A2", "310P")
+    x = call.operand("input", 2)
+    require(group > 0 and x.shape[1] % group == 0, "group must be a divisor of the channels")
+    require(call["eps"] > 0, "eps must be positive")
+    parameters = [call[name] for name in ("weight", "bias") if call[name] is not None]
+    require(all(p.shape == x.shape[1:2] for p in parameters), "weight and bias must be [C]")
+    dtypes = {p.dtype for p in parameters}
+    require(len(dtypes) <= 1, "weight and bias must have one dtype")
+    require(dtypes <= {x.dtype, torch.float32}, "weight and bias must be float32 or like the input")
+    result, mean, rstd = call.compute()
+    if dtypes - {x.dtype}:
+        # The manual and the shape function then disagree on the dtype of the statistics.
+        mean.fill_(torch.nan)
+        rstd.fill_(torch.nan)
+    return result, mean, rstd

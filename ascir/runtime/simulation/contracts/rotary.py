@@ -1,0 +1,70 @@
+"""The contract of rotary embedding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ascir.runtime.simulation.contracts.call import FLOATS, Call
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """The sizes of a call, if its first three axes are taken to be in one layout."""
+
+    batch: int
+    heads: int
+    table_batch: int
+    table_heads: int
+
+
+def _readings(x: Tensor, table: Tensor) -> list[_Reading]:
+    """The operator is not told the layout, so any in which the tables have a listed form counts."""
+    found = []
+    for layout in ("BNSD", "BSND", "SBND"):
+        b, n, s = map(layout.index, "BNS")
+        batch, heads, form = x.shape[b], x.shape[n], (table.shape[b], table.shape[n])
+        if table.shape[s] == x.shape[s] and form in ((1, 1), (batch, 1), (batch, heads)):
+            found.append(_Reading(batch, heads, *form))
+    return found
+
+
+def _check_sizes(call: Call, readings: list[_Reading]) -> None:
+    """Each rule narrows the readings, since one of them has to satisfy all."""
+    require = call.require
+    require(readings, "the tables must broadcast over B and N, over N, or not at all")
+    if call.series == "310P":
+        readings = [r for r in readings if max(r.batch, r.heads) <= 1000]
+        require(readings, "on 310P, B and N must be at most 1000")
+        repeats = min(r.batch * r.heads // (r.table_batch * r.table_heads) for r in readings)
+        require(repeats <= 1024, "on 310P the broadcast axes hold at most 1024 elements")
+    elif call["rotary_mode"] == "half":
+        require(any(max(r.batch, r.heads) < 1000 for r in readings), "B and N must be below 1000")
+    else:
+        readings = [r for r in readings if r.table_batch == r.table_heads == 1]
+        require(readings, "to interleave, the tables must broadcast over both B and N")
+        small = any(r.batch * r.heads < 1000 for r in readings)
+        require(small, "to interleave, B times N must be below 1000")
+
+
+def npu_rotary_mul(call: Call) -> Tensor:
+    require, mode, tables = call.require, call["rotary_mode"], (call["r1"], call["r2"])
+    call.require_series("A2", "A3", "310P")
+    call.allow_only("rotary_mode")
+    require(mode in ("half", "interleave"), f"rotary_mode {mode!r} is unknown")
+    x = call.operand("input")
+    require(all(t.dim() == 4 for t in (x, *tables)), "the input and the tables must be 4-D")
+    require(all(t.dtype in FLOATS for t in tables), "a table must be float16, bfloat16 or float32")
+    require(tables[0].shape == tables[1].shape, "the tables must have one shape")
+    depth = x.shape[3]
+    require(tables[0].shape[3] == depth, "the tables must have the full depth")
+    require(depth % 2 == 0 and depth < 896, "the depth must be even and below 896")
+    if call.series == "310P":
+        require(mode == "half", "310P has only rotary_mode 'half'")
+        require(depth == 128, "on 310P the depth must be 128")
+    _check_sizes(call, _readings(x, tables[0]))
+    # Written so that NaN passes: it comes from the model, and eager would propagate it too.
+    require(not any((t.abs() > 1).any() for t in tables), "the tables must lie within [-1, 1]")
+    result: Tensor = call.compute()
+    return result
