@@ -10,16 +10,28 @@ if TYPE_CHECKING:
     from ascir.export_fx import export_program
     from ascir.import_fx import import_program
     from ascir.report import Report
+    from ascir.verification import Verification, verify
 
-__all__ = ["AscirError", "CompiledProgram", "Report", "compile", "export_program", "import_program"]
+__all__ = [
+    "AscirError",
+    "CompiledProgram",
+    "Report",
+    "Verification",
+    "compile",
+    "export_program",
+    "import_program",
+    "verify",
+]
 
 # Loaded on first use: `ascir-opt` needs no torch on text, and the runtime needs no xDSL.
 _HOMES = {
     "CompiledProgram": "compiler",
     "Report": "report",
+    "Verification": "verification",
     "compile": "compiler",
     "export_program": "export_fx",
     "import_program": "import_fx",
+    "verify": "verification",
 }
 
 

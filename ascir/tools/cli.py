@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -21,6 +23,44 @@ def _check(options: argparse.Namespace) -> int:
     from ascir.tools.check import check
 
     return check(options.program, options.target)
+
+
+def _items(words: Sequence[str]) -> list[str]:
+    """Of a flag that may be repeated, or given a list with commas."""
+    return [item.strip() for word in words for item in word.split(",") if item.strip()]
+
+
+def _expectations(words: Sequence[str]) -> dict[str, int]:
+    expected: dict[str, int] = {}
+    for item in _items(words):
+        if not (parts := re.fullmatch(r"(.+?)\s*=\s*(\d+)", item)):
+            raise AscirError(f"--expect takes RULE=N, such as attention=2, not '{item}'")
+        if expected.setdefault(parts[1], int(parts[2])) != int(parts[2]):
+            raise AscirError(f"--expect gives two counts for {parts[1]}")
+    return expected
+
+
+def _verify(options: argparse.Namespace) -> int:
+    expected = _expectations(options.expect)
+    if "ASCEND_HOME_PATH" not in os.environ:
+        # Without CANN, an installed torch_npu would break `import torch`.
+        os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+    from ascir.verification import verify
+
+    try:
+        result = verify(
+            options.program,
+            target=options.target,
+            simulate=options.simulate,
+            expect=expected,
+            profile=options.profile,
+            disable=_items(options.disable),
+            fast_math=options.fast_math,
+        )
+    except AscirError as error:
+        raise AscirError(str(error).replace("simulate=True", "--simulate")) from error
+    print(result)
+    return int(not result.ok)
 
 
 def _doctor(options: argparse.Namespace) -> int:
@@ -47,6 +87,28 @@ def _run(argv: Sequence[str]) -> int:
     check = command("check", _check, "compile a program's Triton kernels, without a device")
     check.add_argument("program", help="a .pt2, a .mlir, or a module that ascir emitted")
     check.add_argument("--target", help="default: ascend910b, or the emitted module's own")
+
+    verify = command("verify", _verify, "check that the fusions applied, ran, and are right")
+    verify.add_argument("program", help="a .pt2 with example inputs")
+    verify.add_argument("--target", help="default: the device that it was exported on")
+    verify.add_argument("--simulate", action="store_true", help="run a device's source on the CPU")
+    verify.add_argument(
+        "--expect",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="RULE=N",
+        help="fail unless the rule applies exactly N times",
+    )
+    verify.add_argument(
+        "--profile",
+        metavar="CSV",
+        help="read the Ascend profiler's kernel_details.csv, not a trace",
+    )
+    verify.add_argument(
+        "--disable", action="append", default=[], metavar="RULES", help="switch these rules off"
+    )
+    verify.add_argument("--fast-math", action="store_true", help="allow lossy rewrites")
 
     command("doctor", _doctor, "report versions, devices, what is missing and what clashes")
 

@@ -1,0 +1,92 @@
+"""Holds one result against eager's and a wider reference's."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Finding:
+    ok: bool
+    text: str
+
+
+def _slack(dtype: torch.dtype) -> float:
+    """The relative error that is allowed even where eager happens to be exact."""
+    epsilon = torch.finfo(dtype).eps
+    # Half precision is computed in fp32 and rounded once. Other dtypes are their own accumulator,
+    # and fp64 is also its own reference, so eager's error is unknown.
+    return epsilon * {32: 4, 64: 4096}.get(torch.finfo(dtype).bits, 0.5)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    return repr(value)
+
+
+def _where(differs: Tensor, got: Tensor, eager: Tensor) -> str:
+    first = tuple(differs.nonzero()[0].tolist())
+    return (
+        f"at {int(differs.sum())} of {differs.numel()} elements, first at {list(first)}: "
+        f"{got[first].item()} for eager's {eager[first].item()}"
+    )
+
+
+def _as_tensor(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.cpu().to_dense()
+    return torch.tensor(value, dtype=torch.float64) if type(value) is float else value
+
+
+def _as_real(x: Tensor) -> Tensor:
+    return (torch.view_as_real(x.resolve_conj()) if x.is_complex() else x).double()
+
+
+def identical(a: Any, b: Any) -> bool:
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        return type(a) is type(b) and bool(a == b)
+    a, b = _as_tensor(a), _as_tensor(b)
+    return _describe(a) == _describe(b) and bool(((a == b) | (a != a) & (b != b)).all())
+
+
+def compare(got: Any, eager: Any, wide: Any) -> Finding:
+    if identical(got, eager):
+        return Finding(True, "equal to eager")
+    got, eager, wide = map(_as_tensor, (got, eager, wide))
+    if not isinstance(eager, Tensor) or _describe(got) != _describe(eager):
+        return Finding(False, f"is {_describe(got)}, but {_describe(eager)} in eager")
+    if not (eager.is_floating_point() or eager.is_complex()):
+        return Finding(False, f"differs from eager {_where(got != eager, got, eager)}")
+    # A size that depends on the data can come out otherwise in a wider dtype.
+    wide = wide if wide.shape == eager.shape else eager
+    dtype = eager.dtype
+    got, eager, wide = map(_as_real, (got, eager, wide))
+    finite = got.isfinite() & eager.isfinite()
+    if (differs := ~(finite | (got == eager) | got.isnan() & eager.isnan())).any():
+        return Finding(False, f"NaN or infinity differs {_where(differs, got, eager)}")
+    # The fill value of a mask would dwarf every error beside it.
+    kept = finite & ~((got == eager) & (eager.abs() > torch.finfo(dtype).max / 2))
+    wide = torch.where(wide.isfinite(), wide, eager)
+    return _compare_errors(got[kept], eager[kept], wide[kept], _slack(dtype))
+
+
+def _compare_errors(got: Tensor, eager: Tensor, wide: Tensor, slack: float) -> Finding:
+    if not got.numel():
+        return Finding(True, "equal to eager")
+    # The ratio of two equally good roundings is near 1 only over many elements.
+    factor = 2 + 8 / math.sqrt(got.numel())
+    ok, texts = True, []
+    # One wrong element barely moves the RMS, and the maximum is the noisier of the two.
+    for measure, order, leeway in (("rms", 2, 1), ("max", math.inf, 2)):
+        error, eagers, size = (float(x.norm(order)) for x in (got - wide, eager - wide, wide))
+        limit = leeway * (factor * eagers + slack * size)
+        ok &= error <= limit
+        error, eagers, limit = (value / (size or 1) for value in (error, eagers, limit))
+        texts.append(f"{measure} error {error:.1e} (eager {eagers:.1e}, limit {limit:.1e})")
+    return Finding(ok, ", ".join(texts))

@@ -1,0 +1,66 @@
+"""Runs the three layers in order."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ascir.errors import AscirError, first_line
+from ascir.frontend.loading import ProgramSource, load_program
+from ascir.passes import checked_options
+from ascir.rewrite.rule import Rule
+from ascir.runtime.devices import missing_device
+from ascir.verification.hits import check_hits, checked_expectations
+from ascir.verification.kernels import check_trace
+from ascir.verification.profile import check_profile
+from ascir.verification.profile_csv import read_profile
+from ascir.verification.result import Layer, Verification
+from ascir.verification.subject import Subject
+from ascir.verification.whole_model import WholeModel
+
+
+def verify(
+    program: ProgramSource,
+    inputs: tuple[Any, ...] | Mapping[str, Any] | None = None,
+    *,
+    target: str | None = None,
+    simulate: bool = False,
+    expect: Mapping[str, int] | None = None,
+    profile: str | os.PathLike[str] | None = None,
+    disable: Iterable[str] = (),
+    rules: Iterable[Rule] = (),
+    fast_math: bool = False,
+) -> Verification:
+    """Compiles as `ascir.compile` does, and checks that the fusions applied, ran and are right.
+
+    `inputs` are positional arguments or arguments by name, and default to the program's examples.
+    `expect` maps rules to how often each must apply. `profile` is the path of the Ascend
+    profiler's `kernel_details.csv`, which is then read in place of a trace.
+    """
+    options = checked_options(disable, rules, fast_math)
+    expected = checked_expectations(expect, options)
+    profiled = None if profile is None else read_profile(profile)
+    subject = Subject(load_program(program), target, simulate, options)
+    if profiled is not None and subject.target.device != "npu":
+        raise AscirError(
+            f"a profile comes from an Ascend device, but the target is {subject.target}; "
+            "name the one that was profiled, such as 'ascend910b'"
+        )
+    build = subject.build()
+    hit = check_hits(build.report, expected, options)
+
+    kernels = None
+    if profiled is not None:
+        kernels = check_profile(subject.original, build.promises, profiled)
+        if reason := not simulate and missing_device("npu"):
+            why = f"it needs a device or simulation: {reason}"
+            return Verification(build.report, hit, kernels, Layer("whole model", (), (why,), True))
+
+    whole = WholeModel(subject, build, subject.state(inputs))
+    if kernels is None and whole.compiled.error:
+        kernels = Layer("kernels", (f"the call failed: {first_line(whole.compiled.error)}",))
+    elif kernels is None:
+        eager, trace = whole.eager.trace.calls, whole.compiled.trace
+        kernels = check_trace(subject.original, build.promises, eager, trace)
+    return Verification(build.report, hit, kernels, *whole.check())

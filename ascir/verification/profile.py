@@ -1,0 +1,107 @@
+"""The second layer, from a profile of the compiled program on a device."""
+
+from __future__ import annotations
+
+import collections
+import math
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ascir.verification.kernels import listed
+from ascir.verification.profile_csv import Profile
+from ascir.verification.profile_types import ATEN_TYPES, VENDOR_TYPES, family
+from ascir.verification.promises import Promise, Promises
+from ascir.verification.result import Layer
+
+_OPERANDS_PER_LAUNCH = 16
+"""A wide concatenation is several launches."""
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """How many launches of some types one call makes."""
+
+    label: str
+    types: frozenset[str]
+    least: int
+    most: float
+    expected: str
+
+    def count(self, launches: Mapping[str, int]) -> int:
+        return sum(count for kind, count in launches.items() if family(kind) in self.types)
+
+
+def _most(promises: Promises, types: frozenset[str], *, unlisted: bool) -> float:
+    """The launches of these types that the calls explain. With `unlisted`, any other call may."""
+
+    def explained(promise: Promise) -> float:
+        known = ATEN_TYPES.get(promise.name)
+        if promise.is_kernel or promise.name in VENDOR_TYPES:
+            return 0
+        if not (unlisted if known is None else types & set(map(family, known))):
+            return 0
+        sites = [site for site in promise.sites if not site.is_free]
+        if not all(site.is_certain for site in sites):
+            return math.inf
+        return sum(1 + site.operands // _OPERANDS_PER_LAUNCH for site in sites)
+
+    return sum(map(explained, promises.values()))
+
+
+def _fused_bounds(after: Promises) -> Iterator[_Bound]:
+    for name, promise in after.items():
+        if spelled := (name,) if promise.is_kernel else VENDOR_TYPES.get(name):
+            types = frozenset(map(family, spelled))
+            most = promise.most + _most(after, types, unlisted=False)
+            expected = f"{len(promise.sites)} a call promised ({promise.places})"
+            yield _Bound(spelled[0], types, promise.least, most, expected)
+
+
+def _replaced_bounds(before: Promises, after: Promises) -> Iterator[_Bound]:
+    shared = {family(kind) for name in after for kind in VENDOR_TYPES.get(name, ())}
+    for kind in sorted({kind for name in before for kind in ATEN_TYPES.get(name, ())}):
+        types = frozenset({family(kind)})
+        left = _most(after, types, unlisted=True)
+        if left < _most(before, types, unlisted=False) and not types & shared:
+            yield _Bound(kind, types, 0, left, f"the rewrites leave at most {left} a call")
+
+
+def _calls_in(launches: Mapping[str, int], fused: list[_Bound]) -> int:
+    """A profile does not mark calls, so this is the number on which most fused kernels agree."""
+    exact = [bound for bound in fused if bound.least == bound.most]
+    votes = [bound.count(launches) // bound.least for bound in exact or fused if bound.least]
+    if not any(votes):
+        return 1
+    return max(statistics.multimode(filter(None, votes))) if exact else max(1, min(votes))
+
+
+def check_profile(before: Promises, after: Promises, profile: Profile) -> Layer:
+    fused, replaced = list(_fused_bounds(after)), list(_replaced_bounds(before, after))
+    if not fused:  # Nor is there then any way to count the calls.
+        return Layer("kernels", details=("nothing fused would show in a profile",), skipped=True)
+    steps = collections.defaultdict(list)
+    calls = 0
+    for step, launches in profile.items():
+        calls += (repeats := _calls_in(launches, fused))
+        for bound in (*fused, *replaced):
+            count = bound.count(launches)
+            if not bound.least * repeats <= count <= bound.most * repeats:
+                within = f" in {repeats} calls" * (repeats > 1)
+                steps[f"{bound.label}: {count} ran{within}, {bound.expected}"].append(step)
+    failures = [
+        f"{text}, in {where[0]}" + f" and {len(where) - 1} more" * (len(where) > 1)
+        for text, where in steps.items()
+    ]
+
+    def totals(bounds: list[_Bound]) -> list[str]:
+        return [f"{b.label} x{sum(map(b.count, profile.values()))}" for b in bounds]
+
+    unknown = [n for n, p in after.items() if p.is_fused and not (p.is_kernel or n in VENDOR_TYPES)]
+    details = (
+        f"calls in the profile: {calls}",
+        *listed("fused", totals(fused)),
+        *listed("replaced", totals(replaced)),
+        *listed("not checked, for want of a profiler type", unknown),
+    )
+    return Layer("kernels", tuple(failures), details)

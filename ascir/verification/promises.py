@@ -1,0 +1,98 @@
+"""What the IR says that one call runs."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ascir.dialects import effects
+from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.locations import describe_location
+from ascir.dialects.torch import HigherOrderOp, TorchOp
+from ascir.rewrite.graph import graphs_of
+from ascir.targets.catalog import Target
+
+_LAUNCH = re.compile(r"^ {8,}(kernel_\d\w*)[\[(]", re.M)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A call in the IR."""
+
+    location: str
+    operands: int
+    is_certain: bool
+    """Inside control flow a call runs any number of times."""
+    is_free: bool
+    """A view, an allocation or a check, which is no fusion's to remove."""
+
+
+@dataclass(frozen=True)
+class Promise:
+    name: str
+    sites: Sequence[Site]
+
+    @property
+    def is_kernel(self) -> bool:
+        return "." not in self.name
+
+    @property
+    def is_fused(self) -> bool:
+        """A generated kernel, a torch_npu call, or a custom operator."""
+        return not self.name.startswith(("aten.", "prim.", "prims."))
+
+    @property
+    def least(self) -> int:
+        return sum(site.is_certain for site in self.sites)
+
+    @property
+    def most(self) -> float:
+        return len(self.sites) if self.least == len(self.sites) else math.inf
+
+    @property
+    def places(self) -> str:
+        places = list(dict.fromkeys(site.location for site in self.sites))
+        return ", ".join(places[:3]) + f" and {len(places) - 3} more" * (len(places) > 3)
+
+
+Promises = Mapping[str, Promise]
+
+
+def _is_free(op: Operation) -> bool:
+    if not isinstance(op, TorchOp) or effects.written_operands(op):
+        return False
+    is_view = bool(effects.aliased_operands(op)) or op.schema.operator == "_unsafe_view"
+    return is_view or "empty" in op.schema.operator or not op.results
+
+
+def _calls(ops: Sequence[Operation]) -> Iterator[tuple[Operation, bool]]:
+    """In the order of the emitted source, with whether each is outside control flow."""
+    for op in ops:
+        if isinstance(op, HigherOrderOp):
+            inner = [nested for region in op.regions for nested in region.block.ops]
+            yield from ((nested, False) for nested, _ in _calls(inner))
+        elif isinstance(op, TorchOp | LaunchOp):
+            yield op, True
+
+
+def promises_of(module: ModuleOp, target: Target, source: str | None = None) -> Promises:
+    """`source` is what a lowered module was printed as. It names the kernels, and hoists work."""
+    graph = next(graphs_of(module, target))
+    ops = list(graph.block.ops)
+    if source is not None:
+        ops = [op for op in ops if not (op.results and graph.value(op.results[0]).is_constant)]
+    launches = _LAUNCH.findall((source or "").partition("\n    def forward(")[2])
+    names = itertools.chain(launches, itertools.repeat("a kernel that the source lacks"))
+    sites = collections.defaultdict(list)
+    for op, is_certain in _calls(ops):
+        is_call = isinstance(op, TorchOp)
+        name = ".".join(op.name.split(".")[1:3]) if is_call else next(names)
+        sites[name].append(Site(describe_location(op), len(op.operands), is_certain, _is_free(op)))
+    return {name: Promise(name, found) for name, found in sites.items()}

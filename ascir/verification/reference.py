@@ -1,0 +1,142 @@
+"""Runs the exported graph itself: as eager does, or in wider dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import GraphModule, Interpreter, Node
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from ascir.frontend.autocast import Autocast
+from ascir.runtime.control_flow import higher_order
+from ascir.verification.state import State, wider
+
+_CPU = torch.device("cpu")
+
+
+def run_graph(program: ExportedProgram, state: State, run: Callable[..., Any]) -> list[Any]:
+    """The model's flat outputs. A functional graph's mutations are written to the state."""
+    inputs = iter(state.inputs)
+    arguments = {}
+    for spec in program.graph_signature.input_specs:
+        if spec.kind is InputKind.TOKEN:
+            arguments[spec.arg.name] = torch.empty(0)
+        else:
+            given = next(inputs) if spec.target is None else state.weights[spec.target]
+            arguments[spec.arg.name] = given
+    results = run(*arguments.values())
+    specs = list(zip(program.graph_signature.output_specs, results, strict=True))
+    for output, value in specs:
+        if output.kind is OutputKind.USER_INPUT_MUTATION:
+            arguments[str(output.target)].copy_(value)
+        elif output.kind.name.endswith("_MUTATION"):
+            state.weights[str(output.target)].copy_(value)
+    return [value for output, value in specs if output.kind is OutputKind.USER_OUTPUT]
+
+
+class Eager(Interpreter):
+    """Runs control flow as plain Python, so that a trace sees the operators inside it."""
+
+    def __init__(self, module: GraphModule) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+
+    def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
+        value = super().get_attr(target, args, kwargs)
+        return Eager(value).run if isinstance(value, GraphModule) else value
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if getattr(target, "__name__", "") in ("cond", "while_loop"):
+            target = higher_order(target.__name__)
+        return target(*args, **kwargs)
+
+
+class Wide(Eager):
+    """Runs on the CPU, which has fp64, with each tensor and dtype literal one step wider."""
+
+    def __init__(
+        self, module: GraphModule, narrow: set[str], autocast: Autocast | None = None
+    ) -> None:
+        super().__init__(module)
+        self._narrow = narrow
+        """Collects the operators that ran at the program's own precision."""
+        self._autocast = autocast
+
+    def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
+        value = self.fetch_attr(target)
+        if isinstance(value, GraphModule):
+            return Wide(value, self._narrow, self._autocast).run
+        return value
+
+    def run_node(self, n: Node) -> Any:
+        if n.op != "call_function":
+            return super().run_node(n)
+        if self._autocast and (explicit := self._autocast.explicit(n)):
+            return Wide(explicit, self._narrow).run(*(self.env[x] for x in n.all_input_nodes))
+        args, kwargs = self.fetch_args_kwargs_from_env(n)
+        if getattr(n.target, "__name__", "") == "wrap_with_autocast":
+            return self._autocast_region(n, args)
+        if not isinstance(n.target, torch._ops.OpOverload):
+            return self.call_function(n.target, args, kwargs)
+        if n.target is torch.ops.aten._assert_tensor_metadata.default:
+            return None
+        # A cast of bits means something else in another dtype.
+        if n.target is not torch.ops.aten.view.dtype:
+            generator = torch.get_rng_state() if _may_draw(n.target) else None
+            try:
+                result = self._widened(n, n.target, args, kwargs)
+                if generator is None or generator.equal(torch.get_rng_state()):
+                    return result
+            except (RuntimeError, TypeError, ValueError, AssertionError):
+                pass  # It has no wider kernel. Any other fault comes back below.
+            if generator is not None:  # One seed gives other numbers in another dtype.
+                torch.set_rng_state(generator)
+        return self._as_exported(n, n.target)
+
+    def _autocast_region(self, node: Node, args: Sequence[Any]) -> Any:
+        device, dtype, enabled = args[:3]
+        body = node.args[4]
+        assert isinstance(body, Node)
+        autocast = Autocast(device, dtype) if enabled else None
+        if not enabled and self._autocast and self._autocast.device != device:
+            autocast = self._autocast
+        return Wide(self.fetch_attr(str(body.target)), self._narrow, autocast).run(*args[5:])
+
+    def _widened(self, node: Node, operator: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = tree_map_only(torch.dtype, wider, (args, kwargs))
+        args, kwargs = tree_map_only(torch.device, lambda _: _CPU, (args, kwargs))
+        result, example = operator(*args, **kwargs), node.meta.get("val")
+        if isinstance(result, Tensor) and isinstance(example, Tensor):
+            return result.to(wider(example.dtype))  # The default dtype is no literal.
+        return result
+
+    def _as_exported(self, node: Node, operator: Any) -> Any:
+        self._narrow.add(str(operator))
+
+        def like(value: Any, example: Any) -> Any:
+            return value.to(example.device, example.dtype) if isinstance(value, Tensor) else value
+
+        def widen(value: Any) -> Any:
+            return value.to(_CPU, wider(value.dtype)) if isinstance(value, Tensor) else value
+
+        given = {x: like(self.env[x], x.meta.get("val")) for x in node.all_input_nodes}
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
+        result = operator(*args, **kwargs)
+        for position, parameter in enumerate(operator._schema.arguments):
+            if parameter.alias_info and parameter.alias_info.is_write:
+                is_positional = position < len(node.args)
+                written = node.args[position] if is_positional else node.kwargs.get(parameter.name)
+                for x in filter(None, tree_leaves(written)):
+                    self.env[x].copy_(given[x])
+                    result = self.env[x] if result is given[x] else result
+        originals = {id(self.env[x]) for x in given}
+        return tree_map(lambda value: value if id(value) in originals else widen(value), result)
+
+
+def _may_draw(operator: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in operator.tags or operator.namespace != "aten"

@@ -1,0 +1,61 @@
+"""What a verification found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ascir.report import Report
+from ascir.rewrite.remarks import Remark
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    failures: tuple[str, ...] = ()
+    details: tuple[str, ...] = ()
+    skipped: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures
+
+    def __str__(self) -> str:
+        verdict = "not checked" if self.skipped else "ok" if self.ok else "FAILED"
+        entries = (*(f"error: {failure}" for failure in self.failures), *self.details)
+        lines = (f"  {line}" for entry in entries for line in entry.splitlines())
+        return "\n".join((f"{self.name}: {verdict}", *lines))
+
+
+@dataclass(frozen=True)
+class Verification:
+    report: Report
+    hit: Layer
+    kernels: Layer
+    model: Layer
+    culprit: Remark | None = None
+    """After a mismatch, the rewrite at which the results start to differ."""
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return self.hit, self.kernels, self.model
+
+    @property
+    def ok(self) -> bool:
+        return all(layer.ok for layer in self.layers)
+
+    @property
+    def first_failure(self) -> str | None:
+        failures = (f"{layer.name}: {text}" for layer in self.layers for text in layer.failures)
+        return next(failures, None)
+
+    def __bool__(self) -> bool:
+        """So that `assert ascir.verify(...)` can fail."""
+        return self.ok
+
+    def __str__(self) -> str:
+        verdict = "verified" + "".join(f", except {x.name}" for x in self.layers if x.skipped)
+        if self.first_failure:
+            verdict = f"FAILED at {self.first_failure.splitlines()[0]}"
+        return "\n".join((f"target: {self.report.target}", *map(str, self.layers), verdict))
+
+    __repr__ = __str__

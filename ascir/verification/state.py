@@ -1,0 +1,66 @@
+"""Private copies of all that a call may write to, so that verifying leaves no mark."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_WIDER = {
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+    torch.float32: torch.float64,
+    torch.complex32: torch.complex64,
+    torch.complex64: torch.complex128,
+}
+
+
+def wider(dtype: torch.dtype) -> torch.dtype:
+    return _WIDER.get(dtype, dtype)
+
+
+@dataclass(frozen=True)
+class State:
+    inputs: Sequence[Any]
+    """Flat, as the emitted `forward` takes them."""
+    weights: Mapping[str, Any]
+    frozen: frozenset[str]
+    """Parameters that the program only reads. They are most of a model, and need no copy."""
+
+    def copy(self, origin: torch.device, device: torch.device, *, widen: bool = False) -> State:
+        """With what was on `origin` on `device`. Strides and shared storage stay as they are."""
+        storages: dict[tuple[int, torch.dtype], torch.UntypedStorage] = {}
+
+        def copied(x: Any, is_frozen: bool = False) -> Any:
+            if not isinstance(x, Tensor):
+                return x
+            dtype = wider(x.dtype) if widen else x.dtype
+            place = device if x.device == origin else x.device
+            if is_frozen or x.layout is not torch.strided or x.is_conj() or x.is_neg():
+                return x.detach().to(place, dtype, copy=not is_frozen)
+            # Views of one storage in different dtypes cannot stay views once widened.
+            unit = x.dtype if widen else torch.uint8
+            key = (x.untyped_storage()._cdata, unit)
+            if key not in storages:
+                whole = x.new_empty(0, dtype=unit).set_(x.untyped_storage())
+                storages[key] = whole.to(place, wider(unit), copy=True).untyped_storage()
+            empty = torch.empty(0, dtype=dtype, device=place)
+            return empty.set_(storages[key], x.storage_offset(), x.shape, x.stride())
+
+        weights = {name: copied(x, name in self.frozen) for name, x in self.weights.items()}
+        return State(list(map(copied, self.inputs)), weights, self.frozen)
+
+
+@contextlib.contextmanager
+def seeded(device: torch.device) -> Iterator[None]:
+    """Gives each run the same random numbers, and the caller its own generators back."""
+    accelerator = None if device.type == "cpu" else getattr(torch, device.type)
+    with torch.random.fork_rng([device] if accelerator else [], device_type=device.type):
+        torch.default_generator.manual_seed(0)
+        if accelerator:
+            accelerator.set_rng_state(torch.Generator(device).manual_seed(0).get_state(), device)
+        yield

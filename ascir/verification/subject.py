@@ -1,0 +1,142 @@
+"""A program under test: compiled with a prefix of its rewrites, and run on copies of its state."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from ascir.compiler import target_of, translate
+from ascir.dialects.function import arguments_of
+from ascir.dialects.verify import functions_of
+from ascir.errors import AscirError
+from ascir.frontend.signature import user_inputs
+from ascir.import_fx import import_with_state
+from ascir.report import Report
+from ascir.rewrite.context import Options
+from ascir.rewrite.graph import graphs_of
+from ascir.runtime import devices, loader
+from ascir.runtime.calling import leaf_paths
+from ascir.runtime.execution import execute
+from ascir.targets.catalog import find_target
+from ascir.verification.promises import Promises, promises_of
+from ascir.verification.reference import Eager, Wide, run_graph
+from ascir.verification.state import State, seeded
+from ascir.verification.tracing import Trace
+
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Build:
+    source: str
+    report: Report
+    promises: Promises
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: Mapping[str, Any]
+    state: Mapping[str, Any]
+    """Inputs and buffers after the call."""
+    trace: Trace
+    error: Exception | None = None
+
+
+class Subject:
+    def __init__(
+        self, program: ExportedProgram, target: str | None, simulate: bool, options: Options
+    ) -> None:
+        self.program, self.simulate, self.options = program, simulate, options
+        self._imported = import_with_state(program)
+        self.target = target_of(self._imported.device) if target is None else find_target(target)
+        self.original = promises_of(self._imported.module, self.target)
+
+    def build(self, most_rewrites: int | None = None) -> Build:
+        imported = import_with_state(self.program)
+        options = replace(self.options, most_rewrites=most_rewrites)
+        source, report = translate(imported, self.target, options)
+        return Build(source, report, promises_of(imported.module, self.target, source))
+
+    def device(self) -> torch.device:
+        if self.simulate:
+            return _CPU
+        return devices.find_device(self.target.device, self._imported.device, self.target.name)
+
+    def state(self, inputs: Any) -> State:
+        weights = self._imported.weights
+        if not loader.has_values(weights):
+            raise AscirError("the program has meta or fake weights, so it cannot be run")
+        flat = self._imported.signature.flatten(*self._arguments(inputs))
+        if not loader.has_values({str(index): x for index, x in enumerate(flat)}):
+            raise AscirError("the inputs are meta or fake tensors; pass real ones as inputs=")
+        module = self._imported.module
+        graph = next(graphs_of(module, self.target))
+        frozen = frozenset(
+            argument.name
+            for argument in arguments_of(functions_of(module)[0])
+            if graph.value(argument.ssa).is_constant
+            and isinstance(weights[argument.name], torch.nn.Parameter)
+        )
+        return State(flat, weights, frozen)
+
+    def _arguments(self, inputs: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        if inputs is None:
+            if self.program.example_inputs is None:
+                raise AscirError(
+                    "the program has no example inputs; pass inputs= to ascir.verify, "
+                    "or set program.example_inputs before saving it"
+                )
+            args, kwargs = self.program.example_inputs
+            return args, kwargs or {}
+        if isinstance(inputs, Mapping):
+            return (), inputs
+        if isinstance(inputs, tuple):
+            return inputs, {}
+        raise AscirError(
+            "inputs must be a tuple of positional arguments or a dict of arguments by name, "
+            f"not a {type(inputs).__name__}"
+        )
+
+    def run(self, build: Build, state: State) -> Run:
+        """What the emitted code raises is a result. A fault of the environment is raised."""
+        device, trace = self.device(), Trace()
+        importer = loader.simulating_import(self.target.series) if self.simulate else None
+        scope = execute(build.source, importer)
+        trace.watch(scope, (name for name, p in build.promises.items() if p.is_kernel))
+        state = state.copy(self._imported.device, device)
+        try:
+            forward = loader.load_forward(scope, state.weights, device, device)
+            with seeded(device), loader._current(device), torch._C._DisableAutocast():
+                with trace.recording():
+                    outputs = forward(*state.inputs)
+                return self._named(outputs, state, trace)
+        except Exception as error:
+            return Run({}, {}, trace, error)
+
+    def run_eager(self, state: State) -> Run:
+        origin, trace = self._imported.device, Trace()
+        state = state.copy(origin, origin)
+        with seeded(origin), torch._C._DisableAutocast(), trace.recording():
+            outputs = run_graph(self.program, state, Eager(self.program.graph_module).run)
+        return self._named(outputs, state, trace)
+
+    def run_wide(self, state: State, narrow: set[str]) -> Run:
+        origin = self._imported.device
+        state = state.copy(origin, _CPU, widen=True)
+        with seeded(origin), torch._C._DisableAutocast(), torch.inference_mode():
+            outputs = run_graph(self.program, state, Wide(self.program.graph_module, narrow).run)
+        return self._named(outputs, state, Trace())
+
+    def named_state(self, state: State) -> dict[str, Any]:
+        given = user_inputs(self.program, self._imported.signature)
+        named = {f"input '{x.name}'": v for x, v in zip(given, state.inputs, strict=True)}
+        named |= {f"buffer '{n}'": v for n, v in state.weights.items() if n not in state.frozen}
+        return {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
+
+    def _named(self, outputs: Sequence[Any], state: State, trace: Trace) -> Run:
+        names = (f"output{path}" for path in leaf_paths(self._imported.signature.output))
+        return Run(dict(zip(names, outputs, strict=True)), self.named_state(state), trace)

@@ -1,0 +1,78 @@
+"""Records what one call really runs."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from ascir.runtime import vendor_fallback
+
+# The entry's checks and copies are not operations of the IR.
+_ENTRY_HELPERS = ("check_tensor", "check_value", "fit", "integer_of", "size_of")
+
+
+class Trace(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.calls: collections.Counter[str] = collections.Counter()
+        """Operators as `aten.cat`, without the overload, and generated kernels by name."""
+        self.fallbacks: collections.Counter[str] = collections.Counter()
+        """The torch_npu calls whose guard sent them to ATen."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(op, torch._ops.OpOverload):
+            self.calls[op._schema.name.replace("::", ".")] += 1
+        return op(*args, **(kwargs or {}))
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """In inference mode a composite operator such as `linear` arrives whole, as in the IR."""
+        self.calls.clear()  # `load` may have launched kernels too.
+        self.fallbacks.clear()
+        with torch.inference_mode(), self:
+            yield
+
+    def watch(self, scope: dict[str, Any], kernels: Iterable[str]) -> None:
+        """Hooks the globals of an emitted module, for what bypasses the dispatcher."""
+        scope.update({name: _Kernel(name, scope[name], self) for name in kernels if name in scope})
+        scope.update({name: _unseen(scope[name]) for name in _ENTRY_HELPERS if name in scope})
+        scope["vendor_fallback"] = _Fallback(self)
+
+
+def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with _disable_current_modes():
+            return function(*args, **kwargs)
+
+    return call
+
+
+class _Kernel:
+    """Called as a C function is, or indexed by a grid first as a Triton kernel is."""
+
+    def __init__(self, name: str, kernel: Any, trace: Trace) -> None:
+        self._name, self._kernel, self._trace = name, kernel, trace
+
+    def __getitem__(self, grid: tuple[int, ...]) -> _Kernel:
+        return _Kernel(self._name, self._kernel[grid], self._trace)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        _unseen(self._kernel)(*args, **kwargs)
+        self._trace.calls[self._name] += 1
+
+
+class _Fallback:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    def __getattr__(self, name: str) -> Any:
+        operator = getattr(vendor_fallback, name)
+        self._trace.fallbacks[f"npu.{name}"] += 1
+        return operator
