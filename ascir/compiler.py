@@ -73,7 +73,12 @@ def translate(imported: Imported, target: Target, options: Options) -> tuple[str
         step.run(context, module)
     after = count_launches(module, target, with_constants=False)
     return print_python(module, target), Report(
-        target.name, before, after, tuple(context.remarks), tuple(context.rewrites)
+        target.name,
+        before,
+        after,
+        tuple(context.remarks),
+        tuple(context.rewrites),
+        context.near_misses,
     )
 
 

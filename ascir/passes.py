@@ -16,6 +16,7 @@ from ascir.errors import AscirError, suggestion
 from ascir.rewrite.context import Options
 from ascir.rewrite.passes import Pass, RulePass
 from ascir.rewrite.rule import Rule
+from ascir.transforms.fuse_patterns import pattern_passes
 
 
 @cache
@@ -27,6 +28,9 @@ def all_passes() -> dict[str, type[Pass]]:
             for value in vars(importlib.import_module(info.name)).values():
                 if isinstance(value, type) and issubclass(value, Pass) and "name" in vars(value):
                     found[value.name] = value
+    for kind in pattern_passes():
+        if found.setdefault(kind.name, kind) is not kind:
+            raise AscirError(f"a pattern's flag, --{kind.name}, is that of a pass")
     return dict(sorted(found.items()))
 
 

@@ -18,6 +18,11 @@ class Report:
     remarks: tuple[Remark, ...]
     rewrites: tuple[Remark, ...]
     """One remark for each step that changed the program, in order."""
+    _near_misses: Mapping[str, tuple[float, str]]
+
+    def nearest_miss(self, rule: str) -> str | None:
+        """Where the pattern came closest to a match that it did not make, and why it stopped."""
+        return self._near_misses.get(rule, (0, None))[1]
 
     @property
     def applied(self) -> Mapping[str, int]:
@@ -31,6 +36,8 @@ class Report:
         ]
         applied = [f"  {rule}: {count}" for rule, count in self.applied.items()]
         refused = [f"  {line}" for line in summarise(r for r in self.remarks if not r.applied)]
+        lossy = summarise(r for r in self.remarks if r.applied and "fast_math" in r.message)
+        applied += (f"  {line}" for line in lossy)
         for title, entries in (("applied", applied), ("refused", refused)):
             lines += [f"{title}:", *entries] if entries else [f"{title}: nothing"]
         return "\n".join(lines)

@@ -3,7 +3,8 @@
 A launch holds segments. A segment runs its body once for each point of its `rows`, on a row of
 `width` lanes. A value is such a row, or a single lane that stands for all of them. A load or a
 store addresses `offset + sum(index * stride)`, with one stride for each row axis and a last one
-for the lanes. Segments write disjoint elements, so they may run in any order.
+for the lanes. A reduction turns a row of any width into a single lane. Segments write disjoint
+elements, so they may run in any order.
 """
 
 from __future__ import annotations
@@ -35,6 +36,8 @@ ARITY = {
     "select": 3,
 }
 """The scalar functions. Integers wrap, and `maximum` and `minimum` keep NaN."""
+REDUCTIONS = frozenset({"sum", "mean", "max"})
+"""What `max` gives for a row that holds NaN is not defined."""
 
 
 @irdl_attr_definition
@@ -119,6 +122,7 @@ class LaunchOp(CallOp):
         buffers = tuple(BufferType(t.dtype) for t in types)
         check(self.body.arg_types == buffers, "the body does not take one buffer for each tensor")
         check(all(isinstance(op, SegmentOp) for op in self.body.ops), "it may only hold segments")
+        check(self.body.first_op, "it has no segment")
 
 
 class SegmentOp(CallOp):
@@ -165,7 +169,6 @@ class RowOp(CallOp):
         check(getattr(buffer, "type", None) == element, f"the buffer is not a {element}")
         axes = len(self.segment.literal("rows")) + 1
         check(len(strides) == axes, f"it needs {axes} strides")
-        check(row_type(row).width in (1, self.segment.literal("width")), "the width is wrong")
 
 
 class LoadOp(RowOp):
@@ -176,6 +179,35 @@ class LoadOp(RowOp):
         self.check_access(self.results[0], *arguments)
 
 
+class LookupOp(RowOp):
+    """A load that is `index * scale` further on. The index is one lane, loaded as it is.
+
+    An index outside `0..limit` reads nothing foreign: C kernels raise, and Triton kernels give NaN.
+    """
+
+    name = "kernel.lookup"
+    SCHEMA = parse_schema(
+        "kernel::lookup(Any index, Any buffer, *, int offset=0, int[] strides, int scale, "
+        "int limit) -> Any"
+    )
+
+    def verify_call(self, *arguments: Any) -> None:
+        index, buffer, offset, strides, scale, limit = arguments
+        self.check_access(self.results[0], buffer, offset, strides)
+        _check_sizes(scale, limit)
+        is_index = row_type(index).width == 1 and row_type(index).dtype.is_integer
+        check(is_index and isinstance(index.owner, LoadOp), "the index is not one loaded integer")
+        check(row_type(self.results[0]).dtype.is_float, "the table is not floating point")
+
+
+class ReduceOp(RowOp):
+    def verify_call(self, *arguments: Any) -> None:
+        row = row_type(arguments[0])
+        check(row.dtype.is_float and not row.dtype.is_half, "it takes f32 or f64")
+        check(row.width != 1, "it takes more than one lane")
+        check(self.results[0].type == RowType((1, row.dtype)), "the result is not one lane")
+
+
 class StoreOp(RowOp):
     name = "kernel.store"
     SCHEMA = parse_schema(
@@ -184,6 +216,8 @@ class StoreOp(RowOp):
 
     def verify_call(self, *arguments: Any) -> None:
         self.check_access(*arguments)
+        width = row_type(arguments[0]).width
+        check(width in (1, self.segment.literal("width")), "the width is wrong")
         launch = self.segment.parent_op()
         assert launch is not None
         check(arguments[1].index >= len(launch.operands), "it writes to an input")
@@ -251,13 +285,14 @@ class YieldOp(RowOp):
     SCHEMA = parse_schema("kernel::yield(Any value) -> ()")
 
 
-def _apply_class(function: str) -> type[CallOp]:
-    parameters = ", ".join(f"Any {name}" for name in "abc"[: ARITY[function]])
+def _function_class(function: str) -> type[CallOp]:
+    parameters = ", ".join(f"Any {name}" for name in "abc"[: ARITY.get(function, 1)])
     schema = parse_schema(f"kernel::{function}({parameters}) -> Any")
-    return type(function, (ApplyOp,), {"name": f"kernel.{function}", "SCHEMA": schema})
+    base = ReduceOp if function in REDUCTIONS else ApplyOp
+    return type(function, (base,), {"name": f"kernel.{function}", "SCHEMA": schema})
 
 
 OPERATIONS: tuple[type[CallOp], ...] = (
-    *(LaunchOp, SegmentOp, LoadOp, StoreOp, SplatOp, AccumulateOp, YieldOp),
-    *map(_apply_class, sorted(ARITY)),
+    *(LaunchOp, SegmentOp, LoadOp, LookupOp, StoreOp, SplatOp, AccumulateOp, YieldOp),
+    *map(_function_class, sorted({*ARITY, *REDUCTIONS})),
 )

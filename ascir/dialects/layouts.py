@@ -127,7 +127,19 @@ RESHAPES = frozenset(
         *("unsqueeze", "squeeze", "squeeze.dim", "squeeze.dims"),
     )
 )
-_LAYOUT_KEEPERS = ("_to_copy", "to", "type_as", "copy", "alias", "detach", "dropout")
+_ROW_WISE = frozenset(
+    f"npu.{name}" for name in ("rms_norm", "ada_layer_norm", "gated_residual", "rotary", "gelu")
+)
+_LAYOUT_KEEPERS = (
+    "_to_copy",
+    "to",
+    "type_as",
+    "copy",
+    "alias",
+    "detach",
+    "dropout",
+    "slice_scatter",
+)
 
 
 def _strides_of_view(
@@ -166,7 +178,8 @@ def predict_strides(
         return viewed
     if schema.parameters[0].is_written and tensors[0].shape == shape:
         return tuple(tensors[0].strides)
-    if follows_operands(schema):
+    if follows_operands(schema) or schema.name in _ROW_WISE:
+        tensors = tensors if "pointwise" in schema.tags else tensors[:1]
         fitting = [broadcast_strides(x, shape) for x in tensors if len(x.shape) <= len(shape)]
         order = order_of(shape, *fitting)
     return dense_strides(shape, order)

@@ -30,6 +30,10 @@ class Parameter:
     is_written: bool = False
 
     @property
+    def is_required(self) -> bool:
+        return self.default is Required
+
+    @property
     def is_list(self) -> bool:
         return "[" in self.type
 

@@ -6,6 +6,7 @@ tell, and raises ShapeError only where the operands are wrong for every value of
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -206,6 +207,20 @@ def _softmax(x: Shape, dim: int, _: Any) -> Shape:
 @_shape_of("_to_copy", "to.dtype", "contiguous", "copy", "triu", "tril", "zeros_like", "full_like")
 def _unchanged(x: Shape, *_: Any) -> Shape:
     return x
+
+
+def covers(pieces: Sequence[tuple[Any, Any, Any]], size: Size) -> str | None:
+    """How slices (start, end, step), in order, make up an axis: "in turn", "in a row" or not."""
+    if not isinstance(size, int) or any(
+        isinstance(n, Polynomial) for piece in pieces for n in piece
+    ):
+        return None
+    spans, count = [range(size)[slice(*piece)] for piece in pieces], len(pieces)
+    if size % count == 0 and spans == [range(start, size, count) for start in range(count)]:
+        return "in turn"
+    ends = [0, *(span.stop for span in spans)]
+    in_a_row = spans == [range(*pair) for pair in itertools.pairwise(ends)] and ends[-1] == size
+    return "in a row" if in_a_row else None
 
 
 @_shape_of("full", "zeros", "ones")

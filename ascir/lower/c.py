@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import resources
 
 from ascir.dialects import sizes
 from ascir.dialects.dtypes import DType
+from ascir.dialects.kernel import REDUCTIONS
 from ascir.lower.kernel_printer import KernelPrinter, flat_table
 from ascir.lower.source import Lines, grouped
-from ascir.lower.tiling import loops_over_lanes, widest, work_axes
-from ascir.plans.kernels import Kernel, Segment, Step, Table
+from ascir.lower.tiling import loops_over_lanes, work_axes
+from ascir.plans.kernels import Kernel, Segment, Step, Table, wide_cone
 
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^",
@@ -27,6 +28,7 @@ _TYPES = {
     DType.f32: "float",
     DType.f64: "double",
 }
+_RUN = 1024
 _WORK_FOR_THREADS = 200_000
 """Elements times steps. Below this, waking a second thread costs more than it saves."""
 
@@ -70,7 +72,10 @@ class CPrinter(KernelPrinter):
         self.work = self.size(sizes.total(map(_work_of, kernel.segments)))
 
     def definition(self, name: str) -> str:
-        """The function. It takes the buffers, the scalars, then the number of threads."""
+        """The function. It takes the buffers, the scalars, then the number of threads.
+
+        It returns 1 if an index was out of range.
+        """
         inputs = len(self.kernel.inputs)
         parameters = [
             f"{'const ' * (number < inputs)}{_type(dtype)} *restrict {buffer}"
@@ -81,21 +86,23 @@ class CPrinter(KernelPrinter):
         parameters += [f"int64_t {scalar}" for scalar in self.scalars.values()]
         arguments = [*self.buffers, *self.scalars.values()]
         text = Lines()
-        head = f"static __attribute__((noinline)) void {name}_part("
+        head = f"static __attribute__((noinline)) int {name}_part("
         text.add_wrapped(head, [*parameters, "int64_t part", "int64_t parts"], ") {", trailing="")
         text.depth = 1
         for table, table_name in self.tables.items():
             text.add_wrapped(f"static const int64_t {table_name}[] = {{", flat_table(table), "};")
-        text.lines += [*self.lines.lines, "}", ""]
+        text.lines += [*self.lines.lines, "    return 0;", "}", ""]
         text.depth = 0
-        text.add_wrapped(f"void {name}(", [*parameters, "int64_t threads"], ") {", trailing="")
+        text.add_wrapped(f"int {name}(", [*parameters, "int64_t threads"], ") {", trailing="")
         text.depth = 1
-        with text.block(f"if (threads == 1 || {self.work} < {_WORK_FOR_THREADS}) {{", "}"):
-            text.add_wrapped(f"{name}_part(", [*arguments, "0", "1"], ");", trailing="")
-            text.add("return;")
-        text.add("#pragma omp parallel for num_threads(threads) schedule(static)")
+        with text.block(f"if (threads == 1 || {self.work} < {_WORK_FOR_THREADS})"):
+            text.add_wrapped(f"return {name}_part(", [*arguments, "0", "1"], ");", trailing="")
+        text.add("int failed = 0;")
+        text.add("#pragma omp parallel for num_threads(threads) reduction(|:failed)")
         with text.block("for (int64_t part = 0; part < threads; part++)"):
-            text.add_wrapped(f"{name}_part(", [*arguments, "part", "threads"], ");", trailing="")
+            parted = [*arguments, "part", "threads"]
+            text.add_wrapped(f"failed |= {name}_part(", parted, ");", trailing="")
+        text.add("return failed;")
         return f"{text}\n}}"
 
     def _segment(self, segment: Segment) -> None:
@@ -123,27 +130,61 @@ class CPrinter(KernelPrinter):
             if segment.table.entries:
                 loop("entry", "0", str(len(segment.table.entries)))
                 self._read(segment.table, "entry")
-            is_uniform = [s.width == 1 and s.function != "store" for s in segment.steps]
-            self._steps(segment.steps, "v", is_uniform)
+            steps = segment.steps
+            for number, step in enumerate(steps):
+                if step.function in REDUCTIONS:
+                    self._reduction(steps, number)
+                elif step.width == 1 and step.function != "store":
+                    self._steps(steps, "v", [number])
+                self._check_index(steps, number)
             lines.add("#pragma omp simd")
             tile_loop("lane", "" if loops_over_lanes(segment) else "column", segment.width, lanes)
-            self._steps(segment.steps, "v", [not uniform for uniform in is_uniform])
+            self._steps(steps, "v", wide_cone(steps, *segment.stores))
+
+    def _check_index(self, steps: Sequence[Step], number: int) -> None:
+        for step in steps:
+            if step.function == "lookup" and step.operands == (number,) and step.access:
+                limit = grouped(self.size(step.access.limit))
+                self.lines.add(f"if ((uint64_t)v{number} >= (uint64_t){limit}) return 1;")
+
+    def _reduction(self, steps: Sequence[Step], number: int) -> None:
+        step, name, lines = steps[number], f"v{number}", self.lines
+        (row,), kind = step.operands, _type(step.dtype)
+        width = self.size(steps[row].width)
+        if step.function == "max":
+            lines.add(
+                f"{kind} {name} = -__builtin_inff();", f"#pragma omp simd reduction(max:{name})"
+            )
+            with lines.block(f"for (int64_t lane = 0; lane < {width}; lane++) {{", "}"):
+                self._steps(steps, "v", wide_cone(steps, row))
+                lines.add(f"{name} = v{row} > {name} ? v{row} : {name};")
+            return
+        # Short runs in vectors and their totals in double keep a long row as exact as eager's.
+        lines.add(f"double {name}_total = 0;")
+        with lines.block(f"for (int64_t run = 0; run < {width}; run += {_RUN}) {{", "}"):
+            lines.add(f"{kind} sum = 0;", "#pragma omp simd reduction(+:sum)")
+            end = f"smaller(run + {_RUN}, {width})"
+            with lines.block(f"for (int64_t lane = run; lane < {end}; lane++) {{", "}"):
+                self._steps(steps, "v", wide_cone(steps, row))
+                lines.add(f"sum += v{row};")
+            lines.add(f"{name}_total += sum;")
+        divisor = f" / {grouped(width)}" if step.function == "mean" else ""
+        lines.add(f"const {kind} {name} = {name}_total{divisor};")
 
     def _read(self, table: Table, entry: str) -> None:
         for variable, name, index in self.read_table(table, entry):
             self.lines.add(f"const int64_t {variable} = {name}[{index}];")
 
-    def _element(self, step: Step) -> str:
+    def _element(self, step: Step, *more: str) -> str:
         assert step.access is not None
         lane = "lane" if step.width != 1 or step.function == "store" else None
-        address = " + ".join(self.address_terms(step.access, "r", lane)) or "0"
+        address = " + ".join([*self.address_terms(step.access, "r", lane), *more]) or "0"
         return f"{self.buffers[step.access.buffer]}[{address}]"
 
-    def _steps(self, steps: Sequence[Step], prefix: str, wanted: Sequence[bool]) -> None:
-        for number, step in enumerate(steps):
+    def _steps(self, steps: Sequence[Step], prefix: str, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            step = steps[number]
             name, operands = f"{prefix}{number}", [f"{prefix}{n}" for n in step.operands]
-            if not wanted[number]:
-                continue
             if step.function == "store":
                 self.lines.add(f"{self._element(step)} = {operands[0]};")
             elif step.function == "accumulate":
@@ -151,7 +192,7 @@ class CPrinter(KernelPrinter):
                 head = f"for (int64_t term = 0; term < {len(step.table.entries)}; term++) {{"
                 with self.lines.block(head, "}"):
                     self._read(step.table, "term")
-                    self._steps(step.body, f"{name}_", [True] * len(step.body))
+                    self._steps(step.body, f"{name}_", range(len(step.body)))
                     self.lines.add(f"{name} += {name}_{len(step.body) - 1};")
             else:
                 source = steps[step.operands[0]].dtype if step.operands else step.dtype
@@ -165,6 +206,9 @@ class CPrinter(KernelPrinter):
         match function, operands:
             case "load", _:
                 return self._element(step)
+            case "lookup", [index]:
+                assert step.access is not None
+                return self._element(step, *self.scaled(index, step.access.scale))
             case "constant", _:
                 return _constant(step)
             case "select", [condition, a, b]:
@@ -186,5 +230,13 @@ class CPrinter(KernelPrinter):
 
 
 def _work_of(segment: Segment) -> sizes.Size:
-    entries = len(segment.table.entries) or 1
-    return sizes.product((*segment.rows, widest(segment), entries, len(segment.steps)))
+    lanes = sizes.total(step.width for step in segment.steps)
+    variables = segment.table.variables
+
+    def for_entry(entry: Sequence[int]) -> sizes.Size:
+        known = dict(zip(variables, entry, strict=True))
+        return sizes.substitute(lanes, lambda name: known.get(name, sizes.symbol(name)))
+
+    return sizes.product(
+        (*segment.rows, sizes.total(map(for_entry, segment.table.entries or [()])))
+    )

@@ -22,6 +22,7 @@ _FUNCTIONS = {
     },
     **{f"aten.{name}": f"F.{name}" for name in ("linear", "gelu", "scaled_dot_product_attention")},
 }
+_FUNCTIONS["aten.view_as_complex"] = "as_complex"  # It too must survive changed strides.
 _METHODS = {
     **{f"aten.{name}": name for name in ("reshape", "permute", "expand", "contiguous")},
     **{f"aten.{name}.Tensor": name for name in ("add", "sub", "mul", "div")},

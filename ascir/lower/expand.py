@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ascir.dialects import npu
+from ascir.dialects.context import FIXED_OPERATIONS
 from ascir.plans.terms import Term
 from ascir.rewrite.graph import Node
 from ascir.rewrite.passes import RulePass, option
@@ -19,17 +19,17 @@ class ExpandNpu(RulePass):
 
     name = "expand-npu"
 
-    keep_kernels: bool = option(True, "leave those best run as a generated kernel to fuse-kernels")
+    keep_kernels: bool = option(
+        True, "leave those that a generated kernel could run to fuse-kernels"
+    )
 
     def rules(self) -> Sequence[Rule]:
         return [expand_npu.given(self.keep_kernels)]
 
 
-@respelling(*(op.name for op in npu.OPERATIONS), is_mandatory=True)
+@respelling(*(name for name in FIXED_OPERATIONS if name.startswith("npu.")), is_mandatory=True)
 def expand_npu(node: Node, keep_kernels: bool) -> Sequence[Term] | None:
-    for candidate in node.implementations().candidates:
-        if candidate.quality is not Quality.KERNEL:
-            return candidate.terms
-        if keep_kernels:
-            break
-    return None
+    selection = node.implementations()
+    if keep_kernels and selection.of_quality(Quality.KERNEL):
+        return None
+    return selection.best_call.terms if selection.best_call else None

@@ -35,7 +35,7 @@ from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality
 
 _RUNTIME = (
-    *("check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
+    *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
 )
 _GLOBALS = (

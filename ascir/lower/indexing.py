@@ -56,17 +56,25 @@ class Domain:
         point = (Index(0, ((axis, 1),) if axis in extents else ()) for axis in range(len(shape)))
         return Domain(extents, tuple(point))
 
+    def reducing(self, loop: int, extent: Size) -> Domain:
+        """With a reduction's own loop, which has a negative number."""
+        return Domain({**self.extents, loop: extent}, self.point)
+
     def highest(self, index: Index) -> Size:
         reach = (scale * (self.extents[loop] - 1) for loop, scale in index.scales)
         return sizes.total((index.offset, *reach))
 
     def _substituted(self, loop: int, start: Size, parts: Sequence[tuple[Size, Size]]) -> Domain:
         """The loop's counter becomes `start` plus new loops, each given as (extent, scale)."""
+        if loop < 0:
+            raise NotAffine  # A reduction's loop stays whole.
         fresh = max(self.extents) + 1
         added = {fresh + k: part for k, part in enumerate(parts) if part[0] != 1}
         counter = Index(start, tuple((new, scale) for new, (_, scale) in added.items()))
         extents: dict[int, Size] = {}
         for old, extent in self.extents.items():
+            if old < 0:
+                continue
             extents |= (
                 {new: size for new, (size, _) in added.items()} if old == loop else {old: extent}
             )

@@ -27,7 +27,7 @@ class KernelTable:
         self._load = load
         self._by_text: dict[str, str] = {}
         self._definitions: list[str] = []
-        self._arities: dict[str, int] = {}
+        self._bindings: dict[str, str] = {}
         self._tables: dict[Table, str] = {}
 
     @property
@@ -46,7 +46,9 @@ class KernelTable:
             arguments = [f"{buffer}.data_ptr()" for buffer in buffers]
             arguments += [*map(text, c.scalar_sizes), "torch.get_num_threads()"]
             name = self._define(c.definition)
-            self._arities[name] = len(arguments)
+            steps = (step for segment in kernel.segments for step in segment.steps)
+            looks_up = ", looks_up=True" * any(step.function == "lookup" for step in steps)
+            self._bindings[name] = f'library.kernel("{name}", {len(arguments)}{looks_up})'
             return name, arguments
         triton = TritonPrinter(kernel)
         cores = self._target.vector_cores or _MOST_PROGRAMS
@@ -79,5 +81,5 @@ class KernelTable:
             return self._definitions
         lines = Lines()
         lines.add(f"library = load_c_library(r'''\n{translation_unit(self._definitions)}''')")
-        lines.add(*(f'{name} = library.kernel("{name}", {n})' for name, n in self._arities.items()))
+        lines.add(*(f"{name} = {binding}" for name, binding in self._bindings.items()))
         return [str(lines)]

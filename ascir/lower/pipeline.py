@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ascir.lower.expand import ExpandNpu
 from ascir.lower.fuse_kernels import FuseKernels
 from ascir.lower.tiling import TileKernels
-from ascir.rewrite.cleanup import CSE, DCE
+from ascir.rewrite.cleanup import CSE, DCE, SinkViews
 from ascir.rewrite.passes import Pass, Pipeline
 
 
@@ -23,7 +23,9 @@ class Lower(Pipeline):
             ExpandNpu(),
             CSE(),
             DCE(),
+            SinkViews(),
             FuseKernels(),
             ExpandNpu(keep_kernels=False),
+            CSE(),
             TileKernels(),
         )

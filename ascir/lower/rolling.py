@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from ascir.dialects import sizes
+from ascir.dialects.kernel import REDUCTIONS
 from ascir.dialects.sizes import Size
 from ascir.plans.kernels import Kernel, Segment, Step, Table, cone, extract
 
@@ -17,6 +18,8 @@ _FEWEST_SEGMENTS = 3
 _FEWEST_SUMMANDS = 4
 _WIDEST_SHARED = 1024
 """Wider segments share a loop only with their equals, so that their columns spread over cores."""
+
+_NO_TERMS = ("accumulate", "lookup", *REDUCTIONS)
 
 Namer = Callable[[str], str]
 
@@ -65,7 +68,11 @@ def _with_width(segment: Segment, width: Size) -> Segment:
 
 
 def _has_free_width(segment: Segment) -> bool:
-    return isinstance(segment.width, int) and 1 < segment.width <= _WIDEST_SHARED
+    return (
+        isinstance(segment.width, int)
+        and 1 < segment.width <= _WIDEST_SHARED
+        and not segment.reduces
+    )
 
 
 def roll_segments(segments: Sequence[Segment], name: Namer) -> list[Segment]:
@@ -104,7 +111,7 @@ def roll_sums(segment: Segment, name: Namer) -> Segment:
         if steps[term].width != step.width or not all(private):
             return None
         body = extract(steps, term)
-        is_simple = all(s.width in (1, step.width) and s.function != "accumulate" for s in body)
+        is_simple = all(s.width in (1, step.width) and s.function not in _NO_TERMS for s in body)
         return body if is_simple and _offsets(body) else None
 
     consumed: set[int] = set()

@@ -8,11 +8,12 @@ reshape splits a loop, and a concatenation cuts the segment into one for each pa
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ascir.dialects import layouts
 from ascir.dialects.dtypes import DType, represent
+from ascir.dialects.kernel import REDUCTIONS
 from ascir.dialects.layouts import Strides
 from ascir.dialects.sizes import Bounds, Size
 from ascir.dialects.types import TensorType
@@ -20,12 +21,16 @@ from ascir.lower import indexing
 from ascir.lower.indexing import Domain, Index, NotAffine, Refine, combine
 from ascir.plans import formulas
 from ascir.plans.formulas import Formula
-from ascir.plans.kernels import Access, Kernel, Segment, Step, extract
+from ascir.plans.kernels import Access, Kernel, Segment, Step, cone, extract
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
 
 Point = tuple[Index, ...]
 _MAX_SEGMENTS = 20_000
+_VIEWS = (formulas.Read, formulas.Reindex, formulas.Reshape, formulas.Concat)
+_IDLE = (1 << 30, 1)
+"""A loop of one turn, which no address uses."""
+_WIDEST_INTERLEAVE = 4
 
 
 @dataclass
@@ -41,24 +46,44 @@ def build_kernel(
     input_strides: Callable[[Term, int], Strides],
     bounds: Bounds,
 ) -> Kernel:
-    """A kernel for outputs of one shape. A term without a definition becomes an input."""
-    shape = outputs[0].shape
-    orders = [layouts.order_of(shape, output.strides) for output in outputs]
-    output_strides = [layouts.dense_strides(shape, order) for order in orders]
+    """A term without a definition becomes an input. Outputs of one shape share their segments."""
     shared = _Shared(definitions, input_strides, bounds)
-    pending, emitted = [Domain.covering(shape, orders[0])], []
-    while pending:
-        emitter = _Emitter(shared, pending.pop())
-        try:
-            for number, (output, strides) in enumerate(zip(outputs, output_strides, strict=True)):
-                emitter.store(output, ~number, strides)
-            emitted.append(emitter)
-        except Refine as refinement:
-            pending += reversed(refinement.domains)
-        require(len(emitted) + len(pending) <= _MAX_SEGMENTS, "it would have too many segments")
-    segments = tuple(emitter.finish() for emitter in emitted)
-    types = tuple(TensorType.of(shape, output.dtype) for output in outputs)
-    return Kernel(tuple(shared.inputs), types, (*shared.strides, *output_strides), segments)
+    orders = {output: layouts.order_of(output.shape, output.strides) for output in outputs}
+    strides = [layouts.dense_strides(output.shape, orders[output]) for output in outputs]
+    emitted: list[_Emitter] = []
+    for shape in dict.fromkeys(output.shape for output in outputs):
+        numbers = [number for number, output in enumerate(outputs) if output.shape == shape]
+        pending = [Domain.covering(shape, orders[outputs[numbers[0]]])]
+        while pending:
+            emitter = _Emitter(shared, pending.pop())
+            try:
+                for number in numbers:
+                    emitter.store(outputs[number], ~number, strides[number])
+                emitted.append(emitter)
+            except Refine as refinement:
+                pending += reversed(refinement.domains)
+            require(len(emitted) + len(pending) <= _MAX_SEGMENTS, "it would have too many segments")
+    segments = tuple(_joined_siblings(emitter.finish() for emitter in emitted))
+    types = tuple(TensorType.of(output.shape, output.dtype) for output in outputs)
+    return Kernel(tuple(shared.inputs), types, (*shared.strides, *strides), segments)
+
+
+def _joined_siblings(segments: Iterable[Segment]) -> list[Segment]:
+    """Neighbours over the same loops that load the same rows, such as RoPE's halves, become one."""
+    joined: list[Segment] = []
+    for segment in segments:
+        last = joined[-1] if joined else None
+        if last and (last.rows, last.width) == (segment.rows, segment.width):
+            loads = {step for step in last.steps if step.function == "load" and step.width != 1}
+            if len(last.stores) < _WIDEST_INTERLEAVE and not loads.isdisjoint(segment.steps):
+                unique = {step: number for number, step in enumerate(last.steps)}
+                numbers: list[int] = []
+                for step in segment.steps:
+                    numbers.append(unique.setdefault(step.renumbered(numbers), len(unique)))
+                joined[-1] = replace(last, steps=tuple(unique))
+                continue
+        joined.append(segment)
+    return joined
 
 
 class _Shared:
@@ -98,6 +123,7 @@ class _Emitter:
         self.addresses: dict[int, tuple[int, Index]] = {}
         self.numbers: dict[tuple[Step, tuple[int, Index] | None], int] = {}
         self.values: dict[tuple[Formula, Point], int] = {}
+        self.reduction_loops: dict[Size, int] = {}
 
     def store(self, output: Term, buffer: int, strides: Strides) -> None:
         point = self.domain.point
@@ -115,7 +141,7 @@ class _Emitter:
 
     def _value(self, formula: Formula, point: Point, owner: Term) -> int:
         # Views only change the point, so they loop here and take no stack.
-        while not isinstance(formula, formulas.Apply | formulas.Constant):
+        while isinstance(formula, _VIEWS):
             if not isinstance(formula, formulas.Read):
                 try:
                     formula, point = self._through_view(formula, point)
@@ -130,14 +156,54 @@ class _Emitter:
                 return self._add(Step("load", formula.dtype), (buffer, address))
         if isinstance(formula, formulas.Constant):
             return self._add(Step("constant", formula.dtype, constant=repr(formula.value)))
-        if (formula, point) not in self.values:
+        if (formula, point) in self.values:
+            return self.values[formula, point]
+        if isinstance(formula, formulas.Reduce):
+            value = self._reduce(formula, point, owner)
+        elif isinstance(formula, formulas.Lookup):
+            value = self._lookup(formula, point, owner)
+        else:
+            assert isinstance(formula, formulas.Apply)
             operands = []
             for part in formula.parts:
                 own = zip(part.shape, point[len(point) - len(part.shape) :], strict=True)
                 at = tuple(Index() if size == 1 else index for size, index in own)
                 operands.append(self._value(part, at, owner))
-            self.values[formula, point] = self._apply(formula.function, formula.dtype, operands)
-        return self.values[formula, point]
+            value = self._apply(formula.function, formula.dtype, operands)
+        self.values[formula, point] = value
+        return value
+
+    def _reduce(self, formula: formulas.Reduce, point: Point, owner: Term) -> int:
+        if any(loop < 0 for index in point for loop, _ in index.scales):
+            raise Unfusable(owner)  # It would run once for each lane of another reduction.
+        width = formula.parts[0].shape[-1]
+        loop = self.reduction_loops.setdefault(width, -1 - len(self.reduction_loops))
+        self.domain = self.domain.reducing(loop, width)
+        row = self._value(formula.parts[0], (*point[:-1], Index(0, ((loop, 1),))), owner)
+        if not self._walks(loop, row):
+            raise Unfusable(owner)
+        return self._add(Step(formula.function, formula.dtype, operands=(row,)))
+
+    def _lookup(self, formula: formulas.Lookup, point: Point, owner: Term) -> int:
+        table, indices = formula.parts
+        assert isinstance(table, formulas.Read) and isinstance(indices, formulas.Read)
+        if table.term in self.shared.definitions:
+            raise Unfusable(table.term)
+        if any(loop < 0 for index in point[:-1] for loop, _ in index.scales):
+            raise Unfusable(owner)
+        index = self._value(indices, point[:-1], owner)
+        if self.steps[index].function != "load":
+            raise Unfusable(indices.term)
+        buffer = self.shared.buffer_of(table.term)
+        scale, stride = self.shared.strides[buffer]
+        picking = Access(buffer, 0, (), scale, table.shape[0])
+        step = Step("lookup", formula.dtype, operands=(index,), access=picking)
+        return self._add(step, (buffer, combine([(point[-1], stride)])))
+
+    def _walks(self, loop: int, *roots: int) -> bool:
+        """Whether the values depend on a loop's counter."""
+        used = (n for n in cone(self.steps, *roots) if n in self.addresses)
+        return any(self.addresses[n][1].scale_of(loop) != 0 for n in used)
 
     def _through_view(self, view: Formula, point: Point) -> tuple[Formula, Point]:
         source, domain, bounds = view.parts[0], self.domain, self.shared.bounds
@@ -168,6 +234,8 @@ class _Emitter:
         """The loops with their extents, after merging neighbours that every access walks as one."""
         loops: list[tuple[int, Size]] = []
         for loop, extent in self.domain.extents.items():
+            if loop < 0:
+                continue
             if loops and all(
                 address.scale_of(loops[-1][0]) == address.scale_of(loop) * extent
                 for _, address in self.addresses.values()
@@ -176,22 +244,39 @@ class _Emitter:
             loops.append((loop, extent))
         return loops
 
+    def _suits_the_lanes(self, loop: int, stores: Sequence[int]) -> bool:
+        once_a_row = [
+            step.operands[0] for step in self.steps if step.function in (*REDUCTIONS, "lookup")
+        ]
+        if once_a_row:
+            return not self._walks(loop, *once_a_row)
+        stride = self.addresses[stores[0]][1].scale_of(loop)
+        return isinstance(stride, int) and stride <= _WIDEST_INTERLEAVE
+
     def finish(self) -> Segment:
-        loops, idle = self._merged_loops(), (-1, 1)
+        loops = self._merged_loops()
         stores = [number for number, step in enumerate(self.steps) if step.function == "store"]
-        if not loops or self.addresses[stores[0]][1].scale_of(loops[-1][0]) != 1:
-            loops.append(idle)  # Lanes are adjacent in the output.
-        if len(loops) == 1:
-            loops.insert(0, idle)
-        width = loops[-1][1]
-        steps: list[Step] = []
+        if not loops or not self._suits_the_lanes(loops[-1][0], stores):
+            loops.append(_IDLE)
+        *rows, lanes = loops if len(loops) > 1 else [_IDLE, *loops]
+        candidates = [lanes, *((loop, width) for width, loop in self.reduction_loops.items())]
+        # Once every lane loop is just "the lanes", a reduction and the rest share their loads.
+        unique: dict[Step, int] = {}
+        renumbered: list[int] = []
+        widths: list[Size] = []
         for number, step in enumerate(self.steps):
-            widths = [steps[operand].width for operand in step.operands]
+            width = max((widths[n] for n in step.operands), key=lambda w: w != 1, default=1)
+            width = 1 if step.function in REDUCTIONS else width
             if number in self.addresses:
                 buffer, address = self.addresses[number]
                 buffer = buffer if buffer >= 0 else len(self.shared.inputs) + ~buffer
-                strides = tuple(address.scale_of(loop) for loop, _ in loops)
-                step = replace(step, access=Access(buffer, address.offset, strides))
-                widths += [width] if step.function == "load" and strides[-1] != 0 else []
-            steps.append(replace(step, width=max(widths, key=lambda w: w != 1, default=1)))
-        return Segment(tuple(extent for _, extent in loops[:-1]), width, extract(steps, *stores))
+                lane, extent = next((c for c in candidates if address.scale_of(c[0]) != 0), _IDLE)
+                strides = tuple(address.scale_of(loop) for loop, _ in (*rows, (lane, extent)))
+                picking = (step.access.scale, step.access.limit) if step.access else ()
+                step = replace(step, access=Access(buffer, address.offset, strides, *picking))
+                width = width if step.function == "store" else extent
+            widths.append(width)
+            step = replace(step.renumbered(renumbered), width=width)
+            renumbered.append(unique.setdefault(step, len(unique)))
+        steps = extract(list(unique), *(renumbered[store] for store in stores))
+        return Segment(tuple(extent for _, extent in rows), lanes[1], steps)

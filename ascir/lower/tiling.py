@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ascir.dialects import sizes
 from ascir.dialects.dtypes import DType
+from ascir.dialects.kernel import REDUCTIONS
 from ascir.dialects.sizes import Size
 from ascir.lower.rolling import roll_segments, roll_sums
 from ascir.plans.kernels import Segment, Step
@@ -52,6 +53,15 @@ def widest(segment: Segment) -> Size:
     return segment.width
 
 
+def widths_of(segment: Segment) -> list[Size]:
+    """The most lanes that the stores may have, then those that each reduction takes."""
+    steps = segment.steps
+    return [
+        widest(segment),
+        *(steps[s.operands[0]].width for s in steps if s.function in REDUCTIONS),
+    ]
+
+
 def _power_of_two_above(size: Size) -> int:
     # Upstream Triton, whose interpreter simulates these kernels, takes no other tile sizes.
     return 1 << (max(sizes.typical(size), 1) - 1).bit_length()
@@ -70,15 +80,18 @@ def choose_tile(segment: Segment, target: Target) -> tuple[int, int]:
             and (on_chip is None or buffer_bytes(segment, rows, lanes, target) <= on_chip)
         )
 
-    lanes = _power_of_two_above(widest(segment))
+    lanes = max(map(_power_of_two_above, widths_of(segment)))
     while lanes > 1 and not fits(1, lanes):
         lanes //= 2
     rows = _power_of_two_above(segment.rows[-1])
+    if target.kernels.language == "triton" and any(s.function == "lookup" for s in segment.steps):
+        rows = 1  # Ascend reads through a vector of indices element by element, and unmasked.
     while rows > 1 and not fits(rows, lanes):
         rows //= 2
     while target.vector_cores and rows * lanes > _SMALLEST_WORTHWHILE:
         items = sizes.product(work_axes(replace(segment, tile=(rows, lanes))).values())
-        if not isinstance(items, int) or items >= target.vector_cores:
+        is_indivisible = rows == 1 and loops_over_lanes(segment)
+        if is_indivisible or not isinstance(items, int) or items >= target.vector_cores:
             break
         rows, lanes = (rows // 2, lanes) if rows > 1 else (rows, lanes // 2)
     return rows, lanes
@@ -113,6 +126,7 @@ def buffer_bytes(segment: Segment, rows: int, lanes: int, target: Target) -> int
 
     transfers = sum(transfer_bytes(step) for step in segment.all_steps() if step.access)
     live = _most_live(segment.steps) + max(_most_live(step.body) for step in segment.steps)
+    live += 2 * segment.reduces
     return transfers + (live + _TEMPORARIES) * tile_bytes(DType.f32.size)
 
 
@@ -122,7 +136,7 @@ def _most_live(steps: Sequence[Step]) -> int:
     live: set[int] = set()
     most = 0
     for number, step in enumerate(steps):
-        if step.access is None:
+        if step.access is None and step.function != "constant":
             live.add(number)
         most = max(most, len(live))
         live = {value for value in live if last_use.get(value, 0) > number}
@@ -135,7 +149,7 @@ def _tiles(extent: Size, tile: int) -> Size:
 
 def loops_over_lanes(segment: Segment) -> bool:
     """Whether each work item walks its whole row, rather than one tile of it."""
-    return widest(segment) != segment.width
+    return segment.reduces or widest(segment) != segment.width
 
 
 def work_axes(segment: Segment) -> dict[str, Size]:

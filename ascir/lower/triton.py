@@ -10,15 +10,17 @@ from __future__ import annotations
 import contextlib
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ascir.dialects import sizes
 from ascir.dialects.dtypes import DType
+from ascir.dialects.kernel import REDUCTIONS
 from ascir.dialects.sizes import Size
 from ascir.lower.kernel_printer import KernelPrinter
-from ascir.lower.source import Lines
-from ascir.lower.tiling import loops_over_lanes, widest, work_axes
-from ascir.plans.kernels import Access, Kernel, Segment, Step, Table
+from ascir.lower.source import Lines, grouped
+from ascir.lower.tiling import loops_over_lanes, widths_of, work_axes
+from ascir.plans.kernels import Access, Kernel, Segment, Step, Table, wide_cone
 
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^",
@@ -50,6 +52,33 @@ def _is_plain_number(step: Step) -> bool:
     )
 
 
+def _names(steps: Sequence[Step], prefix: str) -> list[str]:
+    """A variable for each step, or the number itself where every use can take a literal."""
+    spelled_out = {len(steps) - 1} | {
+        operand
+        for step in steps
+        for operand in step.operands
+        if step.function not in _OPERATORS
+        or all(steps[other].function == "constant" for other in step.operands)
+    }
+    names = [f"{prefix}{number}" for number in range(len(steps))]
+    for number, step in enumerate(steps):
+        if _is_plain_number(step) and number not in spelled_out:
+            names[number] = repr(float(f"{step.value:.9g}"))
+    return names
+
+
+def _is_only_an_index(steps: Sequence[Step], number: int) -> bool:
+    """A lookup loads its own index, as a scalar."""
+    if not steps[number].dtype.is_integer or steps[number].function != "load":
+        return False
+    return {step.function for step in steps if number in step.operands} == {"lookup"}
+
+
+def _neutral(reduction: Step) -> str:
+    return 'float("-inf")' if reduction.function == "max" else "0.0"
+
+
 def items_of(segment: Segment) -> Size:
     return sizes.product(work_axes(segment).values())
 
@@ -61,7 +90,9 @@ class TritonPrinter(KernelPrinter):
         super().__init__(kernel)
         self.items = sizes.total(map(items_of, kernel.segments))
         self._coordinates: dict[str, str] = {}
-        self._masks: list[str | None] = []
+        self._current = kernel.segments[0]
+        self._row_mask: str | None = None
+        self._lane_masks: dict[Size, str | None] = {}
         remaining = sizes.typical(self.items)
         for number, segment in enumerate(kernel.segments):
             self._segment(segment, shift=remaining if number else 0)
@@ -89,98 +120,167 @@ class TritonPrinter(KernelPrinter):
         return f"{head}\n{self.lines}"
 
     def _segment(self, segment: Segment, shift: int) -> None:
-        lines, (rows, lanes) = self.lines, segment.tile
+        lines, (rows, lanes), steps = self.lines, segment.tile, segment.steps
         # Each segment starts on the core after the one where the last ended.
         first = f"(program + {shift}) % programs" if shift else "program"
-        with contextlib.ExitStack() as loops:
-            items = self.size(items_of(segment))
-            loops.enter_context(lines.block(f"for item in range({first}, {items}, programs):"))
-            self._coordinates = self.coordinates(segment)
+        with lines.block(f"for item in range({first}, {self.size(items_of(segment))}, programs):"):
+            self._current, self._coordinates = segment, self.coordinates(segment)
             lines.add(*(f"{name} = {code}" for name, code in self._coordinates.items()))
             self._read(segment.table, "entry" if "entry" in self._coordinates else "0")
             lines.add(f"rows = tl.arange(0, {rows})[:, None]")
             lines.add(f"lanes = tl.arange(0, {lanes})[None, :]")
-            self._masks = [self._mask("row", "rows", segment.rows[-1], rows)]
-            if loops_over_lanes(segment) and sizes.typical(widest(segment)) > lanes:
-                width = self.size(segment.width)
-                loops.enter_context(lines.block(f"for column in range(0, {width}, {lanes}):"))
-                self._coordinates["column"] = "column"
-            self._masks.append(self._mask("column", "lanes", segment.width, lanes))
-            self._steps(segment, segment.steps, "v")
+            self._row_mask = self._mask("row_mask", "row", "rows", segment.rows[-1], rows)
+            self._lane_masks = {}
+            names = _names(steps, "v")
+            fits = all(isinstance(width, int) and width <= lanes for width in widths_of(segment))
+            if fits or not loops_over_lanes(segment):
+                self._steps(steps, names, range(len(steps)))
+                return
+            for number, step in enumerate(steps):
+                if step.function in REDUCTIONS:
+                    self._long_reduction(steps, names, number)
+                elif step.width == 1 and step.function != "store":
+                    self._steps(steps, names, [number])
+            with self._columns(segment.width):
+                self._steps(steps, names, wide_cone(steps, *segment.stores))
+
+    @contextlib.contextmanager
+    def _columns(self, width: Size) -> Iterator[None]:
+        head = f"for column in range(0, {self.size(width)}, {self._current.tile[1]}):"
+        with self.lines.block(head):
+            self._coordinates["column"] = "column"
+            yield
+        del self._coordinates["column"]
+        self._lane_masks = {}
+
+    def _long_reduction(self, steps: Sequence[Step], names: Sequence[str], number: int) -> None:
+        """Of a row that no tile holds: lane by lane over its tiles first, then across the lanes."""
+        step, partial = steps[number], f"{names[number]}_partial"
+        row = steps[step.operands[0]]
+        start = f"{list(self._current.tile)}, {_neutral(step)}, {_type(step.dtype)}"
+        self.lines.add(f"{partial} = tl.full({start})")
+        with self._columns(row.width):
+            self._steps(steps, names, wide_cone(steps, *step.operands))
+            kept = self._kept(step, names[step.operands[0]], row.width)
+            merged = (
+                f"tl.maximum({partial}, {kept})"
+                if step.function == "max"
+                else f"{partial} + {kept}"
+            )
+            self.lines.add(f"{partial} = {merged}")
+        self.lines.add(f"{names[number]} = {self._across(step, partial, row.width)}")
+
+    def _kept(self, reduction: Step, row: str, width: Size) -> str:
+        mask = self._lane_mask(width)
+        return f"tl.where({mask}, {row}, {_neutral(reduction)})" if mask else row
+
+    def _across(self, reduction: Step, row: str, width: Size) -> str:
+        total = f"tl.{'max' if reduction.function == 'max' else 'sum'}({row}, 1)[:, None]"
+        if reduction.function != "mean":
+            return total
+        count = grouped(self.size(width))
+        return f"{total} / {count}{'.0' if isinstance(width, int) else '.to(tl.float32)'}"
 
     def _read(self, table: Table, entry: str) -> None:
         for variable, name, index in self.read_table(table, entry):
             self.lines.add(f"{variable} = tl.load({name} + {index})")
 
-    def _mask(self, start: str, indices: str, extent: Size, tile: int) -> str | None:
+    def _mask(self, name: str, start: str, indices: str, extent: Size, tile: int) -> str | None:
         if extent % tile == 0:
             return None
         limit = self.size(extent) + (f" - {start}" if start in self._coordinates else "")
         if not limit.isdigit():
             limit = f"tl.minimum({limit}, {tile}).to(tl.int32)"
-        self.lines.add(f"{start}_mask = {indices} < {limit}")
-        return f"{start}_mask"
+        self.lines.add(f"{name} = {indices} < {limit}")
+        return name
 
-    def _pointer(self, segment: Segment, access: Access) -> tuple[str, str]:
-        """The address of each element of the tile, and the argument that masks them."""
-        row, column = (name if name in self._coordinates else None for name in ("row", "column"))
-        strides = [s if n != 1 else 0 for s, n in zip(access.strides, segment.rows, strict=False)]
-        scalar = " + ".join(
-            self.address_terms(
-                Access(0, access.offset, (*strides, access.strides[-1])), row, column
+    def _lane_mask(self, width: Size) -> str | None:
+        if width not in self._lane_masks:
+            name = f"lane_mask{len(self._lane_masks) or ''}"
+            self._lane_masks[width] = self._mask(
+                name, "column", "lanes", width, self._current.tile[1]
             )
-        )
-        if scalar.isdigit() and int(scalar) >= 2**31:
-            scalar = f"tl.full([], {scalar}, tl.int64)"
-        terms = [
-            self.buffers[access.buffer],
-            *([f"({scalar})" if " " in scalar else scalar] * bool(scalar)),
-        ]
-        masks = []
-        axes = zip(("rows", "lanes"), segment.tile, access.strides[-2:], self._masks, strict=True)
-        for indices, count, stride, mask in axes:
-            if count == 1 or stride != 0:
-                terms += self.scaled(indices, stride if count > 1 else 1)
-                masks += [mask] if mask else []
-        if len(terms) == 1 + bool(scalar):
-            terms.append("tl.arange(0, 1)[None, :]")
-        return " + ".join(terms), f", mask={' & '.join(masks)}" if masks else ""
+        return self._lane_masks[width]
 
-    def _steps(self, segment: Segment, steps: Sequence[Step], prefix: str) -> str:
-        """Prints the steps, and returns the name of the last one's value."""
-        names = [f"{prefix}{number}" for number in range(len(steps))]
-        spelled_out = {
-            operand
-            for step in steps
-            for operand in step.operands
-            if step.function not in _OPERATORS
-            or all(steps[other].function == "constant" for other in step.operands)
-        }
-        for number, step in enumerate(steps):
-            name, operands = names[number], [names[operand] for operand in step.operands]
-            if _is_plain_number(step) and number not in spelled_out and number < len(steps) - 1:
-                names[number] = (
-                    f"{step.value:.9g}" + ".0" * f"{step.value:.9g}".lstrip("-").isdigit()
-                )
-            elif step.function == "store":
+    def _start(self, access: Access, *more: str) -> str:
+        """The address of the tile's first element."""
+        row, column = (name if name in self._coordinates else None for name in ("row", "column"))
+        pairs = zip(access.strides, self._current.rows, strict=False)
+        strides = (*(stride if extent != 1 else 0 for stride, extent in pairs), access.strides[-1])
+        offset = " + ".join(
+            [*self.address_terms(replace(access, strides=strides), row, column), *more]
+        )
+        if offset.isdigit() and int(offset) >= 2**31:
+            offset = f"tl.full([], {offset}, tl.int64)"
+        return self.buffers[access.buffer] + (f" + {grouped(offset)}" if offset else "")
+
+    def _pointer(self, access: Access, width: Size, *more: str) -> tuple[str, str]:
+        """The address of each element of the tile, and the argument that masks them."""
+        (rows, lanes), (row_stride, lane_stride) = self._current.tile, access.strides[-2:]
+        terms, masks = [], []
+        if rows > 1 and row_stride != 0:
+            terms, masks = self.scaled("rows", row_stride), [self._row_mask]
+        elif rows == 1:
+            terms = ["rows"]
+        if width != 1 and lane_stride != 0:
+            terms += self.scaled("lanes", lane_stride if lanes > 1 else 1)
+            masks.append(self._lane_mask(width))
+        elif width != 1:
+            terms.append("lanes * 0")
+        address = " + ".join([self._start(access, *more), *(terms or ["tl.arange(0, 1)[:, None]"])])
+        return address, f", mask={' & '.join(filter(None, masks))}" if any(masks) else ""
+
+    def _steps(self, steps: Sequence[Step], names: Sequence[str], numbers: Iterable[int]) -> None:
+        for number in numbers:
+            step, name = steps[number], names[number]
+            operands = [names[operand] for operand in step.operands]
+            if not name.isidentifier() or _is_only_an_index(steps, number):
+                continue
+            if step.function == "store":
                 assert step.access is not None
-                pointer, mask = self._pointer(segment, step.access)
+                pointer, mask = self._pointer(step.access, self._current.width)
                 value = operands[0] + ".to(tl.int8)" * (step.dtype is DType.bool)
                 self.lines.add(f"tl.store({pointer}, {value}{mask})")
+            elif step.function == "lookup":
+                self._lookup(step, name, steps[step.operands[0]])
             elif step.function == "accumulate":
-                tile = [segment.tile[0], 1 if step.width == 1 else segment.tile[1]]
-                self.lines.add(f"{name} = tl.broadcast_to({operands[0]}, {tile})")
-                with self.lines.block(f"for term in range({len(step.table.entries)}):"):
-                    self._read(step.table, "term")
-                    self.lines.add(f"{name} += {self._steps(segment, step.body, f'{name}_')}")
+                self._accumulate(step, name, operands[0])
+            elif step.function in REDUCTIONS:
+                width = steps[step.operands[0]].width
+                self.lines.add(
+                    f"{name} = {self._across(step, self._kept(step, operands[0], width), width)}"
+                )
             else:
-                self.lines.add(f"{name} = {self._expression(segment, step, operands)}")
-        return names[-1]
+                self.lines.add(f"{name} = {self._expression(step, operands)}")
 
-    def _expression(self, segment: Segment, step: Step, operands: Sequence[str]) -> str:
+    def _lookup(self, step: Step, name: str, index: Step) -> None:
+        assert step.access is not None and index.access is not None
+        limit, add = self.size(step.access.limit), self.lines.add
+        add(f"{name}_index = tl.load({self._start(index.access)}).to(tl.int64)")
+        add(f"{name}_row = tl.minimum(tl.maximum({name}_index, 0), {limit} - 1)")
+        pointer, mask = self._pointer(
+            step.access, step.width, *self.scaled(f"{name}_row", step.access.scale)
+        )
+        poison = _constant(Step("constant", step.dtype, constant="nan"))
+        add(f"{name} = tl.where({name}_row == {name}_index, tl.load({pointer}{mask}), {poison})")
+
+    def _accumulate(self, step: Step, name: str, start: str) -> None:
+        rows, lanes = self._current.tile
+        self.lines.add(
+            f"{name} = tl.broadcast_to({start}, {[rows, 1 if step.width == 1 else lanes]})"
+        )
+        if step.width != 1:
+            self._lane_mask(step.width)  # Defined outside the loop, where later steps can see it.
+        with self.lines.block(f"for term in range({len(step.table.entries)}):"):
+            self._read(step.table, "term")
+            names = _names(step.body, f"{name}_")
+            self._steps(step.body, names, range(len(names)))
+            self.lines.add(f"{name} += {names[-1]}")
+
+    def _expression(self, step: Step, operands: Sequence[str]) -> str:
         function, listed = step.function, ", ".join(operands)
         if step.access is not None:
-            pointer, mask = self._pointer(segment, step.access)
+            pointer, mask = self._pointer(step.access, step.width)
             return f"tl.load({pointer}{mask})" + " != 0" * (step.dtype is DType.bool)
         if function in _OPERATORS:
             return f" {_OPERATORS[function]} ".join(operands)

@@ -117,6 +117,23 @@ class Concat(Formula):
     axis: int
 
 
+@dataclass(frozen=True, eq=False)
+class Reduce(Formula):
+    """Over the last axis, which stays with size 1."""
+
+    function: str
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Formula):
+    """The rows of a matrix, the first part, that the indices in the second part name."""
+
+
+def reduce(function: str, x: Formula) -> Formula:
+    require(x.shape, "a tensor of rank 0 has no last axis")
+    return x if x.shape[-1] == 1 else Reduce((*x.shape[:-1], 1), x.dtype, (x,), function)
+
+
 def read(term: Term) -> Formula:
     return Read(term.shape, term.dtype, (), term)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ascir.dialects.dtypes import DType
-from ascir.dialects.kernel import BufferType, RowType
+from ascir.dialects.kernel import REDUCTIONS, BufferType, RowType
 from ascir.dialects.layouts import Strides
 from ascir.dialects.sizes import Shape, Size
 from ascir.dialects.types import TensorType
@@ -23,6 +23,9 @@ class Access:
     offset: Size
     strides: Strides
     """One for each row axis, then one for the lanes."""
+    scale: Size = 0
+    limit: Size = 0
+    """With `scale`, for a lookup: the stride and the number of the rows that it picks from."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Step:
-    """`function` is a scalar function, or load, store, constant or accumulate."""
+    """`function` is the name of an operation of the kernel dialect."""
 
     function: str
     dtype: DType
@@ -69,6 +72,14 @@ class Segment:
             yield step
             yield from step.body
 
+    @property
+    def reduces(self) -> bool:
+        return any(step.function in REDUCTIONS for step in self.steps)
+
+    @property
+    def stores(self) -> list[int]:
+        return [number for number, step in enumerate(self.steps) if step.function == "store"]
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -94,6 +105,16 @@ def cone(steps: Sequence[Step], *roots: int) -> list[int]:
     found, pending = set(roots), list(roots)
     while pending:
         fresh = set(steps[pending.pop()].operands) - found
+        found |= fresh
+        pending += fresh
+    return sorted(found)
+
+
+def wide_cone(steps: Sequence[Step], *roots: int) -> list[int]:
+    """The steps that one loop over lanes must run for the roots. Single lanes are known before."""
+    found, pending = set(roots), list(roots)
+    while pending:
+        fresh = {n for n in steps[pending.pop()].operands if steps[n].width != 1} - found
         found |= fresh
         pending += fresh
     return sorted(found)
@@ -126,6 +147,8 @@ def _step_calls(steps: Sequence[Step], buffers: Sequence[Term]) -> list[Call]:
             arguments = {"buffer": buffer, "offset": access.offset, "strides": access.strides}
             if step.function == "store":
                 arguments["value"], types = operands[0], []
+            elif step.function == "lookup":
+                arguments |= {"index": operands[0], "scale": access.scale, "limit": access.limit}
         elif step.function == "constant":
             arguments = {"value": step.value}
         elif step.function == "accumulate":

@@ -14,7 +14,7 @@ from ascir.dialects.sizes import Shape, Size
 from ascir.dialects.torch import GUARDS_ATTRIBUTE, infer_shape
 from ascir.dialects.types import TensorType
 from ascir.plans.refusal import Refusal, required
-from ascir.plans.terms import Call, Term, terms_in
+from ascir.plans.terms import Call, Result, Term, terms_in
 
 
 def _named(key: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -79,6 +79,9 @@ def expand(x: Term, shape: Shape) -> Term:
 
 
 def permute(x: Term, order: Sequence[int]) -> Term:
+    if isinstance(x, Result) and x.call.key == "aten.permute":
+        x, earlier = x.call.arguments.values()
+        order = [earlier[axis] for axis in order]
     return x if list(order) == sorted(order) else aten("permute", x, tuple(order))
 
 
@@ -99,6 +102,12 @@ def narrow(x: Term, axis: int, start: Size, length: Size, step: int = 1) -> Term
 
 def select(x: Term, axis: int, index: Size) -> Term:
     return aten("select.int", x, axis, index)
+
+
+def as_real(x: Term) -> Term:
+    dtype = next(d for d in DType if d.is_float and 2 * d.size == x.dtype.size)
+    resolved = aten("resolve_conj", x, gives=x.type)
+    return aten("view_as_real", resolved, gives=TensorType.of((*x.shape, 2), dtype))
 
 
 def contiguous(x: Term) -> Term:

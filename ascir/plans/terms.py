@@ -13,9 +13,9 @@ from ascir.dialects.call import leaves
 from ascir.dialects.context import operation_class
 from ascir.dialects.dtypes import DType
 from ascir.dialects.layouts import Strides
-from ascir.dialects.schema import Schema
+from ascir.dialects.schema import Schema, parse_schema
 from ascir.dialects.sizes import Shape
-from ascir.dialects.torch import ORDER_ATTRIBUTE
+from ascir.dialects.torch import ORDER_ATTRIBUTE, SCHEMA_ATTRIBUTE
 from ascir.dialects.types import TensorType
 
 
@@ -79,16 +79,23 @@ class Call:
         attributes: Mapping[str, Any] = {},
     ) -> None:
         self.key = key
+        self.attributes = attributes
         self.arguments = {**self.schema.defaults, **arguments}
         self.body = body
-        self.attributes = attributes
         self.results = tuple(Result(self, index, kind) for index, kind in enumerate(types))
         # A call can only use terms that exist, so creation order is a valid program order.
         self.serial = next(self._serials)
 
     @property
     def schema(self) -> Schema:
+        if own := self.attributes.get(SCHEMA_ATTRIBUTE):
+            return parse_schema(own)
         return operation_class(self.key).schema_given({})
+
+    @property
+    def is_alias(self) -> bool:
+        """Whether a result may share the first operand's storage."""
+        return any(result.alias for result in self.schema.returns)
 
     @property
     def result(self) -> Result:

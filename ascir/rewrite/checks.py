@@ -9,12 +9,13 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from ascir.dialects import effects
 from ascir.dialects.call import CallOp, literal_attribute
 from ascir.plans.refusal import Refusal, require
-from ascir.plans.terms import Call, Result, Term, calls_behind
+from ascir.plans.terms import Result, Term, calls_behind
 from ascir.rewrite.graph import Graph, Value
 from ascir.rewrite.rule import Plan, Rule
 
 
-def check_plan(graph: Graph, rule: Rule, plan: Plan) -> None:
+def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
+    """Refuses the plan, or returns the operations that must move behind its replacement."""
     terms = list(plan.replacements.values())
     used = [*terms, *(operand for call in calls_behind(terms) for operand in call.operands)]
     inputs = {term._ssa for term in used if isinstance(term, Value)}
@@ -30,9 +31,9 @@ def check_plan(graph: Graph, rule: Rule, plan: Plan) -> None:
         _check_arguments(graph, op)
     bypassed = _matched(graph, replaced, inputs)
     if not (plan.recomputes or rule.is_exact):
-        _check_intermediates(graph, bypassed, replaced)
-    _check_placement(graph, bypassed, replaced, inputs)
+        _check_intermediates(graph, bypassed, replaced, inputs)
     _check_storage(graph, plan)
+    return _check_placement(graph, plan, bypassed, inputs)
 
 
 def _matched(
@@ -59,40 +60,54 @@ def _check_arguments(graph: Graph, op: Operation) -> None:
             raise Refusal(f"{op.key} has {name}={value}, which the rule does not account for")
 
 
-def _check_intermediates(graph: Graph, bypassed: list[Operation], replaced: set[SSAValue]) -> None:
+def _check_intermediates(
+    graph: Graph, bypassed: list[Operation], replaced: set[SSAValue], inputs: set[SSAValue]
+) -> None:
     gone: set[Operation] = set()
     for op in reversed(bypassed):
         kept = (result for result in op.results if result not in replaced)
         user = next((u.operation for r in kept for u in r.uses if u.operation not in gone), None)
         if user is None:
             gone.add(op)
-        elif not (effects.aliased_operands(op) or graph.node(op).result.is_constant):
+        elif not _may_stay(graph, op, inputs):
             raise Refusal(f"{graph.node(op).key} has another user, {graph.node(user).key}")
 
 
+def _may_stay(graph: Graph, op: Operation, inputs: set[SSAValue]) -> bool:
+    """Whether a matched operation with another user leaves no work to be done twice."""
+    node = graph.node(op)
+    casts_an_input = node.key == "aten._to_copy" and op.operands[0] in inputs
+    return casts_an_input or node.result.is_constant or bool(effects.aliased_operands(op))
+
+
 def _check_placement(
-    graph: Graph, bypassed: list[Operation], replaced: set[SSAValue], inputs: set[SSAValue]
-) -> None:
+    graph: Graph, plan: Plan, bypassed: list[Operation], inputs: set[SSAValue]
+) -> list[Operation]:
     assert graph.root is not None
     positions, inside = graph.positions, set(bypassed)
     anchor = positions[graph.root]
     late = any(isinstance(x, OpResult) and positions[x.op] >= anchor for x in inputs)
     require(not late, "an operand is computed after the place of the replacement")
-    for value in replaced:
-        if value.owner is not graph.root:
-            users = (use.operation for use in value.uses if use.operation not in inside)
-            require(all(positions[u] >= anchor for u in users), "a result is needed too early")
+    early: set[Operation] = set()
+    pending = [value._ssa for value in plan.replacements if value._ssa.owner is not graph.root]
+    while pending:
+        for user in (use.operation for use in pending.pop().uses):
+            if positions[user] < anchor and user not in inside and user not in early:
+                movable = graph.is_plain(user) and not graph.is_overwritten_between(
+                    user, graph.root
+                )
+                require(plan.delays_users and movable, "a result is needed too early")
+                require(inputs.isdisjoint(user.results), "an operand depends on a result")
+                early.add(user)
+                pending += user.results
+    return sorted(early, key=positions.__getitem__)
 
 
 def _storage_source(term: Term) -> Term:
     """The term whose storage this one may share: an existing value, or a fresh result."""
-    while isinstance(term, Result) and _is_alias(term.call):
+    while isinstance(term, Result) and term.call.is_alias:
         term = term.call.operands[0]
     return term
-
-
-def _is_alias(call: Call) -> bool:
-    return any(result.alias for result in call.schema.returns)
 
 
 def _check_storage(graph: Graph, plan: Plan) -> None:

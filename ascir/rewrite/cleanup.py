@@ -1,4 +1,4 @@
-"""CSE and DCE. xDSL's own ask traits, but here effects depend on arguments and on aliasing."""
+"""Generic passes. xDSL's CSE and DCE ask traits, but here effects depend on arguments too."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ascir.rewrite.checks import may_take_storage
 from ascir.rewrite.commit import erase_dead, redirect
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import Graph, blocks_of, graphs_of
+from ascir.rewrite.launches import launches_of
 from ascir.rewrite.passes import Pass
 
 
@@ -68,3 +69,28 @@ def _may_merge(graph: Graph, duplicate: SSAValue, kept: SSAValue) -> bool:
     # An in-place view operation changes one of two equal views, and a reshape may be a copy.
     is_delicate = graph.storage.of(duplicate).is_written or duplicate in graph.storage.pinned
     return not is_delicate and may_take_storage(graph, duplicate, kept)
+
+
+@dataclass(frozen=True)
+class SinkViews(Pass):
+    """Move each view down to its first use, so that it does not hold its source in place."""
+
+    name = "sink-views"
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        for graph in graphs_of(module, context.target):
+            # A moved view takes its user's position, and so comes after the views that it needs.
+            places = {op: (position, 0) for op, position in graph.positions.items()}
+            for serial, op in enumerate(reversed(list(graph.block.ops)), 1):
+                users = [use.operation for result in op.results for use in result.uses]
+                if not users or not graph.is_plain(op) or not effects.aliased_operands(op):
+                    continue
+                first = min(users, key=places.__getitem__)
+                if not graph.is_overwritten_between(op, first) and not launches_of(graph.node(op)):
+                    places[op] = (places[first][0], -serial)
+                    graph.writes_before[op] = graph.writes_before[first]
+            ordered = sorted(places, key=places.__getitem__)
+            if ordered != list(graph.block.ops):
+                for op in ordered:
+                    graph.block.detach_op(op)
+                graph.block.add_ops(ordered)

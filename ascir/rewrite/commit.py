@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
@@ -46,19 +46,27 @@ class _Builder:
         return Region(block)
 
 
-def commit(graph: Graph, plan: Plan) -> list[Operation]:
+def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Operation]:
     """Builds the plan's calls before the root and redirects the uses. Returns the new ones."""
     root = graph.root
     assert root is not None
     builder = _Builder(root.location)
     created = [builder.operation(call) for call in calls_behind(plan.replacements.values())]
-    _insert(graph, created, root)
+    for op in created:
+        graph.storage.add(op)
+    for op in delayed:
+        graph.block.detach_op(op)
+    _insert(graph, [*created, *delayed], root)
     replacements = {value._ssa: builder.ssa(term) for value, term in plan.replacements.items()}
     redirect(graph, replacements)
     for op in created:
         graph.refresh(op)
         for result in op.results:
-            result.name_hint = result.name_hint or graph.node(op).key.split(".")[1].strip("_")
+            result.name_hint = result.name_hint or graph.node(op).key.removeprefix("torch.").split(
+                "."
+            )[1].strip("_")
+    for op in delayed:
+        graph.refresh(op)
     erase_dead(value.op for value in replacements if isinstance(value, OpResult))
     return created
 
@@ -71,7 +79,6 @@ def _insert(graph: Graph, created: list[Operation], root: Operation) -> None:
         graph.block.insert_op_before(op, root)
         graph.positions[op] = low + index * step
         graph.writes_before[op] = graph.writes_before[root]
-        graph.storage.add(op)
     if step < 1e-7:
         graph.renumber()
 

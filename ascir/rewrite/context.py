@@ -30,6 +30,8 @@ class PassContext(DialectContext):
         super().__init__()
         self.target = target
         self.options = options or Options()
+        self.near_misses: dict[str, tuple[float, str]] = {}
+        """For each pattern, how far its best failed match got, and where and why it stopped."""
         self.rewrites: list[Remark] = []
         """One for each committed plan, in order, respellings aside."""
         self.remarks: list[Remark] = []

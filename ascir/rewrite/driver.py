@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -16,7 +16,7 @@ from ascir.rewrite.commit import commit
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import Graph, blocks_of
 from ascir.rewrite.remarks import Remark
-from ascir.rewrite.rule import Rule
+from ascir.rewrite.rule import NearMiss, Plan, Rule
 
 _MAX_GENERATIONS = 64
 
@@ -39,54 +39,82 @@ def apply_rules(
     for block, bounds in blocks_of(module):
         if not any(isinstance(op, CallOp) and op.key in by_root for op in block.ops):
             continue
-        graph = Graph(block, bounds, context.target)
-        graph.on_selection = context.on_selection
-        pending = [(op, 0) for op in (block.ops if backward else reversed(block.ops))]
+        _Sweep(context, Graph(block, bounds, context.target)).run(by_root, backward)
+
+
+class _Sweep:
+    def __init__(self, context: PassContext, graph: Graph) -> None:
+        self.context = context
+        self.graph = graph
+        graph.on_selection, graph.fast_math = context.on_selection, context.options.fast_math
+        self.remarks: list[tuple[Remark, Collection[Operation]]] = []
+        """Each with the operations that were matched for it."""
+        self.near_misses: list[tuple[Rule, NearMiss, Operation]] = []
+
+    def run(self, by_root: Mapping[str, Sequence[Rule]], backward: bool) -> None:
+        ops = self.graph.block.ops
+        pending = [(op, 0) for op in (ops if backward else reversed(ops))]
         is_stale = False
         while pending:
             op, generation = pending.pop()
             if op.parent is None or not isinstance(op, CallOp):
                 continue
             if is_stale and not backward:
-                graph.refresh(op)
+                self.graph.refresh(op)
             for rule in by_root.get(op.key, ()):
-                if (created := _attempt(context, graph, rule, op)) is None:
+                if (created := self._attempt(rule, op)) is None:
                     continue
                 if generation == _MAX_GENERATIONS:
                     raise RunawayRewrite(f"rule {rule.name} does not stop at {op.key}")
                 pending += ((new, generation + 1) for new in created[:: 1 if backward else -1])
                 is_stale = True
                 break
+        self._report(backward)
 
+    def _report(self, backward: bool) -> None:
+        for remark, matched in self.remarks:
+            # A large match may be refused where a part of it is then fused. That is no miss.
+            if not backward or all(op.parent for op in matched):
+                self.context.remarks.append(remark)
+        for rule, miss, root in self.near_misses:
+            if root.parent and miss.node._op.parent:
+                place = describe_location(miss.node._op)
+                text = f"{place}: {rule.name} stopped at {miss.node.key}: {miss.reason}"
+                best = self.context.near_misses.get(rule.name, (-1.0, ""))
+                self.context.near_misses[rule.name] = max(best, (miss.progress, text))
 
-def _attempt(context: PassContext, graph: Graph, rule: Rule, op: CallOp) -> list[Operation] | None:
-    """Returns the new operations if the rule applied."""
-
-    def remark(place: Operation, message: str, applied: bool = False) -> None:
+    def _attempt(self, rule: Rule, op: CallOp) -> list[Operation] | None:
+        """Returns the new operations if the rule applied."""
+        context, graph = self.context, self.graph
+        is_spent = len(context.rewrites) == context.options.most_rewrites and not rule.is_exact
+        if is_spent or not graph.has_known_tensors(op):
+            return None
+        graph.begin_match(op)
+        delayed, refusal = [], None
+        try:
+            plan = rule.plan_for(graph.node(op))
+            if isinstance(plan, NearMiss):
+                self.near_misses.append((rule, plan, op))
+            plan = plan if isinstance(plan, Plan) else Plan()
+            if plan.replacements:
+                delayed = check_plan(graph, rule, plan)
+        except Refusal as error:
+            plan, refusal = Plan(), str(error)
         if not rule.is_exact:
-            context.remarks.append(Remark(rule.name, applied, message, describe_location(place)))
+            self._remark(rule, op, plan, refusal)
+        return commit(graph, plan, delayed) if plan.replacements else None
 
-    is_spent = len(context.rewrites) == context.options.most_rewrites and not rule.is_exact
-    if is_spent or not graph.has_known_tensors(op):
-        return None
-    graph.begin_match(op)
-    try:
-        plan = rule.plan_for(graph.node(op))
-        if plan is not None and plan.replacements:
-            check_plan(graph, rule, plan)
-    except Refusal as refusal:
-        remark(op, str(refusal))
-        return None
-    if plan is None:
-        return None
-    for miss in plan.misses:
-        remark(miss.node._op, miss.reason)
-    for hidden in dict.fromkeys(graph.blocked):
-        remark(hidden, f"a write comes between {graph.node(hidden).key} and {op.key}")
-    if not plan.replacements:
-        return None
-    for line in plan.applied:
-        remark(op, line, applied=True)
-    if not rule.is_exact:
-        context.rewrites.append(context.remarks[-1])
-    return commit(graph, plan)
+    def _remark(self, rule: Rule, op: CallOp, plan: Plan, refusal: str | None) -> None:
+        def remark(place: Operation, message: str, applied: bool = False) -> Remark:
+            return Remark(rule.name, applied, message, describe_location(place))
+
+        graph = self.graph
+        if refusal is not None:
+            self.remarks.append((remark(op, refusal), list(graph.mentions)))
+        misses = [(miss.node._op, miss.reason) for miss in plan.misses]
+        for hidden in graph.blocked if refusal is None else ():
+            misses.append((hidden, f"a write comes between {graph.node(hidden).key} and {op.key}"))
+        self.remarks += ((remark(*miss), ()) for miss in dict.fromkeys(misses))
+        if plan.replacements:
+            self.remarks += ((remark(op, line, applied=True), ()) for line in plan.applied)
+            self.context.rewrites.append(self.remarks[-1][0])

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, OpResult
+from xdsl.ir import Operation, OpResult, SSAValue
 
-from ascir.dialects import effects
+from ascir.dialects import effects, shapes, sizes
 from ascir.dialects.context import operation_class
 from ascir.dialects.schema import find_schema
 from ascir.dialects.torch import TorchOp, tensors_in
@@ -17,11 +17,12 @@ from ascir.rewrite.graph import blocks_of
 from ascir.rewrite.passes import Pass
 
 _ALSO_ELEMENTWISE = ("copy", "detach", "fill", "zero", "masked_fill", "dropout")
+_BLANKS = ("empty", "new_empty", "zeros", "new_zeros")
 
 
 @dataclass(frozen=True)
 class Functionalize(Pass):
-    """Replace an in-place operation on a whole, private temporary by its pure form."""
+    """Replace an in-place operation on a private temporary by its pure form."""
 
     name = "functionalize"
 
@@ -42,6 +43,68 @@ class Functionalize(Pass):
                     block.erase_op(op)
                     op = replacement
                 earlier.add(op)
+            positions = {op: index for index, op in enumerate(block.ops)}
+            for op in list(positions):
+                if isinstance(op, TorchOp) and op.schema.operator.startswith(_BLANKS):
+                    _fill_by_value(op, positions)
+
+
+def _fill_by_value(blank: TorchOp, positions: dict[Operation, int]) -> None:
+    """`out[..., 0::2] = a; out[..., 1::2] = b`, before any other use, becomes slice_scatter."""
+    if (
+        len(blank.results) != 1
+        or not is_tensor(whole := blank.results[0])
+        or not effects.is_pure(blank)
+    ):
+        return
+    writes: list[tuple[TorchOp, TorchOp]] = []
+    others = []
+    for user in (use.operation for use in whole.uses):
+        is_slice = isinstance(user, TorchOp) and user.key == "aten.slice.Tensor"
+        copy = (
+            user.results[0].get_user_of_unique_use()
+            if is_slice and len(user.operands) == 1
+            else None
+        )
+        if (
+            isinstance(copy, TorchOp)
+            and copy.key == "aten.copy_"
+            and copy.operands[0].owner is user
+        ):
+            assert isinstance(user, TorchOp)
+            writes.append((user, copy))
+        else:
+            others.append(user)
+    shape = tensor_type(whole).shape
+    axes = {view.literal("dim") % len(shape) for view, _ in writes}
+    pieces = [
+        (view.literal("start") or 0, view.literal("end"), view.literal("step"))
+        for view, _ in writes
+    ]
+    if len(axes) != 1 or len(writes) > 8 or any(copy.results[0].first_use for _, copy in writes):
+        return
+    writes.sort(key=lambda pair: positions[pair[1]])
+    if any(positions.get(user, -1) < positions[writes[-1][1]] for user in others):
+        return
+    if not shapes.covers(
+        sorted(pieces, key=lambda piece: sizes.typical(piece[0])), shape[axes.pop()]
+    ):
+        return
+    filled: SSAValue = whole
+    for view, copy in writes:
+        pure = operation_class("aten.copy").call(
+            copy.arguments(), copy.result_types, location=copy.location
+        )
+        place = view.arguments() | {"self": filled, "src": pure.results[0]}
+        scatter = operation_class("aten.slice_scatter").call(
+            place, [whole.type], location=copy.location
+        )
+        assert copy.parent is not None
+        copy.parent.insert_ops_before([pure, scatter], copy)
+        positions.update(dict.fromkeys((pure, scatter), positions[copy]))
+        copy.parent.erase_op(copy)
+        filled = scatter.results[0]
+    whole.replace_uses_with_if(filled, lambda use: use.operation in others)
 
 
 def _pure_form(op: TorchOp) -> str | None:

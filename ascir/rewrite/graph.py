@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ class Value(Term):
         self.type = ssa.type
         self._strides: Strides = ()
         self._is_constant = False
+        self.serial = len(graph._values)
 
     @property
     def strides(self) -> Strides:
@@ -47,6 +49,20 @@ class Value(Term):
     @property
     def is_argument(self) -> bool:
         return not isinstance(self._ssa, OpResult)
+
+    @property
+    def position(self) -> float:
+        """That of its producer. Arguments come before all."""
+        return self._graph.positions[self._ssa.op] if isinstance(self._ssa, OpResult) else -math.inf
+
+    @property
+    def is_only_used_once(self) -> bool:
+        return self._ssa.has_one_use()
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the program can observe its strides, so that it cannot be replaced."""
+        return self._ssa in self._graph.storage.pinned
 
     @property
     def producer(self) -> Node | None:
@@ -79,6 +95,7 @@ class Node:
         self._operands: object = None
         self._arguments: dict[str, Any] = {}
         self._is_plain: bool | None = None
+        self._selection: Selection | None = None
 
     @property
     def results(self) -> list[Value]:
@@ -104,6 +121,24 @@ class Node:
     @property
     def bounds(self) -> Bounds:
         return self._graph.bounds
+
+    @property
+    def fast_math(self) -> bool:
+        """Whether the user allows rewrites that change the function a little."""
+        return self._graph.fast_math
+
+    def default_of(self, name: str) -> Any:
+        assert isinstance(self._op, CallOp)
+        return self._op.schema.defaults[name]
+
+    def preceding(self, count: int) -> Iterator[Node]:
+        """The operations just before this one, nearest first, until one has an effect."""
+        op = self._op.prev_op
+        for _ in range(count):
+            if op is None or not self._graph.is_plain(op):
+                return
+            yield self._graph.node(op)
+            op = op.prev_op
 
     def args(self, *names: str) -> tuple[Any, ...]:
         """The named arguments. Asking for one says that the rule accounts for it."""
@@ -143,8 +178,12 @@ class Node:
         if call is not None:
             selection = select(Query.about(call, self.target, self.bounds))
         else:
-            types = [result.type for result in self.results]
-            selection = select(Query(self.key, self.all_args(), types, self.target, self.bounds))
+            arguments, types = self.all_args(), [result.type for result in self.results]
+            if self._selection is None:
+                self._selection = select(
+                    Query(self.key, arguments, types, self.target, self.bounds)
+                )
+            selection = self._selection
         if self._graph.on_selection:
             self._graph.on_selection(self._op, selection)
         return selection
@@ -153,7 +192,7 @@ class Node:
         # xDSL makes a new operand tuple on each change, so identity tells whether this is current.
         if self._operands is not self._op._operands:
             assert isinstance(self._op, CallOp)
-            self._operands = self._op._operands
+            self._operands, self._selection = self._op._operands, None
             self._arguments = self._op.arguments(self._graph.value)
         return self._arguments
 
@@ -171,6 +210,7 @@ class Graph:
         self.writes_before: dict[Operation, int] = {}
 
         self.on_selection: Callable[[Operation, Selection], None] | None = None
+        self.fast_math = False
         self.root: Operation | None = None
         self.mentions: dict[Operation, set[str]] = {}
         self.blocked: list[Operation] = []
@@ -211,7 +251,7 @@ class Graph:
         if not isinstance(op, CallOp):
             return
         node = self.node(op)
-        results = node.results
+        results, node._selection = node.results, None
         is_constant = (
             self.is_function
             and all(operand.is_constant for operand in node.operands)

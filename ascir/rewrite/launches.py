@@ -6,12 +6,15 @@ contiguous. An ATen operator that is itself several launches counts as one.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.dialects import effects, layouts
 from ascir.dialects.call import CallOp
 from ascir.dialects.torch import HigherOrderOp
 from ascir.dialects.types import is_tensor
+from ascir.plans.terms import Call, Term, calls_behind
 from ascir.rewrite.graph import Node, graphs_of
 from ascir.targets.catalog import Target
 
@@ -28,12 +31,26 @@ def launches_of(node: Node) -> int:
         return 1 + sum(not layouts.is_contiguous(x) for x in node.operands if is_tensor(x))
     if not effects.aliased_operands(op) or effects.written_operands(op):
         return 1
-    source, result = node.operands[0], node.result
-    if node.key in layouts.RESHAPES:
-        return int(layouts.view_strides(source.shape, source.strides, result.shape) is None)
-    if node.key == "aten.contiguous":
-        return int(not layouts.same_strides(source.shape, source.strides, result.strides))
-    return 0
+    return _copies(node.key, node.operands[0], node.result)
+
+
+def _copies(key: str, source: Term, result: Term) -> bool:
+    """Whether an operation that may return a view has to copy here."""
+    if key in layouts.RESHAPES:
+        return layouts.view_strides(source.shape, source.strides, result.shape) is None
+    return key == "aten.contiguous" and not layouts.same_strides(
+        source.shape, source.strides, result.strides
+    )
+
+
+def planned_launches(terms: Sequence[Term]) -> list[Call]:
+    """The calls behind the terms that would be launches."""
+    return [
+        call
+        for call in calls_behind(terms)
+        if not call.results[0].is_constant
+        and (not call.is_alias or _copies(call.key, call.operands[0], call.results[0]))
+    ]
 
 
 def count_launches(module: ModuleOp, target: Target, *, with_constants: bool) -> int:

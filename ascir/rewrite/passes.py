@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from xdsl.context import Context
@@ -52,8 +52,13 @@ class RulePass(Pass):
     def rules(self) -> Sequence[Rule]:
         raise NotImplementedError
 
+    def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
+        """The rules of each walk over the program. `own` are those that the user brought."""
+        return [self.rules()]
+
     def run(self, context: PassContext, module: ModuleOp) -> None:
-        apply_rules(context, module, self.rules(), backward=self.backward)
+        for rules in self.sweeps(context.options.rules):
+            apply_rules(context, module, rules, backward=self.backward)
 
 
 @dataclasses.dataclass(frozen=True)

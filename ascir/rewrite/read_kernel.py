@@ -40,9 +40,10 @@ def _steps(block: Block) -> tuple[Step, ...]:
             return extract(steps, *operands)
         row = kernel.row_type(op.results[0] if op.results else op.operands[0])
         head = (op.name.removeprefix("kernel."), row.dtype, row.width, operands)
-        if isinstance(op, kernel.LoadOp | kernel.StoreOp):
-            buffer = op.arguments()["buffer"].index
-            step = Step(*head, Access(buffer, op.literal("offset"), op.literal("strides")))
+        if isinstance(op, kernel.LoadOp | kernel.LookupOp | kernel.StoreOp):
+            arguments = op.arguments()
+            place = (arguments.get(name, 0) for name in ("offset", "strides", "scale", "limit"))
+            step = Step(*head, Access(arguments["buffer"].index, *place))
         elif isinstance(op, kernel.SplatOp):
             step = Step(*head, constant=repr(represent(op.literal("value"), row.dtype)))
         elif isinstance(op, kernel.AccumulateOp):

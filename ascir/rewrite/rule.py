@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -27,9 +28,20 @@ class Plan:
     misses: Sequence[Miss] = ()
     recomputes: bool = False
     """Whether a matched operation may stay behind for another user. A view always may."""
+    delays_users: bool = False
+    """Whether what uses a replaced value before the root may be moved behind the replacement."""
 
 
-Outcome = Plan | Term | Sequence[Term] | None
+@dataclass(frozen=True)
+class NearMiss:
+    """Where a pattern stopped matching. `progress` says how near it came."""
+
+    progress: float
+    node: Node
+    reason: str
+
+
+Outcome = Plan | NearMiss | Term | Sequence[Term] | None
 """None is a silent mismatch. Terms replace the root's results. To refuse, raise `Refusal`."""
 
 
@@ -43,6 +55,9 @@ class Rule:
     """It only respells, so it makes no remark and may look through values that have other users."""
     is_mandatory: bool = False
     """The root cannot run as it is, so it is replaced even where its strides are observed."""
+    stage: int = 0
+    """Among patterns, the lower stages run first."""
+    summary: str = ""
 
     def given(self, *options: Any) -> Rule:
         """The rule with the arguments that follow the node fixed."""
@@ -52,17 +67,23 @@ class Rule:
     def at(self, roots: Iterable[str]) -> Rule:
         return replace(self, roots=tuple(roots))
 
-    def plan_for(self, node: Node) -> Plan | None:
+    def plan_for(self, node: Node) -> Plan | NearMiss | None:
         outcome = self.function(node)
-        if outcome is None or isinstance(outcome, Plan):
+        if outcome is None or isinstance(outcome, Plan | NearMiss):
             return outcome
         terms = [outcome] if isinstance(outcome, Term) else outcome
         return Plan(dict(zip(node.results, terms, strict=True)))
 
 
-def rule(*roots: str, **traits: bool) -> Callable[[Callable[..., Outcome]], Rule]:
+def rule(*roots: str, **traits: Any) -> Callable[[Callable[..., Outcome]], Rule]:
     """Makes a pure function of a node a rule, under the function's name."""
-    return lambda function: Rule(function.__name__.rstrip("_"), roots, function, **traits)
+    return lambda function: Rule(
+        function.__name__.rstrip("_"),
+        roots,
+        function,
+        summary=inspect.getdoc(function) or "",
+        **traits,
+    )
 
 
 respelling = functools.partial(rule, is_exact=True)

@@ -13,14 +13,24 @@ from ascir.dialects.types import ObjectType
 
 # Each returns a view or a copy, as its operand's strides decide.
 _VIEW_OR_COPY = frozenset(
-    {"reshape", "reshape_as", "view", "view_as", "_unsafe_view", "flatten", "ravel", "contiguous"}
+    {
+        "reshape",
+        "reshape_as",
+        "view",
+        "view_as",
+        "_unsafe_view",
+        "flatten",
+        "ravel",
+        "contiguous",
+        "view_as_complex",
+    }
 )
 # Each reads, or changes, its operand's strides or place in storage.
 _READS_STRIDES = frozenset(
     {
         "as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "_reshape_alias",
         "sym_stride", "sym_storage_offset", "is_contiguous", "sym_is_contiguous", "is_set_to",
-        "resize", "resize_", "resize_as_", "set_", "view_as_complex", "view_as_complex_copy",
+        "resize", "resize_", "resize_as_", "set_",
         "unsqueeze_", "squeeze_", "t_", "transpose_", "swapaxes_", "swapdims_",
     }
 )  # fmt: skip

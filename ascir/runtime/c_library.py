@@ -32,15 +32,26 @@ class NoCCompiler(AscirError):
     pass
 
 
+class LookupOutOfRange(AscirError, IndexError):
+    """Eager raises IndexError here, so this is one too."""
+
+
 class CLibrary:
     def __init__(self, path: Path) -> None:
         self._library = ctypes.CDLL(str(path))
 
-    def kernel(self, name: str, arity: int) -> Callable[..., None]:
+    def kernel(self, name: str, arity: int, looks_up: bool = False) -> Callable[..., object]:
         """A function of pointers and 64-bit integers, which travel alike."""
         function = self._library[name]
-        function.argtypes, function.restype = [ctypes.c_void_p] * arity, None
+        function.argtypes = [ctypes.c_void_p] * arity
+        if looks_up:
+            function.restype = _raise_if_out_of_range
         return function
+
+
+def _raise_if_out_of_range(status: int) -> None:
+    if status:
+        raise LookupOutOfRange("an embedding index is out of range")
 
 
 def find_compiler() -> list[str]:

@@ -86,3 +86,11 @@ def fit(
     steps = [wanted or 1 for wanted in strides]
     copy = torch.empty_strided(layer.shape, steps, dtype=dtype, device=value.device)
     return copy.copy_(layer).expand(shape)
+
+
+def as_complex(pairs: torch.Tensor) -> torch.Tensor:
+    """`view_as_complex`, after a copy if the pairs are not adjacent and aligned."""
+    *outer, inner = pairs.stride()
+    if inner != 1 or any(stride % 2 for stride in (*outer, pairs.storage_offset())):
+        pairs = pairs.clone(memory_format=torch.contiguous_format)
+    return torch.view_as_complex(pairs)

@@ -6,6 +6,7 @@ from ascir.runtime import vendor_fallback
 from ascir.runtime.c_library import load_c_library
 from ascir.runtime.control_flow import higher_order
 from ascir.runtime.guards import (
+    as_complex,
     check_guard,
     check_range,
     check_tensor,
@@ -18,6 +19,7 @@ from ascir.runtime.guards import (
 flatten = tree_leaves
 
 __all__ = [
+    "as_complex",
     "check_guard",
     "check_range",
     "check_tensor",

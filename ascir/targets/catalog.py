@@ -20,8 +20,12 @@ class KernelSupport:
     """The dtypes in which it may do arithmetic, compare and cast."""
     max_tile: int
     """Elements in one piece of work."""
+    launch_cost: int
+    """The bytes that the device could move in the time of one launch. A rough figure."""
     slow_functions: frozenset[str] = frozenset()
     """Scalar functions that ATen computes so much faster that fusing them loses."""
+    shares_launches: bool = True
+    """Whether unrelated small kernels are worth merging, though each merger must be built."""
     max_operands: int = 40
     max_operations: int = 400
     """A cap on a kernel's code after its loops are rolled, which bounds the time to build it."""
@@ -59,6 +63,7 @@ _ASCEND_KERNELS = KernelSupport(
     moves=_PLAIN - {DType.f64, DType.u8, DType.i64},
     computes=_HALF | {DType.bool, DType.f32, DType.i32},
     max_tile=16384,
+    launch_cost=8 << 20,  # 10 us at 800 GB/s
 )
 _ASCEND_910B = Target(
     "ascend910b",
@@ -96,12 +101,25 @@ TARGETS = {
             unified_buffer=256 * 1024,
             alignment=32,
         ),
-        Target("cuda", "cuda", _EVERY, KernelSupport("triton", _PLAIN, _PLAIN, max_tile=1024)),
+        Target(
+            "cuda",
+            "cuda",
+            _EVERY,
+            KernelSupport("triton", _PLAIN, _PLAIN, max_tile=1024, launch_cost=8 << 20),
+        ),
         Target(
             "cpu",
             "cpu",
             _EVERY,
-            KernelSupport("c", _PLAIN, _PLAIN, 2048, frozenset({"log", "sin", "cos"})),
+            KernelSupport(
+                "c",
+                _PLAIN,
+                _PLAIN,
+                2048,
+                64 << 10,
+                frozenset({"log", "sin", "cos"}),
+                shares_launches=False,
+            ),
         ),
     )
 }

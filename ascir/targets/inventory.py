@@ -127,6 +127,11 @@ class Selection:
     def best(self) -> Candidate | None:
         return self.candidates[0] if self.candidates else None
 
+    @property
+    def best_call(self) -> Candidate | None:
+        """The best way without a generated kernel."""
+        return next((c for c in self.candidates if c.quality is not Quality.KERNEL), None)
+
     def of_quality(self, quality: Quality) -> Candidate | None:
         return next((c for c in self.candidates if c.quality is quality), None)
 

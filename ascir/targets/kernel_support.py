@@ -1,7 +1,7 @@
 """Whether a target's kernels can compute a formula, exactly and in vectors."""
 
 from ascir.dialects.dtypes import DType
-from ascir.plans.formulas import Apply, Formula
+from ascir.plans.formulas import Apply, Formula, Lookup, Reduce
 from ascir.plans.refusal import require, required
 from ascir.targets.catalog import Target
 
@@ -10,10 +10,13 @@ _SINGLE_PRECISION_ONLY = frozenset({"exp", "log", "erf", "sin", "cos", "rsqrt"})
 
 def require_kernel_support(formula: Formula, target: Target) -> None:
     support = required(target.kernels, f"{target} has no kernel compiler")
-    for node in formula.walk():
-        require(node.dtype in support.moves, f"kernels for {target} do not take {node.dtype}")
+    nodes = list(formula.walk())
+    indices = [node.parts[1] for node in nodes if isinstance(node, Lookup)]  # Read as scalars.
+    for node in nodes:
+        is_taken = node.dtype in support.moves or node in indices
+        require(is_taken, f"kernels for {target} do not take {node.dtype}")
         require(0 not in node.shape, "a tensor is empty")
-        if not isinstance(node, Apply) or node.function == "select":
+        if not isinstance(node, Apply | Reduce) or node.function == "select":
             continue
         function = node.function
         for dtype in (node.dtype, node.parts[0].dtype):

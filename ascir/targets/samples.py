@@ -16,10 +16,16 @@ def tensor(dtype: DType, *shape: int) -> Term:
     return Placeholder(TensorType.of(shape, dtype))
 
 
-def samples(operation: str) -> Callable[[Sampler], Sampler]:
-    """Registers the calls that show how an operation's implementations differ."""
-    return lambda sampler: _SAMPLERS.setdefault(operation, sampler)
+def samples(*operations: str) -> Callable[[Sampler], Sampler]:
+    """Registers the calls that show how the operations' implementations differ."""
+
+    def register(sampler: Sampler) -> Sampler:
+        _SAMPLERS.update(dict.fromkeys(operations, sampler))
+        return sampler
+
+    return register
 
 
 def sample_calls(operation: str, dtype: DType) -> Sequence[Call]:
-    return _SAMPLERS[operation](dtype) if operation in _SAMPLERS else ()
+    calls = _SAMPLERS[operation](dtype) if operation in _SAMPLERS else ()
+    return [call for call in calls if call.key == operation]

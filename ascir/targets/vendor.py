@@ -1,8 +1,9 @@
 """Checks that the contracts of torch_npu's operators have in common."""
 
-from ascir.dialects import sizes
+from ascir.dialects import layouts, sizes
 from ascir.dialects.dtypes import DType
 from ascir.dialects.sizes import Size
+from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
 from ascir.targets.inventory import Query
@@ -39,3 +40,39 @@ class Limits:
         guard = sizes.apply("lt", left, right)
         if not self.bounds.at_most(left + 1, right) and guard not in self.guards:
             self.guards.append(guard)
+
+
+def require_rank(x: Term, lowest: int, highest: int = 8) -> None:
+    require(lowest <= x.rank <= highest, f"it takes ranks {lowest} to {highest}")
+
+
+def not_empty(query: Query, x: Term) -> list[Size]:
+    """The guards of an operator that takes no empty tensor."""
+    limits = Limits(query)
+    for size in x.shape:
+        limits.within(size, None, "a size")
+    return limits.guards
+
+
+def widest_dtype(query: Query, *operands: Term) -> DType:
+    """The one dtype in which an operator loses nothing of its operands or its result."""
+    dtypes = {query.result.dtype, *(x.dtype for x in operands)}
+    dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
+    require(dtype in query.target.dtypes, f"{query.target} has no {dtype}")
+    return dtype
+
+
+class Rows:
+    """An operator that treats all rows alike can take them in their stored order."""
+
+    def __init__(self, x: Term) -> None:
+        leading = layouts.order_of(x.shape[:-1], x.strides[:-1])
+        self.order = (*leading, x.rank - 1)
+
+    def operand(self, x: Term, dtype: DType) -> Term:
+        aligned = ops.reshape(x, (1,) * (len(self.order) - x.rank) + x.shape)
+        return ops.contiguous(ops.cast(ops.permute(aligned, self.order), dtype))
+
+    def result(self, x: Term, dtype: DType) -> Term:
+        inverse = [self.order.index(axis) for axis in range(len(self.order))]
+        return ops.permute(ops.cast(x, dtype), inverse)

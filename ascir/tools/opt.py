@@ -19,7 +19,7 @@ from ascir.dialects.verify import verify
 from ascir.errors import AscirError
 from ascir.lower.host import print_python
 from ascir.lower.pipeline import Lower
-from ascir.passes import all_passes, make_pass, options_of
+from ascir.passes import all_passes, checked_options, make_pass, options_of
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.passes import Pass
 from ascir.targets.catalog import TARGETS, find_target
@@ -84,6 +84,10 @@ def _parser() -> console.ArgumentParser:
     )
     add("--print-op-generic", "--mlir-print-op-generic", dest="emit", action="store_const",
         const="generic", help="the same as --emit=generic")  # fmt: skip
+    add("--disable", action="append", default=[], metavar="RULES", help="switch rules off, by name")
+    add("--nearest-miss", action="append", default=[], metavar="RULE",
+        help="say on stderr where a pattern came closest without matching")  # fmt: skip
+    switch("--fast-math", does="allow rewrites that change the function a little")
     switch("--remarks", does="say on stderr what each rule applied or refused, and why")
     switch(
         "--explain-selection", does="say on stderr how each operation runs, and why no other way"
@@ -121,7 +125,10 @@ def _chunks(text: str) -> Iterator[tuple[str, int]]:
 
 
 def _transform(module: ModuleOp, passes: Sequence[Pass], options: argparse.Namespace) -> ModuleOp:
-    context = PassContext(find_target(options.target))
+    disabled = [name for names in options.disable for name in names.split(",") if name]
+    chosen = checked_options(disabled, (), options.fast_math)
+    checked_options(options.nearest_miss, (), False)
+    context = PassContext(find_target(options.target), chosen)
     explanation = Explanation(context, module) if options.explain_selection else None
     timings = []
     for step in (step for given in passes for step in given.steps()):
@@ -135,6 +142,9 @@ def _transform(module: ModuleOp, passes: Sequence[Pass], options: argparse.Names
         if options.print_ir_after_all:
             text = print_module(module, locations=options.print_debuginfo)
             sys.stderr.write(f"// IR after {step.name}\n{text}")
+    for rule in options.nearest_miss:
+        nothing = f"{rule}: nothing that it left comes near its pattern"
+        print(context.near_misses.get(rule, (0, nothing))[1], file=sys.stderr)
     if explanation is not None:
         sys.stderr.write(str(explanation))
     if options.time_passes:

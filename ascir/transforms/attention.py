@@ -10,10 +10,13 @@ from ascir.dialects.dtypes import DType
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node
+from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.passes import RulePass
 from ascir.rewrite.rule import Plan, Rule, rule
 from ascir.targets.inventory import Quality
+from ascir.transforms import attention_masks
+from ascir.transforms.attention_masks import Mask
+from ascir.transforms.helpers import viewed
 
 
 @dataclass(frozen=True)
@@ -34,22 +37,72 @@ def _with_heads(x: Term, rank: int, grouped: bool) -> Term:
     return ops.reshape(x, (1,) * (4 - len(shape)) + shape)
 
 
+def _before_repeat(x: Term) -> Term:
+    """The tensor with each head once, if this one repeats each several times in a row."""
+    value = x
+    while isinstance(value, Value) and (
+        step := value.made_by("aten.reshape", "aten.clone", "aten.contiguous")
+    ):
+        value = viewed(step)
+    if not isinstance(value, Value) or (expand := value.made_by("aten.expand")) is None:
+        return x
+    source = viewed(expand)
+    if x.rank != 4 or source.rank != 5 or source.shape[2] != 1:
+        return x
+    batch, heads, _, *rest = source.shape
+    if value.shape != (batch, heads, value.shape[2], *rest) or (batch, *rest) != (
+        x.shape[0],
+        *x.shape[2:],
+    ):
+        return x
+    return ops.reshape(source, (batch, heads, *rest))
+
+
+def attend(
+    root: Node,
+    q: Term,
+    k: Term,
+    v: Term,
+    mask: Mask | None,
+    scale: float,
+    *,
+    causal: bool = False,
+    grouped: bool = False,
+    idle: float = math.nan,
+) -> Plan:
+    """Replaces the root by attention. `idle` is what a query gives whose scores are all -inf."""
+    result = root.result
+    require(result.rank <= 4, "the rank is above 4")
+    q, k, v = (_with_heads(x, result.rank, grouped) for x in (q, k, v))
+    require(grouped or k.shape[1] in (1, q.shape[1]), "the heads differ without enable_gqa")
+    single = [_before_repeat(x) for x in (k, v)]
+    if single[0].shape[1] == single[1].shape[1]:
+        k, v = single
+    if mask and mask.is_causal and not causal and mask.keep.shape == (q.shape[2], k.shape[2]):
+        mask, causal = None, True
+    keep = mask and _with_heads(mask.keep, result.rank, grouped)
+    call = ops.npu("attention", q, k, v, keep, scale=scale, causal=causal)
+    chosen = root.implementations(call).require(Quality.KERNEL)
+    attended: Term = call.result
+    if mask and keep and (mask.is_finite or idle != 0):
+        otherwise: Term | float = idle
+        if mask.is_finite:
+            mean = ops.aten("mean.dim", v, (2,), True)
+            otherwise = ops.repeat_each(mean, 1, q.shape[1] // v.shape[1])
+        attended = ops.where(ops.aten("any.dim", keep, 3, True), attended, otherwise, v.dtype)
+    return Plan(
+        {result: ops.cast(ops.reshape(attended, result.shape), result.dtype)}, [chosen.name]
+    )
+
+
 @rule("aten.scaled_dot_product_attention")
 def attention(node: Node) -> Plan:
-    q, k, v, mask, _, causal, scale, grouped = node.args(
-        *("query", "key", "value", "attn_mask"),
-        *("dropout_p", "is_causal", "scale", "enable_gqa"),
-    )
-    require(node.arg("dropout_p") == 0, "it has dropout")
-    rank = node.result.rank
-    require(rank <= 4, "the rank is above 4")
-    require(mask is None or mask.dtype is DType.bool, "the mask is additive")
+    q, k, v, given, dropout, causal, scale, grouped = node.all_args().values()
+    require(dropout == 0, "it has dropout")
+    mask = None
+    if given is not None:
+        mask = Mask(given) if given.dtype is DType.bool else attention_masks.additive(given)
     if scale is None:
         require(isinstance(q.shape[-1], int) and q.shape[-1], "the default scale is no constant")
         scale = 1 / math.sqrt(q.shape[-1])
-    q, k, v = (_with_heads(x, rank, grouped) for x in (q, k, v))
-    require(grouped or k.shape[1] in (1, q.shape[1]), "the heads differ without enable_gqa")
-    mask = None if mask is None else _with_heads(mask, rank, grouped)
-    call = ops.npu("attention", q, k, v, mask, scale=scale, causal=causal)
-    chosen = node.implementations(call).require(Quality.KERNEL)
-    return Plan({node.result: ops.reshape(call.result, node.result.shape)}, [chosen.name])
+    return attend(node, q, k, v, mask, scale, causal=causal, grouped=grouped, idle=0)

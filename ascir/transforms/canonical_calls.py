@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from ascir.dialects import shapes
 from ascir.dialects.dtypes import represent
 from ascir.dialects.literals import Device, TorchName
 from ascir.dialects.types import TensorType
 from ascir.plans import ops
 from ascir.plans.refusal import require, required
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node
-from ascir.rewrite.rule import respelling
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.rule import Plan, respelling
+from ascir.transforms.products import linear, product_of
 
 _FILLS = {
     "aten.zeros": 0, "aten.zeros_like": 0, "aten.new_zeros": 0, "aten.zero": 0,
@@ -108,8 +112,101 @@ def matrix_product(node: Node) -> Term | None:
         return None
     if node.key == "aten.linear":
         weight = ops.transpose(weight)
-    bias = rest[0] if rest else None
-    return ops.matmul(x, weight) if bias is None else ops.aten("addmm", bias, x, weight)
+    return linear(x, weight, rest[0] if rest else None)
 
 
-RULES = (cast, square, fresh_copy, fill, where, concatenate, reduction_axes, matrix_product)
+@respelling("aten.native_layer_norm", "aten.native_group_norm")
+def norm_without_statistics(node: Node) -> Plan | None:
+    if any(statistic.users for statistic in node.results[1:]):
+        return None
+    given = node.all_args()
+    x, weight, bias, eps = (given[name] for name in ("input", "weight", "bias", "eps"))
+    over = given.get("group") or given["normalized_shape"]
+    name = node.key.removeprefix("aten.native_")
+    return Plan({node.result: ops.aten(name, x, over, weight, bias, eps, gives=node.result.type)})
+
+
+@respelling("aten.reshape")
+def unflattened_product(node: Node) -> Term | None:
+    """Decomposition writes a product of higher rank as one of flattened operands."""
+    flat, shape = node.args("self", "shape")
+    product = flat.made_by("aten.bmm", "aten.mm", "aten.addmm")
+    if product is None or node.result.rank <= flat.rank or not flat.is_only_used_by(node):
+        return None
+
+    def unflattened(x: Value) -> Value:
+        for key in ("aten.reshape", "aten.clone"):
+            x = next(iter(step.all_args().values())) if (step := x.made_by(key)) else x
+        return x
+
+    if product.key == "aten.bmm":
+        left, right = map(unflattened, product.args("self", "mat2"))
+        batch = shape[:-2]
+        fits = (left.shape[:-1], right.shape[:-2], right.shape[-1:]) == (
+            shape[:-1],
+            batch,
+            shape[-1:],
+        )
+        return ops.matmul(left, right) if fits and shape[-2:] == flat.shape[1:] else None
+    if (found := product_of(product)) is None or shape[-1] != flat.shape[-1]:
+        return None
+    x = unflattened(found.x)
+    return (
+        linear(x, found.weight, found.bias) if x.shape == (*shape[:-1], found.x.shape[-1]) else None
+    )
+
+
+@respelling("aten.repeat_interleave.self_int")
+def repeat_interleave(node: Node) -> Term | None:
+    x, times, dim, _ = node.all_args().values()
+    require(
+        dim is not None and x.rank and isinstance(times, int) and times > 1, "it is no plain repeat"
+    )
+    return ops.repeat_each(x, dim % x.rank, times)
+
+
+@respelling("aten.slice_scatter")
+def covering_writes(node: Node) -> Term | None:
+    """Writes that leave nothing of what they write into are a concatenation."""
+    pieces: dict[tuple[Any, ...], Value] = {}
+    axis, write = node.arg("dim") % node.result.rank, node
+    while write is not None and len(pieces) < 8:
+        base, source, dim, start, end, step = write.all_args().values()
+        if (
+            dim % base.rank != axis
+            or source.dtype is not base.dtype
+            or not isinstance(start or 0, int)
+        ):
+            return None
+        if (copy := source.made_by("aten.copy")) and getattr(
+            copy.all_args()["src"], "type", 0
+        ) == source.type:
+            source = copy.arg("src")
+        pieces.setdefault((start or 0, end, step), source)
+        ordered = sorted(pieces, key=lambda piece: piece[0])
+        parts, order = (
+            [pieces[piece] for piece in ordered],
+            shapes.covers(ordered, base.shape[axis]),
+        )
+        if order == "in a row" or (order and len(parts) == 1):
+            return ops.cat(parts, axis)
+        if order == "in turn":
+            return ops.reshape(ops.aten("stack", tuple(parts), axis + 1), base.shape)
+        write = base.made_by("aten.slice_scatter")
+    return None
+
+
+RULES = (
+    norm_without_statistics,
+    unflattened_product,
+    repeat_interleave,
+    covering_writes,
+    cast,
+    square,
+    fresh_copy,
+    fill,
+    where,
+    concatenate,
+    reduction_axes,
+    matrix_product,
+)

@@ -10,6 +10,7 @@ from ascir.rewrite.passes import Pass, Pipeline
 from ascir.transforms.attention import FuseAttention
 from ascir.transforms.canonicalize import Canonicalize
 from ascir.transforms.decompose import Decompose
+from ascir.transforms.fuse_patterns import FusePatterns
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
 from ascir.transforms.slice_concat import FuseSliceConcat
 from ascir.transforms.stack_sum import FuseStackSum
@@ -23,9 +24,10 @@ def fusions() -> Sequence[Pass]:
         FuseGroupedMatmul(),
         FuseStackSum(),
         FuseSliceConcat(),
-        FuseAttention(),
-        Decompose(),
         CSE(),
+        FuseAttention(),
+        FusePatterns(),
+        Decompose(),
     )
 
 

@@ -10,6 +10,7 @@ import contextlib
 import contextvars
 import threading
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -87,5 +88,16 @@ def _exact_interpreter() -> Iterator[None]:
             return data.astype(np.uint32) << 16
         return stock(data, source, result, rounding)
 
-    with mock.patch.object(interpreter, "_convert_float", convert), np.errstate(all="ignore"):
+    # These two are themselves kernels, and interpretable only if TRITON_INTERPRET was set.
+    reductions: dict[str, Any] = {
+        "sum": lambda row, axis: tl.reduce(row, axis, tl.standard._sum_combine),
+        "max": lambda row, axis: tl.reduce(row, axis, tl.standard._elementwise_max),
+    }
+    with (
+        mock.patch.object(interpreter, "_convert_float", convert),
+        mock.patch.multiple(tl, **reductions),
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "All-NaN")
         yield

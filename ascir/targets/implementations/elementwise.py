@@ -114,22 +114,29 @@ def activation(query: Query, x: Term) -> Formula:
         case "sigmoid":
             result = sigmoid(wide)
         case "silu":
-            result = wide / (1.0 + apply("exp", -wide))
+            result = activated(wide, "silu")
         case _:
             result = tanh(wide)
     return result.to(query.result.dtype)
 
 
+def activated(x: Formula, kind: str) -> Formula:
+    """SiLU, or a kind of GELU."""
+    if kind == "erf":
+        return x * (0.5 * (1.0 + apply("erf", x * math.sqrt(0.5))))
+    # Each of the others is x * sigmoid(u), since (1 + tanh(u)) / 2 is sigmoid(2u).
+    if kind == "tanh":
+        exponent = -math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x))
+    else:
+        exponent = x * (-1.702 if kind == "quick" else -1.0)
+    return x / (1.0 + apply("exp", exponent))
+
+
 @kernel("aten.gelu")
 def gelu(query: Query, x: Term, approximate: str) -> Formula:
-    wide = _real(query, x)
-    if approximate == "none":
-        gate = 0.5 * (1.0 + apply("erf", wide * math.sqrt(0.5)))
-    else:
-        require(approximate == "tanh", f"'{approximate}' is no known approximation")
-        # (1 + tanh(u)) / 2 is sigmoid(2u).
-        gate = sigmoid(math.sqrt(8 / math.pi) * (wide + 0.044715 * (wide * wide * wide)))
-    return (wide * gate).to(query.result.dtype)
+    require(approximate in ("none", "tanh"), f"'{approximate}' is no known approximation")
+    kind = "erf" if approximate == "none" else "tanh"
+    return activated(_real(query, x), kind).to(query.result.dtype)
 
 
 @kernel("aten.pow.Tensor_Scalar")

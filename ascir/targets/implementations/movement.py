@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ascir.dialects import layouts, shapes
+from ascir.dialects.dtypes import DType
 from ascir.dialects.literals import Device
 from ascir.dialects.sizes import Size
 from ascir.plans import formulas
-from ascir.plans.formulas import Axis, Formula, Reindex, read
+from ascir.plans.formulas import Axis, Formula, Lookup, Reindex, read
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
 from ascir.targets.inventory import Query, kernel
@@ -79,6 +80,14 @@ def cast(query: Query, x: Term, dtype: Any) -> Formula:
 def fill(query: Query, size: Any, value: Any, dtype: Any, layout: Any, device: Any) -> Formula:
     require(layout is None and device == Device(), "it is not a plain tensor on the device")
     return formulas.expand(formulas.constant(value, query.result.dtype), query.result.shape)
+
+
+@kernel("aten.embedding")
+def embedding(query: Query, table: Term, indices: Term, *about_gradients: Any) -> Formula:
+    require(table.rank == 2 and table.dtype.is_float, "the table is no floating-point matrix")
+    require(indices.dtype in (DType.i32, DType.i64), "the indices are not integers")
+    require(query.bounds.at_most(1, table.shape[0]), "the table may be empty")
+    return Lookup((*indices.shape, table.shape[1]), table.dtype, (read(table), read(indices)))
 
 
 def _joined(query: Query, parts: list[Formula], axis: int) -> Formula:

@@ -1,0 +1,170 @@
+"""Finds the operations that one kernel should take over."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Collection
+
+from ascir.dialects import layouts, sizes
+from ascir.dialects.layouts import Strides
+from ascir.lower.cost import Cost, bytes_of, cost_alone
+from ascir.plans import formulas
+from ascir.plans.formulas import Formula
+from ascir.plans.refusal import Refusal, require, required
+from ascir.plans.terms import Term
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.launches import launches_of
+from ascir.rewrite.rule import Miss
+from ascir.targets.inventory import Quality, operations_with
+
+_MAX_DEPTH = 250
+"""Of nested scalar functions. Building a segment recurses once for each."""
+_LOOK_BACK = 32
+"""How many earlier operations are asked whether they would like to share the launch."""
+_LONG_ROW = 64
+
+
+def has_formula(node: Node) -> bool:
+    return node.key in operations_with(Quality.KERNEL)
+
+
+def formula_of(node: Node) -> Formula:
+    selection = node.implementations()
+    if (candidate := selection.of_quality(Quality.KERNEL)) is None:
+        reasons = (why for entry, why in selection.refusals if entry.quality is Quality.KERNEL)
+        raise Refusal("; ".join(reasons))
+    assert isinstance(candidate.recipe, Formula)
+    return candidate.recipe
+
+
+def _depth(formula: Formula, known: dict[Formula, int]) -> int:
+    if formula not in known:
+        below = max((_depth(part, known) for part in formula.parts), default=0)
+        known[formula] = below + isinstance(formula, formulas.Apply | formulas.Reduce)
+    return known[formula]
+
+
+def _is_free_to_repeat(node: Node) -> bool:
+    """Whether a second copy of it in another kernel costs nothing."""
+    if node.key == "aten._to_copy":
+        return node.operands[0].dtype.size <= node.result.dtype.size
+    return node.key == "aten.full" or launches_of(node) == 0
+
+
+def _source_of(term: Term) -> Term:
+    """The tensor under a few views, casts and selections. It only guesses at the operand count."""
+    for _ in range(4):
+        node = term.producer if isinstance(term, Value) else None
+        if node is None or not has_formula(node) or not node.operands:
+            break
+        if not (_is_free_to_repeat(node) or node.key == "aten.where.self"):
+            break
+        term = node.operands[-1]
+    return term
+
+
+class Group:
+    """The root and what feeds it, found last to first so that each user is decided beforehand.
+
+    A value that is also needed after the root becomes one more output. So does a small one that
+    the root does not need at all, since sharing the launch is all that it costs.
+    """
+
+    def __init__(self, root: Node, excluded: Collection[Term], most_members: int) -> None:
+        self.root = root
+        self.support = required(root.target.kernels, f"{root.target} has no kernel compiler")
+        self.definitions: dict[Term, Formula] = {}
+        self.outputs: list[Value] = [root.result]
+        self.costs: dict[Node, Cost] = {}
+        """Of each operation that the kernel does away with."""
+        self.misses: list[Miss] = []
+        self._depths: dict[Term, int] = {root.result: 0}
+        self._inputs: set[Term] = set()
+        self._pending: list[tuple[float, int, Node]] = []
+        self._offered: set[Node] = set()
+        self._serials = itertools.count()
+
+        self._absorb(root, formula_of(root), is_replaced=True)
+        if self._is_small(root) and not self._is_one_vendor_call(root):
+            for node in root.preceding(_LOOK_BACK):
+                self._offer(node)
+        while self._pending and len(self.definitions) < most_members:
+            node = heapq.heappop(self._pending)[2]
+            if node.result not in excluded:
+                self._consider(node)
+
+    @property
+    def cost_apart(self) -> Cost:
+        return sum(self.costs.values(), Cost())
+
+    def _is_small(self, node: Node) -> bool:
+        return (
+            16 * bytes_of(node.result) <= self.support.launch_cost and self.support.shares_launches
+        )
+
+    def _is_one_vendor_call(self, node: Node) -> bool:
+        return node.key.startswith("npu.") and cost_alone(node, formula_of(node)).launches == 1
+
+    def _offer(self, node: Node) -> None:
+        if node not in self._offered and has_formula(node):
+            self._offered.add(node)
+            heapq.heappush(self._pending, (-node.position, next(self._serials), node))
+
+    def _consider(self, node: Node) -> None:
+        value = node.result
+        if value.is_constant and node.key != "aten.full":
+            return
+        is_read = value in self._depths
+        others = [user for user in value.users if user not in self.costs]
+        is_output = (
+            bool(others)
+            and all(user.position > self.root.position for user in others)
+            and not (value.is_pinned or value.is_constant)
+            and launches_of(node) > 0
+        )
+        is_repeated = bool(others) and not is_output
+        if (is_repeated and not _is_free_to_repeat(node)) or not (is_read or is_output):
+            return
+        try:
+            formula = formula_of(node)
+            if not is_read and (not self._is_small(node) or self._is_one_vendor_call(node)):
+                return
+            self._absorb(node, formula, not is_repeated, is_output)
+        except Refusal as refusal:
+            if is_read and launches_of(node):
+                self.misses.append(Miss(node, f"{node.key}: {refusal}"))
+
+    def _absorb(
+        self, node: Node, formula: Formula, is_replaced: bool, is_output: bool = False
+    ) -> None:
+        value = node.result
+        reads = dict.fromkeys(p.term for p in formula.walk() if isinstance(p, formulas.Read))
+        depth = self._depths.get(value, 0) + _depth(formula, {})
+        require(depth <= _MAX_DEPTH, "the chain is too long for one kernel")
+        # Slices of one tensor, or work on them, need one operand between them.
+        sources = {_source_of(term) for term in reads}
+        inputs = len(self._inputs) + len(sources - self._inputs) - (value in self._inputs)
+        limit = self.support.max_operands
+        fits = inputs + len(self.outputs) + is_output <= limit
+        require(fits, f"a kernel would need more than {limit} operands")
+        self._inputs.discard(value)
+        self._inputs |= sources
+        self.definitions[value] = formula
+        self.outputs += [value] * is_output
+        if is_replaced:
+            self.costs[node] = cost_alone(node, formula)
+        for term in reads:
+            assert isinstance(term, Value)
+            self._depths[term] = max(depth, self._depths.get(term, 0))
+            if producer := term.producer:
+                self._offer(producer)
+
+    def input_strides(self, term: Term, number: int) -> Strides:
+        """Long rows gain nothing from being adjacent, so a matrix may come with any row pitch."""
+        is_matrix = isinstance(term, Value) and term.is_argument and term.rank == 2
+        if not is_matrix or term.is_constant or not layouts.is_contiguous(term):
+            return term.strides
+        if term.shape[0] == 1 or sizes.typical(term.shape[1]) < _LONG_ROW:
+            return term.strides
+        return (sizes.symbol(self.root.bounds.unused_name(f"pitch{number}")), 1)

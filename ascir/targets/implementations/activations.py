@@ -1,0 +1,105 @@
+"""Ways to run `npu.gelu` and `npu.glu`."""
+
+from __future__ import annotations
+
+from ascir.dialects.dtypes import DType
+from ascir.dialects.npu_layers import GELUS
+from ascir.dialects.types import TensorType
+from ascir.plans import formulas, ops
+from ascir.plans.formulas import Formula, read
+from ascir.plans.refusal import require
+from ascir.plans.terms import Call, Term
+from ascir.targets import vendor
+from ascir.targets.implementations.elementwise import activated
+from ascir.targets.inventory import Quality, Query, implementation, kernel
+from ascir.targets.samples import samples, tensor
+from ascir.targets.unfused import unfused
+
+_APPROXIMATE = {"erf": "none", "tanh": "tanh"}
+_WITH_NPU_GELU = ("A2", "310P")
+
+
+@kernel("npu.gelu")
+def any_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Formula:
+    return activated(read(x).to(DType.f32), kind).to(dtype)
+
+
+def _rowwise(query: Query, x: Term, name: str, *, results: int = 1, **options: object) -> Term:
+    vendor.require_rank(x, 1)
+    inner, rows = vendor.widest_dtype(query, x), vendor.Rows(x)
+    operand = rows.operand(x, inner)
+    kind = TensorType.of((*operand.shape[:-1], query.result.shape[-1]), inner)
+    guards = vendor.not_empty(query, x)
+    call = ops.torch_npu(name, operand, gives=[kind] * results, guards=guards, **options)
+    return rows.result(call.results[0], query.result.dtype)
+
+
+@implementation("npu.gelu", quality=Quality.VENDOR)
+def npu_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Term:
+    vendor.require_series(query, *_WITH_NPU_GELU, lacking="documented npu_gelu")
+    require(kind in _APPROXIMATE, "it has no quick GELU")
+    return _rowwise(query, x, "npu_gelu", approximate=_APPROXIMATE[kind])
+
+
+@implementation("npu.gelu", quality=Quality.VENDOR)
+def npu_fast_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Term:
+    # On 310P the operator of this name computes another function.
+    vendor.require_series(query, "A2", "A3", lacking="quick GELU")
+    require(kind == "quick", f"it differs from {kind} GELU by up to 0.02")
+    return _rowwise(query, x, "npu_fast_gelu")
+
+
+@implementation("npu.gelu", quality=Quality.VENDOR)
+def aten_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Term:
+    require(kind in _APPROXIMATE, "it has no quick GELU")
+    require(query.target.series not in _WITH_NPU_GELU, "npu_gelu says which GELU it means")
+    require(kind == "tanh" or query.target.series is None, "on an NPU it always computes tanh GELU")
+    inner = ops.cast(x, vendor.widest_dtype(query, x))
+    return ops.cast(ops.aten("gelu", inner, approximate=_APPROXIMATE[kind]), dtype)
+
+
+@kernel("npu.glu")
+def glu(
+    query: Query, x: Term, up: Term | None, activation: str, gate_first: bool, dtype: DType
+) -> Formula:
+    if up is None:
+        width = query.result.shape[-1]
+        halves = [formulas.narrow(read(x), x.rank - 1, start, width) for start in (0, width)]
+        gate, gated = halves if gate_first else halves[::-1]
+    else:
+        gate, gated = read(x), read(up)
+    return (activated(gate.to(DType.f32), activation) * gated.to(DType.f32)).to(dtype)
+
+
+@implementation("npu.glu", quality=Quality.VENDOR)
+def npu_swiglu(
+    query: Query, x: Term, up: Term | None, activation: str, gate_first: bool, dtype: DType
+) -> Term:
+    vendor.require_series(query, "A2", lacking="documented npu_swiglu")
+    require(activation == "silu", "the activation is not SiLU")
+    require(up is None, "the two operands are not the halves of one tensor")
+    require(gate_first, "it activates the first half")
+    return _rowwise(query, x, "npu_swiglu")
+
+
+@implementation("npu.glu", quality=Quality.VENDOR)
+def npu_geglu(
+    query: Query, x: Term, up: Term | None, activation: str, gate_first: bool, dtype: DType
+) -> Term:
+    vendor.require_series(query, "A2", "A3", "310P", lacking="npu_geglu")
+    require(activation in _APPROXIMATE, "the activation is neither erf nor tanh GELU")
+    require(up is None, "the two operands are not the halves of one tensor")
+    approximate = int(activation == "tanh")
+    return _rowwise(
+        query, x, "npu_geglu", results=2, approximate=approximate, activate_left=gate_first
+    )
+
+
+unfused_gelu, unfused_glu = unfused(any_gelu), unfused(glu)
+
+
+@samples("npu.gelu", "npu.glu")
+def _each_activation(dtype: DType) -> list[Call]:
+    x = tensor(dtype, 128, 1024)
+    gelus = [ops.npu("gelu", x, kind=kind, dtype=dtype) for kind in GELUS]
+    return gelus + [ops.npu("glu", x, activation=kind, dtype=dtype) for kind in ("silu", "erf")]

@@ -1,0 +1,94 @@
+"""Runs the patterns: those in `patterns/`, those of installed packages, and the caller's own."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import pkgutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from typing import ClassVar
+
+from ascir.errors import AscirError, first_line
+from ascir.rewrite.passes import Pass, RulePass
+from ascir.rewrite.rule import Rule
+from ascir.transforms import patterns
+
+ENTRY_POINTS = "ascir.patterns"
+
+
+def _rules_in(found: object) -> list[Rule]:
+    members = found if isinstance(found, Iterable) else vars(found).values()
+    return [found] if isinstance(found, Rule) else [x for x in members if isinstance(x, Rule)]
+
+
+@cache
+def built_in_patterns() -> tuple[Rule, ...]:
+    modules = pkgutil.iter_modules(patterns.__path__, f"{patterns.__name__}.")
+    found = (rule for info in modules for rule in _rules_in(importlib.import_module(info.name)))
+    return tuple(sorted(found, key=lambda rule: (rule.stage, rule.name)))
+
+
+@cache
+def installed_patterns() -> tuple[Rule, ...]:
+    found = list(built_in_patterns())
+    for entry in sorted(metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+        label = f"entry point '{entry.name} = {entry.value}' of {ENTRY_POINTS}"
+        try:
+            rules = _rules_in(entry.load())
+        except Exception as error:
+            raise AscirError(f"{label} does not load: {first_line(error)}") from error
+        if not rules:
+            raise AscirError(f"{label} holds no rule")
+        found += rules
+    return tuple(found)
+
+
+def all_patterns(own: Iterable[Rule] = ()) -> list[Rule]:
+    by_name: dict[str, Rule] = {}
+    for rule in (*own, *installed_patterns()):
+        if by_name.setdefault(rule.name, rule) is not rule:
+            raise AscirError(f"two rules are named '{rule.name}'")
+    return sorted(by_name.values(), key=lambda rule: (rule.stage, rule.name))
+
+
+@dataclass(frozen=True)
+class FusePatterns(RulePass):
+    """Run every pattern, stage by stage."""
+
+    name = "fuse-patterns"
+    backward = True
+
+    def rules(self) -> Sequence[Rule]:
+        return all_patterns()
+
+    def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
+        stages = itertools.groupby(all_patterns(own), lambda rule: rule.stage)
+        return (list(rules) for _, rules in stages)
+
+
+@dataclass(frozen=True)
+class _OnePattern(RulePass):
+    backward = True
+    pattern: ClassVar[Rule]
+
+    def rules(self) -> Sequence[Rule]:
+        return [self.pattern]
+
+
+def pattern_passes() -> list[type[Pass]]:
+    """A pass for each pattern, named after it."""
+    return [
+        type(
+            rule.name,
+            (_OnePattern,),
+            {
+                "name": f"fuse-{rule.name.replace('_', '-')}",
+                "pattern": rule,
+                "__doc__": rule.summary,
+            },
+        )
+        for rule in all_patterns()
+    ]

@@ -1,0 +1,53 @@
+"""What several patterns need to ask of a value."""
+
+from __future__ import annotations
+
+from ascir.dialects.sizes import Size
+from ascir.plans import ops
+from ascir.plans.terms import Call, Term
+from ascir.rewrite.expressions import before_widening
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.rule import Plan
+from ascir.targets.inventory import Quality
+
+RECOGNISE, COMBINE, GATE, LEFTOVERS, GROUP = range(10, 60, 10)
+"""The stages of the built-in patterns. Each builds on what the earlier ones made."""
+
+
+def fused(root: Node, call: Call, note: str = "") -> Plan:
+    """Replaces the root by an npu operation, if the target can do better than to take it apart."""
+    chosen = root.implementations(call).require(Quality.KERNEL)
+    result = ops.reshape(call.results[0], root.result.shape)
+    return Plan({root.result: result}, [f"{chosen.name}{note}"])
+
+
+def viewed(node: Node) -> Value:
+    """The first operand, for a caller that reads the rest off the result's type."""
+    source: Value = next(iter(node.all_args().values()))
+    return source
+
+
+def per_channel(x: Term | None, channels: Size) -> Term | None:
+    """`[1, 1, C]` as `[C]`. Anything else stays as it is, for the operation to refuse."""
+    if x is not None and x.shape[-1:] == (channels,) and set(x.shape[:-1]) <= {1}:
+        return ops.reshape(x, (channels,))
+    return x
+
+
+def half_of(value: Value) -> tuple[Value, int, bool] | None:
+    """The tensor whose last axis this is half of, which half, and whether the halves interleave."""
+    value = before_widening(value)
+    if node := value.made_by("aten.select.int"):
+        pairs, dim, index = node.args("self", "dim", "index")
+        reshape = pairs.made_by("aten.reshape")
+        if reshape and dim == value.rank and pairs.shape[-1] == 2:
+            return before_widening(viewed(reshape)), index, True
+    elif node := value.made_by("aten.slice.Tensor"):
+        whole, dim, start, _, step = node.args("self", "dim", "start", "end", "step")
+        width, source = value.shape[-1], before_widening(whole)
+        if dim == value.rank - 1 and whole.shape[-1] == 2 * width:
+            if step == 2 and start in (0, 1):
+                return source, start, True
+            if step == 1 and start in (0, width):
+                return source, int(start != 0), False
+    return None

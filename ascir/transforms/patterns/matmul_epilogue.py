@@ -1,0 +1,73 @@
+"""A bias, or an inference BatchNorm, goes into the product or convolution before it."""
+
+from __future__ import annotations
+
+from ascir.dialects.dtypes import DType
+from ascir.plans import ops
+from ascir.plans.refusal import require
+from ascir.plans.terms import Term
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.rule import Plan, rule
+from ascir.transforms.helpers import RECOGNISE, per_channel
+from ascir.transforms.products import PRODUCTS, linear, product_of
+
+_CONVOLUTIONS = ("aten.conv1d", "aten.conv2d", "aten.conv3d", "aten.convolution")
+_PADDED = tuple(f"{key}.padding" for key in _CONVOLUTIONS[:3])
+
+
+@rule("aten.add.Tensor", stage=RECOGNISE + 1)
+def matmul_bias(root: Node) -> Plan | None:
+    """A matrix product plus one value for each column."""
+    left, right, alpha = root.args("self", "other", "alpha")
+    for side, addend in ((left, right), (right, left)):
+        node = side.made_by(*PRODUCTS) if isinstance(side, Value) else None
+        product = product_of(node) if node and not side.is_constant else None
+        if product is None or product.bias is not None or not isinstance(addend, Value):
+            continue
+        bias = per_channel(addend, side.shape[-1])
+        if bias is not None and bias.shape == side.shape[-1:] and side.shape == root.result.shape:
+            require(alpha == 1, "the add has an alpha")
+            require(bias.dtype is side.dtype, "the bias has another dtype")
+            return Plan({root.result: linear(product.x, product.weight, bias)})
+    return None
+
+
+@rule("aten.batch_norm", "aten._native_batch_norm_legit_no_training", stage=RECOGNISE + 1)
+def batch_norm(root: Node) -> Plan | None:
+    """Inference BatchNorm, folded at load into the weights of the layer before it."""
+    norm = root.all_args()
+    if (layer := norm["input"].made_by(*PRODUCTS, *_CONVOLUTIONS, *_PADDED)) is None:
+        return None
+    require(not norm.get("training"), "it is in training mode")
+    require(not any(extra.users for extra in root.results[1:]), "its statistics are used")
+    result, given = root.result, layer.all_args()
+    if layer.key in PRODUCTS:
+        product = product_of(layer)
+        require(product and result.rank == 2, "its channels are not the product's columns")
+        assert product is not None
+        weight, bias, axis = product.weight, product.bias, 1
+    else:
+        weight, bias, axis = given["weight"], given["bias"], 0
+        require(not given.get("transposed"), "the convolution is transposed")
+        require(weight.rank == result.rank, "the convolution has no batch axis")
+    names = ("weight", "bias", "running_mean", "running_var")
+    require(
+        all(x is None or x.is_constant for x in (weight, bias, *map(norm.get, names))),
+        "a weight is no constant",
+    )
+
+    wide = DType.f64 if result.dtype is DType.f64 else DType.f32
+    gain, offset, mean, variance = (norm[name] and ops.cast(norm[name], wide) for name in names)
+    factor = ops.aten("rsqrt", ops.aten("add.Tensor", variance, norm["eps"]))
+    factor = ops.aten("mul.Tensor", factor, gain) if gain else factor
+    centred = ops.aten("sub.Tensor", ops.cast(bias, wide), mean) if bias else ops.aten("neg", mean)
+    shifted: Term = ops.aten("mul.Tensor", centred, factor)
+    shifted = ops.cast(ops.aten("add.Tensor", shifted, offset) if offset else shifted, result.dtype)
+    along = ops.reshape(
+        factor, tuple(size if a == axis else 1 for a, size in enumerate(weight.shape))
+    )
+    folded = ops.cast(ops.aten("mul.Tensor", ops.cast(weight, wide), along), result.dtype)
+    if layer.key in PRODUCTS:
+        assert product is not None
+        return Plan({result: linear(product.x, folded, shifted)})
+    return Plan({result: layer.changed(weight=folded, bias=shifted).result})

@@ -1,0 +1,191 @@
+"""Rotary position embedding. A partial one is the same rotation, of a slice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ascir.dialects import shapes, sizes
+from ascir.plans import ops
+from ascir.plans.refusal import require
+from ascir.plans.terms import Term
+from ascir.rewrite.expressions import as_number, before_widening, float_cast
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.pattern_rule import bindings_of, pattern
+from ascir.rewrite.patterns import either, op, variables
+from ascir.rewrite.rule import Plan
+from ascir.transforms.helpers import RECOGNISE, fused, half_of, viewed
+
+x, cos, sin, a, b, first, second = variables("x cos sin a b first second")
+axis, shape, pairs, turns = variables("axis shape pairs turns")
+_MOVES = (
+    *("aten.reshape", "aten.expand", "aten.permute", "aten.slice.Tensor", "aten.select.int"),
+    *("aten.cat", "aten.stack", "aten.clone", "aten.contiguous", "aten._to_copy", "aten.neg"),
+    *(
+        "aten.view_as_real",
+        "aten.repeat",
+        "aten.index.Tensor",
+        "aten.index_select",
+        "aten.embedding",
+    ),
+)
+
+joined = either(
+    op("aten.cat", (first, second), axis, bind="join"),
+    op("aten.reshape", op(("aten.stack", "aten.cat"), (first, second), axis, bind="join"), shape),
+)
+complex_product = either(
+    op("aten.mul.Tensor", op("aten.view_as_complex", pairs), turns),
+    op("aten.mul.Tensor", turns, op("aten.view_as_complex", pairs)),
+)
+
+
+@dataclass(frozen=True)
+class _Rotation:
+    x: Term
+    cos: Term
+    sin: Term
+    interleaved: bool
+    tables: Sequence[Value]
+
+
+def _is_unit(table: Value, budget: int = 24) -> bool:
+    """Whether every element is a sine or cosine, moved about and perhaps scaled down."""
+    node = table.producer
+    if node is None or budget == 0:
+        return False
+    arguments = list(node.all_args().values())
+    if node.key == "aten.polar":
+        fill = arguments[0].made_by("aten.full")
+        return fill is not None and abs(fill.all_args()["fill_value"]) <= 1
+    if node.key in ("aten.mul.Tensor", "aten.mul.Scalar"):
+        scale = as_number(arguments[1])
+        return scale is not None and abs(scale) <= 1 and _is_unit(arguments[0], budget - 1)
+    if node.key not in _MOVES:
+        return node.key in ("aten.cos", "aten.sin")
+    sources = arguments[0] if isinstance(arguments[0], tuple) else arguments[:1]
+    return all(_is_unit(source, budget - 1) for source in dict.fromkeys(sources))
+
+
+def _halves(
+    join: Node, axis: int, parts: Sequence[Value], whole: Value
+) -> tuple[list[Value], bool] | None:
+    """The two halves that make up the last axis, and whether they interleave."""
+    if axis != join.result.rank - 1 or parts[0].shape != parts[1].shape:
+        return None
+    if join.result.shape[-1] != 2:
+        return (
+            (list(parts), False)
+            if join.key == "aten.cat" and join.result.shape == whole.shape
+            else None
+        )
+    if join.key == "aten.cat":  # A stack, decomposed.
+        columns = [part.made_by("aten.reshape") for part in parts]
+        parts = [viewed(column) for column in columns if column]
+    fits = len(parts) == 2 and all(part.shape == join.result.shape[:-1] for part in parts)
+    return (list(parts), True) if fits else None
+
+
+def _paired(one: Value, other: Value) -> tuple[Value, bool] | None:
+    """The tensor of whose pairs these are the first and the second, and whether they interleave."""
+    match half_of(one), half_of(other):
+        case (whole, 0, interleaved), (same, 1, also) if whole is same and interleaved == also:
+            return whole, interleaved
+    return None
+
+
+def _whole(source: Value, half: Value) -> Term:
+    """Reshapes that follow each other are merged, so the source may have another shape."""
+    return ops.reshape(source, shapes.with_size(half.shape, half.rank - 1, 2 * half.shape[-1]))
+
+
+def _is_same(value: Value, source: Value) -> bool:
+    while value is not source and (reshape := value.made_by("aten.reshape")):
+        value = before_widening(viewed(reshape))
+    return value is source
+
+
+def _pairwise(halves: Sequence[Value], interleaved: bool) -> Iterator[_Rotation]:
+    """`(a*cos - b*sin, a*sin + b*cos)`, with a table entry for each pair."""
+    for one in bindings_of(a * cos - b * sin, halves[0], casts=True):
+        if (found := _paired(one["a"], one["b"])) and one in bindings_of(
+            a * sin + b * cos, halves[1], casts=True
+        ):
+            require(
+                found[1] == interleaved,
+                "the pairs are joined in another order than they were taken",
+            )
+            tables = (one["cos"], one["sin"])
+            yield _Rotation(_whole(found[0], one["a"]), *tables, interleaved, tables)
+
+
+def _by_turning(
+    x: Value, cos: Value, sin: Value, halves: Sequence[Value], interleaved: bool
+) -> Iterator[_Rotation]:
+    """`x*cos + (-b, a)*sin`."""
+    for negated in bindings_of(-b, halves[0], casts=True):
+        found = _paired(halves[1], negated["b"])
+        if found and _is_same(x, found[0]) and _whole(found[0], halves[1]).shape == x.shape:
+            require(
+                found[1] == interleaved,
+                "the pairs are joined in another order than they were taken",
+            )
+            require(cos.shape[-1:] == x.shape[-1:], "the tables are not one value a channel")
+            yield _Rotation(x, cos, sin, interleaved, (cos, sin))
+
+
+def _by_complex_product(pairs: Value, turns: Value) -> Iterator[_Rotation]:
+    if turns.dtype.kind != "complex" or turns.shape[-1:] != pairs.shape[-2:-1]:
+        return
+    source = pairs
+    while (step := source.made_by("aten.reshape") or (float_cast(source) or (None,))[0]) and (
+        viewed(step).dtype.size <= source.dtype.size
+    ):
+        source = viewed(step)
+    whole = ops.reshape(source, (*pairs.shape[:-2], sizes.product(pairs.shape[-2:])))
+    parts = ops.as_real(turns)
+    real, imaginary = (ops.select(parts, turns.rank, index) for index in (0, 1))
+    yield _Rotation(whole, real, imaginary, True, (turns,))
+
+
+@pattern(
+    either(
+        x * cos + joined * sin,
+        joined,
+        op("aten.reshape", op("aten.view_as_real", complex_product), shape),
+    ),
+    casts=True,
+    stage=RECOGNISE,
+)
+def rope(
+    root: Node,
+    x: Value | None,
+    cos: Value,
+    sin: Value,
+    join: Node | None,
+    axis: int,
+    first: Value,
+    second: Value,
+    pairs: Value,
+    turns: Value,
+) -> Plan | None:
+    """RoPE on halves or on neighbours: by a turned copy, pair by pair, or as a complex product."""
+    result = root.result
+    if join is None:
+        rotations = _by_complex_product(pairs, turns)
+    elif (found := _halves(join, axis, (first, second), result)) is None:
+        return None
+    else:
+        rotations = _pairwise(*found) if x is None else _by_turning(x, cos, sin, *found)
+    for rotation in rotations:
+        same_size = sizes.product(rotation.x.shape) == sizes.product(result.shape)
+        require(same_size, "the tables enlarge the result")
+        call = ops.npu(
+            "rotary",
+            *(rotation.x, rotation.cos, rotation.sin),
+            interleaved=rotation.interleaved,
+            unit_tables=all(map(_is_unit, rotation.tables)),
+            dtype=result.dtype,
+        )
+        return fused(root, call)
+    return None

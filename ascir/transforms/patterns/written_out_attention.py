@@ -1,0 +1,69 @@
+"""Attention as matmul, scale, mask, softmax and matmul."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ascir.dialects.dtypes import DType
+from ascir.plans import ops
+from ascir.plans.refusal import require
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.pattern_rule import bindings_of, pattern
+from ascir.rewrite.patterns import either, numbers, op, variables
+from ascir.rewrite.rule import Plan
+from ascir.transforms import attention_masks
+from ascir.transforms.attention import attend
+from ascir.transforms.helpers import RECOGNISE
+
+q, keys, v, keep, drop, bias, axis, wide, x = variables("q keys v keep drop bias axis wide x")
+scale, fill, factor = numbers("scale fill factor")
+_PRODUCTS = ("aten.matmul", "aten.bmm", "aten.mm")
+
+scores = scale * op(_PRODUCTS, q, keys)
+masked = either(
+    scores,
+    op("aten.where.self", keep, scores, fill, bind="selection"),
+    op("aten.where.self", drop, fill, scores, bind="selection"),
+    scores + bias,
+)
+weights = op(("aten.softmax.int", "aten._softmax"), masked, axis, wide, bind="softmax")
+
+
+def _unscaled(operand: Value) -> tuple[Value, float]:
+    """Some models scale the query or the key in place of the scores."""
+    for found in bindings_of(factor * x, operand):
+        if found["x"] is not operand and operand.is_only_used_once:
+            return found["x"], found["factor"]
+    return operand, 1.0
+
+
+@pattern(op(_PRODUCTS, either(weights, op("aten.clone", weights)), v), casts=True, stage=RECOGNISE)
+def written_out_attention(
+    root: Node,
+    q: Value,
+    keys: Value,
+    v: Value,
+    scale: float,
+    softmax: Node,
+    axis: int,
+    keep: Any,
+    drop: Any,
+    fill: float,
+    bias: Value | None,
+    selection: Node | None,
+) -> Plan:
+    """`softmax(scale * q @ k.T, masked) @ v`, where the mask's meaning is proved."""
+    require(min(q.rank, keys.rank, v.rank) >= 2, "an operand is a vector")
+    require(axis == softmax.result.rank - 1, "the softmax is not over the keys")
+    mask = None
+    if selection is not None:
+        mask = attention_masks.filled(keep or drop, drop is not None, fill)
+    elif bias is not None:
+        mask = attention_masks.additive(bias)
+    (q, query_scale), (keys, key_scale) = _unscaled(q), _unscaled(keys)
+    dtypes = {q.dtype, keys.dtype, v.dtype, root.result.dtype}
+    dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
+    require(all(z.dtype.size <= 4 for z in (q, keys, v, root.result)), "it is in double precision")
+    k = attention_masks.transposed(keys)
+    scale *= query_scale * key_scale
+    return attend(root, ops.cast(q, dtype), ops.cast(k, dtype), ops.cast(v, dtype), mask, scale)
