@@ -1,0 +1,78 @@
+"""Trained models from the Hugging Face hub. These download, so `pytest` alone leaves them out."""
+
+from dataclasses import dataclass
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+
+import ascir
+
+SENTENCES = (
+    "The capital of France is {}.",
+    "She opened the {} and walked into the room without a word.",
+    "A compiler reads a {} in one language and writes it in another, and along the way it tries"
+    " to make it faster without changing what it computes, which is harder than it sounds.",
+)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    loader: type
+    options: dict
+    fusions: dict
+
+
+CHECKPOINTS = {
+    # Six blocks. Each norm follows an add, but the first add broadcasts the positions.
+    "distilgpt2": Checkpoint(
+        "distilbert/distilgpt2",
+        AutoModelForCausalLM,
+        {"use_cache": False},
+        {"attention": 6, "gelu": 6, "add_layer_norm": 2 * 6},
+    ),
+    # Twelve blocks, and one more GELU in the head.
+    "bert": Checkpoint(
+        "google-bert/bert-base-uncased",
+        AutoModelForMaskedLM,
+        {},
+        {"attention": 12, "gelu": 12 + 1, "add_layer_norm": 2 * 12},
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("ASCIR_CACHE_DIR", str(tmp_path))
+
+
+def load(checkpoint, dtype):
+    """The model, its program for any length, and padded batches of several lengths."""
+    model = checkpoint.loader.from_pretrained(checkpoint.name, dtype=dtype, **checkpoint.options)
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint.name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    names, batches = ("input_ids", "attention_mask"), []
+    for sentence in SENTENCES:
+        texts = [text.format(tokenizer.mask_token or "one") for text in (sentence, "It is {}.")]
+        encoded = tokenizer(texts, padding=True, return_tensors="pt")
+        batches.append({name: encoded[name] for name in names})
+    assert len({batch["input_ids"].shape[1] for batch in batches}) == len(SENTENCES)
+    length = torch.export.Dim("length", min=2, max=256)
+    dynamic = {name: {1: length} for name in names}
+    return model, torch.export.export(model, (), batches[1], dynamic_shapes=dynamic), batches
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+@pytest.mark.parametrize("target", ["cpu", "ascend910b"])
+@torch.no_grad()
+def test_one_compile_gives_eagers_top_tokens_at_any_length(name, target):
+    model, program, batches = load(CHECKPOINTS[name], torch.float32)
+    compiled = ascir.compile(program, target, simulate=target != "cpu")
+    if target != "cpu":
+        fusions = CHECKPOINTS[name].fusions
+        assert {rule: compiled.report.applied[rule] for rule in fusions} == fusions
+    for batch in batches:
+        real = batch["attention_mask"].bool()
+        result, eager = (run(**batch).logits[real] for run in (compiled, model))
+        assert torch.equal(result.topk(5).indices, eager.topk(5).indices)
