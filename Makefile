@@ -33,8 +33,12 @@ test-cuda: test-py
 test-vendor: test-py .venv-vendor/.installed
 	$(VENDOR)/pytest test/vendor
 
+# These download pretrained models, so `make test` leaves them out.
+test-checkpoints: .venv/.dev
+	$(MAIN)/pytest test/checkpoints
+
 bench: .venv/.dev
-	$(MAIN)/python -m benchmarks.run --device $(DEVICE)
+	$(MAIN)/python -m benchmarks.run --device $(DEVICE) --update-docs
 
 $(MAIN)/python:
 	$(PYTHON) -m venv .venv

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -64,6 +66,19 @@ def _without_weights(*inputs: Any) -> Any:
     raise AscirError("the program was exported with meta or fake weights, so it cannot be run")
 
 
+@contextlib.contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Building IR sets off collections, each of which walks the whole of torch and the model."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def translate(imported: Imported, target: Target, options: Options) -> tuple[str, Report]:
     """Optimises and lowers the module in place, and prints it."""
     context, module = PassContext(target, options), imported.module

@@ -1,5 +1,6 @@
 """Timing and accuracy, as the benchmarks and the tests take them."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -51,3 +52,19 @@ def interleaved(
             samples[name].append(timed(call, repeats[name]))
         rounds += 1
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+@torch.no_grad()
+def peak_bytes(call: Callable[[], object], device: str = "cpu") -> int:
+    """The most tensor memory that is held at once during a call, beyond what was held before."""
+    if device != "cpu":
+        accelerator = getattr(torch, device)
+        accelerator.reset_peak_memory_stats()
+        before = accelerator.memory_allocated()
+        call()
+        return accelerator.max_memory_allocated() - before
+    with torch.profiler.profile(profile_memory=True) as profile:
+        call()
+    events = (e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]")
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return max(itertools.accumulate(changes, initial=0))

@@ -18,6 +18,7 @@ from ascir.plans.terms import Term
 from ascir.rewrite.graph import Node
 from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.targets.catalog import Target
+from ascir.targets.inventory import Quality
 
 COSTLY = frozenset({"exp", "log", "erf", "sin", "cos", *REDUCTIONS})
 _FREE = frozenset({"constant", "load", "lookup", "store"})
@@ -74,7 +75,9 @@ def cost_alone(node: Node, formula: Formula) -> Cost:
     if node.key.startswith("npu.") and (candidate := node.implementations().best_call):
         calls = planned_launches(candidate.terms)
         moved = sum(_traffic((*call.operands, *call.results)) for call in calls)
-        return Cost(len(calls), moved, work)
+        # A decomposition is never as good as one launch: its views, too, take time or copies.
+        fewest = 2 if candidate.quality is Quality.DECOMPOSITION else 1
+        return Cost(max(len(calls), fewest), moved, work)
     launches = 0 if node.result.is_constant else launches_of(node)
     read = node.operands[1:] if isinstance(formula, formulas.Lookup) else node.operands
     return Cost(launches, _traffic((*read, node.result)), work) if launches else Cost()

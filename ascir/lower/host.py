@@ -12,20 +12,22 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
-from ascir.dialects import layouts, torch
+from ascir.dialects import effects, layouts, torch
 from ascir.dialects.call import CallOp
 from ascir.dialects.function import arguments_of, bounds_of
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.layouts import Strides
 from ascir.dialects.literals import NextRegion
 from ascir.dialects.locations import describe_location
+from ascir.dialects.schema import find_schema
 from ascir.dialects.sizes import Polynomial, Size
 from ascir.dialects.types import tensor_type
 from ascir.dialects.verify import functions_of
 from ascir.errors import AscirError
 from ascir.lower.calls import spell_call
+from ascir.lower.cost import bytes_of
 from ascir.lower.entry import print_entry
 from ascir.lower.kernel_table import KernelTable
 from ascir.lower.python_values import python_string, python_tuple, python_value
@@ -38,6 +40,7 @@ _RUNTIME = (
     *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
 )
+_WORTH_REUSING = 64 << 10
 _GLOBALS = (
     *("torch", "torch_npu", "triton", "tl", "math", "aten", "F", "library"),
     *("load", "forward", "weights", "device", *_RUNTIME),
@@ -194,8 +197,29 @@ class _BlockPrinter:
             if guards := torch.guards_in(op.attributes):
                 condition = " and ".join(map(self.code, guards))
                 callee = f"(torch_npu if {condition} else vendor_fallback).{schema.operator}"
+        elif self._may_overwrite_operand(op):
+            callee = f"aten.{schema.operator}_.default"
         nested = len(schema.returns) > 1 and any(result.is_list for result in schema.returns)
         self._assign(op, lines, *spell_call(op, self.code, callee), nested)
+
+    def _may_overwrite_operand(self, op: torch.TorchOp) -> bool:
+        """Whether an elementwise function has the only use of a large temporary of its own type."""
+        schema = op.schema
+        if "pointwise" not in schema.tags or len(op.operands) != 1 or schema.overload:
+            return False
+        in_place = find_schema(f"{schema.name}_")
+        operand, result = op.operands[0], self.graph.value(op.results[0])
+        return (
+            in_place is not None
+            and list(in_place.defaults) == list(schema.defaults)
+            and operand.type == result.type
+            and operand.has_one_use()
+            and isinstance(operand, OpResult)
+            and self.graph.is_plain(operand.op)
+            and not effects.aliased_operands(operand.op)
+            and not self.graph.value(operand).is_constant
+            and bytes_of(result) >= _WORTH_REUSING
+        )
 
     def _higher_order(self, op: torch.HigherOrderOp, lines: Lines) -> None:
         name = op.name.rpartition(".")[2]

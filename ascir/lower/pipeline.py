@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ascir.lower.dense_inputs import DenseInputs
 from ascir.lower.expand import ExpandNpu
 from ascir.lower.fuse_kernels import FuseKernels
 from ascir.lower.tiling import TileKernels
@@ -21,6 +22,7 @@ class Lower(Pipeline):
     def steps(self) -> Sequence[Pass]:
         return (
             ExpandNpu(),
+            DenseInputs(),
             CSE(),
             DCE(),
             SinkViews(),

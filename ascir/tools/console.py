@@ -69,21 +69,23 @@ def read_text(path: str) -> tuple[str, str]:
 
 
 def write_text(path: str, text: str) -> None:
-    """Replaces a file in one step, so that a failure leaves what was there."""
-    content = text.encode()
     if path == "-":
-        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()
-        return
+    else:
+        write_file(path, lambda file: file.write_bytes(text.encode()))
+
+
+def write_file(path: str, write: Callable[[Path], object]) -> None:
+    """Replaces a file in one step, so that a failure leaves what was there."""
     target = Path(path)
     try:
         if target.exists() and not target.is_file():
-            target.write_bytes(content)  # A device or a pipe, which must not be replaced.
+            write(target)  # A device or a pipe, which must not be replaced.
             return
         target = target.resolve()
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".ascir-") as folder:
-            partial = Path(folder, "output")
-            partial.write_bytes(content)
+            write(partial := Path(folder, target.name))
             if target.exists():
                 partial.chmod(target.stat().st_mode)
             partial.replace(target)

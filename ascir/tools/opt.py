@@ -5,11 +5,9 @@ from __future__ import annotations
 import argparse
 import re
 import sys
-import tempfile
 import textwrap
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -37,7 +35,7 @@ _EXAMPLES = """examples:
 
 def _pass_help() -> Iterator[str]:
     def entry(label: str, text: str) -> str:
-        indent = {"initial_indent": f"{label:<27} ", "subsequent_indent": " " * 28}
+        indent = {"initial_indent": f"{label:<31} ", "subsequent_indent": " " * 32}
         return textwrap.TextWrapper(100, **indent).fill(text)  # type: ignore[arg-type]
 
     yield 'passes, run in the order given; options go as --pass="name=value name=value":'
@@ -166,19 +164,10 @@ def _text(module: ModuleOp, options: argparse.Namespace) -> str:
 
 
 def _save(module: ModuleOp, weights: Mapping[str, Any] | None, path: str) -> None:
-    """Replaces the file in one step, so that a failure leaves what was there."""
     from ascir.export_fx import export_program, save_program
 
-    program, target = export_program(module, weights), Path(path).resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".ascir-") as folder:
-            partial = Path(folder, "program.pt2")
-            save_program(program, partial)
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            partial.replace(target)
-    except OSError as error:
-        raise AscirError(f"cannot write {path}: {error.strerror}") from None
+    program = export_program(module, weights)
+    console.write_file(path, lambda file: save_program(program, file))
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -152,4 +152,7 @@ def test_multihead_attention(ascend, packed, batch_first, need_weights):
     x, memory = (torch.randn((2, 6, size) if batch_first else (6, 2, size)) for size in (32, 24))
     padding = torch.tensor([[False] * 6, [False] * 4 + [True] * 2])
     future = torch.ones(6, 6, dtype=torch.bool).triu(1)
-    ascend.check(model, x, memory, padding, future, applied={"decompose": int(not need_weights)})
+    args = (x, memory, padding, future)
+    if not need_weights:
+        ascend.check(model, *args, disable=["attention"], applied={"decompose": 1})
+    ascend.check(model, *args, applied={"attention": int(not need_weights)})

@@ -1,5 +1,7 @@
 """Generated kernels, function by function and view by view."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -59,8 +61,11 @@ def test_functions_on_awkward_values(backend, dtype, functions):
     # Devices may divide approximately and flush subnormals, so only the CPU is held to the bit.
     exact = functions is EXACT and backend.device == "cpu"
     compiled = backend.check(each, *awkward_pairs(dtype), exact=exact)
-    left_to_aten = 3 if backend.target == "cpu" and functions is CLOSE else 0
-    assert compiled.report.applied["generated_kernel"] >= len(functions) - left_to_aten
+    left_to_aten = (
+        {"log", "sin", "cos"} if backend.target == "cpu" and functions is CLOSE else set()
+    )
+    assert set(re.findall(r"aten\.(\w+)", compiled.source)) - {"clone"} == left_to_aten
+    assert compiled.source.count("aten.clone") == len(left_to_aten)
 
 
 @pytest.mark.parametrize("function", [torch.exp, torch.erf, torch.tanh, torch.sigmoid])
@@ -80,12 +85,10 @@ def test_half_conversions_are_exact(backend, dtype):
     ties = torch.cat(
         [neighbours, neighbours * (1 + 2**-22), torch.tensor([65519.9, 65520, 3.4e38])]
     )
-    backend.check(
-        lambda h, f: (h.float().clone(), f.to(dtype).clone()),
-        *(every, ties),
-        exact=True,
-        applied={"generated_kernel": 2},
-    )
+    for x, wanted in ((every, torch.float32), (ties, dtype)):
+        backend.check(
+            lambda x, to=wanted: x.to(to).clone(), x, exact=True, applied={"generated_kernel": 1}
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
@@ -103,7 +106,7 @@ def test_integers_wrap(backend, dtype):
     compiled = backend.check(wrapping, x, x.flip(0), exact=True)
     is_scalar_there = "ascend" in backend.target.lower() and dtype is not torch.int32
     assert bool(refusals(compiled, "generated_kernel")) == is_scalar_there
-    assert is_scalar_there or compiled.report.applied["generated_kernel"] == 3
+    assert is_scalar_there or "aten." not in compiled.source
 
 
 VIEWS = {

@@ -155,8 +155,8 @@ func.func @f(%x: !torch.tensor<[4, 8], f32>) {
   %r = kernel.launch([%x], strides=[[8, 1], [8, 1]]) {
   ^bb0(%in: !kernel.buffer<f32>, %out: !kernel.buffer<f32>):
     kernel.segment(rows=[4], width=8) {
-      // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: kernel.load: the width is wrong
       %a = kernel.load(%in, strides=[8, 1]) : !kernel.row<4, f32>
+      // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: kernel.store: the width is wrong
       kernel.store(%a, %out, strides=[8, 1])
     }
   } : !torch.tensor<[4, 8], f32>

@@ -94,6 +94,7 @@ func.func @no_kernel_for_the_dtype(%x: !torch.tensor<[8], f64>, %y: !torch.tenso
 
 // The sum must see the operands as they were when they were stacked.
 func.func @write_in_between(%x: !f, %y: !f) -> !f {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed stack_sum: a write comes between aten.stack and aten.sum
   %s = torch.aten.stack([%x, %y]) : !s
   %w = torch.aten.relu_(%x) : !f
   %r = torch.aten.sum.dim_IntList(%s, [0]) : !f

@@ -1,0 +1,35 @@
+"""Gives `linear` a contiguous input, which the kernel before it can then write directly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ascir.dialects import layouts, sizes
+from ascir.plans import ops
+from ascir.plans.terms import Term
+from ascir.rewrite.graph import Node
+from ascir.rewrite.passes import RulePass
+from ascir.rewrite.rule import Rule, respelling
+
+
+@dataclass(frozen=True)
+class DenseInputs(RulePass):
+    """Copy a strided input of rank 3 or more before its product with a matrix."""
+
+    name = "dense-inputs"
+
+    def rules(self) -> Sequence[Rule]:
+        return [dense_input]
+
+
+@respelling("aten.linear", "aten.matmul")
+def dense_input(node: Node) -> Term | None:
+    """ATen would broadcast the weight for a batched product, and add the bias in another launch."""
+    (name, x), (_, weight), *_ = node.all_args().items()
+    if x.rank < 3 or weight.rank != 2 or layouts.is_contiguous(x):
+        return None
+    rows = (sizes.product(x.shape[:-1]), x.shape[-1])
+    if node.key == "aten.matmul" and layouts.view_strides(x.shape, x.strides, rows):
+        return None
+    return node.changed(**{name: ops.contiguous(x)}).result

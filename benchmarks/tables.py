@@ -1,0 +1,27 @@
+"""Results as Markdown tables."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Table:
+    name: str
+    headings: list[str]
+    rows: list[tuple[Any, ...]] = field(default_factory=list)
+
+    def add(self, *cells: Any) -> None:
+        self.rows.append(cells)
+
+    def column(self, heading: str) -> list[Any]:
+        return [row[self.headings.index(heading)] for row in self.rows]
+
+    def __str__(self) -> str:
+        def text(cell: Any) -> str:
+            if isinstance(cell, float):
+                return f"{cell:.0f}" if cell >= 100 else f"{cell:.{1 if cell >= 10 else 2}f}"
+            return str(cell)
+
+        rule = ["---", *["---:"] * (len(self.headings) - 1)]
+        lines = (self.headings, rule, *([text(cell) for cell in row] for row in self.rows))
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)

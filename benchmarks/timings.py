@@ -1,0 +1,92 @@
+"""Call time, compile time and peak memory beside eager and Inductor, in one process."""
+
+import contextlib
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from unittest import mock
+
+import torch
+from torch._inductor.utils import fresh_cache
+
+import ascir
+from benchmarks.measure import converted, interleaved, peak_bytes, relative_error
+from benchmarks.tables import Table
+from benchmarks.workloads import ranker, zoo
+
+
+@contextlib.contextmanager
+def _cold_caches() -> Iterator[None]:
+    torch._dynamo.reset()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, ASCIR_CACHE_DIR=folder),
+        fresh_cache(),
+    ):
+        yield
+
+
+def _until_first_result(build: Callable, args: tuple, kwargs: dict) -> tuple[Callable, float]:
+    start = time.perf_counter()
+    compiled = build()
+    compiled(*args, **kwargs)
+    return lambda: compiled(*args, **kwargs), time.perf_counter() - start
+
+
+@torch.no_grad()
+def _measure(model, args: tuple, kwargs: dict, device: str) -> dict[str, float]:
+    with _cold_caches():
+        inductor, their_start = _until_first_result(lambda: torch.compile(model), args, kwargs)
+        ours, our_start = _until_first_result(
+            lambda: ascir.compile(torch.export.export(model, args, kwargs)), args, kwargs
+        )
+        calls = {"eager": lambda: model(*args, **kwargs), "inductor": inductor, "ascir": ours}
+        error = relative_error(ours(), calls["eager"]())
+        assert error < (1e-5 if device == "cpu" else 3e-2), f"ascir is {error:.1e} off"
+        memory = peak_bytes(ours, device) / peak_bytes(calls["eager"], device)
+        starts = {"inductor start": their_start, "ascir start": our_start}
+        return interleaved(calls, device) | starts | {"memory": memory}
+
+
+def _workloads(device: str) -> Iterator[tuple[str, tuple]]:
+    dtype = torch.float32 if device == "cpu" else torch.float16
+    for build in (ranker.features, ranker.ranker):
+        for rows in (8, 200):
+            model, args = build(rows, dtype)
+            yield (
+                f"{build.__name__}, {rows} rows",
+                (model.to(device), converted(args, None, device), {}),
+            )
+    for name in zoo.ZOO:
+        yield name, zoo.build(name, torch.float32 if device == "cpu" else torch.bfloat16, device)
+
+
+def timings(device: str) -> Iterator[Table]:
+    # What each compiler imports and probes once in a process is charged to neither.
+    warm_up = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.SiLU(), torch.nn.Tanh())
+    _measure(warm_up.to(device), (torch.ones(2, 8, device=device),), {}, device)
+
+    speedups = ["Speed over eager", "Speed over Inductor"]
+    calls = Table(
+        f"{device}-calls",
+        ["Model", "Eager, µs", "Inductor, µs", "ascir, µs", *speedups, "Peak memory over eager"],
+    )
+    starts = Table(f"{device}-starts", ["Model", "Inductor, s", "ascir, s", "Ratio"])
+    for name, workload in _workloads(device):
+        print(f"timing {name} on {device}", file=sys.stderr)
+        found = _measure(*workload, device)
+        times = [found[key] * 1e6 for key in ("eager", "inductor", "ascir")]
+        calls.add(name, *times, times[0] / times[2], times[1] / times[2], found["memory"])
+        theirs, ours = found["inductor start"], found["ascir start"]
+        starts.add(name, theirs, ours, theirs / ours)
+
+    def over_the_zoo(table: Table, heading: str) -> float:
+        return statistics.geometric_mean(table.column(heading)[-len(zoo.ZOO) :])
+
+    label = "zoo, geometric mean"
+    calls.add(label, "", "", "", *(over_the_zoo(calls, h) for h in calls.headings[4:]))
+    starts.add(label, "", "", over_the_zoo(starts, "Ratio"))
+    yield from (calls, starts)
