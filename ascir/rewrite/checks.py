@@ -119,7 +119,10 @@ def _check_storage(graph: Graph, plan: Plan) -> None:
             may_take_storage(graph, value._ssa, existing),
             "the result would share storage differently",
         )
-        if existing is None and graph.storage.of(value._ssa).is_observed:
+        storage = graph.storage.of(value._ssa)
+        if existing is not None and storage.is_observed:
+            require(graph.storage.of(existing) is storage, "the result might not be a new tensor")
+        elif storage.is_observed:
             require(source not in claimed, "two results would share storage")
             claimed.add(source)
 

@@ -289,7 +289,7 @@ class Graph:
         self.root, self.mentions, self.blocked = root, {}, []
 
     def look_through(self, op: Operation) -> Node | None:
-        if not self.is_plain(op):
+        if not self.is_plain(op) or op in self.storage.undecided:
             return None
         if self.root is not None and self.is_overwritten_between(op, self.root):
             self.blocked.append(op)

@@ -61,6 +61,8 @@ class StorageAnalysis:
         self._storages: dict[SSAValue, Storage] = {}
         self.pinned: set[SSAValue] = set()
         """Values whose strides the program can observe. They keep their producers."""
+        self.undecided: set[Operation] = set()
+        """Those that give a view or a copy, where the program can tell which. No rule skips one."""
         self.writers: set[Operation] = set()
 
         # A caller may pass one tensor twice, so a write to any input may reach every other.
@@ -114,6 +116,7 @@ class StorageAnalysis:
         may_copy = operator in _VIEW_OR_COPY or (operator == "to" and op.literal("memory_format"))
         if reinterprets or (may_copy and self.of(op.operands[0]).is_shared):
             self.pinned.update((op.operands[0], *(() if reinterprets else op.results)))
+            self.undecided.update(() if reinterprets else (op,))
         if self.pinned and not self.pinned.isdisjoint(op.results):
             follows = layouts.follows_operands(op.schema) or operator.endswith("_like")
             sources = effects.aliased_operands(op)

@@ -67,7 +67,19 @@ def returns_the_input_that_it_wrote(x, y):
     return x, x[1:], x * 1
 
 
+def write_to_a_reshaped_broadcast(x, y):
+    copy = (x[0] * 2).expand(2, 4).reshape(4, 2)
+    copy.unflatten(0, (2, 2)).add_(y[0, :2])
+    return copy
+
+
+def views_of_one_copy(x, y):
+    copy, repeated = (x.t() * y.t()).reshape(2, 8), (x + 1).repeat_interleave(2, 1)
+    return copy[:, None], copy[None], repeated, repeated[None], (y[:1] + 1).repeat_interleave(3, 0)
+
+
 CASES = [
+    *(write_to_a_reshaped_broadcast, views_of_one_copy),
     *(read_before_a_write, write_through_a_view, write_to_one_of_two_equals),
     *(write_through_a_reshape, write_after_a_stack, change_of_shape_in_place),
     *(private_temporaries, narrower_target, as_strided, returns_the_input_that_it_wrote),
