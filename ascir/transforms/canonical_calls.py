@@ -168,7 +168,7 @@ def repeat_interleave(node: Node) -> Term | None:
 @respelling("aten.slice_scatter")
 def covering_writes(node: Node) -> Term | None:
     """Writes that leave nothing of what they write into are a concatenation."""
-    pieces: dict[tuple[Any, ...], Value] = {}
+    pieces: dict[tuple[Any, ...], Term] = {}
     axis, write = node.arg("dim") % node.result.rank, node
     while write is not None and len(pieces) < 8:
         base, source, dim, start, end, step = write.all_args().values()
@@ -178,10 +178,11 @@ def covering_writes(node: Node) -> Term | None:
             or not isinstance(start or 0, int)
         ):
             return None
-        if (copy := source.made_by("aten.copy")) and getattr(
-            copy.all_args()["src"], "type", 0
-        ) == source.type:
-            source = copy.arg("src")
+        copied = copy.all_args()["src"] if (copy := source.made_by("aten.copy")) else None
+        if copy and isinstance(copied, Value) and copied.shape == source.shape:
+            both_float = copied.dtype.is_float and source.dtype.is_float
+            if both_float or copied.dtype is source.dtype:
+                source = ops.cast(copy.arg("src"), source.dtype)
         pieces.setdefault((start or 0, end, step), source)
         ordered = sorted(pieces, key=lambda piece: piece[0])
         parts, order = (

@@ -142,6 +142,11 @@ def reshape(node: Node) -> Term | None:
     require(layouts.matching_axes(x.shape, shape) is not None, "the element counts may differ")
     if inner := x.made_by("aten.reshape"):
         return ops.reshape(_source(inner), shape)
+    if inner := x.made_by("aten.slice.Tensor"):  # A select, decomposed.
+        base, dim, start, *_ = inner.all_args().values()
+        is_plain = isinstance(start, int) and start >= 0 and dim >= 0
+        if is_plain and x.shape[dim] == 1 and shape == (*x.shape[:dim], *x.shape[dim + 1 :]):
+            return ops.select(base, dim, start)
     unchanged = node.key == "aten.reshape" and node.arg("shape") == shape and x.shape != shape
     return None if unchanged else ops.reshape(x, shape)
 
