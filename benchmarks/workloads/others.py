@@ -64,6 +64,21 @@ def cohere(layers: int = 2):
     return _decoder("CohereForCausalLM", layers)
 
 
+def deepseek_v3(layers: int = 2):
+    heads = {"qk_rope_head_dim": 32, "qk_nope_head_dim": 32, "v_head_dim": 64}
+    ranks = {"q_lora_rank": 32, "kv_lora_rank": 32}
+    dense = {"num_key_value_heads": 2, "first_k_dense_replace": layers}
+    return _decoder("DeepseekV3ForCausalLM", layers, **heads, **ranks, **dense)
+
+
+def bloom(layers: int = 2):
+    return _language("BloomForCausalLM", hidden_size=128, n_head=2, n_layer=layers)
+
+
+def deberta(layers: int = 2):
+    return _decoder("DebertaModel", layers)
+
+
 def t5_encoder(layers: int = 2):
     widths = {"d_model": 128, "d_ff": 192, "num_heads": 2}
     return _language("T5EncoderModel", num_layers=layers, feed_forward_proj="gated-gelu", **widths)
@@ -173,10 +188,10 @@ def mmoe(layers: int = 2):
     return MMoE(layers).eval(), (torch.randint(100, (64, 4)),), {}
 
 
-_LANGUAGE = (gemma2, qwen3, phi3, gpt_neox, gptj, cohere, t5_encoder, clip_text)
-OTHERS = {
-    make.__name__: make for make in (*_LANGUAGE, vit, resnet, convnext, unet, pixart, sd3, mmoe)
-}
+_DECODERS = (gemma2, qwen3, phi3, gpt_neox, gptj, cohere, deepseek_v3, bloom)
+_ENCODERS = (deberta, t5_encoder, clip_text)
+_IMAGES = (vit, resnet, convnext, unet, pixart, sd3)
+OTHERS = {make.__name__: make for make in (*_DECODERS, *_ENCODERS, *_IMAGES, mmoe)}
 
 
 def build(name: str, dtype: torch.dtype = torch.float32, device: str = "cpu", layers: int = 2):

@@ -41,6 +41,15 @@ complex_product = either(
 
 
 @dataclass(frozen=True)
+class _Pairs:
+    x: Term
+    interleaved: bool
+    source: Value
+    start: sizes.Size | None = None
+    """The first column, if they are only a part of the source's last axis."""
+
+
+@dataclass(frozen=True)
 class _Rotation:
     x: Term
     cos: Term
@@ -86,23 +95,52 @@ def _halves(
     return (list(parts), True) if fits else None
 
 
-def _paired(one: Value, other: Value) -> tuple[Value, bool] | None:
-    """The tensor of whose pairs these are the first and the second, and whether they interleave."""
+def _columns(value: Value) -> tuple[Value, sizes.Size, int] | None:
+    """The tensor from whose last axis this is a slice, the first column, and the step."""
+    if (node := before_widening(value).made_by("aten.slice.Tensor")) is None:
+        return None
+    source, dim, start, _, step = node.args("self", "dim", "start", "end", "step")
+    is_plain = dim == value.rank - 1 and start is not None and node.bounds.at_most(0, start)
+    return (before_widening(source), start, step) if is_plain else None
+
+
+def _paired(one: Value, other: Value) -> _Pairs | None:
+    """The pairs of which these are the first and the second elements."""
+    width = one.shape[-1] if one.rank else 0
+    if not width or one.shape != other.shape:
+        return None
     match half_of(one), half_of(other):
         case (whole, 0, interleaved), (same, 1, also) if whole is same and interleaved == also:
-            return whole, interleaved
+            # Reshapes that follow each other are merged, so the source may have another shape.
+            rows = ops.reshape(whole, shapes.with_size(one.shape, one.rank - 1, 2 * width))
+            return _Pairs(rows, interleaved, whole)
+    # Slices are merged too, so the halves of a partial rotation are slices of the whole head.
+    match _columns(one), _columns(other):
+        case (head, start, step), (same, later, stride) if head is same and step == stride:
+            if (step, later) in ((1, start + width), (2, start + 1)):
+                return _Pairs(
+                    ops.narrow(head, head.rank - 1, start, 2 * width), step == 2, head, start
+                )
     return None
 
 
-def _whole(source: Value, half: Value) -> Term:
-    """Reshapes that follow each other are merged, so the source may have another shape."""
-    return ops.reshape(source, shapes.with_size(half.shape, half.rank - 1, 2 * half.shape[-1]))
-
-
-def _is_same(value: Value, source: Value) -> bool:
-    while value is not source and (reshape := value.made_by("aten.reshape")):
+def _is_same(value: Value, pairs: _Pairs) -> bool:
+    if value.shape != pairs.x.shape:
+        return False
+    if pairs.start is not None:
+        return _columns(value) == (pairs.source, pairs.start, 1)
+    while value is not pairs.source and (reshape := value.made_by("aten.reshape")):
         value = before_widening(viewed(reshape))
-    return value is source
+    return value is pairs.source
+
+
+def _ordered(pairs: _Pairs, interleaved: bool) -> Term:
+    """The pairs in the order in which the result has them."""
+    if pairs.interleaved == interleaved:
+        return pairs.x
+    *rows, channels = pairs.x.shape
+    split = (channels // 2, 2) if pairs.interleaved else (2, channels // 2)
+    return ops.reshape(ops.transpose(ops.reshape(pairs.x, (*rows, *split))), pairs.x.shape)
 
 
 def _pairwise(halves: Sequence[Value], interleaved: bool) -> Iterator[_Rotation]:
@@ -111,12 +149,8 @@ def _pairwise(halves: Sequence[Value], interleaved: bool) -> Iterator[_Rotation]
         if (found := _paired(one["a"], one["b"])) and one in bindings_of(
             a * sin + b * cos, halves[1], casts=True
         ):
-            require(
-                found[1] == interleaved,
-                "the pairs are joined in another order than they were taken",
-            )
             tables = (one["cos"], one["sin"])
-            yield _Rotation(_whole(found[0], one["a"]), *tables, interleaved, tables)
+            yield _Rotation(_ordered(found, interleaved), *tables, interleaved, tables)
 
 
 def _by_turning(
@@ -125,9 +159,9 @@ def _by_turning(
     """`x*cos + (-b, a)*sin`."""
     for negated in bindings_of(-b, halves[0], casts=True):
         found = _paired(halves[1], negated["b"])
-        if found and _is_same(x, found[0]) and _whole(found[0], halves[1]).shape == x.shape:
+        if found and _is_same(x, found):
             require(
-                found[1] == interleaved,
+                found.interleaved == interleaved,
                 "the pairs are joined in another order than they were taken",
             )
             require(cos.shape[-1:] == x.shape[-1:], "the tables are not one value a channel")

@@ -6,7 +6,8 @@ from typing import Any
 
 from ascir.dialects.dtypes import DType
 from ascir.plans import ops
-from ascir.plans.refusal import require
+from ascir.plans.refusal import Refusal, require
+from ascir.rewrite.expressions import ARITHMETIC, CAST
 from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.pattern_rule import bindings_of, pattern
 from ascir.rewrite.patterns import either, numbers, op, variables
@@ -15,16 +16,24 @@ from ascir.transforms import attention_masks
 from ascir.transforms.attention import attend
 from ascir.transforms.helpers import RECOGNISE
 
-q, keys, v, keep, drop, bias, axis, wide, x = variables("q keys v keep drop bias axis wide x")
+q, keys, v, keep, drop, bias = variables("q keys v keep drop bias")
+axis, wide, x, unread = variables("axis wide x unread")
 scale, fill, factor = numbers("scale fill factor")
 _PRODUCTS = ("aten.matmul", "aten.bmm", "aten.mm")
+_STEPS = (
+    *(*ARITHMETIC, CAST, "aten.tanh", "aten.clamp", "aten.maximum"),
+    *("aten.where.self", "aten.reshape"),
+)
 
-scores = scale * op(_PRODUCTS, q, keys)
+scaled = scale * op(_PRODUCTS, q, keys)
+# A bias that is switched off is often the number 0.
+scores = either(scaled, op("aten.add.Tensor", scaled, 0))
 masked = either(
     scores,
     op("aten.where.self", keep, scores, fill, bind="selection"),
     op("aten.where.self", drop, fill, scores, bind="selection"),
-    scores + bias,
+    scaled + bias,
+    unread,  # Anything else, so that the report says why it stays as it is.
 )
 weights = op(("aten.softmax.int", "aten._softmax"), masked, axis, wide, bind="softmax")
 
@@ -35,6 +44,21 @@ def _unscaled(operand: Value) -> tuple[Value, float]:
         if found["x"] is not operand and operand.is_only_used_once:
             return found["x"], found["factor"]
     return operand, 1.0
+
+
+def _steps_from_product(value: Value, budget: int = 10) -> list[str] | None:
+    """The operations that lead from a product of two activations to this value, if any do."""
+    if (node := value.producer) is None or value.is_constant or budget == 0:
+        return None
+    if node.key in _PRODUCTS:
+        return None if any(operand.is_constant for operand in node.operands) else []
+    if node.key == "aten.baddbmm":
+        return ["baddbmm"]
+    if node.key in _STEPS:
+        for operand in dict.fromkeys(node.operands):
+            if (steps := _steps_from_product(operand, budget - 1)) is not None:
+                return [*steps, node.key.split(".")[1]]
+    return None
 
 
 @pattern(op(_PRODUCTS, either(weights, op("aten.clone", weights)), v), casts=True, stage=RECOGNISE)
@@ -51,8 +75,13 @@ def written_out_attention(
     fill: float,
     bias: Value | None,
     selection: Node | None,
-) -> Plan:
+    unread: Value | None,
+) -> Plan | None:
     """`softmax(scale * q @ k.T, masked) @ v`, where the mask's meaning is proved."""
+    if unread is not None:
+        if not (steps := _steps_from_product(unread)):
+            return None
+        raise Refusal(f"the scores take more than a scale and a mask: {', '.join(steps)}")
     require(min(q.rank, keys.rank, v.rank) >= 2, "an operand is a vector")
     require(axis == softmax.result.rank - 1, "the softmax is not over the keys")
     mask = None
