@@ -50,7 +50,7 @@ class KernelTable:
             looks_up = ", looks_up=True" * any(step.function == "lookup" for step in steps)
             self._bindings[name] = f'library.kernel("{name}", {len(arguments)}{looks_up})'
             return name, arguments
-        triton = TritonPrinter(kernel)
+        triton = TritonPrinter(kernel, for_ascend=self._target.device == "npu")
         cores = self._target.vector_cores or _MOST_PROGRAMS
         grid = text(sizes.apply("max", 1, sizes.apply("min", cores, triton.items)))
         # triton-ascend 3.2 crashes on some kernels with bool pointers.

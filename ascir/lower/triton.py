@@ -86,8 +86,12 @@ def items_of(segment: Segment) -> Size:
 class TritonPrinter(KernelPrinter):
     DIVIDE = "//"
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, for_ascend: bool) -> None:
         super().__init__(kernel)
+        # At a constant stride of 2, triton-ascend 3.2 assumes an interleaved pair of accesses. It
+        # then crashes, or gives invalid IR, on others.
+        self._hides_two = for_ascend
+        self._two = ""
         self.items = sizes.total(map(items_of, kernel.segments))
         self._coordinates: dict[str, str] = {}
         self._current = kernel.segments[0]
@@ -117,6 +121,7 @@ class TritonPrinter(KernelPrinter):
         head.add("    program = tl.program_id(0).to(tl.int64)")
         head.add("    programs = tl.num_programs(0).to(tl.int64)")
         head.add(*(f"    {scalar} = tl.cast({scalar}, tl.int64)" for scalar in scalars))
+        head.add(*[f"    {self._two}"] * bool(self._two))
         return f"{head}\n{self.lines}"
 
     def _segment(self, segment: Segment, shift: int) -> None:
@@ -223,7 +228,11 @@ class TritonPrinter(KernelPrinter):
         elif rows == 1:
             terms = ["rows"]
         if width != 1 and lane_stride != 0:
-            terms += self.scaled("lanes", lane_stride if lanes > 1 else 1)
+            if lane_stride == 2 and self._hides_two:
+                self._two = "two = tl.minimum(programs + 1, 2)  # Always 2, but not a constant."
+                terms.append("lanes * two")
+            else:
+                terms += self.scaled("lanes", lane_stride if lanes > 1 else 1)
             masks.append(self._lane_mask(width))
         elif width != 1:
             terms.append("lanes * 0")

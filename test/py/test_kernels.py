@@ -121,6 +121,8 @@ VIEWS = {
     "cat under reshape": lambda x: torch.cat([x[..., :5] + 1, x[..., 5:]], 2).flatten(1) * 2,
     "slice of cat": lambda x: torch.cat([x + 1, x * 2], 2)[..., 7:20:3] + 1,
     "repeat": lambda x: (x + 1)[:, :, None].expand(-1, -1, 2, -1).flatten(1, 2),
+    "odd columns, twice": lambda x: torch.cat([x[..., 1:9:2].relu(), x[..., 1:9:2] * 2], -1) * 0.5,
+    "two interleaved sources": lambda x: -torch.stack([x[..., :8], x[..., 4:]], -1),
     "to a scalar": lambda x: x[0, 1, 2] * x[1, 2, 3] + 1,
 }
 
