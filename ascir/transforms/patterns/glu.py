@@ -26,11 +26,11 @@ def _glu(root: Node, gate: Value, up: Value, activation: str) -> Plan | None:
     either(op("aten.silu", gate) * up, gate * op("aten.sigmoid", gate) * up), casts=True, stage=GATE
 )
 def swiglu(root: Node, gate: Value, up: Value) -> Plan | None:
-    """`silu(gate) * up`."""
+    """SwiGLU, `silu(gate) * up`."""
     return _glu(root, gate, up, "silu")
 
 
 @pattern(op("npu.gelu", gate, kind, dtype) * up, casts=True, stage=GATE)
 def geglu(root: Node, gate: Value, up: Value, kind: str) -> Plan | None:
-    """`gelu(gate) * up`."""
+    """GeGLU, `gelu(gate) * up`."""
     return _glu(root, gate, up, kind)

@@ -36,7 +36,7 @@ def ada_layer_norm(
     stage=GATE + 1,
 )
 def gated_residual(root: Node, x: Any, y: Any, gate: Any, product: Node) -> Plan | None:
-    """`x + y * gate` on hidden states."""
+    """A residual with a gate, `x + y * gate`, on hidden states."""
     result = root.result
     if not all(isinstance(z, Value) and z.rank and z.dtype.is_float for z in (x, y, gate)):
         return None
