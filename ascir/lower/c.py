@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache
 from importlib import resources
 
 from ascir.dialects import sizes
 from ascir.dialects.dtypes import DType
 from ascir.dialects.kernel import REDUCTIONS
-from ascir.lower.kernel_printer import KernelPrinter, flat_table
+from ascir.lower.kernel_printer import OPERATORS, KernelPrinter, flat_table
 from ascir.lower.source import Lines, grouped
-from ascir.lower.tiling import loops_over_lanes, work_axes
+from ascir.lower.tiling import work_axes
 from ascir.plans.kernels import Kernel, Segment, Step, Table, wide_cone
 
-_OPERATORS = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^",
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
-}  # fmt: skip
 _TYPES = {
     DType.bool: "uint8_t",
     DType.f16: "uint16_t",
@@ -67,8 +65,8 @@ def translation_unit(definitions: Sequence[str]) -> str:
 class CPrinter(KernelPrinter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        for segment in kernel.segments:
-            self._segment(segment)
+        for _, neighbours in itertools.groupby(kernel.segments, _row_loop):
+            self._rows(list(neighbours))
         self.work = self.size(sizes.total(map(_work_of, kernel.segments)))
 
     def definition(self, name: str) -> str:
@@ -105,40 +103,54 @@ class CPrinter(KernelPrinter):
         text.add("return failed;")
         return f"{text}\n}}"
 
-    def _segment(self, segment: Segment) -> None:
-        lines, (rows, lanes) = self.lines, segment.tile
-        # A row's entries stay together, since they read and write memory that lies close.
-        axes = {name: extent for name, extent in work_axes(segment).items() if name != "entry"}
+    def _loop(self, name: str, start: str, end: str) -> AbstractContextManager[None]:
+        return self.lines.block(f"for (int64_t {name} = {start}; {name} < {end}; {name}++) {{", "}")
+
+    def _tile_loop(
+        self, name: str, start: str | None, extent: sizes.Size, tile: int
+    ) -> AbstractContextManager[None]:
+        if start is None:
+            return self._loop(name, "0", self.size(extent))
+        return self._loop(name, start, f"smaller({start} + {tile}, {self.size(extent)})")
+
+    def _rows(self, segments: Sequence[Segment]) -> None:
+        """Finishes a row before the next, since its segments touch memory that lies close."""
+        lead = segments[0]
+        if len(segments) > 1 and len(lead.rows) == 1:
+            lead = replace(lead, tile=(1, lead.tile[1]))  # Threads then get even shares.
+        axes = {name: extent for name, extent in work_axes(lead).items() if name != "entry"}
         items = grouped(self.size(sizes.product(axes.values())))
-        with contextlib.ExitStack() as loops:
+        with self._loop("item", f"{items} * part / parts", f"{items} * (part + 1) / parts"):
+            coordinates = self.coordinates(lead, skipped=["entry"])
+            known = {name: "0" for name in axes if "index" in name} | coordinates
+            self.lines.add(*(f"const int64_t {name} = {code};" for name, code in known.items()))
+            row, column = (name if name in coordinates else None for name in ("row", "column"))
+            with self._tile_loop("r", row, lead.rows[-1], lead.tile[0]):
+                for segment in segments:
+                    entries = len(segment.table.entries)
+                    with (
+                        self._loop("entry", "0", str(entries))
+                        if entries
+                        else self.lines.block("{", "}")
+                    ):
+                        self._segment(segment, column)
 
-            def loop(name: str, start: str, end: str) -> None:
-                head = f"for (int64_t {name} = {start}; {name} < {end}; {name}++) {{"
-                loops.enter_context(lines.block(head, "}"))
-
-            def tile_loop(name: str, start: str, extent: sizes.Size, tile: int) -> None:
-                if start not in coordinates:
-                    loop(name, "0", self.size(extent))
-                else:
-                    loop(name, start, f"smaller({start} + {tile}, {self.size(extent)})")
-
-            loop("item", f"{items} * part / parts", f"{items} * (part + 1) / parts")
-            coordinates = self.coordinates(segment, skipped=["entry"])
-            lines.add(*(f"const int64_t {name} = {code};" for name, code in coordinates.items()))
-            lines.add(*(f"const int64_t {n} = 0;" for n in axes if "index" in n and axes[n] == 1))
-            tile_loop("r", "row", segment.rows[-1], rows)
-            if segment.table.entries:
-                loop("entry", "0", str(len(segment.table.entries)))
-                self._read(segment.table, "entry")
-            steps = segment.steps
-            for number, step in enumerate(steps):
-                if step.function in REDUCTIONS:
-                    self._reduction(steps, number)
-                elif step.width == 1 and step.function != "store":
-                    self._steps(steps, "v", [number])
-                self._check_index(steps, number)
-            lines.add("#pragma omp simd")
-            tile_loop("lane", "" if loops_over_lanes(segment) else "column", segment.width, lanes)
+    def _segment(self, segment: Segment, column: str | None) -> None:
+        steps = segment.steps
+        self._read(segment.table, "entry")
+        for number, step in enumerate(steps):
+            if step.function in REDUCTIONS:
+                self._reduction(steps, number)
+            elif step.width == 1 and step.function != "store":
+                self._steps(steps, "v", [number])
+            self._check_index(steps, number)
+        for step in steps if segment.table.entries else ():
+            # A table's short runs lie too far apart for the processor to see the next one coming.
+            if step.function == "load" and step.width != 1 and step.access:
+                ahead = " + ".join(self.address_terms(step.access, "(r + 1)", None)) or "0"
+                self.lines.add(f"__builtin_prefetch({self.buffers[step.access.buffer]} + {ahead});")
+        self.lines.add("#pragma omp simd")
+        with self._tile_loop("lane", column, segment.width, segment.tile[1]):
             self._steps(steps, "v", wide_cone(steps, *segment.stores))
 
     def _check_index(self, steps: Sequence[Step], number: int) -> None:
@@ -155,7 +167,7 @@ class CPrinter(KernelPrinter):
             lines.add(
                 f"{kind} {name} = -__builtin_inff();", f"#pragma omp simd reduction(max:{name})"
             )
-            with lines.block(f"for (int64_t lane = 0; lane < {width}; lane++) {{", "}"):
+            with self._loop("lane", "0", width):
                 self._steps(steps, "v", wide_cone(steps, row))
                 lines.add(f"{name} = v{row} > {name} ? v{row} : {name};")
             return
@@ -164,7 +176,7 @@ class CPrinter(KernelPrinter):
         with lines.block(f"for (int64_t run = 0; run < {width}; run += {_RUN}) {{", "}"):
             lines.add(f"{kind} sum = 0;", "#pragma omp simd reduction(+:sum)")
             end = f"smaller(run + {_RUN}, {width})"
-            with lines.block(f"for (int64_t lane = run; lane < {end}; lane++) {{", "}"):
+            with self._loop("lane", "run", end):
                 self._steps(steps, "v", wide_cone(steps, row))
                 lines.add(f"sum += v{row};")
             lines.add(f"{name}_total += sum;")
@@ -189,8 +201,7 @@ class CPrinter(KernelPrinter):
                 self.lines.add(f"{self._element(step)} = {operands[0]};")
             elif step.function == "accumulate":
                 self.lines.add(f"{_type(step.dtype)} {name} = {operands[0]};")
-                head = f"for (int64_t term = 0; term < {len(step.table.entries)}; term++) {{"
-                with self.lines.block(head, "}"):
+                with self._loop("term", "0", str(len(step.table.entries))):
                     self._read(step.table, "term")
                     self._steps(step.body, f"{name}_", range(len(step.body)))
                     self.lines.add(f"{name} += {name}_{len(step.body) - 1};")
@@ -201,8 +212,8 @@ class CPrinter(KernelPrinter):
 
     def _expression(self, step: Step, operands: Sequence[str], source: DType) -> str:
         function, dtype = step.function, step.dtype
-        if function in _OPERATORS:
-            return f" {_OPERATORS[function]} ".join(operands)
+        if function in OPERATORS:
+            return f" {OPERATORS[function]} ".join(operands)
         match function, operands:
             case "load", _:
                 return self._element(step)
@@ -227,6 +238,11 @@ class CPrinter(KernelPrinter):
                 return f"vector_{function}({a})"
         name = "fabs" if function == "abs" else function
         return f"__builtin_{name}{'f' * (dtype is DType.f32)}({operands[0]})"
+
+
+def _row_loop(segment: Segment) -> Hashable:
+    """Equal for segments that can share their loops over rows."""
+    return segment.rows if work_axes(segment)["column"] == 1 else id(segment)
 
 
 def _work_of(segment: Segment) -> sizes.Size:

@@ -10,6 +10,11 @@ from ascir.lower.source import Lines, Names, grouped
 from ascir.lower.tiling import work_axes
 from ascir.plans.kernels import Access, Kernel, Segment, Table
 
+OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^",
+    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+}  # fmt: skip
+
 
 class KernelPrinter:
     """Prints a body with `segment`, and meanwhile collects the sizes that the host must pass."""

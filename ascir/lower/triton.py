@@ -17,15 +17,11 @@ from ascir.dialects import sizes
 from ascir.dialects.dtypes import DType
 from ascir.dialects.kernel import REDUCTIONS
 from ascir.dialects.sizes import Size
-from ascir.lower.kernel_printer import KernelPrinter
+from ascir.lower.kernel_printer import OPERATORS, KernelPrinter
 from ascir.lower.source import Lines, grouped
 from ascir.lower.tiling import loops_over_lanes, widths_of, work_axes
 from ascir.plans.kernels import Access, Kernel, Segment, Step, Table, wide_cone
 
-_OPERATORS = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^",
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
-}  # fmt: skip
 _SIGNATURE_NAMES = {DType.bool: "i8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
 
 
@@ -58,7 +54,7 @@ def _names(steps: Sequence[Step], prefix: str) -> list[str]:
         operand
         for step in steps
         for operand in step.operands
-        if step.function not in _OPERATORS
+        if step.function not in OPERATORS
         or all(steps[other].function == "constant" for other in step.operands)
     }
     names = [f"{prefix}{number}" for number in range(len(steps))]
@@ -291,8 +287,8 @@ class TritonPrinter(KernelPrinter):
         if step.access is not None:
             pointer, mask = self._pointer(step.access, step.width)
             return f"tl.load({pointer}{mask})" + " != 0" * (step.dtype is DType.bool)
-        if function in _OPERATORS:
-            return f" {_OPERATORS[function]} ".join(operands)
+        if function in OPERATORS:
+            return f" {OPERATORS[function]} ".join(operands)
         match function:
             case "constant":
                 return _constant(step)
