@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
-from ascir.dialects import effects, layouts, torch
+from ascir.dialects import layouts, torch
 from ascir.dialects.call import CallOp
 from ascir.dialects.function import arguments_of, bounds_of
 from ascir.dialects.kernel import LaunchOp
@@ -41,6 +41,12 @@ _RUNTIME = (
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
 )
 _WORTH_REUSING = 64 << 10
+# Some operators return their operand without saying so, so those that never do are listed.
+_SURELY_FRESH = frozenset(
+    {"kernel.launch"}
+    | {f"aten.{name}" for name in ("mm", "addmm", "bmm", "matmul", "linear", "convolution")}
+    | {f"aten.conv{rank}d" for rank in (1, 2, 3)}
+)
 _GLOBALS = (
     *("torch", "torch_npu", "triton", "tl", "math", "aten", "F", "library"),
     *("load", "forward", "weights", "device", *_RUNTIME),
@@ -215,8 +221,7 @@ class _BlockPrinter:
             and operand.type == result.type
             and operand.has_one_use()
             and isinstance(operand, OpResult)
-            and self.graph.is_plain(operand.op)
-            and not effects.aliased_operands(operand.op)
+            and self.graph.node(operand.op).key in _SURELY_FRESH
             and not self.graph.value(operand).is_constant
             and bytes_of(result) >= _WORTH_REUSING
         )

@@ -17,15 +17,6 @@ from ascir.runtime.simulation import operators
 EMITTED = Path(__file__).parents[2] / "build" / "emitted"
 
 
-def pytest_addoption(parser):
-    parser.addoption(
-        "--device",
-        choices=("cpu", "npu", "cuda"),
-        default="cpu",
-        help="run the numeric suite on a real device in place of the simulator",
-    )
-
-
 def pytest_configure(config):
     config.cache_folder = tempfile.TemporaryDirectory(prefix="ascir-test-")
     os.environ["ASCIR_CACHE_DIR"] = config.cache_folder.name

@@ -177,3 +177,12 @@ def test_threads_share_the_work():
         Backend("cpu").check(VIEWS["rotate half"], torch.randn(1001, 67, 12), exact=True)
     finally:
         torch.set_num_threads(before)
+
+
+def test_a_large_temporary_is_overwritten_but_an_input_or_a_shared_value_is_not():
+    def activate(x, w):
+        shared = w @ x
+        return (x @ w).relu(), x.relu(), shared.relu(), shared
+
+    compiled = Backend("cpu").check(activate, *torch.randn(2, 200, 200))
+    assert compiled.source.count("aten.relu_") == 1

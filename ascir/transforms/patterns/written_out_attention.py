@@ -77,7 +77,7 @@ def written_out_attention(
     selection: Node | None,
     unread: Value | None,
 ) -> Plan | None:
-    """`softmax(scale * q @ k.T, masked) @ v`, where the mask's meaning is proved."""
+    """Attention as matmul, scale, mask, softmax and matmul, where the mask's meaning is proved."""
     if unread is not None:
         if not (steps := _steps_from_product(unread)):
             return None

@@ -6,9 +6,10 @@
 
 // The vendor drops a key where the mask is true, and leaves a query with no key undefined.
 // CHECK-LABEL: @masked(
-// CHECK: kernel.launch([%m]
+// CHECK: torch.aten.logical_not(
 // CHECK: torch.npu.npu_fusion_attention_v3({{.*}}, 4, "BNSD", atten_mask={{%\w+}}, scale=0.125,
 // CHECK-SAME: torch.guards = #torch.literal<[lt(0, batch),
+// CHECK: {{torch.aten.any.dim|kernel.max}}(
 // CHECK: {{torch.aten.where.self|kernel.select}}(
 // 310P: torch.npu.npu_prompt_flash_attention({{.*}}atten_mask={{.*}}scale_value=0.125
 // CPU: torch.aten.scaled_dot_product_attention(%q, %q, %q, attn_mask={{%\w+}}, scale=0.125)
