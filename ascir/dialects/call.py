@@ -279,6 +279,10 @@ def _fits(schema: Schema, parameter: Parameter, value: Any) -> bool:
         return False
     if schema.namespace != "aten":
         return True
+    if parameter.type.startswith("int") and parameter.name.startswith("dim"):
+        return not any(isinstance(x, Polynomial | DType) for x in leaves(value))
+    if parameter.type == "Tensor[]":
+        return all(isinstance(x, SSAValue) for x in leaves(value))
     if parameter.type.startswith(("int", "SymInt")):
         return "type" in parameter.name or not any(isinstance(x, DType) for x in leaves(value))
     if parameter.type != "Tensor":

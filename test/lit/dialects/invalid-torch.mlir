@@ -368,3 +368,21 @@ func.func @f() {
 func.func @f() {
   func.return
 }
+
+// -----
+
+!t = !torch.tensor<[4], f32>
+func.func @symbolic_axis(%x: !t) -> !t {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: torch.aten.concat: argument 'dim' is not a int
+  %c = torch.aten.concat([%x], dim=batch) : !t
+  func.return %c : !t
+}
+
+// -----
+
+!t = !torch.tensor<[4], f32>
+func.func @number_among_tensors(%x: !t) -> !t {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: torch.aten.concat: argument 'tensors' is not a Tensor[]
+  %c = torch.aten.concat([1, %x]) : !t
+  func.return %c : !t
+}
