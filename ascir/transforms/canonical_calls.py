@@ -13,6 +13,7 @@ from ascir.plans.refusal import require, required
 from ascir.plans.terms import Term
 from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.rule import Plan, respelling
+from ascir.transforms.helpers import viewed
 from ascir.transforms.products import linear, product_of
 
 _FILLS = {
@@ -136,7 +137,7 @@ def unflattened_product(node: Node) -> Term | None:
 
     def unflattened(x: Value) -> Value:
         for key in ("aten.reshape", "aten.clone"):
-            x = next(iter(step.all_args().values())) if (step := x.made_by(key)) else x
+            x = viewed(step) if (step := x.made_by(key)) else x
         return x
 
     if product.key == "aten.bmm":

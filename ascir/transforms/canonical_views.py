@@ -9,14 +9,9 @@ from ascir.dialects.sizes import Size
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.graph import Node
 from ascir.rewrite.rule import respelling
-
-
-def _source(node: Node) -> Value:
-    """The viewed tensor, for a rule that reads everything else off the result's type."""
-    source: Value = next(iter(node.all_args().values()))
-    return source
+from ascir.transforms.helpers import viewed
 
 
 def _axis(dim: int, rank: int) -> int:
@@ -77,7 +72,7 @@ def narrow(node: Node) -> Term:
     "aten.tensor_split.sections",
 )
 def split(node: Node) -> Sequence[Term]:
-    x = _source(node)
+    x = viewed(node)
     axis = _axis(node.arg("dim"), x.rank)
     parts = []
     start: Size = 0
@@ -112,7 +107,7 @@ def select(node: Node) -> Term | None:
 def transpose(node: Node) -> Term:
     x, *dims = node.all_args().values()
     if x.rank < 2:
-        return _source(node)
+        return viewed(node)
     if node.key == "aten.numpy_T":
         return ops.permute(x, range(x.rank)[::-1])
     first, second = (_axis(dim, x.rank) for dim in dims or (-2, -1))
@@ -134,14 +129,14 @@ def permute(node: Node) -> Term | None:
 
 @respelling(*sorted(layouts.RESHAPES))
 def reshape(node: Node) -> Term | None:
-    x, shape = _source(node), node.result.shape
+    x, shape = viewed(node), node.result.shape
     if node.key.startswith("aten.squeeze"):
         dims = node.all_args().get("dim", range(x.rank))
         asked = [x.shape[d] for d in ((dims,) if isinstance(dims, int) else dims) if x.rank]
         require(all(isinstance(size, int) for size in asked), "a symbolic size might be 1")
     require(layouts.matching_axes(x.shape, shape) is not None, "the element counts may differ")
     if inner := x.made_by("aten.reshape"):
-        return ops.reshape(_source(inner), shape)
+        return ops.reshape(viewed(inner), shape)
     if inner := x.made_by("aten.slice.Tensor"):  # A select, decomposed.
         base, dim, start, *_ = inner.all_args().values()
         is_plain = isinstance(start, int) and start >= 0 and dim >= 0
@@ -153,7 +148,7 @@ def reshape(node: Node) -> Term | None:
 
 @respelling("aten.expand", "aten.expand_as", "aten.broadcast_to")
 def expand(node: Node) -> Term | None:
-    x, shape = _source(node), node.result.shape
+    x, shape = viewed(node), node.result.shape
     require(shapes.broadcasts_to(x.shape, shape), "the broadcast is unproved")
     unchanged = node.key == "aten.expand" and node.arg("size") == shape and x.shape != shape
     return None if unchanged else ops.expand(x, shape)
@@ -162,7 +157,7 @@ def expand(node: Node) -> Term | None:
 @respelling("aten.alias", "aten.detach", "aten.dropout", "aten.lift_fresh", "aten.positive")
 def identity(node: Node) -> Term:
     """The driver refuses this for a dropout that is switched on, since that one is not pure."""
-    return _source(node)
+    return viewed(node)
 
 
 RULES = (slice_bounds, narrow, split, unbind, select, transpose, permute, reshape, expand, identity)

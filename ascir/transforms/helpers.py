@@ -1,4 +1,4 @@
-"""What several patterns need to ask of a value."""
+"""What several rules need to ask of a value."""
 
 from __future__ import annotations
 

@@ -16,6 +16,7 @@ from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality
+from ascir.transforms.helpers import viewed
 
 _SLICE, _WHERE, _RESHAPE, _EXPAND = (
     "aten.slice.Tensor", "aten.where.self", "aten.reshape", "aten.expand",
@@ -97,7 +98,7 @@ def _row_mask(condition: Value, result: Value) -> Value:
     """The deepest [rows, 1] value of which the condition is a broadcast along columns."""
     chain = [condition]
     while node := chain[-1].made_by(_RESHAPE, _EXPAND):
-        chain.append(next(iter(node.all_args().values())))
+        chain.append(viewed(node))
     for depth in reversed(range(len(chain))):
         if chain[depth].shape == (result.shape[0], 1) and _follows_rows(chain[depth::-1], result):
             return chain[depth]
@@ -119,7 +120,7 @@ def _follows_rows(chain: list[Value], result: Value) -> bool:
 
 def _require_zero(fill: Value) -> None:
     while node := fill.made_by(_RESHAPE, _EXPAND):
-        fill = next(iter(node.all_args().values()))
+        fill = viewed(node)
     constant = required(fill.made_by("aten.full"), "the where is not between +0 and a slice")
     value = constant.all_args()["fill_value"]
     is_zero = isinstance(value, int | float) and value == 0 and math.copysign(1, value) > 0
