@@ -27,6 +27,15 @@ def functions_of(module: ModuleOp) -> list[FuncOp]:
     return [op for op in module.body.ops if isinstance(op, FuncOp)]
 
 
+def main_function(module: ModuleOp) -> FuncOp:
+    functions = functions_of(module)
+    if len(functions) > 1:
+        functions = [function for function in functions if function.sym_name.data == "main"]
+    if len(functions) != 1:
+        raise AscirError("emitting Python needs one function, or one named @main")
+    return functions[0]
+
+
 def verify(module: ModuleOp) -> None:
     for op in module.body.ops:
         _verify(op, set())

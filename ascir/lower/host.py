@@ -12,7 +12,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.ir import Block, OpResult, SSAValue
 
 from ascir.dialects import layouts, torch
 from ascir.dialects.call import CallOp
@@ -24,7 +24,7 @@ from ascir.dialects.locations import describe_location
 from ascir.dialects.schema import find_schema
 from ascir.dialects.sizes import Polynomial, Size
 from ascir.dialects.types import tensor_type
-from ascir.dialects.verify import functions_of
+from ascir.dialects.verify import main_function
 from ascir.errors import AscirError
 from ascir.lower.calls import spell_call
 from ascir.lower.cost import bytes_of
@@ -54,12 +54,7 @@ _GLOBALS = (
 
 
 def print_python(module: ModuleOp, target: Target) -> str:
-    functions = functions_of(module)
-    if len(functions) > 1:
-        functions = [function for function in functions if function.sym_name.data == "main"]
-    if len(functions) != 1:
-        raise AscirError("emitting Python needs one function, or one named @main")
-    return _ModulePrinter(functions[0], target).text()
+    return _ModulePrinter(main_function(module), target).text()
 
 
 class _ModulePrinter:
@@ -135,14 +130,11 @@ class _BlockPrinter:
         self.forward = lines
         self.fitted: dict[SSAValue, dict[tuple[Size | None, ...], str]] = {}
 
-    def _is_hoisted(self, op: Operation) -> bool:
-        return bool(op.results) and self.graph.value(op.results[0]).is_constant
-
     def print(self) -> None:
         ops = list(self.graph.block.ops)
         last_users = {value: op for op in ops for value in (*op.results, *op.operands)}
         for op in ops:
-            lines = self.module.load if self._is_hoisted(op) else self.forward
+            lines = self.module.load if self.graph.runs_at_load(op) else self.forward
             if isinstance(op, ReturnOp):
                 lines.add_wrapped("return (", list(map(self.code, op.operands)), ")", single=",")
             elif isinstance(op, torch.YieldOp):
@@ -157,7 +149,7 @@ class _BlockPrinter:
         names: list[str] = []
         for ssa in finished:
             value = self.graph.value(ssa)
-            is_local = all(self._is_hoisted(use.operation) for use in ssa.uses)
+            is_local = all(self.graph.runs_at_load(use.operation) for use in ssa.uses)
             if value.is_constant and (lines is self.forward or not is_local):
                 continue
             names += self.fitted.pop(ssa, {}).values()

@@ -269,6 +269,9 @@ class Graph:
                 shape = result.shape
                 result._strides = layouts.predict_strides(op.schema, node._bound(), shape, order)
 
+    def runs_at_load(self, op: Operation) -> bool:
+        return bool(op.results) and self.value(op.results[0]).is_constant
+
     def has_known_tensors(self, op: Operation) -> bool:
         """Whether it takes and gives only tensors on the device, with sizes that inputs define."""
         return all(

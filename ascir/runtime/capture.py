@@ -1,0 +1,201 @@
+"""Replays a program as a device graph: one for each set of shapes and scalar arguments.
+
+Nothing is run only to warm up. A call that has no graph runs as usual, and the second such call
+is captured afterwards, which executes nothing. So every write, guard and random draw happens once.
+"""
+
+from __future__ import annotations
+
+import struct
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ascir.errors import AscirError, first_line
+from ascir.runtime.replay import ALIGNMENT, Replay, storage_of
+
+Forward = Callable[..., Sequence[Any]]
+
+_GRAPH_CLASSES = {"npu": "NPUGraph", "cuda": "CUDAGraph"}
+_MOST_SIGHTINGS = 256
+_MOST_REASONS = 8
+_CAPTURING = threading.Lock()
+"""Both vendors allow one capture at a time in a process."""
+
+
+@dataclass(frozen=True)
+class CaptureFacts:
+    """What capture must know of a program. Saved artifacts store these fields."""
+
+    refusals: tuple[str, ...] = ()
+    """Why it cannot be captured, each at its source line."""
+    written_inputs: tuple[int, ...] = ()
+    """The places, among the flat inputs, of those that it may write."""
+    number_inputs: tuple[int, ...] = ()
+    """Those of host tensors that it only reads with `.item()`. They are scalar arguments."""
+
+
+def captured(
+    forward: Forward,
+    device: torch.device,
+    facts: CaptureFacts,
+    weights: Mapping[str, Any],
+    most_graphs: int,
+) -> Forward:
+    """`forward`, replayed from at most `most_graphs` graphs. Call it with `device` current."""
+    if facts.refusals:
+        reasons = list(facts.refusals[:_MOST_REASONS])
+        if more := len(facts.refusals) - len(reasons):
+            reasons.append(f"and {more} more")
+        raise AscirError("\n  ".join(["the program cannot be captured as a graph:", *reasons]))
+    if device.type not in _GRAPH_CLASSES:
+        raise AscirError(
+            f"graph capture needs an NPU or a GPU, and this program runs on {device}, "
+            "as the cpu target and simulation do"
+        )
+    return _Captured(forward, device, facts, weights, most_graphs)
+
+
+def _scalar_key(value: Any) -> Hashable:
+    # 1 == 1.0 == True and 0.0 == -0.0, yet each gives another result; and NaN equals nothing.
+    return type(value), struct.pack("d", value) if isinstance(value, float) else repr(value)
+
+
+class _Captured:
+    def __init__(
+        self,
+        forward: Forward,
+        device: torch.device,
+        facts: CaptureFacts,
+        weights: Mapping[str, Any],
+        most_graphs: int,
+    ) -> None:
+        self._forward = forward
+        self._api = getattr(torch, device.type)
+        self._new_graph = getattr(self._api, _GRAPH_CLASSES[device.type])
+        self._written = frozenset(facts.written_inputs)
+        self._numbers = frozenset(facts.number_inputs)
+        self._weights = {storage_of(w): w for w in weights.values() if _is_dense(w) and w.numel()}
+        self._most_graphs = most_graphs
+
+        self._lock = threading.Lock()
+        self._replays: dict[Hashable, Replay] = {}
+        self._sightings: dict[Hashable, dict[int, tuple[weakref.ref[Any], int]]] = {}
+        self._has_warned = False
+        # Replays take turns and their outputs are copied at once, so one pool serves all graphs.
+        self._pool = self._api.graph_pool_handle()
+        self._capture_stream = self._api.Stream(device)
+        self._last_stream: Any = None
+
+    def __call__(self, *inputs: Any) -> Sequence[Any]:
+        if self._api.is_current_stream_capturing():
+            return self._forward(*inputs)  # It becomes part of the caller's own graph.
+        key, tensors, fixed = self._describe(inputs)
+        with self._lock:
+            # The key holds all that the guards read, so they passed when this was captured.
+            if (replay := self._replays.get(key)) is not None and replay.fits(inputs):
+                self._take_turn()
+                return replay.run(inputs)
+        results = self._forward(*inputs)
+        with self._lock:
+            if (stable := self._stable_inputs(key, inputs, tensors)) is not None:
+                self._replays[key] = self._capture(inputs, tensors, stable | fixed)
+        return results
+
+    def _describe(self, inputs: Sequence[Any]) -> tuple[Hashable, list[int], set[int]]:
+        """The call's key, the places of its tensors, and those that no copy could stand for."""
+        key: list[Hashable] = []
+        tensors: list[int] = []
+        fixed: set[int] = set()
+        sharers: dict[int, list[int]] = {}
+        for index, value in enumerate(inputs):
+            if not isinstance(value, torch.Tensor):
+                key.append(_scalar_key(value))
+            elif not _is_dense(value):
+                raise AscirError(
+                    f"graph capture takes only plain dense tensors, and flat input {index} is a "
+                    f"{type(value).__name__} with layout {value.layout}"
+                )
+            elif index in self._numbers and value.is_cpu and value.numel() == 1:
+                key.append((value.shape, value.dtype, _scalar_key(value.item())))
+            else:
+                tensors.append(index)
+                storage = storage_of(value)
+                group = sharers.setdefault(storage, []) if storage else []
+                group.append(index)
+                flags = value.is_conj(), value.is_neg(), storage in self._weights
+                if True in flags:
+                    fixed.add(index)
+                lead = value.data_ptr() % ALIGNMENT
+                key.append(
+                    (value.shape, value.stride(), value.dtype, value.device, group[0], lead, flags)
+                )
+        for group in sharers.values():
+            if len(group) > 1 and not self._written.isdisjoint(group):
+                fixed.update(group)
+        key += (inputs[index].data_ptr() for index in sorted(fixed))
+        return tuple(key), tensors, fixed
+
+    def _stable_inputs(
+        self, key: Hashable, inputs: Sequence[Any], tensors: Sequence[int]
+    ) -> set[int] | None:
+        """The inputs that have not moved since an earlier call, or None if no capture is due."""
+        if (replay := self._replays.get(key)) is not None:
+            # Each new capture copies one input more, so this ends.
+            return None if replay.fits(inputs) else replay.unmoved(inputs)
+        if len(self._replays) >= self._most_graphs:
+            if not self._has_warned:
+                self._has_warned = True
+                warnings.warn(
+                    f"ascir has captured {self._most_graphs} graphs, its limit; calls with other "
+                    "shapes or scalar arguments run uncaptured. Raise it with capture=<number>",
+                    stacklevel=2,
+                )
+            return None
+        places = {
+            i: (weakref.ref(inputs[i].untyped_storage()), inputs[i].data_ptr()) for i in tensors
+        }
+        if (earlier := self._sightings.pop(key, None)) is not None:
+            return {
+                index
+                for index, (storage, address) in places.items()
+                if earlier[index][0]() is storage() and earlier[index][1] == address
+            }
+        self._sightings[key] = places
+        if len(self._sightings) > _MOST_SIGHTINGS:
+            del self._sightings[next(iter(self._sightings))]
+        return None
+
+    def _capture(self, inputs: Sequence[Any], tensors: Sequence[int], stable: set[int]) -> Replay:
+        def record(own_inputs: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+            graph = self._new_graph()
+            capturing = self._api.graph(
+                graph, self._pool, self._capture_stream, capture_error_mode="thread_local"
+            )
+            # `graph` leaves its own stream current if the capture fails; the outer one undoes that.
+            with _CAPTURING, self._api.stream(self._api.current_stream()), capturing:
+                return graph, self._forward(*own_inputs)
+
+        try:
+            return Replay(record, inputs, tensors, stable, self._written, self._weights)
+        except RuntimeError as error:
+            raise AscirError(
+                f"the call ran, but the device refused to capture it: {first_line(error)}"
+            ) from error
+
+    def _take_turn(self) -> None:
+        """The lock orders the host. This orders the device, when callers use several streams."""
+        stream = self._api.current_stream()
+        if self._last_stream is not None and stream != self._last_stream:
+            stream.wait_stream(self._last_stream)
+        self._last_stream = stream
+
+
+def _is_dense(value: Any) -> bool:
+    is_plain = type(value) in (torch.Tensor, torch.nn.Parameter)
+    return is_plain and value.layout is torch.strided and not value.is_nested

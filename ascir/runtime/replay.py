@@ -1,0 +1,168 @@
+"""One captured graph, and the copies between the caller's tensors and its fixed addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+ALIGNMENT = 16
+"""Triton builds another kernel for a pointer that is not a multiple of this."""
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    """The address of the tensor's storage, which is 0 if that is empty."""
+    return tensor.untyped_storage().data_ptr()
+
+
+def _extent(tensor: torch.Tensor) -> int:
+    """The elements from the first to the last, gaps included."""
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in axes) if tensor.numel() else 0
+
+
+def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
+    """New memory with the same strides and alignment, so that the same kernels run on it."""
+    lead = tensor.data_ptr() % ALIGNMENT // tensor.itemsize
+    with torch.inference_mode(False):  # Later calls write to it, in either mode.
+        memory = torch.empty(lead + _extent(tensor), dtype=tensor.dtype, device=tensor.device)
+        return memory.as_strided(tensor.shape, tensor.stride(), lead)
+
+
+def _one_layer(tensor: torch.Tensor) -> torch.Tensor:
+    """Without its broadcast axes, to which `copy_` refuses to write."""
+    if 0 not in (strides := tensor.stride()):
+        return tensor
+    return tensor[tuple(slice(None if stride else 1) for stride in strides)]
+
+
+@dataclass(frozen=True)
+class _View:
+    """An output, as a place in memory that is known only when the call is made."""
+
+    source: int
+    offset: int
+    """In bytes, from the first element of the source."""
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    is_conj: bool
+    is_neg: bool
+
+    @staticmethod
+    def of(output: torch.Tensor, source: int, origin: torch.Tensor) -> _View:
+        offset = _start(output) - _start(origin)
+        layout = output.shape, output.stride(), output.dtype
+        return _View(source, offset, *layout, output.is_conj(), output.is_neg())
+
+    def on(self, origin: torch.Tensor) -> torch.Tensor:
+        start = (_start(origin) + self.offset) // self.dtype.itemsize
+        view = torch.empty(0, dtype=self.dtype, device=origin.device)
+        view.set_(origin.untyped_storage(), start, self.shape, self.strides)
+        view = view.conj() if self.is_conj else view
+        return torch._neg_view(view) if self.is_neg else view
+
+
+def _start(tensor: torch.Tensor) -> int:
+    return int(tensor.storage_offset()) * tensor.itemsize
+
+
+def _bytes_under(views: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The part of their one storage that the views cover."""
+    start = min(map(_start, views)) // ALIGNMENT * ALIGNMENT
+    end = max(_start(view) + _extent(view) * view.itemsize for view in views)
+    memory = torch.empty(0, dtype=torch.uint8, device=views[0].device)
+    return memory.set_(views[0].untyped_storage(), start, (end - start,), (1,))
+
+
+class Replay:
+    """The graph reads and writes `stable` inputs where they are, and its own copies of the rest.
+
+    It keeps no input alive: a tensor with the same address and layout is the same memory.
+    """
+
+    def __init__(
+        self,
+        record: Callable[[Sequence[Any]], tuple[Any, Sequence[Any]]],
+        inputs: Sequence[Any],
+        tensors: Sequence[int],
+        stable: Collection[int],
+        written: Collection[int],
+        weights: Mapping[int, torch.Tensor],
+    ) -> None:
+        self._addresses = {index: inputs[index].data_ptr() for index in stable}
+        self._copies = {i: _stand_in(inputs[i]) for i in tensors if i not in stable}
+        self._written = [index for index in tensors if index in written]
+        # One launch fills many copies, if they have one dtype.
+        self._batches: dict[torch.dtype, dict[int, torch.Tensor]] = {}
+        for index, copy in self._copies.items():
+            self._batches.setdefault(copy.dtype, {})[index] = _one_layer(copy)
+        own_inputs = [self._copies.get(index, value) for index, value in enumerate(inputs)]
+        self._graph, outputs = record(own_inputs)
+
+        # Each output is, or is a view of, a source: an input, or one of these after the inputs.
+        self._sources: list[tuple[Any, bool]] = []
+        """Each value, and whether the next replay overwrites it."""
+        self._views: list[_View] = []
+        self._outputs: list[int] = []
+        """Places among the inputs, the other sources and then the views."""
+        self._plan_outputs(outputs, own_inputs, tensors, weights)
+
+    def _plan_outputs(
+        self,
+        outputs: Sequence[Any],
+        inputs: Sequence[Any],
+        tensors: Sequence[int],
+        weights: Mapping[int, torch.Tensor],
+    ) -> None:
+        values = list(inputs)
+        places = {id(inputs[index]): index for index in tensors}
+        owners = {storage_of(inputs[index]): index for index in tensors}
+
+        def add_source(value: Any, is_overwritten: bool) -> int:
+            self._sources.append((value, is_overwritten))
+            values.append(value)
+            return len(values) - 1
+
+        groups: dict[int, list[torch.Tensor]] = {}
+        for key, output in {id(x): x for x in outputs if id(x) not in places}.items():
+            if isinstance(output, torch.Tensor) and storage_of(output):
+                groups.setdefault(storage_of(output), []).append(output)
+            else:
+                places[key] = add_source(output, isinstance(output, torch.Tensor))
+        viewed: list[tuple[torch.Tensor, int]] = []
+        for storage, group in groups.items():
+            if storage in weights:
+                places |= {id(output): add_source(output, False) for output in group}
+            elif storage in owners:
+                viewed += ((output, owners[storage]) for output in group)
+            elif len(group) == 1:
+                places[id(group[0])] = add_source(group[0], True)
+            else:
+                source = add_source(_bytes_under(group), True)
+                viewed += ((output, source) for output in group)
+        for output, source in viewed:
+            places[id(output)] = len(values) + len(self._views)
+            self._views.append(_View.of(output, source, values[source]))
+        self._outputs = [places[id(output)] for output in outputs]
+
+    def unmoved(self, inputs: Sequence[Any]) -> set[int]:
+        return {i for i, address in self._addresses.items() if inputs[i].data_ptr() == address}
+
+    def fits(self, inputs: Sequence[Any]) -> bool:
+        return len(self.unmoved(inputs)) == len(self._addresses)
+
+    def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        for batch in self._batches.values():
+            torch._foreach_copy_(list(batch.values()), [_one_layer(inputs[i]) for i in batch])
+        self._graph.replay()
+        for index in self._written:
+            if index in self._copies:
+                _one_layer(inputs[index]).copy_(_one_layer(self._copies[index]))
+            else:
+                torch.autograd.graph.increment_version(inputs[index])
+        values = [*inputs, *(x.clone() if overwritten else x for x, overwritten in self._sources)]
+        values += [view.on(values[view.source]) for view in self._views]
+        return tuple(values[place] for place in self._outputs)
