@@ -18,7 +18,7 @@ from ascir.dialects.types import NUMBER_TYPES, ObjectType, is_tensor, tensor_typ
 from ascir.dialects.verify import main_function
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.storage import StorageAnalysis
-from ascir.runtime.capture import CaptureFacts
+from ascir.runtime.capture_facts import CaptureFacts
 from ascir.targets.catalog import Target
 
 _ITEM = ("aten.item", "aten._local_scalar_dense")
@@ -115,6 +115,8 @@ def _control_flow_reason(op: HigherOrderOp) -> str | None:
 
 def _value_reason(op: TorchOp, bounds: Bounds) -> str | None:
     operands, results = tensors_in(tuple(op.operands)), tensors_in(tuple(op.results))
+    if op.schema.namespace == "npu":  # Attention also gives its dropout's seed, on the host.
+        results = [result for result in results if result.first_use]
     if op.schema.operator.removeprefix("sym_") in _LAYOUT_QUERIES:
         return None
     for value in (*operands, *results):

@@ -11,13 +11,15 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from ascir.errors import AscirError, first_line
+from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.replay import ALIGNMENT, Replay, storage_of
+
+__all__ = ["CaptureFacts", "captured"]
 
 Forward = Callable[..., Sequence[Any]]
 
@@ -26,18 +28,6 @@ _MOST_SIGHTINGS = 256
 _MOST_REASONS = 8
 _CAPTURING = threading.Lock()
 """Both vendors allow one capture at a time in a process."""
-
-
-@dataclass(frozen=True)
-class CaptureFacts:
-    """What capture must know of a program. Saved artifacts store these fields."""
-
-    refusals: tuple[str, ...] = ()
-    """Why it cannot be captured, each at its source line."""
-    written_inputs: tuple[int, ...] = ()
-    """The places, among the flat inputs, of those that it may write."""
-    number_inputs: tuple[int, ...] = ()
-    """Those of host tensors that it only reads with `.item()`. They are scalar arguments."""
 
 
 def captured(
