@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from ascir.errors import AscirError
 
 if TYPE_CHECKING:
-    from ascir.compiler import CompiledProgram, compile
+    from ascir.compiler import compile
     from ascir.export_fx import export_program
     from ascir.import_fx import import_program
     from ascir.report import Report
+    from ascir.runtime.program import CompiledProgram, load
     from ascir.verification import Verification, verify
 
 __all__ = [
@@ -20,17 +21,19 @@ __all__ = [
     "compile",
     "export_program",
     "import_program",
+    "load",
     "verify",
 ]
 
 # Loaded on first use: `ascir-opt` needs no torch on text, and the runtime needs no xDSL.
 _HOMES = {
-    "CompiledProgram": "compiler",
+    "CompiledProgram": "runtime.program",
     "Report": "report",
     "Verification": "verification",
     "compile": "compiler",
     "export_program": "export_fx",
     "import_program": "import_fx",
+    "load": "runtime.program",
     "verify": "verification",
 }
 

@@ -6,46 +6,46 @@ eager's own, and no program is traced again for their sake.
 
 from __future__ import annotations
 
-import collections
-import operator
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import torch
-from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Region, SSAValue
 
 from ascir.dialects import function
-from ascir.dialects.call import leaves, map_leaves
-from ascir.dialects.context import operation_class
-from ascir.dialects.literals import Device, LiteralAttr, NextRegion
-from ascir.dialects.locations import node_location
-from ascir.dialects.sizes import Polynomial
-from ascir.dialects.torch import GUARDS_ATTRIBUTE, SCALAR_FUNCTIONS, SCHEMA_ATTRIBUTE
-from ascir.dialects.types import IntType, TensorType
+from ascir.dialects.literals import LiteralAttr
+from ascir.dialects.torch import GUARDS_ATTRIBUTE
 from ascir.errors import AscirError
-from ascir.frontend import operators, signature
-from ascir.frontend.autocast import Autocast
+from ascir.frontend.blocks import BlockImporter
 from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.symbols import Symbols
-from ascir.frontend.values import Values, model_line
+from ascir.frontend.traced import Traced, from_export
+from ascir.frontend.values import Values
 from ascir.runtime.calling import Signature
-
-_SIZE_QUERIES = ("aten.sym_size.int", "aten.sym_numel.default")
+from ascir.runtime.weights import storage_groups
 
 
 @dataclass(frozen=True)
 class Imported:
     module: ModuleOp
-    weights: Mapping[str, Any]
-    signature: Signature
-    device: torch.device
+    traced: Traced
+
+    @property
+    def weights(self) -> Mapping[str, Any]:
+        return self.traced.weights
+
+    @property
+    def signature(self) -> Signature:
+        return self.traced.signature
+
+    @property
+    def device(self) -> torch.device:
+        return self.traced.device
 
 
 def import_program(program: ProgramSource) -> ModuleOp:
@@ -54,25 +54,22 @@ def import_program(program: ProgramSource) -> ModuleOp:
 
 
 def import_with_state(source: ProgramSource) -> Imported:
-    program = load_program(source)
-    calling = signature.signature_of(program)
-    symbols = Symbols(program, signature.user_inputs(program, calling))
-    values = Values(symbols, signature.device_of(program))
-    weights = signature.weights_of(program)
-    main = _import_function(program, calling, values, weights)
-    return Imported(ModuleOp([main]), weights, calling, values.device)
+    return import_traced(from_export(load_program(source)))
 
 
-def _import_function(
-    program: ExportedProgram, calling: Signature, values: Values, weights: Mapping[str, Any]
-) -> FuncOp:
-    importer = _BlockImporter(values)
-    names = {given.node: given.name for given in signature.user_inputs(program, calling)}
-    shared = _sharing_storage(weights)
+def import_traced(traced: Traced) -> Imported:
+    return Imported(ModuleOp([_import_function(traced)]), traced)
+
+
+def _import_function(traced: Traced) -> FuncOp:
+    values = Values(Symbols(traced), traced.device)
+    importer = BlockImporter(values)
+    names = {given.node: given.name for given in traced.user_inputs}
+    shared = {name for group in storage_groups(traced.weights) if len(group) > 1 for name in group}
     inputs: list[Any] = []
     attributes = []
     by_target: dict[str | None, SSAValue] = {}
-    for node, spec in signature.placeholders(program):
+    for node, spec in traced.placeholders:
         if spec.kind is InputKind.TOKEN:
             inputs.append(None)
             continue
@@ -85,10 +82,10 @@ def _import_function(
         attributes.append(DictionaryAttr(described))
         by_target[spec.target or spec.arg.name] = argument
 
-    outputs = importer.run(program.graph_module, inputs)
+    outputs = importer.run(traced.graph_module, inputs)
     results = []
     written: dict[Any, SSAValue] = {}
-    for value, output in zip(outputs, program.graph_signature.output_specs, strict=True):
+    for value, output in zip(outputs, traced.output_specs, strict=True):
         if output.kind.name.endswith("_MUTATION"):
             target = by_target[output.target]
             arguments = {"self": target, "src": value}
@@ -120,175 +117,3 @@ def _describe_argument(
     elif isinstance(example, int | torch.SymInt):
         described[function.VALUE] = LiteralAttr.of(values.literal(example))
     return {function.INPUT: LiteralAttr.of(names[node]), **described}
-
-
-def _sharing_storage(weights: Mapping[str, Any]) -> set[str]:
-    owners = collections.defaultdict(list)
-    for name, weight in weights.items():
-        if isinstance(weight, torch.Tensor) and weight.layout is torch.strided:
-            owners[weight.untyped_storage()._cdata].append(name)
-    return {name for names in owners.values() if len(names) > 1 for name in names}
-
-
-class _BlockImporter:
-    """Fills one block. A node maps to an SSA value, a literal, a graph or a tuple of those."""
-
-    def __init__(self, values: Values) -> None:
-        self.values = values
-        self.block = Block()
-        self.node: Node | None = None
-
-    def add_argument(self, node: Node) -> SSAValue:
-        kind = self.values.type_of(node.meta.get("val"))
-        argument = self.block.insert_arg(kind, len(self.block.args))
-        argument.name_hint = _name_hint(node)
-        return argument
-
-    def run(
-        self, module: GraphModule, inputs: Sequence[Any], autocast: Autocast | None = None
-    ) -> Any:
-        known: dict[Node, Any] = {}
-        remaining = iter(inputs)
-
-        def convert(leaf: Any) -> Any:
-            return known[leaf] if isinstance(leaf, Node) else self.values.literal(leaf)
-
-        for node in module.graph.nodes:
-            self.node = node
-            try:
-                if node.op == "placeholder":
-                    known[node] = next(remaining)
-                elif node.op == "get_attr":
-                    known[node] = operator.attrgetter(node.target)(module)
-                elif node.op == "output":
-                    return map_leaves(convert, node.args[0])
-                elif autocast and (explicit := autocast.explicit(node)):
-                    known[node] = self.run(explicit, [known[n] for n in node.all_input_nodes])
-                else:
-                    keywords = {k: map_leaves(convert, v) for k, v in node.kwargs.items()}
-                    known[node] = self._call(
-                        node, map_leaves(convert, node.args), keywords, autocast
-                    )
-            except AscirError as error:
-                raise AscirError(f"cannot import '{node.name}' ({node.target}): {error}") from None
-        raise AscirError("the graph has no output node")
-
-    def _call(
-        self,
-        node: Node,
-        positional: tuple[Any, ...],
-        keywords: dict[str, Any],
-        autocast: Autocast | None,
-    ) -> Any:
-        target = node.target
-        example: Any = node.meta.get("val")
-        name = getattr(target, "__name__", "")
-        if target is operator.getitem:
-            return positional[0][positional[1]]
-        if name == "wrap_with_set_grad_enabled":
-            return self.run(positional[1], positional[2:], autocast)
-        if name == "wrap_with_autocast":
-            device, dtype, enabled = node.args[:3]
-            inner = Autocast(str(device), cast(torch.dtype, dtype)) if enabled else None
-            unrelated = autocast is not None and autocast.device != device and not enabled
-            return self.run(positional[4], positional[5:], autocast if unrelated else inner)
-        if name == "with_effects":
-            results = self._overload(node.args[1], positional[2:], keywords, tuple(example[1:]))
-            return (None, *results)
-        if isinstance(target, torch._ops.HigherOrderOperator):
-            return self._higher_order(name, positional, keywords, example, autocast)
-        if str(target) == "aten._assert_tensor_metadata.default":
-            return None  # The types say the same, and emitted code checks them where it matters.
-        is_overload = isinstance(target, torch._ops.OpOverload)
-        has_operands = any(isinstance(leaf, SSAValue) for leaf in leaves(positional))
-        if str(target) in _SIZE_QUERIES or not (is_overload or has_operands):
-            size = self.values.literal(example) if isinstance(example, int | torch.SymInt) else None
-            if size is not None and self.values.symbols.follows_from_inputs(size):
-                return size
-        if is_overload:
-            return self._overload(target, positional, keywords, example)
-        scalar = name.removeprefix("sym_").removeprefix("_sym_").rstrip("_")
-        if scalar not in SCALAR_FUNCTIONS:
-            raise AscirError("it is neither an operator nor arithmetic on numbers")
-        return self._results("torch.scalar", {"function": scalar, "operands": positional}, example)
-
-    def _overload(
-        self, overload: Any, positional: tuple[Any, ...], keywords: dict[str, Any], example: Any
-    ) -> Any:
-        name, line = operators.describe(overload)
-        attributes: dict[str, Attribute] = {SCHEMA_ATTRIBUTE: LiteralAttr.of(line)} if line else {}
-        schema = operation_class(name).schema_given(attributes)
-        arguments = dict(zip(schema.defaults, positional, strict=False)) | keywords
-        is_factory = not any(p.type.startswith("Tensor") for p in schema.parameters)
-        if is_factory and arguments.get("device") is None and "device" in schema.defaults:
-            kind = self.values.type_of(example)
-            arguments["device"] = Device(kind.device if isinstance(kind, TensorType) else None)
-        if not schema.returns:
-            self.emit(name, arguments, [], attributes)
-            return example
-        follows_operands = "pointwise" in schema.tags or overload.is_view
-        if not follows_operands or arguments.get("memory_format"):
-            attributes |= self.values.order_attribute(example)
-        return self._results(name, arguments, example, attributes)
-
-    def _higher_order(
-        self,
-        name: str,
-        positional: tuple[Any, ...],
-        keywords: dict[str, Any],
-        example: Any,
-        autocast: Autocast | None,
-    ) -> Any:
-        regions = []
-
-        def lift(leaf: Any) -> Any:
-            if not isinstance(leaf, GraphModule):
-                return leaf
-            inner = _BlockImporter(self.values)
-            inputs = [inner.add_argument(n) for n in leaf.graph.find_nodes(op="placeholder")]
-            inner.emit("torch.yield", {"value": inner.run(leaf, inputs, autocast)}, [])
-            regions.append(Region(inner.block))
-            return NextRegion()
-
-        lifted = map_leaves(lift, (positional, tuple(keywords.items())))
-        arguments = dict(zip(("arguments", "keywords"), lifted, strict=True))
-        return self._results(f"torch.higher_order.{name}", arguments, example, regions=regions)
-
-    def _results(
-        self,
-        name: str,
-        arguments: Mapping[str, Any],
-        example: Any,
-        attributes: Mapping[str, Attribute] = {},
-        regions: Sequence[Region] = (),
-    ) -> Any:
-        kinds = [self.values.type_of(leaf) for leaf in leaves(example)]
-        results = iter(self.emit(name, arguments, kinds, attributes, regions))
-        return map_leaves(lambda _: next(results), example)
-
-    def constant(self, literal: Any) -> SSAValue:
-        kind = IntType() if isinstance(literal, Polynomial) else self.values.type_of(literal)
-        return self.emit("torch.constant", {"value": literal}, [kind])[0]
-
-    def emit(
-        self,
-        name: str,
-        arguments: Mapping[str, Any],
-        kinds: Sequence[Attribute],
-        attributes: Mapping[str, Attribute] = {},
-        regions: Sequence[Region] = (),
-    ) -> Sequence[SSAValue]:
-        assert self.node is not None
-        location = node_location(self.node.name, model_line(self.node.meta.get("stack_trace")))
-        op = operation_class(name).call(
-            arguments, kinds, attributes=attributes, location=location, regions=regions
-        )
-        for result in op.results:
-            result.name_hint = _name_hint(self.node)
-        self.block.add_op(op)
-        return op.results
-
-
-def _name_hint(node: Node) -> str:
-    """xDSL numbers values that share a name, so FX's own numbers go."""
-    return re.sub(r"(_\d+)+$", "", re.sub(r"\W|^(?=\d)", "_", node.name, flags=re.ASCII)) or "v"

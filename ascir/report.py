@@ -1,12 +1,30 @@
-"""What a compilation did."""
+"""What a compilation did and did not do, at the model's source lines."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from ascir.rewrite.remarks import Remark, summarise
+
+@dataclass(frozen=True)
+class Remark:
+    rule: str
+    applied: bool
+    message: str
+    location: str
+
+    def __str__(self) -> str:
+        verdict = "applied" if self.applied else "missed"
+        detail = f": {self.message}" if self.message else ""
+        return f"{self.location}: {verdict} {self.rule}{detail}"
+
+
+def summarise(remarks: Iterable[Remark]) -> Iterator[str]:
+    """A line for each distinct remark: a layer in a loop says the same thing many times."""
+    for remark, count in collections.Counter(remarks).items():
+        yield f"{remark} ({count} times)" if count > 1 else str(remark)
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,28 @@ class Report:
     def applied(self) -> Mapping[str, int]:
         """How often each rule applied. A rule that never did counts 0."""
         return collections.Counter(remark.rule for remark in self.remarks if remark.applied)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "target": self.target,
+            "launches_before": self.launches_before,
+            "launches_after": self.launches_after,
+            "applied": dict(self.applied),
+            "remarks": list(map(asdict, self.remarks)),
+            "rewrites": list(map(asdict, self.rewrites)),
+            "near_misses": {rule: list(miss) for rule, miss in self._near_misses.items()},
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Report:
+        return Report(
+            data["target"],
+            data["launches_before"],
+            data["launches_after"],
+            tuple(Remark(**remark) for remark in data["remarks"]),
+            tuple(Remark(**remark) for remark in data["rewrites"]),
+            {rule: (score, text) for rule, (score, text) in data["near_misses"].items()},
+        )
 
     def __str__(self) -> str:
         lines = [

@@ -8,15 +8,14 @@ import math
 import operator
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
 
 from ascir.dialects import sizes
 from ascir.dialects.sizes import Size
-from ascir.frontend.signature import UserInput
+from ascir.frontend.traced import Traced
 
 
 def _applying(function: str) -> Callable[[Size, Size], Size]:
@@ -51,14 +50,14 @@ _PYTHON: dict[type, Callable[[Size, Size], Size]] = {
 
 
 class Symbols:
-    def __init__(self, program: ExportedProgram, inputs: Sequence[UserInput]) -> None:
-        self.program = program
-        self.inputs = inputs
+    def __init__(self, traced: Traced) -> None:
+        self.traced = traced
+        self.inputs = traced.user_inputs
         self._names: dict[Any, str] = {}
         self._sizes: dict[Any, Size] = {}
         symbolic = [
             (f"{given.node.name}_{suffix}", size.node)
-            for given in inputs
+            for given in self.inputs
             for suffix, size in _symbolic_parts(given.example)
         ]
         for _, node in symbolic:
@@ -110,7 +109,7 @@ class Symbols:
 
     def ranges(self) -> tuple[tuple[str, int | float, int | float], ...]:
         found = []
-        for symbol, limits in self.program.range_constraints.items():
+        for symbol, limits in self.traced.ranges.items():
             if self._names.get(symbol) in self.input_symbols:
                 low, high = (_limit(x) for x in (limits.lower, limits.upper))
                 # Export writes 2 for "any size", and its own module then takes 0 and 1.
@@ -121,7 +120,7 @@ class Symbols:
     def guards(self) -> tuple[Size, ...]:
         """What export assumed of the sizes beyond their ranges."""
         found: list[Size] = []
-        for code in getattr(self.program, "_guards_code", ()):
+        for code in self.traced.guards:
             if re.search(r"\.(stride|storage_offset)\(|\._base\b", code):
                 continue  # Compiled programs take any strides.
             try:

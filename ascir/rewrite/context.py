@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from ascir.dialects.context import DialectContext
-from ascir.rewrite.remarks import Remark
+from ascir.report import Remark
 from ascir.rewrite.rule import Rule
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection

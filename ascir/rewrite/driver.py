@@ -6,16 +6,16 @@ import collections
 from collections.abc import Collection, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, OpResult
 
 from ascir.dialects.call import CallOp
 from ascir.dialects.locations import describe_location
 from ascir.plans.refusal import Refusal
-from ascir.rewrite.checks import check_plan
-from ascir.rewrite.commit import commit
+from ascir.report import Remark
+from ascir.rewrite.checks import check_plan, superseded_effects
+from ascir.rewrite.commit import commit, erase_dead
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import Graph, blocks_of
-from ascir.rewrite.remarks import Remark
 from ascir.rewrite.rule import NearMiss, Plan, Rule
 
 _MAX_GENERATIONS = 64
@@ -102,7 +102,16 @@ class _Sweep:
             plan, refusal = Plan(), str(error)
         if not rule.is_exact:
             self._remark(rule, op, plan, refusal)
-        return commit(graph, plan, delayed) if plan.replacements else None
+        return self._commit(plan, delayed) if plan.replacements else None
+
+    def _commit(self, plan: Plan, delayed: Sequence[Operation]) -> list[Operation]:
+        superseded = superseded_effects(self.graph, plan)
+        created = commit(self.graph, plan, delayed)
+        for op in reversed(superseded):
+            producers = [x.op for x in op.operands if isinstance(x, OpResult)]
+            self.graph.block.erase_op(op)
+            erase_dead(producers)
+        return created
 
     def _remark(self, rule: Rule, op: CallOp, plan: Plan, refusal: str | None) -> None:
         def remark(place: Operation, message: str, applied: bool = False) -> Remark:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import os
 import platform
 import re
@@ -17,7 +16,7 @@ from functools import cache
 from pathlib import Path
 
 from ascir.errors import AscirError, first_line
-from ascir.runtime.cache import cache_folder, store
+from ascir.runtime.cache import cache_folder, entry_name, fetch, scratch_folder, store
 
 # No flag here changes a result: integers wrap, and nothing is contracted or reassociated.
 _FLAGS = (
@@ -25,7 +24,6 @@ _FLAGS = (
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
 _SPEED_FLAGS = (("-march=native", "-fopenmp"), ("-fopenmp",), ("-march=native",), ())
-_DIGEST_SIZE = 32
 
 
 class NoCCompiler(AscirError):
@@ -75,25 +73,18 @@ def _processor() -> str:
 
 def load_c_library(source: str) -> CLibrary:
     compiler = find_compiler()
-    identity = (source, compiler, os.stat(compiler[0]).st_mtime_ns, _FLAGS, _processor())
-    name = f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.so"
+    installed = os.stat(compiler[0])
+    identity = (source, compiler, installed.st_size, installed.st_mtime_ns, _FLAGS, _processor())
+    name = entry_name(repr(identity), ".so")
     path = cache_folder() / name
-    if not _is_intact(path):
-        binary = _build(compiler, source)
-        # Loading a truncated library kills the process, so each ends in its own digest.
-        path = store(name, binary + hashlib.sha256(binary).digest())
+    # Loading a truncated library would kill the process, so the entry is checked first.
+    if fetch(name) is None and store(name, binary := _build(compiler, source)) is None:
+        path = Path(tempfile.mkdtemp(dir=scratch_folder()), name)
+        path.write_bytes(binary)
     try:
         return CLibrary(path)
     except OSError as error:
         raise AscirError(f"cannot load the built kernels: {first_line(error)}") from None
-
-
-def _is_intact(path: Path) -> bool:
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return False
-    return hashlib.sha256(content[:-_DIGEST_SIZE]).digest() == content[-_DIGEST_SIZE:]
 
 
 def _build(compiler: Sequence[str], source: str) -> bytes:

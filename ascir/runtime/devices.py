@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import importlib
 import sys
+from dataclasses import dataclass
 
 import torch
 
 from ascir.errors import AscirError, first_line
+
+
+@dataclass(frozen=True)
+class Machine:
+    """As much of a target as running its code needs."""
+
+    name: str
+    device: str
+    series: str | None
+    socs: tuple[str, ...]
 
 
 def missing_device(kind: str) -> str | None:
@@ -24,16 +35,33 @@ def missing_device(kind: str) -> str | None:
     return None if getattr(torch, kind).is_available() else f"torch finds no {kind} device"
 
 
-def find_device(kind: str, exported_on: torch.device, target: str) -> torch.device:
+def find_device(
+    machine: Machine, simulate: bool, exported_on: torch.device | None = None
+) -> torch.device:
+    kind = machine.device
+    if simulate or kind == "cpu":
+        return torch.device("cpu")
     if reason := missing_device(kind):
         raise AscirError(
-            f"target '{target}' needs a device: {reason}. "
+            f"target '{machine.name}' needs a device: {reason}. "
             "Pass simulate=True to run the same source on CPU tensors"
         )
-    if kind == "cpu":
-        return torch.device("cpu")
-    has_index = exported_on.type == kind and exported_on.index is not None
-    return exported_on if has_index else torch.device(kind, getattr(torch, kind).current_device())
+    if exported_on is not None and exported_on.type == kind and exported_on.index is not None:
+        return exported_on
+    return torch.device(kind, getattr(torch, kind).current_device())
+
+
+def check_soc(machine: Machine, device: torch.device) -> None:
+    """Operator contracts, tiles and core counts were chosen for the target's SoCs."""
+    if device.type != "npu":
+        return
+    soc = soc_name(device)
+    is_family = len(machine.socs) > 1
+    if soc not in machine.socs and not (is_family and soc.lower().startswith(machine.name)):
+        raise AscirError(
+            f"the artifact is for target '{machine.name}', but this device is an {soc}; "
+            "compile the program for it"
+        )
 
 
 def soc_name(device: torch.device) -> str:

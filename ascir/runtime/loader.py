@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
 
 from ascir.runtime.calling import Signature
 from ascir.runtime.execution import Importer
@@ -31,31 +30,12 @@ def simulating_import(series: str | None) -> Importer:
     return load
 
 
-def has_values(weights: Mapping[str, Any]) -> bool:
-    tensors = (weight for weight in weights.values() if isinstance(weight, torch.Tensor))
-    return not any(weight.is_meta or isinstance(weight, FakeTensor) for weight in tensors)
-
-
-def _on_device(
-    weights: Mapping[str, Any], origin: torch.device, device: torch.device
-) -> dict[str, Any]:
-    moved: dict[int, Any] = {}
-    for weight in weights.values():
-        if not isinstance(weight, torch.Tensor):
-            moved[id(weight)] = weight
-        elif id(weight) not in moved:
-            moved[id(weight)] = weight.detach().to(
-                device if weight.device == origin else weight.device
-            )
-    return {name: moved[id(weight)] for name, weight in weights.items()}
-
-
 def load_forward(
-    scope: Mapping[str, Any], weights: Mapping[str, Any], origin: torch.device, device: torch.device
+    scope: Mapping[str, Any], weights: Mapping[str, Any], device: torch.device
 ) -> Forward:
-    """Runs the module's `load`, with the weights that were on `origin` moved to `device`."""
+    """Runs the module's `load`, on weights that are where they belong."""
     with torch.no_grad(), torch._C._DisableAutocast(), _current(device):
-        forward: Forward = scope["load"](_on_device(weights, origin, device), device)
+        forward: Forward = scope["load"](weights, device)
     return forward
 
 

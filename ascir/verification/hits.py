@@ -6,9 +6,8 @@ from collections.abc import Mapping
 
 from ascir.errors import AscirError, suggestion
 from ascir.passes import rule_names
-from ascir.report import Report
+from ascir.report import Report, summarise
 from ascir.rewrite.context import Options
-from ascir.rewrite.remarks import summarise
 from ascir.verification.result import Layer
 
 

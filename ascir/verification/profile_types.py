@@ -18,6 +18,7 @@ VENDOR_TYPES = {
     "npu.npu_gelu": ("Gelu",),
     "npu.npu_group_norm_silu": ("GroupNormSilu",),
     "npu.npu_grouped_matmul": ("GroupedMatmul",),
+    "npu.npu_mm_all_reduce_base": ("MatmulAllReduce",),
     "npu.npu_prompt_flash_attention": ("PromptFlashAttention",),
     "npu.npu_rms_norm": ("RmsNorm",),
     "npu.npu_rotary_mul": ("RotaryPositionEmbedding", "RotaryMul"),

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ascir.report import Report
-from ascir.rewrite.remarks import Remark
+from ascir.report import Remark, Report
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from ascir.compiler import target_of, translate
+from ascir.compiler import machine_of, target_of
 from ascir.dialects.function import arguments_of
 from ascir.dialects.verify import functions_of
 from ascir.errors import AscirError
-from ascir.frontend.signature import user_inputs
 from ascir.import_fx import import_with_state
 from ascir.report import Report
 from ascir.rewrite.context import Options
@@ -21,7 +20,9 @@ from ascir.rewrite.graph import graphs_of
 from ascir.runtime import devices, loader
 from ascir.runtime.calling import leaf_paths
 from ascir.runtime.execution import execute
+from ascir.runtime.weights import has_data
 from ascir.targets.catalog import find_target
+from ascir.translation import translate
 from ascir.verification.promises import Promises, promises_of
 from ascir.verification.reference import Eager, Wide, run_graph
 from ascir.verification.state import State, seeded
@@ -58,20 +59,19 @@ class Subject:
     def build(self, most_rewrites: int | None = None) -> Build:
         imported = import_with_state(self.program)
         options = replace(self.options, most_rewrites=most_rewrites)
-        source, report = translate(imported, self.target, options)
+        translation = translate(imported.module, self.target, options)
+        source, report = translation.source, translation.report
         return Build(source, report, promises_of(imported.module, self.target, source))
 
     def device(self) -> torch.device:
-        if self.simulate:
-            return _CPU
-        return devices.find_device(self.target.device, self._imported.device, self.target.name)
+        return devices.find_device(machine_of(self.target), self.simulate, self._imported.device)
 
     def state(self, inputs: Any) -> State:
         weights = self._imported.weights
-        if not loader.has_values(weights):
+        if not all(map(has_data, weights.values())):
             raise AscirError("the program has meta or fake weights, so it cannot be run")
         flat = self._imported.signature.flatten(*self._arguments(inputs))
-        if not loader.has_values({str(index): x for index, x in enumerate(flat)}):
+        if not all(map(has_data, flat)):
             raise AscirError("the inputs are meta or fake tensors; pass real ones as inputs=")
         module = self._imported.module
         graph = next(graphs_of(module, self.target))
@@ -109,7 +109,7 @@ class Subject:
         trace.watch(scope, (name for name, p in build.promises.items() if p.is_kernel))
         state = state.copy(self._imported.device, device)
         try:
-            forward = loader.load_forward(scope, state.weights, device, device)
+            forward = loader.load_forward(scope, state.weights, device)
             with seeded(device), loader._current(device), torch._C._DisableAutocast():
                 with trace.recording():
                     outputs = forward(*state.inputs)
@@ -132,7 +132,7 @@ class Subject:
         return self._named(outputs, state, Trace())
 
     def named_state(self, state: State) -> dict[str, Any]:
-        given = user_inputs(self.program, self._imported.signature)
+        given = self._imported.traced.user_inputs
         named = {f"input '{x.name}'": v for x, v in zip(given, state.inputs, strict=True)}
         named |= {f"buffer '{n}'": v for n, v in state.weights.items() if n not in state.frozen}
         return {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}

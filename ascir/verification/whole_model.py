@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 
 from ascir.errors import AscirError, first_line
-from ascir.rewrite.remarks import Remark
+from ascir.report import Remark
 from ascir.verification.accuracy import Finding, compare, identical
 from ascir.verification.kernels import listed
 from ascir.verification.result import Layer

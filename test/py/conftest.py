@@ -73,10 +73,10 @@ def recorded(monkeypatch):
     """Keeps each emitted module and each of its torch_npu calls for `test/vendor`."""
     initialise, simulate = ascir.CompiledProgram.__init__, operators.simulated_torch_npu
 
-    def record_source(self, imported, target, *rest):
-        initialise(self, imported, target, *rest)
+    def record_source(self, artifact, *rest):
+        initialise(self, artifact, *rest)
         if "@triton.jit" in self.source:
-            _record(target.device, self.source, ".py")
+            _record(artifact.machine.device, self.source, ".py")
 
     def record_calls(series):
         module = simulate(series)

@@ -1,4 +1,5 @@
 import codecs
+import dataclasses
 from dataclasses import replace
 
 import pytest
@@ -64,8 +65,8 @@ def edit_source(monkeypatch, edit):
     translate = subject.translate
 
     def edited(*args):
-        source, report = translate(*args)
-        return edit(source), report
+        translation = translate(*args)
+        return dataclasses.replace(translation, source=edit(translation.source))
 
     monkeypatch.setattr(subject, "translate", edited)
 

@@ -1,0 +1,190 @@
+"""Translates FX nodes into operations, by schema."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import torch
+from torch.fx import GraphModule, Node
+from xdsl.ir import Attribute, Block, Region, SSAValue
+
+from ascir.dialects.call import leaves, map_leaves
+from ascir.dialects.context import operation_class
+from ascir.dialects.literals import Device, LiteralAttr, NextRegion
+from ascir.dialects.locations import node_location
+from ascir.dialects.sizes import Polynomial
+from ascir.dialects.torch import SCALAR_FUNCTIONS, SCHEMA_ATTRIBUTE
+from ascir.dialects.types import IntType, TensorType
+from ascir.errors import AscirError
+from ascir.frontend import operators
+from ascir.frontend.autocast import Autocast
+from ascir.frontend.values import Values, model_line
+
+_SIZE_QUERIES = ("aten.sym_size.int", "aten.sym_numel.default")
+
+
+class BlockImporter:
+    """Fills one block. A node maps to an SSA value, a literal, a graph or a tuple of those."""
+
+    def __init__(self, values: Values) -> None:
+        self.values = values
+        self.block = Block()
+        self.node: Node | None = None
+
+    def add_argument(self, node: Node) -> SSAValue:
+        kind = self.values.type_of(node.meta.get("val"))
+        argument = self.block.insert_arg(kind, len(self.block.args))
+        argument.name_hint = _name_hint(node)
+        return argument
+
+    def run(
+        self, module: GraphModule, inputs: Sequence[Any], autocast: Autocast | None = None
+    ) -> Any:
+        known: dict[Node, Any] = {}
+        remaining = iter(inputs)
+
+        def convert(leaf: Any) -> Any:
+            return known[leaf] if isinstance(leaf, Node) else self.values.literal(leaf)
+
+        for node in module.graph.nodes:
+            self.node = node
+            try:
+                if node.op == "placeholder":
+                    known[node] = next(remaining)
+                elif node.op == "get_attr":
+                    known[node] = operator.attrgetter(node.target)(module)
+                elif node.op == "output":
+                    return map_leaves(convert, node.args[0])
+                elif autocast and (explicit := autocast.explicit(node)):
+                    known[node] = self.run(explicit, [known[n] for n in node.all_input_nodes])
+                else:
+                    keywords = {k: map_leaves(convert, v) for k, v in node.kwargs.items()}
+                    known[node] = self._call(
+                        node, map_leaves(convert, node.args), keywords, autocast
+                    )
+            except AscirError as error:
+                raise AscirError(f"cannot import '{node.name}' ({node.target}): {error}") from None
+        raise AscirError("the graph has no output node")
+
+    def _call(
+        self,
+        node: Node,
+        positional: tuple[Any, ...],
+        keywords: dict[str, Any],
+        autocast: Autocast | None,
+    ) -> Any:
+        target = node.target
+        example: Any = node.meta.get("val")
+        name = getattr(target, "__name__", "")
+        if target is operator.getitem:
+            return positional[0][positional[1]]
+        if name == "wrap_with_set_grad_enabled":
+            return self.run(positional[1], positional[2:], autocast)
+        if name == "wrap_with_autocast":
+            device, dtype, enabled = node.args[:3]
+            inner = Autocast(str(device), cast(torch.dtype, dtype)) if enabled else None
+            unrelated = autocast is not None and autocast.device != device and not enabled
+            return self.run(positional[4], positional[5:], autocast if unrelated else inner)
+        if name == "with_effects":
+            results = self._overload(node.args[1], positional[2:], keywords, tuple(example[1:]))
+            return (None, *results)
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            return self._higher_order(name, positional, keywords, example, autocast)
+        if str(target) == "aten._assert_tensor_metadata.default":
+            return None  # The types say the same, and emitted code checks them where it matters.
+        is_overload = isinstance(target, torch._ops.OpOverload)
+        has_operands = any(isinstance(leaf, SSAValue) for leaf in leaves(positional))
+        if str(target) in _SIZE_QUERIES or not (is_overload or has_operands):
+            size = self.values.literal(example) if isinstance(example, int | torch.SymInt) else None
+            if size is not None and self.values.symbols.follows_from_inputs(size):
+                return size
+        if is_overload:
+            return self._overload(target, positional, keywords, example)
+        scalar = name.removeprefix("sym_").removeprefix("_sym_").rstrip("_")
+        if scalar not in SCALAR_FUNCTIONS:
+            raise AscirError("it is neither an operator nor arithmetic on numbers")
+        return self._results("torch.scalar", {"function": scalar, "operands": positional}, example)
+
+    def _overload(
+        self, overload: Any, positional: tuple[Any, ...], keywords: dict[str, Any], example: Any
+    ) -> Any:
+        name, line = operators.describe(overload)
+        attributes: dict[str, Attribute] = {SCHEMA_ATTRIBUTE: LiteralAttr.of(line)} if line else {}
+        schema = operation_class(name).schema_given(attributes)
+        arguments = dict(zip(schema.defaults, positional, strict=False)) | keywords
+        is_factory = not any(p.type.startswith("Tensor") for p in schema.parameters)
+        if is_factory and arguments.get("device") is None and "device" in schema.defaults:
+            kind = self.values.type_of(example)
+            arguments["device"] = Device(kind.device if isinstance(kind, TensorType) else None)
+        if not schema.returns:
+            self.emit(name, arguments, [], attributes)
+            return example
+        follows_operands = "pointwise" in schema.tags or overload.is_view
+        if not follows_operands or arguments.get("memory_format"):
+            attributes |= self.values.order_attribute(example)
+        return self._results(name, arguments, example, attributes)
+
+    def _higher_order(
+        self,
+        name: str,
+        positional: tuple[Any, ...],
+        keywords: dict[str, Any],
+        example: Any,
+        autocast: Autocast | None,
+    ) -> Any:
+        regions = []
+
+        def lift(leaf: Any) -> Any:
+            if not isinstance(leaf, GraphModule):
+                return leaf
+            inner = BlockImporter(self.values)
+            inputs = [inner.add_argument(n) for n in leaf.graph.find_nodes(op="placeholder")]
+            inner.emit("torch.yield", {"value": inner.run(leaf, inputs, autocast)}, [])
+            regions.append(Region(inner.block))
+            return NextRegion()
+
+        lifted = map_leaves(lift, (positional, tuple(keywords.items())))
+        arguments = dict(zip(("arguments", "keywords"), lifted, strict=True))
+        return self._results(f"torch.higher_order.{name}", arguments, example, regions=regions)
+
+    def _results(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        example: Any,
+        attributes: Mapping[str, Attribute] = {},
+        regions: Sequence[Region] = (),
+    ) -> Any:
+        kinds = [self.values.type_of(leaf) for leaf in leaves(example)]
+        results = iter(self.emit(name, arguments, kinds, attributes, regions))
+        return map_leaves(lambda _: next(results), example)
+
+    def constant(self, literal: Any) -> SSAValue:
+        kind = IntType() if isinstance(literal, Polynomial) else self.values.type_of(literal)
+        return self.emit("torch.constant", {"value": literal}, [kind])[0]
+
+    def emit(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        kinds: Sequence[Attribute],
+        attributes: Mapping[str, Attribute] = {},
+        regions: Sequence[Region] = (),
+    ) -> Sequence[SSAValue]:
+        assert self.node is not None
+        location = node_location(self.node.name, model_line(self.node.meta.get("stack_trace")))
+        op = operation_class(name).call(
+            arguments, kinds, attributes=attributes, location=location, regions=regions
+        )
+        for result in op.results:
+            result.name_hint = _name_hint(self.node)
+        self.block.add_op(op)
+        return op.results
+
+
+def _name_hint(node: Node) -> str:
+    """xDSL numbers values that share a name, so FX's own numbers go."""
+    return re.sub(r"(_\d+)+$", "", re.sub(r"\W|^(?=\d)", "_", node.name, flags=re.ASCII)) or "v"

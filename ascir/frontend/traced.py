@@ -1,0 +1,103 @@
+"""An ATen graph with all that the importer must know of it, whichever tracer made it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec, OutputSpec
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from ascir.runtime.calling import Signature, leaf_paths
+
+
+@dataclass(frozen=True)
+class UserInput:
+    node: Node
+    name: str
+    sources: tuple[str, ...]
+    """The ways in which export's guards may spell it."""
+
+    @property
+    def example(self) -> Any:
+        return self.node.meta.get("val")
+
+
+@dataclass(frozen=True)
+class Traced:
+    graph_module: GraphModule
+    input_specs: Sequence[InputSpec]
+    output_specs: Sequence[OutputSpec]
+    signature: Signature
+    weights: Mapping[str, Any]
+    """Parameters, buffers and constants by name. They are the program's own, not copies."""
+    persistent: frozenset[str]
+    """The weights that the model's `state_dict` has."""
+    ranges: Mapping[Any, Any]
+    """A `ValueRanges` for each of sympy's symbols."""
+    guards: Sequence[str] = ()
+    """Python expressions: what the tracer assumed of the inputs, and nothing else checks."""
+
+    @property
+    def placeholders(self) -> list[tuple[Node, InputSpec]]:
+        nodes = self.graph_module.graph.find_nodes(op="placeholder")
+        return list(zip(nodes, self.input_specs, strict=True))
+
+    @cached_property
+    def user_inputs(self) -> list[UserInput]:
+        nodes = [node for node, spec in self.placeholders if spec.kind is InputKind.USER_INPUT]
+        signature = self.signature
+        paths = [
+            (name, path)
+            for name, structure in zip(signature.names, signature.structures, strict=True)
+            for path in leaf_paths(structure)
+        ]
+        found = []
+        for index, (node, (name, path)) in enumerate(zip(nodes, paths, strict=True)):
+            roots = [f"L[{name!r}]", f"L['kwargs'][{name!r}]"]
+            if starred := re.fullmatch(r"(\w+)_(\d+)", name):
+                roots.append(f"L[{starred[1]!r}][{starred[2]}]")
+            sources = (*(root + path for root in roots), f"L['flat_args'][{index}]")
+            found.append(UserInput(node, name + path, sources))
+        return found
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Where the program computes. It may keep a few tensors on the host besides."""
+        for node in self.graph_module.graph.nodes:
+            for value in pytree.tree_leaves(node.meta.get("val")):
+                if isinstance(value, torch.Tensor) and value.device.type != "cpu":
+                    return value.device
+        return torch.device("cpu")
+
+
+def from_export(program: ExportedProgram) -> Traced:
+    stored = {**program.constants, **program.state_dict}
+    specs = program.graph_signature.input_specs
+    weights = {spec.target: stored[spec.target] for spec in specs if spec.target is not None}
+    return Traced(
+        program.graph_module,
+        specs,
+        program.graph_signature.output_specs,
+        _signature_of(program),
+        weights,
+        frozenset(weights.keys() & program.state_dict.keys()),
+        program.range_constraints,
+        getattr(program, "_guards_code", ()),
+    )
+
+
+def _signature_of(program: ExportedProgram) -> Signature:
+    in_spec, out_spec = program.call_spec
+    positional, keywords = in_spec.children()
+    call = program.module_call_graph[0].signature if program.module_call_graph else None
+    names = list(getattr(call, "forward_arg_names", None) or ())[: positional.num_children]
+    names += [f"args_{index}" for index in range(len(names), positional.num_children)]
+    structures = (*positional.children(), *keywords.children())
+    return Signature((*names, *keywords.context), structures, out_spec)

@@ -1,0 +1,51 @@
+"""What compiling gives, and all that running needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ascir.report import Report
+from ascir.runtime.calling import Signature
+from ascir.runtime.capture import CaptureFacts
+from ascir.runtime.devices import Machine
+from ascir.runtime.weights import Weights
+
+
+@dataclass(frozen=True)
+class Translation:
+    """The part that follows from the IR alone."""
+
+    source: str
+    report: Report
+    capture: CaptureFacts
+
+    def facts_to_json(self) -> dict[str, Any]:
+        return {"capture": asdict(self.capture), "report": self.report.to_json()}
+
+    @staticmethod
+    def from_json(source: str, facts: Mapping[str, Any]) -> Translation:
+        capture = CaptureFacts(**{key: tuples(v) for key, v in facts["capture"].items()})
+        return Translation(source, Report.from_json(facts["report"]), capture)
+
+
+@dataclass(frozen=True)
+class Artifact:
+    translation: Translation
+    machine: Machine
+    signature: Signature
+    weights: Weights
+
+    @property
+    def source(self) -> str:
+        return self.translation.source
+
+    @property
+    def report(self) -> Report:
+        return self.translation.report
+
+
+def tuples(value: Any) -> Any:
+    """JSON's lists as the tuples that they were."""
+    return tuple(map(tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,105 @@
+"""A compiled program, ready to call."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ascir.errors import AscirError
+from ascir.report import Report
+from ascir.runtime import devices, loader
+from ascir.runtime.artifact import Artifact
+from ascir.runtime.capture import captured
+from ascir.runtime.execution import execute
+from ascir.runtime.weights import Weights
+
+_MOST_GRAPHS = 16
+
+
+def most_graphs(capture: object) -> int:
+    """How many captured graphs the `capture` argument allows."""
+    if not isinstance(capture, int) or capture < 0:
+        raise AscirError(f"capture takes True, False or the most graphs to keep, not {capture!r}")
+    return _MOST_GRAPHS if capture is True else int(capture)
+
+
+class CompiledProgram:
+    """Call it as the model was called. It gives no gradients."""
+
+    source: str
+    """The emitted Python module."""
+    report: Report
+
+    def __init__(
+        self, artifact: Artifact, device: torch.device, simulate: bool, most_graphs: int
+    ) -> None:
+        self.source, self.report = artifact.source, artifact.report
+        self._artifact, self._device, self._most_graphs = artifact, device, most_graphs
+        self._signature = artifact.signature
+        importer = loader.simulating_import(artifact.machine.series) if simulate else None
+        self._scope = execute(self.source, importer)
+        self._swapping = threading.Lock()
+        self._adopt(artifact.weights.to(device))
+
+    def _adopt(self, weights: Weights) -> None:
+        self._forward = self._forward_with(weights)
+        self._artifact = replace(self._artifact, weights=weights)
+
+    def _forward_with(self, weights: Weights) -> loader.Forward:
+        if absent := weights.absent:
+            return _refusing(absent[0])
+        forward = loader.load_forward(self._scope, weights.values, self._device)
+        if not self._most_graphs:
+            return forward
+        facts = self._artifact.translation.capture
+        return captured(forward, self._device, facts, weights.values, self._most_graphs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return loader.call(self._forward, self._signature, self._device, args, kwargs)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes an artifact for `ascir.load`, with the weights and buffers as they are now."""
+        from ascir.runtime import saving  # Only saving and loading need safetensors.
+
+        saving.save(self._artifact, folder)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The parameters and persistent buffers that the program runs on. They are not copies."""
+        weights = self._artifact.weights
+        return {name: v for name, v in weights.values.items() if name in weights.persistent}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        """Swaps in copies of these weights, all or none, and leaves the original model as it is."""
+        with self._swapping:
+            self._adopt(self._artifact.weights.updated(state_dict, strict, self._device))
+
+    def __repr__(self) -> str:
+        return f"<ascir.CompiledProgram for {self.report.target}>"
+
+
+def _refusing(absent: str) -> loader.Forward:
+    def forward(*inputs: Any) -> Any:
+        raise AscirError(
+            f"the program has meta or fake weights, such as '{absent}', so it cannot be run; "
+            "give it real ones with load_state_dict"
+        )
+
+    return forward
+
+
+def load(
+    folder: str | os.PathLike[str], *, simulate: bool = False, capture: bool | int = False
+) -> CompiledProgram:
+    """Opens what `save` wrote, on the current device. This runs the artifact's Python source."""
+    from ascir.runtime import saving
+
+    graphs = most_graphs(capture)
+    artifact = saving.read(folder)
+    device = devices.find_device(artifact.machine, simulate)
+    devices.check_soc(artifact.machine, device)
+    return CompiledProgram(artifact, device, simulate, graphs)

@@ -1,0 +1,199 @@
+"""An artifact as a folder: a manifest, the emitted source and the weights.
+
+The two files are named after their content, and the manifest names them. So replacing the manifest,
+which is one step, replaces the artifact, even in a folder that is a mount point.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import importlib.metadata
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ascir.errors import AscirError, first_line
+from ascir.runtime.artifact import Artifact, Translation, tuples
+from ascir.runtime.devices import Machine
+from ascir.runtime.structures import signature_from_json, signature_to_json
+from ascir.runtime.weight_file import read_weights, write_weights
+
+FORMAT_VERSION = 1
+_FORMAT = "ascir-artifact"
+_MANIFEST = "manifest.json"
+_STAGING = ".ascir-partial"
+_PART = re.compile(r"program_[0-9a-f]{12}\.py|weights_[0-9a-f]{12}\.safetensors")
+
+
+def save(artifact: Artifact, destination: str | os.PathLike[str]) -> None:
+    folder = _path(destination)
+    signature = signature_to_json(artifact.signature)
+    is_new = not os.path.lexists(folder)
+    try:
+        if not is_new and not folder.is_dir():
+            raise AscirError(f"cannot save to {folder}: it exists and is not a folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(folder, fcntl.LOCK_EX):
+            _check_replaceable(folder)
+            _write(artifact, signature, folder)
+    except OSError as error:
+        raise AscirError(f"cannot save to {folder}: {error.strerror or error}") from None
+    finally:
+        if is_new and folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def read(source: str | os.PathLike[str]) -> Artifact:
+    folder = _path(source)
+    if not folder.is_dir():
+        problem = "it is a file, not a folder" if folder.exists() else "there is no such folder"
+        hint = "; ascir.compile takes a .pt2" * (folder.suffix == ".pt2")
+        raise AscirError(f"cannot load {folder}: {problem}{hint}")
+    try:
+        with _locked(folder, fcntl.LOCK_SH):
+            manifest = _read_manifest(folder)
+            code, weights = (_checked(folder, manifest[part]) for part in ("source", "weights"))
+            return Artifact(
+                Translation.from_json(code.read_text("utf-8"), manifest),
+                Machine(**{key: tuples(value) for key, value in manifest["target"].items()}),
+                signature_from_json(manifest["signature"]),
+                read_weights(manifest["tensors"], weights),
+            )
+    except OSError as error:
+        raise AscirError(f"cannot load {folder}: {first_line(error)}") from None
+    except AscirError as error:
+        raise AscirError(f"cannot load {folder}: {error}") from None
+
+
+def _path(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given):
+        raise AscirError(f"an artifact is a folder's path, not {given!r:.60}")
+    return Path(given)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, mode: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems have no locks. The checksums still catch a mixture there.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _check_replaceable(folder: Path) -> None:
+    """An artifact, an empty folder, or what a killed save left."""
+    names = sorted(path.name for path in folder.iterdir())
+    foreign = [n for n in names if n not in (_STAGING, "lost+found") and not _PART.fullmatch(n)]
+    if foreign and not (_MANIFEST in names and _is_manifest(folder / _MANIFEST)):
+        raise AscirError(
+            f"cannot save to {folder}: it holds '{foreign[0]}', and is not an ascir artifact"
+        )
+
+
+def _is_manifest(path: Path) -> bool:
+    """By its start, so that a damaged artifact can be saved over."""
+    start = rb'\s*{\s*"format":\s*"%s"' % _FORMAT.encode()
+    return path.is_file() and re.match(start, path.read_bytes()) is not None
+
+
+def _write(artifact: Artifact, signature: Mapping[str, Any], folder: Path) -> None:
+    staging = folder / _STAGING
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
+    try:
+        code, weights = staging / "program.py", staging / "weights.safetensors"
+        code.write_text(artifact.source, "utf-8")
+        tensors = write_weights(artifact.weights, weights)
+        shutil.copymode(code, weights)  # safetensors makes its file private.
+        parts = {code: _describe(code), weights: _describe(weights)}
+        manifest = {
+            "format": _FORMAT,
+            "format_version": FORMAT_VERSION,
+            "saved_by": {"ascir": importlib.metadata.version("ascir"), "torch": torch.__version__},
+            "target": asdict(artifact.machine),
+            "source": parts[code],
+            "weights": parts[weights],
+            "signature": signature,
+            "tensors": tensors,
+            **artifact.translation.facts_to_json(),
+        }
+        manifest["sha256"] = _digest_of_json(manifest)
+        (staging / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+        names = {path: part["file"] for path, part in parts.items()}
+        for path, name in {**names, staging / _MANIFEST: _MANIFEST}.items():
+            _flush(path)
+            path.replace(folder / name)
+            _flush(folder)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    for path in folder.iterdir():
+        if _PART.fullmatch(path.name) and path.name not in names.values():
+            path.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _describe(path: Path) -> dict[str, str]:
+    digest = _digest_of_file(path)
+    return {"file": f"{path.stem}_{digest[:12]}{path.suffix}", "sha256": digest}
+
+
+def _digest_of_file(path: Path) -> str:
+    if path.suffix == ".py":  # A checkout on Windows changes the line ends.
+        return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _digest_of_json(data: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    if not (folder / _MANIFEST).is_file():
+        raise AscirError(f"it has no {_MANIFEST}, so it is not an ascir artifact")
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise AscirError(f"{_MANIFEST} is damaged: {first_line(error)}") from None
+    if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
+        raise AscirError(f"its {_MANIFEST} is not that of an ascir artifact")
+    version = manifest.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise AscirError(
+            f"it has format version {version}, which is newer than this ascir's "
+            f"{FORMAT_VERSION}; upgrade ascir"
+        )
+    if manifest.pop("sha256", None) != _digest_of_json(manifest):
+        raise AscirError(f"{_MANIFEST} is damaged or was edited: it fails its checksum")
+    return manifest
+
+
+def _checked(folder: Path, part: Mapping[str, str]) -> Path:
+    path = folder / part["file"]
+    if not path.is_file():
+        raise AscirError(f"{path.name} is missing")
+    if _digest_of_file(path) != part["sha256"]:
+        raise AscirError(f"{path.name} is damaged or was edited: it fails its checksum")
+    return path

@@ -1,0 +1,91 @@
+"""Weights in a safetensors file, with their strides and shared storage in the manifest.
+
+Each storage is stored once, under the name of its first weight: as that weight where it is
+contiguous and fills the storage, and otherwise as bytes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from ascir.errors import AscirError, first_line
+from ascir.runtime.weights import Layout, Weights, bytes_under, has_data, storage_groups
+
+# Every release of safetensors has these.
+_PLAIN = {
+    *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
+    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8),
+}
+_RESERVED_KEY = "__metadata__"
+
+
+def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
+    """Returns the manifest's table. A meta weight has only its row there."""
+    for name, value in weights.values.items():
+        _check_storable(name, value)
+    values = {
+        name: value.resolve_conj().resolve_neg()
+        for name, value in weights.to(torch.device("cpu")).values.items()
+    }
+    stored, table = {}, {}
+    for names in storage_groups(values):
+        first, key = values[names[0]], names[0]
+        while key == _RESERVED_KEY or (key != names[0] and key in values):
+            key += "_"
+        size = first.untyped_storage().nbytes()
+        if has_data(first):
+            is_whole = first.dtype in _PLAIN and first.is_contiguous() and first.nbytes == size
+            stored[key] = first if is_whole else bytes_under(first)
+        for name in names:
+            layout = Layout.of(values[name])
+            table[name] = {
+                "dtype": str(layout.dtype).removeprefix("torch."),
+                "shape": layout.shape,
+                "strides": layout.strides,
+                "offset": layout.offset,
+                "storage": key,
+                "storage_bytes": size,
+                "persistent": name in weights.persistent,
+                "on_host": name in weights.on_host,
+            }
+    try:
+        safetensors.torch.save_file(stored, path)
+    except safetensors.SafetensorError as error:
+        raise OSError(first_line(error)) from None
+    return {name: table[name] for name in values}
+
+
+def _check_storable(name: str, value: Any) -> None:
+    if not isinstance(value, torch.Tensor):
+        kind = type(value).__name__
+    elif value.layout is not torch.strided or value.is_nested or value.is_quantized:
+        kind = "sparse, nested or quantized tensor"
+    elif has_data(value) and type(value) not in (torch.Tensor, torch.nn.Parameter):
+        kind = type(value).__name__
+    else:
+        return
+    raise AscirError(f"cannot save the weight '{name}': safetensors cannot hold a {kind}")
+
+
+def read_weights(table: Mapping[str, Any], path: Path) -> Weights:
+    # Copies, so that the program outlives whatever happens to the mapped file.
+    storages = {key: tensor.clone() for key, tensor in safetensors.torch.load_file(path).items()}
+    values = {}
+    for name, row in table.items():
+        if (key := row["storage"]) not in storages:
+            storages[key] = torch.empty(row["storage_bytes"], dtype=torch.uint8, device="meta")
+        if not isinstance(dtype := getattr(torch, row["dtype"], None), torch.dtype):
+            raise AscirError(f"torch {torch.__version__} has no {row['dtype']}, for '{name}'")
+        layout = Layout(dtype, tuple(row["shape"]), tuple(row["strides"]), row["offset"])
+        values[name] = layout.over(storages[key])
+    return Weights(
+        values,
+        frozenset(name for name, row in table.items() if row["persistent"]),
+        frozenset(name for name, row in table.items() if row["on_host"]),
+    )

@@ -1,0 +1,168 @@
+"""A program's weights: which share storage, how they reach a device, and how they are swapped."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+
+from ascir.errors import AscirError, suggestion
+
+
+def has_data(value: Any) -> bool:
+    return not isinstance(value, torch.Tensor) or not (
+        value.is_meta or isinstance(value, FakeTensor)
+    )
+
+
+def storage_groups(values: Mapping[str, Any]) -> list[list[str]]:
+    """The names, with those together whose tensors have one storage."""
+    groups = collections.defaultdict(list)
+    for name, value in values.items():
+        is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
+        groups[value.untyped_storage()._cdata if is_dense else name].append(name)
+    return list(groups.values())
+
+
+def bytes_under(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor's whole storage."""
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a tensor lies in its storage."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> Layout:
+        offset = int(tensor.storage_offset())
+        return Layout(tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
+
+    def over(self, base: torch.Tensor) -> torch.Tensor:
+        """A tensor of this layout in the storage of `base`."""
+        empty = torch.empty(0, dtype=self.dtype, device=base.device)
+        return empty.set_(base.untyped_storage(), self.offset, self.shape, self.strides)
+
+
+@dataclass(frozen=True)
+class Weights:
+    values: Mapping[str, Any]
+    persistent: frozenset[str]
+    """Those that the model's `state_dict` has."""
+    on_host: frozenset[str]
+    """Those that stay on the CPU, whichever device the program runs on."""
+
+    @staticmethod
+    def of(values: Mapping[str, Any], persistent: frozenset[str], device: torch.device) -> Weights:
+        tensors = {name: v for name, v in values.items() if isinstance(v, torch.Tensor)}
+        on_host = (name for name, tensor in tensors.items() if tensor.device.type != device.type)
+        return Weights(values, persistent, frozenset(on_host))
+
+    @property
+    def absent(self) -> list[str]:
+        """The meta and fake tensors."""
+        return [name for name, value in self.values.items() if not has_data(value)]
+
+    def _home(self, name: str, device: torch.device) -> torch.device:
+        return torch.device("cpu") if name in self.on_host else device
+
+    def to(self, device: torch.device) -> Weights:
+        """Copies only what must move. Weights that shared storage still do."""
+        moved = dict(self.values)
+        for names in storage_groups(self.values):
+            first, home = self.values[names[0]], self._home(names[0], device)
+            if not isinstance(first, torch.Tensor) or not has_data(first):
+                continue
+            if first.device == home:
+                moved |= {name: self.values[name].detach() for name in names}
+            elif self._are_one_tensor(names):
+                moved |= dict.fromkeys(names, first.detach().to(home))
+            else:
+                base = bytes_under(first).to(home)
+                moved |= {name: Layout.of(self.values[name]).over(base) for name in names}
+        return replace(self, values=moved)
+
+    def _are_one_tensor(self, names: Sequence[str]) -> bool:
+        return len(names) == 1 or len({Layout.of(self.values[name]) for name in names}) == 1
+
+    @torch.no_grad()
+    def updated(self, state: Mapping[str, Any], strict: bool, device: torch.device) -> Weights:
+        """With copies of the given tensors. The old ones may be a model's, so none is written."""
+        groups = storage_groups(self.values)
+        self._check(state, strict, groups)
+        values = dict(self.values)
+        for names in groups:
+            if given := [name for name in names if name in state]:
+                values |= self._refilled(names, {name: state[name] for name in given}, device)
+        return replace(self, values=values)
+
+    def _refilled(
+        self, names: Sequence[str], given: Mapping[str, torch.Tensor], device: torch.device
+    ) -> dict[str, torch.Tensor]:
+        first, home = self.values[names[0]], self._home(names[0], device)
+        if has_data(first):
+            base = bytes_under(first).to(home, copy=True)
+        else:
+            base = torch.zeros(first.untyped_storage().nbytes(), dtype=torch.uint8, device=home)
+        fresh = {name: Layout.of(self.values[name]).over(base) for name in names}
+        for name, value in given.items():
+            layer = tuple(slice(None if stride else 1) for stride in fresh[name].stride())
+            fresh[name][layer].copy_(value[layer])
+        for name, value in given.items() if len(given) > 1 else ():
+            if not _same(fresh[name], value.to(fresh[name])):
+                tied = _listed(list(given))
+                raise AscirError(f"the weights {tied} share storage, but got different values")
+        return fresh
+
+    def _check(self, state: object, strict: bool, groups: Iterable[Sequence[str]]) -> None:
+        if not isinstance(state, Mapping):
+            raise AscirError(f"expected a state_dict, got {type(state).__name__}")
+        problems = []
+        if strict:
+            # A checkpoint commonly holds only one name of a tied weight.
+            missing = [
+                name
+                for names in groups
+                if not (self._are_one_tensor(names) and state.keys() & names)
+                for name in names
+                if name in self.persistent and name not in state
+            ]
+            problems += [f"it lacks {_listed(missing)}"] * bool(missing)
+            if extra := [str(name) for name in state if name not in self.values]:
+                hint = suggestion(extra[0], missing)
+                problems.append(f"the program has no {_listed(extra)}{hint}")
+        for name, old in self.values.items():
+            if name in state and (misfit := _misfit(state[name], old)):
+                problems.append(f"'{name}' {misfit}")
+        if problems:
+            raise AscirError("cannot load the state_dict:\n  " + "\n  ".join(problems[:8]))
+
+
+def _misfit(new: Any, old: Any) -> str | None:
+    if not isinstance(old, torch.Tensor) or old.layout is not torch.strided:
+        return "is no dense tensor in the program, so it cannot be swapped"
+    if not isinstance(new, torch.Tensor) or new.layout is not torch.strided or not has_data(new):
+        return "must be a dense tensor with data"
+    if new.shape != old.shape:
+        return f"has shape {list(new.shape)}; expected {list(old.shape)}"
+    if new.dtype is not old.dtype and not (new.is_floating_point() and old.is_floating_point()):
+        return f"has dtype {new.dtype}; expected {old.dtype}"
+    return None
+
+
+def _same(left: torch.Tensor, right: torch.Tensor) -> bool:
+    return bool(((left == right) | ((left != left) & (right != right))).all())
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(f"'{name}'" for name in names[:4])
+    return shown + f" and {len(names) - 4} more" * (len(names) > 4)

@@ -1,0 +1,99 @@
+"""IR to emitted source, by running the passes or from the persistent cache."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import hashlib
+import importlib.metadata
+import json
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ascir.dialects.text import print_module
+from ascir.lower.capturable import capture_facts
+from ascir.lower.host import print_python
+from ascir.lower.pipeline import Lower
+from ascir.report import Report
+from ascir.rewrite.context import Options, PassContext
+from ascir.rewrite.launches import count_launches
+from ascir.rewrite.passes import Pass
+from ascir.runtime.artifact import Translation
+from ascir.runtime.cache import entry_name, fetch, store
+from ascir.targets.catalog import Target
+from ascir.transforms.canonicalize import Canonicalize
+from ascir.transforms.pipeline import fusions
+
+Observer = Callable[[str, ModuleOp], None]
+"""Hears of the import, and then of each pass, with the module as it then is."""
+
+_log = logging.getLogger("ascir")
+
+
+@contextlib.contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Building IR sets off collections, each of which walks the whole of torch and the model."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
+def translate(
+    module: ModuleOp, target: Target, options: Options, observe: Observer | None = None
+) -> Translation:
+    """Optimises and lowers the module in place, and prints it."""
+    context, observe = PassContext(target, options), observe or (lambda name, module: None)
+
+    def run(*passes: Pass) -> None:
+        for step in (step for outer in passes for step in outer.steps()):
+            step.run(context, module)
+            observe(step.name, module)
+
+    observe("import", module)
+    run(Canonicalize())
+    before = count_launches(module, target, with_constants=True)
+    run(*fusions(), Lower())
+    after = count_launches(module, target, with_constants=False)
+    remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
+    report = Report(target.name, before, after, remarks, rewrites, context.near_misses)
+    return Translation(print_python(module, target), report, capture_facts(module, target))
+
+
+def cached_translation(module: ModuleOp, target: Target, options: Options) -> Translation:
+    # Nothing tells whether a user's pattern, which may call anything, is the same as last time.
+    if options.rules:
+        return translate(module, target, options)
+    name = entry_name(_key(module, target, options), ".translation")
+    if (entry := fetch(name)) is not None:
+        _log.info("found %s in the cache", name)
+        return Translation.from_json(*json.loads(entry))
+    translation = translate(module, target, options)
+    store(name, json.dumps([translation.source, translation.facts_to_json()]).encode())
+    return translation
+
+
+def _key(module: ModuleOp, target: Target, options: Options) -> str:
+    """The passes never see a weight's values or torch, so this is all that they depend on."""
+    settings = [_compiler_digest(), asdict(target), asdict(options)]
+    text = print_module(module, locations=True)
+    return json.dumps(settings, default=lambda members: sorted(map(str, members))) + text
+
+
+@cache
+def _compiler_digest() -> str:
+    """Of the files, not of the version, which an edit to a checkout leaves as it is."""
+    digest, package = hashlib.sha256(importlib.metadata.version("xdsl").encode()), Path(__file__)
+    for path in sorted(package.parent.rglob("*")):
+        if path.suffix in (".py", ".txt", ".h"):
+            digest.update(path.name.encode() + path.read_bytes())
+    return digest.hexdigest()
