@@ -2,12 +2,13 @@
 
 import itertools
 import statistics
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ascir.tools.timing import sample_in_turns
 
 
 def converted(tree: Any, dtype: torch.dtype | None = None, device: str | None = None) -> Any:
@@ -27,30 +28,11 @@ def relative_error(actual: object, golden: object) -> float:
     return max(error.nan_to_num(torch.inf).item() for error in errors)
 
 
-@torch.no_grad()
 def interleaved(
     calls: Mapping[str, Callable[[], object]], device: str = "cpu", seconds: float = 2.0
 ) -> dict[str, float]:
-    """The median seconds of one call of each. They take turns, so drift hits all alike."""
-    finish = (lambda: None) if device == "cpu" else getattr(torch, device).synchronize
-
-    def timed(call: Callable[[], object], repeats: int) -> float:
-        finish()
-        start = time.perf_counter()
-        for _ in range(repeats):
-            call()
-        finish()
-        return (time.perf_counter() - start) / repeats
-
-    for call in calls.values():
-        timed(call, 3)
-    repeats = {name: max(1, int(0.01 / timed(call, 3))) for name, call in calls.items()}
-    samples: dict[str, list[float]] = {name: [] for name in calls}
-    deadline, rounds = time.perf_counter() + seconds, 0
-    while rounds < 7 or time.perf_counter() < deadline:
-        for name, call in calls.items():
-            samples[name].append(timed(call, repeats[name]))
-        rounds += 1
+    """The median seconds of one call of each."""
+    samples = sample_in_turns(calls, device, seconds)
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

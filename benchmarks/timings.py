@@ -1,32 +1,17 @@
 """Call time, compile time and peak memory beside eager and Inductor, in one process."""
 
-import contextlib
-import os
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from unittest import mock
 
 import torch
-from torch._inductor.utils import fresh_cache
 
 import ascir
+from ascir.tools.timing import cold_caches
 from benchmarks.measure import converted, interleaved, peak_bytes, relative_error
 from benchmarks.tables import Table
 from benchmarks.workloads import ranker, zoo
-
-
-@contextlib.contextmanager
-def _cold_caches() -> Iterator[None]:
-    torch._dynamo.reset()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch.dict(os.environ, ASCIR_CACHE_DIR=folder),
-        fresh_cache(),
-    ):
-        yield
 
 
 def _until_first_result(build: Callable, args: tuple, kwargs: dict) -> tuple[Callable, float]:
@@ -38,7 +23,7 @@ def _until_first_result(build: Callable, args: tuple, kwargs: dict) -> tuple[Cal
 
 @torch.no_grad()
 def _measure(model, args: tuple, kwargs: dict, device: str) -> dict[str, float]:
-    with _cold_caches():
+    with cold_caches(inductor=True):
         inductor, their_start = _until_first_result(lambda: torch.compile(model), args, kwargs)
         ours, our_start = _until_first_result(
             lambda: ascir.compile(torch.export.export(model, args, kwargs)), args, kwargs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import concurrent.futures
 import functools
 import os
@@ -17,6 +18,9 @@ from ascir.targets.catalog import Target, find_target
 from ascir.toolchain import ascend, cuda
 from ascir.toolchain.kernels import TritonKernel, Verdict, kernels_in
 from ascir.tools import console
+from ascir.tools.output import Output
+from ascir.tools.programs import open_program
+from ascir.tools.progress import step
 from ascir.transforms.pipeline import Optimize
 
 _EMITTED = re.compile(r'"""Compiled by ascir for ([\w-]+)\."""')
@@ -32,32 +36,47 @@ def check_kernels(kernels: Sequence[TritonKernel], target: Target) -> Iterator[V
 
 def _emitted_source(path: str, target_name: str | None) -> tuple[str, Target]:
     target = find_target(target_name or "ascend910b")
+    if os.path.isdir(path):
+        from ascir.runtime.saving import read
+
+        step(f"reading {path}")
+        artifact = read(path)
+        return artifact.source, find_target(target_name or artifact.report.target)
     if console.is_archive(path):
-        if "ASCEND_HOME_PATH" not in os.environ:
-            # Without CANN, an installed torch_npu would break `import torch`.
-            os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
         from ascir.import_fx import import_program
 
-        module = import_program(path)
+        module = import_program(open_program(path))
     else:
         text, name = console.read_text(path)
         if emitted := _EMITTED.match(text):
             return text, find_target(target_name or emitted[1])
         module = parse_module(text, name)
+    step(f"compiling for {target}")
     context = PassContext(target)
-    for step in (Optimize(), Lower()):
-        step.run(context, module)
+    for pipeline in (Optimize(), Lower()):
+        pipeline.run(context, module)
     return print_python(module, target), target
 
 
-def check(path: str, target_name: str | None) -> int:
-    source, target = _emitted_source(path, target_name)
+def run(options: argparse.Namespace, output: Output) -> int:
+    source, target = _emitted_source(options.program, options.target)
     if target.kernels is None or target.kernels.language != "triton":
         raise AscirError(f"{target} has no Triton kernels to check")
-    kernels, failed = kernels_in(source), 0
+    kernels, entries = kernels_in(source), []
+    step(f"checking {len(kernels)} kernels")
     for verdict in check_kernels(kernels, target):
         used = f", {verdict.buffer_bytes} bytes of unified buffer" if verdict.buffer_bytes else ""
-        print(f"{verdict.kernel}: {'; '.join(verdict.faults) or f'accepted{used}'}", flush=True)
-        failed += bool(verdict.faults)
-    print(f"{len(kernels) - failed} of {len(kernels)} kernels pass for {target}")
-    return int(failed > 0)
+        output.say(f"{verdict.kernel}: {'; '.join(verdict.faults) or f'accepted{used}'}")
+        entries.append(
+            {
+                "name": verdict.kernel,
+                "ok": not verdict.faults,
+                "faults": verdict.faults,
+                "buffer_bytes": verdict.buffer_bytes,
+            }
+        )
+        step(f"checked {len(entries)} of {len(kernels)} kernels")
+    passed = sum(not entry["faults"] for entry in entries)
+    summary = f"{passed} of {len(kernels)} kernels pass for {target}"
+    output.say(summary, target=target.name, kernels=entries)
+    return int(passed < len(kernels))

@@ -3,125 +3,127 @@
 from __future__ import annotations
 
 import argparse
-import os
-import re
+import importlib
+import math
 import sys
 from collections.abc import Sequence
 
 from ascir.errors import AscirError, suggestion
-from ascir.tools import console
+from ascir.tools import console, programs
+from ascir.tools.output import Output
+from ascir.tools.progress import step
+
+# Each is the function `run(options, output) -> exit status` in the module of its name.
+_COMMANDS = {
+    "compile": "compile a program, without a device; save it, or write a report page",
+    "verify": "check that the fusions applied, ran, and are right",
+    "bench": "time the compiled program beside eager, after checking that they agree",
+    "check": "compile a program's Triton kernels, without a device",
+    "targets": "list the targets, or show what one would use and why",
+    "doctor": "report versions, devices, what is missing and what clashes",
+}
 
 
-def _targets(options: argparse.Namespace) -> int:
-    from ascir.tools import targets
-
-    print("\n".join(targets.details(options.name) if options.name else targets.overview()))
-    return 0
+def _items(word: str) -> list[str]:
+    return [item.strip() for item in word.split(",") if item.strip()]
 
 
-def _check(options: argparse.Namespace) -> int:
-    from ascir.tools.check import check
-
-    return check(options.program, options.target)
-
-
-def _items(words: Sequence[str]) -> list[str]:
-    """Of a flag that may be repeated, or given a list with commas."""
-    return [item.strip() for word in words for item in word.split(",") if item.strip()]
-
-
-def _expectations(words: Sequence[str]) -> dict[str, int]:
-    expected: dict[str, int] = {}
-    for item in _items(words):
-        if not (parts := re.fullmatch(r"(.+?)\s*=\s*(\d+)", item)):
-            raise AscirError(f"--expect takes RULE=N, such as attention=2, not '{item}'")
-        if expected.setdefault(parts[1], int(parts[2])) != int(parts[2]):
-            raise AscirError(f"--expect gives two counts for {parts[1]}")
-    return expected
-
-
-def _verify(options: argparse.Namespace) -> int:
-    expected = _expectations(options.expect)
-    if "ASCEND_HOME_PATH" not in os.environ:
-        # Without CANN, an installed torch_npu would break `import torch`.
-        os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
-    from ascir.verification import verify
-
+def _seconds(word: str) -> float:
     try:
-        result = verify(
-            options.program,
-            target=options.target,
-            simulate=options.simulate,
-            expect=expected,
-            profile=options.profile,
-            disable=_items(options.disable),
-            fast_math=options.fast_math,
-        )
-    except AscirError as error:
-        raise AscirError(str(error).replace("simulate=True", "--simulate")) from error
-    print(result)
-    return int(not result.ok)
+        if 0 <= float(word) < math.inf:
+            return float(word)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"takes a number of seconds, not '{word}'")
 
 
-def _doctor(options: argparse.Namespace) -> int:
-    from ascir.tools.doctor import doctor
+def _add_compiling(parser: argparse.ArgumentParser, program: str) -> None:
+    add = parser.add_argument
+    add("program", help=program)
+    add("--target", help="default: the device that it was exported on")
+    add("--disable", action="extend", type=_items, default=[], metavar="RULES",
+        help="switch these rules off")  # fmt: skip
+    add("--fast-math", action="store_true", help="allow lossy rewrites")
+    programs.add_import_flag(parser)
 
-    return doctor()
+
+def _add_compile(parser: argparse.ArgumentParser) -> None:
+    _add_compiling(parser, "a .pt2")
+    add = parser.add_argument
+    add("-o", "--output", metavar="FOLDER", help="save an artifact here, for ascir.load")
+    add("--report", metavar="HTML", help="write the report as one self-contained page")
 
 
-def _run(argv: Sequence[str]) -> int:
+def _add_verify(parser: argparse.ArgumentParser) -> None:
+    _add_compiling(parser, "a .pt2 with example inputs")
+    add = parser.add_argument
+    add("--simulate", action="store_true", help="run a device's source on the CPU")
+    add("--expect", action="extend", nargs="+", type=_items, default=[], metavar="RULE=N",
+        help="fail unless the rule applies exactly N times")  # fmt: skip
+    add("--profile", metavar="CSV", help="read the Ascend profiler's kernel_details.csv, no trace")
+
+
+def _add_bench(parser: argparse.ArgumentParser) -> None:
+    _add_compiling(parser, "a .pt2 with example inputs")
+    add = parser.add_argument
+    add("--inductor", action="store_true", help="time torch.compile's default backend too")
+    add("--capture", action="store_true", help="replay the program as a device graph")
+    add("--seconds", type=_seconds, default=2.0, help="how long to time (default: 2)")
+    add("--simulate", action="store_true", help=argparse.SUPPRESS)  # Refused, with the reason.
+
+
+def _add_check(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("program", help="a .pt2, a .mlir, a saved artifact, or a module that ascir emitted")
+    add("--target", help="default: ascend910b, or the one that it was compiled for")
+    programs.add_import_flag(parser)
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = console.ArgumentParser(
         "ascir", description="Compiles PyTorch inference for Ascend NPUs.", allow_abbrev=False
     )
     parser.add_version()
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-
-    def command(name: str, run: object, does: str) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
-        subparser.set_defaults(run=run)
-        return subparser
-
-    targets = command("targets", _targets, "list the targets, or show what one would use and why")
-    targets.add_argument("name", nargs="?", help="a target or a SoC")
-
-    check = command("check", _check, "compile a program's Triton kernels, without a device")
-    check.add_argument("program", help="a .pt2, a .mlir, or a module that ascir emitted")
-    check.add_argument("--target", help="default: ascend910b, or the emitted module's own")
-
-    verify = command("verify", _verify, "check that the fusions applied, ran, and are right")
-    verify.add_argument("program", help="a .pt2 with example inputs")
-    verify.add_argument("--target", help="default: the device that it was exported on")
-    verify.add_argument("--simulate", action="store_true", help="run a device's source on the CPU")
-    verify.add_argument(
-        "--expect",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="RULE=N",
-        help="fail unless the rule applies exactly N times",
-    )
-    verify.add_argument(
-        "--profile",
-        metavar="CSV",
-        help="read the Ascend profiler's kernel_details.csv, not a trace",
-    )
-    verify.add_argument(
-        "--disable", action="append", default=[], metavar="RULES", help="switch these rules off"
-    )
-    verify.add_argument("--fast-math", action="store_true", help="allow lossy rewrites")
-
-    command("doctor", _doctor, "report versions, devices, what is missing and what clashes")
+    group = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
+    commands = {
+        name: group.add_parser(name, help=does, description=does, allow_abbrev=False)
+        for name, does in _COMMANDS.items()
+    }
+    _add_compile(commands["compile"])
+    _add_verify(commands["verify"])
+    _add_bench(commands["bench"])
+    _add_check(commands["check"])
+    commands["targets"].add_argument("name", nargs="?", help="a target or a SoC")
+    for command in commands.values():
+        command.add_argument("--json", action="store_true", help="print one JSON document")
 
     if not argv:
         parser.print_help()
+    elif argv[0] == "--json":
+        raise AscirError("--json goes after the command, as in: ascir doctor --json")
+    elif argv[0] not in commands and not argv[0].startswith("-"):
+        raise AscirError(f"unknown command '{argv[0]}'{suggestion(argv[0], commands)}")
+    chosen = commands.get(argv[0]) if argv else None
+    return parser.parse_strictly(argv, list(chosen._option_string_actions) if chosen else [])
+
+
+def _run(argv: Sequence[str], output: Output) -> int:
+    options = _parse(argv)
+    if options.command is None:
         return 2
-    if argv[0] not in commands.choices and not argv[0].startswith("-"):
-        raise AscirError(f"unknown command '{argv[0]}'{suggestion(argv[0], commands.choices)}")
-    chosen = commands.choices.get(argv[0])
-    options = parser.parse_strictly(argv, list(chosen._option_string_actions) if chosen else [])
-    status: int = options.run(options)
+    with output.working():
+        if "program" in options:
+            programs.spare_torch_npu()
+            programs.import_modules(options.imports)
+        step("starting")
+        status: int = importlib.import_module(f"ascir.tools.{options.command}").run(options, output)
     return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return console.run_command("ascir", lambda: _run(sys.argv[1:] if argv is None else argv))
+    words = sys.argv[1:] if argv is None else argv
+    # Found before parsing, so that a mistyped flag is an error in JSON too.
+    output = Output(as_json="--json" in words)
+    status = console.run_command("ascir", lambda: _run(words, output), output.fail)
+    command = words[0] if words and words[0] in _COMMANDS else None
+    return console.run_command("ascir", lambda: output.finish(command, status))

@@ -97,22 +97,32 @@ def report_error(program: str, error: object) -> None:
     print(f"{program}: error: {error}", file=sys.stderr)
 
 
-def run_command(program: str, command: Callable[[], int]) -> int:
-    """The exit status. `ASCIR_TRACEBACK=1` lets errors through, for debugging."""
+def run_command(
+    program: str, command: Callable[[], int], on_error: Callable[[str, str], None] | None = None
+) -> int:
+    """The exit status. `ASCIR_TRACEBACK=1` lets errors through, for debugging.
+
+    `on_error` is told the kind of an error and its message.
+    """
     if os.environ.get("ASCIR_TRACEBACK"):
         return command()
     warnings.formatwarning = lambda message, *args, **kwargs: f"{program}: warning: {message}\n"
     try:
         return command()
     except AscirError as error:
-        report_error(program, error)
+        status, kind, message = 1, "user", str(error)
     except BrokenPipeError:
         # The reader has gone. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except KeyboardInterrupt:
-        return 130
+        status, kind, message = 130, "interrupted", "interrupted"
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
-        report_error(program, f"internal error ({cause}); ASCIR_TRACEBACK=1 shows where")
-        return 70
-    return 1
+        status, kind = 70, "internal"
+        message = f"internal error ({cause}); ASCIR_TRACEBACK=1 shows where"
+    if kind != "interrupted":
+        report_error(program, message)
+    if on_error is not None:
+        on_error(kind, message)
+    return status

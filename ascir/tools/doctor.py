@@ -5,6 +5,7 @@ It must work where `import torch` does not, so it imports torch only in a subpro
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import platform
@@ -12,6 +13,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,7 +22,10 @@ from pathlib import Path
 
 from ascir.errors import AscirError
 from ascir.runtime.c_library import NoCCompiler, find_compiler
+from ascir.runtime.cache import cache_folder
 from ascir.targets.catalog import find_target
+from ascir.tools.output import Output
+from ascir.tools.progress import step
 
 _SHOWN = ("ascir", "torch", "xdsl", "torch_npu", "triton", "triton-ascend", "ascendnpu-ir", "numpy")
 # Each of these owns the package `triton`, with the last release seen to fail on numpy 2.4.
@@ -114,14 +119,30 @@ def _compiler() -> str | None:
     return (lines[0] if lines else command[0]) if run.returncode == 0 else None
 
 
-def _devices(machine: _Machine) -> Iterator[str]:
+def _devices(machine: _Machine) -> Iterator[tuple[str, str | None]]:
+    """Each device's name, with its target if it has one."""
     if soc := machine.answers.get("npu"):
         try:
-            yield f"{soc} (target {find_target(soc)})"
+            yield soc, find_target(soc).name
         except AscirError:
-            yield f"{soc} (ascir has no target for it)"
+            yield soc, None
     if gpu := machine.answers.get("gpu"):
-        yield f"{gpu} (target cuda)"
+        yield gpu, "cuda"
+
+
+def _unwritable(folder: Path) -> str | None:
+    """Why nothing can be kept in the folder. It tries, since a full disk has the permissions."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(b"ascir")
+    except OSError as error:
+        return error.strerror or type(error).__name__
+    return None
+
+
+def _has_entry_point() -> bool:
+    return bool(metadata.entry_points(group="torch_dynamo_backends", name="ascir"))
 
 
 def _needs(machine: _Machine) -> dict[str, list[str]]:
@@ -196,27 +217,63 @@ def _clashes(machine: _Machine) -> Iterator[tuple[str, str]]:
             )
 
 
-def _row(label: str, text: str) -> None:
+def _row(label: str, text: str) -> str:
     lines = textwrap.wrap(text, 84, break_long_words=False, break_on_hyphens=False)
-    print(f"  {label:<14}" + ("\n" + " " * 16).join(lines))
+    return f"  {label:<14}" + ("\n" + " " * 16).join(lines)
 
 
-def doctor() -> int:
-    """Prints the report. The exit status is 1 if packages clash; what is only missing is not."""
+def _say_installed(machine: _Machine, output: Output) -> None:
+    packages = {name: machine.versions.get(name) for name in (*_SHOWN, *machine.tritons)}
+    devices = dict(_devices(machine))
+    described = (
+        f"{name} ({f'target {target}' if target else 'ascir has no target for it'})"
+        for name, target in devices.items()
+    )
+    output.say(
+        "Installed",
+        _row("Python", platform.python_version()),
+        *(_row(f"{name} ", version or "not installed") for name, version in packages.items()),
+        _row("CANN", machine.cann or "not found (ASCEND_HOME_PATH names no folder)"),
+        _row("C compiler", machine.compiler or "not found"),
+        _row("device", "; ".join(described) or "no NPU or GPU"),
+        python=platform.python_version(),
+        packages=packages,
+        cann=machine.cann,
+        c_compiler=machine.compiler,
+        devices=[{"name": name, "target": target} for name, target in devices.items()],
+    )
+
+
+def _say_setup(output: Output) -> None:
+    folder = cache_folder()
+    fault = _unwritable(folder)
+    state = f"not writable ({fault}); set ASCIR_CACHE_DIR" if fault else "writable"
+    output.say(
+        _row("cache", f"{folder}, {state}"),
+        cache={"folder": str(folder), "writable": fault is None, "fault": fault},
+    )
+    registered = _has_entry_point()
+    state = "registered" if registered else "not registered; install ascir again with pip"
+    output.say(_row("torch.compile", f'backend="ascir" is {state}'), backend_registered=registered)
+
+
+def doctor(output: Output | None = None) -> int:
+    """The exit status is 1 if packages clash; what is only missing is no failure."""
+    output = output or Output()
+    step("looking for torch and devices")
     machine = _Machine(dict(_versions()), *_probe(), _cann(), _compiler())
-    print("Installed")
-    _row("Python", platform.python_version())
-    for name in dict.fromkeys((*_SHOWN, *machine.tritons)):
-        _row(f"{name} ", machine.versions.get(name, "not installed"))
-    _row("CANN", machine.cann or "not found (ASCEND_HOME_PATH names no folder)")
-    _row("C compiler", machine.compiler or "not found")
-    _row("device", "; ".join(_devices(machine)) or "no NPU or GPU")
-    print("\nUses")
-    for use, missing in _needs(machine).items():
-        _row(use, f"needs {'; '.join(missing)}" if missing else "has all it needs")
-    clashes = list(_clashes(machine))
-    print("\nClashes" if clashes else "\nNo known clashes.")
-    for problem, cure in clashes:
-        _row("problem", problem)
-        _row("  cure", cure)
+    _say_installed(machine, output)
+    _say_setup(output)
+    needs = _needs(machine)
+    output.say("\nUses", needs=needs)
+    for use, missing in needs.items():
+        output.say(_row(use, f"needs {'; '.join(missing)}" if missing else "has all it needs"))
+    clashes = [{"problem": problem, "cure": cure} for problem, cure in _clashes(machine)]
+    output.say("\nClashes" if clashes else "\nNo known clashes.", clashes=clashes)
+    for clash in clashes:
+        output.say(_row("problem", clash["problem"]), _row("  cure", clash["cure"]))
     return int(bool(clashes))
+
+
+def run(options: argparse.Namespace, output: Output) -> int:
+    return doctor(output)

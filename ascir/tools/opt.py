@@ -21,7 +21,7 @@ from ascir.passes import all_passes, checked_options, make_pass, options_of
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.passes import Pass
 from ascir.targets.catalog import TARGETS, find_target
-from ascir.tools import console
+from ascir.tools import console, programs
 from ascir.tools.explain import Explanation
 
 _PROGRAM = "ascir-opt"
@@ -85,6 +85,7 @@ def _parser() -> console.ArgumentParser:
     add("--disable", action="append", default=[], metavar="RULES", help="switch rules off, by name")
     add("--nearest-miss", action="append", default=[], metavar="RULE",
         help="say on stderr where a pattern came closest without matching")  # fmt: skip
+    programs.add_import_flag(parser)
     switch("--fast-math", does="allow rewrites that change the function a little")
     switch("--remarks", does="say on stderr what each rule applied or refused, and why")
     switch(
@@ -179,10 +180,12 @@ def _run(argv: Sequence[str]) -> int:
     saves_program = options.emit == "fx" and options.output.endswith(".pt2")
     if saves_program and options.split_input_file:
         raise AscirError("a .pt2 holds one program, so it cannot take --split-input-file")
+    programs.import_modules(options.imports)
     if console.is_archive(options.input):
+        program = programs.open_program(options.input)
         from ascir.import_fx import import_with_state
 
-        imported = import_with_state(options.input)
+        imported = import_with_state(program)
         module = _transform(imported.module, passes, options)
         if saves_program:
             _save(module, imported.weights, options.output)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import argparse
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from ascir.dialects.dtypes import DType
 from ascir.dialects.sizes import Bounds
 from ascir.targets.catalog import TARGETS, Target, find_target
-from ascir.targets.inventory import Quality, Query, pools, select
+from ascir.targets.inventory import Quality, Query, Selection, pools, select
 from ascir.targets.samples import sample_calls
-from ascir.tools.explain import describe_selection
+from ascir.tools.explain import describe_query, describe_selection
+from ascir.tools.output import Output
 
 _DTYPES = (DType.f16, DType.bf16, DType.f32)
 
@@ -19,11 +22,15 @@ def _kernel_language(target: Target) -> str:
     return {"triton": "Triton", "c": "C"}[target.kernels.language] if target.kernels else "none"
 
 
+def _names(dtypes: frozenset[DType]) -> list[str]:
+    return [dtype.name for dtype in DType if dtype in dtypes]
+
+
 def _listed(dtypes: frozenset[DType]) -> str:
-    return ", ".join(dtype.name for dtype in DType if dtype in dtypes)
+    return ", ".join(_names(dtypes))
 
 
-def overview() -> Iterator[str]:
+def _overview() -> Iterator[str]:
     yield f"{'target':<14}{'kernels':<9}SoCs"
     for target in TARGETS.values():
         yield f"{target.name:<14}{_kernel_language(target):<9}{', '.join(target.socs) or '-'}"
@@ -38,20 +45,22 @@ def _facts(target: Target) -> Iterator[str]:
     yield f"dtypes: {_listed(target.dtypes)}"
 
 
-def details(name: str) -> Iterator[str]:
-    target = find_target(name)
+def _samples(operation: str, target: Target) -> list[Selection]:
+    """One sample call for each distinct answer."""
+    answers: dict[tuple[tuple[str, str], ...], Selection] = {}
+    for call in (call for dtype in _DTYPES for call in sample_calls(operation, dtype)):
+        selection = select(Query.about(call, target, Bounds({})))
+        answers.setdefault(tuple(selection.verdicts()), selection)
+    return list(answers.values())
+
+
+def _details(
+    target: Target, sampled: Mapping[str, Sequence[Selection]], with_formula: Sequence[str]
+) -> Iterator[str]:
     yield from _facts(target)
-    with_formula = []
-    for operation, pool in pools().items():
-        if all(entry.quality is Quality.KERNEL for entry in pool):
-            with_formula.append(operation.removeprefix("aten."))
-            continue
-        answers: dict[tuple[tuple[str, str], ...], str] = {}
-        for call in (call for dtype in _DTYPES for call in sample_calls(operation, dtype)):
-            selection = select(Query.about(call, target, Bounds({})))
-            answers.setdefault(tuple(selection.verdicts()), describe_selection(selection))
-        unsampled = f"{operation}: {', '.join(entry.name for entry in pool)}"
-        yield f"\n{''.join(answers.values()).rstrip() or unsampled}"
+    for operation, selections in sampled.items():
+        unsampled = f"{operation}: {', '.join(entry.name for entry in pools()[operation])}"
+        yield f"\n{''.join(map(describe_selection, selections)).rstrip() or unsampled}"
     if support := target.kernels:
         yield f"\nKernels move {_listed(support.moves)} and compute in {_listed(support.computes)}."
         if support.slow_functions:
@@ -59,5 +68,46 @@ def details(name: str) -> Iterator[str]:
         yield "These operations join a kernel where that pays, and are ATen calls otherwise:"
     else:
         yield f"\n{target} has no kernel compiler, so these operations are ATen calls:"
-    yield textwrap.fill(", ".join(with_formula), 100, initial_indent="  ", subsequent_indent="  ")
+    names = ", ".join(operation.removeprefix("aten.") for operation in with_formula)
+    yield textwrap.fill(names, 100, initial_indent="  ", subsequent_indent="  ")
     yield "\nEvery other operation is emitted as the call that it was."
+
+
+def _target_json(target: Target) -> dict[str, Any]:
+    return {
+        "name": target.name,
+        "device": target.device,
+        "kernels": target.kernels and target.kernels.language,
+        "socs": target.socs,
+        "dtypes": _names(target.dtypes),
+        "vector_cores": target.vector_cores,
+        "unified_buffer": target.unified_buffer,
+    }
+
+
+def _selection_json(selection: Selection) -> dict[str, Any]:
+    return {
+        "call": describe_query(selection.query),
+        "chosen": selection.best and selection.best.name,
+        "verdicts": [{"name": name, "verdict": text} for name, text in selection.verdicts()],
+    }
+
+
+def run(options: argparse.Namespace, output: Output) -> int:
+    if not options.name:
+        output.say(*_overview(), targets=[_target_json(target) for target in TARGETS.values()])
+        return 0
+    target = find_target(options.name)
+    with_formula = [
+        operation
+        for operation, pool in pools().items()
+        if all(entry.quality is Quality.KERNEL for entry in pool)
+    ]
+    sampled = {name: _samples(name, target) for name in pools() if name not in with_formula}
+    output.say(
+        *_details(target, sampled, with_formula),
+        targets=[_target_json(target)],
+        operations={name: list(map(_selection_json, found)) for name, found in sampled.items()},
+        kernel_operations=with_formula if target.kernels else [],
+    )
+    return 0

@@ -16,7 +16,7 @@ from ascir.verification.kernels import check_trace
 from ascir.verification.profile import check_profile
 from ascir.verification.profile_csv import read_profile
 from ascir.verification.result import Layer, Verification
-from ascir.verification.subject import Subject
+from ascir.verification.subject import Subject, step
 from ascir.verification.whole_model import WholeModel
 
 
@@ -47,6 +47,7 @@ def verify(
             f"a profile comes from an Ascend device, but the target is {subject.target}; "
             "name the one that was profiled, such as 'ascend910b'"
         )
+    step(f"compiling for {subject.target}")
     build = subject.build()
     hit = check_hits(build.report, expected, options)
 
@@ -61,6 +62,6 @@ def verify(
     if kernels is None and whole.compiled.error:
         kernels = Layer("kernels", (f"the call failed: {first_line(whole.compiled.error)}",))
     elif kernels is None:
-        eager, trace = whole.eager.trace.calls, whole.compiled.trace
+        eager, trace = whole.references.eager.trace.calls, whole.compiled.trace
         kernels = check_trace(subject.original, build.promises, eager, trace)
     return Verification(build.report, hit, kernels, *whole.check())

@@ -55,6 +55,9 @@ class Verification:
         verdict = "verified" + "".join(f", except {x.name}" for x in self.layers if x.skipped)
         if self.first_failure:
             verdict = f"FAILED at {self.first_failure.splitlines()[0]}"
-        return "\n".join((f"target: {self.report.target}", *map(str, self.layers), verdict))
+        lines = [f"target: {self.report.target}", *map(str, self.layers)]
+        if self.model.skipped:
+            lines.append("WARNING: the results were NOT CHECKED, and may be wrong")
+        return "\n".join((*lines, verdict))
 
     __repr__ = __str__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ from ascir.report import Report
 from ascir.rewrite.context import Options
 from ascir.rewrite.graph import graphs_of
 from ascir.runtime import devices, loader
+from ascir.runtime.c_library import NoCCompiler
 from ascir.runtime.calling import leaf_paths
 from ascir.runtime.execution import execute
 from ascir.runtime.weights import has_data
@@ -29,6 +31,8 @@ from ascir.verification.state import State, seeded
 from ascir.verification.tracing import Trace
 
 _CPU = torch.device("cpu")
+step = logging.getLogger("ascir.progress").info
+"""Names what is being done, for the commands to show."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,10 @@ class Subject:
         self, program: ExportedProgram, target: str | None, simulate: bool, options: Options
     ) -> None:
         self.program, self.simulate, self.options = program, simulate, options
+        step("importing the graph")
         self._imported = import_with_state(program)
-        self.target = target_of(self._imported.device) if target is None else find_target(target)
+        self.origin = self._imported.device
+        self.target = target_of(self.origin) if target is None else find_target(target)
         self.original = promises_of(self._imported.module, self.target)
 
     def build(self, most_rewrites: int | None = None) -> Build:
@@ -64,7 +70,7 @@ class Subject:
         return Build(source, report, promises_of(imported.module, self.target, source))
 
     def device(self) -> torch.device:
-        return devices.find_device(machine_of(self.target), self.simulate, self._imported.device)
+        return devices.find_device(machine_of(self.target), self.simulate, self.origin)
 
     def state(self, inputs: Any) -> State:
         weights = self._imported.weights
@@ -105,31 +111,38 @@ class Subject:
         """What the emitted code raises is a result. A fault of the environment is raised."""
         device, trace = self.device(), Trace()
         importer = loader.simulating_import(self.target.series) if self.simulate else None
-        scope = execute(build.source, importer)
+        try:
+            scope = execute(build.source, importer)
+        except NoCCompiler as error:
+            # `ascir.compile` would run ATen calls instead, and those are not what is in question.
+            raise NoCCompiler(
+                f"cannot verify the kernels for {self.target} without building them: {error}; "
+                "install gcc or clang, or set CC"
+            ) from None
         trace.watch(scope, (name for name, p in build.promises.items() if p.is_kernel))
-        state = state.copy(self._imported.device, device)
+        state = state.copy(self.origin, device)
         try:
             forward = loader.load_forward(scope, state.weights, device)
             with seeded(device), loader._current(device), torch._C._DisableAutocast():
                 with trace.recording():
                     outputs = forward(*state.inputs)
-                return self._named(outputs, state, trace)
+                return self.named(outputs, state, trace)
         except Exception as error:
             return Run({}, {}, trace, error)
 
     def run_eager(self, state: State) -> Run:
-        origin, trace = self._imported.device, Trace()
+        origin, trace = self.origin, Trace()
         state = state.copy(origin, origin)
         with seeded(origin), torch._C._DisableAutocast(), trace.recording():
             outputs = run_graph(self.program, state, Eager(self.program.graph_module).run)
-        return self._named(outputs, state, trace)
+        return self.named(outputs, state, trace)
 
     def run_wide(self, state: State, narrow: set[str]) -> Run:
-        origin = self._imported.device
+        origin = self.origin
         state = state.copy(origin, _CPU, widen=True)
         with seeded(origin), torch._C._DisableAutocast(), torch.inference_mode():
             outputs = run_graph(self.program, state, Wide(self.program.graph_module, narrow).run)
-        return self._named(outputs, state, Trace())
+        return self.named(outputs, state, Trace())
 
     def named_state(self, state: State) -> dict[str, Any]:
         given = self._imported.traced.user_inputs
@@ -137,6 +150,6 @@ class Subject:
         named |= {f"buffer '{n}'": v for n, v in state.weights.items() if n not in state.frozen}
         return {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
 
-    def _named(self, outputs: Sequence[Any], state: State, trace: Trace) -> Run:
+    def named(self, outputs: Sequence[Any], state: State, trace: Trace) -> Run:
         names = (f"output{path}" for path in leaf_paths(self._imported.signature.output))
         return Run(dict(zip(names, outputs, strict=True)), self.named_state(state), trace)

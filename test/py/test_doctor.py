@@ -1,8 +1,9 @@
+import json
 import sys
 
 import pytest
 
-from ascir.tools.doctor import doctor
+from ascir.tools.cli import main
 
 TORCH = """
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ VENDOR = {"torch_npu": "2.13.0.post1", "triton_ascend": "3.2.0", "pybind11": "3.
 def examine(tmp_path, monkeypatch, capsys):
     """Runs the doctor where only the given packages exist. Gives its status and its words."""
 
-    def run(packages, *, torch=TORCH, torch_npu="", soc="", gpu="", cann=None, **variables):
+    def run(packages, *flags, torch=TORCH, torch_npu="", soc="", gpu="", cann=None, **variables):
         for name, version in (CORE | packages).items():
             (folder := tmp_path / f"{name}-{version}.dist-info").mkdir()
             (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
@@ -37,7 +38,7 @@ def examine(tmp_path, monkeypatch, capsys):
                 patch.setenv(name, value)
             standard = [path for path in sys.path if "-packages" not in path]
             patch.setattr(sys, "path", [str(tmp_path), *standard])
-            status = doctor()
+            status = main(["doctor", *flags])
         return status, " ".join(capsys.readouterr().out.split())
 
     return run
@@ -97,3 +98,37 @@ def test_torch_npu_that_is_not_loaded_is_no_clash(examine):
 def test_a_broken_torch(examine):
     _, report = examine({}, torch="print('noise', end=''); raise OSError('no libtorch')")
     assert "cpu needs a torch that loads (no libtorch)" in report
+
+
+def test_the_cache_is_tried_and_not_created(examine, tmp_path):
+    folder = tmp_path / "new" / "cache"
+    _, report = examine({}, ASCIR_CACHE_DIR=str(folder))
+    assert f"cache {folder}, writable" in report and not folder.parent.exists()
+
+
+def test_a_cache_that_cannot_be_written_is_no_clash(examine, tmp_path):
+    (tmp_path / "file").touch()
+    status, report = examine({}, ASCIR_CACHE_DIR=str(tmp_path / "file" / "cache"))
+    assert status == 0 and "not writable (Not a directory); set ASCIR_CACHE_DIR" in report
+
+
+@pytest.mark.parametrize("registered", [False, True])
+def test_the_backend_is_found_by_its_entry_point(examine, monkeypatch, tmp_path, registered):
+    monkeypatch.setattr(
+        sys, "path", [path for path in sys.path if path.startswith(sys.base_prefix)]
+    )
+    (folder := tmp_path / "ascir-0.1.dist-info").mkdir()
+    (folder / "METADATA").write_text("Name: ascir\nVersion: 0.1\n")
+    (folder / "entry_points.txt").write_text("[torch_dynamo_backends]\nascir = a:b\n" * registered)
+    _, report = examine({})
+    assert f'backend="ascir" is {"registered" if registered else "not registered"}' in report
+
+
+def test_json(examine):
+    status, report = examine(VENDOR | {"numpy": "2.4.6"}, "--json", soc="Ascend910B3", cann="8.5")
+    found = json.loads(report)
+    assert status == 1 and not found["ok"] and found["error"] is None
+    assert found["packages"]["numpy"] == "2.4.6" and found["packages"]["triton"] is None
+    assert found["devices"] == [{"name": "Ascend910B3", "target": "ascend910b3"}]
+    assert found["needs"]["a real NPU"] == [] and found["cache"]["writable"]
+    assert [clash["cure"] for clash in found["clashes"]] == ["pip install 'numpy<2.4'"]

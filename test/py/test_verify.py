@@ -1,5 +1,6 @@
 import codecs
 import dataclasses
+import json
 from dataclasses import replace
 
 import pytest
@@ -301,6 +302,17 @@ def test_a_profile_needs_no_device(profiled, monkeypatch):
     result = profiled(table(CALL, CALL))
     assert result.ok and "calls in the profile: 2" in str(result), result
     assert str(result).endswith("verified, except whole model")
+
+
+def test_results_that_were_not_checked_are_plain_to_see(archive, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("ascir.verification.layers.missing_device", lambda _: "none here")
+    (path := tmp_path / "kernel_details.csv").write_text(text(table(CALL)))
+    words = ["verify", archive, "--target=ascend910b", f"--profile={path}"]
+    assert main(words) == 0 and "results were NOT CHECKED" in capsys.readouterr().out
+    assert main([*words, "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert [layer["status"] for layer in found["layers"].values()] == ["ok", "ok", "not checked"]
+    assert found["ok"] and not found["complete"]
 
 
 def test_counts_the_calls_in_a_profile_without_steps(profiled):

@@ -1,0 +1,155 @@
+"""`ascir bench`: checks that each way to run a program gives eager's results, then times them."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.passes import move_to_device_pass
+from torch.utils._pytree import tree_map_only
+
+from ascir import compiler
+from ascir.errors import AscirError, first_line
+from ascir.passes import checked_options
+from ascir.runtime.devices import missing_device
+from ascir.tools.output import Output
+from ascir.tools.programs import open_program
+from ascir.tools.progress import step
+from ascir.tools.timing import cold_caches, sample_in_turns, timed
+from ascir.verification.live import LiveCheck
+from ascir.verification.subject import Subject
+
+_NO_SIMULATION = "a simulation runs kernels in an interpreter, so its time says nothing of a device"
+
+
+def _subject(options: argparse.Namespace) -> Subject:
+    """With the program on the target's device, where eager must run too."""
+    if options.simulate:
+        raise AscirError(f"{_NO_SIMULATION}; `ascir compile` counts launches without a device")
+    chosen = checked_options(options.disable, (), options.fast_math)
+    subject = Subject(open_program(options.program), options.target, False, chosen)
+    if reason := missing_device(subject.target.device):
+        raise AscirError(f"target '{subject.target}' needs a device: {reason}; {_NO_SIMULATION}")
+    subject.state(None)  # Raises if there are no weights or no inputs to run it with.
+    if subject.origin == (device := subject.device()):
+        return subject
+    step(f"moving the program to {device}")
+    program = move_to_device_pass(subject.program, {str(subject.origin): str(device)})
+    # Not every release of that pass moves the examples.
+    program.example_inputs = tree_map_only(
+        torch.Tensor,
+        lambda x: x.to(device) if x.device == subject.origin else x,
+        program.example_inputs,
+    )
+    return Subject(program, subject.target.name, False, chosen)
+
+
+def _eager(program: ExportedProgram) -> Callable[..., Any]:
+    """Without the input checks of export, which the model itself does not pay for."""
+    forward: Callable[..., Any] = program.module(check_guards=False).forward
+    return forward
+
+
+def _spread(values: Sequence[float]) -> dict[str, float]:
+    return dict(zip(("q1", "median", "q3"), statistics.quantiles(values, n=4), strict=True))
+
+
+def summarise(
+    samples: Mapping[str, Sequence[float]], starts: Mapping[str, float]
+) -> dict[str, dict[str, Any]]:
+    """A ratio is taken within each round, where both sides met the same machine."""
+    return {
+        name: {
+            "seconds": _spread(times),
+            "ascir_speedup": _spread([t / s for t, s in zip(times, samples["ascir"], strict=True)]),
+            "compile_seconds": starts.get(name),
+        }
+        for name, times in samples.items()
+    }
+
+
+def describe(timings: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    yield f"{'':<9}{'one call, us':>14}{'middle half':>24}{'compile, s':>13}"
+    for name, timing in timings.items():
+        low, median, high = (f"{seconds * 1e6:,.1f}" for seconds in timing["seconds"].values())
+        start = "-" if timing["compile_seconds"] is None else f"{timing['compile_seconds']:.2f}"
+        yield f"{name:<9}{median:>14}{f'{low} to {high}':>24}{start:>13}"
+    for name, timing in timings.items():
+        if name != "ascir":
+            low, median, high = timing["ascir_speedup"].values()
+            doubt = ", which is within the noise" if low <= 1 <= high else ""
+            yield f"ascir is {median:.2f}x as fast as {name} ({low:.2f} to {high:.2f}){doubt}"
+
+
+def _blaming(name: str, call: Callable[[], Any]) -> Any:
+    try:
+        return call()
+    except Exception as error:
+        raise AscirError(f"{name} fails: {first_line(error)}") from error
+
+
+def run(options: argparse.Namespace, output: Output) -> int:
+    subject = _subject(options)
+    program, device = subject.program, subject.device()
+    args, kwargs = program.example_inputs
+    check = LiveCheck(subject)
+    threads = torch.get_num_threads()
+    output.say(
+        f"target: {subject.target}, on {device}; host threads: {threads}",
+        target=subject.target.name,
+        device=str(device),
+        threads=threads,
+        capture=options.capture,
+        mismatches=[],
+        rounds=0,
+        timings=None,
+    )
+    builders: dict[str, Callable[[], Callable[..., Any]]] = {
+        "ascir": lambda: compiler.compile(
+            program,
+            subject.target.name,
+            disable=options.disable,
+            fast_math=options.fast_math,
+            capture=options.capture,
+        )
+    }
+    if options.inductor:
+        builders["inductor"] = lambda: torch.compile(_eager(program))
+    calls = {"eager": functools.partial(_eager(program), *args, **(kwargs or {}))}
+    starts = {}
+    with torch.no_grad(), cold_caches(inductor=options.inductor):
+        for name, build in builders.items():
+            step(f"compiling with {name}")
+            check.restore()
+            start = time.perf_counter()
+            calls[name] = functools.partial(build(), *args, **(kwargs or {}))
+            starts[name] = time.perf_counter() - start
+            starts[name] += _blaming(name, functools.partial(timed, calls[name], device.type))
+            # A later call than the first, as the timed ones are: with capture it is a replay.
+            mismatches = _blaming(name, functools.partial(check.mismatches, calls[name]))
+            if mismatches and name == "ascir":
+                output.say(
+                    *(f"  error: {mismatch}" for mismatch in mismatches),
+                    "FAILED: the results differ from eager's, so nothing was timed; "
+                    "`ascir verify` finds the rewrite",
+                    mismatches=mismatches,
+                )
+                return 1
+            if mismatches:
+                warnings.warn(f"{name} differs from eager: {mismatches[0]}", stacklevel=1)
+        output.say("ascir's results agree with eager's")
+        step(f"timing for {options.seconds:g} s or more")
+        check.restore()
+        samples = _blaming(
+            "a repeated call", lambda: sample_in_turns(calls, device.type, options.seconds)
+        )
+    timings, rounds = summarise(samples, starts), len(samples["ascir"])
+    output.say(f"medians of {rounds} rounds:", *describe(timings), rounds=rounds, timings=timings)
+    return 0

@@ -1,0 +1,77 @@
+"""What a subcommand says: text for a person, or one JSON document for a script."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from ascir.tools.progress import Progress
+
+FORMAT = 1
+"""Goes up when a key is removed or changes its meaning, and not when one is added."""
+
+
+class Output:
+    """A subcommand gives each finding in both forms, and only one of them is printed."""
+
+    def __init__(self, as_json: bool = False) -> None:
+        self._as_json = as_json
+        self._fields: dict[str, Any] = {}
+        self._warnings: list[str] = []
+        self._progress = Progress()
+
+    def say(self, *lines: str, **fields: Any) -> None:
+        self._fields |= fields
+        if lines and not self._as_json:
+            with self._progress.hidden():
+                print(*lines, sep="\n", flush=True)
+
+    def fail(self, kind: str, message: str) -> None:
+        self.say(error={"kind": kind, "message": message})
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        show = warnings.showwarning
+
+        def show_and_keep(message: Warning | str, *details: Any, **more: Any) -> None:
+            self._warnings.append(str(message))
+            with self._progress.hidden():
+                show(message, *details, **more)
+
+        guard = _stdout_to_stderr() if self._as_json else contextlib.nullcontext()
+        warnings.showwarning = show_and_keep
+        try:
+            with guard, self._progress.running():
+                yield
+        finally:
+            warnings.showwarning = show
+
+    def finish(self, command: str | None, status: int) -> int:
+        if self._as_json:
+            head = {"format": FORMAT, "command": command, "ok": status == 0, "error": None}
+            document = head | self._fields | {"warnings": self._warnings}
+            print(json.dumps(document, indent=2, allow_nan=False), flush=True)
+        return status
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """The user's modules and the vendors' compilers print too, some of them from C."""
+    stdout = sys.stdout
+    stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)

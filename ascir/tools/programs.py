@@ -1,0 +1,73 @@
+"""Opens the program that a command is given, after the modules that define what it uses."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ascir.errors import AscirError, first_line
+from ascir.tools.progress import step
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+
+def add_import_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="first import this module or .py file, for its custom operators or pytree types",
+    )
+
+
+def spare_torch_npu() -> None:
+    """Without CANN, an installed torch_npu would break `import torch`."""
+    if "ASCEND_HOME_PATH" not in os.environ:
+        os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+
+
+def import_modules(names: Iterable[str]) -> None:
+    for name in names:
+        spare_torch_npu()
+        step(f"importing {name}")
+        try:
+            _import(name)
+        except (Exception, SystemExit) as error:
+            cause = f"{type(error).__name__}: {first_line(error)}"
+            raise AscirError(f"--import {name} fails ({cause})") from error
+
+
+def _import(name: str) -> None:
+    """Under the name that the exporting process knew it by, which a .pt2 may have recorded."""
+    if not name.endswith(".py"):
+        # Last, so that a stray file in the working folder cannot hide an installed package.
+        sys.path.append(os.getcwd())
+        importlib.import_module(name)
+        return
+    path = Path(name).resolve(strict=True)
+    sys.path.append(str(path.parent))
+    found = getattr(importlib.import_module(path.stem), "__file__", None)
+    if found is None or Path(found).resolve() != path:
+        raise ImportError(f"another module is called {path.stem}; rename the file")
+
+
+def open_program(path: str) -> ExportedProgram:
+    spare_torch_npu()
+    step("importing torch")
+    from ascir.frontend.loading import load_program
+
+    step(f"reading {path}")
+    try:
+        return load_program(path)
+    except AscirError as error:
+        if "not registered" not in str(error):
+            raise
+        raise AscirError(f"{str(error).rstrip('.')} (use --import MODULE)") from error

@@ -1,0 +1,55 @@
+"""`ascir verify`: the three layers of `ascir.verify`, with an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ascir.errors import AscirError
+from ascir.tools.output import Output
+from ascir.tools.programs import open_program
+from ascir.verification import Layer, verify
+
+
+def _expectations(items: Iterable[str]) -> dict[str, int]:
+    expected: dict[str, int] = {}
+    for item in items:
+        if not (parts := re.fullmatch(r"(.+?)\s*=\s*(\d+)", item)):
+            raise AscirError(f"--expect takes RULE=N, such as attention=2, not '{item}'")
+        if expected.setdefault(parts[1], int(parts[2])) != int(parts[2]):
+            raise AscirError(f"--expect gives two counts for {parts[1]}")
+    return expected
+
+
+def _layer(layer: Layer) -> dict[str, Any]:
+    status = "not checked" if layer.skipped else "ok" if layer.ok else "failed"
+    return {"status": status, "failures": layer.failures, "details": layer.details}
+
+
+def run(options: argparse.Namespace, output: Output) -> int:
+    expected = _expectations(itertools.chain.from_iterable(options.expect))
+    try:
+        result = verify(
+            open_program(options.program),
+            target=options.target,
+            simulate=options.simulate,
+            expect=expected,
+            profile=options.profile,
+            disable=options.disable,
+            fast_math=options.fast_math,
+        )
+    except AscirError as error:
+        raise AscirError(str(error).replace("simulate=True", "--simulate")) from error
+    output.say(
+        str(result),
+        target=result.report.target,
+        complete=not any(layer.skipped for layer in result.layers),
+        first_failure=result.first_failure,
+        layers={name: _layer(getattr(result, name)) for name in ("hit", "kernels", "model")},
+        culprit=result.culprit and str(result.culprit),
+        report=result.report.to_json(),
+    )
+    return int(not result.ok)

@@ -1,0 +1,36 @@
+"""What a run is held against: eager's results, and a wider reference's."""
+
+from __future__ import annotations
+
+from ascir.errors import AscirError, first_line
+from ascir.verification.accuracy import Finding, compare, identical
+from ascir.verification.state import State
+from ascir.verification.subject import Run, Subject, step
+
+
+class References:
+    def __init__(self, subject: Subject, state: State) -> None:
+        self._initial = subject.named_state(state)
+        step("running eager")
+        try:
+            self.eager = subject.run_eager(state)
+        except Exception as error:
+            raise AscirError(f"eager fails on these inputs: {first_line(error)}") from error
+        self.narrow: set[str] = set()
+        """The operators that the reference could not widen."""
+        step("running the wider reference")
+        try:
+            self._wide = subject.run_wide(state, self.narrow)
+        except Exception as error:
+            raise AscirError(f"the wider reference fails: {first_line(error)}") from error
+
+    def findings(self, run: Run) -> dict[str, Finding]:
+        """For each output, and each input or buffer that a call changes."""
+        if error := run.error:
+            return {"the call": Finding(False, f"{type(error).__name__}: {first_line(error)}")}
+        eager, wide = self.eager, self._wide
+        found = {n: compare(x, eager.outputs[n], wide.outputs[n]) for n, x in run.outputs.items()}
+        for name, initial in self._initial.items():
+            if not (identical(run.state[name], initial) and identical(eager.state[name], initial)):
+                found[name] = compare(run.state[name], eager.state[name], wide.state[name])
+        return found
