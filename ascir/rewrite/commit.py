@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.ir import Block, IRNode, Operation, OpResult, Region, SSAValue
 
 from ascir.dialects import effects
 from ascir.dialects.call import map_leaves
@@ -15,6 +16,20 @@ from ascir.dialects.literals import LiteralAttr
 from ascir.plans.terms import Body, Call, Term, calls_behind
 from ascir.rewrite.graph import Graph, Value
 from ascir.rewrite.rule import Plan
+
+
+class Listener(Protocol):
+    def replaced(
+        self, root: Operation, plan: Plan, created: Sequence[Operation], erased: Sequence[Operation]
+    ) -> None: ...
+
+
+_listeners: weakref.WeakValueDictionary[IRNode, Listener] = weakref.WeakValueDictionary()
+
+
+def listen(module: ModuleOp, listener: Listener) -> None:
+    """Tells the listener of each commit in the module, until it dies or another takes its place."""
+    _listeners[module] = listener
 
 
 class _Builder:
@@ -67,7 +82,9 @@ def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Opera
             )[1].strip("_")
     for op in delayed:
         graph.refresh(op)
-    erase_dead(value.op for value in replacements if isinstance(value, OpResult))
+    erased = erase_dead(value.op for value in replacements if isinstance(value, OpResult))
+    if listener := _listeners.get(graph.block.get_toplevel_object()):
+        listener.replaced(root, plan, created, erased)
     return created
 
 
@@ -94,9 +111,9 @@ def redirect(graph: Graph, replacements: Mapping[SSAValue, SSAValue]) -> None:
             new.name_hint = old.name_hint
 
 
-def erase_dead(candidates: Iterable[Operation]) -> None:
-    """Erases those that are pure and unused, then whatever only they used."""
-    pending = list(candidates)
+def erase_dead(candidates: Iterable[Operation]) -> list[Operation]:
+    """Erases those that are pure and unused, then whatever only they used. Returns them all."""
+    pending, erased = list(candidates), []
     while pending:
         op = pending.pop()
         if op.parent is None or any(result.first_use for result in op.results):
@@ -104,3 +121,5 @@ def erase_dead(candidates: Iterable[Operation]) -> None:
         if effects.is_pure(op):
             pending += (x.op for x in op.operands if isinstance(x, OpResult))
             op.parent.erase_op(op)
+            erased.append(op)
+    return erased

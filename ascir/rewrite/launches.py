@@ -53,11 +53,11 @@ def planned_launches(terms: Sequence[Term]) -> list[Call]:
     ]
 
 
+def runs_at_load(node: Node) -> bool:
+    return bool(node.results) and node.result.is_constant
+
+
 def count_launches(module: ModuleOp, target: Target, *, with_constants: bool) -> int:
     """The launches of one call. Each region of control flow counts once."""
     nodes = (graph.node(op) for graph in graphs_of(module, target) for op in graph.block.ops)
-    return sum(
-        launches_of(node)
-        for node in nodes
-        if with_constants or not (node.results and node.result.is_constant)
-    )
+    return sum(launches_of(node) for node in nodes if with_constants or not runs_at_load(node))

@@ -1,0 +1,47 @@
+// The generated kernels, and the module that launches them.
+
+function kernelsView(data, argument) {
+  const whole = { name: "module", language: "Python", text: data.source };
+  const kernel =
+    [...data.kernels, whole].find(({ name }) => name === argument) ?? data.kernels[0] ?? whole;
+  const users = groupBy(
+    data.nodes.filter((node) => node.kind === "kernel"),
+    (node) => node.op,
+  );
+  const entries = data.kernels.map(({ name }) => ({
+    key: name,
+    label: name,
+    aside: launches(users.get(name)?.length ?? 0),
+  }));
+  entries.push({ key: whole.name, label: "whole module" });
+
+  const [user] = users.get(kernel.name) ?? [];
+  const about = user
+    ? note(
+        "First launched for ",
+        link("graph", data.nodes.indexOf(user), placeName(data, user.place)),
+        ".",
+      )
+    : !data.kernels.length && note("No kernel was generated for this program.");
+  const rows = numbered(kernel.text.trimEnd().split("\n"));
+  const save = () =>
+    el(
+      "a",
+      {
+        href: URL.createObjectURL(new Blob([kernel.text])),
+        download: `${kernel.name}.${kernel.language === "C" ? "c" : "py"}`,
+      },
+      "Save",
+    );
+  const title = [kernel.name, " ", el("small", kernel.language)];
+  return browser(
+    "kernels",
+    entries,
+    kernel.name,
+    card(
+      title,
+      about,
+      searchable(save, () => rows, kernel.language),
+    ),
+  );
+}

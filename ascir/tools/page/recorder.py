@@ -1,0 +1,79 @@
+"""Watches the passes, and gathers what the page shows."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ascir.report import Report
+from ascir.rewrite.launches import count_launches
+from ascir.targets.catalog import Target
+from ascir.tools.page.document import document
+from ascir.tools.page.excerpts import Excerpts
+from ascir.tools.page.history import History
+from ascir.tools.page.kernels import kernels_of
+from ascir.tools.page.launch_graph import launch_graph, repeats_in
+from ascir.tools.page.lineage import Lineage
+from ascir.transforms.canonicalize import Canonicalize
+
+# A report counts its launches "before" once these have run, so fused regions start there too.
+_PRELUDE = ("import", *(step.name for step in Canonicalize().steps()))
+
+
+class Recorder:
+    """Call `observe` with "import" and then after each pass, and `render` at the end."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    def observe(self, name: str, module: ModuleOp) -> None:
+        if name == "import":
+            self._module, self._history = module, History()
+            self._passes: list[dict[str, Any]] = []
+        edits = self._history.advance(module)
+        is_prelude = name in _PRELUDE and len(self._passes) < len(_PRELUDE)
+        if edits and is_prelude:
+            self._lineage = Lineage(module, self._target)
+        launches = (
+            count_launches(module, self._target, with_constants=False)
+            if edits
+            else self._passes[-1]["launches"]
+        )
+        self._passes.append(
+            {"name": name, "edits": edits, "launches": launches, "prelude": is_prelude}
+        )
+
+    def render(self, title: str, source: str, report: Report) -> str:
+        kernels, launched = kernels_of(source)
+        nodes = launch_graph(self._module, self._lineage, self._history, launched)
+        remarks = collections.Counter(report.remarks)
+        excerpts = Excerpts()
+        places = [remark.location for remark in remarks]
+        places += (node["place"] for node in nodes if "place" in node)
+        return document(
+            title,
+            {
+                "target": report.target,
+                "before": report.launches_before,
+                "after": report.launches_after,
+                "passes": self._passes,
+                "origins": self._lineage.originals,
+                "nodes": nodes,
+                "repeats": repeats_in(nodes, self._lineage),
+                "remarks": [
+                    {
+                        "rule": remark.rule,
+                        "applied": remark.applied,
+                        "message": remark.message,
+                        "place": remark.location,
+                        "count": count,
+                    }
+                    for remark, count in remarks.items()
+                ],
+                "excerpts": [excerpts.at(place) for place in dict.fromkeys(places)],
+                "kernels": kernels,
+                "source": source,
+            },
+        )
