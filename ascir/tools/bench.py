@@ -148,8 +148,14 @@ def run(options: argparse.Namespace, output: Output) -> int:
         step(f"timing for {options.seconds:g} s or more")
         check.restore()
         samples = _blaming(
-            "a repeated call", lambda: sample_in_turns(calls, device.type, options.seconds)
+            "a repeated call, for which inputs and buffers are not reset,",
+            lambda: sample_in_turns(calls, device.type, options.seconds),
         )
     timings, rounds = summarise(samples, starts), len(samples["ascir"])
-    output.say(f"medians of {rounds} rounds:", *describe(timings), rounds=rounds, timings=timings)
+    output.say(
+        f"medians of {rounds} rounds; eager is the exported graph:",
+        *describe(timings),
+        rounds=rounds,
+        timings=timings,
+    )
     return 0

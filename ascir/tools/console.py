@@ -21,9 +21,11 @@ class ArgumentParser(argparse.ArgumentParser):
         raise AscirError(f"{message} (see {self.prog} --help)")
 
     def add_version(self) -> None:
-        self.add_argument(
-            "--version", action="version", version=f"ascir {metadata.version('ascir')}"
-        )
+        try:
+            version = metadata.version("ascir")
+        except metadata.PackageNotFoundError:  # A bare checkout, in which `doctor` must still run.
+            version = "(not installed)"
+        self.add_argument("--version", action="version", version=f"ascir {version}")
 
     def parse_strictly(
         self, argv: Sequence[str], also_known: Sequence[str] = ()

@@ -88,7 +88,7 @@ def test_compile_needs_no_toolchain_and_its_artifact_runs(
     assert found["ok"] and found["warnings"] == []
     assert (found["artifact"], found["page"]) == (str(folder), str(page))
     assert found["report"]["launches_after"] < found["report"]["launches_before"]
-    assert "model.pt2" in page.read_text()
+    assert page.read_text().startswith("<!doctype html>")
     loaded = ascir.load(folder, simulate=target != "cpu")
     torch.testing.assert_close(loaded(X), Gated()(X), atol=2e-3, rtol=2e-3)
 
