@@ -1,1 +1,177 @@
-"""The `torch.compile` backend."""
+"""`torch.compile(model, backend="ascir")`."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.fx import GraphModule
+
+from ascir.compiler import compile_traced, machine_of, target_of
+from ascir.errors import AscirError, suggestion
+from ascir.frontend import dynamo
+from ascir.frontend.traced import Traced
+from ascir.import_fx import CannotImport
+from ascir.passes import checked_options
+from ascir.rewrite.context import Options
+from ascir.runtime import devices
+from ascir.runtime.frozen import FrozenGraph
+from ascir.runtime.output_layouts import with_eager_layouts
+from ascir.runtime.program import CompiledProgram, most_graphs
+from ascir.targets.catalog import Target, find_target
+
+Run = Callable[..., Any]
+
+_DEFAULTS: Mapping[str, Any] = {
+    "target": None,
+    "simulate": False,
+    "disable": (),
+    "rules": (),
+    "fast_math": False,
+    "capture": False,
+    "freeze": False,
+    "on_compile": None,
+}
+_MODES: Mapping[str | None, Mapping[str, Any]] = {None: {}, "reduce-overhead": {"capture": True}}
+_GRADIENTS = (
+    "this call needs gradients, so ascir leaves it to eager PyTorch, unoptimised; "
+    "for inference, call it under torch.no_grad() or torch.inference_mode()"
+)
+
+_log = logging.getLogger("ascir")
+_warned: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class _Settings:
+    target: Target | None
+    simulate: bool
+    options: Options
+    most_graphs: int
+    freeze: bool
+    on_compile: Callable[[CompiledProgram], object] | None
+
+
+def backend(
+    graph: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Run:
+    """Takes the options of `ascir.compile`, and `freeze` and `on_compile`."""
+    settings = _settings(options or {}, mode)
+    try:
+        return _compile(graph, example_inputs, settings)
+    except dynamo.NeedsGradients:
+        return _unoptimised(graph, _GRADIENTS)
+    except (dynamo.NotPlain, CannotImport) as reason:
+        _log.info("going through AOTAutograd, since %s", reason)
+        return _compile_through_aot(graph, example_inputs, settings)
+
+
+def _settings(given: Mapping[str, Any], mode: str | None) -> _Settings:
+    if mode not in _MODES:
+        raise AscirError(f"ascir has no mode '{mode}'; it takes 'reduce-overhead', or options=")
+    for name in given:
+        if name not in _DEFAULTS:
+            raise AscirError(f"unknown option '{name}'{suggestion(str(name), _DEFAULTS)}")
+    chosen = {**_DEFAULTS, **_MODES[mode], **given}
+    for name in ("simulate", "fast_math", "freeze"):
+        if chosen[name] not in (True, False):
+            raise AscirError(f"option '{name}' takes True or False, not {chosen[name]!r}")
+    if not (chosen["on_compile"] is None or callable(chosen["on_compile"])):
+        raise AscirError(f"option 'on_compile' takes a function, not {chosen['on_compile']!r}")
+    return _Settings(
+        None if chosen["target"] is None else find_target(chosen["target"]),
+        chosen["simulate"],
+        checked_options(chosen["disable"], chosen["rules"], chosen["fast_math"]),
+        most_graphs(chosen["capture"]),
+        chosen["freeze"],
+        chosen["on_compile"],
+    )
+
+
+def _compile(graph: GraphModule, inputs: Sequence[Any], settings: _Settings) -> Run:
+    traced, leaves_gradients_on = dynamo.trace(graph, inputs, settings.freeze)
+    with torch._subclasses.fake_tensor.unset_fake_temporarily():
+        program = _compile_where_it_runs(traced, settings)
+    _log.info("compiled a graph\n%s", program.report)
+    if settings.on_compile:
+        settings.on_compile(program)
+
+    run: Run = program
+    placeholders = traced.placeholders[: len(inputs)]
+    if frozen := {n: spec.target for n, (_, spec) in enumerate(placeholders) if spec.target}:
+        run = FrozenGraph(program, frozen)
+    examples = [node.meta["val"] for node, _ in placeholders]
+    run = with_eager_layouts(run, examples, dynamo.results_of(traced.graph_module))
+    if leaves_gradients_on == torch.is_grad_enabled():
+        return run
+
+    def run_and_switch(*args: Any) -> Any:
+        results = run(*args)
+        torch.set_grad_enabled(leaves_gradients_on)
+        return results
+
+    return run_and_switch
+
+
+def _compile_where_it_runs(traced: Traced, settings: _Settings) -> CompiledProgram:
+    """Dynamo's inputs are real tensors, so a graph cannot move to another device."""
+    target, simulate, graphs = settings.target, settings.simulate, settings.most_graphs
+    kind = traced.device.type
+    if kind == "cpu" and not simulate:
+        if target and target.device != "cpu":
+            devices.find_device(machine_of(target), simulate=False)
+            _warn_once(f"a graph whose tensors are on the CPU runs there, not on {target}")
+        if graphs:
+            _warn_once("a graph whose tensors are on the CPU is not captured")
+        target, graphs = target_of(traced.device), 0
+    elif kind != "cpu" and (simulate or (target and target.device != kind) or kind == "meta"):
+        place = "a simulation" if simulate else f"target '{target or 'cpu'}'"
+        raise AscirError(f"the tensors are on {traced.device}, where {place} does not run")
+    return compile_traced(traced, target, simulate, settings.options, graphs)
+
+
+def _compile_through_aot(graph: GraphModule, inputs: Sequence[Any], settings: _Settings) -> Run:
+    """AOTAutograd spells everything out in plain ATen calls, but more slowly and at a lower level."""
+
+    def for_inference(plain: GraphModule, examples: Sequence[Any]) -> Any:
+        try:
+            return make_boxed_func(_compile(plain, examples, settings))
+        except (dynamo.NotPlain, CannotImport) as reason:
+            message = f"ascir leaves a graph to eager PyTorch, unoptimised: {reason}"
+            return make_boxed_func(_unoptimised(plain, message))
+
+    def for_training(plain: GraphModule, examples: Sequence[Any]) -> Any:
+        return make_boxed_func(_unoptimised(plain, _GRADIENTS))
+
+    run: Run = aot_autograd(
+        inference_compiler=for_inference,
+        fw_compiler=for_training,
+        bw_compiler=lambda plain, examples: make_boxed_func(plain.forward),
+        keep_inference_input_mutations=True,
+    )(graph, inputs)
+    return run
+
+
+def _unoptimised(graph: GraphModule, message: str) -> Run:
+    _warn_once(message)
+    return graph.forward
+
+
+def _warn_once(message: str) -> None:
+    """Once for each `torch.compile`, however many graphs it makes."""
+    said = _warned.setdefault(InstructionTranslator.current_tx().output.compiler_fn, set())
+    if message not in said:
+        said.add(message)
+        warnings.warn(message, stacklevel=1)

@@ -30,6 +30,10 @@ from ascir.runtime.calling import Signature
 from ascir.runtime.weights import storage_groups
 
 
+class CannotImport(AscirError):
+    """The graph holds something that the torch dialect cannot."""
+
+
 @dataclass(frozen=True)
 class Imported:
     module: ModuleOp
@@ -58,7 +62,10 @@ def import_with_state(source: ProgramSource) -> Imported:
 
 
 def import_traced(traced: Traced) -> Imported:
-    return Imported(ModuleOp([_import_function(traced)]), traced)
+    try:
+        return Imported(ModuleOp([_import_function(traced)]), traced)
+    except AscirError as error:
+        raise CannotImport(str(error)) from None
 
 
 def _import_function(traced: Traced) -> FuncOp:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Mapping
@@ -49,6 +50,12 @@ class CompiledProgram:
     def _adopt(self, weights: Weights) -> None:
         self._forward = self._forward_with(weights)
         self._artifact = replace(self._artifact, weights=weights)
+
+    def _with_weights(self, values: Mapping[str, Any]) -> CompiledProgram:
+        """A second program that shares the code, and runs on these very tensors."""
+        twin, weights = copy.copy(self), self._artifact.weights
+        twin._adopt(replace(weights, values={**weights.values, **values}).to(self._device))
+        return twin
 
     def _forward_with(self, weights: Weights) -> loader.Forward:
         if absent := weights.absent:

@@ -39,6 +39,7 @@ def _to_json(structure: pytree.TreeSpec) -> dict[str, Any] | None:
     if structure.is_leaf():
         return None
     kind, context = structure.type, structure.context
+    details: dict[str, Any]
     if kind is collections.namedtuple:
         kind, details = context, {"fields": list(context._fields)}
     elif _is_literal(context):

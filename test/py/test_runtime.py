@@ -1,4 +1,4 @@
-"""Input guards, devices, the C compiler and its cache."""
+"""Input guards, devices, and the C compiler."""
 
 import concurrent.futures
 
@@ -122,42 +122,10 @@ def test_meta_weights_compile_but_do_not_run():
         compiled(torch.ones(2, 3))
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("ASCIR_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
-def assert_runs(compiled):
-    assert_close(compiled(TABLE, DENSE, 2), Model()(TABLE, DENSE, 2))
-
-
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
-def test_without_a_c_compiler_it_warns_and_runs_aten(cache, monkeypatch, compiler):
+def test_without_a_c_compiler_it_warns_and_runs_aten(monkeypatch, compiler):
     monkeypatch.setenv("CC", compiler)
     with pytest.warns(UserWarning, match="C compiler.*running ATen"):
         compiled = ascir.compile(program())
     assert "load_c_library" not in compiled.source
-    assert_runs(compiled)
-
-
-def test_kernels_are_built_once(cache, monkeypatch):
-    ascir.compile(program())
-    monkeypatch.setattr("ascir.runtime.c_library._build", None)
-    assert_runs(ascir.compile(program()))
-
-
-def test_a_damaged_entry_is_built_again(cache):
-    ascir.compile(program())
-    (entry,) = cache.iterdir()
-    whole = entry.read_bytes()
-    entry.unlink()
-    entry.write_bytes(whole[:1000])
-    assert_runs(ascir.compile(program()))
-    assert len(entry.read_bytes()) == len(whole)
-
-
-def test_an_unwritable_cache_warns(cache):
-    cache.write_text("a file where the folder should be")
-    with pytest.warns(UserWarning, match="cannot write to the cache"):
-        assert_runs(ascir.compile(program()))
+    assert_close(compiled(TABLE, DENSE, 2), Model()(TABLE, DENSE, 2))

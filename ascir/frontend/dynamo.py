@@ -1,0 +1,222 @@
+"""Traces a graph of Dynamo's to ATen, as export would.
+
+It traces in Dynamo's own shape environment, so whatever tracing assumes of the sizes becomes one of
+Dynamo's guards.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import FakeTensor
+from torch.export.graph_signature import (
+    InputKind,
+    InputSpec,
+    OutputKind,
+    OutputSpec,
+    TensorArgument,
+)
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
+from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
+from torch.utils import _pytree as pytree
+
+from ascir.errors import AscirError, first_line
+from ascir.frontend.autocast import Autocast
+from ascir.frontend.traced import Traced
+from ascir.runtime.calling import Signature
+
+_AUTOCAST = "ascir_autocast"
+_AUTOCAST_SWITCHES = (torch.amp._enter_autocast, torch.amp._exit_autocast)
+
+
+class NeedsGradients(Exception):
+    pass
+
+
+class NotPlain(AscirError):
+    """The graph uses what only AOTAutograd can spell out, such as tensor subclasses or vmap."""
+
+
+def trace(graph: GraphModule, inputs: Sequence[Any], freeze: bool) -> tuple[Traced, bool]:
+    """The program, and the grad mode that it leaves. With `freeze`, parameters are its weights."""
+    _check_plain(graph, inputs)
+    context = torch._guards.TracingContext.get()
+    mode: Any = context.fake_mode
+    examples = [_fake(value, context) for value in inputs]
+    interpreter = _Interpreter(graph)
+    tracer = make_fx(lambda *args: interpreter.run(*args), pre_dispatch=True)
+    with torch.set_grad_enabled(torch.is_grad_enabled()), mode, enable_python_dispatcher():
+        try:
+            module: GraphModule = tracer(*examples)
+        except (KeyError, AssertionError, RuntimeError) as error:
+            # Several higher-order operators, such as checkpointing, cannot be traced this early.
+            raise NotPlain(f"tracing it failed with {first_line(error)}") from error
+        leaves_gradients_on = torch.is_grad_enabled()
+    _make_modes_explicit(module, None)
+
+    specs, names, weights = [], [], {}
+    placeholders = module.graph.find_nodes(op="placeholder")
+    originals = graph.graph.find_nodes(op="placeholder")
+    for node, original, value, example in zip(
+        placeholders, originals, inputs, examples, strict=True
+    ):
+        node.name = name = original.name
+        node.meta["val"] = node.meta.get("val", example)
+        if freeze and is_frozen(value):
+            weights[name] = example
+            specs.append(InputSpec(InputKind.PARAMETER, TensorArgument(name), name))
+        else:
+            names.append(name)
+            specs.append(InputSpec(InputKind.USER_INPUT, TensorArgument(name), None))
+    for name, constant in _lift_constants(module):
+        weights[name] = constant
+        specs.append(InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(name), name))
+
+    results = results_of(module)
+    leaf, output = pytree.tree_structure(0), pytree.tree_structure((0,) * len(results))
+    return Traced(
+        module,
+        specs,
+        [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(""), None)] * len(results),
+        Signature(tuple(names), (leaf,) * len(names), output),
+        weights,
+        frozenset(),
+        mode.shape_env.var_to_range,
+    ), leaves_gradients_on
+
+
+def is_frozen(value: Any) -> bool:
+    """Buffers are not, since a model may write them in one graph and read them in another."""
+    return isinstance(value, torch.nn.Parameter) and not isinstance(value, FakeTensor)
+
+
+def results_of(module: GraphModule) -> list[Any]:
+    """The example of each result."""
+    (output,) = module.graph.find_nodes(op="output")
+    results: Any = output.args[0]
+    return [result.meta.get("val") if isinstance(result, Node) else result for result in results]
+
+
+def _check_plain(graph: GraphModule, inputs: Sequence[Any]) -> None:
+    if torch.autograd.forward_ad._current_level >= 0:
+        raise NeedsGradients
+    plain = (torch.Tensor, torch.nn.Parameter, FakeTensor)
+    for value in inputs:
+        if isinstance(value, torch.Tensor) and type(value) not in plain:
+            raise NotPlain(f"an input is a {type(value).__name__}")
+    if any(True for _ in itertools.chain(graph.parameters(), graph.buffers())):
+        raise NotPlain("the graph holds tensors of its own")
+    for node in graph.graph.nodes:
+        if "functorch" in (getattr(node.target, "__module__", None) or ""):
+            raise NotPlain("the graph uses torch.func")
+
+
+def _fake(value: Any, context: Any) -> Any:
+    if not isinstance(value, torch.Tensor) or isinstance(value, FakeTensor):
+        return value
+    # With the same context, the tensor gets the symbols that Dynamo gave it.
+    symbolic = context.tensor_to_context.get(value)
+    source = getattr(symbolic, "tensor_source", None)
+    return context.fake_mode.from_tensor(
+        value, static_shapes=symbolic is None, symbolic_context=symbolic, source=source
+    )
+
+
+class _Interpreter(PropagateUnbackedSymInts):
+    """Notes on each ATen node the source line and the autocast mode under which it arose."""
+
+    def __init__(self, graph: GraphModule) -> None:
+        super().__init__(graph)
+        self.extra_traceback = False
+        self._open_autocasts: list[Any] = []
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return tuple(super().run(*args, **kwargs))
+        finally:
+            with torch._C.DisableTorchFunction():
+                for autocast in reversed(self._open_autocasts):
+                    torch.amp._exit_autocast(autocast)
+
+    def run_node(self, n: Node) -> Any:
+        if n.target in _AUTOCAST_SWITCHES:
+            return self._switch_autocast(n)
+        mode: Any = get_proxy_mode()
+        nodes = mode.tracer.graph.nodes
+        last = next(reversed(nodes), None)
+        result = super().run_node(n)
+        if n.op.startswith("call") and torch.is_grad_enabled():
+            # What returns nothing, such as `x[i] = y`, has written to an operand.
+            touched = self.fetch_args_kwargs_from_env(n) if result is None else result
+            if any(getattr(leaf, "requires_grad", False) for leaf in pytree.tree_leaves(touched)):
+                raise NeedsGradients
+        for node in itertools.takewhile(lambda node: node is not last, reversed(nodes)):
+            node.meta["stack_trace"] = n.meta.get("stack_trace")
+            node.meta[_AUTOCAST] = _autocast_for(node)
+        return result
+
+    def _switch_autocast(self, node: Node) -> Any:
+        with torch._C.DisableTorchFunction():  # So that the tracer records no node.
+            result = super().run_node(node)
+        if node.target is torch.amp._enter_autocast:
+            self._open_autocasts.append(result)
+        else:
+            self._open_autocasts.pop()
+        return result
+
+
+def _autocast_for(node: Node) -> Autocast | None:
+    if not torch._C._is_any_autocast_enabled():
+        return None
+    examples = pytree.tree_leaves([operand.meta.get("val") for operand in node.all_input_nodes])
+    for device in sorted({x.device.type for x in examples if isinstance(x, torch.Tensor)}):
+        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+            return Autocast(device, torch.get_autocast_dtype(device))
+    return None
+
+
+def _make_modes_explicit(module: GraphModule, outer: Autocast | None) -> None:
+    """Writes out autocast's casts. No tensor needs a gradient, so the grad mode changes nothing."""
+    graph = module.graph
+    for node in list(graph.nodes):
+        autocast = node.meta.get(_AUTOCAST, outer)
+        if node.target is torch._C._set_grad_enabled:
+            graph.erase_node(node)
+        elif isinstance(node.target, torch._ops.HigherOrderOperator):
+            for operand in node.all_input_nodes:
+                region = getattr(module, str(operand.target)) if operand.op == "get_attr" else None
+                if isinstance(region, GraphModule):
+                    _make_modes_explicit(region, autocast)
+        elif autocast and (explicit := autocast.explicit(node)):
+            parameters = explicit.graph.find_nodes(op="placeholder")
+            operands = dict(zip(parameters, node.all_input_nodes, strict=True))
+            with graph.inserting_before(node):
+                result: Any = graph.graph_copy(explicit.graph, operands)
+            if isinstance(result, Node):
+                node.replace_all_uses_with(result)
+            for user in list(node.users):
+                index: Any = user.args[1]
+                user.replace_all_uses_with(result[index])
+                graph.erase_node(user)
+            graph.erase_node(node)
+
+
+def _lift_constants(module: GraphModule) -> Iterator[tuple[str, torch.Tensor]]:
+    """Makes each tensor such as `torch.tensor([1, 2])` an argument."""
+    graph = module.graph
+    first = next(node for node in graph.nodes if node.op != "placeholder")
+    anchor = first.prev
+    for node in graph.find_nodes(op="get_attr"):
+        constant = getattr(module, str(node.target))
+        if isinstance(constant, torch.Tensor):
+            with graph.inserting_after(anchor):
+                anchor = graph.placeholder(node.name)
+            anchor.meta["val"] = node.meta.get("val", constant)
+            node.replace_all_uses_with(anchor)
+            graph.erase_node(node)
+            yield anchor.name, constant

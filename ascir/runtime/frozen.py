@@ -1,0 +1,31 @@
+"""A graph of Dynamo's whose parameters are weights, although each call passes them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from ascir.runtime.program import CompiledProgram
+
+
+class FrozenGraph:
+    """Dynamo runs one graph for every module of a class, so each set of parameters is loaded."""
+
+    def __init__(self, program: CompiledProgram, weights: Mapping[int, str]) -> None:
+        self._program = program
+        self._names = weights
+        self._loaded: dict[tuple[int, ...], tuple[object, CompiledProgram]] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        parameters = [args[place] for place in self._names]
+        key = tuple(map(id, parameters))
+        state = [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in parameters]
+        known = self._loaded.get(key)
+        if known is None:
+            for parameter in parameters:
+                weakref.finalize(parameter, self._loaded.pop, key, None)
+        if known is None or known[0] != state:
+            values = dict(zip(self._names.values(), parameters, strict=True))
+            known = self._loaded[key] = state, self._program._with_weights(values)
+        return known[1](*(arg for place, arg in enumerate(args) if place not in self._names))

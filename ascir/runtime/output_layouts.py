@@ -1,0 +1,60 @@
+"""Gives a graph's results the order of strides that eager gives them.
+
+After a graph break, code that the compiler has not seen may `view` them.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+Run = Callable[..., Sequence[Any]]
+
+
+def with_eager_layouts(run: Run, inputs: Sequence[Any], results: Sequence[Any]) -> Run:
+    """`inputs` and `results` are examples. A result that shares storage cannot be copied."""
+    users = collections.Counter(map(_storage, (*inputs, *results)))
+    orders = {
+        place: order
+        for place, result in enumerate(results)
+        if _storage(result) and users[_storage(result)] == 1 and (order := _order(result))
+    }
+    if not orders:
+        return run
+
+    def run_and_arrange(*args: Any) -> Sequence[Any]:
+        values = list(run(*args))
+        for place, order in orders.items():
+            values[place] = _arranged(values[place], order)
+        return values
+
+    return run_and_arrange
+
+
+def _storage(value: Any) -> int | None:
+    is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return value.untyped_storage()._cdata if is_dense else None
+
+
+def _order(example: torch.Tensor) -> list[int] | None:
+    """The axes, outermost first. None for a broadcast, which a copy would blow up."""
+    strides = [s.node.hint if isinstance(s, torch.SymInt) else s for s in example.stride()]
+    if 0 in strides:
+        return None
+    # A stride that depends on data has no hint, and lies outside those that have.
+    return sorted(range(example.dim()), key=lambda axis: -(strides[axis] or float("inf")))
+
+
+def _arranged(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    strides, step = tensor.stride(), 1
+    for axis in reversed(order):
+        if (size := tensor.shape[axis]) != 1 and strides[axis] != step and tensor.numel():
+            fresh = torch.empty_permuted(
+                tensor.shape, order, dtype=tensor.dtype, device=tensor.device
+            )
+            return fresh.copy_(tensor)
+        step *= size
+    return tensor
