@@ -224,13 +224,17 @@ class StoreOp(RowOp):
 
 
 class SplatOp(RowOp):
+    """A symbolic value is passed at launch, and rounded to f32."""
+
     name = "kernel.constant"
     SCHEMA = parse_schema("kernel::constant(Scalar value) -> Any")
 
     def verify_call(self, *arguments: Any) -> None:
         row = row_type(self.results[0])
         check(row.width == 1, "a constant has one lane")
-        check(represent(arguments[0], row.dtype) is not None, f"the value is no {row.dtype}")
+        is_passed = isinstance(arguments[0], Polynomial) and row.dtype is DType.f32
+        fits = is_passed or represent(arguments[0], row.dtype) is not None
+        check(fits, f"the value is no {row.dtype}")
 
 
 class ApplyOp(RowOp):

@@ -21,6 +21,8 @@ FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "eq": lambda left, right: int(left == right),
     "lt": lambda left, right: int(left < right),
 }
+OPAQUE_STEM = "opaque"
+"""How a symbol starts that stands for other arithmetic on sizes, such as a rounded float."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,14 @@ def symbol(name: str) -> Polynomial:
     return Polynomial((((name,), 1),))
 
 
+def name_of(size: Size) -> str | None:
+    """The symbol, if the size is nothing more."""
+    match terms_of(size):
+        case (((str(name),), 1),):
+            return name
+    return None
+
+
 def symbols_of(*sizes: Size) -> frozenset[str]:
     return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Polynomial)))
 
@@ -211,12 +221,12 @@ Interval: TypeAlias = tuple[float, float]
 
 @dataclass(frozen=True)
 class Bounds:
-    """The range of each symbol that the inputs define, and what follows from those ranges."""
+    """The range of each symbol that an input or `torch.bind` defines, and what follows."""
 
     ranges: Mapping[str, Interval]
 
     def knows(self, *sizes: Size) -> bool:
-        """Whether the sizes follow from the inputs' shapes, rather than from data."""
+        """Whether the emitted code can compute the sizes."""
         return all(name in self.ranges for name in symbols_of(*sizes))
 
     def unused_name(self, stem: str) -> str:

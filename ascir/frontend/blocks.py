@@ -8,14 +8,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import torch
-from torch.fx import GraphModule, Node
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from torch.fx import Graph, GraphModule, Node
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Attribute, Block, OpResult, Region, SSAValue
 
+from ascir.dialects import sizes
+from ascir.dialects.binding import BindOp
 from ascir.dialects.call import leaves, map_leaves
 from ascir.dialects.context import operation_class
 from ascir.dialects.literals import Device, LiteralAttr, NextRegion
 from ascir.dialects.locations import node_location
-from ascir.dialects.sizes import Polynomial
+from ascir.dialects.sizes import Polynomial, Size
 from ascir.dialects.torch import SCALAR_FUNCTIONS, SCHEMA_ATTRIBUTE
 from ascir.dialects.types import IntType, TensorType
 from ascir.errors import AscirError
@@ -29,10 +32,15 @@ _SIZE_QUERIES = ("aten.sym_size.int", "aten.sym_numel.default")
 class BlockImporter:
     """Fills one block. A node maps to an SSA value, a literal, a graph or a tuple of those."""
 
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, outer: BlockImporter | None = None) -> None:
         self.values = values
         self.block = Block()
         self.node: Node | None = None
+        self.symbols: set[str] = set(outer.symbols if outer else values.symbols.input_symbols)
+        """Those that the block can compute so far."""
+        self._read_sizes: set[tuple[SSAValue, int]] = set()
+        """Each tensor and axis from which a symbol was bound."""
+        self._asserted: set[Node] = set()
 
     def add_argument(self, node: Node) -> SSAValue:
         kind = self.values.type_of(node.meta.get("val"))
@@ -45,6 +53,7 @@ class BlockImporter:
     ) -> Any:
         known: dict[Node, Any] = {}
         remaining = iter(inputs)
+        self._asserted |= _asserted_numbers(module.graph)
 
         def convert(leaf: Any) -> Any:
             return known[leaf] if isinstance(leaf, Node) else self.values.literal(leaf)
@@ -62,9 +71,8 @@ class BlockImporter:
                     known[node] = self.run(explicit, [known[n] for n in node.all_input_nodes])
                 else:
                     keywords = {k: map_leaves(convert, v) for k, v in node.kwargs.items()}
-                    known[node] = self._call(
-                        node, map_leaves(convert, node.args), keywords, autocast
-                    )
+                    result = self._call(node, map_leaves(convert, node.args), keywords, autocast)
+                    known[node] = self._bound(result, node.meta.get("val"))
             except AscirError as error:
                 raise AscirError(f"cannot import '{node.name}' ({node.target}): {error}") from None
         raise AscirError("the graph has no output node")
@@ -97,9 +105,10 @@ class BlockImporter:
             return None  # The types say the same, and emitted code checks them where it matters.
         is_overload = isinstance(target, torch._ops.OpOverload)
         has_operands = any(isinstance(leaf, SSAValue) for leaf in leaves(positional))
-        if str(target) in _SIZE_QUERIES or not (is_overload or has_operands):
+        is_query = str(target) in _SIZE_QUERIES and not self._must_be_read(node, positional)
+        if is_query or not (is_overload or has_operands):
             size = self.values.literal(example) if isinstance(example, int | torch.SymInt) else None
-            if size is not None and self.values.symbols.follows_from_inputs(size):
+            if size is not None and sizes.symbols_of(size) <= self.symbols:
                 return size
         if is_overload:
             return self._overload(target, positional, keywords, example)
@@ -107,6 +116,48 @@ class BlockImporter:
         if scalar not in SCALAR_FUNCTIONS:
             raise AscirError("it is neither an operator nor arithmetic on numbers")
         return self._results("torch.scalar", {"function": scalar, "operands": positional}, example)
+
+    def _must_be_read(self, query: Node, arguments: tuple[Any, ...]) -> bool:
+        """Types hold what assertions promise, so an assertion on a type would always pass."""
+        is_input = not isinstance(arguments[0], OpResult)
+        return query in self._asserted and not is_input and arguments not in self._read_sizes
+
+    def _bound(self, value: Any, example: Any) -> Any:
+        """Names the sizes that first appear in the value. An integer becomes its name."""
+        if not isinstance(value, SSAValue):
+            return value
+        if isinstance(value.type, TensorType):
+            for axis, size in enumerate(value.type.shape):
+                if self._is_new(size):
+                    (number,) = self.emit(
+                        "aten.sym_size.int", {"self": value, "dim": axis}, [IntType()]
+                    )
+                    number.name_hint = "size"
+                    self._bind(number, size, lowest=0)
+                    self._read_sizes.add((value, axis))
+        elif isinstance(example, torch.SymInt) and self._is_new(
+            size := self.values.literal(example)
+        ):
+            self._bind(value, size)
+            return size
+        return value
+
+    def _is_new(self, size: Size) -> bool:
+        return (name := sizes.name_of(size)) is not None and name not in self.symbols
+
+    def _bind(self, number: SSAValue, size: Size, lowest: int | None = None) -> None:
+        arguments = {"number": number, "size": size, "lowest": lowest}
+        self.block.add_op(BindOp.call(arguments, location=self._location()))
+        self.symbols |= sizes.symbols_of(size)
+
+    def _region_input(self, node: Node, may_vary: bool) -> Any:
+        self.node, argument, example = node, self.add_argument(node), node.meta.get("val")
+        if isinstance(example, torch.SymInt):
+            size = self.values.literal(example)
+            if isinstance(size, Polynomial) and size.symbols <= self.symbols and not may_vary:
+                self._bind(argument, size)
+                return size
+        return self._bound(argument, example)
 
     def _overload(
         self, overload: Any, positional: tuple[Any, ...], keywords: dict[str, Any], example: Any
@@ -136,12 +187,14 @@ class BlockImporter:
         autocast: Autocast | None,
     ) -> Any:
         regions = []
+        carried = len(positional[2]) if name.startswith("while_loop") else 0
 
         def lift(leaf: Any) -> Any:
             if not isinstance(leaf, GraphModule):
                 return leaf
-            inner = BlockImporter(self.values)
-            inputs = [inner.add_argument(n) for n in leaf.graph.find_nodes(op="placeholder")]
+            inner = BlockImporter(self.values, self)
+            nodes = leaf.graph.find_nodes(op="placeholder")
+            inputs = [inner._region_input(n, index < carried) for index, n in enumerate(nodes)]
             inner.emit("torch.yield", {"value": inner.run(leaf, inputs, autocast)}, [])
             regions.append(Region(inner.block))
             return NextRegion()
@@ -175,14 +228,29 @@ class BlockImporter:
         regions: Sequence[Region] = (),
     ) -> Sequence[SSAValue]:
         assert self.node is not None
-        location = node_location(self.node.name, model_line(self.node.meta.get("stack_trace")))
         op = operation_class(name).call(
-            arguments, kinds, attributes=attributes, location=location, regions=regions
+            arguments, kinds, attributes=attributes, location=self._location(), regions=regions
         )
         for result in op.results:
             result.name_hint = _name_hint(self.node)
         self.block.add_op(op)
         return op.results
+
+    def _location(self) -> LocationAttr:
+        assert self.node is not None
+        return node_location(self.node.name, model_line(self.node.meta.get("stack_trace")))
+
+
+def _asserted_numbers(graph: Graph) -> set[Node]:
+    """What run-time assertions test, back to where it is read from a tensor."""
+    pending = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
+    found: set[Node] = set()
+    while pending:
+        for source in pending.pop().all_input_nodes:
+            if source not in found and not isinstance(source.meta.get("val"), torch.Tensor):
+                found.add(source)
+                pending.append(source)
+    return found
 
 
 def _name_hint(node: Node) -> str:

@@ -18,6 +18,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ascir.dialects import torch as dialect
+from ascir.dialects.binding import BindOp
 from ascir.dialects.call import CallOp, map_leaves
 from ascir.dialects.dtypes import DType
 from ascir.dialects.function import arguments_of
@@ -132,6 +133,8 @@ class _BlockBuilder:
             self.graph.output(map_leaves(self._convert, op.arguments()["value"]))
         elif isinstance(op, dialect.ConstantOp):
             self._define(op.results[0], self._convert(op.arguments()["value"]))
+        elif isinstance(op, BindOp):
+            self.sizes.offer_number(op.literal("size"), self.values[op.operands[0]])
         elif isinstance(op, dialect.ScalarOp):
             self._scalar(op)
         elif isinstance(op, dialect.HigherOrderOp):

@@ -101,11 +101,8 @@ class Symbols:
             return functools.reduce(_SYMPY[kind], map(self._convert, expression.args))
         if kind == "Pow" and expression.exp.is_Integer and 0 < expression.exp <= 16:
             return sizes.product([self._convert(expression.base)] * int(expression.exp))
-        # Such as a rounded float. Like a size that depends on data, it proves nothing.
-        return sizes.symbol(self._name(expression, f"opaque{len(self._names)}"))
-
-    def follows_from_inputs(self, size: Size) -> bool:
-        return sizes.symbols_of(size) <= self.input_symbols
+        # Such as a rounded float. Like a size that depends on data, it is read from a tensor.
+        return sizes.symbol(self._name(expression, f"{sizes.OPAQUE_STEM}{len(self._names)}"))
 
     def ranges(self) -> tuple[tuple[str, int | float, int | float], ...]:
         found = []

@@ -22,6 +22,7 @@ from ascir.frontend.symbols import Symbols
 
 _DTYPES = {getattr(torch, d.torch_name): d for d in DType if hasattr(torch, d.torch_name)}
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
+_GENERATED = "<eval_with_key>"  # FX's own code, through which control flow is traced.
 _TORCH_FOLDER = f"{os.sep}torch{os.sep}"
 
 
@@ -94,6 +95,6 @@ def _hint(size: int | torch.SymInt) -> int:
 @functools.lru_cache(maxsize=1024)
 def model_line(stack_trace: str | None) -> FileLineColLoc | None:
     """The innermost frame of the model's own code, or of torch's if there is no other."""
-    frames = _FRAME.findall(stack_trace or "")
+    frames = [f for f in _FRAME.findall(stack_trace or "") if not f[0].startswith(_GENERATED)]
     own = [frame for frame in frames if _TORCH_FOLDER not in frame[0]] or frames
     return source_location(own[-1][0], int(own[-1][1])) if own else None

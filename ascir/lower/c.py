@@ -220,6 +220,8 @@ class CPrinter(KernelPrinter):
             case "lookup", [index]:
                 assert step.access is not None
                 return self._element(step, *self.scaled(index, step.access.scale))
+            case "constant", _ if step.symbolic:
+                return f"float_of((uint32_t){self.float_bits(step.symbolic)})"
             case "constant", _:
                 return _constant(step)
             case "select", [condition, a, b]:

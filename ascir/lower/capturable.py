@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ascir.dialects import effects
+from ascir.dialects import effects, sizes
+from ascir.dialects.binding import bounds_after
 from ascir.dialects.dtypes import DType
 from ascir.dialects.function import arguments_of, bounds_of
 from ascir.dialects.locations import describe_location
@@ -35,6 +36,9 @@ _WAITING_OPERATORS = frozenset(
         "_linalg_svd", "linalg_pinv", "linalg_lstsq", "linalg_matrix_rank", "cholesky", "inverse",
         "svd", "pinverse", "bincount", "histc", "cov", "corrcoef", "ctc_loss", "_ctc_loss",
         "_pack_padded_sequence", "_fused_moving_avg_obs_fq_helper",
+        # An assertion may have fixed the size that these give.
+        "nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique", "_unique2",
+        "unique_dim", "unique_consecutive", "unique_dim_consecutive",
     }
 )  # fmt: skip
 _WAITING_OVERLOADS = frozenset(
@@ -64,12 +68,8 @@ def capture_facts(module: ModuleOp, target: Target) -> CaptureFacts:
     )
     inputs = [argument.ssa for argument in arguments if not argument.is_weight]
     numbers = {value for value in inputs if _is_host_number(value)}
-    refused = [
-        (op, reason)
-        for op in block.ops
-        if numbers.isdisjoint(op.operands)
-        for reason in _refusals(op, bounds, target, storage)
-    ]
+    found = _refusals(block, bounds, target, storage)
+    refused = [(op, reason) for op, reason in found if numbers.isdisjoint(op.operands)]
     if refused:  # What runs once, at load, is no part of a graph.
         graph = Graph(block, bounds, target)
         refused = [(op, reason) for op, reason in refused if not graph.runs_at_load(op)]
@@ -90,20 +90,20 @@ def _is_host_number(value: SSAValue) -> bool:
 
 
 def _refusals(
-    op: Operation, bounds: Bounds, target: Target, storage: StorageAnalysis
-) -> Iterator[str]:
-    reason = None
-    if isinstance(op, HigherOrderOp):
-        reason = _control_flow_reason(op)
-        blocks: list[Block] = [region.block for region in op.regions]
-        for block in blocks:
-            inner = StorageAnalysis(block, [])
-            for nested in block.ops:
-                yield from _refusals(nested, bounds, target, inner)
-    elif isinstance(op, TorchOp):
-        reason = _value_reason(op, bounds) or _operator_reason(op, target, storage)
-    if reason:
-        yield f"{describe_location(op)}: {op.name.removeprefix('torch.')} {reason}"
+    block: Block, bounds: Bounds, target: Target, storage: StorageAnalysis
+) -> Iterator[tuple[Operation, str]]:
+    """Each reason, with the operation of this block that is or holds its cause."""
+    for op in block.ops:
+        bounds, reason = bounds_after(op, bounds), None
+        if isinstance(op, HigherOrderOp):
+            reason = _control_flow_reason(op)
+            for inner in (region.block for region in op.regions):
+                found = _refusals(inner, bounds, target, StorageAnalysis(inner, []))
+                yield from ((op, nested) for _, nested in found)
+        elif isinstance(op, TorchOp):
+            reason = _value_reason(op, bounds) or _operator_reason(op, target, storage)
+        if reason:
+            yield op, f"{describe_location(op)}: {op.name.removeprefix('torch.')} {reason}"
 
 
 def _control_flow_reason(op: HigherOrderOp) -> str | None:
@@ -127,12 +127,16 @@ def _value_reason(op: TorchOp, bounds: Bounds) -> str | None:
     gives_number = any(isinstance(result.type, NUMBER_TYPES) for result in op.results)
     if operands and gives_number and op.schema.namespace == "aten":
         return "reads a tensor's value on the host"
-    was_known = all(bounds.knows(*tensor_type(x).shape) for x in operands)
-    is_known = all(bounds.knows(*tensor_type(x).shape) for x in results)
+    fresh = _symbols_in(results) - _symbols_in(operands) - bounds.ranges.keys()
     # A size that is a number's doing is refused where the number is read, if at all.
-    if was_known and not is_known and len(operands) == len(op.operands):
+    takes_numbers = len(operands) < len(op.operands) or op.key == "aten.slice.Tensor"
+    if not takes_numbers and any(not name.startswith(sizes.OPAQUE_STEM) for name in fresh):
         return "gives a size that depends on data"
     return None
+
+
+def _symbols_in(tensors: Sequence[SSAValue]) -> frozenset[str]:
+    return sizes.symbols_of(*(size for tensor in tensors for size in tensor_type(tensor).shape))
 
 
 def _operator_reason(op: TorchOp, target: Target, storage: StorageAnalysis) -> str | None:
@@ -157,7 +161,7 @@ def _operator_reason(op: TorchOp, target: Target, storage: StorageAnalysis) -> s
 def _ascend_reason(op: TorchOp) -> str | None:
     schema = op.schema
     if schema.operator == "npu_fusion_attention_v3" and op.literal("input_layout") != "BNSD":
-        return "can be captured only in the BNSD layout, by the vendor's manual"
+        return "can be captured only in the BNSD layout; compile the model with capture=True"
     if "nondeterministic_seeded" in schema.tags and not effects.is_pure(op):
         return "draws random numbers, and a replay on Ascend may repeat them"
     return None

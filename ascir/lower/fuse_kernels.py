@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import ModuleOp
+
+from ascir.lower.bind_numbers import bind_numbers
 from ascir.lower.cost import COSTLY, Cost, bytes_of, cost_of
 from ascir.lower.grouping import Group, formula_of, has_formula
 from ascir.lower.rolling import code_size
@@ -12,6 +15,7 @@ from ascir.lower.segments import Unfusable, build_kernel
 from ascir.plans.kernels import Kernel
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Term
+from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import Node
 from ascir.rewrite.launches import launches_of
 from ascir.rewrite.passes import RulePass
@@ -25,6 +29,11 @@ class FuseKernels(RulePass):
 
     name = "fuse-kernels"
     backward = True
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        if context.target.kernels is not None:
+            bind_numbers(module)
+        super().run(context, module)
 
     def rules(self) -> Sequence[Rule]:
         return [generated_kernel.at(operations_with(Quality.KERNEL))]

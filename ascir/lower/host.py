@@ -15,6 +15,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, OpResult, SSAValue
 
 from ascir.dialects import layouts, torch
+from ascir.dialects.binding import BindOp, bounds_after, new_symbol
 from ascir.dialects.call import CallOp
 from ascir.dialects.function import arguments_of, bounds_of
 from ascir.dialects.kernel import LaunchOp
@@ -22,11 +23,12 @@ from ascir.dialects.layouts import Strides
 from ascir.dialects.literals import NextRegion
 from ascir.dialects.locations import describe_location
 from ascir.dialects.schema import find_schema
-from ascir.dialects.sizes import Polynomial, Size
-from ascir.dialects.types import tensor_type
+from ascir.dialects.sizes import Bounds, Polynomial, Size
+from ascir.dialects.types import NUMBER_TYPES, tensor_type
 from ascir.dialects.verify import main_function
 from ascir.errors import AscirError
-from ascir.lower.calls import spell_call
+from ascir.lower.calls import spell_call, vendor_callee
+from ascir.lower.control_flow import assertion_arguments, when_empty
 from ascir.lower.cost import bytes_of
 from ascir.lower.entry import print_entry
 from ascir.lower.kernel_table import KernelTable
@@ -39,6 +41,7 @@ from ascir.targets.inventory import Quality
 _RUNTIME = (
     *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
+    *("check_assertion", "collectives", "float_bits"),
 )
 _WORTH_REUSING = 64 << 10
 # Some operators return their operand without saying so, so those that never do are listed.
@@ -80,7 +83,7 @@ class _ModulePrinter:
         forward.depth += 1
         guards = torch.guards_in(self.function.attributes)
         print_entry(forward, inputs, self.bounds, guards, self.symbol)
-        _BlockPrinter(self, self.function.body.block, forward).print()
+        _BlockPrinter(self, self.function.body.block, self.bounds, forward).print()
 
         body = "\n\n".join(filter(None, (str(self.load), str(forward), "    return forward")))
         sections = [*self.kernels.definitions(), f"def load(weights, device):\n{body}"]
@@ -123,10 +126,12 @@ class _ModulePrinter:
 
 
 class _BlockPrinter:
-    def __init__(self, module: _ModulePrinter, block: Block, lines: Lines) -> None:
+    def __init__(self, module: _ModulePrinter, block: Block, bounds: Bounds, lines: Lines) -> None:
         self.module = module
+        self.bounds = bounds
+        """Of the symbols that are defined so far."""
         self.code = module.code
-        self.graph = Graph(block, module.bounds, module.target)
+        self.graph = Graph(block, bounds, module.target)
         self.forward = lines
         self.fitted: dict[SSAValue, dict[tuple[Size | None, ...], str]] = {}
 
@@ -148,6 +153,8 @@ class _BlockPrinter:
     def _free(self, finished: Sequence[SSAValue], lines: Lines) -> None:
         names: list[str] = []
         for ssa in finished:
+            if isinstance(ssa.type, NUMBER_TYPES):
+                continue  # It holds no memory, and a symbol or an assertion may still read it.
             value = self.graph.value(ssa)
             is_local = all(self.graph.runs_at_load(use.operation) for use in ssa.uses)
             if value.is_constant and (lines is self.forward or not is_local):
@@ -166,6 +173,12 @@ class _BlockPrinter:
             function, operands = op.arguments().values()
             code = torch.SCALAR_FUNCTIONS[function].format(*map(grouped, map(self.code, operands)))
             lines.add(f"{self.module.define(op.results[0])} = {code}")
+        elif isinstance(op, BindOp):
+            if name := new_symbol(op, self.bounds):
+                self.module.symbols[name] = self.code(op.operands[0])
+                self.bounds = bounds_after(op, self.bounds)
+        elif op.key == "aten._assert_scalar":
+            lines.add_wrapped("check_assertion(", assertion_arguments(op, self.code), ")")
         elif isinstance(op, torch.HigherOrderOp):
             self._higher_order(op, lines)
         elif isinstance(op, torch.TorchOp):
@@ -191,10 +204,7 @@ class _BlockPrinter:
     def _call(self, op: torch.TorchOp, lines: Lines) -> None:
         schema, callee = op.schema, None
         if schema.namespace == "npu" and op.SCHEMA is schema and self.module.target.device == "npu":
-            callee = f"torch_npu.{schema.operator}"
-            if guards := torch.guards_in(op.attributes):
-                condition = " and ".join(map(self.code, guards))
-                callee = f"(torch_npu if {condition} else vendor_fallback).{schema.operator}"
+            callee = vendor_callee(op, self.code)
         elif self._may_overwrite_operand(op):
             callee = f"aten.{schema.operator}_.default"
         nested = len(schema.returns) > 1 and any(result.is_list for result in schema.returns)
@@ -230,13 +240,17 @@ class _BlockPrinter:
         positional, keywords = op.arguments().values()
         arguments = [code(value) for value in positional]
         arguments += (f"**{{{python_string(key)}: {code(value)}}}" for key, value in keywords)
+        if (empty := when_empty(op, self.bounds, self.code)) is not None:
+            arguments.append(f"when_empty=lambda: {empty}")
         self._assign(op, lines, f"higher_order({python_string(name)})", arguments, nested=True)
 
     def _region(self, hint: str, block: Block, lines: Lines) -> str:
         name = self.module.names.fresh(f"{hint}_body")
         parameters = ", ".join(map(self.module.define, block.args))
+        outer_symbols = dict(self.module.symbols)
         with lines.block(f"def {name}({parameters}):"):
-            _BlockPrinter(self.module, block, lines).print()
+            _BlockPrinter(self.module, block, self.bounds, lines).print()
+        self.module.symbols = outer_symbols
         return name
 
     def _launch(self, op: LaunchOp, lines: Lines) -> None:
@@ -246,7 +260,7 @@ class _BlockPrinter:
         for operand, strides in zip(op.operands, kernel.strides, strict=False):
             buffers.append(self._fitted(operand, strides, lines))
             for axis, stride in enumerate(strides):
-                if not self.module.bounds.knows(stride):
+                if not self.bounds.knows(stride):
                     pitches[str(stride)] = f"{buffers[-1]}.stride({axis})"
         for result, strides in zip(op.results, kernel.strides[len(op.operands) :], strict=True):
             kind = tensor_type(result)
@@ -275,7 +289,7 @@ class _BlockPrinter:
         is_written = self.graph.storage.of(operand).is_written
         if isinstance(operand.owner, LaunchOp) and value.strides == strides and not is_written:
             return self.code(operand)
-        wanted = tuple(s if self.module.bounds.knows(s) else None for s in strides)
+        wanted = tuple(s if self.bounds.knows(s) else None for s in strides)
         known = self.fitted.setdefault(operand, {})
         if wanted not in known or is_written:
             name = known.setdefault(wanted, self.module.names.fresh(f"{self.code(operand)}_fit"))

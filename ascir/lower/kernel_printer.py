@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ascir.dialects import sizes
-from ascir.dialects.sizes import Atom, Polynomial, Size
+from ascir.dialects.sizes import Atom, Opaque, Polynomial, Size
 from ascir.lower.source import Lines, Names, grouped
 from ascir.lower.tiling import work_axes
 from ascir.plans.kernels import Access, Kernel, Segment, Table
@@ -38,6 +38,10 @@ class KernelPrinter:
 
     def size(self, size: Size) -> str:
         return sizes.render(size, self._atom, " * ")
+
+    def float_bits(self, number: Size) -> str:
+        """The parameter that holds the bits of a run-time number, as f32."""
+        return self._atom(Opaque("float_bits", number, 0))
 
     def _atom(self, atom: Atom) -> str:
         if atom in self.variables:

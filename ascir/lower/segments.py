@@ -15,7 +15,7 @@ from ascir.dialects import layouts
 from ascir.dialects.dtypes import DType, represent
 from ascir.dialects.kernel import REDUCTIONS
 from ascir.dialects.layouts import Strides
-from ascir.dialects.sizes import Bounds, Size
+from ascir.dialects.sizes import Bounds, Polynomial, Size
 from ascir.dialects.types import TensorType
 from ascir.lower import indexing
 from ascir.lower.indexing import Domain, Index, NotAffine, Refine, combine
@@ -155,6 +155,8 @@ class _Emitter:
                 address = combine(zip(point, self.shared.strides[buffer], strict=True))
                 return self._add(Step("load", formula.dtype), (buffer, address))
         if isinstance(formula, formulas.Constant):
+            if isinstance(formula.value, Polynomial):
+                return self._add(Step("constant", formula.dtype, symbolic=formula.value))
             return self._add(Step("constant", formula.dtype, constant=repr(formula.value)))
         if (formula, point) in self.values:
             return self.values[formula, point]
@@ -221,7 +223,7 @@ class _Emitter:
 
     def _apply(self, function: str, dtype: DType, operands: list[int]) -> int:
         first = self.steps[operands[0]]
-        if function == "cast" and first.function == "constant":
+        if function == "cast" and first.function == "constant" and not first.symbolic:
             if (value := represent(first.value, dtype)) is not None:
                 return self._add(Step("constant", dtype, constant=repr(value)))
         elif function == first.function == "cast":

@@ -43,9 +43,7 @@ def _constant(step: Step) -> str:
 
 def _is_plain_number(step: Step) -> bool:
     """Whether a Python literal in its place would be read as the same fp32 number."""
-    return (
-        step.function == "constant" and step.dtype is DType.f32 and 1e-30 < abs(step.value) < 1e30
-    )
+    return bool(step.constant) and step.dtype is DType.f32 and 1e-30 < abs(step.value) < 1e30
 
 
 def _names(steps: Sequence[Step], prefix: str) -> list[str]:
@@ -290,6 +288,11 @@ class TritonPrinter(KernelPrinter):
         if function in OPERATORS:
             return f" {OPERATORS[function]} ".join(operands)
         match function:
+            case "constant" if step.symbolic:
+                bits = (
+                    f"tl.full([1, 1], 0, tl.int32) + {self.float_bits(step.symbolic)}.to(tl.int32)"
+                )
+                return f"({bits}).to(tl.float32, bitcast=True)"
             case "constant":
                 return _constant(step)
             case "cast":

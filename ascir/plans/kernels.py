@@ -12,7 +12,7 @@ from typing import Any
 from ascir.dialects.dtypes import DType
 from ascir.dialects.kernel import REDUCTIONS, BufferType, RowType
 from ascir.dialects.layouts import Strides
-from ascir.dialects.sizes import Shape, Size
+from ascir.dialects.sizes import Polynomial, Shape, Size
 from ascir.dialects.types import TensorType
 from ascir.plans.terms import Body, Call, Placeholder, Term
 
@@ -48,6 +48,8 @@ class Step:
     table: Table = Table()
     body: tuple[Step, ...] = ()
     """What `accumulate` adds for each entry of its table: the value of the last step."""
+    symbolic: Polynomial | None = None
+    """In place of `constant`, for a number that is known at launch."""
 
     @property
     def value(self) -> bool | int | float:
@@ -150,7 +152,7 @@ def _step_calls(steps: Sequence[Step], buffers: Sequence[Term]) -> list[Call]:
             elif step.function == "lookup":
                 arguments |= {"index": operands[0], "scale": access.scale, "limit": access.limit}
         elif step.function == "constant":
-            arguments = {"value": step.value}
+            arguments = {"value": step.symbolic or step.value}
         elif step.function == "accumulate":
             arguments = {"start": operands[0], **_table_arguments(step.table)}
             inner = _step_calls(step.body, buffers)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,6 +11,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ascir.dialects import effects, layouts, sizes
+from ascir.dialects.binding import bounds_after, new_symbol
 from ascir.dialects.call import CallOp, leaves, literal_attribute
 from ascir.dialects.function import Argument, arguments_of, bounds_of
 from ascir.dialects.kernel import LaunchOp
@@ -201,7 +202,12 @@ class Graph:
     """A block with the facts that passes need. The driver keeps them current as it rewrites."""
 
     def __init__(self, block: Block, bounds: Bounds, target: Target) -> None:
+        """`bounds` are those at the start of the block."""
         self.block = block
+        self._binders: dict[str, Operation] = {}
+        for op in block.ops:
+            if name := new_symbol(op, bounds):
+                self._binders[name], bounds = op, bounds_after(op, bounds)
         self.bounds = bounds
         self.target = target
         self._values: dict[SSAValue, Value] = {}
@@ -273,13 +279,18 @@ class Graph:
         return bool(op.results) and self.value(op.results[0]).is_constant
 
     def has_known_tensors(self, op: Operation) -> bool:
-        """Whether it takes and gives only tensors on the device, with sizes that inputs define."""
+        """Whether it takes and gives only tensors on the device, with sizes known beforehand."""
         return all(
             isinstance(kind := x.type, TensorType)
             and kind.device is None
             and self.bounds.knows(*kind.shape)
+            and not (self._binders and self._is_bound_later(kind.shape, op))
             for x in (*op.operands, *op.results)
         )
+
+    def _is_bound_later(self, shape: sizes.Shape, op: Operation) -> bool:
+        binders = (self._binders.get(name) for name in sizes.symbols_of(*shape))
+        return any(self.positions[bind] > self.positions[op] for bind in binders if bind)
 
     def is_plain(self, op: Operation) -> bool:
         """Whether a rule may replace it or look through it."""
@@ -309,12 +320,14 @@ class Graph:
 def blocks_of(module: ModuleOp) -> Iterator[tuple[Block, Bounds]]:
     """Each function's body and each region of control flow, outermost first."""
     for function in functions_of(module):
-        bounds, pending = bounds_of(function), [function.body.block]
+        pending = [(function.body.block, bounds_of(function))]
         while pending:
-            block = pending.pop()
+            block, bounds = pending.pop()
             yield block, bounds
-            nested: Sequence[Operation] = [op for op in block.ops if isinstance(op, HigherOrderOp)]
-            pending += [region.block for op in nested for region in op.regions]
+            for op in block.ops:
+                bounds = bounds_after(op, bounds)
+                if isinstance(op, HigherOrderOp):
+                    pending += [(region.block, bounds) for region in op.regions]
 
 
 def graphs_of(module: ModuleOp, target: Target) -> Iterator[Graph]:

@@ -53,7 +53,8 @@ def captured(
 
 def _scalar_key(value: Any) -> Hashable:
     # 1 == 1.0 == True and 0.0 == -0.0, yet each gives another result; and NaN equals nothing.
-    return type(value), struct.pack("d", value) if isinstance(value, float) else repr(value)
+    bits = struct.pack("d", value) if isinstance(value, float) else repr(value)
+    return type(value).__qualname__, bits
 
 
 class _Captured:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from ascir.errors import AscirError
+from ascir.runtime.collectives import arrived
 
 
 def _not_a_tensor(value: object, name: str) -> AscirError:
@@ -67,6 +69,8 @@ def fit(
     value: torch.Tensor, shape: tuple[int, ...], strides: tuple[int | None, ...], dtype: torch.dtype
 ) -> torch.Tensor:
     """The tensor with these strides, copied if need be. A stride of None may be anything."""
+    if type(value) is not torch.Tensor:
+        value = arrived(value)
     if value.shape != shape or value.dtype is not dtype:
         raise AscirError(
             f"an operator gave {value.dtype} {list(value.shape)} where the exported program has "
@@ -94,3 +98,17 @@ def as_complex(pairs: torch.Tensor) -> torch.Tensor:
     if inner != 1 or any(stride % 2 for stride in (*outer, pairs.storage_offset())):
         pairs = pairs.clone(memory_format=torch.contiguous_format)
     return torch.view_as_complex(pairs)
+
+
+class FailedAssertion(AscirError, RuntimeError):
+    """It is a RuntimeError too, as in eager."""
+
+
+def check_assertion(holds: object, message: str, test: str = "", *values: object) -> None:
+    if not holds:
+        raise FailedAssertion(f"{message}: {test.format(*values)} is false" if test else message)
+
+
+def float_bits(number: float) -> int:
+    """How a kernel takes a run-time number: Triton would lose the sign of a float zero."""
+    return ctypes.c_int32.from_buffer(ctypes.c_float(number)).value
