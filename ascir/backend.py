@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule
 
 from ascir.compiler import compile_traced, machine_of, target_of
@@ -143,7 +143,7 @@ def _compile_where_it_runs(traced: Traced, settings: _Settings) -> CompiledProgr
 
 
 def _compile_through_aot(graph: GraphModule, inputs: Sequence[Any], settings: _Settings) -> Run:
-    """AOTAutograd spells everything out in plain ATen calls, but more slowly and at a lower level."""
+    """AOTAutograd spells everything out in ATen calls, but slowly and at a lower level."""
 
     def for_inference(plain: GraphModule, examples: Sequence[Any]) -> Any:
         try:

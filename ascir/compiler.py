@@ -49,7 +49,7 @@ def compile(
 def compile_traced(
     traced: Traced, target: Target | None, simulate: bool, options: Options, most_graphs: int
 ) -> CompiledProgram:
-    target = target or target_of(traced.device)
+    target = replace(target or target_of(traced.device), for_capture=most_graphs > 0)
     device = devices.find_device(machine_of(target), simulate, traced.device)
 
     def compile_for(target: Target) -> CompiledProgram:

@@ -9,13 +9,19 @@ from xdsl.dialects.builtin import Builtin
 from xdsl.dialects.func import Func
 from xdsl.ir import Operation
 
-from ascir.dialects import kernel, npu, npu_layers, torch, types
+from ascir.dialects import binding, kernel, npu, npu_layers, torch, types
 from ascir.dialects.call import CallOp
 from ascir.dialects.literals import LiteralAttr
 
 FIXED_OPERATIONS: dict[str, type[CallOp]] = {
     op.name: op
-    for op in (*torch.OPERATIONS, *npu.OPERATIONS, *npu_layers.OPERATIONS, *kernel.OPERATIONS)
+    for op in (
+        *torch.OPERATIONS,
+        binding.BindOp,
+        *npu.OPERATIONS,
+        *npu_layers.OPERATIONS,
+        *kernel.OPERATIONS,
+    )
 }
 _ATTRIBUTES = (
     LiteralAttr,

@@ -7,12 +7,14 @@ Dynamo's guards.
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import FakeTensor
+from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.export.graph_signature import (
     InputKind,
     InputSpec,
@@ -22,7 +24,7 @@ from torch.export.graph_signature import (
 )
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
-from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
+from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts, guard_or_false
 from torch.utils import _pytree as pytree
 
 from ascir.errors import AscirError, first_line
@@ -31,7 +33,7 @@ from ascir.frontend.traced import Traced
 from ascir.runtime.calling import Signature
 
 _AUTOCAST = "ascir_autocast"
-_AUTOCAST_SWITCHES = (torch.amp._enter_autocast, torch.amp._exit_autocast)
+_AUTOCAST_SWITCHES = (_enter_autocast, _exit_autocast)
 
 
 class NeedsGradients(Exception):
@@ -58,14 +60,15 @@ def trace(graph: GraphModule, inputs: Sequence[Any], freeze: bool) -> tuple[Trac
             raise NotPlain(f"tracing it failed with {first_line(error)}") from error
         leaves_gradients_on = torch.is_grad_enabled()
     _make_modes_explicit(module, None)
+    _equate_key_and_value_lengths(module)
 
-    specs, names, weights = [], [], {}
+    specs, names, weights, taken = [], [], {}, module.graph._graph_namespace
     placeholders = module.graph.find_nodes(op="placeholder")
     originals = graph.graph.find_nodes(op="placeholder")
     for node, original, value, example in zip(
         placeholders, originals, inputs, examples, strict=True
     ):
-        node.name = name = original.name
+        node.name = name = taken.create_name(_short_name(original.name), None)
         node.meta["val"] = node.meta.get("val", example)
         if freeze and is_frozen(value):
             weights[name] = example
@@ -141,7 +144,7 @@ class _Interpreter(PropagateUnbackedSymInts):
         finally:
             with torch._C.DisableTorchFunction():
                 for autocast in reversed(self._open_autocasts):
-                    torch.amp._exit_autocast(autocast)
+                    _exit_autocast(autocast)
 
     def run_node(self, n: Node) -> Any:
         if n.target in _AUTOCAST_SWITCHES:
@@ -163,7 +166,7 @@ class _Interpreter(PropagateUnbackedSymInts):
     def _switch_autocast(self, node: Node) -> Any:
         with torch._C.DisableTorchFunction():  # So that the tracer records no node.
             result = super().run_node(node)
-        if node.target is torch.amp._enter_autocast:
+        if node.target is _enter_autocast:
             self._open_autocasts.append(result)
         else:
             self._open_autocasts.pop()
@@ -204,6 +207,21 @@ def _make_modes_explicit(module: GraphModule, outer: Autocast | None) -> None:
                 user.replace_all_uses_with(result[index])
                 graph.erase_node(user)
             graph.erase_node(node)
+
+
+def _equate_key_and_value_lengths(module: GraphModule) -> None:
+    """Dynamo gives the two halves of a KV cache a symbol each. A guard proves them equal."""
+    attention = torch.ops.aten.scaled_dot_product_attention.default
+    for node in module.graph.find_nodes(op="call_function", target=attention):
+        key, value = (operand.meta["val"] for operand in node.args[1:3])
+        for left, right in zip(key.shape[:-1], value.shape[:-1], strict=False):
+            guard_or_false(left == right)
+
+
+def _short_name(mangled: str) -> str:
+    """`l_self_modules_fc_parameters_weight_` becomes `fc_weight`."""
+    name = re.sub(r"^[lg]_(self_|args_0_(?=modules))?", "_", mangled)
+    return re.sub(r"_(modules|parameters|buffers)(?=_)", "", name).strip("_") or mangled
 
 
 def _lift_constants(module: GraphModule) -> Iterator[tuple[str, torch.Tensor]]:

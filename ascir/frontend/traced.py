@@ -78,6 +78,9 @@ class Traced:
 
 
 def from_export(program: ExportedProgram) -> Traced:
+    targets = (node.target for node in program.graph.nodes)
+    if any(getattr(t, "__module__", "") == "torch._functorch.predispatch" for t in targets):
+        program = program.run_decompositions({})  # Tracing again expands `vmap`.
     stored = {**program.constants, **program.state_dict}
     specs = program.graph_signature.input_specs
     weights = {spec.target: stored[spec.target] for spec in specs if spec.target is not None}

@@ -19,7 +19,7 @@ from ascir.runtime.capture import captured
 from ascir.runtime.execution import execute
 from ascir.runtime.weights import Weights
 
-_MOST_GRAPHS = 16
+_MOST_GRAPHS = 32
 
 
 def most_graphs(capture: object) -> int:

@@ -47,6 +47,8 @@ class Target:
     """Bytes of on-chip memory in a vector core."""
     alignment: int = 1
     """Bytes to which each row of a tile is padded in that memory."""
+    for_capture: bool = False
+    """Whether the program will be replayed as a graph, which rules out some vendor calls."""
 
     def __str__(self) -> str:
         return self.name

@@ -52,6 +52,9 @@ def _add_compile(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FOLDER", help="save an artifact here, for ascir.load")
     add("--report", metavar="HTML", help="write the report as one self-contained page")
+    parser.add_argument(
+        "--capture", action="store_true", help="compile for ascir.load(..., capture=True)"
+    )
 
 
 def _add_verify(parser: argparse.ArgumentParser) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 from ascir.compiler import build, target_of
@@ -26,7 +28,7 @@ def _check_destinations(program: str, folder: str | None, html: str | None) -> N
     if path == Path(program).resolve():
         raise AscirError(f"--report {html} would overwrite the program")
     if folder is not None and path.is_relative_to(Path(folder).resolve()):
-        raise AscirError(f"--report {html} must be outside {folder}, which a save replaces whole")
+        raise AscirError(f"--report {html} must be outside {folder}, which is the artifact")
     if path.is_dir() or not path.parent.is_dir():
         cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
         raise AscirError(f"cannot write {html}: {cause}")
@@ -39,7 +41,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
     program = open_program(options.program)
     step("importing the graph")
     imported = import_with_state(program)
-    target = named or target_of(imported.device)
+    target = replace(named or target_of(imported.device), for_capture=options.capture)
 
     step(f"compiling for {target}")
     recorder = None
@@ -48,6 +50,8 @@ def run(options: argparse.Namespace, output: Output) -> int:
 
         recorder = Recorder(target)
     artifact = build(imported, target, chosen, recorder.observe if recorder else None)
+    if options.capture and (refusals := artifact.translation.capture.refusals):
+        raise AscirError(f"the program cannot be captured as a graph: {refusals[0]}")
     report = artifact.report
     output.say(str(report), target=report.target, report=report.to_json(), page=None, artifact=None)
 
@@ -60,4 +64,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
         step(f"saving to {options.output}")
         save(artifact, options.output)
         output.say(f"artifact: {options.output}", artifact=options.output)
+        if absent := artifact.weights.absent:
+            message = f"{len(absent)} weights are meta tensors, so only their shapes were saved"
+            warnings.warn(f"{message}; call load_state_dict after ascir.load", stacklevel=1)
     return 0

@@ -130,6 +130,17 @@ def test_a_kv_cache_is_updated_in_place(options):
     assert len(graphs) <= 3
 
 
+def test_attention_over_a_growing_cache_is_fused():
+    def decode(q, keys, values, new):
+        return F.scaled_dot_product_attention(q, *(torch.cat([x, new], 2) for x in (keys, values)))
+
+    run, graphs = compiled(decode, SIMULATED)
+    for length in (3, 4, 5):
+        args = [torch.randn(1, 2, size, 16).half() for size in (1, length, length, 1)]
+        assert_close(run(*args), decode(*args))
+    assert [graph.report.applied["attention"] for graph in graphs] == [1, 1]
+
+
 def test_inputs_may_alias():
     def bump(a, b):
         before = (b * 2).relu()

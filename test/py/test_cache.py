@@ -37,8 +37,9 @@ def work(monkeypatch):
     """What was translated or built, and so was not found."""
     done = []
     for module, name in ((translation, "translate"), (c_library, "_build")):
+        original = getattr(module, name)
 
-        def counted(*args, original=getattr(module, name), name=name):
+        def counted(*args, original=original, name=name):
             done.append(name)
             return original(*args)
 
