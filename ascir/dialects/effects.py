@@ -1,4 +1,4 @@
-"""What an operation does besides computing: writes, randomness, and results that share storage."""
+"""What an operation does besides computing: writes, randomness, communication and aliasing."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
+from ascir.dialects import collectives
 from ascir.dialects.call import CallOp
 from ascir.dialects.torch import HigherOrderOp, TorchOp, tensors_in
 from ascir.dialects.types import is_tensor, tensor_type
@@ -41,6 +42,8 @@ def written_operands(op: Operation) -> list[SSAValue]:
     if not isinstance(op, TorchOp):
         return []
     schema = op.schema
+    if collectives.receives_in_place(schema):
+        return tensors_in(tuple(op.operands))
     names = [parameter.name for parameter in schema.parameters if parameter.is_written]
     if _STATISTICS[0] in schema.defaults and "no_training" not in schema.operator:
         names += _STATISTICS if _is_switched_on(op.arguments()) else ()
@@ -50,9 +53,19 @@ def written_operands(op: Operation) -> list[SSAValue]:
     return tensors_in([arguments.get(name) for name in names])
 
 
+def communicates(op: Operation) -> bool:
+    return isinstance(op, CallOp) and collectives.communicates(op.schema)
+
+
+def is_wait(op: Operation) -> bool:
+    return isinstance(op, CallOp) and collectives.is_wait(op.schema)
+
+
 def is_pure(op: Operation) -> bool:
     """Whether the operation may be erased, merged with its like, or run at load."""
     if not isinstance(op, CallOp) or not op.results or isinstance(op, HigherOrderOp):
+        return False
+    if communicates(op):
         return False
     if not isinstance(op, TorchOp):
         return True
@@ -71,6 +84,8 @@ def aliased_operands(op: Operation) -> list[SSAValue]:
     if not isinstance(op, TorchOp) or not op.operands:
         return []
     schema = op.schema
+    if collectives.is_wait(schema) or collectives.receives_in_place(schema):
+        return tensors_in(tuple(op.operands))
     if schema.operator in ("to", "type_as") and all(map(is_tensor, (op.operands[0], *op.results))):
         kept = tensor_type(op.operands[0]).dtype is tensor_type(op.results[0]).dtype
         return [op.operands[0]] if kept else []

@@ -14,7 +14,7 @@ from ascir.dialects.types import TensorType, is_tensor, tensor_type
 
 
 class FusedOp(CallOp):
-    """A pure operation on tensors whose results follow from its arguments."""
+    """An operation whose results follow from its arguments. Only a collective is impure."""
 
     @classmethod
     def infer(cls, *arguments: Any) -> list[TensorType]:
@@ -148,4 +148,36 @@ class AttentionOp(FusedOp):
         return [TensorType.of((batch, heads, length, value.shape[3]), query.dtype)]
 
 
-OPERATIONS: tuple[type[CallOp], ...] = (GroupedMatmulOp, MultiSliceConcatOp, AttentionOp)
+class MatmulAllReduceOp(FusedOp):
+    """The sum of `input @ weight + bias + addend` over the ranks of a process group.
+
+    Each rank's bias and addend are terms of that sum. The result needs no wait.
+    """
+
+    name = "npu.matmul_all_reduce"
+    SCHEMA = parse_schema(
+        "npu::matmul_all_reduce(Tensor input, Tensor weight, Tensor? bias=None, "
+        "Tensor? addend=None, *, str group_name) -> Tensor"
+    )
+
+    @classmethod
+    def infer(cls, *arguments: Any) -> list[TensorType]:
+        x, weight, bias, addend, group_name = arguments
+        check(isinstance(group_name, str), "the group's name is not a string")
+        check(len(x.shape) >= 2, "the input has a rank below 2")
+        check(len(weight.shape) == 2, "the weight is not a matrix")
+        check(x.shape[-1] == weight.shape[0], "the inner sizes differ")
+        others = (weight, bias, addend)
+        check(all(y is None or y.dtype is x.dtype for y in others), "the dtypes differ")
+        check(bias is None or bias.shape == weight.shape[1:], "the bias is not [columns]")
+        shape = (*x.shape[:-1], weight.shape[1])
+        check(addend is None or addend.shape == shape, "the addend is not of the product's shape")
+        return [TensorType.of(shape, x.dtype)]
+
+
+OPERATIONS: tuple[type[CallOp], ...] = (
+    GroupedMatmulOp,
+    MultiSliceConcatOp,
+    AttentionOp,
+    MatmulAllReduceOp,
+)

@@ -6,9 +6,13 @@ import keyword
 from collections.abc import Callable
 from typing import Any
 
-from ascir.dialects.call import CallOp
+from ascir.dialects import collectives
+from ascir.dialects.call import CallOp, literal_attribute
+from ascir.dialects.locations import describe_location
 from ascir.dialects.schema import Required
+from ascir.dialects.torch import guards_in
 from ascir.dialects.types import is_tensor
+from ascir.errors import AscirError
 from ascir.lower.python_values import attribute_path, python_string
 
 # These bindings take their schema's arguments and cost about half the host time of `torch.ops`.
@@ -40,19 +44,47 @@ def operator_path(op: CallOp) -> str:
     return attribute_path("torch.ops", (schema.namespace, *path))
 
 
+def vendor_callee(op: CallOp, text: Callable[[Any], str]) -> str:
+    """torch_npu's operator, or its equivalent in ATen for the calls that its contract excludes."""
+    conditions = list(map(text, guards_in(op.attributes)))
+    if (group := literal_attribute(op.attributes, collectives.GROUP_ATTRIBUTE)) is not None:
+        conditions.append(f"collectives.can_fuse({text(group)})")
+    if not conditions:
+        return f"torch_npu.{op.schema.operator}"
+    return f"(torch_npu if {' and '.join(conditions)} else vendor_fallback).{op.schema.operator}"
+
+
+def _groups_looked_up(op: CallOp, text: Callable[[Any], str]) -> dict[str, str]:
+    """The code of each argument that names a process group, which may be missing at run time."""
+    if (group := literal_attribute(op.attributes, collectives.GROUP_ATTRIBUTE)) is not None:
+        return {"hcom": f"collectives.hcom({text(group)})"}
+    if not collectives.is_functional(op.schema):
+        return {}
+    values = op.arguments()
+    if not isinstance(values["group_name"], str):
+        return {}
+    known = (text(values[name]) for name in ("group_name", "group_size") if name in values)
+    return {"group_name": f"collectives.group({', '.join(known)})"}
+
+
 def spell_call(
     op: CallOp, text: Callable[[Any], str], callee: str | None = None
 ) -> tuple[str, list[str]]:
     """The callee and the arguments, without those that are at their default."""
     values = op.arguments()
+    groups = _groups_looked_up(op, text)
+
+    def code(name: str) -> str:
+        return groups.get(name) or text(values[name])
+
     given = [p for p in op.schema.parameters if p.name in op.properties]
     positional = [p for p in op.schema.parameters if not p.keyword_only]
     # Required arguments go by position, and with them any that stands before one.
     count = max((n + 1 for n, p in enumerate(positional) if p.default is Required), default=0)
-    arguments = [text(values[p.name]) for p in positional[:count]]
+    arguments = [code(p.name) for p in positional[:count]]
     for parameter in given:
         if parameter not in positional[:count]:
-            name, value = parameter.name, text(values[parameter.name])
+            name, value = parameter.name, code(parameter.name)
             is_awkward = keyword.iskeyword(name) or not name.isascii()
             arguments.append(
                 f"**{{{python_string(name)}: {value}}}" if is_awkward else f"{name}={value}"
@@ -61,4 +93,18 @@ def spell_call(
         callee = _FUNCTIONS.get(op.key)
         if op.key in _METHODS and is_tensor(values["self"]):
             callee = f"{arguments.pop(0)}.{_METHODS[op.key]}"
+    if op.schema.namespace == "c10d":
+        return "collectives.run_to_end", [_blocking_operator(op), *arguments]
+    if collectives.is_wait(op.schema):  # A kernel cannot read the lazy tensor that one form gives.
+        callee = "torch.ops._c10d_functional.wait_tensor.default"
     return callee or operator_path(op), arguments
+
+
+def _blocking_operator(op: CallOp) -> str:
+    # To wait at once would deadlock an exchange, and never to wait would read too early.
+    if op.schema.operator.startswith(("send", "recv")):
+        raise AscirError(
+            f"{describe_location(op)}: export does not record when c10d.{op.schema.operator} is "
+            "waited for; send and receive outside the compiled part"
+        )
+    return operator_path(op)

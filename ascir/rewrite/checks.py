@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ascir.dialects import effects
+from ascir.dialects import collectives, effects
 from ascir.dialects.call import CallOp, literal_attribute
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Result, Term, calls_behind
@@ -26,14 +26,34 @@ def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
             raise Refusal(f"the replacement has type {term.type}, not {value.type}")
         pinned = value._ssa in graph.storage.pinned and not rule.is_mandatory
         require(not pinned, "the program can observe the strides of the result")
+    superseded = superseded_effects(graph, plan)
     for op in _matched(graph, replaced, ()):
-        require(graph.is_plain(op), f"{graph.node(op).key} has side effects")
+        require(graph.is_plain(op) or op in superseded, f"{graph.node(op).key} has side effects")
         _check_arguments(graph, op)
     bypassed = _matched(graph, replaced, inputs)
     if not (plan.recomputes or rule.is_exact):
         _check_intermediates(graph, bypassed, replaced, inputs)
+    for op in superseded:
+        left = (use for x in op.results if x not in replaced for use in x.uses)
+        require(all(use.operation in superseded for use in left), "it is read before its wait")
     _check_storage(graph, plan)
     return _check_placement(graph, plan, bypassed, inputs)
+
+
+def superseded_effects(graph: Graph, plan: Plan) -> list[Operation]:
+    """The root and its waits, if it is a collective for which the plan has exactly one other.
+
+    That one is built at the root's place, so each rank communicates in the order that it did.
+    """
+    root = graph.root
+    if root is None or not effects.communicates(root) or effects.written_operands(root):
+        return []
+    calls = calls_behind(plan.replacements.values())
+    if sum(collectives.communicates(call.schema) for call in calls) != 1:
+        return []
+    replaced = {value._ssa for value in plan.replacements}
+    users = (use.operation for result in root.results for use in result.uses)
+    return [root, *(op for op in users if effects.is_wait(op) and op.results[0] in replaced)]
 
 
 def _matched(
@@ -133,6 +153,8 @@ def may_take_storage(graph: Graph, value: SSAValue, source: SSAValue | None) -> 
     other = None if source is None else graph.storage.of(source)
     if other is storage:
         return True
+    if isinstance(value, OpResult) and effects.is_wait(value.op):
+        value = value.op.operands[0]
     is_view = isinstance(value, OpResult) and bool(effects.aliased_operands(value.op))
     if is_view and storage.is_shared:
         return False

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ascir.dialects import effects, shapes, sizes
+from ascir.dialects import collectives, effects, shapes, sizes
 from ascir.dialects.context import operation_class
 from ascir.dialects.schema import find_schema
 from ascir.dialects.torch import TorchOp, tensors_in
@@ -140,9 +140,12 @@ def _is_private(op: TorchOp, earlier: set[Operation]) -> bool:
         if any(user not in earlier or target in effects.aliased_operands(user) for user in users):
             return False
         producer = target.op
-        if not isinstance(producer, TorchOp) or not effects.is_pure(producer):
+        if not isinstance(producer, TorchOp):
             return False
-        if producer.key not in ("aten.detach", "aten.dropout"):
+        is_wait = effects.is_wait(producer)
+        if not (is_wait or effects.is_pure(producer) or collectives.is_functional(producer.schema)):
+            return False
+        if not is_wait and producer.key not in ("aten.detach", "aten.dropout"):
             return not effects.aliased_operands(producer)
         op, target = producer, producer.operands[0]
     return False

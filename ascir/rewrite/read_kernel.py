@@ -9,6 +9,7 @@ from xdsl.ir import Block, SSAValue
 from ascir.dialects import kernel
 from ascir.dialects.call import CallOp
 from ascir.dialects.dtypes import represent
+from ascir.dialects.sizes import Polynomial
 from ascir.dialects.types import tensor_type
 from ascir.plans.kernels import Access, Kernel, Segment, Step, Table, extract
 from ascir.plans.terms import Term
@@ -44,6 +45,8 @@ def _steps(block: Block) -> tuple[Step, ...]:
             arguments = op.arguments()
             place = (arguments.get(name, 0) for name in ("offset", "strides", "scale", "limit"))
             step = Step(*head, Access(arguments["buffer"].index, *place))
+        elif isinstance(op, kernel.SplatOp) and isinstance(op.literal("value"), Polynomial):
+            step = Step(*head, symbolic=op.literal("value"))
         elif isinstance(op, kernel.SplatOp):
             step = Step(*head, constant=repr(represent(op.literal("value"), row.dtype)))
         elif isinstance(op, kernel.AccumulateOp):

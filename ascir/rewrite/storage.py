@@ -113,6 +113,8 @@ class StorageAnalysis:
             return
         operator = op.schema.operator
         reinterprets = operator in _READS_STRIDES or op.key == "aten.view.dtype"
+        # An in-place collective adds up memory as it lies, so all ranks must keep their layout.
+        self.pinned.update(effects.written_operands(op) if effects.communicates(op) else ())
         may_copy = operator in _VIEW_OR_COPY or (operator == "to" and op.literal("memory_format"))
         if reinterprets or (may_copy and self.of(op.operands[0]).is_shared):
             self.pinned.update((op.operands[0], *(() if reinterprets else op.results)))

@@ -2,16 +2,18 @@
 
 from torch.utils._pytree import tree_leaves
 
-from ascir.runtime import vendor_fallback
+from ascir.runtime import collectives, vendor_fallback
 from ascir.runtime.c_library import load_c_library
 from ascir.runtime.control_flow import higher_order
 from ascir.runtime.guards import (
     as_complex,
+    check_assertion,
     check_guard,
     check_range,
     check_tensor,
     check_value,
     fit,
+    float_bits,
     integer_of,
     size_of,
 )
@@ -20,12 +22,15 @@ flatten = tree_leaves
 
 __all__ = [
     "as_complex",
+    "check_assertion",
     "check_guard",
     "check_range",
     "check_tensor",
     "check_value",
+    "collectives",
     "fit",
     "flatten",
+    "float_bits",
     "higher_order",
     "integer_of",
     "load_c_library",

@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ascir.runtime import collectives
+
 _TOP_LEFT_CAUSAL = 2
 _TO_BNSD = {"BNSD": (0, 1, 2, 3), "BSND": (0, 2, 1, 3), "SBH": (1, 2, 0, 3)}
 
@@ -27,6 +29,19 @@ def npu_grouped_matmul(
         torch.addmm(b, a.to(b.dtype), w.to(b.dtype)).to(a.dtype)
         for a, w, b in zip(x, weight, bias, strict=True)
     ]
+
+
+def npu_mm_all_reduce_base(
+    x1: Tensor,
+    x2: Tensor,
+    hcom: str,
+    *,
+    bias: Tensor | None = None,
+    x3: Tensor | None = None,
+    **_: Any,
+) -> Tensor:
+    part = F.linear(x1, x2.t(), bias).contiguous()
+    return collectives.summed(part if x3 is None else part.add_(x3), hcom)
 
 
 def as_bnsd(operands: Sequence[Tensor], layout: str, heads: int) -> list[Tensor]:

@@ -35,11 +35,22 @@ class Limits:
         if limit is not None:
             self._below(size, limit + 1, f"{what}, {size}, is above {limit}")
 
+    def above(self, size: Size, limit: int, reason: str) -> None:
+        self._below(limit, size, reason)
+
     def _below(self, left: Size, right: Size, reason: str) -> None:
         require(not self.bounds.at_most(right, left), reason)
         guard = sizes.apply("lt", left, right)
         if not self.bounds.at_most(left + 1, right) and guard not in self.guards:
             self.guards.append(guard)
+
+
+def packed(weight: Term, transposed: bool) -> Term:
+    """A weight or bias in the call's one layout, whatever strides it has at run time."""
+    stored = ops.transpose(weight) if transposed else weight
+    if weight.is_constant and layouts.is_contiguous(stored):
+        return weight
+    return ops.transpose(ops.contiguous(stored)) if transposed else ops.contiguous(weight)
 
 
 def require_rank(x: Term, lowest: int, highest: int = 8) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ascir.dialects import shapes
+from ascir.dialects import layouts, shapes
 from ascir.dialects.dtypes import represent
 from ascir.dialects.literals import Device, TorchName
 from ascir.dialects.types import TensorType
@@ -56,6 +56,22 @@ def square(node: Node) -> Term:
 @respelling("aten.lift_fresh_copy")
 def fresh_copy(node: Node) -> Term:
     return ops.aten("clone", node.arg("self"))
+
+
+@respelling("aten.copy")
+def whole_copy(node: Node) -> Term | None:
+    """Nothing is left of what is overwritten. `dist.all_reduce(x)` exports with such a copy."""
+    overwritten, source, _ = node.all_args().values()
+    is_alike = isinstance(source, Value) and source.type == overwritten.type
+    fits = is_alike and layouts.same_strides(source.shape, source.strides, overwritten.strides)
+    return source if fits else None
+
+
+@respelling("aten.copy")
+def whole_copy_apart(node: Node) -> Term | None:
+    """The same, where the program can tell the copy from its source."""
+    source = whole_copy.function(node)
+    return ops.aten("clone", source) if isinstance(source, Term) else None
 
 
 @respelling(*_FILLS)
@@ -114,6 +130,16 @@ def matrix_product(node: Node) -> Term | None:
     if node.key == "aten.linear":
         weight = ops.transpose(weight)
     return linear(x, weight, rest[0] if rest else None)
+
+
+@respelling("aten.bmm")
+def product_with_one_matrix(node: Node) -> Term | None:
+    """Where decomposition cannot flatten the batch, it repeats the weight instead."""
+    x, weights = node.args("self", "mat2")
+    if (repeat := weights.made_by("aten.expand")) is None:
+        return None
+    weight = viewed(repeat)
+    return ops.matmul(x, weight) if weight.shape == weights.shape[1:] else None
 
 
 @respelling("aten.native_layer_norm", "aten.native_group_norm")
@@ -206,9 +232,12 @@ RULES = (
     cast,
     square,
     fresh_copy,
+    whole_copy,
+    whole_copy_apart,
     fill,
     where,
     concatenate,
     reduction_axes,
     matrix_product,
+    product_with_one_matrix,
 )

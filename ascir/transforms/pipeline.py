@@ -12,6 +12,7 @@ from ascir.transforms.canonicalize import Canonicalize
 from ascir.transforms.decompose import Decompose
 from ascir.transforms.fuse_patterns import FusePatterns
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
+from ascir.transforms.matmul_all_reduce import FuseMatmulAllReduce
 from ascir.transforms.slice_concat import FuseSliceConcat
 from ascir.transforms.stack_sum import FuseStackSum
 
@@ -21,6 +22,7 @@ def fusions() -> Sequence[Pass]:
     # give them a second one. A decomposed stack is a cat, so stack-sum precedes slice-concat.
     return (
         DCE(),
+        FuseMatmulAllReduce(),
         FuseGroupedMatmul(),
         FuseStackSum(),
         FuseSliceConcat(),

@@ -582,7 +582,8 @@ def prepare(name, series="A2", **changes):
 
 
 def test_every_operator_has_an_entry():
-    assert {f"npu::{name}" for name in OPERATORS} == schemas.table("npu").keys()
+    names = (*OPERATORS, "npu_mm_all_reduce_base")  # That needs a group: test_distributed.py.
+    assert {f"npu::{name}" for name in names} == schemas.table("npu").keys()
 
 
 @pytest.mark.parametrize(("name", "case"), cases("valid"))

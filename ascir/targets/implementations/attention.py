@@ -110,7 +110,8 @@ def npu_fusion_attention_v3(
     elif mask is not None:
         precision = 0 if q.shape[2] == 1 else _CORRECT_MASKED_ROWS
         masking = {"atten_mask": _dropped(mask, q, k), "inner_precise": precision}
-    layout = _fewest_copies((q, k, v), _BSND, _BNSD, _SBH)
+    # A graph can capture it only in BNSD.
+    layout = _BNSD if query.target.for_capture else _fewest_copies((q, k, v), _BSND, _BNSD, _SBH)
     operands = [layout.operand(x) for x in (q, k, v)]
     statistics = TensorType.of((*q.shape[:3], 8), DType.f32)
     unused, counter = TensorType.of((0,), q.dtype), TensorType.of((1,), DType.i64, "cpu")

@@ -11,18 +11,10 @@ from ascir.plans.refusal import require
 from ascir.plans.terms import Call, Term
 from ascir.targets.inventory import Quality, Query, implementation
 from ascir.targets.samples import samples, tensor
-from ascir.targets.vendor import Limits, require_dtype, require_series
+from ascir.targets.vendor import Limits, packed, require_dtype, require_series
 
 _MAX_GROUPS = 128
 _MAX_INNERMOST = 65535
-
-
-def _packed(weight: Term, transposed: bool) -> Term:
-    """A weight or bias in the call's one layout, whatever strides it has at run time."""
-    stored = ops.transpose(weight) if transposed else weight
-    if weight.is_constant and layouts.is_contiguous(stored):
-        return weight
-    return ops.transpose(ops.contiguous(stored)) if transposed else ops.contiguous(weight)
 
 
 @implementation("npu.grouped_matmul", quality=Quality.VENDOR)
@@ -44,8 +36,8 @@ def npu_grouped_matmul(
     return ops.torch_npu(
         "npu_grouped_matmul",
         tuple(map(ops.contiguous, inputs)),
-        tuple(_packed(weight, transposed) for weight in weights),
-        bias=tuple(_packed(ops.cast(bias, bias_dtype), False) for bias in biases) or None,
+        tuple(packed(weight, transposed) for weight in weights),
+        bias=tuple(packed(ops.cast(bias, bias_dtype), False) for bias in biases) or None,
         group_type=-1,
         gives=query.results,
         guards=limits.guards,

@@ -6,10 +6,10 @@ from ascir.dialects.dtypes import DType
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.graph import Node
 from ascir.rewrite.rule import Plan, rule
-from ascir.transforms.helpers import RECOGNISE, per_channel
-from ascir.transforms.products import PRODUCTS, linear, product_of
+from ascir.transforms.helpers import RECOGNISE
+from ascir.transforms.products import PRODUCTS, linear, product_of, product_plus_bias
 
 _CONVOLUTIONS = ("aten.conv1d", "aten.conv2d", "aten.conv3d", "aten.convolution")
 _PADDED = tuple(f"{key}.padding" for key in _CONVOLUTIONS[:3])
@@ -18,18 +18,9 @@ _PADDED = tuple(f"{key}.padding" for key in _CONVOLUTIONS[:3])
 @rule("aten.add.Tensor", stage=RECOGNISE + 1)
 def matmul_bias(root: Node) -> Plan | None:
     """A matrix product plus one value for each column."""
-    left, right, alpha = root.args("self", "other", "alpha")
-    for side, addend in ((left, right), (right, left)):
-        node = side.made_by(*PRODUCTS) if isinstance(side, Value) else None
-        product = product_of(node) if node and not side.is_constant else None
-        if product is None or product.bias is not None or not isinstance(addend, Value):
-            continue
-        bias = per_channel(addend, side.shape[-1])
-        if bias is not None and bias.shape == side.shape[-1:] and side.shape == root.result.shape:
-            require(alpha == 1, "the add has an alpha")
-            require(bias.dtype is side.dtype, "the bias has another dtype")
-            return Plan({root.result: linear(product.x, product.weight, bias)})
-    return None
+    if (product := product_plus_bias(root)) is None:
+        return None
+    return Plan({root.result: linear(product.x, product.weight, product.bias)})
 
 
 @rule("aten.batch_norm", "aten._native_batch_norm_legit_no_training", stage=RECOGNISE + 1)

@@ -9,14 +9,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ascir.runtime.simulation.contracts import activations, attention, matmul, normalization, rotary
+from ascir.runtime.simulation.contracts import (
+    activations,
+    attention,
+    collective,
+    matmul,
+    normalization,
+    rotary,
+)
 from ascir.runtime.simulation.contracts.call import Call, ContractError
 
 __all__ = ["CONTRACTS", "Call", "ContractError"]
 
 CONTRACTS: dict[str, Callable[[Call], Any]] = {
     name: contract
-    for family in (activations, attention, matmul, normalization, rotary)
+    for family in (activations, attention, collective, matmul, normalization, rotary)
     for name, contract in vars(family).items()
     if name.startswith("npu_")
 }

@@ -1,0 +1,124 @@
+"""Process groups as an emitted module finds them: by name, and anew at each call."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import weakref
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch.utils._pytree import tree_leaves
+
+from ascir.errors import AscirError
+
+_communicators: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
+"""For each group, the name that the vendor's fused operators know it by, if they can use it."""
+
+
+def find_group(name: str) -> Any:
+    if not dist.is_available() or not dist.is_initialized():
+        raise AscirError(
+            f"the program communicates on process group '{name}', but this process has none; "
+            "call torch.distributed.init_process_group first, or start it with torchrun"
+        )
+    try:
+        return torch._C._distributed_c10d._resolve_process_group(name)
+    except RuntimeError as error:
+        raise AscirError(
+            f"the program communicates on process group '{name}', which this process lacks; "
+            "create the groups as they were created before the export, and in the same order"
+        ) from error
+
+
+def group(name: str, size: int | None = None) -> str:
+    """The name, once its group is known to exist and to have the size that the program assumes."""
+    ranks = find_group(name).size()
+    if size is not None and size != ranks:
+        raise AscirError(
+            f"the program was exported for {size} ranks in process group '{name}', not {ranks}"
+        )
+    return name
+
+
+def run_to_end(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a `c10d` operator. Export records the call, but not the wait on its handle."""
+    results = operator(*args, **kwargs)
+    for leaf in tree_leaves(results):
+        if isinstance(leaf, torch.ScriptObject) and (work := dist.Work.unbox(leaf)) is not None:
+            work.wait()
+    return results
+
+
+def arrived(value: Tensor) -> Tensor:
+    """A tensor whose memory a kernel may read. An eager collective's result has none of its own."""
+    if not is_traceable_wrapper_subclass(value):
+        return value
+    if not hasattr(value, "trigger_wait"):
+        raise AscirError(
+            f"a kernel cannot read a {type(value).__name__}; pass a plain tensor, such as a "
+            "DTensor's to_local(), or use torch.compile"
+        )
+    return arrived(value.trigger_wait())
+
+
+def _hccl_backend(found: Any) -> Any:
+    """None where the group has no NPU, as in simulation."""
+    npus = [device for device in found._device_types if device.type == "npu"]
+    return found._get_backend(npus[0]) if npus else None
+
+
+def _obstacle(found: Any) -> str | None:
+    """Why fused operators cannot use the group. Each rank of it comes to the same answer."""
+    if found.size() not in (1, 2, 4, 8):
+        return f"it has {found.size()} ranks, not 1, 2, 4 or 8"
+    if (backend := _hccl_backend(found)) is None:
+        return None
+    if not hasattr(backend, "get_hccl_comm_name"):
+        return "its backend is not HCCL"
+    launched = os.environ.get("LOCAL_WORLD_SIZE")
+    per_host = int(launched) if launched else torch.get_device_module("npu").device_count()
+    hosts = {rank // per_host for rank in dist.get_process_group_ranks(found)}
+    return f"it spans {len(hosts)} hosts with {per_host} ranks on each" if len(hosts) > 1 else None
+
+
+def _communicator(name: str) -> str | None:
+    found = find_group(name)
+    if found not in _communicators:
+        if obstacle := _obstacle(found):
+            warnings.warn(
+                f"matmul and all-reduce run apart on process group '{name}': {obstacle}",
+                stacklevel=3,
+            )
+            _communicators[found] = None
+        elif (backend := _hccl_backend(found)) is None:
+            _communicators[found] = name
+        else:
+            _communicators[found] = backend.get_hccl_comm_name(dist.get_rank())
+    return _communicators[found]
+
+
+def can_fuse(name: str) -> bool:
+    return _communicator(name) is not None
+
+
+def hcom(name: str) -> str:
+    """The `hcom` argument that stands for the group."""
+    return _communicator(name) or name
+
+
+def group_behind(communicator: str) -> Any:
+    known = (found for found, name in list(_communicators.items()) if name == communicator)
+    return next(known, None) or find_group(communicator)
+
+
+def summed(x: Tensor, communicator: str) -> Tensor:
+    """Overwrites a contiguous tensor with its sum over the ranks."""
+    if x.numel():
+        operators = torch.ops._c10d_functional
+        name = group_behind(communicator).group_name
+        operators.wait_tensor(operators.all_reduce_(x, "sum", name))
+    return x

@@ -1,0 +1,50 @@
+"""Contracts of the operators that communicate. They really do, on the process's own group."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch.distributed as dist
+from torch import Tensor
+
+from ascir.runtime import collectives
+from ascir.runtime.simulation.contracts.call import HALVES, Call
+
+
+def _compute_together(call: Call, group: Any) -> Tensor:
+    """gloo would pair this with another rank's plain collective, which a device cannot do."""
+    if dist.get_backend(group) == "fake":
+        alone: Tensor = call.compute()
+        return alone
+    store = dist.distributed_c10d._get_process_group_store(group)
+    key = f"ascir/{call.name}/{group._get_sequence_number_for_group()}"
+    store.add(key, 1)
+    result: Tensor = call.compute()
+    present = store.add(key, 0)
+    call.require(
+        present == group.size(),
+        f"only {present} of {group.size()} ranks make this call, as their programs differ; "
+        "compile all of them with disable=['matmul_all_reduce']",
+    )
+    return result
+
+
+def npu_mm_all_reduce_base(call: Call) -> Tensor:
+    require, x, weight, bias, addend = call.require, *(call[n] for n in ("x1", "x2", "bias", "x3"))
+    call.require_series("A2")
+    call.allow_only("bias", "x3")
+    require(x.dim() in (2, 3), "x1 must have rank 2 or 3")
+    require(weight.dim() == 2, "x2 must be a matrix")
+    require(x.dtype in HALVES, f"x1 must be float16 or bfloat16, not {x.dtype}")
+    others = (weight, bias, addend)
+    require(all(y is None or y.dtype is x.dtype for y in others), "the dtypes differ")
+    require(x.shape[-1] == weight.shape[0], "K differs between x1 and x2")
+    require(x.numel() and weight.numel(), "x1 and x2 must not be empty")
+    require(x.is_contiguous() or x.stride(-2) != 1, "x1 must not be a transposed view")
+    require(max(x.shape[:-1].numel(), *weight.shape) < 2**31, "M, K and N must be below 2^31")
+    require(bias is None or bias.shape == weight.shape[1:], "the bias must be [N]")
+    shape = (*x.shape[:-1], weight.shape[1])
+    require(addend is None or addend.shape == shape, "x3 must have the result's shape")
+    group = collectives.group_behind(call["hcom"])
+    require(group.size() in (1, 2, 4, 8), f"it takes 1, 2, 4 or 8 ranks, not {group.size()}")
+    return _compute_together(call, group)

@@ -1,0 +1,93 @@
+"""A row-parallel layer's product and the all-reduce of its result become one operation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ascir.dialects import collectives
+from ascir.plans import ops
+from ascir.plans.refusal import require, required
+from ascir.plans.terms import Term
+from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.passes import RulePass
+from ascir.rewrite.rule import Plan, Rule, rule
+from ascir.targets.inventory import Quality
+from ascir.transforms.helpers import viewed
+from ascir.transforms.products import PRODUCTS, Product, product_of, product_plus_bias
+
+
+@dataclass(frozen=True)
+class FuseMatmulAllReduce(RulePass):
+    """Fuse a matrix product with the all-reduce that sums it over the ranks."""
+
+    name = "fuse-matmul-all-reduce"
+
+    def rules(self) -> Sequence[Rule]:
+        return [matmul_all_reduce.given([])]
+
+
+def _unshaped(value: Value) -> Value:
+    while step := value.made_by("aten.reshape", "aten.contiguous", "aten.clone"):
+        value = viewed(step)
+    return value
+
+
+def _product(value: Value) -> Product | None:
+    if value.is_constant:
+        return None
+    if add := value.made_by("aten.add.Tensor"):
+        return product_plus_bias(add)
+    if node := value.made_by(*PRODUCTS):
+        return required(product_of(node), "the product is not `x @ matrix + bias`")
+    return None
+
+
+def _terms(part: Value) -> tuple[Product, Term | None] | None:
+    """The product in a rank's part of the sum, and what else it adds, such as a residual."""
+    if product := _product(part := _unshaped(part)):
+        return product, None
+    if (add := part.made_by("aten.add.Tensor")) is None:
+        return None
+    left, right, alpha = add.args("self", "other", "alpha")
+    if alpha != 1 or not isinstance(right, Value):
+        return None
+    for side, addend in ((left, right), (right, left)):
+        is_free = side.type == part.type and side.is_only_used_once
+        if is_free and (product := _product(_unshaped(side))):
+            spread = ops.expand(addend, part.shape)
+            return product, ops.reshape(spread, product.node.result.shape)
+    return None
+
+
+def _with_needless_copy(wait: Node) -> list[Value]:
+    """The wait's result, and a copy that is its only use: the fused result is a new tensor too."""
+    wait.all_args()
+    users = wait.result.users
+    is_copy = len(users) == 1 and users[0].key == "aten.clone"
+    if is_copy and users[0].all_args()["memory_format"] is None:
+        return [wait.result, users[0].result]
+    return [wait.result]
+
+
+@rule(collectives.ALL_REDUCE, f"{collectives.ALL_REDUCE}_")
+def matmul_all_reduce(root: Node, fused_groups: list[str]) -> Plan | None:
+    part, reduction, group = root.args("input", "reduce_op", "group_name")
+    if root.target.device != "npu" or (terms := _terms(part)) is None:
+        return None
+    product, addend = terms
+    require(root.key == collectives.ALL_REDUCE, "the all-reduce is in place")
+    require(reduction == "sum", f"the reduction is {reduction}, not sum")
+    users = root.result.users
+    is_awaited = len(users) == 1 and users[0].key == collectives.WAIT
+    require(is_awaited, "the all-reduce's only user is not its wait")
+    operands = (product.x, product.weight, product.bias, addend)
+    call = ops.npu("matmul_all_reduce", *operands, group_name=group)
+    chosen = root.implementations(call).require(Quality.VENDOR)
+    fused_groups.append(group)
+    require(
+        group == fused_groups[0],
+        f"a model's fused collectives must share one group, which is '{fused_groups[0]}'",
+    )
+    total = ops.reshape(call.result, part.shape)
+    return Plan(dict.fromkeys(_with_needless_copy(users[0]), total), [chosen.name])
