@@ -1,10 +1,10 @@
 // Listings: IR, kernels and the model's source.
 
 const LONG_LINE = 400;
-const STRING = /"(?:[^"\\]|\\.)*"/.source;
+const STRING = /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'/.source;
 const WORDS = "def|return|for|in|if|else|import|from|as|del|with|lambda|and|or|not|class";
 const C_WORDS = "static|const|return|for|if|else|void|int|float|double|restrict|u?int\\d+_t";
-const PYTHON = `(?<string>${STRING}|'[^']*')|(?<faint>#.*)|(?<word>\\b(?:${WORDS})\\b)`;
+const PYTHON = `(?<string>${STRING})|(?<faint>#.*)|(?<word>\\b(?:${WORDS})\\b)`;
 const SYNTAX = {
   IR: `(?<string>${STRING})|(?<faint>![\\w.]+<[^>]*>)|(?<word>(?<![%\\w])(?:torch|npu|kernel|func|builtin)\\.[\\w.]+)`,
   C: `(?<faint>//.*|^\\s*#.*)|(?<word>\\b(?:${C_WORDS})\\b)`,

@@ -76,7 +76,6 @@ function nodeDetail(data, node) {
     el("h2", node.op, " ", el("small", KINDS[node.kind]), " ", el("small", kernel)),
     node.kind === "boundary" && listing(numbered(node.values, 0), "IR"),
     node.place && excerpt(data, node.place),
-    remarks.map((remark) => remarkLine({ ...remark, count: 1 })),
     origins.length > 1 && [
       el(
         "h3",
@@ -85,6 +84,8 @@ function nodeDetail(data, node) {
       ),
       el(`div.region.${node.kind}`, regionPicture(data, node)),
     ],
+    remarks.length > 0 && el("h3", "Remarks"),
+    remarks.map((remark) => remarkLine(remark, placeName(data, remark.place))),
     line && [el("h3", "In the final IR"), listing([{ text: line.trim() }], "IR")],
   ];
 }

@@ -154,9 +154,7 @@ function graphView(data, argument) {
   }
   draw();
   if (asked !== null)
-    requestAnimationFrame(() =>
-      flow.querySelector("[aria-current]").scrollIntoView({ block: "center" }),
-    );
+    requestAnimationFrame(() => flow.querySelector("[aria-current]").scrollIntoView());
   const kinds = Object.keys(KINDS).filter((kind) => data.nodes.some((node) => node.kind === kind));
   const help = note(
     "Each launch in order, with the operations fused into it. Lines follow the data.",

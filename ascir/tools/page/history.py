@@ -90,7 +90,7 @@ def _edits(old: Sequence[_Key], new: Sequence[_Key]) -> list[Edit]:
     """A diff in linear time, which distinct lines allow. It is shortest where lines move down."""
     edits: list[Edit] = []
     ahead = {key: index for index, key in enumerate(old)}
-    position, inserted = 0, []
+    position, inserted = 0, list[str]()
 
     def reach(index: int) -> None:
         edits.extend(edit for edit in (position - index, inserted.copy()) if edit)

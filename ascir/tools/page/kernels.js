@@ -24,24 +24,13 @@ function kernelsView(data, argument) {
       )
     : !data.kernels.length && note("No kernel was generated for this program.");
   const rows = numbered(kernel.text.trimEnd().split("\n"));
-  const save = () =>
-    el(
-      "a",
-      {
-        href: URL.createObjectURL(new Blob([kernel.text])),
-        download: `${kernel.name}.${kernel.language === "C" ? "c" : "py"}`,
-      },
-      "Save",
-    );
+  const href = kernel === whole && URL.createObjectURL(new Blob([whole.text]));
+  const save = href && el("a", { href, download: "module.py" }, "Save as module.py");
   const title = [kernel.name, " ", el("small", kernel.language)];
-  return browser(
-    "kernels",
-    entries,
-    kernel.name,
-    card(
-      title,
-      about,
-      searchable(save, () => rows, kernel.language),
-    ),
+  const code = searchable(
+    () => [about, save],
+    () => rows,
+    kernel.language,
   );
+  return browser("kernels", entries, kernel.name, card(title, code));
 }

@@ -85,7 +85,7 @@ class _Builder:
         for op in block.ops:
             node = self._graphs[block].node(op)
             made = set().union(*(self._makers.get(operand, ()) for operand in op.operands))
-            if op is block.last_op:
+            if op.next_op is None:
                 values = list(map(_type_of, op.operands))
                 name = "yield" if depth else "outputs"
                 made = self._add("boundary", name, depth, made, values=values)

@@ -1,11 +1,11 @@
 // Each remark at its line of the model. Lines with a missed fusion come first.
 
-function remarkLine({ applied, rule, message, count }) {
+function remarkLine({ applied, rule, message }, aside) {
   const verdict = applied ? "applied" : "missed";
   return el(
     `div.remark.${verdict}`,
     el("span.verdict", verdict),
-    el("span", el("b", rule), message && `: ${message}`, el("small", times(count))),
+    el("span", el("b", rule), message && `: ${message}`, " ", el("small", aside)),
   );
 }
 
@@ -26,7 +26,9 @@ function remarksView(data, argument) {
   const byPlace = (a, b) => a[0].localeCompare(b[0], "en", { numeric: true });
 
   function placeCard([place, remarks]) {
-    const lines = remarks.toSorted((a, b) => a.applied - b.applied).map(remarkLine);
+    const lines = remarks
+      .toSorted((a, b) => a.applied - b.applied)
+      .map((remark) => remarkLine(remark, times(remark.count)));
     const rest = lines.splice(MOST_ROWS + 1);
     const more = rest.length > 0 && el("details", el("summary", `${rest.length} more`), rest);
     const node = data.nodes.findIndex(
