@@ -20,6 +20,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ascir.dialects import torch as dialect
 from ascir.dialects.binding import BindOp
 from ascir.dialects.call import CallOp, map_leaves
+from ascir.dialects.collectives import GROUP_ATTRIBUTE
 from ascir.dialects.dtypes import DType
 from ascir.dialects.function import arguments_of
 from ascir.dialects.literals import Device, NextRegion, TorchName
@@ -154,7 +155,7 @@ class _BlockBuilder:
 
     def _call(self, op: dialect.TorchOp) -> None:
         schema, values = op.schema, op.arguments()
-        if dialect.guards_in(op.attributes):
+        if dialect.guards_in(op.attributes) or GROUP_ATTRIBUTE in op.attributes:
             raise AscirError(_LOWERED)
         # The simulator defines these operators too, but without the shape functions for tracing.
         if schema.namespace == "npu" and "torch_npu" not in sys.modules:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ascir.dialects import kernel, shapes, sizes
 from ascir.dialects.dtypes import DType, represent
-from ascir.dialects.sizes import Shape, Size
+from ascir.dialects.sizes import Polynomial, Shape, Size
 from ascir.plans.refusal import require, required
 from ascir.plans.terms import Term
 
@@ -81,7 +81,8 @@ class Read(Formula):
 
 @dataclass(frozen=True, eq=False)
 class Constant(Formula):
-    value: bool | int | float
+    value: bool | int | float | Polynomial
+    """A symbolic one is known at launch, and is f32."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +140,9 @@ def read(term: Term) -> Formula:
 
 
 def constant(value: Any, dtype: DType) -> Formula:
+    if isinstance(value, Polynomial):
+        require(dtype.arithmetic is DType.f32, f"kernels take no run-time number as {dtype}")
+        return Constant((), DType.f32, (), value).to(dtype)
     element = required(represent(value, dtype), f"{value} is not a constant of type {dtype}")
     return Constant((), dtype, (), element)
 

@@ -246,9 +246,22 @@ def test_a_capture_that_the_device_refuses():
         run(X)
 
 
-def test_a_device_without_graphs():
+@pytest.mark.parametrize("backend", [Backend("cpu"), Backend("ascend910b")])
+def test_a_device_without_graphs(backend):
     with pytest.raises(ascir.AscirError, match="needs an NPU or a GPU"):
-        captured(print, CPU, CaptureFacts(), {}, 1)
+        backend.compile(export(torch.sin, X), capture=True)
+
+
+def test_attention_takes_the_layout_that_can_be_captured():
+    def attend(x):
+        heads = x.transpose(1, 2)
+        return torch.nn.functional.scaled_dot_product_attention(heads, heads, heads)
+
+    x = torch.randn(1, 8, 2, 24).half()
+    assert "BNSD" in facts_of(attend, x).refusals[0]
+    # Refusals come first, so this says that there are none.
+    with pytest.raises(ascir.AscirError, match="needs an NPU or a GPU"):
+        Backend("ascend910b").compile(export(attend, x), capture=True)
 
 
 @torch.library.custom_op("capture_test::opaque", mutates_args=())
