@@ -13,16 +13,9 @@ from ascir.dialects import binding, kernel, npu, npu_layers, torch, types
 from ascir.dialects.call import CallOp
 from ascir.dialects.literals import LiteralAttr
 
-FIXED_OPERATIONS: dict[str, type[CallOp]] = {
-    op.name: op
-    for op in (
-        *torch.OPERATIONS,
-        binding.BindOp,
-        *npu.OPERATIONS,
-        *npu_layers.OPERATIONS,
-        *kernel.OPERATIONS,
-    )
-}
+_DIALECTS = (torch.OPERATIONS, npu.OPERATIONS, npu_layers.OPERATIONS, kernel.OPERATIONS)
+FIXED_OPERATIONS: dict[str, type[CallOp]] = {op.name: op for ops in _DIALECTS for op in ops}
+FIXED_OPERATIONS[binding.BindOp.name] = binding.BindOp
 _ATTRIBUTES = (
     LiteralAttr,
     types.TensorType,
