@@ -10,7 +10,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from ascir.dialects import collectives, effects, shapes, sizes
 from ascir.dialects.context import operation_class
 from ascir.dialects.schema import find_schema
-from ascir.dialects.torch import TorchOp, tensors_in
+from ascir.dialects.torch import ORDER_ATTRIBUTE, TorchOp, tensors_in
 from ascir.dialects.types import is_tensor, tensor_type
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import blocks_of
@@ -30,10 +30,14 @@ class Functionalize(Pass):
         for block, _ in blocks_of(module):
             earlier: set[Operation] = set()
             for op in list(block.ops):
+                if isinstance(op, TorchOp) and _copies_a_result_back(op, earlier):
+                    op.results[0].replace_all_uses_with(op.operands[1])
+                    block.erase_op(op)
+                    continue
                 if (
                     isinstance(op, TorchOp)
                     and (pure := _pure_form(op))
-                    and _is_private(op, earlier)
+                    and _is_private(op, earlier, op.operands[0])
                 ):
                     replacement = operation_class(pure).call(
                         op.arguments(), op.result_types, location=op.location
@@ -47,6 +51,22 @@ class Functionalize(Pass):
             for op in list(positions):
                 if isinstance(op, TorchOp) and op.schema.operator.startswith(_BLANKS):
                     _fill_by_value(op, positions)
+
+
+def _copies_a_result_back(op: TorchOp, earlier: set[Operation]) -> bool:
+    """`dist.all_reduce(x)` exports as a copy of the sum over `x`. The sum itself can be `x` now."""
+    if op.key not in ("aten.copy", "aten.copy_") or len(op.operands) != 2:
+        return False
+    source = op.operands[1]
+    return (
+        isinstance(source, OpResult)
+        and effects.is_wait(source.op)
+        and source.type == op.results[0].type
+        and ORDER_ATTRIBUTE not in op.attributes
+        and source.has_one_use()
+        and _is_private(op, earlier, source)
+        and (op.key == "aten.copy" or _is_private(op, earlier, op.operands[0]))
+    )
 
 
 def _fill_by_value(blank: TorchOp, positions: dict[Operation, int]) -> None:
@@ -132,9 +152,8 @@ def _is_predicate(operator: str) -> bool:
     )
 
 
-def _is_private(op: TorchOp, earlier: set[Operation]) -> bool:
+def _is_private(op: TorchOp, earlier: set[Operation], target: SSAValue) -> bool:
     """Whether the target is a fresh tensor that has no view, and no use after the write."""
-    target = op.operands[0]
     while isinstance(target, OpResult):
         users = [use.operation for use in target.uses if use.operation is not op]
         if any(user not in earlier or target in effects.aliased_operands(user) for user in users):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -26,7 +26,7 @@ def find_group(name: str) -> Any:
             "call torch.distributed.init_process_group first, or start it with torchrun"
         )
     try:
-        return torch._C._distributed_c10d._resolve_process_group(name)
+        return torch._C._distributed_c10d._resolve_process_group(cast(Any, name))
     except RuntimeError as error:
         raise AscirError(
             f"the program communicates on process group '{name}', which this process lacks; "

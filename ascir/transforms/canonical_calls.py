@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ascir.dialects import layouts, shapes
+from ascir.dialects import shapes
 from ascir.dialects.dtypes import represent
 from ascir.dialects.literals import Device, TorchName
 from ascir.dialects.types import TensorType
@@ -56,22 +56,6 @@ def square(node: Node) -> Term:
 @respelling("aten.lift_fresh_copy")
 def fresh_copy(node: Node) -> Term:
     return ops.aten("clone", node.arg("self"))
-
-
-@respelling("aten.copy")
-def whole_copy(node: Node) -> Term | None:
-    """Nothing is left of what is overwritten. `dist.all_reduce(x)` exports with such a copy."""
-    overwritten, source, _ = node.all_args().values()
-    is_alike = isinstance(source, Value) and source.type == overwritten.type
-    fits = is_alike and layouts.same_strides(source.shape, source.strides, overwritten.strides)
-    return source if fits else None
-
-
-@respelling("aten.copy")
-def whole_copy_apart(node: Node) -> Term | None:
-    """The same, where the program can tell the copy from its source."""
-    source = whole_copy.function(node)
-    return ops.aten("clone", source) if isinstance(source, Term) else None
 
 
 @respelling(*_FILLS)
@@ -232,8 +216,6 @@ RULES = (
     cast,
     square,
     fresh_copy,
-    whole_copy,
-    whole_copy_apart,
     fill,
     where,
     concatenate,

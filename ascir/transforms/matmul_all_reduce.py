@@ -60,16 +60,6 @@ def _terms(part: Value) -> tuple[Product, Term | None] | None:
     return None
 
 
-def _with_needless_copy(wait: Node) -> list[Value]:
-    """The wait's result, and a copy that is its only use: the fused result is a new tensor too."""
-    wait.all_args()
-    users = wait.result.users
-    is_copy = len(users) == 1 and users[0].key == "aten.clone"
-    if is_copy and users[0].all_args()["memory_format"] is None:
-        return [wait.result, users[0].result]
-    return [wait.result]
-
-
 @rule(collectives.ALL_REDUCE, f"{collectives.ALL_REDUCE}_")
 def matmul_all_reduce(root: Node, fused_groups: list[str]) -> Plan | None:
     part, reduction, group = root.args("input", "reduce_op", "group_name")
@@ -89,5 +79,5 @@ def matmul_all_reduce(root: Node, fused_groups: list[str]) -> Plan | None:
         group == fused_groups[0],
         f"a model's fused collectives must share one group, which is '{fused_groups[0]}'",
     )
-    total = ops.reshape(call.result, part.shape)
-    return Plan(dict.fromkeys(_with_needless_copy(users[0]), total), [chosen.name])
+    users[0].all_args()
+    return Plan({users[0].result: ops.reshape(call.result, part.shape)}, [chosen.name])

@@ -207,6 +207,16 @@ def test_in_place_collectives_are_writes():
     CPU.check(exchange, own(4, 6, dtype=torch.float32), own(4, 6, dtype=torch.float32))
 
 
+def test_a_view_sees_the_sum_and_a_strided_target_keeps_its_layout():
+    def exchange(x):
+        y = x * 2
+        row = y[0]
+        dist.all_reduce(y)
+        return row + 1, (x.t() * 2).copy_(summed(x)).as_strided((4,), (1,))
+
+    CPU.check(exchange, own(4, 4, dtype=torch.float32))
+
+
 def test_collectives_are_not_merged_dropped_or_run_at_load():
     class Counted(torch.nn.Module):
         def __init__(self):
