@@ -42,8 +42,9 @@ def compile(
     replays calls from device graphs; a number says how many graphs to keep.
     """
     options, graphs = checked_options(disable, rules, fast_math), most_graphs(capture)
+    traced = from_export(load_program(program))
     chosen = None if target is None else find_target(target)
-    return compile_traced(from_export(load_program(program)), chosen, simulate, options, graphs)
+    return compile_traced(traced, chosen, simulate, options, graphs)
 
 
 def compile_traced(

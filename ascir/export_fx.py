@@ -19,7 +19,7 @@ from xdsl.dialects.func import FuncOp
 
 from ascir.dialects.function import Argument, arguments_of
 from ascir.dialects.types import TensorType
-from ascir.dialects.verify import functions_of
+from ascir.dialects.verify import main_function
 from ascir.errors import AscirError, first_line
 from ascir.frontend.examples import Examples
 from ascir.frontend.fx_graph import graph_module, torch_dtype
@@ -65,12 +65,7 @@ def save_program(program: ExportedProgram, path: Path) -> None:
 def _main(module: object) -> FuncOp:
     if not isinstance(module, ModuleOp):
         raise AscirError(f"expected IR as import_program gives it, got {type(module).__name__}")
-    functions = functions_of(module)
-    if len(functions) > 1:
-        functions = [function for function in functions if function.sym_name.data == "main"]
-    if len(functions) != 1:
-        raise AscirError("emitting FX needs one function, or one named @main")
-    return functions[0]
+    return main_function(module)
 
 
 def _state(arguments: Sequence[Argument], weights: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from ascir.dialects import function
 from ascir.dialects.literals import LiteralAttr
 from ascir.dialects.torch import GUARDS_ATTRIBUTE
 from ascir.errors import AscirError
+from ascir.frontend.autocast import Autocast
 from ascir.frontend.blocks import BlockImporter
 from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.symbols import Symbols
@@ -89,7 +90,7 @@ def _import_function(traced: Traced) -> FuncOp:
         attributes.append(DictionaryAttr(described))
         by_target[spec.target or spec.arg.name] = argument
 
-    outputs = importer.run(traced.graph_module, inputs)
+    outputs = importer.run(traced.graph_module, inputs, Autocast.around(traced.graph_module))
     results = []
     written: dict[Any, SSAValue] = {}
     for value, output in zip(outputs, traced.output_specs, strict=True):

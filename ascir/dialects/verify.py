@@ -32,7 +32,7 @@ def main_function(module: ModuleOp) -> FuncOp:
     if len(functions) > 1:
         functions = [function for function in functions if function.sym_name.data == "main"]
     if len(functions) != 1:
-        raise AscirError("emitting Python needs one function, or one named @main")
+        raise AscirError("emitting needs one function, or one named @main")
     return functions[0]
 
 

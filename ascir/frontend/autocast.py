@@ -11,12 +11,29 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
+_PRODUCTS = frozenset(
+    {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum"}
+    | {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
+)
 
 
 @dataclass(frozen=True)
 class Autocast:
     device: str
     dtype: torch.dtype | None
+
+    @staticmethod
+    def around(module: GraphModule) -> Autocast | None:
+        """The mode under which export was called. It leaves only products of the wrong dtype."""
+        for node in module.graph.nodes:
+            schema, result = getattr(node.target, "_schema", None), node.meta.get("val")
+            if schema is None or schema.name.removeprefix("aten::") not in _PRODUCTS:
+                continue
+            if isinstance(result, torch.Tensor) and result.dtype in (torch.float16, torch.bfloat16):
+                mode = Autocast(result.device.type, result.dtype)
+                if set(mode._dtypes(*node.all_input_nodes)) - {result.dtype}:
+                    return mode
+        return None
 
     def is_eligible(self, example: Any) -> bool:
         return (

@@ -28,6 +28,8 @@ def load_program(source: object) -> ExportedProgram:
 
 
 def _read(path: Path) -> ExportedProgram:
+    if (path / "manifest.json").is_file():
+        raise AscirError(f"{path}: an artifact holds no graph; give the .pt2 that it came from")
     try:
         with zipfile.ZipFile(path) as archive:
             # A .pt2 holds other archives, and zipfile finds one of those if the end is missing.

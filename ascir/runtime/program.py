@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -84,6 +84,17 @@ class CompiledProgram:
         """Swaps in copies of these weights, all or none, and leaves the original model as it is."""
         with self._swapping:
             self._adopt(self._artifact.weights.updated(state_dict, strict, self._device))
+
+    def __copy__(self) -> CompiledProgram:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> CompiledProgram:
+        return self._with_weights(copy.deepcopy(self._artifact.weights.values, memo))
+
+    def __reduce__(self) -> NoReturn:
+        raise AscirError("a compiled program cannot be pickled; use its save and ascir.load")
 
     def __repr__(self) -> str:
         return f"<ascir.CompiledProgram for {self.report.target}>"

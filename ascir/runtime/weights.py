@@ -140,6 +140,9 @@ class Weights:
             if extra := [str(name) for name in state if name not in self.values]:
                 hint = suggestion(extra[0], missing)
                 problems.append(f"the program has no {_listed(extra)}{hint}")
+        elif state and not state.keys() & self.values.keys():
+            theirs, ours = _listed(list(map(str, state))[:1]), _listed(list(self.values)[:1])
+            problems.append(f"no name matches: it has {theirs}, and the program {ours or 'none'}")
         for name, old in self.values.items():
             if name in state and (misfit := _misfit(state[name], old)):
                 problems.append(f"'{name}' {misfit}")

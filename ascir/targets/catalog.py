@@ -145,4 +145,7 @@ def find_target(name: str) -> Target:
     spelled = name.lower().replace(" ", "")
     if found := _BY_NAME.get(spelled) or _BY_NAME.get(f"ascend{spelled}"):
         return found
+    if spelled in ("npu", "ascend"):
+        families = ", ".join(target.name for target in TARGETS.values() if target.series)
+        raise AscirError(f"unknown target '{name}'; name the kind of NPU: {families}")
     raise AscirError(f"unknown target '{name}'{suggestion(spelled, TARGETS)}")

@@ -56,6 +56,16 @@ class Eager(Interpreter):
         return target(*args, **kwargs)
 
 
+def eager_call(module: GraphModule) -> Callable[..., Any]:
+    """Runs the graph under the autocast mode of its export, if it had one."""
+    run, mode = Eager(module).run, Autocast.around(module)
+    return run if mode is None else torch.autocast(mode.device, mode.dtype)(run)
+
+
+def wide_call(module: GraphModule, narrow: set[str]) -> Callable[..., Any]:
+    return Wide(module, narrow, Autocast.around(module)).run
+
+
 class Wide(Eager):
     """Runs on the CPU, which has fp64, with each tensor and dtype literal one step wider."""
 

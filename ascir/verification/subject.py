@@ -26,7 +26,7 @@ from ascir.runtime.weights import has_data
 from ascir.targets.catalog import find_target
 from ascir.translation import translate
 from ascir.verification.promises import Promises, promises_of
-from ascir.verification.reference import Eager, Wide, run_graph
+from ascir.verification.reference import eager_call, run_graph, wide_call
 from ascir.verification.state import State, seeded
 from ascir.verification.tracing import Trace
 
@@ -134,14 +134,14 @@ class Subject:
         origin, trace = self.origin, Trace()
         state = state.copy(origin, origin)
         with seeded(origin), torch._C._DisableAutocast(), trace.recording():
-            outputs = run_graph(self.program, state, Eager(self.program.graph_module).run)
+            outputs = run_graph(self.program, state, eager_call(self.program.graph_module))
         return self.named(outputs, state, trace)
 
     def run_wide(self, state: State, narrow: set[str]) -> Run:
         origin = self.origin
         state = state.copy(origin, _CPU, widen=True)
         with seeded(origin), torch._C._DisableAutocast(), torch.inference_mode():
-            outputs = run_graph(self.program, state, Wide(self.program.graph_module, narrow).run)
+            outputs = run_graph(self.program, state, wide_call(self.program.graph_module, narrow))
         return self.named(outputs, state, Trace())
 
     def named_state(self, state: State) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """`compiled.save`, `ascir.load` and `load_state_dict`."""
 
 import collections
+import copy
 import dataclasses
 import errno
 import json
 import os
+import pickle
 import subprocess
 import sys
 import typing
@@ -294,6 +296,20 @@ def test_a_wrong_state_dict_changes_nothing(change, message):
     with pytest.raises(ascir.AscirError, match=message):
         compiled.load_state_dict({k: v for k, v in state.items() if v is not None})
     CPU.compare(compiled, eager, X)
+
+
+def test_a_state_dict_with_a_prefix_is_refused_even_if_not_strict():
+    state = {f"_orig_mod.{name}": value for name, value in Counter().state_dict().items()}
+    with pytest.raises(ascir.AscirError, match="no name matches: it has '_orig_mod"):
+        counter()[0].load_state_dict(state, strict=False)
+
+
+def test_a_deep_copy_has_its_own_buffers_and_pickling_points_to_save():
+    compiled, eager = counter()
+    CPU.compare(copy.deepcopy(compiled), eager, X)
+    assert not compiled.state_dict()["counts"].any()
+    with pytest.raises(ascir.AscirError, match="use its save"):
+        pickle.dumps(compiled)
 
 
 def test_meta_weights_are_saved_as_shapes_and_filled_later(tmp_path):

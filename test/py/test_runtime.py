@@ -87,6 +87,15 @@ def test_the_callers_modes_do_not_reach_the_program():
     assert torch.is_grad_enabled()
 
 
+def test_a_program_exported_under_autocast_keeps_its_casts():
+    nn = torch.nn
+    model = nn.Sequential(nn.Linear(3, 3), nn.ReLU(), nn.Tanh(), nn.Linear(3, 3))
+    with torch.autocast("cpu"), torch.no_grad():
+        exported, want = export(model, TABLE), model(TABLE)
+    assert_close(ascir.compile(exported)(TABLE), want)
+    assert ascir.verify(exported).ok
+
+
 @pytest.mark.parametrize("target", ["cpu", "ascend910b"])
 def test_several_threads_may_call(target):
     compiled, cases = Backend(target).compile(program()), [inputs(rows) for rows in range(3, 19)]
