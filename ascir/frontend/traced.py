@@ -14,7 +14,7 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputSpec
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
-from ascir.runtime.calling import Signature, leaf_paths
+from ascir.runtime.calling import Signature, children_of, leaf_paths
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,9 @@ def from_export(program: ExportedProgram) -> Traced:
 
 def _signature_of(program: ExportedProgram) -> Signature:
     in_spec, out_spec = program.call_spec
-    positional, keywords = in_spec.children()
+    positional, keywords = children_of(in_spec)
     call = program.module_call_graph[0].signature if program.module_call_graph else None
     names = list(getattr(call, "forward_arg_names", None) or ())[: positional.num_children]
     names += [f"args_{index}" for index in range(len(names), positional.num_children)]
-    structures = (*positional.children(), *keywords.children())
+    structures = (*children_of(positional), *children_of(keywords))
     return Signature((*names, *keywords.context), structures, out_spec)

@@ -63,6 +63,13 @@ class Signature:
         return list(map(_flattener, self.structures, self.names))
 
 
+def children_of(structure: Any) -> list[pytree.TreeSpec]:
+    # torch 2.9 has only the attribute, and later releases warn of it.
+    return list(
+        structure.children() if hasattr(structure, "children") else structure.children_specs
+    )
+
+
 def _child_paths(structure: pytree.TreeSpec) -> list[str]:
     keys = structure.context
     if isinstance(keys, type):  # a named tuple
@@ -79,14 +86,14 @@ def leaf_paths(structure: pytree.TreeSpec) -> list[str]:
     """How each leaf is reached from its argument: `[3]`, `['mask']`, `.hidden`."""
     if structure.is_leaf():
         return [""]
-    children = zip(_child_paths(structure), structure.children(), strict=True)
+    children = zip(_child_paths(structure), children_of(structure), strict=True)
     return [step + path for step, child in children for path in leaf_paths(child)]
 
 
 def _flattener(structure: pytree.TreeSpec, name: str) -> _Flatten:
     if structure.is_leaf():
         return lambda value, flat: flat.append(value)
-    children = structure.children()
+    children = children_of(structure)
     steps = _child_paths(structure)
     inner = [_flattener(child, name + step) for child, step in zip(children, steps, strict=True)]
     all_leaves = all(child.is_leaf() for child in children)

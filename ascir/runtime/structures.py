@@ -16,7 +16,7 @@ from typing import Any
 from torch.utils import _pytree as pytree
 
 from ascir.errors import AscirError, first_line
-from ascir.runtime.calling import Signature
+from ascir.runtime.calling import Signature, children_of
 
 
 def signature_to_json(signature: Signature) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def _to_json(structure: pytree.TreeSpec) -> dict[str, Any] | None:
         raise AscirError(
             f"cannot save the structure of a {kind.__name__}: {context!r} is no plain literal"
         )
-    children = [_to_json(child) for child in structure.children()]
+    children = [_to_json(child) for child in children_of(structure)]
     return {"type": f"{kind.__module__}:{kind.__qualname__}", **details, "children": children}
 
 
