@@ -151,7 +151,7 @@ class _Interpreter(PropagateUnbackedSymInts):
             return self._switch_autocast(n)
         mode: Any = get_proxy_mode()
         nodes = mode.tracer.graph.nodes
-        last = next(reversed(nodes), None)
+        last = next(iter(reversed(nodes)), None)
         result = super().run_node(n)
         if n.op.startswith("call") and torch.is_grad_enabled():
             # What returns nothing, such as `x[i] = y`, has written to an operand.

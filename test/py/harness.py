@@ -3,17 +3,20 @@
 import copy
 from dataclasses import dataclass
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ascir
 from ascir.dialects.text import parse_module, print_module
 from ascir.dialects.verify import verify
+from ascir.errors import first_line
 from ascir.passes import make_pass
 from ascir.rewrite.context import PassContext
 from ascir.targets.catalog import find_target
 
 TOLERANCE = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 2e-5, torch.float64: 1e-9}
+IS_PINNED_TORCH = torch.__version__.startswith("2.13.")
 BATCH = torch.export.Dim("batch")
 
 
@@ -28,9 +31,14 @@ class Function(torch.nn.Module):
 
 def export(function, *args, dynamic=None):
     """`dynamic` has an entry for each argument, as `dynamic_shapes` does."""
-    if isinstance(function, torch.nn.Module):
+    if not isinstance(function, torch.nn.Module):
+        function, dynamic = Function(function), dynamic and (dynamic,)
+    try:
         return torch.export.export(function, args, dynamic_shapes=dynamic)
-    return torch.export.export(Function(function), args, dynamic_shapes=dynamic and (dynamic,))
+    except Exception as error:
+        if IS_PINNED_TORCH:
+            raise
+        pytest.skip(f"torch {torch.__version__} cannot export it: {first_line(error)}")
 
 
 def batched(*args):

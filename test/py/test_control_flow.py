@@ -122,7 +122,7 @@ def test_equals_eager(backend, function):
     compiled = backend.compile(exported(function))
     assert compiled.report.applied["generated_kernel"]
     for x in (X, X.abs(), -X.abs(), X[:2].abs(), X.t().contiguous().t()):
-        backend.compare(compiled, exported(function).module(), x)
+        backend.compare(compiled, exported(function).module(check_guards=False), x)
 
 
 @pytest.mark.parametrize("function", PROGRAMS)

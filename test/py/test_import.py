@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import BATCH, Backend, assert_close, assert_round_trips, export
+from harness import BATCH, IS_PINNED_TORCH, Backend, assert_close, assert_round_trips, export
 from torch.export import Dim
 
 import ascir
@@ -214,6 +214,7 @@ def test_the_program_is_left_as_it_was():
     assert str(program) == before
 
 
+@pytest.mark.skipif(not IS_PINNED_TORCH, reason="an operator that differs carries its schema")
 def test_the_schema_table_is_that_of_the_pinned_torch():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "update_schemas.py"))
     assert list(schemas.table("aten").values()) == script["aten_lines"]()
