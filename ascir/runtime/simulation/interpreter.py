@@ -63,10 +63,13 @@ class _SimulatedKernel:
     def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
         from triton.runtime import interpreter
 
+        from ascir.runtime.simulation.addresses import checked_addresses
+
         def launch(*arguments: Any) -> None:
             if observer := _observer.get():
                 observer(self.fn, grid, arguments)
-            with _ONE_AT_A_TIME, _exact_interpreter():
+            checked = checked_addresses(self.fn.__name__, self._names)
+            with _ONE_AT_A_TIME, _exact_interpreter(), checked:
                 interpreter.GridExecutor(self.fn, self._names, grid)(*arguments)
 
         return launch
