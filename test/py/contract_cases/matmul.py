@@ -1,0 +1,63 @@
+"""Valid and invalid calls of the matrix products."""
+
+import torch
+from torch import bfloat16, float16, float32, float64
+
+from contract_cases.common import Operator, values
+
+
+def matmuls(shapes=((3, 8, 5), (6, 4, 7)), dtype=float16, bias_dtype=None, **overrides):
+    return {
+        "x": [values(m, k, dtype=dtype) for m, k, _ in shapes],
+        "weight": [values(k, n, dtype=dtype) / 8 for _, k, n in shapes],
+        "bias": bias_dtype and [values(n, dtype=bias_dtype) for *_, n in shapes],
+        "group_type": -1,
+    } | overrides
+
+
+def matmul_reference(x, weight, bias, **_):
+    return [
+        (a.double()[:, :, None] * w.double()).sum(1) + (bias[i].double() if bias else 0)
+        for i, (a, w) in enumerate(zip(x, weight, strict=True))
+    ]
+
+
+GROUPED_MATMUL = Operator(
+    matmuls,
+    matmul_reference,
+    valid={
+        "plain": {},
+        "A3": {"series": "A3"},
+        "fp16 bias": {"bias_dtype": float16},
+        "fp32 bias beside bf16": {"dtype": bfloat16, "bias_dtype": float32},
+        "all transposed": {"weight": [values(5, 8).t(), values(7, 4).t()]},
+        "128 groups": {"shapes": [(2, 2, 2)] * 128},
+        "N of 65535": {"shapes": [(2, 2, 65535)]},
+        "a long transposed N": {"shapes": [(2, 2, 2)], "weight": [values(65536, 2).t()]},
+    },
+    invalid={
+        "no group_type": ("group_type must be given", {"group_type": None}),
+        "310P": ("has no group_type=-1", {"series": "310P"}),
+        "activation": ("act_type must be 0", {"act_type": 1}),
+        "group_list": ("'group_list'", {"group_list": torch.tensor([3, 9])}),
+        "split_item": ("'split_item'", {"split_item": 2}),
+        "129 groups": ("1 to 128 groups", {"shapes": [(2, 2, 2)] * 129}),
+        "fewer weights": ("differ in length", {"weight": [values(8, 5)]}),
+        "some biases": ("every group", {"bias": [values(5)]}),
+        "fp32": ("not torch.float32", {"dtype": float32}),
+        "fp64": ("not torch.float64", {"dtype": float64}),
+        "mixed": ("dtypes differ", {"weight": [values(8, 5), values(4, 7, dtype=bfloat16)]}),
+        "bf16 bias": ("must be torch.float32", {"dtype": bfloat16, "bias_dtype": bfloat16}),
+        "fp32 bias beside fp16": ("must be torch.float16", {"bias_dtype": float32}),
+        "2-D bias": ("must be [N]", {"bias": [values(1, 5), values(1, 7)]}),
+        "short bias": ("must be [N]", {"bias": [values(5), values(1)]}),
+        "3-D x": ("matrices", {"x": [values(2, 3, 8), values(2, 6, 4)]}),
+        "3-D weight": ("matrices", {"weight": [values(1, 8, 5), values(1, 4, 7)]}),
+        "K": ("K differs", {"x": [values(3, 8), values(6, 5)]}),
+        "empty": ("empty", {"shapes": [(0, 8, 5)]}),
+        "transposed x": ("transposed view", {"x": [values(8, 3).t(), values(6, 4)]}),
+        "some transposed": ("all or none", {"weight": [values(5, 8).t(), values(4, 7)]}),
+        "long K": ("below 65536", {"shapes": [(2, 65536, 2)]}),
+        "long N": ("below 65536", {"shapes": [(2, 2, 65536)]}),
+    },
+)
