@@ -8,7 +8,7 @@ from typing import Any
 
 from ascir.report import Report
 from ascir.runtime.calling import Signature
-from ascir.runtime.capture import CaptureFacts
+from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.devices import Machine
 from ascir.runtime.weights import Weights
 

@@ -11,6 +11,8 @@ from torch.utils import _pytree as pytree
 
 from ascir.errors import AscirError
 
+Forward = Callable[..., Sequence[Any]]
+"""Takes the flat inputs, and gives the flat results."""
 _Flatten = Callable[[Any, list[Any]], None]
 
 

@@ -10,18 +10,15 @@ import struct
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ascir.errors import AscirError, first_line
+from ascir.runtime.calling import Forward
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.replay import ALIGNMENT, Replay, storage_of
-
-__all__ = ["CaptureFacts", "captured"]
-
-Forward = Callable[..., Sequence[Any]]
 
 _GRAPH_CLASSES = {"npu": "NPUGraph", "cuda": "CUDAGraph"}
 _MOST_SIGHTINGS = 256

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from ascir.runtime.calling import Signature
+from ascir.runtime.calling import Forward, Signature
 from ascir.runtime.execution import Importer
 from ascir.runtime.simulation.interpreter import simulated_triton
 from ascir.runtime.simulation.operators import simulated_torch_npu
-
-Forward = Callable[..., Sequence[Any]]
 
 
 def simulating_import(series: str | None) -> Importer:
@@ -34,12 +32,12 @@ def load_forward(
     scope: Mapping[str, Any], weights: Mapping[str, Any], device: torch.device
 ) -> Forward:
     """Runs the module's `load`, on weights that are where they belong."""
-    with torch.no_grad(), torch._C._DisableAutocast(), _current(device):
+    with torch.no_grad(), torch._C._DisableAutocast(), current_device(device):
         forward: Forward = scope["load"](weights, device)
     return forward
 
 
-def _current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+def current_device(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     """Triton launches on the current device, whatever device its operands are on."""
     if device.index is None:
         return contextlib.nullcontext()
@@ -64,7 +62,7 @@ def call(
         if device.index is None and not torch._C._is_any_autocast_enabled():
             return signature.unflatten(forward(*inputs))
         # The program's dtypes were fixed at export.
-        with torch._C._DisableAutocast(), _current(device):
+        with torch._C._DisableAutocast(), current_device(device):
             return signature.unflatten(forward(*inputs))
     finally:
         torch._C._set_grad_enabled(had_gradients)

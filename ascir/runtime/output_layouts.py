@@ -6,21 +6,22 @@ After a graph break, code that the compiler has not seen may `view` them.
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-Run = Callable[..., Sequence[Any]]
+from ascir.runtime.calling import Forward
+from ascir.runtime.memory import storage_key
 
 
-def with_eager_layouts(run: Run, inputs: Sequence[Any], results: Sequence[Any]) -> Run:
+def with_eager_layouts(run: Forward, inputs: Sequence[Any], results: Sequence[Any]) -> Forward:
     """`inputs` and `results` are examples. A result that shares storage cannot be copied."""
-    users = collections.Counter(map(_storage, (*inputs, *results)))
+    users = collections.Counter(map(storage_key, (*inputs, *results)))
     orders = {
         place: order
         for place, result in enumerate(results)
-        if _storage(result) and users[_storage(result)] == 1 and (order := _order(result))
+        if storage_key(result) and users[storage_key(result)] == 1 and (order := _order(result))
     }
     if not orders:
         return run
@@ -32,11 +33,6 @@ def with_eager_layouts(run: Run, inputs: Sequence[Any], results: Sequence[Any]) 
         return values
 
     return run_and_arrange
-
-
-def _storage(value: Any) -> int | None:
-    is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
-    return value.untyped_storage()._cdata if is_dense else None
 
 
 def _order(example: torch.Tensor) -> list[int] | None:

@@ -15,6 +15,7 @@ from ascir.errors import AscirError
 from ascir.report import Report
 from ascir.runtime import devices, loader
 from ascir.runtime.artifact import Artifact
+from ascir.runtime.calling import Forward
 from ascir.runtime.capture import captured
 from ascir.runtime.execution import execute
 from ascir.runtime.weights import Weights
@@ -57,7 +58,7 @@ class CompiledProgram:
         twin._adopt(replace(weights, values={**weights.values, **values}).to(self._device))
         return twin
 
-    def _forward_with(self, weights: Weights) -> loader.Forward:
+    def _forward_with(self, weights: Weights) -> Forward:
         if absent := weights.absent:
             return _refusing(absent[0])
         forward = loader.load_forward(self._scope, weights.values, self._device)
@@ -100,7 +101,7 @@ class CompiledProgram:
         return f"<ascir.CompiledProgram for {self.report.target}>"
 
 
-def _refusing(absent: str) -> loader.Forward:
+def _refusing(absent: str) -> Forward:
     def forward(*inputs: Any) -> Any:
         raise AscirError(
             f"the program has meta or fake weights, such as '{absent}', so it cannot be run; "

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ascir.runtime.memory import one_layer
+
 ALIGNMENT = 16
 """Triton builds another kernel for a pointer that is not a multiple of this."""
 
@@ -29,13 +31,6 @@ def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
     with torch.inference_mode(False):  # Later calls write to it, in either mode.
         memory = torch.empty(lead + _extent(tensor), dtype=tensor.dtype, device=tensor.device)
         return memory.as_strided(tensor.shape, tensor.stride(), lead)
-
-
-def _one_layer(tensor: torch.Tensor) -> torch.Tensor:
-    """Without its broadcast axes, to which `copy_` refuses to write."""
-    if 0 not in (strides := tensor.stride()):
-        return tensor
-    return tensor[tuple(slice(None if stride else 1) for stride in strides)]
 
 
 @dataclass(frozen=True)
@@ -69,7 +64,7 @@ def _start(tensor: torch.Tensor) -> int:
     return int(tensor.storage_offset()) * tensor.itemsize
 
 
-def _bytes_under(views: Sequence[torch.Tensor]) -> torch.Tensor:
+def _covered_bytes(views: Sequence[torch.Tensor]) -> torch.Tensor:
     """The part of their one storage that the views cover."""
     start = min(map(_start, views)) // ALIGNMENT * ALIGNMENT
     end = max(_start(view) + _extent(view) * view.itemsize for view in views)
@@ -98,7 +93,7 @@ class Replay:
         # One launch fills many copies, if they have one dtype.
         self._batches: dict[torch.dtype, dict[int, torch.Tensor]] = {}
         for index, copy in self._copies.items():
-            self._batches.setdefault(copy.dtype, {})[index] = _one_layer(copy)
+            self._batches.setdefault(copy.dtype, {})[index] = one_layer(copy)
         own_inputs = [self._copies.get(index, value) for index, value in enumerate(inputs)]
         self._graph, outputs = record(own_inputs)
 
@@ -141,7 +136,7 @@ class Replay:
             elif len(group) == 1:
                 places[id(group[0])] = add_source(group[0], True)
             else:
-                source = add_source(_bytes_under(group), True)
+                source = add_source(_covered_bytes(group), True)
                 viewed += ((output, source) for output in group)
         for output, source in viewed:
             places[id(output)] = len(values) + len(self._views)
@@ -156,11 +151,11 @@ class Replay:
 
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         for batch in self._batches.values():
-            torch._foreach_copy_(list(batch.values()), [_one_layer(inputs[i]) for i in batch])
+            torch._foreach_copy_(list(batch.values()), [one_layer(inputs[i]) for i in batch])
         self._graph.replay()
         for index in self._written:
             if index in self._copies:
-                _one_layer(inputs[index]).copy_(_one_layer(self._copies[index]))
+                one_layer(inputs[index]).copy_(one_layer(self._copies[index]))
             else:
                 torch.autograd.graph.increment_version(inputs[index])
         values = [*inputs, *(x.clone() if overwritten else x for x, overwritten in self._sources)]

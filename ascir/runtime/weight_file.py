@@ -15,7 +15,8 @@ import safetensors.torch
 import torch
 
 from ascir.errors import AscirError, first_line
-from ascir.runtime.weights import Layout, Weights, bytes_under, has_data, storage_groups
+from ascir.runtime.memory import Layout, bytes_under
+from ascir.runtime.weights import Weights, has_data, storage_groups
 
 # Every release of safetensors has these.
 _PLAIN = {

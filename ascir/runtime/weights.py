@@ -11,6 +11,7 @@ import torch
 from torch._subclasses import FakeTensor
 
 from ascir.errors import AscirError, suggestion
+from ascir.runtime.memory import Layout, bytes_under, one_layer, storage_key
 
 
 def has_data(value: Any) -> bool:
@@ -23,34 +24,8 @@ def storage_groups(values: Mapping[str, Any]) -> list[list[str]]:
     """The names, with those together whose tensors have one storage."""
     groups = collections.defaultdict(list)
     for name, value in values.items():
-        is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
-        groups[value.untyped_storage()._cdata if is_dense else name].append(name)
+        groups[storage_key(value) or name].append(name)
     return list(groups.values())
-
-
-def bytes_under(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor's whole storage."""
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where a tensor lies in its storage."""
-
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
-
-    @staticmethod
-    def of(tensor: torch.Tensor) -> Layout:
-        offset = int(tensor.storage_offset())
-        return Layout(tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
-
-    def over(self, base: torch.Tensor) -> torch.Tensor:
-        """A tensor of this layout in the storage of `base`."""
-        empty = torch.empty(0, dtype=self.dtype, device=base.device)
-        return empty.set_(base.untyped_storage(), self.offset, self.shape, self.strides)
 
 
 @dataclass(frozen=True)
@@ -115,8 +90,7 @@ class Weights:
             base = torch.zeros(first.untyped_storage().nbytes(), dtype=torch.uint8, device=home)
         fresh = {name: Layout.of(self.values[name]).over(base) for name in names}
         for name, value in given.items():
-            layer = tuple(slice(None if stride else 1) for stride in fresh[name].stride())
-            fresh[name][layer].copy_(value[layer])
+            one_layer(fresh[name]).copy_(one_layer(value, fresh[name].stride()))
         for name, value in given.items() if len(given) > 1 else ():
             if not _same(fresh[name], value.to(fresh[name])):
                 tied = _listed(list(given))

@@ -123,7 +123,7 @@ class Subject:
         state = state.copy(self.origin, device)
         try:
             forward = loader.load_forward(scope, state.weights, device)
-            with seeded(device), loader._current(device), torch._C._DisableAutocast():
+            with seeded(device), loader.current_device(device), torch._C._DisableAutocast():
                 with trace.recording():
                     outputs = forward(*state.inputs)
                 return self.named(outputs, state, trace)

@@ -16,7 +16,8 @@ import ascir
 from ascir.lower.capturable import capture_facts
 from ascir.lower.host import print_python
 from ascir.runtime import capture
-from ascir.runtime.capture import CaptureFacts, captured
+from ascir.runtime.capture import captured
+from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.execution import execute
 from ascir.targets.catalog import find_target
 

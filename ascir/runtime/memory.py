@@ -1,0 +1,47 @@
+"""Tensors as places in a storage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+def storage_key(value: Any) -> int | None:
+    """Equal for dense tensors with one storage, even an empty or a fake one. Otherwise None."""
+    is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return value.untyped_storage()._cdata if is_dense else None
+
+
+def one_layer(tensor: torch.Tensor, strides: Sequence[int] | None = None) -> torch.Tensor:
+    """Without the axes that its strides, or those given, broadcast: `copy_` refuses them."""
+    if 0 not in (strides := strides or tensor.stride()):
+        return tensor
+    return tensor[tuple(slice(None if stride else 1) for stride in strides)]
+
+
+def bytes_under(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor's whole storage."""
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a tensor lies in its storage."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> Layout:
+        offset = int(tensor.storage_offset())
+        return Layout(tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
+
+    def over(self, base: torch.Tensor) -> torch.Tensor:
+        """A tensor of this layout in the storage of `base`."""
+        empty = torch.empty(0, dtype=self.dtype, device=base.device)
+        return empty.set_(base.untyped_storage(), self.offset, self.shape, self.strides)
