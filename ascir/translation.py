@@ -23,6 +23,7 @@ from ascir.report import Report
 from ascir.rewrite.context import Options, PassContext
 from ascir.rewrite.launches import count_launches
 from ascir.rewrite.passes import Pass
+from ascir.rewrite.reuse import reusing_graphs
 from ascir.runtime.artifact import Translation
 from ascir.runtime.cache import entry_name, fetch, store
 from ascir.targets.catalog import Target
@@ -33,21 +34,25 @@ Observer = Callable[[str, ModuleOp], None]
 """Hears of the import, and then of each pass, with the module as it then is."""
 
 _log = logging.getLogger("ascir")
+_YOUNG_OBJECTS = 20_011
 
 
 @contextlib.contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """Building IR sets off collections, each of which walks the whole of torch and the model."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def _collecting_only_young_cycles() -> Iterator[None]:
+    """A full collection walks the whole of torch and the model, and rules' garbage dies young."""
+    thresholds = gc.get_threshold()
+    if thresholds[0] in (0, _YOUNG_OBJECTS):  # It is off, or another thread will restore it.
+        yield
+        return
+    gc.set_threshold(_YOUNG_OBJECTS, 1 << 30, 1 << 30)
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.set_threshold(*thresholds)
 
 
-@_without_cycle_collection()
+@_collecting_only_young_cycles()
+@reusing_graphs()
 def translate(
     module: ModuleOp, target: Target, options: Options, observe: Observer | None = None
 ) -> Translation:

@@ -8,7 +8,9 @@ SSA values are operands. Each argument that is not at its default is a literal p
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 from typing_extensions import Self
@@ -27,19 +29,21 @@ from ascir.dialects.sizes import Polynomial
 from ascir.dialects.types import NUMBER_TYPES, BoolType, IntType, ObjectType, TensorType
 from ascir.errors import suggestion
 
+_SEQUENCES = (tuple, list)
+
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, _SEQUENCES):
         return tuple([map_leaves(function, item) for item in tree])
     return function(tree)
 
 
 def leaves(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, tuple | list):
-        for item in tree:
+    for item in tree if isinstance(tree, _SEQUENCES) else (tree,):
+        if isinstance(item, _SEQUENCES):
             yield from leaves(item)
-    else:
-        yield tree
+        else:
+            yield item
 
 
 def is_default(value: Any, default: Any) -> bool:
@@ -59,7 +63,17 @@ def literal_attribute(attributes: Mapping[str, Attribute], name: str, default: A
     return attribute.value
 
 
-class CallOp(Operation):
+class _Concrete(ABCMeta):
+    """No class is registered as an operation, so `isinstance` can skip the slow search for one."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class CallOp(Operation, metaclass=_Concrete):
+    # xDSL's own are by identity too, but written in Python.
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
     traits: ClassVar[OpTraits] = traits_def()
     SCHEMA: ClassVar[Schema | None] = None
     REGIONS: ClassVar[int | None] = 0
@@ -70,11 +84,11 @@ class CallOp(Operation):
         assert cls.SCHEMA is not None
         return cls.SCHEMA
 
-    @property
+    @cached_property
     def schema(self) -> Schema:
         return self.schema_given(self.attributes)
 
-    @property
+    @cached_property
     def key(self) -> str:
         """The name by which rules know the operation: `aten.cat`, `npu.attention`."""
         return self.name[6:] if self.name.startswith("torch.aten.") else self.name
@@ -121,14 +135,14 @@ class CallOp(Operation):
 
     def arguments(self, wrap: Callable[[SSAValue], Any] = lambda value: value) -> dict[str, Any]:
         """Every argument by name, in schema order, with defaults and operands filled in."""
-        operands = iter(self.operands)
+        operands = iter(self._operands)
 
         def fill(leaf: Any) -> Any:
             return wrap(next(operands)) if leaf is SLOT else leaf
 
         properties: Mapping[str, Any] = self.properties
         return {
-            name: map_leaves(fill, properties[name].value) if name in properties else default
+            name: map_leaves(fill, properties[name].data.value) if name in properties else default
             for name, default in self.schema.defaults.items()
         }
 

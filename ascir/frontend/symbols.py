@@ -54,6 +54,7 @@ class Symbols:
         self.traced = traced
         self.inputs = traced.user_inputs
         self._names: dict[Any, str] = {}
+        self._taken: set[str] = set()
         self._sizes: dict[Any, Size] = {}
         symbolic = [
             (f"{given.node.name}_{suffix}", size.node)
@@ -77,10 +78,10 @@ class Symbols:
 
     def _name(self, key: Any, wanted: str) -> str:
         if key not in self._names:
-            taken = set(self._names.values())
-            while wanted in taken:
+            while wanted in self._taken:
                 wanted += "_"
             self._names[key] = wanted
+            self._taken.add(wanted)
         return self._names[key]
 
     def size(self, value: int | torch.SymInt) -> Size:
@@ -116,7 +117,7 @@ class Symbols:
 
     def guards(self) -> tuple[Size, ...]:
         """What export assumed of the sizes beyond their ranges."""
-        found: list[Size] = []
+        found: dict[Size, None] = {}
         for code in self.traced.guards:
             if re.search(r"\.(stride|storage_offset)\(|\._base\b", code):
                 continue  # Compiled programs take any strides.
@@ -125,8 +126,8 @@ class Symbols:
             except (KeyError, SyntaxError):
                 warnings.warn(f"ascir cannot check export's assumption {code}", stacklevel=1)
                 continue
-            if not isinstance(guard, int) and guard not in found:
-                found.append(guard)
+            if not isinstance(guard, int):
+                found[guard] = None
         return tuple(found)
 
     def _read_guard(self, node: ast.expr) -> Size:

@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ascir.dialects import effects, sizes
-from ascir.dialects.binding import bounds_after
 from ascir.dialects.dtypes import DType
 from ascir.dialects.function import arguments_of, bounds_of
 from ascir.dialects.locations import describe_location
@@ -17,7 +16,8 @@ from ascir.dialects.sizes import Bounds
 from ascir.dialects.torch import HigherOrderOp, TorchOp, tensors_in
 from ascir.dialects.types import NUMBER_TYPES, ObjectType, is_tensor, tensor_type
 from ascir.dialects.verify import main_function
-from ascir.rewrite.graph import Graph
+from ascir.rewrite.graph import bind_symbol, own_copy
+from ascir.rewrite.reuse import current_graph
 from ascir.rewrite.storage import StorageAnalysis
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.targets.catalog import Target
@@ -71,7 +71,7 @@ def capture_facts(module: ModuleOp, target: Target) -> CaptureFacts:
     found = _refusals(block, bounds, target, storage)
     refused = [(op, reason) for op, reason in found if numbers.isdisjoint(op.operands)]
     if refused:  # What runs once, at load, is no part of a graph.
-        graph = Graph(block, bounds, target)
+        graph = current_graph(block, bounds, target)
         refused = [(op, reason) for op, reason in refused if not graph.runs_at_load(op)]
     return CaptureFacts(
         tuple(dict.fromkeys(reason for _, reason in refused)),
@@ -93,8 +93,10 @@ def _refusals(
     block: Block, bounds: Bounds, target: Target, storage: StorageAnalysis
 ) -> Iterator[tuple[Operation, str]]:
     """Each reason, with the operation of this block that is or holds its cause."""
+    bounds = own_copy(bounds)
     for op in block.ops:
-        bounds, reason = bounds_after(op, bounds), None
+        bind_symbol(op, bounds)
+        reason = None
         if isinstance(op, HigherOrderOp):
             reason = _control_flow_reason(op)
             for inner in (region.block for region in op.regions):
@@ -127,7 +129,7 @@ def _value_reason(op: TorchOp, bounds: Bounds) -> str | None:
     gives_number = any(isinstance(result.type, NUMBER_TYPES) for result in op.results)
     if operands and gives_number and op.schema.namespace == "aten":
         return "reads a tensor's value on the host"
-    fresh = _symbols_in(results) - _symbols_in(operands) - bounds.ranges.keys()
+    fresh = [x for x in _symbols_in(results) - _symbols_in(operands) if x not in bounds.ranges]
     # A size that is a number's doing is refused where the number is read, if at all.
     takes_numbers = len(operands) < len(op.operands) or op.key == "aten.slice.Tensor"
     if not takes_numbers and any(not name.startswith(sizes.OPAQUE_STEM) for name in fresh):

@@ -20,6 +20,8 @@ from ascir.targets.inventory import Quality, operations_with
 
 _MAX_DEPTH = 250
 """Of nested scalar functions. Building a segment recurses once for each."""
+_VIEW_DEPTH = 0.25
+"""Views take no stack, but each kernel that reads from a long chain of them would repeat it."""
 _LOOK_BACK = 32
 """How many earlier operations are asked whether they would like to share the launch."""
 _LONG_ROW = 64
@@ -79,7 +81,7 @@ class Group:
         self.costs: dict[Node, Cost] = {}
         """Of each operation that the kernel does away with."""
         self.misses: list[Miss] = []
-        self._depths: dict[Term, int] = {root.result: 0}
+        self._depths: dict[Term, float] = {root.result: 0}
         self._inputs: set[Term] = set()
         self._pending: list[tuple[float, int, Node]] = []
         self._offered: set[Node] = set()
@@ -116,14 +118,14 @@ class Group:
         if value.is_constant and node.key != "aten.full":
             return
         is_read = value in self._depths
-        others = [user for user in value.users if user not in self.costs]
+        has_others = value.has_user_besides(self.costs)
         is_output = (
-            bool(others)
-            and all(user.position > self.root.position for user in others)
+            has_others
+            and not value.has_user_besides(self.costs, before=self.root.position)
             and not (value.is_pinned or value.is_constant)
             and launches_of(node) > 0
         )
-        is_repeated = bool(others) and not is_output
+        is_repeated = has_others and not is_output
         if (is_repeated and not _is_free_to_repeat(node)) or not (is_read or is_output):
             return
         try:
@@ -140,7 +142,7 @@ class Group:
     ) -> None:
         value = node.result
         reads = dict.fromkeys(p.term for p in formula.walk() if isinstance(p, formulas.Read))
-        depth = self._depths.get(value, 0) + _depth(formula, {})
+        depth = self._depths.get(value, 0) + (_depth(formula, {}) or _VIEW_DEPTH)
         require(depth <= _MAX_DEPTH, "the chain is too long for one kernel")
         # Slices of one tensor, or work on them, need one operand between them.
         sources = {_source_of(term) for term in reads}

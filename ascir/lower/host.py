@@ -15,7 +15,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, OpResult, SSAValue
 
 from ascir.dialects import layouts, torch
-from ascir.dialects.binding import BindOp, bounds_after, new_symbol
+from ascir.dialects.binding import BindOp
 from ascir.dialects.call import CallOp
 from ascir.dialects.function import arguments_of, bounds_of
 from ascir.dialects.kernel import LaunchOp
@@ -34,7 +34,8 @@ from ascir.lower.entry import print_entry
 from ascir.lower.kernel_table import KernelTable
 from ascir.lower.python_values import python_string, python_tuple, python_value
 from ascir.lower.source import Lines, Names, grouped, python_size
-from ascir.rewrite.graph import Graph
+from ascir.rewrite.graph import bind_symbol, own_copy
+from ascir.rewrite.reuse import current_graph
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality
 
@@ -44,6 +45,10 @@ _RUNTIME = (
     *("check_assertion", "collectives", "float_bits"),
 )
 _WORTH_REUSING = 64 << 10
+# It steps over strings, which hold the model's names and the C kernels.
+_NAME_IN_USE = re.compile(
+    r"""'''.*?'''|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|(?<![\w.])(\w+)[.()]""", re.S
+)
 # Some operators return their operand without saying so, so those that never do are listed.
 _SURELY_FRESH = frozenset(
     {"kernel.launch"}
@@ -90,21 +95,19 @@ class _ModulePrinter:
         return "\n\n\n".join([self._header("\n".join(sections)), *sections]) + "\n"
 
     def _header(self, code: str) -> str:
-        def uses(name: str) -> bool:
-            return re.search(rf"(?<![\w.]){name}[.()]", code) is not None
-
+        used = set(_NAME_IN_USE.findall(code))
         lines = Lines()
         lines.add(f'"""Compiled by ascir for {self.target}."""', "")
-        lines.add(*(["import math", ""] * uses("math")), "import torch")
-        lines.add(*["import torch.nn.functional as F"] * uses("F"))
+        lines.add(*(["import math", ""] * ("math" in used)), "import torch")
+        lines.add(*["import torch.nn.functional as F"] * ("F" in used))
         lines.add(*["import torch_npu"] * (self.target.device == "npu"))
         if self.kernels.language == "triton":
             lines.add("import triton", "import triton.language as tl")
-        if helpers := [name for name in _RUNTIME if uses(name)]:
+        if helpers := [name for name in _RUNTIME if name in used]:
             lines.add("")
             lines.add_wrapped("from ascir.runtime.support import (", helpers, ")")
             lines.lines[-1] = re.sub(r"import \((.*)\)", r"import \1", lines.lines[-1])
-        lines.add(*["", "aten = torch.ops.aten"] * uses("aten"))
+        lines.add(*["", "aten = torch.ops.aten"] * ("aten" in used))
         return str(lines).rstrip()
 
     def symbol(self, name: str) -> str:
@@ -128,10 +131,10 @@ class _ModulePrinter:
 class _BlockPrinter:
     def __init__(self, module: _ModulePrinter, block: Block, bounds: Bounds, lines: Lines) -> None:
         self.module = module
-        self.bounds = bounds
+        self.bounds = own_copy(bounds)
         """Of the symbols that are defined so far."""
         self.code = module.code
-        self.graph = Graph(block, bounds, module.target)
+        self.graph = current_graph(block, own_copy(bounds), module.target)
         self.forward = lines
         self.fitted: dict[SSAValue, dict[tuple[Size | None, ...], str]] = {}
 
@@ -174,9 +177,8 @@ class _BlockPrinter:
             code = torch.SCALAR_FUNCTIONS[function].format(*map(grouped, map(self.code, operands)))
             lines.add(f"{self.module.define(op.results[0])} = {code}")
         elif isinstance(op, BindOp):
-            if name := new_symbol(op, self.bounds):
+            if name := bind_symbol(op, self.bounds):
                 self.module.symbols[name] = self.code(op.operands[0])
-                self.bounds = bounds_after(op, self.bounds)
         elif op.key == "aten._assert_scalar":
             lines.add_wrapped("check_assertion(", assertion_arguments(op, self.code), ")")
         elif isinstance(op, torch.HigherOrderOp):

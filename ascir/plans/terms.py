@@ -86,7 +86,7 @@ class Call:
         # A call can only use terms that exist, so creation order is a valid program order.
         self.serial = next(self._serials)
 
-    @property
+    @cached_property
     def schema(self) -> Schema:
         if own := self.attributes.get(SCHEMA_ATTRIBUTE):
             return parse_schema(own)

@@ -12,9 +12,10 @@ from ascir.dialects import effects
 from ascir.rewrite.checks import may_take_storage
 from ascir.rewrite.commit import erase_dead, redirect
 from ascir.rewrite.context import PassContext
-from ascir.rewrite.graph import Graph, blocks_of, graphs_of
+from ascir.rewrite.graph import Graph, blocks_of
 from ascir.rewrite.launches import launches_of
 from ascir.rewrite.passes import Pass
+from ascir.rewrite.reuse import current_graphs
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class CSE(Pass):
     name = "cse"
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
-        for graph in graphs_of(module, context.target):
+        for graph in current_graphs(module, context.target):
             _merge_duplicates(graph)
 
 
@@ -62,6 +63,7 @@ def _merge_duplicates(graph: Graph) -> None:
             merged[duplicate] = kept
         duplicates.append(op)
     redirect(graph, merged)
+    graph.end_sweep()
     erase_dead(duplicates)
 
 
@@ -78,7 +80,7 @@ class SinkViews(Pass):
     name = "sink-views"
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
-        for graph in graphs_of(module, context.target):
+        for graph in current_graphs(module, context.target):
             # A moved view takes its user's position, and so comes after the views that it needs.
             places = {op: (position, 0) for op, position in graph.positions.items()}
             for serial, op in enumerate(reversed(list(graph.block.ops)), 1):

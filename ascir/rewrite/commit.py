@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
@@ -13,9 +14,14 @@ from ascir.dialects import effects
 from ascir.dialects.call import map_leaves
 from ascir.dialects.context import operation_class
 from ascir.dialects.literals import LiteralAttr
+from ascir.dialects.operands import rewire
 from ascir.plans.terms import Body, Call, Term, calls_behind
 from ascir.rewrite.graph import Graph, Value
 from ascir.rewrite.rule import Plan
+
+_LEAST_GAP = 1e-7
+_WIDE = 64
+"""Operands. Setting them all for each one that changes would be quadratic."""
 
 
 class Listener(Protocol):
@@ -89,20 +95,31 @@ def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Opera
 
 
 def _insert(graph: Graph, created: list[Operation], root: Operation) -> None:
-    high = graph.positions[root]
-    low = high - 1 if root.prev_op is None else graph.positions[root.prev_op]
-    step = (high - low) / (len(created) + 1)
-    for index, op in enumerate(created, 1):
+    for op in created:
         graph.block.insert_op_before(op, root)
-        graph.positions[op] = low + index * step
         graph.writes_before[op] = graph.writes_before[root]
-    if step < 1e-7:
-        graph.renumber()
+    # Where positions are too dense, ever more neighbours are spread out along with the new ones.
+    spread, positions, gap = collections.deque(created), graph.positions, _LEAST_GAP
+    while spread:
+        before, high = spread[0].prev_op, positions[root]
+        low = high - len(spread) - 1 if before is None else positions[before]
+        if (step := (high - low) / (len(spread) + 1)) >= gap:
+            positions.update((op, low + index * step) for index, op in enumerate(spread, 1))
+            return
+        for _ in range(len(spread)):
+            if (neighbour := spread[0].prev_op) is not None:
+                spread.appendleft(neighbour)
+        gap = min(2 * gap, 1)
 
 
 def redirect(graph: Graph, replacements: Mapping[SSAValue, SSAValue]) -> None:
-    # One assignment for each user: replacing a wide cat's operands one by one is quadratic.
-    users = dict.fromkeys(use.operation for old in replacements for use in old.uses)
+    users: dict[Operation, None] = {}
+    for use, new in [(use, new) for old, new in replacements.items() for use in old.uses]:
+        if len(use.operation.operands) > _WIDE:
+            rewire(use, new)
+            graph.rewired.add(use.operation)
+        else:
+            users[use.operation] = None
     for user in users:
         user.operands = [replacements.get(operand, operand) for operand in user.operands]
     for old, new in replacements.items():

@@ -16,6 +16,7 @@ from ascir.rewrite.checks import check_plan, superseded_effects
 from ascir.rewrite.commit import commit, erase_dead
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import Graph, blocks_of
+from ascir.rewrite.reuse import current_graph
 from ascir.rewrite.rule import NearMiss, Plan, Rule
 
 _MAX_GENERATIONS = 64
@@ -39,7 +40,11 @@ def apply_rules(
     for block, bounds in blocks_of(module):
         if not any(isinstance(op, CallOp) and op.key in by_root for op in block.ops):
             continue
-        _Sweep(context, Graph(block, bounds, context.target)).run(by_root, backward)
+        graph = current_graph(block, bounds, context.target)
+        try:
+            _Sweep(context, graph).run(by_root, backward)
+        finally:
+            graph.end_sweep()
 
 
 class _Sweep:

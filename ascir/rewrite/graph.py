@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,14 +11,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ascir.dialects import effects, layouts, sizes
-from ascir.dialects.binding import bounds_after, new_symbol
+from ascir.dialects.binding import BindOp, bounds_after, new_symbol
 from ascir.dialects.call import CallOp, leaves, literal_attribute
 from ascir.dialects.function import Argument, arguments_of, bounds_of
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.layouts import Strides
+from ascir.dialects.operands import memo_of, remembered, settle
 from ascir.dialects.sizes import Bounds, Polynomial
 from ascir.dialects.torch import ORDER_ATTRIBUTE, HigherOrderOp
-from ascir.dialects.types import TensorType
+from ascir.dialects.types import TensorType, tensor_type
 from ascir.dialects.verify import functions_of
 from ascir.plans.kernels import Kernel
 from ascir.plans.terms import Call, Result, Term
@@ -37,6 +38,7 @@ class Value(Term):
         self.type = ssa.type
         self._strides: Strides = ()
         self._is_constant = False
+        self._early_user: Operation | None = None
         self.serial = len(graph._values)
 
     @property
@@ -74,7 +76,9 @@ class Value(Term):
 
     def made_by(self, *keys: str) -> Node | None:
         owner = self._ssa.owner
-        return self.producer if isinstance(owner, CallOp) and owner.key in keys else None
+        if isinstance(owner, CallOp) and owner.key in keys:
+            return self._graph.look_through(owner)
+        return None
 
     @property
     def users(self) -> list[Node]:
@@ -85,6 +89,19 @@ class Value(Term):
         allowed = [node._op for node in nodes]
         return all(use.operation in allowed for use in self._ssa.uses)
 
+    def has_user_besides(self, nodes: Collection[Node], before: float = math.inf) -> bool:
+        """Asked for each user of a popular value in turn, it does not walk them all each time."""
+        graph, ssa, known = self._graph, self._ssa, self._early_user
+
+        def counts(op: Operation) -> bool:
+            return graph.positions[op] < before and graph.node(op) not in nodes
+
+        if known is not None and known.parent and counts(known) and ssa in known._operands:
+            return True
+        users = filter(counts, (use.operation for use in ssa.uses))
+        self._early_user = min(users, key=graph.positions.__getitem__, default=None)
+        return self._early_user is not None
+
 
 class Node:
     """An operation. A rule must ask `args` for every argument that is not at its default."""
@@ -93,7 +110,7 @@ class Node:
         self._graph = graph
         self._op = op
         self.key = op.key if isinstance(op, CallOp) else op.name
-        self._operands: object = None
+        self._memo: object = None
         self._arguments: dict[str, Any] = {}
         self._is_plain: bool | None = None
         self._selection: Selection | None = None
@@ -108,7 +125,7 @@ class Node:
 
     @property
     def operands(self) -> list[Value]:
-        return [self._graph.value(operand) for operand in self._op.operands]
+        return [self._graph.value(operand) for operand in self._op._operands]
 
     @property
     def position(self) -> float:
@@ -190,10 +207,9 @@ class Node:
         return selection
 
     def _bound(self) -> dict[str, Any]:
-        # xDSL makes a new operand tuple on each change, so identity tells whether this is current.
-        if self._operands is not self._op._operands:
+        if self._memo is not (memo := memo_of(self._op)):
             assert isinstance(self._op, CallOp)
-            self._operands, self._selection = self._op._operands, None
+            self._memo, self._selection = memo, None
             self._arguments = self._op.arguments(self._graph.value)
         return self._arguments
 
@@ -205,21 +221,19 @@ class Graph:
         """`bounds` are those at the start of the block."""
         self.block = block
         self._binders: dict[str, Operation] = {}
+        self.bounds = own_copy(bounds)
         for op in block.ops:
-            if name := new_symbol(op, bounds):
-                self._binders[name], bounds = op, bounds_after(op, bounds)
-        self.bounds = bounds
+            if name := bind_symbol(op, self.bounds):
+                self._binders[name] = op
         self.target = target
         self._values: dict[SSAValue, Value] = {}
         self._nodes: dict[Operation, Node] = {}
         self.positions: dict[Operation, float] = {}
         self.writes_before: dict[Operation, int] = {}
 
-        self.on_selection: Callable[[Operation, Selection], None] | None = None
-        self.fast_math = False
-        self.root: Operation | None = None
-        self.mentions: dict[Operation, set[str]] = {}
-        self.blocked: list[Operation] = []
+        self.rewired: set[Operation] = set()
+        """Those to settle at the end of the sweep."""
+        self.end_sweep()
 
         parent = block.parent_op()
         self.is_function = isinstance(parent, FuncOp)
@@ -233,11 +247,25 @@ class Graph:
             unchanging = argument.is_weight and not self.storage.of(argument.ssa).is_written
             self.value(argument.ssa)._is_constant = unchanging
         writes = 0
-        self.renumber()
-        for op in block.ops:
-            self.writes_before[op] = writes
+        for index, op in enumerate(block.ops):
+            self.positions[op], self.writes_before[op] = float(index), writes
             writes += op in self.storage.writers
+        for op in self.positions:
             self.refresh(op)
+
+    def end_sweep(self) -> None:
+        self.on_selection: Callable[[Operation, Selection], None] | None = None
+        self.fast_math = False
+        self.root: Operation | None = None
+        self.mentions: dict[Operation, set[str]] = {}
+        self.blocked: list[Operation] = []
+        while self.rewired:
+            settle(self.rewired.pop())
+
+    def release(self) -> None:
+        """Breaks the cycles through the graph, so that its memory is free at once."""
+        self._values.clear()
+        self._nodes.clear()
 
     def value(self, ssa: SSAValue) -> Value:
         if (value := self._values.get(ssa)) is None:
@@ -249,48 +277,50 @@ class Graph:
             node = self._nodes[op] = Node(self, op)
         return node
 
-    def renumber(self) -> None:
-        self.positions = {op: float(index) for index, op in enumerate(self.block.ops)}
-
     def refresh(self, op: Operation) -> None:
         """Derives the strides and constancy of the results from those of the operands."""
         if not isinstance(op, CallOp):
             return
-        node = self.node(op)
-        results, node._selection = node.results, None
+        if node := self._nodes.get(op):
+            node._selection = None
+        results = [self.value(result) for result in op.results]
+        operands = [self.value(operand) for operand in op._operands]
         is_constant = (
             self.is_function
-            and all(operand.is_constant for operand in node.operands)
+            and all(operand._is_constant for operand in operands)
             and self.is_plain(op)
             and not any(self.storage.of(result).is_observed for result in op.results)
-            and not any(sizes.symbols_of(*result.shape) for result in results)
-            and not any(isinstance(x, Polynomial) for x in leaves(tuple(node._bound().values())))
+            and _is_static(op)
         )
-        order = literal_attribute(op.attributes, ORDER_ATTRIBUTE) if len(results) == 1 else None
-        for index, result in enumerate(results):
-            result._is_constant = is_constant
-            if isinstance(op, LaunchOp):
-                result._strides = op.literal("strides")[len(op.operands) + index]
-            elif isinstance(result.type, TensorType):
-                shape = result.shape
-                result._strides = layouts.predict_strides(op.schema, node._bound(), shape, order)
+        memo, given = memo_of(op), [operand._strides for operand in operands]
+        if (known := memo.get("strides")) is None or known[0] != given:
+            known = memo["strides"] = (given, self._predict_strides(op))
+        for result, strides in zip(results, known[1], strict=True):
+            result._is_constant, result._strides = is_constant, strides
+
+    def _predict_strides(self, op: CallOp) -> list[Strides]:
+        if isinstance(op, LaunchOp):
+            return list(op.literal("strides")[len(op.operands) :])
+        order = literal_attribute(op.attributes, ORDER_ATTRIBUTE) if len(op.results) == 1 else None
+        arguments = self.node(op)._bound()
+        return [
+            layouts.predict_strides(op.schema, arguments, kind.shape, order)
+            if isinstance(kind, TensorType)
+            else ()
+            for kind in op.result_types
+        ]
 
     def runs_at_load(self, op: Operation) -> bool:
         return bool(op.results) and self.value(op.results[0]).is_constant
 
     def has_known_tensors(self, op: Operation) -> bool:
         """Whether it takes and gives only tensors on the device, with sizes known beforehand."""
-        return all(
-            isinstance(kind := x.type, TensorType)
-            and kind.device is None
-            and self.bounds.knows(*kind.shape)
-            and not (self._binders and self._is_bound_later(kind.shape, op))
-            for x in (*op.operands, *op.results)
+        if not (names := _symbols_of_tensors(op)):
+            return names is not None
+        binders = (self._binders.get(name) for name in names)
+        return all(name in self.bounds.ranges for name in names) and not any(
+            self.positions[bind] > self.positions[op] for bind in binders if bind
         )
-
-    def _is_bound_later(self, shape: sizes.Shape, op: Operation) -> bool:
-        binders = (self._binders.get(name) for name in sizes.symbols_of(*shape))
-        return any(self.positions[bind] > self.positions[op] for bind in binders if bind)
 
     def is_plain(self, op: Operation) -> bool:
         """Whether a rule may replace it or look through it."""
@@ -317,6 +347,37 @@ class Graph:
         )
 
 
+@remembered
+def _symbols_of_tensors(op: Operation) -> frozenset[str] | None:
+    """None unless each operand and result is a tensor on the device."""
+    shapes: list[sizes.Size] = []
+    for x in (*op._operands, *op.results):
+        if not isinstance(kind := x.type, TensorType) or kind.device is not None:
+            return None
+        shapes += kind.shape
+    return sizes.symbols_of(*shapes)
+
+
+@remembered
+def _is_static(op: Operation) -> bool:
+    assert isinstance(op, CallOp)
+    shapes = [tensor_type(result).shape for result in op.results]
+    return not any(isinstance(x, Polynomial) for x in leaves((*shapes, *op.arguments().values())))
+
+
+def own_copy(bounds: Bounds) -> Bounds:
+    """One that `bind_symbol` may extend."""
+    return Bounds(dict(bounds.ranges))
+
+
+def bind_symbol(op: Operation, bounds: Bounds) -> str | None:
+    """Adds the symbol that the operation defines, if any, in place: a copy each is quadratic."""
+    if name := new_symbol(op, bounds):
+        assert isinstance(bounds.ranges, dict)
+        bounds.ranges.update(bounds_after(op, Bounds({})).ranges)
+    return name
+
+
 def blocks_of(module: ModuleOp) -> Iterator[tuple[Block, Bounds]]:
     """Each function's body and each region of control flow, outermost first."""
     for function in functions_of(module):
@@ -324,10 +385,12 @@ def blocks_of(module: ModuleOp) -> Iterator[tuple[Block, Bounds]]:
         while pending:
             block, bounds = pending.pop()
             yield block, bounds
+            bounds = own_copy(bounds)
             for op in block.ops:
-                bounds = bounds_after(op, bounds)
-                if isinstance(op, HigherOrderOp):
-                    pending += [(region.block, bounds) for region in op.regions]
+                if isinstance(op, BindOp):
+                    bind_symbol(op, bounds)
+                elif isinstance(op, HigherOrderOp):
+                    pending += [(region.block, own_copy(bounds)) for region in op.regions]
 
 
 def graphs_of(module: ModuleOp, target: Target) -> Iterator[Graph]:

@@ -15,7 +15,8 @@ from ascir.dialects.call import CallOp
 from ascir.dialects.torch import HigherOrderOp
 from ascir.dialects.types import is_tensor
 from ascir.plans.terms import Call, Term, calls_behind
-from ascir.rewrite.graph import Node, graphs_of
+from ascir.rewrite.graph import Node
+from ascir.rewrite.reuse import current_graphs
 from ascir.targets.catalog import Target
 
 
@@ -59,5 +60,6 @@ def runs_at_load(node: Node) -> bool:
 
 def count_launches(module: ModuleOp, target: Target, *, with_constants: bool) -> int:
     """The launches of one call. Each region of control flow counts once."""
-    nodes = (graph.node(op) for graph in graphs_of(module, target) for op in graph.block.ops)
+    graphs = current_graphs(module, target)
+    nodes = (graph.node(op) for graph in graphs for op in graph.block.ops)
     return sum(launches_of(node) for node in nodes if with_constants or not runs_at_load(node))

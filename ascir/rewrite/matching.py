@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from ascir.dialects.call import is_default
@@ -34,6 +35,7 @@ class Match:
         return replace(self, bindings={**self.bindings, name: value})
 
 
+@lru_cache(maxsize=1024)
 def first_operations(pattern: Pattern) -> frozenset[str] | None:
     """The operations that may give the pattern's value, or None for any."""
     match pattern:

@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ascir.dialects import layouts
-from ascir.dialects.call import map_leaves
 from ascir.dialects.dtypes import DType
 from ascir.plans import ops
 from ascir.plans.refusal import Refusal, require, required
@@ -87,11 +86,11 @@ class _Run:
 
 def _identity(value: Value) -> Hashable:
     """Equal for two values that are the same view of one tensor."""
-    node = value.made_by(_RESHAPE, _EXPAND, _SLICE, "aten.select.int", "aten.permute")
-    if node is None:
-        return value
-    arguments = tuple(node.all_args().values())
-    return node.key, map_leaves(lambda x: _identity(x) if isinstance(x, Value) else x, arguments)
+    views = []
+    while node := value.made_by(_RESHAPE, _EXPAND, _SLICE, "aten.select.int", "aten.permute"):
+        value, *arguments = node.all_args().values()
+        views.append((node.key, *arguments))
+    return value, *views
 
 
 def _row_mask(condition: Value, result: Value) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from ascir.dialects import layouts, sizes
 from ascir.plans import ops
@@ -36,7 +37,9 @@ def _small_product(node: Node) -> Product | None:
 
 def _is_read_in_place(value: Value) -> bool:
     """Whether a kernel will read the value, so that a column slice will do as well."""
-    for user in value.users:
+    pending = value.users
+    while pending:
+        user = pending.pop()
         if user.key not in operations_with(Quality.KERNEL) or user.key == "aten.contiguous":
             return False
         selection = user.implementations()
@@ -44,8 +47,8 @@ def _is_read_in_place(value: Value) -> bool:
             return False
         if user.key != "npu.gelu" and selection.of_quality(Quality.VENDOR):
             return False
-        if not launches_of(user) and not _is_read_in_place(user.result):
-            return False
+        if not launches_of(user):
+            pending += user.result.users
     return True
 
 
@@ -60,10 +63,10 @@ def merge_projections(root: Node) -> Plan | None:
         )
         return product if constant and _is_read_in_place(node.result) else None
 
-    if (last := member(root)) is None:
+    if (last := member(root)) is None or last.x.is_only_used_once:
         return None
-    near = set(root.preceding(_LOOK_BACK)) if len(last.x.users) > 1 else set()
-    siblings = sorted((n for n in last.x.users if n in near), key=lambda node: node.position)
+    near = (node for node in root.preceding(_LOOK_BACK) if node.key in PRODUCTS)
+    siblings = [node for node in near if last.x in node.operands][::-1]
     members = [
         p for p in map(member, siblings) if p and p.x is last.x and bool(p.bias) == bool(last.bias)
     ]
@@ -111,7 +114,7 @@ def independent_matmuls(root: Node) -> Plan | None:
 
     if not root.implementations(grouped([last])).of_quality(Quality.VENDOR):
         return None
-    members = [last, *_independent(root, last)][: FuseGroupedMatmul.max_groups][::-1]
+    members = [last, *islice(_independent(root, last), FuseGroupedMatmul.max_groups - 1)][::-1]
     if len(members) < FuseGroupedMatmul.min_groups:
         members = [product for product in members if product.x is last.x]
     if len(members) < 2:

@@ -1,0 +1,60 @@
+"""Most sweeps change nothing, so the next one can have the same graph."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+
+from ascir.dialects.operands import memo_of
+from ascir.dialects.sizes import Bounds
+from ascir.dialects.torch import HigherOrderOp
+from ascir.rewrite.graph import Graph, blocks_of
+from ascir.targets.catalog import Target
+
+_Kept = dict[Block, tuple[list[object], Bounds, Graph]]
+_kept: ContextVar[_Kept | None] = ContextVar("kept graphs", default=None)
+
+
+@contextlib.contextmanager
+def reusing_graphs() -> Iterator[None]:
+    """For one compilation, during which no function's attributes change."""
+    kept: _Kept = {}
+    token = _kept.set(kept)
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+        for *_, graph in kept.values():
+            graph.release()
+
+
+def _operations(block: Block) -> Iterator[Operation]:
+    """With those of control flow, whose writes count as its own. A kernel's never change."""
+    for op in block.ops:
+        yield from op.walk() if isinstance(op, HigherOrderOp) else (op,)
+
+
+def current_graph(block: Block, bounds: Bounds, target: Target) -> Graph:
+    """As good as a new one. Once the block changes, it lasts only until the next call."""
+    if (kept := _kept.get()) is None:
+        return Graph(block, bounds, target)
+    # An operation's memo is replaced along with its operands, so the memos stand for the block.
+    state: list[object] = [memo_of(op) for op in _operations(block)]
+    if block in kept:
+        old_state, old_bounds, graph = kept.pop(block)
+        is_same = list(map(id, state)) == list(map(id, old_state))
+        if is_same and (bounds, target) == (old_bounds, graph.target):
+            kept[block] = (state, bounds, graph)
+            graph.end_sweep()
+            return graph
+        graph.release()
+    kept[block] = (state, bounds, graph := Graph(block, bounds, target))
+    return graph
+
+
+def current_graphs(module: ModuleOp, target: Target) -> Iterator[Graph]:
+    return (current_graph(block, bounds, target) for block, bounds in blocks_of(module))
