@@ -83,6 +83,8 @@ def bounds_of(function: FuncOp) -> Bounds:
                 match entry:
                     case (str(name), int(low) | float(low), int(high) | float(high)):
                         check(name in ranges, f"no input has the size '{name}'")
+                        is_range = low <= high and low < math.inf and high > -math.inf
+                        check(is_range, f"the range of '{name}' is empty")
                         ranges[name] = (low, high)
                     case _:
                         check(False, f"an entry of '{RANGES}' is not [name, lowest, highest]")

@@ -16,11 +16,14 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from ascir.dialects import sizes
 from ascir.dialects.dtypes import DType
-from ascir.dialects.sizes import Atom, Polynomial, Size
+from ascir.dialects.sizes import MAX_TERMS, Atom, Polynomial, Size
 
 MAX_NESTING = 32
-MAX_TERMS = 256
+MAX_BITS = 256
+MAX_FACTORS = 64
+MAX_LENGTH = 4096
 
+_TOO_LONG = "a size has more than {} numbers and names when it is multiplied out"
 _TORCH_NAME = re.compile(
     r"strided|sparse_\w+|jagged|\w+_format|channels_last(_3d)?|per_\w+|ops(\.[A-Za-z_]\w*){2,3}",
     re.ASCII,
@@ -65,10 +68,15 @@ _WORDS: dict[str, Any] = {
 _RESERVED = {*_WORDS, *sizes.FUNCTIONS, "complex", "device", "size"}
 
 
+def encode(text: str) -> bytes:
+    """UTF-8, also of a lone surrogate, as Python has them in file names that are no UTF-8."""
+    return text.encode(errors="surrogatepass")
+
+
 def quote(text: str) -> str:
     escaped = re.sub(
-        r'["\\\x00-\x1f\x7f-\x9f\u2028\u2029]',
-        lambda match: "".join(f"\\{byte:02X}" for byte in match[0].encode()),
+        r'["\\\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]',
+        lambda match: "".join(f"\\{byte:02X}" for byte in encode(match[0])),
         text,
     )
     return f'"{escaped}"'
@@ -152,23 +160,31 @@ class LiteralParser:
         if (encoded := self.parser.parse_optional_bytes_literal()) is None:
             return self.parser.parse_str_literal()
         try:
-            return encoded.decode()
+            return encoded.decode(errors="surrogatepass")
         except UnicodeDecodeError:
             self.parser.raise_error("the string is not valid UTF-8")
 
     def _as_size(self, value: Any) -> Size:
         if type(value) is not int and not isinstance(value, Polynomial):
             self.parser.raise_error(f"expected a size, found {to_text(value)}")
-        if len(sizes.terms_of(value)) > MAX_TERMS:
-            self.parser.raise_error(f"a size has more than {MAX_TERMS} terms")
+        terms = sizes.terms_of(value)
+        self._limit(len(terms), MAX_TERMS, "a size has more than {} terms")
+        self._limit(sizes.length_of(value), MAX_LENGTH, _TOO_LONG)
+        for factors, scale in terms:
+            self._limit(len(factors), MAX_FACTORS, "a size multiplies more than {} factors")
+            self._limit(scale.bit_length(), MAX_BITS, "an integer has more than {} bits")
         return value
+
+    def _limit(self, count: int, most: int, complaint: str) -> None:
+        if count > most:
+            self.parser.raise_error(complaint.format(most))
 
     def _sum(self, depth: int) -> Any:
         value = self._product(depth)
         while sign := self._punctuation("+") or self._punctuation("-"):
             left, right = self._as_size(value), self._as_size(self._product(depth))
             value = left + right if sign == "+" else left - right
-        return value
+        return self._as_size(value) if type(value) in (int, Polynomial) else value
 
     def _product(self, depth: int) -> Any:
         negative = self._punctuation("-")
@@ -176,7 +192,10 @@ class LiteralParser:
         if negative:
             value = -value if isinstance(value, float) else -self._as_size(value)
         while self._punctuation("*"):
-            value = self._as_size(value) * self._as_size(self._primary(depth))
+            left, right = self._as_size(value), self._as_size(self._primary(depth))
+            self._limit(len(sizes.terms_of(left)) * sizes.length_of(right), MAX_LENGTH, _TOO_LONG)
+            self._limit(len(sizes.terms_of(right)) * sizes.length_of(left), MAX_LENGTH, _TOO_LONG)
+            value = left * right
         return value
 
     def _punctuation(self, spelling: Any) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import keyword
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -10,8 +11,12 @@ from typing import Any
 
 from ascir import schemas
 
+MAX_SCHEMA_LENGTH = 8192
+_MAX_ENTRY_LENGTH = 512
+"""Of a type and a name, whose pattern takes quadratic time."""
+
 _HEAD = re.compile(r"([A-Za-z_]\w*)::([A-Za-z_]\w*)(?:\.(\w+))?\((.*)\) -> (.*)", re.ASCII | re.S)
-_ENTRY = re.compile(r"([\w.]+(?:\(.*?\))?[\w\[\]?()!*> |-]*?)(?: ([A-Za-z_]\w*)(?:=(.*))?)?", re.S)
+_ENTRY = re.compile(r"([\w.]+(?:\(.*?\))?[\w\[\]?()!*> |-]*?)(?: ([A-Za-z_]\w*))?", re.S)
 _ALIAS = re.compile(r"\(([\w|*]+)(!?)(?: -> [\w|*]+)?\)")
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.S)
 
@@ -57,6 +62,11 @@ class Schema:
         return {parameter.name: parameter.default for parameter in self.parameters}
 
 
+def is_plain_keyword(name: str) -> bool:
+    """Whether Python takes `name=value` in a call, and passes that very name."""
+    return name.isascii() and name.isidentifier() and name not in (*keyword.kwlist, "__debug__")
+
+
 def _split(text: str) -> list[str]:
     """Splits at the commas that are outside brackets and strings."""
     parts, depth = [""], 0
@@ -74,10 +84,13 @@ def _default(text: str | None, type_name: str) -> Any:
         return Required
     try:
         value = ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+        if type_name.rstrip("?") == "float" and value is not None:
+            return float(value)
+    except (ValueError, SyntaxError, TypeError, OverflowError, MemoryError, RecursionError):
         return float(text) if text in ("inf", "-inf", "nan") else _Spelled(text)
-    if type_name.rstrip("?") == "float" and value is not None:
-        return float(value)
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, int | float | complex | str | None) for item in items):
+        return _Spelled(text)
     return tuple(value) if isinstance(value, list) else value
 
 
@@ -94,15 +107,18 @@ def _parameters(text: str) -> tuple[Parameter, ...]:
         if entry in ("*", "..."):
             keyword_only = True
             continue
-        alias = _ALIAS.search(entry.partition("=")[0])
-        if (match := _ENTRY.fullmatch(entry.replace(alias[0], "", 1) if alias else entry)) is None:
-            raise ValueError(f"cannot read '{entry}'")
-        type_name, name, default = match.groups()
+        head, has_default, default = entry.partition("=")
+        if alias := _ALIAS.search(head):
+            head = head.replace(alias[0], "", 1)
+        match = _ENTRY.fullmatch(head) if len(head) <= _MAX_ENTRY_LENGTH else None
+        if match is None or (has_default and not match[2]):
+            raise ValueError(f"cannot read {entry[:60]!r}")
+        type_name, name = match.groups()
         parameters.append(
             Parameter(
                 name or "",
                 type_name,
-                _default(default, type_name),
+                _default(default if has_default else None, type_name),
                 keyword_only,
                 alias[1] if alias else None,
                 bool(alias and alias[2]),
@@ -111,9 +127,24 @@ def _parameters(text: str) -> tuple[Parameter, ...]:
     return tuple(parameters)
 
 
+def _check_arguments(parameters: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
+    """A call must be able to give each by name, and all up to the last required one by position."""
+    names = {parameter.name for parameter in parameters}
+    if "" in names or len(names) < len(parameters):
+        raise ValueError("each argument needs a name of its own")
+    unknown = None
+    for parameter in (p for p in parameters if not p.keyword_only):
+        if parameter.is_required and unknown:
+            raise ValueError(f"'{parameter.name}' is required, but '{unknown}' before it is not")
+        unknown = parameter.name if isinstance(parameter.default, _Spelled) else unknown
+    return parameters
+
+
 @lru_cache(maxsize=8192)
 def parse_schema(line: str) -> Schema:
     """Reads a schema, with its tags after a tab. Raises ValueError if it is malformed."""
+    if len(line) > MAX_SCHEMA_LENGTH:
+        raise ValueError(f"it has more than {MAX_SCHEMA_LENGTH} characters")
     text, _, tags = line.partition("\t")
     if (match := _HEAD.fullmatch(text)) is None:
         raise ValueError("expected 'namespace::name(arguments) -> results'")
@@ -124,7 +155,7 @@ def parse_schema(line: str) -> Schema:
         namespace,
         operator,
         overload or "",
-        _parameters(parameters),
+        _check_arguments(_parameters(parameters)),
         _parameters(returns),
         frozenset(tags.split()),
     )

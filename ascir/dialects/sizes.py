@@ -13,6 +13,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
+from ascir.errors import AscirError
+
+MAX_TERMS = 256
+"""In a size that is written as text."""
+_MOST_PRODUCTS = MAX_TERMS**2
+_LARGEST = 1 << 63
+_VAST = 1 << 256
+
 FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "floordiv": operator.floordiv,
     "mod": operator.mod,
@@ -37,13 +45,14 @@ class Opaque:
 
 Atom: TypeAlias = "str | Opaque"
 Monomial: TypeAlias = "tuple[Atom, ...]"
+Term: TypeAlias = "tuple[Monomial, int]"
 
 
 @dataclass(frozen=True)
 class Polynomial:
     """A size that is not a constant. Terms are sorted, highest degree first."""
 
-    terms: tuple[tuple[Monomial, int], ...]
+    terms: tuple[Term, ...]
 
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Polynomial):
@@ -53,6 +62,8 @@ class Polynomial:
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Polynomial):
             return NotImplemented
+        if len(self.terms) * len(terms_of(other)) > _MOST_PRODUCTS:
+            raise AscirError(f"a product of sizes has more than {_MOST_PRODUCTS} terms")
         return _collect(
             (tuple(sorted(left + right, key=str)), a * b)
             for left, a in self.terms
@@ -89,6 +100,13 @@ class Polynomial:
         nested = (symbols_of(a.left, a.right) for a in atoms if isinstance(a, Opaque))
         return frozenset(a for a in atoms if isinstance(a, str)).union(*nested)
 
+    @cached_property
+    def length(self) -> int:
+        """How many numbers, symbols and functions it takes to write."""
+        atoms = [atom for monomial, _ in self.terms for atom in monomial]
+        nested = (length_of(a.left) + length_of(a.right) for a in atoms if isinstance(a, Opaque))
+        return len(self.terms) + len(atoms) + sum(nested)
+
     def __str__(self) -> str:
         return render(self, str)
 
@@ -99,13 +117,17 @@ Size: TypeAlias = int | Polynomial
 Shape: TypeAlias = tuple[Size, ...]
 
 
-def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
+def terms_of(size: Size) -> tuple[Term, ...]:
     if isinstance(size, Polynomial):
         return size.terms
     return (((), size),) if size else ()
 
 
-def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+def length_of(size: Size) -> int:
+    return size.length if isinstance(size, Polynomial) else 1
+
+
+def _collect(terms: Iterable[Term]) -> Size:
     total: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
         total[monomial] = total.get(monomial, 0) + coefficient
@@ -149,20 +171,29 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
         return None
     if isinstance(dividend, int) and isinstance(divisor, int):
         return None if dividend % divisor else dividend // divisor
-    leading, scale = terms_of(divisor)[0]
+    leading, *others = terms_of(divisor)
+    if not others:
+        steps = [_divide_term(term, leading) for term in terms_of(dividend)]
+        return None if None in steps else _collect(filter(None, steps))
+    # What is left of a division that does not come out can grow exponentially.
+    most = length_of(dividend) + length_of(divisor) + MAX_TERMS
     quotient: Size = 0
     while dividend != 0:
-        monomial, coefficient = terms_of(dividend)[0]
-        rest = list(monomial)
-        for atom in leading:
-            if atom not in rest:
-                return None
-            rest.remove(atom)
-        if coefficient % scale:
+        term = _divide_term(terms_of(dividend)[0], leading)
+        if term is None or length_of(dividend) + length_of(quotient) > 4 * most:
             return None
-        step = _collect([(tuple(rest), coefficient // scale)])
+        step = _collect([term])
         quotient, dividend = quotient + step, dividend - step * divisor
     return quotient
+
+
+def _divide_term(dividend: Term, divisor: Term) -> Term | None:
+    rest = list(dividend[0])
+    for atom in divisor[0]:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return None if dividend[1] % divisor[1] else (tuple(rest), dividend[1] // divisor[1])
 
 
 def apply(function: str, left: Size, right: Size) -> Size:
@@ -201,7 +232,7 @@ def typical(size: Size) -> int:
     except ZeroDivisionError:
         return 256
     assert isinstance(value, int)
-    return value
+    return max(-_LARGEST, min(value, _LARGEST))
 
 
 def render(size: Size, atom_text: Callable[[Atom], str], times: str = "*") -> str:
@@ -217,6 +248,14 @@ def render(size: Size, atom_text: Callable[[Atom], str], times: str = "*") -> st
 
 
 Interval: TypeAlias = tuple[float, float]
+
+
+def _widened(low: float, high: float) -> Interval:
+    """Keeps the ends small enough to meet an infinity, which makes floats of them."""
+    if low >= -_VAST and high <= _VAST:
+        return low, high
+    low = -math.inf if low < -_VAST else min(low, _VAST)
+    return low, math.inf if high > _VAST else max(high, -_VAST)
 
 
 @dataclass(frozen=True)
@@ -245,7 +284,7 @@ class Bounds:
             term: Interval = (scale, scale)
             for atom in monomial:
                 corners = [a * b if a and b else 0 for a in term for b in self._of_atom(atom)]
-                term = (min(corners), max(corners))
+                term = _widened(min(corners), max(corners))
             low, high = low + term[0], high + term[1]
         return low, high
 

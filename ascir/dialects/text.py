@@ -5,28 +5,37 @@ from __future__ import annotations
 import bisect
 import io
 import re
+from collections.abc import Sequence
+from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import Operation
-from xdsl.parser import Parser
+from xdsl.dialects.builtin import IntegerType, ModuleOp, UnknownLoc
+from xdsl.ir import Attribute, Operation, SSAValue, TypeAttribute
+from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
-from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.exceptions import ParseError
+from xdsl.utils.lexer import Span
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from ascir.dialects.context import FIXED_OPERATIONS, DialectContext
-from ascir.dialects.literals import LiteralParser
+from ascir.dialects.lexer import Lexer, name_character
+from ascir.dialects.literals import MAX_BITS, LiteralParser, encode
 from ascir.dialects.locations import source_location
 from ascir.dialects.verify import InvalidIR, verify
 from ascir.errors import first_line, suggestion
 
+MAX_ALIASES = 256
 _CONTEXT_COLUMNS = 60
 
 
 class _LocatingParser(Parser):
-    """Gives each operation without a `loc` its place in the text."""
+    """Gives each operation without a `loc` its place, and refuses short text that is huge IR."""
 
     def __init__(self, text: str, name: str, line_offset: int) -> None:
-        super().__init__(DialectContext(), text, name)
+        super().__init__(DialectContext(), "", name)
+        self._parser_state = ParserState(Lexer(text, name))
+        self.alias_sizes: dict[str, int] = {}
+        """How many uses of aliases each alias stands for, its own included."""
+        self.aliases_used = 0
         self.file_name = name
         self.line_offset = line_offset
         self.line_starts = _line_starts(text)
@@ -49,6 +58,44 @@ class _LocatingParser(Parser):
         if not self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack):
             self.raise_error(f"unknown operation '{name}'{suggestion(name, FIXED_OPERATIONS)}")
         return super()._get_op_by_name(name)
+
+    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
+        super()._register_ssa_definition(name, values, span)
+        for value in values:
+            # Printed names are ASCII, as MLIR's are, and a suffix is the printer's to give.
+            while value.name_hint and value.name_hint != value.extract_valid_name(value.name_hint):
+                value.name_hint = value.name_hint
+            if not name.isascii():
+                value.name_hint = None
+
+    def _parse_alias_def(self) -> None:
+        token, self.aliases_used = self._current_token, 0
+        super()._parse_alias_def()  # type: ignore[no-untyped-call]
+        if self.aliases_used > MAX_ALIASES:
+            self.raise_error(f"an alias expands to more than {MAX_ALIASES} others", token.span)
+        if self.aliases_used:
+            str(self.attribute_aliases[token.text])  # If it is too deep to print, it fails here.
+        self.alias_sizes[token.text] = self.aliases_used + 1
+
+    def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: Any) -> Any:
+        self.aliases_used += self.alias_sizes.get("#!"[is_type] + attr_or_dialect_name, 0)
+        return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        if self._current_token.text == "dense":
+            self.raise_error("the IR holds no tensor data; weights are arguments")
+        return super().parse_optional_attribute()
+
+    def parse_optional_type(self) -> TypeAttribute | None:
+        kind = super().parse_optional_type()
+        if isinstance(kind, IntegerType) and kind.width.data > MAX_BITS:
+            self.raise_error(f"an integer has more than {MAX_BITS} bits")
+        return kind
+
+
+class _Printer(Printer):
+    def print_string_literal(self, string: str) -> None:
+        self.print_bytes_literal(encode(string))
 
 
 def _line_starts(text: str) -> list[int]:
@@ -75,10 +122,10 @@ def parse_module(text: str, name: str = "<text>", line_offset: int = 0) -> Modul
             raise InvalidIR(f"{name}: there is no IR in it")
         module = parser.parse_module()
     except ParseError as error:
-        position, message = error.span.start, error.msg
+        position, message = error.span.start, name_character(error.msg)
     except RecursionError:
         position, message = parser.pos if parser else 0, "the IR nests too deeply"
-    except (VerifyException, ValueError, OverflowError, ZeroDivisionError) as error:
+    except Exception as error:  # xDSL's parser fails on bad text with errors of every kind.
         position, message = parser.pos if parser else 0, first_line(error)
     else:
         verify(module)
@@ -88,5 +135,5 @@ def parse_module(text: str, name: str = "<text>", line_offset: int = 0) -> Modul
 
 def print_module(module: ModuleOp, *, generic: bool = False, locations: bool = False) -> str:
     stream = io.StringIO()
-    Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
+    _Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
     return stream.getvalue() + "\n"

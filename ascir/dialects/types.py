@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -12,9 +13,25 @@ from xdsl.printer import Printer
 
 from ascir.dialects.dtypes import DType
 from ascir.dialects.literals import LiteralParser, quote, to_text
-from ascir.dialects.sizes import Shape
+from ascir.dialects.sizes import Shape, terms_of
+
+MAX_RANK = 64
+MAX_COUNT_TERMS = 4096
 
 _Tensor = tuple[Shape, DType, str | None]
+
+
+def _fault_of(shape: Shape) -> str | None:
+    if len(shape) > MAX_RANK:
+        return f"a tensor has more than {MAX_RANK} axes"
+    if any(isinstance(size, int) and size < 0 for size in shape):
+        return "a size is negative; give an unknown size a name"
+    axes = [terms_of(size) for size in shape if size != 0]
+    if math.prod(max(abs(scale) for _, scale in terms) for terms in axes) >= 1 << 63:
+        return "the number of elements does not fit in 64 bits"
+    if math.prod(map(len, axes)) > MAX_COUNT_TERMS:
+        return f"the number of elements has more than {MAX_COUNT_TERMS} terms"
+    return None
 
 
 @irdl_attr_definition
@@ -46,8 +63,8 @@ class TensorType(Data[_Tensor], TypeAttribute):
         with parser.in_angle_brackets():
             start = parser.pos
             shape = tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, literals.size))
-            if any(isinstance(size, int) and size < 0 for size in shape):
-                parser.raise_error("a size is negative; give an unknown size a name", start)
+            if fault := _fault_of(shape):
+                parser.raise_error(fault, start)
             parser.parse_punctuation(",")
             dtype = literals.dtype()
             device = literals.string() if parser.parse_optional_punctuation(",") else None

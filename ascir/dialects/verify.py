@@ -12,11 +12,15 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ascir.dialects import function, kernel
-from ascir.dialects.call import CallOp, check
+from ascir.dialects.call import CallOp, check, leaves
+from ascir.dialects.literals import SLOT, LiteralAttr, NextRegion, TorchName
 from ascir.dialects.locations import describe_location
-from ascir.dialects.torch import guards_in
+from ascir.dialects.schema import find_schema
+from ascir.dialects.torch import HigherOrderOp, TorchOp, guards_in
 from ascir.dialects.types import NUMBER_TYPES, ObjectType, TensorType
 from ascir.errors import AscirError, first_line
+
+_LOADERS = ("load_library", "import_module")
 
 
 class InvalidIR(AscirError):
@@ -51,6 +55,10 @@ def _verify(op: Operation, visible: set[SSAValue]) -> None:
         _verify_structure(op)
     except VerifyException as error:
         raise InvalidIR(f"{describe_location(op)}: {op.name}: {first_line(error)}") from None
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        # A verifier counts on what the schema says, which for some arguments is little.
+        cause = f"an argument has the wrong form ({first_line(error)})"
+        raise InvalidIR(f"{describe_location(op)}: {op.name}: {cause}") from error
     for region in op.regions:
         _verify_block(region.block, set() if op.has_trait(IsolatedFromAbove) else visible)
 
@@ -76,6 +84,7 @@ def _verify_structure(op: Operation) -> None:
     if isinstance(op, FuncOp):
         check(len(op.body.blocks) == 1, "it needs a body of one block")
     op.verify_()
+    _verify_literals(op)
     if isinstance(op, FuncOp):
         check(isinstance(op.body.block.last_op, ReturnOp), "it does not end in func.return")
         known = (TensorType, ObjectType, *NUMBER_TYPES)
@@ -83,3 +92,26 @@ def _verify_structure(op: Operation) -> None:
             check(isinstance(argument.type, known), f"{argument.type} is not a torch type")
         function.bounds_of(op)
         guards_in(op.attributes)
+
+
+def _verify_literals(op: Operation) -> None:
+    attributes = list(op.attributes.values())
+    if isinstance(op, FuncOp):
+        attributes += (value for entry in op.arg_attrs or () for value in entry.data.values())
+    if isinstance(op, TorchOp):
+        _verify_operator(op.schema.name)
+    for leaf in leaves([a.value for a in attributes if isinstance(a, LiteralAttr)]):
+        check(leaf not in (SLOT, NextRegion()), "an attribute holds '_' or 'region'")
+    everything = (*attributes, *op.properties.values())
+    for leaf in leaves([a.value for a in everything if isinstance(a, LiteralAttr)]):
+        if isinstance(leaf, NextRegion):
+            check(isinstance(op, HigherOrderOp), "it takes no region")
+        elif isinstance(leaf, TorchName) and leaf.path.startswith("ops."):
+            _verify_operator(leaf.path.removeprefix("ops."))
+
+
+def _verify_operator(name: str) -> None:
+    """Emitted code looks it up under `torch.ops`, where these names lead to the rest of Python."""
+    path = name.split(".")
+    if path[0] in _LOADERS or any(part.startswith("__") and part.endswith("__") for part in path):
+        check(find_schema(name.removesuffix(".default")), f"{name} is no name for an operator")

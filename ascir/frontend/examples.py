@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -14,12 +14,12 @@ from xdsl.dialects.func import FuncOp
 
 from ascir.dialects import sizes
 from ascir.dialects.function import Argument, Free, arguments_of, bounds_of
-from ascir.dialects.literals import to_text
-from ascir.dialects.sizes import Interval, Polynomial, Size
+from ascir.dialects.literals import Device, to_text
+from ascir.dialects.sizes import Polynomial, Size
 from ascir.dialects.torch import guards_in
 from ascir.dialects.types import IntType, TensorType
 from ascir.errors import AscirError
-from ascir.frontend.fx_graph import identifier, torch_dtype
+from ascir.frontend.fx_graph import identifier, torch_dtype, torch_value
 
 _ATTEMPTS = 4096
 
@@ -28,8 +28,7 @@ class Examples:
     def __init__(self, function: FuncOp, device: torch.device) -> None:
         self._device = device
         self._ranges, guards = bounds_of(function).ranges, guards_in(function.attributes)
-        shapes = [size for argument in arguments_of(function) for size in argument.sizes]
-        self._values = _choose(self._ranges, guards, shapes)
+        self._values = example_sizes(function)
         self._dims: dict[str, Any] = {}
         taken = {name for name in self._ranges if name.isidentifier()}
         # Export refuses a named Dim on which the program has a condition besides its range.
@@ -43,14 +42,17 @@ class Examples:
     def value(self, argument: Argument) -> Any:
         kind = argument.ssa.type
         if isinstance(kind, TensorType):
-            shape = [_evaluate(size, self._values) for size in kind.shape]
+            shape = [evaluate(size, self._values) for size in kind.shape]
             order = argument.order or range(len(shape))
             # Tracing reads no element, so the pages are never touched.
             return torch.empty_permuted(
-                shape, [*order], dtype=torch_dtype(kind.dtype), device=kind.device or self._device
+                shape,
+                [*order],
+                dtype=torch_dtype(kind.dtype),
+                device=torch_value(Device(kind.device), self._device),
             )
         if isinstance(argument.value, Polynomial):
-            return _evaluate(argument.value, self._values)
+            return evaluate(argument.value, self._values)
         if argument.value is Free and isinstance(kind, IntType):
             return 2
         if argument.value is None or isinstance(argument.value, int | float | str):
@@ -88,16 +90,16 @@ class Examples:
         return {key: int(limit) for key, limit in limits if 0 < limit < math.inf}
 
 
-def _evaluate(size: Size, values: dict[str, int]) -> int:
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
     value = sizes.substitute(size, values.__getitem__)
     assert isinstance(value, int)
     return value
 
 
-def _choose(
-    ranges: Mapping[str, Interval], guards: Sequence[Size], shapes: Sequence[Size]
-) -> dict[str, int]:
+def example_sizes(function: FuncOp) -> dict[str, int]:
     """Values that meet every guard, and make no size 0 or 1, which export would take as fixed."""
+    ranges, guards = bounds_of(function).ranges, guards_in(function.attributes)
+    shapes = [size for argument in arguments_of(function) for size in argument.sizes]
     symbolic = [size for size in dict.fromkeys(shapes) if isinstance(size, Polynomial)]
     if unknown := sorted(sizes.symbols_of(*guards) - ranges.keys()):
         raise AscirError(f"a guard uses the size '{unknown[0]}', which no input has")
@@ -113,8 +115,8 @@ def _choose(
     for spread in itertools.islice(spreads, _ATTEMPTS):
         values = {name: draw(*limits, spread) for name, limits in ranges.items()}
         try:
-            fits = all(_evaluate(size, values) > 1 for size in symbolic)
-            if fits and all(_evaluate(guard, values) for guard in guards):
+            fits = all(evaluate(size, values) > 1 for size in symbolic)
+            if fits and all(evaluate(guard, values) for guard in guards):
                 return values
         except ZeroDivisionError:
             continue

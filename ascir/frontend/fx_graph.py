@@ -25,6 +25,7 @@ from ascir.dialects.dtypes import DType
 from ascir.dialects.function import arguments_of
 from ascir.dialects.literals import Device, NextRegion, TorchName
 from ascir.dialects.locations import describe_location
+from ascir.dialects.schema import is_plain_keyword
 from ascir.dialects.sizes import Polynomial
 from ascir.dialects.types import TensorType
 from ascir.errors import AscirError
@@ -57,11 +58,36 @@ def identifier(name: str) -> str:
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
-    found: torch.dtype = _under_torch(dtype.torch_name)
+    found: torch.dtype = under_torch(dtype.torch_name)
     return found
 
 
-def _under_torch(path: str) -> Any:
+def torch_value(literal: Any, device: torch.device) -> Any:
+    """A constant as torch has it. `device` is the program's own."""
+    match literal:
+        case DType():
+            return torch_dtype(literal)
+        case Device(None):
+            return device
+        case Device(str(name)):
+            try:
+                return torch.device(name)
+            except (RuntimeError, ValueError):
+                raise AscirError(f"torch knows no device {name!r}") from None
+        case TorchName(path):
+            return under_torch(path)
+    return literal
+
+
+def _writable(keywords: dict[str, Any]) -> dict[str, Any]:
+    """FX pastes the name of a keyword argument into its code."""
+    for name in keywords:
+        if not is_plain_keyword(name):
+            raise AscirError(f"FX cannot write the keyword {name!r}")
+    return keywords
+
+
+def under_torch(path: str) -> Any:
     try:
         return functools.reduce(getattr, path.split("."), torch)
     except AttributeError:
@@ -118,13 +144,7 @@ class _BlockBuilder:
                 return self.values[value]
             case Polynomial():
                 return self.sizes.number(value)
-            case DType():
-                return torch_dtype(value)
-            case Device(name):
-                return self.device if name is None else torch.device(name)
-            case TorchName(path):
-                return _under_torch(path)
-        return value
+        return torch_value(value, self.device)
 
     def _operation(self, op: Operation) -> None:
         if isinstance(op, ReturnOp):
@@ -161,7 +181,7 @@ class _BlockBuilder:
         if schema.namespace == "npu" and "torch_npu" not in sys.modules:
             raise AscirError("do not --lower before FX; if the model calls it, import torch_npu")
         name = "reshape" if op.key in _VIEWS else schema.operator
-        overload = _under_torch(f"ops.{schema.namespace}.{name}.{schema.overload or 'default'}")
+        overload = under_torch(f"ops.{schema.namespace}.{name}.{schema.overload or 'default'}")
         positional: list[Any] = []
         keywords = {}
         for index, parameter in enumerate(schema.parameters):
@@ -171,7 +191,7 @@ class _BlockBuilder:
                     positional.append(value)
                 else:
                     keywords[parameter.name] = value
-        node = self.graph.call_function(overload, tuple(positional), keywords)
+        node = self.graph.call_function(overload, tuple(positional), _writable(keywords))
         has_list = any(result.is_list for result in schema.returns)
         if len(schema.returns) == 1 and not has_list:
             self._define(op.results[0], node)
@@ -186,10 +206,9 @@ class _BlockBuilder:
             return next(regions) if isinstance(leaf, NextRegion) else self._convert(leaf)
 
         positional, keywords = map_leaves(convert, tuple(op.arguments().values()))
-        if awkward := [key for key, _ in keywords if not key.isidentifier()]:
-            raise AscirError(f"FX cannot write the keyword {awkward[0]!r}")
-        callee = _under_torch(f"ops.higher_order.{name}")
-        self._unpack(op, self.graph.call_function(callee, positional, dict(keywords)), nested=True)
+        keywords = _writable(dict(keywords))
+        callee = under_torch(f"ops.higher_order.{name}")
+        self._unpack(op, self.graph.call_function(callee, positional, keywords), nested=True)
 
     def _region(self, hint: str, block: Block) -> Node:
         builder = _BlockBuilder(self.device)

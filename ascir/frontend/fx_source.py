@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
-import re
 import textwrap
 from types import ModuleType
 from typing import Any
@@ -36,7 +36,7 @@ def module_source(root: GraphModule) -> str:
                 )
             lines.append("")
         code = module.graph.python_code("self")
-        used = set(re.findall(r"(?<![\w.])\w+", code.src))
+        used = {node.id for node in ast.walk(ast.parse(code.src)) if isinstance(node, ast.Name)}
         imports.update(_import(key, value) for key, value in code.globals.items() if key in used)
         classes.append("\n".join([*lines, textwrap.indent(code.src.strip(), "    ")]))
         return name

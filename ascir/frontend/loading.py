@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import logging
 import os
 import re
@@ -52,9 +54,10 @@ def _read(path: Path) -> ExportedProgram:
     causes: list[BaseException] = []
 
     def intercept(record: logging.LogRecord) -> bool:
-        if record.exc_info and record.exc_info[1]:
-            causes.append(record.exc_info[1])
-        return not record.exc_info
+        logged = (*(record.exc_info or ()), *(record.args or ()))  # It varies with the release.
+        found = [item for item in logged if isinstance(item, BaseException)]
+        causes.extend(found)
+        return not found
 
     logger = logging.getLogger("torch.export")
     logger.addFilter(intercept)
@@ -62,14 +65,37 @@ def _read(path: Path) -> ExportedProgram:
         with path.open("rb") as file:
             return torch.export.load(file)
     except Exception as error:
-        raise AscirError(f"{path}: {_explain(causes[0] if causes else error)}") from error
+        cause = _explain(causes[0] if causes else error, _newer_writer(path))
+        raise AscirError(f"{path}: {cause}") from error
     finally:
         logger.removeFilter(intercept)
 
 
-def _explain(error: BaseException) -> str:
+def _newer_writer(path: Path) -> str | None:
+    """The release of torch that saved the archive, if it says so and is later than this one."""
+
+    def release(version: str) -> list[int]:
+        return [int(number) for number in version.split(".")[:2]]
+
+    unreadable = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+    with zipfile.ZipFile(path) as archive, contextlib.suppress(*unreadable):
+        models = [name for name in archive.namelist() if name.endswith("models/model.json")]
+        version: str = json.loads(archive.read(models[0]))["torch_version"]
+        if release(version) > release(torch.__version__):
+            return version[:40]
+    return None
+
+
+def _explain(error: BaseException, newer: str | None) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     if missing := re.search(r"failed to resolve (?:torch\.ops\.)?([\w.]+)", str(error)):
-        return f"operator {missing[1]} is not registered; import the library that defines it"
-    return f"torch {torch.__version__} cannot load it: {first_line(error)}"
+        if not (newer and missing[1].startswith("aten.")):
+            return f"operator {missing[1]} is not registered; import the library that defines it"
+        cause = f"it has no operator {missing[1]}"
+    elif isinstance(error, KeyError):
+        cause = f"{first_line(error)} is missing or unknown"
+    else:
+        cause = first_line(error)
+    failure = f"torch {torch.__version__} cannot load it: {cause}"
+    return f"saved by torch {newer}, so upgrade or export it again; {failure}" if newer else failure

@@ -9,7 +9,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from ascir.dialects.text import parse_module
+from xdsl.dialects.builtin import ModuleOp
+
 from ascir.errors import AscirError
 from ascir.lower.host import print_python
 from ascir.lower.pipeline import Lower
@@ -19,7 +20,7 @@ from ascir.toolchain import ascend, cuda
 from ascir.toolchain.kernels import TritonKernel, Verdict, kernels_in
 from ascir.tools import console
 from ascir.tools.output import Output
-from ascir.tools.programs import open_program
+from ascir.tools.programs import open_program, parsed
 from ascir.tools.progress import step
 from ascir.transforms.pipeline import Optimize
 
@@ -45,17 +46,20 @@ def _emitted_source(path: str, target_name: str | None) -> tuple[str, Target]:
     if console.is_archive(path):
         from ascir.import_fx import import_program
 
-        module = import_program(open_program(path))
-    else:
-        text, name = console.read_text(path)
-        if emitted := _EMITTED.match(text):
-            return text, find_target(target_name or emitted[1])
-        module = parse_module(text, name)
+        return _compiled(import_program(open_program(path)), target), target
+    text, name = console.read_text(path)
+    if emitted := _EMITTED.match(text):
+        return text, find_target(target_name or emitted[1])
+    with parsed(text, name) as module:
+        return _compiled(module, target), target
+
+
+def _compiled(module: ModuleOp, target: Target) -> str:
     step(f"compiling for {target}")
     context = PassContext(target)
     for pipeline in (Optimize(), Lower()):
         pipeline.run(context, module)
-    return print_python(module, target), target
+    return print_python(module, target)
 
 
 def run(options: argparse.Namespace, output: Output) -> int:

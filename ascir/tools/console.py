@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import codecs
+import io
 import os
 import sys
 import tempfile
@@ -106,6 +107,8 @@ def run_command(
 
     `on_error` is told the kind of an error and its message.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may be more than the terminal can encode.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if os.environ.get("ASCIR_TRACEBACK"):
         return command()
     warnings.formatwarning = lambda message, *args, **kwargs: f"{program}: warning: {message}\n"

@@ -12,7 +12,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.dialects.text import parse_module, print_module
+from ascir.dialects.text import print_module
 from ascir.dialects.verify import verify
 from ascir.errors import AscirError
 from ascir.lower.host import print_python
@@ -195,13 +195,14 @@ def _run(argv: Sequence[str]) -> int:
 
     text, name = console.read_text(options.input)
     if saves_program:
-        _save(_transform(parse_module(text, name), passes, options), None, options.output)
+        with programs.parsed(text, name) as module:
+            _save(_transform(module, passes, options), None, options.output)
         return 0
     outputs, failed = [], False
     for chunk, line in _chunks(text) if options.split_input_file else [(text, 0)]:
         try:
-            module = _transform(parse_module(chunk, name, line), passes, options)
-            outputs.append(_text(module, options))
+            with programs.parsed(chunk, name, line) as module:
+                outputs.append(_text(_transform(module, passes, options), options))
         except AscirError as error:
             console.report_error(_PROGRAM, error)
             failed = True

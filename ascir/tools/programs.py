@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from ascir.tools.progress import step
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
+    from xdsl.dialects.builtin import ModuleOp
 
 
 def add_import_flag(parser: argparse.ArgumentParser) -> None:
@@ -57,6 +59,24 @@ def _import(name: str) -> None:
     found = getattr(importlib.import_module(path.stem), "__file__", None)
     if found is None or Path(found).resolve() != path:
         raise ImportError(f"another module is called {path.stem}; rename the file")
+
+
+@contextlib.contextmanager
+def parsed(text: str, name: str, line_offset: int = 0) -> Iterator[ModuleOp]:
+    """The IR, for passes. If one crashes and torch rejects a call, the error names the call."""
+    from ascir.dialects.text import parse_module
+
+    module = parse_module(text, name, line_offset)
+    try:
+        yield module
+    except (AscirError, OSError):
+        raise
+    except Exception:
+        spare_torch_npu()
+        from ascir.frontend.meta_check import check_calls
+
+        check_calls(parse_module(text, name, line_offset))
+        raise
 
 
 def open_program(path: str) -> ExportedProgram:

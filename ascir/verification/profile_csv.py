@@ -18,6 +18,7 @@ Profile = dict[str, collections.Counter[str]]
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 50
+_MOST_DIGITS = 40
 _COLUMNS = {
     "name": "name",
     "opname": "name",
@@ -87,8 +88,8 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
 def _number(place: str, column: str, cell: str) -> str:
     # A spreadsheet may have given it decimals, or a separator of thousands.
     digits = re.sub(r"[.,]0{1,2}$", "", cell).strip("=\"'")
-    if not re.fullmatch(r"\d+([.,'\s]\d{3})*", digits):
-        raise AscirError(f"{place}: the {column} is '{cell}', not a whole number")
+    if len(digits) > _MOST_DIGITS or not re.fullmatch(r"\d+([.,'\s]\d{3})*", digits):
+        raise AscirError(f"{place}: the {column} is {cell[:_MOST_DIGITS]!r}, not a whole number")
     return f"{column} {int(re.sub('[^0-9]', '', digits))}"
 
 

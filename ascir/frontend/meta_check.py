@@ -1,0 +1,87 @@
+"""Asks torch whether the ATen calls of hand-written IR make sense, by running them on meta tensors.
+
+The verifier works without torch, so it knows the shapes of only some operators, and passes take
+the other calls on trust, as export makes no wrong ones.
+"""
+
+from __future__ import annotations
+
+import collections
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ascir.dialects.call import map_leaves
+from ascir.dialects.locations import describe_location
+from ascir.dialects.sizes import Polynomial
+from ascir.dialects.torch import TorchOp
+from ascir.dialects.types import BoolType, FloatType, IntType, TensorType, is_tensor
+from ascir.dialects.verify import InvalidIR, functions_of
+from ascir.errors import first_line
+from ascir.frontend.examples import evaluate, example_sizes
+from ascir.frontend.fx_graph import torch_dtype, torch_value, under_torch
+
+_META = torch.device("meta")
+_NUMBERS = {IntType: int, FloatType: float, BoolType: bool}
+_GUESSES = (1, 0, 2)
+"""For a number that only the run knows. A call is at fault if it fails for all."""
+
+
+def check_calls(module: ModuleOp) -> None:
+    """Raises InvalidIR at the first call that torch rejects, or gives other results for."""
+    for function in functions_of(module):
+        values = example_sizes(function)
+        for op in function.walk():
+            if isinstance(op, TorchOp) and op.schema.namespace == "aten" and op.SCHEMA:
+                faults = [_fault(op, values, guess) for guess in _GUESSES]
+                if all(faults):
+                    raise InvalidIR(f"{describe_location(op)}: {op.name}: {faults[0]}")
+
+
+def _fault(op: TorchOp, known: Mapping[str, int], guess: int) -> str | None:
+    values = collections.defaultdict(lambda: guess, known)
+
+    def example(leaf: Any) -> Any:
+        if isinstance(leaf, Polynomial):
+            return evaluate(leaf, values)
+        if not isinstance(leaf, SSAValue):
+            return torch_value(leaf, _META)
+        if isinstance(kind := leaf.type, TensorType):
+            shape = [evaluate(size, values) for size in kind.shape]
+            return torch.empty(shape, dtype=torch_dtype(kind.dtype), device=_META)
+        return _NUMBERS[type(kind)](guess) if type(kind) in _NUMBERS else None
+
+    schema, given = op.schema, op.arguments()
+    if not any(map(is_tensor, op.results)):
+        return None  # It may print, assert or read data.
+    overload = under_torch(f"ops.aten.{schema.operator}.{schema.overload or 'default'}")
+    try:
+        keywords = {name: map_leaves(example, given[name]) for name in op.properties}
+        keywords |= {"device": _META} if "device" in given else {}
+        declared = [example(result) for result in op.results]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            results = tree_leaves(overload(**keywords))
+    except NotImplementedError:
+        return None
+    except Exception as error:
+        needs_data = "meta" in str(error).lower()
+        return None if needs_data else f"torch rejects the call: {first_line(error)}"
+    if len(results) != len(declared):
+        return f"it has {len(results)} results, not {len(declared)}"
+    is_guessed = len(values) > len(known) or not all(map(is_tensor, op.operands))
+    for found, wanted in zip(results, declared, strict=True):
+        if isinstance(found, torch.Tensor) and isinstance(wanted, torch.Tensor):
+            same_shape = found.dim() == wanted.dim() if is_guessed else found.shape == wanted.shape
+            if not same_shape or found.dtype != wanted.dtype:
+                return f"torch gives {_describe(found)}, not {_describe(wanted)}"
+    return None
+
+
+def _describe(tensor: torch.Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
