@@ -8,6 +8,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ascir.dialects import collectives
 from ascir.dialects.call import CallOp
+from ascir.dialects.operands import remembered
 from ascir.dialects.torch import HigherOrderOp, TorchOp, tensors_in
 from ascir.dialects.types import is_tensor, tensor_type
 
@@ -30,6 +31,7 @@ def _is_switched_on(arguments: dict[str, Any]) -> bool:
     return not switches or any(value is None or bool(value) for value in switches)
 
 
+@remembered
 def written_operands(op: Operation) -> list[SSAValue]:
     if isinstance(op, HigherOrderOp):
         inner = (nested for region in op.regions for nested in region.block.ops)
@@ -61,6 +63,7 @@ def is_wait(op: Operation) -> bool:
     return isinstance(op, CallOp) and collectives.is_wait(op.schema)
 
 
+@remembered
 def is_pure(op: Operation) -> bool:
     """Whether the operation may be erased, merged with its like, or run at load."""
     if not isinstance(op, CallOp) or not op.results or isinstance(op, HigherOrderOp):
@@ -77,6 +80,7 @@ def is_pure(op: Operation) -> bool:
     return "nondeterministic_seeded" not in schema.tags or not _is_switched_on(op.arguments())
 
 
+@remembered
 def aliased_operands(op: Operation) -> list[SSAValue]:
     """The operands whose storage a result may share."""
     if isinstance(op, HigherOrderOp):

@@ -48,6 +48,13 @@ class BlockImporter:
         argument.name_hint = _name_hint(node)
         return argument
 
+    def add_arguments(self, nodes: Sequence[Node]) -> Sequence[SSAValue]:
+        """All at once, to the empty block: xDSL copies them for each that is added later."""
+        self.block = Block(arg_types=[self.values.type_of(node.meta.get("val")) for node in nodes])
+        for argument, node in zip(self.block.args, nodes, strict=True):
+            argument.name_hint = _name_hint(node)
+        return self.block.args
+
     def run(
         self, module: GraphModule, inputs: Sequence[Any], autocast: Autocast | None = None
     ) -> Any:
@@ -150,8 +157,8 @@ class BlockImporter:
         self.block.add_op(BindOp.call(arguments, location=self._location()))
         self.symbols |= sizes.symbols_of(size)
 
-    def _region_input(self, node: Node, may_vary: bool) -> Any:
-        self.node, argument, example = node, self.add_argument(node), node.meta.get("val")
+    def _region_input(self, node: Node, argument: SSAValue, may_vary: bool) -> Any:
+        self.node, example = node, node.meta.get("val")
         if isinstance(example, torch.SymInt):
             size = self.values.literal(example)
             if isinstance(size, Polynomial) and size.symbols <= self.symbols and not may_vary:
@@ -194,7 +201,8 @@ class BlockImporter:
                 return leaf
             inner = BlockImporter(self.values, self)
             nodes = leaf.graph.find_nodes(op="placeholder")
-            inputs = [inner._region_input(n, index < carried) for index, n in enumerate(nodes)]
+            given = enumerate(zip(nodes, inner.add_arguments(nodes), strict=True))
+            inputs = [inner._region_input(*pair, index < carried) for index, pair in given]
             inner.emit("torch.yield", {"value": inner.run(leaf, inputs, autocast)}, [])
             regions.append(Region(inner.block))
             return NextRegion()
