@@ -55,12 +55,12 @@ def test_a_wrong_address_is_refused(change, message):
 
 @pytest.mark.parametrize("mask", ["inside | inside", "inside & (lanes != 7)", "at < 15"])
 def test_a_mask_that_ascend_drops_protects_nothing(mask):
-    with pytest.raises(OutOfBounds, match="loads element 22 .* drops a mask"):
+    with pytest.raises(OutOfBounds, match=r"loads element 22 .* drops a mask"):
         run(load=f"x + at, mask={mask}")
 
 
 def test_masked_lanes_hold_nan():
-    x, out = run(load="x + at, mask=(rows < 3) & (lanes < 4)")
+    _, out = run(load="x + at, mask=(rows < 3) & (lanes < 4)")
     assert torch.equal(out.isnan(), torch.arange(15) % 5 == 4)
 
 

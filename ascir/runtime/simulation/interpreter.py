@@ -82,7 +82,7 @@ def _exact_interpreter() -> Iterator[None]:
     import triton.language as tl
     from triton.runtime import interpreter
 
-    stock = interpreter._convert_float
+    stock, stock_patch = interpreter._convert_float, interpreter._patch_lang_tensor
 
     def convert(data: Any, source: Any, result: Any, rounding: Any) -> Any:
         if (source, result) == (tl.float32, tl.bfloat16):
@@ -91,13 +91,18 @@ def _exact_interpreter() -> Iterator[None]:
             return data.astype(np.uint32) << 16
         return stock(data, source, result, rounding)
 
+    def patch_tensor(tensor: Any, *scope: Any) -> None:
+        stock_patch(tensor, *scope)
+        # Older Tritons call int() on an array, which NumPy 2.4 refuses.
+        tensor.__index__ = lambda self: int(self.handle.data.item())
+
     # These two are themselves kernels, and interpretable only if TRITON_INTERPRET was set.
     reductions: dict[str, Any] = {
         "sum": lambda row, axis: tl.reduce(row, axis, tl.standard._sum_combine),
         "max": lambda row, axis: tl.reduce(row, axis, tl.standard._elementwise_max),
     }
     with (
-        mock.patch.object(interpreter, "_convert_float", convert),
+        mock.patch.multiple(interpreter, _convert_float=convert, _patch_lang_tensor=patch_tensor),
         mock.patch.multiple(tl, **reductions),
         np.errstate(all="ignore"),
         warnings.catch_warnings(),
