@@ -27,6 +27,7 @@ from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.symbols import Symbols
 from ascir.frontend.traced import Traced, from_export
 from ascir.frontend.values import Values
+from ascir.garbage import collecting_only_young_cycles
 from ascir.runtime.calling import Signature
 from ascir.runtime.weights import storage_groups
 
@@ -62,6 +63,7 @@ def import_with_state(source: ProgramSource) -> Imported:
     return import_traced(from_export(load_program(source)))
 
 
+@collecting_only_young_cycles()
 def import_traced(traced: Traced) -> Imported:
     try:
         return Imported(ModuleOp([_import_function(traced)]), traced)
@@ -77,11 +79,13 @@ def _import_function(traced: Traced) -> FuncOp:
     inputs: list[Any] = []
     attributes = []
     by_target: dict[str | None, SSAValue] = {}
+    nodes = [node for node, spec in traced.placeholders if spec.kind is not InputKind.TOKEN]
+    arguments = iter(importer.add_arguments(nodes))
     for node, spec in traced.placeholders:
         if spec.kind is InputKind.TOKEN:
             inputs.append(None)
             continue
-        argument = importer.add_argument(node)
+        argument = next(arguments)
         described = _describe_argument(node, spec, names, values)
         if spec.target in shared:
             described[function.SHARED] = LiteralAttr.of(True)
@@ -96,8 +100,8 @@ def _import_function(traced: Traced) -> FuncOp:
     for value, output in zip(outputs, traced.output_specs, strict=True):
         if output.kind.name.endswith("_MUTATION"):
             target = by_target[output.target]
-            arguments = {"self": target, "src": value}
-            written[value] = importer.emit("aten.copy_", arguments, [target.type])[0]
+            operands = {"self": target, "src": value}
+            written[value] = importer.emit("aten.copy_", operands, [target.type])[0]
         elif output.kind is OutputKind.USER_OUTPUT:
             is_ssa = isinstance(value, SSAValue)
             results.append(written.get(value, value) if is_ssa else importer.constant(value))

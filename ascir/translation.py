@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import hashlib
 import importlib.metadata
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -16,6 +14,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.dialects.text import print_module
+from ascir.garbage import collecting_only_young_cycles
 from ascir.lower.capturable import capture_facts
 from ascir.lower.host import print_python
 from ascir.lower.pipeline import Lower
@@ -34,24 +33,9 @@ Observer = Callable[[str, ModuleOp], None]
 """Hears of the import, and then of each pass, with the module as it then is."""
 
 _log = logging.getLogger("ascir")
-_YOUNG_OBJECTS = 20_011
 
 
-@contextlib.contextmanager
-def _collecting_only_young_cycles() -> Iterator[None]:
-    """A full collection walks the whole of torch and the model, and rules' garbage dies young."""
-    thresholds = gc.get_threshold()
-    if thresholds[0] in (0, _YOUNG_OBJECTS):  # It is off, or another thread will restore it.
-        yield
-        return
-    gc.set_threshold(_YOUNG_OBJECTS, 1 << 30, 1 << 30)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-@_collecting_only_young_cycles()
+@collecting_only_young_cycles()
 @reusing_graphs()
 def translate(
     module: ModuleOp, target: Target, options: Options, observe: Observer | None = None
@@ -74,6 +58,7 @@ def translate(
     return Translation(print_python(module, target), report, capture_facts(module, target))
 
 
+@collecting_only_young_cycles()
 def cached_translation(module: ModuleOp, target: Target, options: Options) -> Translation:
     # Nothing tells whether a user's pattern, which may call anything, is the same as last time.
     if options.rules:

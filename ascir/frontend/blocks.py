@@ -42,12 +42,6 @@ class BlockImporter:
         """Each tensor and axis from which a symbol was bound."""
         self._asserted: set[Node] = set()
 
-    def add_argument(self, node: Node) -> SSAValue:
-        kind = self.values.type_of(node.meta.get("val"))
-        argument = self.block.insert_arg(kind, len(self.block.args))
-        argument.name_hint = _name_hint(node)
-        return argument
-
     def add_arguments(self, nodes: Sequence[Node]) -> Sequence[SSAValue]:
         """All at once, to the empty block: xDSL copies them for each that is added later."""
         self.block = Block(arg_types=[self.values.type_of(node.meta.get("val")) for node in nodes])

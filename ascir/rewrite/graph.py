@@ -171,7 +171,7 @@ class Node:
         names = list(self._bound())
         return dict(zip(names, self.args(*names), strict=True))
 
-    def changed(self, **changes: Any) -> Call:
+    def changed(self, /, **changes: Any) -> Call:
         """The same call with other values for some arguments."""
         attributes = {
             key: literal_attribute(self._op.attributes, key) for key in self._op.attributes
@@ -259,6 +259,8 @@ class Graph:
         self.root: Operation | None = None
         self.mentions: dict[Operation, set[str]] = {}
         self.blocked: list[Operation] = []
+        self.while_at_root: dict[Value, Any] = {}
+        """What the patterns that are tried at one root share."""
         while self.rewired:
             settle(self.rewired.pop())
 
@@ -330,6 +332,8 @@ class Graph:
         return node._is_plain
 
     def begin_match(self, root: Operation) -> None:
+        if root is not self.root:
+            self.while_at_root = {}
         self.root, self.mentions, self.blocked = root, {}, []
 
     def look_through(self, op: Operation) -> Node | None:

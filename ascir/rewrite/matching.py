@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from ascir.dialects.call import is_default
+from ascir.dialects.call import CallOp, is_default
 from ascir.rewrite import expressions, polynomials
 from ascir.rewrite.expressions import Divisor, Leaf, Reader
 from ascir.rewrite.graph import Node, Value
@@ -19,6 +19,9 @@ from ascir.rewrite.rule import NearMiss
 
 _TOLERANCE = 4e-6
 """Models write sqrt(2) as 1.41421, which is this far off."""
+_EXPANDED = frozenset((*expressions.ARITHMETIC, expressions.CAST))
+_DIVISIONS = frozenset(key for key in _EXPANDED if key.startswith("aten.div"))
+_FARTHEST = expressions._MOST_OPERATIONS
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,45 @@ def first_operations(pattern: Pattern) -> frozenset[str] | None:
     return None
 
 
+@lru_cache(maxsize=1024)
+def _landmarks(pattern: Arithmetic) -> list[frozenset[str]]:
+    """For each atom that cannot be just anything, the operations of which it needs one."""
+    found = ((atom, first_operations(atom)) for atom in pattern.tensors)
+    return [keys if isinstance(atom, Op) else keys | _DIVISIONS for atom, keys in found if keys]
+
+
+def _keys_behind(value: Value) -> set[str] | None:
+    """The operations that a reading of the value's arithmetic can meet. None if they are many."""
+    keys, depths, pending = set(), {value._ssa: 0}, [value._ssa]
+    while pending:
+        if not isinstance(op := (ssa := pending.pop()).owner, CallOp):
+            continue
+        keys.add(op.key)
+        depth = depths[ssa] + (op.key != expressions.CAST)
+        for operand in op._operands if op.key in _EXPANDED and depth <= _FARTHEST else ():
+            if depths.get(operand, math.inf) > depth:
+                depths[operand] = depth
+                pending.append(operand)
+        if len(depths) > 4 * _FARTHEST:
+            return None
+    return keys
+
+
+def _may_hold(pattern: Arithmetic, value: Value) -> bool:
+    """Whether the landmarks are near. Asking costs far less than the search that it saves."""
+    known = value._graph.while_at_root
+    if value not in known:
+        known[value] = _keys_behind(value)
+    return known[value] is None or not any(map(known[value].isdisjoint, _landmarks(pattern)))
+
+
 def _describe(leaf: Any) -> str:
     if isinstance(leaf, Divisor):
         return f"1/{_describe(leaf.value)}"
+    if isinstance(leaf, tuple | list) and any(isinstance(x, Value | Pattern) for x in leaf):
+        return f"a list of {len(leaf)}"
     if not isinstance(leaf, Value):
-        return repr(leaf)
+        return str(leaf) if isinstance(leaf, Pattern) else repr(leaf)
     return leaf.producer.key if leaf.producer else "an input"
 
 
@@ -98,7 +135,9 @@ class Matcher:
         elif not isinstance(pattern, Pattern) and pattern == value:
             yield match
         else:
-            self._stop(match, None, lambda: f"expected {pattern}, found {_describe(value)}")
+            self._stop(
+                match, None, lambda: f"expected {_describe(pattern)}, found {_describe(value)}"
+            )
 
     def _all(self, pairs: Sequence[tuple[Any, Any]], match: Match) -> Iterator[Match]:
         if not pairs:
@@ -154,10 +193,11 @@ class Matcher:
             orders = itertools.permutations(atoms, len(leaves))
             return (order for order in orders if all(map(self._could_be, order, leaves)))
 
-        found = False
-        for terms, nodes in self.reader.readings(
-            value, pattern.terms, len(atoms), lambda kept: any(True for _ in assignments(kept))
-        ):
+        def may_keep(kept: Sequence[Leaf]) -> bool:
+            return next(assignments(kept), None) is not None
+
+        found, readings = False, self.reader.readings(value, pattern.terms, len(atoms), may_keep)
+        for terms, nodes in readings if _may_hold(pattern, value) else ():
             leaves, inner = polynomials.atoms(terms), match.through(*nodes)
             for order in assignments(leaves):
                 found, pairs = True, dict(zip(order, leaves, strict=True))
