@@ -36,7 +36,8 @@ def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
     }
     stored, table = {}, {}
     for names in storage_groups(values):
-        first, key = values[names[0]], names[0]
+        # A key must be UTF-8, which a name with a lone surrogate is not.
+        first, key = values[names[0]], names[0].encode(errors="backslashreplace").decode()
         while key == _RESERVED_KEY or (key != names[0] and key in values):
             key += "_"
         size = first.untyped_storage().nbytes()

@@ -95,10 +95,14 @@ def test_another_processor_or_ascir_misses(work, monkeypatch):
     assert work == ["translate", "_build", "_build", "translate"]
 
 
-def test_a_users_pattern_is_never_cached(work):
+def test_a_users_pattern_is_never_cached(work, monkeypatch):
     for _ in range(2):
         ascir.compile(export(chain, X), rules=[snake])
-    assert work.count("translate") == 2
+    installed = (*translation.built_in_patterns(), snake)
+    monkeypatch.setattr(translation, "installed_patterns", lambda: installed)
+    for _ in range(2):
+        ascir.compile(export(chain, X))
+    assert work.count("translate") == 4
 
 
 @pytest.mark.parametrize(
