@@ -32,7 +32,7 @@ Test = Callable[[], bool]
 """Runs, and says whether it passed."""
 
 ROOT = Path(__file__).resolve().parents[1]
-QUICK = ("test_preconditions_*.py", "test_driver.py", "test_contracts*.py")
+QUICK = ("test_preconditions_*.py", "test_driver.py", "test_contracts.py")
 SECONDS_FOR_A_TEST = 600
 
 
@@ -79,8 +79,13 @@ def hunt(tests: Mapping[str, Test], alive: Collection[str]) -> dict[str, tuple[s
     """For each mutant that these tests kill: by which, and whether for its reason's text alone."""
 
     @functools.cache
-    def passes(name: str, site: str | None = None, lends_reason: bool = False) -> bool:
+    def seconds_to_pass(name: str) -> float | None:
+        return isolated(lambda: time.process_time() if tests[name]() else None)
+
+    def passes_without(site: str, name: str, seconds: float, *, lends_reason: bool) -> bool:
         def run() -> bool:
+            # A mutant may loop, or wait, for ever.
+            signal.setitimer(signal.ITIMER_PROF, 5 + 20 * seconds)
             signal.alarm(SECONDS_FOR_A_TEST)
             probe.switch_off(site, lends_reason=lends_reason)
             return tests[name]()
@@ -96,8 +101,11 @@ def hunt(tests: Mapping[str, Test], alive: Collection[str]) -> dict[str, tuple[s
             print(f"ignored, as it fails anyway: {name}", file=sys.stderr)
             continue
         for site in sorted(refused.intersection(alive).difference(kills)):
-            if passes(name) and not passes(name, site):
-                kills[site] = (name, passes(name, site, lends_reason=True))
+            if (seconds := seconds_to_pass(name)) is None:
+                print(f"ignored, as it fails when it runs alone: {name}", file=sys.stderr)
+                break
+            if not passes_without(site, name, seconds, lends_reason=False):
+                kills[site] = (name, passes_without(site, name, seconds, lends_reason=True))
     return kills
 
 

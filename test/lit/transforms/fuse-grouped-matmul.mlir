@@ -114,3 +114,14 @@ func.func @bf16_bias_at_max_rows(%x: !torch.tensor<[4096, 16], bf16>, %w: !torch
   %r = torch.aten.cat([%p, %q], dim=1) : !torch.tensor<[4096, 16], bf16>
   func.return %r : !torch.tensor<[4096, 16], bf16>
 }
+
+// CHECK-LABEL: @member_outside_the_contract_stays(
+// CHECK-NEXT: %kept = torch.aten.mm(%long, %v)
+// CHECK-NEXT: %p, %s = npu.grouped_matmul([%x, %x], [%w, %u])
+func.func @member_outside_the_contract_stays(%x: !x, %long: !torch.tensor<[batch, 65536], f16>, %w: !w, %v: !torch.tensor<[65536, 8], f16>, %u: !w) -> !torch.tensor<[batch, 24], f16> {
+  %p = torch.aten.mm(%x, %w) : !y
+  %kept = torch.aten.mm(%long, %v) : !y
+  %s = torch.aten.mm(%x, %u) : !y
+  %r = torch.aten.cat([%p, %kept, %s], dim=1) : !torch.tensor<[batch, 24], f16>
+  func.return %r : !torch.tensor<[batch, 24], f16>
+}

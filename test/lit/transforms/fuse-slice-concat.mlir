@@ -101,3 +101,14 @@ func.func @slice_with_another_user_stays(%x: !x) -> (!torch.tensor<[batch, 10], 
   %r = torch.aten.cat([%kept, %q], dim=1) : !torch.tensor<[batch, 10], f16>
   func.return %r, %kept : !torch.tensor<[batch, 10], f16>, !s
 }
+
+// For old programs' sake, cat skips an operand of shape [0].
+// CHECK-LABEL: @empty_vector_is_no_source(
+// CHECK-NEXT: = npu.multi_slice_concat([%x],
+// CHECK-NEXT: %r = torch.aten.cat([%{{.*}}, %empty], dim=1)
+func.func @empty_vector_is_no_source(%x: !torch.tensor<[4, 64], f16>, %empty: !torch.tensor<[0], f16>) -> !torch.tensor<[4, 8], f16> {
+  %p = torch.aten.slice.Tensor(%x, dim=1, start=0, end=4) : !torch.tensor<[4, 4], f16>
+  %q = torch.aten.slice.Tensor(%x, dim=1, start=8, end=12) : !torch.tensor<[4, 4], f16>
+  %r = torch.aten.cat([%p, %q, %empty], dim=1) : !torch.tensor<[4, 8], f16>
+  func.return %r : !torch.tensor<[4, 8], f16>
+}

@@ -86,6 +86,7 @@ INVALID_ATTENTION = {
     "float mask": ("must be bool", mask(3, 5, dtype=float16)),
     "misshapen mask": ("the mask is [5, 3]", mask(5, 3)),
     "key padding mask": ("the mask is [2, 1, 1, 5]", mask(2, 1, 1, 5)),
+    "causal from the bottom right": ("sparse_mode=3 is not", mask(3, 5) | {"sparse_mode": 3}),
     "causal without a mask": ("nothing is causal", {"sparse_mode": 2}),
     "causal with a small mask": ("2048 x 2048", CAUSAL | mask(3, 5)),
     "causal, inverted": ("2048 x 2048", CAUSAL | {"atten_mask": ~CAUSAL["atten_mask"]}),

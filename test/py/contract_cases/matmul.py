@@ -37,6 +37,7 @@ GROUPED_MATMUL = Operator(
     },
     invalid={
         "no group_type": ("group_type must be given", {"group_type": None}),
+        "split along M": ("only group_type=-1", {"group_type": 0}),
         "310P": ("has no group_type=-1", {"series": "310P"}),
         "activation": ("act_type must be 0", {"act_type": 1}),
         "group_list": ("'group_list'", {"group_list": torch.tensor([3, 9])}),
