@@ -42,6 +42,9 @@ def rule_names(extra: Iterable[Rule] = ()) -> list[str]:
 
 
 def checked_options(disable: Iterable[str], rules: Iterable[Rule], fast_math: bool) -> Options:
+    for option, value in (("disable", disable), ("rules", rules)):
+        if not isinstance(value, Iterable | Rule):
+            raise AscirError(f"'{option}' takes a list, not {type(value).__name__}")
     own = (rules,) if isinstance(rules, Rule) else tuple(rules)
     for rule in own:
         if not isinstance(rule, Rule):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import IntegerType, ModuleOp, UnknownLoc
+from xdsl.dialects.builtin import IntegerType, ModuleOp, StringAttr, UnknownLoc
 from xdsl.ir import Attribute, Operation, SSAValue, TypeAttribute
 from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
@@ -53,6 +53,12 @@ class _LocatingParser(Parser):
         if self._current_token.kind is MLIRTokenKind.BYTES_LIT:
             return LiteralParser(self).string()
         return super().parse_optional_str_literal()
+
+    def parse_optional_symbol_name(self) -> StringAttr | None:
+        if not self._current_token.text.startswith('@"'):
+            return super().parse_optional_symbol_name()
+        self._resume_from(self.pos + 1)
+        return StringAttr(LiteralParser(self).string())
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         if not self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack):
@@ -118,9 +124,8 @@ def parse_module(text: str, name: str = "<text>", line_offset: int = 0) -> Modul
     parser = None
     try:
         parser = _LocatingParser(text, name, line_offset)
-        if parser._current_token.kind is MLIRTokenKind.EOF:
-            raise InvalidIR(f"{name}: there is no IR in it")
-        module = parser.parse_module()
+        is_empty = parser._current_token.kind is MLIRTokenKind.EOF
+        module = None if is_empty else parser.parse_module()
     except ParseError as error:
         position, message = error.span.start, name_character(error.msg)
     except RecursionError:
@@ -128,6 +133,8 @@ def parse_module(text: str, name: str = "<text>", line_offset: int = 0) -> Modul
     except Exception as error:  # xDSL's parser fails on bad text with errors of every kind.
         position, message = parser.pos if parser else 0, first_line(error)
     else:
+        if module is None:
+            raise InvalidIR(f"{name}: there is no IR in it")
         verify(module)
         return module
     raise InvalidIR(_quoted_error(text, name, line_offset, min(position, len(text)), message))

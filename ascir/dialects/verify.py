@@ -41,6 +41,8 @@ def main_function(module: ModuleOp) -> FuncOp:
 
 
 def verify(module: ModuleOp) -> None:
+    if [len(region.blocks) for region in module.regions] != [1]:
+        raise InvalidIR(f"{describe_location(module)}: {module.name}: it needs a body of one block")
     for op in module.body.ops:
         _verify(op, set())
     named: dict[str, FuncOp] = {}

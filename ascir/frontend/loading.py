@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import re
+import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +18,8 @@ from torch.export import ExportedProgram
 from ascir.errors import AscirError, first_line
 
 ProgramSource = ExportedProgram | str | os.PathLike[str]
+_GRAPH = re.compile(r"models/[^/]+\.json$|^serialized_exported_program\.json$")
+_TABLE = re.compile(r"/model_(weights|constants)_config\.json$")
 _HOW_TO_EXPORT = "export the model first: torch.export.export(model, example_inputs)"
 
 
@@ -42,12 +45,11 @@ def _read(path: Path) -> ExportedProgram:
     except OSError as error:
         raise AscirError(f"{path}: {error.strerror or first_line(error)}") from None
     except Exception as error:  # zipfile lets its decompressors' errors through.
-        raise AscirError(
-            f"{path}: not a .pt2 archive, or cut short ({first_line(error)})"
-        ) from None
+        cause = _other_format(path) or f"not a .pt2 archive, or cut short ({first_line(error)})"
+        raise AscirError(f"{path}: {cause}") from None
     if damaged:
         raise AscirError(f"{path}: the archive is damaged: {damaged} fails its checksum")
-    if not any(name.endswith(".json") for name in names):
+    if not any(map(_GRAPH.search, names)):
         raise AscirError(f"{path}: holds no exported program (torch.save?); {_HOW_TO_EXPORT}")
 
     # torch logs the real cause with a traceback, then raises an error that only points to the log.
@@ -63,12 +65,42 @@ def _read(path: Path) -> ExportedProgram:
     logger.addFilter(intercept)
     try:
         with path.open("rb") as file:
-            return torch.export.load(file)
+            program = torch.export.load(file)
     except Exception as error:
         cause = _explain(causes[0] if causes else error, _newer_writer(path))
         raise AscirError(f"{path}: {cause}") from error
     finally:
         logger.removeFilter(intercept)
+    if empty := _without_data(path, program):
+        warnings.warn(
+            f"{path}: {len(empty)} weights, such as {empty[0]!r}, were saved without data "
+            "(fake tensors?), and torch reads them as zeros",
+            stacklevel=1,
+        )
+    return program
+
+
+def _without_data(path: Path, program: ExportedProgram) -> list[str]:
+    state, found = {**program.constants, **program.state_dict}, []
+    with zipfile.ZipFile(path) as archive:
+        empty = {entry.filename for entry in archive.infolist() if not entry.file_size}
+        for table in filter(_TABLE.search, archive.namelist() if empty else ()):
+            for name, row in json.loads(archive.read(table))["config"].items():
+                if f"{table.rpartition('/')[0]}/{row['path_name']}" in empty:
+                    found.append(name)
+    return [name for name in found if state[name].numel() and not state[name].is_meta]
+
+
+def _other_format(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        start = file.read(4096)
+    if start.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer, not the file itself; run git lfs pull"
+    if b"func.func" in start and not start.startswith(b"PK"):
+        return "IR text holds no weights; give it to ascir-opt, or give the .pt2 that it came from"
+    return None
 
 
 def _newer_writer(path: Path) -> str | None:

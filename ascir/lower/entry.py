@@ -17,7 +17,7 @@ from ascir.lower.source import Lines, python_size
 
 def _solve(size: Size, known: Mapping[str, str]) -> tuple[str, int, Size] | None:
     """For a size that is `scale * symbol + rest` in just one unknown symbol, those three."""
-    unknown = sizes.symbols_of(size) - known.keys()
+    unknown = [name for name in sizes.symbols_of(size) if name not in known]
     if len(unknown) != 1:
         return None
     (name,) = unknown
@@ -61,8 +61,9 @@ def print_entry(
             lines.add(f"check_tensor({variable}, {label}, {expected})")
         elif argument.value is not Free:
             lines.add(f"check_value({variable}, {label}, {text(argument.value)})")
+    numbers = sizes.symbols_of(*(argument.value for argument, _ in inputs))
     for name, (low, high) in bounds.ranges.items():
-        if low > 0 or high < math.inf or _is_number(name, inputs):
+        if low > 0 or high < math.inf or name in numbers:
             limits = f"{python_string(name)}, {text(low)}, {text(high)}"
             lines.add(f"check_range({symbol_name(name)}, {python_string(owners[name])}, {limits})")
     for guard in guards:
@@ -76,11 +77,6 @@ def _read_size(argument: Argument, variable: str, axis: int) -> str:
     if isinstance(argument.ssa.type, TensorType):
         return f"size_of({variable}, {label}, {axis}, {len(argument.sizes)})"
     return f"integer_of({variable}, {label})"
-
-
-def _is_number(name: str, inputs: Sequence[tuple[Argument, str]]) -> bool:
-    values = (argument.value for argument, _ in inputs)
-    return any(isinstance(value, Polynomial) and name in value.symbols for value in values)
 
 
 def _describe(guard: Size) -> str:

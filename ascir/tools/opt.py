@@ -8,6 +8,7 @@ import sys
 import textwrap
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -182,6 +183,8 @@ def _run(argv: Sequence[str]) -> int:
         raise AscirError("a .pt2 holds one program, so it cannot take --split-input-file")
     programs.import_modules(options.imports)
     if console.is_archive(options.input):
+        if not saves_program and Path(options.output).resolve() == Path(options.input).resolve():
+            raise AscirError(f"-o {options.output} would overwrite the program with text")
         program = programs.open_program(options.input)
         from ascir.import_fx import import_with_state
 

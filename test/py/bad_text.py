@@ -18,6 +18,7 @@ from ascir.dialects.shapes import SHAPE_FUNCTIONS
 from ascir.dialects.text import parse_module, print_module
 from ascir.dialects.verify import verify
 from ascir.errors import AscirError
+from ascir.export_fx import print_fx
 from ascir.lower.host import print_python
 from ascir.lower.pipeline import Lower
 from ascir.passes import all_passes
@@ -36,12 +37,22 @@ VALUES = (
     *("[]", "[0]", "[1, 1]", "[[1]]", "[none]", '""', '"x"', "n", "batch", "floordiv(1, batch)"),
     *("f16", "f32", "i64", "bool", "c64", "device", "region", "torch.strided", "complex(0.0, 1.0)"),
 )
-SHAPES = ("[]", "[0]", "[8]", "[8, 8]", "[n, 8]", "[1, 8]", "[2, n, 8]", "[2, 2, 8, 8]")
+SHAPES = (
+    "[]",
+    "[0]",
+    "[8]",
+    "[8, 8]",
+    "[n, 8]",
+    "[1, 8]",
+    "[2, n, 8]",
+    "[2, 2, 8, 8]",
+    f"[{2**40}, 8]",
+)
 DTYPES = ("f32", "f32", "f16", "f16", "i64", "bool")
 ARGUMENTS = {
     "tensor": (*["%x"] * 12, *["%y"] * 5, "2", "%o"),
-    "int": ("0", "0", "1", "1", "-1", "-1", "2", "8", "8", "-3", "n", "%i"),
-    "scalar": ("0", "1", "2", "0.5", "-1", "true", "nan", "n", "%i"),
+    "int": ("0", "0", "1", "1", "-1", "-1", "2", "8", "8", "-3", "n", "%i", str(2**40)),
+    "scalar": ("0", "1", "2", "0.5", "-1", "true", "nan", "n", "%i", str(2**70)),
     "float": ("0.0", "1.0e-05", "1", "inf", "n"),
     "bool": ("true", "false"),
     "str": ('"none"', '"tanh"', '"silu"', '"floor"'),
@@ -92,7 +103,9 @@ def outcome(function, *arguments):
 
 
 def emitted(module, target):
-    """What `--optimize --lower --emit=python` prints."""
+    """What `--optimize --lower --emit=python` prints, or for "fx" what `--emit=fx` does."""
+    if target == "fx":
+        return print_fx(module)
     context = PassContext(find_target(target))
     for pipeline in (Optimize(), Lower()):
         pipeline.run(context, module)
@@ -119,7 +132,7 @@ def follow(text, target):
 
 @cache
 def valid_programs():
-    """Each function of the lit tests on its own, and the stored texts."""
+    """Each function of the lit tests on its own, the stored texts, and some in generic form."""
     found = [path.read_text() for path in sorted(TEST.glob("fixtures/format-1/*.mlir"))]
     for path in sorted(TEST.glob("lit/*/*.mlir")):
         for part in [] if "invalid" in path.name else path.read_text().split("// -----"):
@@ -127,7 +140,8 @@ def valid_programs():
             aliases = re.findall(r"(?m)^(([!#]\w+) = .*\n)", code)
             for function in re.findall(r"(?ms)^func\.func.*?^}\n", code):
                 found.append("".join(a for a, name in aliases if name in function) + function)
-    return found
+    generic = (print_module(parse_module(t), generic=True, locations=True) for t in found[2::8])
+    return [*found, *generic]
 
 
 def _kind(token):
