@@ -27,30 +27,39 @@ class Functionalize(Pass):
     name = "functionalize"
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
-        for block, _ in blocks_of(module):
-            earlier: set[Operation] = set()
-            for op in list(block.ops):
-                if isinstance(op, TorchOp) and _copies_a_result_back(op, earlier):
-                    op.results[0].replace_all_uses_with(op.operands[1])
-                    block.erase_op(op)
-                    continue
-                if (
-                    isinstance(op, TorchOp)
-                    and (pure := _pure_form(op))
-                    and _is_private(op, earlier, op.operands[0])
-                ):
-                    replacement = operation_class(pure).call(
-                        op.arguments(), op.result_types, location=op.location
-                    )
-                    block.insert_op_before(replacement, op)
-                    op.results[0].replace_all_uses_with(replacement.results[0])
-                    block.erase_op(op)
-                    op = replacement
-                earlier.add(op)
-            positions = {op: index for index, op in enumerate(block.ops)}
-            for op in list(positions):
-                if isinstance(op, TorchOp) and op.schema.operator.startswith(_BLANKS):
-                    _fill_by_value(op, positions)
+        functionalize(module)
+
+
+def functionalize(module: ModuleOp) -> bool:
+    """Returns whether anything changed."""
+    changed = False
+    for block, _ in blocks_of(module):
+        before = list(block.ops)
+        earlier: set[Operation] = set()
+        for op in before:
+            if isinstance(op, TorchOp) and _copies_a_result_back(op, earlier):
+                op.results[0].replace_all_uses_with(op.operands[1])
+                block.erase_op(op)
+                continue
+            if (
+                isinstance(op, TorchOp)
+                and (pure := _pure_form(op))
+                and _is_private(op, earlier, op.operands[0])
+            ):
+                replacement = operation_class(pure).call(
+                    op.arguments(), op.result_types, location=op.location
+                )
+                block.insert_op_before(replacement, op)
+                op.results[0].replace_all_uses_with(replacement.results[0])
+                block.erase_op(op)
+                op = replacement
+            earlier.add(op)
+        positions = {op: index for index, op in enumerate(block.ops)}
+        for op in list(positions):
+            if isinstance(op, TorchOp) and op.schema.operator.startswith(_BLANKS):
+                _fill_by_value(op, positions)
+        changed |= any(op.parent is None for op in before)
+    return changed
 
 
 def _copies_a_result_back(op: TorchOp, earlier: set[Operation]) -> bool:

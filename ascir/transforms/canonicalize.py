@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from ascir.rewrite.functionalize import Functionalize
+from ascir.rewrite.context import PassContext
+from ascir.rewrite.functionalize import Functionalize, functionalize
 from ascir.rewrite.passes import Pass, Pipeline, RulePass
 from ascir.rewrite.rule import Rule
 from ascir.transforms import canonical_calls, canonical_views
@@ -22,10 +24,20 @@ class Respell(RulePass):
 
 
 @dataclass(frozen=True)
+class RespellFully(Respell):
+    """Dropping an idle view can make a write private, and its pure form may need respelling."""
+
+    def run(self, context: PassContext, module: Any) -> None:
+        super().run(context, module)
+        while functionalize(module):
+            super().run(context, module)
+
+
+@dataclass(frozen=True)
 class Canonicalize(Pipeline):
     """Bring the program into the form that the fusions match: functionalize, then respell."""
 
     name = "canonicalize"
 
     def steps(self) -> Sequence[Pass]:
-        return (Functionalize(), Respell())
+        return (Functionalize(), RespellFully())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ascir.rewrite.cleanup import CSE, DCE
 from ascir.rewrite.passes import Pass, Pipeline
 from ascir.transforms.attention import FuseAttention
-from ascir.transforms.canonicalize import Canonicalize
+from ascir.transforms.canonicalize import Canonicalize, RespellFully
 from ascir.transforms.decompose import Decompose
 from ascir.transforms.fuse_patterns import FusePatterns
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
@@ -30,6 +30,9 @@ def fusions() -> Sequence[Pass]:
         FuseAttention(),
         FusePatterns(),
         Decompose(),
+        # A plan's views and constants are its own, and may repeat those around it.
+        RespellFully(),
+        CSE(),
     )
 
 
