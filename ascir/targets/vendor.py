@@ -5,7 +5,7 @@ from ascir.dialects.dtypes import DType
 from ascir.dialects.sizes import Size
 from ascir.plans import ops
 from ascir.plans.refusal import require
-from ascir.plans.terms import Term
+from ascir.plans.terms import Result, Term
 from ascir.targets.inventory import Query
 
 
@@ -48,7 +48,9 @@ class Limits:
 def packed(weight: Term, transposed: bool) -> Term:
     """A weight or bias in the call's one layout, whatever strides it has at run time."""
     stored = ops.transpose(weight) if transposed else weight
-    if weight.is_constant and layouts.is_contiguous(stored):
+    # Even a constant may be a slice of a larger weight. Only a new tensor is sure to be dense.
+    is_new = isinstance(weight, Result) and not weight.call.is_alias
+    if is_new and weight.is_constant and layouts.is_contiguous(stored):
         return weight
     return ops.transpose(ops.contiguous(stored)) if transposed else ops.contiguous(weight)
 
