@@ -32,6 +32,8 @@ class FusedOp(CallOp):
             else:
                 constant = not any(hasattr(leaf, "type") for leaf in leaves(value))
                 check(constant, f"'{parameter.name}' is not a literal")
+                is_number = parameter.type != "float" or isinstance(value, int | float)
+                check(is_number, f"the {parameter.name} is not a number")
             typed.append(value)
         return cls.infer(*typed)
 
@@ -129,11 +131,10 @@ class AttentionOp(FusedOp):
 
     @classmethod
     def infer(cls, *arguments: Any) -> list[TensorType]:
-        query, key, value, mask, scale, causal = arguments
+        query, key, value, mask, _, causal = arguments
         check(all(len(x.shape) == 4 for x in (query, key, value)), "the operands are not of rank 4")
         check(query.dtype is key.dtype is value.dtype, "the dtypes differ")
         check(query.dtype.is_float, "the operands are not floating point")
-        check(isinstance(scale, int | float), "the scale is not a number")
         batch, heads, length, depth = query.shape
         check(key.shape[0] == batch, "the batch sizes differ")
         check(key.shape[3] == depth, "query and key differ in depth")

@@ -41,7 +41,8 @@ def _require_plain(node: Node) -> None:
 def cast(node: Node) -> Term | None:
     _require_plain(node)
     options, dtype = node.all_args(), node.result.dtype
-    x: Term = options["self"]
+    if not isinstance(x := options["self"], Value):  # Eager takes a number for a tensor here.
+        return None
     if x.dtype is dtype:
         return ops.aten("clone", x) if options.get("copy") or node.key == "aten._to_copy" else x
     result = ops.cast(x, dtype)
@@ -187,6 +188,7 @@ def covering_writes(node: Node) -> Term | None:
             dim % base.rank != axis
             or source.dtype is not base.dtype
             or not isinstance(start or 0, int)
+            or not (isinstance(step, int) and step > 0)
         ):
             return None
         copied = copy.all_args()["src"] if (copy := source.made_by("aten.copy")) else None
