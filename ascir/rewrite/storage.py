@@ -85,8 +85,9 @@ class StorageAnalysis:
 
     def of(self, value: SSAValue) -> Storage:
         storage = self._storages[value]
-        while storage.merged_into is not None:
-            storage = storage.merged_into
+        while (parent := storage.merged_into) is not None:
+            storage.merged_into = parent.merged_into or parent
+            storage = parent
         self._storages[value] = storage
         return storage
 

@@ -31,8 +31,10 @@ class Decompose(RulePass):
     )
 
     def __post_init__(self) -> None:
+        if not self.legal_ops:
+            return
         known = {_operator(name) for name in (*schemas.table("aten"), *FIXED_OPERATIONS)}
-        for name in map(_operator, self.legal_ops or ()):
+        for name in map(_operator, self.legal_ops):
             if name not in known:
                 raise AscirError(
                     f"{self.name}: unknown operation '{name}'{suggestion(name, known)}"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ascir.plans import ops
-from ascir.plans.refusal import require
+from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Term
 from ascir.rewrite.graph import Node, Value
 from ascir.transforms.helpers import per_channel
@@ -22,29 +24,41 @@ class Product:
     bias: Term | None
 
 
-def product_of(node: Node) -> Product | None:
+def read_product(node: Node) -> Product:
+    """The bias is as the call has it, of any shape."""
     arguments = list(node.all_args().values())
     if node.key == "aten.addmm":
         bias, x, weight, beta, alpha = arguments
-        if not beta == alpha == 1:
-            return None
+        require(beta == alpha == 1, "alpha or beta is not 1")
     else:
         x, weight, bias = (*arguments, None)[:3]
-    if weight.rank != 2 or x.rank < 2:
+    require(weight.rank == 2 and x.rank >= 2, "it is no product with a matrix")
+    return Product(node, x, ops.transpose(weight) if node.key == "aten.linear" else weight, bias)
+
+
+def product_of(node: Node) -> Product | None:
+    try:
+        product = read_product(node)
+    except Refusal:
         return None
-    if node.key == "aten.linear":
-        weight = ops.transpose(weight)
-    return (
-        Product(node, x, weight, bias) if bias is None or bias.shape == weight.shape[1:] else None
-    )
+    bias = product.bias
+    return product if bias is None or bias.shape == product.weight.shape[1:] else None
+
+
+def products_under(add: Node, *keys: str) -> Iterator[tuple[Node, Any]]:
+    """Each side of an `aten.add` that is one of these products, with the other side."""
+    left, right = add.args("self", "other")
+    for side, addend in ((left, right), (right, left)):
+        if isinstance(side, Value) and (node := side.made_by(*keys)):
+            yield node, addend
 
 
 def product_plus_bias(add: Node) -> Product | None:
     """The product that an `aten.add` gives one value for each column, with that as its bias."""
-    left, right, alpha = add.args("self", "other", "alpha")
-    for side, addend in ((left, right), (right, left)):
-        node = side.made_by(*PRODUCTS) if isinstance(side, Value) else None
-        product = product_of(node) if node and not side.is_constant else None
+    alpha = add.arg("alpha")
+    for node, addend in products_under(add, *PRODUCTS):
+        side = node.result
+        product = None if side.is_constant else product_of(node)
         if product is None or product.bias is not None or not isinstance(addend, Value):
             continue
         bias = per_channel(addend, side.shape[-1])
