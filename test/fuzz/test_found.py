@@ -1,0 +1,37 @@
+"""The smallest program for each fault that random graphs found."""
+
+import pytest
+from programs import Input, Program, source_of
+from properties import check
+
+
+def program(body, *inputs, **options):
+    """`body` is statements and then the results, with semicolons between."""
+    *statements, results = body.split("; ")
+    return Program(source_of([Input(*x) for x in inputs], statements, [results]), **options)
+
+
+FOUND = {
+    "a strided input of matmul": program(
+        "x0 @ w1", ("x0", (3, 2, 8), "f32", "transposed"), ("w1", (8, 2), "f32"), precision="f32"
+    ),
+    "a weight with gaps in a grouped matmul": program(
+        "F.linear(x0, w1), F.linear(x0, w2)",
+        *(("x0", (2, 4), "f16"), ("w1", (4, 4), "f16"), ("w2", (4, 4), "f16", "stepped")),
+        precision="f16",
+    ),
+    "a decomposition repeats a view and a constant": program(
+        "F.scaled_dot_product_attention(x0, x0.transpose(1, 2), x0, torch.where(x1, 0.0, -inf))",
+        *(("x0", (1, 3, 3, 3), "f32"), ("x1", (3, 3), "b8")),
+        precision="f32",
+        twice=True,
+    ),
+    "an idle view hides that a write is private": program(
+        "v0 = (x0 + 1)[:1]; v0.add_(1); v0", ("x0", (1, 6), "f32"), twice=True
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_it_stays_fixed(name):
+    check(FOUND[name])
