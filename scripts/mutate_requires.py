@@ -1,10 +1,10 @@
 """Switches off each of ascir's preconditions in turn, and lists those that no test misses.
 
-A site is a call of `require`, `required`, a `require_*` helper or `allow_only`, or a
-`raise Refusal`. Its mutant is killed by a test that passes with the site on and fails with it off,
-each time alone in a fresh fork with an empty cache. Only tests that make a site refuse can tell,
-so each file is first run once to record those. Quick files go first, and the rest run only while
-a mutant lives. Everything happens in a copy of the checkout.
+A site is a `raise Refusal`, or a call of `require`, `required`, a `require_*` helper, `allow_only`
+or a size limit (`within`, `above`). Its mutant is killed by a test that passes with the site on and
+fails with it off, each time alone in a fresh fork with an empty cache. Only tests that make a site
+refuse can tell, so each file is first run once to record those. Quick files go first, and the rest
+run only while a mutant lives. Everything happens in a copy of the checkout.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ Test = Callable[[], bool]
 """Runs, and says whether it passed."""
 
 ROOT = Path(__file__).resolve().parents[1]
-QUICK = ("test_preconditions_*.py", "test_driver.py", "test_contracts.py")
+QUICK = ("test_preconditions_*.py", "test_driver.py", "test_contracts.py", "test_distributed.py")
 SECONDS_FOR_A_TEST = 600
 
 
@@ -122,6 +122,7 @@ def hunt_with_pytest(path: Path, alive: Collection[str]) -> dict[str, tuple[str,
     kills = {}
 
     def passes(item: Any) -> bool:
+        item.repr_failure = lambda *args, **kwargs: ""  # That costs more than most tests do.
         return not any(report.failed for report in runtestprotocol(item, log=False))
 
     class Hunter:
@@ -131,7 +132,6 @@ def hunt_with_pytest(path: Path, alive: Collection[str]) -> dict[str, tuple[str,
             return True
 
     def session() -> Any:
-        # A failure's report would cost more than most tests do.
         quiet = ["-qq", "--tb=no", "--capture=no", "--disable-warnings", "-p", "no:cacheprovider"]
         status = pytest.main([str(path), *quiet], [Hunter()])
         return kills if status in (0, pytest.ExitCode.NO_TESTS_COLLECTED) else None
@@ -161,6 +161,16 @@ def enter_copy(copy: Path) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # Threads do not survive a fork.
 
 
+def warm_up() -> None:
+    """Does once what each fork would otherwise begin with."""
+    from ascir import passes, schemas
+    from ascir.targets import inventory
+
+    passes.all_passes()
+    inventory.pools()
+    schemas.table("aten")
+
+
 def main() -> int:
     def in_checkout(text: str) -> Path:
         path = Path(text).resolve()
@@ -184,6 +194,7 @@ def main() -> int:
         }
         if not (total := len(alive)):
             parser.error("there is no precondition in those files")
+        warm_up()
         by_text = 0
         for path in test_files(options.tests):
             kills = (hunt_with_lit if path.suffix == ".mlir" else hunt_with_pytest)(path, alive)
@@ -192,7 +203,8 @@ def main() -> int:
                 by_text += is_by_text
                 if options.verbose:
                     print(f"{site}: killed by {test}{' (by its reason alone)' * is_by_text}")
-            print(f"{len(alive)} alive after {path}", file=sys.stderr, flush=True)
+            spent = sum(os.times()[:4])
+            print(f"{len(alive)} alive after {path} ({spent:.0f} s of CPU)", file=sys.stderr)
             if not alive:
                 break
     for site, source in alive.items():

@@ -6,7 +6,7 @@ import ast
 import re
 from pathlib import Path
 
-_CHECK = re.compile(r"required?|require_\w+|allow_only")
+_CHECK = re.compile(r"required?|require_\w+|allow_only|within|above")
 _DEFINITIONS = Path("ascir/plans/refusal.py")
 
 

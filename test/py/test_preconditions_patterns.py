@@ -115,6 +115,11 @@ PRODUCTS = {
     "matmul-bias": [
         ("the add has an alpha", biased(alpha="{1|2}")),
         ("the bias has another dtype", biased("{f16|f32}")),
+        (
+            None,  # A product with a vector is no match, so there is nothing to report.
+            f"""%product = aten.matmul({X}, {RANK_2_OR_1}) : {RANK_2_OR_1}
+            aten.add.Tensor(%product, f16[8]) : {RANK_2_OR_1}""",
+        ),
     ],
     "batch-norm": [
         ("it is in training mode", batch_norm(training="{false|true}")),
@@ -161,9 +166,9 @@ def attention(step=f"%masked = aten.mul.Tensor(%scores, 0.5) : {S}", axis=2):
     aten.matmul(%weights, {S}) : {S}"""
 
 
-def filled(mask="bool", fill="-inf"):
+def filled(fill):
     return f"""%fill = aten.full([], {fill}, dtype=f32, device=device) : f32[]
-    %masked = aten.where.self({mask}[16, 16], %scores, %fill) : {S}"""
+    %masked = aten.where.self(bool[16, 16], %scores, %fill) : {S}"""
 
 
 TWO_MASKS = f"""%fill = aten.full([], {{-inf|-3.0e+38}}, dtype=f32, device=device) : f32[]
@@ -171,14 +176,22 @@ TWO_MASKS = f"""%fill = aten.full([], {{-inf|-3.0e+38}}, dtype=f32, device=devic
     %window = aten.where.self(bool[16, 16], %zero, %fill) : f32[16, 16]
     %both = aten.add.Tensor(%padding, %window) : f32[16, 16]
     %masked = aten.add.Tensor(%scores, %both) : {S}"""
+VIEWED_MASK = f"""%fill = aten.full([], -inf, dtype=f32, device=device) : f32[]
+    %flat = aten.where.self({{bool|u8}}[256], %zero, %fill) : f32[256]
+    %bias = aten.reshape(%flat, [16, 16]) : f32[16, 16]
+    %masked = aten.add.Tensor(%scores, %bias) : {S}"""
+WIDE = "{f32|f64}[2, 16, 16]"
+WIDE_SCORES = f"""%scores = aten.matmul({WIDE}, {WIDE}) : {WIDE}
+    %weights = aten.softmax.int(%scores, 2, f32) : {S}
+    aten.matmul(%weights, {S}) : {S}"""
 CAPPED = f"%masked = aten.{{mul.Tensor(%scores, 0.5)|tanh(%scores)}} : {S}"
 ATTENTION = {
     "written-out-attention": [
         ("more than a scale and a mask: tanh", attention(CAPPED)),
         ("the softmax is not over the keys", attention(axis="{2|1}")),
-        ("it is in double precision", attention().replace("f32", "{f32|f64}")),
-        ("the mask is not bool", attention(filled("{bool|u8}"))),
-        ("as low as the mask's fill, -10000", attention(filled(fill="{-inf|-10000.0}"))),
+        ("it is in double precision", WIDE_SCORES),
+        ("the mask is not bool", attention(VIEWED_MASK)),
+        ("as low as the mask's fill, -10000", attention(filled("{-inf|-10000.0}"))),
         ("two finite masks are added", attention(TWO_MASKS)),
         (
             "an operand is a vector",
@@ -240,3 +253,16 @@ def test_a_factor_that_is_no_weight_stays_outside_the_norm(name, norm, weight, r
         module, remarks = run_passes(program(text), name)
         assert [remark.applied for remark in remarks] == [True]
         assert any(op.name == "torch.aten.mul.Tensor" for op in module.walk()) == stays
+
+
+def test_max_groups_does_not_lift_the_vendors_limit():
+    def towers(count):
+        names = [f"%product{n}" for n in range(count)]
+        products = "".join(f"{name} = aten.mm(%x, %x) : {X}\n" for name in names)
+        return program(
+            f"%x = {X}\n{products}aten.cat([{', '.join(names)}], 1) : f16[8, {8 * count}]"
+        )
+
+    for count, message in ((128, "128 products in one call"), (129, "more than 128 groups")):
+        _, (remark,) = run_passes(towers(count), "fuse-grouped-matmul=max-groups=200")
+        assert message in remark.message

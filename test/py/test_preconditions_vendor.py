@@ -7,6 +7,10 @@ NOT_A3, NOT_310P, NOT_CPU = (f"{{{A2}|{other}}}" for other in (A3, P310, "cpu"))
 RANK_8_OR_9 = "f16[{|1, }1, 1, 1, 1, 1, 1, 2, 16]"
 
 
+def up_to(limit):
+    return f"{{{limit}|{limit + 1}}}"
+
+
 def gelu(kind, x="f16[4, 16]"):
     return f'npu.gelu({x}, kind="{kind}", dtype={x.partition("[")[0]}) : {x}'
 
@@ -100,11 +104,9 @@ ROTARY = {
 }
 
 
-def attention(heads=4, key_heads=None, queries=16, keys=16, depth=64, dtype="f16", more=""):
-    q, k = (
-        f"{dtype}[2, {heads}, {queries}, {depth}]",
-        f"{dtype}[2, {key_heads or heads}, {keys}, {depth}]",
-    )
+def attention(heads=4, key_heads=0, batch=2, queries=16, keys=16, depth=64, dtype="f16", more=""):
+    q = f"{dtype}[{batch}, {heads}, {queries}, {depth}]"
+    k = f"{dtype}[{batch}, {key_heads or heads}, {keys}, {depth}]"
     return f"npu.attention({q}, {k}, {k}{more}, scale=0.5) : {q}"
 
 
@@ -115,17 +117,27 @@ def sdpa(dtype="f16", depth=64, key_batch=2, mask="none"):
 
 CAUSAL = ", causal=true"
 ATTENTION = {
+    "npu_fusion_attention_v3": [
+        ("the batch, 2000001,", attention(batch=up_to(2_000_000))),
+        ("queries, 1000001,", attention(queries=up_to(1_000_000))),
+        ("keys, 1000001,", attention(keys=up_to(1_000_000))),
+    ],
     "npu_fused_infer_attention_score": [
         ("is not a multiple of 16", attention(depth="{16|24}")),
         ("more than 64 query heads", attention("{64|65}", key_heads=1)),
         ("the heads are too wide in all", attention("{127|128}", depth=512)),
         ("the mask differs between heads", attention(more=", bool[{1|4}, 16, 16]")),
         ("causal mode is ignored for one query", attention(queries="{2|1}", more=CAUSAL)),
-        ("262145, is above 262144", attention(keys="{262144|262145}")),
+        ("the batch, 65537,", attention(batch=up_to(65536))),
+        ("queries, 20000001,", attention(queries=up_to(20_000_000))),
+        ("keys, 262145,", attention(keys=up_to(262144))),
     ],
     "npu_prompt_flash_attention": [
         ("it takes f16, not f32", attention(dtype="{f16|f32}"), P310),
         ("ascend310p has no bf16", attention(dtype="{f16|bf16}"), P310),
+        ("the batch, 129,", attention(batch=up_to(128)), P310),
+        ("queries, 65536,", attention(queries=up_to(65535)), P310),
+        ("keys, 65536,", attention(keys=up_to(65535)), P310),
         ("a mask must be square", attention(keys="{16|32}", more=CAUSAL), P310),
         ("in sixteens", attention(queries="{16|8}", keys="{16|8}", more=CAUSAL), P310),
     ],
@@ -139,10 +151,25 @@ ATTENTION = {
     ],
 }
 
+
+def product(call, rows=4, inner=4, columns=4):
+    operands = f"f16[{rows}, {inner}]", f"f16[{inner}, {columns}]"
+    return f"{call.format(*operands)} : f16[{rows}, {columns}]"
+
+
+GROUPED, REDUCED = "npu.grouped_matmul([{}], [{}])", 'npu.matmul_all_reduce({}, {}, group_name="0")'
 X = "f16[4, 4]"
 MANY = f"{'%x, ' * 127}%x{{|, %x}}"
 PRODUCTS = {
+    "npu_mm_all_reduce_base": [
+        ("rows, 2147483648,", product(REDUCED, rows=up_to(2**31 - 1))),
+        ("width, 2147483648,", product(REDUCED, columns=up_to(2**31 - 1))),
+        ("not for a single token", product(REDUCED, rows="{2|1}")),
+    ],
     "npu_grouped_matmul": [
+        ("the number of rows is 0", product(GROUPED, rows="{1|0}")),
+        ("the inner size, 65536,", product(GROUPED, inner=up_to(65535))),
+        ("the output width, 65536,", product(GROUPED, columns=up_to(65535))),
         (
             "there are more than 128 groups",
             f"%x = {X}\nnpu.grouped_matmul([{MANY}], [{MANY}]) : {MANY.replace('%x', X)}",
