@@ -27,6 +27,7 @@ from ascir.runtime.artifact import Translation
 from ascir.runtime.cache import entry_name, fetch, store
 from ascir.targets.catalog import Target
 from ascir.transforms.canonicalize import Canonicalize
+from ascir.transforms.fuse_patterns import built_in_patterns, installed_patterns
 from ascir.transforms.pipeline import fusions
 
 Observer = Callable[[str, ModuleOp], None]
@@ -61,7 +62,7 @@ def translate(
 @collecting_only_young_cycles()
 def cached_translation(module: ModuleOp, target: Target, options: Options) -> Translation:
     # Nothing tells whether a user's pattern, which may call anything, is the same as last time.
-    if options.rules:
+    if options.rules or installed_patterns() != built_in_patterns():
         return translate(module, target, options)
     name = entry_name(_key(module, target, options), ".translation")
     if (entry := fetch(name)) is not None:

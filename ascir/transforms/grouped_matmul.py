@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ascir.dialects import layouts
 from ascir.plans import ops
@@ -14,6 +14,7 @@ from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality
+from ascir.transforms.products import Product, products_under, read_product
 
 
 @dataclass(frozen=True)
@@ -32,52 +33,30 @@ class FuseGroupedMatmul(RulePass):
         return [grouped_matmul.given(self)]
 
 
-@dataclass(frozen=True)
-class _Member:
-    node: Node
-    x: Value
-    weight: Value
-    bias: Term | None
-
-    @property
-    def bucket(self) -> tuple[object, ...]:
-        result = self.node.result
-        return (result.shape, result.dtype, self.bias is None, layouts.is_transposed(self.weight))
-
-
-def _product_under(add: Node) -> tuple[Node, object] | None:
-    left, right, _ = add.args("self", "other", "alpha")
-    for side, addend in ((left, right), (right, left)):
-        if isinstance(side, Value) and (product := side.made_by("aten.mm")):
-            return product, addend
-    return None
+def _bucket(member: Product) -> tuple[object, ...]:
+    result = member.node.result
+    return (result.shape, result.dtype, member.bias is None, layouts.is_transposed(member.weight))
 
 
 def _is_product(node: Node) -> bool:
-    return node.key != "aten.add.Tensor" or _product_under(node) is not None
+    return node.key != "aten.add.Tensor" or any(products_under(node, "aten.mm"))
 
 
-def _member(node: Node) -> _Member:
-    bias: object = None
-    if node.key == "aten.addmm":
-        bias, x, weight, beta, alpha = node.args("self", "mat1", "mat2", "beta", "alpha")
-        require(alpha == 1 and beta == 1, "alpha or beta is not 1")
-    elif node.key == "aten.mm":
-        x, weight = node.args("self", "mat2")
-    else:
-        found = _product_under(node)
-        assert found is not None
-        product, bias = found
+def _member(node: Node) -> Product:
+    """With the node that gives the cat its operand, and the bias as a vector."""
+    if node.key == "aten.add.Tensor":
+        product, bias = next(products_under(node, "aten.mm"))
         require(node.arg("alpha") == 1, "alpha or beta is not 1")
         require(product.result.is_only_used_by(node), "the product has another user")
-        x, weight = product.args("self", "mat2")
-    if bias is None:
-        return _Member(node, x, weight, None)
-    columns = weight.shape[1]
+        member = replace(read_product(product), node=node, bias=bias)
+    else:
+        member = read_product(node)
+    if (bias := member.bias) is None:
+        return member
+    columns = member.weight.shape[1]
     is_row = isinstance(bias, Value) and bias.shape in ((columns,), (1, columns))
     require(is_row, "the bias is not one value a column")
-    assert isinstance(bias, Value)
-    return _Member(node, x, weight, ops.reshape(bias, (columns,)))
+    return replace(member, bias=ops.reshape(bias, (columns,)))
 
 
 def _feeding(products: Sequence[Node]) -> set[Node]:
@@ -94,13 +73,13 @@ def _feeding(products: Sequence[Node]) -> set[Node]:
     return found
 
 
-def _call(members: Sequence[_Member]) -> Call:
+def _call(members: Sequence[Product]) -> Call:
     biases = tuple(member.bias for member in members if member.bias is not None)
     inputs, weights = tuple(m.x for m in members), tuple(m.weight for m in members)
     return ops.npu("grouped_matmul", inputs, weights, biases)
 
 
-def _evenly(members: list[_Member], most: int) -> Iterator[list[_Member]]:
+def _evenly(members: list[Product], most: int) -> Iterator[list[Product]]:
     """The fewest groups, evenly filled: 27, 27 and 26 beat 32, 32 and 16."""
     groups = -(-len(members) // most)
     size, larger = divmod(len(members), groups)
@@ -131,7 +110,7 @@ def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
             require(not node.result.is_constant, "the product is computed once, at load")
             member = _member(node)
             cat.implementations(_call([member])).require(Quality.KERNEL)
-            buckets[member.bucket].append(member)
+            buckets[_bucket(member)].append(member)
         except Refusal as refusal:
             misses.append(Miss(node, str(refusal)))
 
