@@ -11,7 +11,7 @@ from ascir.dialects.layouts import Strides
 from ascir.lower.cost import Cost, bytes_of, cost_alone
 from ascir.plans import formulas
 from ascir.plans.formulas import Formula
-from ascir.plans.refusal import Refusal, require, required
+from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Term
 from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.launches import launches_of
@@ -75,7 +75,8 @@ class Group:
 
     def __init__(self, root: Node, excluded: Collection[Term], most_members: int) -> None:
         self.root = root
-        self.support = required(root.target.kernels, f"{root.target} has no kernel compiler")
+        assert root.target.kernels is not None
+        self.support = root.target.kernels
         self.definitions: dict[Term, Formula] = {}
         self.outputs: list[Value] = [root.result]
         self.costs: dict[Node, Cost] = {}
