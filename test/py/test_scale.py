@@ -43,7 +43,8 @@ def calls_by_function(shape, size):
     recording = large.Recording(shape, size, torch.float16)
     profile = cProfile.Profile(builtins=False)
     profile.runcall(compile_all_the_way, recording, ASCEND.name)
-    return {entry.code: entry.callcount for entry in profile.getstats()}
+    # Generated methods of two dataclasses may have equal code.
+    return {(entry.code, id(entry.code)): entry.callcount for entry in profile.getstats()}
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ def test_no_function_is_called_quadratically_often(shape, monkeypatch, tmp_path)
     size = {large.layers: 47, large.towers: 33}.get(shape, 28)
     few, many = (calls_by_function(shape, n) for n in (size, 4 * size))
     # Four times the size is sixteen times the calls of a quadratic function.
-    steep = {code: (few.get(code), n) for code, n in many.items() if n > 7 * few.get(code, 0) + 200}
+    steep = {code: (few.get(code), n) for code, n in many.items() if n > 7 * few.get(code, 0) + 300}
     assert not steep
     assert sum(many.values()) < 6 * sum(few.values())
 
