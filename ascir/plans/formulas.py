@@ -131,7 +131,7 @@ class Lookup(Formula):
 
 
 def reduce(function: str, x: Formula) -> Formula:
-    require(x.shape, "a tensor of rank 0 has no last axis")
+    assert x.shape
     return x if x.shape[-1] == 1 else Reduce((*x.shape[:-1], 1), x.dtype, (x,), function)
 
 

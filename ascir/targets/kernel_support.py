@@ -2,14 +2,15 @@
 
 from ascir.dialects.dtypes import DType
 from ascir.plans.formulas import Apply, Formula, Lookup, Reduce
-from ascir.plans.refusal import require, required
+from ascir.plans.refusal import require
 from ascir.targets.catalog import Target
 
 _SINGLE_PRECISION_ONLY = frozenset({"exp", "log", "erf", "sin", "cos", "rsqrt"})
 
 
 def require_kernel_support(formula: Formula, target: Target) -> None:
-    support = required(target.kernels, f"{target} has no kernel compiler")
+    support = target.kernels
+    assert support is not None
     nodes = list(formula.walk())
     indices = [node.parts[1] for node in nodes if isinstance(node, Lookup)]  # Read as scalars.
     for node in nodes:
