@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import keyword
 from collections.abc import Callable
 from typing import Any
 
 from ascir.dialects import collectives
 from ascir.dialects.call import CallOp, literal_attribute
 from ascir.dialects.locations import describe_location
-from ascir.dialects.schema import Required
+from ascir.dialects.schema import Required, is_plain_keyword
 from ascir.dialects.torch import guards_in
 from ascir.dialects.types import is_tensor
 from ascir.errors import AscirError
@@ -85,7 +84,7 @@ def spell_call(
     for parameter in given:
         if parameter not in positional[:count]:
             name, value = parameter.name, code(parameter.name)
-            is_awkward = keyword.iskeyword(name) or not name.isascii()
+            is_awkward = not is_plain_keyword(name)
             arguments.append(
                 f"**{{{python_string(name)}: {value}}}" if is_awkward else f"{name}={value}"
             )
