@@ -59,7 +59,13 @@ def represent(value: object, dtype: DType) -> bool | int | float | None:
     if dtype is DType.bool:
         return bool(value)
     if dtype.is_float:
-        return _round(float(value), dtype)
+        # Eager may or may not take an integer through f64, which matters if that lands on a tie.
+        near = float(value)
+        sides = (math.nextafter(near, side) for side in (-math.inf, math.inf))
+        is_lossy = isinstance(value, int) and near != value and dtype is not DType.f64
+        if is_lossy and len({_round(side, dtype) for side in sides}) > 1:
+            return None
+        return _round(near, dtype)
     if dtype.is_integer and isinstance(value, int):
         low = -(1 << (8 * dtype.size - 1)) if dtype.kind == "signed" else 0
         return int(value) if low <= value < low + (1 << (8 * dtype.size)) else None

@@ -77,12 +77,14 @@ def fit(
             f"{dtype} {list(shape)}. Export assumes that dynamic sizes are at least 2, and "
             "that the fake implementations of custom operators are right"
         )
+    if value.is_neg():  # As in `z.conj().imag`: the sign is in a flag, which a kernel cannot see.
+        value = value.resolve_neg()
     actual = value.stride()
     if actual == strides or (strides == (None, 1) and actual[1] == 1):
         return value
     axes = list(zip(shape, strides, actual, strict=True))
     if 0 in shape or all(size == 1 or wanted in (None, have) for size, wanted, have in axes):
-        return value.resolve_neg()
+        return value
     if None in strides:
         return value.contiguous()
     # A stride of 0 is a broadcast, whose one layer is all there is to copy.

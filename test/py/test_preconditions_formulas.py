@@ -31,7 +31,11 @@ ELEMENTWISE = {
         ("it compares bools", "aten.lt.Tensor({i8|bool}[8], {i8|bool}[8]) : bool[8]"),
         ("the dtypes differ", "aten.lt.Tensor(f32[8], {f32|f64}[8]) : bool[8]"),
     ],
-    "logic_kernel": [("bits of integers", same("bitwise_or.Tensor", "{bool|i32}", ", bool[8]"))],
+    "multiply_kernel": [("a single i32 factor", same("mul.Tensor", "f16", ", i32[{8|1}]"))],
+    "logic_kernel": [
+        ("bits of integers", same("bitwise_or.Tensor", "{bool|i32}", ", bool[8]")),
+        ("a 0-d i32 operand meets i8", "aten.logical_or(i8[8], {i8|i32}[]) : bool[8]"),
+    ],
     "invert_kernel": [("bits of integers", same("bitwise_not", "{bool|i32}"))],
 }
 MOVEMENT = {

@@ -49,7 +49,14 @@ def _real(query: Query, x: Any) -> Formula:
 
 def _factor(query: Query, x: Any) -> Formula:
     """Eager multiplies and divides by a Python number without rounding it to half precision."""
-    return _number(query, x) if isinstance(x, Term) else constant(x, query.result.dtype.arithmetic)
+    dtype = query.result.dtype
+    if not isinstance(x, Term):
+        return constant(x, dtype.arithmetic)
+    if dtype.is_half and x.dtype.is_integer and x.rank:
+        # On the CPU, it takes a tensor of one element for such a number too.
+        varies = any(size != 1 and step != 0 for size, step in zip(x.shape, x.strides, strict=True))
+        require(varies, f"a single {x.dtype} factor meets {dtype}")
+    return _number(query, x)
 
 
 def sigmoid(x: Formula) -> Formula:
@@ -191,6 +198,11 @@ def logic_of(name: str, x: Any, y: Any) -> Formula:
 )
 def logic(query: Query, x: Any, y: Any) -> Formula:
     require(query.result.dtype is DType.bool, "it works on the bits of integers")
+    for z, other in ((x, y), (y, x)):
+        # Promotion narrows such an operand, perhaps to zero, before its truth is taken.
+        if isinstance(z, Term) and isinstance(other, Term) and z.rank == 0 < other.rank:
+            is_kept = z.dtype is other.dtype or DType.bool in (z.dtype, other.dtype)
+            require(is_kept, f"a 0-d {z.dtype} operand meets {other.dtype}")
     return logic_of(_function_of(query).strip("_").rpartition("_")[2], x, y)
 
 

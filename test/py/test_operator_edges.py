@@ -1,0 +1,36 @@
+"""The smallest input for each fault that PyTorch's operator samples, or their variants, showed."""
+
+import pytest
+import torch
+
+CASES = {
+    "an integer that f64 rounds to a tie of f32": (
+        lambda x: (x + (2**62 + 2**38 + 1)).neg(),
+        torch.zeros(2),
+    ),
+    "a 0-d integer that promotion wraps to zero": (
+        lambda x, y: torch.logical_and(x, y).clone(),
+        torch.ones(2, dtype=torch.int8),
+        torch.tensor(256, dtype=torch.int32),
+    ),
+    "a 0-d float that promotion rounds to zero": (
+        lambda x, y: torch.logical_or(x, y).clone(),
+        torch.zeros(2, dtype=torch.float16),
+        torch.tensor(1e-30),
+    ),
+    "a factor of one element, which eager does not round first": (
+        lambda x, y: (x * y).neg(),
+        torch.tensor([3.0, 5.0], dtype=torch.bfloat16),
+        torch.tensor([257], dtype=torch.int32),
+    ),
+    "a lazily negated operand": (
+        lambda z, x: (z.conj().imag * x).neg(),
+        torch.tensor(1 + 2j),
+        torch.ones(2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_equals_eager(backend, name):
+    backend.check(*CASES[name], exact=True)
