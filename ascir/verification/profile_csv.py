@@ -90,7 +90,7 @@ def _number(place: str, column: str, cell: str) -> str:
     digits = re.sub(r"[.,]0{1,2}$", "", cell).strip("=\"'")
     if len(digits) > _MOST_DIGITS or not re.fullmatch(r"\d+([.,'\s]\d{3})*", digits):
         raise AscirError(f"{place}: the {column} is {cell[:_MOST_DIGITS]!r}, not a whole number")
-    return f"{column} {int(re.sub('[^0-9]', '', digits))}"
+    return f"{column} {int(''.join(filter(str.isdecimal, digits)))}"
 
 
 def _type_in(name: str) -> str:

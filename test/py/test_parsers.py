@@ -17,7 +17,7 @@ from bad_text import (
     randoms,
     valid_programs,
 )
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ascir import AscirError, schemas
@@ -145,6 +145,8 @@ def test_any_pass_option(random, value):
 
 
 @cases(200)
+@example(cells=["٣"], encoding="utf-8", tail=b"")
+@example(cells=["9" * 5000], encoding="utf-8", tail=b"")
 @given(
     st.lists(soup(*',;\t"\n\r\0', "1", "1,000", "9" * 5000, "٣", "²", "Add", "N/A"), max_size=4),
     st.sampled_from(["utf-8", "utf-16", "utf-16-be", "gbk"]),
@@ -226,6 +228,19 @@ REFUSED = {
 def test_refused_at_once(text, message):
     with alarm(), pytest.raises(AscirError, match=rf"^in.mlir:\d+:\d+: .*{re.escape(message)}"):
         parse_module(text, "in.mlir")
+
+
+@pytest.mark.parametrize(
+    ("shape", "call"),
+    [
+        ("[8]", "torch.aten.slice_scatter(%x, %x, start=0, step=0)"),
+        ("[]", "torch.aten.slice_scatter(%x, %x)"),
+        ("[]", "torch.aten.to.other(2, %x)"),
+        ("[n, 8]", "npu.rms_norm(%x, eps=n, dtype=f32)"),
+    ],
+)
+def test_odd_calls_crash_no_pass(shape, call):
+    assert follow(program(shape, call), "ascend910b")
 
 
 def test_empty_text_has_no_place_to_point_at():
