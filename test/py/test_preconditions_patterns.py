@@ -116,9 +116,9 @@ PRODUCTS = {
         ("the add has an alpha", biased(alpha="{1|2}")),
         ("the bias has another dtype", biased("{f16|f32}")),
         (
-            None,  # A product with a vector is no match, so there is nothing to report.
-            f"""%product = aten.matmul({X}, {RANK_2_OR_1}) : {RANK_2_OR_1}
-            aten.add.Tensor(%product, f16[8]) : {RANK_2_OR_1}""",
+            None,  # A batched product is no match, so there is nothing to report.
+            f"""%product = aten.matmul({CUBE}, {RANK_2_OR_3}) : {CUBE}
+            aten.add.Tensor(%product, f16[8]) : {CUBE}""",
         ),
     ],
     "batch-norm": [
