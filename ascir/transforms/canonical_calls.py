@@ -180,6 +180,8 @@ def repeat_interleave(node: Node) -> Term | None:
 @respelling("aten.slice_scatter")
 def covering_writes(node: Node) -> Term | None:
     """Writes that leave nothing of what they write into are a concatenation."""
+    if node.result.rank == 0:
+        return None
     pieces: dict[tuple[Any, ...], Term] = {}
     axis, write = node.arg("dim") % node.result.rank, node
     while write is not None and len(pieces) < 8:

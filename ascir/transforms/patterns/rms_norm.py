@@ -58,7 +58,6 @@ def rms_norm(
         require(is_mean, "the squares are not averaged")
     else:
         eps = _DEFAULT_EPS if given_eps is None else given_eps
-    require(root.result.shape == x.shape, "the weight enlarges the result")
     if weight is not None and count > 1:
         require(weight.shape == x.shape[-count:], "the weight or bias is not one value a channel")
         weight = ops.reshape(weight, (channels,))
