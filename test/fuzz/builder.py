@@ -5,6 +5,7 @@ import re
 
 import torch
 from programs import DTYPES, EXAMPLE_SIZE, LAYOUTS, Input, scope
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 TENSOR = re.compile(r"\b[xwv]\d+\b")
 EAGER_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError)
@@ -102,6 +103,9 @@ class Builder:
 
     def _run(self, statement):
         try:
+            if "scaled_dot" in statement:  # The fused kernel does not check that key and value fit.
+                with sdpa_kernel(SDPBackend.MATH):
+                    exec(statement, self._scope)
             exec(statement, self._scope)
         except (*EAGER_ERRORS, AttributeError) as error:
             raise Invalid(f"{statement}: {error}") from None

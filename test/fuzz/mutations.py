@@ -6,7 +6,7 @@ from dataclasses import replace
 from builder import TENSOR, Invalid
 from programs import LAYOUTS
 
-_INTEGER = re.compile(r"(?<![\w.])(?<!e-)-?\d+(?![\w.])")
+_INTEGER = re.compile(r"(?<![\w.])(?<!e[-+])-?\d+(?![\w.])")
 _FLOAT = re.compile(r"(?<![\w.])-?(\d+\.\d+(e[-+]?\d+)?|\de[-+]\d+|inf)\b")
 _SIBLINGS = (
     (" + ", " - ", " * "),

@@ -1,8 +1,10 @@
 """Checks random graphs: `python test/fuzz/run.py --count 20000 --seed 1`."""
 
 import argparse
+import contextlib
 import gc
 import logging
+import signal
 import sys
 import time
 import traceback
@@ -85,7 +87,9 @@ def main():
             options.emitted.mkdir(parents=True, exist_ok=True)
             (options.emitted / f"{options.seed}-{tally.counts['graphs']}.py").write_text(source)
 
-    with isolated():
+    # An interrupted run still prints its counts.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with isolated(), contextlib.suppress(KeyboardInterrupt):
         for rule in [options.rule] if options.rule else RULES:
             count = options.count if options.rule else count_for(rule, options.count)
             try:

@@ -26,6 +26,12 @@ FOUND = {
         precision="f32",
         twice=True,
     ),
+    "a weight with more axes than the input": program(
+        "F.rms_norm(x0, (8,)) * w1",
+        ("x0", (4, 8), "f32"),
+        ("w1", (1, 1, 8), "f32"),
+        precision="f32",
+    ),
     "an idle view hides that a write is private": program(
         "v0 = (x0 + 1)[:1]; v0.add_(1); v0", ("x0", (1, 6), "f32"), twice=True
     ),

@@ -30,7 +30,7 @@ from ascir.translation import translate
 for index, text in enumerate(sys.stdin.read().split("// -----")):
     module = parse_module(text)
     made = translate(module, find_target("ascend910b" if index % 4 else "cpu"), Options())
-    print(print_module(module), made.source, made.report.remarks, made.report.near_misses)
+    print(print_module(module), made.source, made.facts_to_json())
 """
 
 
@@ -78,6 +78,7 @@ def test_a_miscompile_shrinks_to_a_short_program_that_fails_again(monkeypatch):
         for_each_program("swiglu", 10, 0, check)
     printed = "\n".join(failure.value.__notes__)
     program = eval(printed[printed.index("Program(") : printed.rindex(",")], {"Program": Program})
+    assert program.source in printed
     assert len(program.source.splitlines()) <= 12
     with pytest.raises(AssertionError, match="rms error"):
         check(program)
