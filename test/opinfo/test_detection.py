@@ -1,0 +1,49 @@
+"""The suite must notice a wrong compiler. Each of these breaks it in one way."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import torch
+from exclusions import Exclusion
+from running import Outcome, outcomes_of
+from samples import OPERATORS, sample_of
+from test_opinfo import judge
+
+from ascir.lower.kernel_printer import OPERATORS as SPELLINGS
+from ascir.plans.formulas import Formula
+from ascir.runtime.program import CompiledProgram
+
+
+def faults_of(name, *args):
+    """Two operations are the least that make a kernel."""
+    op = OPERATORS[name]
+    sample = sample_of(op, *args)
+    chained = replace(sample, function=lambda xs: [sample.function(xs)[0].clone()])
+    (outcome,) = outcomes_of([chained]).values()
+    return outcome.faults
+
+
+def test_a_wrong_value(monkeypatch):
+    monkeypatch.setitem(SPELLINGS, "sub", "+")
+    assert set(faults_of("sub", torch.ones(3), torch.ones(3))) == {"cpu", "ascend910b"}
+
+
+def test_a_zero_of_the_wrong_sign(monkeypatch):
+    monkeypatch.setattr(Formula, "__neg__", lambda x: 0 - x)
+    assert "a sign differs" in faults_of("neg", torch.zeros(3))["cpu"]
+
+
+def test_a_result_that_shares_the_storage_of_an_input(monkeypatch):
+    monkeypatch.setattr(CompiledProgram, "__call__", lambda self, inputs: inputs)
+    assert "shared differently" in faults_of("abs", torch.ones(3))["cpu"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "verdict"),
+    [({"cpu": "known"}, "excluded"), ({"cpu": "another"}, "failed"), ({}, "failed")],
+)
+def test_an_exclusion_covers_only_its_own_fault(monkeypatch, faults, verdict):
+    monkeypatch.setattr("exclusions.EXCLUSIONS", [Exclusion("why", "abs", "known", ("cpu",))])
+    counts, _ = judge({sample_of(OPERATORS["abs"], torch.ones(3)): Outcome(faults=faults)})
+    assert counts == Counter(["samples", verdict])

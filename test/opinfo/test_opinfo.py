@@ -1,0 +1,83 @@
+"""PyTorch's own operator samples, on `cpu` and in Ascend simulation. `--whole` runs them all."""
+
+import re
+from collections import Counter
+
+import pytest
+from chains import GENERATED, chains_of, must_reach_a_kernel
+from exclusions import exclusion_of
+from running import TARGETS, outcomes_of
+from samples import OPERATORS, dtypes_of, pick, samples_of, usual_dtype
+
+from ascir.targets.catalog import find_target
+
+_SLICE = {"operators": 120, "samples": 6, "chains": 45, "chained samples": 2}
+_WHOLE = {"operators": None, "samples": None, "chains": None, "chained samples": 3}
+
+
+def pytest_generate_tests(metafunc):
+    option = metafunc.config.option
+    most = _WHOLE if option.whole else _SLICE
+    if metafunc.function is test_operator:
+        metafunc.parametrize("name", pick(OPERATORS, most["operators"], option.seed))
+    elif metafunc.function is test_chain:
+        pairs = [(name, dtype) for name in GENERATED for dtype in dtypes_of(OPERATORS[name])]
+        pairs = pick(pairs, most["chains"], option.seed)
+        metafunc.parametrize(("name", "dtype"), pairs, ids=lambda x: str(x).removeprefix("torch."))
+
+
+@pytest.fixture
+def most(request):
+    option = request.config.option
+    if option.samples:
+        return {"samples": option.samples, "chained samples": option.samples}
+    return _WHOLE if option.whole else _SLICE
+
+
+@pytest.fixture
+def seed(request):
+    return request.config.option.seed
+
+
+def judge(outcomes):
+    """The counts, and a line for each sample that did not do as expected."""
+    counts, complaints = Counter(samples=len(outcomes)), []
+    for sample, outcome in outcomes.items():
+        verdict = outcome.unusable or "passed"
+        for target in TARGETS:
+            fault, exclusion = outcome.faults.get(target), exclusion_of(sample, target)
+            if fault and exclusion and re.search(exclusion.fault, fault):
+                verdict = "excluded" if verdict != "failed" else verdict
+            elif fault or (exclusion and not outcome.unusable):
+                verdict = "failed"
+                complaints.append(f"{sample.label} on {target}: {fault or 'excluded, but passes'}")
+        counts[verdict] += 1
+        counts.update(f"wholly in kernels on {target}" for target in outcome.in_kernel)
+    return counts, complaints
+
+
+@pytest.fixture
+def check(record_property):
+    def run(name, outcomes):
+        counts, complaints = judge(outcomes)
+        record_property("counts", (name, dict(counts)))
+        if complaints:
+            pytest.fail("\n".join(complaints), pytrace=False)
+
+    return run
+
+
+def test_operator(name, most, seed, check):
+    op = OPERATORS[name]
+    check(name, outcomes_of(samples_of(op, usual_dtype(op), most["samples"], seed)))
+
+
+def test_chain(name, dtype, most, seed, check):
+    wanted = {t for t in TARGETS if must_reach_a_kernel(name, dtype, find_target(t))}
+    # A few samples may all be of kinds that kernels refuse, such as empty ones.
+    for count in (most["chained samples"], None):
+        outcomes = outcomes_of(chains_of(name, dtype, count, seed))
+        if not (missing := wanted.difference(*(o.in_kernel for o in outcomes.values()))):
+            break
+    check(name, outcomes)
+    assert not missing, f"no kernel took it on {missing}"
