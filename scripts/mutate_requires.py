@@ -85,7 +85,7 @@ def hunt(tests: Mapping[str, Test], alive: Collection[str]) -> dict[str, tuple[s
     def passes_without(site: str, name: str, seconds: float, *, lends_reason: bool) -> bool:
         def run() -> bool:
             # A mutant may loop, or wait, for ever.
-            signal.setitimer(signal.ITIMER_PROF, 5 + 20 * seconds)
+            signal.setitimer(signal.ITIMER_PROF, 10 + 20 * seconds)
             signal.alarm(SECONDS_FOR_A_TEST)
             probe.switch_off(site, lends_reason=lends_reason)
             return tests[name]()
@@ -136,9 +136,6 @@ def hunt_with_pytest(path: Path, alive: Collection[str]) -> dict[str, tuple[str,
         status = pytest.main([str(path), *quiet], [Hunter()])
         return kills if status in (0, pytest.ExitCode.NO_TESTS_COLLECTED) else None
 
-    # Imported before the fork, so that no file pays for them again.
-    for module in ("torch", "ascir.compiler", "ascir.runtime.simulation.operators"):
-        importlib.import_module(module)
     found: dict[str, tuple[str, bool]] | None = in_fork(session)
     if found is None:
         sys.exit(f"pytest cannot run {path}")
@@ -166,6 +163,9 @@ def warm_up() -> None:
     from ascir import passes, schemas
     from ascir.targets import inventory
 
+    # A lit test's mutant needs torch too if it crashes: ascir-opt then checks its input with it.
+    for module in ("torch._dynamo", "ascir.compiler", "ascir.runtime.simulation.operators"):
+        importlib.import_module(module)
     passes.all_passes()
     inventory.pools()
     schemas.table("aten")
