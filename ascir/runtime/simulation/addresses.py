@@ -108,7 +108,10 @@ def checked_addresses(kernel: str, names: Sequence[str]) -> Iterator[None]:
         return stock.create_masked_store(builder, pointers, value, mask, *rest)
 
     facts: dict[str, Callable[..., Any]] = {
-        **dict.fromkeys(("addptr", "splat", "broadcast", "expand_dims"), inherited),
+        "addptr": inherited,
+        "splat": inherited,
+        "broadcast": inherited,
+        "expand_dims": inherited,
         "make_range": lambda *bounds: _ARANGE,
         "icmpSLT": less_than,
         "and": both,
