@@ -46,8 +46,9 @@ def functionalize(module: ModuleOp) -> bool:
                 and (pure := _pure_form(op))
                 and _is_private(op, earlier, op.operands[0])
             ):
+                # The attributes say how the target is laid out, which a later run must know too.
                 replacement = operation_class(pure).call(
-                    op.arguments(), op.result_types, location=op.location
+                    op.arguments(), op.result_types, attributes=op.attributes, location=op.location
                 )
                 block.insert_op_before(replacement, op)
                 op.results[0].replace_all_uses_with(replacement.results[0])

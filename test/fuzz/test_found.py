@@ -32,6 +32,11 @@ FOUND = {
         ("w1", (1, 1, 8), "f32"),
         precision="f32",
     ),
+    "a sum is copied into a transposed tensor whose strides are read": program(
+        "(x0.t() * 2).copy_(all_reduce(x0, 'sum')).as_strided((4,), (1,))",
+        ("x0", (2, 2), "f32"),
+        twice=True,
+    ),
     "an idle view hides that a write is private": program(
         "v0 = (x0 + 1)[:1]; v0.add_(1); v0", ("x0", (1, 6), "f32"), twice=True
     ),
