@@ -10,6 +10,7 @@ run only while a mutant lives. Everything happens in a copy of the checkout.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
 import gc
 import importlib
@@ -20,7 +21,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -149,13 +150,20 @@ def test_files(given: list[Path]) -> list[Path]:
     return [file for file in files if not given or any(map(file.is_relative_to, given))]
 
 
-def enter_copy(copy: Path) -> None:
-    """From here on, this process and those that it starts import ascir from the copy."""
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
-    os.chdir(copy)
-    sys.path.insert(0, str(copy))
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(copy), str(copy / "scripts")])
-    os.environ["OMP_NUM_THREADS"] = "1"  # Threads do not survive a fork.
+@contextlib.contextmanager
+def inside_a_copy() -> Iterator[Path]:
+    """This process, and those that it starts, import ascir from a copy of the checkout."""
+    with tempfile.TemporaryDirectory(prefix="ascir-mutants-") as folder:
+        copy = Path(folder, "checkout")
+        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
+        sys.path.insert(0, str(copy))
+        os.environ["PYTHONPATH"] = os.pathsep.join([str(copy), str(copy / "scripts")])
+        os.environ["OMP_NUM_THREADS"] = "1"  # Threads do not survive a fork.
+        os.chdir(copy)
+        try:
+            yield copy
+        finally:
+            os.chdir(ROOT)
 
 
 def warm_up() -> None:
@@ -185,8 +193,7 @@ def main() -> int:
     parser.add_argument("-v", "--verbose", action="store_true", help="say what kills each mutant")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory(prefix="ascir-mutants-") as folder:
-        enter_copy(copy := Path(folder, "checkout"))
+    with inside_a_copy() as copy:
         alive = {
             site: source
             for site, source in instrument(copy).items()

@@ -12,7 +12,7 @@ def test_it_lists_the_preconditions_that_the_given_tests_do_not_miss():
     before = source.read_bytes()
     command = ["scripts/mutate_requires.py", source, "-v", "--tests", f"test/lit/transforms/{test}"]
     run = subprocess.run([sys.executable, *command], cwd=ROOT, capture_output=True, text=True)
-    assert run.returncode == 1, run.stderr
+    assert run.returncode == 1 and "Traceback" not in run.stderr, run.stderr
     # That file has an additive mask, and no mask with a fill.
     assert f"killed by test/lit/transforms/{test}" in run.stdout
     survivors = [line for line in run.stdout.splitlines() if ": survived: " in line]
