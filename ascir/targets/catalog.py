@@ -148,4 +148,7 @@ def find_target(name: str) -> Target:
     if spelled in ("npu", "ascend"):
         families = ", ".join(target.name for target in TARGETS.values() if target.series)
         raise AscirError(f"unknown target '{name}'; name the kind of NPU: {families}")
-    raise AscirError(f"unknown target '{name}'{suggestion(spelled, TARGETS)}")
+    names_soc = any(spelled.startswith(t.name) for t in TARGETS.values() if t.socs)
+    raise AscirError(
+        f"unknown target '{name}'{suggestion(spelled, _BY_NAME if names_soc else TARGETS)}"
+    )
