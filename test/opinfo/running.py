@@ -10,7 +10,7 @@ from functools import cache
 
 import torch
 from comparison import assert_equal, storage_sharing
-from harness import assert_round_trips, export
+from harness import Function, assert_round_trips
 from samples import copied
 from xdsl.dialects.builtin import NameLoc
 
@@ -149,7 +149,8 @@ class _Batch:
             return results
 
         try:
-            return export(function, [copied(sample.calls[0]) for sample in self.samples])
+            inputs = [copied(sample.calls[0]) for sample in self.samples]
+            return torch.export.export(Function(function), (inputs,))
         except Exception:
             if len(self.samples) > 1 and not refused:
                 self._split(targets)
