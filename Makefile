@@ -5,13 +5,14 @@ DEVICE ?= cpu
 MAIN := .venv/bin
 VENDOR := .venv-vendor/bin
 
-.PHONY: demo test lint test-lit test-py test-cuda test-vendor test-checkpoints bench
+.PHONY: demo test lint test-lit test-py test-opinfo test-fuzz test-cuda test-vendor
+.PHONY: test-checkpoints test-asan fuzz fuzz-text mutants bench bench-scale
 .NOTPARALLEL:
 
 demo: .venv/.simulate
 	$(MAIN)/python -m examples.demo
 
-test: lint test-lit test-py test-cuda test-vendor
+test: lint test-lit test-py test-opinfo test-fuzz test-cuda test-vendor
 
 lint: .venv/.dev
 	$(MAIN)/ruff check .
@@ -27,15 +28,38 @@ test-py: .venv/.dev
 	rm -rf build/emitted
 	$(MAIN)/pytest -n $(JOBS) --dist worksteal test/py
 
+# Importing PyTorch's database changes torch's settings, so it has a process of its own.
+test-opinfo: .venv/.dev
+	$(MAIN)/pytest test/opinfo $(ARGS)
+
+test-fuzz: .venv/.dev
+	$(MAIN)/pytest -n $(JOBS) test/fuzz
+
 test-cuda: test-py
 	$(MAIN)/pytest -n $(JOBS) test/cuda
 
 test-vendor: test-py .venv-vendor/.installed
 	$(VENDOR)/pytest test/vendor
 
-# These download pretrained models, so `make test` leaves them out.
+# `make test` leaves out the rest: this one downloads models, and the others are slow.
 test-checkpoints: .venv/.dev
 	$(MAIN)/pytest test/checkpoints
+
+test-asan: .venv/.dev
+	$(MAIN)/python scripts/under_asan.py -m pytest -k cpu \
+		$(patsubst %,test/py/test_%.py,kernels slice_concat stack_sum rope)
+
+fuzz: .venv/.dev
+	$(MAIN)/python test/fuzz/run.py $(ARGS)
+
+fuzz-text: .venv/.dev
+	ASCIR_FUZZ_TEXT=10 $(MAIN)/pytest test/py/test_parsers.py
+
+mutants: .venv/.dev
+	$(MAIN)/python scripts/mutate_requires.py $(ARGS)
+
+bench-scale: .venv/.dev
+	$(MAIN)/python -m benchmarks.scale $(ARGS)
 
 bench: .venv/.dev
 	$(MAIN)/python -m benchmarks.run --device $(DEVICE) --update-docs
