@@ -82,6 +82,8 @@ def attend(
         mask, causal = None, True
     keep = mask and _with_heads(mask.keep, result.rank, grouped)
     call = ops.npu("attention", q, k, v, keep, scale=scale, causal=causal)
+    # A causal kernel may mask first and scale after, as ATen's does, which then gives NaN.
+    require(scale > 0 or not causal, "it is causal, and the scale is not positive")
     chosen = root.implementations(call).require(Quality.KERNEL)
     attended: Term = call.result
     if mask and keep and (mask.is_finite or idle != 0):

@@ -132,5 +132,7 @@ def mutate(g, first_line):
     def change(g):
         g.pick(*MUTATIONS)(g, range(first_line, len(g.statements))[:99])
         g.replay()
+        if "scaled_dot" in "".join(g.statements) and not all(x.numel() for x in g.values.values()):
+            raise Invalid("eager's attention checks no shape once an operand is empty")
 
     return any(g.attempt(change) for _ in range(3))

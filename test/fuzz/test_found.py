@@ -37,6 +37,17 @@ FOUND = {
         ("x0", (2, 2), "f32"),
         twice=True,
     ),
+    "causal attention with a negative scale": program(
+        "F.scaled_dot_product_attention(x0, x0, x0, is_causal=True, scale=-0.3)",
+        ("x0", (2, 3, 16), "f32"),
+        precision="f32",
+    ),
+    "a batch norm whose bias is a column": program(
+        "F.batch_norm(x0 @ w1, w2, w2, None, w3)",
+        *(("x0", (2, 8), "f32"), ("w1", (8, 2), "f32")),
+        *(("w2", (2,), "f32", "dense", "positive"), ("w3", (2, 1), "f32")),
+        precision="f32",
+    ),
     "an idle view hides that a write is private": program(
         "v0 = (x0 + 1)[:1]; v0.add_(1); v0", ("x0", (1, 6), "f32"), twice=True
     ),

@@ -124,6 +124,7 @@ PRODUCTS = {
     "batch-norm": [
         ("it is in training mode", batch_norm(training="{false|true}")),
         ("a weight is no constant", batch_norm(mean="{weight |}f16[8]")),
+        ("a weight is no vector", batch_norm(mean="weight f16[{8|8, 1}]")),
         ("the convolution is transposed", batch_norm(CONVOLUTION % "{false|true}", CUBE)),
         (
             "its channels are not the product's columns",

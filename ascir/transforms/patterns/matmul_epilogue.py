@@ -46,6 +46,8 @@ def batch_norm(root: Node) -> Plan | None:
         all(x is None or x.is_constant for x in (weight, bias, *map(norm.get, names))),
         "a weight is no constant",
     )
+    # Eager counts their elements only, and they would broadcast here.
+    require(all(x is None or x.rank == 1 for x in map(norm.get, names)), "a weight is no vector")
 
     wide = DType.f64 if result.dtype is DType.f64 else DType.f32
     gain, offset, mean, variance = (norm[name] and ops.cast(norm[name], wide) for name in names)
