@@ -43,6 +43,16 @@ def test_batch_norm_folds_only_over_the_layers_own_channels(layer, norm, shape, 
     Backend("cpu").compare(compiled, model, x)
 
 
+def test_batch_norm_folds_into_f16_weights_only_under_fast_math():
+    model = nn.Sequential(nn.Linear(8, 8, bias=False), nn.BatchNorm1d(8)).half().eval()
+    model[0].weight.data *= 1000
+    model[1].running_var.zero_()
+    x = torch.randn(4, 8).half() / 100
+    compiled = Backend("cpu").check(model, x, applied={"batch_norm": 0})
+    assert "could overflow" in refusals(compiled, "batch_norm")[0]
+    assert Backend("cpu").compile(export(model, x), fast_math=True).report.applied["batch_norm"]
+
+
 class Experts(nn.Module):
     def __init__(self, count):
         super().__init__()

@@ -48,6 +48,10 @@ def batch_norm(root: Node) -> Plan | None:
     )
     # Eager counts their elements only, and they would broadcast here.
     require(all(x is None or x.rank == 1 for x in map(norm.get, names)), "a weight is no vector")
+    # A channel with no variance has a large factor, and no rule sees the weights' values.
+    is_lossy = result.dtype is DType.f16
+    require(not is_lossy or root.fast_math, "folded f16 weights could overflow; it needs fast_math")
+    notes = ["the folded f16 weights may overflow (fast_math)" if is_lossy else ""]
 
     wide = DType.f64 if result.dtype is DType.f64 else DType.f32
     gain, offset, mean, variance = (norm[name] and ops.cast(norm[name], wide) for name in names)
@@ -62,5 +66,5 @@ def batch_norm(root: Node) -> Plan | None:
     folded = ops.cast(ops.aten("mul.Tensor", ops.cast(weight, wide), along), result.dtype)
     if layer.key in PRODUCTS:
         assert product is not None
-        return Plan({result: linear(product.x, folded, shifted)})
-    return Plan({result: layer.changed(weight=folded, bias=shifted).result})
+        return Plan({result: linear(product.x, folded, shifted)}, notes)
+    return Plan({result: layer.changed(weight=folded, bias=shifted).result}, notes)
