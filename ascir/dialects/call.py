@@ -179,7 +179,7 @@ class CallOp(Operation, metaclass=_Concrete):
         printer.print_string("(")
         by_name, separator = False, ""
         for parameter in self.schema.parameters:
-            by_name |= parameter.keyword_only or parameter.default is not Required
+            by_name |= parameter.keyword_only or not parameter.is_required
             if parameter.name not in self.properties:
                 continue
             # No literal holds a raw NUL, so it can mark where operands go.

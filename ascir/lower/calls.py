@@ -8,7 +8,7 @@ from typing import Any
 from ascir.dialects import collectives
 from ascir.dialects.call import CallOp, literal_attribute
 from ascir.dialects.locations import describe_location
-from ascir.dialects.schema import Required, is_plain_keyword
+from ascir.dialects.schema import is_plain_keyword
 from ascir.dialects.torch import guards_in
 from ascir.dialects.types import is_tensor
 from ascir.errors import AscirError
@@ -79,7 +79,7 @@ def spell_call(
     given = [p for p in op.schema.parameters if p.name in op.properties]
     positional = [p for p in op.schema.parameters if not p.keyword_only]
     # Required arguments go by position, and with them any that stands before one.
-    count = max((n + 1 for n, p in enumerate(positional) if p.default is Required), default=0)
+    count = max((n + 1 for n, p in enumerate(positional) if p.is_required), default=0)
     arguments = [code(p.name) for p in positional[:count]]
     for parameter in given:
         if parameter not in positional[:count]:

@@ -15,8 +15,8 @@ from ascir.plans import formulas
 from ascir.plans.formulas import Formula
 from ascir.plans.kernels import Kernel, Segment, Step
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node
 from ascir.rewrite.launches import launches_of, planned_launches
+from ascir.rewrite.nodes import Node
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality
 

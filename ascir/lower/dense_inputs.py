@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ascir.dialects import layouts, sizes
 from ascir.plans import ops
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node
+from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass
 from ascir.rewrite.rule import Rule, respelling
 

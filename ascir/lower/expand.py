@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ascir.dialects.context import FIXED_OPERATIONS
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node
+from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Rule, respelling
 from ascir.targets.inventory import Quality

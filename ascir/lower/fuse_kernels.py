@@ -16,8 +16,8 @@ from ascir.plans.kernels import Kernel
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Term
 from ascir.rewrite.context import PassContext
-from ascir.rewrite.graph import Node
 from ascir.rewrite.launches import launches_of
+from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass
 from ascir.rewrite.rule import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality, operations_with

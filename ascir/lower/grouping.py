@@ -13,8 +13,8 @@ from ascir.plans import formulas
 from ascir.plans.formulas import Formula
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.launches import launches_of
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Miss
 from ascir.targets.inventory import Quality, operations_with
 

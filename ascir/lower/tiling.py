@@ -13,7 +13,7 @@ from ascir.lower.rolling import roll_segments, roll_sums
 from ascir.plans.kernels import Segment, Step
 from ascir.plans.refusal import required
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node
+from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass
 from ascir.rewrite.rule import Rule, respelling
 from ascir.targets.catalog import Target

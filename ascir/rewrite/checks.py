@@ -10,7 +10,8 @@ from ascir.dialects import collectives, effects
 from ascir.dialects.call import CallOp, literal_attribute
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Result, Term, calls_behind
-from ascir.rewrite.graph import Graph, Value
+from ascir.rewrite.graph import Graph
+from ascir.rewrite.nodes import Value
 from ascir.rewrite.rule import Plan, Rule
 
 

@@ -16,7 +16,8 @@ from ascir.dialects.context import operation_class
 from ascir.dialects.literals import LiteralAttr
 from ascir.dialects.operands import rewire
 from ascir.plans.terms import Body, Call, Term, calls_behind
-from ascir.rewrite.graph import Graph, Value
+from ascir.rewrite.graph import Graph
+from ascir.rewrite.nodes import Value
 from ascir.rewrite.rule import Plan
 
 _LEAST_GAP = 1e-7

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ascir.rewrite import polynomials
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.polynomials import Cancels, Terms
 
 CAST = "aten._to_copy"

@@ -15,7 +15,7 @@ from ascir.dialects.call import CallOp
 from ascir.dialects.torch import HigherOrderOp
 from ascir.dialects.types import is_tensor
 from ascir.plans.terms import Call, Term, calls_behind
-from ascir.rewrite.graph import Node
+from ascir.rewrite.nodes import Node
 from ascir.rewrite.reuse import current_graphs
 from ascir.targets.catalog import Target
 

@@ -12,7 +12,7 @@ from typing import Any
 from ascir.dialects.call import CallOp, is_default
 from ascir.rewrite import expressions, polynomials
 from ascir.rewrite.expressions import Divisor, Leaf, Reader
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.patterns import Arithmetic, Either, Number, Op, Pattern, Power, Variable
 from ascir.rewrite.polynomials import Terms
 from ascir.rewrite.rule import NearMiss

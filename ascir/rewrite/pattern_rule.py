@@ -9,8 +9,8 @@ from typing import Any
 from ascir.errors import AscirError
 from ascir.plans.refusal import Refusal, require
 from ascir.rewrite.expressions import CAST
-from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.matching import Match, Matcher, first_operations
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.patterns import Pattern
 from ascir.rewrite.rule import Outcome, Rule
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ascir.plans import ops
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Term
 from ascir.rewrite.expressions import as_number, before_widening
-from ascir.rewrite.graph import Value
+from ascir.rewrite.nodes import Value
 from ascir.transforms.helpers import viewed
 
 _SWALLOWS_ANY_SCORE = -1e38

@@ -11,7 +11,7 @@ from ascir.dialects.types import TensorType
 from ascir.plans import ops
 from ascir.plans.refusal import require, required
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Plan, respelling
 from ascir.transforms.helpers import viewed
 from ascir.transforms.products import linear, product_of

@@ -9,7 +9,7 @@ from ascir.dialects.sizes import Size
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node
+from ascir.rewrite.nodes import Node
 from ascir.rewrite.rule import respelling
 from ascir.transforms.helpers import viewed
 

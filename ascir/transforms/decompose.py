@@ -9,7 +9,7 @@ from ascir import schemas
 from ascir.dialects.context import FIXED_OPERATIONS
 from ascir.errors import AscirError, suggestion
 from ascir.plans.refusal import required
-from ascir.rewrite.graph import Node
+from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Plan, Rule, rule
 from ascir.targets.inventory import Quality, operations_with

@@ -10,7 +10,7 @@ from ascir.dialects import layouts
 from ascir.plans import ops
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Call, Term
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality

@@ -6,7 +6,7 @@ from ascir.dialects.sizes import Size
 from ascir.plans import ops
 from ascir.plans.terms import Call, Term
 from ascir.rewrite.expressions import before_widening
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Plan
 from ascir.targets.inventory import Quality
 

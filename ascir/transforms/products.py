@@ -9,7 +9,7 @@ from typing import Any
 from ascir.plans import ops
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.transforms.helpers import per_channel
 
 PRODUCTS = ("aten.mm", "aten.addmm", "aten.matmul", "aten.linear")

@@ -11,7 +11,7 @@ from ascir.dialects.dtypes import DType
 from ascir.plans import ops
 from ascir.plans.refusal import Refusal, require, required
 from ascir.plans.terms import Call, Placeholder, Term
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality

@@ -10,7 +10,7 @@ from ascir.dialects.sizes import Shape
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Result, Term
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Plan, Rule, rule
 from ascir.targets.inventory import Quality

@@ -7,7 +7,6 @@ left alone: other kernels in the process still compile.
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import threading
 import types
 import warnings
@@ -21,21 +20,6 @@ from ascir.errors import AscirError, first_line
 
 # The interpreter keeps its grid in a global and patches `triton.language` while it runs.
 _ONE_AT_A_TIME = threading.RLock()
-
-Observer = Callable[[Callable[..., None], tuple[int, ...], tuple[Any, ...]], None]
-_observer: contextvars.ContextVar[Observer | None] = contextvars.ContextVar(
-    "observer", default=None
-)
-
-
-@contextlib.contextmanager
-def observing(observer: Observer) -> Iterator[None]:
-    """Tells the observer of each simulated launch: its function, grid and arguments."""
-    token = _observer.set(observer)
-    try:
-        yield
-    finally:
-        _observer.reset(token)
 
 
 def simulated_triton() -> types.ModuleType:
@@ -66,8 +50,6 @@ class _SimulatedKernel:
         from ascir.runtime.simulation.addresses import checked_addresses
 
         def launch(*arguments: Any) -> None:
-            if observer := _observer.get():
-                observer(self.fn, grid, arguments)
             checked = checked_addresses(self.fn.__name__, self._names)
             with _ONE_AT_A_TIME, _exact_interpreter(), checked:
                 interpreter.GridExecutor(self.fn, self._names, grid)(*arguments)

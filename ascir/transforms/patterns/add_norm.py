@@ -6,8 +6,8 @@ from typing import Any
 
 from ascir.plans import ops
 from ascir.plans.refusal import require
-from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.launches import planned_launches
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Plan, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.helpers import LEFTOVERS

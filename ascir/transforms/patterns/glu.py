@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ascir.plans import ops
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.pattern_rule import pattern
 from ascir.rewrite.patterns import either, op, variables
 from ascir.rewrite.rule import Plan

@@ -7,7 +7,7 @@ from typing import Any
 from ascir.dialects.types import TensorType
 from ascir.plans import ops
 from ascir.plans.refusal import require
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.pattern_rule import bindings_of, pattern
 from ascir.rewrite.patterns import either, numbers, op, variables
 from ascir.rewrite.rule import Plan

@@ -6,7 +6,7 @@ from ascir.dialects.dtypes import DType
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node
+from ascir.rewrite.nodes import Node
 from ascir.rewrite.rule import Plan, rule
 from ascir.transforms.helpers import RECOGNISE
 from ascir.transforms.products import PRODUCTS, linear, product_of, product_plus_bias

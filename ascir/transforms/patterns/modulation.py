@@ -6,7 +6,7 @@ from typing import Any
 
 from ascir.plans import ops
 from ascir.plans.refusal import require
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.pattern_rule import pattern
 from ascir.rewrite.patterns import either, op, variables
 from ascir.rewrite.rule import Plan

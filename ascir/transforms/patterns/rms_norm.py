@@ -9,7 +9,7 @@ from ascir.dialects import sizes
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.pattern_rule import pattern
 from ascir.rewrite.patterns import either, numbers, op, variables
 from ascir.rewrite.rule import Plan

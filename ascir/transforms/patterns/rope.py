@@ -10,7 +10,7 @@ from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
 from ascir.rewrite.expressions import as_number, before_widening, float_cast
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.pattern_rule import bindings_of, pattern
 from ascir.rewrite.patterns import either, op, variables
 from ascir.rewrite.rule import Plan

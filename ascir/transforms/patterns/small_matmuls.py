@@ -9,8 +9,8 @@ from ascir.dialects import layouts, sizes
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Call, Term
-from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.launches import launches_of, planned_launches
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Plan, rule
 from ascir.targets.inventory import Quality, operations_with
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul

@@ -8,7 +8,7 @@ from ascir.dialects.dtypes import DType
 from ascir.plans import ops
 from ascir.plans.refusal import Refusal, require
 from ascir.rewrite.expressions import ARITHMETIC, CAST
-from ascir.rewrite.graph import Node, Value
+from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.pattern_rule import bindings_of, pattern
 from ascir.rewrite.patterns import either, numbers, op, variables
 from ascir.rewrite.rule import Plan

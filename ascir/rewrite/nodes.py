@@ -1,0 +1,208 @@
+"""The read-only view of a block that rules get: values, and the nodes that produce them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any
+
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ascir.dialects.call import CallOp, literal_attribute
+from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.layouts import Strides
+from ascir.dialects.operands import memo_of
+from ascir.dialects.sizes import Bounds
+from ascir.plans.kernels import Kernel
+from ascir.plans.terms import Call, Result, Term
+from ascir.rewrite.read_kernel import read_kernel
+from ascir.targets.catalog import Target
+from ascir.targets.inventory import Query, Selection, select
+
+if TYPE_CHECKING:
+    from ascir.rewrite.graph import Graph
+
+
+class Value(Term):
+    """An SSA value. One object stands for each, so `is` and hashing work."""
+
+    def __init__(self, graph: Graph, ssa: SSAValue) -> None:
+        self._graph = graph
+        self._ssa = ssa
+        self.type = ssa.type
+        self._strides: Strides = ()
+        self._is_constant = False
+        self._early_user: Operation | None = None
+        self.serial = len(graph._values)
+
+    @property
+    def strides(self) -> Strides:
+        return self._strides
+
+    @property
+    def is_constant(self) -> bool:
+        return self._is_constant
+
+    @property
+    def is_argument(self) -> bool:
+        return not isinstance(self._ssa, OpResult)
+
+    @property
+    def position(self) -> float:
+        """That of its producer. Arguments come before all."""
+        return self._graph.positions[self._ssa.op] if isinstance(self._ssa, OpResult) else -math.inf
+
+    @property
+    def is_only_used_once(self) -> bool:
+        return self._ssa.has_one_use()
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the program can observe its strides, so that it cannot be replaced."""
+        return self._ssa in self._graph.storage.pinned
+
+    @property
+    def producer(self) -> Node | None:
+        """The node that computes it, unless computing it again at the root could differ."""
+        if not isinstance(self._ssa, OpResult):
+            return None
+        return self._graph.look_through(self._ssa.op)
+
+    def made_by(self, *keys: str) -> Node | None:
+        owner = self._ssa.owner
+        if isinstance(owner, CallOp) and owner.key in keys:
+            return self._graph.look_through(owner)
+        return None
+
+    @property
+    def users(self) -> list[Node]:
+        users = dict.fromkeys(use.operation for use in self._ssa.uses)
+        return [self._graph.node(user) for user in users]
+
+    def is_only_used_by(self, *nodes: Node) -> bool:
+        allowed = [node._op for node in nodes]
+        return all(use.operation in allowed for use in self._ssa.uses)
+
+    def has_user_besides(self, nodes: Collection[Node], before: float = math.inf) -> bool:
+        """Asked for each user of a popular value in turn, it does not walk them all each time."""
+        graph, ssa, known = self._graph, self._ssa, self._early_user
+
+        def counts(op: Operation) -> bool:
+            return graph.positions[op] < before and graph.node(op) not in nodes
+
+        if known is not None and known.parent and counts(known) and ssa in known._operands:
+            return True
+        users = filter(counts, (use.operation for use in ssa.uses))
+        self._early_user = min(users, key=graph.positions.__getitem__, default=None)
+        return self._early_user is not None
+
+
+class Node:
+    """An operation. A rule must ask `args` for every argument that is not at its default."""
+
+    def __init__(self, graph: Graph, op: Operation) -> None:
+        self._graph = graph
+        self._op = op
+        self.key = op.key if isinstance(op, CallOp) else op.name
+        self._memo: object = None
+        self._arguments: dict[str, Any] = {}
+        self._is_plain: bool | None = None
+        self._selection: Selection | None = None
+
+    @property
+    def results(self) -> list[Value]:
+        return [self._graph.value(result) for result in self._op.results]
+
+    @property
+    def result(self) -> Value:
+        return self._graph.value(self._op.results[0])
+
+    @property
+    def operands(self) -> list[Value]:
+        return [self._graph.value(operand) for operand in self._op._operands]
+
+    @property
+    def position(self) -> float:
+        """Grows in program order."""
+        return self._graph.positions[self._op]
+
+    @property
+    def target(self) -> Target:
+        return self._graph.target
+
+    @property
+    def bounds(self) -> Bounds:
+        return self._graph.bounds
+
+    @property
+    def fast_math(self) -> bool:
+        """Whether the user allows rewrites that change the function a little."""
+        return self._graph.fast_math
+
+    def default_of(self, name: str) -> Any:
+        assert isinstance(self._op, CallOp)
+        return self._op.schema.defaults[name]
+
+    def preceding(self, count: int) -> Iterator[Node]:
+        """The operations just before this one, nearest first, until one has an effect."""
+        op = self._op.prev_op
+        for _ in range(count):
+            if op is None or not self._graph.is_plain(op):
+                return
+            yield self._graph.node(op)
+            op = op.prev_op
+
+    def args(self, *names: str) -> tuple[Any, ...]:
+        """The named arguments. Asking for one says that the rule accounts for it."""
+        self._graph.mentions.setdefault(self._op, set()).update(names)
+        arguments = self._bound()
+        return tuple(arguments[name] for name in names)
+
+    def arg(self, name: str) -> Any:
+        return self.args(name)[0]
+
+    def all_args(self) -> dict[str, Any]:
+        names = list(self._bound())
+        return dict(zip(names, self.args(*names), strict=True))
+
+    def changed(self, /, **changes: Any) -> Call:
+        """The same call with other values for some arguments."""
+        attributes = {
+            key: literal_attribute(self._op.attributes, key) for key in self._op.attributes
+        }
+        types = self._op.result_types
+        return Call(self.key, self.all_args() | changes, types, attributes=attributes)
+
+    def kernel(self) -> Kernel:
+        """The contents of a `kernel.launch`."""
+        assert isinstance(self._op, LaunchOp)
+        return read_kernel(self._op, self.args("inputs", "strides")[0])
+
+    def is_spelled_as(self, term: Term) -> bool:
+        """Whether a planned term is this very call again."""
+        if not isinstance(term, Result) or term.call.key != self.key:
+            return False
+        planned, own = (tuple(a.values()) for a in (term.call.arguments, self.all_args()))
+        return repr(planned) == repr(own)  # Unlike `==`, this tells 0 from 0.0 and equates NaNs.
+
+    def implementations(self, call: Call | None = None) -> Selection:
+        """What the inventory offers for this operation, or for one that might replace it."""
+        if call is not None:
+            selection = select(Query.about(call, self.target, self.bounds))
+        else:
+            arguments, types = self.all_args(), [result.type for result in self.results]
+            if self._selection is None:
+                self._selection = select(
+                    Query(self.key, arguments, types, self.target, self.bounds)
+                )
+            selection = self._selection
+        if self._graph.on_selection:
+            self._graph.on_selection(self._op, selection)
+        return selection
+
+    def _bound(self) -> dict[str, Any]:
+        if self._memo is not (memo := memo_of(self._op)):
+            assert isinstance(self._op, CallOp)
+            self._memo, self._selection = memo, None
+            self._arguments = self._op.arguments(self._graph.value)
+        return self._arguments
