@@ -44,7 +44,9 @@ def test_masked_and_bare_segments_mix_at_any_batch(backend, decomposed):
         x[::2], y[1::3] = torch.nan, -0.0
         return x, y, torch.rand(rows, 1) < 0.5
 
-    program = export(masked, *inputs(6), dynamic=batched(*inputs(6)))
+    model = torch.nn.Module()
+    model.forward = masked  # torch 2.9 cannot decompose a guarded program that takes *args.
+    program = export(model, *inputs(6), dynamic=batched(*inputs(6)))
     compiled = backend.compile(program.run_decompositions() if decomposed else program)
     assert compiled.report.applied["slice_concat"] == 1
     assert compiled.report.launches_after == 1
