@@ -59,6 +59,8 @@ def matmul_softmax_matmul(
     grouped: bool,
 ) -> Term:
     require(dropout == 0, "it has dropout")
+    # Some of ATen's kernels mask first and scale after, which gives NaN, and others do not.
+    require(not causal or scale is None or scale > 0, "it is causal, and the scale is not positive")
     require(q.dtype.is_float and q.dtype is k.dtype is v.dtype, "the dtypes differ")
     require(q.shape[-1] == k.shape[-1], "query and key are not proved equal in depth")
     require(k.shape[-2] == v.shape[-2], "key and value are not proved equal in length")

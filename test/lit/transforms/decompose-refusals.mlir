@@ -10,6 +10,12 @@ func.func @dropout(%q: !q, %k: !q, %v: !q) -> !q {
   func.return %r : !q
 }
 
+func.func @negative_scale(%q: !q, %k: !q, %v: !q) -> !q {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed decompose: it is causal, and the scale is not positive
+  %r = torch.aten.scaled_dot_product_attention(%q, %k, %v, is_causal=true, scale=-0.5) : !q
+  func.return %r : !q
+}
+
 func.func @mixed_dtypes(%q: !q, %k: !torch.tensor<[4, 16], f16>, %v: !torch.tensor<[4, 16], f16>) -> !q {
   // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed decompose: the dtypes differ
   %r = torch.aten.scaled_dot_product_attention(%q, %k, %v) : !q
