@@ -92,3 +92,9 @@ func.func @observed_strides(%q: !q) -> !torch.tensor<[4], f16> {
   %v = torch.aten.as_strided(%r, [4], [2]) : !torch.tensor<[4], f16>
   func.return %v : !torch.tensor<[4], f16>
 }
+
+func.func @negative_scale(%q: !q, %k: !q, %v: !q) -> !q {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: it is causal, and the scale is not positive
+  %r = torch.aten.scaled_dot_product_attention(%q, %k, %v, is_causal=true, scale=-0.5) : !q
+  func.return %r : !q
+}
