@@ -125,30 +125,33 @@ PRODUCTS = {
             aten.add.Tensor(%product, f16[8]) : {CUBE}""",
         ),
     ],
-    "batch-norm": in_bf16(
-        [
-            ("it is in training mode", batch_norm(training="{false|true}")),
-            ("a weight is no constant", batch_norm(mean="{weight |}f16[8]")),
-            ("a weight is no vector", batch_norm(mean="weight f16[{8|8, 1}]")),
-            ("the convolution is transposed", batch_norm(CONVOLUTION % "{false|true}", CUBE)),
-            (
-                "its channels are not the product's columns",
-                batch_norm(f"aten.matmul({RANK_2_OR_3}, weight {X})", RANK_2_OR_3),
-            ),
-            (
-                "the convolution has no batch axis",
-                batch_norm(f"aten.conv1d({RANK_3_OR_2}, weight f16[8, 8, 1])", RANK_3_OR_2),
-            ),
-            (
-                "its statistics are used",
-                f"""%y = aten.mm({X}, weight {X}) : {X}
-            %s = weight f16[8]
-            %r, %mean, %rstd = aten._native_batch_norm_legit_no_training(\
-                %y, none, none, %s, %s, 0.1, 0.1) : {X}, f16[0], f16[0]
-            return %r{{|, %mean}}""",
-            ),
-        ]
-    ),
+    "batch-norm": [
+        ("f16 weights could overflow", batch_norm().replace("f16", "{bf16|f16}")),
+        *in_bf16(
+            [
+                ("it is in training mode", batch_norm(training="{false|true}")),
+                ("a weight is no constant", batch_norm(mean="{weight |}f16[8]")),
+                ("a weight is no vector", batch_norm(mean="weight f16[{8|8, 1}]")),
+                ("the convolution is transposed", batch_norm(CONVOLUTION % "{false|true}", CUBE)),
+                (
+                    "its channels are not the product's columns",
+                    batch_norm(f"aten.matmul({RANK_2_OR_3}, weight {X})", RANK_2_OR_3),
+                ),
+                (
+                    "the convolution has no batch axis",
+                    batch_norm(f"aten.conv1d({RANK_3_OR_2}, weight f16[8, 8, 1])", RANK_3_OR_2),
+                ),
+                (
+                    "its statistics are used",
+                    f"""%y = aten.mm({X}, weight {X}) : {X}
+                    %s = weight f16[8]
+                    %r, %mean, %rstd = aten._native_batch_norm_legit_no_training(\
+                        %y, none, none, %s, %s, 0.1, 0.1) : {X}, f16[0], f16[0]
+                    return %r{{|, %mean}}""",
+                ),
+            ]
+        ),
+    ],
     "independent-matmuls": [
         ("the output width, 65536, is above 65535", two_products("{65535|65536}")),
         (
