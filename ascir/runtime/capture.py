@@ -22,7 +22,6 @@ from ascir.runtime.replay import ALIGNMENT, Replay, storage_of
 
 _GRAPH_CLASSES = {"npu": "NPUGraph", "cuda": "CUDAGraph"}
 _MOST_SIGHTINGS = 256
-_MOST_REASONS = 8
 _CAPTURING = threading.Lock()
 """Both vendors allow one capture at a time in a process."""
 
@@ -35,11 +34,7 @@ def captured(
     most_graphs: int,
 ) -> Forward:
     """`forward`, replayed from at most `most_graphs` graphs. Call it with `device` current."""
-    if facts.refusals:
-        reasons = list(facts.refusals[:_MOST_REASONS])
-        if more := len(facts.refusals) - len(reasons):
-            reasons.append(f"and {more} more")
-        raise AscirError("\n  ".join(["the program cannot be captured as a graph:", *reasons]))
+    facts.check()
     if device.type not in _GRAPH_CLASSES:
         raise AscirError(
             f"graph capture needs an NPU or a GPU, and this program runs on {device}, "

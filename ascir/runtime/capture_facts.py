@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+from ascir.errors import AscirError
+
+_MOST_REASONS = 8
+
 
 @dataclass(frozen=True)
 class CaptureFacts:
@@ -13,3 +17,11 @@ class CaptureFacts:
     """The places, among the flat inputs, of those that it may write."""
     number_inputs: tuple[int, ...] = ()
     """Those of host tensors that it only reads with `.item()`. They are scalar arguments."""
+
+    def check(self) -> None:
+        """Raises if the program cannot be captured."""
+        if self.refusals:
+            reasons = list(self.refusals[:_MOST_REASONS])
+            if more := len(self.refusals) - len(reasons):
+                reasons.append(f"and {more} more")
+            raise AscirError("\n  ".join(["the program cannot be captured as a graph:", *reasons]))

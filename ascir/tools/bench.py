@@ -19,9 +19,9 @@ from ascir import compiler
 from ascir.errors import AscirError, first_line
 from ascir.passes import checked_options
 from ascir.runtime.devices import missing_device
+from ascir.steps import step
 from ascir.tools.output import Output
 from ascir.tools.programs import open_program
-from ascir.tools.progress import step
 from ascir.tools.timing import cold_caches, sample_in_turns, timed
 from ascir.verification.live import LiveCheck
 from ascir.verification.subject import Subject

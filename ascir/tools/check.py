@@ -15,13 +15,13 @@ from ascir.errors import AscirError
 from ascir.lower.host import print_python
 from ascir.lower.pipeline import Lower
 from ascir.rewrite.context import PassContext
+from ascir.steps import step
 from ascir.targets.catalog import Target, find_target
 from ascir.toolchain import ascend, cuda
 from ascir.toolchain.kernels import TritonKernel, Verdict, kernels_in
 from ascir.tools import console
 from ascir.tools.output import Output
 from ascir.tools.programs import open_program, parsed
-from ascir.tools.progress import step
 from ascir.transforms.pipeline import Optimize
 
 _EMITTED = re.compile(r'"""Compiled by ascir for ([\w-]+)\."""')

@@ -12,11 +12,11 @@ from ascir.errors import AscirError
 from ascir.import_fx import import_with_state
 from ascir.passes import checked_options
 from ascir.runtime.saving import save
+from ascir.steps import step
 from ascir.targets.catalog import find_target
 from ascir.tools import console
 from ascir.tools.output import Output
 from ascir.tools.programs import open_program
-from ascir.tools.progress import step
 
 
 def _check_destinations(program: str, folder: str | None, html: str | None) -> None:
@@ -50,8 +50,8 @@ def run(options: argparse.Namespace, output: Output) -> int:
 
         recorder = Recorder(target)
     artifact = build(imported, target, chosen, recorder.observe if recorder else None)
-    if options.capture and (refusals := artifact.translation.capture.refusals):
-        raise AscirError(f"the program cannot be captured as a graph: {refusals[0]}")
+    if options.capture:
+        artifact.translation.capture.check()
     report = artifact.report
     output.say(str(report), target=report.target, report=report.to_json(), page=None, artifact=None)
 

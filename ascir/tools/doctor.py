@@ -23,9 +23,9 @@ from pathlib import Path
 from ascir.errors import AscirError
 from ascir.runtime.c_library import NoCCompiler, find_compiler
 from ascir.runtime.cache import cache_folder
+from ascir.steps import step
 from ascir.targets.catalog import find_target
 from ascir.tools.output import Output
-from ascir.tools.progress import step
 
 _SHOWN = ("ascir", "torch", "xdsl", "torch_npu", "triton", "triton-ascend", "ascendnpu-ir", "numpy")
 # Each of these owns the package `triton`, with the last release seen to fail on numpy 2.4.

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ascir.errors import AscirError, first_line
-from ascir.tools.progress import step
+from ascir.steps import step
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram

@@ -10,13 +10,9 @@ import threading
 import time
 from collections.abc import Iterator
 
-# A logger, so that layers below the commands can name their steps without knowing of a terminal.
-_STEPS = logging.getLogger("ascir.progress")
+from ascir.steps import STEPS
+
 _TICK_SECONDS = 1.0
-
-
-def step(doing: str) -> None:
-    _STEPS.info("%s", doing)
 
 
 class Progress(logging.Handler):
@@ -67,17 +63,17 @@ class Progress(logging.Handler):
             while not done.wait(_TICK_SECONDS):
                 self._draw()
 
-        level, propagate = _STEPS.level, _STEPS.propagate
-        _STEPS.addHandler(self)
-        _STEPS.setLevel(logging.INFO)
-        _STEPS.propagate = False
+        level, propagate = STEPS.level, STEPS.propagate
+        STEPS.addHandler(self)
+        STEPS.setLevel(logging.INFO)
+        STEPS.propagate = False
         (ticker := threading.Thread(target=tick, daemon=True)).start()
         try:
             yield
         finally:
             done.set()
             ticker.join()
-            _STEPS.removeHandler(self)
-            _STEPS.setLevel(level)
-            _STEPS.propagate = propagate
+            STEPS.removeHandler(self)
+            STEPS.setLevel(level)
+            STEPS.propagate = propagate
             self._show("")

@@ -11,12 +11,13 @@ from ascir.frontend.loading import ProgramSource, load_program
 from ascir.passes import checked_options
 from ascir.rewrite.rule import Rule
 from ascir.runtime.devices import missing_device
+from ascir.steps import step
 from ascir.verification.hits import check_hits, checked_expectations
 from ascir.verification.kernels import check_trace
 from ascir.verification.profile import check_profile
 from ascir.verification.profile_csv import read_profile
 from ascir.verification.result import Layer, Verification
-from ascir.verification.subject import Subject, step
+from ascir.verification.subject import Subject
 from ascir.verification.whole_model import WholeModel
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ascir.errors import AscirError, first_line
+from ascir.steps import step
 from ascir.verification.accuracy import Finding, compare, identical
 from ascir.verification.state import State
-from ascir.verification.subject import Run, Subject, step
+from ascir.verification.subject import Run, Subject
 
 
 class References:

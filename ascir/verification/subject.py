@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +22,7 @@ from ascir.runtime.c_library import NoCCompiler
 from ascir.runtime.calling import leaf_paths
 from ascir.runtime.execution import execute
 from ascir.runtime.weights import has_data
+from ascir.steps import step
 from ascir.targets.catalog import find_target
 from ascir.translation import translate
 from ascir.verification.promises import Promises, promises_of
@@ -31,8 +31,6 @@ from ascir.verification.state import State, seeded
 from ascir.verification.tracing import Trace
 
 _CPU = torch.device("cpu")
-step = logging.getLogger("ascir.progress").info
-"""Names what is being done, for the commands to show."""
 
 
 @dataclass(frozen=True)
