@@ -9,8 +9,10 @@ import time
 
 import pytest
 import torch
+from harness import export
 
 import ascir
+from ascir.steps import step
 from ascir.toolchain.kernels import Verdict
 from ascir.tools import progress
 from ascir.tools.cli import main
@@ -231,7 +233,14 @@ def test_the_live_line_ticks_during_a_step_and_fits(monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     monkeypatch.setattr(progress, "_TICK_SECONDS", 0.001)
     with progress.Progress().running():
-        progress.step("a\nlong name " * 20)
+        step("a\nlong name " * 20)
         while terminal.getvalue().count("s] a?long") < 3:
             time.sleep(0.001)
     assert max(map(len, terminal.getvalue().split("\r"))) < 80 and terminal.screen() == ""
+
+
+def test_compile_for_capture_refuses_what_cannot_be_captured(tmp_path, capsys):
+    torch.export.save(export(torch.nonzero, torch.ones(3)), tmp_path / "m.pt2")
+    command = ["compile", str(tmp_path / "m.pt2"), "--target", "ascend910b", "--capture"]
+    assert main([*command, "-o", str(tmp_path / "out")]) == 1
+    assert "cannot be captured" in capsys.readouterr().err and not (tmp_path / "out").exists()
