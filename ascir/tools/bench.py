@@ -24,6 +24,7 @@ from ascir.tools.output import Output
 from ascir.tools.programs import open_program
 from ascir.tools.timing import cold_caches, sample_in_turns, timed
 from ascir.verification.live import LiveCheck
+from ascir.verification.reference import under_autocast_of
 from ascir.verification.subject import Subject
 
 _NO_SIMULATION = "a simulation runs kernels in an interpreter, so its time says nothing of a device"
@@ -53,8 +54,7 @@ def _subject(options: argparse.Namespace) -> Subject:
 
 def _eager(program: ExportedProgram) -> Callable[..., Any]:
     """Without the input checks of export, which the model itself does not pay for."""
-    forward: Callable[..., Any] = program.module(check_guards=False).forward
-    return forward
+    return under_autocast_of(program.graph_module, program.module(check_guards=False).forward)
 
 
 def _spread(values: Sequence[float]) -> dict[str, float]:

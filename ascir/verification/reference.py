@@ -56,10 +56,14 @@ class Eager(Interpreter):
         return target(*args, **kwargs)
 
 
-def eager_call(module: GraphModule) -> Callable[..., Any]:
-    """Runs the graph under the autocast mode of its export, if it had one."""
-    run, mode = Eager(module).run, Autocast.around(module)
+def under_autocast_of(module: GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
+    """`run`, under the autocast mode of the graph's export if it had one."""
+    mode = Autocast.around(module)
     return run if mode is None else torch.autocast(mode.device, mode.dtype)(run)
+
+
+def eager_call(module: GraphModule) -> Callable[..., Any]:
+    return under_autocast_of(module, Eager(module).run)
 
 
 def wide_call(module: GraphModule, narrow: set[str]) -> Callable[..., Any]:

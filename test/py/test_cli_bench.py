@@ -108,3 +108,12 @@ def test_ratios_are_paired_so_that_drift_cancels():
     *_, eager, inductor = describe(summarise(samples, {"ascir": 1.0, "inductor": 2.0}))
     assert eager == "ascir is 3.00x as fast as eager (3.00 to 3.00)"
     assert inductor.endswith("(0.90 to 1.10), which is within the noise")
+
+
+def test_a_program_exported_under_autocast_is_timed(tmp_path, capsys):
+    nn = torch.nn
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4))
+    with torch.autocast("cpu"), torch.no_grad():
+        torch.export.save(torch.export.export(model, (torch.randn(2, 4),)), tmp_path / "m.pt2")
+    assert main(["bench", str(tmp_path / "m.pt2"), "--seconds", "0.01"]) == 0
+    assert "as fast as eager" in capsys.readouterr().out
