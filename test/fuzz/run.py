@@ -35,6 +35,7 @@ def for_each_program(rule, count, seed, visit, shrink=True, costly=COSTLY):
         phases=phases,
         database=None,
         deadline=None,
+        print_blob=False,  # The default depends on $CI, and a printed program is its own recipe.
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
