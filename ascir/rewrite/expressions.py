@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ascir.dialects.dtypes import represent
 from ascir.rewrite import polynomials
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.polynomials import Cancels, Terms
@@ -20,7 +21,7 @@ ARITHMETIC = (
     *("aten.neg", "aten.pow.Tensor_Scalar"),
 )
 POWERS = {"aten.sqrt": 0.5, "aten.rsqrt": -0.5, "aten.reciprocal": -1.0}
-_MOST_OPERATIONS = 12
+MOST_OPERATIONS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +50,16 @@ def before_widening(value: Value) -> Value:
     return value
 
 
+def filled_with(value: Value) -> bool | int | float | None:
+    """The one element of a `full`, which in an integer tensor need not be the number given."""
+    fill = value.made_by("aten.full")
+    return None if fill is None else represent(fill.all_args()["fill_value"], value.dtype)
+
+
 def as_number(operand: Any) -> float | None:
     """A Python number, or a 0-d tensor filled with one."""
-    if isinstance(operand, Value) and operand.rank == 0 and (fill := operand.made_by("aten.full")):
-        operand = fill.all_args()["fill_value"]
+    if isinstance(operand, Value) and operand.rank == 0:
+        operand = filled_with(operand)
     return float(operand) if isinstance(operand, int | float) else None
 
 
@@ -117,7 +124,7 @@ class Reader:
                 return
             if len(kept) < leaves and may_keep((*kept, leaf)):
                 yield from search(terms, (*kept, leaf), nodes)
-            if isinstance(leaf, Value) and len(nodes) < _MOST_OPERATIONS:
+            if isinstance(leaf, Value) and len(nodes) < MOST_OPERATIONS:
                 try:
                     if leaf not in self._expansions:
                         self._expansions[leaf] = self._expansion(leaf)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ascir.dialects.call import CallOp, is_default
 from ascir.rewrite import expressions, polynomials
-from ascir.rewrite.expressions import Divisor, Leaf, Reader
+from ascir.rewrite.expressions import MOST_OPERATIONS, Divisor, Leaf, Reader
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.patterns import Arithmetic, Either, Number, Op, Pattern, Power, Variable
 from ascir.rewrite.polynomials import Terms
@@ -21,7 +21,6 @@ _TOLERANCE = 4e-6
 """Models write sqrt(2) as 1.41421, which is this far off."""
 _EXPANDED = frozenset((*expressions.ARITHMETIC, expressions.CAST))
 _DIVISIONS = frozenset(key for key in _EXPANDED if key.startswith("aten.div"))
-_FARTHEST = expressions._MOST_OPERATIONS
 
 
 @dataclass(frozen=True)
@@ -70,11 +69,11 @@ def _keys_behind(value: Value) -> set[str] | None:
             continue
         keys.add(op.key)
         depth = depths[ssa] + (op.key != expressions.CAST)
-        for operand in op._operands if op.key in _EXPANDED and depth <= _FARTHEST else ():
+        for operand in op._operands if op.key in _EXPANDED and depth <= MOST_OPERATIONS else ():
             if depths.get(operand, math.inf) > depth:
                 depths[operand] = depth
                 pending.append(operand)
-        if len(depths) > 4 * _FARTHEST:
+        if len(depths) > 4 * MOST_OPERATIONS:
             return None
     return keys
 

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ascir.dialects.dtypes import DType
 from ascir.errors import AscirError
 from ascir.plans.refusal import Refusal, require
 from ascir.rewrite.expressions import CAST
@@ -19,16 +20,20 @@ def bindings_of(shape: Pattern, value: Value, *, casts: bool = False) -> Iterato
     """Each way in which a value matches, for a rule that looks further than its own pattern."""
     if (node := value.producer) is not None:
         for match in Matcher(node, casts).matches(shape, value, Match()):
-            if _lossy_step(match, value) is None:
+            if _other_precision(match, value) is None:
                 yield match.bindings
 
 
-def _lossy_step(match: Match, result: Value) -> Node | None:
-    """A step that rounds more than the result does. Fusing would leave that rounding out."""
+def _other_precision(match: Match, result: Value) -> str | None:
+    """A step whose precision fusing would change: a fused operation is f32 up to its result."""
     for node in match.nodes:
         dtype = node.result.dtype
-        if dtype.is_float and dtype is not result.dtype and dtype.size <= result.dtype.size:
-            return node
+        if not dtype.is_float or dtype is result.dtype:
+            continue
+        if dtype.size <= result.dtype.size:
+            return f"it rounds to {dtype} on the way"
+        if dtype is DType.f64 and node.key != CAST:
+            return f"it computes in {dtype} on the way"
     return None
 
 
@@ -63,8 +68,8 @@ def pattern(
                 try:
                     outcome = function(*(known.get(name) for name in parameters))
                     if outcome is not None:
-                        step = _lossy_step(match, result) if casts else None
-                        require(not step, f"it rounds to {step and step.result.dtype} on the way")
+                        change = _other_precision(match, result) if casts else None
+                        require(not change, str(change))
                         return outcome
                 except Refusal as refusal:
                     refusals.append(refusal)

@@ -10,13 +10,12 @@ from ascir.dialects.types import TensorType
 from ascir.plans import ops
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Term
-from ascir.rewrite.expressions import as_number, before_widening
+from ascir.rewrite.expressions import before_widening, filled_with
 from ascir.rewrite.nodes import Value
-from ascir.transforms.helpers import viewed
+from ascir.transforms.helpers import VIEWS, viewed
 
 _SWALLOWS_ANY_SCORE = -1e38
 """Beside this, a score below 1e30 changes nothing when it is added, and never wins the softmax."""
-_VIEWS = ("aten.reshape", "aten.expand", "aten.slice.Tensor", "aten.permute", "aten.select.int")
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,7 @@ def _is_triangle(condition: Value, drops: bool) -> bool:
     node = condition.made_by("aten.triu" if drops else "aten.tril")
     if node is None or node.arg("diagonal") != int(drops):
         return False
-    ones = node.arg("self").made_by("aten.full")
-    return ones is not None and ones.all_args()["fill_value"] is True
+    return filled_with(node.arg("self")) is True
 
 
 def filled(condition: Value, drops: bool, fill: float) -> Mask:
@@ -43,15 +41,10 @@ def filled(condition: Value, drops: bool, fill: float) -> Mask:
     return Mask(keep, fill != -math.inf, _is_triangle(condition, drops))
 
 
-def _constant(value: Value) -> float | None:
-    fill = value.made_by("aten.full")
-    return None if fill is None else as_number(fill.all_args()["fill_value"])
-
-
 def additive(bias: Value) -> Mask:
     """A bias that is 0 where a key is kept and as good as -inf where it is not."""
     bias = before_widening(bias)
-    if view := bias.made_by(*_VIEWS):
+    if view := bias.made_by(*VIEWS):
         inner = additive(viewed(view))
         keep = ops.expand(inner.keep, viewed(view).shape)
         kind = TensorType.of(bias.shape, DType.bool)
@@ -66,17 +59,9 @@ def additive(bias: Value) -> Mask:
             return Mask(ops.aten("logical_and", left.keep, right.keep))
     if selection := bias.made_by("aten.where.self"):
         condition, *sides = selection.all_args().values()
-        match [_constant(side) if isinstance(side, Value) else None for side in sides]:
+        match [filled_with(side) if isinstance(side, Value) else None for side in sides]:
             case [0, float(fill)]:
                 return filled(condition, False, fill)
             case [float(fill), 0]:
                 return filled(condition, True, fill)
     raise Refusal("the mask is additive, and not proved to be only 0 or -inf")
-
-
-def transposed(x: Value) -> Term:
-    """With the last two axes swapped, as an existing value if there is one."""
-    if node := x.made_by("aten.permute"):
-        source, order = node.args("self", "dims")
-        return ops.permute(source, (*order[:-2], order[-1], order[-2]))
-    return ops.transpose(x)

@@ -10,6 +10,9 @@ from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Plan
 from ascir.targets.inventory import Quality
 
+VIEWS = ("aten.reshape", "aten.expand", "aten.slice.Tensor", "aten.permute", "aten.select.int")
+"""Those that are left once the program is canonical."""
+
 RECOGNISE, COMBINE, GATE, LEFTOVERS, GROUP = range(10, 60, 10)
 """The stages of the built-in patterns. Each builds on what the earlier ones made."""
 

@@ -15,7 +15,7 @@ from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality
-from ascir.transforms.helpers import viewed
+from ascir.transforms.helpers import VIEWS, viewed
 
 _SLICE, _WHERE, _RESHAPE, _EXPAND = (
     "aten.slice.Tensor", "aten.where.self", "aten.reshape", "aten.expand",
@@ -87,7 +87,7 @@ class _Run:
 def _identity(value: Value) -> Hashable:
     """Equal for two values that are the same view of one tensor."""
     views = []
-    while node := value.made_by(_RESHAPE, _EXPAND, _SLICE, "aten.select.int", "aten.permute"):
+    while node := value.made_by(*VIEWS):
         value, *arguments = node.all_args().values()
         views.append((node.key, *arguments))
     return value, *views

@@ -67,6 +67,11 @@ def constant(g, lines):
     _substitute(g, lines, _FLOAT, lambda x, _: g.pick(*(float(x[0]) * k for k in (1.05, 2, -1)), 1))
 
 
+def constant_as_tensor(g, lines):
+    dtype = g.pick("i64", "f32", "f16", "f64", "b8")
+    _substitute(g, lines, _FLOAT, lambda x, _: f"torch.full((), {x[0]}, dtype={dtype})")
+
+
 def function(g, lines):
     def sibling(found, _):
         words = next(words for words in _SIBLINGS if found[0] in words)
@@ -117,12 +122,25 @@ def other_input(g, lines):
         {"dtype": g.pick("f32", "f16", "bf16", "f64", "i32")},
         {"shape": g.pick(*shapes)},
         {"layout": g.pick(*LAYOUTS[1:])},
-        {"values": "extreme"},
+        {"values": g.pick("extreme", "tiny", "shifted")},
     )
     g.inputs[index] = replace(given, **g.pick(*changes))
 
 
+def in_double_precision(g, lines):
+    """Widens all that the lines read and narrows their result, on values that need the digits."""
+    used = set(TENSOR.findall(" ".join(g.statements[line] for line in lines)))
+    floats = [x for x in g.inputs if x.name in used and x.dtype in ("f32", "f16", "bf16")]
+    if not floats:
+        raise Invalid("there is nothing to widen")
+    last = TENSOR.search(g.statements[lines[-1]])[0]
+    g.statements.insert(lines[-1] + 1, f"{last} = {last}.to({g.dtype(last)})")
+    g.statements[lines[0] : lines[0]] = [f"{x.name} = {x.name}.to(f64)" for x in floats]
+    g.inputs[g.inputs.index(floats[0])] = replace(floats[0], values=g.pick("tiny", "shifted"))
+
+
 MUTATIONS = (
+    *(constant_as_tensor, in_double_precision),
     *(axis_or_size, constant, function, operand_order, other_operand, alpha),
     *(extra_user, write_between, step_between, other_input, other_input, axis_or_size),
 )

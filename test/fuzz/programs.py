@@ -27,7 +27,8 @@ def _values(shape, dtype, values):
     if values == "extreme":
         special = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0])[torch.randint(5, shape)]
         x = torch.where(torch.rand(shape) < 0.08, special, x)
-    return {"positive": x.abs() + 0.5, "small": x / 4}.get(values, x).to(dtype)
+    moved = {"positive": x.abs() + 0.5, "small": x / 4, "tiny": x / 4096, "shifted": x + 100}
+    return moved.get(values, x).to(dtype)
 
 
 def laid_out(x, layout):

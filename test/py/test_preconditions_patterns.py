@@ -39,6 +39,20 @@ ROUNDED_SCALE = """
     %rounded = aten._to_copy(%scale, dtype={f64|f16}) : {f64|f16}[8, 1]
     %back = aten._to_copy(%rounded, dtype=f32) : f32[8, 1]
     aten.mul.Tensor(%x, %back) : f32[8, 8]"""
+WIDE_NORM = """
+    %wide = aten._to_copy(f16[8, 8], dtype={f32|f64}) : {f32|f64}[8, 8]
+    %normed = aten.rms_norm(%wide, [8]) : {f32|f64}[8, 8]
+    aten._to_copy(%normed, dtype=f16) : f16[8, 8]"""
+WIDE_CENTRING = """
+    %x = aten._to_copy(f16[8, 8], dtype={f32|f64}) : {f32|f64}[8, 8]
+    %mean = aten.mean.dim(%x, [1], true) : {f32|f64}[8, 1]
+    %difference = aten.sub.Tensor(%x, %mean) : {f32|f64}[8, 8]
+    %centred = aten._to_copy(%difference, dtype=f16) : f16[8, 8]
+    %squares = aten.mul.Tensor(%centred, %centred) : f16[8, 8]
+    %variance = aten.mean.dim(%squares, [1], true) : f16[8, 1]
+    %padded = aten.add.Tensor(%variance, 0.1) : f16[8, 1]
+    %scale = aten.rsqrt(%padded) : f16[8, 1]
+    aten.mul.Tensor(%centred, %scale) : f16[8, 8]"""
 ROUNDED_CENTRING = """
     %x = f32[8, 8]
     %mean = aten.mean.dim(%x, [1], true) : f32[8, 1]
@@ -65,10 +79,12 @@ NORMS = {
         ("the squares are not averaged", rms_norm("{mean.dim|sum.dim_IntList}")),
         ("a row holds at least 32 bytes", rms_norm(), NOT_310P),
         ("it rounds to f16 on the way", ROUNDED_SCALE),
+        ("it computes in f64 on the way", WIDE_NORM),
     ],
     "layer-norm": [
         ("the variance is of another tensor", layer_norm("{%x|%y}")),
-        ("it rounds to f16 on the way", ROUNDED_CENTRING),
+        ("it centres in f16", ROUNDED_CENTRING),
+        ("it centres in f64", WIDE_CENTRING),
         ("it is not over the last axis", layer_norm(axis="{1|0}", reduced="f16[{8, 1|1, 8}]")),
     ],
     "add-rms-norm": [

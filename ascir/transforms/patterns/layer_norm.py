@@ -43,8 +43,8 @@ def layer_norm(
     require(x is None or x is source, "the variance is of another tensor")
     last = ((-1,), (source.rank - 1,))
     require(source.rank and axes in last and found["axes"] in last, "it is not over the last axis")
-    is_exact = centred.dtype is result.dtype or centred.dtype.size > result.dtype.size
-    require(is_exact, f"it rounds to {centred.dtype} on the way")
+    in_step = centred.dtype in (result.dtype, result.dtype.arithmetic)
+    require(in_step, f"it centres in {centred.dtype}")
     require(result.shape == source.shape, "the weight enlarges the result")
     channels = source.shape[-1]
     parameters = [per_channel(z, channels) for z in (weight, bias)]

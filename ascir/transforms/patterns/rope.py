@@ -9,25 +9,20 @@ from ascir.dialects import shapes, sizes
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Term
-from ascir.rewrite.expressions import as_number, before_widening, float_cast
+from ascir.rewrite.expressions import as_number, before_widening, filled_with, float_cast
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.pattern_rule import bindings_of, pattern
 from ascir.rewrite.patterns import either, op, variables
 from ascir.rewrite.rule import Plan
-from ascir.transforms.helpers import RECOGNISE, fused, half_of, viewed
+from ascir.transforms.helpers import RECOGNISE, VIEWS, fused, half_of, viewed
 
 x, cos, sin, a, b, first, second = variables("x cos sin a b first second")
 axis, shape, pairs, turns = variables("axis shape pairs turns")
 _MOVES = (
-    *("aten.reshape", "aten.expand", "aten.permute", "aten.slice.Tensor", "aten.select.int"),
+    *VIEWS,
     *("aten.cat", "aten.stack", "aten.clone", "aten.contiguous", "aten._to_copy", "aten.neg"),
-    *(
-        "aten.view_as_real",
-        "aten.repeat",
-        "aten.index.Tensor",
-        "aten.index_select",
-        "aten.embedding",
-    ),
+    *("aten.view_as_real", "aten.repeat", "aten.index.Tensor", "aten.index_select"),
+    "aten.embedding",
 )
 
 joined = either(
@@ -65,13 +60,13 @@ def _is_unit(table: Value, budget: int = 24) -> bool:
         return False
     arguments = list(node.all_args().values())
     if node.key == "aten.polar":
-        fill = arguments[0].made_by("aten.full")
-        return fill is not None and abs(fill.all_args()["fill_value"]) <= 1
+        radius = filled_with(arguments[0])
+        return radius is not None and abs(radius) <= 1
     if node.key in ("aten.mul.Tensor", "aten.mul.Scalar"):
         scale = as_number(arguments[1])
         return scale is not None and abs(scale) <= 1 and _is_unit(arguments[0], budget - 1)
     if node.key not in _MOVES:
-        return node.key in ("aten.cos", "aten.sin")
+        return node.key in ("aten.cos", "aten.sin") and table.dtype.is_float
     sources = arguments[0] if isinstance(arguments[0], tuple) else arguments[:1]
     return all(_is_unit(source, budget - 1) for source in dict.fromkeys(sources))
 

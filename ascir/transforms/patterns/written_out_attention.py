@@ -7,6 +7,7 @@ from typing import Any
 from ascir.dialects.dtypes import DType
 from ascir.plans import ops
 from ascir.plans.refusal import Refusal, require
+from ascir.plans.terms import Term
 from ascir.rewrite.expressions import ARITHMETIC, CAST
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.pattern_rule import bindings_of, pattern
@@ -44,6 +45,14 @@ def _unscaled(operand: Value) -> tuple[Value, float]:
         if found["x"] is not operand and operand.is_only_used_once:
             return found["x"], found["factor"]
     return operand, 1.0
+
+
+def _transposed(x: Value) -> Term:
+    """With the last two axes swapped, as an existing value if there is one."""
+    if node := x.made_by("aten.permute"):
+        source, order = node.args("self", "dims")
+        return ops.permute(source, (*order[:-2], order[-1], order[-2]))
+    return ops.transpose(x)
 
 
 def _steps_from_product(value: Value, budget: int = 10) -> list[str] | None:
@@ -93,6 +102,6 @@ def written_out_attention(
     dtypes = {q.dtype, keys.dtype, v.dtype, root.result.dtype}
     dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
     require(all(z.dtype.size <= 4 for z in (q, keys, v, root.result)), "it is in double precision")
-    k = attention_masks.transposed(keys)
+    k = _transposed(keys)
     scale *= query_scale * key_scale
     return attend(root, ops.cast(q, dtype), ops.cast(k, dtype), ops.cast(v, dtype), mask, scale)

@@ -153,3 +153,43 @@ def gelu_erf_vs_tanh():
         return exact, approx, (approx - exact).abs().amax() > 1e-4
 
     return f, (torch.linspace(-4, 4, 33),)
+
+
+def norms_in_double_precision():
+    """A model that widens to f64 needs its range and digits, and gets its smaller default eps."""
+
+    def f(tiny, huge, shifted, weight):
+        wide, far = huge.double(), shifted.double()
+        centred = far - far.mean(-1, keepdim=True)
+        narrow = (far + 1 - (far + 1).mean(-1, keepdim=True)).float()
+        return (
+            F.rms_norm(tiny.double(), (16,)).float(),
+            (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).float(),
+            (centred * torch.rsqrt(centred.pow(2).mean(-1, keepdim=True) + 1e-6)).float(),
+            narrow * torch.rsqrt(narrow.pow(2).mean(-1, keepdim=True) + 1e-6),
+            (F.layer_norm(far, (16,)) * weight + weight.flip(0)).float(),
+        )
+
+    x, weight = randn((3, 16), (16,))
+    return f, (x * 1e-4, x * 1e25, x + 1e6, weight)
+
+
+def attn_in_double_precision():
+    """Scores that differ only beyond the digits of f32."""
+
+    def f(q, k, v):
+        return ((q.double() @ k.double().mT).softmax(-1) @ v.double()).float()
+
+    q, k, v = qkv()
+    return f, (q + 100, k / 100 + 100, v)
+
+
+def constants_in_integer_tensors():
+    """An integer tensor that is filled with 2.5 holds 2."""
+
+    def f(q, k, v):
+        scale, eps = (torch.full((), number, dtype=torch.int64) for number in (2.5, 0.5))
+        normed = v * torch.rsqrt(v.pow(2).mean(-1, keepdim=True) + eps)
+        return (q @ k.mT * scale).softmax(-1) @ v, normed
+
+    return f, qkv()
