@@ -17,7 +17,10 @@ _UNDECLARED_ALIASES = frozenset(
     {
         "_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "type_as", "einsum", "data",
         "broadcast_tensors", "meshgrid", "sum_to_size", "to_dense", "dequantize", "lift",
-        "_to_cpu", "set", "resize", "resize_as",
+        "_to_cpu", "set", "resize", "resize_as", "atleast_1d", "atleast_2d", "atleast_3d",
+        "histogramdd", "flatten_dense_tensors", "unflatten_dense_tensors", "_remove_batch_dim",
+        *(f"_cast_{name}" for name in ("Byte", "Char", "Short", "Int", "Long")),
+        *(f"_cast_{name}" for name in ("Half", "Float", "Double")),
     }
 )  # fmt: skip
 # Each of these draws random numbers or updates running statistics only if the argument is set.

@@ -84,6 +84,11 @@ def _nodes_by_sample(program, results):
         yield [node for node in found if node.op == "call_function"]
 
 
+def _operator_of(node):
+    """`exp`, for `aten.exp.default` and for its form in place."""
+    return str(node.target).partition(".")[2].split(".")[0].removesuffix("_")
+
+
 def _compile(imported, target):
     """The program, and the names of the FX nodes that it leaves outside kernels."""
     module = imported.module.clone()
@@ -106,7 +111,7 @@ class _Batch:
             for sample, values in zip(self.samples, want, strict=True)
         ]
         nodes = list(_nodes_by_sample(program, counts))
-        operators = [{str(n.target).partition(".")[2].split(".")[0] for n in ns} for ns in nodes]
+        operators = [set(map(_operator_of, own)) for own in nodes]
         as_exported = cache(lambda: _observe(program.module(), self.samples))
 
         @cache

@@ -1,5 +1,6 @@
 """PyTorch's OpInfo samples, each as a function of a flat list of tensors."""
 
+import copy
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,6 +55,13 @@ def sample_of(op, *args, **kwargs):
     shown = tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", (*args, kwargs))
     label = repr(shown).replace("'", "").replace("torch.", "").replace(", {})", ")")
     return Sample(_name(op) + label, function, (tensors, list(map(with_gaps, tensors))))
+
+
+def in_place(op):
+    """The operator's form that writes to its first operand, applied to a copy of that."""
+    writer = copy.copy(op)
+    writer.op = lambda x, *args, **kwargs: op.inplace_variant(x.clone(), *args, **kwargs)
+    return writer
 
 
 def dtypes_of(op):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from audit import Audit
 from exclusions import Exclusion
 from running import Outcome, outcomes_of
 from samples import OPERATORS, sample_of
@@ -37,6 +38,15 @@ def test_a_zero_of_the_wrong_sign(monkeypatch):
 def test_a_result_that_shares_the_storage_of_an_input(monkeypatch):
     monkeypatch.setattr(CompiledProgram, "__call__", lambda self, inputs: inputs)
     assert "shared differently" in faults_of("abs", torch.ones(3))["cpu"]
+
+
+@torch.inference_mode()
+def test_an_alias_that_the_compiler_does_not_expect(monkeypatch):
+    monkeypatch.setattr("ascir.dialects.effects._UNDECLARED_ALIASES", ())
+    x = torch.ones(3)
+    with Audit() as audit:
+        torch.atleast_1d(x, x)
+    assert audit.surprises == {"aten.atleast_1d.Sequence returns an operand's storage"}
 
 
 @pytest.mark.parametrize(

@@ -4,22 +4,27 @@ import re
 from collections import Counter
 
 import pytest
+import torch
+from audit import Audit
 from chains import GENERATED, chains_of, must_reach_a_kernel
 from exclusions import exclusion_of
 from running import TARGETS, outcomes_of
-from samples import OPERATORS, dtypes_of, pick, samples_of, usual_dtype
+from samples import OPERATORS, copied, dtypes_of, in_place, pick, samples_of, usual_dtype
 
 from ascir.targets.catalog import find_target
 
-_SLICE = {"operators": 120, "samples": 6, "chains": 45, "chained samples": 2}
-_WHOLE = {"operators": None, "samples": None, "chains": None, "chained samples": 3}
+_SLICE = {"operators": 120, "samples": 6, "chains": 45, "writes": 15, "chained samples": 2}
+_WHOLE = {"operators": None, "samples": None, "chains": None, "writes": None, "chained samples": 3}
 
 
 def pytest_generate_tests(metafunc):
     option = metafunc.config.option
     most = _WHOLE if option.whole else _SLICE
-    if metafunc.function is test_operator:
+    if metafunc.function in (test_operator, test_effects):
         metafunc.parametrize("name", pick(OPERATORS, most["operators"], option.seed))
+    elif metafunc.function is test_in_place:
+        names = [name for name, op in OPERATORS.items() if op.inplace_variant]
+        metafunc.parametrize("name", pick(names, most["writes"], option.seed))
     elif metafunc.function is test_chain:
         pairs = [(name, dtype) for name in GENERATED for dtype in dtypes_of(OPERATORS[name])]
         pairs = pick(pairs, most["chains"], option.seed)
@@ -70,6 +75,28 @@ def check(record_property):
 def test_operator(name, most, seed, check):
     op = OPERATORS[name]
     check(name, outcomes_of(samples_of(op, usual_dtype(op), most["samples"], seed)))
+
+
+def test_in_place(name, most, seed, check):
+    """On a temporary, where the compiler may use the pure form, whose dtype could be another."""
+    op = in_place(OPERATORS[name])
+    dtypes = (torch.float16, torch.float32, torch.int32, torch.bool)
+    found = (samples_of(op, d, most["chained samples"], seed) for d in dtypes if d in dtypes_of(op))
+    check(name, outcomes_of([sample for samples in found for sample in samples]))
+
+
+@torch.inference_mode()
+def test_effects(name, most, seed, record_property):
+    op, audit = OPERATORS[name], Audit()
+    for sample in samples_of(op, usual_dtype(op), most["samples"], seed):
+        try:
+            sample.function(copied(sample.calls[0]))
+        except Exception:
+            continue
+        with audit:
+            sample.function(sample.calls[0])
+    record_property("counts", (name, {"calls": audit.calls}))
+    assert not audit.surprises
 
 
 def test_chain(name, dtype, most, seed, check):

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from harness import batched
 
 CASES = {
     "an integer that f64 rounds to a tie of f32": (
@@ -23,6 +24,11 @@ CASES = {
         torch.tensor([3.0, 5.0], dtype=torch.bfloat16),
         torch.tensor([257], dtype=torch.int32),
     ),
+    "a write through a result that is secretly the operand": (
+        lambda x, y: (x * 2, torch.atleast_1d(x, y)[0].add_(1), x * 2),
+        torch.ones(2),
+        torch.ones(2),
+    ),
     "a lazily negated operand": (
         lambda z, x: (z.conj().imag * x).neg(),
         torch.tensor(1 + 2j),
@@ -34,3 +40,12 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_it_equals_eager(backend, name):
     backend.check(*CASES[name], exact=True)
+
+
+def test_a_factor_whose_dynamic_size_comes_to_one(backend):
+    def function(x, y):
+        return (x * y).neg()
+
+    x, y = torch.tensor([[3.0, 5.0]] * 2, dtype=torch.bfloat16), torch.full((2, 1), 257).int()
+    compiled = backend.check(function, x, y, dynamic=batched(x, y), exact=True)
+    backend.compare(compiled, function, x[:1], y[:1], exact=True)

@@ -52,10 +52,11 @@ def _factor(query: Query, x: Any) -> Formula:
     dtype = query.result.dtype
     if not isinstance(x, Term):
         return constant(x, dtype.arithmetic)
-    if dtype.is_half and x.dtype.is_integer and x.rank:
+    if dtype.is_half and x.dtype.is_integer and x.dtype.size > 1 and x.rank:
         # On the CPU, it takes a tensor of one element for such a number too.
-        varies = any(size != 1 and step != 0 for size, step in zip(x.shape, x.strides, strict=True))
-        require(varies, f"a single {x.dtype} factor meets {dtype}")
+        axes = zip(x.shape, x.strides, strict=True)
+        varies = any(step != 0 and query.bounds.at_most(2, size) for size, step in axes)
+        require(varies, f"a single {x.dtype} factor may meet {dtype}")
     return _number(query, x)
 
 
