@@ -20,12 +20,12 @@ class FrozenGraph:
     def __call__(self, *args: Any) -> Any:
         parameters = [args[place] for place in self._names]
         key = tuple(map(id, parameters))
-        state = [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in parameters]
+        addresses = [parameter.data_ptr() for parameter in parameters]
         known = self._loaded.get(key)
         if known is None:
             for parameter in parameters:
                 weakref.finalize(parameter, self._loaded.pop, key, None)
-        if known is None or known[0] != state:
+        if known is None or known[0] != addresses:
             values = dict(zip(self._names.values(), parameters, strict=True))
-            known = self._loaded[key] = state, self._program._with_weights(values)
+            known = self._loaded[key] = addresses, self._program._with_weights(values)
         return known[1](*(arg for place, arg in enumerate(args) if place not in self._names))

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 
 from ascir.errors import AscirError
 from ascir.runtime.collectives import arrived
+from ascir.runtime.memory import one_layer
 
 
 def _not_a_tensor(value: object, name: str) -> AscirError:
@@ -70,6 +72,8 @@ def fit(
 ) -> torch.Tensor:
     """The tensor with these strides, copied if need be. A stride of None may be anything."""
     if type(value) is not torch.Tensor:
+        if isinstance(value, FakeTensor):
+            raise AscirError("a kernel cannot read a fake tensor; pass one that has data")
         value = arrived(value)
     if value.shape != shape or value.dtype is not dtype:
         raise AscirError(
@@ -82,13 +86,12 @@ def fit(
     actual = value.stride()
     if actual == strides or (strides == (None, 1) and actual[1] == 1):
         return value
-    axes = list(zip(shape, strides, actual, strict=True))
+    axes = zip(shape, strides, actual, strict=True)
     if 0 in shape or all(size == 1 or wanted in (None, have) for size, wanted, have in axes):
         return value
     if None in strides:
         return value.contiguous()
-    # A stride of 0 is a broadcast, whose one layer is all there is to copy.
-    layer = value[tuple(slice(1 if wanted == 0 else None) for _, wanted, _ in axes)]
+    layer = one_layer(value, strides)
     steps = [wanted or 1 for wanted in strides]
     copy = torch.empty_strided(layer.shape, steps, dtype=dtype, device=value.device)
     return copy.copy_(layer).expand(shape)

@@ -47,6 +47,15 @@ def current_device(device: torch.device) -> contextlib.AbstractContextManager[An
     return manager
 
 
+def is_traced() -> bool:
+    """Whether a tracer or a fake mode is active. Neither sees what a kernel does."""
+    if torch._C._len_torch_dispatch_stack():
+        keys = torch._C._TorchDispatchModeKey
+        if any(torch._C._get_dispatch_mode(key) for key in (keys.FAKE, keys.PROXY)):
+            return True
+    return torch._C._is_tracing()
+
+
 def call(
     forward: Forward,
     signature: Signature,

@@ -15,11 +15,17 @@ def storage_key(value: Any) -> int | None:
     return value.untyped_storage()._cdata if is_dense else None
 
 
-def one_layer(tensor: torch.Tensor, strides: Sequence[int] | None = None) -> torch.Tensor:
+def extent(tensor: torch.Tensor) -> int:
+    """The elements from the first to the last, gaps included."""
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in axes) if tensor.numel() else 0
+
+
+def one_layer(tensor: torch.Tensor, strides: Sequence[int | None] | None = None) -> torch.Tensor:
     """Without the axes that its strides, or those given, broadcast: `copy_` refuses them."""
     if 0 not in (strides := strides or tensor.stride()):
         return tensor
-    return tensor[tuple(slice(None if stride else 1) for stride in strides)]
+    return tensor[tuple(slice(1 if stride == 0 else None) for stride in strides)]
 
 
 def bytes_under(tensor: torch.Tensor) -> torch.Tensor:

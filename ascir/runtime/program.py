@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
+from torch._compile import _disable_dynamo
 
 from ascir.errors import AscirError
 from ascir.report import Report
@@ -18,6 +19,7 @@ from ascir.runtime.artifact import Artifact
 from ascir.runtime.calling import Forward
 from ascir.runtime.capture import captured
 from ascir.runtime.execution import execute
+from ascir.runtime.reloading import Reads, reloading
 from ascir.runtime.weights import Weights
 
 _MOST_GRAPHS = 32
@@ -45,6 +47,7 @@ class CompiledProgram:
         self._signature = artifact.signature
         importer = loader.simulating_import(artifact.machine.series) if simulate else None
         self._scope = execute(self.source, importer)
+        self._has_kernels = not self._scope.keys().isdisjoint(("library", "triton"))
         self._swapping = threading.Lock()
         self._adopt(artifact.weights.to(device))
 
@@ -61,14 +64,31 @@ class CompiledProgram:
     def _forward_with(self, weights: Weights) -> Forward:
         if absent := weights.absent:
             return _refusing(absent[0])
-        forward = loader.load_forward(self._scope, weights.values, self._device)
-        if not self._most_graphs:
-            return forward
+        # The program holds the result, so that must not hold the program.
+        scope, device, graphs = self._scope, self._device, self._most_graphs
         facts = self._artifact.translation.capture
-        return captured(forward, self._device, facts, weights.values, self._most_graphs)
+
+        def load() -> tuple[Forward, list[torch.Tensor]]:
+            with Reads() as reads:
+                forward = loader.load_forward(scope, weights.values, device)
+            if graphs:
+                forward = captured(forward, device, facts, weights.values, graphs)
+            return forward, reads.among(weights.values)
+
+        return reloading(load)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return self._call_after_a_graph_break(*args, **kwargs)
+        if self._has_kernels and loader.is_traced():
+            raise AscirError(
+                "a compiled program cannot be traced or run on fake tensors, since torch does not "
+                "see its kernels; trace the model itself"
+            )
         return loader.call(self._forward, self._signature, self._device, args, kwargs)
+
+    # The public `torch.compiler.disable` would import Dynamo, which takes a second.
+    _call_after_a_graph_break = _disable_dynamo(__call__)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes an artifact for `ascir.load`, with the weights and buffers as they are now."""

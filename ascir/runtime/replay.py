@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ascir.runtime.memory import one_layer
+from ascir.runtime.memory import extent, one_layer
 
 ALIGNMENT = 16
 """Triton builds another kernel for a pointer that is not a multiple of this."""
@@ -19,17 +19,11 @@ def storage_of(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-def _extent(tensor: torch.Tensor) -> int:
-    """The elements from the first to the last, gaps included."""
-    axes = zip(tensor.shape, tensor.stride(), strict=True)
-    return 1 + sum((size - 1) * stride for size, stride in axes) if tensor.numel() else 0
-
-
 def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
     """New memory with the same strides and alignment, so that the same kernels run on it."""
     lead = tensor.data_ptr() % ALIGNMENT // tensor.itemsize
     with torch.inference_mode(False):  # Later calls write to it, in either mode.
-        memory = torch.empty(lead + _extent(tensor), dtype=tensor.dtype, device=tensor.device)
+        memory = torch.empty(lead + extent(tensor), dtype=tensor.dtype, device=tensor.device)
         return memory.as_strided(tensor.shape, tensor.stride(), lead)
 
 
@@ -67,7 +61,7 @@ def _start(tensor: torch.Tensor) -> int:
 def _covered_bytes(views: Sequence[torch.Tensor]) -> torch.Tensor:
     """The part of their one storage that the views cover."""
     start = min(map(_start, views)) // ALIGNMENT * ALIGNMENT
-    end = max(_start(view) + _extent(view) * view.itemsize for view in views)
+    end = max(_start(view) + extent(view) * view.itemsize for view in views)
     memory = torch.empty(0, dtype=torch.uint8, device=views[0].device)
     return memory.set_(views[0].untyped_storage(), start, (end - start,), (1,))
 

@@ -4,8 +4,10 @@ import concurrent.futures
 
 import pytest
 import torch
-from harness import Backend, assert_close, export
+from harness import Backend, Function, assert_close, export
+from torch._subclasses import FakeTensorMode
 from torch.export import Dim
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import ascir
 from benchmarks.launches import count_launches
@@ -85,6 +87,44 @@ def test_the_callers_modes_do_not_reach_the_program():
         assert not result.requires_grad
         assert_close(result, model(x).detach())
     assert torch.is_grad_enabled()
+
+
+def activations(target):
+    model = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Tanh())
+    return model, Backend(target).check(model, TABLE, applied={"generated_kernel": 1})
+
+
+def in_a_fake_mode(compiled):
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        compiled(TABLE)
+
+
+@pytest.mark.filterwarnings("ignore:.*jit.*deprecated")
+@pytest.mark.parametrize("target", ["cpu", "ascend910b"])
+@pytest.mark.parametrize(
+    "trace",
+    [
+        in_a_fake_mode,
+        lambda compiled: compiled(FakeTensorMode().from_tensor(TABLE)),
+        lambda compiled: make_fx(lambda x: compiled(x))(TABLE),
+        lambda compiled: torch.jit.trace(lambda x: compiled(x), TABLE),
+        lambda compiled: torch.export.export(Function(compiled), (TABLE,)),
+    ],
+    ids=["fake mode", "fake input", "make_fx", "jit", "export"],
+)
+def test_a_tracer_that_would_miss_the_kernels_is_refused(target, trace):
+    with pytest.raises(ascir.AscirError, match="fake tensor"):
+        trace(activations(target)[1])
+
+
+@pytest.mark.parametrize("outer", ["aot_eager", "ascir"])
+def test_code_under_torch_compile_may_call_a_program(outer):
+    model, compiled = activations("cpu")
+    torch._dynamo.reset()
+    for run, scale in ((compiled, 1), (lambda x: compiled(x + 0) * 2, 2)):
+        run = torch.compile(run, backend=outer)
+        for x in (TABLE, -TABLE):
+            assert_close(run(x), model(x) * scale)
 
 
 def test_a_program_exported_under_autocast_keeps_its_casts():

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from ascir.errors import AscirError
+from ascir.runtime.memory import extent
 
 # What is known of a value travels in its handle's attributes: an operand, or one of these.
 _KEY = "ascir"
@@ -31,14 +32,6 @@ class _Operand:
     name: str
     tensor: torch.Tensor
     span: int
-    """Elements from its first to its last, gaps included."""
-
-    @staticmethod
-    def of(name: str, tensor: torch.Tensor) -> _Operand:
-        last = sum(
-            (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-        )
-        return _Operand(name, tensor, last + 1 if tensor.numel() else 0)
 
 
 def _known(handle: Any) -> Any:
@@ -77,7 +70,7 @@ def checked_addresses(kernel: str, names: Sequence[str]) -> Iterator[None]:
     def argument(value: Any) -> Any:
         name, converted = next(remaining), convert(value)
         if isinstance(value, torch.Tensor):
-            _marked(converted.handle, _Operand.of(name, value))
+            _marked(converted.handle, _Operand(name, value, extent(value)))
         return converted
 
     def deriving(name: str, fact: Callable[..., Any]) -> Callable[..., Any]:
