@@ -13,7 +13,7 @@ from ascir.plans import formulas
 from ascir.plans.formulas import Formula
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Term
-from ascir.rewrite.launches import launches_of
+from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Miss
 from ascir.targets.inventory import Quality, operations_with
@@ -91,7 +91,8 @@ class Group:
         self._absorb(root, formula_of(root), is_replaced=True)
         if self._is_small(root) and not self._is_one_vendor_call(root):
             for node in root.preceding(_LOOK_BACK):
-                self._offer(node)
+                if has_formula(node) and node.result.producer:
+                    self._offer(node)
         while self._pending and len(self.definitions) < most_members:
             node = heapq.heappop(self._pending)[2]
             if node.result not in excluded:
@@ -107,7 +108,10 @@ class Group:
         )
 
     def _is_one_vendor_call(self, node: Node) -> bool:
-        return node.key.startswith("npu.") and cost_alone(node, formula_of(node)).launches == 1
+        if not node.key.startswith("npu.") or not (way := node.implementations().best_call):
+            return False
+        calls = planned_launches(way.terms)
+        return len(calls) == 1 and calls[0].schema.namespace == "npu"
 
     def _offer(self, node: Node) -> None:
         if node not in self._offered and has_formula(node):

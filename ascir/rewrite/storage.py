@@ -9,22 +9,15 @@ from xdsl.ir import Block, Operation, SSAValue
 from ascir.dialects import effects, layouts
 from ascir.dialects.function import Argument
 from ascir.dialects.torch import TorchOp, tensors_in
-from ascir.dialects.types import ObjectType
+from ascir.dialects.types import ObjectType, is_tensor, tensor_type
 
 # Each returns a view or a copy, as its operand's strides decide.
 _VIEW_OR_COPY = frozenset(
     {
-        "reshape",
-        "reshape_as",
-        "view",
-        "view_as",
-        "_unsafe_view",
-        "flatten",
-        "ravel",
-        "contiguous",
-        "view_as_complex",
+        "reshape", "reshape_as", "view", "view_as", "_unsafe_view", "flatten", "ravel",
+        "contiguous", "view_as_complex",
     }
-)
+)  # fmt: skip
 # Each reads, or changes, its operand's strides or place in storage.
 _READS_STRIDES = frozenset(
     {
@@ -116,11 +109,20 @@ class StorageAnalysis:
         reinterprets = operator in _READS_STRIDES or op.key == "aten.view.dtype"
         # An in-place collective adds up memory as it lies, so all ranks must keep their layout.
         self.pinned.update(effects.written_operands(op) if effects.communicates(op) else ())
-        may_copy = operator in _VIEW_OR_COPY or (operator == "to" and op.literal("memory_format"))
-        if reinterprets or (may_copy and self.of(op.operands[0]).is_shared):
+        if reinterprets or (self.of(op.operands[0]).is_shared and _may_copy(op)):
             self.pinned.update((op.operands[0], *(() if reinterprets else op.results)))
             self.undecided.update(() if reinterprets else (op,))
         if self.pinned and not self.pinned.isdisjoint(op.results):
             follows = layouts.follows_operands(op.schema) or operator.endswith("_like")
             sources = effects.aliased_operands(op)
             self.pinned.update(sources or (tensors_in(tuple(op.operands)) if follows else ()))
+
+
+def _may_copy(op: TorchOp) -> bool:
+    operator, ends = op.schema.operator, (op.operands[0], *op.results)
+    if op.key in layouts.RESHAPES and all(map(is_tensor, ends)):
+        # One that only splits axes is a view at any strides.
+        groups = layouts.matching_axes(*(tensor_type(x).shape for x in ends))
+        if groups is not None and all(len(before) == 1 for before, _ in groups):
+            return False
+    return operator in _VIEW_OR_COPY or (operator == "to" and bool(op.literal("memory_format")))

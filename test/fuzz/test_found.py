@@ -48,6 +48,19 @@ FOUND = {
         *(("w2", (2,), "f32", "dense", "positive"), ("w3", (2, 1), "f32")),
         precision="f32",
     ),
+    "a GELU that becomes an ATen call shares a launch": program(
+        "F.gelu(x0), x1 + 1",
+        ("x0", (2, 4), "f32"),
+        ("x1", (2, 4), "f32"),
+        target="cuda",
+        precision="f32",
+        twice=True,
+    ),
+    "a kernel takes in the reshape that held a written tensor's strides": program(
+        "v0 = x0.relu() + 1; v1 = v0.reshape(8) * 2 + 1; v0.mul_(2); v0, v1",
+        ("x0", (2, 4), "f32"),
+        twice=True,
+    ),
     "an idle view hides that a write is private": program(
         "v0 = (x0 + 1)[:1]; v0.add_(1); v0", ("x0", (1, 6), "f32"), twice=True
     ),
