@@ -143,7 +143,7 @@ def _symbols_in(tensors: Sequence[SSAValue]) -> frozenset[str]:
 
 def _operator_reason(op: TorchOp, target: Target, storage: StorageAnalysis) -> str | None:
     schema, operator = op.schema, op.schema.operator
-    if "c10d" in schema.namespace or "hcom" in schema.defaults:
+    if effects.communicates(op) or effects.is_wait(op):
         return "communicates with other devices, which ascir does not capture"
     if schema.namespace not in ("aten", "prims") and op.SCHEMA is None:
         return "is a custom operator, which may do work on the host"

@@ -102,11 +102,12 @@ class Kernel:
         return Call("kernel.launch", arguments, self.outputs, body=body)
 
 
-def cone(steps: Sequence[Step], *roots: int) -> list[int]:
+def cone(steps: Sequence[Step], *roots: int, wide_only: bool = False) -> list[int]:
     """The steps that the roots need, themselves included, in order."""
     found, pending = set(roots), list(roots)
     while pending:
-        fresh = set(steps[pending.pop()].operands) - found
+        operands = steps[pending.pop()].operands
+        fresh = {n for n in operands if not wide_only or steps[n].width != 1} - found
         found |= fresh
         pending += fresh
     return sorted(found)
@@ -114,12 +115,7 @@ def cone(steps: Sequence[Step], *roots: int) -> list[int]:
 
 def wide_cone(steps: Sequence[Step], *roots: int) -> list[int]:
     """The steps that one loop over lanes must run for the roots. Single lanes are known before."""
-    found, pending = set(roots), list(roots)
-    while pending:
-        fresh = {n for n in steps[pending.pop()].operands if steps[n].width != 1} - found
-        found |= fresh
-        pending += fresh
-    return sorted(found)
+    return cone(steps, *roots, wide_only=True)
 
 
 def extract(steps: Sequence[Step], *roots: int) -> tuple[Step, ...]:

@@ -83,10 +83,9 @@ def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Opera
     redirect(graph, replacements)
     for op in created:
         graph.refresh(op)
+        operator = graph.node(op).key.removeprefix("torch.").split(".")[1].strip("_")
         for result in op.results:
-            result.name_hint = result.name_hint or graph.node(op).key.removeprefix("torch.").split(
-                "."
-            )[1].strip("_")
+            result.name_hint = result.name_hint or operator
     for op in delayed:
         graph.refresh(op)
     erased = erase_dead(value.op for value in replacements if isinstance(value, OpResult))

@@ -54,12 +54,11 @@ def planned_launches(terms: Sequence[Term]) -> list[Call]:
     ]
 
 
-def runs_at_load(node: Node) -> bool:
-    return bool(node.results) and node.result.is_constant
-
-
 def count_launches(module: ModuleOp, target: Target, *, with_constants: bool) -> int:
     """The launches of one call. Each region of control flow counts once."""
-    graphs = current_graphs(module, target)
-    nodes = (graph.node(op) for graph in graphs for op in graph.block.ops)
-    return sum(launches_of(node) for node in nodes if with_constants or not runs_at_load(node))
+    return sum(
+        launches_of(graph.node(op))
+        for graph in current_graphs(module, target)
+        for op in graph.block.ops
+        if with_constants or not graph.runs_at_load(op)
+    )

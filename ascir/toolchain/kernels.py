@@ -1,4 +1,4 @@
-"""The Triton kernels in an emitted module, found without running it."""
+"""The Triton kernels and the launches in an emitted module, found without running it."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from ascir.runtime.execution import execute
 
 _KERNEL = re.compile(r"^# signature: (.*)\n(@triton\.jit.*\ndef (\w+)\(.*\n(?:[ )].*\n)+)", re.M)
+_LAUNCH = re.compile(r"^ {8,}(kernel_\d\w*)[\[(]", re.M)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ class Verdict:
 def kernels_in(source: str) -> list[TritonKernel]:
     found = _KERNEL.findall(source)
     return [TritonKernel(name, text, tuple(types.split(", "))) for types, text, name in found]
+
+
+def launches_in(source: str) -> list[str]:
+    """The kernel, Triton or C, of each launch in `forward`, in program order."""
+    return _LAUNCH.findall(source.partition("\n    def forward(")[2])
 
 
 def root_cause(error: BaseException) -> str:

@@ -2,23 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ascir.verification.promises import Promise, Promises
-from ascir.verification.result import Layer
+from ascir.verification.result import Layer, listed
 from ascir.verification.tracing import Trace
-
-_WIDTH = 96
-
-
-def listed(title: str, entries: Sequence[str]) -> list[str]:
-    """Lines that break between entries, or none if there is no entry."""
-    lines = [f"{title}:"]
-    for entry in entries:
-        if len(lines[-1]) + len(entry) > _WIDTH:
-            lines.append(" ")
-        lines[-1] += f" {entry},"
-    return [*lines[:-1], lines[-1].removesuffix(",")] if entries else []
 
 
 def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], trace: Trace) -> Layer:

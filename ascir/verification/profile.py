@@ -8,11 +8,10 @@ import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ascir.verification.kernels import listed
 from ascir.verification.profile_csv import Profile
 from ascir.verification.profile_types import ATEN_TYPES, VENDOR_TYPES, family
 from ascir.verification.promises import Promise, Promises
-from ascir.verification.result import Layer
+from ascir.verification.result import Layer, listed
 
 _OPERANDS_PER_LAUNCH = 16
 """A wide concatenation is several launches."""

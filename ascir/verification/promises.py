@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import itertools
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,8 +17,7 @@ from ascir.dialects.locations import describe_location
 from ascir.dialects.torch import HigherOrderOp, TorchOp
 from ascir.rewrite.graph import graphs_of
 from ascir.targets.catalog import Target
-
-_LAUNCH = re.compile(r"^ {8,}(kernel_\d\w*)[\[(]", re.M)
+from ascir.toolchain.kernels import launches_in
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ Promises = Mapping[str, Promise]
 def _is_free(op: Operation) -> bool:
     if not isinstance(op, TorchOp) or effects.written_operands(op):
         return False
-    is_view = bool(effects.aliased_operands(op)) or op.schema.operator == "_unsafe_view"
+    is_view = bool(effects.aliased_operands(op))
     return is_view or "empty" in op.schema.operator or not op.results
 
 
@@ -87,8 +85,8 @@ def promises_of(module: ModuleOp, target: Target, source: str | None = None) -> 
     graph = next(graphs_of(module, target))
     ops = list(graph.block.ops)
     if source is not None:
-        ops = [op for op in ops if not (op.results and graph.value(op.results[0]).is_constant)]
-    launches = _LAUNCH.findall((source or "").partition("\n    def forward(")[2])
+        ops = [op for op in ops if not graph.runs_at_load(op)]
+    launches = launches_in(source or "")
     names = itertools.chain(launches, itertools.repeat("a kernel that the source lacks"))
     sites = collections.defaultdict(list)
     for op, is_certain in _calls(ops):

@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascir.report import Remark, Report
+
+_WIDTH = 96
+
+
+def listed(title: str, entries: Sequence[str]) -> list[str]:
+    """Lines that break between entries, or none if there is no entry."""
+    lines = [f"{title}:"]
+    for entry in entries:
+        if len(lines[-1]) + len(entry) > _WIDTH:
+            lines.append(" ")
+        lines[-1] += f" {entry},"
+    return [*lines[:-1], lines[-1].removesuffix(",")] if entries else []
 
 
 @dataclass(frozen=True)

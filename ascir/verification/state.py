@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from ascir.runtime.memory import Layout, storage_key
 
 _WIDER = {
     torch.float16: torch.float32,
@@ -33,7 +35,7 @@ class State:
 
     def copy(self, origin: torch.device, device: torch.device, *, widen: bool = False) -> State:
         """With what was on `origin` on `device`. Strides and shared storage stay as they are."""
-        storages: dict[tuple[int, torch.dtype], torch.UntypedStorage] = {}
+        bases: dict[tuple[int | None, torch.dtype], Tensor] = {}
 
         def copied(x: Any, is_frozen: bool = False) -> Any:
             if not isinstance(x, Tensor):
@@ -44,12 +46,10 @@ class State:
                 return x.detach().to(place, dtype, copy=not is_frozen)
             # Views of one storage in different dtypes cannot stay views once widened.
             unit = x.dtype if widen else torch.uint8
-            key = (x.untyped_storage()._cdata, unit)
-            if key not in storages:
+            if (key := (storage_key(x), unit)) not in bases:
                 whole = x.new_empty(0, dtype=unit).set_(x.untyped_storage())
-                storages[key] = whole.to(place, wider(unit), copy=True).untyped_storage()
-            empty = torch.empty(0, dtype=dtype, device=place)
-            return empty.set_(storages[key], x.storage_offset(), x.shape, x.stride())
+                bases[key] = whole.to(place, wider(unit), copy=True)
+            return replace(Layout.of(x), dtype=dtype).over(bases[key])
 
         weights = {name: copied(x, name in self.frozen) for name, x in self.weights.items()}
         return State(list(map(copied, self.inputs)), weights, self.frozen)

@@ -7,9 +7,8 @@ import bisect
 from ascir.errors import AscirError
 from ascir.report import Remark
 from ascir.steps import step
-from ascir.verification.kernels import listed
 from ascir.verification.references import References
-from ascir.verification.result import Layer
+from ascir.verification.result import Layer, listed
 from ascir.verification.state import State
 from ascir.verification.subject import Build, Run, Subject
 

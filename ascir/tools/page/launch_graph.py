@@ -21,7 +21,7 @@ from ascir.dialects.torch import HigherOrderOp
 from ascir.dialects.types import TensorType
 from ascir.dialects.verify import functions_of
 from ascir.rewrite.graph import graphs_of
-from ascir.rewrite.launches import launches_of, runs_at_load
+from ascir.rewrite.launches import launches_of
 from ascir.tools.page.history import History
 from ascir.tools.page.lineage import Lineage
 
@@ -81,9 +81,9 @@ class _Builder:
         return {len(self.nodes) - 1}
 
     def _block(self, block: Block, depth: int) -> set[int]:
-        made: set[int] = set()
+        graph, made = self._graphs[block], set[int]()
         for op in block.ops:
-            node = self._graphs[block].node(op)
+            node = graph.node(op)
             made = set().union(*(self._makers.get(operand, ()) for operand in op.operands))
             if op.next_op is None:
                 values = list(map(_type_of, op.operands))
@@ -91,7 +91,7 @@ class _Builder:
                 made = self._add("boundary", name, depth, made, values=values)
             elif isinstance(op, HigherOrderOp):
                 made = self._control_flow(op, depth, made)
-            elif (launches := launches_of(node)) and not runs_at_load(node):
+            elif (launches := launches_of(node)) and not graph.runs_at_load(op):
                 made = self._launch(op, node.key, depth, made, launches)
                 self._makers.update(dict.fromkeys(effects.written_operands(op), made))
             self._makers.update(dict.fromkeys(op.results, made))

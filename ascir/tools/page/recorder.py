@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ascir.report import Report
 from ascir.rewrite.launches import count_launches
 from ascir.targets.catalog import Target
+from ascir.toolchain.kernels import launches_in
 from ascir.tools.page.document import document
 from ascir.tools.page.excerpts import Excerpts
 from ascir.tools.page.history import History
@@ -46,8 +47,7 @@ class Recorder:
         )
 
     def render(self, title: str, source: str, report: Report) -> str:
-        kernels, launched = kernels_of(source)
-        nodes = launch_graph(self._module, self._lineage, self._history, launched)
+        nodes = launch_graph(self._module, self._lineage, self._history, launches_in(source))
         remarks = collections.Counter(report.remarks)
         excerpts = Excerpts()
         places = [remark.location for remark in remarks]
@@ -73,7 +73,7 @@ class Recorder:
                     for remark, count in remarks.items()
                 ],
                 "excerpts": [excerpts.at(place) for place in dict.fromkeys(places)],
-                "kernels": kernels,
+                "kernels": kernels_of(source),
                 "source": source,
             },
         )
