@@ -69,7 +69,8 @@ def constant(g, lines):
 
 def constant_as_tensor(g, lines):
     dtype = g.pick("i64", "f32", "f16", "f64", "b8")
-    _substitute(g, lines, _FLOAT, lambda x, _: f"torch.full((), {x[0]}, dtype={dtype})")
+    operand = re.compile(rf"(?<=[-+*/] ){_FLOAT.pattern}|{_FLOAT.pattern}(?= [-+*/] )")
+    _substitute(g, lines, operand, lambda x, _: f"torch.full((), {x[0]}, dtype={dtype})")
 
 
 def function(g, lines):
