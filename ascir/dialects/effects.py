@@ -76,7 +76,7 @@ def is_pure(op: Operation) -> bool:
     if not isinstance(op, TorchOp):
         return True
     schema = op.schema
-    if schema.namespace not in ("aten", "prims") and op.SCHEMA is None:
+    if schema.is_foreign and op.SCHEMA is None:
         return False  # A custom operator may keep state or communicate.
     if schema.operator.startswith(_CHECKS) or written_operands(op):
         return False

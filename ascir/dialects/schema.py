@@ -57,6 +57,11 @@ class Schema:
         """`aten.slice.Tensor`; the default overload has no suffix."""
         return ".".join(filter(None, (self.namespace, self.operator, self.overload)))
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it is no operator of torch's own, so that nothing is known of what it does."""
+        return self.namespace not in ("aten", "prims")
+
     @cached_property
     def defaults(self) -> dict[str, Any]:
         return {parameter.name: parameter.default for parameter in self.parameters}

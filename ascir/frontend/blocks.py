@@ -20,7 +20,7 @@ from ascir.dialects.literals import Device, LiteralAttr, NextRegion
 from ascir.dialects.locations import node_location
 from ascir.dialects.sizes import Polynomial, Size
 from ascir.dialects.torch import SCALAR_FUNCTIONS, SCHEMA_ATTRIBUTE
-from ascir.dialects.types import IntType, TensorType
+from ascir.dialects.types import IntType, TensorType, tensor_type
 from ascir.errors import AscirError
 from ascir.frontend import operators
 from ascir.frontend.autocast import Autocast
@@ -35,6 +35,7 @@ class BlockImporter:
     def __init__(self, values: Values, outer: BlockImporter | None = None) -> None:
         self.values = values
         self.block = Block()
+        self._is_region = outer is not None
         self.node: Node | None = None
         self.symbols: set[str] = set(outer.symbols if outer else values.symbols.input_symbols)
         """Those that the block can compute so far."""
@@ -57,10 +58,12 @@ class BlockImporter:
         self._asserted |= _asserted_numbers(module.graph)
 
         def convert(leaf: Any) -> Any:
-            return known[leaf] if isinstance(leaf, Node) else self.values.literal(leaf)
+            if not isinstance(leaf, Node):
+                return self.values.literal(leaf)
+            return self._in_eager_order(known[leaf], leaf) if leaf in exposed else known[leaf]
 
         for node in module.graph.nodes:
-            self.node = node
+            self.node, exposed = node, operators.read_as_they_lie(node)
             try:
                 if node.op == "placeholder":
                     known[node] = next(remaining)
@@ -117,6 +120,23 @@ class BlockImporter:
         if scalar not in SCALAR_FUNCTIONS:
             raise AscirError("it is neither an operator nor arithmetic on numbers")
         return self._results("torch.scalar", {"function": scalar, "operands": positional}, example)
+
+    def _in_eager_order(self, value: Any, source: Node) -> Any:
+        """Idle as imported. If a fusion lays the value out in another way, this copies it back."""
+        order = self.values.dense_order(source.meta.get("val"))
+        if not order or not (self._is_region or isinstance(value, OpResult)):
+            return value
+
+        def permuted(x: SSAValue, dims: Sequence[int]) -> SSAValue:
+            if list(dims) == sorted(dims):
+                return x
+            kind = tensor_type(x)
+            moved = TensorType.of(tuple(kind.shape[a] for a in dims), kind.dtype, kind.device)
+            return self.emit("aten.permute", {"self": x, "dims": dims}, [moved])[0]
+
+        stored = permuted(value, order)
+        (dense,) = self.emit("aten.contiguous", {"self": stored}, [stored.type])
+        return permuted(dense, [order.index(axis) for axis in range(len(order))])
 
     def _must_be_read(self, query: Node, arguments: tuple[Any, ...]) -> bool:
         """Types hold what assertions promise, so an assertion on a type would always pass."""

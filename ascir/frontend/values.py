@@ -12,7 +12,7 @@ import torch
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Attribute
 
-from ascir.dialects import layouts, types
+from ascir.dialects import layouts, sizes, types
 from ascir.dialects.dtypes import DType
 from ascir.dialects.literals import Device, LiteralAttr, TorchName
 from ascir.dialects.locations import source_location
@@ -53,6 +53,18 @@ class Values:
         ):
             return {}
         return {ORDER_ATTRIBUTE: LiteralAttr.of(order)}
+
+    def dense_order(self, example: Any) -> layouts.Order | None:
+        """The axes, outermost first, of a tensor that has neither gaps nor repeats."""
+        if not _is_plain_tensor(example):
+            return None
+        shape, strides = (
+            tuple(sizes.typical(self.symbols.size(size)) for size in given)
+            for given in (example.shape, example.stride())
+        )
+        order = layouts.order_of(shape, strides)
+        is_dense = layouts.same_strides(shape, strides, layouts.dense_strides(shape, order))
+        return order if is_dense else None
 
     def literal(self, value: Any) -> Any:
         match value:

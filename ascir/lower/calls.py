@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from xdsl.ir import Attribute
+
 from ascir.dialects import collectives
 from ascir.dialects.call import CallOp, literal_attribute
+from ascir.dialects.dtypes import DType
 from ascir.dialects.locations import describe_location
 from ascir.dialects.schema import is_plain_keyword
 from ascir.dialects.torch import guards_in
-from ascir.dialects.types import is_tensor
+from ascir.dialects.types import ObjectType, TensorType, is_tensor
 from ascir.errors import AscirError
 from ascir.lower.python_values import attribute_path, python_string
 
@@ -64,6 +67,21 @@ def _groups_looked_up(op: CallOp, text: Callable[[Any], str]) -> dict[str, str]:
         return {}
     known = (text(values[name]) for name in ("group_name", "group_size") if name in values)
     return {"group_name": f"collectives.group({', '.join(known)})"}
+
+
+def default_dtype_of(op: CallOp) -> DType | None:
+    """The result's dtype, if torch would take it from the default, which a process can change."""
+    if op.schema.is_foreign or "dtype" in op.properties or len(op.results) != 1:
+        return None
+    if any(isinstance(kind, ObjectType) or _inexact_dtype(kind) for kind in op.operand_types):
+        return None
+    return _inexact_dtype(op.results[0].type)
+
+
+def _inexact_dtype(kind: Attribute) -> DType | None:
+    if isinstance(kind, TensorType) and not (kind.dtype.is_integer or kind.dtype is DType.bool):
+        return kind.dtype
+    return None
 
 
 def spell_call(

@@ -145,7 +145,7 @@ def _operator_reason(op: TorchOp, target: Target, storage: StorageAnalysis) -> s
     schema, operator = op.schema, op.schema.operator
     if effects.communicates(op) or effects.is_wait(op):
         return "communicates with other devices, which ascir does not capture"
-    if schema.namespace not in ("aten", "prims") and op.SCHEMA is None:
+    if schema.is_foreign and op.SCHEMA is None:
         return "is a custom operator, which may do work on the host"
     if operator == "_print":
         return "prints on the host"

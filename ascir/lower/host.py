@@ -27,7 +27,7 @@ from ascir.dialects.sizes import Bounds, Polynomial, Size
 from ascir.dialects.types import NUMBER_TYPES, tensor_type
 from ascir.dialects.verify import main_function
 from ascir.errors import AscirError
-from ascir.lower.calls import spell_call, vendor_callee
+from ascir.lower.calls import default_dtype_of, spell_call, vendor_callee
 from ascir.lower.control_flow import assertion_arguments, when_empty
 from ascir.lower.cost import bytes_of
 from ascir.lower.entry import print_entry
@@ -197,6 +197,11 @@ class _BlockPrinter:
             nested or len(op.schema.returns) > 1 or any(r.is_list for r in op.schema.returns)
         )
         head, tail = (f"flatten({callee}(", "))") if nested else (f"{callee}(", ")")
+        if not is_sequence and (dtype := default_dtype_of(op)):
+            if "dtype" in op.schema.defaults:
+                arguments = [*arguments, f"dtype={self.code(dtype)}"]
+            else:
+                tail += f".to({self.code(dtype)})"
         if results and is_sequence:
             lines.add_wrapped("(", results, f") = {head}", single=",")
             lines.add_wrapped(lines.lines.pop().lstrip(), arguments, tail)

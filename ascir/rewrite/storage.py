@@ -107,8 +107,9 @@ class StorageAnalysis:
             return
         operator = op.schema.operator
         reinterprets = operator in _READS_STRIDES or op.key == "aten.view.dtype"
-        # An in-place collective adds up memory as it lies, so all ranks must keep their layout.
-        self.pinned.update(effects.written_operands(op) if effects.communicates(op) else ())
+        if op.schema.is_foreign and not effects.is_wait(op):
+            # It may take memory as it lies, as a collective does, and no copy can stand for these.
+            self.pinned.update(effects.written_operands(op), effects.aliased_operands(op))
         if reinterprets or (self.of(op.operands[0]).is_shared and _may_copy(op)):
             self.pinned.update((op.operands[0], *(() if reinterprets else op.results)))
             self.undecided.update(() if reinterprets else (op,))

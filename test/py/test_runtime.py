@@ -89,6 +89,21 @@ def test_the_callers_modes_do_not_reach_the_program():
     assert torch.is_grad_enabled()
 
 
+@pytest.mark.parametrize("target", ["cpu", "ascend910b"])
+def test_nor_does_the_default_dtype(target):
+    def function(counts):
+        return (counts / 4).cumsum(0), torch.arange(0.5, counts.shape[0]).flip(0)
+
+    counts = torch.arange(5)
+    compiled = Backend(target).check(function, counts, dynamic=({0: Dim.DYNAMIC},))
+    want = function(counts)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_close(compiled(counts), want)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def activations(target):
     model = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Tanh())
     return model, Backend(target).check(model, TABLE, applied={"generated_kernel": 1})
