@@ -37,6 +37,7 @@ class Cost:
     megabytes: float
     launches: int
     seconds_to_load: float
+    """A part of `seconds`."""
     is_right: bool
 
 
@@ -45,6 +46,10 @@ def compile_all_the_way(recording: large.Recording, target: str) -> Artifact:
     imported = import_traced(recording.traced)
     parse_module(print_module(imported.module))
     return build(imported, find_target(target), Options())
+
+
+def _loaded(artifact: Artifact, target: str) -> ascir.CompiledProgram:
+    return ascir.CompiledProgram(artifact, torch.device("cpu"), target != "cpu", 0)
 
 
 def _seconds() -> float:
@@ -58,16 +63,17 @@ def _peak_megabytes() -> float:
 
 def _measure(shape, size: int, target: str) -> Cost:
     dtype = torch.float32 if target == "cpu" else torch.float16
-    compile_all_the_way(large.Recording(shape, 50, dtype), target)
+    _loaded(compile_all_the_way(large.Recording(shape, 50, dtype), target), target)
     recording = large.Recording(shape, size, dtype)
     start, held = _seconds(), _peak_megabytes()
     artifact = compile_all_the_way(recording, target)
-    built, peak = _seconds(), _peak_megabytes()
-    program = ascir.CompiledProgram(artifact, torch.device("cpu"), target != "cpu", 0)
-    loaded = _seconds()
+    built = _seconds()
+    program = _loaded(artifact, target)
+    loaded, peak = _seconds(), _peak_megabytes()
     pairs = zip(program(recording.inputs), recording.expected, strict=True)
     is_right = all((a - b).abs().max() <= _TOLERANCES[dtype] * b.abs().max() for a, b in pairs)
-    return Cost(built - start, peak - held, program.report.launches_after, loaded - built, is_right)
+    launches = program.report.launches_after
+    return Cost(loaded - start, peak - held, launches, loaded - built, is_right)
 
 
 def _measure_7b(target: str) -> tuple[float, float]:
