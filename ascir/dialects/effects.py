@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
@@ -9,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from ascir.dialects import collectives
 from ascir.dialects.call import CallOp
 from ascir.dialects.operands import remembered
+from ascir.dialects.schema import Schema
 from ascir.dialects.torch import HigherOrderOp, TorchOp, tensors_in
 from ascir.dialects.types import is_tensor, tensor_type
 
@@ -29,9 +31,18 @@ _STATISTICS = ("running_mean", "running_var")
 _CHECKS = ("_assert", "_functional_assert", "sym_constrain", "_print", "_linalg_check", "record_")
 
 
-def _is_switched_on(arguments: dict[str, Any]) -> bool:
+def _is_switched_on(arguments: Mapping[str, Any]) -> bool:
     switches = [arguments[name] for name in _SWITCHES if name in arguments]
     return not switches or any(value is None or bool(value) for value in switches)
+
+
+def draws(schema: Schema, arguments: Mapping[str, Any]) -> bool:
+    return "nondeterministic_seeded" in schema.tags and _is_switched_on(arguments)
+
+
+def takes_memory_as_it_lies(schema: Schema, arguments: Mapping[str, Any]) -> bool:
+    """A foreign operator may count on eager's strides, and random numbers come in stored order."""
+    return not collectives.is_wait(schema) if schema.is_foreign else draws(schema, arguments)
 
 
 @remembered
@@ -80,7 +91,7 @@ def is_pure(op: Operation) -> bool:
         return False  # A custom operator may keep state or communicate.
     if schema.operator.startswith(_CHECKS) or written_operands(op):
         return False
-    return "nondeterministic_seeded" not in schema.tags or not _is_switched_on(op.arguments())
+    return not draws(schema, op.arguments())
 
 
 @remembered

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ascir.dialects import collectives
+from ascir.dialects import collectives, effects
 from ascir.dialects.call import leaves
-from ascir.dialects.schema import find_schema, parse_schema
+from ascir.dialects.schema import Schema, find_schema, parse_schema
 
 _TAGS = ("maybe_aliasing_or_mutating", "nondeterministic_seeded", "pointwise")
 
@@ -19,27 +19,31 @@ def schema_line(overload: Any) -> str:
 
 
 @cache
+def _live_schema(overload: Any) -> Schema:
+    return parse_schema(schema_line(overload))
+
+
+@cache
 def describe(overload: Any) -> tuple[str, str | None]:
     """The operator's name in IR, and its schema unless the tables already have that."""
-    line = schema_line(overload)
-    live = parse_schema(line)
+    live = _live_schema(overload)
     known = find_schema(live.name)
     matches = known and (known.parameters, known.returns) == (live.parameters, live.returns)
-    return f"torch.{live.name}", None if matches else line
+    return f"torch.{live.name}", None if matches else schema_line(overload)
 
 
 def read_as_they_lie(node: Node) -> list[Node]:
-    """The inputs of a foreign operator that it only reads. It may count on eager's strides."""
+    """The inputs whose strides may decide the result, less those that are written or returned."""
     target = node.target
     if getattr(target, "__name__", "").startswith(("with_effects", "auto_functionalized")):
         return node.all_input_nodes
-    if not isinstance(target, torch._ops.OpOverload) or target.namespace == "aten":
+    if not isinstance(target, torch._ops.OpOverload):
         return []
-    schema = parse_schema(schema_line(target))
-    if not schema.is_foreign or f"torch.{schema.name}" == collectives.ALL_REDUCE:
-        return []  # An all-reduce starts with a contiguous copy of its own.
-    if collectives.is_wait(schema) or collectives.receives_in_place(schema):
+    schema = _live_schema(target)
+    given = schema.defaults | dict(zip(schema.defaults, node.args, strict=False)) | node.kwargs
+    if not effects.takes_memory_as_it_lies(schema, given) or collectives.receives_in_place(schema):
         return []
-    given = dict(zip(schema.defaults, node.args, strict=False)) | node.kwargs
-    originals = list(leaves([given.get(p.name) for p in schema.parameters if p.alias]))
+    if f"torch.{schema.name}" == collectives.ALL_REDUCE:
+        return []  # It starts with a contiguous copy of its own.
+    originals = list(leaves([given[p.name] for p in schema.parameters if p.alias]))
     return [x for x in node.all_input_nodes if x not in originals]

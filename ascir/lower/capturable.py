@@ -164,6 +164,6 @@ def _ascend_reason(op: TorchOp) -> str | None:
     schema = op.schema
     if schema.operator == "npu_fusion_attention_v3" and op.literal("input_layout") != "BNSD":
         return "can be captured only in the BNSD layout; compile the model with capture=True"
-    if "nondeterministic_seeded" in schema.tags and not effects.is_pure(op):
+    if effects.draws(schema, op.arguments()):
         return "draws random numbers, and a replay on Ascend may repeat them"
     return None

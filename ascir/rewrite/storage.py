@@ -107,8 +107,8 @@ class StorageAnalysis:
             return
         operator = op.schema.operator
         reinterprets = operator in _READS_STRIDES or op.key == "aten.view.dtype"
-        if op.schema.is_foreign and not effects.is_wait(op):
-            # It may take memory as it lies, as a collective does, and no copy can stand for these.
+        if not effects.is_pure(op) and effects.takes_memory_as_it_lies(op.schema, op.arguments()):
+            # The importer has seen to the other operands. For these, no copy would do.
             self.pinned.update(effects.written_operands(op), effects.aliased_operands(op))
         if reinterprets or (self.of(op.operands[0]).is_shared and _may_copy(op)):
             self.pinned.update((op.operands[0], *(() if reinterprets else op.results)))

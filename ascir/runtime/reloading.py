@@ -34,8 +34,8 @@ class Reads(TorchFunctionMode):
     def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = call(*args, **(kwargs or {}))
         if getattr(call, "__name__", "") not in _LAYOUT_QUERIES:
-            operands, results = _places((args, kwargs)), _places(result)
-            if not (results and results <= operands):
+            operands = _places((args, kwargs))
+            if _places(result) != operands:
                 self._read |= operands
         return result
 

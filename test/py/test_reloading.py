@@ -47,6 +47,15 @@ def test_a_checkpoint_loaded_into_the_model_is_seen_whole(target, mode):
     assert_close(compiled(X), model(X).detach())
 
 
+@torch.no_grad()
+def test_so_is_a_weight_with_gaps_that_a_kernel_reads_from_a_copy():
+    model = torch.nn.Sequential(torch.nn.LayerNorm(4), torch.nn.ReLU())
+    model[0].weight = torch.nn.Parameter(torch.randn(4, 2)[:, 0])
+    compiled = Backend("cpu").check(model, X, applied={"generated_kernel": 1})
+    model[0].weight.add_(1)
+    assert_close(compiled(X), model(X))
+
+
 def test_so_is_a_write_to_the_state_dict_of_an_artifact(tmp_path):
     ascir.compile(export(Model(), X)).save(tmp_path / "model")
     loaded, other = ascir.load(tmp_path / "model"), Model()

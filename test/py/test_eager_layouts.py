@@ -1,8 +1,8 @@
-"""An operator that reads raw memory gets eager's layout, whatever is fused before it."""
+"""An operator that takes memory as it lies gets eager's layout, whatever is fused before it."""
 
 import pytest
 import torch
-from harness import Backend, export
+from harness import Backend, assert_close, export
 
 
 def in_memory_order(x):
@@ -58,6 +58,20 @@ def test_so_does_its_functional_form(ascend):
     compiled = ascend.compile(export(written, X).run_decompositions({}))
     assert compiled.report.applied["written_out_attention"]
     ascend.compare(compiled, written, X)
+
+
+@pytest.mark.parametrize(
+    "draw", [torch.rand_like, torch.nn.functional.dropout, lambda x: x + (x * 2).uniform_()]
+)
+def test_a_seed_gives_eagers_numbers(draw):
+    def function(x):
+        return draw(attention(x))
+
+    def seeded(run):
+        torch.manual_seed(0)
+        return run(X)
+
+    assert_close(seeded(Backend("ascend910b").compile(export(function, X))), seeded(function))
 
 
 def test_a_layout_that_is_kept_costs_nothing():
