@@ -1,125 +1,26 @@
-"""`ascir doctor`: what is installed, what each use still needs, and which packages clash.
-
-It must work where `import torch` does not, so it imports torch only in a subprocess.
-"""
+"""`ascir doctor`: what is installed, what each use still needs, and which packages clash."""
 
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import platform
-import re
 import shutil
-import subprocess
-import sys
 import tempfile
 import textwrap
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
 from ascir.errors import AscirError
-from ascir.runtime.c_library import NoCCompiler, find_compiler
 from ascir.runtime.cache import cache_folder
 from ascir.steps import step
 from ascir.targets.catalog import find_target
+from ascir.tools.installation import AUTOLOAD, SHOWN, TRITONS, Installation, find_installation
 from ascir.tools.output import Output
 
-_SHOWN = ("ascir", "torch", "xdsl", "torch_npu", "triton", "triton-ascend", "ascendnpu-ir", "numpy")
-# Each of these owns the package `triton`, with the last release seen to fail on numpy 2.4.
-_TRITONS = {"triton": (3, 6), "pytorch-triton": (3, 6), "triton-ascend": (3, 2)}
-_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
-_TIMEOUT_SECONDS = 120
-_MARK = "ascir-probe "
-# Each step is announced before it runs, so that a crash is blamed on the step that caused it.
-_PROBE = f"""
-import json, sys
-sys.path[:] = sys.argv[1:]
-def step(name, code):
-    print("\\n{_MARK}" + json.dumps([name, None, "it crashes or hangs"]), flush=True)
-    try:
-        answer = [str(eval(code)), None]
-    except Exception as error:
-        answer = [None, (str(error).strip() or type(error).__name__).splitlines()[0]]
-    print("\\n{_MARK}" + json.dumps([name, *answer]), flush=True)
-    return answer[1] is None
-if step("torch", "__import__('torch').__version__"):
-    import torch
-    step("gpu", "torch.cuda.get_device_name() if torch.cuda.is_available() else ''")
-    if step("torch_npu", "__import__('torch_npu').__name__"):
-        step("npu", "torch.npu.get_device_name() if torch.npu.is_available() else ''")
-"""
 
-
-@dataclass(frozen=True)
-class _Machine:
-    versions: Mapping[str, str]
-    """Of the packages that are installed."""
-    answers: Mapping[str, str]
-    errors: Mapping[str, str]
-    cann: str | None
-    compiler: str | None
-
-    def release(self, package: str) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", self.versions.get(package, ""))[:2]))
-
-    @property
-    def tritons(self) -> list[str]:
-        return [name for name in _TRITONS if name in self.versions]
-
-
-def _versions() -> Iterator[tuple[str, str]]:
-    for name in (*_SHOWN, *_TRITONS, "pybind11"):
-        try:
-            yield name, metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-
-
-def _probe() -> tuple[dict[str, str], dict[str, str]]:
-    """Each step's answer, and the error of each that failed."""
-    try:
-        output = subprocess.run(
-            [sys.executable, "-c", _PROBE, *sys.path],
-            env=os.environ | {_AUTOLOAD: "0"},
-            capture_output=True,
-            timeout=_TIMEOUT_SECONDS,
-        ).stdout
-    except subprocess.TimeoutExpired as error:
-        output = error.stdout or b""
-    lines = re.findall(rf"^{_MARK}(.*)", output.decode(errors="replace"), re.M)
-    steps = {name: outcome for name, *outcome in map(json.loads, lines)}
-    steps.setdefault("torch", [None, "Python does not start"])
-    answers = {name: answer for name, (answer, _) in steps.items() if answer}
-    return answers, {name: error for name, (_, error) in steps.items() if error}
-
-
-def _cann() -> str | None:
-    """CANN's `set_env.sh` sets this variable, and puts its libraries in reach."""
-    home = os.environ.get("ASCEND_HOME_PATH")
-    if not home or not os.path.isdir(home):
-        return None
-    for pattern in ("ascend_*_install.info", "*/ascend_*_install.info"):
-        for path in sorted(Path(home).glob(pattern)):
-            text = path.read_text(errors="replace") if os.access(path, os.R_OK) else ""
-            if version := re.search(r"^version=(\S+)", text, re.M):
-                return f"{version[1]} in {home}"
-    return f"unknown version in {home}"
-
-
-def _compiler() -> str | None:
-    try:
-        command = find_compiler()
-        run = subprocess.run([*command, "--version"], capture_output=True, timeout=_TIMEOUT_SECONDS)
-    except (NoCCompiler, OSError, subprocess.TimeoutExpired):
-        return None
-    lines = run.stdout.decode(errors="replace").splitlines()
-    return (lines[0] if lines else command[0]) if run.returncode == 0 else None
-
-
-def _devices(machine: _Machine) -> Iterator[tuple[str, str | None]]:
+def _devices(machine: Installation) -> Iterator[tuple[str, str | None]]:
     """Each device's name, with its target if it has one."""
     if soc := machine.answers.get("npu"):
         try:
@@ -145,7 +46,7 @@ def _has_entry_point() -> bool:
     return bool(metadata.entry_points(group="torch_dynamo_backends", name="ascir"))
 
 
-def _needs(machine: _Machine) -> dict[str, list[str]]:
+def _needs(machine: Installation) -> dict[str, list[str]]:
     def absent(*packages: str) -> list[str]:
         return [name for name in packages if name not in machine.versions]
 
@@ -177,7 +78,7 @@ def _needs(machine: _Machine) -> dict[str, list[str]]:
     }
 
 
-def _clashes(machine: _Machine) -> Iterator[tuple[str, str]]:
+def _clashes(machine: Installation) -> Iterator[tuple[str, str]]:
     """Each clash, with its cure."""
     versions = machine.versions
     if "torch_npu" in versions and "torch" in versions:
@@ -190,8 +91,8 @@ def _clashes(machine: _Machine) -> Iterator[tuple[str, str]]:
                 "whose first two numbers are torch's",
             )
         error = machine.errors.get("torch_npu")
-        if error and os.environ.get(_AUTOLOAD, "1") == "1":
-            bypass = f"to work without a device, set {_AUTOLOAD}=0 or uninstall torch_npu"
+        if error and os.environ.get(AUTOLOAD, "1") == "1":
+            bypass = f"to work without a device, set {AUTOLOAD}=0 or uninstall torch_npu"
             if machine.cann is None:
                 yield (
                     f"torch_npu without CANN breaks `import torch` ({error})",
@@ -209,7 +110,7 @@ def _clashes(machine: _Machine) -> Iterator[tuple[str, str]]:
             "use a second environment for the other",
         )
     for name in machine.tritons:
-        if machine.release("numpy") >= (2, 4) and machine.release(name) <= _TRITONS[name]:
+        if machine.release("numpy") >= (2, 4) and machine.release(name) <= TRITONS[name]:
             yield (
                 f"the interpreter of {name} {versions[name]}, which simulation uses, "
                 f"fails on numpy {versions['numpy']}",
@@ -222,8 +123,8 @@ def _row(label: str, text: str) -> str:
     return f"  {label:<14}" + ("\n" + " " * 16).join(lines)
 
 
-def _say_installed(machine: _Machine, output: Output) -> None:
-    packages = {name: machine.versions.get(name) for name in (*_SHOWN, *machine.tritons)}
+def _say_installed(machine: Installation, output: Output) -> None:
+    packages = {name: machine.versions.get(name) for name in (*SHOWN, *machine.tritons)}
     devices = dict(_devices(machine))
     described = (
         f"{name} ({f'target {target}' if target else 'ascir has no target for it'})"
@@ -261,7 +162,7 @@ def doctor(output: Output | None = None) -> int:
     """The exit status is 1 if packages clash; what is only missing is no failure."""
     output = output or Output()
     step("looking for torch and devices")
-    machine = _Machine(dict(_versions()), *_probe(), _cann(), _compiler())
+    machine = find_installation()
     _say_installed(machine, output)
     _say_setup(output)
     needs = _needs(machine)

@@ -1,0 +1,110 @@
+"""What is installed here. `import torch` may crash, so only a subprocess tries it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from ascir.runtime.c_library import NoCCompiler, find_compiler
+
+SHOWN = ("ascir", "torch", "xdsl", "torch_npu", "triton", "triton-ascend", "ascendnpu-ir", "numpy")
+# Each of these owns the package `triton`, with the last release seen to fail on numpy 2.4.
+TRITONS = {"triton": (3, 6), "pytorch-triton": (3, 6), "triton-ascend": (3, 2)}
+AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+_TIMEOUT_SECONDS = 120
+_MARK = "ascir-probe "
+# Each step is announced before it runs, so that a crash is blamed on the step that caused it.
+_PROBE = f"""
+import json, sys
+sys.path[:] = sys.argv[1:]
+def step(name, code):
+    print("\\n{_MARK}" + json.dumps([name, None, "it crashes or hangs"]), flush=True)
+    try:
+        answer = [str(eval(code)), None]
+    except Exception as error:
+        answer = [None, (str(error).strip() or type(error).__name__).splitlines()[0]]
+    print("\\n{_MARK}" + json.dumps([name, *answer]), flush=True)
+    return answer[1] is None
+if step("torch", "__import__('torch').__version__"):
+    import torch
+    step("gpu", "torch.cuda.get_device_name() if torch.cuda.is_available() else ''")
+    if step("torch_npu", "__import__('torch_npu').__name__"):
+        step("npu", "torch.npu.get_device_name() if torch.npu.is_available() else ''")
+"""
+
+
+@dataclass(frozen=True)
+class Installation:
+    versions: Mapping[str, str]
+    """Of the packages that are installed."""
+    answers: Mapping[str, str]
+    errors: Mapping[str, str]
+    cann: str | None
+    compiler: str | None
+
+    def release(self, package: str) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.versions.get(package, ""))[:2]))
+
+    @property
+    def tritons(self) -> list[str]:
+        return [name for name in TRITONS if name in self.versions]
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    for name in (*SHOWN, *TRITONS, "pybind11"):
+        try:
+            yield name, metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+
+
+def _probe() -> tuple[dict[str, str], dict[str, str]]:
+    """Each step's answer, and the error of each that failed."""
+    try:
+        output = subprocess.run(
+            [sys.executable, "-c", _PROBE, *sys.path],
+            env=os.environ | {AUTOLOAD: "0"},
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+        ).stdout
+    except subprocess.TimeoutExpired as error:
+        output = error.stdout or b""
+    lines = re.findall(rf"^{_MARK}(.*)", output.decode(errors="replace"), re.M)
+    steps = {name: outcome for name, *outcome in map(json.loads, lines)}
+    steps.setdefault("torch", [None, "Python does not start"])
+    answers = {name: answer for name, (answer, _) in steps.items() if answer}
+    return answers, {name: error for name, (_, error) in steps.items() if error}
+
+
+def _cann() -> str | None:
+    """CANN's `set_env.sh` sets this variable, and puts its libraries in reach."""
+    home = os.environ.get("ASCEND_HOME_PATH")
+    if not home or not os.path.isdir(home):
+        return None
+    for pattern in ("ascend_*_install.info", "*/ascend_*_install.info"):
+        for path in sorted(Path(home).glob(pattern)):
+            text = path.read_text(errors="replace") if os.access(path, os.R_OK) else ""
+            if version := re.search(r"^version=(\S+)", text, re.M):
+                return f"{version[1]} in {home}"
+    return f"unknown version in {home}"
+
+
+def _compiler() -> str | None:
+    try:
+        command = find_compiler()
+        run = subprocess.run([*command, "--version"], capture_output=True, timeout=_TIMEOUT_SECONDS)
+    except (NoCCompiler, OSError, subprocess.TimeoutExpired):
+        return None
+    lines = run.stdout.decode(errors="replace").splitlines()
+    return (lines[0] if lines else command[0]) if run.returncode == 0 else None
+
+
+def find_installation() -> Installation:
+    return Installation(dict(_versions()), *_probe(), _cann(), _compiler())
