@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from ascir.dialects import sizes
@@ -90,3 +91,9 @@ class KernelPrinter:
 
 def flat_table(table: Table) -> list[str]:
     return [str(number) for entry in table.entries for number in entry]
+
+
+def without_size_names(definition: str) -> str:
+    """With the scalar parameters numbered in their order."""
+    numbers: dict[str, str] = {}
+    return re.sub(r"\bn_\w+", lambda n: numbers.setdefault(n[0], f"n_{len(numbers)}"), definition)

@@ -9,7 +9,7 @@ from ascir.dialects.dtypes import DType
 from ascir.dialects.sizes import Size
 from ascir.errors import AscirError
 from ascir.lower.c import CPrinter, translation_unit
-from ascir.lower.kernel_printer import flat_table
+from ascir.lower.kernel_printer import flat_table, without_size_names
 from ascir.lower.source import Lines, Names
 from ascir.lower.triton import TritonPrinter
 from ascir.plans.kernels import Kernel, Table
@@ -19,7 +19,7 @@ _MOST_PROGRAMS = 65535
 
 
 class KernelTable:
-    """Kernels with the same text are defined, and so compiled, once."""
+    """Kernels with the same text, but for the names of sizes, are defined and so compiled once."""
 
     def __init__(self, target: Target, names: Names, load: Lines) -> None:
         self._target = target
@@ -63,7 +63,7 @@ class KernelTable:
         return f"{name}[({grid},)]", arguments
 
     def _define(self, definition: Callable[[str], str], signature: str = "") -> str:
-        if (text := signature + definition("")) not in self._by_text:
+        if (text := without_size_names(signature + definition(""))) not in self._by_text:
             name = self._by_text[text] = self._names.fresh(f"kernel_{len(self._by_text)}")
             self._definitions.append(signature + definition(name))
         return self._by_text[text]

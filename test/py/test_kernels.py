@@ -186,3 +186,15 @@ def test_a_large_temporary_is_overwritten_but_an_input_or_a_shared_value_is_not(
 
     compiled = Backend("cpu").check(activate, *torch.randn(2, 200, 200))
     assert compiled.source.count("aten.relu_") == 1
+
+
+def test_kernels_that_differ_only_in_the_name_of_a_size_are_built_once():
+    def function(x, y):
+        return x.relu() * 2, y.relu() * 2
+
+    x, y = torch.randn(3, 8), torch.randn(5, 8)
+    dynamic = tuple({0: torch.export.Dim(name)} for name in ("rows", "others"))
+    compiled = Backend("cpu").check(
+        function, x, y, dynamic=dynamic, applied={"generated_kernel": 2}
+    )
+    assert compiled.source.count("library.kernel(") == 1
