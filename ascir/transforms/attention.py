@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ascir.dialects import sizes
 from ascir.dialects.dtypes import DType
 from ascir.plans import ops
 from ascir.plans.refusal import require
@@ -91,7 +92,11 @@ def attend(
         if mask.is_finite:
             mean = ops.aten("mean.dim", v, (2,), True)
             otherwise = ops.repeat_each(mean, 1, q.shape[1] // v.shape[1])
-        attended = ops.where(ops.aten("any.dim", keep, 3, True), attended, otherwise, v.dtype)
+        stands = ops.aten("any.dim", keep, 3, True)
+        if not root.bounds.at_most(1, k.shape[2]):  # With no key at all, eager sums nothing.
+            needed = sizes.apply("min", k.shape[2], 1)
+            stands = ops.aten("ge.Scalar", ops.cast(stands, DType.f32), needed, gives=DType.bool)
+        attended = ops.where(stands, attended, otherwise, v.dtype)
     return Plan(
         {result: ops.cast(ops.reshape(attended, result.shape), result.dtype)}, [chosen.name]
     )

@@ -127,6 +127,15 @@ def test_attention_with_a_proved_mask(ascend, name):
     assert ("sparse_mode=2" in compiled.source) == (name == "causal")
 
 
+@pytest.mark.parametrize("name", ["NaN for an idle query", "lowest fill"])
+def test_attention_over_no_keys_is_zero(ascend, name):
+    q, k, v, mask = operands()
+    keys, fused = torch.export.Dim("keys"), {"written_out_attention": 1}
+    dynamic = (None, {2: keys}, {2: keys}, {3: keys})
+    compiled = ascend.check(PROVED[name], q, k, v, mask, dynamic=dynamic, applied=fused)
+    ascend.compare(compiled, PROVED[name], q, k[:, :, :0], v[:, :, :0], mask[..., :0])
+
+
 def test_decomposed_attention(ascend):
     args, function = operands(), PROVED["added"]
     compiled = ascend.compile(export(function, *args).run_decompositions())
