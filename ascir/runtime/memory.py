@@ -41,13 +41,17 @@ class Layout:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
+    is_conj: bool = False
+    is_neg: bool = False
 
     @staticmethod
     def of(tensor: torch.Tensor) -> Layout:
-        offset = int(tensor.storage_offset())
-        return Layout(tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
+        place = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
+        return Layout(tensor.dtype, *place, tensor.is_conj(), tensor.is_neg())
 
     def over(self, base: torch.Tensor) -> torch.Tensor:
         """A tensor of this layout in the storage of `base`."""
-        empty = torch.empty(0, dtype=self.dtype, device=base.device)
-        return empty.set_(base.untyped_storage(), self.offset, self.shape, self.strides)
+        view = torch.empty(0, dtype=self.dtype, device=base.device)
+        view.set_(base.untyped_storage(), self.offset, self.shape, self.strides)
+        view = view.conj() if self.is_conj else view
+        return torch._neg_view(view) if self.is_neg else view

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from ascir.runtime.memory import extent, one_layer
+from ascir.runtime.memory import Layout, extent, one_layer
 
 ALIGNMENT = 16
 """Triton builds another kernel for a pointer that is not a multiple of this."""
@@ -34,24 +34,15 @@ class _View:
     source: int
     offset: int
     """In bytes, from the first element of the source."""
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-    is_conj: bool
-    is_neg: bool
+    layout: Layout
 
     @staticmethod
     def of(output: torch.Tensor, source: int, origin: torch.Tensor) -> _View:
-        offset = _start(output) - _start(origin)
-        layout = output.shape, output.stride(), output.dtype
-        return _View(source, offset, *layout, output.is_conj(), output.is_neg())
+        return _View(source, _start(output) - _start(origin), Layout.of(output))
 
     def on(self, origin: torch.Tensor) -> torch.Tensor:
-        start = (_start(origin) + self.offset) // self.dtype.itemsize
-        view = torch.empty(0, dtype=self.dtype, device=origin.device)
-        view.set_(origin.untyped_storage(), start, self.shape, self.strides)
-        view = view.conj() if self.is_conj else view
-        return torch._neg_view(view) if self.is_neg else view
+        start = (_start(origin) + self.offset) // self.layout.dtype.itemsize
+        return replace(self.layout, offset=start).over(origin)
 
 
 def _start(tensor: torch.Tensor) -> int:

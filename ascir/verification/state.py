@@ -42,7 +42,7 @@ class State:
                 return x
             dtype = wider(x.dtype) if widen else x.dtype
             place = device if x.device == origin else x.device
-            if is_frozen or x.layout is not torch.strided or x.is_conj() or x.is_neg():
+            if is_frozen or x.layout is not torch.strided:
                 return x.detach().to(place, dtype, copy=not is_frozen)
             # Views of one storage in different dtypes cannot stay views once widened.
             unit = x.dtype if widen else torch.uint8

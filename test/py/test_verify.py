@@ -19,6 +19,7 @@ from ascir.verification import subject
 from ascir.verification.accuracy import compare
 from ascir.verification.profile_csv import read_profile
 from ascir.verification.profile_types import VENDOR_TYPES
+from ascir.verification.state import State
 from benchmarks.workloads import zoo
 
 SIMULATED = {"target": "ascend910b", "simulate": True}
@@ -193,6 +194,16 @@ def test_leaves_state_inputs_and_the_generator_alone(functional):
     assert "input 'x'" not in str(result)
     assert program.state_dict["total"].equal(total) and given["step"] == 0
     assert torch.get_rng_state().equal(generator)
+
+
+def test_a_conjugate_input_still_shares_its_storage():
+    def function(z, conjugate):
+        z.mul_(2)
+        return conjugate + 1
+
+    z = torch.randn(4, dtype=torch.complex64)
+    state = State([z, z.conj()], {}, frozenset()).copy(z.device, z.device)
+    assert function(*state.inputs).equal(function(z, z.conj()))
 
 
 def test_a_wrong_buffer_fails(monkeypatch):
