@@ -163,6 +163,11 @@ class _Interpreter(PropagateUnbackedSymInts):
             node.meta[_AUTOCAST] = _autocast_for(node)
         return result
 
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if getattr(target, "__name__", "") == "_get_data_attr":  # The tracer would not see it.
+            return args[0].detach()
+        return super().call_function(target, args, kwargs)
+
     def _switch_autocast(self, node: Node) -> Any:
         with torch._C.DisableTorchFunction():  # So that the tracer records no node.
             result = super().run_node(node)
@@ -231,6 +236,8 @@ def _lift_constants(module: GraphModule) -> Iterator[tuple[str, torch.Tensor]]:
     anchor = first.prev
     for node in graph.find_nodes(op="get_attr"):
         constant = getattr(module, str(node.target))
+        if isinstance(constant, FakeTensor):
+            raise NotPlain("tracing lost track of where a tensor came from")
         if isinstance(constant, torch.Tensor):
             with graph.inserting_after(anchor):
                 anchor = graph.placeholder(node.name)

@@ -140,12 +140,24 @@ def _check_storage(graph: Graph, plan: Plan) -> None:
             may_take_storage(graph, value._ssa, existing),
             "the result would share storage differently",
         )
+        is_needed = isinstance(term, Value) and is_a_tensor_of_its_own(graph, value._ssa)
+        require(not is_needed, "the caller would get one tensor for two")
         storage = graph.storage.of(value._ssa)
         if existing is not None and storage.is_observed:
             require(graph.storage.of(existing) is storage, "the result might not be a new tensor")
         elif storage.is_observed:
             require(source not in claimed, "two results would share storage")
             claimed.add(source)
+
+
+def is_a_tensor_of_its_own(graph: Graph, value: SSAValue) -> bool:
+    """Whether the caller can tell even an idle view from its source, by autograd or by `t_`."""
+    storage = graph.storage.of(value)
+    if not (storage.outputs and storage.is_shared):
+        return False
+    if storage.is_argument and isinstance(value.owner, CallOp) and value.owner.key == "aten.detach":
+        return True
+    return any(use.operation is graph.block.last_op for use in value.uses)
 
 
 def may_take_storage(graph: Graph, value: SSAValue, source: SSAValue | None) -> bool:

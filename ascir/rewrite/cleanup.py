@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ascir.dialects import effects
-from ascir.rewrite.checks import may_take_storage
+from ascir.rewrite.checks import is_a_tensor_of_its_own, may_take_storage
 from ascir.rewrite.commit import erase_dead, redirect
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import Graph, blocks_of
@@ -70,7 +70,9 @@ def _merge_duplicates(graph: Graph) -> None:
 def _may_merge(graph: Graph, duplicate: SSAValue, kept: SSAValue) -> bool:
     # An in-place view operation changes one of two equal views, and a reshape may be a copy.
     is_delicate = graph.storage.of(duplicate).is_written or duplicate in graph.storage.pinned
-    return not is_delicate and may_take_storage(graph, duplicate, kept)
+    if is_delicate or is_a_tensor_of_its_own(graph, duplicate):
+        return False
+    return may_take_storage(graph, duplicate, kept)
 
 
 @dataclass(frozen=True)

@@ -217,6 +217,29 @@ def test_gradients_are_right_with_one_warning():
     assert applied(graphs)
 
 
+@pytest.mark.filterwarnings("ignore:.*needs gradients")
+@pytest.mark.parametrize("detached", [torch.Tensor.detach, lambda x: x.data])
+def test_what_a_graph_detaches_stays_so_after_a_break(detached):
+    def loss(x):
+        with torch.no_grad():
+            constant = detached(x)
+            torch._dynamo.graph_break()
+        return (x * constant).sum()
+
+    x = torch.randn(3, requires_grad=True)
+    run, graphs = compiled(loss)
+    with torch.enable_grad():
+        assert_close(torch.autograd.grad(run(x), x), x.detach())
+    assert graphs
+
+
+def test_the_data_of_a_tensor_is_read_on_each_call():
+    run, graphs = compiled(lambda x: (x.data * 2).relu())
+    for x in torch.randn(2, 4):
+        assert_close(run(x), (x * 2).relu())
+    assert applied(graphs) == 1
+
+
 def test_a_write_that_needs_gradients():
     def fill(out, x):
         out[0] = x

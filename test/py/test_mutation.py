@@ -93,6 +93,21 @@ def test_equals_eager_also_when_inputs_are_one_tensor(backend, function):
     backend.compare(compiled, function, x, x)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x, x.view(2, 3)),
+        lambda x: (x.t(), x.t()),
+        lambda x: ((y := x + 1), y[:]),
+        lambda x: (x.t(), x.t().detach()),
+    ],
+)
+def test_outputs_that_are_two_tensors_stay_two(function):
+    first, second = Backend("cpu").check(function, torch.randn(2, 3))(torch.randn(2, 3))
+    first.unsqueeze_(0)
+    assert second.dim() == 2
+
+
 def test_private_temporaries_fuse():
     compiled = Backend("cpu").check(private_temporaries, *torch.randn(2, 4, 4))
     assert compiled.report.launches_after == 1

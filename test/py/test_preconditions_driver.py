@@ -21,6 +21,9 @@ CHAIN = """
 TWO_OUTPUTS = """
     %a = aten.exp(f32[4]) : f32[4]
     %values, %more = aten.aminmax(%a) : f32[], f32[]"""
+RETURNED_VIEW = """
+    %x = f32[4]
+    aten.detach(%x) : f32[4]"""
 SCHEMA = 'attributes {{torch.schema = #torch.literal<"_c10d_functional::{} -> Tensor">}}'
 ALL_REDUCE = SCHEMA.format("all_reduce(Tensor input, str reduce_op, Any group_name)")
 WAIT = SCHEMA.format("wait_tensor(Tensor tensor)")
@@ -55,6 +58,11 @@ def joins_unlike_shapes(node):
     return ops.aten("add.Tensor", node.arg("self"), ops.full((3,), 0, node.result.dtype))
 
 
+@rule("aten.detach")
+def drops_a_view(node):
+    return node.arg("self")
+
+
 @rule("aten.aminmax")
 def gives_one_tensor_twice(node):
     return [ops.aten("amax", node.arg("self"), (0,))] * 2
@@ -77,9 +85,10 @@ def leaves_a_reader_without_its_collective(node):
         (CHAIN, returns_an_intermediate, "the result might not be a new tensor"),
         (CHAIN, joins_unlike_shapes, "shapes [4] and [3] do not broadcast"),
         (TWO_OUTPUTS, gives_one_tensor_twice, "two results would share storage"),
+        (RETURNED_VIEW, drops_a_view, "the caller would get one tensor for two"),
         (READ_TOO_SOON, leaves_a_reader_without_its_collective, "it is read before its wait"),
     ],
-    ids=["late operand", "cycle", "intermediate", "shapes", "one tensor twice", "early reader"],
+    ids=["late operand", "cycle", "intermediate", "shapes", "twice", "view", "early reader"],
 )
 def test_a_faulty_plan_changes_nothing(text, faulty, reason):
     module, context = parse_module(program(text)), PassContext(find_target("cpu"))
