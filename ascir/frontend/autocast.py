@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,28 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
+_HALVES = (torch.float16, torch.bfloat16)
 _PRODUCTS = frozenset(
     {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum"}
     | {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
 )
+
+_casting: dict[Hashable, bool] = {}
+
+
+def _outside_regions_of_their_own(module: GraphModule) -> Iterator[Node]:
+    """The nodes, with those of control flow, that no `with torch.autocast` in the model covers."""
+    depth = 0
+    for node in module.graph.nodes:
+        name = getattr(node.target, "__name__", "")
+        depth += (name == "_enter_autocast") - (name == "_exit_autocast")
+        if depth or name == "wrap_with_autocast":
+            continue
+        yield node
+        for operand in node.all_input_nodes:
+            body = getattr(module, str(operand.target), None) if operand.op == "get_attr" else None
+            if isinstance(body, GraphModule):
+                yield from _outside_regions_of_their_own(body)
 
 
 @dataclass(frozen=True)
@@ -24,16 +43,44 @@ class Autocast:
 
     @staticmethod
     def around(module: GraphModule) -> Autocast | None:
-        """The mode under which export was called. It leaves only products of the wrong dtype."""
-        for node in module.graph.nodes:
-            schema, result = getattr(node.target, "_schema", None), node.meta.get("val")
-            if schema is None or schema.name.removeprefix("aten::") not in _PRODUCTS:
+        """The mode under which export was called. It leaves only results of the wrong dtype."""
+        found = None
+        for node in _outside_regions_of_their_own(module):
+            results = tree_leaves(node.meta.get("val"))
+            if not results or not isinstance(result := results[0], torch.Tensor):
                 continue
-            if isinstance(result, torch.Tensor) and result.dtype in (torch.float16, torch.bfloat16):
-                mode = Autocast(result.device.type, result.dtype)
-                if set(mode._dtypes(*node.all_input_nodes)) - {result.dtype}:
+            mode = Autocast(result.device.type, result.dtype)
+            if mode.is_eligible(result) and (given := mode._cast_from(node, result.dtype)):
+                if result.dtype in _HALVES:
                     return mode
-        return None
+                # Only a result that was narrowed would tell the mode's dtype, or depend on it.
+                found = Autocast(mode.device, given)
+        return found
+
+    @staticmethod
+    def entered(arguments: Sequence[Any], outer: Autocast | None) -> Autocast | None:
+        """The mode inside `torch.autocast(*arguments)`."""
+        device, dtype, enabled = arguments[:3]
+        if enabled:
+            return Autocast(device, dtype)
+        return outer if outer and outer.device != device else None
+
+    def _cast_from(self, node: Node, dtype: torch.dtype) -> torch.dtype | None:
+        """The dtype of an operand from which the call could not get this one by itself."""
+        operator, given = node.target, set(self._dtypes(*node.all_input_nodes))
+        if not isinstance(operator, torch._ops.OpOverload) or not given - {dtype}:
+            return None
+        if operator._schema.name.removeprefix("aten::") in _PRODUCTS and dtype in _HALVES:
+            return (given - {dtype}).pop()
+        is_asked = any(isinstance(x, torch.dtype) for x in (*node.args, *node.kwargs.values()))
+        may_cast = operator.namespace == "aten" and (
+            self._has_policy(operator) or operator._can_decompose()
+        )
+        return given.pop() if may_cast and len(given) == 1 and not is_asked else None
+
+    def _has_policy(self, operator: Any) -> bool:
+        key = getattr(torch._C.DispatchKey, _KEYS.get(self.device, "AutocastPrivateUse1"))
+        return bool(operator.has_kernel_for_dispatch_key(key))
 
     def is_eligible(self, example: Any) -> bool:
         return (
@@ -52,13 +99,23 @@ class Autocast:
         operator, inputs = node.target, node.all_input_nodes
         if not isinstance(operator, torch._ops.OpOverload) or operator.is_view:
             return None
-        results = self._dtypes(node)
-        if not results or set(self._dtypes(*inputs)) <= {results[0]}:
+        results, given = self._dtypes(node), self._dtypes(*inputs)
+        if not results or not given:
             return None
-        key = getattr(torch._C.DispatchKey, _KEYS.get(self.device, "AutocastPrivateUse1"))
-        if operator.has_kernel_for_dispatch_key(key):
-            return self._with_cast_inputs(node, results[0])
-        return self._traced(node) if operator._can_decompose() else None
+        is_uniform = set(given) == {results[0]}
+        if self._has_policy(operator):
+            return None if is_uniform else self._with_cast_inputs(node, results[0])
+        if not operator._can_decompose():
+            return None
+        return None if is_uniform and not self._casts_inside(node) else self._traced(node)
+
+    def _casts_inside(self, node: Node) -> bool:
+        """As a recurrent cell does, whose result is as wide as its state again."""
+        key = (self, node.target, *self._dtypes(*node.all_input_nodes))
+        if key not in _casting:
+            graphs = (self._traced(node, enabled).graph for enabled in (False, True))
+            _casting[key] = len({len(graph.nodes) for graph in graphs}) > 1
+        return _casting[key]
 
     def _with_cast_inputs(self, node: Node, dtype: torch.dtype) -> GraphModule:
         """Whichever policy an operator has, it runs in the dtype of its result."""
@@ -76,14 +133,14 @@ class Autocast:
         graph.output(graph.node_copy(node, given.__getitem__))
         return GraphModule({}, graph)
 
-    def _traced(self, node: Node) -> GraphModule:
+    def _traced(self, node: Node, enabled: bool = True) -> GraphModule:
         """A composite operator such as einsum casts somewhere inside, which only tracing shows."""
         inputs = node.all_input_nodes
 
         def call(*values: Any) -> Any:
             lookup = dict(zip(inputs, values, strict=True)).__getitem__
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lookup)
-            with torch.autocast(self.device, self.dtype, cache_enabled=False):
+            with torch.autocast(self.device, self.dtype, enabled, cache_enabled=False):
                 return node.target(*args, **kwargs)  # type: ignore[operator]
 
         examples = [old.meta["val"] for old in inputs]

@@ -5,14 +5,15 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
+from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import Graph, GraphModule, Node
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Block, OpResult, Region, SSAValue
 
-from ascir.dialects import sizes
+from ascir.dialects import effects, sizes
 from ascir.dialects.binding import BindOp
 from ascir.dialects.call import leaves, map_leaves
 from ascir.dialects.context import operation_class
@@ -71,6 +72,10 @@ class BlockImporter:
                     known[node] = operator.attrgetter(node.target)(module)
                 elif node.op == "output":
                     return map_leaves(convert, node.args[0])
+                elif node.target is _enter_autocast:  # Export leaves these around control flow.
+                    known[node], autocast = autocast, Autocast.entered(node.args, autocast)
+                elif node.target is _exit_autocast:
+                    autocast = convert(node.args[0])
                 elif autocast and (explicit := autocast.explicit(node)):
                     known[node] = self.run(explicit, [known[n] for n in node.all_input_nodes])
                 else:
@@ -96,10 +101,7 @@ class BlockImporter:
         if name == "wrap_with_set_grad_enabled":
             return self.run(positional[1], positional[2:], autocast)
         if name == "wrap_with_autocast":
-            device, dtype, enabled = node.args[:3]
-            inner = Autocast(str(device), cast(torch.dtype, dtype)) if enabled else None
-            unrelated = autocast is not None and autocast.device != device and not enabled
-            return self.run(positional[4], positional[5:], autocast if unrelated else inner)
+            return self.run(positional[4], positional[5:], Autocast.entered(node.args, autocast))
         if name == "with_effects":
             results = self._overload(node.args[1], positional[2:], keywords, tuple(example[1:]))
             return (None, *results)
@@ -124,7 +126,7 @@ class BlockImporter:
     def _in_eager_order(self, value: Any, source: Node) -> Any:
         """Idle as imported. If a fusion lays the value out in another way, this copies it back."""
         order = self.values.dense_order(source.meta.get("val"))
-        if not order or not (self._is_region or isinstance(value, OpResult)):
+        if not order or (not self._is_region and _views_an_argument(value)):
             return value
 
         def permuted(x: SSAValue, dims: Sequence[int]) -> SSAValue:
@@ -261,6 +263,14 @@ class BlockImporter:
     def _location(self) -> LocationAttr:
         assert self.node is not None
         return node_location(self.node.name, model_line(self.node.meta.get("stack_trace")))
+
+
+def _views_an_argument(value: SSAValue) -> bool:
+    while isinstance(value, OpResult) and (sources := effects.aliased_operands(value.op)):
+        if len(sources) > 1:
+            return False
+        (value,) = sources
+    return not isinstance(value, OpResult)
 
 
 def _asserted_numbers(graph: Graph) -> set[Node]:

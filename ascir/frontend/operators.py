@@ -1,5 +1,6 @@
 """Live torch operators as the IR names them, and what they may assume of their operands."""
 
+import operator
 from functools import cache
 from typing import Any
 
@@ -33,7 +34,7 @@ def describe(overload: Any) -> tuple[str, str | None]:
 
 
 def read_as_they_lie(node: Node) -> list[Node]:
-    """The inputs whose strides may decide the result, less those that are written or returned."""
+    """The inputs whose strides may decide the result, less views of what is written or returned."""
     target = node.target
     if getattr(target, "__name__", "").startswith(("with_effects", "auto_functionalized")):
         return node.all_input_nodes
@@ -45,5 +46,12 @@ def read_as_they_lie(node: Node) -> list[Node]:
         return []
     if f"torch.{schema.name}" == collectives.ALL_REDUCE:
         return []  # It starts with a contiguous copy of its own.
-    originals = list(leaves([given[p.name] for p in schema.parameters if p.alias]))
-    return [x for x in node.all_input_nodes if x not in originals]
+    originals = leaves([given[p.name] for p in schema.parameters if p.alias])
+    bases = {_base_of(x) for x in originals if isinstance(x, Node)}
+    return [x for x in node.all_input_nodes if _base_of(x) not in bases]
+
+
+def _base_of(node: Node) -> Node:
+    while getattr(node.target, "is_view", False) or node.target is operator.getitem:
+        node = node.all_input_nodes[0]
+    return node

@@ -113,12 +113,8 @@ class Wide(Eager):
         return self._as_exported(n, n.target)
 
     def _autocast_region(self, node: Node, args: Sequence[Any]) -> Any:
-        device, dtype, enabled = args[:3]
-        body = node.args[4]
+        body, autocast = node.args[4], Autocast.entered(args, self._autocast)
         assert isinstance(body, Node)
-        autocast = Autocast(device, dtype) if enabled else None
-        if not enabled and self._autocast and self._autocast.device != device:
-            autocast = self._autocast
         return Wide(self.fetch_attr(str(body.target)), self._narrow, autocast).run(*args[5:])
 
     def _widened(self, node: Node, operator: Any, args: Any, kwargs: Any) -> Any:

@@ -80,3 +80,30 @@ def test_a_layout_that_is_kept_costs_nothing():
 
     compiled = Backend("cpu").check(function, X[0, 0], applied={"generated_kernel": 1})
     assert compiled.report.launches_after == 2
+
+
+@torch.library.custom_op("ascir_test::fill_then_read", mutates_args=("out",))
+def fill_then_read(out: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    out.fill_(3)
+    return x.clone()
+
+
+fill_then_read.register_fake(lambda out, x: torch.empty_like(x))
+
+
+def test_a_view_of_an_input_is_never_copied_away_from_it():
+    def function(x, y):
+        return fill_then_read(x, y.t())
+
+    compiled = Backend("cpu").compile(export(function, torch.ones(4, 4), torch.ones(4, 4)))
+    x = torch.ones(4, 4).t()
+    Backend("cpu").compare(compiled, function, x, x)
+
+
+def test_nor_is_a_view_of_what_the_operator_writes():
+    def function(x):
+        out = x.asinh()
+        return fill_then_read(out, out.t())
+
+    compiled = Backend("cpu").compile(export(function, torch.ones(4, 4)))
+    Backend("cpu").compare(compiled, function, torch.ones(4, 4).t())

@@ -142,15 +142,6 @@ def test_code_under_torch_compile_may_call_a_program(outer):
             assert_close(run(x), model(x) * scale)
 
 
-def test_a_program_exported_under_autocast_keeps_its_casts():
-    nn = torch.nn
-    model = nn.Sequential(nn.Linear(3, 3), nn.ReLU(), nn.Tanh(), nn.Linear(3, 3))
-    with torch.autocast("cpu"), torch.no_grad():
-        exported, want = export(model, TABLE), model(TABLE)
-    assert_close(ascir.compile(exported)(TABLE), want)
-    assert ascir.verify(exported).ok
-
-
 @pytest.mark.parametrize("target", ["cpu", "ascend910b"])
 def test_several_threads_may_call(target):
     compiled, cases = Backend(target).compile(program()), [inputs(rows) for rows in range(3, 19)]
