@@ -110,8 +110,6 @@ class Symbols:
         for symbol, limits in self.traced.ranges.items():
             if self._names.get(symbol) in self.input_symbols:
                 low, high = (_limit(x) for x in (limits.lower, limits.upper))
-                # Export writes 2 for "any size", and its own module then takes 0 and 1.
-                low = 0 if low == 2 else low
                 found.append((self._names[symbol], low, high))
         return tuple(sorted(found))
 

@@ -91,9 +91,14 @@ def from_export(program: ExportedProgram) -> Traced:
         _signature_of(program),
         weights,
         frozenset(weights.keys() & program.state_dict.keys()),
-        program.range_constraints,
+        {symbol: _from_zero(limits) for symbol, limits in program.range_constraints.items()},
         getattr(program, "_guards_code", ()),
     )
+
+
+def _from_zero(limits: Any) -> Any:
+    """Export writes 2 for "any size", and its own module then takes 0 and 1."""
+    return type(limits)(0, limits.upper) if limits.lower == 2 else limits
 
 
 def _signature_of(program: ExportedProgram) -> Signature:

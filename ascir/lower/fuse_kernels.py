@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ascir.dialects.locations import describe_location
 from ascir.lower.bind_numbers import bind_numbers
 from ascir.lower.cost import COSTLY, Cost, bytes_of, cost_of
 from ascir.lower.grouping import Group, formula_of, has_formula
@@ -15,10 +16,13 @@ from ascir.lower.segments import Unfusable, build_kernel
 from ascir.plans.kernels import Kernel
 from ascir.plans.refusal import Refusal, require
 from ascir.plans.terms import Term
+from ascir.report import Remark
+from ascir.rewrite import size_one
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.launches import launches_of
 from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass
+from ascir.rewrite.reuse import current_graphs
 from ascir.rewrite.rule import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality, operations_with
 
@@ -34,6 +38,12 @@ class FuseKernels(RulePass):
         if context.target.kernels is not None:
             bind_numbers(module)
         super().run(context, module)
+        for graph in current_graphs(module, context.target):
+            for op in dict.fromkeys(op for x, op in graph.doubtful.items() if x.owner is not op):
+                message = f"{graph.node(op).key}: {size_one.REASON}"
+                context.remarks.append(
+                    Remark(generated_kernel.name, False, message, describe_location(op))
+                )
 
     def rules(self) -> Sequence[Rule]:
         return [generated_kernel.at(operations_with(Quality.KERNEL))]

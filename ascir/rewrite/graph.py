@@ -17,10 +17,11 @@ from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.layouts import Strides
 from ascir.dialects.operands import memo_of, remembered, settle
 from ascir.dialects.sizes import Bounds, Polynomial
-from ascir.dialects.torch import ORDER_ATTRIBUTE, HigherOrderOp
+from ascir.dialects.torch import ORDER_ATTRIBUTE, HigherOrderOp, TorchOp, guards_in
 from ascir.dialects.types import TensorType, tensor_type
 from ascir.dialects.verify import functions_of
 from ascir.rewrite.nodes import Node, Value
+from ascir.rewrite.size_one import doubtful_values
 from ascir.rewrite.storage import StorageAnalysis
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
@@ -51,6 +52,8 @@ class Graph:
         self.is_function = isinstance(parent, FuncOp)
         arguments: list[Argument] = arguments_of(parent) if isinstance(parent, FuncOp) else []
         self.storage = StorageAnalysis(block, arguments)
+        guards = guards_in(parent.attributes) if isinstance(parent, FuncOp) else ()
+        self.doubtful = doubtful_values(block, bounds, guards)
         orders = {argument.ssa: argument.order for argument in arguments}
         for ssa in block.args:
             if isinstance(ssa.type, TensorType):
@@ -129,6 +132,12 @@ class Graph:
 
     def has_known_tensors(self, op: Operation) -> bool:
         """Whether it takes and gives only tensors on the device, with sizes known beforehand."""
+        if (
+            self.doubtful
+            and isinstance(op, TorchOp)
+            and any(x in self.doubtful for x in op.results)
+        ):
+            return False
         if not (names := _symbols_of_tensors(op)):
             return names is not None
         binders = (self._binders.get(name) for name in names)

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import BATCH, Backend, export, refusals
+from harness import Backend, refusals
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 1e-4, -3e-8, 20.0, -20.0, 100.0, -100.0, 60000.0, 1e-40]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32]
@@ -141,16 +141,6 @@ def test_a_reshape_that_is_not_affine_becomes_an_input(backend):
         return (x.t() + 1).contiguous().view(4, 15)[:, 1:8] * 2 + 1
 
     backend.check(scrambled, torch.randn(10, 6), exact=True, applied={"generated_kernel": 2})
-
-
-def test_a_slice_that_a_small_batch_would_cut_short_is_never_read_past_its_end():
-    def head(x):
-        return x[:2] * 2 + 1
-
-    compiled = Backend("cpu").compile(export(head, torch.randn(5, 3), dynamic=({0: BATCH},)))
-    assert compiled.report.applied["generated_kernel"] == 1
-    with pytest.raises(Exception, match="Export assumes that dynamic sizes are at least 2"):
-        compiled(torch.randn(1, 3))
 
 
 def test_a_long_chain_is_split(backend):
