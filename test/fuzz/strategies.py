@@ -66,9 +66,10 @@ def _program(g, rule, costly):
     can_vary = any("n" in given.shape for given in g.inputs)
     tracer = g.rarely(costly // 2, "recorded", "exported", "exported", "decomposed")
     tracer = "symbolic" if can_vary and g.chance(2 * costly) else tracer
-    # Decomposing turns views of what is written into copies, and mistypes training's statistics.
-    is_training = any(re.search("batch_norm.*True", line) for line in g.statements)
-    tracer = "exported" if tracer == "decomposed" and (_has_writes(g) or is_training) else tracer
+    # Decomposing turns views of what is written into copies, mistypes training's statistics, and
+    # lays attention out in another order. The program that ascir is given is then not eager's.
+    changes = re.search(r"batch_norm.*True|(?s:scaled_dot.*as_strided)", "\n".join(g.statements))
+    tracer = "exported" if tracer == "decomposed" and (_has_writes(g) or changes) else tracer
     target = g.rarely(12, "ascend910b", "ascend310p", "cuda", "ascend910_93")
     target = "cpu" if g.chance(costly) else target
     return Program(
