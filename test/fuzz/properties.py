@@ -11,6 +11,7 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 from oracle import Call, assert_equals_eager
+from programs import split
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from tracing import export, record
 
@@ -121,6 +122,20 @@ def _later_calls(program, is_symbolic):
         yield from [Call(layout=program.second_layout)] * (program.tracer != "decomposed")
 
 
+def _is_mistyped(program, exported):
+    declared = [node.meta["val"].dtype for node in exported.graph.output_node().args[0]]
+    return any(a != b.dtype for a, b in zip(declared, Call().eager(program), strict=False))
+
+
+@torch.no_grad()
+def _raises(program, exported, call):
+    try:
+        exported.module()(*split(call.inputs(program))[0].values())
+    except RuntimeError:
+        return True
+    return False
+
+
 def check(program, tally=None):
     """Returns the compiled program."""
     tally = tally or Tally()
@@ -141,10 +156,17 @@ def check(program, tally=None):
     for call in (Call(), *_later_calls(program, exported and program.tracer == "symbolic")):
         try:
             assert_equals_eager(program, compiled, call, counts)
-        except ascir.AscirError as error:
-            if call.size >= 2 or type(error) is not ascir.AscirError:
+        except (ascir.AscirError, RuntimeError) as error:
+            is_refusal = type(error) is ascir.AscirError
+            if is_refusal and call.size < 2:
+                counts["calls refused at size 0 or 1"] += 1  # Export assumed at least 2.
+            elif is_refusal and exported and _is_mistyped(program, exported):
+                counts["graphs that export mistyped, and that were refused"] += 1
+                return compiled
+            elif exported and _raises(program, exported, call):
+                counts["calls that raise, as the exported program does"] += 1
+            else:
                 raise
-            counts["calls refused at size 0 or 1"] += 1  # Export assumed at least 2.
     if program.shuffle is not None:
         _check_shuffled(program, import_traced(traced), target, counts)
     if program.twice:

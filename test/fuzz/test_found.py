@@ -2,7 +2,7 @@
 
 import pytest
 from programs import Input, Program, source_of
-from properties import check
+from properties import Tally, check
 
 
 def program(body, *inputs, **options):
@@ -70,3 +70,25 @@ FOUND = {
 @pytest.mark.parametrize("name", FOUND)
 def test_it_stays_fixed(name):
     check(FOUND[name])
+
+
+FAULTS_OF_EXPORT = {
+    "calls that raise, as the exported program does": program(
+        "v0 = x0.squeeze(0); v0[...] = x1; v0",
+        *(("x0", ("n", 4), "f32"), ("x1", ("n", 4), "f32")),
+        tracer="symbolic",
+        second_size=1,
+    ),
+    "graphs that export mistyped, and that were refused": program(
+        "F.linear(x0, w1, x2).relu() * 2",
+        *(("x0", ("n", 3, 8), "bf16", "stepped"), ("w1", (4, 8), "bf16"), ("x2", (4,), "f16")),
+        tracer="symbolic",
+        precision="bf16",
+    ),
+}
+
+
+@pytest.mark.parametrize("outcome", FAULTS_OF_EXPORT)
+def test_a_faulty_export_raises(outcome):
+    check(FAULTS_OF_EXPORT[outcome], tally := Tally())
+    assert tally.counts[outcome] == 1
