@@ -122,7 +122,10 @@ def in_a_fake_mode(compiled):
         in_a_fake_mode,
         lambda compiled: compiled(FakeTensorMode().from_tensor(TABLE)),
         lambda compiled: make_fx(lambda x: compiled(x))(TABLE),
-        lambda compiled: torch.jit.trace(lambda x: compiled(x), TABLE),
+        pytest.param(
+            lambda compiled: torch.jit.trace(lambda x: compiled(x), TABLE),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch removed it"),
+        ),
         lambda compiled: torch.export.export(Function(compiled), (TABLE,)),
     ],
     ids=["fake mode", "fake input", "make_fx", "jit", "export"],
