@@ -146,7 +146,7 @@ def writes(call: Recording, ops: int) -> list[Node]:
     cache, x = call.input(64, 16), call(aten.relu.default, call.input(16))
     for index in range(ops // 4):
         row = call(aten.select.int, cache, 0, index % 64)
-        x = call(aten.add_.Tensor, call(aten.mul_.Tensor, x, 0.25), row)
+        x = call(aten.mul_.Tensor, call(aten.add_.Tensor, x, row), 0.5)
         call(aten.copy_.default, row, x)
     return [x, cache]
 
