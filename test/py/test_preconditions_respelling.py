@@ -25,6 +25,7 @@ VIEWS = [
     ("parts that may leave a rest", "aten.chunk(f32[{4|n + 4}], 2) : f32[2], f32[2]"),
     ("a symbolic number of parts", "aten.unbind.int(f32[{2|n + 2}, 4]) : f32[4], f32[4]"),
     ("a squeezed size that may be 1", "aten.squeeze(f32[{2|n}, 1]) : f32[{2|n}]"),
+    ("a squeezed sum that may be 1", "aten.squeeze(f32[{2|n + 1}, 1]) : f32[{2|n + 1}]"),
     (
         "element counts that may differ",
         "%flat = aten.view(f32[{4|n}, 2], [8]) : f32[8]\naten.neg(%flat) : f32[8]",
