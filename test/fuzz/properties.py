@@ -130,7 +130,7 @@ def _is_mistyped(program, exported):
 @torch.no_grad()
 def _raises(program, exported, call):
     try:
-        exported.module()(*split(call.inputs(program))[0].values())
+        exported.module(check_guards=False)(*split(call.inputs(program))[0].values())
     except RuntimeError:
         return True
     return False
