@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
@@ -25,9 +26,8 @@ def _outside_regions_of_their_own(module: GraphModule) -> Iterator[Node]:
     """The nodes, with those of control flow, that no `with torch.autocast` in the model covers."""
     depth = 0
     for node in module.graph.nodes:
-        name = getattr(node.target, "__name__", "")
-        depth += (name == "_enter_autocast") - (name == "_exit_autocast")
-        if depth or name == "wrap_with_autocast":
+        depth += (node.target is _enter_autocast) - (node.target is _exit_autocast)
+        if depth or getattr(node.target, "__name__", "") == "wrap_with_autocast":
             continue
         yield node
         for operand in node.all_input_nodes:
