@@ -13,17 +13,20 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._subclasses.fake_tensor import get_plain_tensors
 from torch.fx import GraphModule
 
 from ascir.compiler import compile_traced, machine_of, target_of
 from ascir.errors import AscirError, suggestion
 from ascir.frontend import dynamo
+from ascir.frontend.dynamo_modes import in_the_models_modes
 from ascir.frontend.traced import Traced
 from ascir.import_fx import CannotImport
 from ascir.passes import checked_options
 from ascir.rewrite.context import Options
 from ascir.runtime import devices
 from ascir.runtime.frozen import FrozenGraph
+from ascir.runtime.memory import Layout, neighbours, overlapping
 from ascir.runtime.output_layouts import with_eager_layouts
 from ascir.runtime.program import CompiledProgram, most_graphs
 from ascir.targets.catalog import Target, find_target
@@ -46,6 +49,10 @@ _GRADIENTS = (
     "for inference, call it under torch.no_grad() or torch.inference_mode()"
 )
 
+_OVERLAP = (
+    "inputs of this call share storage, and the graph writes to its inputs. On the path through "
+    "AOTAutograd that is not safe, so ascir leaves such calls to eager PyTorch, unoptimised"
+)
 _log = logging.getLogger("ascir")
 _warned: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
@@ -70,12 +77,13 @@ def backend(
     """Takes the options of `ascir.compile`, and `freeze` and `on_compile`."""
     settings = _settings(options or {}, mode)
     try:
-        return _compile(graph, example_inputs, settings)
+        try:
+            return in_the_models_modes(_compile(graph, example_inputs, settings), graph)
+        except (dynamo.NotPlain, CannotImport) as reason:
+            _log.info("going through AOTAutograd, since %s", reason)
+            return _compile_through_aot(graph, example_inputs, settings)
     except dynamo.NeedsGradients:
         return _unoptimised(graph, _GRADIENTS)
-    except (dynamo.NotPlain, CannotImport) as reason:
-        _log.info("going through AOTAutograd, since %s", reason)
-        return _compile_through_aot(graph, example_inputs, settings)
 
 
 def _settings(given: Mapping[str, Any], mode: str | None) -> _Settings:
@@ -145,7 +153,12 @@ def _compile_where_it_runs(traced: Traced, settings: _Settings) -> CompiledProgr
 def _compile_through_aot(graph: GraphModule, inputs: Sequence[Any], settings: _Settings) -> Run:
     """AOTAutograd spells everything out in ATen calls, but slowly and at a lower level."""
 
+    writes = False
+
     def for_inference(plain: GraphModule, examples: Sequence[Any]) -> Any:
+        nonlocal writes
+        metadata: Any = torch._guards.TracingContext.get().fw_metadata
+        writes = any(given.mutates_data or given.mutates_metadata for given in metadata.input_info)
         try:
             return make_boxed_func(_compile(plain, examples, settings))
         except (dynamo.NotPlain, CannotImport) as reason:
@@ -153,15 +166,43 @@ def _compile_through_aot(graph: GraphModule, inputs: Sequence[Any], settings: _S
             return make_boxed_func(_unoptimised(plain, message))
 
     def for_training(plain: GraphModule, examples: Sequence[Any]) -> Any:
-        return make_boxed_func(_unoptimised(plain, _GRADIENTS))
+        raise dynamo.NeedsGradients
 
     run: Run = aot_autograd(
         inference_compiler=for_inference,
         fw_compiler=for_training,
-        bw_compiler=lambda plain, examples: make_boxed_func(plain.forward),
         keep_inference_input_mutations=True,
     )(graph, inputs)
-    return run
+    run = in_the_models_modes(run, graph)
+    return _unless_inputs_overlap(run, graph, inputs) if writes else run
+
+
+def _unless_inputs_overlap(run: Run, graph: GraphModule, examples: Sequence[Any]) -> Run:
+    """AOTAutograd moves writes to the end, and takes every call to share storage as the first."""
+
+    def sharing(tensors: Mapping[int, Any]) -> list[list[tuple[int, Layout]]]:
+        groups = (sorted(group) for group in neighbours(tensors))
+        return sorted([(n, Layout.of(tensors[n])) for n in group] for group in groups)
+
+    assumed, warn = sharing(_plain_tensors(examples)), _warner()
+
+    def run_or_fall_back(*inputs: Any) -> Any:
+        tensors = _plain_tensors(inputs)
+        if not any(overlapping(tensors)) and (not assumed or sharing(tensors) == assumed):
+            return run(*inputs)
+        warn(_OVERLAP)
+        return graph.forward(*inputs)
+
+    return torch.compiler.disable(run_or_fall_back)  # type: ignore[no-any-return]
+
+
+def _plain_tensors(inputs: Sequence[Any]) -> dict[int, Any]:
+    """The inputs, with those inside a subclass such as DTensor in its place."""
+    found: list[Any] = []
+    for value in inputs:
+        if isinstance(value, torch.Tensor):
+            get_plain_tensors(value, out=found)
+    return dict(enumerate(found))
 
 
 def _unoptimised(graph: GraphModule, message: str) -> Run:
@@ -170,8 +211,16 @@ def _unoptimised(graph: GraphModule, message: str) -> Run:
 
 
 def _warn_once(message: str) -> None:
-    """Once for each `torch.compile`, however many graphs it makes."""
+    _warner()(message)
+
+
+def _warner() -> Callable[[str], None]:
+    """Says each thing once for each `torch.compile`, however many graphs it makes."""
     said = _warned.setdefault(InstructionTranslator.current_tx().output.compiler_fn, set())
-    if message not in said:
-        said.add(message)
-        warnings.warn(message, stacklevel=1)
+
+    def warn(message: str) -> None:
+        if message not in said:
+            said.add(message)
+            warnings.warn(message, stacklevel=1)
+
+    return warn

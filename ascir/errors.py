@@ -1,11 +1,30 @@
 """Errors that users can cause."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class AscirError(Exception):
     """The program, its inputs, an option or the environment is at fault; the message says how."""
+
+
+class NoKernelCompiler(AscirError):
+    """This host cannot build generated kernels. The program can still run without them."""
+
+
+def describe_os_error(error: OSError) -> str:
+    cause = error.strerror or first_line(error)
+    return f"{error.filename}: {cause}" if error.filename else cause
+
+
+@contextlib.contextmanager
+def os_errors(task: str) -> Iterator[None]:
+    """A full disk, or a folder that cannot be written, is the user's to mend."""
+    try:
+        yield
+    except OSError as error:
+        raise AscirError(f"cannot {task}: {describe_os_error(error)}") from error
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -23,12 +23,14 @@ from ascir.dialects.torch import GUARDS_ATTRIBUTE
 from ascir.errors import AscirError
 from ascir.frontend.autocast import Autocast
 from ascir.frontend.blocks import BlockImporter
+from ascir.frontend.guards import Arithmetic, read_guards
 from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.symbols import Symbols
 from ascir.frontend.traced import Traced, from_export
 from ascir.frontend.values import Values
 from ascir.garbage import collecting_only_young_cycles
 from ascir.runtime.calling import Signature
+from ascir.runtime.memory import neighbours
 from ascir.runtime.weights import storage_groups
 
 
@@ -75,7 +77,9 @@ def _import_function(traced: Traced) -> FuncOp:
     values = Values(Symbols(traced), traced.device)
     importer = BlockImporter(values)
     names = {given.node: given.name for given in traced.user_inputs}
-    shared = {name for group in storage_groups(traced.weights) if len(group) > 1 for name in group}
+    # Two storages may have one memory too, as after `from_numpy`.
+    groups = (*storage_groups(traced.weights), *neighbours(traced.weights))
+    shared = {name for group in groups if len(group) > 1 for name in group}
     inputs: list[Any] = []
     attributes = []
     by_target: dict[str | None, SSAValue] = {}
@@ -94,6 +98,10 @@ def _import_function(traced: Traced) -> FuncOp:
         attributes.append(DictionaryAttr(described))
         by_target[spec.target or spec.arg.name] = argument
 
+    guards = dict.fromkeys(read_guards(values.symbols))
+    for guard in guards:
+        if isinstance(guard, Arithmetic):
+            importer.assume(guard, nodes[-1])
     outputs = importer.run(traced.graph_module, inputs, Autocast.around(traced.graph_module))
     results = []
     written: dict[Any, SSAValue] = {}
@@ -112,7 +120,8 @@ def _import_function(traced: Traced) -> FuncOp:
     block.add_op(ReturnOp(*results))
     kind = (block.arg_types, [result.type for result in results])
     main = FuncOp("main", kind, Region(block), arg_attrs=ArrayAttr(attributes))
-    facts = {function.RANGES: values.symbols.ranges(), GUARDS_ATTRIBUTE: values.symbols.guards()}
+    on_sizes = tuple(guard for guard in guards if not isinstance(guard, Arithmetic))
+    facts = {function.RANGES: values.symbols.ranges(), GUARDS_ATTRIBUTE: on_sizes}
     main.attributes.update({key: LiteralAttr.of(fact) for key, fact in facts.items() if fact})
     return main
 

@@ -17,7 +17,8 @@ from ascir.dialects.types import is_tensor, tensor_type
 # These can return an operand or a view of one, though their schemas do not say so.
 _UNDECLARED_ALIASES = frozenset(
     {
-        "_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "type_as", "einsum", "data",
+        "set_", "_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "type_as", "einsum",
+        "data", "set_data",
         "broadcast_tensors", "meshgrid", "sum_to_size", "to_dense", "dequantize", "lift",
         "_to_cpu", "set", "resize", "resize_as", "atleast_1d", "atleast_2d", "atleast_3d",
         "histogramdd", "flatten_dense_tensors", "unflatten_dense_tensors", "_remove_batch_dim",
@@ -28,6 +29,13 @@ _UNDECLARED_ALIASES = frozenset(
 # Each of these draws random numbers or updates running statistics only if the argument is set.
 _SWITCHES = ("train", "training", "use_input_stats", "dropout_p")
 _STATISTICS = ("running_mean", "running_var")
+RESHAPES_IN_PLACE = frozenset(
+    {
+        "as_strided_", "resize_", "resize_as_", "set_", "set_data",
+        "unsqueeze_", "squeeze_", "t_", "transpose_", "swapaxes_", "swapdims_",
+    }
+)  # fmt: skip
+"""Each changes its operand itself, and no view of it: its shape, its strides or its storage."""
 _CHECKS = ("_assert", "_functional_assert", "sym_constrain", "_print", "_linalg_check", "record_")
 
 
@@ -67,6 +75,14 @@ def written_operands(op: Operation) -> list[SSAValue]:
         return []
     arguments = op.arguments()
     return tensors_in([arguments.get(name) for name in names])
+
+
+def reshaped_operands(op: Operation) -> list[SSAValue]:
+    """Those whose shape, strides or storage may be another afterwards. `out=` resizes too."""
+    written = written_operands(op)
+    if isinstance(op, TorchOp) and op.schema.operator in RESHAPES_IN_PLACE:
+        return written
+    return [x for x in written if x.type not in op.result_types] if op.results else []
 
 
 def communicates(op: Operation) -> bool:

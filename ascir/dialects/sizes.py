@@ -19,6 +19,7 @@ MAX_TERMS = 256
 """In a size that is written as text."""
 _MOST_PRODUCTS = MAX_TERMS**2
 _LARGEST = 1 << 63
+_TYPICAL = 256
 _VAST = 1 << 256
 
 FUNCTIONS: dict[str, Callable[[int, int], int]] = {
@@ -224,15 +225,18 @@ def substitute(size: Size, value_of: Callable[[str], Size]) -> Size:
 
 
 def typical(size: Size) -> int:
-    """A stand-in value for heuristics. It proves nothing."""
+    """A stand-in value for heuristics. It proves nothing, so it may decide speed only.
+
+    The guess may lie outside a symbol's range, where a size such as `77 - n` is not positive.
+    """
     if isinstance(size, int):
         return size
     try:
-        value = substitute(size, lambda _: 256)
+        value = substitute(size, lambda _: _TYPICAL)
     except ZeroDivisionError:
-        return 256
+        return _TYPICAL
     assert isinstance(value, int)
-    return max(-_LARGEST, min(value, _LARGEST))
+    return min(abs(value), _LARGEST) or _TYPICAL
 
 
 def render(size: Size, atom_text: Callable[[Atom], str], times: str = "*") -> str:

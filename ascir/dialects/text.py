@@ -16,6 +16,7 @@ from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Span
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
+from ascir.dialects.admission import check_text
 from ascir.dialects.context import FIXED_OPERATIONS, DialectContext
 from ascir.dialects.lexer import Lexer, name_character
 from ascir.dialects.literals import MAX_BITS, LiteralParser, encode
@@ -121,6 +122,7 @@ def _quoted_error(text: str, name: str, line_offset: int, position: int, message
 
 def parse_module(text: str, name: str = "<text>", line_offset: int = 0) -> ModuleOp:
     """Parses and verifies. Raises InvalidIR, with the place, for anything wrong in the text."""
+    check_text(name, len(text), text)
     parser = None
     try:
         parser = _LocatingParser(text, name, line_offset)

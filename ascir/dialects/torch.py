@@ -53,12 +53,18 @@ SCALAR_FUNCTIONS = {
             "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan",
         )
     },
+    "round_to": "round({}, {})",
     "neg": "-{}",
     "pos": "+{}",
     "not": "not {}",
     "ite": "({1} if {0} else {2})",
 }  # fmt: skip
 """Arithmetic on Python numbers, with its meaning as a Python expression."""
+
+
+def scalar_function_named(name: str) -> str:
+    """From Python's or torch's name for it, such as `and_` or `sym_float`."""
+    return name.removeprefix("sym_").removeprefix("_sym_").rstrip("_")
 
 
 def order_hint(attributes: Mapping[str, Attribute], rank: int) -> tuple[int, ...] | None:

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
+
+from ascir.frontend.subgraphs import trace
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _HALVES = (torch.float16, torch.bfloat16)
@@ -143,9 +144,4 @@ class Autocast:
             with torch.autocast(self.device, self.dtype, enabled, cache_enabled=False):
                 return node.target(*args, **kwargs)  # type: ignore[operator]
 
-        examples = [old.meta["val"] for old in inputs]
-        with torch.no_grad(), torch._guards.detect_fake_mode(examples):  # type: ignore[union-attr]
-            traced: GraphModule = make_fx(call)(*examples)
-        for inner in traced.graph.nodes:
-            inner.meta["stack_trace"] = node.meta.get("stack_trace")
-        return traced
+        return trace(call, [old.meta["val"] for old in inputs], node)

@@ -20,11 +20,14 @@ from ascir.dialects.context import operation_class
 from ascir.dialects.literals import Device, LiteralAttr, NextRegion
 from ascir.dialects.locations import node_location
 from ascir.dialects.sizes import Polynomial, Size
-from ascir.dialects.torch import SCALAR_FUNCTIONS, SCHEMA_ATTRIBUTE
-from ascir.dialects.types import IntType, TensorType, tensor_type
+from ascir.dialects.torch import SCALAR_FUNCTIONS, SCHEMA_ATTRIBUTE, scalar_function_named
+from ascir.dialects.types import IntType, TensorType, is_tensor, tensor_type
 from ascir.errors import AscirError
 from ascir.frontend import operators
 from ascir.frontend.autocast import Autocast
+from ascir.frontend.flex_attention import flex_attention, is_flex_attention
+from ascir.frontend.guards import Arithmetic, Expression
+from ascir.frontend.subgraphs import Expansion, steps_of
 from ascir.frontend.values import Values, model_line
 
 _SIZE_QUERIES = ("aten.sym_size.int", "aten.sym_numel.default")
@@ -63,19 +66,26 @@ class BlockImporter:
                 return self.values.literal(leaf)
             return self._in_eager_order(known[leaf], leaf) if leaf in exposed else known[leaf]
 
-        for node in module.graph.nodes:
+        for node in steps_of(module):
+            if isinstance(node, Expansion):
+                results = self.run(node.module, [known[given] for given in node.inputs], autocast)
+                known.update(zip(node.outputs, results, strict=True))
+                continue
             self.node, exposed = node, operators.read_as_they_lie(node)
             try:
                 if node.op == "placeholder":
                     known[node] = next(remaining)
                 elif node.op == "get_attr":
-                    known[node] = operator.attrgetter(node.target)(module)
+                    known[node] = operator.attrgetter(str(node.target))(module)
                 elif node.op == "output":
                     return map_leaves(convert, node.args[0])
                 elif node.target is _enter_autocast:  # Export leaves these around control flow.
                     known[node], autocast = autocast, Autocast.entered(node.args, autocast)
                 elif node.target is _exit_autocast:
                     autocast = convert(node.args[0])
+                elif is_flex_attention(node):
+                    spelled = flex_attention(node)
+                    known[node] = self.run(spelled.module, [known[n] for n in spelled.inputs])
                 elif autocast and (explicit := autocast.explicit(node)):
                     known[node] = self.run(explicit, [known[n] for n in node.all_input_nodes])
                 else:
@@ -116,9 +126,14 @@ class BlockImporter:
             size = self.values.literal(example) if isinstance(example, int | torch.SymInt) else None
             if size is not None and sizes.symbols_of(size) <= self.symbols:
                 return size
+        if target is torch.ops.aten._to_copy.default and not is_tensor(positional[0]):
+            # vmap casts a Python number as it would a tensor.
+            dtype = {"dtype": self.values.literal(example.dtype)}
+            return self._overload(torch.ops.aten.scalar_tensor.default, positional, dtype, example)
         if is_overload:
             return self._overload(target, positional, keywords, example)
-        scalar = name.removeprefix("sym_").removeprefix("_sym_").rstrip("_")
+        scalar = scalar_function_named(name)
+        scalar = "round_to" if scalar == "round" and positional[1:] else scalar
         if scalar not in SCALAR_FUNCTIONS:
             raise AscirError("it is neither an operator nor arithmetic on numbers")
         return self._results("torch.scalar", {"function": scalar, "operands": positional}, example)
@@ -238,6 +253,18 @@ class BlockImporter:
         kinds = [self.values.type_of(leaf) for leaf in leaves(example)]
         results = iter(self.emit(name, arguments, kinds, attributes, regions))
         return map_leaves(lambda _: next(results), example)
+
+    def assume(self, guard: Arithmetic, node: Node) -> None:
+        """Asserts a guard that is no size. The operations take their name from the node."""
+
+        def value_of(part: Expression) -> Any:
+            if not isinstance(part, Arithmetic):
+                return part
+            arguments = {"function": part.function, "operands": tuple(map(value_of, part.operands))}
+            return self.emit("torch.scalar", arguments, [part.type])[0]
+
+        self.node, message = node, f"the sizes of the inputs break what export assumed, {guard}"
+        self.emit("aten._assert_scalar", {"self": value_of(guard), "assert_msg": message}, [])
 
     def constant(self, literal: Any) -> SSAValue:
         kind = IntType() if isinstance(literal, Polynomial) else self.values.type_of(literal)

@@ -86,7 +86,7 @@ def trace(graph: GraphModule, inputs: Sequence[Any], freeze: bool) -> tuple[Trac
         module,
         specs,
         [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(""), None)] * len(results),
-        Signature(tuple(names), (leaf,) * len(names), output),
+        Signature(tuple(names), (leaf,) * len(names), output, knows_modes=True),
         weights,
         frozenset(),
         mode.shape_env.var_to_range,

@@ -100,7 +100,7 @@ def _scalar_function(name: str) -> Callable[..., Any]:
     homes = [(torch, f"sym_{name}"), (torch, f"_sym_{name}")]
     homes += [(operator, name), (operator, f"{name}_"), (math, name)]
     found = (getattr(home, spelled) for home, spelled in homes if hasattr(home, spelled))
-    return round if name == "round" else next(found)
+    return round if name.startswith("round") else next(found)
 
 
 class _BlockBuilder:

@@ -15,6 +15,7 @@ from pathlib import Path
 import torch
 from torch.export import ExportedProgram
 
+from ascir.dialects.admission import check_text
 from ascir.errors import AscirError, first_line
 
 ProgramSource = ExportedProgram | str | os.PathLike[str]
@@ -99,6 +100,7 @@ def _other_format(path: Path) -> str | None:
     if start.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the file itself; run git lfs pull"
     if b"func.func" in start and not start.startswith(b"PK"):
+        check_text(str(path), 0, start.decode(errors="replace"))
         return "IR text holds no weights; give it to ascir-opt, or give the .pt2 that it came from"
     return None
 

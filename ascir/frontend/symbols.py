@@ -1,13 +1,10 @@
-"""Export's symbolic sizes, ranges and guards, under the names that the user gave them."""
+"""Export's symbolic sizes and their ranges, under the names that the user gave them."""
 
 from __future__ import annotations
 
-import ast
 import functools
 import math
 import operator
-import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -32,21 +29,8 @@ _SYMPY: dict[str, Callable[[Size, Size], Size]] = {
     "Min": _applying("min"),
     "Max": _applying("max"),
 }
-_PYTHON: dict[type, Callable[[Size, Size], Size]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.And: _applying("min"),
-    ast.Or: _applying("max"),
-    ast.Eq: _applying("eq"),
-    ast.NotEq: lambda a, b: 1 - sizes.apply("eq", a, b),
-    ast.Lt: _applying("lt"),
-    ast.Gt: lambda a, b: sizes.apply("lt", b, a),
-    ast.LtE: lambda a, b: 1 - sizes.apply("lt", b, a),
-    ast.GtE: lambda a, b: 1 - sizes.apply("lt", a, b),
-}
+MOST_FACTORS = 16
+"""The highest power of a size that is multiplied out."""
 
 
 class Symbols:
@@ -100,7 +84,7 @@ class Symbols:
             return sizes.symbol(self._name(expression, expression.name))
         if kind in _SYMPY and all(part.is_integer for part in expression.args):
             return functools.reduce(_SYMPY[kind], map(self._convert, expression.args))
-        if kind == "Pow" and expression.exp.is_Integer and 0 < expression.exp <= 16:
+        if kind == "Pow" and expression.exp.is_Integer and 0 < expression.exp <= MOST_FACTORS:
             return sizes.product([self._convert(expression.base)] * int(expression.exp))
         # Such as a rounded float. Like a size that depends on data, it is read from a tensor.
         return sizes.symbol(self._name(expression, f"{sizes.OPAQUE_STEM}{len(self._names)}"))
@@ -112,46 +96,6 @@ class Symbols:
                 low, high = (_limit(x) for x in (limits.lower, limits.upper))
                 found.append((self._names[symbol], low, high))
         return tuple(sorted(found))
-
-    def guards(self) -> tuple[Size, ...]:
-        """What export assumed of the sizes beyond their ranges."""
-        found: dict[Size, None] = {}
-        for code in self.traced.guards:
-            if re.search(r"\.(stride|storage_offset)\(|\._base\b", code):
-                continue  # Compiled programs take any strides.
-            try:
-                guard = self._read_guard(ast.parse(code, mode="eval").body)
-            except (KeyError, SyntaxError):
-                warnings.warn(f"ascir cannot check export's assumption {code}", stacklevel=1)
-                continue
-            if not isinstance(guard, int):
-                found[guard] = None
-        return tuple(found)
-
-    def _read_guard(self, node: ast.expr) -> Size:
-        read = self._read_guard
-        match node:
-            case ast.Constant(int(value)):
-                return int(value)
-            case ast.UnaryOp(ast.USub(), operand):
-                return -read(operand)
-            case ast.UnaryOp(ast.Not(), operand):
-                return sizes.apply("eq", read(operand), 0)
-            case ast.BinOp(left, ast.Pow(), ast.Constant(int(exponent))):
-                return sizes.product([read(left)] * exponent)
-            case ast.BinOp(left, function, right) | ast.Compare(left, [function], [right]):
-                return _PYTHON[type(function)](read(left), read(right))
-            case ast.BoolOp(function, operands):
-                return functools.reduce(_PYTHON[type(function)], map(read, operands))
-            case ast.Call(ast.Name("min" | "max" as name), operands):
-                return functools.reduce(_applying(name), map(read, operands))
-            case ast.Subscript(ast.Call(ast.Attribute(tensor, "size")), ast.Constant(int(axis))):
-                return self.size(self._by_source[ast.unparse(tensor)].shape[axis])
-        return self.size(self._by_source[ast.unparse(node)])
-
-    @functools.cached_property
-    def _by_source(self) -> dict[str, Any]:
-        return {source: given.example for given in self.inputs for source in given.sources}
 
 
 def _symbolic_parts(example: Any) -> list[tuple[str, torch.SymInt]]:

@@ -14,7 +14,8 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputSpec
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
-from ascir.runtime.calling import Signature, children_of, leaf_paths
+from ascir.frontend.signature import signature_of
+from ascir.runtime.calling import Signature, leaf_paths
 
 
 @dataclass(frozen=True)
@@ -78,17 +79,17 @@ class Traced:
 
 
 def from_export(program: ExportedProgram) -> Traced:
-    targets = (node.target for node in program.graph.nodes)
-    if any(getattr(t, "__module__", "") == "torch._functorch.predispatch" for t in targets):
-        program = program.run_decompositions({})  # Tracing again expands `vmap`.
     stored = {**program.constants, **program.state_dict}
     specs = program.graph_signature.input_specs
     weights = {spec.target: stored[spec.target] for spec in specs if spec.target is not None}
+    signature = signature_of(program, stored)
+    # Strict export leaves out a weight that it took for an input.
+    weights |= {twin: stored[twin] for _, twin in signature.conflated if isinstance(twin, str)}
     return Traced(
         program.graph_module,
         specs,
         program.graph_signature.output_specs,
-        _signature_of(program),
+        signature,
         weights,
         frozenset(weights.keys() & program.state_dict.keys()),
         {symbol: _from_zero(limits) for symbol, limits in program.range_constraints.items()},
@@ -99,13 +100,3 @@ def from_export(program: ExportedProgram) -> Traced:
 def _from_zero(limits: Any) -> Any:
     """Export writes 2 for "any size", and its own module then takes 0 and 1."""
     return type(limits)(0, limits.upper) if limits.lower == 2 else limits
-
-
-def _signature_of(program: ExportedProgram) -> Signature:
-    in_spec, out_spec = program.call_spec
-    positional, keywords = children_of(in_spec)
-    call = program.module_call_graph[0].signature if program.module_call_graph else None
-    names = list(getattr(call, "forward_arg_names", None) or ())[: positional.num_children]
-    names += [f"args_{index}" for index in range(len(names), positional.num_children)]
-    structures = (*children_of(positional), *children_of(keywords))
-    return Signature((*names, *keywords.context), structures, out_spec)

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Attribute
 
 from ascir.dialects import layouts, sizes, types
+from ascir.dialects.call import leaves
 from ascir.dialects.dtypes import DType
 from ascir.dialects.literals import Device, LiteralAttr, TorchName
 from ascir.dialects.locations import source_location
@@ -58,10 +59,11 @@ class Values:
         """The axes, outermost first, of a tensor that has neither gaps nor repeats."""
         if not _is_plain_tensor(example):
             return None
-        shape, strides = (
-            tuple(sizes.typical(self.symbols.size(size)) for size in given)
-            for given in (example.shape, example.stride())
-        )
+        given = (example.shape, example.stride())
+        if any(isinstance(n, torch.SymInt) and n.node.hint is None for n in leaves(given)):
+            shape, strides = (tuple(sizes.typical(self.symbols.size(n)) for n in x) for x in given)
+        else:
+            shape, strides = (tuple(map(_hint, x)) for x in given)
         order = layouts.order_of(shape, strides)
         is_dense = layouts.same_strides(shape, strides, layouts.dense_strides(shape, order))
         return order if is_dense else None

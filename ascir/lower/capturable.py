@@ -50,13 +50,9 @@ _WAITING_OVERLOADS = frozenset(
     }
 )  # fmt: skip
 # A graph may work on a copy of an input. These see past its elements, or change the tensor itself.
-_NEEDS_THE_ORIGINAL = frozenset(
-    {
-        "as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "sym_storage_offset",
-        "is_set_to", "resize_", "resize_as_", "set_",
-        "unsqueeze_", "squeeze_", "t_", "transpose_", "swapaxes_", "swapdims_",
-    }
-)  # fmt: skip
+_NEEDS_THE_ORIGINAL = effects.RESHAPES_IN_PLACE | {
+    "as_strided", "as_strided_copy", "as_strided_scatter", "sym_storage_offset", "is_set_to",
+}  # fmt: skip
 
 
 def capture_facts(module: ModuleOp, target: Target) -> CaptureFacts:
@@ -77,6 +73,7 @@ def capture_facts(module: ModuleOp, target: Target) -> CaptureFacts:
         tuple(dict.fromkeys(reason for _, reason in refused)),
         tuple(index for index, value in enumerate(inputs) if storage.of(value).is_written),
         tuple(index for index, value in enumerate(inputs) if value in numbers),
+        tuple(a.name for a in arguments if a.is_weight and storage.of(a.ssa).is_written),
     )
 
 

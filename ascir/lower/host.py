@@ -34,6 +34,8 @@ from ascir.lower.entry import print_entry
 from ascir.lower.kernel_table import KernelTable
 from ascir.lower.python_values import python_string, python_tuple, python_value
 from ascir.lower.source import Lines, Names, grouped, python_size
+from ascir.lower.tiling import widths_of
+from ascir.plans.kernels import Kernel
 from ascir.rewrite.graph import bind_symbol, own_copy
 from ascir.rewrite.reuse import current_graph
 from ascir.targets.catalog import Target
@@ -42,7 +44,7 @@ from ascir.targets.inventory import Quality
 _RUNTIME = (
     *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
-    *("check_assertion", "collectives", "float_bits"),
+    *("check_assertion", "check_extents", "collectives", "float_bits"),
 )
 _WORTH_REUSING = 64 << 10
 # It steps over strings, which hold the model's names and the C kernels.
@@ -262,6 +264,8 @@ class _BlockPrinter:
 
     def _launch(self, op: LaunchOp, lines: Lines) -> None:
         kernel = self.graph.node(op).kernel()
+        if unproved := self._unproved_extents(kernel):
+            lines.add_wrapped("check_extents(", list(map(self.code, unproved)), ")")
         pitches: dict[str, str] = {}
         buffers = []
         for operand, strides in zip(op.operands, kernel.strides, strict=False):
@@ -286,6 +290,11 @@ class _BlockPrinter:
 
         callee, arguments = self.module.kernels.launch(kernel, buffers, size)
         lines.add_wrapped(f"{callee}(", arguments, ")")
+
+    def _unproved_extents(self, kernel: Kernel) -> list[Size]:
+        """Export takes a dynamic size to be 2 or more. Below that, `n - 2` shortens a buffer."""
+        extents = (n for segment in kernel.segments for n in (*segment.rows, *widths_of(segment)))
+        return [n for n in dict.fromkeys(extents) if not self.bounds.at_most(0, n)]
 
     def _sizes(self, values: Sequence[Size | None]) -> str:
         return python_tuple(list(map(self.code, values)))

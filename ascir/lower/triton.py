@@ -91,10 +91,11 @@ class TritonPrinter(KernelPrinter):
         self._current = kernel.segments[0]
         self._row_mask: str | None = None
         self._lane_masks: dict[Size, str | None] = {}
-        remaining = sizes.typical(self.items)
+        counts = [sizes.typical(items_of(segment)) for segment in kernel.segments]
+        remaining = sum(counts)
         for number, segment in enumerate(kernel.segments):
-            self._segment(segment, shift=remaining if number else 0)
-            remaining -= sizes.typical(items_of(segment))
+            self._segment(segment, shift=remaining % 2**30 if number else 0)
+            remaining -= counts[number]
 
     @property
     def signature(self) -> str:
@@ -120,7 +121,8 @@ class TritonPrinter(KernelPrinter):
 
     def _segment(self, segment: Segment, shift: int) -> None:
         lines, (rows, lanes), steps = self.lines, segment.tile, segment.steps
-        # Each segment starts on the core after the one where the last ended.
+        # Each segment starts on the core after the one where the last ended. The shift is a guess:
+        # any that is not negative only rotates the programs.
         first = f"(program + {shift}) % programs" if shift else "program"
         with lines.block(f"for item in range({first}, {self.size(items_of(segment))}, programs):"):
             self._current, self._coordinates = segment, self.coordinates(segment)

@@ -141,7 +141,7 @@ def _check_storage(graph: Graph, plan: Plan) -> None:
             "the result would share storage differently",
         )
         is_needed = isinstance(term, Value) and is_a_tensor_of_its_own(graph, value._ssa)
-        require(not is_needed, "the caller would get one tensor for two")
+        require(not is_needed, "one tensor would stand for two")
         storage = graph.storage.of(value._ssa)
         if existing is not None and storage.is_observed:
             require(graph.storage.of(existing) is storage, "the result might not be a new tensor")
@@ -151,8 +151,10 @@ def _check_storage(graph: Graph, plan: Plan) -> None:
 
 
 def is_a_tensor_of_its_own(graph: Graph, value: SSAValue) -> bool:
-    """Whether the caller can tell even an idle view from its source, by autograd or by `t_`."""
+    """Whether even an idle view can be told from its source, by autograd or by `t_`."""
     storage = graph.storage.of(value)
+    if storage.is_reshaped:
+        return True
     if not (storage.outputs and storage.is_shared):
         return False
     if storage.is_argument and isinstance(value.owner, CallOp) and value.owner.key == "aten.detach":

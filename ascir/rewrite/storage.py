@@ -19,14 +19,10 @@ _VIEW_OR_COPY = frozenset(
     }
 )  # fmt: skip
 # Each reads, or changes, its operand's strides or place in storage.
-_READS_STRIDES = frozenset(
-    {
-        "as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "_reshape_alias",
-        "sym_stride", "sym_storage_offset", "is_contiguous", "sym_is_contiguous", "is_set_to",
-        "resize", "resize_", "resize_as_", "set_",
-        "unsqueeze_", "squeeze_", "t_", "transpose_", "swapaxes_", "swapdims_",
-    }
-)  # fmt: skip
+_READS_STRIDES = effects.RESHAPES_IN_PLACE | {
+    "as_strided", "as_strided_copy", "as_strided_scatter", "_reshape_alias", "resize",
+    "sym_stride", "sym_storage_offset", "is_contiguous", "sym_is_contiguous", "is_set_to",
+}  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -35,6 +31,8 @@ class Storage:
 
     is_argument: bool = False
     is_written: bool = False
+    is_reshaped: bool = False
+    """Whether one of its tensors changes in place, as by `t_`, while the others do not."""
     outputs: int = 0
     merged_into: Storage | None = None
 
@@ -70,6 +68,8 @@ class StorageAnalysis:
             for value in effects.written_operands(op):
                 self.of(value).is_written = True
                 self.writers.add(op)
+            for value in effects.reshaped_operands(op):
+                self.of(value).is_reshaped = True
         assert block.last_op is not None
         for value in dict.fromkeys(block.last_op.operands):
             self.of(value).outputs += 1
@@ -99,6 +99,7 @@ class StorageAnalysis:
         if into is not storage:
             into.is_argument |= storage.is_argument
             into.is_written |= storage.is_written
+            into.is_reshaped |= storage.is_reshaped
             into.outputs += storage.outputs
             storage.merged_into = into
 
@@ -111,7 +112,7 @@ class StorageAnalysis:
             # The importer has seen to the other operands. For these, no copy would do.
             self.pinned.update(effects.written_operands(op), effects.aliased_operands(op))
         if reinterprets or (self.of(op.operands[0]).is_shared and _may_copy(op)):
-            self.pinned.update((op.operands[0], *(() if reinterprets else op.results)))
+            self.pinned.update(op.operands if reinterprets else (op.operands[0], *op.results))
             self.undecided.update(() if reinterprets else (op,))
         if self.pinned and not self.pinned.isdisjoint(op.results):
             follows = layouts.follows_operands(op.schema) or operator.endswith("_like")

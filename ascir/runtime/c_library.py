@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import platform
 import re
@@ -15,7 +16,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
-from ascir.errors import AscirError, first_line
+from ascir.errors import AscirError, NoKernelCompiler, first_line, os_errors
 from ascir.runtime.cache import cache_folder, entry_name, fetch, scratch_folder, store
 
 # No flag here changes a result: integers wrap, and nothing is contracted or reassociated.
@@ -26,7 +27,21 @@ _FLAGS = (
 _SPEED_FLAGS = (("-march=native", "-fopenmp"), ("-fopenmp",), ("-march=native",), ())
 
 
-class NoCCompiler(AscirError):
+_NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
+_OMP_PAUSE_SOFT = 1
+_pauses: dict[int | None, Callable[[int], int]] = {}
+
+
+def _end_idle_threads() -> None:
+    """A forked child would wait for them for ever. Both processes start new ones when needed."""
+    for pause in _pauses.values():
+        pause(_OMP_PAUSE_SOFT)
+
+
+os.register_at_fork(before=_end_idle_threads)
+
+
+class NoCCompiler(NoKernelCompiler):
     pass
 
 
@@ -37,6 +52,9 @@ class LookupOutOfRange(AscirError, IndexError):
 class CLibrary:
     def __init__(self, path: Path) -> None:
         self._library = ctypes.CDLL(str(path))
+        # A library finds the symbols of the OpenMP runtime that it was linked with, if any.
+        if pause := getattr(self._library, "omp_pause_resource_all", None):
+            _pauses[ctypes.cast(pause, ctypes.c_void_p).value] = pause
 
     def kernel(self, name: str, arity: int, looks_up: bool = False) -> Callable[..., object]:
         """A function of pointers and 64-bit integers, which travel alike."""
@@ -54,7 +72,10 @@ def _raise_if_out_of_range(status: int) -> None:
 
 def find_compiler() -> list[str]:
     """`CC`, or else the first of cc, gcc and clang."""
-    chosen = shlex.split(os.environ.get("CC", ""))
+    try:
+        chosen = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise AscirError(f"CC={os.environ['CC']} is no command: {error}") from None
     for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(command[0]):
             return [path, *command[1:]]
@@ -71,6 +92,7 @@ def _processor() -> str:
     return f"{platform.machine()} {features[0] if features else text[:200]}"
 
 
+@os_errors("build the kernels")
 def load_c_library(source: str) -> CLibrary:
     compiler = find_compiler()
     installed = os.stat(compiler[0])
@@ -117,5 +139,7 @@ def _run(compiler: Sequence[str], flags: Sequence[str], source: str) -> tuple[by
             )
         except OSError as error:
             return None, first_line(error)
+        if cause := next((c for c in _NO_ROOM if c in run.stderr), None):
+            raise AscirError(f"cannot build the kernels in {tempfile.gettempdir()}: {cause}")
         binary = Path(folder, "kernels.so")
         return binary.read_bytes() if run.returncode == 0 and binary.exists() else None, run.stderr

@@ -23,9 +23,22 @@ class Signature:
     names: tuple[str, ...]
     structures: tuple[pytree.TreeSpec, ...]
     output: pytree.TreeSpec
+    by_position: tuple[str, ...] | None = None
+    """The model's positional parameters, as far as they are known, if those are not `names`."""
+    conflated: tuple[tuple[int, int | str], ...] = ()
+    """A flat input, with the input or weight that was the same tensor in export's example."""
+    is_functionalized: bool = False
+    """Whether torch moved the writes to inputs to the end, as `run_decompositions` does."""
+    knows_modes: bool = False
+    """Whether the caller switches inference mode as the model does. Export does not record it."""
+
+    @cached_property
+    def flat_names(self) -> list[str]:
+        pairs = zip(self.names, self.structures, strict=True)
+        return [name + path for name, structure in pairs for path in leaf_paths(structure)]
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
-        if kwargs or len(args) != len(self.names):
+        if kwargs or len(args) != len(self.names) or self.by_position is not None:
             args = self._bind(args, kwargs)
         if self._is_flat:
             return args
@@ -38,19 +51,22 @@ class Signature:
         return results[0] if self._returns_leaf else self.output.unflatten(results)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        rest = self.names[len(args) :]
-        problems = [f"input '{name}' is missing" for name in rest if name not in kwargs]
-        problems += [
-            f"input '{name}' is {'given twice' if name in self.names else 'unexpected'}"
-            for name in kwargs
-            if name not in rest
-        ]
-        if len(args) > len(self.names):
+        slots = self.names if self.by_position is None else self.by_position
+        given = dict(zip(slots, args, strict=False))
+        problems = [f"input '{name}' is given twice" for name in kwargs if name in given]
+        given |= kwargs
+        missing = [name for name in self.names if name not in given]
+        problems += [f"input '{name}' is missing" for name in missing]
+        problems += [f"input '{name}' is unexpected" for name in given if name not in self.names]
+        if len(args) > len(slots):
             problems.append(f"got {len(args)} positional inputs")
         if problems:
-            expected = ", ".join(self.names)
-            raise AscirError(f"{'; '.join(problems)}: the program was exported with ({expected})")
-        return [*args, *(kwargs[name] for name in rest)]
+            spelled = (name if name in slots else f"{name}=" for name in self.names)
+            hint = "; give by keyword what was exported by keyword" * (self.by_position is not None)
+            raise AscirError(
+                f"{'; '.join(problems)}: the program was exported with ({', '.join(spelled)}){hint}"
+            )
+        return [given[name] for name in self.names]
 
     @cached_property
     def _is_flat(self) -> bool:

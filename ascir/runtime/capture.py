@@ -18,6 +18,7 @@ import torch
 from ascir.errors import AscirError, first_line
 from ascir.runtime.calling import Forward
 from ascir.runtime.capture_facts import CaptureFacts
+from ascir.runtime.memory import has_memory
 from ascir.runtime.replay import ALIGNMENT, Replay, storage_of
 
 _GRAPH_CLASSES = {"npu": "NPUGraph", "cuda": "CUDAGraph"}
@@ -180,5 +181,5 @@ class _Captured:
 
 
 def _is_dense(value: Any) -> bool:
-    is_plain = type(value) in (torch.Tensor, torch.nn.Parameter)
-    return is_plain and value.layout is torch.strided and not value.is_nested
+    is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout is torch.strided
+    return is_plain and not value.is_nested and (has_memory(value) or not value.numel())

@@ -1,4 +1,4 @@
-"""What the compiler tells graph capture. Imports no torch."""
+"""What the compiler tells the runtime of a program's effects. Imports no torch."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ _MOST_REASONS = 8
 
 @dataclass(frozen=True)
 class CaptureFacts:
-    """What capture must know of a program. Saved artifacts store these fields."""
+    """What capture and the checks of sharing must know. Saved artifacts store these fields."""
 
     refusals: tuple[str, ...] = ()
     """Why it cannot be captured, each at its source line."""
@@ -17,6 +17,7 @@ class CaptureFacts:
     """The places, among the flat inputs, of those that it may write."""
     number_inputs: tuple[int, ...] = ()
     """Those of host tensors that it only reads with `.item()`. They are scalar arguments."""
+    written_weights: tuple[str, ...] = ()
 
     def check(self) -> None:
         """Raises if the program cannot be captured."""

@@ -10,7 +10,6 @@ from typing import Any, cast
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 
 from ascir.errors import AscirError
@@ -51,18 +50,6 @@ def run_to_end(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(leaf, torch.ScriptObject) and (work := dist.Work.unbox(leaf)) is not None:
             work.wait()
     return results
-
-
-def arrived(value: Tensor) -> Tensor:
-    """A tensor whose memory a kernel may read. An eager collective's result has none of its own."""
-    if not is_traceable_wrapper_subclass(value):
-        return value
-    if not hasattr(value, "trigger_wait"):
-        raise AscirError(
-            f"a kernel cannot read a {type(value).__name__}; pass a plain tensor, such as a "
-            "DTensor's to_local(), or use torch.compile"
-        )
-    return arrived(value.trigger_wait())
 
 
 def _hccl_backend(found: Any) -> Any:

@@ -11,8 +11,7 @@ import torch
 from torch._subclasses import FakeTensor
 
 from ascir.errors import AscirError
-from ascir.runtime.collectives import arrived
-from ascir.runtime.memory import one_layer
+from ascir.runtime.memory import has_memory, one_layer
 
 
 def _not_a_tensor(value: object, name: str) -> AscirError:
@@ -67,14 +66,20 @@ def check_guard(holds: object, names: Sequence[str], meaning: str) -> None:
         raise AscirError(f"the sizes of input {inputs} break what export assumed: {meaning}")
 
 
+def check_extents(*extents: int) -> None:
+    if min(extents) < 0:
+        raise AscirError(
+            f"these inputs make a size of the program {min(extents)}; "
+            "export assumes that dynamic sizes are at least 2"
+        )
+
+
 def fit(
     value: torch.Tensor, shape: tuple[int, ...], strides: tuple[int | None, ...], dtype: torch.dtype
 ) -> torch.Tensor:
     """The tensor with these strides, copied if need be. A stride of None may be anything."""
-    if type(value) is not torch.Tensor:
-        if isinstance(value, FakeTensor):
-            raise AscirError("a kernel cannot read a fake tensor; pass one that has data")
-        value = arrived(value)
+    if not has_memory(value):
+        value = _with_memory(value)
     if value.shape != shape or value.dtype is not dtype:
         raise AscirError(
             f"an operator gave {value.dtype} {list(value.shape)} where the exported program has "
@@ -95,6 +100,26 @@ def fit(
     steps = [wanted or 1 for wanted in strides]
     copy = torch.empty_strided(layer.shape, steps, dtype=dtype, device=value.device)
     return copy.copy_(layer).expand(shape)
+
+
+def _with_memory(value: torch.Tensor) -> torch.Tensor:
+    if hasattr(value, "trigger_wait"):  # The result of an eager collective.
+        return _with_memory(value.trigger_wait())
+    if value._is_zerotensor():
+        return torch.zeros(value.shape, dtype=value.dtype, device=value.device)
+    if has_memory(value) or not value.numel():
+        return value
+    if isinstance(value, FakeTensor):
+        raise AscirError("a kernel cannot read a fake tensor; pass one that has data")
+    if type(value) not in (torch.Tensor, torch.nn.Parameter):
+        raise AscirError(
+            f"a kernel cannot read a {type(value).__name__}; pass a plain tensor, such as a "
+            "DTensor's to_local(), or use torch.compile"
+        )
+    raise AscirError(
+        "a kernel cannot read a tensor that has no memory of its own, as under torch.func or "
+        "after its storage was freed; pass a plain tensor"
+    )
 
 
 def as_complex(pairs: torch.Tensor) -> torch.Tensor:

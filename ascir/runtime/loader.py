@@ -9,8 +9,10 @@ from typing import Any
 
 import torch
 
+from ascir.errors import AscirError
 from ascir.runtime.calling import Forward, Signature
 from ascir.runtime.execution import Importer
+from ascir.runtime.memory import has_memory
 from ascir.runtime.simulation.interpreter import simulated_triton
 from ascir.runtime.simulation.operators import simulated_torch_npu
 
@@ -32,7 +34,12 @@ def load_forward(
     scope: Mapping[str, Any], weights: Mapping[str, Any], device: torch.device
 ) -> Forward:
     """Runs the module's `load`, on weights that are where they belong."""
-    with torch.no_grad(), torch._C._DisableAutocast(), current_device(device):
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch._C._DisableAutocast(),
+        current_device(device),
+    ):
         forward: Forward = scope["load"](weights, device)
     return forward
 
@@ -47,13 +54,24 @@ def current_device(device: torch.device) -> contextlib.AbstractContextManager[An
     return manager
 
 
-def is_traced() -> bool:
-    """Whether a tracer or a fake mode is active. Neither sees what a kernel does."""
-    if torch._C._len_torch_dispatch_stack():
-        keys = torch._C._TorchDispatchModeKey
-        if any(torch._C._get_dispatch_mode(key) for key in (keys.FAKE, keys.PROXY)):
-            return True
-    return torch._C._is_tracing()
+def check_modes() -> None:
+    """A kernel works on memory, behind the back of any tracer or transform."""
+    has_modes = torch._C._len_torch_dispatch_stack()
+    keys = torch._C._TorchDispatchModeKey
+    if torch._C._is_tracing() or (
+        has_modes and any(torch._C._get_dispatch_mode(key) for key in (keys.FAKE, keys.PROXY))
+    ):
+        raise AscirError(
+            "a compiled program cannot be traced or run on fake tensors, since torch does not "
+            "see its kernels; trace the model itself"
+        )
+    if (has_modes or torch._C._are_functorch_transforms_active()) and not has_memory(
+        torch.empty(1, device="cpu")
+    ):
+        raise AscirError(
+            "a compiled program cannot run under a transform whose tensors have no memory of "
+            "their own, such as torch.func.functionalize or grad; transform the model itself"
+        )
 
 
 def call(

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
+
+Key = TypeVar("Key")
 
 
 def storage_key(value: Any) -> int | None:
@@ -21,11 +26,74 @@ def extent(tensor: torch.Tensor) -> int:
     return 1 + sum((size - 1) * stride for size, stride in axes) if tensor.numel() else 0
 
 
+def has_memory(value: Any) -> bool:
+    """Whether it is a dense tensor whose address holds its elements. A wrapper's does not."""
+    if not isinstance(value, torch.Tensor) or value.layout is not torch.strided or value.is_nested:
+        return False
+    if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return False
+    try:
+        return value.untyped_storage().data_ptr() != 0
+    except (RuntimeError, NotImplementedError):  # How the tensors of `torch.func` say so.
+        return False
+
+
+def overlap(left: torch.Tensor, right: torch.Tensor) -> bool:
+    """Whether the two have a byte in common, through one storage or several."""
+    return left.device == right.device and bool(
+        np.shares_memory(_addresses(left), _addresses(right))
+    )
+
+
+def _addresses(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
+    """An array in the tensor's place. That may be on a device, so it must not be read."""
+    interface = {
+        "data": (tensor.data_ptr(), True),
+        "shape": tuple(tensor.shape),
+        "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
+        "typestr": f"|V{tensor.itemsize}",
+        "version": 3,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def storage_span(tensor: torch.Tensor) -> tuple[int, int]:
+    """The first address of the tensor's storage, and the one after its last."""
+    storage = tensor.untyped_storage()
+    return (start := storage.data_ptr()), start + storage.nbytes()
+
+
+def neighbours(values: Mapping[Key, Any]) -> Iterator[list[Key]]:
+    """The groups of two or more tensors whose storages overlap."""
+    spans = {key: storage_span(x) for key, x in values.items() if has_memory(x)}
+    group: list[Key] = []
+    reach = 0
+    for key in sorted(spans, key=spans.__getitem__):
+        start, end = spans[key]
+        if start >= reach:
+            yield from [group] * (len(group) > 1)
+            group = []
+        group.append(key)
+        reach = max(reach, end)
+    yield from [group] * (len(group) > 1)
+
+
+def overlapping(values: Mapping[Key, Any]) -> Iterator[tuple[Key, Key]]:
+    for group in neighbours(values):
+        yield from (
+            p for p in itertools.combinations(group, 2) if overlap(values[p[0]], values[p[1]])
+        )
+
+
 def one_layer(tensor: torch.Tensor, strides: Sequence[int | None] | None = None) -> torch.Tensor:
     """Without the axes that its strides, or those given, broadcast: `copy_` refuses them."""
     if 0 not in (strides := strides or tensor.stride()):
         return tensor
     return tensor[tuple(slice(1 if stride == 0 else None) for stride in strides)]
+
+
+def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:
+    return bool(((left == right) | ((left != left) & (right != right))).all())
 
 
 def bytes_under(tensor: torch.Tensor) -> torch.Tensor:

@@ -19,7 +19,9 @@ from ascir.runtime.artifact import Artifact
 from ascir.runtime.calling import Forward
 from ascir.runtime.capture import captured
 from ascir.runtime.execution import execute
+from ascir.runtime.inference_mode import writing_inference_tensors
 from ascir.runtime.reloading import Reads, reloading
+from ascir.runtime.sharing import checking_sharing
 from ascir.runtime.weights import Weights
 
 _MOST_GRAPHS = 32
@@ -75,16 +77,16 @@ class CompiledProgram:
                 forward = captured(forward, device, facts, weights.values, graphs)
             return forward, reads.among(weights.values)
 
-        return reloading(load)
+        forward = reloading(load)
+        if not self._signature.knows_modes:
+            forward = writing_inference_tensors(forward, facts, weights.values)
+        return checking_sharing(forward, self._signature, facts, weights.values)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return self._call_after_a_graph_break(*args, **kwargs)
-        if self._has_kernels and loader.is_traced():
-            raise AscirError(
-                "a compiled program cannot be traced or run on fake tensors, since torch does not "
-                "see its kernels; trace the model itself"
-            )
+        if self._has_kernels:
+            loader.check_modes()
         return loader.call(self._forward, self._signature, self._device, args, kwargs)
 
     # The public `torch.compiler.disable` would import Dynamo, which takes a second.
@@ -112,7 +114,8 @@ class CompiledProgram:
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CompiledProgram:
-        return self._with_weights(copy.deepcopy(self._artifact.weights.values, memo))
+        with torch.inference_mode(False):
+            return self._with_weights(copy.deepcopy(self._artifact.weights.values, memo))
 
     def __reduce__(self) -> NoReturn:
         raise AscirError("a compiled program cannot be pickled; use its save and ascir.load")

@@ -16,7 +16,11 @@ from typing import Any
 from torch.utils import _pytree as pytree
 
 from ascir.errors import AscirError, first_line
+from ascir.runtime.artifact import tuples
 from ascir.runtime.calling import Signature, children_of
+
+_PLAIN_FIELDS = ("by_position", "conflated", "is_functionalized")
+"""Format 1 has none of them."""
 
 
 def signature_to_json(signature: Signature) -> dict[str, Any]:
@@ -24,6 +28,7 @@ def signature_to_json(signature: Signature) -> dict[str, Any]:
     return {
         "inputs": [[name, _to_json(structure)] for name, structure in inputs],
         "output": _to_json(signature.output),
+        **{name: getattr(signature, name) for name in _PLAIN_FIELDS},
     }
 
 
@@ -32,6 +37,7 @@ def signature_from_json(data: Mapping[str, Any]) -> Signature:
         tuple(name for name, _ in data["inputs"]),
         tuple(_from_json(structure) for _, structure in data["inputs"]),
         _from_json(data["output"]),
+        **{name: tuples(data[name]) for name in _PLAIN_FIELDS if name in data},
     )
 
 

@@ -8,6 +8,7 @@ from ascir.runtime.control_flow import higher_order
 from ascir.runtime.guards import (
     as_complex,
     check_assertion,
+    check_extents,
     check_guard,
     check_range,
     check_tensor,
@@ -23,6 +24,7 @@ flatten = tree_leaves
 __all__ = [
     "as_complex",
     "check_assertion",
+    "check_extents",
     "check_guard",
     "check_range",
     "check_tensor",

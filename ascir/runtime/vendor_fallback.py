@@ -143,8 +143,10 @@ def _rstd(x: Tensor, rank: int, epsilon: float) -> Tensor:
 
 def _standardized(x: Tensor, rank: int, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     # ATen's own norms warn or raise on some empty tensors.
-    mean = x.mean(tuple(range(-rank, 0)), keepdim=True)
+    axes = tuple(range(-rank, 0))
+    mean = x.mean(axes, keepdim=True)
     centered = x - mean
+    centered -= centered.mean(axes, keepdim=True)  # The rounding error of the first mean.
     rstd = _rstd(centered, rank, epsilon)
     return centered * rstd, mean, rstd
 

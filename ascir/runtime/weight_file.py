@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 
 from ascir.errors import AscirError, first_line
-from ascir.runtime.memory import Layout, bytes_under
+from ascir.runtime.memory import Layout, bytes_under, has_memory
 from ascir.runtime.weights import Weights, has_data, storage_groups
 
 # Every release of safetensors has these.
@@ -70,11 +70,14 @@ def _check_storable(name: str, value: Any) -> None:
         kind = "sparse, nested or quantized tensor"
     elif has_data(value) and type(value) not in (torch.Tensor, torch.nn.Parameter):
         kind = type(value).__name__
+    elif has_data(value) and value.numel() and not has_memory(value):
+        kind = "tensor that has no memory of its own"
     else:
         return
     raise AscirError(f"cannot save the weight '{name}': safetensors cannot hold a {kind}")
 
 
+@torch.inference_mode(False)
 def read_weights(table: Mapping[str, Any], path: Path) -> Weights:
     # Copies, so that the program outlives whatever happens to the mapped file.
     storages = {key: tensor.clone() for key, tensor in safetensors.torch.load_file(path).items()}

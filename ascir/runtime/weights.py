@@ -11,7 +11,7 @@ import torch
 from torch._subclasses import FakeTensor
 
 from ascir.errors import AscirError, suggestion
-from ascir.runtime.memory import Layout, bytes_under, one_layer, storage_key
+from ascir.runtime.memory import Layout, bytes_under, one_layer, same_values, storage_key
 
 
 def has_data(value: Any) -> bool:
@@ -50,6 +50,7 @@ class Weights:
     def _home(self, name: str, device: torch.device) -> torch.device:
         return torch.device("cpu") if name in self.on_host else device
 
+    @torch.inference_mode(False)  # Weights outlive the caller's mode.
     def to(self, device: torch.device) -> Weights:
         """Copies only what must move. Weights that shared storage still do."""
         moved = dict(self.values)
@@ -69,6 +70,7 @@ class Weights:
     def _are_one_tensor(self, names: Sequence[str]) -> bool:
         return len(names) == 1 or len({Layout.of(self.values[name]) for name in names}) == 1
 
+    @torch.inference_mode(False)
     @torch.no_grad()
     def updated(self, state: Mapping[str, Any], strict: bool, device: torch.device) -> Weights:
         """With copies of the given tensors. The old ones may be a model's, so none is written."""
@@ -92,7 +94,7 @@ class Weights:
         for name, value in given.items():
             one_layer(fresh[name]).copy_(one_layer(value, fresh[name].stride()))
         for name, value in given.items() if len(given) > 1 else ():
-            if not _same(fresh[name], value.to(fresh[name])):
+            if not same_values(fresh[name], value.to(fresh[name])):
                 tied = _listed(list(given))
                 raise AscirError(f"the weights {tied} share storage, but got different values")
         return fresh
@@ -134,10 +136,6 @@ def _misfit(new: Any, old: Any) -> str | None:
     if new.dtype is not old.dtype and not (new.is_floating_point() and old.is_floating_point()):
         return f"has dtype {new.dtype}; expected {old.dtype}"
     return None
-
-
-def _same(left: torch.Tensor, right: torch.Tensor) -> bool:
-    return bool(((left == right) | ((left != left) & (right != right))).all())
 
 
 def _listed(names: Sequence[str]) -> str:

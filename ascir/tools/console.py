@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import codecs
+import contextlib
 import io
 import os
 import sys
@@ -14,7 +15,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import NoReturn
 
-from ascir.errors import AscirError, first_line, suggestion
+from ascir.dialects.admission import HEAD, MAX_TEXT, check_text
+from ascir.errors import AscirError, describe_os_error, first_line, suggestion
 
 
 class ArgumentParser(argparse.ArgumentParser):
@@ -59,9 +61,11 @@ def read_text(path: str) -> tuple[str, str]:
     """The text, with any byte-order mark and line ending, and the name to give in messages."""
     name = "<stdin>" if path == "-" else path
     try:
-        content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+            content = file.read(MAX_TEXT + 1)
     except OSError as error:
         raise AscirError(f"{name}: {error.strerror}") from None
+    check_text(name, len(content), content[:HEAD].decode(errors="replace"))
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if is_wide else "utf-8-sig")
@@ -100,6 +104,14 @@ def report_error(program: str, error: object) -> None:
     print(f"{program}: error: {error}", file=sys.stderr)
 
 
+def _drop_unwritten_output() -> None:
+    """If the reader has gone or the disk is full, Python would complain again at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def run_command(
     program: str, command: Callable[[], int], on_error: Callable[[str, str], None] | None = None
 ) -> int:
@@ -117,9 +129,11 @@ def run_command(
     except AscirError as error:
         status, kind, message = 1, "user", str(error)
     except BrokenPipeError:
-        # The reader has gone. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_unwritten_output()
         return 1
+    except OSError as error:
+        status, kind, message = 1, "user", describe_os_error(error)
+        _drop_unwritten_output()
     except KeyboardInterrupt:
         status, kind, message = 130, "interrupted", "interrupted"
     except Exception as error:

@@ -85,7 +85,7 @@ def leaves_a_reader_without_its_collective(node):
         (CHAIN, returns_an_intermediate, "the result might not be a new tensor"),
         (CHAIN, joins_unlike_shapes, "shapes [4] and [3] do not broadcast"),
         (TWO_OUTPUTS, gives_one_tensor_twice, "two results would share storage"),
-        (RETURNED_VIEW, drops_a_view, "the caller would get one tensor for two"),
+        (RETURNED_VIEW, drops_a_view, "one tensor would stand for two"),
         (READ_TOO_SOON, leaves_a_reader_without_its_collective, "it is read before its wait"),
     ],
     ids=["late operand", "cycle", "intermediate", "shapes", "twice", "view", "early reader"],

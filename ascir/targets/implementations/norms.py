@@ -141,6 +141,23 @@ def ada_layer_norm(
     return scaled(normed, factor, shift).to(dtype)
 
 
+@implementation("npu.ada_layer_norm", quality=Quality.DECOMPOSITION)
+def layer_norm_then_modulate(
+    query: Query,
+    x: Term,
+    factor: Term,
+    shift: Term,
+    weight: Term | None,
+    bias: Term | None,
+    eps: float,
+    dtype: DType,
+) -> Term:
+    wide = ops.cast(x, F32)
+    affine = (y and ops.cast(y, F32) for y in (weight, bias))
+    normed = ops.aten("layer_norm", wide, x.shape[-1:], *affine, eps, gives=wide.type)
+    return ops.cast(ops.aten("add.Tensor", ops.aten("mul.Tensor", normed, factor), shift), dtype)
+
+
 @kernel("npu.gated_residual")
 def gated_residual(
     query: Query, x: Term, y: Term, gate: Term, product: DType, dtype: DType
@@ -148,8 +165,7 @@ def gated_residual(
     return (read(x).to(F32) + scaled(read(y).to(F32), gate).to(product).to(F32)).to(dtype)
 
 
-unfused_rms_norm, unfused_ada_layer_norm = unfused(rms_norm), unfused(ada_layer_norm)
-unfused_gated_residual = unfused(gated_residual)
+unfused_rms_norm, unfused_gated_residual = unfused(rms_norm), unfused(gated_residual)
 
 
 @samples("npu.rms_norm", "npu.add_rms_norm", "npu.add_layer_norm")

@@ -67,7 +67,10 @@ def scaled(x: Formula, weight: Term | None, bias: Term | None = None) -> Formula
 
 
 def standardised(x: Formula, eps: float) -> Formula:
-    centred = x - reduce("mean", x)
+    # The mean's own rounding error would be all the variance of a constant row, and be scaled up
+    # to 1. A second mean takes it out. Subtracting the first element instead fails on an outlier.
+    nearly = x - reduce("mean", x)
+    centred = nearly - reduce("mean", nearly)
     return centred * apply("rsqrt", reduce("mean", centred * centred) + eps)
 
 

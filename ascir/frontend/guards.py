@@ -1,0 +1,131 @@
+"""What export assumed of the sizes beyond their ranges. It hands these over as Python source."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.ir import Attribute
+
+from ascir.dialects import sizes
+from ascir.dialects.sizes import Polynomial, Size
+from ascir.dialects.torch import SCALAR_FUNCTIONS, scalar_function_named
+from ascir.dialects.types import BoolType, FloatType, IntType
+from ascir.errors import AscirError
+from ascir.frontend.symbols import MOST_FACTORS, Symbols
+
+_OPERATORS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift",
+    ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.And: "min", ast.Or: "max",
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+    ast.USub: "neg", ast.UAdd: "pos", ast.Not: "not",
+}  # fmt: skip
+_ON_SIZES: dict[str, Callable[..., Size]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "neg")},
+    **{name: functools.partial(sizes.apply, name) for name in ("min", "max", "eq", "lt")},
+    "ne": lambda a, b: 1 - sizes.apply("eq", a, b),
+    "gt": lambda a, b: sizes.apply("lt", b, a),
+    "le": lambda a, b: 1 - sizes.apply("lt", b, a),
+    "ge": lambda a, b: 1 - sizes.apply("lt", a, b),
+    "not": lambda a: sizes.apply("eq", a, 0),
+}
+_LAYOUT_ATTRIBUTES = ("stride", "storage_offset", "_base")
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """A `torch.scalar` function, for what no size can express, such as `n / 3`."""
+
+    function: str
+    operands: tuple[Expression, ...]
+
+    @property
+    def type(self) -> Attribute:
+        if self.function in ("eq", "ne", "lt", "le", "gt", "ge", "not"):
+            return BoolType()
+        if self.function in ("int", "trunc", "floor", "ceil", "round"):
+            return IntType()
+        kinds = (x.type if isinstance(x, Arithmetic) else x for x in self.operands)
+        is_exact = not any(isinstance(kind, float | FloatType) for kind in kinds)
+        is_real = (
+            self.function in ("truediv", "float") or "math." in SCALAR_FUNCTIONS[self.function]
+        )
+        return IntType() if is_exact and not is_real else FloatType()
+
+    def __str__(self) -> str:
+        shown = (f"({x})" if isinstance(x, Arithmetic | Polynomial) else x for x in self.operands)
+        return SCALAR_FUNCTIONS[self.function].format(*shown)
+
+
+Expression = Size | float | Arithmetic
+
+
+class _AboutLayout(Exception):
+    """Tracing asks how its example lies in memory. A compiled program takes any strides."""
+
+
+def read_guards(symbols: Symbols) -> Iterator[Polynomial | Arithmetic]:
+    """Each must be other than zero."""
+    reader = _Reader(symbols)
+    for code in symbols.traced.guards:
+        try:
+            guard = reader.read(ast.parse(code, mode="eval").body)
+        except _AboutLayout:
+            continue
+        except (KeyError, SyntaxError):
+            raise AscirError(
+                f"export assumed {code}, which ascir cannot check; export those sizes as static"
+            ) from None
+        if isinstance(guard, Polynomial | Arithmetic):
+            yield guard
+
+
+class _Reader:
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols = symbols
+        self._inputs: dict[str, Any] = {
+            source: given.example for given in symbols.inputs for source in given.sources
+        }
+
+    def read(self, node: ast.expr) -> Expression:
+        match node:
+            case ast.Constant(int(value) | float(value)):
+                return value * 1  # A bool becomes an int.
+            case ast.UnaryOp(sign, operand):
+                return self._apply(_OPERATORS[type(sign)], operand)
+            case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
+                return self._apply(_OPERATORS[type(sign)], left, right)
+            case ast.BoolOp(sign, operands):
+                return self._apply(_OPERATORS[type(sign)], *operands)
+            case ast.IfExp(test, chosen, otherwise):
+                return self._apply("ite", test, chosen, otherwise)
+            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name(), name), operands, []):
+                return self._apply(scalar_function_named(name), *operands)
+        if any(getattr(part, "attr", None) in _LAYOUT_ATTRIBUTES for part in ast.walk(node)):
+            raise _AboutLayout
+        match node:
+            case ast.Subscript(ast.Call(ast.Attribute(tensor, "size")), ast.Constant(int(axis))):
+                return self._symbols.size(self._inputs[ast.unparse(tensor)].shape[axis])
+        return self._symbols.size(self._inputs[ast.unparse(node)])
+
+    def _apply(self, function: str, *nodes: ast.expr) -> Expression:
+        operands = [self.read(node) for node in nodes]
+        if function in ("min", "max"):
+            return functools.reduce(lambda *pair: _applied(function, *pair), operands)
+        return _applied("round_to" if function == "round" and nodes[1:] else function, *operands)
+
+
+def _applied(function: str, *operands: Any) -> Expression:
+    if len(operands) != SCALAR_FUNCTIONS[function].count("{"):
+        raise KeyError(function)
+    if all(isinstance(x, int | Polynomial) for x in operands):
+        if function in _ON_SIZES:
+            return _ON_SIZES[function](*operands)
+        if function == "pow" and operands[1] in range(MOST_FACTORS + 1):
+            return sizes.product([operands[0]] * operands[1])
+    return Arithmetic(function, operands)

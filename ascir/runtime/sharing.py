@@ -1,0 +1,109 @@
+"""Checks, at each call, what the program assumes of which tensors share memory.
+
+Inputs may overlap each other freely, since the compiler takes a write to one to reach all. It
+takes weights to be apart from them: otherwise no rule could look past a write to a KV cache.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ascir.errors import AscirError
+from ascir.runtime.calling import Forward, Signature
+from ascir.runtime.capture_facts import CaptureFacts
+from ascir.runtime.memory import has_memory, overlap, overlapping, same_values, storage_span
+
+Check = Callable[[Sequence[Any]], None]
+
+
+def checking_sharing(
+    forward: Forward, signature: Signature, facts: CaptureFacts, weights: Mapping[str, Any]
+) -> Forward:
+    names, written = signature.flat_names, frozenset(facts.written_inputs)
+    checks: list[Check] = []
+    if facts.written_weights:
+        state = {name: weights[name] for name in facts.written_weights}
+        checks.append(_Apart(names, range(len(names)), state))
+    if written and weights:
+        checks.append(_Apart(names, written, weights))
+    if signature.is_functionalized:
+        checks.append(functools.partial(_check_functionalized, names, written))
+    for index, twin in signature.conflated:
+        checks.append(functools.partial(_check_conflated, names, written, weights, index, twin))
+    if not checks:
+        return forward
+
+    def checked(*inputs: Any) -> Sequence[Any]:
+        for check in checks:
+            check(inputs)
+        return forward(*inputs)
+
+    return checked
+
+
+class _Apart:
+    """Some inputs, from some weights. The usual call costs one search for each input."""
+
+    def __init__(
+        self, names: Sequence[str], places: Collection[int], weights: Mapping[str, Any]
+    ) -> None:
+        self._names, self._places = names, places
+        self._weights = {name: x for name, x in weights.items() if has_memory(x)}
+        spans = sorted(map(storage_span, self._weights.values()))
+        self._starts = [start for start, _ in spans]
+        self._reaches = [0, *itertools.accumulate((end for _, end in spans), max)]
+
+    def __call__(self, inputs: Sequence[Any]) -> None:
+        for place in self._places:
+            if has_memory(value := inputs[place]):
+                start, end = storage_span(value)
+                if self._reaches[bisect.bisect_left(self._starts, end)] > start:
+                    self._look_closely(self._names[place], value)
+
+    def _look_closely(self, name: str, value: torch.Tensor) -> None:
+        for other, weight in self._weights.items():
+            if overlap(value, weight):
+                raise AscirError(
+                    f"input '{name}' shares storage with the program's own '{other}', and the "
+                    "program writes to that storage; pass a clone"
+                )
+
+
+def _check_functionalized(
+    names: Sequence[str], written: Collection[int], inputs: Sequence[Any]
+) -> None:
+    for one, other in overlapping(dict(enumerate(inputs))):
+        if one in written or other in written:
+            raise AscirError(
+                f"inputs '{names[one]}' and '{names[other]}' overlap, and the program writes to "
+                "them. run_decompositions took them to be apart; compile the program without it"
+            )
+
+
+def _check_conflated(
+    names: Sequence[str],
+    written: Collection[int],
+    weights: Mapping[str, Any],
+    index: int,
+    twin: int | str,
+    inputs: Sequence[Any],
+) -> None:
+    value = inputs[index]
+    name, other = (twin, weights[twin]) if isinstance(twin, str) else (names[twin], inputs[twin])
+    if value is other or not (has_memory(value) and has_memory(other)):
+        return
+    if (value.shape, value.dtype, value.device) == (other.shape, other.dtype, other.device):
+        if (value.data_ptr(), value.stride()) == (other.data_ptr(), other.stride()):
+            return
+        if index not in written and twin not in written and same_values(value, other):
+            return
+    raise AscirError(
+        f"input '{names[index]}' differs from '{name}', but export was given one tensor for both, "
+        "and so cannot tell them apart; export again with a tensor for each"
+    )
