@@ -78,4 +78,8 @@ $(MAIN)/python:
 	$(VENDOR)/pip install -q -c requirements/vendor.txt torch==2.13.0
 	$(VENDOR)/pip install -q --no-deps -r requirements/vendor.txt
 	$(VENDOR)/pip install -q --no-deps -e .
+	for release in 2.9.0 2.10.0; do \
+		$(VENDOR)/pip install -q -U --no-deps --target .venv-vendor/releases/$$release \
+			torch_npu==$$release || exit 1; \
+	done
 	touch $@

@@ -19,7 +19,7 @@ from torch.fx import GraphModule
 from ascir.compiler import compile_traced, machine_of, target_of
 from ascir.errors import AscirError, suggestion
 from ascir.frontend import dynamo
-from ascir.frontend.dynamo_modes import in_the_models_modes
+from ascir.frontend.dynamo_modes import InferenceSwitches
 from ascir.frontend.traced import Traced
 from ascir.import_fx import CannotImport
 from ascir.passes import checked_options
@@ -40,6 +40,7 @@ _DEFAULTS: Mapping[str, Any] = {
     "rules": (),
     "fast_math": False,
     "capture": False,
+    "kernels": True,
     "freeze": False,
     "on_compile": None,
 }
@@ -76,14 +77,17 @@ def backend(
 ) -> Run:
     """Takes the options of `ascir.compile`, and `freeze` and `on_compile`."""
     settings = _settings(options or {}, mode)
+    switches = InferenceSwitches(graph)
     try:
         try:
-            return in_the_models_modes(_compile(graph, example_inputs, settings), graph)
+            return switches.around(_compile(graph, example_inputs, settings))
         except (dynamo.NotPlain, CannotImport) as reason:
             _log.info("going through AOTAutograd, since %s", reason)
-            return _compile_through_aot(graph, example_inputs, settings)
+            run, writes = _compile_through_aot(graph, example_inputs, settings)
     except dynamo.NeedsGradients:
-        return _unoptimised(graph, _GRADIENTS)
+        return _unoptimised(switches.original, _GRADIENTS)
+    run = switches.around(run)
+    return _unless_inputs_overlap(run, switches.original, example_inputs) if writes else run
 
 
 def _settings(given: Mapping[str, Any], mode: str | None) -> _Settings:
@@ -93,7 +97,7 @@ def _settings(given: Mapping[str, Any], mode: str | None) -> _Settings:
         if name not in _DEFAULTS:
             raise AscirError(f"unknown option '{name}'{suggestion(str(name), _DEFAULTS)}")
     chosen = {**_DEFAULTS, **_MODES[mode], **given}
-    for name in ("simulate", "fast_math", "freeze"):
+    for name in ("simulate", "fast_math", "kernels", "freeze"):
         if chosen[name] not in (True, False):
             raise AscirError(f"option '{name}' takes True or False, not {chosen[name]!r}")
     if not (chosen["on_compile"] is None or callable(chosen["on_compile"])):
@@ -101,7 +105,7 @@ def _settings(given: Mapping[str, Any], mode: str | None) -> _Settings:
     return _Settings(
         None if chosen["target"] is None else find_target(chosen["target"]),
         chosen["simulate"],
-        checked_options(chosen["disable"], chosen["rules"], chosen["fast_math"]),
+        checked_options(chosen["disable"], chosen["rules"], chosen["fast_math"], chosen["kernels"]),
         most_graphs(chosen["capture"]),
         chosen["freeze"],
         chosen["on_compile"],
@@ -147,11 +151,16 @@ def _compile_where_it_runs(traced: Traced, settings: _Settings) -> CompiledProgr
     elif kind != "cpu" and (simulate or (target and target.device != kind) or kind == "meta"):
         place = "a simulation" if simulate else f"target '{target or 'cpu'}'"
         raise AscirError(f"the tensors are on {traced.device}, where {place} does not run")
-    return compile_traced(traced, target, simulate, settings.options, graphs)
+    return compile_traced(traced, target, simulate, settings.options, graphs, _warn_once)
 
 
-def _compile_through_aot(graph: GraphModule, inputs: Sequence[Any], settings: _Settings) -> Run:
-    """AOTAutograd spells everything out in ATen calls, but slowly and at a lower level."""
+def _compile_through_aot(
+    graph: GraphModule, inputs: Sequence[Any], settings: _Settings
+) -> tuple[Run, bool]:
+    """AOTAutograd spells everything out in ATen calls, but slowly and at a lower level.
+
+    The second result is whether the graph writes to an input.
+    """
 
     writes = False
 
@@ -173,8 +182,7 @@ def _compile_through_aot(graph: GraphModule, inputs: Sequence[Any], settings: _S
         fw_compiler=for_training,
         keep_inference_input_mutations=True,
     )(graph, inputs)
-    run = in_the_models_modes(run, graph)
-    return _unless_inputs_overlap(run, graph, inputs) if writes else run
+    return run, writes
 
 
 def _unless_inputs_overlap(run: Run, graph: GraphModule, examples: Sequence[Any]) -> Run:

@@ -41,7 +41,9 @@ def rule_names(extra: Iterable[Rule] = ()) -> list[str]:
     return sorted({rule.name for rule in rules if not rule.is_exact})
 
 
-def checked_options(disable: Iterable[str], rules: Iterable[Rule], fast_math: bool) -> Options:
+def checked_options(
+    disable: Iterable[str], rules: Iterable[Rule], fast_math: bool, kernels: bool = True
+) -> Options:
     for option, value in (("disable", disable), ("rules", rules)):
         if not isinstance(value, Iterable | Rule):
             raise AscirError(f"'{option}' takes a list, not {type(value).__name__}")
@@ -54,7 +56,7 @@ def checked_options(disable: Iterable[str], rules: Iterable[Rule], fast_math: bo
     for name in names:
         if name not in known:
             raise AscirError(f"unknown rule '{name}'{suggestion(str(name), known)}")
-    return Options(frozenset(names), own, fast_math)
+    return Options(frozenset(names), own, fast_math, kernels=bool(kernels))
 
 
 def options_of(kind: type[Pass]) -> dict[str, dataclasses.Field[Any]]:

@@ -41,6 +41,7 @@ _CHECKS = ("_assert", "_functional_assert", "sym_constrain", "_print", "_linalg_
 
 def _is_switched_on(arguments: Mapping[str, Any]) -> bool:
     switches = [arguments[name] for name in _SWITCHES if name in arguments]
+    switches += [arguments["keep_prob"] != 1] if "keep_prob" in arguments else []
     return not switches or any(value is None or bool(value) for value in switches)
 
 

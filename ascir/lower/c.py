@@ -171,10 +171,10 @@ class CPrinter(KernelPrinter):
                 self._steps(steps, "v", wide_cone(steps, row))
                 lines.add(f"{name} = v{row} > {name} ? v{row} : {name};")
             return
-        # Short runs in vectors and their totals in double keep a long row as exact as eager's.
+        # In float, the errors of a constant row would all have one sign. Runs do as much for f64.
         lines.add(f"double {name}_total = 0;")
         with lines.block(f"for (int64_t run = 0; run < {width}; run += {_RUN}) {{", "}"):
-            lines.add(f"{kind} sum = 0;", "#pragma omp simd reduction(+:sum)")
+            lines.add("double sum = 0;", "#pragma omp simd reduction(+:sum)")
             end = f"smaller(run + {_RUN}, {width})"
             with self._loop("lane", "run", end):
                 self._steps(steps, "v", wide_cone(steps, row))

@@ -154,13 +154,18 @@ def _operator_reason(op: TorchOp, target: Target, storage: StorageAnalysis) -> s
             return "counts its mask on the host; torch.where and masked_fill do not"
     if operator in _NEEDS_THE_ORIGINAL and storage.of(op.operands[0]).is_argument:
         return "depends on, or changes, where an input lies in its storage"
-    return _ascend_reason(op) if target.device == "npu" else None
+    return _ascend_reason(op, target) if target.device == "npu" else None
 
 
-def _ascend_reason(op: TorchOp) -> str | None:
-    schema = op.schema
-    if schema.operator == "npu_fusion_attention_v3" and op.literal("input_layout") != "BNSD":
-        return "can be captured only in the BNSD layout; compile the model with capture=True"
+def _ascend_reason(op: TorchOp, target: Target) -> str | None:
+    schema, cure = op.schema, "compile the model with capture=True"
+    if schema.operator.startswith("npu_fusion_attention"):  # Loading for capture takes its v3.
+        if target.series == "950":
+            return f"cannot be captured on the 950; {cure}"
+        if op.literal("input_layout") != "BNSD":
+            return f"can be captured only in the BNSD layout; {cure}"
+    if schema.operator == "npu_rotary_mul" and target.series == "310P":
+        return f"is a legacy operator on 310P, which no graph takes; {cure}"
     if effects.draws(schema, op.arguments()):
         return "draws random numbers, and a replay on Ascend may repeat them"
     return None

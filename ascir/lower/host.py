@@ -6,8 +6,9 @@ The module's `load(weights, device)` does the work that depends on weights alone
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -27,6 +28,7 @@ from ascir.dialects.sizes import Bounds, Polynomial, Size
 from ascir.dialects.types import NUMBER_TYPES, tensor_type
 from ascir.dialects.verify import main_function
 from ascir.errors import AscirError
+from ascir.lower import formats
 from ascir.lower.calls import default_dtype_of, spell_call, vendor_callee
 from ascir.lower.control_flow import assertion_arguments, when_empty
 from ascir.lower.cost import bytes_of
@@ -44,7 +46,7 @@ from ascir.targets.inventory import Quality
 _RUNTIME = (
     *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
-    *("check_assertion", "check_extents", "collectives", "float_bits"),
+    *("base_format", "check_assertion", "check_extents", "collectives", "float_bits"),
 )
 _WORTH_REUSING = 64 << 10
 # It steps over strings, which hold the model's names and the C kernels.
@@ -75,6 +77,7 @@ class _ModulePrinter:
         self.names = Names(_GLOBALS)
         self.symbols = {name: self.names.fresh(name) for name in self.bounds.ranges}
         self.variables: dict[SSAValue, str] = {}
+        self.cast_at_load: dict[SSAValue, str] = {}
         self.load = Lines(depth=1)
         self.kernels = KernelTable(target, self.names, self.load)
 
@@ -121,8 +124,8 @@ class _ModulePrinter:
         name = self.variables[value] = self.names.fresh(value.name_hint)
         return name
 
-    def code(self, value: Any) -> str:
-        return python_value(value, self._variable)
+    def code(self, value: Any, standing_for: Mapping[SSAValue, str] = {}) -> str:
+        return python_value(value, lambda leaf: standing_for.get(leaf) or self._variable(leaf))
 
     def _variable(self, value: SSAValue | Polynomial) -> str:
         if isinstance(value, Polynomial):
@@ -211,13 +214,25 @@ class _BlockPrinter:
             lines.add_wrapped(f"{results[0]} = {head}" if results else head, arguments, tail)
 
     def _call(self, op: torch.TorchOp, lines: Lines) -> None:
-        schema, callee = op.schema, None
+        schema, callee, code = op.schema, None, self.code
         if schema.namespace == "npu" and op.SCHEMA is schema and self.module.target.device == "npu":
             callee = vendor_callee(op, self.code)
+            casts = {x: self._in_base_format(x) for x in formats.operands_to_cast(op)}
+            code = functools.partial(self.module.code, standing_for=casts)
         elif self._may_overwrite_operand(op):
             callee = f"aten.{schema.operator}_.default"
         nested = len(schema.returns) > 1 and any(result.is_list for result in schema.returns)
-        self._assign(op, lines, *spell_call(op, self.code, callee), nested)
+        self._assign(op, lines, *spell_call(op, code, callee), nested)
+
+    def _in_base_format(self, operand: SSAValue) -> str:
+        cast = f"base_format({self.code(operand)})"
+        if not self.graph.value(operand).is_constant:
+            return cast
+        if operand not in self.module.cast_at_load:
+            name = self.module.names.fresh(f"{self.code(operand)}_base")
+            self.module.cast_at_load[operand] = name
+            self.module.load.add(f"{name} = {cast}")
+        return self.module.cast_at_load[operand]
 
     def _may_overwrite_operand(self, op: torch.TorchOp) -> bool:
         """Whether an elementwise function has the only use of a large temporary of its own type."""

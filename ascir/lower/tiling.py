@@ -73,7 +73,7 @@ def choose_tile(segment: Segment, target: Target) -> tuple[int, int]:
     most = target.kernels.max_tile
 
     def fits(rows: int, lanes: int) -> bool:
-        on_chip = target.unified_buffer
+        on_chip = target.unified_buffer and target.unified_buffer - target.reserved_buffer
         return (
             rows * lanes <= most
             and _reach(segment, rows, lanes) < 2**31

@@ -23,6 +23,8 @@ class Options:
     fast_math: bool = False
     most_rewrites: int | None = None
     """Stop after this many. Each prefix is a whole program, so a miscompile can be bisected."""
+    kernels: bool = True
+    """Whether the target may generate kernels, if it can."""
 
 
 class PassContext(DialectContext):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -21,6 +21,10 @@ class Translation:
     report: Report
     capture: CaptureFacts
 
+    @property
+    def has_kernels(self) -> bool:
+        return "\nimport triton\n" in self.source or "\nlibrary = load_c_library(" in self.source
+
     def facts_to_json(self) -> dict[str, Any]:
         return {"capture": asdict(self.capture), "report": self.report.to_json()}
 
@@ -36,6 +40,8 @@ class Artifact:
     machine: Machine
     signature: Signature
     weights: Weights
+    without_kernels: Callable[[], Translation] | None = None
+    """The same program for a host that cannot build kernels. It is compiled only when asked for."""
 
     @property
     def source(self) -> str:

@@ -10,6 +10,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
@@ -41,8 +42,19 @@ def _end_idle_threads() -> None:
 os.register_at_fork(before=_end_idle_threads)
 
 
-class NoCCompiler(NoKernelCompiler):
-    pass
+@cache
+def _use_one_thread_after_forks() -> None:
+    """For a runtime from before OpenMP 5, whose threads cannot be ended."""
+
+    def in_child() -> None:
+        if (torch := sys.modules["torch"]).get_num_threads() > 1:
+            torch.set_num_threads(1)
+            warnings.warn(
+                "this OpenMP runtime cannot start threads after a fork, so the process uses one",
+                stacklevel=1,
+            )
+
+    os.register_at_fork(after_in_child=in_child)
 
 
 class LookupOutOfRange(AscirError, IndexError):
@@ -55,6 +67,8 @@ class CLibrary:
         # A library finds the symbols of the OpenMP runtime that it was linked with, if any.
         if pause := getattr(self._library, "omp_pause_resource_all", None):
             _pauses[ctypes.cast(pause, ctypes.c_void_p).value] = pause
+        elif hasattr(self._library, "omp_get_max_threads"):
+            _use_one_thread_after_forks()
 
     def kernel(self, name: str, arity: int, looks_up: bool = False) -> Callable[..., object]:
         """A function of pointers and 64-bit integers, which travel alike."""
@@ -79,7 +93,7 @@ def find_compiler() -> list[str]:
     for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(command[0]):
             return [path, *command[1:]]
-    raise NoCCompiler(
+    raise NoKernelCompiler(
         f"no C compiler was found ({f'CC={chosen[0]}' if chosen else 'cc, gcc, clang'})"
     )
 
@@ -124,7 +138,7 @@ def _build(compiler: Sequence[str], source: str) -> bytes:
             f"{compiler[0]} does not take {missing}; kernels will be slower", stacklevel=2
         )
         return binary
-    raise NoCCompiler(
+    raise NoKernelCompiler(
         f"the C compiler {compiler[0]} does not work ({log.strip()[:200] or 'no output'})"
     )
 

@@ -18,6 +18,8 @@ import torch
 from ascir.errors import AscirError, first_line
 from ascir.runtime.calling import Forward
 from ascir.runtime.capture_facts import CaptureFacts
+from ascir.runtime.formats import is_private
+from ascir.runtime.legacy_operators import without_legacy_operators
 from ascir.runtime.memory import has_memory
 from ascir.runtime.replay import ALIGNMENT, Replay, storage_of
 
@@ -41,6 +43,8 @@ def captured(
             f"graph capture needs an NPU or a GPU, and this program runs on {device}, "
             "as the cpu target and simulation do"
         )
+    if device.type == "npu":
+        forward = without_legacy_operators()(forward)
     return _Captured(forward, device, facts, weights, most_graphs)
 
 
@@ -112,7 +116,7 @@ class _Captured:
                 storage = storage_of(value)
                 group = sharers.setdefault(storage, []) if storage else []
                 group.append(index)
-                flags = value.is_conj(), value.is_neg(), storage in self._weights
+                flags = value.is_conj(), value.is_neg(), is_private(value), storage in self._weights
                 if True in flags:
                     fixed.add(index)
                 lead = value.data_ptr() % ALIGNMENT

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import torch
 
-from ascir.errors import AscirError, first_line
+from ascir.errors import AscirError, NoKernelCompiler, first_line
+from ascir.hosts import refuse_first_generation
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Machine:
     device: str
     series: str | None
     socs: tuple[str, ...]
+    needs_newer_torch_npu: bool = True
+    """Whether it may call what the oldest supported release lacks, as format 1 does."""
 
 
 def missing_device(kind: str) -> str | None:
@@ -35,6 +38,15 @@ def missing_device(kind: str) -> str | None:
     return None if getattr(torch, kind).is_available() else f"torch finds no {kind} device"
 
 
+def require_triton(kind: str) -> None:
+    """triton-ascend installs itself as `triton`, so only what imports tells the two apart."""
+    name, backend = ("triton-ascend", "ascend") if kind == "npu" else ("Triton", "nvidia")
+    try:
+        importlib.import_module(f"triton.backends.{backend}")
+    except Exception as error:  # One that is half overwritten fails in many ways.
+        raise NoKernelCompiler(f"{name} is missing or broken ({first_line(error)})") from None
+
+
 def find_device(
     machine: Machine, simulate: bool, exported_on: torch.device | None = None
 ) -> torch.device:
@@ -46,9 +58,12 @@ def find_device(
             f"target '{machine.name}' needs a device: {reason}. "
             "Pass simulate=True to run the same source on CPU tensors"
         )
-    if exported_on is not None and exported_on.type == kind and exported_on.index is not None:
-        return exported_on
-    return torch.device(kind, getattr(torch, kind).current_device())
+    device = exported_on
+    if device is None or device.type != kind or device.index is None:
+        device = torch.device(kind, getattr(torch, kind).current_device())
+    if kind == "npu":
+        refuse_first_generation(soc_name(device))
+    return device
 
 
 def check_soc(machine: Machine, device: torch.device) -> None:

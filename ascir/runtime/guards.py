@@ -11,6 +11,7 @@ import torch
 from torch._subclasses import FakeTensor
 
 from ascir.errors import AscirError
+from ascir.runtime.formats import base_format
 from ascir.runtime.memory import has_memory, one_layer
 
 
@@ -80,6 +81,7 @@ def fit(
     """The tensor with these strides, copied if need be. A stride of None may be anything."""
     if not has_memory(value):
         value = _with_memory(value)
+    value = base_format(value)
     if value.shape != shape or value.dtype is not dtype:
         raise AscirError(
             f"an operator gave {value.dtype} {list(value.shape)} where the exported program has "

@@ -10,24 +10,42 @@ from typing import Any
 import torch
 
 from ascir.errors import AscirError
+from ascir.runtime.artifact import Translation
 from ascir.runtime.calling import Forward, Signature
-from ascir.runtime.execution import Importer
+from ascir.runtime.devices import Machine, require_triton
+from ascir.runtime.execution import Importer, execute
 from ascir.runtime.memory import has_memory
 from ascir.runtime.simulation.interpreter import simulated_triton
-from ascir.runtime.simulation.operators import simulated_torch_npu
+from ascir.runtime.simulation.operators import held_to_the_oldest, simulated_torch_npu
+from ascir.runtime.vendor_module import for_source
 
 
-def simulating_import(series: str | None) -> Importer:
+def simulating_import(series: str | None, is_oldest: bool = False) -> Importer:
     """An `__import__` for one module, which leaves `sys.modules` as it is."""
 
     def load(name: str, *args: Any, **kwargs: Any) -> Any:
         if name == "torch_npu" and series is not None:
-            return simulated_torch_npu(series)
+            simulated = simulated_torch_npu(series)
+            return held_to_the_oldest(simulated) if is_oldest else simulated
         if name.partition(".")[0] == "triton":
             return simulated_triton()
         return builtins.__import__(name, *args, **kwargs)
 
     return load
+
+
+def load_module(
+    translation: Translation, machine: Machine, simulate: bool, is_captured: bool = False
+) -> dict[str, Any]:
+    """The globals of the emitted module. Raises NoKernelCompiler if its kernels cannot be built."""
+    if translation.has_kernels and machine.device != "cpu" and not simulate:
+        require_triton(machine.device)
+    importer = simulating_import(machine.series, not machine.needs_newer_torch_npu)
+    scope = execute(translation.source, importer if simulate else None)
+    if "torch_npu" in scope:
+        is_captured = is_captured and not simulate and not translation.capture.refusals
+        scope["torch_npu"] = for_source(scope["torch_npu"], translation.source, is_captured)
+    return scope
 
 
 def load_forward(

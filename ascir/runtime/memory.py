@@ -11,13 +11,16 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from ascir.runtime.formats import base_format, is_private
+
 Key = TypeVar("Key")
 
 
 def storage_key(value: Any) -> int | None:
     """Equal for dense tensors with one storage, even an empty or a fake one. Otherwise None."""
     is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
-    return value.untyped_storage()._cdata if is_dense else None
+    has_one = is_dense and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+    return value.untyped_storage()._cdata if has_one else None
 
 
 def extent(tensor: torch.Tensor) -> int:
@@ -98,7 +101,8 @@ def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:
 
 def bytes_under(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor's whole storage."""
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+    storage = (base_format(tensor) if has_memory(tensor) else tensor).untyped_storage()
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,8 @@ class Layout:
 
     def over(self, base: torch.Tensor) -> torch.Tensor:
         """A tensor of this layout in the storage of `base`."""
+        if has_memory(base) and is_private(base):  # `set_` would make it forget its format.
+            return base.as_strided(self.shape, self.strides, self.offset)
         view = torch.empty(0, dtype=self.dtype, device=base.device)
         view.set_(base.untyped_storage(), self.offset, self.shape, self.strides)
         view = view.conj() if self.is_conj else view

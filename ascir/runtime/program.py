@@ -5,20 +5,20 @@ from __future__ import annotations
 import copy
 import os
 import threading
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
 from torch._compile import _disable_dynamo
 
-from ascir.errors import AscirError
+from ascir.errors import AscirError, NoKernelCompiler
 from ascir.report import Report
 from ascir.runtime import devices, loader
 from ascir.runtime.artifact import Artifact
 from ascir.runtime.calling import Forward
 from ascir.runtime.capture import captured
-from ascir.runtime.execution import execute
 from ascir.runtime.inference_mode import writing_inference_tensors
 from ascir.runtime.reloading import Reads, reloading
 from ascir.runtime.sharing import checking_sharing
@@ -34,6 +34,10 @@ def most_graphs(capture: object) -> int:
     return _MOST_GRAPHS if capture is True else int(capture)
 
 
+def without_kernels_warning(cause: NoKernelCompiler) -> str:
+    return f"{cause}; running ATen calls in place of generated kernels, which is slower"
+
+
 class CompiledProgram:
     """Call it as the model was called. It gives no gradients."""
 
@@ -42,14 +46,29 @@ class CompiledProgram:
     report: Report
 
     def __init__(
-        self, artifact: Artifact, device: torch.device, simulate: bool, most_graphs: int
+        self,
+        artifact: Artifact,
+        device: torch.device,
+        simulate: bool,
+        most_graphs: int,
+        warn: Callable[[str], None] = warnings.warn,
     ) -> None:
-        self.source, self.report = artifact.source, artifact.report
         self._artifact, self._device, self._most_graphs = artifact, device, most_graphs
-        self._signature = artifact.signature
-        importer = loader.simulating_import(artifact.machine.series) if simulate else None
-        self._scope = execute(self.source, importer)
-        self._has_kernels = not self._scope.keys().isdisjoint(("library", "triton"))
+        self._signature, translation = artifact.signature, artifact.translation
+        try:
+            self._scope = loader.load_module(
+                translation, artifact.machine, simulate, most_graphs > 0
+            )
+        except NoKernelCompiler as error:
+            if artifact.without_kernels is None:
+                raise NoKernelCompiler(f"{error}; install it, or compile the model again") from None
+            warn(without_kernels_warning(error))
+            translation = artifact.without_kernels()
+            self._scope = loader.load_module(
+                translation, artifact.machine, simulate, most_graphs > 0
+            )
+        self.source, self.report = translation.source, translation.report
+        self._facts, self._has_kernels = translation.capture, translation.has_kernels
         self._swapping = threading.Lock()
         self._adopt(artifact.weights.to(device))
 
@@ -68,7 +87,7 @@ class CompiledProgram:
             return _refusing(absent[0])
         # The program holds the result, so that must not hold the program.
         scope, device, graphs = self._scope, self._device, self._most_graphs
-        facts = self._artifact.translation.capture
+        facts = self._facts
 
         def load() -> tuple[Forward, list[torch.Tensor]]:
             with Reads() as reads:

@@ -27,7 +27,7 @@ from ascir.runtime.devices import Machine
 from ascir.runtime.structures import signature_from_json, signature_to_json
 from ascir.runtime.weight_file import read_weights, write_weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT = "ascir-artifact"
 _MANIFEST = "manifest.json"
 _STAGING = ".ascir-partial"
@@ -62,11 +62,13 @@ def read(source: str | os.PathLike[str]) -> Artifact:
         with _locked(folder, fcntl.LOCK_SH):
             manifest = _read_manifest(folder)
             code, weights = (_checked(folder, manifest[part]) for part in ("source", "weights"))
+            bare: Any = manifest.get("without_kernels")
             return Artifact(
                 Translation.from_json(code.read_text("utf-8"), manifest),
                 Machine(**{key: tuples(value) for key, value in manifest["target"].items()}),
                 signature_from_json(manifest["signature"]),
                 read_weights(manifest["tensors"], weights),
+                bare and (lambda: Translation.from_json(bare["source"], bare)),
             )
     except OSError as error:
         raise AscirError(f"cannot load {folder}: {first_line(error)}") from None
@@ -129,6 +131,9 @@ def _write(artifact: Artifact, signature: Mapping[str, Any], folder: Path) -> No
             "tensors": tensors,
             **artifact.translation.facts_to_json(),
         }
+        if artifact.without_kernels is not None:
+            bare = artifact.without_kernels()
+            manifest["without_kernels"] = {"source": bare.source, **bare.facts_to_json()}
         manifest["sha256"] = _digest_of_json(manifest)
         (staging / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
         names = {path: part["file"] for path, part in parts.items()}

@@ -5,6 +5,7 @@ from torch.utils._pytree import tree_leaves
 from ascir.runtime import collectives, vendor_fallback
 from ascir.runtime.c_library import load_c_library
 from ascir.runtime.control_flow import higher_order
+from ascir.runtime.formats import base_format
 from ascir.runtime.guards import (
     as_complex,
     check_assertion,
@@ -23,6 +24,7 @@ flatten = tree_leaves
 
 __all__ = [
     "as_complex",
+    "base_format",
     "check_assertion",
     "check_extents",
     "check_guard",

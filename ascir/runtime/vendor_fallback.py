@@ -93,6 +93,10 @@ def npu_fusion_attention_v3(
     return (result, *statistics, query.new_empty(0), *counters)
 
 
+def npu_fusion_attention(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    return (*npu_fusion_attention_v3(*args, **kwargs)[:4], 0, 0, 0)
+
+
 def npu_fused_infer_attention_score(
     query: Tensor,
     key: Tensor,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from ascir.dialects.dtypes import DType
 from ascir.errors import AscirError, suggestion
+from ascir.hosts import refuse_first_generation
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,14 @@ class Target:
     """A kernel launches at most this many programs, each with a loop inside."""
     unified_buffer: int | None = None
     """Bytes of on-chip memory in a vector core."""
+    reserved_buffer: int = 0
+    """The part of it that the compiler keeps for itself."""
     alignment: int = 1
     """Bytes to which each row of a tile is padded in that memory."""
     for_capture: bool = False
     """Whether the program will be replayed as a graph, which rules out some vendor calls."""
+    lacks: frozenset[str] = frozenset()
+    """The operators that the installed torch_npu is too old for, where that is known."""
 
     def __str__(self) -> str:
         return self.name
@@ -78,10 +84,21 @@ _ASCEND_910B = Target(
     unified_buffer=192 * 1024,
     alignment=32,
 )
-_48_CORE_SOCS = (
-    *("Ascend910B1", "Ascend910B2", "Ascend910B2C"),
-    *("Ascend910_9381", "Ascend910_9382", "Ascend910_9391", "Ascend910_9392"),
-)
+_ASCEND_950_CORES = {
+    56: "PR_9579 PR_957a PR_957b PR_957c PR_957d DT_9571 DT_9572 DT_9573 DT_9574 DT_9575 DT_9576 "
+    "DT_9577 DT_9578",
+    64: "PR_9589 PR_958a PR_958b PR_958c PR_958d DT_9581 DT_9582 DT_9583 DT_9584 DT_9585 DT_9586 "
+    "DT_9587 DT_9588",
+    72: "PR_9599 PR_959a PR_959b DT_9591 DT_9592 DT_9595 DT_9596 DT_95A1 DT_95A2",
+    16: "DT_950x DT_950y",
+    8: "PR_950z",
+}
+_VECTOR_CORES = {
+    **dict.fromkeys(("Ascend910B1", "Ascend910B2", "Ascend910B2C"), 48),
+    **{f"Ascend910_93{n}": 48 for n in (81, 82, 91, 92)},
+    **{f"Ascend950{n}": cores for cores, names in _ASCEND_950_CORES.items() for n in names.split()},
+}
+"""Of the SoCs that may differ from their family."""
 
 TARGETS = {
     target.name: target
@@ -92,6 +109,15 @@ TARGETS = {
             name="ascend910_93",
             series="A3",
             socs=tuple(f"Ascend910_93{n}" for n in (62, 63, 72, 81, 82, 91, 92)),
+        ),
+        replace(
+            _ASCEND_910B,
+            name="ascend950",
+            series="950",
+            socs=tuple(soc for soc in _VECTOR_CORES if soc.startswith("Ascend950")),
+            vector_cores=56,
+            unified_buffer=256 * 1024,
+            reserved_buffer=8 * 1024,
         ),
         Target(
             "ascend310p",
@@ -128,8 +154,8 @@ TARGETS = {
 
 
 def _soc_target(family: Target, soc: str) -> Target:
-    """A family's name promises the cores that all its members have; a SoC's name, its own."""
-    cores = 48 if soc in _48_CORE_SOCS else family.vector_cores
+    """A family's name stands for its usual number of cores; a SoC's name, for its own."""
+    cores = _VECTOR_CORES.get(soc, family.vector_cores)
     return replace(family, name=soc.lower(), socs=(soc,), vector_cores=cores)
 
 
@@ -145,10 +171,22 @@ def find_target(name: str) -> Target:
     spelled = name.lower().replace(" ", "")
     if found := _BY_NAME.get(spelled) or _BY_NAME.get(f"ascend{spelled}"):
         return found
+    if re.fullmatch(r"(ascend)?950(pr|dt)(_\w+)?", spelled):  # torch_npu takes any such name too.
+        return TARGETS["ascend950"]
     if spelled in ("npu", "ascend"):
         families = ", ".join(target.name for target in TARGETS.values() if target.series)
         raise AscirError(f"unknown target '{name}'; name the kind of NPU: {families}")
     names_soc = any(spelled.startswith(t.name) for t in TARGETS.values() if t.socs)
     raise AscirError(
         f"unknown target '{name}'{suggestion(spelled, _BY_NAME if names_soc else TARGETS)}"
+    )
+
+
+def target_of_soc(soc: str) -> Target:
+    """By the name that a device reports, in which `Ascend910B` is no family but an older chip."""
+    refuse_first_generation(soc)
+    return (
+        TARGETS["ascend950"]
+        if soc.lower() not in _BY_NAME and soc.startswith("Ascend950")
+        else find_target(soc)
     )

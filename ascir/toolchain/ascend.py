@@ -9,25 +9,27 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import os
 import re
 import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from ascir.errors import AscirError, first_line
 from ascir.toolchain.kernels import TritonKernel, Verdict, root_cause
 
 _TIMEOUT_SECONDS = 300
 _FLAGS = (
-    *("--enable-auto-multi-buffer=true", "--enable-auto-bind-sub-block=true"),
-    *("--enable-hfusion-compile=true", "--enable-hivm-compile=true"),
+    *("--enable-auto-multi-buffer=true", "--enable-hfusion-compile=true"),
     "--enable-triton-kernel-compile=true",
 )
+_FLAGS_BEFORE_950 = ("--enable-auto-bind-sub-block=true", "--enable-hivm-compile=true")
 _INSTALL = "install ascir[check] in an environment that has no upstream triton"
 _FRONT_END = threading.Lock()
 
@@ -36,9 +38,13 @@ class _Rejected(Exception):
     pass
 
 
+class _Lowered(BaseException):
+    """Ends a compile before the step that needs CANN. Triton catches every `Exception`."""
+
+
 @cache
-def _compiler() -> tuple[str, bool]:
-    """Its path, and whether it can keep its intermediate files, as ascendnpu-ir 1.2 can."""
+def _compiler() -> tuple[str, str]:
+    """Its path, and its help, which names its flags and the SoCs that it knows."""
     try:
         importlib.import_module("triton.backends.ascend.compiler")
     except ImportError as error:
@@ -48,7 +54,15 @@ def _compiler() -> tuple[str, bool]:
         path = str(Path(package.origin).parent / "bin" / "bishengir-compile")
     elif not (path := shutil.which("bishengir-compile") or ""):
         raise AscirError(f"bishengir-compile is missing; {_INSTALL}")
-    return path, b"--save-temps" in subprocess.run([path, "--help"], capture_output=True).stdout
+    return path, subprocess.run([path, "--help"], capture_output=True, text=True).stdout
+
+
+def known_soc(socs: Sequence[str]) -> str:
+    """The first that the installed compiler knows, which may be older than the chip."""
+    listed = re.findall(r"=(Ascend[\w-]+)", _compiler()[1])
+    if (found := next((soc for soc in socs if soc in listed or not listed), None)) is None:
+        raise AscirError(f"{_compiler()[0]} is too old for an {socs[0]}; {_INSTALL}")
+    return found
 
 
 def check_kernel(kernel: TritonKernel, soc: str) -> Verdict:
@@ -70,31 +84,53 @@ def _explain(log: str) -> str:
 
 
 def _front_end(kernel: TritonKernel, soc: str) -> tuple[str, str]:
-    """`triton.compile` would stop to ask for CANN, so this runs the first two stages itself."""
-    from triton._C.libtriton import ir
+    """Triton's IR and the adapter's, through `triton.compile`, whose insides vary by release."""
+    import triton
     from triton.backends.ascend.compiler import AscendBackend
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource, CompilationError
 
-    backend = AscendBackend(GPUTarget("npu", soc, 0))
-    options = backend.parse_options({})
-    stages: dict[str, Any] = {}
-    metadata = dict(vars(options))
-    backend.add_stages(stages, options)
-    context = ir.context()
-    ir.load_dialects(context)
-    try:
-        module = ASTSource(*kernel.load(), {}).make_ir(
-            options, backend.get_codegen_implementation(), backend.get_module_map(), context
-        )
-        module = stages["ttir"](module, metadata)
-        linalg = stages["ttadapter"](module, metadata)
-    except subprocess.CalledProcessError as error:
-        raise _Rejected(_explain(error.stderr.decode())) from None
-    except (CompilationError, RuntimeError) as error:
-        raise _Rejected(root_cause(error)) from None
+    texts: dict[str, str] = {}
+    add_stages = AscendBackend.add_stages
+
+    def noting(name: str, stage: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any) -> Any:
+            try:
+                texts[name] = str(result := stage(*args))
+            except subprocess.CalledProcessError as error:
+                raise _Lowered(_explain(error.stderr.decode())) from None
+            except RuntimeError as error:
+                raise _Lowered(root_cause(error)) from None
+            if name == "ttadapter":
+                raise _Lowered
+            return result
+
+        return run
+
+    def add_noting_stages(backend: Any, stages: dict[str, Any], *rest: Any) -> None:
+        add_stages(backend, stages, *rest)
+        stages.update({name: noting(name, stages[name]) for name in ("ttir", "ttadapter")})
+
+    # The backend would take these from the card that the host has.
+    options = dict.fromkeys(("compile_on_910_95", "enable_select_analysis"), _is_950(soc))
+    with (
+        tempfile.TemporaryDirectory(prefix="ascir-") as folder,
+        mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder),
+        mock.patch.object(AscendBackend, "add_stages", add_noting_stages),
+    ):
+        try:
+            triton.compile(ASTSource(*kernel.load()), GPUTarget("npu", soc, 0), options)
+        except _Lowered as end:
+            if end.args:
+                raise _Rejected(*end.args) from None
+        except (CompilationError, RuntimeError) as error:
+            raise _Rejected(root_cause(error)) from None
     # The real driver drops this attribute too.
-    return str(module), re.sub(r', mix_mode = "\w+"', "", linalg)
+    return texts["ttir"], re.sub(r', mix_mode = "\w+"', "", texts["ttadapter"])
+
+
+def _is_950(soc: str) -> bool:
+    return soc.startswith("Ascend950")
 
 
 def _access_faults(triton_ir: str, linalg: str) -> Iterator[str]:
@@ -113,13 +149,17 @@ def _access_faults(triton_ir: str, linalg: str) -> Iterator[str]:
 
 
 def _back_end(linalg: str, soc: str, folder: Path) -> tuple[list[str], int | None]:
-    compiler, keeps_files = _compiler()
+    compiler, usage = _compiler()
+    keeps_files = "--save-temps" in usage  # As ascendnpu-ir 1.2 does.
     (folder / "kernel.mlir").write_text(linalg)
     command = [compiler, "kernel.mlir", "-o", "kernel", f"--target={soc}", *_FLAGS]
+    command += () if _is_950(soc) else _FLAGS_BEFORE_950
+    # For the 950 it hands over to a second program, which it looks for on the path.
+    env = os.environ | {"PATH": os.pathsep.join([str(Path(compiler).parent), *os.get_exec_path()])}
     command += ["--enable-memory-display", "--save-temps=."] * keeps_files
     try:
         run = subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS
+            command, cwd=folder, env=env, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS
         )
     except subprocess.TimeoutExpired:
         raise _Rejected(f"no answer in {_TIMEOUT_SECONDS} s") from None

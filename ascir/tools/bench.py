@@ -34,7 +34,7 @@ def _subject(options: argparse.Namespace) -> Subject:
     """With the program on the target's device, where eager must run too."""
     if options.simulate:
         raise AscirError(f"{_NO_SIMULATION}; `ascir compile` counts launches without a device")
-    chosen = checked_options(options.disable, (), options.fast_math)
+    chosen = checked_options(options.disable, (), options.fast_math, options.kernels)
     subject = Subject(open_program(options.program), options.target, False, chosen)
     if reason := missing_device(subject.target.device):
         raise AscirError(f"target '{subject.target}' needs a device: {reason}; {_NO_SIMULATION}")
@@ -117,6 +117,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
             subject.target.name,
             disable=options.disable,
             fast_math=options.fast_math,
+            kernels=options.kernels,
             capture=options.capture,
         )
     }

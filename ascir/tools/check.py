@@ -7,6 +7,7 @@ import concurrent.futures
 import functools
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
@@ -16,7 +17,7 @@ from ascir.lower.host import print_python
 from ascir.lower.pipeline import Lower
 from ascir.rewrite.context import PassContext
 from ascir.steps import step
-from ascir.targets.catalog import Target, find_target
+from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.toolchain import ascend, cuda
 from ascir.toolchain.kernels import TritonKernel, Verdict, kernels_in
 from ascir.tools import console
@@ -31,8 +32,14 @@ def check_kernels(kernels: Sequence[TritonKernel], target: Target) -> Iterator[V
     if target.device == "cuda":
         yield from map(cuda.check_kernel, kernels)
         return
+    family = next(known for known in TARGETS.values() if known.series == target.series)
+    soc = ascend.known_soc((*target.socs, *family.socs))
+    if soc not in target.socs:
+        warnings.warn(
+            f"the compiler does not know {target.socs[0]}; checking for {soc}", stacklevel=1
+        )
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        yield from pool.map(functools.partial(ascend.check_kernel, soc=target.socs[0]), kernels)
+        yield from pool.map(functools.partial(ascend.check_kernel, soc=soc), kernels)
 
 
 def _emitted_source(path: str, target_name: str | None) -> tuple[str, Target]:

@@ -44,6 +44,8 @@ def _add_compiling(parser: argparse.ArgumentParser, program: str) -> None:
     add("--disable", action="extend", type=_items, default=[], metavar="RULES",
         help="switch these rules off")  # fmt: skip
     add("--fast-math", action="store_true", help="allow lossy rewrites")
+    add("--no-kernels", dest="kernels", action="store_false",
+        help="use only vendor operators and ATen, for a host without Triton")  # fmt: skip
     programs.add_import_flag(parser)
 
 
@@ -82,6 +84,15 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
     programs.add_import_flag(parser)
 
 
+def _add_doctor(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--self-test", action="store_true",
+        help="run each vendor operator and some kernels against ATen on the device")  # fmt: skip
+    add("--simulate", action="store_true", help="run the self-test on the CPU")
+    add("--target", help="default: the device's, or ascend910b in simulation")
+    add("-o", "--output", metavar="JSON", help="default: ascir-self-test.json")
+
+
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = console.ArgumentParser(
         "ascir", description="Compiles PyTorch inference for Ascend NPUs.", allow_abbrev=False
@@ -96,6 +107,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_verify(commands["verify"])
     _add_bench(commands["bench"])
     _add_check(commands["check"])
+    _add_doctor(commands["doctor"])
     commands["targets"].add_argument("name", nargs="?", help="a target or a SoC")
     for command in commands.values():
         command.add_argument("--json", action="store_true", help="print one JSON document")

@@ -36,7 +36,7 @@ def _check_destinations(program: str, folder: str | None, html: str | None) -> N
 
 def run(options: argparse.Namespace, output: Output) -> int:
     _check_destinations(options.program, options.output, options.report)
-    chosen = checked_options(options.disable, (), options.fast_math)
+    chosen = checked_options(options.disable, (), options.fast_math, options.kernels)
     named = None if options.target is None else find_target(options.target)
     program = open_program(options.program)
     step("importing the graph")

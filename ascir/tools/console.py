@@ -65,7 +65,8 @@ def read_text(path: str) -> tuple[str, str]:
             content = file.read(MAX_TEXT + 1)
     except OSError as error:
         raise AscirError(f"{name}: {error.strerror}") from None
-    check_text(name, len(content), content[:HEAD].decode(errors="replace"))
+    if len(content) > MAX_TEXT:
+        check_text(name, len(content), content[:HEAD].decode(errors="replace"))
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if is_wide else "utf-8-sig")

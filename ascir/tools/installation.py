@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from ascir.runtime.c_library import NoCCompiler, find_compiler
+from ascir.errors import AscirError
+from ascir.hosts import SOFTWARE_SETS, SoftwareSet
+from ascir.runtime.c_library import find_compiler
 
 SHOWN = ("ascir", "torch", "xdsl", "torch_npu", "triton", "triton-ascend", "ascendnpu-ir", "numpy")
 # Each of these owns the package `triton`, with the last release seen to fail on numpy 2.4.
@@ -37,6 +39,8 @@ if step("torch", "__import__('torch').__version__"):
     step("gpu", "torch.cuda.get_device_name() if torch.cuda.is_available() else ''")
     if step("torch_npu", "__import__('torch_npu').__name__"):
         step("npu", "torch.npu.get_device_name() if torch.npu.is_available() else ''")
+if step("triton", "__import__('triton').__name__"):
+    step("triton-ascend", "__import__('triton.backends.ascend').__name__")
 """
 
 
@@ -49,12 +53,30 @@ class Installation:
     cann: str | None
     compiler: str | None
 
-    def release(self, package: str) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", self.versions.get(package, ""))[:2]))
+    def release(self, package: str, parts: int = 2) -> tuple[int, ...]:
+        """Empty if it is not known. The package may be "CANN"."""
+        version = (self.cann or "") if package == "CANN" else self.versions.get(package, "")
+        return release_of(version, parts)
+
+    @property
+    def software_set(self) -> SoftwareSet | None:
+        """The set that Huawei pairs, if this is one. torch_npu's later fixes count."""
+        for known in SOFTWARE_SETS:
+            wanted = [("CANN", known.cann, 2), ("torch_npu", known.torch_npu, 2)]
+            if "triton-ascend" in self.versions:
+                wanted.append(("triton-ascend", known.triton_ascend, 3))
+            if all(self.release(name, n) == release_of(version, n) for name, version, n in wanted):
+                return known
+        return None
 
     @property
     def tritons(self) -> list[str]:
         return [name for name in TRITONS if name in self.versions]
+
+
+def release_of(version: str, parts: int = 2) -> tuple[int, ...]:
+    numbers = re.match(r"\d+(\.\d+)*", version)
+    return tuple(map(int, numbers[0].split(".")[:parts])) if numbers else ()
 
 
 def _versions() -> Iterator[tuple[str, str]]:
@@ -100,7 +122,7 @@ def _compiler() -> str | None:
     try:
         command = find_compiler()
         run = subprocess.run([*command, "--version"], capture_output=True, timeout=_TIMEOUT_SECONDS)
-    except (NoCCompiler, OSError, subprocess.TimeoutExpired):
+    except (AscirError, OSError, subprocess.TimeoutExpired):
         return None
     lines = run.stdout.decode(errors="replace").splitlines()
     return (lines[0] if lines else command[0]) if run.returncode == 0 else None

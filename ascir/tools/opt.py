@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import re
 import sys
 import textwrap
@@ -21,7 +22,7 @@ from ascir.lower.pipeline import Lower
 from ascir.passes import all_passes, checked_options, make_pass, options_of
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.passes import Pass
-from ascir.targets.catalog import TARGETS, find_target
+from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.tools import console, programs
 from ascir.tools.explain import Explanation
 
@@ -88,6 +89,7 @@ def _parser() -> console.ArgumentParser:
         help="say on stderr where a pattern came closest without matching")  # fmt: skip
     programs.add_import_flag(parser)
     switch("--fast-math", does="allow rewrites that change the function a little")
+    switch("--no-kernels", does="use only vendor operators and ATen, for a host without Triton")
     switch("--remarks", does="say on stderr what each rule applied or refused, and why")
     switch(
         "--explain-selection", does="say on stderr how each operation runs, and why no other way"
@@ -124,11 +126,16 @@ def _chunks(text: str) -> Iterator[tuple[str, int]]:
         line += chunk.count("\n")
 
 
+def _target(options: argparse.Namespace) -> Target:
+    target = find_target(options.target)
+    return dataclasses.replace(target, kernels=None) if options.no_kernels else target
+
+
 def _transform(module: ModuleOp, passes: Sequence[Pass], options: argparse.Namespace) -> ModuleOp:
     disabled = [name for names in options.disable for name in names.split(",") if name]
     chosen = checked_options(disabled, (), options.fast_math)
     checked_options(options.nearest_miss, (), False)
-    context = PassContext(find_target(options.target), chosen)
+    context = PassContext(_target(options), chosen)
     explanation = Explanation(context, module) if options.explain_selection else None
     timings = []
     for step in (step for given in passes for step in given.steps()):
@@ -155,7 +162,7 @@ def _transform(module: ModuleOp, passes: Sequence[Pass], options: argparse.Names
 
 def _text(module: ModuleOp, options: argparse.Namespace) -> str:
     if options.emit == "python":
-        return print_python(module, find_target(options.target))
+        return print_python(module, _target(options))
     if options.emit == "fx":
         from ascir.export_fx import print_fx
 
@@ -175,7 +182,7 @@ def _save(module: ModuleOp, weights: Mapping[str, Any] | None, path: str) -> Non
 def _run(argv: Sequence[str]) -> int:
     passes, rest = _take_passes(argv)
     options = _parser().parse_strictly(rest, [f"--{name}" for name in all_passes()])
-    find_target(options.target)
+    _target(options)
     if options.emit == "python" and not (passes and isinstance(passes[-1], Lower)):
         passes.append(Lower())
     saves_program = options.emit == "fx" and options.output.endswith(".pt2")

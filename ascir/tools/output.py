@@ -32,6 +32,10 @@ class Output:
             with self._progress.hidden():
                 print(*lines, sep="\n", flush=True)
 
+    @property
+    def findings(self) -> dict[str, Any]:
+        return {"format": FORMAT, **self._fields}
+
     def fail(self, kind: str, message: str) -> None:
         self.say(error={"kind": kind, "message": message})
 

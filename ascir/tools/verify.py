@@ -40,6 +40,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
             profile=options.profile,
             disable=options.disable,
             fast_math=options.fast_math,
+            kernels=options.kernels,
         )
     except AscirError as error:
         raise AscirError(str(error).replace("simulate=True", "--simulate")) from error

@@ -32,6 +32,7 @@ def verify(
     disable: Iterable[str] = (),
     rules: Iterable[Rule] = (),
     fast_math: bool = False,
+    kernels: bool = True,
 ) -> Verification:
     """Compiles as `ascir.compile` does, and checks that the fusions applied, ran and are right.
 
@@ -39,7 +40,7 @@ def verify(
     `expect` maps rules to how often each must apply. `profile` is the path of the Ascend
     profiler's `kernel_details.csv`, which is then read in place of a trace.
     """
-    options = checked_options(disable, rules, fast_math)
+    options = checked_options(disable, rules, fast_math, kernels)
     expected = checked_expectations(expect, options)
     profiled = None if profile is None else read_profile(profile)
     subject = Subject(load_program(program), target, simulate, options)
@@ -52,17 +53,17 @@ def verify(
     build = subject.build()
     hit = check_hits(build.report, expected, options)
 
-    kernels = None
+    ran = None
     if profiled is not None:
-        kernels = check_profile(subject.original, build.promises, profiled)
+        ran = check_profile(subject.original, build.promises, profiled)
         if reason := not simulate and missing_device("npu"):
             why = f"it needs a device or simulation: {reason}"
-            return Verification(build.report, hit, kernels, Layer("whole model", (), (why,), True))
+            return Verification(build.report, hit, ran, Layer("whole model", (), (why,), True))
 
     whole = WholeModel(subject, build, subject.state(inputs))
-    if kernels is None and whole.compiled.error:
-        kernels = Layer("kernels", (f"the call failed: {first_line(whole.compiled.error)}",))
-    elif kernels is None:
+    if ran is None and whole.compiled.error:
+        ran = Layer("kernels", (f"the call failed: {first_line(whole.compiled.error)}",))
+    elif ran is None:
         eager, trace = whole.references.eager.trace.calls, whole.compiled.trace
-        kernels = check_trace(subject.original, build.promises, eager, trace)
-    return Verification(build.report, hit, kernels, *whole.check())
+        ran = check_trace(subject.original, build.promises, eager, trace)
+    return Verification(build.report, hit, ran, *whole.check())

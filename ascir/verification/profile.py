@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ascir.verification.profile_csv import Profile
-from ascir.verification.profile_types import ATEN_TYPES, VENDOR_TYPES, family
+from ascir.verification.profile_types import ATEN_TYPES, VENDOR_TYPES, family, kernel_name
 from ascir.verification.promises import Promise, Promises
 from ascir.verification.result import Layer, listed
 
@@ -26,9 +26,11 @@ class _Bound:
     least: int
     most: float
     expected: str
+    is_kernel: bool = False
 
     def count(self, launches: Mapping[str, int]) -> int:
-        return sum(count for kind, count in launches.items() if family(kind) in self.types)
+        name_of = kernel_name if self.is_kernel else family
+        return sum(count for kind, count in launches.items() if name_of(kind) in self.types)
 
 
 def _most(promises: Promises, types: frozenset[str], *, unlisted: bool) -> float:
@@ -51,10 +53,10 @@ def _most(promises: Promises, types: frozenset[str], *, unlisted: bool) -> float
 def _fused_bounds(after: Promises) -> Iterator[_Bound]:
     for name, promise in after.items():
         if spelled := (name,) if promise.is_kernel else VENDOR_TYPES.get(name):
-            types = frozenset(map(family, spelled))
+            types = frozenset(map(kernel_name if promise.is_kernel else family, spelled))
             most = promise.most + _most(after, types, unlisted=False)
             expected = f"{len(promise.sites)} a call promised ({promise.places})"
-            yield _Bound(spelled[0], types, promise.least, most, expected)
+            yield _Bound(spelled[0], types, promise.least, most, expected, promise.is_kernel)
 
 
 def _replaced_bounds(before: Promises, after: Promises) -> Iterator[_Bound]:

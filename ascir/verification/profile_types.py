@@ -13,6 +13,7 @@ VENDOR_TYPES = {
     "npu.npu_add_rms_norm": ("AddRmsNorm",),
     "npu.npu_fast_gelu": ("FastGelu",),
     "npu.npu_fused_infer_attention_score": ("FusedInferAttentionScore",),
+    "npu.npu_fusion_attention": ("FlashAttentionScore",),
     "npu.npu_fusion_attention_v3": ("FlashAttentionScore",),
     "npu.npu_geglu": ("GeGlu",),
     "npu.npu_gelu": ("Gelu",),
@@ -57,3 +58,8 @@ ATEN_TYPES = {
 def family(kind: str) -> str:
     """A type without its version, or a Triton kernel's name without the kind of its core."""
     return re.sub(r"(v\d+|[ _](mix_)?ai[cv])$", "", kind.lower())
+
+
+def kernel_name(kind: str) -> str:
+    """Triton's driver may add a count to the name each time that it registers one."""
+    return re.sub(r"^(kernel_\d+)(_\d+)+$", r"\1", family(kind))

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ascir.runtime.formats import base_format
 from ascir.runtime.memory import Layout, storage_key
 
 _WIDER = {
@@ -47,7 +48,7 @@ class State:
             # Views of one storage in different dtypes cannot stay views once widened.
             unit = x.dtype if widen else torch.uint8
             if (key := (storage_key(x), unit)) not in bases:
-                whole = x.new_empty(0, dtype=unit).set_(x.untyped_storage())
+                whole = x.new_empty(0, dtype=unit).set_(base_format(x).untyped_storage())
                 bases[key] = whole.to(place, wider(unit), copy=True)
             return replace(Layout.of(x), dtype=dtype).over(bases[key])
 
@@ -56,10 +57,29 @@ class State:
 
 
 @contextlib.contextmanager
+def full_fp32(device: torch.device) -> Iterator[None]:
+    """By default a device convolves fp32 in HF32 or TF32, whose error would count as ascir's."""
+    switches: list[tuple[Any, str]] = []
+    if device.type == "npu":
+        npu = torch.get_device_module("npu")
+        switches = [(npu.conv, "allow_hf32"), (npu.matmul, "allow_hf32")]
+    elif device.type == "cuda":
+        switches = [(torch.backends.cudnn, "allow_tf32")]
+    with contextlib.ExitStack() as restore:
+        for owner, name in switches:
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, False)
+        yield
+
+
+@contextlib.contextmanager
 def seeded(device: torch.device) -> Iterator[None]:
-    """Gives each run the same random numbers, and the caller its own generators back."""
+    """Gives each run the same random numbers and full fp32, and the caller its settings back."""
     accelerator = None if device.type == "cpu" else getattr(torch, device.type)
-    with torch.random.fork_rng([device] if accelerator else [], device_type=device.type):
+    with (
+        torch.random.fork_rng([device] if accelerator else [], device_type=device.type),
+        full_fp32(device),
+    ):
         torch.default_generator.manual_seed(0)
         if accelerator:
             accelerator.set_rng_state(torch.Generator(device).manual_seed(0).get_state(), device)

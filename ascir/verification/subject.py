@@ -12,15 +12,14 @@ from torch.export import ExportedProgram
 from ascir.compiler import machine_of, target_of
 from ascir.dialects.function import arguments_of
 from ascir.dialects.verify import functions_of
-from ascir.errors import AscirError
+from ascir.errors import AscirError, NoKernelCompiler
 from ascir.import_fx import import_with_state
 from ascir.report import Report
 from ascir.rewrite.context import Options
 from ascir.rewrite.graph import graphs_of
 from ascir.runtime import devices, loader
-from ascir.runtime.c_library import NoCCompiler
+from ascir.runtime.artifact import Translation
 from ascir.runtime.calling import leaf_paths
-from ascir.runtime.execution import execute
 from ascir.runtime.weights import has_data
 from ascir.steps import step
 from ascir.targets.catalog import find_target
@@ -35,9 +34,12 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Build:
-    source: str
-    report: Report
+    translation: Translation
     promises: Promises
+
+    @property
+    def report(self) -> Report:
+        return self.translation.report
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,15 @@ class Subject:
         self._imported = import_with_state(program)
         self.origin = self._imported.device
         self.target = target_of(self.origin) if target is None else find_target(target)
+        if not options.kernels:
+            self.target = replace(self.target, kernels=None)
         self.original = promises_of(self._imported.module, self.target)
 
     def build(self, most_rewrites: int | None = None) -> Build:
         imported = import_with_state(self.program)
         options = replace(self.options, most_rewrites=most_rewrites)
         translation = translate(imported.module, self.target, options)
-        source, report = translation.source, translation.report
-        return Build(source, report, promises_of(imported.module, self.target, source))
+        return Build(translation, promises_of(imported.module, self.target, translation.source))
 
     def device(self) -> torch.device:
         return devices.find_device(machine_of(self.target), self.simulate, self.origin)
@@ -108,14 +111,15 @@ class Subject:
     def run(self, build: Build, state: State) -> Run:
         """What the emitted code raises is a result. A fault of the environment is raised."""
         device, trace = self.device(), Trace()
-        importer = loader.simulating_import(self.target.series) if self.simulate else None
+        machine = machine_of(self.target, self._imported.module)
         try:
-            scope = execute(build.source, importer)
-        except NoCCompiler as error:
+            scope = loader.load_module(build.translation, machine, self.simulate)
+        except NoKernelCompiler as error:
             # `ascir.compile` would run ATen calls instead, and those are not what is in question.
-            raise NoCCompiler(
+            cure = "gcc or clang, or set CC" if self.target.device == "cpu" else "it"
+            raise NoKernelCompiler(
                 f"cannot verify the kernels for {self.target} without building them: {error}; "
-                "install gcc or clang, or set CC"
+                f"install {cure}, or verify with --no-kernels"
             ) from None
         trace.watch(scope, (name for name, p in build.promises.items() if p.is_kernel))
         state = state.copy(self.origin, device)

@@ -57,7 +57,7 @@ class Builder:
 
     def input(self, shape, dtype, values=None, kind="x"):
         layout = self.rarely(12, *LAYOUTS)
-        values = values or self.rarely(4, "normal", "extreme")
+        values = values or self.rarely(12, "normal", "extreme", "constant rows", "offset rows")
         kind = "x" if "n" in shape else kind
         given = Input(f"{kind}{len(self.inputs)}", tuple(shape), dtype, layout, values)
         self.inputs.append(given)

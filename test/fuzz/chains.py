@@ -111,7 +111,9 @@ def select(g, x):
 def reduce(g, x):
     axis = g.rarely(35, -1, _axis(g, x))
     if g.chance(30):
-        norm = f"F.{g.pick('layer', 'rms')}_norm({x}, {g.shape(x)[-1:]}, eps=0.1)"
+        # A tiny epsilon would scale up a difference in the last bit of a constant row.
+        eps = g.pick(0.1, 1e-12) if g.is_exact(x) else 0.1
+        norm = f"F.{g.pick('layer', 'rms')}_norm({x}, {g.shape(x)[-1:]}, eps={eps})"
         return g.pick(f"{x}.softmax({axis})", f"{x}.log_softmax({axis})", norm)
     name = g.pick("sum", "mean", "amax", "amin", *["any"] * (g.dtype(x) == "b8"))
     reduced = f"{x}.{name}({axis}, keepdim={g.pick(True, False)})"
@@ -155,7 +157,35 @@ def write(g, x):
     g.add(g.pick("{}.add_({})", "{}.copy_({})", "{}.mul_({})", "{}[...] = {}").format(x, y))
 
 
-_STEPS = (binary, view, unary, view, binary, select, reduce, join, cast, write, view, write, lookup)
+def pad(g, x):
+    """To a fixed length, by a size that falls as `n` grows."""
+    shape = g.shape(x)
+    if "n" not in shape or g.dtype(x) is None:
+        raise Invalid("there is nothing to pad")
+    axis, room = shape.index("n"), f"{g.pick(16, 77, 256)} - n"
+    sizes = ", ".join(room if a == axis else "-1" for a in range(len(shape)))
+    filler = g.tensor((*shape[:axis], 1, *shape[axis + 1 :]), g.dtype(x))
+    parts = f"{x} * 2", f"({filler} + 1).expand({sizes})"
+    return "torch.cat([{}, {}], {})".format(*g.pick(parts, parts[::-1]), axis)
+
+
+def reshape_in_place(g, x):
+    """Changes a tensor or an idle view of it, and then reads both."""
+    if any(g.values[x] is g.values[given.name] for given in g.inputs):
+        x = g.let(f"{x} * 2")  # The next call could not take the input again.
+    alias = g.let(g.pick("{}.detach()", "{0}.view_as({0})", "{}.transpose(0, 0)").format(x))
+    a, b = _axis(g, x), _axis(g, x)
+    change = g.pick("t_()", f"transpose_({a}, {b})", f"unsqueeze_({a})", f"squeeze_({a})", "set_")
+    change = f"set_({g.let(f'{x} + 1')})" if change == "set_" else change
+    g.add(f"{g.pick(x, alias)}.{change}")
+    g.let(f"{alias} * 3")
+    return f"{x} * 2"
+
+
+_STEPS = (
+    *(binary, view, unary, view, binary, select, reduce, join, cast, write, view, write, lookup),
+    *(pad, reshape_in_place),
+)
 
 
 def step(g):

@@ -18,6 +18,7 @@ class Call:
     size: int = EXAMPLE_SIZE
     layout: str | None = None
     aliased: tuple[int, int] | None = None
+    lag: int = 0
 
     def inputs(self, program, seed=0, wide=False):
         inputs = program.inputs(self.size, seed, wide)
@@ -27,7 +28,12 @@ class Call:
             }
         if self.aliased:
             first, second = (program.names[index] for index in self.aliased)
-            inputs[second] = inputs[first]
+            inputs[second] = x = inputs[first]
+            if self.lag and first[0] == "x":
+                whole = torch.empty(0, dtype=x.dtype).set_(x.untyped_storage())
+                longer = torch.cat([whole, whole.flip(0).repeat(self.lag)])
+                for name, lag in ((first, 0), (second, self.lag)):
+                    inputs[name] = longer.as_strided(x.shape, x.stride(), x.storage_offset() + lag)
         return inputs
 
     def eager(self, program, seed=0, wide=False):
@@ -44,6 +50,8 @@ class Call:
                 state[name].nan_to_num(), weight.nan_to_num()
             ):
                 state[name].copy_(weight)
+        if self.aliased and (first := program.names[self.aliased[0]]) in weights:
+            arguments[program.names[self.aliased[1]]] = state[first]
         results = compiled(*arguments.values())
         return [*results, *arguments.values(), *(state[name] for name in weights)]
 

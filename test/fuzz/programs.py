@@ -27,7 +27,10 @@ def _values(shape, dtype, values):
     if values == "extreme":
         special = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0])[torch.randint(5, shape)]
         x = torch.where(torch.rand(shape) < 0.08, special, x)
-    moved = {"positive": x.abs() + 0.5, "small": x / 4, "tiny": x / 4096, "shifted": x + 100}
+    if values == "constant rows":
+        x = x[..., :1].expand(shape).clone() if shape else x
+    moved = {"offset rows": x + 1000 * x[..., :1] if shape else x}
+    moved |= {"positive": x.abs() + 0.5, "small": x / 4, "tiny": x / 4096, "shifted": x + 100}
     return moved.get(values, x).to(dtype)
 
 
@@ -105,7 +108,9 @@ class Program:
     second_size: int | None = None
     second_layout: str | None = None
     aliased: tuple[int, int] | None = None
-    """In one more call, these two inputs are one tensor."""
+    """In one more call, these two inputs are one tensor. The first may be a weight."""
+    lag: int = 0
+    """Or the second starts this many elements later, in the same storage."""
     shuffle: int | None = None
     """The seed of an order in which to run all the passes."""
     twice: bool = False

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
@@ -25,6 +26,12 @@ from ascir.passes import all_passes, make_pass
 from ascir.rewrite.context import Options, PassContext
 from ascir.rewrite.passes import Pipeline, RulePass
 from ascir.targets.catalog import find_target
+
+_TRAITS = {
+    "a size that falls": " - n",
+    "a change of shape in place": r"\.(t|transpose|unsqueeze|squeeze|set)_\(",
+    "constant or offset rows": "(constant|offset) rows",
+}
 
 
 @dataclass
@@ -116,10 +123,15 @@ def _later_calls(program, is_symbolic):
     if is_symbolic:
         yield Call(size=program.second_size)
     if program.aliased:
-        yield Call(aliased=program.aliased)
+        yield Call(aliased=program.aliased, lag=program.lag)
     # Tracing drops a `contiguous()` that is idle, and decomposing decides what a reshape copies.
     if program.second_layout and "contiguous" not in program.source:
         yield from [Call(layout=program.second_layout)] * (program.tracer != "decomposed")
+
+
+def _feeds_state_back(program, call, error):
+    is_weight = call.aliased and program.names[call.aliased[0]][0] == "w"
+    return is_weight and re.search(r"_\(|\] = |True", program.source) and "own '" in str(error)
 
 
 def _is_mistyped(program, exported):
@@ -143,6 +155,9 @@ def check(program, tally=None):
     exported = None if program.tracer == "recorded" else export(program)
     counts["graphs"] += 1
     counts[f"graphs on {target}"] += 1
+    for trait, pattern in _TRAITS.items():
+        counts[f"graphs with {trait}"] += bool(re.search(pattern, program.source))
+    counts["graphs with a second call that shares storage"] += bool(program.aliased)
     counts[f"graphs {program.tracer if exported else 'recorded'}"] += 1
     counts["graphs that export refused"] += program.tracer != "recorded" and not exported
     traced = from_export(exported) if exported else record(program)
@@ -158,7 +173,9 @@ def check(program, tally=None):
             assert_equals_eager(program, compiled, call, counts)
         except (ascir.AscirError, RuntimeError) as error:
             is_refusal = type(error) is ascir.AscirError
-            if is_refusal and call.size < 2:
+            if is_refusal and _feeds_state_back(program, call, error):
+                counts["calls refused, since an input is the state that they write"] += 1
+            elif is_refusal and call.size < 2:
                 counts["calls refused at size 0 or 1"] += 1  # Export assumed at least 2.
             elif is_refusal and exported and _is_mistyped(program, exported):
                 counts["graphs that export mistyped, and that were refused"] += 1

@@ -12,6 +12,7 @@ from programs import LAYOUTS, Program, source_of, split
 from templates import TEMPLATES
 
 RULES = sorted([*TEMPLATES, "generated_kernel"])
+_WILD = ("extreme", "offset rows")
 COSTLY = 6
 """About this percentage of graphs gets each of: symbolic sizes, gcc, shuffling, a second run."""
 
@@ -51,9 +52,14 @@ def _has_writes(g):
 
 
 def _aliased(g):
-    kinds = [(x.shape, x.dtype, x.layout, x.values, x.name[0]) for x in g.inputs]
-    pairs = [(kinds.index(kind), index) for index, kind in enumerate(kinds) if kind[-1] == "x"]
-    pairs = [(first, second) for first, second in pairs if first != second]
+    kinds = [(x.shape, x.dtype, x.layout, x.values) for x in g.inputs]
+    arguments = [index for index, x in enumerate(g.inputs) if x.name[0] == "x"]
+    pairs = [
+        (first, second)
+        for second in arguments[:20]
+        for first, kind in enumerate(kinds)
+        if kind == kinds[second] and (first < second or first not in arguments)
+    ]
     return g.pick(*pairs[:20]) if pairs and (_has_writes(g) or g.chance(10)) else None
 
 
@@ -61,16 +67,17 @@ def _program(g, rule, costly):
     _write(g, rule)
     if re.search(r"scaled_dot|\bsoftmax.* @ ", " ".join(g.statements)):
         # On a NaN score ATen's own attention kernels disagree, and Huawei's document nothing.
-        g.inputs = [replace(x, values="normal") if x.values == "extreme" else x for x in g.inputs]
+        g.inputs = [replace(x, values="normal") if x.values in _WILD else x for x in g.inputs]
     assume(g.statements and split(g.values)[0])
     can_vary = any("n" in given.shape for given in g.inputs)
     tracer = g.rarely(costly // 2, "recorded", "exported", "exported", "decomposed")
-    tracer = "symbolic" if can_vary and g.chance(2 * costly) else tracer
+    has_falling_size = costly and " - n" in "".join(g.statements)
+    tracer = "symbolic" if can_vary and (g.chance(2 * costly) or has_falling_size) else tracer
     # Decomposing turns views of what is written into copies, mistypes training's statistics, and
     # lays attention out in another order. The program that ascir is given is then not eager's.
     changes = re.search(r"batch_norm.*True|(?s:scaled_dot.*as_strided)", "\n".join(g.statements))
     tracer = "exported" if tracer == "decomposed" and (_has_writes(g) or changes) else tracer
-    target = g.rarely(12, "ascend910b", "ascend310p", "cuda", "ascend910_93")
+    target = g.rarely(12, "ascend910b", "ascend310p", "cuda", "ascend910_93", "ascend950")
     target = "cpu" if g.chance(costly) else target
     return Program(
         source_of(g.inputs, g.statements, g.outputs()),
@@ -80,6 +87,7 @@ def _program(g, rule, costly):
         second_size=g.pick(3, 9, 2, 1, int(g.is_mutated)) if tracer == "symbolic" else None,
         second_layout=g.rarely(8, None, *LAYOUTS[:5]),
         aliased=_aliased(g),
+        lag=g.pick(0, 0, 1, 3),
         shuffle=g.rarely(costly, None, *range(99)),
         twice=g.chance(costly),
     )

@@ -26,12 +26,14 @@ class _Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.graph = torch.fx.Graph()
-        self.nodes = {}
+        self.nodes, self.alive = {}, []
 
     def define(self, node, value):
         node.meta["val"] = value
         if isinstance(value, torch.Tensor):
             self.nodes[id(value)] = node
+            self.alive.append(value)
+            node.meta["val"] = value.detach()  # As it is now; `t_` may change it.
         else:
             for index, part in enumerate(value):
                 self.define(self.graph.call_function(operator.getitem, (node, index)), part)
@@ -93,7 +95,8 @@ def export(program):
     """None if export itself refuses, as when the program holds for one value of `n` only."""
     arguments, dynamic = tuple(split(program.inputs())[0].values()), None
     if program.tracer == "symbolic":
-        n, larger = torch.export.Dim("n"), split(program.inputs(EXAMPLE_SIZE + 1))[0].values()
+        n = torch.export.Dim("n", max=12 if " - n" in program.source else None)
+        larger = split(program.inputs(EXAMPLE_SIZE + 1))[0].values()
         sizes = (zip(x.shape, y.shape, strict=True) for x, y in zip(arguments, larger, strict=True))
         dynamic = (tuple([n if a != b else None for a, b in pairs] for pairs in sizes),)
     try:

@@ -104,16 +104,14 @@ def test_one_compile_serves_any_batch_and_length(ascend):
 def test_a_static_single_query_picks_the_decode_kernel_and_a_symbolic_size_abstains(ascend):
     args = qkv(queries=1)
     assert "npu_fused_infer_attention_score" in ascend.check(sdpa(), *args).source
-    assert (
-        "npu_fusion_attention_v3" in ascend.check(sdpa(), *args, dynamic=({0: BATCH},) * 3).source
-    )
+    assert "npu_fusion_attention" in ascend.check(sdpa(), *args, dynamic=({0: BATCH},) * 3).source
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (2, 0, 1, 3)])
 def test_reads_each_of_the_vendors_layouts_without_a_copy(order):
     args = [x.permute(order).contiguous().movedim((0, 1, 2, 3), order) for x in qkv()]
     compiled = Backend("ascend910b").check(sdpa(is_causal=True), *args, applied={"attention": 1})
-    assert count_launches(lambda: compiled(*args)) == {"npu::npu_fusion_attention_v3": 1}
+    assert count_launches(lambda: compiled(*args)) == {"npu::npu_fusion_attention": 1}
 
 
 @pytest.mark.parametrize(

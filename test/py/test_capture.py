@@ -308,4 +308,9 @@ def test_what_sizes_alone_decide_is_captured(device):
 
 def test_facts_of_a_lowered_program_are_plain_data():
     stored = json.dumps(dataclasses.asdict(facts_of(Decoder(), X, X.clone())))
-    assert json.loads(stored) == {"refusals": [], "written_inputs": [1], "number_inputs": []}
+    assert json.loads(stored) == {
+        "refusals": [],
+        "written_inputs": [1],
+        "number_inputs": [],
+        "written_weights": ["steps"],
+    }

@@ -175,6 +175,7 @@ def test_check_takes_an_artifact_and_its_target(ask, archive, tmp_path, monkeypa
         return Verdict(kernel.name, (f"too large for {soc}",))
 
     monkeypatch.setattr("ascir.toolchain.ascend.check_kernel", reject)
+    monkeypatch.setattr("ascir.toolchain.ascend.known_soc", lambda socs: socs[0])
     ask("compile", archive, "--target", "ascend910_93", "-o", tmp_path / "out")
     found = ask("check", tmp_path / "out")
     assert not found["ok"] and found["error"] is None and found["target"] == "ascend910_93"

@@ -61,7 +61,7 @@ def test_wrong_results_are_not_timed_and_options_arrive(bench, monkeypatch):
 
     monkeypatch.setattr(compiler, "compile", forgets_the_cache)
     status, found = bench("--capture", "--fast-math", "--disable=attention")
-    assert given == {"capture": True, "fast_math": True, "disable": ["attention"]}
+    assert given == {"capture": True, "fast_math": True, "disable": ["attention"], "kernels": True}
     assert (status, found["timings"], found["error"]) == (1, None, None)
     assert [text.partition(":")[0] for text in found["mismatches"]] == ["input 'cache'"]
 

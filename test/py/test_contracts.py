@@ -28,7 +28,8 @@ VECTOR_OPERATORS = {
 }
 OPERATORS = VECTOR_OPERATORS | {
     "npu_grouped_matmul": matmul.GROUPED_MATMUL,
-    "npu_fusion_attention_v3": attention.FUSION_ATTENTION,
+    "npu_fusion_attention": attention.FUSION_ATTENTION,
+    "npu_fusion_attention_v3": attention.FUSION_ATTENTION_V3,
     "npu_fused_infer_attention_score": attention.INFER_ATTENTION,
     "npu_prompt_flash_attention": attention.PROMPT_ATTENTION,
 }
@@ -89,5 +90,5 @@ def test_the_fallback_takes_an_empty_batch(name, device):
 
 @pytest.mark.parametrize("layout", ["BNSD", "BSND", "SBH"])
 def test_attention_statistics_are_batch_heads_queries_8(layout):
-    operator, arguments = prepare("npu_fusion_attention_v3", layout=layout)
+    operator, arguments = prepare("npu_fusion_attention", layout=layout)
     assert [x.shape for x in operator(**arguments)[1:3]] == [(2, 4, 3, 8)] * 2

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from ascir.hosts import SOFTWARE_SETS
 from ascir.tools.cli import main
 
 TORCH = """
@@ -20,13 +21,25 @@ VENDOR = {"torch_npu": "2.13.0.post1", "triton_ascend": "3.2.0", "pybind11": "3.
 def examine(tmp_path, monkeypatch, capsys):
     """Runs the doctor where only the given packages exist. Gives its status and its words."""
 
-    def run(packages, *flags, torch=TORCH, torch_npu="", soc="", gpu="", cann=None, **variables):
+    def run(
+        packages,
+        *flags,
+        torch=TORCH,
+        torch_npu="",
+        soc="",
+        gpu="",
+        cann=None,
+        backend=None,
+        **variables,
+    ):
         for name, version in (CORE | packages).items():
             (folder := tmp_path / f"{name}-{version}.dist-info").mkdir()
             (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
         (tmp_path / "torch.py").write_text(torch.format(soc=soc, gpu=gpu))
         if "torch_npu" in packages:
             (tmp_path / "torch_npu.py").write_text(torch_npu)
+        if backend is not None:
+            (tmp_path / "triton" / "backends" / backend).mkdir(parents=True)
         if cann:
             (folder := tmp_path / "cann" / "x86_64-linux").mkdir(parents=True)
             (folder / "ascend_toolkit_install.info").write_text(f"arch=x86\nversion={cann}\n")
@@ -51,13 +64,35 @@ def test_what_is_only_missing_is_no_failure(examine):
     assert "cpu needs a C compiler" in report
     assert "simulation needs triton (pip install 'ascir[simulate]')" in report
     assert "ascir check needs triton-ascend, pybind11" in report
-    assert "a real NPU needs torch_npu, triton-ascend, pybind11" in report
+    assert "a real NPU needs torch_npu; CANN" in report
+    assert "NPU kernels needs triton-ascend, pybind11; without, it runs slower" in report
 
 
 def test_a_machine_with_an_npu(examine):
-    status, report = examine(VENDOR | {"ascendnpu_ir": "1.2.0"}, soc="Ascend910B3", cann="8.5.0")
-    assert status == 0 and report.count("has all it needs") == 4
+    status, report = examine(
+        VENDOR | {"ascendnpu_ir": "1.2.0"}, soc="Ascend910B3", cann="8.5.0", backend="ascend"
+    )
+    assert status == 0 and report.count("has all it needs") == 5
+    assert "none of those that Huawei pairs" in report
     assert "CANN 8.5.0" in report and "Ascend910B3 (target ascend910b3)" in report
+
+
+@pytest.mark.parametrize("paired", SOFTWARE_SETS, ids=str)
+def test_the_sets_that_people_run(examine, paired):
+    packages = VENDOR | {"torch": paired.torch_npu.removesuffix(".post4"), "numpy": "2.4.6"}
+    packages |= {"torch_npu": paired.torch_npu, "triton_ascend": paired.triton_ascend}
+    packages |= {"triton": "3.5.0"} if paired.triton_ascend != "3.2.0" else {}
+    status, report = examine(packages, soc="Ascend910B3", cann=f"{paired.cann}.0", backend="ascend")
+    assert status == 0 and f"one that Huawei pairs: {paired}" in report
+    assert "a real NPU has all it needs NPU kernels has all it needs" in report
+
+
+def test_a_first_generation_910_has_no_target(examine):
+    assert "Ascend910B (ascir has no target for it)" in examine(VENDOR, soc="Ascend910B")[1]
+
+
+def test_a_malformed_cc_is_no_compiler(examine):
+    assert "cpu needs a C compiler" in examine({}, CC='gcc "')[1]
 
 
 def test_other_devices(examine):
@@ -71,6 +106,14 @@ CLASHES = {
     "crash": (VENDOR, {"torch_npu": "import os; os._exit(1)", "cann": "7.0"}, "it crashes"),
     "mismatch": ({"torch_npu": "2.9.0"}, {}, "2.9.0 does not go with torch 2.13", "torch==2.9.*"),
     "two Tritons": (VENDOR | {"triton": "3.9.0"}, {}, "pip uninstall triton triton-ascend"),
+    "layered in the wrong order": (
+        VENDOR | {"triton_ascend": "3.2.2", "triton": "3.5.0"},
+        {"backend": "nvidia"},
+        "triton-ascend again, last",
+    ),
+    "C++20": (VENDOR | {"torch": "2.14.1", "torch_npu": "2.14.0"}, {}, "C++20", "CANN 8.5"),
+    "CANN 9": (VENDOR, {"cann": "9.0.0"}, "against CANN 9", "triton-ascend 3.2.1"),
+    "old": ({"torch": "2.7.1", "torch_npu": "2.7.1"}, {}, "older than 2.9.0"),
     "numpy, Ascend": (VENDOR | {"numpy": "2.4.6"}, {}, "triton-ascend 3.2.0", "'numpy<2.4'"),
     "numpy, upstream": ({"triton": "3.6.0", "numpy": "2.10.0"}, {}, "fails on numpy 2.10.0"),
 }

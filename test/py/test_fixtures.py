@@ -19,28 +19,26 @@ from ascir.targets.catalog import find_target
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def folder(request):
-    return FIXTURES / f"format-{request.param}"
-
-
 def original(folder):
     """The eager model with the stored weights, and inputs for it."""
-    scope = runpy.run_path(folder / "model.py")
+    scope = runpy.run_path(FIXTURES / "format-1" / "model.py")
     model = scope["Model"]().half().requires_grad_(False)
     model.load_state_dict(ascir.load(folder / "cpu").state_dict())
     return model, scope["inputs"](5)
 
 
 @pytest.mark.parametrize("target", ["cpu", "ascend910b"])
-def test_an_artifact_opens(folder, target):
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_an_artifact_opens(version, target):
+    folder = FIXTURES / f"format-{version}"
     (model, args), loaded = original(folder), ascir.load(folder / target, simulate=True)
     assert loaded.report.target == target and loaded.report.applied["rms_norm"] == 1
     Backend("cpu").compare(loaded, model, *args)
 
 
 @pytest.mark.parametrize("stage", ["imported", "optimized", "lowered"])
-def test_ir_text_opens(folder, stage):
+def test_ir_text_opens(stage):
+    folder = FIXTURES / "format-1"
     (model, args), text = original(folder), (folder / f"{stage}.mlir").read_text()
     assert_round_trips(parse_module(text))
     module, _ = run_passes(text, *["optimize"] * (stage == "imported"), "lower")
@@ -49,3 +47,13 @@ def test_ir_text_opens(folder, stage):
     scope = execute(source, loader.simulating_import("A2"))
     forward = loader.load_forward(scope, weights, torch.device("cpu"))
     assert_close(forward(*tree_leaves(args)), model(*args))
+
+
+def test_format_2_runs_without_a_c_compiler(monkeypatch):
+    model, args = original(FIXTURES / "format-2")
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.warns(UserWarning, match="no C compiler"):
+        loaded = ascir.load(FIXTURES / "format-2" / "cpu")
+    Backend("cpu").compare(loaded, model, *args)
+    with pytest.raises(ascir.AscirError, match=r"no C compiler.*compile the model again"):
+        ascir.load(FIXTURES / "format-1" / "cpu")

@@ -40,7 +40,7 @@ def test_an_empty_pool_is_a_refusal():
 def test_the_tier_decides_before_the_shape():
     prefill, decode = (ask("npu.attention", TARGETS["ascend910b"], sample=n) for n in (0, 1))
     assert prefill.verdicts()[:3] == [
-        ("npu_fusion_attention_v3", "chosen (vendor)"),
+        ("npu_fusion_attention", "chosen (vendor)"),
         ("npu_fused_infer_attention_score", "lost: less suited to these shapes"),
         ("aten_attention", "lost: a lower tier (decomposition)"),
     ]
@@ -79,7 +79,7 @@ def test_hand_written_npu_operations_lower_everywhere(name):
       func.return %c : !x
     }"""
     source = print_python(run_passes(text, "lower", target=name)[0], TARGETS[name])
-    assert ("npu_grouped_matmul" in source) == name.startswith("ascend910")
+    assert ("npu_grouped_matmul" in source) == name.startswith("ascend9")
     assert ("kernel_0" in source) == (name != "ascend310p")
 
 
@@ -90,7 +90,7 @@ def test_the_targets_command_explains_every_choice(name, capsys):
     for operation, pool in pools().items():
         assert operation.removeprefix("aten.") in shown
         assert all(entry.name in shown for entry in pool if operation in NPU_OPERATIONS)
-    assert ("no multi-tensor grouped matmul" in shown) != name.startswith("ascend910")
+    assert ("no multi-tensor grouped matmul" in shown) != name.startswith("ascend9")
 
 
 @pytest.mark.parametrize(

@@ -228,7 +228,7 @@ def test_explain_selection(opt):
     run = opt("--explain-selection", text=ATTENTION)
     assert run.out == opt(text=ATTENTION).out
     assert run.err.startswith("in.mlir:3:3: npu.attention(f16[batch, 4, 32, 64], ")
-    assert "  npu_fusion_attention_v3: chosen (vendor)\n" in run.err
+    assert "  npu_fusion_attention: chosen (vendor)\n" in run.err
     assert "  aten_attention: lost: a lower tier" in run.err
     assert "  npu_prompt_flash_attention: refused: " in run.err
     on_cpu = opt("--explain-selection", "--target=cpu", text=ATTENTION)

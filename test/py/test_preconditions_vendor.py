@@ -39,7 +39,7 @@ ACTIVATIONS = {
         ("it always computes tanh GELU", gelu("{tanh|erf}"), A3),
     ],
     "npu_swiglu": [
-        ("has no documented npu_swiglu", glu("silu"), NOT_A3),
+        ("has no documented npu_swiglu", glu("silu"), NOT_310P),
         ("the activation is not SiLU", glu("{silu|erf}")),
         ("not the halves of one tensor", glu("silu", SEPARATE_HALVES)),
         ("it activates the first half", glu("silu", gate_first="{true|false}")),
@@ -117,7 +117,7 @@ def sdpa(dtype="f16", depth=64, key_batch=2, mask="none"):
 
 CAUSAL = ", causal=true"
 ATTENTION = {
-    "npu_fusion_attention_v3": [
+    "npu_fusion_attention": [
         ("the batch, 2000001,", attention(batch=up_to(2_000_000))),
         ("queries, 1000001,", attention(queries=up_to(1_000_000))),
         ("keys, 1000001,", attention(keys=up_to(1_000_000))),

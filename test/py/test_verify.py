@@ -326,6 +326,12 @@ def test_results_that_were_not_checked_are_plain_to_see(archive, tmp_path, monke
     assert found["ok"] and not found["complete"]
 
 
+@pytest.mark.parametrize("name", ["kernel_0_0", "kernel_0_12_aiv"])
+def test_a_kernel_that_the_driver_numbered(profiled, name):
+    rows = [[cell.replace("kernel_0", name) for cell in row] for row in table(CALL)]
+    assert name in text(rows) and profiled(rows).kernels.ok
+
+
 def test_counts_the_calls_in_a_profile_without_steps(profiled):
     assert "calls in the profile: 3" in str(profiled([r[1:] for r in table(CALL * 3)]).kernels)
     result = profiled([row[1:] for row in table(CALL * 2 + CALL[1:])])

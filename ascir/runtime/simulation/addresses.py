@@ -16,7 +16,9 @@ import numpy as np
 import torch
 
 from ascir.errors import AscirError
+from ascir.runtime.formats import ND
 from ascir.runtime.memory import extent
+from ascir.runtime.simulation.formats import format_of
 
 # What is known of a value travels in its handle's attributes: an operand, or one of these.
 _KEY = "ascir"
@@ -70,6 +72,8 @@ def checked_addresses(kernel: str, names: Sequence[str]) -> Iterator[None]:
     def argument(value: Any) -> Any:
         name, converted = next(remaining), convert(value)
         if isinstance(value, torch.Tensor):
+            if format_of(value) != ND:
+                raise AscirError(f"{kernel} would scramble '{name}', which is in a private format")
             _marked(converted.handle, _Operand(name, value, extent(value)))
         return converted
 

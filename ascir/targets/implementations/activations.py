@@ -53,7 +53,8 @@ def npu_fast_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Term:
 def aten_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Term:
     require(kind in _APPROXIMATE, "it has no quick GELU")
     require(query.target.series not in _WITH_NPU_GELU, "npu_gelu says which GELU it means")
-    require(kind == "tanh" or query.target.series is None, "on an NPU it always computes tanh GELU")
+    has_both = query.target.series in (None, "950")
+    require(kind == "tanh" or has_both, "on this NPU it always computes tanh GELU")
     inner = ops.cast(x, vendor.widest_dtype(query, x))
     return ops.cast(ops.aten("gelu", inner, approximate=_APPROXIMATE[kind]), dtype)
 
@@ -75,7 +76,7 @@ def glu(
 def npu_swiglu(
     query: Query, x: Term, up: Term | None, activation: str, gate_first: bool, dtype: DType
 ) -> Term:
-    vendor.require_series(query, "A2", lacking="documented npu_swiglu")
+    vendor.require_series(query, "A2", "A3", "950", lacking="documented npu_swiglu")
     require(activation == "silu", "the activation is not SiLU")
     require(up is None, "the two operands are not the halves of one tensor")
     require(gate_first, "it activates the first half")

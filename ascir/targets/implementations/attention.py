@@ -12,7 +12,7 @@ from typing import Any
 
 from ascir.dialects import layouts
 from ascir.dialects.dtypes import DType
-from ascir.dialects.types import TensorType
+from ascir.dialects.types import IntType, TensorType
 from ascir.plans import ops
 from ascir.plans.refusal import require
 from ascir.plans.terms import Call, Term
@@ -91,11 +91,15 @@ def _keeps_a_key(mask: Term) -> Term:
 
 
 @implementation("npu.attention", quality=Quality.VENDOR)
-def npu_fusion_attention_v3(
+def npu_fusion_attention(
     query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
 ) -> Term:
     """The call that torch_npu's own scaled_dot_product_attention makes."""
-    require_series(query, "A2", "A3", lacking="fusion attention")
+    require_series(query, "A2", "A3", "950", lacking="fusion attention")
+    for_capture = query.target.for_capture
+    name = "npu_fusion_attention_v3" if for_capture else "npu_fusion_attention"
+    is_there = name not in query.target.lacks and not (for_capture and query.target.series == "950")
+    require(is_there, f"a graph captures only {name}, which this device or torch_npu lacks")
     require_dtype(query, q, DType.f16, DType.bf16, DType.f32)
     heads, _, depth = _static_heads(q, k, v, max_depth=512)
     require(q.dtype.is_half or depth % 4 == 0, "in f32 the depth must be a multiple of 4")
@@ -111,18 +115,19 @@ def npu_fusion_attention_v3(
         precision = 0 if q.shape[2] == 1 else _CORRECT_MASKED_ROWS
         masking = {"atten_mask": _dropped(mask, q, k), "inner_precise": precision}
     # A graph can capture it only in BNSD.
-    layout = _BNSD if query.target.for_capture else _fewest_copies((q, k, v), _BSND, _BNSD, _SBH)
+    layout = _BNSD if for_capture else _fewest_copies((q, k, v), _BSND, _BNSD, _SBH)
     operands = [layout.operand(x) for x in (q, k, v)]
     statistics = TensorType.of((*q.shape[:3], 8), DType.f32)
     unused, counter = TensorType.of((0,), q.dtype), TensorType.of((1,), DType.i64, "cpu")
+    about_dropout = [counter] * 2 if for_capture else [IntType()] * 3
     call = ops.torch_npu(
-        "npu_fusion_attention_v3",
+        name,
         *operands,
         heads,
         layout.name,
         scale=float(scale),
         **masking,
-        gives=[operands[0].type, statistics, statistics, unused, counter, counter],
+        gives=[operands[0].type, statistics, statistics, unused, *about_dropout],
         guards=limits.guards,
     )
     return layout.result(call.results[0], q, mask)
@@ -146,7 +151,7 @@ def npu_fused_infer_attention_score(
     query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
 ) -> Term:
     """It has a kernel of its own for a single query."""
-    require_series(query, "A2", "A3", lacking="fused inference attention")
+    require_series(query, "A2", "A3", "950", lacking="fused inference attention")
     require_dtype(query, q, DType.f16, DType.bf16)
     heads = _inference_heads(q, k, v, mask)
     limits = Limits(query)
@@ -182,6 +187,9 @@ def npu_prompt_flash_attention(
 ) -> Term:
     require(query.target.series == "310P", "it is used on 310P only, which has nothing newer")
     require_dtype(query, q, DType.f16)
+    # On inference cards it takes no grouped heads.
+    query_heads, key_heads, _ = _static_heads(q, k, v, max_depth=512)
+    k, v = (ops.repeat_each(x, 1, query_heads // key_heads) for x in (k, v))
     heads = _inference_heads(q, k, v, mask)
     limits = Limits(query)
     limits.within(q.shape[0], 128, "the batch")

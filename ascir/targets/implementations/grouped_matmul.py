@@ -21,7 +21,7 @@ _MAX_INNERMOST = 65535
 def npu_grouped_matmul(
     query: Query, inputs: Sequence[Term], weights: Sequence[Term], biases: Sequence[Term]
 ) -> Sequence[Term]:
-    require_series(query, "A2", "A3", lacking="multi-tensor grouped matmul")
+    require_series(query, "A2", "A3", "950", lacking="multi-tensor grouped matmul")
     # The vendor's pages disagree on fp32 with several tensors.
     require_dtype(query, inputs[0], DType.f16, DType.bf16)
     require(len(inputs) <= _MAX_GROUPS, f"there are more than {_MAX_GROUPS} groups")

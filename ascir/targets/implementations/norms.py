@@ -46,7 +46,7 @@ def rms_norm(query: Query, x: Term, weight: Term | None, eps: float, dtype: DTyp
 
 @implementation("npu.rms_norm", quality=Quality.VENDOR)
 def npu_rms_norm(query: Query, x: Term, weight: Term | None, eps: float, dtype: DType) -> Term:
-    vendor.require_series(query, "A2", "A3", "310P", lacking="RMSNorm operator")
+    vendor.require_series(query, "A2", "A3", "310P", "950", lacking="RMSNorm operator")
     vendor.require_rank(x, 2)
     one_dtype = query.target.series == "310P"
     inner = vendor.widest_dtype(query, x, *([weight] if weight and one_dtype else []))
@@ -62,7 +62,8 @@ def npu_rms_norm(query: Query, x: Term, weight: Term | None, eps: float, dtype: 
 @implementation("npu.add_rms_norm", "npu.add_layer_norm", quality=Quality.VENDOR)
 def npu_add_norm(query: Query, x: Term, y: Term, *rest: Term | float | None) -> Sequence[Term]:
     """`npu_add_rms_norm` or `npu_add_layer_norm`, which differ in their statistics."""
-    vendor.require_series(query, "A2", "A3", "310P", lacking="fused add and norm")
+    newest = ["950"] * (query.operation == "npu.add_rms_norm")
+    vendor.require_series(query, "A2", "A3", "310P", *newest, lacking="fused add and norm")
     vendor.require_rank(x, 1)
     dtype, rows = vendor.widest_dtype(query, x), vendor.Rows(x)
     _require_long_rows_on_310p(query, x)

@@ -57,12 +57,13 @@ def _full_width(table: Term, depth: sizes.Size, interleaved: bool) -> Term:
 def npu_rotary_mul(
     query: Query, x: Term, cos: Term, sin: Term, interleaved: bool, unit_tables: bool, dtype: DType
 ) -> Term:
-    vendor.require_series(query, "A2", "A3", "310P", lacking="rotary operator")
+    vendor.require_series(query, "A2", "A3", "310P", "950", lacking="rotary operator")
     vendor.require_rank(x, 1, 4)
     require(unit_tables, "the tables are not proved to lie in [-1, 1]")
     depth, is_310p = x.shape[-1], query.target.series == "310P"
     require(query.bounds.at_most(depth, 895), "the depth is 896 or more")
     require(not is_310p or (depth == 128 and not interleaved), "310P turns halves of 128 only")
+    require(not (is_310p and query.target.for_capture), "on 310P a graph cannot capture it")
     # The operator would cast wider tables down to x's dtype.
     inner = vendor.widest_dtype(query, x, cos, sin)
     aligned = ops.reshape(x, (1,) * (4 - x.rank) + x.shape)

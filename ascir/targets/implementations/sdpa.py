@@ -22,7 +22,7 @@ def fused_sdpa(query: Query, q: Term, k: Term, v: Term, mask: Term | None, *rest
     """The call as it is, where the device's library has a fused kernel behind it."""
     if query.target.series is None:
         return
-    require_series(query, "A2", "A3", lacking="fused kernel behind this call")
+    require_series(query, "A2", "A3", "950", lacking="fused kernel behind this call")
     require_dtype(query, q, DType.f16, DType.bf16, DType.f32)
     require(q.rank == k.rank == v.rank == 4, "torch_npu fuses it for rank 4 only")
     require(mask is None or mask.dtype is DType.bool, "torch_npu does not fuse an additive mask")

@@ -163,7 +163,7 @@ func.func @f(%x: !torch.tensor<[4, 8], f32>) {
 // -----
 
 func.func @f(%x: !torch.tensor<[4, 8], f32>) {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: 'torch.vtensor' is not registered
+  // CHECK: this is IR from torch-mlir, {{.*}} give the .pt2
   %r = torch.aten.relu(%x) : !torch.vtensor<[4, 8], f32>
   func.return
 }

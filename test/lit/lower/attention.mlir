@@ -7,7 +7,7 @@
 // The vendor drops a key where the mask is true, and leaves a query with no key undefined.
 // CHECK-LABEL: @masked(
 // CHECK: torch.aten.logical_not(
-// CHECK: torch.npu.npu_fusion_attention_v3({{.*}}, 4, "BNSD", atten_mask={{%\w+}}, scale=0.125,
+// CHECK: torch.npu.npu_fusion_attention({{.*}}, 4, "BNSD", atten_mask={{%\w+}}, scale=0.125,
 // CHECK-SAME: torch.guards = #torch.literal<[lt(0, batch),
 // CHECK: {{torch.aten.any.dim|kernel.max}}(
 // CHECK: {{torch.aten.where.self|kernel.select}}(
@@ -20,7 +20,7 @@ func.func @masked(%q: !q, %m: !torch.tensor<[32, 32], bool>) -> !q {
 
 // CHECK-LABEL: @causal(
 // CHECK: [[MASK:%\w+]] = torch.aten.triu({{.*}}diagonal=1) : !torch.tensor<[2048, 2048], bool>
-// CHECK: torch.npu.npu_fusion_attention_v3({{.*}}atten_mask=[[MASK]], scale=0.5, next_tockens=0, sparse_mode=2)
+// CHECK: torch.npu.npu_fusion_attention({{.*}}atten_mask=[[MASK]], scale=0.5, next_tockens=0, sparse_mode=2)
 // CPU: torch.aten.scaled_dot_product_attention(%q, %q, %q, is_causal=true, scale=0.5)
 func.func @causal(%q: !q) -> !q {
   %r = npu.attention(%q, %q, %q, scale=0.5, causal=true) : !q

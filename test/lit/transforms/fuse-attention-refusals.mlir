@@ -4,7 +4,7 @@
 // RUN: ascir-opt %s --target=cpu --fuse-attention --remarks -o %t.after 2>&1 | filecheck %s --check-prefix=CPU
 // RUN: diff %t.before %t.after
 
-// CPU: missed attention: {{.*}}npu_fusion_attention_v3: {{.*}}cpu
+// CPU: missed attention: {{.*}}npu_fusion_attention: {{.*}}cpu
 
 !q = !torch.tensor<[batch, 4, 16, 64], f16>
 
@@ -51,37 +51,37 @@ func.func @mask_and_causal(%q: !q, %k: !q, %v: !q, %m: !torch.tensor<[16, 16], b
 }
 
 func.func @value_depth_differs(%q: !q, %k: !q, %v: !torch.tensor<[batch, 4, 16, 32], f16>) -> !torch.tensor<[batch, 4, 16, 32], f16> {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score, npu_fusion_attention_v3: key and value differ in depth
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score, npu_fusion_attention: key and value differ in depth
   %r = torch.aten.scaled_dot_product_attention(%q, %k, %v) : !torch.tensor<[batch, 4, 16, 32], f16>
   func.return %r : !torch.tensor<[batch, 4, 16, 32], f16>
 }
 
 func.func @symbolic_heads(%q: !torch.tensor<[2, heads, 16, 64], f16>, %k: !torch.tensor<[2, heads, 16, 64], f16>, %v: !torch.tensor<[2, heads, 16, 64], f16>) -> !torch.tensor<[2, heads, 16, 64], f16> {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score, npu_fusion_attention_v3: the number or the depth of the heads is symbolic
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score, npu_fusion_attention: the number or the depth of the heads is symbolic
   %r = torch.aten.scaled_dot_product_attention(%q, %k, %v) : !torch.tensor<[2, heads, 16, 64], f16>
   func.return %r : !torch.tensor<[2, heads, 16, 64], f16>
 }
 
 func.func @too_many_heads(%q: !torch.tensor<[2, 257, 16, 64], f16>, %k: !torch.tensor<[2, 257, 16, 64], f16>, %v: !torch.tensor<[2, 257, 16, 64], f16>) -> !torch.tensor<[2, 257, 16, 64], f16> {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score, npu_fusion_attention_v3: there are 257 heads, not 1 to 256
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score, npu_fusion_attention: there are 257 heads, not 1 to 256
   %r = torch.aten.scaled_dot_product_attention(%q, %k, %v) : !torch.tensor<[2, 257, 16, 64], f16>
   func.return %r : !torch.tensor<[2, 257, 16, 64], f16>
 }
 
 func.func @too_deep(%q: !torch.tensor<[2, 4, 16, 528], f16>, %k: !torch.tensor<[2, 4, 16, 528], f16>, %v: !torch.tensor<[2, 4, 16, 528], f16>) -> !torch.tensor<[2, 4, 16, 528], f16> {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score, npu_fusion_attention_v3: the depth, 528, is not 1 to 512
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score, npu_fusion_attention: the depth, 528, is not 1 to 512
   %r = torch.aten.scaled_dot_product_attention(%q, %k, %v) : !torch.tensor<[2, 4, 16, 528], f16>
   func.return %r : !torch.tensor<[2, 4, 16, 528], f16>
 }
 
 func.func @f64_operands(%q: !torch.tensor<[2, 4, 16, 64], f64>, %k: !torch.tensor<[2, 4, 16, 64], f64>, %v: !torch.tensor<[2, 4, 16, 64], f64>) -> !torch.tensor<[2, 4, 16, 64], f64> {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score: it takes f16 or bf16, not f64; npu_fusion_attention_v3: it takes f16 or bf16 or f32, not f64
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score: it takes f16 or bf16, not f64; npu_fusion_attention: it takes f16 or bf16 or f32, not f64
   %r = torch.aten.scaled_dot_product_attention(%q, %k, %v) : !torch.tensor<[2, 4, 16, 64], f64>
   func.return %r : !torch.tensor<[2, 4, 16, 64], f64>
 }
 
 func.func @unaligned_f32_depth(%q: !torch.tensor<[2, 4, 16, 6], f32>, %k: !torch.tensor<[2, 4, 16, 6], f32>, %v: !torch.tensor<[2, 4, 16, 6], f32>) -> !torch.tensor<[2, 4, 16, 6], f32> {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score: it takes f16 or bf16, not f32; npu_fusion_attention_v3: in f32 the depth must be a multiple of 4
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score: it takes f16 or bf16, not f32; npu_fusion_attention: in f32 the depth must be a multiple of 4
   %r = torch.aten.scaled_dot_product_attention(%q, %k, %v) : !torch.tensor<[2, 4, 16, 6], f32>
   func.return %r : !torch.tensor<[2, 4, 16, 6], f32>
 }

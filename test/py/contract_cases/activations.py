@@ -69,7 +69,7 @@ SWIGLU = Operator(
     activation,
     swiglu_reference,
     valid=VALID_GATED,
-    invalid=(INVALID_GATED | NOT_ON_A3)
+    invalid=INVALID_GATED
     | {"310P": ("does not have it", ON_310P), "strided": ("contiguous", {"input": STRIDED})},
 )
 GEGLU = Operator(

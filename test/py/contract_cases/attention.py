@@ -1,5 +1,7 @@
 """Valid and invalid calls of the attention operators."""
 
+from dataclasses import replace
+
 import torch
 from torch import bfloat16, float16, float32, float64
 
@@ -110,6 +112,7 @@ FUSION_ATTENTION = Operator(
     *attention({"heads": "head_num", "kv_heads": None, "next": "next_tockens"}),
     valid=VALID_ATTENTION
     | {
+        "950": {"series": "950"},
         "fp32": {"dtype": float32},
         "SBH": {"layout": "SBH", "kv": 2},
         "a mask for each head": mask(2, 4, 3, 5),
@@ -158,7 +161,13 @@ PROMPT_ATTENTION = Operator(
         "310P, bf16": ("torch.bfloat16", ON_310P | {"dtype": bfloat16}),
         "310P, large batch": ("at most 128", ON_310P | {"b": 129}),
         "310P, long": ("at most 65535", ON_310P | {"skv": 65536}),
+        "310P, grouped heads": ("only num_key_value_heads=0", ON_310P | {"kv": 2}),
         "310P, causal": ("only sparse_mode=0", ON_310P | CAUSAL),
         "310P, lengths": ("'actual_seq_lengths'", ON_310P | {"actual_seq_lengths": [3, 3]}),
     },
+)
+FUSION_ATTENTION_V3 = replace(
+    FUSION_ATTENTION,
+    valid=VALID_ATTENTION,
+    invalid={"950": ("does not have it", {"series": "950"})},
 )

@@ -31,7 +31,7 @@ def _gated(call: Call) -> Tensor:
 
 
 def npu_swiglu(call: Call) -> Tensor:
-    call.require_series("A2")
+    call.require_series("A2", "A3", "950")
     call.require(_gated(call).is_contiguous(), "input must be contiguous")
     result: Tensor = call.compute()
     return result

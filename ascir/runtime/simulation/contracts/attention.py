@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -86,11 +87,20 @@ def _with_undocumented_rows(call: Call, sizes: _Attention, result: Tensor) -> Te
     return result
 
 
-def npu_fusion_attention_v3(call: Call) -> tuple[Tensor, ...]:
+def npu_fusion_attention(call: Call) -> tuple[Any, ...]:
+    call.require_series("A2", "A3", "950")
+    return _fusion_attention(call)
+
+
+def npu_fusion_attention_v3(call: Call) -> tuple[Any, ...]:
+    call.require_series("A2", "A3")
+    return _fusion_attention(call)
+
+
+def _fusion_attention(call: Call) -> tuple[Any, ...]:
     windows = ("pre_tockens", "next_tockens")
     call.require(call["padding_mask"] is None, "padding_mask is unsupported")
     call.allow_only("atten_mask", "scale", "inner_precise", "sparse_mode", *windows)
-    call.require_series("A2", "A3")
     sizes = _attention(call, FLOATS, "head_num", "BNSD", "BSND", "SBH")
     call.require(sizes.depth <= 768, "the depth must be at most 768")
     call.require(sizes.batch <= 2_000_000, "the batch must be at most 2M")
@@ -120,7 +130,7 @@ def _inference_attention(call: Call, dtypes: Sequence[torch.dtype], scale: str) 
 
 
 def npu_fused_infer_attention_score(call: Call) -> tuple[Tensor, Tensor]:
-    call.require_series("A2", "A3")
+    call.require_series("A2", "A3", "950")
     sizes = _inference_attention(call, HALVES, "scale")
     if sizes.queries == 1:
         call.require(sizes.keys <= 262144, "decoding takes at most 262144 keys")
@@ -138,6 +148,7 @@ def npu_prompt_flash_attention(call: Call) -> Tensor:
     if is_310p:
         call.require(sizes.batch <= 128, "on 310P the batch must be at most 128")
         call.require(max(sizes.queries, sizes.keys) <= 65535, "on 310P a length is at most 65535")
+        call.require(call["num_key_value_heads"] == 0, "310P has only num_key_value_heads=0")
         call.require(call["sparse_mode"] == 0, "310P has only sparse_mode=0")
     result: Tensor = call.compute()
     call.require(not _idle_queries(call).any(), "a fully masked row is unsupported")

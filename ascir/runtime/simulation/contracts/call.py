@@ -8,12 +8,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from ascir.errors import AscirError
 from ascir.runtime import vendor_fallback
+from ascir.runtime.formats import ND
+from ascir.runtime.simulation.formats import FRACTAL_NZ, format_of
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32)
+_WITH_LEGACY_FORM = (
+    *("npu_add_layer_norm", "npu_add_rms_norm", "npu_rms_norm"),
+    *("npu_fast_gelu", "npu_rotary_mul"),
+)
+_NZ_WEIGHTS = (("npu_grouped_matmul", "weight"), ("npu_mm_all_reduce_base", "x2"))
 
 
 class ContractError(AscirError):
@@ -39,6 +47,16 @@ class Call:
             value = self.arguments[name]
             is_default = not isinstance(value, Tensor) and value == default
             self.require(name in names or is_default, f"'{name}' is not simulated")
+
+    def require_base_formats(self) -> None:
+        """Operators with a legacy form take any. The products take a weight in NZ."""
+        if self.name in _WITH_LEGACY_FORM:
+            return
+        for name, value in self.arguments.items():
+            allowed = (ND, FRACTAL_NZ) if (self.name, name) in _NZ_WEIGHTS else (ND,)
+            tensors = (x for x in tree_leaves(value) if isinstance(x, Tensor))
+            fits = all(format_of(x) in allowed for x in tensors)
+            self.require(fits, f"{name} must not be in a private format")
 
     def require_series(self, *listed: str) -> None:
         self.require(self.series in listed, f"{self.series} does not have it")

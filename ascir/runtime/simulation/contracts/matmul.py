@@ -18,7 +18,7 @@ def npu_grouped_matmul(call: Call) -> list[Tensor]:
     require(call["act_type"] == 0, "act_type must be 0 without quantization")
     call.allow_only("bias", "group_type")
     require(call["group_type"] == -1, "only group_type=-1 is simulated")
-    require(call.series in ("A2", "A3"), f"{call.series} has no group_type=-1")
+    require(call.series in ("A2", "A3", "950"), f"{call.series} has no group_type=-1")
     require(1 <= len(inputs) <= 128, "it takes 1 to 128 groups")
     require(len(weights) == len(inputs), "x and weight differ in length")
     require(not biases or len(biases) == len(inputs), "bias is not given for every group")

@@ -17,7 +17,6 @@ def _trailing(call: Call, name: str, x: Tensor) -> Tensor:
 
 
 def _addend(call: Call, *parameters: str) -> Tensor:
-    call.require_series("A2", "A3", "310P")
     x = call.operand("x1", 1)
     call.require(call["x2"].shape == x.shape, "x1 and x2 must have one shape")
     for name in ("x2", *parameters):
@@ -28,7 +27,7 @@ def _addend(call: Call, *parameters: str) -> Tensor:
 
 
 def npu_rms_norm(call: Call) -> tuple[Tensor, Tensor]:
-    call.require_series("A2", "A3", "310P")
+    call.require_series("A2", "A3", "310P", "950")
     x = call.operand("input", 2, may_be_empty=True)
     gamma = _trailing(call, "gamma", x)
     if call.series == "310P":
@@ -41,6 +40,7 @@ def npu_rms_norm(call: Call) -> tuple[Tensor, Tensor]:
 
 
 def npu_add_rms_norm(call: Call) -> tuple[Tensor, Tensor, Tensor]:
+    call.require_series("A2", "A3", "310P", "950")
     _addend(call, "gamma")
     result, rstd, total = call.compute()
     if call.series == "310P":
@@ -49,6 +49,7 @@ def npu_add_rms_norm(call: Call) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def npu_add_layer_norm(call: Call) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    call.require_series("A2", "A3", "310P")
     _addend(call, "gamma", "beta")
     # With more axes, the device and the shape function disagree on the rank of the statistics.
     call.require(call["gamma"].dim() == call["beta"].dim() == 1, "gamma and beta must be 1-D")

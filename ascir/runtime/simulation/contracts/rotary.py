@@ -50,7 +50,7 @@ def _check_sizes(call: Call, readings: list[_Reading]) -> None:
 
 def npu_rotary_mul(call: Call) -> Tensor:
     require, mode, tables = call.require, call["rotary_mode"], (call["r1"], call["r2"])
-    call.require_series("A2", "A3", "310P")
+    call.require_series("A2", "A3", "310P", "950")
     call.allow_only("rotary_mode")
     require(mode in ("half", "interleave"), f"rotary_mode {mode!r} is unknown")
     x = call.operand("input")

@@ -1,0 +1,37 @@
+"""What real Ascend hosts have. Imports no torch."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from ascir.errors import AscirError
+
+
+class SoftwareSet(NamedTuple):
+    cann: str
+    torch_npu: str
+    triton_ascend: str
+
+    def __str__(self) -> str:
+        return f"CANN {self.cann}, torch_npu {self.torch_npu}, triton-ascend {self.triton_ascend}"
+
+
+SOFTWARE_SETS = (
+    SoftwareSet("8.5", "2.9.0", "3.2.0"),
+    SoftwareSet("9.0", "2.10.0", "3.2.1"),
+    SoftwareSet("9.1", "2.10.0.post4", "3.2.2"),
+)
+"""The releases that Huawei and vllm-ascend pair."""
+
+OLDEST_TORCH_NPU = SOFTWARE_SETS[0].torch_npu
+NEWER_OPERATORS = {"npu_fusion_attention_v3": "2.10.0"}
+"""Those that the oldest lacks, with the first release that has each."""
+
+
+def refuse_first_generation(soc: str) -> None:
+    if re.fullmatch(r"Ascend910(Premium|Pro)?[AB]", soc):
+        raise AscirError(
+            f"this device is an {soc}, a first-generation 910, for which ascir has no target; "
+            "'ascend910b' is the Atlas A2, whose names end in a digit, as Ascend910B3 does"
+        )

@@ -1,0 +1,73 @@
+"""Private formats for CPU tensors. As on a device, a format belongs to the storage.
+
+ATen still sees the right values, as torch_npu's operators do. A simulated kernel, which on a
+device would read scrambled memory, raises.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ascir.runtime import formats
+from ascir.runtime.memory import Layout, has_memory
+
+NC1HWC0, FRACTAL_NZ = 3, 29
+
+_private: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
+
+
+def format_of(tensor: torch.Tensor) -> int:
+    if not _private or not has_memory(tensor):
+        return formats.ND
+    return _private.get(tensor.untyped_storage(), formats.ND)
+
+
+def in_format(tensor: torch.Tensor, acl_format: int, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """`torch_npu.npu_format_cast`: the whole storage is copied, and the view of it kept."""
+    base = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage().clone())
+    return _marked(Layout.of(tensor).over(base), acl_format)
+
+
+def _marked(tensor: torch.Tensor, acl_format: int) -> torch.Tensor:
+    if acl_format != formats.ND:
+        _register()
+        _private[tensor.untyped_storage()] = acl_format
+    return tensor
+
+
+@functools.cache
+def _register() -> torch.library.Library:
+    library = torch.library.Library("npu", "FRAGMENT")
+    for schema, kernel in (
+        ("get_npu_format(Tensor input) -> int", format_of),
+        ("npu_format_cast(Tensor input, int acl_format) -> Tensor", in_format),
+    ):
+        if not hasattr(torch.ops.npu, name := schema.partition("(")[0]):
+            library.define(schema)
+        library.impl(name, kernel, "CPU")
+    formats.devices_with_formats.add("cpu")
+    return library
+
+
+class InternalFormats(TorchDispatchMode):
+    """`torch.npu.config.allow_internal_format`: convolutions give NC1HWC0, and it spreads."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        _register()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if not has_memory(result) or op.is_view or op._schema.is_mutable:
+            return result
+        if op.__name__.startswith(("convolution", "conv2d")) and result.dim() == 4:
+            return _marked(result, NC1HWC0)
+        operands = (x for x in tree_leaves(args) if isinstance(x, torch.Tensor))
+        found = [format_of(x) for x in operands if torch.Tag.pointwise in op.tags]
+        return _marked(result, max(found, default=formats.ND))

@@ -1,0 +1,128 @@
+"""Small programs that reach each vendor operator, and each kind of generated kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+KERNEL = "kernel"
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    function: Callable[..., Any]
+    shapes: Sequence[tuple[int, ...]]
+    reaches: tuple[str, ...]
+    """A target that would call none of these skips the case."""
+    dtype: torch.dtype = torch.float16
+    captured: bool = False
+    is_collective: bool = False
+    has_private_formats: bool = False
+    has_dynamic_rows: bool = False
+
+
+def _rms_norm(x: Tensor, weight: Tensor) -> Tensor:
+    return F.rms_norm(x, x.shape[-1:], weight, 1e-6)
+
+
+def _add_layer_norm(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    return F.layer_norm(total := x + y, x.shape[-1:], weight, bias), total
+
+
+def _gated(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    def gated(x: Tensor) -> Tensor:
+        gate, up = x.chunk(2, -1)
+        return activation(gate) * up
+
+    return gated
+
+
+def _rope(x: Tensor, angles: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return x * angles.cos() + torch.cat((-second, first), -1) * angles.sin()
+
+
+def _causal(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
+def _masked(q: Tensor, k: Tensor, v: Tensor, scores: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(q, k, v, scores > -0.5, enable_gqa=True)
+
+
+def _towers(*operands: Tensor) -> Tensor:
+    return torch.cat([x @ w for x, w in zip(operands[::2], operands[1::2], strict=True)], 1)
+
+
+def _row_parallel(x: Tensor, weight: Tensor) -> Any:
+    collectives = torch.ops._c10d_functional
+    return collectives.wait_tensor(collectives.all_reduce(x @ weight, "sum", "0"))
+
+
+def _modulated(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], eps=1e-6) * (1 + scale) + shift
+
+
+def _constant_rows(x: Tensor, column: Tensor) -> Tensor:
+    return F.layer_norm(x * 0 + column, x.shape[-1:], eps=1e-5) + x
+
+
+def _slices(x: Tensor) -> Tensor:
+    return torch.cat([x[:, 37 * n : 37 * n + 5 + n] for n in range(12)], 1)
+
+
+def _interleaved(x: Tensor) -> Tensor:
+    return torch.stack((x[:, 1::2] * 2, x[:, ::2] + 1), -1).flatten(1)
+
+
+def _lookup(table: Tensor, scores: Tensor) -> Tensor:
+    return F.embedding(scores.argmax(-1), table) * 2 + 1
+
+
+_ROWS, _ROW = (24, 256), (256,)
+_HEADS, _KEYS = (2, 4, 32, 64), (2, 2, 32, 64)
+_ATTENTIONS = ("npu_fusion_attention", "npu_prompt_flash_attention")
+_F32, _BF16 = torch.float32, torch.bfloat16
+
+CASES = (
+    Case("RMSNorm", _rms_norm, [_ROWS, _ROW], ("npu_rms_norm",)),
+    Case("RMSNorm, bf16", _rms_norm, [_ROWS, _ROW], ("npu_rms_norm",), _BF16),
+    Case("add and RMSNorm", lambda x, y, w: (_rms_norm(z := x + y, w), z), [_ROWS, _ROWS, _ROW],
+         ("npu_add_rms_norm",)),
+    Case("add and LayerNorm", _add_layer_norm, [_ROWS, _ROWS, _ROW, _ROW], ("npu_add_layer_norm",)),
+    Case("GroupNorm and SiLU", lambda x, w, b: F.silu(F.group_norm(x, 4, w, b)),
+         [(2, 16, 8, 8), (16,), (16,)], ("npu_group_norm_silu",)),
+    Case("erf GELU", lambda x: 0.5 * x * (1 + torch.erf(x / 2**0.5)), [_ROWS], ("npu_gelu",)),
+    Case("quick GELU", lambda x: x * torch.sigmoid(1.702 * x), [_ROWS], ("npu_fast_gelu",)),
+    Case("SwiGLU", _gated(F.silu), [_ROWS], ("npu_swiglu",)),
+    Case("GeGLU", _gated(lambda x: F.gelu(x, approximate="tanh")), [_ROWS], ("npu_geglu",)),
+    Case("RoPE", _rope, [(2, 4, 16, 128), (16, 128)], ("npu_rotary_mul",)),
+    Case("causal attention", _causal, [_HEADS, _KEYS, _KEYS], _ATTENTIONS),
+    Case("causal attention, bf16", _causal, [_HEADS, _KEYS, _KEYS], _ATTENTIONS, _BF16),
+    Case("masked attention", _masked, [_HEADS, _KEYS, _KEYS, (2, 1, 32, 32)], _ATTENTIONS),
+    Case("attention for one query", _masked, [(2, 4, 1, 64), _KEYS, _KEYS, (2, 1, 1, 32)],
+         ("npu_fused_infer_attention_score",)),
+    Case("attention for capture", _causal, [_HEADS, _KEYS, _KEYS],
+         ("npu_fusion_attention_v3", "npu_fused_infer_attention_score"), captured=True),
+    Case("grouped matmul", _towers, [(16, 32), (32, 48)] * 8, ("npu_grouped_matmul",)),
+    Case("matmul and all-reduce", _row_parallel, [(2, 32, 256), (256, 128)],
+         ("npu_mm_all_reduce_base",), is_collective=True),
+    Case("elementwise chain", lambda x, y: torch.where(x > y, x * 2 + 1, y.tanh()),
+         [(70, 333), (333,)], (KERNEL,), has_dynamic_rows=True),
+    Case("elementwise chain, bf16", lambda x, y: (x * y + 1).relu() * x, [_ROWS, _ROWS],
+         (KERNEL,), _BF16),
+    Case("softmax of long rows", lambda x: (x * 2 + 1).softmax(-1), [(3, 20_001)], (KERNEL,), _F32),
+    Case("modulated LayerNorm", _modulated, [(2, 12, 384), (2, 1, 384), (2, 1, 384)], (KERNEL,)),
+    Case("LayerNorm of constant rows", _constant_rows, [(8, 768), (8, 1)], (KERNEL,), _F32),
+    Case("slices and cat", _slices, [(40, 500)], (KERNEL,)),
+    Case("interleaved columns", _interleaved, [_ROWS], (KERNEL,)),
+    Case("embedding", _lookup, [(50, 96), (9, 50)], (KERNEL,)),
+    Case("kernel after a convolution", lambda x, w: F.silu(F.conv2d(x, w)) * 2 + 1,
+         [(2, 16, 10, 10), (32, 16, 3, 3)], (KERNEL,), has_private_formats=True),
+)  # fmt: skip
