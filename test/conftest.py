@@ -8,3 +8,4 @@ def pytest_addoption(parser):
         default="cpu",
         help="run the numeric suite on a real device in place of the simulator",
     )
+    parser.addoption("--soc", default="ascend910b", help="the Ascend target to simulate")

@@ -86,12 +86,13 @@ def _explain(log: str) -> str:
 def _front_end(kernel: TritonKernel, soc: str) -> tuple[str, str]:
     """Triton's IR and the adapter's, through `triton.compile`, whose insides vary by release."""
     import triton
-    from triton.backends.ascend.compiler import AscendBackend
     from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource, CompilationError
+    from triton.compiler import ASTSource, CompilationError, make_backend
 
     texts: dict[str, str] = {}
-    add_stages = AscendBackend.add_stages
+    target = GPUTarget("npu", soc, 0)
+    backend_class = type(make_backend(target))
+    add_stages = backend_class.add_stages
 
     def noting(name: str, stage: Callable[..., Any]) -> Callable[..., Any]:
         def run(*args: Any) -> Any:
@@ -116,10 +117,10 @@ def _front_end(kernel: TritonKernel, soc: str) -> tuple[str, str]:
     with (
         tempfile.TemporaryDirectory(prefix="ascir-") as folder,
         mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder),
-        mock.patch.object(AscendBackend, "add_stages", add_noting_stages),
+        mock.patch.object(backend_class, "add_stages", add_noting_stages),
     ):
         try:
-            triton.compile(ASTSource(*kernel.load()), GPUTarget("npu", soc, 0), options)
+            triton.compile(ASTSource(*kernel.load()), target, options)
         except _Lowered as end:
             if end.args:
                 raise _Rejected(*end.args) from None

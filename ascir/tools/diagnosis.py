@@ -36,6 +36,8 @@ def needs_of(machine: Installation) -> dict[str, list[str]]:
     core = [*working("torch"), *absent("xdsl")]
     simulation = ([] if machine.tritons else ["triton"]) + absent("numpy")
     simulation += absent("pybind11") if "triton-ascend" in machine.versions else []
+    is_broken = "triton" in machine.errors and len(machine.tritons) > 1
+    simulation += ["a Triton that loads"] * is_broken
     check = absent("triton-ascend", "pybind11")
     check += [] if shutil.which("bishengir-compile") else absent("ascendnpu-ir")
 

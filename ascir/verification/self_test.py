@@ -74,7 +74,8 @@ def _outcome(case: Case, target: Target, device: torch.device, simulate: bool) -
     on_device = [x.to(device) for x in inputs]
     is_modelled = case.has_private_formats and simulate and target.device == "npu"
     with _surroundings(case, device), seeded(device):
-        with InternalFormats() if is_modelled else contextlib.nullcontext():
+        mode: Any = InternalFormats if is_modelled else contextlib.nullcontext
+        with mode():
             results = [compiled(*on_device) for _ in range(_CALLS if graphs else 1)][-1]
         eager, wide = (
             case.function(*on_device),

@@ -33,7 +33,7 @@ def _ascend(config):
         import torch_npu  # noqa: F401
 
         return Backend(torch.npu.get_device_name(), "npu")
-    return Backend("ascend910b")
+    return Backend(config.getoption("soc"))
 
 
 def _cuda(config):

@@ -125,12 +125,12 @@ def test_the_950_has_both_gelus_in_aten():
     ("target", "options"), [("ascend950", {}), ("ascend910b", {"kernels": False})]
 )
 def test_a_llama(target, options):
-    model, inputs = zoo.build("llama")
-    compiled = Backend(target).compile(torch.export.export(model, inputs), **options)
+    model, inputs, keywords = zoo.build("llama")
+    compiled = Backend(target).compile(torch.export.export(model, inputs, keywords), **options)
     assert compiled.report.applied["attention"] == 2 and compiled.report.applied["rms_norm"]
     assert ("triton" in compiled.source) == (not options)
     with torch.no_grad():
-        torch.testing.assert_close(compiled(*inputs), model(*inputs), rtol=1e-4, atol=1e-4)
+        assert_close(compiled(*inputs, **keywords), model(*inputs, **keywords))
 
 
 @pytest.mark.parametrize(

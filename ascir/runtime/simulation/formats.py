@@ -58,10 +58,6 @@ def _register() -> torch.library.Library:
 class InternalFormats(TorchDispatchMode):
     """`torch.npu.config.allow_internal_format`: convolutions give NC1HWC0, and it spreads."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        _register()
-
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
         if not has_memory(result) or op.is_view or op._schema.is_mutable:
