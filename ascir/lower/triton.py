@@ -24,6 +24,8 @@ from ascir.plans.kernels import Access, Kernel, Segment, Step, Table, wide_cone
 
 _SIGNATURE_NAMES = {DType.bool: "i8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
 
+_BF16_NAN = "tl.full([1, 1], 0x7FC0, tl.int16)"
+
 
 def _type(dtype: DType) -> str:
     return "tl.int1" if dtype is DType.bool else f"tl.{dtype.torch_name}"
@@ -266,8 +268,13 @@ class TritonPrinter(KernelPrinter):
         pointer, mask = self._pointer(
             step.access, step.width, *self.scaled(f"{name}_row", step.access.scale)
         )
-        poison = _constant(Step("constant", step.dtype, constant="nan"))
-        add(f"{name} = tl.where({name}_row == {name}_index, tl.load({pointer}{mask}), {poison})")
+        row, poison = f"tl.load({pointer}{mask})", Step("constant", step.dtype, constant="nan")
+        is_inside = f"{name}_row == {name}_index"
+        if step.dtype is DType.bf16:  # The 950's compiler cannot select bf16 by a scalar.
+            bits = f"tl.where({is_inside}, {row}.to(tl.int16, bitcast=True), {_BF16_NAN})"
+            add(f"{name} = {bits}.to(tl.bfloat16, bitcast=True)")
+        else:
+            add(f"{name} = tl.where({is_inside}, {row}, {_constant(poison)})")
 
     def _accumulate(self, step: Step, name: str, start: str) -> None:
         rows, lanes = self._current.tile

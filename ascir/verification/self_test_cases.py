@@ -122,7 +122,7 @@ CASES = (
     Case("LayerNorm of constant rows", _constant_rows, [(8, 768), (8, 1)], (KERNEL,), _F32),
     Case("slices and cat", _slices, [(40, 500)], (KERNEL,)),
     Case("interleaved columns", _interleaved, [_ROWS], (KERNEL,)),
-    Case("embedding", _lookup, [(50, 96), (9, 50)], (KERNEL,)),
+    Case("embedding", _lookup, [(50, 96), (9, 50)], (KERNEL,), _BF16),
     Case("kernel after a convolution", lambda x, w: F.silu(F.conv2d(x, w)) * 2 + 1,
          [(2, 16, 10, 10), (32, 16, 3, 3)], (KERNEL,), has_private_formats=True),
 )  # fmt: skip
