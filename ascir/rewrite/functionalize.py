@@ -12,6 +12,7 @@ from ascir.dialects.context import operation_class
 from ascir.dialects.schema import find_schema
 from ascir.dialects.torch import ORDER_ATTRIBUTE, TorchOp, tensors_in
 from ascir.dialects.types import is_tensor, tensor_type
+from ascir.rewrite.commit import erase_dead
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import blocks_of
 from ascir.rewrite.passes import Pass
@@ -36,6 +37,7 @@ def functionalize(module: ModuleOp) -> bool:
     for block, _ in blocks_of(module):
         before = list(block.ops)
         earlier: set[Operation] = set()
+        made = []
         for op in before:
             if isinstance(op, TorchOp) and _copies_a_result_back(op, earlier):
                 op.results[0].replace_all_uses_with(op.operands[1])
@@ -53,8 +55,9 @@ def functionalize(module: ModuleOp) -> bool:
                 block.insert_op_before(replacement, op)
                 op.results[0].replace_all_uses_with(replacement.results[0])
                 block.erase_op(op)
-                op = replacement
+                made.append(op := replacement)
             earlier.add(op)
+        erase_dead(made)  # Nothing may have read what was written.
         positions = {op: index for index, op in enumerate(block.ops)}
         for op in list(positions):
             if isinstance(op, TorchOp) and op.schema.operator.startswith(_BLANKS):

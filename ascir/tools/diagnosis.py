@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 
 from ascir.hosts import OLDEST_TORCH_NPU, SOFTWARE_SETS
-from ascir.tools.installation import AUTOLOAD, TRITONS, Installation, release_of
+from ascir.tools.installation import AUTOLOAD, Installation, release_of
 
 Clash = tuple[str, str]
 """The problem, and its cure."""
@@ -111,7 +111,7 @@ def _with_triton_ascend(machine: Installation) -> Iterator[Clash]:
 
 
 def _between_tritons(machine: Installation) -> Iterator[Clash]:
-    names, versions = machine.tritons, machine.versions
+    names = machine.tritons
     # Since 3.2.1 triton-ascend is installed over upstream's on purpose.
     is_layered = machine.release("triton-ascend", 3) > _FIRST_TRITON_ASCEND
     is_whole = "triton-ascend" in machine.answers or (
@@ -124,10 +124,3 @@ def _between_tritons(machine: Installation) -> Iterator[Clash]:
             f"pip uninstall {' '.join(names)}, then install {keep}; "
             "use a second environment for the other",
         )
-    for name in names if machine.software_set is None else ():
-        if machine.release("numpy") >= (2, 4) and machine.release(name) <= TRITONS[name]:
-            yield (
-                f"the interpreter of {name} {versions[name]}, which simulation uses, "
-                f"fails on numpy {versions['numpy']}",
-                "pip install 'numpy<2.4'",
-            )

@@ -17,8 +17,8 @@ from ascir.hosts import SOFTWARE_SETS, SoftwareSet
 from ascir.runtime.c_library import find_compiler
 
 SHOWN = ("ascir", "torch", "xdsl", "torch_npu", "triton", "triton-ascend", "ascendnpu-ir", "numpy")
-# Each of these owns the package `triton`, with the last release seen to fail on numpy 2.4.
-TRITONS = {"triton": (3, 6), "pytorch-triton": (3, 6), "triton-ascend": (3, 2)}
+# Each of these owns the package `triton`.
+TRITONS = ("triton", "pytorch-triton", "triton-ascend")
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 _TIMEOUT_SECONDS = 120
 _MARK = "ascir-probe "

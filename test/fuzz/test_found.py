@@ -64,6 +64,12 @@ FOUND = {
     "an idle view hides that a write is private": program(
         "v0 = (x0 + 1)[:1]; v0.add_(1); v0", ("x0", (1, 6), "f32"), twice=True
     ),
+    "a write that nothing reads, once a fusion has taken the views": program(
+        "v0 = x0.clone(); v1 = F.gelu(v0[:, :3]) * v0[:, 3:]; v0.add_(1); v1",
+        ("x0", (2, 6), "f16"),
+        precision="f16",
+        twice=True,
+    ),
 }
 
 

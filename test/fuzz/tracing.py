@@ -29,11 +29,11 @@ class _Recorder(TorchDispatchMode):
         self.nodes, self.alive = {}, []
 
     def define(self, node, value):
-        node.meta["val"] = value
+        # As it is now, since `t_` may change it.
+        node.meta["val"] = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, value)
         if isinstance(value, torch.Tensor):
             self.nodes[id(value)] = node
             self.alive.append(value)
-            node.meta["val"] = value.detach()  # As it is now; `t_` may change it.
         else:
             for index, part in enumerate(value):
                 self.define(self.graph.call_function(operator.getitem, (node, index)), part)

@@ -114,8 +114,6 @@ CLASHES = {
     "C++20": (VENDOR | {"torch": "2.14.1", "torch_npu": "2.14.0"}, {}, "C++20", "CANN 8.5"),
     "CANN 9": (VENDOR, {"cann": "9.0.0"}, "against CANN 9", "triton-ascend 3.2.1"),
     "old": ({"torch": "2.7.1", "torch_npu": "2.7.1"}, {}, "older than 2.9.0"),
-    "numpy, Ascend": (VENDOR | {"numpy": "2.4.6"}, {}, "triton-ascend 3.2.0", "'numpy<2.4'"),
-    "numpy, upstream": ({"triton": "3.6.0", "numpy": "2.10.0"}, {}, "fails on numpy 2.10.0"),
 }
 
 
@@ -128,8 +126,8 @@ def test_a_clash_is_named_with_its_cure(examine, clash):
     assert all(phrase in clashes for phrase in phrases), clashes
 
 
-def test_a_newer_triton_takes_a_newer_numpy(examine):
-    status, report = examine({"triton": "3.9.0", "numpy": "2.4.6"})
+def test_simulation_takes_any_numpy(examine):
+    status, report = examine(VENDOR | {"numpy": "2.4.6"})
     assert status == 0 and "simulation has all it needs" in report
 
 
@@ -168,10 +166,11 @@ def test_the_backend_is_found_by_its_entry_point(examine, monkeypatch, tmp_path,
 
 
 def test_json(examine):
-    status, report = examine(VENDOR | {"numpy": "2.4.6"}, "--json", soc="Ascend910B3", cann="8.5")
+    status, report = examine(VENDOR | {"numpy": "2.4.6"}, "--json", soc="Ascend910B3", cann="9.0")
     found = json.loads(report)
     assert status == 1 and not found["ok"] and found["error"] is None
     assert found["packages"]["numpy"] == "2.4.6" and found["packages"]["triton"] is None
     assert found["devices"] == [{"name": "Ascend910B3", "target": "ascend910b3"}]
     assert found["needs"]["a real NPU"] == [] and found["cache"]["writable"]
-    assert [clash["cure"] for clash in found["clashes"]] == ["pip install 'numpy<2.4'"]
+    assert ["CANN 9" in clash["problem"] for clash in found["clashes"]] == [True]
+    assert found["ascend_set"] is None

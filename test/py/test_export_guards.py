@@ -25,10 +25,17 @@ CONDITIONS = {
 }
 
 
-def branching(condition):
-    def model(x):
-        return x + 1 if condition(x.shape[0]) else x - 1
+class Branching(torch.nn.Module):
+    def __init__(self, condition):
+        super().__init__()
+        self.condition = condition
 
+    def forward(self, x):
+        return x + 1 if self.condition(x.shape[0]) else x - 1
+
+
+def branching(condition):
+    model = Branching(condition)
     return model, export(model, torch.randn(12, 4), dynamic=({0: Dim.AUTO},))
 
 
@@ -61,7 +68,7 @@ def test_the_message_gives_the_guard(ascend):
         compiled(*ascend.place((torch.randn(4, 4),)))
 
 
-@pytest.mark.parametrize("guard", ["math.gamma(L['args'][0].size()[0]) > 3", "L['other'] > 3"])
+@pytest.mark.parametrize("guard", ["math.gamma(L['x'].size()[0]) > 3", "L['other'] > 3"])
 def test_a_guard_that_cannot_be_read_is_refused(guard):
     _, program = branching(CONDITIONS["int"])
     program._guards_code = [guard]
