@@ -11,7 +11,8 @@ HEAD = 1 << 16
 
 # Strings and comments may say anything.
 _FOREIGN = re.compile(
-    r'"(?:[^"\\\n]|\\.)*"|//.*|(!torch\.(?:vtensor|list|nn\.Module)\b|torch\.debug_module_name)'
+    r'"(?:[^"\\\n]|\\.)*"|//.*'
+    r"|(!torch\.(?:vtensor|list|nn\.Module)\b|\btorch\.(?:constant\.\w+ |aten\.[\w.]+ %))"
 )
 
 

@@ -66,6 +66,9 @@ class Autocast:
             return Autocast(device, dtype)
         return outer if outer and outer.device != device else None
 
+    def mode(self, enabled: bool = True) -> torch.autocast:
+        return torch.autocast(self.device, self.dtype, enabled, cache_enabled=False)
+
     def _cast_from(self, node: Node, dtype: torch.dtype) -> torch.dtype | None:
         """The dtype of an operand from which the call could not get this one by itself."""
         operator, given = node.target, set(self._dtypes(*node.all_input_nodes))
@@ -141,7 +144,7 @@ class Autocast:
         def call(*values: Any) -> Any:
             lookup = dict(zip(inputs, values, strict=True)).__getitem__
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lookup)
-            with torch.autocast(self.device, self.dtype, enabled, cache_enabled=False):
+            with self.mode(enabled):
                 return node.target(*args, **kwargs)  # type: ignore[operator]
 
         return trace(call, [old.meta["val"] for old in inputs], node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import re
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,7 @@ from ascir.frontend import operators
 from ascir.frontend.autocast import Autocast
 from ascir.frontend.flex_attention import flex_attention, is_flex_attention
 from ascir.frontend.guards import Arithmetic, Expression
-from ascir.frontend.subgraphs import Expansion, steps_of
+from ascir.frontend.subgraphs import expanded, steps_of
 from ascir.frontend.values import Values, model_line
 
 _SIZE_QUERIES = ("aten.sym_size.int", "aten.sym_numel.default")
@@ -67,9 +68,11 @@ class BlockImporter:
             return self._in_eager_order(known[leaf], leaf) if leaf in exposed else known[leaf]
 
         for node in steps_of(module):
-            if isinstance(node, Expansion):
-                results = self.run(node.module, [known[given] for given in node.inputs], autocast)
-                known.update(zip(node.outputs, results, strict=True))
+            if isinstance(node, list):
+                mode = autocast.mode() if autocast else contextlib.nullcontext()
+                spelled = expanded(module, node, mode)
+                results = self.run(spelled.module, [known[given] for given in spelled.inputs])
+                known.update(zip(spelled.outputs, results, strict=True))
                 continue
             self.node, exposed = node, operators.read_as_they_lie(node)
             try:

@@ -115,6 +115,7 @@ def flex_attention(node: Node) -> Expansion:
     def spelled_out(*values: Any) -> Any:
         given: Any = torch.fx.node.map_arg(operands, dict(zip(inputs, values, strict=True)).get)
         (q, k, v), factor, score_buffers, mask_buffers = given
+        q, k, v = (x.to(dtype) for x in (q, k, v))  # As autocast does.
         shape, device = (*q.shape[:3], k.shape[2]), q.device
         kept = None if mask_mod.keeps_all else mask_mod.over(shape, device, (), *mask_buffers)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import operator
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +35,7 @@ _ON_SIZES: dict[str, Callable[..., Size]] = {
     "ge": lambda a, b: 1 - sizes.apply("lt", a, b),
     "not": lambda a: sizes.apply("eq", a, 0),
 }
-_LAYOUT_ATTRIBUTES = ("stride", "storage_offset", "_base")
+_LAYOUT = re.compile(r"\._base\b|\.stride\(\)\[\d+\]$|\.storage_offset\(\)$")
 
 
 @dataclass(frozen=True)
@@ -106,12 +107,13 @@ class _Reader:
                 return self._apply("ite", test, chosen, otherwise)
             case ast.Call(ast.Name(name) | ast.Attribute(ast.Name(), name), operands, []):
                 return self._apply(scalar_function_named(name), *operands)
-        if any(getattr(part, "attr", None) in _LAYOUT_ATTRIBUTES for part in ast.walk(node)):
+        source, axis = ast.unparse(node), None
+        if size := re.fullmatch(r"(.*)\.size\(\)\[(\d+)\]", source):
+            source, axis = size[1], int(size[2])
+        if source not in self._inputs and _LAYOUT.search(source):
             raise _AboutLayout
-        match node:
-            case ast.Subscript(ast.Call(ast.Attribute(tensor, "size")), ast.Constant(int(axis))):
-                return self._symbols.size(self._inputs[ast.unparse(tensor)].shape[axis])
-        return self._symbols.size(self._inputs[ast.unparse(node)])
+        example = self._inputs[source]
+        return self._symbols.size(example if axis is None else example.shape[axis])
 
     def _apply(self, function: str, *nodes: ast.expr) -> Expression:
         operands = [self.read(node) for node in nodes]

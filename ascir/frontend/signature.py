@@ -44,7 +44,8 @@ def _positional_parameters(
     answers = set()
     for kind in _subclasses(torch.nn.Module):
         if f"{kind.__module__}.{kind.__qualname__}" == root:
-            _, *parameters = inspect.signature(kind.forward).parameters.values()
+            is_static = isinstance(inspect.getattr_static(kind, "forward"), staticmethod)
+            parameters = [*inspect.signature(kind.forward).parameters.values()][not is_static :]
             slots = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
             takes = any(p.kind is p.VAR_KEYWORD for p in parameters)
             takes |= {p.name for p in parameters}.issuperset(keywords)

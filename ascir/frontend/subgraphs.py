@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch._functorch.vmap import vmap_increment_nesting
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -33,27 +35,44 @@ def trace(function: Callable[..., Any], examples: Sequence[Any], origin: Node) -
     return module
 
 
-def steps_of(module: GraphModule) -> Iterator[Node | Expansion]:
-    """The nodes in order, with each `torch.func` transform as one expansion.
+def steps_of(module: GraphModule) -> Iterator[Node | list[Node]]:
+    """The nodes in order, with those of each `torch.func` transform together, to be expanded.
 
     `run_decompositions` would expand those too, but it also takes the inputs not to overlap.
     """
+    marked = [node for node in module.graph.nodes if _transform_step(node)]
+    # In a region of control flow, export drops the nodes that open and close a transform.
+    is_bare = not any(_transform_step(node).endswith("_nesting") for node in marked)
     nested: list[Node] = []
     depth = 0
     for node in module.graph.nodes:
-        if getattr(node.target, "__module__", "") == "torch._functorch.predispatch":
-            name = getattr(node.target, "__name__", "")
+        if name := _transform_step(node):
             depth += name.endswith("_increment_nesting") - name.endswith("_decrement_nesting")
+            depth = int(node is not marked[-1]) if is_bare else depth
         elif not depth:
             yield node
             continue
         nested.append(node)
         if not depth:
-            yield from [_expanded(module, nested)] if any(n.all_input_nodes for n in nested) else ()
+            yield from [nested] if any(n.all_input_nodes for n in nested) else ()
             nested = []
 
 
-def _expanded(module: GraphModule, nodes: Sequence[Node]) -> Expansion:
+def _transform_step(node: Node) -> str:
+    is_one = getattr(node.target, "__module__", "") == "torch._functorch.predispatch"
+    return getattr(node.target, "__name__", "") if is_one else ""
+
+
+def _missing_levels(nodes: Sequence[Node]) -> int:
+    if any(_transform_step(node).endswith("_nesting") for node in nodes):
+        return 0
+    levels: list[Any] = [n.args[2] for n in nodes if _transform_step(n) == "_add_batch_dim"]
+    return int(max(levels, default=0))
+
+
+def expanded(
+    module: GraphModule, nodes: Sequence[Node], mode: AbstractContextManager[Any]
+) -> Expansion:
     inside, graph = set(nodes), Graph()
     inputs = list(dict.fromkeys(x for n in nodes for x in n.all_input_nodes if x not in inside))
     outputs = [node for node in nodes if not inside.issuperset(node.users)]
@@ -62,7 +81,13 @@ def _expanded(module: GraphModule, nodes: Sequence[Node]) -> Expansion:
         copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.output([copies[node] for node in outputs])
     origin = next((n for n in reversed(nodes) if "val" in n.meta and n.all_input_nodes), nodes[0])
-    run = torch.fx.Interpreter(module, graph=graph).run
+
+    def run(*inputs: Any) -> Any:
+        with mode, ExitStack() as levels:
+            for _ in range(_missing_levels(nodes)):  # Each node names its own batch size.
+                levels.enter_context(vmap_increment_nesting(1, "error"))
+            return torch.fx.Interpreter(module, graph=graph).run(*inputs)
+
     try:
         return Expansion(trace(run, [x.meta["val"] for x in inputs], origin), inputs, outputs)
     except RuntimeError as error:

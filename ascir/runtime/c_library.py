@@ -72,7 +72,10 @@ class CLibrary:
 
     def kernel(self, name: str, arity: int, looks_up: bool = False) -> Callable[..., object]:
         """A function of pointers and 64-bit integers, which travel alike."""
-        function = self._library[name]
+        try:
+            function = self._library[name]
+        except AttributeError:
+            raise AscirError(f"the C compiler's library does not export {name}; check CC") from None
         function.argtypes = [ctypes.c_void_p] * arity
         if looks_up:
             function.restype = _raise_if_out_of_range

@@ -9,7 +9,7 @@ import torch
 
 from ascir.runtime.calling import Forward
 from ascir.runtime.capture_facts import CaptureFacts
-from ascir.runtime.memory import Layout, has_memory
+from ascir.runtime.memory import Layout, has_memory, storage_key
 
 
 def writing_inference_tensors(
@@ -36,17 +36,24 @@ def as_made_in(
 ) -> list[Any]:
     """Each result as an inference tensor or an ordinary one, over the same memory."""
     made = {id(value): value for value in inputs}
+    bases: dict[int | None, torch.Tensor] = {}
     for mode, result in zip(modes, results, strict=True):
-        if id(result) not in made and mode not in (None, _is_inference(result)):
+        if isinstance(result, torch.Tensor) and mode not in (None, result.is_inference()):
             with torch.inference_mode(bool(mode)):
-                made[id(result)] = _alias(result)
+                made.setdefault(id(result), _alias(result, bases))
     return [made.get(id(result), result) for result in results]
 
 
-def _alias(value: Any) -> Any:
-    if has_memory(value):
-        return Layout.of(value).over(value)
-    return value.clone() if isinstance(value, torch.Tensor) else value
+def _alias(value: torch.Tensor, bases: dict[int | None, torch.Tensor]) -> torch.Tensor:
+    """Results of one storage become views of the first, so that they count writes together."""
+    if not has_memory(value):
+        return value.clone()
+    layout, first = Layout.of(value), bases.get(storage_key(value))
+    if first is None or first.dtype is not value.dtype or value.is_conj() or first.is_conj():
+        alias = layout.over(value)
+        bases.setdefault(storage_key(value), alias)
+        return alias
+    return first.as_strided(layout.shape, layout.strides, layout.offset)
 
 
 def _is_inference(value: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch._subclasses import FakeTensor
 
 from ascir.runtime.formats import base_format, is_private
 
@@ -33,7 +34,7 @@ def has_memory(value: Any) -> bool:
     """Whether it is a dense tensor whose address holds its elements. A wrapper's does not."""
     if not isinstance(value, torch.Tensor) or value.layout is not torch.strided or value.is_nested:
         return False
-    if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if isinstance(value, FakeTensor):
         return False
     try:
         return value.untyped_storage().data_ptr() != 0

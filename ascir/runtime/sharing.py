@@ -17,7 +17,14 @@ import torch
 from ascir.errors import AscirError
 from ascir.runtime.calling import Forward, Signature
 from ascir.runtime.capture_facts import CaptureFacts
-from ascir.runtime.memory import has_memory, overlap, overlapping, same_values, storage_span
+from ascir.runtime.memory import (
+    has_memory,
+    overlap,
+    overlapping,
+    same_values,
+    storage_key,
+    storage_span,
+)
 
 Check = Callable[[Sequence[Any]], None]
 
@@ -56,6 +63,7 @@ class _Apart:
         self._names, self._places = names, places
         self._weights = {name: x for name, x in weights.items() if has_memory(x)}
         spans = sorted(map(storage_span, self._weights.values()))
+        self._storages = set(map(storage_key, self._weights.values()))  # Their memory may move.
         self._starts = [start for start, _ in spans]
         self._reaches = [0, *itertools.accumulate((end for _, end in spans), max)]
 
@@ -63,7 +71,8 @@ class _Apart:
         for place in self._places:
             if has_memory(value := inputs[place]):
                 start, end = storage_span(value)
-                if self._reaches[bisect.bisect_left(self._starts, end)] > start:
+                is_near = self._reaches[bisect.bisect_left(self._starts, end)] > start
+                if is_near or storage_key(value) in self._storages:
                     self._look_closely(self._names[place], value)
 
     def _look_closely(self, name: str, value: torch.Tensor) -> None:
@@ -96,9 +105,10 @@ def _check_conflated(
 ) -> None:
     value = inputs[index]
     name, other = (twin, weights[twin]) if isinstance(twin, str) else (names[twin], inputs[twin])
-    if value is other or not (has_memory(value) and has_memory(other)):
+    if value is other or not all(isinstance(x, torch.Tensor) and x.numel() for x in (value, other)):
         return
-    if (value.shape, value.dtype, value.device) == (other.shape, other.dtype, other.device):
+    is_alike = (value.shape, value.dtype, value.device) == (other.shape, other.dtype, other.device)
+    if is_alike and has_memory(value) and has_memory(other):
         if (value.data_ptr(), value.stride()) == (other.data_ptr(), other.stride()):
             return
         if index not in written and twin not in written and same_values(value, other):

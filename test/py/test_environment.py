@@ -117,8 +117,9 @@ def test_text_past_the_limit_is_not_read(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().err.count("IR text may have at most 128 MB") == 3
 
 
-def test_text_from_torch_mlir(tmp_path, capsys):
-    (path := tmp_path / "model.mlir").write_text(TORCH_MLIR)
+@pytest.mark.parametrize("kind", ["vtensor", "tensor"])
+def test_text_from_torch_mlir(tmp_path, capsys, kind):
+    (path := tmp_path / "model.mlir").write_text(TORCH_MLIR.replace("vtensor", kind))
     assert opt.main([str(path)]) == cli.main(["check", str(path)]) == 1
     assert cli.main(["compile", str(path)]) == 1
     errors = capsys.readouterr().err

@@ -1,5 +1,6 @@
 """Every guard of export is checked, or the compile is refused."""
 
+import collections
 import math
 
 import pytest
@@ -74,6 +75,18 @@ def test_a_guard_that_cannot_be_read_is_refused(guard):
     program._guards_code = [guard]
     with pytest.raises(ascir.AscirError, match="which ascir cannot check"):
         ascir.compile(program)
+
+
+def test_a_field_that_is_called_stride():
+    def model(given):
+        return given.x + 1 if given.stride % 3 == 0 else given.x - 1
+
+    given = collections.namedtuple("Given", "x stride")(torch.randn(4), 6)
+    dynamic = (given._replace(x=None, stride=Dim.DYNAMIC),)
+    compiled = ascir.compile(export(model, given, dynamic=dynamic))
+    assert torch.equal(compiled(given._replace(stride=9)), given.x + 1)
+    with pytest.raises(ascir.AscirError, match="what export assumed"):
+        compiled(given._replace(stride=7))
 
 
 def test_a_guard_on_an_example_that_is_a_view():

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import assert_close
+from harness import Backend, assert_close
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
@@ -89,3 +89,22 @@ def test_under_torch_compile(score, dynamic):
     assert_close(compiled(*arguments), flex_attention(*arguments))
     (graph,) = graphs
     assert graph.report.applied["generated_kernel" if score else "attention"]
+
+
+@pytest.mark.parametrize("attend", [flex_attention, torch.vmap(lambda q, k, v: q @ k.mT @ v)])
+def test_autocast_reaches_what_is_spelled_out(attend):
+    def model(q, k, v):
+        with torch.autocast("cpu", torch.bfloat16):
+            return attend(q, k, v)
+
+    Backend("cpu").check(model, *operands())
+
+
+def test_inside_a_branch(backend):
+    def model(q, k, v):
+        def attend(q, k, v):
+            return flex_attention(q, k, v, SCORES["relative"]).contiguous()
+
+        return torch.cond(q.square().sum() > 0, attend, lambda q, k, v: q + v, (q, k, v))
+
+    backend.check(model, *operands())

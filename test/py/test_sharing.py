@@ -22,8 +22,13 @@ class Recurrent(nn.Module):
 
 @pytest.mark.parametrize(
     "alias",
-    [lambda x: x, lambda x: x[:1].expand(4, 8), lambda x: torch.from_numpy(x.numpy())],
-    ids=["itself", "view", "another storage"],
+    [
+        lambda x: x,
+        lambda x: x[:1].expand(4, 8),
+        lambda x: torch.from_numpy(x.numpy()),
+        torch.Tensor.share_memory_,
+    ],
+    ids=["itself", "view", "another storage", "moved"],
 )
 def test_state_fed_back_is_refused_before_anything_is_written(alias, tmp_path):
     ascir.compile(export(Recurrent(), torch.ones(4, 8))).save(tmp_path)
@@ -140,3 +145,15 @@ def test_a_program_that_torch_functionalized_refuses_overlap():
     assert_close(compiled(*ours), beside_vmap(*theirs))
     with pytest.raises(ascir.AscirError, match=r"overlap.*run_decompositions"):
         compiled(ours[0], ours[0])
+
+
+def test_vmap_inside_a_branch(backend):
+    def model(x):
+        def mapped(x):
+            return (
+                torch.vmap(torch.vmap(torch.sin))(x) + torch.vmap(torch.cos, 1, 1)(x)
+            ).contiguous()
+
+        return torch.cond(x.square().sum() > 0, mapped, lambda x: x + 1, (x,))
+
+    backend.check(model, torch.randn(2, 3))

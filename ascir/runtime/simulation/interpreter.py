@@ -7,6 +7,7 @@ left alone: other kernels in the process still compile.
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import types
 import warnings
@@ -20,6 +21,11 @@ from ascir.errors import AscirError, first_line
 
 # The interpreter keeps its grid in a global and patches `triton.language` while it runs.
 _ONE_AT_A_TIME = threading.RLock()
+os.register_at_fork(
+    before=_ONE_AT_A_TIME.acquire,
+    after_in_parent=_ONE_AT_A_TIME.release,
+    after_in_child=_ONE_AT_A_TIME.release,
+)
 
 
 def simulated_triton() -> types.ModuleType:
