@@ -6,19 +6,22 @@ out in blocks. Whatever takes a tensor's address, or its storage, must ask for `
 
 from __future__ import annotations
 
+import weakref
+
 import torch
 
 NCHW, NHWC, ND, NCDHW = 0, 1, 2, 30
 _BASE_FORMATS = frozenset({NCHW, NHWC, ND, NCDHW})
 
-devices_with_formats = {"npu"}
-"""The simulator adds the CPU, once it has a tensor in a private format."""
+simulated: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
+"""The private formats that the simulator has given to storages on the CPU."""
 
 
 def is_private(tensor: torch.Tensor) -> bool:
-    if ("cpu" if tensor.is_cpu else tensor.device.type) not in devices_with_formats:
-        return False
-    return torch.ops.npu.get_npu_format.default(tensor) not in _BASE_FORMATS
+    if tensor.is_cpu:
+        return bool(simulated) and tensor.untyped_storage() in simulated
+    is_npu = tensor.device.type == "npu"
+    return is_npu and torch.ops.npu.get_npu_format.default(tensor) not in _BASE_FORMATS
 
 
 def base_format(tensor: torch.Tensor) -> torch.Tensor:

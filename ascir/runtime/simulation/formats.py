@@ -7,7 +7,6 @@ device would read scrambled memory, raises.
 from __future__ import annotations
 
 import functools
-import weakref
 from typing import Any
 
 import torch
@@ -19,13 +18,11 @@ from ascir.runtime.memory import Layout, has_memory
 
 NC1HWC0, FRACTAL_NZ = 3, 29
 
-_private: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
-
 
 def format_of(tensor: torch.Tensor) -> int:
-    if not _private or not has_memory(tensor):
+    if not formats.simulated or not has_memory(tensor):
         return formats.ND
-    return _private.get(tensor.untyped_storage(), formats.ND)
+    return formats.simulated.get(tensor.untyped_storage(), formats.ND)
 
 
 def in_format(tensor: torch.Tensor, acl_format: int, *args: Any, **kwargs: Any) -> torch.Tensor:
@@ -37,21 +34,16 @@ def in_format(tensor: torch.Tensor, acl_format: int, *args: Any, **kwargs: Any) 
 def _marked(tensor: torch.Tensor, acl_format: int) -> torch.Tensor:
     if acl_format != formats.ND:
         _register()
-        _private[tensor.untyped_storage()] = acl_format
+        formats.simulated[tensor.untyped_storage()] = acl_format
     return tensor
 
 
 @functools.cache
 def _register() -> torch.library.Library:
     library = torch.library.Library("npu", "FRAGMENT")
-    for schema, kernel in (
-        ("get_npu_format(Tensor input) -> int", format_of),
-        ("npu_format_cast(Tensor input, int acl_format) -> Tensor", in_format),
-    ):
-        if not hasattr(torch.ops.npu, name := schema.partition("(")[0]):
-            library.define(schema)
-        library.impl(name, kernel, "CPU")
-    formats.devices_with_formats.add("cpu")
+    if not hasattr(torch.ops.npu, "npu_format_cast"):
+        library.define("npu_format_cast(Tensor input, int acl_format) -> Tensor")
+    library.impl("npu_format_cast", in_format, "CPU")
     return library
 
 
