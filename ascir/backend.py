@@ -16,13 +16,13 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._subclasses.fake_tensor import get_plain_tensors
 from torch.fx import GraphModule
 
-from ascir.compiler import compile_traced, machine_of, target_of
+from ascir.compiler.api import compile_traced, machine_of, target_of
+from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, suggestion
 from ascir.frontend import dynamo
 from ascir.frontend.dynamo_modes import InferenceSwitches
 from ascir.frontend.traced import Traced
 from ascir.import_fx import CannotImport
-from ascir.passes import checked_options
 from ascir.rewrite.context import Options
 from ascir.runtime import devices
 from ascir.runtime.frozen import FrozenGraph

@@ -17,9 +17,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Region, SSAValue
 
-from ascir.dialects import function
-from ascir.dialects.literals import LiteralAttr
-from ascir.dialects.torch import GUARDS_ATTRIBUTE
+from ascir.dialects.torch.ops import GUARDS_ATTRIBUTE
 from ascir.errors import AscirError
 from ascir.frontend.autocast import Autocast
 from ascir.frontend.blocks import BlockImporter
@@ -28,10 +26,12 @@ from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.symbols import Symbols
 from ascir.frontend.traced import Traced, from_export
 from ascir.frontend.values import Values
-from ascir.garbage import collecting_only_young_cycles
+from ascir.ir import function
+from ascir.ir.literals import LiteralAttr
 from ascir.runtime.calling import Signature
 from ascir.runtime.memory import neighbours
 from ascir.runtime.weights import storage_groups
+from ascir.utils.collector import collecting_only_young_cycles
 
 
 class CannotImport(AscirError):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ascir.dialects.dtypes import DType
-from ascir.dialects.schema import parse_schema
-from ascir.dialects.torch import SCHEMA_ATTRIBUTE
+from ascir.dialects.torch.ops import SCHEMA_ATTRIBUTE
 from ascir.errors import AscirError
-from ascir.plans.refusal import require
-from ascir.plans.terms import Call, Term
-from ascir.rewrite.pattern_rule import pattern
-from ascir.rewrite.patterns import either, numbers, op, variables
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import require
+from ascir.ir.schema import parse_schema
+from ascir.ir.terms import Call, Term
+from ascir.rewrite.matching.pattern_rule import pattern
+from ascir.rewrite.matching.syntax import either, numbers, op, variables
 
 __all__ = ["DType", "Term", "call", "either", "numbers", "op", "pattern", "require", "variables"]
 

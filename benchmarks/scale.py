@@ -17,12 +17,13 @@ from dataclasses import dataclass
 import torch
 
 import ascir
-from ascir.compiler import build
-from ascir.dialects.text import parse_module, print_module
+from ascir.compiler.api import build
 from ascir.import_fx import import_traced
 from ascir.rewrite.context import Options
 from ascir.runtime.artifact import Artifact
 from ascir.targets.catalog import find_target
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 from benchmarks.tables import Table
 from benchmarks.workloads import large
 

@@ -168,13 +168,14 @@ def inside_a_copy() -> Iterator[Path]:
 
 def warm_up() -> None:
     """Does once what each fork would otherwise begin with."""
-    from ascir import passes, schemas
+    from ascir import schemas
+    from ascir.compiler import registry
     from ascir.targets import inventory
 
     # A lit test's mutant needs torch too if it crashes: ascir-opt then checks its input with it.
-    for module in ("torch._dynamo", "ascir.compiler", "ascir.runtime.simulation.operators"):
+    for module in ("torch._dynamo", "ascir.compiler.api", "ascir.runtime.simulation.operators"):
         importlib.import_module(module)
-    passes.all_passes()
+    registry.all_passes()
     inventory.pools()
     schemas.table("aten")
 

@@ -1,1 +1,1 @@
-"""The torch, npu and kernel dialects, with their types and text form. Imports no torch."""
+"""The torch, npu and kernel dialects. Imports no torch."""

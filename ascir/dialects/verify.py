@@ -11,14 +11,15 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from ascir.dialects import function, kernel
-from ascir.dialects.call import CallOp, check, leaves
-from ascir.dialects.literals import SLOT, LiteralAttr, NextRegion, TorchName
-from ascir.dialects.locations import describe_location
-from ascir.dialects.schema import find_schema
-from ascir.dialects.torch import HigherOrderOp, TorchOp, guards_in
-from ascir.dialects.types import NUMBER_TYPES, ObjectType, TensorType
+from ascir.dialects.kernel.ops import RowOp
+from ascir.dialects.torch.ops import HigherOrderOp, TorchOp, guards_in
 from ascir.errors import AscirError, first_line
+from ascir.ir import function
+from ascir.ir.call import CallOp, check, leaves
+from ascir.ir.literals import SLOT, LiteralAttr, NextRegion, TorchName
+from ascir.ir.locations import describe_location
+from ascir.ir.schema import find_schema
+from ascir.ir.types import NUMBER_TYPES, ObjectType, TensorType
 
 _LOADERS = ("load_library", "import_module")
 
@@ -81,7 +82,7 @@ def _verify_structure(op: Operation) -> None:
     else:
         check(isinstance(op, CallOp | ReturnOp), "ascir does not know this operation")
     check(op.next_op is None or not op.has_trait(IsTerminator), "it does not end its block")
-    if isinstance(op, kernel.RowOp):
+    if isinstance(op, RowOp):
         check(op.segment, "it is outside a segment")
     if isinstance(op, FuncOp):
         check(len(op.body.blocks) == 1, "it needs a body of one block")

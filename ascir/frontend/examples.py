@@ -12,14 +12,14 @@ import torch
 from torch.export import Dim
 from xdsl.dialects.func import FuncOp
 
-from ascir.dialects import sizes
-from ascir.dialects.function import Argument, Free, arguments_of, bounds_of
-from ascir.dialects.literals import Device, to_text
-from ascir.dialects.sizes import Polynomial, Size
-from ascir.dialects.torch import guards_in
-from ascir.dialects.types import IntType, TensorType
+from ascir.dialects.torch.ops import guards_in
 from ascir.errors import AscirError
 from ascir.frontend.fx_graph import identifier, torch_dtype, torch_value
+from ascir.ir import sizes
+from ascir.ir.function import Argument, Free, arguments_of, bounds_of
+from ascir.ir.literals import Device, to_text
+from ascir.ir.sizes import Polynomial, Size
+from ascir.ir.types import IntType, TensorType
 
 _ATTEMPTS = 4096
 

@@ -17,19 +17,19 @@ from torch.utils._pytree import tree_leaves
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ascir.dialects import torch as dialect
-from ascir.dialects.binding import BindOp
-from ascir.dialects.call import CallOp, map_leaves
-from ascir.dialects.collectives import GROUP_ATTRIBUTE
-from ascir.dialects.dtypes import DType
-from ascir.dialects.function import arguments_of
-from ascir.dialects.literals import Device, NextRegion, TorchName
-from ascir.dialects.locations import describe_location
-from ascir.dialects.schema import is_plain_keyword
-from ascir.dialects.sizes import Polynomial
-from ascir.dialects.types import TensorType
+from ascir.dialects.torch import ops as dialect
+from ascir.dialects.torch.binding import BindOp
+from ascir.dialects.torch.collectives import GROUP_ATTRIBUTE
 from ascir.errors import AscirError
 from ascir.frontend.fx_sizes import SizeNodes
+from ascir.ir.call import CallOp, map_leaves
+from ascir.ir.dtypes import DType
+from ascir.ir.function import arguments_of
+from ascir.ir.literals import Device, NextRegion, TorchName
+from ascir.ir.locations import describe_location
+from ascir.ir.schema import is_plain_keyword
+from ascir.ir.sizes import Polynomial
+from ascir.ir.types import TensorType
 
 _LOWERED = "it comes from --lower, and FX takes the IR as it is before that pass"
 _FUSED = "FX has no such operation; expand it first with --decompose=legal-ops="

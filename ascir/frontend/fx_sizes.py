@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ascir.dialects import sizes
-from ascir.dialects.sizes import Atom, Monomial, Opaque, Polynomial, Size
 from ascir.errors import AscirError
+from ascir.ir import sizes
+from ascir.ir.sizes import Atom, Monomial, Opaque, Polynomial, Size
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floordiv": operator.floordiv,

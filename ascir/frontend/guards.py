@@ -12,12 +12,12 @@ from typing import Any
 
 from xdsl.ir import Attribute
 
-from ascir.dialects import sizes
-from ascir.dialects.sizes import Polynomial, Size
-from ascir.dialects.torch import SCALAR_FUNCTIONS, scalar_function_named
-from ascir.dialects.types import BoolType, FloatType, IntType
+from ascir.dialects.torch.ops import SCALAR_FUNCTIONS, scalar_function_named
 from ascir.errors import AscirError
 from ascir.frontend.symbols import MOST_FACTORS, Symbols
+from ascir.ir import sizes
+from ascir.ir.sizes import Polynomial, Size
+from ascir.ir.types import BoolType, FloatType, IntType
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",

@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 from torch.export import ExportedProgram
 
-from ascir.dialects.admission import check_text
 from ascir.errors import AscirError, first_line
+from ascir.text.limits import check_text
 
 ProgramSource = ExportedProgram | str | os.PathLike[str]
 _GRAPH = re.compile(r"models/[^/]+\.json$|^serialized_exported_program\.json$")

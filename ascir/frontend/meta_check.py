@@ -16,15 +16,15 @@ from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ascir.dialects.call import map_leaves
-from ascir.dialects.locations import describe_location
-from ascir.dialects.sizes import Polynomial
-from ascir.dialects.torch import TorchOp
-from ascir.dialects.types import BoolType, FloatType, IntType, TensorType, is_tensor
+from ascir.dialects.torch.ops import TorchOp
 from ascir.dialects.verify import InvalidIR, functions_of
 from ascir.errors import first_line
 from ascir.frontend.examples import evaluate, example_sizes
 from ascir.frontend.fx_graph import torch_dtype, torch_value, under_torch
+from ascir.ir.call import map_leaves
+from ascir.ir.locations import describe_location
+from ascir.ir.sizes import Polynomial
+from ascir.ir.types import BoolType, FloatType, IntType, TensorType, is_tensor
 
 _META = torch.device("meta")
 _NUMBERS = {IntType: int, FloatType: float, BoolType: bool}

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ascir.dialects import collectives, effects
-from ascir.dialects.call import leaves
-from ascir.dialects.schema import Schema, find_schema, parse_schema
+from ascir.dialects.torch import collectives
+from ascir.ir import effects
+from ascir.ir.call import leaves
+from ascir.ir.schema import Schema, find_schema, parse_schema
 
 _TAGS = ("maybe_aliasing_or_mutating", "nondeterministic_seeded", "pointwise")
 

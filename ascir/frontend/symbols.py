@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from ascir.dialects import sizes
-from ascir.dialects.sizes import Size
 from ascir.frontend.traced import Traced
+from ascir.ir import sizes
+from ascir.ir.sizes import Size
 
 
 def _applying(function: str) -> Callable[[Size, Size], Size]:

@@ -12,14 +12,14 @@ import torch
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Attribute
 
-from ascir.dialects import layouts, sizes, types
-from ascir.dialects.call import leaves
-from ascir.dialects.dtypes import DType
-from ascir.dialects.literals import Device, LiteralAttr, TorchName
-from ascir.dialects.locations import source_location
-from ascir.dialects.torch import ORDER_ATTRIBUTE
+from ascir.dialects.torch.ops import ORDER_ATTRIBUTE
 from ascir.errors import AscirError
 from ascir.frontend.symbols import Symbols
+from ascir.ir import layouts, sizes, types
+from ascir.ir.call import leaves
+from ascir.ir.dtypes import DType
+from ascir.ir.literals import Device, LiteralAttr, TorchName
+from ascir.ir.locations import source_location
 
 _DTYPES = {getattr(torch, d.torch_name): d for d in DType if hasattr(torch, d.torch_name)}
 _FRAME = re.compile(r'File "(.*)", line (\d+)')

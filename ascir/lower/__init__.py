@@ -1,1 +1,1 @@
-"""From fused IR to a Python module: implementations, kernel fusion, tiling and the printers."""
+"""From fused IR to calls and tiled kernels: implementations, kernel fusion and tiling."""

@@ -8,11 +8,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ascir.dialects import sizes
-from ascir.dialects.binding import BindOp
-from ascir.dialects.sizes import Polynomial
-from ascir.dialects.torch import TorchOp
-from ascir.dialects.types import FloatType, IntType, is_tensor, tensor_type
+from ascir.dialects.torch.binding import BindOp
+from ascir.dialects.torch.ops import TorchOp
+from ascir.ir import sizes
+from ascir.ir.sizes import Polynomial
+from ascir.ir.types import FloatType, IntType, is_tensor, tensor_type
 from ascir.rewrite.graph import blocks_of
 from ascir.targets.inventory import Quality, operations_with
 

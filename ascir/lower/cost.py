@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ascir.dialects import sizes
-from ascir.dialects.kernel import REDUCTIONS
-from ascir.plans import formulas
-from ascir.plans.formulas import Formula
-from ascir.plans.kernels import Kernel, Segment, Step
-from ascir.plans.terms import Term
+from ascir.dialects.kernel import formulas
+from ascir.dialects.kernel.formulas import Formula
+from ascir.dialects.kernel.launch import Kernel, Segment, Step
+from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.ir import sizes
+from ascir.ir.terms import Term
 from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.rewrite.nodes import Node
 from ascir.targets.catalog import Target

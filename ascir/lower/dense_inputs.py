@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ascir.dialects import layouts, sizes
-from ascir.plans import ops
-from ascir.plans.terms import Term
+from ascir.dialects.torch import build
+from ascir.ir import layouts, sizes
+from ascir.ir.terms import Term
 from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass
-from ascir.rewrite.rule import Rule, respelling
+from ascir.rewrite.rule import Rule, exact_rule
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class DenseInputs(RulePass):
         return [dense_input]
 
 
-@respelling("aten.linear", "aten.matmul")
+@exact_rule("aten.linear", "aten.matmul")
 def dense_input(node: Node) -> Term | None:
     """ATen would broadcast the weight for a batched product, and add the bias in another launch."""
     (name, x), (_, weight), *_ = node.all_args().items()
@@ -32,4 +32,4 @@ def dense_input(node: Node) -> Term | None:
     rows = (sizes.product(x.shape[:-1]), x.shape[-1])
     if node.key == "aten.matmul" and layouts.view_strides(x.shape, x.strides, rows):
         return None
-    return node.changed(**{name: ops.contiguous(x)}).result
+    return node.changed(**{name: build.contiguous(x)}).result

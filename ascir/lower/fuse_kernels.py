@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.dialects.locations import describe_location
+from ascir.analysis import specialization
+from ascir.dialects.kernel.launch import Kernel
+from ascir.ir.locations import describe_location
+from ascir.ir.refusal import Refusal, require
+from ascir.ir.terms import Term
 from ascir.lower.bind_numbers import bind_numbers
 from ascir.lower.cost import COSTLY, Cost, bytes_of, cost_of
 from ascir.lower.grouping import Group, formula_of, has_formula
 from ascir.lower.rolling import code_size
 from ascir.lower.segments import Unfusable, build_kernel
-from ascir.plans.kernels import Kernel
-from ascir.plans.refusal import Refusal, require
-from ascir.plans.terms import Term
 from ascir.report import Remark
-from ascir.rewrite import size_one
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.launches import launches_of
 from ascir.rewrite.nodes import Node
@@ -39,8 +39,8 @@ class FuseKernels(RulePass):
             bind_numbers(module)
         super().run(context, module)
         for graph in current_graphs(module, context.target):
-            for op in dict.fromkeys(op for x, op in graph.doubtful.items() if x.owner is not op):
-                message = f"{graph.node(op).key}: {size_one.REASON}"
+            for op in dict.fromkeys(op for x, op in graph.specialized.items() if x.owner is not op):
+                message = f"{graph.node(op).key}: {specialization.REASON}"
                 context.remarks.append(
                     Remark(generated_kernel.name, False, message, describe_location(op))
                 )

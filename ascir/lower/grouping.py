@@ -6,13 +6,13 @@ import heapq
 import itertools
 from collections.abc import Collection
 
-from ascir.dialects import layouts, sizes
-from ascir.dialects.layouts import Strides
+from ascir.dialects.kernel import formulas
+from ascir.dialects.kernel.formulas import Formula
+from ascir.ir import layouts, sizes
+from ascir.ir.layouts import Strides
+from ascir.ir.refusal import Refusal, require
+from ascir.ir.terms import Term
 from ascir.lower.cost import Cost, bytes_of, cost_alone
-from ascir.plans import formulas
-from ascir.plans.formulas import Formula
-from ascir.plans.refusal import Refusal, require
-from ascir.plans.terms import Term
 from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Miss

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ascir.dialects import layouts, sizes
-from ascir.dialects.sizes import Bounds, Shape, Size
+from ascir.ir import layouts, sizes
+from ascir.ir.sizes import Bounds, Shape, Size
 
 
 class Index(NamedTuple):

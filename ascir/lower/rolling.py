@@ -9,10 +9,10 @@ import collections
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-from ascir.dialects import sizes
-from ascir.dialects.kernel import REDUCTIONS
-from ascir.dialects.sizes import Size
-from ascir.plans.kernels import Kernel, Segment, Step, Table, cone, extract
+from ascir.dialects.kernel.launch import Kernel, Segment, Step, Table, cone, extract
+from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.ir import sizes
+from ascir.ir.sizes import Size
 
 _FEWEST_SEGMENTS = 3
 _FEWEST_SUMMANDS = 4

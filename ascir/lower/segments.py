@@ -11,19 +11,19 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ascir.dialects import layouts
-from ascir.dialects.dtypes import DType, represent
-from ascir.dialects.kernel import REDUCTIONS
-from ascir.dialects.layouts import Strides
-from ascir.dialects.sizes import Bounds, Polynomial, Size
-from ascir.dialects.types import TensorType
+from ascir.dialects.kernel import formulas
+from ascir.dialects.kernel.formulas import Formula
+from ascir.dialects.kernel.launch import Access, Kernel, Segment, Step, cone, extract
+from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.ir import layouts
+from ascir.ir.dtypes import DType, represent
+from ascir.ir.layouts import Strides
+from ascir.ir.refusal import require
+from ascir.ir.sizes import Bounds, Polynomial, Size
+from ascir.ir.terms import Term
+from ascir.ir.types import TensorType
 from ascir.lower import indexing
 from ascir.lower.indexing import Domain, Index, NotAffine, Refine, combine
-from ascir.plans import formulas
-from ascir.plans.formulas import Formula
-from ascir.plans.kernels import Access, Kernel, Segment, Step, cone, extract
-from ascir.plans.refusal import require
-from ascir.plans.terms import Term
 
 Point = tuple[Index, ...]
 _MAX_SEGMENTS = 20_000

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ascir.dialects import sizes
-from ascir.dialects.dtypes import DType
-from ascir.dialects.kernel import REDUCTIONS
-from ascir.dialects.sizes import Size
+from ascir.dialects.kernel.launch import Segment, Step
+from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.ir import sizes
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import required
+from ascir.ir.sizes import Size
+from ascir.ir.terms import Term
 from ascir.lower.rolling import roll_segments, roll_sums
-from ascir.plans.kernels import Segment, Step
-from ascir.plans.refusal import required
-from ascir.plans.terms import Term
 from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass
-from ascir.rewrite.rule import Rule, respelling
+from ascir.rewrite.rule import Rule, exact_rule
 from ascir.targets.catalog import Target
 
 _SMALLEST_WORTHWHILE = 2048
@@ -34,7 +34,7 @@ class TileKernels(RulePass):
         return [tile]
 
 
-@respelling("kernel.launch", is_mandatory=True)
+@exact_rule("kernel.launch", is_mandatory=True)
 def tile(node: Node) -> Sequence[Term] | None:
     kernel, target, name = node.kernel(), node.target, node.bounds.unused_name
     support = required(target.kernels, f"{target} has no kernel compiler")

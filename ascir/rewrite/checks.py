@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ascir.dialects import collectives, effects
-from ascir.dialects.call import CallOp, literal_attribute
-from ascir.plans.refusal import Refusal, require
-from ascir.plans.terms import Result, Term, calls_behind
+from ascir.dialects.torch import collectives
+from ascir.ir import effects
+from ascir.ir.call import CallOp, literal_attribute
+from ascir.ir.refusal import Refusal, require
+from ascir.ir.terms import Result, Term, calls_behind
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
 from ascir.rewrite.rule import Plan, Rule

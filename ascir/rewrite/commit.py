@@ -10,12 +10,12 @@ from typing import Any, Protocol
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Block, IRNode, Operation, OpResult, Region, SSAValue
 
-from ascir.dialects import effects
-from ascir.dialects.call import map_leaves
-from ascir.dialects.context import operation_class
-from ascir.dialects.literals import LiteralAttr
-from ascir.dialects.operands import rewire
-from ascir.plans.terms import Body, Call, Term, calls_behind
+from ascir.dialects.registry import operation_class
+from ascir.ir import effects
+from ascir.ir.call import map_leaves
+from ascir.ir.literals import LiteralAttr
+from ascir.ir.operands import rewire
+from ascir.ir.terms import Body, Call, Term, calls_behind
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
 from ascir.rewrite.rule import Plan

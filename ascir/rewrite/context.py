@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation
 
-from ascir.dialects.context import DialectContext
+from ascir.dialects.registry import DialectContext
 from ascir.report import Remark
 from ascir.rewrite.rule import Rule
 from ascir.targets.catalog import Target
@@ -35,7 +35,7 @@ class PassContext(DialectContext):
         self.near_misses: dict[str, tuple[float, str]] = {}
         """For each pattern, how far its best failed match got, and where and why it stopped."""
         self.rewrites: list[Remark] = []
-        """One for each committed plan, in order, respellings aside."""
+        """One for each committed plan, in order, those of exact rules aside."""
         self.remarks: list[Remark] = []
         self.on_selection: Callable[[Operation, Selection], None] | None = None
         """Hears each answer of the inventory, with the operation on whose account a rule asked."""

@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 
-from ascir.dialects.call import CallOp
-from ascir.dialects.locations import describe_location
-from ascir.plans.refusal import Refusal
+from ascir.ir.call import CallOp
+from ascir.ir.locations import describe_location
+from ascir.ir.refusal import Refusal
 from ascir.report import Remark
 from ascir.rewrite.checks import check_plan, superseded_effects
 from ascir.rewrite.commit import commit, erase_dead

@@ -9,20 +9,20 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ascir.dialects import effects, layouts, sizes
-from ascir.dialects.binding import BindOp, bounds_after, new_symbol
-from ascir.dialects.call import CallOp, leaves, literal_attribute
-from ascir.dialects.function import Argument, arguments_of, bounds_of
-from ascir.dialects.kernel import LaunchOp
-from ascir.dialects.layouts import Strides
-from ascir.dialects.operands import memo_of, remembered, settle
-from ascir.dialects.sizes import Bounds, Polynomial
-from ascir.dialects.torch import ORDER_ATTRIBUTE, HigherOrderOp, TorchOp, guards_in
-from ascir.dialects.types import TensorType, tensor_type
+from ascir.analysis.specialization import specialized_values
+from ascir.analysis.storage import StorageAnalysis
+from ascir.dialects.kernel.ops import LaunchOp
+from ascir.dialects.torch.binding import BindOp, bounds_after, new_symbol
+from ascir.dialects.torch.ops import ORDER_ATTRIBUTE, HigherOrderOp, TorchOp, guards_in
 from ascir.dialects.verify import functions_of
+from ascir.ir import effects, layouts, sizes
+from ascir.ir.call import CallOp, leaves, literal_attribute
+from ascir.ir.function import Argument, arguments_of, bounds_of
+from ascir.ir.layouts import Strides
+from ascir.ir.operands import memo_of, remembered, settle
+from ascir.ir.sizes import Bounds, Polynomial
+from ascir.ir.types import TensorType, tensor_type
 from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.size_one import doubtful_values
-from ascir.rewrite.storage import StorageAnalysis
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
 
@@ -53,7 +53,7 @@ class Graph:
         arguments: list[Argument] = arguments_of(parent) if isinstance(parent, FuncOp) else []
         self.storage = StorageAnalysis(block, arguments)
         guards = guards_in(parent.attributes) if isinstance(parent, FuncOp) else ()
-        self.doubtful = doubtful_values(block, bounds, guards)
+        self.specialized = specialized_values(block, bounds, guards)
         orders = {argument.ssa: argument.order for argument in arguments}
         for ssa in block.args:
             if isinstance(ssa.type, TensorType):
@@ -133,9 +133,9 @@ class Graph:
     def has_known_tensors(self, op: Operation) -> bool:
         """Whether it takes and gives only tensors on the device, with sizes known beforehand."""
         if (
-            self.doubtful
+            self.specialized
             and isinstance(op, TorchOp)
-            and any(x in self.doubtful for x in op.results)
+            and any(x in self.specialized for x in op.results)
         ):
             return False
         if not (names := _symbols_of_tensors(op)):

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.dialects import effects, layouts
-from ascir.dialects.call import CallOp
-from ascir.dialects.torch import HigherOrderOp
-from ascir.dialects.types import is_tensor
-from ascir.plans.terms import Call, Term, calls_behind
+from ascir.dialects.torch.ops import HigherOrderOp
+from ascir.ir import effects, layouts
+from ascir.ir.call import CallOp
+from ascir.ir.terms import Call, Term, calls_behind
+from ascir.ir.types import is_tensor
 from ascir.rewrite.nodes import Node
 from ascir.rewrite.reuse import current_graphs
 from ascir.targets.catalog import Target

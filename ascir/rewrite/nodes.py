@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ascir.dialects.call import CallOp, literal_attribute
-from ascir.dialects.kernel import LaunchOp
-from ascir.dialects.layouts import Strides
-from ascir.dialects.operands import memo_of
-from ascir.dialects.sizes import Bounds
-from ascir.plans.kernels import Kernel
-from ascir.plans.terms import Call, Result, Term
+from ascir.dialects.kernel.launch import Kernel
+from ascir.dialects.kernel.ops import LaunchOp
+from ascir.ir.call import CallOp, literal_attribute
+from ascir.ir.layouts import Strides
+from ascir.ir.operands import memo_of
+from ascir.ir.sizes import Bounds
+from ascir.ir.terms import Call, Result, Term
 from ascir.rewrite.read_kernel import read_kernel
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Query, Selection, select

@@ -6,22 +6,33 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, SSAValue
 
-from ascir.dialects import kernel
-from ascir.dialects.call import CallOp
-from ascir.dialects.dtypes import represent
-from ascir.dialects.sizes import Polynomial
-from ascir.dialects.types import tensor_type
-from ascir.plans.kernels import Access, Kernel, Segment, Step, Table, extract
-from ascir.plans.terms import Term
+from ascir.dialects.kernel.launch import Access, Kernel, Segment, Step, Table, extract
+from ascir.dialects.kernel.ops import (
+    AccumulateOp,
+    LaunchOp,
+    LoadOp,
+    LookupOp,
+    RowType,
+    SegmentOp,
+    SplatOp,
+    StoreOp,
+    YieldOp,
+    row_type,
+)
+from ascir.ir.call import CallOp
+from ascir.ir.dtypes import represent
+from ascir.ir.sizes import Polynomial
+from ascir.ir.terms import Term
+from ascir.ir.types import tensor_type
 
 
-def read_kernel(launch: kernel.LaunchOp, inputs: Sequence[Term]) -> Kernel:
+def read_kernel(launch: LaunchOp, inputs: Sequence[Term]) -> Kernel:
     segments = (
         Segment(
             op.literal("rows"), op.literal("width"), _steps(op.body), _table(op), op.literal("tile")
         )
         for op in launch.body.ops
-        if isinstance(op, kernel.SegmentOp)
+        if isinstance(op, SegmentOp)
     )
     outputs = tuple(map(tensor_type, launch.results))
     return Kernel(tuple(inputs), outputs, launch.literal("strides"), tuple(segments))
@@ -36,20 +47,20 @@ def _steps(block: Block) -> tuple[Step, ...]:
     steps: list[Step] = []
     for op in block.ops:
         assert isinstance(op, CallOp)
-        operands = tuple(numbers[x] for x in op.operands if isinstance(x.type, kernel.RowType))
-        if isinstance(op, kernel.YieldOp):
+        operands = tuple(numbers[x] for x in op.operands if isinstance(x.type, RowType))
+        if isinstance(op, YieldOp):
             return extract(steps, *operands)
-        row = kernel.row_type(op.results[0] if op.results else op.operands[0])
+        row = row_type(op.results[0] if op.results else op.operands[0])
         head = (op.name.removeprefix("kernel."), row.dtype, row.width, operands)
-        if isinstance(op, kernel.LoadOp | kernel.LookupOp | kernel.StoreOp):
+        if isinstance(op, LoadOp | LookupOp | StoreOp):
             arguments = op.arguments()
             place = (arguments.get(name, 0) for name in ("offset", "strides", "scale", "limit"))
             step = Step(*head, Access(arguments["buffer"].index, *place))
-        elif isinstance(op, kernel.SplatOp) and isinstance(op.literal("value"), Polynomial):
+        elif isinstance(op, SplatOp) and isinstance(op.literal("value"), Polynomial):
             step = Step(*head, symbolic=op.literal("value"))
-        elif isinstance(op, kernel.SplatOp):
+        elif isinstance(op, SplatOp):
             step = Step(*head, constant=repr(represent(op.literal("value"), row.dtype)))
-        elif isinstance(op, kernel.AccumulateOp):
+        elif isinstance(op, AccumulateOp):
             step = Step(*head, table=_table(op), body=_steps(op.body))
         else:
             step = Step(*head)

@@ -9,9 +9,9 @@ from contextvars import ContextVar
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
-from ascir.dialects.operands import memo_of
-from ascir.dialects.sizes import Bounds
-from ascir.dialects.torch import HigherOrderOp
+from ascir.dialects.torch.ops import HigherOrderOp
+from ascir.ir.operands import memo_of
+from ascir.ir.sizes import Bounds
 from ascir.rewrite.graph import Graph, blocks_of
 from ascir.targets.catalog import Target
 

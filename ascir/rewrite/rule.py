@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ascir.plans.terms import Term
+from ascir.ir.terms import Term
 from ascir.rewrite.nodes import Node, Value
 
 
@@ -52,7 +52,7 @@ class Rule:
     """The operations at which a match ends."""
     function: Callable[..., Outcome]
     is_exact: bool = False
-    """It only respells, so it makes no remark and may look through values that have other users."""
+    """It only canonicalizes, so it makes no remark and may look through values with other users."""
     is_mandatory: bool = False
     """The root cannot run as it is, so it is replaced even where its strides are observed."""
     stage: int = 0
@@ -86,4 +86,4 @@ def rule(*roots: str, **traits: Any) -> Callable[[Callable[..., Outcome]], Rule]
     )
 
 
-respelling = functools.partial(rule, is_exact=True)
+exact_rule = functools.partial(rule, is_exact=True)

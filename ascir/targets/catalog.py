@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ascir.dialects.dtypes import DType
 from ascir.errors import AscirError, suggestion
 from ascir.hosts import refuse_first_generation
+from ascir.ir.dtypes import DType
 
 
 @dataclass(frozen=True)

@@ -6,25 +6,24 @@ Legality, quality and preference by shape are three separate steps.
 
 from __future__ import annotations
 
-import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, cached_property
 from typing import Any
 
-from ascir.dialects import sizes
-from ascir.dialects.call import is_default
-from ascir.dialects.context import operation_class
-from ascir.dialects.sizes import Bounds
-from ascir.dialects.types import TensorType
-from ascir.plans.formulas import Formula
-from ascir.plans.refusal import Refusal, require
-from ascir.plans.terms import Call, Term, terms_in
+from ascir.dialects.kernel.formulas import Formula
+from ascir.dialects.registry import operation_class
+from ascir.ir import sizes
+from ascir.ir.call import is_default
+from ascir.ir.refusal import Refusal, require
+from ascir.ir.sizes import Bounds
+from ascir.ir.terms import Call, Term, terms_in
+from ascir.ir.types import TensorType
 from ascir.targets.catalog import Target
 from ascir.targets.kernel_support import require_kernel_support
+from ascir.utils.discovery import members_of
 
 
 class Quality(IntEnum):
@@ -191,14 +190,12 @@ _AS_WRITTEN = Implementation("aten", (), Quality.ATEN, _as_written)
 
 @cache
 def pools() -> dict[str, tuple[Implementation, ...]]:
-    """The entries in `ascir.targets.implementations`, by operation and then by name."""
-    package = importlib.import_module(f"{__package__}.implementations")
+    """The entries, by operation and then by name."""
     found: dict[str, dict[str, Implementation]] = {}
-    for info in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-        for entry in vars(importlib.import_module(info.name)).values():
-            for operation in entry.operations if isinstance(entry, Implementation) else ():
-                known = found.setdefault(operation, {}).setdefault(entry.name, entry)
-                assert known is entry, f"{operation} has two implementations named {entry.name}"
+    for entry in members_of("ascir.targets.aten", "ascir.targets.ascend"):
+        for operation in entry.operations if isinstance(entry, Implementation) else ():
+            known = found.setdefault(operation, {}).setdefault(entry.name, entry)
+            assert known is entry, f"{operation} has two implementations named {entry.name}"
     return {key: tuple(pool[name] for name in sorted(pool)) for key, pool in sorted(found.items())}
 
 

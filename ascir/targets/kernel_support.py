@@ -1,8 +1,8 @@
 """Whether a target's kernels can compute a formula, exactly and in vectors."""
 
-from ascir.dialects.dtypes import DType
-from ascir.plans.formulas import Apply, Formula, Lookup, Reduce
-from ascir.plans.refusal import require
+from ascir.dialects.kernel.formulas import Apply, Formula, Lookup, Reduce
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import require
 from ascir.targets.catalog import Target
 
 _SINGLE_PRECISION_ONLY = frozenset({"exp", "log", "erf", "sin", "cos", "rsqrt"})

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ascir.plans import formulas, ops
-from ascir.plans.formulas import Formula
-from ascir.plans.terms import Term
+from ascir.dialects.kernel import formulas
+from ascir.dialects.kernel.formulas import Formula
+from ascir.dialects.torch import build
+from ascir.ir.terms import Term
 from ascir.targets.inventory import Implementation, Quality, Query
 
 _OVERLOADS = {
@@ -38,20 +39,20 @@ def _call(formula: Formula, parts: list[Term]) -> Term:
         case formulas.Read():
             return formula.term
         case formulas.Constant():
-            return ops.full((), formula.value, formula.dtype)
+            return build.full((), formula.value, formula.dtype)
         case formulas.Apply(function="cast"):
-            return ops.cast(parts[0], formula.dtype)
+            return build.cast(parts[0], formula.dtype)
         case formulas.Apply():
-            return ops.aten(_OVERLOADS.get(formula.function, formula.function), *parts)
+            return build.aten(_OVERLOADS.get(formula.function, formula.function), *parts)
         case formulas.Reduce():
-            return ops.aten(_OVERLOADS[formula.function], parts[0], (parts[0].rank - 1,), True)
+            return build.aten(_OVERLOADS[formula.function], parts[0], (parts[0].rank - 1,), True)
         case formulas.Reshape():
-            return ops.reshape(parts[0], formula.shape)
+            return build.reshape(parts[0], formula.shape)
         case formulas.Concat():
-            return ops.cat(parts, formula.axis)
+            return build.cat(parts, formula.axis)
     assert isinstance(formula, formulas.Reindex)
     (x,) = parts
     for axis, index in enumerate(formula.axes):
         assert index.follows == axis, "of the views, only slices are written out"
-        x = ops.narrow(x, axis, index.start, formula.shape[axis], index.step)
+        x = build.narrow(x, axis, index.start, formula.shape[axis], index.step)
     return x

@@ -22,7 +22,7 @@ from typing import Any
 from unittest import mock
 
 from ascir.errors import AscirError, first_line
-from ascir.toolchain.kernels import TritonKernel, Verdict, root_cause
+from ascir.toolchain.emitted import TritonKernel, Verdict, root_cause
 
 _TIMEOUT_SECONDS = 300
 _FLAGS = (

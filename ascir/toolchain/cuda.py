@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ascir.errors import AscirError, first_line
-from ascir.toolchain.kernels import TritonKernel, Verdict, root_cause
+from ascir.toolchain.emitted import TritonKernel, Verdict, root_cause
 
 _CAPABILITY, _WARP_SIZE = 90, 32
 

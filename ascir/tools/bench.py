@@ -15,14 +15,14 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 from torch.utils._pytree import tree_map_only
 
-from ascir import compiler
+from ascir.compiler import api
+from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, first_line
-from ascir.passes import checked_options
 from ascir.runtime.devices import missing_device
-from ascir.steps import step
 from ascir.tools.output import Output
 from ascir.tools.programs import open_program
 from ascir.tools.timing import cold_caches, sample_in_turns, timed
+from ascir.utils.status import step
 from ascir.verification.live import LiveCheck
 from ascir.verification.reference import under_autocast_of
 from ascir.verification.subject import Subject
@@ -112,7 +112,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
         timings=None,
     )
     builders: dict[str, Callable[[], Callable[..., Any]]] = {
-        "ascir": lambda: compiler.compile(
+        "ascir": lambda: api.compile(
             program,
             subject.target.name,
             disable=options.disable,

@@ -12,18 +12,17 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ascir.codegen.host import print_python
+from ascir.compiler.pipeline import Lower, Optimize
 from ascir.errors import AscirError
-from ascir.lower.host import print_python
-from ascir.lower.pipeline import Lower
 from ascir.rewrite.context import PassContext
-from ascir.steps import step
 from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.toolchain import ascend, cuda
-from ascir.toolchain.kernels import TritonKernel, Verdict, kernels_in
+from ascir.toolchain.emitted import TritonKernel, Verdict, kernels_in
 from ascir.tools import console
 from ascir.tools.output import Output
 from ascir.tools.programs import open_program, parsed
-from ascir.transforms.pipeline import Optimize
+from ascir.utils.status import step
 
 _EMITTED = re.compile(r'"""Compiled by ascir for ([\w-]+)\."""')
 

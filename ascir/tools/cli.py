@@ -9,9 +9,9 @@ import sys
 from collections.abc import Sequence
 
 from ascir.errors import AscirError, suggestion
-from ascir.steps import step
 from ascir.tools import console, programs
 from ascir.tools.output import Output
+from ascir.utils.status import step
 
 # Each is the function `run(options, output) -> exit status` in the module of its name.
 _COMMANDS = {

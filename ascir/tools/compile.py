@@ -7,16 +7,16 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-from ascir.compiler import build, target_of
+from ascir.compiler.api import build, target_of
+from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError
 from ascir.import_fx import import_with_state
-from ascir.passes import checked_options
 from ascir.runtime.saving import save
-from ascir.steps import step
 from ascir.targets.catalog import find_target
 from ascir.tools import console
 from ascir.tools.output import Output
 from ascir.tools.programs import open_program
+from ascir.utils.status import step
 
 
 def _check_destinations(program: str, folder: str | None, html: str | None) -> None:

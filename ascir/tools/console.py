@@ -15,8 +15,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import NoReturn
 
-from ascir.dialects.admission import HEAD, MAX_TEXT, check_text
 from ascir.errors import AscirError, describe_os_error, first_line, suggestion
+from ascir.text.limits import HEAD, MAX_TEXT, check_text
 
 
 class ArgumentParser(argparse.ArgumentParser):

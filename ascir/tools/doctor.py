@@ -13,12 +13,12 @@ from pathlib import Path
 
 from ascir.errors import AscirError
 from ascir.runtime.cache import cache_folder
-from ascir.steps import step
 from ascir.targets.catalog import target_of_soc
 from ascir.tools import self_test
 from ascir.tools.diagnosis import clashes_of, describe_set, needs_of
 from ascir.tools.installation import SHOWN, Installation, find_installation
 from ascir.tools.output import Output
+from ascir.utils.status import step
 
 
 def _devices(machine: Installation) -> Iterator[tuple[str, str | None]]:

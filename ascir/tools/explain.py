@@ -7,11 +7,11 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ascir.dialects.call import is_default
-from ascir.dialects.context import operation_class
-from ascir.dialects.literals import to_text
-from ascir.dialects.locations import describe_location
-from ascir.plans.terms import Term
+from ascir.dialects.registry import operation_class
+from ascir.ir.call import is_default
+from ascir.ir.literals import to_text
+from ascir.ir.locations import describe_location
+from ascir.ir.terms import Term
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import graphs_of
 from ascir.targets.inventory import Query, Selection, pools

@@ -14,15 +14,15 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.dialects.text import print_module
+from ascir.codegen.host import print_python
+from ascir.compiler.pipeline import Lower
+from ascir.compiler.registry import all_passes, checked_options, make_pass, options_of
 from ascir.dialects.verify import verify
 from ascir.errors import AscirError
-from ascir.lower.host import print_python
-from ascir.lower.pipeline import Lower
-from ascir.passes import all_passes, checked_options, make_pass, options_of
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.passes import Pass
 from ascir.targets.catalog import TARGETS, Target, find_target
+from ascir.text.printer import print_module
 from ascir.tools import console, programs
 from ascir.tools.explain import Explanation
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ascir.errors import AscirError, first_line
-from ascir.steps import step
+from ascir.utils.status import step
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -64,7 +64,7 @@ def _import(name: str) -> None:
 @contextlib.contextmanager
 def parsed(text: str, name: str, line_offset: int = 0) -> Iterator[ModuleOp]:
     """The IR, for passes. If one crashes and torch rejects a call, the error names the call."""
-    from ascir.dialects.text import parse_module
+    from ascir.text.parser import parse_module
 
     module = parse_module(text, name, line_offset)
     try:

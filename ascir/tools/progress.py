@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from ascir.steps import STEPS
+from ascir.utils.status import STEPS
 
 _TICK_SECONDS = 1.0
 

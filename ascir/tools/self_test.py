@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from ascir.errors import AscirError
-from ascir.steps import step
 from ascir.targets.catalog import Target, find_target, target_of_soc
 from ascir.tools import console
 from ascir.tools.installation import AUTOLOAD, Installation
 from ascir.tools.output import Output
+from ascir.utils.status import step
 
 Row = dict[str, Any]
 

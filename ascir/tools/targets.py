@@ -7,11 +7,11 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ascir.dialects.dtypes import DType
-from ascir.dialects.sizes import Bounds
+from ascir.dialects.samples import sample_calls
+from ascir.ir.dtypes import DType
+from ascir.ir.sizes import Bounds
 from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.targets.inventory import Quality, Query, Selection, pools, select
-from ascir.targets.samples import sample_calls
 from ascir.tools.explain import describe_query, describe_selection
 from ascir.tools.output import Output
 

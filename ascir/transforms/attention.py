@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ascir.dialects import sizes
-from ascir.dialects.dtypes import DType
-from ascir.plans import ops
-from ascir.plans.refusal import require
-from ascir.plans.terms import Term
+from ascir.dialects.torch import build
+from ascir.ir import sizes
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import require
+from ascir.ir.terms import Term
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import RulePass
 from ascir.rewrite.rule import Plan, Rule, rule
@@ -35,7 +35,7 @@ def _with_heads(x: Term, rank: int, grouped: bool) -> Term:
     shape = (1,) * (rank - x.rank) + x.shape
     if rank == 3 and not grouped:
         shape = (shape[0], 1, *shape[1:])
-    return ops.reshape(x, (1,) * (4 - len(shape)) + shape)
+    return build.reshape(x, (1,) * (4 - len(shape)) + shape)
 
 
 def _before_repeat(x: Term) -> Term:
@@ -56,7 +56,7 @@ def _before_repeat(x: Term) -> Term:
         *x.shape[2:],
     ):
         return x
-    return ops.reshape(source, (batch, heads, *rest))
+    return build.reshape(source, (batch, heads, *rest))
 
 
 def attend(
@@ -82,7 +82,7 @@ def attend(
     if mask and mask.is_causal and not causal and mask.keep.shape == (q.shape[2], k.shape[2]):
         mask, causal = None, True
     keep = mask and _with_heads(mask.keep, result.rank, grouped)
-    call = ops.npu("attention", q, k, v, keep, scale=scale, causal=causal)
+    call = build.npu("attention", q, k, v, keep, scale=scale, causal=causal)
     # A causal kernel may mask first and scale after, as ATen's does, which then gives NaN.
     require(scale > 0 or not causal, "it is causal, and the scale is not positive")
     chosen = root.implementations(call).require(Quality.KERNEL)
@@ -90,15 +90,17 @@ def attend(
     if mask and keep and (mask.is_finite or idle != 0):
         otherwise: Term | float = idle
         if mask.is_finite:
-            mean = ops.aten("mean.dim", v, (2,), True)
-            otherwise = ops.repeat_each(mean, 1, q.shape[1] // v.shape[1])
-        stands = ops.aten("any.dim", keep, 3, True)
+            mean = build.aten("mean.dim", v, (2,), True)
+            otherwise = build.repeat_each(mean, 1, q.shape[1] // v.shape[1])
+        stands = build.aten("any.dim", keep, 3, True)
         if not root.bounds.at_most(1, k.shape[2]):  # With no key at all, eager sums nothing.
             needed = sizes.apply("min", k.shape[2], 1)
-            stands = ops.aten("ge.Scalar", ops.cast(stands, DType.f32), needed, gives=DType.bool)
-        attended = ops.where(stands, attended, otherwise, v.dtype)
+            stands = build.aten(
+                "ge.Scalar", build.cast(stands, DType.f32), needed, gives=DType.bool
+            )
+        attended = build.where(stands, attended, otherwise, v.dtype)
     return Plan(
-        {result: ops.cast(ops.reshape(attended, result.shape), result.dtype)}, [chosen.name]
+        {result: build.cast(build.reshape(attended, result.shape), result.dtype)}, [chosen.name]
     )
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from ascir.dialects.dtypes import DType
-from ascir.dialects.types import TensorType
-from ascir.plans import ops
-from ascir.plans.refusal import Refusal, require
-from ascir.plans.terms import Term
-from ascir.rewrite.expressions import before_widening, filled_with
+from ascir.dialects.torch import build
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import Refusal, require
+from ascir.ir.terms import Term
+from ascir.ir.types import TensorType
+from ascir.rewrite.matching.expressions import before_widening, filled_with
 from ascir.rewrite.nodes import Value
 from ascir.transforms.helpers import VIEWS, viewed
 
@@ -37,7 +37,7 @@ def _is_triangle(condition: Value, drops: bool) -> bool:
 def filled(condition: Value, drops: bool, fill: float) -> Mask:
     require(condition.dtype is DType.bool, "the mask is not bool")
     require(fill <= _SWALLOWS_ANY_SCORE, f"a score could be as low as the mask's fill, {fill:g}")
-    keep = ops.aten("logical_not", condition) if drops else condition
+    keep = build.aten("logical_not", condition) if drops else condition
     return Mask(keep, fill != -math.inf, _is_triangle(condition, drops))
 
 
@@ -46,17 +46,17 @@ def additive(bias: Value) -> Mask:
     bias = before_widening(bias)
     if view := bias.made_by(*VIEWS):
         inner = additive(viewed(view))
-        keep = ops.expand(inner.keep, viewed(view).shape)
+        keep = build.expand(inner.keep, viewed(view).shape)
         kind = TensorType.of(bias.shape, DType.bool)
         arguments = list(view.all_args().values())[1:]
-        moved = ops.aten(view.key.removeprefix("aten."), keep, *arguments, gives=kind)
+        moved = build.aten(view.key.removeprefix("aten."), keep, *arguments, gives=kind)
         return replace(inner, keep=moved, is_causal=False)
     if add := bias.made_by("aten.add.Tensor"):
         *sides, alpha = add.all_args().values()
         if alpha == 1 and all(isinstance(side, Value) for side in sides):
             left, right = map(additive, sides)
             require(not (left.is_finite or right.is_finite), "two finite masks are added")
-            return Mask(ops.aten("logical_and", left.keep, right.keep))
+            return Mask(build.aten("logical_and", left.keep, right.keep))
     if selection := bias.made_by("aten.where.self"):
         condition, *sides = selection.all_args().values()
         match [filled_with(side) if isinstance(side, Value) else None for side in sides]:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from ascir.dialects import shapes
-from ascir.dialects.dtypes import represent
-from ascir.dialects.literals import Device, TorchName
-from ascir.dialects.types import TensorType
-from ascir.plans import ops
-from ascir.plans.refusal import require, required
-from ascir.plans.terms import Term
+from ascir.dialects.torch import build
+from ascir.ir import shapes
+from ascir.ir.dtypes import represent
+from ascir.ir.literals import Device, TorchName
+from ascir.ir.refusal import require, required
+from ascir.ir.terms import Term
+from ascir.ir.types import TensorType
 from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan, respelling
+from ascir.rewrite.rule import Plan, exact_rule
 from ascir.transforms.helpers import viewed
 from ascir.transforms.products import linear, product_of
 
@@ -34,7 +34,7 @@ def _require_plain(node: Node) -> None:
     require(options.get("memory_format") in formats, "it asks for a memory format")
 
 
-@respelling(
+@exact_rule(
     *("aten.to.dtype", "aten.to.dtype_layout", "aten.to.device", "aten.to.other"),
     *("aten.type_as", "aten._to_copy"),
 )
@@ -44,31 +44,31 @@ def cast(node: Node) -> Term | None:
     if not isinstance(x := options["self"], Value):  # Eager takes a number for a tensor here.
         return None
     if x.dtype is dtype:
-        return ops.aten("clone", x) if options.get("copy") or node.key == "aten._to_copy" else x
-    result = ops.cast(x, dtype)
+        return build.aten("clone", x) if options.get("copy") or node.key == "aten._to_copy" else x
+    result = build.cast(x, dtype)
     return None if node.is_spelled_as(result) else result
 
 
-@respelling("aten.square")
+@exact_rule("aten.square")
 def square(node: Node) -> Term:
-    return ops.aten("pow.Tensor_Scalar", node.arg("self"), 2)
+    return build.aten("pow.Tensor_Scalar", node.arg("self"), 2)
 
 
-@respelling("aten.lift_fresh_copy")
+@exact_rule("aten.lift_fresh_copy")
 def fresh_copy(node: Node) -> Term:
-    return ops.aten("clone", node.arg("self"))
+    return build.aten("clone", node.arg("self"))
 
 
-@respelling(*_FILLS)
+@exact_rule(*_FILLS)
 def fill(node: Node) -> Term | None:
     _require_plain(node)
     given, dtype = _FILLS[node.key], node.result.dtype
     value = node.arg(given) if isinstance(given, str) else given
-    result = ops.full(node.result.shape, required(represent(value, dtype), "no constant"), dtype)
+    result = build.full(node.result.shape, required(represent(value, dtype), "no constant"), dtype)
     return None if node.is_spelled_as(result) else result
 
 
-@respelling(
+@exact_rule(
     *("aten.where.ScalarSelf", "aten.where.ScalarOther", "aten.where.Scalar"),
     "aten.masked_fill.Scalar",
 )
@@ -79,23 +79,25 @@ def where(node: Node) -> Term:
     else:
         condition, *sides = node.args("condition", "self", "other")
     chosen, otherwise = (
-        ops.cast(x, dtype) if isinstance(x, Term) else required(represent(x, dtype), "no constant")
+        build.cast(x, dtype)
+        if isinstance(x, Term)
+        else required(represent(x, dtype), "no constant")
         for x in sides
     )
-    return ops.where(condition, chosen, otherwise, dtype)
+    return build.where(condition, chosen, otherwise, dtype)
 
 
-@respelling("aten.cat", "aten.concat", "aten.concatenate", "aten.stack")
+@exact_rule("aten.cat", "aten.concat", "aten.concatenate", "aten.stack")
 def concatenate(node: Node) -> Term | None:
     parts, dim = node.args("tensors", "dim")
     axis = dim % node.result.rank
     if node.key in ("aten.cat", "aten.stack"):
         return None if axis == dim else node.changed(dim=axis).result
     kind: TensorType = node.result.type
-    return ops.aten("cat", parts, axis, gives=kind)
+    return build.aten("cat", parts, axis, gives=kind)
 
 
-@respelling(
+@exact_rule(
     *("aten.sum.dim_IntList", "aten.mean.dim", "aten.amax", "aten.amin"),
     *("aten.softmax.int", "aten._softmax"),
 )
@@ -107,27 +109,27 @@ def reduction_axes(node: Node) -> Term | None:
     return None if axes == dim else node.changed(dim=axes).result
 
 
-@respelling("aten.matmul", "aten.linalg_matmul", "aten.linear")
+@exact_rule("aten.matmul", "aten.linalg_matmul", "aten.linear")
 def matrix_product(node: Node) -> Term | None:
     x, weight, *rest = node.all_args().values()
     if x.rank != 2 or weight.rank != 2:
         return None
     if node.key == "aten.linear":
-        weight = ops.transpose(weight)
+        weight = build.transpose(weight)
     return linear(x, weight, rest[0] if rest else None)
 
 
-@respelling("aten.bmm")
+@exact_rule("aten.bmm")
 def product_with_one_matrix(node: Node) -> Term | None:
     """Where decomposition cannot flatten the batch, it repeats the weight instead."""
     x, weights = node.args("self", "mat2")
     if (repeat := weights.made_by("aten.expand")) is None:
         return None
     weight = viewed(repeat)
-    return ops.matmul(x, weight) if weight.shape == weights.shape[1:] else None
+    return build.matmul(x, weight) if weight.shape == weights.shape[1:] else None
 
 
-@respelling("aten.native_layer_norm", "aten.native_group_norm")
+@exact_rule("aten.native_layer_norm", "aten.native_group_norm")
 def norm_without_statistics(node: Node) -> Plan | None:
     if any(statistic.users for statistic in node.results[1:]):
         return None
@@ -135,10 +137,10 @@ def norm_without_statistics(node: Node) -> Plan | None:
     x, weight, bias, eps = (given[name] for name in ("input", "weight", "bias", "eps"))
     over = given.get("group") or given["normalized_shape"]
     name = node.key.removeprefix("aten.native_")
-    return Plan({node.result: ops.aten(name, x, over, weight, bias, eps, gives=node.result.type)})
+    return Plan({node.result: build.aten(name, x, over, weight, bias, eps, gives=node.result.type)})
 
 
-@respelling("aten.reshape")
+@exact_rule("aten.reshape")
 def unflattened_product(node: Node) -> Term | None:
     """Decomposition writes a product of higher rank as one of flattened operands."""
     flat, shape = node.args("self", "shape")
@@ -159,7 +161,7 @@ def unflattened_product(node: Node) -> Term | None:
             batch,
             shape[-1:],
         )
-        return ops.matmul(left, right) if fits and shape[-2:] == flat.shape[1:] else None
+        return build.matmul(left, right) if fits and shape[-2:] == flat.shape[1:] else None
     if (found := product_of(product)) is None or shape[-1] != flat.shape[-1]:
         return None
     x = unflattened(found.x)
@@ -168,16 +170,16 @@ def unflattened_product(node: Node) -> Term | None:
     )
 
 
-@respelling("aten.repeat_interleave.self_int")
+@exact_rule("aten.repeat_interleave.self_int")
 def repeat_interleave(node: Node) -> Term | None:
     x, times, dim, _ = node.all_args().values()
     require(
         dim is not None and x.rank and isinstance(times, int) and times > 1, "it is no plain repeat"
     )
-    return ops.repeat_each(x, dim % x.rank, times)
+    return build.repeat_each(x, dim % x.rank, times)
 
 
-@respelling("aten.slice_scatter")
+@exact_rule("aten.slice_scatter")
 def covering_writes(node: Node) -> Term | None:
     """Writes that leave nothing of what they write into are a concatenation."""
     if node.result.rank == 0:
@@ -197,7 +199,7 @@ def covering_writes(node: Node) -> Term | None:
         if copy and isinstance(copied, Value) and copied.shape == source.shape:
             both_float = copied.dtype.is_float and source.dtype.is_float
             if both_float or copied.dtype is source.dtype:
-                source = ops.cast(copy.arg("src"), source.dtype)
+                source = build.cast(copy.arg("src"), source.dtype)
         pieces.setdefault((start or 0, end, step), source)
         ordered = sorted(pieces, key=lambda piece: piece[0])
         parts, order = (
@@ -205,9 +207,9 @@ def covering_writes(node: Node) -> Term | None:
             shapes.covers(ordered, base.shape[axis]),
         )
         if order == "in a row" or (order and len(parts) == 1):
-            return ops.cat(parts, axis)
+            return build.cat(parts, axis)
         if order == "in turn":
-            return ops.reshape(ops.aten("stack", tuple(parts), axis + 1), base.shape)
+            return build.reshape(build.aten("stack", tuple(parts), axis + 1), base.shape)
         write = base.made_by("aten.slice_scatter")
     return None
 

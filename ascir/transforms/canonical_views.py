@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ascir.dialects import layouts, shapes
-from ascir.dialects.sizes import Size
-from ascir.plans import ops
-from ascir.plans.refusal import require
-from ascir.plans.terms import Term
+from ascir.dialects.torch import build
+from ascir.ir import layouts, shapes
+from ascir.ir.refusal import require
+from ascir.ir.sizes import Size
+from ascir.ir.terms import Term
 from ascir.rewrite.nodes import Node
-from ascir.rewrite.rule import respelling
+from ascir.rewrite.rule import exact_rule
 from ascir.transforms.helpers import viewed
 
 
@@ -24,7 +24,7 @@ def _narrow(node: Node, x: Term, axis: int, start: Size, length: Size, step: int
     end = start if length == 0 else start + (length - 1) * step + 1
     inside = at_most(0, start) and at_most(0, length) and at_most(end, x.shape[axis])
     require(inside, "the slice is not proved to lie inside its source")
-    return ops.narrow(x, axis, start, length, step)
+    return build.narrow(x, axis, start, length, step)
 
 
 def _clamped(node: Node, index: Size, size: Size) -> Size:
@@ -42,7 +42,7 @@ def _clamped(node: Node, index: Size, size: Size) -> Size:
     return index
 
 
-@respelling("aten.slice.Tensor")
+@exact_rule("aten.slice.Tensor")
 def slice_bounds(node: Node) -> Term | None:
     x, dim, start, end, step = node.args("self", "dim", "start", "end", "step")
     require(isinstance(step, int), "the step is symbolic")
@@ -60,14 +60,14 @@ def slice_bounds(node: Node) -> Term | None:
     return None if node.is_spelled_as(result) else result
 
 
-@respelling("aten.narrow")
+@exact_rule("aten.narrow")
 def narrow(node: Node) -> Term:
     x, dim, start, length = node.args("self", "dim", "start", "length")
     axis = _axis(dim, x.rank)
     return _narrow(node, x, axis, _clamped(node, start, x.shape[axis]), length)
 
 
-@respelling(
+@exact_rule(
     *("aten.split.Tensor", "aten.split.sizes", "aten.split_with_sizes", "aten.chunk"),
     "aten.tensor_split.sections",
 )
@@ -83,24 +83,24 @@ def split(node: Node) -> Sequence[Term]:
     return parts
 
 
-@respelling("aten.unbind.int")
+@exact_rule("aten.unbind.int")
 def unbind(node: Node) -> Sequence[Term]:
     x, dim = node.args("self", "dim")
     axis = _axis(dim, x.rank)
     require(x.shape[axis] == len(node.results), "the number of parts is symbolic")
-    return [ops.select(x, axis, index) for index in range(len(node.results))]
+    return [build.select(x, axis, index) for index in range(len(node.results))]
 
 
-@respelling("aten.select.int")
+@exact_rule("aten.select.int")
 def select(node: Node) -> Term | None:
     x, dim, index = node.args("self", "dim", "index")
     axis = _axis(dim, x.rank)
     size = x.shape[axis]
     wrapped = index % size if isinstance(index, int) and isinstance(size, int) else index
-    return None if (axis, wrapped) == (dim, index) else ops.select(x, axis, wrapped)
+    return None if (axis, wrapped) == (dim, index) else build.select(x, axis, wrapped)
 
 
-@respelling(
+@exact_rule(
     *("aten.t", "aten.mT", "aten.numpy_T", "aten.transpose.int"),
     *("aten.swapaxes", "aten.swapdims", "aten.movedim.int"),
 )
@@ -109,25 +109,25 @@ def transpose(node: Node) -> Term:
     if x.rank < 2:
         return viewed(node)
     if node.key == "aten.numpy_T":
-        return ops.permute(x, range(x.rank)[::-1])
+        return build.permute(x, range(x.rank)[::-1])
     first, second = (_axis(dim, x.rank) for dim in dims or (-2, -1))
     if node.key != "aten.movedim.int":
-        return ops.transpose(x, first, second)
+        return build.transpose(x, first, second)
     order = [axis for axis in range(x.rank) if axis != first]
-    return ops.permute(x, (*order[:second], first, *order[second:]))
+    return build.permute(x, (*order[:second], first, *order[second:]))
 
 
-@respelling("aten.permute")
+@exact_rule("aten.permute")
 def permute(node: Node) -> Term | None:
     x, dims = node.args("self", "dims")
     order = tuple(dim % x.rank for dim in dims)
     if inner := x.made_by("aten.permute"):
         base, inner_dims = inner.args("self", "dims")
-        return ops.permute(base, [inner_dims[axis] % x.rank for axis in order])
-    return None if order == dims and list(order) != sorted(order) else ops.permute(x, order)
+        return build.permute(base, [inner_dims[axis] % x.rank for axis in order])
+    return None if order == dims and list(order) != sorted(order) else build.permute(x, order)
 
 
-@respelling(*sorted(layouts.RESHAPES))
+@exact_rule(*sorted(layouts.RESHAPES))
 def reshape(node: Node) -> Term | None:
     x, shape = viewed(node), node.result.shape
     if node.key.startswith("aten.squeeze"):
@@ -136,25 +136,25 @@ def reshape(node: Node) -> Term | None:
         require(all(isinstance(size, int) for size in asked), "a symbolic size might be 1")
     require(layouts.matching_axes(x.shape, shape) is not None, "the element counts may differ")
     if inner := x.made_by("aten.reshape"):
-        return ops.reshape(viewed(inner), shape)
+        return build.reshape(viewed(inner), shape)
     if inner := x.made_by("aten.slice.Tensor"):  # A select, decomposed.
         base, dim, start, *_ = inner.all_args().values()
         is_plain = isinstance(start, int) and start >= 0 and dim >= 0
         if is_plain and x.shape[dim] == 1 and shape == (*x.shape[:dim], *x.shape[dim + 1 :]):
-            return ops.select(base, dim, start)
+            return build.select(base, dim, start)
     unchanged = node.key == "aten.reshape" and node.arg("shape") == shape and x.shape != shape
-    return None if unchanged else ops.reshape(x, shape)
+    return None if unchanged else build.reshape(x, shape)
 
 
-@respelling("aten.expand", "aten.expand_as", "aten.broadcast_to")
+@exact_rule("aten.expand", "aten.expand_as", "aten.broadcast_to")
 def expand(node: Node) -> Term | None:
     x, shape = viewed(node), node.result.shape
     require(shapes.broadcasts_to(x.shape, shape), "the broadcast is unproved")
     unchanged = node.key == "aten.expand" and node.arg("size") == shape and x.shape != shape
-    return None if unchanged else ops.expand(x, shape)
+    return None if unchanged else build.expand(x, shape)
 
 
-@respelling("aten.alias", "aten.detach", "aten.dropout", "aten.lift_fresh", "aten.positive")
+@exact_rule("aten.alias", "aten.detach", "aten.dropout", "aten.lift_fresh", "aten.positive")
 def identity(node: Node) -> Term:
     """The driver refuses this for a dropout that is switched on, since that one is not pure."""
     return viewed(node)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ascir.rewrite.context import PassContext
-from ascir.rewrite.functionalize import Functionalize, functionalize
 from ascir.rewrite.passes import Pass, Pipeline, RulePass
 from ascir.rewrite.rule import Rule
 from ascir.transforms import canonical_calls, canonical_views
+from ascir.transforms.functionalize import Functionalize, functionalize
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascir import schemas
-from ascir.dialects.context import FIXED_OPERATIONS
+from ascir.dialects.registry import FIXED_OPERATIONS
 from ascir.errors import AscirError, suggestion
-from ascir.plans.refusal import required
+from ascir.ir.refusal import required
 from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Plan, Rule, rule

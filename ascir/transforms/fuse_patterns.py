@@ -1,10 +1,8 @@
-"""Runs the patterns: those in `patterns/`, those of installed packages, and the caller's own."""
+"""Runs the patterns: those in `fusions/`, those of installed packages, and the caller's own."""
 
 from __future__ import annotations
 
-import importlib
 import itertools
-import pkgutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +12,7 @@ from typing import ClassVar
 from ascir.errors import AscirError, first_line
 from ascir.rewrite.passes import Pass, RulePass
 from ascir.rewrite.rule import Rule
-from ascir.transforms import patterns
+from ascir.utils.discovery import members_of
 
 ENTRY_POINTS = "ascir.patterns"
 
@@ -26,8 +24,7 @@ def _rules_in(found: object) -> list[Rule]:
 
 @cache
 def built_in_patterns() -> tuple[Rule, ...]:
-    modules = pkgutil.iter_modules(patterns.__path__, f"{patterns.__name__}.")
-    found = (rule for info in modules for rule in _rules_in(importlib.import_module(info.name)))
+    found = _rules_in(members_of("ascir.transforms.fusions"))
     return tuple(sorted(found, key=lambda rule: (rule.stage, rule.name)))
 
 

@@ -6,10 +6,10 @@ import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ascir.dialects import layouts
-from ascir.plans import ops
-from ascir.plans.refusal import Refusal, require
-from ascir.plans.terms import Call, Term
+from ascir.dialects.torch import build
+from ascir.ir import layouts
+from ascir.ir.refusal import Refusal, require
+from ascir.ir.terms import Call, Term
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Miss, Plan, Rule, rule
@@ -56,7 +56,7 @@ def _member(node: Node) -> Product:
     columns = member.weight.shape[1]
     is_row = isinstance(bias, Value) and bias.shape in ((columns,), (1, columns))
     require(is_row, "the bias is not one value a column")
-    return replace(member, bias=ops.reshape(bias, (columns,)))
+    return replace(member, bias=build.reshape(bias, (columns,)))
 
 
 def _feeding(products: Sequence[Node]) -> set[Node]:
@@ -76,7 +76,7 @@ def _feeding(products: Sequence[Node]) -> set[Node]:
 def _call(members: Sequence[Product]) -> Call:
     biases = tuple(member.bias for member in members if member.bias is not None)
     inputs, weights = tuple(m.x for m in members), tuple(m.weight for m in members)
-    return ops.npu("grouped_matmul", inputs, weights, biases)
+    return build.npu("grouped_matmul", inputs, weights, biases)
 
 
 def _evenly(members: list[Product], most: int) -> Iterator[list[Product]]:

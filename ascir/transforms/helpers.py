@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ascir.dialects.sizes import Size
-from ascir.plans import ops
-from ascir.plans.terms import Call, Term
-from ascir.rewrite.expressions import before_widening
+from ascir.dialects.torch import build
+from ascir.ir.sizes import Size
+from ascir.ir.terms import Call, Term
+from ascir.rewrite.matching.expressions import before_widening
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Plan
 from ascir.targets.inventory import Quality
@@ -20,7 +20,7 @@ RECOGNISE, COMBINE, GATE, LEFTOVERS, GROUP = range(10, 60, 10)
 def fused(root: Node, call: Call, note: str = "") -> Plan:
     """Replaces the root by an npu operation, if the target can do better than to take it apart."""
     chosen = root.implementations(call).require(Quality.KERNEL)
-    result = ops.reshape(call.results[0], root.result.shape)
+    result = build.reshape(call.results[0], root.result.shape)
     return Plan({root.result: result}, [f"{chosen.name}{note}"])
 
 
@@ -33,7 +33,7 @@ def viewed(node: Node) -> Value:
 def per_channel(x: Term | None, channels: Size) -> Term | None:
     """`[1, 1, C]` as `[C]`. Anything else stays as it is, for the operation to refuse."""
     if x is not None and x.shape[-1:] == (channels,) and set(x.shape[:-1]) <= {1}:
-        return ops.reshape(x, (channels,))
+        return build.reshape(x, (channels,))
     return x
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ascir.dialects import collectives
-from ascir.plans import ops
-from ascir.plans.refusal import require, required
-from ascir.plans.terms import Term
+from ascir.dialects.torch import build, collectives
+from ascir.ir.refusal import require, required
+from ascir.ir.terms import Term
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import RulePass
 from ascir.rewrite.rule import Plan, Rule, rule
@@ -55,8 +54,8 @@ def _terms(part: Value) -> tuple[Product, Term | None] | None:
     for side, addend in ((left, right), (right, left)):
         is_free = side.type == part.type and side.is_only_used_once
         if is_free and (product := _product(_unshaped(side))):
-            spread = ops.expand(addend, part.shape)
-            return product, ops.reshape(spread, product.node.result.shape)
+            spread = build.expand(addend, part.shape)
+            return product, build.reshape(spread, product.node.result.shape)
     return None
 
 
@@ -72,7 +71,7 @@ def matmul_all_reduce(root: Node, fused_groups: list[str]) -> Plan | None:
     is_awaited = len(users) == 1 and users[0].key == collectives.WAIT
     require(is_awaited, "the all-reduce's only user is not its wait")
     operands = (product.x, product.weight, product.bias, addend)
-    call = ops.npu("matmul_all_reduce", *operands, group_name=group)
+    call = build.npu("matmul_all_reduce", *operands, group_name=group)
     chosen = root.implementations(call).require(Quality.VENDOR)
     fused_groups.append(group)
     require(
@@ -80,4 +79,4 @@ def matmul_all_reduce(root: Node, fused_groups: list[str]) -> Plan | None:
         f"a model's fused collectives must share one group, which is '{fused_groups[0]}'",
     )
     users[0].all_args()
-    return Plan({users[0].result: ops.reshape(call.result, part.shape)}, [chosen.name])
+    return Plan({users[0].result: build.reshape(call.result, part.shape)}, [chosen.name])

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ascir.plans import ops
-from ascir.plans.refusal import Refusal, require
-from ascir.plans.terms import Term
+from ascir.dialects.torch import build
+from ascir.ir.refusal import Refusal, require
+from ascir.ir.terms import Term
 from ascir.rewrite.nodes import Node, Value
 from ascir.transforms.helpers import per_channel
 
@@ -33,7 +33,7 @@ def read_product(node: Node) -> Product:
     else:
         x, weight, bias = (*arguments, None)[:3]
     require(weight.rank == 2 and x.rank >= 2, "it is no product with a matrix")
-    return Product(node, x, ops.transpose(weight) if node.key == "aten.linear" else weight, bias)
+    return Product(node, x, build.transpose(weight) if node.key == "aten.linear" else weight, bias)
 
 
 def product_of(node: Node) -> Product | None:
@@ -71,5 +71,5 @@ def product_plus_bias(add: Node) -> Product | None:
 
 def linear(x: Term, weight: Term, bias: Term | None) -> Term:
     if x.rank > 2:
-        return ops.aten("linear", x, ops.transpose(weight), bias)
-    return ops.matmul(x, weight) if bias is None else ops.aten("addmm", bias, x, weight)
+        return build.aten("linear", x, build.transpose(weight), bias)
+    return build.matmul(x, weight) if bias is None else build.aten("addmm", bias, x, weight)

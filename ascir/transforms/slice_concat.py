@@ -6,11 +6,11 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ascir.dialects import layouts
-from ascir.dialects.dtypes import DType
-from ascir.plans import ops
-from ascir.plans.refusal import Refusal, require, required
-from ascir.plans.terms import Call, Placeholder, Term
+from ascir.dialects.torch import build
+from ascir.ir import layouts
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import Refusal, require, required
+from ascir.ir.terms import Call, Placeholder, Term
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Miss, Plan, Rule, rule
@@ -71,7 +71,7 @@ class _Run:
 
     def call(self) -> Call:
         segments = self.segments
-        return ops.npu(
+        return build.npu(
             "multi_slice_concat",
             tuple(self.sources),
             tuple(mask for _, mask in self.masks.values()),
@@ -111,9 +111,9 @@ def _follows_rows(chain: list[Value], result: Value) -> bool:
         if value is not result and value.made_by(_RESHAPE):
             if layouts.view_strides(view.shape, view.strides, value.shape) is None:
                 return False
-            view = ops.reshape(view, value.shape)
+            view = build.reshape(view, value.shape)
         else:
-            view = ops.expand(view, value.shape)
+            view = build.expand(view, value.shape)
     return layouts.same_strides(result.shape, view.strides, (1, 0))
 
 

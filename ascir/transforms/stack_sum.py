@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ascir.dialects import shapes
-from ascir.dialects.sizes import Shape
-from ascir.plans import ops
-from ascir.plans.refusal import require
-from ascir.plans.terms import Result, Term
+from ascir.dialects.torch import build
+from ascir.ir import shapes
+from ascir.ir.refusal import require
+from ascir.ir.sizes import Shape
+from ascir.ir.terms import Result, Term
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Plan, Rule, rule
@@ -55,7 +55,7 @@ def _unstacked(stacked: Value) -> tuple[Sequence[Value], int] | None:
 def _as_layer(part: Value, layer: Shape) -> Term:
     if reshape := part.made_by("aten.reshape"):
         part = reshape.args("self", "shape")[0]
-    return ops.reshape(part, layer)
+    return build.reshape(part, layer)
 
 
 @rule("aten.sum.dim_IntList")
@@ -79,13 +79,15 @@ def stack_sum(node: Node, options: FuseStackSum) -> Plan | None:
     # Eager converts to the stack's dtype, then to the sum's, and only then accumulates.
     layer = shapes.with_size(stacked.shape, axis)
     summands = [
-        ops.cast(ops.cast(ops.cast(_as_layer(part, layer), stacked.dtype), dtype), dtype.arithmetic)
+        build.cast(
+            build.cast(build.cast(_as_layer(part, layer), stacked.dtype), dtype), dtype.arithmetic
+        )
         for part in parts
     ]
     total = summands[0]
     for summand in summands[1:]:
-        total = ops.aten("add.Tensor", total, summand)
+        total = build.aten("add.Tensor", total, summand)
     assert isinstance(total, Result)
     node.implementations(total.call).require(Quality.KERNEL)
-    result = ops.reshape(ops.cast(total, dtype), node.result.shape)
+    result = build.reshape(build.cast(total, dtype), node.result.shape)
     return Plan({node.result: result}, [f"{len(parts)} operands in one chain of adds"])

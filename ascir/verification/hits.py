@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ascir.compiler.registry import rule_names
 from ascir.errors import AscirError, suggestion
-from ascir.passes import rule_names
 from ascir.report import Report, summarise
 from ascir.rewrite.context import Options
 from ascir.verification.result import Layer

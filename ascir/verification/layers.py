@@ -6,18 +6,18 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, first_line
 from ascir.frontend.loading import ProgramSource, load_program
-from ascir.passes import checked_options
 from ascir.rewrite.rule import Rule
 from ascir.runtime.devices import missing_device
-from ascir.steps import step
+from ascir.utils.status import step
 from ascir.verification.hits import check_hits, checked_expectations
-from ascir.verification.kernels import check_trace
 from ascir.verification.profile import check_profile
 from ascir.verification.profile_csv import read_profile
 from ascir.verification.result import Layer, Verification
 from ascir.verification.subject import Subject
+from ascir.verification.trace_check import check_trace
 from ascir.verification.whole_model import WholeModel
 
 

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ascir.dialects import effects
-from ascir.dialects.kernel import LaunchOp
-from ascir.dialects.locations import describe_location
-from ascir.dialects.torch import HigherOrderOp, TorchOp
+from ascir.dialects.kernel.ops import LaunchOp
+from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
+from ascir.ir import effects
+from ascir.ir.locations import describe_location
 from ascir.rewrite.graph import graphs_of
 from ascir.targets.catalog import Target
-from ascir.toolchain.kernels import launches_in
+from ascir.toolchain.emitted import launches_in
 
 
 @dataclass(frozen=True)

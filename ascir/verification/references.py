@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ascir.errors import AscirError, first_line
-from ascir.steps import step
+from ascir.utils.status import step
 from ascir.verification.accuracy import Finding, compare, identical
 from ascir.verification.state import State
 from ascir.verification.subject import Run, Subject

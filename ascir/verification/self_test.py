@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from ascir.compiler import build, machine_of, on_this_host
+from ascir.compiler.api import build, machine_of, on_this_host
 from ascir.errors import first_line
 from ascir.import_fx import import_with_state
 from ascir.rewrite.context import Options

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from ascir.compiler import machine_of, target_of
-from ascir.dialects.function import arguments_of
+from ascir.compiler.api import machine_of, target_of
+from ascir.compiler.pipeline import translate
 from ascir.dialects.verify import functions_of
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.import_fx import import_with_state
+from ascir.ir.function import arguments_of
 from ascir.report import Report
 from ascir.rewrite.context import Options
 from ascir.rewrite.graph import graphs_of
@@ -21,9 +22,8 @@ from ascir.runtime import devices, loader
 from ascir.runtime.artifact import Translation
 from ascir.runtime.calling import leaf_paths
 from ascir.runtime.weights import has_data
-from ascir.steps import step
 from ascir.targets.catalog import find_target
-from ascir.translation import translate
+from ascir.utils.status import step
 from ascir.verification.promises import Promises, promises_of
 from ascir.verification.reference import eager_call, run_graph, wide_call
 from ascir.verification.state import State, seeded

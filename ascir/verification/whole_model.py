@@ -6,7 +6,7 @@ import bisect
 
 from ascir.errors import AscirError
 from ascir.report import Remark
-from ascir.steps import step
+from ascir.utils.status import step
 from ascir.verification.references import References
 from ascir.verification.result import Layer, listed
 from ascir.verification.state import State

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 _CHECK = re.compile(r"required?|require_\w+|allow_only|within|above")
-_DEFINITIONS = Path("ascir/plans/refusal.py")
+_DEFINITIONS = Path("ascir/ir/refusal.py")
 
 
 def _called(node: ast.AST | None) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ascir.toolchain import cuda
-from ascir.toolchain.kernels import kernels_in
+from ascir.toolchain.emitted import kernels_in
 
 RECORDED = sorted((Path(__file__).parents[2] / "build" / "emitted" / "cuda").glob("*.py"))
 KERNELS = list({k.identity: k for path in RECORDED for k in kernels_in(path.read_text())}.values())

@@ -17,15 +17,15 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from tracing import export, record
 
 import ascir
-from ascir.compiler import build
-from ascir.dialects.text import print_module
+from ascir.compiler.api import build
+from ascir.compiler.registry import all_passes, make_pass
 from ascir.dialects.verify import verify
 from ascir.frontend.traced import from_export
 from ascir.import_fx import import_traced
-from ascir.passes import all_passes, make_pass
 from ascir.rewrite.context import Options, PassContext
 from ascir.rewrite.passes import Pipeline, RulePass
 from ascir.targets.catalog import find_target
+from ascir.text.printer import print_module
 
 _TRAITS = {
     "a size that falls": " - n",

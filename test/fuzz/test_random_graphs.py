@@ -12,20 +12,20 @@ from run import count_for, for_each_program
 from strategies import RULES
 from tracing import record
 
-from ascir.dialects.text import print_module
+from ascir.compiler.registry import rule_names
+from ascir.dialects.torch import build
 from ascir.import_fx import import_traced
-from ascir.passes import rule_names
-from ascir.plans import ops
 from ascir.rewrite.rule import Plan, Rule
+from ascir.text.printer import print_module
 
 GRAPHS = 300
 
 _EMIT = """
 import sys
-from ascir.dialects.text import parse_module, print_module
+from ascir.text.parser import parse_module, print_module
 from ascir.rewrite.context import Options
 from ascir.targets.catalog import find_target
-from ascir.translation import translate
+from ascir.compiler.cache import translate
 
 for index, text in enumerate(sys.stdin.read().split("// -----")):
     module = parse_module(text)
@@ -71,7 +71,7 @@ def test_a_miscompile_shrinks_to_a_short_program_that_fails_again(monkeypatch):
         plan = plan_for(rule, node)
         if rule.name != "swiglu" or not isinstance(plan, Plan):
             return plan
-        return Plan({old: ops.aten("neg", new) for old, new in plan.replacements.items()})
+        return Plan({old: build.aten("neg", new) for old, new in plan.replacements.items()})
 
     monkeypatch.setattr(Rule, "plan_for", negated)
     with pytest.raises(AssertionError, match="rms error") as failure:

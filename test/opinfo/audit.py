@@ -5,13 +5,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 from xdsl.ir import Block
 
-from ascir.dialects import effects
-from ascir.dialects.context import operation_class
-from ascir.dialects.dtypes import DType
-from ascir.dialects.literals import LiteralAttr
-from ascir.dialects.torch import SCHEMA_ATTRIBUTE
-from ascir.dialects.types import TensorType
+from ascir.dialects.registry import operation_class
+from ascir.dialects.torch.ops import SCHEMA_ATTRIBUTE
 from ascir.frontend.operators import describe
+from ascir.ir import effects
+from ascir.ir.dtypes import DType
+from ascir.ir.literals import LiteralAttr
+from ascir.ir.types import TensorType
 from ascir.runtime.memory import storage_key
 
 _DTYPES = {getattr(torch, dtype.torch_name, None): dtype for dtype in DType}

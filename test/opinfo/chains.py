@@ -7,7 +7,7 @@ import torch
 from samples import OPERATORS, pick, sample_of, samples_of, with_gaps
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 
-from ascir.dialects.dtypes import DType
+from ascir.ir.dtypes import DType
 
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 _NUMBERS = _FLOATS | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}

@@ -11,8 +11,8 @@ from running import Outcome, outcomes_of
 from samples import OPERATORS, sample_of
 from test_opinfo import judge
 
-from ascir.lower.kernel_printer import OPERATORS as SPELLINGS
-from ascir.plans.formulas import Formula
+from ascir.codegen.kernel_printer import OPERATORS as SPELLINGS
+from ascir.dialects.kernel.formulas import Formula
 from ascir.runtime.program import CompiledProgram
 
 
@@ -42,7 +42,7 @@ def test_a_result_that_shares_the_storage_of_an_input(monkeypatch):
 
 @torch.inference_mode()
 def test_an_alias_that_the_compiler_does_not_expect(monkeypatch):
-    monkeypatch.setattr("ascir.dialects.effects._UNDECLARED_ALIASES", ())
+    monkeypatch.setattr("ascir.ir.effects._UNDECLARED_ALIASES", ())
     x = torch.ones(3)
     with Audit() as audit:
         torch.atleast_1d(x, x)

@@ -13,21 +13,21 @@ from pathlib import Path
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from ascir.dialects.context import find_operation
-from ascir.dialects.shapes import SHAPE_FUNCTIONS
-from ascir.dialects.text import parse_module, print_module
+from ascir.codegen.host import print_python
+from ascir.compiler.pipeline import Lower, Optimize
+from ascir.compiler.registry import all_passes
+from ascir.dialects.registry import find_operation
 from ascir.dialects.verify import verify
 from ascir.errors import AscirError
 from ascir.export_fx import print_fx
-from ascir.lower.host import print_python
-from ascir.lower.pipeline import Lower
-from ascir.passes import all_passes
+from ascir.ir.shapes import SHAPE_FUNCTIONS
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.passes import RulePass
 from ascir.targets.catalog import find_target
 from ascir.targets.inventory import pools
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 from ascir.tools.programs import parsed
-from ascir.transforms.pipeline import Optimize
 
 TEST = Path(__file__).parents[1]
 SCALE = int(os.environ.get("ASCIR_FUZZ_TEXT", "1"))

@@ -8,12 +8,13 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ascir
-from ascir.dialects.text import parse_module, print_module
+from ascir.compiler.registry import make_pass
 from ascir.dialects.verify import verify
 from ascir.errors import first_line
-from ascir.passes import make_pass
 from ascir.rewrite.context import PassContext
 from ascir.targets.catalog import find_target
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 
 TOLERANCE = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 2e-5, torch.float64: 1e-9}
 IS_PINNED_TORCH = torch.__version__.startswith("2.13.")

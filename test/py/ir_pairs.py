@@ -10,9 +10,10 @@ import re
 import pytest
 from harness import run_passes
 
-from ascir.dialects.text import parse_module, print_module
 from ascir.rewrite.graph import graphs_of
 from ascir.targets.catalog import find_target
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 
 _TYPE = r"\b(bool|[uif]\d+|bf16|c64)(\[[^\]]*\])"
 

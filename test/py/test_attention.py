@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from harness import BATCH, Backend, assert_close, export, refusals, run_passes
 
-from ascir.lower.host import print_python
+from ascir.codegen.host import print_python
 from ascir.runtime.execution import execute
 from ascir.targets.catalog import find_target
 from benchmarks.launches import count_launches

@@ -13,8 +13,8 @@ from recording_device import RecordingDevice
 from torch._higher_order_ops import map as map_rows
 
 import ascir
-from ascir.lower.capturable import capture_facts
-from ascir.lower.host import print_python
+from ascir.codegen.capturable import capture_facts
+from ascir.codegen.host import print_python
 from ascir.runtime import capture
 from ascir.runtime.capture import captured
 from ascir.runtime.capture_facts import CaptureFacts

@@ -12,10 +12,10 @@ import torch
 from harness import export
 
 import ascir
-from ascir.steps import step
-from ascir.toolchain.kernels import Verdict
+from ascir.toolchain.emitted import Verdict
 from ascir.tools import progress
 from ascir.tools.cli import main
+from ascir.utils.status import step
 
 X = torch.linspace(-2, 2, 8 * 64).reshape(8, 64).half()
 LIBRARY = """

@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 
 import ascir
-from ascir.dialects.dtypes import DType
-from ascir.dialects.text import parse_module, print_module
-from ascir.plans import ops
-from ascir.plans.refusal import require
+from ascir.dialects.torch import build
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import require
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import RunawayRewrite, apply_rules
 from ascir.rewrite.rule import Plan, rule
 from ascir.targets.catalog import find_target
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 
 TEXT = """
 !t = !torch.tensor<[batch, 4], f32>
@@ -43,20 +44,20 @@ def operands(node):
 
 
 def gives_up_halfway(node):
-    ops.aten("mul.Tensor", *operands(node))
+    build.aten("mul.Tensor", *operands(node))
     require(False, "it changed its mind")
 
 
 def forgets_alpha(node):
-    return ops.aten("sub.Tensor", *node.args("self", "other"))
+    return build.aten("sub.Tensor", *node.args("self", "other"))
 
 
 def changes_the_type(node):
-    return ops.cast(operands(node)[0], DType.f16)
+    return build.cast(operands(node)[0], DType.f16)
 
 
 def swallows_a_shared_value(node):
-    return ops.aten("sin", operands(node)[0].producer.arg("self"))
+    return build.aten("sin", operands(node)[0].producer.arg("self"))
 
 
 def returns_an_input(node):
@@ -65,13 +66,13 @@ def returns_an_input(node):
 
 def uses_its_own_result(node):
     operands(node)
-    return ops.aten("neg", node.result)
+    return build.aten("neg", node.result)
 
 
 def moves_a_value_past_its_user(node):
     a, x = operands(node)
     a.producer.arg("self")
-    return Plan({node.result: ops.aten("sin", x), a: ops.aten("tan", x)})
+    return Plan({node.result: build.aten("sin", x), a: build.aten("tan", x)})
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_a_refusal_changes_nothing(function, reason):
 
 def test_a_sound_plan_is_applied():
     def product(node):
-        return ops.aten("mul.Tensor", *operands(node))
+        return build.aten("mul.Tensor", *operands(node))
 
     assert apply(product) == (False, ["in.mlir:6:3: applied product"])
 

@@ -13,7 +13,7 @@ import torch
 from harness import assert_close, export
 
 import ascir
-from ascir.dialects.admission import MAX_TEXT
+from ascir.text.limits import MAX_TEXT
 from ascir.tools import cli, opt
 
 FORKS = """

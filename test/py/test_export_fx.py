@@ -9,9 +9,10 @@ from harness import BATCH, assert_close, export, run_passes
 from torch.export import Dim
 
 import ascir
-from ascir.dialects.text import parse_module, print_module
-from ascir.dialects.torch import SCALAR_FUNCTIONS
+from ascir.dialects.torch.ops import SCALAR_FUNCTIONS
 from ascir.export_fx import print_fx
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 from ascir.tools import opt
 
 

@@ -9,12 +9,12 @@ from harness import Backend, assert_close, assert_round_trips, run_passes
 from torch.utils._pytree import tree_leaves
 
 import ascir
-from ascir.dialects.text import parse_module
-from ascir.lower.host import print_python
+from ascir.codegen.host import print_python
 from ascir.runtime import loader
 from ascir.runtime.execution import execute
 from ascir.runtime.saving import FORMAT_VERSION
 from ascir.targets.catalog import find_target
+from ascir.text.parser import parse_module
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

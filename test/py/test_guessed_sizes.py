@@ -6,7 +6,7 @@ from harness import export
 from torch.export import Dim
 
 import ascir
-from ascir.dialects import sizes
+from ascir.ir import sizes
 
 PADDINGS = {
     "after": lambda x, pad, room: torch.cat([x * 2 + 1, (pad * 3).expand(room, 64)]),

@@ -10,8 +10,8 @@ from torch.export import Dim
 
 import ascir
 from ascir import schemas
-from ascir.dialects.schema import parse_schema
-from ascir.dialects.text import print_module
+from ascir.ir.schema import parse_schema
+from ascir.text.printer import print_module
 
 CPU = Backend("cpu")
 Pair = collections.namedtuple("Pair", "low high")

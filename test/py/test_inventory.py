@@ -2,13 +2,13 @@ import pytest
 from harness import run_passes
 
 import ascir
-from ascir.dialects.dtypes import DType
-from ascir.dialects.sizes import Bounds
-from ascir.lower.host import print_python
-from ascir.plans.refusal import Refusal
+from ascir.codegen.host import print_python
+from ascir.dialects.samples import sample_calls
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import Refusal
+from ascir.ir.sizes import Bounds
 from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.targets.inventory import Quality, Query, pools, select
-from ascir.targets.samples import sample_calls
 from ascir.tools.cli import main
 
 NPU_OPERATIONS = [key for key in pools() if key.startswith("npu.")]

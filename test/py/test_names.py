@@ -9,9 +9,10 @@ from bad_text import emitted
 from harness import assert_close, export
 
 import ascir
-from ascir.dialects.literals import quote
-from ascir.dialects.text import parse_module, print_module
 from ascir.export_fx import print_fx
+from ascir.ir.literals import quote
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 from ascir.tools.cli import main
 
 MARKS = "\\\n\r\0\u2028 \ud800 */ int ??/ </script> {0} %s $x 名 ﬁ \\"

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ascir.passes import all_passes, options_of
+from ascir.compiler.registry import all_passes, options_of
 from ascir.tools.opt import main
 
 GOOD = """\

@@ -11,6 +11,7 @@ import torch
 from harness import Backend, export
 
 import ascir
+from ascir.compiler.registry import rule_names
 from ascir.patterns import call, op, pattern, variables
 from examples import snake
 
@@ -65,7 +66,7 @@ def test_an_entry_point_brings_the_rule_and_its_flag(tmp_path):
 def test_every_built_in_rule_can_be_switched_off():
     model, x = torch.nn.Sequential(torch.nn.RMSNorm(8), torch.nn.GELU()), torch.randn(3, 8)
     Backend("cpu").check(model, x, applied={"rms_norm": 0, "gelu": 1}, disable=["rms_norm"])
-    everything = ascir.passes.rule_names()
+    everything = rule_names()
     assert not Backend("ascend910b").check(model, x, disable=everything).report.applied
     with pytest.raises(ascir.AscirError, match="did you mean 'rms_norm'"):
         ascir.compile(export(model, x), disable=["rmsnorm"])

@@ -11,11 +11,12 @@ import pytest
 import torch
 from torch import nn
 
-from ascir.compiler import build
-from ascir.dialects.text import parse_module, print_module
+from ascir.compiler.api import build
 from ascir.import_fx import import_with_state
 from ascir.rewrite.context import Options
 from ascir.targets.catalog import find_target
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 from ascir.tools.page import Recorder
 from ascir.tools.page.excerpts import Excerpts
 

@@ -21,16 +21,17 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ascir import AscirError, schemas
-from ascir.dialects import sizes
-from ascir.dialects.dtypes import DType
-from ascir.dialects.lexer import MAX_BRACKETS
-from ascir.dialects.literals import Device, quote, same, to_text
-from ascir.dialects.schema import parse_schema
-from ascir.dialects.text import parse_module, print_module
+from ascir.compiler.registry import all_passes, make_pass, options_of
 from ascir.dialects.verify import main_function
-from ascir.passes import all_passes, make_pass, options_of
+from ascir.ir import sizes
+from ascir.ir.dtypes import DType
+from ascir.ir.literals import Device, quote, same, to_text
+from ascir.ir.schema import parse_schema
 from ascir.rewrite.context import PassContext
 from ascir.targets.catalog import find_target
+from ascir.text.lexer import MAX_BRACKETS
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 from ascir.tools.programs import parsed
 from ascir.verification.profile_csv import read_profile
 

@@ -3,13 +3,13 @@
 import pytest
 from ir_pairs import program
 
-from ascir.dialects import collectives
-from ascir.dialects.text import parse_module, print_module
-from ascir.plans import ops
+from ascir.dialects.torch import build, collectives
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import apply_rules
 from ascir.rewrite.rule import Plan, rule
 from ascir.targets.catalog import find_target
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 
 CHAIN = """
     %x = f32[4]
@@ -38,14 +38,14 @@ READ_TOO_SOON = f"""
 def reads_a_later_value(node):
     node.all_args()
     (product,) = node.result.users
-    return ops.aten("neg", product.arg("other"))
+    return build.aten("neg", product.arg("other"))
 
 
 @rule("aten.add.Tensor")
 def reads_a_user_of_what_it_replaces(node):
     a, b = node.args("self", "other")
     x = a.producer.arg("self")
-    return Plan({node.result: ops.aten("neg", b), a: ops.aten("tan", x)}, delays_users=True)
+    return Plan({node.result: build.aten("neg", b), a: build.aten("tan", x)}, delays_users=True)
 
 
 @rule("aten.mul.Tensor")
@@ -55,7 +55,7 @@ def returns_an_intermediate(node):
 
 @rule("aten.add.Tensor")
 def joins_unlike_shapes(node):
-    return ops.aten("add.Tensor", node.arg("self"), ops.full((3,), 0, node.result.dtype))
+    return build.aten("add.Tensor", node.arg("self"), build.full((3,), 0, node.result.dtype))
 
 
 @rule("aten.detach")
@@ -65,7 +65,7 @@ def drops_a_view(node):
 
 @rule("aten.aminmax")
 def gives_one_tensor_twice(node):
-    return [ops.aten("amax", node.arg("self"), (0,))] * 2
+    return [build.aten("amax", node.arg("self"), (0,))] * 2
 
 
 @rule(collectives.ALL_REDUCE)
@@ -73,7 +73,7 @@ def leaves_a_reader_without_its_collective(node):
     x, _, group = node.args("input", "reduce_op", "group_name")
     (wait,) = (user for user in node.result.users if user.key == collectives.WAIT)
     wait.all_args()
-    fused = ops.npu("matmul_all_reduce", x, x, group_name=group)
+    fused = build.npu("matmul_all_reduce", x, x, group_name=group)
     return Plan({wait.result: fused.result}, recomputes=True)
 
 

@@ -6,8 +6,8 @@ import pytest
 from harness import run_passes
 from ir_pairs import assert_only_the_hit_is_rewritten, each_case, program, rewritten
 
-from ascir.dialects.text import print_module
 from ascir.targets.catalog import TARGETS
+from ascir.text.printer import print_module
 
 CPU = TARGETS["cpu"]
 X = "f32[4, 8]"

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import ascir
-from ascir.dialects.text import parse_module
+from ascir.compiler.pipeline import translate
 from ascir.dialects.verify import verify
 from ascir.import_fx import import_traced
 from ascir.lower import grouping
@@ -21,9 +21,9 @@ from ascir.rewrite.cleanup import CSE
 from ascir.rewrite.context import Options, PassContext
 from ascir.rewrite.graph import blocks_of
 from ascir.targets.catalog import find_target
+from ascir.text.parser import parse_module
 from ascir.transforms.canonicalize import Respell
-from ascir.transforms.patterns import small_matmuls
-from ascir.translation import translate
+from ascir.transforms.fusions import small_matmuls
 from benchmarks.scale import compile_all_the_way
 from benchmarks.workloads import large
 

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from xdsl.parser import Parser
 
-from ascir.dialects import sizes
-from ascir.dialects.context import DialectContext
-from ascir.dialects.literals import LiteralParser, to_text
-from ascir.lower.source import python_size
+from ascir.codegen.source import python_size
+from ascir.dialects.registry import DialectContext
+from ascir.ir import sizes
+from ascir.ir.literals import LiteralParser, to_text
 
 OPERATORS = [
     *[(f, f) for f in (operator.add, operator.sub, operator.mul)],

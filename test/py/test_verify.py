@@ -10,8 +10,8 @@ from harness import batched, export
 
 import ascir
 from ascir import schemas
-from ascir.lower import host
-from ascir.plans import ops
+from ascir.codegen import host
+from ascir.dialects.torch import build
 from ascir.rewrite.rule import Plan
 from ascir.tools.cli import main
 from ascir.transforms import stack_sum
@@ -151,7 +151,7 @@ def test_bisects_to_a_wrong_rule(program, monkeypatch):
 
     def one_percent_off(node, options):
         plan = right.function(node, options)
-        wrong = {old: ops.aten("mul.Tensor", new, 1.01) for old, new in plan.replacements.items()}
+        wrong = {old: build.aten("mul.Tensor", new, 1.01) for old, new in plan.replacements.items()}
         return Plan(wrong)
 
     monkeypatch.setattr(stack_sum, "stack_sum", replace(right, function=one_percent_off))

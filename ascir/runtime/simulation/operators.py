@@ -33,7 +33,7 @@ def _kernel(name: str, schema: Any) -> Callable[..., Any]:
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         given = dict(zip(names, args, strict=False)) | kwargs
-        call = contracts.Call(name, _series.get(), defaults | given, defaults)
+        call = contracts.Invocation(name, _series.get(), defaults | given, defaults)
         call.require_base_formats()
         return contracts.CONTRACTS[name](call)
 

@@ -12,14 +12,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.disjoint_set import DisjointSet
 
-from ascir.dialects import effects
-from ascir.dialects.function import arguments_of
-from ascir.dialects.kernel import LaunchOp
-from ascir.dialects.literals import to_text
-from ascir.dialects.locations import describe_location
-from ascir.dialects.torch import HigherOrderOp
-from ascir.dialects.types import TensorType
+from ascir.dialects.kernel.ops import LaunchOp
+from ascir.dialects.torch.ops import HigherOrderOp
 from ascir.dialects.verify import functions_of
+from ascir.ir import effects
+from ascir.ir.function import arguments_of
+from ascir.ir.literals import to_text
+from ascir.ir.locations import describe_location
+from ascir.ir.types import TensorType
 from ascir.rewrite.graph import graphs_of
 from ascir.rewrite.launches import launches_of
 from ascir.tools.page.history import History

@@ -9,9 +9,9 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ascir.dialects import effects
-from ascir.dialects.call import CallOp
-from ascir.dialects.locations import describe_location
+from ascir.ir import effects
+from ascir.ir.call import CallOp
+from ascir.ir.locations import describe_location
 from ascir.rewrite.commit import listen
 from ascir.rewrite.graph import graphs_of
 from ascir.rewrite.launches import launches_of

@@ -10,11 +10,11 @@ from xdsl.dialects.builtin import ModuleOp
 from ascir.report import Report
 from ascir.rewrite.launches import count_launches
 from ascir.targets.catalog import Target
-from ascir.toolchain.kernels import launches_in
+from ascir.toolchain.emitted import launches_in
 from ascir.tools.page.document import document
 from ascir.tools.page.excerpts import Excerpts
 from ascir.tools.page.history import History
-from ascir.tools.page.kernels import kernels_of
+from ascir.tools.page.kernel_sources import kernels_of
 from ascir.tools.page.launch_graph import launch_graph, repeats_in
 from ascir.tools.page.lineage import Lineage
 from ascir.transforms.canonicalize import Canonicalize

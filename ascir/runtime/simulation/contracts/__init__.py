@@ -17,11 +17,11 @@ from ascir.runtime.simulation.contracts import (
     normalization,
     rotary,
 )
-from ascir.runtime.simulation.contracts.call import Call, ContractError
+from ascir.runtime.simulation.contracts.invocation import ContractError, Invocation
 
-__all__ = ["CONTRACTS", "Call", "ContractError"]
+__all__ = ["CONTRACTS", "ContractError", "Invocation"]
 
-CONTRACTS: dict[str, Callable[[Call], Any]] = {
+CONTRACTS: dict[str, Callable[[Invocation], Any]] = {
     name: contract
     for family in (activations, attention, collective, matmul, normalization, rotary)
     for name, contract in vars(family).items()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ascir.runtime import vendor_fallback
-from ascir.runtime.simulation.contracts.call import FLOATS, HALVES, Call
+from ascir.runtime.simulation.contracts.invocation import FLOATS, HALVES, Invocation
 
 _UNLIMITED = 2147483647
 
@@ -26,7 +26,7 @@ class _Attention:
 
 
 def _attention(
-    call: Call, dtypes: Sequence[torch.dtype], heads_name: str, *layouts: str
+    call: Invocation, dtypes: Sequence[torch.dtype], heads_name: str, *layouts: str
 ) -> _Attention:
     require, layout = call.require, call["input_layout"]
     operands = [call[name] for name in ("query", "key", "value")]
@@ -52,7 +52,7 @@ def _attention(
 
 
 def _check_mask(
-    call: Call, sizes: _Attention, leading: Sequence[tuple[int, ...]], windows: Sequence[str]
+    call: Invocation, sizes: _Attention, leading: Sequence[tuple[int, ...]], windows: Sequence[str]
 ) -> None:
     require, mask, mode = call.require, call["atten_mask"], call["sparse_mode"]
     if mask is None:
@@ -70,7 +70,7 @@ def _check_mask(
     require(is_open, f"with a full mask, {' and '.join(windows)} must be unlimited")
 
 
-def _idle_queries(call: Call) -> Tensor:
+def _idle_queries(call: Invocation) -> Tensor:
     """True for each query that keeps no key."""
     mask = call["atten_mask"]
     if mask is None or call["sparse_mode"] == 2:
@@ -78,7 +78,7 @@ def _idle_queries(call: Call) -> Tensor:
     return torch.all(mask != 0, -1, keepdim=True)
 
 
-def _with_undocumented_rows(call: Call, sizes: _Attention, result: Tensor) -> Tensor:
+def _with_undocumented_rows(call: Invocation, sizes: _Attention, result: Tensor) -> Tensor:
     idle = _idle_queries(call)
     corrected = call["inner_precise"] >= 2 or sizes.queries == 1
     call.require(corrected or not idle.any(), "a fully masked row needs inner_precise=2")
@@ -87,17 +87,17 @@ def _with_undocumented_rows(call: Call, sizes: _Attention, result: Tensor) -> Te
     return result
 
 
-def npu_fusion_attention(call: Call) -> tuple[Any, ...]:
+def npu_fusion_attention(call: Invocation) -> tuple[Any, ...]:
     call.require_series("A2", "A3", "950")
     return _fusion_attention(call)
 
 
-def npu_fusion_attention_v3(call: Call) -> tuple[Any, ...]:
+def npu_fusion_attention_v3(call: Invocation) -> tuple[Any, ...]:
     call.require_series("A2", "A3")
     return _fusion_attention(call)
 
 
-def _fusion_attention(call: Call) -> tuple[Any, ...]:
+def _fusion_attention(call: Invocation) -> tuple[Any, ...]:
     windows = ("pre_tockens", "next_tockens")
     call.require(call["padding_mask"] is None, "padding_mask is unsupported")
     call.allow_only("atten_mask", "scale", "inner_precise", "sparse_mode", *windows)
@@ -111,7 +111,7 @@ def _fusion_attention(call: Call) -> tuple[Any, ...]:
     return (_with_undocumented_rows(call, sizes, result), *poisoned, *rest)
 
 
-def _inference_attention(call: Call, dtypes: Sequence[torch.dtype], scale: str) -> _Attention:
+def _inference_attention(call: Invocation, dtypes: Sequence[torch.dtype], scale: str) -> _Attention:
     require, windows = call.require, ("pre_tokens", "next_tokens")
     allowed = ("atten_mask", "input_layout", "sparse_mode", "inner_precise", scale, *windows)
     call.allow_only(*allowed, "num_heads", "num_key_value_heads")
@@ -129,7 +129,7 @@ def _inference_attention(call: Call, dtypes: Sequence[torch.dtype], scale: str) 
     return sizes
 
 
-def npu_fused_infer_attention_score(call: Call) -> tuple[Tensor, Tensor]:
+def npu_fused_infer_attention_score(call: Invocation) -> tuple[Tensor, Tensor]:
     call.require_series("A2", "A3", "950")
     sizes = _inference_attention(call, HALVES, "scale")
     if sizes.queries == 1:
@@ -139,7 +139,7 @@ def npu_fused_infer_attention_score(call: Call) -> tuple[Tensor, Tensor]:
     return _with_undocumented_rows(call, sizes, result), unused
 
 
-def npu_prompt_flash_attention(call: Call) -> Tensor:
+def npu_prompt_flash_attention(call: Invocation) -> Tensor:
     call.require_series("A2", "A3", "310P")
     is_310p = call.series == "310P"
     sizes = _inference_attention(call, HALVES[:1] if is_310p else HALVES, "scale_value")

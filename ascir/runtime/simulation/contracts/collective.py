@@ -8,10 +8,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ascir.runtime import collectives
-from ascir.runtime.simulation.contracts.call import HALVES, Call
+from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation
 
 
-def _compute_together(call: Call, group: Any) -> Tensor:
+def _compute_together(call: Invocation, group: Any) -> Tensor:
     """gloo would pair this with another rank's plain collective, which a device cannot do."""
     if dist.get_backend(group) == "fake":
         alone: Tensor = call.compute()
@@ -29,7 +29,7 @@ def _compute_together(call: Call, group: Any) -> Tensor:
     return result
 
 
-def npu_mm_all_reduce_base(call: Call) -> Tensor:
+def npu_mm_all_reduce_base(call: Invocation) -> Tensor:
     require, x, weight, bias, addend = call.require, *(call[n] for n in ("x1", "x2", "bias", "x3"))
     call.require_series("A2")
     call.allow_only("bias", "x3")

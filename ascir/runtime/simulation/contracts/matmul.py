@@ -5,14 +5,14 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ascir.runtime.simulation.contracts.call import HALVES, Call
+from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation
 
 
 def _is_transposed(x: Tensor) -> bool:
     return not x.is_contiguous() and x.stride(0) == 1
 
 
-def npu_grouped_matmul(call: Call) -> list[Tensor]:
+def npu_grouped_matmul(call: Invocation) -> list[Tensor]:
     require, inputs, weights, biases = call.require, call["x"], call["weight"], call["bias"]
     require(call["group_type"] is not None, "group_type must be given")
     require(call["act_type"] == 0, "act_type must be 0 without quantization")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ascir.runtime.simulation.contracts.call import Call
+from ascir.runtime.simulation.contracts.invocation import Invocation
 
 
-def _trailing(call: Call, name: str, x: Tensor) -> Tensor:
+def _trailing(call: Invocation, name: str, x: Tensor) -> Tensor:
     """A parameter, whose shape says which axes of `x` are normalised."""
     parameter: Tensor = call[name]
     covers = parameter.dim() and parameter.shape == x.shape[-parameter.dim() :]
@@ -16,7 +16,7 @@ def _trailing(call: Call, name: str, x: Tensor) -> Tensor:
     return parameter
 
 
-def _addend(call: Call, *parameters: str) -> Tensor:
+def _addend(call: Invocation, *parameters: str) -> Tensor:
     x = call.operand("x1", 1)
     call.require(call["x2"].shape == x.shape, "x1 and x2 must have one shape")
     for name in ("x2", *parameters):
@@ -26,7 +26,7 @@ def _addend(call: Call, *parameters: str) -> Tensor:
     return x
 
 
-def npu_rms_norm(call: Call) -> tuple[Tensor, Tensor]:
+def npu_rms_norm(call: Invocation) -> tuple[Tensor, Tensor]:
     call.require_series("A2", "A3", "310P", "950")
     x = call.operand("input", 2, may_be_empty=True)
     gamma = _trailing(call, "gamma", x)
@@ -39,7 +39,7 @@ def npu_rms_norm(call: Call) -> tuple[Tensor, Tensor]:
     return result, rstd
 
 
-def npu_add_rms_norm(call: Call) -> tuple[Tensor, Tensor, Tensor]:
+def npu_add_rms_norm(call: Invocation) -> tuple[Tensor, Tensor, Tensor]:
     call.require_series("A2", "A3", "310P", "950")
     _addend(call, "gamma")
     result, rstd, total = call.compute()
@@ -48,7 +48,7 @@ def npu_add_rms_norm(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     return result, rstd, total
 
 
-def npu_add_layer_norm(call: Call) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def npu_add_layer_norm(call: Invocation) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     call.require_series("A2", "A3", "310P")
     _addend(call, "gamma", "beta")
     # With more axes, the device and the shape function disagree on the rank of the statistics.
@@ -59,7 +59,7 @@ def npu_add_layer_norm(call: Call) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return result, mean, rstd, total
 
 
-def npu_group_norm_silu(call: Call) -> tuple[Tensor, Tensor, Tensor]:
+def npu_group_norm_silu(call: Invocation) -> tuple[Tensor, Tensor, Tensor]:
     require, group = call.require, call["group"]
     call.require_series("A2", "310P")
     x = call.operand("input", 2)

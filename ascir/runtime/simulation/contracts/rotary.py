@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ascir.runtime.simulation.contracts.call import FLOATS, Call
+from ascir.runtime.simulation.contracts.invocation import FLOATS, Invocation
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def _readings(x: Tensor, table: Tensor) -> list[_Reading]:
     return found
 
 
-def _check_sizes(call: Call, readings: list[_Reading]) -> None:
+def _check_sizes(call: Invocation, readings: list[_Reading]) -> None:
     """Each rule narrows the readings, since one of them has to satisfy all."""
     require = call.require
     require(readings, "the tables must broadcast over B and N, over N, or not at all")
@@ -48,7 +48,7 @@ def _check_sizes(call: Call, readings: list[_Reading]) -> None:
         require(small, "to interleave, B times N must be below 1000")
 
 
-def npu_rotary_mul(call: Call) -> Tensor:
+def npu_rotary_mul(call: Invocation) -> Tensor:
     require, mode, tables = call.require, call["rotary_mode"], (call["r1"], call["r2"])
     call.require_series("A2", "A3", "310P", "950")
     call.allow_only("rotary_mode")

@@ -1,0 +1,130 @@
+"""Which values may share storage, and whether the program can tell."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from ascir.dialects.torch.ops import TorchOp, tensors_in
+from ascir.ir import effects, layouts
+from ascir.ir.function import Argument
+from ascir.ir.types import ObjectType, is_tensor, tensor_type
+
+# Each returns a view or a copy, as its operand's strides decide.
+_VIEW_OR_COPY = frozenset(
+    {
+        "reshape", "reshape_as", "view", "view_as", "_unsafe_view", "flatten", "ravel",
+        "contiguous", "view_as_complex",
+    }
+)  # fmt: skip
+# Each reads, or changes, its operand's strides or place in storage.
+_READS_STRIDES = effects.RESHAPES_IN_PLACE | {
+    "as_strided", "as_strided_copy", "as_strided_scatter", "_reshape_alias", "resize",
+    "sym_stride", "sym_storage_offset", "is_contiguous", "sym_is_contiguous", "is_set_to",
+}  # fmt: skip
+
+
+@dataclass(eq=False)
+class Storage:
+    """One allocation, or several that may be the same."""
+
+    is_argument: bool = False
+    is_written: bool = False
+    is_reshaped: bool = False
+    """Whether one of its tensors changes in place, as by `t_`, while the others do not."""
+    outputs: int = 0
+    merged_into: Storage | None = None
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether anything but its values matters: it is returned, or written in place."""
+        return self.is_written or self.outputs > 0
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the program could tell a view of it from a copy."""
+        return self.is_written or self.outputs + self.is_argument > 1
+
+
+class StorageAnalysis:
+    def __init__(self, block: Block, arguments: list[Argument]) -> None:
+        self._storages: dict[SSAValue, Storage] = {}
+        self.pinned: set[SSAValue] = set()
+        """Values whose strides the program can observe. They keep their producers."""
+        self.undecided: set[Operation] = set()
+        """Those that give a view or a copy, where the program can tell which. No rule skips one."""
+        self.writers: set[Operation] = set()
+
+        # A caller may pass one tensor twice, so a write to any input may reach every other.
+        separate = {a.ssa for a in arguments if a.is_weight and not a.is_shared}
+        weights = {a.ssa for a in arguments if a.is_weight}
+        inputs, tied = Storage(is_argument=True), Storage(is_argument=True)
+        for argument in block.args:
+            own = Storage(is_argument=True) if argument in separate else None
+            self._storages[argument] = own or (tied if argument in weights else inputs)
+        for op in block.ops:
+            self.add(op)
+            for value in effects.written_operands(op):
+                self.of(value).is_written = True
+                self.writers.add(op)
+            for value in effects.reshaped_operands(op):
+                self.of(value).is_reshaped = True
+        assert block.last_op is not None
+        for value in dict.fromkeys(block.last_op.operands):
+            self.of(value).outputs += 1
+        for op in reversed(block.ops):
+            self._pin_operands(op)
+
+    def of(self, value: SSAValue) -> Storage:
+        storage = self._storages[value]
+        while (parent := storage.merged_into) is not None:
+            storage.merged_into = parent.merged_into or parent
+            storage = parent
+        self._storages[value] = storage
+        return storage
+
+    def add(self, op: Operation) -> None:
+        sources = effects.aliased_operands(op)
+        if any(isinstance(x.type, ObjectType) for x in (*op.operands, *op.results)):
+            # A sparse tensor, for one, may wrap another's storage.
+            sources = list(op.operands) if isinstance(op, TorchOp) else sources
+        for result in op.results:
+            self._storages[result] = Storage()
+            for source in sources:
+                self.merge(source, result)
+
+    def merge(self, kept: SSAValue, other: SSAValue) -> None:
+        into, storage = self.of(kept), self.of(other)
+        if into is not storage:
+            into.is_argument |= storage.is_argument
+            into.is_written |= storage.is_written
+            into.is_reshaped |= storage.is_reshaped
+            into.outputs += storage.outputs
+            storage.merged_into = into
+
+    def _pin_operands(self, op: Operation) -> None:
+        if not isinstance(op, TorchOp) or not op.operands:
+            return
+        operator = op.schema.operator
+        reinterprets = operator in _READS_STRIDES or op.key == "aten.view.dtype"
+        if not effects.is_pure(op) and effects.takes_memory_as_it_lies(op.schema, op.arguments()):
+            # The importer has seen to the other operands. For these, no copy would do.
+            self.pinned.update(effects.written_operands(op), effects.aliased_operands(op))
+        if reinterprets or (self.of(op.operands[0]).is_shared and _may_copy(op)):
+            self.pinned.update(op.operands if reinterprets else (op.operands[0], *op.results))
+            self.undecided.update(() if reinterprets else (op,))
+        if self.pinned and not self.pinned.isdisjoint(op.results):
+            follows = layouts.follows_operands(op.schema) or operator.endswith("_like")
+            sources = effects.aliased_operands(op)
+            self.pinned.update(sources or (tensors_in(tuple(op.operands)) if follows else ()))
+
+
+def _may_copy(op: TorchOp) -> bool:
+    operator, ends = op.schema.operator, (op.operands[0], *op.results)
+    if op.key in layouts.RESHAPES and all(map(is_tensor, ends)):
+        # One that only splits axes is a view at any strides.
+        groups = layouts.matching_axes(*(tensor_type(x).shape for x in ends))
+        if groups is not None and all(len(before) == 1 for before, _ in groups):
+            return False
+    return operator in _VIEW_OR_COPY or (operator == "to" and bool(op.literal("memory_format")))

@@ -1,0 +1,260 @@
+"""Prints a tiled kernel as C, with loops that the host compiler vectorises."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cache
+from importlib import resources
+
+from ascir.codegen.kernel_printer import OPERATORS, KernelPrinter, flat_table
+from ascir.codegen.source import Lines, grouped
+from ascir.dialects.kernel.launch import Kernel, Segment, Step, Table, wide_cone
+from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.ir import sizes
+from ascir.ir.dtypes import DType
+from ascir.lower.tiling import work_axes
+
+_TYPES = {
+    DType.bool: "uint8_t",
+    DType.f16: "uint16_t",
+    DType.bf16: "uint16_t",
+    DType.f32: "float",
+    DType.f64: "double",
+}
+_RUN = 1024
+_WORK_FOR_THREADS = 200_000
+"""Elements times steps. Below this, waking a second thread costs more than it saves."""
+
+
+def _type(dtype: DType) -> str:
+    return _TYPES.get(dtype) or f"{dtype.torch_name}_t"
+
+
+def _constant(step: Step) -> str:
+    value, dtype = step.value, step.dtype
+    if not dtype.is_float:
+        return "INT64_MIN" if value == -(2**63) else str(int(value))
+    if math.isfinite(value):
+        code = repr(value) if dtype is DType.f64 else f"{value:#.9g}f"
+    else:
+        code = '__builtin_nanf("")' if math.isnan(value) else f"{'-' * (value < 0)}__builtin_inff()"
+    return f"to_{dtype}({code})" if dtype.is_half else code
+
+
+@cache
+def _helpers() -> dict[str, str]:
+    text = resources.files(__package__).joinpath("c_helpers.h").read_text()
+    blocks = text.split("\n\n")[1:]
+    return {re.findall(r"inline \w+ (\w+)\(", block)[0]: block.strip() for block in blocks}
+
+
+def translation_unit(definitions: Sequence[str]) -> str:
+    """The kernels, after the helpers that they call."""
+    parts = list(definitions)
+    for name, helper in reversed(_helpers().items()):
+        if any(f"{name}(" in part for part in parts):
+            parts.insert(0, helper)
+    return "\n\n".join(["#include <stdint.h>", *parts]) + "\n"
+
+
+class CPrinter(KernelPrinter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        for _, neighbours in itertools.groupby(kernel.segments, _row_loop):
+            self._rows(list(neighbours))
+        self.work = self.size(sizes.total(map(_work_of, kernel.segments)))
+
+    def definition(self, name: str) -> str:
+        """The function. It takes the buffers, the scalars, then the number of threads.
+
+        It returns 1 if an index was out of range.
+        """
+        inputs = len(self.kernel.inputs)
+        parameters = [
+            f"{'const ' * (number < inputs)}{_type(dtype)} *restrict {buffer}"
+            for number, (buffer, dtype) in enumerate(
+                zip(self.buffers, self.kernel.dtypes, strict=True)
+            )
+        ]
+        parameters += [f"int64_t {scalar}" for scalar in self.scalars.values()]
+        arguments = [*self.buffers, *self.scalars.values()]
+        text = Lines()
+        head = f"static __attribute__((noinline)) int {name}_part("
+        text.add_wrapped(head, [*parameters, "int64_t part", "int64_t parts"], ") {", trailing="")
+        text.depth = 1
+        for table, table_name in self.tables.items():
+            text.add_wrapped(f"static const int64_t {table_name}[] = {{", flat_table(table), "};")
+        text.lines += [*self.lines.lines, "    return 0;", "}", ""]
+        text.depth = 0
+        text.add_wrapped(f"int {name}(", [*parameters, "int64_t threads"], ") {", trailing="")
+        text.depth = 1
+        with text.block(f"if (threads == 1 || {self.work} < {_WORK_FOR_THREADS})"):
+            text.add_wrapped(f"return {name}_part(", [*arguments, "0", "1"], ");", trailing="")
+        text.add("int failed = 0;")
+        text.add("#pragma omp parallel for num_threads(threads) reduction(|:failed)")
+        with text.block("for (int64_t part = 0; part < threads; part++)"):
+            parted = [*arguments, "part", "threads"]
+            text.add_wrapped(f"failed |= {name}_part(", parted, ");", trailing="")
+        text.add("return failed;")
+        return f"{text}\n}}"
+
+    def _loop(self, name: str, start: str, end: str) -> AbstractContextManager[None]:
+        return self.lines.block(f"for (int64_t {name} = {start}; {name} < {end}; {name}++) {{", "}")
+
+    def _tile_loop(
+        self, name: str, start: str | None, extent: sizes.Size, tile: int
+    ) -> AbstractContextManager[None]:
+        if start is None:
+            return self._loop(name, "0", self.size(extent))
+        return self._loop(name, start, f"smaller({start} + {tile}, {self.size(extent)})")
+
+    def _rows(self, segments: Sequence[Segment]) -> None:
+        """Finishes a row before the next, since its segments touch memory that lies close."""
+        lead = segments[0]
+        if len(segments) > 1 and len(lead.rows) == 1:
+            lead = replace(lead, tile=(1, lead.tile[1]))  # Threads then get even shares.
+        axes = {name: extent for name, extent in work_axes(lead).items() if name != "entry"}
+        items = grouped(self.size(sizes.product(axes.values())))
+        with self._loop("item", f"{items} * part / parts", f"{items} * (part + 1) / parts"):
+            coordinates = self.coordinates(lead, skipped=["entry"])
+            known = {name: "0" for name in axes if "index" in name} | coordinates
+            self.lines.add(*(f"const int64_t {name} = {code};" for name, code in known.items()))
+            row, column = (name if name in coordinates else None for name in ("row", "column"))
+            with self._tile_loop("r", row, lead.rows[-1], lead.tile[0]):
+                for segment in segments:
+                    entries = len(segment.table.entries)
+                    with (
+                        self._loop("entry", "0", str(entries))
+                        if entries
+                        else self.lines.block("{", "}")
+                    ):
+                        self._segment(segment, column)
+
+    def _segment(self, segment: Segment, column: str | None) -> None:
+        steps = segment.steps
+        self._read(segment.table, "entry")
+        for number, step in enumerate(steps):
+            if step.function in REDUCTIONS:
+                self._reduction(steps, number)
+            elif step.width == 1 and step.function != "store":
+                self._steps(steps, "v", [number])
+            self._check_index(steps, number)
+        for step in steps if segment.table.entries else ():
+            # A table's short runs lie too far apart for the processor to see the next one coming.
+            if step.function == "load" and step.width != 1 and step.access:
+                ahead = " + ".join(self.address_terms(step.access, "(r + 1)", None)) or "0"
+                self.lines.add(f"__builtin_prefetch({self.buffers[step.access.buffer]} + {ahead});")
+        self.lines.add("#pragma omp simd")
+        with self._tile_loop("lane", column, segment.width, segment.tile[1]):
+            self._steps(steps, "v", wide_cone(steps, *segment.stores))
+
+    def _check_index(self, steps: Sequence[Step], number: int) -> None:
+        for step in steps:
+            if step.function == "lookup" and step.operands == (number,) and step.access:
+                limit = grouped(self.size(step.access.limit))
+                self.lines.add(f"if ((uint64_t)v{number} >= (uint64_t){limit}) return 1;")
+
+    def _reduction(self, steps: Sequence[Step], number: int) -> None:
+        step, name, lines = steps[number], f"v{number}", self.lines
+        (row,), kind = step.operands, _type(step.dtype)
+        width = self.size(steps[row].width)
+        if step.function == "max":
+            lines.add(
+                f"{kind} {name} = -__builtin_inff();", f"#pragma omp simd reduction(max:{name})"
+            )
+            with self._loop("lane", "0", width):
+                self._steps(steps, "v", wide_cone(steps, row))
+                lines.add(f"{name} = v{row} > {name} ? v{row} : {name};")
+            return
+        # In float, the errors of a constant row would all have one sign. Runs do as much for f64.
+        lines.add(f"double {name}_total = 0;")
+        with lines.block(f"for (int64_t run = 0; run < {width}; run += {_RUN}) {{", "}"):
+            lines.add("double sum = 0;", "#pragma omp simd reduction(+:sum)")
+            end = f"smaller(run + {_RUN}, {width})"
+            with self._loop("lane", "run", end):
+                self._steps(steps, "v", wide_cone(steps, row))
+                lines.add(f"sum += v{row};")
+            lines.add(f"{name}_total += sum;")
+        divisor = f" / {grouped(width)}" if step.function == "mean" else ""
+        lines.add(f"const {kind} {name} = {name}_total{divisor};")
+
+    def _read(self, table: Table, entry: str) -> None:
+        for variable, name, index in self.read_table(table, entry):
+            self.lines.add(f"const int64_t {variable} = {name}[{index}];")
+
+    def _element(self, step: Step, *more: str) -> str:
+        assert step.access is not None
+        lane = "lane" if step.width != 1 or step.function == "store" else None
+        address = " + ".join([*self.address_terms(step.access, "r", lane), *more]) or "0"
+        return f"{self.buffers[step.access.buffer]}[{address}]"
+
+    def _steps(self, steps: Sequence[Step], prefix: str, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            step = steps[number]
+            name, operands = f"{prefix}{number}", [f"{prefix}{n}" for n in step.operands]
+            if step.function == "store":
+                self.lines.add(f"{self._element(step)} = {operands[0]};")
+            elif step.function == "accumulate":
+                self.lines.add(f"{_type(step.dtype)} {name} = {operands[0]};")
+                with self._loop("term", "0", str(len(step.table.entries))):
+                    self._read(step.table, "term")
+                    self._steps(step.body, f"{name}_", range(len(step.body)))
+                    self.lines.add(f"{name} += {name}_{len(step.body) - 1};")
+            else:
+                source = steps[step.operands[0]].dtype if step.operands else step.dtype
+                code = self._expression(step, operands, source)
+                self.lines.add(f"const {_type(step.dtype)} {name} = {code};")
+
+    def _expression(self, step: Step, operands: Sequence[str], source: DType) -> str:
+        function, dtype = step.function, step.dtype
+        if function in OPERATORS:
+            return f" {OPERATORS[function]} ".join(operands)
+        match function, operands:
+            case "load", _:
+                return self._element(step)
+            case "lookup", [index]:
+                assert step.access is not None
+                return self._element(step, *self.scaled(index, step.access.scale))
+            case "constant", _ if step.symbolic:
+                return f"float_of((uint32_t){self.float_bits(step.symbolic)})"
+            case "constant", _:
+                return _constant(step)
+            case "select", [condition, a, b]:
+                return f"{condition} ? {a} : {b}"
+            case "maximum" | "minimum", [a, b]:
+                is_nan = f" | ({b} != {b})" if dtype.is_float else ""
+                return f"({a} {'<' if function == 'maximum' else '>'} {b}){is_nan} ? {b} : {a}"
+            case "cast", [a]:
+                wide = f"from_{source}({a})" if source.is_half else a
+                if dtype is DType.bool:
+                    return f"{wide} != 0"
+                return f"to_{dtype}({wide})" if dtype.is_half else wide
+            case "rsqrt", [a]:
+                return f"1.0f / __builtin_sqrt{'f' * (dtype is DType.f32)}({a})"
+            case "exp" | "erf", [a] if dtype is DType.f32:
+                return f"vector_{function}({a})"
+        name = "fabs" if function == "abs" else function
+        return f"__builtin_{name}{'f' * (dtype is DType.f32)}({operands[0]})"
+
+
+def _row_loop(segment: Segment) -> Hashable:
+    """Equal for segments that can share their loops over rows."""
+    return segment.rows if work_axes(segment)["column"] == 1 else id(segment)
+
+
+def _work_of(segment: Segment) -> sizes.Size:
+    lanes = sizes.total(step.width for step in segment.steps)
+    variables = segment.table.variables
+
+    def for_entry(entry: Sequence[int]) -> sizes.Size:
+        known = dict(zip(variables, entry, strict=True))
+        return sizes.substitute(lanes, lambda name: known.get(name, sizes.symbol(name)))
+
+    return sizes.product(
+        (*segment.rows, sizes.total(map(for_entry, segment.table.entries or [()])))
+    )

@@ -1,0 +1,171 @@
+"""What graph capture must know of a lowered program, and why it cannot capture one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ascir.analysis.storage import StorageAnalysis
+from ascir.dialects.torch.ops import HigherOrderOp, TorchOp, tensors_in
+from ascir.dialects.verify import main_function
+from ascir.ir import effects, sizes
+from ascir.ir.dtypes import DType
+from ascir.ir.function import arguments_of, bounds_of
+from ascir.ir.locations import describe_location
+from ascir.ir.sizes import Bounds
+from ascir.ir.types import NUMBER_TYPES, ObjectType, is_tensor, tensor_type
+from ascir.rewrite.graph import bind_symbol, own_copy
+from ascir.rewrite.reuse import current_graph
+from ascir.runtime.capture_facts import CaptureFacts
+from ascir.targets.catalog import Target
+
+_ITEM = ("aten.item", "aten._local_scalar_dense")
+_FIXED_LOOPS = ("map_impl", "scan", "associative_scan")
+_LAYOUT_QUERIES = frozenset(
+    {"size", "stride", "numel", "dim", "storage_offset", "is_contiguous", "is_same_size"}
+)
+# These wait for the device, to check a result or to read an argument, though no type says so.
+_WAITING_OPERATORS = frozenset(
+    {
+        "_assert_async", "_functional_assert_async", "_linalg_check_errors", "linalg_cholesky",
+        "linalg_inv", "linalg_solve", "linalg_lu_factor", "linalg_eig", "linalg_eigvals",
+        "linalg_eigh", "linalg_eigvalsh", "_linalg_eigh", "linalg_svd", "linalg_svdvals",
+        "_linalg_svd", "linalg_pinv", "linalg_lstsq", "linalg_matrix_rank", "cholesky", "inverse",
+        "svd", "pinverse", "bincount", "histc", "cov", "corrcoef", "ctc_loss", "_ctc_loss",
+        "_pack_padded_sequence", "_fused_moving_avg_obs_fq_helper",
+        # An assertion may have fixed the size that these give.
+        "nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique", "_unique2",
+        "unique_dim", "unique_consecutive", "unique_dim_consecutive",
+    }
+)  # fmt: skip
+_WAITING_OVERLOADS = frozenset(
+    {
+        "masked_fill.Tensor", "masked_fill_.Tensor", "index_fill.int_Tensor",
+        "index_fill_.int_Tensor", "narrow.Tensor", "tensor_split.tensor_indices_or_sections",
+        *(f"{name}.{ends}" for name in ("linspace", "logspace")
+          for ends in ("Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")),
+    }
+)  # fmt: skip
+# A graph may work on a copy of an input. These see past its elements, or change the tensor itself.
+_NEEDS_THE_ORIGINAL = effects.RESHAPES_IN_PLACE | {
+    "as_strided", "as_strided_copy", "as_strided_scatter", "sym_storage_offset", "is_set_to",
+}  # fmt: skip
+
+
+def capture_facts(module: ModuleOp, target: Target) -> CaptureFacts:
+    function = main_function(module)
+    block, bounds, arguments = function.body.block, bounds_of(function), arguments_of(function)
+    # Capture sees for itself which inputs share storage, so here each has its own.
+    storage = StorageAnalysis(
+        block, [replace(a, is_weight=True, is_shared=False) for a in arguments]
+    )
+    inputs = [argument.ssa for argument in arguments if not argument.is_weight]
+    numbers = {value for value in inputs if _is_host_number(value)}
+    found = _refusals(block, bounds, target, storage)
+    refused = [(op, reason) for op, reason in found if numbers.isdisjoint(op.operands)]
+    if refused:  # What runs once, at load, is no part of a graph.
+        graph = current_graph(block, bounds, target)
+        refused = [(op, reason) for op, reason in refused if not graph.runs_at_load(op)]
+    return CaptureFacts(
+        tuple(dict.fromkeys(reason for _, reason in refused)),
+        tuple(index for index, value in enumerate(inputs) if storage.of(value).is_written),
+        tuple(index for index, value in enumerate(inputs) if value in numbers),
+        tuple(a.name for a in arguments if a.is_weight and storage.of(a.ssa).is_written),
+    )
+
+
+def _is_host_number(value: SSAValue) -> bool:
+    users = [use.operation for use in value.uses]
+    return (
+        is_tensor(value)
+        and tensor_type(value).device == "cpu"
+        and all(isinstance(user, TorchOp) and user.key in _ITEM for user in users)
+    )
+
+
+def _refusals(
+    block: Block, bounds: Bounds, target: Target, storage: StorageAnalysis
+) -> Iterator[tuple[Operation, str]]:
+    """Each reason, with the operation of this block that is or holds its cause."""
+    bounds = own_copy(bounds)
+    for op in block.ops:
+        bind_symbol(op, bounds)
+        reason = None
+        if isinstance(op, HigherOrderOp):
+            reason = _control_flow_reason(op)
+            for inner in (region.block for region in op.regions):
+                found = _refusals(inner, bounds, target, StorageAnalysis(inner, []))
+                yield from ((op, nested) for _, nested in found)
+        elif isinstance(op, TorchOp):
+            reason = _value_reason(op, bounds) or _operator_reason(op, target, storage)
+        if reason:
+            yield op, f"{describe_location(op)}: {op.name.removeprefix('torch.')} {reason}"
+
+
+def _control_flow_reason(op: HigherOrderOp) -> str | None:
+    name = op.name.rpartition(".")[2]
+    if name == "while_loop" or (name == "cond" and is_tensor(op.arguments()["arguments"][0])):
+        return "decides on the host, from a tensor's value, what runs next"
+    return None if name in ("cond", *_FIXED_LOOPS) else "may do work on the host"
+
+
+def _value_reason(op: TorchOp, bounds: Bounds) -> str | None:
+    operands, results = tensors_in(tuple(op.operands)), tensors_in(tuple(op.results))
+    if op.schema.namespace == "npu":  # Attention also gives its dropout's seed, on the host.
+        results = [result for result in results if result.first_use]
+    if op.schema.operator.removeprefix("sym_") in _LAYOUT_QUERIES:
+        return None
+    for value in (*operands, *results):
+        if (device := tensor_type(value).device) is not None:
+            return f"uses a tensor on {device}, and a graph replays only its own device's work"
+    if any(isinstance(value.type, ObjectType) for value in op.operands):
+        return "takes an object or a sparse tensor, which a graph cannot hold"
+    gives_number = any(isinstance(result.type, NUMBER_TYPES) for result in op.results)
+    if operands and gives_number and op.schema.namespace == "aten":
+        return "reads a tensor's value on the host"
+    fresh = [x for x in _symbols_in(results) - _symbols_in(operands) if x not in bounds.ranges]
+    # A size that is a number's doing is refused where the number is read, if at all.
+    takes_numbers = len(operands) < len(op.operands) or op.key == "aten.slice.Tensor"
+    if not takes_numbers and any(not name.startswith(sizes.OPAQUE_STEM) for name in fresh):
+        return "gives a size that depends on data"
+    return None
+
+
+def _symbols_in(tensors: Sequence[SSAValue]) -> frozenset[str]:
+    return sizes.symbols_of(*(size for tensor in tensors for size in tensor_type(tensor).shape))
+
+
+def _operator_reason(op: TorchOp, target: Target, storage: StorageAnalysis) -> str | None:
+    schema, operator = op.schema, op.schema.operator
+    if effects.communicates(op) or effects.is_wait(op):
+        return "communicates with other devices, which ascir does not capture"
+    if schema.is_foreign and op.SCHEMA is None:
+        return "is a custom operator, which may do work on the host"
+    if operator == "_print":
+        return "prints on the host"
+    if operator in _WAITING_OPERATORS or schema.name.removeprefix("aten.") in _WAITING_OVERLOADS:
+        return "reads a tensor's value on the host"
+    if "indices" in schema.defaults and operator.strip("_").startswith(("index", "unsafe_index")):
+        indices = tensors_in(op.arguments()["indices"])
+        if any(tensor_type(index).dtype in (DType.bool, DType.u8) for index in indices):
+            return "counts its mask on the host; torch.where and masked_fill do not"
+    if operator in _NEEDS_THE_ORIGINAL and storage.of(op.operands[0]).is_argument:
+        return "depends on, or changes, where an input lies in its storage"
+    return _ascend_reason(op, target) if target.device == "npu" else None
+
+
+def _ascend_reason(op: TorchOp, target: Target) -> str | None:
+    schema, cure = op.schema, "compile the model with capture=True"
+    if schema.operator.startswith("npu_fusion_attention"):  # Loading for capture takes its v3.
+        if target.series == "950":
+            return f"cannot be captured on the 950; {cure}"
+        if op.literal("input_layout") != "BNSD":
+            return f"can be captured only in the BNSD layout; {cure}"
+    if schema.operator == "npu_rotary_mul" and target.series == "310P":
+        return f"is a legacy operator on 310P, which no graph takes; {cure}"
+    if effects.draws(schema, op.arguments()):
+        return "draws random numbers, and a replay on Ascend may repeat them"
+    return None

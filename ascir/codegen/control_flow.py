@@ -1,0 +1,47 @@
+"""What the emitted code tells the runtime about assertions and loops."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from ascir.codegen.python_values import python_tuple
+from ascir.dialects.torch.ops import SCALAR_FUNCTIONS, HigherOrderOp, ScalarOp
+from ascir.ir.call import CallOp
+from ascir.ir.literals import Device
+from ascir.ir.locations import describe_location
+from ascir.ir.sizes import Bounds
+from ascir.ir.types import TensorType, is_tensor, tensor_type
+
+
+def assertion_arguments(op: CallOp, text: Callable[[Any], str]) -> list[str]:
+    """The condition, the message at its source line, and the numbers that were compared."""
+    condition, message = op.arguments().values()
+    arguments = [condition, f"{os.path.basename(describe_location(op))}: {message}"]
+    if isinstance(test := getattr(condition, "owner", None), ScalarOp):
+        function, operands = test.arguments().values()
+        if not any(map(is_tensor, operands)):
+            arguments += [SCALAR_FUNCTIONS[function], *operands]
+    return list(map(text, arguments))
+
+
+def when_empty(op: HigherOrderOp, bounds: Bounds, text: Callable[[Any], str]) -> str | None:
+    """The stacked results of a `map` or `scan` that may have no rows."""
+    match op.name.rpartition(".")[2], op.arguments()["arguments"]:
+        case "map_impl", (_, (rows, *_), _):
+            stacked = op.results[:]
+        case "scan", (_, tuple(carried), (rows, *_), _):
+            stacked = op.results[len(carried) :]
+        case _:
+            return None
+    if not is_tensor(rows) or bounds.at_most(1, sum(tensor_type(rows).shape[:1])):
+        return None
+    results = []
+    for kind in (result.type for result in stacked):
+        if not isinstance(kind, TensorType) or not bounds.knows(*kind.shape):
+            return None
+        shape = python_tuple(list(map(text, kind.shape)))
+        place = f"dtype={text(kind.dtype)}, device={text(Device(kind.device))}"
+        results.append(f"torch.empty({shape}, {place})")
+    return f"[{', '.join(results)}]"

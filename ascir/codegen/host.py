@@ -1,0 +1,339 @@
+"""Prints lowered IR as one Python module.
+
+The module's `load(weights, device)` does the work that depends on weights alone, and returns
+`forward`, which takes the flat inputs and returns a tuple.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, OpResult, SSAValue
+
+from ascir.codegen import formats
+from ascir.codegen.calls import default_dtype_of, spell_call, vendor_callee
+from ascir.codegen.control_flow import assertion_arguments, when_empty
+from ascir.codegen.entry import print_entry
+from ascir.codegen.kernel_table import KernelTable
+from ascir.codegen.python_values import python_string, python_tuple, python_value
+from ascir.codegen.source import Lines, Names, grouped, python_size
+from ascir.dialects.kernel.launch import Kernel
+from ascir.dialects.kernel.ops import LaunchOp
+from ascir.dialects.torch.binding import BindOp
+from ascir.dialects.torch.ops import (
+    SCALAR_FUNCTIONS,
+    ConstantOp,
+    HigherOrderOp,
+    ScalarOp,
+    TorchOp,
+    YieldOp,
+    guards_in,
+)
+from ascir.dialects.verify import main_function
+from ascir.errors import AscirError
+from ascir.ir import layouts
+from ascir.ir.call import CallOp
+from ascir.ir.function import arguments_of, bounds_of
+from ascir.ir.layouts import Strides
+from ascir.ir.literals import NextRegion
+from ascir.ir.locations import describe_location
+from ascir.ir.schema import find_schema
+from ascir.ir.sizes import Bounds, Polynomial, Size
+from ascir.ir.types import NUMBER_TYPES, tensor_type
+from ascir.lower.cost import bytes_of
+from ascir.lower.tiling import widths_of
+from ascir.rewrite.graph import bind_symbol, own_copy
+from ascir.rewrite.reuse import current_graph
+from ascir.targets.catalog import Target
+from ascir.targets.inventory import Quality
+
+_RUNTIME = (
+    *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
+    *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
+    *("base_format", "check_assertion", "check_extents", "collectives", "float_bits"),
+)
+_WORTH_REUSING = 64 << 10
+# It steps over strings, which hold the model's names and the C kernels.
+_NAME_IN_USE = re.compile(
+    r"""'''.*?'''|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|(?<![\w.])(\w+)[.()]""", re.S
+)
+# Some operators return their operand without saying so, so those that never do are listed.
+_SURELY_FRESH = frozenset(
+    {"kernel.launch"}
+    | {f"aten.{name}" for name in ("mm", "addmm", "bmm", "matmul", "linear", "convolution")}
+    | {f"aten.conv{rank}d" for rank in (1, 2, 3)}
+)
+_GLOBALS = (
+    *("torch", "torch_npu", "triton", "tl", "math", "aten", "F", "library"),
+    *("load", "forward", "weights", "device", *_RUNTIME),
+)
+
+
+def print_python(module: ModuleOp, target: Target) -> str:
+    return _ModulePrinter(main_function(module), target).text()
+
+
+class _ModulePrinter:
+    def __init__(self, function: FuncOp, target: Target) -> None:
+        self.function = function
+        self.target = target
+        self.bounds = bounds_of(function)
+        self.names = Names(_GLOBALS)
+        self.symbols = {name: self.names.fresh(name) for name in self.bounds.ranges}
+        self.variables: dict[SSAValue, str] = {}
+        self.cast_at_load: dict[SSAValue, str] = {}
+        self.load = Lines(depth=1)
+        self.kernels = KernelTable(target, self.names, self.load)
+
+    def text(self) -> str:
+        arguments = arguments_of(self.function)
+        for argument in arguments:
+            variable = self.variables[argument.ssa] = self.names.fresh(argument.name)
+            if argument.is_weight and argument.ssa.first_use:
+                self.load.add(f"{variable} = weights[{python_string(argument.name)}]")
+        inputs = [(a, self.variables[a.ssa]) for a in arguments if not a.is_weight]
+        forward = Lines(depth=1)
+        forward.add_wrapped("def forward(", [variable for _, variable in inputs], "):")
+        forward.depth += 1
+        guards = guards_in(self.function.attributes)
+        print_entry(forward, inputs, self.bounds, guards, self.symbol)
+        _BlockPrinter(self, self.function.body.block, self.bounds, forward).print()
+
+        body = "\n\n".join(filter(None, (str(self.load), str(forward), "    return forward")))
+        sections = [*self.kernels.definitions(), f"def load(weights, device):\n{body}"]
+        return "\n\n\n".join([self._header("\n".join(sections)), *sections]) + "\n"
+
+    def _header(self, code: str) -> str:
+        used = set(_NAME_IN_USE.findall(code))
+        lines = Lines()
+        lines.add(f'"""Compiled by ascir for {self.target}."""', "")
+        lines.add(*(["import math", ""] * ("math" in used)), "import torch")
+        lines.add(*["import torch.nn.functional as F"] * ("F" in used))
+        lines.add(*["import torch_npu"] * (self.target.device == "npu"))
+        if self.kernels.language == "triton":
+            lines.add("import triton", "import triton.language as tl")
+        if helpers := [name for name in _RUNTIME if name in used]:
+            lines.add("")
+            lines.add_wrapped("from ascir.runtime.support import (", helpers, ")")
+            lines.lines[-1] = re.sub(r"import \((.*)\)", r"import \1", lines.lines[-1])
+        lines.add(*["", "aten = torch.ops.aten"] * ("aten" in used))
+        return str(lines).rstrip()
+
+    def symbol(self, name: str) -> str:
+        if name not in self.symbols:
+            raise AscirError(f"the size '{name}' is used as a number, but no input defines it")
+        return self.symbols[name]
+
+    def define(self, value: SSAValue) -> str:
+        name = self.variables[value] = self.names.fresh(value.name_hint)
+        return name
+
+    def code(self, value: Any, standing_for: Mapping[SSAValue, str] = {}) -> str:
+        return python_value(value, lambda leaf: standing_for.get(leaf) or self._variable(leaf))
+
+    def _variable(self, value: SSAValue | Polynomial) -> str:
+        if isinstance(value, Polynomial):
+            return python_size(value, self.symbol)
+        return self.variables[value]
+
+
+class _BlockPrinter:
+    def __init__(self, module: _ModulePrinter, block: Block, bounds: Bounds, lines: Lines) -> None:
+        self.module = module
+        self.bounds = own_copy(bounds)
+        """Of the symbols that are defined so far."""
+        self.code = module.code
+        self.graph = current_graph(block, own_copy(bounds), module.target)
+        self.forward = lines
+        self.fitted: dict[SSAValue, dict[tuple[Size | None, ...], str]] = {}
+
+    def print(self) -> None:
+        ops = list(self.graph.block.ops)
+        last_users = {value: op for op in ops for value in (*op.results, *op.operands)}
+        for op in ops:
+            lines = self.module.load if self.graph.runs_at_load(op) else self.forward
+            if isinstance(op, ReturnOp):
+                lines.add_wrapped("return (", list(map(self.code, op.operands)), ")", single=",")
+            elif isinstance(op, YieldOp):
+                lines.add(f"return {self.code(op.arguments()['value'])}")
+            else:
+                assert isinstance(op, CallOp)
+                self._operation(op, lines)
+                values = dict.fromkeys((*op.operands, *op.results))
+                self._free([value for value in values if last_users[value] is op], lines)
+
+    def _free(self, finished: Sequence[SSAValue], lines: Lines) -> None:
+        names: list[str] = []
+        for ssa in finished:
+            if isinstance(ssa.type, NUMBER_TYPES):
+                continue  # It holds no memory, and a symbol or an assertion may still read it.
+            value = self.graph.value(ssa)
+            is_local = all(self.graph.runs_at_load(use.operation) for use in ssa.uses)
+            if value.is_constant and (lines is self.forward or not is_local):
+                continue
+            names += self.fitted.pop(ssa, {}).values()
+            names += [] if value.is_argument else [self.module.variables[ssa]]
+        for start in range(0, len(names), 6):
+            lines.add(f"del {', '.join(names[start : start + 6])}")
+
+    def _operation(self, op: CallOp, lines: Lines) -> None:
+        if isinstance(op, LaunchOp):
+            self._launch(op, lines)
+        elif isinstance(op, ConstantOp):
+            lines.add(f"{self.module.define(op.results[0])} = {self.code(op.arguments()['value'])}")
+        elif isinstance(op, ScalarOp):
+            function, operands = op.arguments().values()
+            code = SCALAR_FUNCTIONS[function].format(*map(grouped, map(self.code, operands)))
+            lines.add(f"{self.module.define(op.results[0])} = {code}")
+        elif isinstance(op, BindOp):
+            if name := bind_symbol(op, self.bounds):
+                self.module.symbols[name] = self.code(op.operands[0])
+        elif op.key == "aten._assert_scalar":
+            lines.add_wrapped("check_assertion(", assertion_arguments(op, self.code), ")")
+        elif isinstance(op, HigherOrderOp):
+            self._higher_order(op, lines)
+        elif isinstance(op, TorchOp):
+            self._call(op, lines)
+        else:
+            reasons = self.graph.node(op).implementations().why_not(Quality.ATEN)
+            raise AscirError(f"{describe_location(op)}: {op.name} cannot be lowered: {reasons}")
+
+    def _assign(
+        self, op: CallOp, lines: Lines, callee: str, arguments: Sequence[str], nested: bool
+    ) -> None:
+        results = [self.module.define(result) for result in op.results]
+        is_sequence = (
+            nested or len(op.schema.returns) > 1 or any(r.is_list for r in op.schema.returns)
+        )
+        head, tail = (f"flatten({callee}(", "))") if nested else (f"{callee}(", ")")
+        if not is_sequence and (dtype := default_dtype_of(op)):
+            if "dtype" in op.schema.defaults:
+                arguments = [*arguments, f"dtype={self.code(dtype)}"]
+            else:
+                tail += f".to({self.code(dtype)})"
+        if results and is_sequence:
+            lines.add_wrapped("(", results, f") = {head}", single=",")
+            lines.add_wrapped(lines.lines.pop().lstrip(), arguments, tail)
+        else:
+            lines.add_wrapped(f"{results[0]} = {head}" if results else head, arguments, tail)
+
+    def _call(self, op: TorchOp, lines: Lines) -> None:
+        schema, callee, code = op.schema, None, self.code
+        if schema.namespace == "npu" and op.SCHEMA is schema and self.module.target.device == "npu":
+            callee = vendor_callee(op, self.code)
+            casts = {x: self._in_base_format(x) for x in formats.operands_to_cast(op)}
+            code = functools.partial(self.module.code, standing_for=casts)
+        elif self._may_overwrite_operand(op):
+            callee = f"aten.{schema.operator}_.default"
+        nested = len(schema.returns) > 1 and any(result.is_list for result in schema.returns)
+        self._assign(op, lines, *spell_call(op, code, callee), nested)
+
+    def _in_base_format(self, operand: SSAValue) -> str:
+        cast = f"base_format({self.code(operand)})"
+        if not self.graph.value(operand).is_constant:
+            return cast
+        if operand not in self.module.cast_at_load:
+            name = self.module.names.fresh(f"{self.code(operand)}_base")
+            self.module.cast_at_load[operand] = name
+            self.module.load.add(f"{name} = {cast}")
+        return self.module.cast_at_load[operand]
+
+    def _may_overwrite_operand(self, op: TorchOp) -> bool:
+        """Whether an elementwise function has the only use of a large temporary of its own type."""
+        schema = op.schema
+        if "pointwise" not in schema.tags or len(op.operands) != 1 or schema.overload:
+            return False
+        in_place = find_schema(f"{schema.name}_")
+        operand, result = op.operands[0], self.graph.value(op.results[0])
+        return (
+            in_place is not None
+            and list(in_place.defaults) == list(schema.defaults)
+            and operand.type == result.type
+            and operand.has_one_use()
+            and isinstance(operand, OpResult)
+            and self.graph.node(operand.op).key in _SURELY_FRESH
+            and not self.graph.value(operand).is_constant
+            and bytes_of(result) >= _WORTH_REUSING
+        )
+
+    def _higher_order(self, op: HigherOrderOp, lines: Lines) -> None:
+        name = op.name.rpartition(".")[2]
+        functions: Iterator[str] = iter([self._region(name, r.block, lines) for r in op.regions])
+
+        def code(value: Any) -> str:
+            if isinstance(value, tuple):
+                return python_tuple(list(map(code, value)))
+            return next(functions) if isinstance(value, NextRegion) else self.code(value)
+
+        positional, keywords = op.arguments().values()
+        arguments = [code(value) for value in positional]
+        arguments += (f"**{{{python_string(key)}: {code(value)}}}" for key, value in keywords)
+        if (empty := when_empty(op, self.bounds, self.code)) is not None:
+            arguments.append(f"when_empty=lambda: {empty}")
+        self._assign(op, lines, f"higher_order({python_string(name)})", arguments, nested=True)
+
+    def _region(self, hint: str, block: Block, lines: Lines) -> str:
+        name = self.module.names.fresh(f"{hint}_body")
+        parameters = ", ".join(map(self.module.define, block.args))
+        outer_symbols = dict(self.module.symbols)
+        with lines.block(f"def {name}({parameters}):"):
+            _BlockPrinter(self.module, block, self.bounds, lines).print()
+        self.module.symbols = outer_symbols
+        return name
+
+    def _launch(self, op: LaunchOp, lines: Lines) -> None:
+        kernel = self.graph.node(op).kernel()
+        if unproved := self._unproved_extents(kernel):
+            lines.add_wrapped("check_extents(", list(map(self.code, unproved)), ")")
+        pitches: dict[str, str] = {}
+        buffers = []
+        for operand, strides in zip(op.operands, kernel.strides, strict=False):
+            buffers.append(self._fitted(operand, strides, lines))
+            for axis, stride in enumerate(strides):
+                if not self.bounds.knows(stride):
+                    pitches[str(stride)] = f"{buffers[-1]}.stride({axis})"
+        for result, strides in zip(op.results, kernel.strides[len(op.operands) :], strict=True):
+            kind = tensor_type(result)
+            buffers.append(self.module.define(result))
+            allocation = f"torch.empty({self._sizes(kind.shape)}"
+            if strides != layouts.dense_strides(kind.shape):
+                allocation = (
+                    f"torch.empty_strided({self._sizes(kind.shape)}, {self._sizes(strides)}"
+                )
+            lines.add(
+                f"{buffers[-1]} = {allocation}, dtype={self.code(kind.dtype)}, device=device)"
+            )
+
+        def size(size: Size) -> str:
+            return python_size(size, lambda name: pitches.get(name) or self.module.symbol(name))
+
+        callee, arguments = self.module.kernels.launch(kernel, buffers, size)
+        lines.add_wrapped(f"{callee}(", arguments, ")")
+
+    def _unproved_extents(self, kernel: Kernel) -> list[Size]:
+        """Export takes a dynamic size to be 2 or more. Below that, `n - 2` shortens a buffer."""
+        extents = (n for segment in kernel.segments for n in (*segment.rows, *widths_of(segment)))
+        return [n for n in dict.fromkeys(extents) if not self.bounds.at_most(0, n)]
+
+    def _sizes(self, values: Sequence[Size | None]) -> str:
+        return python_tuple(list(map(self.code, values)))
+
+    def _fitted(self, operand: SSAValue, strides: Strides, lines: Lines) -> str:
+        """A variable that is sure to hold the operand with the strides that a kernel assumes."""
+        value, kind = self.graph.value(operand), tensor_type(operand)
+        is_written = self.graph.storage.of(operand).is_written
+        if isinstance(operand.owner, LaunchOp) and value.strides == strides and not is_written:
+            return self.code(operand)
+        wanted = tuple(s if self.bounds.knows(s) else None for s in strides)
+        known = self.fitted.setdefault(operand, {})
+        if wanted not in known or is_written:
+            name = known.setdefault(wanted, self.module.names.fresh(f"{self.code(operand)}_fit"))
+            layout = f"{self._sizes(kind.shape)}, {self._sizes(wanted)}, {self.code(kind.dtype)}"
+            place = self.module.load if value.is_constant else lines
+            place.add(f"{name} = fit({self.code(operand)}, {layout})")
+        return known[wanted]

@@ -1,0 +1,85 @@
+"""The distinct kernels of a module: their definitions, and how the host launches each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ascir.codegen.c import CPrinter, translation_unit
+from ascir.codegen.kernel_printer import flat_table, without_size_names
+from ascir.codegen.source import Lines, Names
+from ascir.codegen.triton import TritonPrinter
+from ascir.dialects.kernel.launch import Kernel, Table
+from ascir.errors import AscirError
+from ascir.ir import sizes
+from ascir.ir.dtypes import DType
+from ascir.ir.sizes import Size
+from ascir.targets.catalog import Target
+
+_MOST_PROGRAMS = 65535
+
+
+class KernelTable:
+    """Kernels with the same text, but for the names of sizes, are defined and so compiled once."""
+
+    def __init__(self, target: Target, names: Names, load: Lines) -> None:
+        self._target = target
+        self._names = names
+        self._load = load
+        self._by_text: dict[str, str] = {}
+        self._definitions: list[str] = []
+        self._bindings: dict[str, str] = {}
+        self._tables: dict[Table, str] = {}
+
+    @property
+    def language(self) -> str | None:
+        """None while there is no kernel."""
+        return self._target.kernels.language if self._target.kernels and self._definitions else None
+
+    def launch(
+        self, kernel: Kernel, buffers: Sequence[str], text: Callable[[Size], str]
+    ) -> tuple[str, list[str]]:
+        """The callee and the arguments that run the kernel on the named tensors."""
+        if self._target.kernels is None:
+            raise AscirError(f"the program has a kernel, but {self._target} has no kernel compiler")
+        if self._target.kernels.language == "c":
+            c = CPrinter(kernel)
+            arguments = [f"{buffer}.data_ptr()" for buffer in buffers]
+            arguments += [*map(text, c.scalar_sizes), "torch.get_num_threads()"]
+            name = self._define(c.definition)
+            steps = (step for segment in kernel.segments for step in segment.steps)
+            looks_up = ", looks_up=True" * any(step.function == "lookup" for step in steps)
+            self._bindings[name] = f'library.kernel("{name}", {len(arguments)}{looks_up})'
+            return name, arguments
+        triton = TritonPrinter(kernel, for_ascend=self._target.device == "npu")
+        cores = self._target.vector_cores or _MOST_PROGRAMS
+        grid = text(sizes.apply("max", 1, sizes.apply("min", cores, triton.items)))
+        # triton-ascend 3.2 crashes on some kernels with bool pointers.
+        buffers = [
+            buffer + ".view(torch.int8)" * (dtype is DType.bool)
+            for buffer, dtype in zip(buffers, kernel.dtypes, strict=True)
+        ]
+        arguments = [*buffers, *map(self._table, triton.tables), *map(text, triton.scalar_sizes)]
+        name = self._define(triton.definition, triton.signature)
+        return f"{name}[({grid},)]", arguments
+
+    def _define(self, definition: Callable[[str], str], signature: str = "") -> str:
+        if (text := without_size_names(signature + definition(""))) not in self._by_text:
+            name = self._by_text[text] = self._names.fresh(f"kernel_{len(self._by_text)}")
+            self._definitions.append(signature + definition(name))
+        return self._by_text[text]
+
+    def _table(self, table: Table) -> str:
+        if table not in self._tables:
+            name = self._tables[table] = self._names.fresh("offsets")
+            tail = "], dtype=torch.int64, device=device)"
+            self._load.add_wrapped(f"{name} = torch.tensor([", flat_table(table), tail)
+        return self._tables[table]
+
+    def definitions(self) -> list[str]:
+        """Top-level statements."""
+        if self.language != "c":
+            return self._definitions
+        lines = Lines()
+        lines.add(f"library = load_c_library(r'''\n{translation_unit(self._definitions)}''')")
+        lines.add(*(f"{name} = {binding}" for name, binding in self._bindings.items()))
+        return [str(lines)]

@@ -1,0 +1,93 @@
+"""What the printers share: indented lines, safe identifiers, and sizes as code."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import keyword
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from ascir.ir import sizes
+from ascir.ir.sizes import Atom, Size
+
+_LINE_LENGTH = 100
+
+
+class Lines:
+    def __init__(self, depth: int = 0) -> None:
+        self.lines: list[str] = []
+        self.depth = depth
+
+    def add(self, *lines: str) -> None:
+        self.lines += ("    " * self.depth + line if line else "" for line in lines)
+
+    def add_wrapped(
+        self, head: str, items: Sequence[str], tail: str, *, trailing: str = ",", single: str = ""
+    ) -> None:
+        """`head`, the items with commas, and `tail`, over several lines if one is too short.
+
+        `trailing` follows the last item of a wrapped list, and `single` an only item.
+        """
+        line = f"{head}{', '.join(items)}{single * (len(items) == 1)}{tail}"
+        if len(line) + 4 * self.depth <= _LINE_LENGTH or not items:
+            self.add(line)
+            return
+        room = _LINE_LENGTH - 4 * self.depth - 4
+        with self.block(head, tail):
+            current = ""
+            for item in items:
+                if current and len(current) + len(item) + 2 > room:
+                    self.add(current)
+                    current = ""
+                current += f" {item}," if current else f"{item},"
+            self.add(current.removesuffix(",") + trailing)
+
+    @contextlib.contextmanager
+    def block(self, opening: str, closing: str | None = None) -> Iterator[None]:
+        self.add(opening)
+        self.depth += 1
+        yield
+        self.depth -= 1
+        if closing is not None:
+            self.add(closing)
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+
+class Names:
+    """Hands out distinct ASCII identifiers, so that a name from the model is never code."""
+
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._taken = {*keyword.kwlist, *dir(builtins), *reserved}
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, hint: str | None) -> str:
+        stem = re.sub(r"[\W_]+", "_", hint or "", flags=re.ASCII).strip("_")[:48] or "value"
+        name = stem = f"v{stem}" if stem[0].isdigit() else stem
+        while name in self._taken:
+            self._counts[stem] = self._counts.get(stem, 0) + 1
+            name = f"{stem}_{self._counts[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def python_size(size: Size, symbol_name: Callable[[str], str]) -> str:
+    def atom_text(atom: Atom) -> str:
+        if isinstance(atom, str):
+            return symbol_name(atom)
+        left, right = (python_size(side, symbol_name) for side in (atom.left, atom.right))
+        if atom.function == "float_bits":
+            return f"float_bits({left})"
+        if atom.function in ("min", "max"):
+            return f"{atom.function}({left}, {right})"
+        sign = {"floordiv": "//", "mod": "%", "eq": "==", "lt": "<"}[atom.function]
+        return f"({grouped(left)} {sign} {grouped(right)})"
+
+    return sizes.render(size, atom_text, " * ")
+
+
+def grouped(code: str) -> str:
+    """The expression as an operand of any other."""
+    return code if re.fullmatch(r"[\w.]+(\([^()]*\))?|\([^()]*\)", code) else f"({code})"

@@ -1,0 +1,313 @@
+"""Prints a tiled kernel as Triton.
+
+It keeps to what the Ascend compiler vectorises. An address is a 64-bit scalar plus a multiple of
+each `arange`, and a mask is upper bounds on those joined by `&`: any other mask is dropped, and
+the masked-off memory is read.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from ascir.codegen.kernel_printer import OPERATORS, KernelPrinter
+from ascir.codegen.source import Lines, grouped
+from ascir.dialects.kernel.launch import Access, Kernel, Segment, Step, Table, wide_cone
+from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.ir import sizes
+from ascir.ir.dtypes import DType
+from ascir.ir.sizes import Size
+from ascir.lower.tiling import loops_over_lanes, widths_of, work_axes
+
+_SIGNATURE_NAMES = {DType.bool: "i8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
+
+_BF16_NAN = "tl.full([1, 1], 0x7FC0, tl.int16)"
+
+
+def _type(dtype: DType) -> str:
+    return "tl.int1" if dtype is DType.bool else f"tl.{dtype.torch_name}"
+
+
+def _constant(step: Step) -> str:
+    value, wide = step.value, step.dtype.arithmetic
+    if value == 0 and math.copysign(1, value) < 0:
+        # Triton takes -0.0 for 0.0.
+        (bits,) = struct.unpack("<i", struct.pack("<f", value))
+        code, wide = f"tl.full([1, 1], {bits}, tl.int32).to(tl.float32, bitcast=True)", DType.f32
+    else:
+        number = repr(value) if math.isfinite(value) else f'float("{value}")'
+        code = f"tl.full([1, 1], {number}, {_type(wide)})"
+    return code if wide is step.dtype else f"{code}.to({_type(step.dtype)})"
+
+
+def _is_plain_number(step: Step) -> bool:
+    """Whether a Python literal in its place would be read as the same fp32 number."""
+    return bool(step.constant) and step.dtype is DType.f32 and 1e-30 < abs(step.value) < 1e30
+
+
+def _names(steps: Sequence[Step], prefix: str) -> list[str]:
+    """A variable for each step, or the number itself where every use can take a literal."""
+    spelled_out = {len(steps) - 1} | {
+        operand
+        for step in steps
+        for operand in step.operands
+        if step.function not in OPERATORS
+        or all(steps[other].function == "constant" for other in step.operands)
+    }
+    names = [f"{prefix}{number}" for number in range(len(steps))]
+    for number, step in enumerate(steps):
+        if _is_plain_number(step) and number not in spelled_out:
+            names[number] = repr(float(f"{step.value:.9g}"))
+    return names
+
+
+def _is_only_an_index(steps: Sequence[Step], number: int) -> bool:
+    """A lookup loads its own index, as a scalar."""
+    if not steps[number].dtype.is_integer or steps[number].function != "load":
+        return False
+    return {step.function for step in steps if number in step.operands} == {"lookup"}
+
+
+def _neutral(reduction: Step) -> str:
+    return 'float("-inf")' if reduction.function == "max" else "0.0"
+
+
+def items_of(segment: Segment) -> Size:
+    return sizes.product(work_axes(segment).values())
+
+
+class TritonPrinter(KernelPrinter):
+    DIVIDE = "//"
+
+    def __init__(self, kernel: Kernel, for_ascend: bool) -> None:
+        super().__init__(kernel)
+        # At a constant stride of 2, triton-ascend 3.2 assumes an interleaved pair of accesses. It
+        # then crashes, or gives invalid IR, on others.
+        self._hides_two = for_ascend
+        self._two = ""
+        self.items = sizes.total(map(items_of, kernel.segments))
+        self._coordinates: dict[str, str] = {}
+        self._current = kernel.segments[0]
+        self._row_mask: str | None = None
+        self._lane_masks: dict[Size, str | None] = {}
+        counts = [sizes.typical(items_of(segment)) for segment in kernel.segments]
+        remaining = sum(counts)
+        for number, segment in enumerate(kernel.segments):
+            self._segment(segment, shift=remaining % 2**30 if number else 0)
+            remaining -= counts[number]
+
+    @property
+    def signature(self) -> str:
+        """A comment with the arguments' types, by which a kernel can be compiled without a call."""
+        pointers = [f"*{_SIGNATURE_NAMES.get(dtype, dtype.name)}" for dtype in self.kernel.dtypes]
+        types = [*pointers, *["*i64"] * len(self.tables), *["i32"] * len(self.scalars)]
+        return f"# signature: {', '.join(types)}\n"
+
+    def definition(self, name: str) -> str:
+        """The function, for `@triton.jit`. It takes the buffers, the tables, then the scalars."""
+        head = Lines()
+        scalars = list(self.scalars.values())
+        # One binary serves every batch size. A pitch is worth specialising: it shows alignment.
+        pitches = sizes.symbols_of(*(s for strides in self.kernel.strides for s in strides))
+        free = [f'"{text}"' for atom, text in self.scalars.items() if atom not in pitches]
+        head.add(f"@triton.jit(do_not_specialize=[{', '.join(free)}])" if free else "@triton.jit")
+        head.add_wrapped(f"def {name}(", [*self.buffers, *self.tables.values(), *scalars], "):")
+        head.add("    program = tl.program_id(0).to(tl.int64)")
+        head.add("    programs = tl.num_programs(0).to(tl.int64)")
+        head.add(*(f"    {scalar} = tl.cast({scalar}, tl.int64)" for scalar in scalars))
+        head.add(*[f"    {self._two}"] * bool(self._two))
+        return f"{head}\n{self.lines}"
+
+    def _segment(self, segment: Segment, shift: int) -> None:
+        lines, (rows, lanes), steps = self.lines, segment.tile, segment.steps
+        # Each segment starts on the core after the one where the last ended. The shift is a guess:
+        # any that is not negative only rotates the programs.
+        first = f"(program + {shift}) % programs" if shift else "program"
+        with lines.block(f"for item in range({first}, {self.size(items_of(segment))}, programs):"):
+            self._current, self._coordinates = segment, self.coordinates(segment)
+            lines.add(*(f"{name} = {code}" for name, code in self._coordinates.items()))
+            self._read(segment.table, "entry" if "entry" in self._coordinates else "0")
+            lines.add(f"rows = tl.arange(0, {rows})[:, None]")
+            lines.add(f"lanes = tl.arange(0, {lanes})[None, :]")
+            self._row_mask = self._mask("row_mask", "row", "rows", segment.rows[-1], rows)
+            self._lane_masks = {}
+            names = _names(steps, "v")
+            fits = all(isinstance(width, int) and width <= lanes for width in widths_of(segment))
+            if fits or not loops_over_lanes(segment):
+                self._steps(steps, names, range(len(steps)))
+                return
+            for number, step in enumerate(steps):
+                if step.function in REDUCTIONS:
+                    self._long_reduction(steps, names, number)
+                elif step.width == 1 and step.function != "store":
+                    self._steps(steps, names, [number])
+            with self._columns(segment.width):
+                self._steps(steps, names, wide_cone(steps, *segment.stores))
+
+    @contextlib.contextmanager
+    def _columns(self, width: Size) -> Iterator[None]:
+        head = f"for column in range(0, {self.size(width)}, {self._current.tile[1]}):"
+        with self.lines.block(head):
+            self._coordinates["column"] = "column"
+            yield
+        del self._coordinates["column"]
+        self._lane_masks = {}
+
+    def _long_reduction(self, steps: Sequence[Step], names: Sequence[str], number: int) -> None:
+        """Of a row that no tile holds: lane by lane over its tiles first, then across the lanes."""
+        step, partial = steps[number], f"{names[number]}_partial"
+        row = steps[step.operands[0]]
+        start = f"{list(self._current.tile)}, {_neutral(step)}, {_type(step.dtype)}"
+        self.lines.add(f"{partial} = tl.full({start})")
+        with self._columns(row.width):
+            self._steps(steps, names, wide_cone(steps, *step.operands))
+            kept = self._kept(step, names[step.operands[0]], row.width)
+            merged = (
+                f"tl.maximum({partial}, {kept})"
+                if step.function == "max"
+                else f"{partial} + {kept}"
+            )
+            self.lines.add(f"{partial} = {merged}")
+        self.lines.add(f"{names[number]} = {self._across(step, partial, row.width)}")
+
+    def _kept(self, reduction: Step, row: str, width: Size) -> str:
+        mask = self._lane_mask(width)
+        return f"tl.where({mask}, {row}, {_neutral(reduction)})" if mask else row
+
+    def _across(self, reduction: Step, row: str, width: Size) -> str:
+        total = f"tl.{'max' if reduction.function == 'max' else 'sum'}({row}, 1)[:, None]"
+        if reduction.function != "mean":
+            return total
+        count = grouped(self.size(width))
+        return f"{total} / {count}{'.0' if isinstance(width, int) else '.to(tl.float32)'}"
+
+    def _read(self, table: Table, entry: str) -> None:
+        for variable, name, index in self.read_table(table, entry):
+            self.lines.add(f"{variable} = tl.load({name} + {index})")
+
+    def _mask(self, name: str, start: str, indices: str, extent: Size, tile: int) -> str | None:
+        if extent % tile == 0:
+            return None
+        limit = self.size(extent) + (f" - {start}" if start in self._coordinates else "")
+        if not limit.isdigit():
+            limit = f"tl.minimum({limit}, {tile}).to(tl.int32)"
+        self.lines.add(f"{name} = {indices} < {limit}")
+        return name
+
+    def _lane_mask(self, width: Size) -> str | None:
+        if width not in self._lane_masks:
+            name = f"lane_mask{len(self._lane_masks) or ''}"
+            self._lane_masks[width] = self._mask(
+                name, "column", "lanes", width, self._current.tile[1]
+            )
+        return self._lane_masks[width]
+
+    def _start(self, access: Access, *more: str) -> str:
+        """The address of the tile's first element."""
+        row, column = (name if name in self._coordinates else None for name in ("row", "column"))
+        pairs = zip(access.strides, self._current.rows, strict=False)
+        strides = (*(stride if extent != 1 else 0 for stride, extent in pairs), access.strides[-1])
+        offset = " + ".join(
+            [*self.address_terms(replace(access, strides=strides), row, column), *more]
+        )
+        if offset.isdigit() and int(offset) >= 2**31:
+            offset = f"tl.full([], {offset}, tl.int64)"
+        return self.buffers[access.buffer] + (f" + {grouped(offset)}" if offset else "")
+
+    def _pointer(self, access: Access, width: Size, *more: str) -> tuple[str, str]:
+        """The address of each element of the tile, and the argument that masks them."""
+        (rows, lanes), (row_stride, lane_stride) = self._current.tile, access.strides[-2:]
+        terms, masks = [], []
+        if rows > 1 and row_stride != 0:
+            terms, masks = self.scaled("rows", row_stride), [self._row_mask]
+        elif rows == 1:
+            terms = ["rows"]
+        if width != 1 and lane_stride != 0:
+            if lane_stride == 2 and self._hides_two:
+                self._two = "two = tl.minimum(programs + 1, 2)  # Always 2, but not a constant."
+                terms.append("lanes * two")
+            else:
+                terms += self.scaled("lanes", lane_stride if lanes > 1 else 1)
+            masks.append(self._lane_mask(width))
+        elif width != 1:
+            terms.append("lanes * 0")
+        address = " + ".join([self._start(access, *more), *(terms or ["tl.arange(0, 1)[:, None]"])])
+        return address, f", mask={' & '.join(filter(None, masks))}" if any(masks) else ""
+
+    def _steps(self, steps: Sequence[Step], names: Sequence[str], numbers: Iterable[int]) -> None:
+        for number in numbers:
+            step, name = steps[number], names[number]
+            operands = [names[operand] for operand in step.operands]
+            if not name.isidentifier() or _is_only_an_index(steps, number):
+                continue
+            if step.function == "store":
+                assert step.access is not None
+                pointer, mask = self._pointer(step.access, self._current.width)
+                value = operands[0] + ".to(tl.int8)" * (step.dtype is DType.bool)
+                self.lines.add(f"tl.store({pointer}, {value}{mask})")
+            elif step.function == "lookup":
+                self._lookup(step, name, steps[step.operands[0]])
+            elif step.function == "accumulate":
+                self._accumulate(step, name, operands[0])
+            elif step.function in REDUCTIONS:
+                width = steps[step.operands[0]].width
+                self.lines.add(
+                    f"{name} = {self._across(step, self._kept(step, operands[0], width), width)}"
+                )
+            else:
+                self.lines.add(f"{name} = {self._expression(step, operands)}")
+
+    def _lookup(self, step: Step, name: str, index: Step) -> None:
+        assert step.access is not None and index.access is not None
+        limit, add = self.size(step.access.limit), self.lines.add
+        add(f"{name}_index = tl.load({self._start(index.access)}).to(tl.int64)")
+        add(f"{name}_row = tl.minimum(tl.maximum({name}_index, 0), {limit} - 1)")
+        pointer, mask = self._pointer(
+            step.access, step.width, *self.scaled(f"{name}_row", step.access.scale)
+        )
+        row, poison = f"tl.load({pointer}{mask})", Step("constant", step.dtype, constant="nan")
+        is_inside = f"{name}_row == {name}_index"
+        if step.dtype is DType.bf16:  # The 950's compiler cannot select bf16 by a scalar.
+            bits = f"tl.where({is_inside}, {row}.to(tl.int16, bitcast=True), {_BF16_NAN})"
+            add(f"{name} = {bits}.to(tl.bfloat16, bitcast=True)")
+        else:
+            add(f"{name} = tl.where({is_inside}, {row}, {_constant(poison)})")
+
+    def _accumulate(self, step: Step, name: str, start: str) -> None:
+        rows, lanes = self._current.tile
+        self.lines.add(
+            f"{name} = tl.broadcast_to({start}, {[rows, 1 if step.width == 1 else lanes]})"
+        )
+        if step.width != 1:
+            self._lane_mask(step.width)  # Defined outside the loop, where later steps can see it.
+        with self.lines.block(f"for term in range({len(step.table.entries)}):"):
+            self._read(step.table, "term")
+            names = _names(step.body, f"{name}_")
+            self._steps(step.body, names, range(len(names)))
+            self.lines.add(f"{name} += {names[-1]}")
+
+    def _expression(self, step: Step, operands: Sequence[str]) -> str:
+        function, listed = step.function, ", ".join(operands)
+        if step.access is not None:
+            pointer, mask = self._pointer(step.access, step.width)
+            return f"tl.load({pointer}{mask})" + " != 0" * (step.dtype is DType.bool)
+        if function in OPERATORS:
+            return f" {OPERATORS[function]} ".join(operands)
+        match function:
+            case "constant" if step.symbolic:
+                bits = (
+                    f"tl.full([1, 1], 0, tl.int32) + {self.float_bits(step.symbolic)}.to(tl.int32)"
+                )
+                return f"({bits}).to(tl.float32, bitcast=True)"
+            case "constant":
+                return _constant(step)
+            case "cast":
+                return f"{listed}.to({_type(step.dtype)})"
+            case "select":
+                return f"tl.where({listed})"
+            case "maximum" | "minimum" if step.dtype.is_float:
+                return f"tl.{function}({listed}, propagate_nan=tl.PropagateNan.ALL)"
+        return f"tl.{function}({listed})"

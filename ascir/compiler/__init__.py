@@ -1,0 +1,1 @@
+"""The passes in order, the cache of their result, and `ascir.compile`."""

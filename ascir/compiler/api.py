@@ -1,0 +1,119 @@
+"""`ascir.compile`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import torch
+from xdsl.dialects.builtin import ModuleOp
+
+from ascir.compiler.cache import cached_translation
+from ascir.compiler.pipeline import Observer, translate
+from ascir.compiler.registry import checked_options
+from ascir.errors import AscirError, NoKernelCompiler
+from ascir.frontend.loading import ProgramSource, load_program
+from ascir.frontend.traced import Traced, from_export
+from ascir.hosts import NEWER_OPERATORS
+from ascir.import_fx import Imported, import_traced
+from ascir.rewrite.context import Options
+from ascir.rewrite.rule import Rule
+from ascir.runtime import devices
+from ascir.runtime.artifact import Artifact
+from ascir.runtime.program import CompiledProgram, most_graphs, without_kernels_warning
+from ascir.runtime.weights import Weights
+from ascir.targets.catalog import Target, find_target, target_of_soc
+
+
+def compile(
+    program: ProgramSource,
+    target: str | None = None,
+    *,
+    simulate: bool = False,
+    disable: Iterable[str] = (),
+    rules: Iterable[Rule] = (),
+    fast_math: bool = False,
+    capture: bool | int = False,
+    kernels: bool = True,
+) -> CompiledProgram:
+    """Compiles an ExportedProgram, or the `.pt2` file at a path.
+
+    `target` defaults to the device that the program was exported on. With `simulate`, the source
+    emitted for a device runs on CPU tensors instead. `disable` names rules to switch off, `rules`
+    adds patterns, and `fast_math` allows rewrites that change the function a little. `capture`
+    replays calls from device graphs; a number says how many graphs to keep. Without `kernels`, the
+    program is only vendor operators and ATen calls, for a host that has no Triton or C compiler.
+    """
+    options, graphs = checked_options(disable, rules, fast_math, kernels), most_graphs(capture)
+    traced = from_export(load_program(program))
+    chosen = None if target is None else find_target(target)
+    return compile_traced(traced, chosen, simulate, options, graphs)
+
+
+def compile_traced(
+    traced: Traced,
+    target: Target | None,
+    simulate: bool,
+    options: Options,
+    most_graphs: int,
+    warn: Callable[[str], None] = warnings.warn,
+) -> CompiledProgram:
+    target = replace(target or target_of(traced.device), for_capture=most_graphs > 0)
+    device = devices.find_device(machine_of(target), simulate, traced.device)
+    if device.type != "cpu":
+        target = on_this_host(target if options.kernels else replace(target, kernels=None), warn)
+    artifact = build(import_traced(traced), target, options)
+    return CompiledProgram(artifact, device, simulate, most_graphs, warn)
+
+
+def on_this_host(target: Target, warn: Callable[[str], None]) -> Target:
+    """Less what the installed torch_npu and Triton cannot do."""
+    if target.device == "npu":
+        lacking = (name for name in NEWER_OPERATORS if not hasattr(sys.modules["torch_npu"], name))
+        target = replace(target, lacks=frozenset(lacking))
+    try:
+        if target.kernels is not None:
+            devices.require_triton(target.device)
+    except NoKernelCompiler as error:
+        warn(without_kernels_warning(error))
+        return replace(target, kernels=None)
+    return target
+
+
+def build(
+    imported: Imported, target: Target, options: Options, observe: Observer | None = None
+) -> Artifact:
+    """Needs no device, Triton or C compiler. It uses the module up."""
+    bare, machine = replace(target, kernels=None), machine_of(target, imported.module)
+    target, spare = target if options.kernels else bare, imported.module.clone()
+    if observe is None:
+        translation = cached_translation(imported.module, target, options)
+    else:
+        translation = translate(imported.module, target, options, observe)
+    weights = Weights.of(imported.weights, imported.traced.persistent, imported.device)
+    fallback = functools.cache(lambda: cached_translation(spare.clone(), bare, options))
+    return Artifact(
+        translation,
+        machine,
+        imported.signature,
+        weights,
+        fallback if translation.has_kernels else None,
+    )
+
+
+def machine_of(target: Target, module: ModuleOp | None = None) -> devices.Machine:
+    """Capture asks for more than the oldest torch_npu has, and so may a model that calls it."""
+    calls_it = module is not None and any(op.name.startswith("torch.npu.") for op in module.walk())
+    is_newer = target.for_capture or calls_it
+    return devices.Machine(target.name, target.device, target.series, target.socs, is_newer)
+
+
+def target_of(device: torch.device) -> Target:
+    if device.type == "npu":
+        return target_of_soc(devices.soc_name(device))
+    if device.type not in ("cpu", "cuda", "meta"):
+        raise AscirError(f"the program is on {device}, for which ascir has no target")
+    return find_target("cuda" if device.type == "cuda" else "cpu")

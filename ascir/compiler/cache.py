@@ -1,0 +1,55 @@
+"""Translations from the persistent cache."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.metadata
+import json
+import logging
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ascir.compiler.pipeline import translate
+from ascir.rewrite.context import Options
+from ascir.runtime.artifact import Translation
+from ascir.runtime.cache import entry_name, fetch, store
+from ascir.targets.catalog import Target
+from ascir.text.printer import print_module
+from ascir.transforms.fuse_patterns import built_in_patterns, installed_patterns
+from ascir.utils.collector import collecting_only_young_cycles
+
+_log = logging.getLogger("ascir")
+
+
+@collecting_only_young_cycles()
+def cached_translation(module: ModuleOp, target: Target, options: Options) -> Translation:
+    # Nothing tells whether a user's pattern, which may call anything, is the same as last time.
+    if options.rules or installed_patterns() != built_in_patterns():
+        return translate(module, target, options)
+    name = entry_name(_key(module, target, options), ".translation")
+    if (entry := fetch(name)) is not None:
+        _log.info("found %s in the cache", name)
+        return Translation.from_json(*json.loads(entry))
+    translation = translate(module, target, options)
+    store(name, json.dumps([translation.source, translation.facts_to_json()]).encode())
+    return translation
+
+
+def _key(module: ModuleOp, target: Target, options: Options) -> str:
+    """The passes never see a weight's values or torch, so this is all that they depend on."""
+    settings = [_compiler_digest(), asdict(target), asdict(options)]
+    text = print_module(module, locations=True)
+    return json.dumps(settings, default=lambda members: sorted(map(str, members))) + text
+
+
+@cache
+def _compiler_digest() -> str:
+    """Of the files, not of the version, which an edit to a checkout leaves as it is."""
+    digest, package = hashlib.sha256(importlib.metadata.version("xdsl").encode()), Path(__file__)
+    for path in sorted(package.parents[1].rglob("*")):
+        if path.suffix in (".py", ".txt", ".h"):
+            digest.update(path.name.encode() + path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,88 @@
+"""The passes by name, and their options as text."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from ascir.compiler import pipeline
+from ascir.errors import AscirError, suggestion
+from ascir.rewrite.context import Options
+from ascir.rewrite.passes import Pass, RulePass
+from ascir.rewrite.rule import Rule
+from ascir.transforms.fuse_patterns import pattern_passes
+from ascir.utils.discovery import members_of
+
+
+@cache
+def all_passes() -> dict[str, type[Pass]]:
+    members = members_of("ascir.rewrite", "ascir.transforms", "ascir.lower", pipeline.__name__)
+    kinds = (x for x in members if isinstance(x, type) and issubclass(x, Pass))
+    found = {kind.name: kind for kind in kinds if "name" in vars(kind)}
+    for kind in pattern_passes():
+        if found.setdefault(kind.name, kind) is not kind:
+            raise AscirError(f"a pattern's flag, --{kind.name}, is that of a pass")
+    return dict(sorted(found.items()))
+
+
+def rule_names(extra: Iterable[Rule] = ()) -> list[str]:
+    """The rules that make remarks, and that can be switched off."""
+    kinds = (kind for kind in all_passes().values() if issubclass(kind, RulePass))
+    rules = (*(rule for kind in kinds for rule in kind().rules()), *extra)
+    return sorted({rule.name for rule in rules if not rule.is_exact})
+
+
+def checked_options(
+    disable: Iterable[str], rules: Iterable[Rule], fast_math: bool, kernels: bool = True
+) -> Options:
+    for option, value in (("disable", disable), ("rules", rules)):
+        if not isinstance(value, Iterable | Rule):
+            raise AscirError(f"'{option}' takes a list, not {type(value).__name__}")
+    own = (rules,) if isinstance(rules, Rule) else tuple(rules)
+    for rule in own:
+        if not isinstance(rule, Rule):
+            raise AscirError(f"{rule!r} is no rule; make one with @ascir.patterns.pattern")
+    names = [disable] if isinstance(disable, str) else list(disable)
+    known = rule_names(own) if names else []
+    for name in names:
+        if name not in known:
+            raise AscirError(f"unknown rule '{name}'{suggestion(str(name), known)}")
+    return Options(frozenset(names), own, fast_math, kernels=bool(kernels))
+
+
+def options_of(kind: type[Pass]) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name.replace("_", "-"): field for field in dataclasses.fields(kind)}
+
+
+def make_pass(name: str, options: str = "") -> Pass:
+    """A pass from its name and options as mlir-opt takes them: `min-groups=8 legal-ops=a,b`."""
+    if name not in all_passes():
+        raise AscirError(f"unknown pass '{name}'{suggestion(name, all_passes())}")
+    kind = all_passes()[name]
+    fields, values = options_of(kind), {}
+    for item in options.split():
+        key, has_value, text = item.partition("=")
+        if (field := fields.get(key.replace("_", "-"))) is None:
+            hint = suggestion(key, fields) if fields else "; it takes none"
+            raise AscirError(f"{name}: unknown option '{key}'{hint}")
+        if field.name in values:
+            raise AscirError(f"{name}: option '{key}' is given twice")
+        values[field.name] = _value(f"{name}: {key}", field.default, text if has_value else None)
+    return kind(**values)
+
+
+def _value(label: str, default: object, text: str | None) -> object:
+    if isinstance(default, bool):
+        if text not in (None, "true", "false", "1", "0"):
+            raise AscirError(f"{label} takes true or false, not '{text}'")
+        return text in (None, "true", "1")
+    if text is None:
+        raise AscirError(f"{label} needs a value")
+    if isinstance(default, int):
+        try:
+            return int(text)
+        except ValueError:
+            raise AscirError(f"{label} takes an integer, not '{text}'") from None
+    return tuple(filter(None, text.strip("{}'\"").split(",")))

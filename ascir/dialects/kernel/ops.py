@@ -1,0 +1,302 @@
+"""The kernel dialect: one generated launch.
+
+A launch holds segments. A segment runs its body once for each point of its `rows`, on a row of
+`width` lanes. A value is such a row, or a single lane that stands for all of them. A load or a
+store addresses `offset + sum(index * stride)`, with one stride for each row axis and a last one
+for the lanes. A reduction turns a row of any width into a single lane. Segments write disjoint
+elements, so they may run in any order.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl.ir import Data, SSAValue, TypeAttribute
+from xdsl.irdl import irdl_attr_definition, traits_def
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
+
+from ascir.ir.call import CallOp, check, leaves
+from ascir.ir.dtypes import DType, represent
+from ascir.ir.literals import LiteralParser, to_text
+from ascir.ir.schema import parse_schema
+from ascir.ir.sizes import Polynomial, Size
+from ascir.ir.types import is_tensor, tensor_type
+
+FLOAT_FUNCTIONS = frozenset(
+    {"exp", "log", "sqrt", "rsqrt", "erf", "sin", "cos", "floor", "ceil", "abs", "div"}
+)
+ARITHMETIC = frozenset({"add", "sub", "mul", "maximum", "minimum"})
+COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
+LOGIC = frozenset({"and", "or", "xor"})
+ARITY = {
+    **dict.fromkeys(FLOAT_FUNCTIONS | {"cast"}, 1),
+    **dict.fromkeys(ARITHMETIC | COMPARISONS | LOGIC | {"div"}, 2),
+    "select": 3,
+}
+"""The scalar functions. Integers wrap, and `maximum` and `minimum` keep NaN."""
+REDUCTIONS = frozenset({"sum", "mean", "max"})
+"""What `max` gives for a row that holds NaN is not defined."""
+
+
+@irdl_attr_definition
+class BufferType(Data[DType], TypeAttribute):
+    """The memory of one operand or result, from its first element on."""
+
+    name = "kernel.buffer"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> DType:
+        with parser.in_angle_brackets():
+            return LiteralParser(parser).dtype()
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+@irdl_attr_definition
+class RowType(Data[tuple[Size, DType]], TypeAttribute):
+    """`!kernel.row<128, f32>`."""
+
+    name = "kernel.row"
+
+    @property
+    def width(self) -> Size:
+        return self.data[0]
+
+    @property
+    def dtype(self) -> DType:
+        return self.data[1]
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Size, DType]:
+        literals = LiteralParser(parser)
+        with parser.in_angle_brackets():
+            width = literals.size()
+            parser.parse_punctuation(",")
+            return width, literals.dtype()
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{to_text(self.width)}, {self.dtype}>")
+
+
+def row_type(value: Any) -> RowType:
+    result = getattr(value, "type", None)
+    check(isinstance(result, RowType), "expected a value of type !kernel.row")
+    assert isinstance(result, RowType)
+    return result
+
+
+def _check_sizes(*trees: Any) -> None:
+    literal = all(type(leaf) in (int, Polynomial) for leaf in leaves(trees))
+    check(literal, "offsets, strides and extents must be sizes")
+
+
+def _check_table(variables: tuple[Any, ...], table: tuple[tuple[Any, ...], ...]) -> None:
+    check(all(len(entry) == len(variables) for entry in table), "the table is ragged")
+    check(all(type(n) is int for n in leaves(table)), "the table is not constant")
+    check(table or not variables, "the table is empty")
+
+
+class LaunchOp(CallOp):
+    """The body takes a buffer for each input, then one for each result.
+
+    `strides` has an entry for each of those buffers. A symbol there that the function does not
+    define is a stride taken at run time.
+    """
+
+    name = "kernel.launch"
+    traits = traits_def(IsolatedFromAbove(), NoTerminator())
+    SCHEMA = parse_schema("kernel::launch(Tensor[] inputs, *, int[][] strides) -> Tensor[]")
+    REGIONS = 1
+
+    def verify_call(self, *arguments: Any) -> None:
+        inputs, strides = arguments
+        tensors = [*inputs, *self.results]
+        check(self.results and all(map(is_tensor, tensors)), "inputs and results must be tensors")
+        types = [tensor_type(x) for x in tensors]
+        ranks = [len(t.shape) for t in types]
+        check(list(map(len, strides)) == ranks, "there is not one stride for each axis")
+        _check_sizes(strides)
+        buffers = tuple(BufferType(t.dtype) for t in types)
+        check(self.body.arg_types == buffers, "the body does not take one buffer for each tensor")
+        check(all(isinstance(op, SegmentOp) for op in self.body.ops), "it may only hold segments")
+        check(self.body.first_op, "it has no segment")
+
+
+class SegmentOp(CallOp):
+    """With a `table`, the segment runs once for each entry, its `variables` set from it.
+
+    Tiling sets `tile`: how many points of the last row axis, and how many lanes, go together.
+    """
+
+    name = "kernel.segment"
+    traits = traits_def(NoTerminator())
+    SCHEMA = parse_schema(
+        "kernel::segment(*, int[] rows, int width, str[] variables=[], int[][] table=[], "
+        "int[] tile=[]) -> ()"
+    )
+    REGIONS = 1
+
+    def verify_call(self, *arguments: Any) -> None:
+        rows, width, variables, table, tile = arguments
+        check(isinstance(self.parent_op(), LaunchOp), "it is outside a launch")
+        check(rows, "it has no row axis")
+        _check_sizes(rows, width)
+        _check_table(variables, table)
+        valid_tile = len(tile) == 2 and all(type(n) is int and n > 0 for n in tile)
+        check(not tile or valid_tile, "the tile is not two positive numbers")
+        check(all(isinstance(op, RowOp) for op in self.body.ops), "it may only hold kernel code")
+        check(any(isinstance(op, StoreOp) for op in self.body.ops), "it stores nothing")
+
+
+class RowOp(CallOp):
+    """An operation inside a segment."""
+
+    @property
+    def segment(self) -> SegmentOp:
+        parent = self.parent_op()
+        if isinstance(parent, AccumulateOp):
+            return parent.segment
+        check(isinstance(parent, SegmentOp), "it is outside a segment")
+        assert isinstance(parent, SegmentOp)
+        return parent
+
+    def check_access(self, row: SSAValue, buffer: Any, offset: Any, strides: Any) -> None:
+        _check_sizes(offset, strides)
+        element = BufferType(row_type(row).dtype)
+        check(getattr(buffer, "type", None) == element, f"the buffer is not a {element}")
+        axes = len(self.segment.literal("rows")) + 1
+        check(len(strides) == axes, f"it needs {axes} strides")
+
+
+class LoadOp(RowOp):
+    name = "kernel.load"
+    SCHEMA = parse_schema("kernel::load(Any buffer, *, int offset=0, int[] strides) -> Any")
+
+    def verify_call(self, *arguments: Any) -> None:
+        self.check_access(self.results[0], *arguments)
+
+
+class LookupOp(RowOp):
+    """A load that is `index * scale` further on. The index is one lane, loaded as it is.
+
+    An index outside `0..limit` reads nothing foreign: C kernels raise, and Triton kernels give NaN.
+    """
+
+    name = "kernel.lookup"
+    SCHEMA = parse_schema(
+        "kernel::lookup(Any index, Any buffer, *, int offset=0, int[] strides, int scale, "
+        "int limit) -> Any"
+    )
+
+    def verify_call(self, *arguments: Any) -> None:
+        index, buffer, offset, strides, scale, limit = arguments
+        self.check_access(self.results[0], buffer, offset, strides)
+        _check_sizes(scale, limit)
+        is_index = row_type(index).width == 1 and row_type(index).dtype.is_integer
+        check(is_index and isinstance(index.owner, LoadOp), "the index is not one loaded integer")
+        check(row_type(self.results[0]).dtype.is_float, "the table is not floating point")
+
+
+class ReduceOp(RowOp):
+    def verify_call(self, *arguments: Any) -> None:
+        row = row_type(arguments[0])
+        check(row.dtype.is_float and not row.dtype.is_half, "it takes f32 or f64")
+        check(row.width != 1, "it takes more than one lane")
+        check(self.results[0].type == RowType((1, row.dtype)), "the result is not one lane")
+
+
+class StoreOp(RowOp):
+    name = "kernel.store"
+    SCHEMA = parse_schema(
+        "kernel::store(Any value, Any buffer, *, int offset=0, int[] strides) -> ()"
+    )
+
+    def verify_call(self, *arguments: Any) -> None:
+        self.check_access(*arguments)
+        width = row_type(arguments[0]).width
+        check(width in (1, self.segment.literal("width")), "the width is wrong")
+        launch = self.segment.parent_op()
+        assert launch is not None
+        check(arguments[1].index >= len(launch.operands), "it writes to an input")
+
+
+class SplatOp(RowOp):
+    """A symbolic value is passed at launch, and rounded to f32."""
+
+    name = "kernel.constant"
+    SCHEMA = parse_schema("kernel::constant(Scalar value) -> Any")
+
+    def verify_call(self, *arguments: Any) -> None:
+        row = row_type(self.results[0])
+        check(row.width == 1, "a constant has one lane")
+        is_passed = isinstance(arguments[0], Polynomial) and row.dtype is DType.f32
+        fits = is_passed or represent(arguments[0], row.dtype) is not None
+        check(fits, f"the value is no {row.dtype}")
+
+
+class ApplyOp(RowOp):
+    """One of the scalar functions in `ARITY`, lane by lane."""
+
+    @property
+    def function(self) -> str:
+        return self.name.removeprefix("kernel.")
+
+    def verify_call(self, *arguments: Any) -> None:
+        function, result = self.function, row_type(self.results[0])
+        operands = [row_type(x) for x in arguments]
+        widths = {x.width for x in operands} - {1}
+        check(widths == {result.width} - {1}, "the widths do not agree")
+        if function == "cast":
+            return
+        if function == "select":
+            check(operands.pop(0).dtype is DType.bool, "the condition is not bool")
+        dtype = operands[0].dtype
+        check(all(x.dtype is dtype for x in operands), "the dtypes differ")
+        expected = DType.bool if function in COMPARISONS else dtype
+        check(result.dtype is expected, f"the result is {expected}")
+        check(function == "select" or not dtype.is_half, "half precision must be widened first")
+        check(function not in FLOAT_FUNCTIONS or dtype.is_float, "it takes floating point")
+        check(function not in LOGIC or dtype is DType.bool, "it takes bool")
+
+
+class AccumulateOp(RowOp):
+    """`start` plus what the body yields for each entry of the table, added in order."""
+
+    name = "kernel.accumulate"
+    SCHEMA = parse_schema("kernel::accumulate(Any start, *, str[] variables, int[][] table) -> Any")
+    REGIONS = 1
+
+    def verify_call(self, *arguments: Any) -> None:
+        start, variables, table = arguments
+        _check_table(variables, table)
+        *body, last = list(self.body.ops) or [self]
+        check(isinstance(last, YieldOp), "the body does not end in kernel.yield")
+        check(all(isinstance(op, LoadOp | SplatOp | ApplyOp) for op in body), "the body is no term")
+        rows = (x for op in self.body.ops for x in op.operands if isinstance(x.type, RowType))
+        check(all(x.owner in body for x in rows), "the body uses a value from outside")
+        check(row_type(start) == self.results[0].type, "the result is not of the start's type")
+        check(
+            [x.type for x in last.operands] == [start.type], "the term is not of the start's type"
+        )
+
+
+class YieldOp(RowOp):
+    name = "kernel.yield"
+    traits = traits_def(IsTerminator())
+    SCHEMA = parse_schema("kernel::yield(Any value) -> ()")
+
+
+def _function_class(function: str) -> type[CallOp]:
+    parameters = ", ".join(f"Any {name}" for name in "abc"[: ARITY.get(function, 1)])
+    schema = parse_schema(f"kernel::{function}({parameters}) -> Any")
+    base = ReduceOp if function in REDUCTIONS else ApplyOp
+    return type(function, (base,), {"name": f"kernel.{function}", "SCHEMA": schema})
+
+
+OPERATIONS: tuple[type[CallOp], ...] = (
+    *(LaunchOp, SegmentOp, LoadOp, LookupOp, StoreOp, SplatOp, AccumulateOp, YieldOp),
+    *map(_function_class, sorted({*ARITY, *REDUCTIONS})),
+)

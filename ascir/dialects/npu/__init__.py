@@ -1,0 +1,1 @@
+"""The npu dialect: fused operations, defined by their math. A new file here is found by itself."""

@@ -1,0 +1,1 @@
+"""The torch dialect: any ATen or custom overload, and what is known about each."""

@@ -1,0 +1,142 @@
+"""Builders of planned calls, in canonical spelling. One that would change nothing is left out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.registry import operation_class
+from ascir.dialects.torch.ops import GUARDS_ATTRIBUTE, infer_shape
+from ascir.ir import shapes, sizes
+from ascir.ir.dtypes import DType, represent
+from ascir.ir.literals import Device
+from ascir.ir.refusal import Refusal, required
+from ascir.ir.sizes import Shape, Size
+from ascir.ir.terms import Call, Result, Term, terms_in
+from ascir.ir.types import TensorType
+
+
+def _named(key: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    defaults = operation_class(key).schema_given({}).defaults
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
+
+
+def aten(name: str, *args: Any, gives: DType | TensorType | None = None, **kwargs: Any) -> Term:
+    """An ATen call. `gives` is its type, or its dtype if that is not the first operand's."""
+    key = f"aten.{name}"
+    arguments = _named(key, args, kwargs)
+    if not isinstance(gives, TensorType):
+        try:
+            shape = infer_shape(operation_class(key).schema_given({}), arguments)
+        except shapes.ShapeError as error:
+            raise Refusal(str(error)) from None
+        shape = required(shape, f"the shape of {key} cannot be proved")
+        gives = TensorType.of(shape, gives or terms_in(args)[0].dtype)
+    return Call(key, arguments, [gives]).result
+
+
+def npu(name: str, *args: Any, **kwargs: Any) -> Call:
+    """An operation of the npu dialect. It refuses arguments that would not verify."""
+    kind = operation_class(f"npu.{name}")
+    assert issubclass(kind, FusedOp)
+    arguments = _named(kind.name, args, kwargs)
+    types, complaint = kind.try_infer(*arguments.values())
+    if complaint:
+        raise Refusal(complaint)
+    return Call(kind.name, arguments, types)
+
+
+def torch_npu(
+    name: str, *args: Any, gives: Sequence[Any], guards: Sequence[Size] = (), **kwargs: Any
+) -> Call:
+    """A call of the vendor's operator, for the sizes at which no guard is zero."""
+    key = f"torch.npu.{name}"
+    attributes = {GUARDS_ATTRIBUTE: tuple(guards)} if guards else {}
+    return Call(key, _named(key, args, kwargs), gives, attributes=attributes)
+
+
+def cast(x: Term, dtype: DType) -> Term:
+    return x if x.dtype is dtype else aten("_to_copy", x, dtype=dtype, gives=dtype)
+
+
+def full(shape: Shape, value: Any, dtype: DType) -> Term:
+    if (element := represent(value, dtype)) is not None:
+        value = element
+    return aten("full", shape, value, dtype=dtype, device=Device(), gives=dtype)
+
+
+def reshape(x: Term, shape: Shape) -> Term:
+    if x.shape == shape:
+        return x
+    return aten("reshape", x, shape, gives=TensorType.of(shape, x.dtype))
+
+
+def expand(x: Term, shape: Shape) -> Term:
+    if x.shape == shape:
+        return x
+    return aten("expand", x, shape, gives=TensorType.of(shape, x.dtype))
+
+
+def permute(x: Term, order: Sequence[int]) -> Term:
+    if isinstance(x, Result) and x.call.key == "aten.permute":
+        x, earlier = x.call.arguments.values()
+        order = [earlier[axis] for axis in order]
+    return x if list(order) == sorted(order) else aten("permute", x, tuple(order))
+
+
+def transpose(x: Term, first: int = -2, second: int = -1) -> Term:
+    order = list(range(x.rank))
+    order[first], order[second] = order[second], order[first]
+    return permute(x, order)
+
+
+def narrow(x: Term, axis: int, start: Size, length: Size, step: int = 1) -> Term:
+    """`length` elements from `start` on. The caller has proved that they are there."""
+    if start == 0 and step == 1 and length == x.shape[axis]:
+        return x
+    end = start if length == 0 else start + (length - 1) * step + 1
+    kind = TensorType.of(shapes.with_size(x.shape, axis, length), x.dtype)
+    return aten("slice.Tensor", x, axis, start, end, step, gives=kind)
+
+
+def select(x: Term, axis: int, index: Size) -> Term:
+    return aten("select.int", x, axis, index)
+
+
+def as_real(x: Term) -> Term:
+    dtype = next(d for d in DType if d.is_float and 2 * d.size == x.dtype.size)
+    resolved = aten("resolve_conj", x, gives=x.type)
+    return aten("view_as_real", resolved, gives=TensorType.of((*x.shape, 2), dtype))
+
+
+def contiguous(x: Term) -> Term:
+    return aten("contiguous", x)
+
+
+def cat(parts: Sequence[Term], axis: int) -> Term:
+    return aten("cat", tuple(parts), axis)
+
+
+def where(condition: Term, chosen: Term | float, otherwise: Term | float, dtype: DType) -> Term:
+    sides = [x if isinstance(x, Term) else full((), x, dtype) for x in (chosen, otherwise)]
+    return aten("where.self", condition, *sides, gives=dtype)
+
+
+def matmul(left: Term, right: Term) -> Term:
+    return aten("mm" if left.rank == right.rank == 2 else "matmul", left, right)
+
+
+def arange(end: Size, dtype: DType) -> Term:
+    kind = TensorType.of((end,), dtype)
+    return aten("arange", end, dtype=dtype, device=Device(), gives=kind)
+
+
+def repeat_each(x: Term, axis: int, times: Size) -> Term:
+    """Each element along an axis, several times in a row."""
+    if times == 1:
+        return x
+    size = x.shape[axis]
+    spread = reshape(x, shapes.with_size(x.shape, axis, size, 1))
+    copies = expand(spread, shapes.with_size(x.shape, axis, size, times))
+    return reshape(copies, shapes.with_size(x.shape, axis, sizes.product((size, times))))

@@ -1,0 +1,1 @@
+"""What every dialect is made of: sizes, types, calls by schema, effects, and planned terms."""

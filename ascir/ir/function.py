@@ -1,0 +1,93 @@
+"""What a `func.func` says about the program: its inputs, weights and symbolic sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, BlockArgument
+
+from ascir.dialects.torch.ops import order_hint
+from ascir.ir import sizes
+from ascir.ir.call import check, literal_attribute
+from ascir.ir.sizes import Bounds, Interval, Polynomial, Size
+from ascir.ir.types import TensorType
+
+INPUT = "torch.input"
+"""On an argument: how the model's signature spells it, such as `dense[3]`."""
+WEIGHT = "torch.weight"
+"""On an argument: the name of the parameter, buffer or constant that it is."""
+SHARED = "torch.shared"
+"""On a weight: another weight has the same storage, so a write to one reaches both."""
+VALUE = "torch.value"
+"""On an argument that is no tensor: the literal or size that it must equal."""
+RANGES = "torch.ranges"
+"""On the function: `[symbol, lowest, highest]` for each symbol that has a limit."""
+
+
+class Free:
+    """The `value` of an argument that may be anything of its type."""
+
+
+@dataclass(frozen=True)
+class Argument:
+    ssa: BlockArgument
+    name: str
+    is_weight: bool
+    is_shared: bool
+    value: Any
+    order: tuple[int, ...] | None
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        if isinstance(self.ssa.type, TensorType):
+            return self.ssa.type.shape
+        return (self.value,) if isinstance(self.value, Polynomial) else ()
+
+
+def arguments_of(function: FuncOp) -> list[Argument]:
+    block_arguments = function.body.block.args
+    dictionaries: list[Mapping[str, Attribute]] = [d.data for d in function.arg_attrs or ()]
+    dictionaries = dictionaries or [{}] * len(block_arguments)
+    check(len(dictionaries) == len(block_arguments), "the argument attributes are miscounted")
+    arguments = []
+    for ssa, attributes in zip(block_arguments, dictionaries, strict=True):
+        weight = literal_attribute(attributes, WEIGHT)
+        name = literal_attribute(attributes, INPUT, ssa.name_hint or f"argument {ssa.index}")
+        rank = len(ssa.type.shape) if isinstance(ssa.type, TensorType) else 0
+        arguments.append(
+            Argument(
+                ssa,
+                str(name if weight is None else weight),
+                weight is not None,
+                bool(literal_attribute(attributes, SHARED)),
+                literal_attribute(attributes, VALUE, Free),
+                order_hint(attributes, rank),
+            )
+        )
+    return arguments
+
+
+def bounds_of(function: FuncOp) -> Bounds:
+    ranges: dict[str, Interval] = {}
+    for argument in arguments_of(function):
+        lowest = 0 if isinstance(argument.ssa.type, TensorType) else -math.inf
+        for name in sorted(sizes.symbols_of(*argument.sizes)):
+            ranges[name] = (max(lowest, ranges.get(name, (lowest,))[0]), math.inf)
+    match literal_attribute(function.attributes, RANGES, ()):
+        case tuple(entries):
+            for entry in entries:
+                match entry:
+                    case (str(name), int(low) | float(low), int(high) | float(high)):
+                        check(name in ranges, f"no input has the size '{name}'")
+                        is_range = low <= high and low < math.inf and high > -math.inf
+                        check(is_range, f"the range of '{name}' is empty")
+                        ranges[name] = (low, high)
+                    case _:
+                        check(False, f"an entry of '{RANGES}' is not [name, lowest, highest]")
+        case _:
+            check(False, f"'{RANGES}' is not a list")
+    return Bounds(ranges)

@@ -1,0 +1,111 @@
+"""The types of the torch dialect."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any
+
+from xdsl.ir import Data, ParametrizedAttribute, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from ascir.ir.dtypes import DType
+from ascir.ir.literals import LiteralParser, quote, to_text
+from ascir.ir.sizes import Shape, terms_of
+
+MAX_RANK = 64
+MAX_COUNT_TERMS = 4096
+
+_Tensor = tuple[Shape, DType, str | None]
+
+
+def _fault_of(shape: Shape) -> str | None:
+    if len(shape) > MAX_RANK:
+        return f"a tensor has more than {MAX_RANK} axes"
+    if any(isinstance(size, int) and size < 0 for size in shape):
+        return "a size is negative; give an unknown size a name"
+    axes = [terms_of(size) for size in shape if size != 0]
+    if math.prod(max(abs(scale) for _, scale in terms) for terms in axes) >= 1 << 63:
+        return "the number of elements does not fit in 64 bits"
+    if math.prod(map(len, axes)) > MAX_COUNT_TERMS:
+        return f"the number of elements has more than {MAX_COUNT_TERMS} terms"
+    return None
+
+
+@irdl_attr_definition
+class TensorType(Data[_Tensor], TypeAttribute):
+    """`!torch.tensor<[15*batch, 64], f16>`, with a device if it is not the program's own."""
+
+    name = "torch.tensor"
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def of(shape: Shape, dtype: DType, device: str | None = None) -> TensorType:
+        return TensorType.new((shape, dtype, device))
+
+    @property
+    def shape(self) -> Shape:
+        return self.data[0]
+
+    @property
+    def dtype(self) -> DType:
+        return self.data[1]
+
+    @property
+    def device(self) -> str | None:
+        return self.data[2]
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> _Tensor:
+        literals = LiteralParser(parser)
+        with parser.in_angle_brackets():
+            start = parser.pos
+            shape = tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, literals.size))
+            if fault := _fault_of(shape):
+                parser.raise_error(fault, start)
+            parser.parse_punctuation(",")
+            dtype = literals.dtype()
+            device = literals.string() if parser.parse_optional_punctuation(",") else None
+        return shape, dtype, device
+
+    def print_parameter(self, printer: Printer) -> None:
+        device = "" if self.device is None else f", {quote(self.device)}"
+        printer.print_string(f"<{to_text(self.shape)}, {self.dtype}{device}>")
+
+
+@irdl_attr_definition
+class IntType(ParametrizedAttribute, TypeAttribute):
+    name = "torch.int"
+
+
+@irdl_attr_definition
+class FloatType(ParametrizedAttribute, TypeAttribute):
+    name = "torch.float"
+
+
+@irdl_attr_definition
+class BoolType(ParametrizedAttribute, TypeAttribute):
+    name = "torch.bool"
+
+
+@irdl_attr_definition
+class ObjectType(ParametrizedAttribute, TypeAttribute):
+    """Any other Python value, None included. The compiler only passes it along."""
+
+    name = "torch.object"
+
+
+NUMBER_TYPES = (IntType, FloatType, BoolType)
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether an argument is an SSA value of tensor type."""
+    return isinstance(getattr(value, "type", None), TensorType)
+
+
+def tensor_type(value: Any) -> TensorType:
+    result = value.type
+    assert isinstance(result, TensorType)
+    return result

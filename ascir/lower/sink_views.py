@@ -1,0 +1,38 @@
+"""Moves views down to their users, for kernel fusion."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ascir.ir import effects
+from ascir.rewrite.context import PassContext
+from ascir.rewrite.launches import launches_of
+from ascir.rewrite.passes import Pass
+from ascir.rewrite.reuse import current_graphs
+
+
+@dataclass(frozen=True)
+class SinkViews(Pass):
+    """Move each view down to its first use, so that it does not hold its source in place."""
+
+    name = "sink-views"
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        for graph in current_graphs(module, context.target):
+            # A moved view takes its user's position, and so comes after the views that it needs.
+            places = {op: (position, 0) for op, position in graph.positions.items()}
+            for serial, op in enumerate(reversed(list(graph.block.ops)), 1):
+                users = [use.operation for result in op.results for use in result.uses]
+                if not users or not graph.is_plain(op) or not effects.aliased_operands(op):
+                    continue
+                first = min(users, key=places.__getitem__)
+                if not graph.is_overwritten_between(op, first) and not launches_of(graph.node(op)):
+                    places[op] = (places[first][0], -serial)
+                    graph.writes_before[op] = graph.writes_before[first]
+            ordered = sorted(places, key=places.__getitem__)
+            if ordered != list(graph.block.ops):
+                for op in ordered:
+                    graph.block.detach_op(op)
+                graph.block.add_ops(ordered)

@@ -1,0 +1,163 @@
+"""Reads the arithmetic behind a value as a polynomial, for each choice of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ascir.ir.dtypes import represent
+from ascir.rewrite.matching import polynomials
+from ascir.rewrite.matching.polynomials import Cancels, Terms
+from ascir.rewrite.nodes import Node, Value
+
+CAST = "aten._to_copy"
+ARITHMETIC = (
+    *(
+        f"aten.{name}.{kind}"
+        for name in ("add", "sub", "rsub", "mul", "div")
+        for kind in ("Tensor", "Scalar")
+    ),
+    *("aten.neg", "aten.pow.Tensor_Scalar"),
+)
+POWERS = {"aten.sqrt": 0.5, "aten.rsqrt": -0.5, "aten.reciprocal": -1.0}
+MOST_OPERATIONS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Divisor:
+    """The reciprocal of a value, as a factor."""
+
+    value: Value
+    serial: float
+
+
+Leaf = Value | Divisor
+
+
+def float_cast(value: Value) -> tuple[Node, Value] | None:
+    """The node that casts this value from another floating-point one, and that one."""
+    if (node := value.made_by(CAST)) is None:
+        return None
+    source, _, *options = node.all_args().values()
+    is_plain = not any(options) and source.dtype.is_float and value.dtype.is_float
+    return (node, source) if is_plain else None
+
+
+def before_widening(value: Value) -> Value:
+    while (cast := float_cast(value)) and cast[1].dtype.size < value.dtype.size:
+        value = cast[1]
+    return value
+
+
+def filled_with(value: Value) -> bool | int | float | None:
+    """The one element of a `full`, which in an integer tensor need not be the number given."""
+    fill = value.made_by("aten.full")
+    return None if fill is None else represent(fill.all_args()["fill_value"], value.dtype)
+
+
+def as_number(operand: Any) -> float | None:
+    """A Python number, or a 0-d tensor filled with one."""
+    if isinstance(operand, Value) and operand.rank == 0:
+        operand = filled_with(operand)
+    return float(operand) if isinstance(operand, int | float) else None
+
+
+def as_power(leaf: Leaf, through_casts: bool) -> Iterator[tuple[Value, float, tuple[Node, ...]]]:
+    """Each reading of a leaf as `base ** exponent`, with the nodes that it looks through."""
+    value, sign = (leaf.value, -1.0) if isinstance(leaf, Divisor) else (leaf, 1.0)
+    nodes: tuple[Node, ...] = ()
+    while True:
+        yield value, sign, nodes
+        if through_casts and (cast := float_cast(value)):
+            nodes, value = (*nodes, cast[0]), cast[1]
+            continue
+        if (node := value.made_by(*POWERS, "aten.pow.Tensor_Scalar")) is None:
+            return
+        base, *given = node.all_args().values()
+        exponent = as_number(given[0]) if given else POWERS[node.key]
+        # Only a reciprocal commutes with a root: sqrt(x^2) is not x.
+        if exponent is None or (-1 not in (exponent, sign) and sign != 1):
+            return
+        nodes, value, sign = (*nodes, node), base, sign * exponent
+
+
+class Reader:
+    def __init__(self, through_casts: bool) -> None:
+        self.through_casts = through_casts
+        self._expansions: dict[Value, tuple[Node, Terms] | None] = {}
+
+    def _terms(self, operand: Any) -> Terms | None:
+        if (number := as_number(operand)) is not None:
+            return {(): number}
+        if not isinstance(operand, Value) or not operand.dtype.is_float:
+            return None
+        return {(before_widening(operand) if self.through_casts else operand,): 1.0}
+
+    def _expansion(self, value: Value) -> tuple[Node, Terms] | None:
+        if self.through_casts and (cast := float_cast(value)):
+            return cast[0], {(before_widening(cast[1]),): 1.0}
+        if not value.dtype.is_float or (node := value.made_by(*ARITHMETIC)) is None:
+            return None
+        operands = [self._terms(operand) for operand in node.all_args().values()]
+        if not all(operands):
+            return None
+        terms = _combine(node, [found for found in operands if found])
+        return None if terms is None else (node, terms)
+
+    def readings(
+        self, root: Value, like: Terms, leaves: int, may_keep: Callable[[tuple[Leaf, ...]], bool]
+    ) -> Iterator[tuple[Terms, tuple[Node, ...]]]:
+        """Polynomials in so many leaves and not much larger than `like`, the shallowest first."""
+        degree = polynomials.degree(like)
+
+        def search(terms: Terms, kept: tuple[Leaf, ...], nodes: tuple[Node, ...]) -> Iterator[Any]:
+            present = polynomials.atoms(terms)
+            if len(present) > leaves + 2 or len(terms) > len(like) + 1:
+                return
+            if polynomials.degree(terms) > degree + 1:
+                return
+            # Deciding the latest value first means that nothing decided is met again.
+            leaf = max((x for x in present if x not in kept), key=_position, default=None)
+            if leaf is None:
+                yield from [(terms, nodes)] * (len(kept) == leaves)
+                return
+            if len(kept) < leaves and may_keep((*kept, leaf)):
+                yield from search(terms, (*kept, leaf), nodes)
+            if isinstance(leaf, Value) and len(nodes) < MOST_OPERATIONS:
+                try:
+                    if leaf not in self._expansions:
+                        self._expansions[leaf] = self._expansion(leaf)
+                    if (expansion := self._expansions[leaf]) is None:
+                        return
+                    expanded = polynomials.substitute(terms, leaf, expansion[1])
+                except Cancels:
+                    return
+                yield from search(expanded, kept, (*nodes, expansion[0]))
+
+        return search(self._terms(root) or {}, (), ())
+
+
+def _position(leaf: Leaf) -> float:
+    return leaf.position if isinstance(leaf, Value) else float("inf")
+
+
+def _combine(node: Node, operands: list[Terms]) -> Terms | None:
+    name, (left, *rest) = node.key.split(".")[1], operands
+    if name == "neg":
+        return polynomials.multiply(left, {(): -1.0})
+    right = rest[0]
+    if name == "mul":
+        return polynomials.multiply(left, right)
+    if name == "div":
+        ((divisors, scale),) = right.items()
+        inverse = tuple(Divisor(x, x.serial + 0.5) for x in divisors)
+        return polynomials.multiply(left, {inverse: 1 / scale}) if scale else None
+    if name == "pow":
+        if right.get(()) not in (2, 3):
+            return None
+        square = polynomials.multiply(left, left)
+        return square if right[()] == 2 else polynomials.multiply(square, left)
+    left, right = (right, left) if name == "rsub" else (left, right)
+    weight = polynomials.multiply(rest[1], {(): 1.0 if name == "add" else -1.0})
+    return polynomials.add(left, polynomials.multiply(right, weight))

@@ -1,0 +1,85 @@
+"""Makes a rule of a pattern and a function of what it binds."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ascir.errors import AscirError
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import Refusal, require
+from ascir.rewrite.matching.expressions import CAST
+from ascir.rewrite.matching.matcher import Match, Matcher, first_operations
+from ascir.rewrite.matching.syntax import Pattern
+from ascir.rewrite.nodes import Node, Value
+from ascir.rewrite.rule import Outcome, Rule
+
+
+def bindings_of(shape: Pattern, value: Value, *, casts: bool = False) -> Iterator[dict[str, Any]]:
+    """Each way in which a value matches, for a rule that looks further than its own pattern."""
+    if (node := value.producer) is not None:
+        for match in Matcher(node, casts).matches(shape, value, Match()):
+            if _other_precision(match, value) is None:
+                yield match.bindings
+
+
+def _other_precision(match: Match, result: Value) -> str | None:
+    """A step whose precision fusing would change: a fused operation is f32 up to its result."""
+    for node in match.nodes:
+        dtype = node.result.dtype
+        if not dtype.is_float or dtype is result.dtype:
+            continue
+        if dtype.size <= result.dtype.size:
+            return f"it rounds to {dtype} on the way"
+        if dtype is DType.f64 and node.key != CAST:
+            return f"it computes in {dtype} on the way"
+    return None
+
+
+def pattern(
+    shape: Pattern, *, casts: bool = False, stage: int = 0
+) -> Callable[[Callable[..., Outcome]], Rule]:
+    """Decorates a function that takes the pattern's variables by name, and returns the replacement.
+
+    It may also take `root`, the last matched node. If it refuses or returns None, the next way to
+    match is tried. With `casts`, floating-point casts anywhere in the pattern are looked through,
+    and a variable binds the value before any widening. Lower stages run first.
+    """
+    if not (roots := first_operations(shape)):
+        raise AscirError("a pattern must be more than a variable")
+
+    def decorate(function: Callable[..., Outcome]) -> Rule:
+        parameters = list(inspect.signature(function).parameters)
+
+        def offer(root: Node) -> Outcome:
+            result = root.result
+            if (
+                root.key == CAST
+                and CAST not in roots
+                and result.dtype.size >= root.operands[0].dtype.size
+            ):
+                return None  # Nothing is gained by taking in a widening.
+            matcher, refusals = Matcher(root, casts), []
+            for match in matcher.matches(shape, result, Match()):
+                if any(bound is result for bound in match.bindings.values()):
+                    continue
+                known = {"root": root, **match.bindings}
+                try:
+                    outcome = function(*(known.get(name) for name in parameters))
+                    if outcome is not None:
+                        change = _other_precision(match, result) if casts else None
+                        require(not change, str(change))
+                        return outcome
+                except Refusal as refusal:
+                    refusals.append(refusal)
+            if refusals:
+                raise refusals[0]
+            return matcher.nearest
+
+        keys = tuple(sorted(roots | ({CAST} if casts else set())))
+        return Rule(
+            function.__name__, keys, offer, stage=stage, summary=inspect.getdoc(function) or ""
+        )
+
+    return decorate

@@ -1,0 +1,156 @@
+"""Patterns, which read as the formula that they match.
+
+Arithmetic is held as a polynomial, so `0.5 * x * (1 + t)` also matches `x * (t / 2 + 0.5)`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ascir.dialects.registry import find_operation
+from ascir.errors import AscirError
+from ascir.rewrite.matching import polynomials
+from ascir.rewrite.matching.polynomials import Terms
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    serial: int = field(default_factory=lambda: next(_serials), init=False)
+
+    @property
+    def terms(self) -> Terms:
+        return {(self,): 1.0}
+
+    def __add__(self, other: Pattern | float) -> Pattern:
+        return Arithmetic(polynomials.add(self.terms, _terms(other)))
+
+    def __mul__(self, other: Pattern | float) -> Pattern:
+        return Arithmetic(polynomials.multiply(self.terms, _terms(other)))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Pattern:
+        return self * -1
+
+    def __sub__(self, other: Pattern | float) -> Pattern:
+        return self + -other
+
+    def __rsub__(self, other: float) -> Pattern:
+        return -self + other
+
+    def __truediv__(self, other: Pattern | float) -> Pattern:
+        return self * other**-1
+
+    def __rtruediv__(self, other: float) -> Pattern:
+        return self**-1 * other
+
+    def __pow__(self, exponent: float) -> Pattern:
+        if exponent in (1, 2, 3, 4):
+            return self if exponent == 1 else self * self ** (exponent - 1)
+        if isinstance(self, Power) and exponent == -1:
+            return Power(self.base, -self.exponent)
+        return Power(self, exponent)
+
+
+def _terms(operand: Pattern | float) -> Terms:
+    return operand.terms if isinstance(operand, Pattern) else {(): float(operand)}
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(Pattern):
+    """Binds a tensor, or any argument of an operation. Each use must bind the same."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Variable):
+    """Binds a constant. In arithmetic, that is whatever the constants there come to."""
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Pattern):
+    keys: tuple[str, ...]
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+    name: str | None
+
+    def __str__(self) -> str:
+        return " or ".join(self.keys)
+
+
+@dataclass(frozen=True, eq=False)
+class Power(Pattern):
+    """However it is spelled: with pow, sqrt, rsqrt, reciprocal or a division."""
+
+    base: Pattern
+    exponent: float
+
+    def __str__(self) -> str:
+        return f"({self.base})^{self.exponent:g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Either(Pattern):
+    choices: tuple[Pattern, ...]
+
+    def __str__(self) -> str:
+        return " or ".join(map(str, self.choices))
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic(Pattern):
+    polynomial: Terms
+
+    @property
+    def terms(self) -> Terms:
+        return self.polynomial
+
+    @property
+    def tensors(self) -> list[Pattern]:
+        return [atom for atom in polynomials.atoms(self.terms) if not isinstance(atom, Number)]
+
+    def __str__(self) -> str:
+        return polynomials.describe(self.terms, str)
+
+
+def variables(names: str) -> tuple[Pattern, ...]:
+    return tuple(map(Variable, names.split()))
+
+
+def numbers(names: str) -> tuple[Pattern, ...]:
+    return tuple(map(Number, names.split()))
+
+
+def either(*choices: Pattern) -> Pattern:
+    """The first that matches and is not refused. What it leaves unbound is None."""
+    return Either(choices)
+
+
+def op(
+    keys: str | Sequence[str], /, *arguments: Any, bind: str | None = None, **keywords: Any
+) -> Pattern:
+    """A call such as `op("aten.softmax.int", x, dim)`. Arguments left out must be at their default.
+
+    `bind` names the call's node for the rule.
+    """
+    names = (keys,) if isinstance(keys, str) else tuple(keys)
+    for key in names:
+        kind = find_operation(key)
+        if kind is None or (kind.SCHEMA is None and key.startswith("aten.")):
+            raise AscirError(
+                f"a pattern names '{key}', which is no operation; give its overload too"
+            )
+        known = kind.SCHEMA.defaults if kind.SCHEMA else None
+        if known is not None and (len(arguments) > len(known) or keywords.keys() - known.keys()):
+            raise AscirError(f"a pattern's arguments do not fit {key}({', '.join(known)})")
+    return Op(names, arguments, keywords, bind)

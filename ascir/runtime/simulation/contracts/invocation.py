@@ -1,0 +1,75 @@
+"""One call of a simulated operator, and the checks that several families share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from ascir.errors import AscirError
+from ascir.runtime import vendor_fallback
+from ascir.runtime.formats import ND
+from ascir.runtime.simulation.formats import FRACTAL_NZ, format_of
+
+HALVES = (torch.float16, torch.bfloat16)
+FLOATS = (*HALVES, torch.float32)
+_WITH_LEGACY_FORM = (
+    *("npu_add_layer_norm", "npu_add_rms_norm", "npu_rms_norm"),
+    *("npu_fast_gelu", "npu_rotary_mul"),
+)
+_NZ_WEIGHTS = (("npu_grouped_matmul", "weight"), ("npu_mm_all_reduce_base", "x2"))
+
+
+class ContractError(AscirError):
+    """A torch_npu call that the vendor's documentation forbids, or that is not simulated."""
+
+
+@dataclass(frozen=True)
+class Invocation:
+    name: str
+    series: str
+    arguments: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    def require(self, fact: object, complaint: str) -> None:
+        if not fact:
+            raise ContractError(f"{self.name}: {complaint}")
+
+    def allow_only(self, *names: str) -> None:
+        for name, default in self.defaults.items():
+            value = self.arguments[name]
+            is_default = not isinstance(value, Tensor) and value == default
+            self.require(name in names or is_default, f"'{name}' is not simulated")
+
+    def require_base_formats(self) -> None:
+        """Operators with a legacy form take any. The products take a weight in NZ."""
+        if self.name in _WITH_LEGACY_FORM:
+            return
+        for name, value in self.arguments.items():
+            allowed = (ND, FRACTAL_NZ) if (self.name, name) in _NZ_WEIGHTS else (ND,)
+            tensors = (x for x in tree_leaves(value) if isinstance(x, Tensor))
+            fits = all(format_of(x) in allowed for x in tensors)
+            self.require(fits, f"{name} must not be in a private format")
+
+    def require_series(self, *listed: str) -> None:
+        self.require(self.series in listed, f"{self.series} does not have it")
+
+    def operand(self, name: str, min_rank: int = 0, *, may_be_empty: bool = False) -> Tensor:
+        """The argument, once it is known to be a float tensor that the vector operators take."""
+        x: Tensor = self[name]
+        self.require(x.dtype in FLOATS, f"{name} cannot be {x.dtype}")
+        lacking = self.series == "310P" and x.dtype is torch.bfloat16
+        self.require(not lacking, f"on 310P {name} cannot be {x.dtype}")
+        self.require(min_rank <= x.dim() <= 8, f"{name} must have rank {min_rank} to 8")
+        self.require(may_be_empty or x.numel(), f"{name} must not be empty")
+        return x
+
+    def compute(self) -> Any:
+        return getattr(vendor_fallback, self.name)(**self.arguments)

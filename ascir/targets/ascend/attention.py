@@ -1,0 +1,242 @@
+"""Ways to run `npu.attention`.
+
+The vendor's operators drop a key where the mask is true, scale by 1 unless told otherwise, and
+need a mask tensor even to be causal. What they give a query with no key is not documented.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ascir.dialects.samples import samples, tensor
+from ascir.dialects.torch import build
+from ascir.ir import layouts
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import require
+from ascir.ir.terms import Call, Term
+from ascir.ir.types import IntType, TensorType
+from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
+from ascir.targets.inventory import Quality, Query, implementation
+
+_UNLIMITED = 2147483647
+_CAUSAL_MASK_SIZE = 2048
+_TOP_LEFT_CAUSAL = 2
+_CORRECT_MASKED_ROWS = 2
+
+
+@dataclass(frozen=True)
+class _Layout:
+    name: str
+    order: tuple[int, ...]
+    """Of the axes [batch, heads, length, depth]. With three letters, the last two are merged."""
+
+    def operand(self, x: Term) -> Term:
+        dense = build.contiguous(build.permute(x, self.order))
+        if len(self.name) == 4:
+            return dense
+        return build.reshape(dense, (*dense.shape[:2], dense.shape[2] * dense.shape[3]))
+
+    def result(self, attended: Term, q: Term, mask: Term | None) -> Term:
+        result = build.reshape(attended, tuple(q.shape[axis] for axis in self.order))
+        if mask is not None:
+            result = build.where(
+                build.permute(_keeps_a_key(mask), self.order), result, 0, result.dtype
+            )
+        return build.permute(result, [self.order.index(axis) for axis in range(4)])
+
+
+_BSND, _BNSD = _Layout("BSND", (0, 2, 1, 3)), _Layout("BNSD", (0, 1, 2, 3))
+_SBH = _Layout("SBH", (2, 0, 1, 3))
+
+
+def _fewest_copies(operands: Sequence[Term], *choices: _Layout) -> _Layout:
+    """A tie goes to the first. Put BSND there: an output projection reads it without a copy."""
+    return max(
+        choices,
+        key=lambda layout: sum(
+            layouts.is_contiguous(build.permute(x, layout.order)) for x in operands
+        ),
+    )
+
+
+def _static_heads(q: Term, k: Term, v: Term, max_depth: int) -> tuple[int, int, int]:
+    heads, key_heads, depth = q.shape[1], k.shape[1], q.shape[3]
+    static = isinstance(heads, int) and isinstance(key_heads, int) and isinstance(depth, int)
+    require(static, "the number or the depth of the heads is symbolic")
+    assert isinstance(heads, int) and isinstance(key_heads, int) and isinstance(depth, int)
+    require(1 <= heads <= 256, f"there are {heads} heads, not 1 to 256")
+    require(1 <= depth <= max_depth, f"the depth, {depth}, is not 1 to {max_depth}")
+    require(v.shape[3] == depth, "key and value differ in depth")
+    return heads, key_heads, depth
+
+
+def _of_rank_4(mask: Term) -> Term:
+    return build.reshape(mask, (1,) * (4 - mask.rank) + mask.shape)
+
+
+def _dropped(mask: Term, q: Term, k: Term, *, per_batch: bool = False) -> Term:
+    """The mask in the vendor's polarity, as [1, 1, Sq, Skv], [B, 1, Sq, Skv] or [B, N, Sq, Skv]."""
+    mask = _of_rank_4(mask)
+    batch = q.shape[0] if per_batch or mask.shape[1] != 1 else mask.shape[0]
+    shape = (batch, mask.shape[1], q.shape[2], k.shape[2])
+    return build.contiguous(build.expand(build.aten("logical_not", mask), shape))
+
+
+def _above_diagonal(rows: Any, columns: Any) -> Term:
+    return build.aten("triu", build.full((rows, columns), True, DType.bool), 1)
+
+
+def _keeps_a_key(mask: Term) -> Term:
+    return build.aten("any.dim", _of_rank_4(mask), 3, True)
+
+
+@implementation("npu.attention", quality=Quality.VENDOR)
+def npu_fusion_attention(
+    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
+) -> Term:
+    """The call that torch_npu's own scaled_dot_product_attention makes."""
+    require_series(query, "A2", "A3", "950", lacking="fusion attention")
+    for_capture = query.target.for_capture
+    name = "npu_fusion_attention_v3" if for_capture else "npu_fusion_attention"
+    is_there = name not in query.target.lacks and not (for_capture and query.target.series == "950")
+    require(is_there, f"a graph captures only {name}, which this device or torch_npu lacks")
+    require_dtype(query, q, DType.f16, DType.bf16, DType.f32)
+    heads, _, depth = _static_heads(q, k, v, max_depth=512)
+    require(q.dtype.is_half or depth % 4 == 0, "in f32 the depth must be a multiple of 4")
+    limits = Limits(query)
+    limits.within(q.shape[0], 2_000_000, "the batch")
+    limits.within(q.shape[2], 1_000_000, "the number of queries")
+    limits.within(k.shape[2], 1_000_000, "the number of keys")
+    masking: dict[str, Any] = {}
+    if causal:
+        fixed = _above_diagonal(_CAUSAL_MASK_SIZE, _CAUSAL_MASK_SIZE)
+        masking = {"atten_mask": fixed, "sparse_mode": _TOP_LEFT_CAUSAL, "next_tockens": 0}
+    elif mask is not None:
+        precision = 0 if q.shape[2] == 1 else _CORRECT_MASKED_ROWS
+        masking = {"atten_mask": _dropped(mask, q, k), "inner_precise": precision}
+    # A graph can capture it only in BNSD.
+    layout = _BNSD if for_capture else _fewest_copies((q, k, v), _BSND, _BNSD, _SBH)
+    operands = [layout.operand(x) for x in (q, k, v)]
+    statistics = TensorType.of((*q.shape[:3], 8), DType.f32)
+    unused, counter = TensorType.of((0,), q.dtype), TensorType.of((1,), DType.i64, "cpu")
+    about_dropout = [counter] * 2 if for_capture else [IntType()] * 3
+    call = build.torch_npu(
+        name,
+        *operands,
+        heads,
+        layout.name,
+        scale=float(scale),
+        **masking,
+        gives=[operands[0].type, statistics, statistics, unused, *about_dropout],
+        guards=limits.guards,
+    )
+    return layout.result(call.results[0], q, mask)
+
+
+def _inference_heads(q: Term, k: Term, v: Term, mask: Term | None) -> dict[str, int]:
+    heads, key_heads, depth = _static_heads(q, k, v, max_depth=512)
+    require(depth % 16 == 0, f"the depth, {depth}, is not a multiple of 16")
+    require(heads // key_heads <= 64, "a key head serves more than 64 query heads")
+    require(heads * depth < 65535, "the heads are too wide in all")
+    require(mask is None or _of_rank_4(mask).shape[1] == 1, "the mask differs between heads")
+    return {"num_heads": heads, "num_key_value_heads": 0 if key_heads == heads else key_heads}
+
+
+def _is_decoding(query: Query) -> bool:
+    return bool(query.arguments["query"].shape[2] == 1)
+
+
+@implementation("npu.attention", quality=Quality.VENDOR, suits=_is_decoding)
+def npu_fused_infer_attention_score(
+    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
+) -> Term:
+    """It has a kernel of its own for a single query."""
+    require_series(query, "A2", "A3", "950", lacking="fused inference attention")
+    require_dtype(query, q, DType.f16, DType.bf16)
+    heads = _inference_heads(q, k, v, mask)
+    limits = Limits(query)
+    limits.within(q.shape[0], 65536, "the batch")
+    limits.within(q.shape[2], 20_000_000, "the number of queries")
+    limits.within(k.shape[2], 262144, "the number of keys")
+    masking: dict[str, Any] = {}
+    if causal:
+        require(query.bounds.at_most(2, q.shape[2]), "its causal mode is ignored for one query")
+        fixed = _above_diagonal(_CAUSAL_MASK_SIZE, _CAUSAL_MASK_SIZE)
+        masking = {"atten_mask": fixed, "sparse_mode": _TOP_LEFT_CAUSAL}
+    elif mask is not None:
+        precision = _CORRECT_MASKED_ROWS if query.bounds.at_most(2, q.shape[2]) else 0
+        masking = {"atten_mask": _dropped(mask, q, k, per_batch=True), "inner_precise": precision}
+    layout = _fewest_copies((q, k, v), _BSND, _BNSD)
+    operands = [layout.operand(x) for x in (q, k, v)]
+    call = build.torch_npu(
+        "npu_fused_infer_attention_score",
+        *operands,
+        scale=float(scale),
+        input_layout=layout.name,
+        **heads,
+        **masking,
+        gives=[operands[0].type, TensorType.of((0,), DType.f32)],
+        guards=limits.guards,
+    )
+    return layout.result(call.results[0], q, mask)
+
+
+@implementation("npu.attention", quality=Quality.VENDOR)
+def npu_prompt_flash_attention(
+    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
+) -> Term:
+    require(query.target.series == "310P", "it is used on 310P only, which has nothing newer")
+    require_dtype(query, q, DType.f16)
+    # On inference cards it takes no grouped heads.
+    query_heads, key_heads, _ = _static_heads(q, k, v, max_depth=512)
+    k, v = (build.repeat_each(x, 1, query_heads // key_heads) for x in (k, v))
+    heads = _inference_heads(q, k, v, mask)
+    limits = Limits(query)
+    limits.within(q.shape[0], 128, "the batch")
+    limits.within(q.shape[2], 65535, "the number of queries")
+    limits.within(k.shape[2], 65535, "the number of keys")
+    dropped = None
+    if causal:
+        dropped = _dropped(build.aten("logical_not", _above_diagonal(q.shape[2], k.shape[2])), q, k)
+    elif mask is not None:
+        # It does not take a query with no key, so such a query attends to all and is zeroed after.
+        idle = build.aten("logical_not", _keeps_a_key(mask))
+        dropped = _dropped(build.aten("logical_or", mask, idle), q, k, per_batch=True)
+    if dropped is not None:
+        length = q.shape[2]
+        require(length == k.shape[2] and length % 16 == 0, "a mask must be square, in sixteens")
+    call = build.torch_npu(
+        "npu_prompt_flash_attention",
+        *map(build.contiguous, (q, k, v)),
+        atten_mask=dropped,
+        scale_value=float(scale),
+        next_tokens=_UNLIMITED,
+        input_layout="BNSD",
+        **heads,
+        gives=[q.type],
+        guards=limits.guards,
+    )
+    return _BNSD.result(call.result, q, mask)
+
+
+@implementation("npu.attention", quality=Quality.DECOMPOSITION)
+def aten_attention(
+    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
+) -> Term:
+    return build.aten(
+        "scaled_dot_product_attention",
+        *(q, k, v, mask if mask is None else _of_rank_4(mask)),
+        is_causal=causal,
+        scale=float(scale),
+        enable_gqa=q.shape[1] != k.shape[1],
+        gives=query.result,
+    )
+
+
+@samples("npu.attention")
+def _prefill_and_decode(dtype: DType) -> list[Call]:
+    keys = tensor(dtype, 2, 8, 128, 64)
+    queries = (tensor(dtype, 2, 8, length, 64) for length in (128, 1))
+    return [build.npu("attention", q, keys, keys, scale=0.125) for q in queries]

@@ -1,0 +1,1 @@
+"""Ways to run ATen's operators. A new file here is found by itself."""

@@ -1,0 +1,82 @@
+"""Formulas of the ATen operations that reduce over the last axis."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ascir.dialects.kernel import formulas
+from ascir.dialects.kernel.formulas import Formula, apply, read, reduce
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import require
+from ascir.ir.terms import Term
+from ascir.targets.inventory import Query, kernel
+
+
+def _require_last_axis(x: Term, dim: Any) -> None:
+    dims = (dim,) if isinstance(dim, int) else dim or range(x.rank)
+    require(x.rank and [d % x.rank for d in dims] == [x.rank - 1], "it is not over the last axis")
+
+
+def _row(query: Query, x: Term, dim: Any) -> Formula:
+    _require_last_axis(x, dim)
+    require(query.result.dtype.is_float, "the result is not floating point")
+    return read(x).to(query.result.dtype).widened()
+
+
+def _result(query: Query, reduced: Formula) -> Formula:
+    return formulas.reshape(reduced.to(query.result.dtype), query.result.shape)
+
+
+def _any(condition: Formula) -> Formula:
+    return apply("gt", reduce("max", condition.to(DType.f32)), 0)
+
+
+@kernel("aten.sum.dim_IntList", "aten.mean.dim")
+def total(query: Query, x: Term, dim: Any, keepdim: bool, dtype: Any) -> Formula:
+    return _result(query, reduce(query.operation.split(".")[1], _row(query, x, dim)))
+
+
+@kernel("aten.amax", "aten.amin")
+def extreme(query: Query, x: Term, dim: Any, keepdim: bool) -> Formula:
+    row = _row(query, x, dim)
+    require(query.bounds.at_most(1, x.shape[-1]), "the axis may be empty, where eager raises")
+    found = reduce("max", row) if query.operation == "aten.amax" else -reduce("max", -row)
+    return _result(query, apply("select", _any(apply("ne", row, row)), math.nan, found))
+
+
+@kernel("aten.any.dim")
+def any_(query: Query, x: Term, dim: int, keepdim: bool) -> Formula:
+    _require_last_axis(x, dim)
+    return _result(query, _any(read(x).to(DType.bool)))
+
+
+@kernel("aten.softmax.int", "aten._softmax", "aten.log_softmax.int", "aten._log_softmax")
+def softmax(query: Query, x: Term, dim: int, widening: Any) -> Formula:
+    row = _row(query, x, dim)
+    shifted = row - reduce("max", row)
+    powers = apply("exp", shifted)
+    if "log" in query.operation:
+        return _result(query, shifted - apply("log", reduce("sum", powers)))
+    return _result(query, powers / reduce("sum", powers))
+
+
+def scaled(x: Formula, weight: Term | None, bias: Term | None = None) -> Formula:
+    x = x if weight is None else x * read(weight).to(x.dtype)
+    return x if bias is None else x + read(bias).to(x.dtype)
+
+
+def standardised(x: Formula, eps: float) -> Formula:
+    # The mean's own rounding error would be all the variance of a constant row, and be scaled up
+    # to 1. A second mean takes it out. Subtracting the first element instead fails on an outlier.
+    nearly = x - reduce("mean", x)
+    centred = nearly - reduce("mean", nearly)
+    return centred * apply("rsqrt", reduce("mean", centred * centred) + eps)
+
+
+@kernel("aten.layer_norm")
+def layer_norm(
+    query: Query, x: Term, axes: Any, weight: Any, bias: Any, eps: float, cudnn: bool
+) -> Formula:
+    require(len(axes) == 1, "it is not over the last axis")
+    return _result(query, scaled(standardised(_row(query, x, -1), eps), weight, bias))

@@ -1,0 +1,1 @@
+"""IR as text, with the limits on what is read."""

@@ -1,0 +1,184 @@
+"""Turns a write that nothing else can see into a new value, so that rules can match it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ascir.dialects.registry import operation_class
+from ascir.dialects.torch import collectives
+from ascir.dialects.torch.ops import ORDER_ATTRIBUTE, TorchOp, tensors_in
+from ascir.ir import effects, shapes, sizes
+from ascir.ir.schema import find_schema
+from ascir.ir.types import is_tensor, tensor_type
+from ascir.rewrite.commit import erase_dead
+from ascir.rewrite.context import PassContext
+from ascir.rewrite.graph import blocks_of
+from ascir.rewrite.passes import Pass
+
+_ALSO_ELEMENTWISE = ("copy", "detach", "fill", "zero", "masked_fill", "dropout")
+_BLANKS = ("empty", "new_empty", "zeros", "new_zeros")
+
+
+@dataclass(frozen=True)
+class Functionalize(Pass):
+    """Replace an in-place operation on a private temporary by its pure form."""
+
+    name = "functionalize"
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        functionalize(module)
+
+
+def functionalize(module: ModuleOp) -> bool:
+    """Returns whether anything changed."""
+    changed = False
+    for block, _ in blocks_of(module):
+        before = list(block.ops)
+        earlier: set[Operation] = set()
+        made = []
+        for op in before:
+            if isinstance(op, TorchOp) and _copies_a_result_back(op, earlier):
+                op.results[0].replace_all_uses_with(op.operands[1])
+                block.erase_op(op)
+                continue
+            if (
+                isinstance(op, TorchOp)
+                and (pure := _pure_form(op))
+                and _is_private(op, earlier, op.operands[0])
+            ):
+                # The attributes say how the target is laid out, which a later run must know too.
+                replacement = operation_class(pure).call(
+                    op.arguments(), op.result_types, attributes=op.attributes, location=op.location
+                )
+                block.insert_op_before(replacement, op)
+                op.results[0].replace_all_uses_with(replacement.results[0])
+                block.erase_op(op)
+                made.append(op := replacement)
+            earlier.add(op)
+        erase_dead(made)  # Nothing may have read what was written.
+        positions = {op: index for index, op in enumerate(block.ops)}
+        for op in list(positions):
+            if isinstance(op, TorchOp) and op.schema.operator.startswith(_BLANKS):
+                _fill_by_value(op, positions)
+        changed |= any(op.parent is None for op in before)
+    return changed
+
+
+def _copies_a_result_back(op: TorchOp, earlier: set[Operation]) -> bool:
+    """`dist.all_reduce(x)` exports as a copy of the sum over `x`. The sum itself can be `x` now."""
+    if op.key not in ("aten.copy", "aten.copy_") or len(op.operands) != 2:
+        return False
+    source = op.operands[1]
+    return (
+        isinstance(source, OpResult)
+        and effects.is_wait(source.op)
+        and source.type == op.results[0].type
+        and ORDER_ATTRIBUTE not in op.attributes
+        and source.has_one_use()
+        and _is_private(op, earlier, source)
+        and (op.key == "aten.copy" or _is_private(op, earlier, op.operands[0]))
+    )
+
+
+def _fill_by_value(blank: TorchOp, positions: dict[Operation, int]) -> None:
+    """`out[..., 0::2] = a; out[..., 1::2] = b`, before any other use, becomes slice_scatter."""
+    if (
+        len(blank.results) != 1
+        or not is_tensor(whole := blank.results[0])
+        or not effects.is_pure(blank)
+    ):
+        return
+    writes: list[tuple[TorchOp, TorchOp]] = []
+    others = []
+    for user in (use.operation for use in whole.uses):
+        is_slice = isinstance(user, TorchOp) and user.key == "aten.slice.Tensor"
+        copy = (
+            user.results[0].get_user_of_unique_use()
+            if is_slice and len(user.operands) == 1
+            else None
+        )
+        if (
+            isinstance(copy, TorchOp)
+            and copy.key == "aten.copy_"
+            and copy.operands[0].owner is user
+        ):
+            assert isinstance(user, TorchOp)
+            writes.append((user, copy))
+        else:
+            others.append(user)
+    shape = tensor_type(whole).shape
+    axes = {view.literal("dim") % len(shape) for view, _ in writes}
+    pieces = [
+        (view.literal("start") or 0, view.literal("end"), view.literal("step"))
+        for view, _ in writes
+    ]
+    if len(axes) != 1 or len(writes) > 8 or any(copy.results[0].first_use for _, copy in writes):
+        return
+    writes.sort(key=lambda pair: positions[pair[1]])
+    if any(positions.get(user, -1) < positions[writes[-1][1]] for user in others):
+        return
+    if not shapes.covers(
+        sorted(pieces, key=lambda piece: sizes.typical(piece[0])), shape[axes.pop()]
+    ):
+        return
+    filled: SSAValue = whole
+    for view, copy in writes:
+        pure = operation_class("aten.copy").call(
+            copy.arguments(), copy.result_types, location=copy.location
+        )
+        place = view.arguments() | {"self": filled, "src": pure.results[0]}
+        scatter = operation_class("aten.slice_scatter").call(
+            place, [whole.type], location=copy.location
+        )
+        assert copy.parent is not None
+        copy.parent.insert_ops_before([pure, scatter], copy)
+        positions.update(dict.fromkeys((pure, scatter), positions[copy]))
+        copy.parent.erase_op(copy)
+        filled = scatter.results[0]
+    whole.replace_uses_with_if(filled, lambda use: use.operation in others)
+
+
+def _pure_form(op: TorchOp) -> str | None:
+    schema = op.schema
+    if schema.namespace != "aten" or not schema.operator.endswith("_") or len(op.results) != 1:
+        return None
+    operator = schema.operator.removesuffix("_")
+    pure = find_schema(".".join(filter(None, ("aten", operator, schema.overload))))
+    if pure is None or list(pure.defaults) != list(schema.defaults):
+        return None
+    if "pointwise" not in pure.tags and operator not in _ALSO_ELEMENTWISE:
+        return None
+    if not is_tensor(op.results[0]):
+        return None
+    # In place, the result is cast to the target's dtype. The pure form must give that by itself.
+    dtype = tensor_type(op.results[0]).dtype
+    others = {tensor_type(x).dtype for x in tensors_in(tuple(op.operands))} - {dtype}
+    keeps_dtype = operator in _ALSO_ELEMENTWISE or not (others or _is_predicate(operator))
+    return pure.name if keeps_dtype else None
+
+
+def _is_predicate(operator: str) -> bool:
+    return operator in ("eq", "ne", "lt", "le", "gt", "ge") or operator.startswith(
+        ("logical_", "not_equal", "less", "greater")
+    )
+
+
+def _is_private(op: TorchOp, earlier: set[Operation], target: SSAValue) -> bool:
+    """Whether the target is a fresh tensor that has no view, and no use after the write."""
+    while isinstance(target, OpResult):
+        users = [use.operation for use in target.uses if use.operation is not op]
+        if any(user not in earlier or target in effects.aliased_operands(user) for user in users):
+            return False
+        producer = target.op
+        if not isinstance(producer, TorchOp):
+            return False
+        is_wait = effects.is_wait(producer)
+        if not (is_wait or effects.is_pure(producer) or collectives.is_functional(producer.schema)):
+            return False
+        if not is_wait and producer.key not in ("aten.detach", "aten.dropout"):
+            return not effects.aliased_operands(producer)
+        op, target = producer, producer.operands[0]
+    return False

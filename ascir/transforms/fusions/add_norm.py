@@ -1,0 +1,43 @@
+"""A residual add and the norm after it. The sum is a second result, for the next residual."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ascir.dialects.torch import build
+from ascir.ir.refusal import require
+from ascir.rewrite.launches import planned_launches
+from ascir.rewrite.nodes import Node, Value
+from ascir.rewrite.rule import Plan, rule
+from ascir.targets.inventory import Quality
+from ascir.transforms.helpers import LEFTOVERS
+
+
+def _with_the_add(root: Node, total: Value, name: str, *parameters: Any, eps: float) -> Plan | None:
+    if (add := total.made_by("aten.add.Tensor")) is None or total.is_constant:
+        return None
+    left, right, alpha = add.args("self", "other", "alpha")
+    if not isinstance(left, Value) or not isinstance(right, Value):
+        return None
+    require(alpha == 1, "the add has an alpha")
+    require(root.result.dtype is total.dtype, "the norm changes the dtype")
+    call = build.npu(name, left, right, *parameters, eps=eps)
+    chosen = root.implementations(call).require(Quality.KERNEL)
+    require(len(planned_launches(chosen.terms)) == 1, "the vendor's operator would need copies")
+    return Plan({root.result: call.results[0], total: call.results[1]}, [f"npu_{name}"])
+
+
+@rule("npu.rms_norm", stage=LEFTOVERS)
+def add_rms_norm(root: Node) -> Plan | None:
+    """A residual add, then RMSNorm."""
+    total, weight, eps, _ = root.args("x", "weight", "eps", "dtype")
+    return _with_the_add(root, total, "add_rms_norm", weight, eps=eps)
+
+
+@rule("aten.layer_norm", stage=LEFTOVERS)
+def add_layer_norm(root: Node) -> Plan | None:
+    """A residual add, then LayerNorm over the last axis."""
+    total, axes, weight, bias, eps, _ = root.all_args().values()
+    if len(axes) != 1:
+        return None
+    return _with_the_add(root, total, "add_layer_norm", weight, bias, eps=eps)

@@ -1,0 +1,40 @@
+"""The three functions called GELU. They differ by up to 0.02, so each keeps its kind."""
+
+from __future__ import annotations
+
+import math
+
+from ascir.dialects.torch import build
+from ascir.rewrite.matching.pattern_rule import pattern
+from ascir.rewrite.matching.syntax import either, op, variables
+from ascir.rewrite.nodes import Node, Value
+from ascir.rewrite.rule import Plan
+from ascir.targets.inventory import Quality
+from ascir.transforms.helpers import RECOGNISE, fused
+
+x, approximate = variables("x approximate")
+cubic = math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
+
+
+@pattern(
+    either(
+        op("aten.gelu", x, approximate),
+        0.5 * x * (1 + op("aten.erf", x / math.sqrt(2))),
+        0.5 * x * (1 + op("aten.tanh", cubic, bind="tanh")),
+        x * op("aten.sigmoid", 2 * cubic, bind="tanh"),
+        x * op("aten.sigmoid", 1.702 * x, bind="quick"),
+    ),
+    casts=True,
+    stage=RECOGNISE,
+)
+def gelu(
+    root: Node, x: Value, approximate: str | None, tanh: Node | None, quick: Node | None
+) -> Plan:
+    """GELU by erf or tanh, and quick GELU."""
+    kind = "quick" if quick else "tanh" if tanh or approximate == "tanh" else "erf"
+    dtype = root.result.dtype
+    if root.fast_math and kind != "quick":
+        lossy = build.npu("gelu", x, kind="quick", dtype=dtype)
+        if root.implementations(lossy).of_quality(Quality.VENDOR):
+            return fused(root, lossy, f" for {kind} GELU, up to 0.021 off (fast_math)")
+    return fused(root, build.npu("gelu", x, kind=kind, dtype=dtype))

@@ -1,0 +1,36 @@
+"""Gated linear units. The vendor's operators take both operands as the halves of one tensor."""
+
+from __future__ import annotations
+
+from ascir.dialects.torch import build
+from ascir.rewrite.matching.pattern_rule import pattern
+from ascir.rewrite.matching.syntax import either, op, variables
+from ascir.rewrite.nodes import Node, Value
+from ascir.rewrite.rule import Plan
+from ascir.transforms.helpers import GATE, fused, half_of
+
+gate, up, kind, dtype = variables("gate up kind dtype")
+
+
+def _glu(root: Node, gate: Value, up: Value, activation: str) -> Plan | None:
+    if not gate.shape == up.shape == root.result.shape:
+        return None
+    options = {"activation": activation, "dtype": root.result.dtype}
+    match half_of(gate), half_of(up):
+        case (whole, first, False), (other, second, False) if whole is other and first != second:
+            return fused(root, build.npu("glu", whole, gate_first=first == 0, **options))
+    return fused(root, build.npu("glu", gate, up, **options))
+
+
+@pattern(
+    either(op("aten.silu", gate) * up, gate * op("aten.sigmoid", gate) * up), casts=True, stage=GATE
+)
+def swiglu(root: Node, gate: Value, up: Value) -> Plan | None:
+    """SwiGLU, `silu(gate) * up`."""
+    return _glu(root, gate, up, "silu")
+
+
+@pattern(op("npu.gelu", gate, kind, dtype) * up, casts=True, stage=GATE)
+def geglu(root: Node, gate: Value, up: Value, kind: str) -> Plan | None:
+    """GeGLU, `gelu(gate) * up`."""
+    return _glu(root, gate, up, kind)

@@ -1,0 +1,21 @@
+"""GroupNorm with the SiLU after it, as in each block of a diffusion U-Net."""
+
+from __future__ import annotations
+
+from ascir.dialects.torch import build
+from ascir.rewrite.matching.pattern_rule import pattern
+from ascir.rewrite.matching.syntax import either, op, variables
+from ascir.rewrite.nodes import Node, Value
+from ascir.rewrite.rule import Plan
+from ascir.transforms.helpers import RECOGNISE, fused
+
+x, groups, weight, bias, eps, cudnn = variables("x groups weight bias eps cudnn")
+normed = op("aten.group_norm", x, groups, weight, bias, eps, cudnn)
+
+
+@pattern(either(op("aten.silu", normed), normed * op("aten.sigmoid", normed)), stage=RECOGNISE)
+def group_norm_silu(
+    root: Node, x: Value, groups: int, weight: Value, bias: Value, eps: float
+) -> Plan:
+    """GroupNorm, then SiLU."""
+    return fused(root, build.npu("group_norm_silu", x, weight, bias, groups=groups, eps=eps))

@@ -1,0 +1,74 @@
+"""A bias, or an inference BatchNorm, goes into the product or convolution before it."""
+
+from __future__ import annotations
+
+from ascir.dialects.torch import build
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import require
+from ascir.ir.terms import Term
+from ascir.rewrite.nodes import Node
+from ascir.rewrite.rule import Plan, rule
+from ascir.transforms.helpers import RECOGNISE
+from ascir.transforms.products import PRODUCTS, linear, product_of, product_plus_bias
+
+_CONVOLUTIONS = ("aten.conv1d", "aten.conv2d", "aten.conv3d", "aten.convolution")
+_PADDED = tuple(f"{key}.padding" for key in _CONVOLUTIONS[:3])
+
+
+@rule("aten.add.Tensor", stage=RECOGNISE + 1)
+def matmul_bias(root: Node) -> Plan | None:
+    """A matrix product plus one value for each column."""
+    if (product := product_plus_bias(root)) is None:
+        return None
+    return Plan({root.result: linear(product.x, product.weight, product.bias)})
+
+
+@rule("aten.batch_norm", "aten._native_batch_norm_legit_no_training", stage=RECOGNISE + 1)
+def batch_norm(root: Node) -> Plan | None:
+    """Inference BatchNorm, folded at load into the weights of the layer before it."""
+    norm = root.all_args()
+    if (layer := norm["input"].made_by(*PRODUCTS, *_CONVOLUTIONS, *_PADDED)) is None:
+        return None
+    require(not norm.get("training"), "it is in training mode")
+    require(not any(extra.users for extra in root.results[1:]), "its statistics are used")
+    result, given = root.result, layer.all_args()
+    if layer.key in PRODUCTS:
+        product = product_of(layer)
+        require(product and result.rank == 2, "its channels are not the product's columns")
+        assert product is not None
+        weight, bias, axis = product.weight, product.bias, 1
+    else:
+        weight, bias, axis = given["weight"], given["bias"], 0
+        require(not given.get("transposed"), "the convolution is transposed")
+        require(weight.rank == result.rank, "the convolution has no batch axis")
+    names = ("weight", "bias", "running_mean", "running_var")
+    require(
+        all(x is None or x.is_constant for x in (weight, bias, *map(norm.get, names))),
+        "a weight is no constant",
+    )
+    # Eager counts their elements only, and they would broadcast here.
+    require(all(x is None or x.rank == 1 for x in map(norm.get, names)), "a weight is no vector")
+    # A channel with no variance has a large factor, and no rule sees the weights' values.
+    is_lossy = result.dtype is DType.f16
+    require(not is_lossy or root.fast_math, "folded f16 weights could overflow; it needs fast_math")
+    notes = ["the folded f16 weights may overflow (fast_math)" if is_lossy else ""]
+
+    wide = DType.f64 if result.dtype is DType.f64 else DType.f32
+    gain, offset, mean, variance = (norm[name] and build.cast(norm[name], wide) for name in names)
+    factor = build.aten("rsqrt", build.aten("add.Tensor", variance, norm["eps"]))
+    factor = build.aten("mul.Tensor", factor, gain) if gain else factor
+    centred = (
+        build.aten("sub.Tensor", build.cast(bias, wide), mean) if bias else build.aten("neg", mean)
+    )
+    shifted: Term = build.aten("mul.Tensor", centred, factor)
+    shifted = build.cast(
+        build.aten("add.Tensor", shifted, offset) if offset else shifted, result.dtype
+    )
+    along = build.reshape(
+        factor, tuple(size if a == axis else 1 for a, size in enumerate(weight.shape))
+    )
+    folded = build.cast(build.aten("mul.Tensor", build.cast(weight, wide), along), result.dtype)
+    if layer.key in PRODUCTS:
+        assert product is not None
+        return Plan({result: linear(product.x, folded, shifted)}, notes)
+    return Plan({result: layer.changed(weight=folded, bias=shifted).result}, notes)

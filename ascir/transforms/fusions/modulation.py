@@ -1,0 +1,46 @@
+"""What a diffusion transformer's conditioning does to its hidden states."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ascir.dialects.torch import build
+from ascir.ir.refusal import require
+from ascir.rewrite.matching.pattern_rule import pattern
+from ascir.rewrite.matching.syntax import either, op, variables
+from ascir.rewrite.nodes import Node, Value
+from ascir.rewrite.rule import Plan
+from ascir.transforms.helpers import GATE, RECOGNISE, fused
+
+x, y, gate, factor, shift = variables("x y gate factor shift")
+axes, weight, bias, eps, cudnn = variables("axes weight bias eps cudnn")
+normed = op("aten.layer_norm", x, axes, weight, bias, eps, cudnn)
+update = op("aten.mul.Tensor", y, gate, bind="product")
+
+
+@pattern(normed * factor + shift, casts=True, stage=RECOGNISE)
+def ada_layer_norm(
+    root: Node, x: Value, factor: Value, shift: Value, axes: Any, weight: Any, bias: Any, eps: float
+) -> Plan:
+    """LayerNorm, scaled and shifted for each sample or each token."""
+    require(len(axes) == 1, "the norm is not over the last axis alone")
+    dtype = root.result.dtype
+    return fused(
+        root, build.npu("ada_layer_norm", x, factor, shift, weight, bias, eps=eps, dtype=dtype)
+    )
+
+
+@pattern(
+    either(op("aten.add.Tensor", x, update), op("aten.add.Tensor", update, x)),
+    casts=True,
+    stage=GATE + 1,
+)
+def gated_residual(root: Node, x: Any, y: Any, gate: Any, product: Node) -> Plan | None:
+    """A residual with a gate, `x + y * gate`, on hidden states."""
+    result = root.result
+    if not all(isinstance(z, Value) and z.rank and z.dtype.is_float for z in (x, y, gate)):
+        return None
+    if result.rank < 3 or x.shape != result.shape or result.shape not in (y.shape, gate.shape):
+        return None
+    dtypes = {"product": product.result.dtype, "dtype": result.dtype}
+    return fused(root, build.npu("gated_residual", x, y, gate, **dtypes))

@@ -1,0 +1,68 @@
+"""RMSNorm, written out or called. `1 + w` needs no case of its own: it is the weight."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ascir.dialects.torch import build
+from ascir.ir import sizes
+from ascir.ir.refusal import require
+from ascir.ir.terms import Term
+from ascir.rewrite.matching.pattern_rule import pattern
+from ascir.rewrite.matching.syntax import either, numbers, op, variables
+from ascir.rewrite.nodes import Node, Value
+from ascir.rewrite.rule import Plan
+from ascir.transforms.helpers import RECOGNISE, fused, per_channel
+
+_DEFAULT_EPS = 2**-23
+
+x, weight, axes, normalized, given_eps = variables("x weight axes normalized given_eps")
+eps, share = numbers("eps share")
+squares = op(("aten.mean.dim", "aten.sum.dim_IntList"), x * x, axes, True, bind="reduction")
+written_out = x * (share * squares + eps) ** -0.5
+unweighted = op("aten.rms_norm", x, normalized, None, given_eps)
+
+
+@pattern(
+    either(
+        written_out * weight,
+        written_out,
+        unweighted * weight,
+        op("aten.rms_norm", x, normalized, weight, given_eps),
+    ),
+    casts=True,
+    stage=RECOGNISE,
+)
+def rms_norm(
+    root: Node,
+    x: Value,
+    weight: Term | None,
+    eps: float | None,
+    given_eps: float | None,
+    reduction: Node | None,
+    share: float,
+    axes: Any,
+    normalized: Any,
+) -> Plan:
+    """RMSNorm over the last axes, with any weight or none."""
+    count = len(axes or ()) if reduction else len(normalized)
+    channels = sizes.product(x.shape[x.rank - count :])
+    if reduction:
+        require(
+            count and axes == tuple(range(x.rank - count, x.rank)),
+            "the mean is not over the last axis",
+        )
+        expected = 1 if reduction.key == "aten.mean.dim" else channels
+        is_mean = isinstance(expected, int) and math.isclose(share * expected, 1, rel_tol=1e-6)
+        require(is_mean, "the squares are not averaged")
+    else:
+        eps = _DEFAULT_EPS if given_eps is None else given_eps
+    if weight is not None and count > 1:
+        require(weight.shape == x.shape[-count:], "the weight or bias is not one value a channel")
+        weight = build.reshape(weight, (channels,))
+    rows = build.reshape(x, (*x.shape[: x.rank - count], channels))
+    dtype = root.result.dtype
+    return fused(
+        root, build.npu("rms_norm", rows, per_channel(weight, channels), eps=eps, dtype=dtype)
+    )

@@ -1,0 +1,109 @@
+"""Attention as matmul, scale, mask, softmax and matmul."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ascir.dialects.torch import build
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import Refusal, require
+from ascir.ir.terms import Term
+from ascir.rewrite.matching.expressions import ARITHMETIC, CAST
+from ascir.rewrite.matching.pattern_rule import bindings_of, pattern
+from ascir.rewrite.matching.syntax import either, numbers, op, variables
+from ascir.rewrite.nodes import Node, Value
+from ascir.rewrite.rule import Plan
+from ascir.transforms import attention_masks
+from ascir.transforms.attention import attend
+from ascir.transforms.helpers import RECOGNISE
+
+q, keys, v, keep, drop, bias = variables("q keys v keep drop bias")
+axis, wide, x, unread = variables("axis wide x unread")
+scale, fill, factor = numbers("scale fill factor")
+_PRODUCTS = ("aten.matmul", "aten.bmm", "aten.mm")
+_STEPS = (
+    *(*ARITHMETIC, CAST, "aten.tanh", "aten.clamp", "aten.maximum"),
+    *("aten.where.self", "aten.reshape"),
+)
+
+scaled = scale * op(_PRODUCTS, q, keys)
+# A bias that is switched off is often the number 0.
+scores = either(scaled, op("aten.add.Tensor", scaled, 0))
+masked = either(
+    scores,
+    op("aten.where.self", keep, scores, fill, bind="selection"),
+    op("aten.where.self", drop, fill, scores, bind="selection"),
+    scaled + bias,
+    unread,  # Anything else, so that the report says why it stays as it is.
+)
+weights = op(("aten.softmax.int", "aten._softmax"), masked, axis, wide, bind="softmax")
+
+
+def _unscaled(operand: Value) -> tuple[Value, float]:
+    """Some models scale the query or the key in place of the scores."""
+    for found in bindings_of(factor * x, operand):
+        if found["x"] is not operand and operand.is_only_used_once:
+            return found["x"], found["factor"]
+    return operand, 1.0
+
+
+def _transposed(x: Value) -> Term:
+    """With the last two axes swapped, as an existing value if there is one."""
+    if node := x.made_by("aten.permute"):
+        source, order = node.args("self", "dims")
+        return build.permute(source, (*order[:-2], order[-1], order[-2]))
+    return build.transpose(x)
+
+
+def _steps_from_product(value: Value, budget: int = 10) -> list[str] | None:
+    """The operations that lead from a product of two activations to this value, if any do."""
+    if (node := value.producer) is None or value.is_constant or budget == 0:
+        return None
+    if node.key in _PRODUCTS:
+        return None if any(operand.is_constant for operand in node.operands) else []
+    if node.key == "aten.baddbmm":
+        return ["baddbmm"]
+    if node.key in _STEPS:
+        for operand in dict.fromkeys(node.operands):
+            if (steps := _steps_from_product(operand, budget - 1)) is not None:
+                return [*steps, node.key.split(".")[1]]
+    return None
+
+
+@pattern(op(_PRODUCTS, either(weights, op("aten.clone", weights)), v), casts=True, stage=RECOGNISE)
+def written_out_attention(
+    root: Node,
+    q: Value,
+    keys: Value,
+    v: Value,
+    scale: float,
+    softmax: Node,
+    axis: int,
+    keep: Any,
+    drop: Any,
+    fill: float,
+    bias: Value | None,
+    selection: Node | None,
+    unread: Value | None,
+) -> Plan | None:
+    """Attention as matmul, scale, mask, softmax and matmul, where the mask's meaning is proved."""
+    if unread is not None:
+        if not (steps := _steps_from_product(unread)):
+            return None
+        raise Refusal(f"the scores take more than a scale and a mask: {', '.join(steps)}")
+    require(min(q.rank, keys.rank, v.rank) >= 2, "an operand is a vector")
+    require(axis == softmax.result.rank - 1, "the softmax is not over the keys")
+    mask = None
+    if selection is not None:
+        mask = attention_masks.filled(keep or drop, drop is not None, fill)
+    elif bias is not None:
+        mask = attention_masks.additive(bias)
+    (q, query_scale), (keys, key_scale) = _unscaled(q), _unscaled(keys)
+    dtypes = {q.dtype, keys.dtype, v.dtype, root.result.dtype}
+    dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
+    require(all(z.dtype.size <= 4 for z in (q, keys, v, root.result)), "it is in double precision")
+    k = _transposed(keys)
+    scale *= query_scale * key_scale
+    return attend(
+        root, build.cast(q, dtype), build.cast(k, dtype), build.cast(v, dtype), mask, scale
+    )
