@@ -47,13 +47,13 @@ test-checkpoints: .venv/.dev
 
 test-asan: .venv/.dev
 	$(MAIN)/python scripts/under_asan.py -m pytest -k cpu \
-		$(patsubst %,test/py/test_%.py,kernels slice_concat stack_sum rope)
+		test/py/lower/test_kernels.py $(patsubst %,test/py/transforms/test_%.py,slice_concat stack_sum rope)
 
 fuzz: .venv/.dev
 	$(MAIN)/python test/fuzz/run.py $(ARGS)
 
 fuzz-text: .venv/.dev
-	ASCIR_FUZZ_TEXT=10 $(MAIN)/pytest test/py/test_parsers.py
+	ASCIR_FUZZ_TEXT=10 $(MAIN)/pytest test/py/text/test_parsers.py
 
 mutants: .venv/.dev
 	$(MAIN)/python scripts/mutate_requires.py $(ARGS)

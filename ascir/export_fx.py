@@ -17,12 +17,11 @@ from torch.fx import GraphModule
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from ascir.dialects.verify import main_function
 from ascir.errors import AscirError, first_line
 from ascir.frontend.examples import Examples
 from ascir.frontend.fx_graph import graph_module, torch_dtype
 from ascir.frontend.fx_source import module_source
-from ascir.ir.function import Argument, arguments_of
+from ascir.ir.function import Argument, arguments_of, main_function
 from ascir.ir.types import TensorType
 
 

@@ -25,8 +25,6 @@ SOFTWARE_SETS = (
 """The releases that Huawei and vllm-ascend pair."""
 
 OLDEST_TORCH_NPU = SOFTWARE_SETS[0].torch_npu
-NEWER_OPERATORS = {"npu_fusion_attention_v3": "2.10.0"}
-"""Those that the oldest lacks, with the first release that has each."""
 
 
 def refuse_first_generation(soc: str) -> None:

@@ -17,7 +17,6 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Region, SSAValue
 
-from ascir.dialects.torch.ops import GUARDS_ATTRIBUTE
 from ascir.errors import AscirError
 from ascir.frontend.autocast import Autocast
 from ascir.frontend.blocks import BlockImporter
@@ -27,6 +26,7 @@ from ascir.frontend.symbols import Symbols
 from ascir.frontend.traced import Traced, from_export
 from ascir.frontend.values import Values
 from ascir.ir import function
+from ascir.ir.function import GUARDS_ATTRIBUTE
 from ascir.ir.literals import LiteralAttr
 from ascir.runtime.calling import Signature
 from ascir.runtime.memory import neighbours

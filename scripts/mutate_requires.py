@@ -28,6 +28,8 @@ from typing import Any, TypeVar
 from mutation import probe
 from mutation.sites import instrument
 
+from ascir.dialects.torch.schemas import aten_table
+
 T = TypeVar("T")
 Test = Callable[[], bool]
 """Runs, and says whether it passed."""
@@ -145,7 +147,7 @@ def hunt_with_pytest(path: Path, alive: Collection[str]) -> dict[str, tuple[str,
 
 def test_files(given: list[Path]) -> list[Path]:
     """The cheapest first."""
-    patterns = ["lit/**/*.mlir", *(f"py/{name}" for name in (*QUICK, "test_*.py"))]
+    patterns = ["lit/**/*.mlir", *(f"py/**/{name}" for name in (*QUICK, "test_*.py"))]
     files = dict.fromkeys(file for glob in patterns for file in sorted(Path("test").glob(glob)))
     return [file for file in files if not given or any(map(file.is_relative_to, given))]
 
@@ -168,7 +170,6 @@ def inside_a_copy() -> Iterator[Path]:
 
 def warm_up() -> None:
     """Does once what each fork would otherwise begin with."""
-    from ascir import schemas
     from ascir.compiler import registry
     from ascir.targets import inventory
 
@@ -177,7 +178,7 @@ def warm_up() -> None:
         importlib.import_module(module)
     registry.all_passes()
     inventory.pools()
-    schemas.table("aten")
+    aten_table()
 
 
 def main() -> int:

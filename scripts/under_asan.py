@@ -1,6 +1,6 @@
 """Runs Python with ascir's C kernels under gcc's AddressSanitizer.
 
-    python scripts/under_asan.py -m pytest test/py/test_kernels.py -k cpu
+    python scripts/under_asan.py -m pytest test/py/lower/test_kernels.py -k cpu
 
 The first bad access prints a report and ends the process.
 """

@@ -1,4 +1,4 @@
-"""Rewrites ascir/schemas/aten.txt from the installed torch."""
+"""Rewrites ascir/dialects/torch/aten.txt from the installed torch."""
 
 from pathlib import Path
 
@@ -17,5 +17,5 @@ def aten_lines() -> list[str]:
 
 
 if __name__ == "__main__":
-    table = Path(__file__).parents[1] / "ascir" / "schemas" / "aten.txt"
+    table = Path(__file__).parents[1] / "ascir/dialects/torch/aten.txt"
     table.write_text("\n".join(aten_lines()) + "\n")

@@ -8,6 +8,7 @@ from typing import Any
 from xdsl.ir import Block, Operation, SSAValue
 
 from ascir.dialects.torch.ops import TorchOp
+from ascir.dialects.torch.shape_functions import SHAPE_FUNCTIONS
 from ascir.ir import shapes, sizes
 from ascir.ir.call import leaves, map_leaves
 from ascir.ir.sizes import Bounds, Polynomial, Shape, Size
@@ -54,7 +55,7 @@ def _differs_at_one(op: TorchOp, bounds: Bounds, guards: Sequence[Size]) -> bool
         )
 
     def is_wrong_at(value: int) -> bool:
-        shape_of = shapes.SHAPE_FUNCTIONS[_SLICE] if op.key == _SLICE else _squeezed
+        shape_of = SHAPE_FUNCTIONS[_SLICE] if op.key == _SLICE else _squeezed
         found = shape_of(*at(value, call))
         return found is not None and shapes.shapes_differ(found, at(value, declared))
 

@@ -6,23 +6,13 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ascir.dialects.torch.ops import TorchOp, tensors_in
+from ascir.dialects.torch.facts import Fact, facts_of
+from ascir.dialects.torch.ops import TorchOp
+from ascir.dialects.torch.traits import follows_operands, takes_memory_as_it_lies
 from ascir.ir import effects, layouts
+from ascir.ir.call import CallOp, tensors_in
 from ascir.ir.function import Argument
 from ascir.ir.types import ObjectType, is_tensor, tensor_type
-
-# Each returns a view or a copy, as its operand's strides decide.
-_VIEW_OR_COPY = frozenset(
-    {
-        "reshape", "reshape_as", "view", "view_as", "_unsafe_view", "flatten", "ravel",
-        "contiguous", "view_as_complex",
-    }
-)  # fmt: skip
-# Each reads, or changes, its operand's strides or place in storage.
-_READS_STRIDES = effects.RESHAPES_IN_PLACE | {
-    "as_strided", "as_strided_copy", "as_strided_scatter", "_reshape_alias", "resize",
-    "sym_stride", "sym_storage_offset", "is_contiguous", "sym_is_contiguous", "is_set_to",
-}  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -65,11 +55,6 @@ class StorageAnalysis:
             self._storages[argument] = own or (tied if argument in weights else inputs)
         for op in block.ops:
             self.add(op)
-            for value in effects.written_operands(op):
-                self.of(value).is_written = True
-                self.writers.add(op)
-            for value in effects.reshaped_operands(op):
-                self.of(value).is_reshaped = True
         assert block.last_op is not None
         for value in dict.fromkeys(block.last_op.operands):
             self.of(value).outputs += 1
@@ -93,6 +78,14 @@ class StorageAnalysis:
             self._storages[result] = Storage()
             for source in sources:
                 self.merge(source, result)
+        for value in effects.written_operands(op):
+            assert isinstance(op, CallOp)
+            self.writers.add(op)
+            storage = self.of(value)
+            storage.is_written = True
+            # `out=` resizes too.
+            is_resized = bool(op.results) and value.type not in op.result_types
+            storage.is_reshaped |= is_resized or Fact.CHANGES_METADATA in facts_of(op.key)
 
     def merge(self, kept: SSAValue, other: SSAValue) -> None:
         into, storage = self.of(kept), self.of(other)
@@ -106,25 +99,27 @@ class StorageAnalysis:
     def _pin_operands(self, op: Operation) -> None:
         if not isinstance(op, TorchOp) or not op.operands:
             return
-        operator = op.schema.operator
-        reinterprets = operator in _READS_STRIDES or op.key == "aten.view.dtype"
-        if not effects.is_pure(op) and effects.takes_memory_as_it_lies(op.schema, op.arguments()):
+        facts = facts_of(op.schema.name)
+        reinterprets = Fact.READS_STRIDES in facts
+        if not effects.is_pure(op) and takes_memory_as_it_lies(op.schema, op.arguments()):
             # The importer has seen to the other operands. For these, no copy would do.
             self.pinned.update(effects.written_operands(op), effects.aliased_operands(op))
         if reinterprets or (self.of(op.operands[0]).is_shared and _may_copy(op)):
             self.pinned.update(op.operands if reinterprets else (op.operands[0], *op.results))
             self.undecided.update(() if reinterprets else (op,))
         if self.pinned and not self.pinned.isdisjoint(op.results):
-            follows = layouts.follows_operands(op.schema) or operator.endswith("_like")
+            follows = follows_operands(op.schema) or Fact.LIKE in facts
             sources = effects.aliased_operands(op)
             self.pinned.update(sources or (tensors_in(tuple(op.operands)) if follows else ()))
 
 
 def _may_copy(op: TorchOp) -> bool:
-    operator, ends = op.schema.operator, (op.operands[0], *op.results)
-    if op.key in layouts.RESHAPES and all(map(is_tensor, ends)):
+    facts, ends = facts_of(op.schema.name), (op.operands[0], *op.results)
+    if Fact.RESHAPES in facts and all(map(is_tensor, ends)):
         # One that only splits axes is a view at any strides.
         groups = layouts.matching_axes(*(tensor_type(x).shape for x in ends))
         if groups is not None and all(len(before) == 1 for before, _ in groups):
             return False
-    return operator in _VIEW_OR_COPY or (operator == "to" and bool(op.literal("memory_format")))
+    if op.schema.operator == "to":
+        return bool(op.literal("memory_format"))
+    return Fact.VIEW_OR_COPY in facts

@@ -11,10 +11,10 @@ from dataclasses import replace
 from functools import cache
 from importlib import resources
 
-from ascir.codegen.kernel_printer import OPERATORS, KernelPrinter, flat_table
+from ascir.codegen.kernel_printer import KernelPrinter, flat_table
 from ascir.codegen.source import Lines, grouped
 from ascir.dialects.kernel.launch import Kernel, Segment, Step, Table, wide_cone
-from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.dialects.kernel.primitives import FUNCTIONS, REDUCTIONS, spell
 from ascir.ir import sizes
 from ascir.ir.dtypes import DType
 from ascir.lower.tiling import work_axes
@@ -163,13 +163,14 @@ class CPrinter(KernelPrinter):
         step, name, lines = steps[number], f"v{number}", self.lines
         (row,), kind = step.operands, _type(step.dtype)
         width = self.size(steps[row].width)
-        if step.function == "max":
-            lines.add(
-                f"{kind} {name} = -__builtin_inff();", f"#pragma omp simd reduction(max:{name})"
-            )
+        reduction = REDUCTIONS[step.function]
+        if reduction.openmp != "+":
+            neutral = _constant(Step.of_constant(reduction.neutral, step.dtype))
+            pragma = f"#pragma omp simd reduction({reduction.openmp}:{name})"
+            lines.add(f"{kind} {name} = {neutral};", pragma)
             with self._loop("lane", "0", width):
                 self._steps(steps, "v", wide_cone(steps, row))
-                lines.add(f"{name} = v{row} > {name} ? v{row} : {name};")
+                lines.add(f"{reduction.c_merge.format(name, f'v{row}')};")
             return
         # In float, the errors of a constant row would all have one sign. Runs do as much for f64.
         lines.add(f"double {name}_total = 0;")
@@ -178,9 +179,9 @@ class CPrinter(KernelPrinter):
             end = f"smaller(run + {_RUN}, {width})"
             with self._loop("lane", "run", end):
                 self._steps(steps, "v", wide_cone(steps, row))
-                lines.add(f"sum += v{row};")
+                lines.add(f"{reduction.c_merge.format('sum', f'v{row}')};")
             lines.add(f"{name}_total += sum;")
-        divisor = f" / {grouped(width)}" if step.function == "mean" else ""
+        divisor = f" / {grouped(width)}" if reduction.averages else ""
         lines.add(f"const {kind} {name} = {name}_total{divisor};")
 
     def _read(self, table: Table, entry: str) -> None:
@@ -206,40 +207,19 @@ class CPrinter(KernelPrinter):
                     self._steps(step.body, f"{name}_", range(len(step.body)))
                     self.lines.add(f"{name} += {name}_{len(step.body) - 1};")
             else:
-                source = steps[step.operands[0]].dtype if step.operands else step.dtype
-                code = self._expression(step, operands, source)
+                code = self._expression(step, operands, steps)
                 self.lines.add(f"const {_type(step.dtype)} {name} = {code};")
 
-    def _expression(self, step: Step, operands: Sequence[str], source: DType) -> str:
-        function, dtype = step.function, step.dtype
-        if function in OPERATORS:
-            return f" {OPERATORS[function]} ".join(operands)
-        match function, operands:
-            case "load", _:
-                return self._element(step)
-            case "lookup", [index]:
-                assert step.access is not None
-                return self._element(step, *self.scaled(index, step.access.scale))
-            case "constant", _ if step.symbolic:
-                return f"float_of((uint32_t){self.float_bits(step.symbolic)})"
-            case "constant", _:
-                return _constant(step)
-            case "select", [condition, a, b]:
-                return f"{condition} ? {a} : {b}"
-            case "maximum" | "minimum", [a, b]:
-                is_nan = f" | ({b} != {b})" if dtype.is_float else ""
-                return f"({a} {'<' if function == 'maximum' else '>'} {b}){is_nan} ? {b} : {a}"
-            case "cast", [a]:
-                wide = f"from_{source}({a})" if source.is_half else a
-                if dtype is DType.bool:
-                    return f"{wide} != 0"
-                return f"to_{dtype}({wide})" if dtype.is_half else wide
-            case "rsqrt", [a]:
-                return f"1.0f / __builtin_sqrt{'f' * (dtype is DType.f32)}({a})"
-            case "exp" | "erf", [a] if dtype is DType.f32:
-                return f"vector_{function}({a})"
-        name = "fabs" if function == "abs" else function
-        return f"__builtin_{name}{'f' * (dtype is DType.f32)}({operands[0]})"
+    def _expression(self, step: Step, operands: Sequence[str], steps: Sequence[Step]) -> str:
+        if step.access is not None:  # A lookup's operand is its index.
+            picked = (term for index in operands for term in self.scaled(index, step.access.scale))
+            return self._element(step, *picked)
+        if step.symbolic:
+            return f"float_of((uint32_t){self.float_bits(step.symbolic)})"
+        if step.constant:
+            return _constant(step)
+        source = steps[step.operands[0]].dtype
+        return spell(FUNCTIONS[step.function].c, source, step.dtype, operands)
 
 
 def _row_loop(segment: Segment) -> Hashable:

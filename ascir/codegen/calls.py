@@ -9,33 +9,14 @@ from xdsl.ir import Attribute
 
 from ascir.codegen.python_values import attribute_path, python_string
 from ascir.dialects.torch import collectives
-from ascir.dialects.torch.ops import guards_in
+from ascir.dialects.torch.facts import Fact, facts_of
 from ascir.errors import AscirError
 from ascir.ir.call import CallOp, literal_attribute
 from ascir.ir.dtypes import DType
+from ascir.ir.function import guards_in
 from ascir.ir.locations import describe_location
 from ascir.ir.schema import is_plain_keyword
 from ascir.ir.types import ObjectType, TensorType, is_tensor
-
-# These bindings take their schema's arguments and cost about half the host time of `torch.ops`.
-_FUNCTIONS = {
-    **{
-        f"aten.{overload}": f"torch.{overload.partition('.')[0]}"
-        for overload in (
-            *("mm", "addmm", "bmm", "matmul", "cat", "stack", "embedding", "softmax.int"),
-            *("relu", "sigmoid", "tanh", "layer_norm", "rms_norm", "where.self", "select.int"),
-        )
-    },
-    **{f"aten.{name}": f"F.{name}" for name in ("linear", "gelu", "scaled_dot_product_attention")},
-}
-_FUNCTIONS["aten.view_as_complex"] = "as_complex"  # It too must survive changed strides.
-_METHODS = {
-    **{f"aten.{name}": name for name in ("reshape", "permute", "expand", "contiguous")},
-    **{f"aten.{name}.Tensor": name for name in ("add", "sub", "mul", "div")},
-    # A producer's strides may have changed. Where `view` would have worked, this is the same.
-    "aten.view": "reshape",
-    "aten._unsafe_view": "reshape",
-}
 
 
 def operator_path(op: CallOp) -> str:
@@ -46,14 +27,12 @@ def operator_path(op: CallOp) -> str:
     return attribute_path("torch.ops", (schema.namespace, *path))
 
 
-def vendor_callee(op: CallOp, text: Callable[[Any], str]) -> str:
-    """torch_npu's operator, or its equivalent in ATen for the calls that its contract excludes."""
+def vendor_condition(op: CallOp, text: Callable[[Any], str]) -> str:
+    """When the call is inside its operator's contract. Empty if it always is."""
     conditions = list(map(text, guards_in(op.attributes)))
     if (group := literal_attribute(op.attributes, collectives.GROUP_ATTRIBUTE)) is not None:
         conditions.append(f"collectives.can_fuse({text(group)})")
-    if not conditions:
-        return f"torch_npu.{op.schema.operator}"
-    return f"(torch_npu if {' and '.join(conditions)} else vendor_fallback).{op.schema.operator}"
+    return " and ".join(conditions)
 
 
 def _groups_looked_up(op: CallOp, text: Callable[[Any], str]) -> dict[str, str]:
@@ -107,14 +86,26 @@ def spell_call(
                 f"**{{{python_string(name)}: {value}}}" if is_awkward else f"{name}={value}"
             )
     if callee is None and op.SCHEMA is op.schema:
-        callee = _FUNCTIONS.get(op.key)
-        if op.key in _METHODS and is_tensor(values["self"]):
-            callee = f"{arguments.pop(0)}.{_METHODS[op.key]}"
+        callee = _binding(op, arguments)
     if op.schema.namespace == "c10d":
         return "collectives.run_to_end", [_blocking_operator(op), *arguments]
     if collectives.is_wait(op.schema):  # A kernel cannot read the lazy tensor that one form gives.
         callee = "torch.ops._c10d_functional.wait_tensor.default"
     return callee or operator_path(op), arguments
+
+
+def _binding(op: CallOp, arguments: list[str]) -> str | None:
+    """A callee that is quicker than `torch.ops`. A method takes the first argument away."""
+    # A producer's strides may have changed. Where a view would have worked, these are the same.
+    if op.key == "aten.view_as_complex":
+        return "as_complex"
+    key = "aten.reshape" if op.key in ("aten.view", "aten._unsafe_view") else op.key
+    facts, name = facts_of(key), key.split(".")[1]
+    if Fact.METHOD in facts and is_tensor(op.arguments()["self"]):
+        return f"{arguments.pop(0)}.{name}"
+    if Fact.IN_FUNCTIONAL in facts:
+        return f"F.{name}"
+    return f"torch.{name}" if Fact.IN_TORCH in facts else None
 
 
 def _blocking_operator(op: CallOp) -> str:

@@ -9,11 +9,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ascir.analysis.storage import StorageAnalysis
-from ascir.dialects.torch.ops import HigherOrderOp, TorchOp, tensors_in
-from ascir.dialects.verify import main_function
-from ascir.ir import effects, sizes
+from ascir.dialects.torch import collectives
+from ascir.dialects.torch.facts import Fact, facts_of
+from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
+from ascir.dialects.torch.schemas import vendor_operator
+from ascir.dialects.torch.traits import draws, is_wait
+from ascir.ir import sizes
+from ascir.ir.call import tensors_in
 from ascir.ir.dtypes import DType
-from ascir.ir.function import arguments_of, bounds_of
+from ascir.ir.function import arguments_of, bounds_of, main_function
 from ascir.ir.locations import describe_location
 from ascir.ir.sizes import Bounds
 from ascir.ir.types import NUMBER_TYPES, ObjectType, is_tensor, tensor_type
@@ -22,37 +26,7 @@ from ascir.rewrite.reuse import current_graph
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.targets.catalog import Target
 
-_ITEM = ("aten.item", "aten._local_scalar_dense")
 _FIXED_LOOPS = ("map_impl", "scan", "associative_scan")
-_LAYOUT_QUERIES = frozenset(
-    {"size", "stride", "numel", "dim", "storage_offset", "is_contiguous", "is_same_size"}
-)
-# These wait for the device, to check a result or to read an argument, though no type says so.
-_WAITING_OPERATORS = frozenset(
-    {
-        "_assert_async", "_functional_assert_async", "_linalg_check_errors", "linalg_cholesky",
-        "linalg_inv", "linalg_solve", "linalg_lu_factor", "linalg_eig", "linalg_eigvals",
-        "linalg_eigh", "linalg_eigvalsh", "_linalg_eigh", "linalg_svd", "linalg_svdvals",
-        "_linalg_svd", "linalg_pinv", "linalg_lstsq", "linalg_matrix_rank", "cholesky", "inverse",
-        "svd", "pinverse", "bincount", "histc", "cov", "corrcoef", "ctc_loss", "_ctc_loss",
-        "_pack_padded_sequence", "_fused_moving_avg_obs_fq_helper",
-        # An assertion may have fixed the size that these give.
-        "nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique", "_unique2",
-        "unique_dim", "unique_consecutive", "unique_dim_consecutive",
-    }
-)  # fmt: skip
-_WAITING_OVERLOADS = frozenset(
-    {
-        "masked_fill.Tensor", "masked_fill_.Tensor", "index_fill.int_Tensor",
-        "index_fill_.int_Tensor", "narrow.Tensor", "tensor_split.tensor_indices_or_sections",
-        *(f"{name}.{ends}" for name in ("linspace", "logspace")
-          for ends in ("Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")),
-    }
-)  # fmt: skip
-# A graph may work on a copy of an input. These see past its elements, or change the tensor itself.
-_NEEDS_THE_ORIGINAL = effects.RESHAPES_IN_PLACE | {
-    "as_strided", "as_strided_copy", "as_strided_scatter", "sym_storage_offset", "is_set_to",
-}  # fmt: skip
 
 
 def capture_facts(module: ModuleOp, target: Target) -> CaptureFacts:
@@ -82,7 +56,7 @@ def _is_host_number(value: SSAValue) -> bool:
     return (
         is_tensor(value)
         and tensor_type(value).device == "cpu"
-        and all(isinstance(user, TorchOp) and user.key in _ITEM for user in users)
+        and all(isinstance(user, TorchOp) and Fact.ITEM in facts_of(user.key) for user in users)
     )
 
 
@@ -116,7 +90,7 @@ def _value_reason(op: TorchOp, bounds: Bounds) -> str | None:
     operands, results = tensors_in(tuple(op.operands)), tensors_in(tuple(op.results))
     if op.schema.namespace == "npu":  # Attention also gives its dropout's seed, on the host.
         results = [result for result in results if result.first_use]
-    if op.schema.operator.removeprefix("sym_") in _LAYOUT_QUERIES:
+    if Fact.READS_LAYOUT in facts_of(op.schema.name):
         return None
     for value in (*operands, *results):
         if (device := tensor_type(value).device) is not None:
@@ -140,32 +114,28 @@ def _symbols_in(tensors: Sequence[SSAValue]) -> frozenset[str]:
 
 def _operator_reason(op: TorchOp, target: Target, storage: StorageAnalysis) -> str | None:
     schema, operator = op.schema, op.schema.operator
-    if effects.communicates(op) or effects.is_wait(op):
+    if collectives.communicates(schema) or is_wait(op):
         return "communicates with other devices, which ascir does not capture"
     if schema.is_foreign and op.SCHEMA is None:
         return "is a custom operator, which may do work on the host"
     if operator == "_print":
         return "prints on the host"
-    if operator in _WAITING_OPERATORS or schema.name.removeprefix("aten.") in _WAITING_OVERLOADS:
+    if Fact.SYNCHRONIZES in facts_of(schema.name):
         return "reads a tensor's value on the host"
     if "indices" in schema.defaults and operator.strip("_").startswith(("index", "unsafe_index")):
         indices = tensors_in(op.arguments()["indices"])
         if any(tensor_type(index).dtype in (DType.bool, DType.u8) for index in indices):
             return "counts its mask on the host; torch.where and masked_fill do not"
-    if operator in _NEEDS_THE_ORIGINAL and storage.of(op.operands[0]).is_argument:
+    if Fact.READS_OFFSET in facts_of(schema.name) and storage.of(op.operands[0]).is_argument:
         return "depends on, or changes, where an input lies in its storage"
     return _ascend_reason(op, target) if target.device == "npu" else None
 
 
 def _ascend_reason(op: TorchOp, target: Target) -> str | None:
-    schema, cure = op.schema, "compile the model with capture=True"
-    if schema.operator.startswith("npu_fusion_attention"):  # Loading for capture takes its v3.
-        if target.series == "950":
-            return f"cannot be captured on the 950; {cure}"
-        if op.literal("input_layout") != "BNSD":
-            return f"can be captured only in the BNSD layout; {cure}"
-    if schema.operator == "npu_rotary_mul" and target.series == "310P":
-        return f"is a legacy operator on 310P, which no graph takes; {cure}"
-    if effects.draws(schema, op.arguments()):
+    vendor = vendor_operator(op.schema.name)
+    why_not = vendor and vendor.why_not_captured
+    if why_not and (reason := why_not(target.series, op.arguments())):
+        return f"{reason}; compile the model with capture=True"
+    if draws(op):
         return "draws random numbers, and a replay on Ascend may repeat them"
     return None

@@ -5,28 +5,27 @@ from __future__ import annotations
 from xdsl.ir import OpResult, SSAValue
 
 from ascir.dialects.kernel.ops import LaunchOp
-from ascir.dialects.torch.ops import TorchOp, tensors_in
+from ascir.dialects.torch.ops import TorchOp
+from ascir.dialects.torch.schemas import vendor_operator
 from ascir.ir import effects
-
-# torch_npu runs these in their legacy form for such an operand, and the result may be private too.
-_TAKE_ANY = frozenset(
-    {"npu_add_layer_norm", "npu_add_rms_norm", "npu_fast_gelu", "npu_rms_norm", "npu_rotary_mul"}
-)
-# NZ is what these are fastest with.
-_WEIGHTS = {"npu_grouped_matmul": "weight", "npu_mm_all_reduce_base": "x2"}
 
 
 def operands_to_cast(op: TorchOp) -> list[SSAValue]:
-    if (operator := op.schema.operator) in _TAKE_ANY:
+    if (vendor := vendor_operator(op.schema.name)) is None or vendor.has_legacy_form:
         return []
-    arguments = [value for name, value in op.arguments().items() if name != _WEIGHTS.get(operator)]
-    return [x for x in tensors_in(arguments) if _may_be_private(x)]
+    kept = (vendor.nz_weight, *op.schema.written)  # A write to a copy would be lost.
+    operands = op.tensors_named([name for name in op.schema.defaults if name not in kept])
+    return list(filter(_may_be_private, operands))
 
 
 def _may_be_private(value: SSAValue) -> bool:
     while isinstance(value, OpResult) and len(sources := effects.aliased_operands(value.op)) == 1:
         (value,) = sources
     op = value.owner
-    if isinstance(op, TorchOp) and op.schema.namespace == "npu" and op.SCHEMA is op.schema:
-        return op.schema.operator in _TAKE_ANY
-    return not isinstance(op, LaunchOp)
+    if (
+        isinstance(op, TorchOp)
+        and op.SCHEMA is op.schema
+        and (vendor := vendor_operator(op.schema.name))
+    ):
+        return vendor.has_legacy_form
+    return not isinstance(op, LaunchOp) or bool(effects.aliased_operands(op))

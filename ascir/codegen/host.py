@@ -6,6 +6,7 @@ The module's `load(weights, device)` does the work that depends on weights alone
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,10 +14,10 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ascir.codegen import formats
-from ascir.codegen.calls import default_dtype_of, spell_call, vendor_callee
+from ascir.codegen.calls import default_dtype_of, spell_call, vendor_condition
 from ascir.codegen.control_flow import assertion_arguments, when_empty
 from ascir.codegen.entry import print_entry
 from ascir.codegen.kernel_table import KernelTable
@@ -25,6 +26,7 @@ from ascir.codegen.source import Lines, Names, grouped, python_size
 from ascir.dialects.kernel.launch import Kernel
 from ascir.dialects.kernel.ops import LaunchOp
 from ascir.dialects.torch.binding import BindOp
+from ascir.dialects.torch.facts import Fact, facts_of
 from ascir.dialects.torch.ops import (
     SCALAR_FUNCTIONS,
     ConstantOp,
@@ -32,20 +34,19 @@ from ascir.dialects.torch.ops import (
     ScalarOp,
     TorchOp,
     YieldOp,
-    guards_in,
 )
-from ascir.dialects.verify import main_function
+from ascir.dialects.torch.schemas import find_schema
 from ascir.errors import AscirError
-from ascir.ir import layouts
+from ascir.ir import effects, layouts
 from ascir.ir.call import CallOp
-from ascir.ir.function import arguments_of, bounds_of
+from ascir.ir.function import arguments_of, bounds_of, guards_in, main_function
 from ascir.ir.layouts import Strides
 from ascir.ir.literals import NextRegion
 from ascir.ir.locations import describe_location
-from ascir.ir.schema import find_schema
 from ascir.ir.sizes import Bounds, Polynomial, Size
 from ascir.ir.types import NUMBER_TYPES, tensor_type
 from ascir.lower.cost import bytes_of
+from ascir.lower.fallback import fallback_of
 from ascir.lower.tiling import widths_of
 from ascir.rewrite.graph import bind_symbol, own_copy
 from ascir.rewrite.reuse import current_graph
@@ -55,18 +56,12 @@ from ascir.targets.inventory import Quality
 _RUNTIME = (
     *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
-    *("base_format", "check_assertion", "check_extents", "collectives", "float_bits"),
+    *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
 )
 _WORTH_REUSING = 64 << 10
 # It steps over strings, which hold the model's names and the C kernels.
 _NAME_IN_USE = re.compile(
     r"""'''.*?'''|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|(?<![\w.])(\w+)[.()]""", re.S
-)
-# Some operators return their operand without saying so, so those that never do are listed.
-_SURELY_FRESH = frozenset(
-    {"kernel.launch"}
-    | {f"aten.{name}" for name in ("mm", "addmm", "bmm", "matmul", "linear", "convolution")}
-    | {f"aten.conv{rank}d" for rank in (1, 2, 3)}
 )
 _GLOBALS = (
     *("torch", "torch_npu", "triton", "tl", "math", "aten", "F", "library"),
@@ -76,6 +71,12 @@ _GLOBALS = (
 
 def print_python(module: ModuleOp, target: Target) -> str:
     return _ModulePrinter(main_function(module), target).text()
+
+
+def _is_surely_fresh(op: Operation) -> bool:
+    if isinstance(op, LaunchOp):
+        return not effects.aliased_operands(op)
+    return isinstance(op, CallOp) and Fact.FRESH in facts_of(op.key)
 
 
 class _ModulePrinter:
@@ -223,15 +224,23 @@ class _BlockPrinter:
             lines.add_wrapped(f"{results[0]} = {head}" if results else head, arguments, tail)
 
     def _call(self, op: TorchOp, lines: Lines) -> None:
-        schema, callee, code = op.schema, None, self.code
+        schema, callee, code, fallback = op.schema, None, self.code, None
         if schema.namespace == "npu" and op.SCHEMA is schema and self.module.target.device == "npu":
-            callee = vendor_callee(op, self.code)
+            callee = f"torch_npu.{schema.operator}"
+            if (condition := vendor_condition(op, code)) and not (fallback := fallback_of(op)):
+                callee = f"(torch_npu if {condition} else vendor_fallback).{schema.operator}"
             casts = {x: self._in_base_format(x) for x in formats.operands_to_cast(op)}
             code = functools.partial(self.module.code, standing_for=casts)
         elif self._may_overwrite_operand(op):
             callee = f"aten.{schema.operator}_.default"
         nested = len(schema.returns) > 1 and any(result.is_list for result in schema.returns)
-        self._assign(op, lines, *spell_call(op, code, callee), nested)
+        with lines.block(f"if {condition}:") if fallback else contextlib.nullcontext():
+            self._assign(op, lines, *spell_call(op, code, callee), nested)
+        if fallback:
+            with lines.block("else:"):
+                name = self._region(schema.operator, fallback.body.block, lines)
+                results, operands = (list(map(self.code, x)) for x in (op.results, op.operands))
+                lines.add_wrapped(f"{python_tuple(results)} = {name}(", operands, ")")
 
     def _in_base_format(self, operand: SSAValue) -> str:
         cast = f"base_format({self.code(operand)})"
@@ -256,7 +265,7 @@ class _BlockPrinter:
             and operand.type == result.type
             and operand.has_one_use()
             and isinstance(operand, OpResult)
-            and self.graph.node(operand.op).key in _SURELY_FRESH
+            and _is_surely_fresh(operand.op)
             and not self.graph.value(operand).is_constant
             and bytes_of(result) >= _WORTH_REUSING
         )
@@ -290,30 +299,41 @@ class _BlockPrinter:
         kernel = self.graph.node(op).kernel()
         if unproved := self._unproved_extents(kernel):
             lines.add_wrapped("check_extents(", list(map(self.code, unproved)), ")")
-        pitches: dict[str, str] = {}
-        buffers = []
-        for operand, strides in zip(op.operands, kernel.strides, strict=False):
-            buffers.append(self._fitted(operand, strides, lines))
-            for axis, stride in enumerate(strides):
-                if not self.bounds.knows(stride):
-                    pitches[str(stride)] = f"{buffers[-1]}.stride({axis})"
-        for result, strides in zip(op.results, kernel.strides[len(op.operands) :], strict=True):
-            kind = tensor_type(result)
-            buffers.append(self.module.define(result))
-            allocation = f"torch.empty({self._sizes(kind.shape)}"
-            if strides != layouts.dense_strides(kind.shape):
-                allocation = (
-                    f"torch.empty_strided({self._sizes(kind.shape)}, {self._sizes(strides)}"
+        pairs = zip(op.operands, kernel.strides, strict=False)
+        buffers = [self._fitted(operand, strides, lines) for operand, strides in pairs]
+        with contextlib.ExitStack() as stack:
+            read = buffers[: len(kernel.inputs)]
+            for n, result in enumerate(op.results, len(read)):
+                name = self.module.define(result)
+                if kernel.into:
+                    lines.add(f"{name} = {self.code(op.operands[n])}")
+                    given = ", ".join([name, buffers[n], *read])
+                    buffers[n] = self.module.names.fresh(f"{name}_out")
+                    stack.enter_context(lines.block(f"with in_place({given}) as {buffers[n]}:"))
+                else:
+                    lines.add(f"{name} = {self._allocation(result, kernel.strides[n])}")
+                    buffers.append(name)
+            pitches = {
+                str(stride): f"{buffer}.stride({axis})"
+                for buffer, strides in zip(
+                    buffers[: len(op.operands)], kernel.strides, strict=False
                 )
-            lines.add(
-                f"{buffers[-1]} = {allocation}, dtype={self.code(kind.dtype)}, device=device)"
-            )
+                for axis, stride in enumerate(strides)
+                if not self.bounds.knows(stride)
+            }
 
-        def size(size: Size) -> str:
-            return python_size(size, lambda name: pitches.get(name) or self.module.symbol(name))
+            def size(size: Size) -> str:
+                return python_size(size, lambda name: pitches.get(name) or self.module.symbol(name))
 
-        callee, arguments = self.module.kernels.launch(kernel, buffers, size)
-        lines.add_wrapped(f"{callee}(", arguments, ")")
+            callee, arguments = self.module.kernels.launch(kernel, buffers, size)
+            lines.add_wrapped(f"{callee}(", arguments, ")")
+
+    def _allocation(self, result: SSAValue, strides: Strides) -> str:
+        kind = tensor_type(result)
+        rest = f"dtype={self.code(kind.dtype)}, device=device"
+        if strides == layouts.dense_strides(kind.shape):
+            return f"torch.empty({self._sizes(kind.shape)}, {rest})"
+        return f"torch.empty_strided({self._sizes(kind.shape)}, {self._sizes(strides)}, {rest})"
 
     def _unproved_extents(self, kernel: Kernel) -> list[Size]:
         """Export takes a dynamic size to be 2 or more. Below that, `n - 2` shortens a buffer."""

@@ -11,11 +11,6 @@ from ascir.ir import sizes
 from ascir.ir.sizes import Atom, Opaque, Polynomial, Size
 from ascir.lower.tiling import work_axes
 
-OPERATORS = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^",
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
-}  # fmt: skip
-
 
 class KernelPrinter:
     """Prints a body with `segment`, and meanwhile collects the sizes that the host must pass."""

@@ -13,10 +13,11 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ascir.codegen.kernel_printer import OPERATORS, KernelPrinter
+from ascir.codegen.kernel_printer import KernelPrinter
+from ascir.codegen.python_values import python_value
 from ascir.codegen.source import Lines, grouped
 from ascir.dialects.kernel.launch import Access, Kernel, Segment, Step, Table, wide_cone
-from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.dialects.kernel.primitives import FUNCTIONS, REDUCTIONS, spell, triton_type
 from ascir.ir import sizes
 from ascir.ir.dtypes import DType
 from ascir.ir.sizes import Size
@@ -27,10 +28,6 @@ _SIGNATURE_NAMES = {DType.bool: "i8", DType.f16: "fp16", DType.f32: "fp32", DTyp
 _BF16_NAN = "tl.full([1, 1], 0x7FC0, tl.int16)"
 
 
-def _type(dtype: DType) -> str:
-    return "tl.int1" if dtype is DType.bool else f"tl.{dtype.torch_name}"
-
-
 def _constant(step: Step) -> str:
     value, wide = step.value, step.dtype.arithmetic
     if value == 0 and math.copysign(1, value) < 0:
@@ -39,8 +36,8 @@ def _constant(step: Step) -> str:
         code, wide = f"tl.full([1, 1], {bits}, tl.int32).to(tl.float32, bitcast=True)", DType.f32
     else:
         number = repr(value) if math.isfinite(value) else f'float("{value}")'
-        code = f"tl.full([1, 1], {number}, {_type(wide)})"
-    return code if wide is step.dtype else f"{code}.to({_type(step.dtype)})"
+        code = f"tl.full([1, 1], {number}, {triton_type(wide)})"
+    return code if wide is step.dtype else f"{code}.to({triton_type(step.dtype)})"
 
 
 def _is_plain_number(step: Step) -> bool:
@@ -54,7 +51,7 @@ def _names(steps: Sequence[Step], prefix: str) -> list[str]:
         operand
         for step in steps
         for operand in step.operands
-        if step.function not in OPERATORS
+        if not (step.function in FUNCTIONS and FUNCTIONS[step.function].is_infix)
         or all(steps[other].function == "constant" for other in step.operands)
     }
     names = [f"{prefix}{number}" for number in range(len(steps))]
@@ -72,7 +69,7 @@ def _is_only_an_index(steps: Sequence[Step], number: int) -> bool:
 
 
 def _neutral(reduction: Step) -> str:
-    return 'float("-inf")' if reduction.function == "max" else "0.0"
+    return python_value(REDUCTIONS[reduction.function].neutral, str)
 
 
 def items_of(segment: Segment) -> Size:
@@ -160,16 +157,12 @@ class TritonPrinter(KernelPrinter):
         """Of a row that no tile holds: lane by lane over its tiles first, then across the lanes."""
         step, partial = steps[number], f"{names[number]}_partial"
         row = steps[step.operands[0]]
-        start = f"{list(self._current.tile)}, {_neutral(step)}, {_type(step.dtype)}"
+        start = f"{list(self._current.tile)}, {_neutral(step)}, {triton_type(step.dtype)}"
         self.lines.add(f"{partial} = tl.full({start})")
         with self._columns(row.width):
             self._steps(steps, names, wide_cone(steps, *step.operands))
             kept = self._kept(step, names[step.operands[0]], row.width)
-            merged = (
-                f"tl.maximum({partial}, {kept})"
-                if step.function == "max"
-                else f"{partial} + {kept}"
-            )
+            merged = REDUCTIONS[step.function].triton_merge.format(partial, kept)
             self.lines.add(f"{partial} = {merged}")
         self.lines.add(f"{names[number]} = {self._across(step, partial, row.width)}")
 
@@ -178,8 +171,8 @@ class TritonPrinter(KernelPrinter):
         return f"tl.where({mask}, {row}, {_neutral(reduction)})" if mask else row
 
     def _across(self, reduction: Step, row: str, width: Size) -> str:
-        total = f"tl.{'max' if reduction.function == 'max' else 'sum'}({row}, 1)[:, None]"
-        if reduction.function != "mean":
+        total = f"{REDUCTIONS[reduction.function].triton}({row}, 1)[:, None]"
+        if not REDUCTIONS[reduction.function].averages:
             return total
         count = grouped(self.size(width))
         return f"{total} / {count}{'.0' if isinstance(width, int) else '.to(tl.float32)'}"
@@ -258,7 +251,7 @@ class TritonPrinter(KernelPrinter):
                     f"{name} = {self._across(step, self._kept(step, operands[0], width), width)}"
                 )
             else:
-                self.lines.add(f"{name} = {self._expression(step, operands)}")
+                self.lines.add(f"{name} = {self._expression(step, operands, steps)}")
 
     def _lookup(self, step: Step, name: str, index: Step) -> None:
         assert step.access is not None and index.access is not None
@@ -289,25 +282,14 @@ class TritonPrinter(KernelPrinter):
             self._steps(step.body, names, range(len(names)))
             self.lines.add(f"{name} += {names[-1]}")
 
-    def _expression(self, step: Step, operands: Sequence[str]) -> str:
-        function, listed = step.function, ", ".join(operands)
+    def _expression(self, step: Step, operands: Sequence[str], steps: Sequence[Step]) -> str:
         if step.access is not None:
             pointer, mask = self._pointer(step.access, step.width)
             return f"tl.load({pointer}{mask})" + " != 0" * (step.dtype is DType.bool)
-        if function in OPERATORS:
-            return f" {OPERATORS[function]} ".join(operands)
-        match function:
-            case "constant" if step.symbolic:
-                bits = (
-                    f"tl.full([1, 1], 0, tl.int32) + {self.float_bits(step.symbolic)}.to(tl.int32)"
-                )
-                return f"({bits}).to(tl.float32, bitcast=True)"
-            case "constant":
-                return _constant(step)
-            case "cast":
-                return f"{listed}.to({_type(step.dtype)})"
-            case "select":
-                return f"tl.where({listed})"
-            case "maximum" | "minimum" if step.dtype.is_float:
-                return f"tl.{function}({listed}, propagate_nan=tl.PropagateNan.ALL)"
-        return f"tl.{function}({listed})"
+        if step.symbolic:
+            bits = f"tl.full([1, 1], 0, tl.int32) + {self.float_bits(step.symbolic)}.to(tl.int32)"
+            return f"({bits}).to(tl.float32, bitcast=True)"
+        if step.constant:
+            return _constant(step)
+        source = steps[step.operands[0]].dtype
+        return spell(FUNCTIONS[step.function].triton, source, step.dtype, operands)

@@ -14,10 +14,10 @@ from xdsl.dialects.builtin import ModuleOp
 from ascir.compiler.cache import cached_translation
 from ascir.compiler.pipeline import Observer, translate
 from ascir.compiler.registry import checked_options
+from ascir.dialects.torch.schemas import vendor_operators
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.traced import Traced, from_export
-from ascir.hosts import NEWER_OPERATORS
 from ascir.import_fx import Imported, import_traced
 from ascir.rewrite.context import Options
 from ascir.rewrite.rule import Rule
@@ -72,7 +72,8 @@ def compile_traced(
 def on_this_host(target: Target, warn: Callable[[str], None]) -> Target:
     """Less what the installed torch_npu and Triton cannot do."""
     if target.device == "npu":
-        lacking = (name for name in NEWER_OPERATORS if not hasattr(sys.modules["torch_npu"], name))
+        names = (operator.name for operator in vendor_operators().values())
+        lacking = (name for name in names if not hasattr(sys.modules["torch_npu"], name))
         target = replace(target, lacks=frozenset(lacking))
     try:
         if target.kernels is not None:

@@ -23,7 +23,7 @@ from ascir.rewrite.reuse import reusing_graphs
 from ascir.runtime.artifact import Translation
 from ascir.targets.catalog import Target
 from ascir.transforms.attention import FuseAttention
-from ascir.transforms.canonicalize import Canonicalize, RespellFully
+from ascir.transforms.canonicalize import Canonicalize, CanonicalizeToFixpoint
 from ascir.transforms.decompose import Decompose
 from ascir.transforms.fuse_patterns import FusePatterns
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
@@ -47,7 +47,7 @@ def fusions() -> Sequence[Pass]:
         FusePatterns(),
         Decompose(),
         # A plan's views and constants are its own, and may repeat those around it.
-        RespellFully(),
+        CanonicalizeToFixpoint(),
         CSE(),
     )
 

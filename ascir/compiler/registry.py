@@ -5,23 +5,34 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 from functools import cache
+from itertools import starmap
 from typing import Any
+
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError
 
 from ascir.compiler import pipeline
 from ascir.errors import AscirError, suggestion
 from ascir.rewrite.context import Options
 from ascir.rewrite.passes import Pass, RulePass
 from ascir.rewrite.rule import Rule
-from ascir.transforms.fuse_patterns import pattern_passes
+from ascir.transforms.fuse_patterns import all_patterns, pattern_pass
 from ascir.utils.discovery import members_of
+
+ALIASES = {"respell": "canonicalize-ops"}
+
+
+def built_in_passes() -> dict[str, type[Pass]]:
+    members = members_of("ascir.rewrite", "ascir.transforms", "ascir.lower", pipeline.__name__)
+    kinds = (x for x in members if isinstance(x, type) and issubclass(x, Pass))
+    return {kind.name: kind for kind in kinds if "name" in vars(kind)}
 
 
 @cache
 def all_passes() -> dict[str, type[Pass]]:
-    members = members_of("ascir.rewrite", "ascir.transforms", "ascir.lower", pipeline.__name__)
-    kinds = (x for x in members if isinstance(x, type) and issubclass(x, Pass))
-    found = {kind.name: kind for kind in kinds if "name" in vars(kind)}
-    for kind in pattern_passes():
+    """With one for each pattern, whatever package it comes from."""
+    found = built_in_passes()
+    for kind in map(pattern_pass, all_patterns()):
         if found.setdefault(kind.name, kind) is not kind:
             raise AscirError(f"a pattern's flag, --{kind.name}, is that of a pass")
     return dict(sorted(found.items()))
@@ -58,7 +69,7 @@ def options_of(kind: type[Pass]) -> dict[str, dataclasses.Field[Any]]:
 
 def make_pass(name: str, options: str = "") -> Pass:
     """A pass from its name and options as mlir-opt takes them: `min-groups=8 legal-ops=a,b`."""
-    if name not in all_passes():
+    if (name := ALIASES.get(name, name)) not in all_passes():
         raise AscirError(f"unknown pass '{name}'{suggestion(name, all_passes())}")
     kind = all_passes()[name]
     fields, values = options_of(kind), {}
@@ -71,6 +82,21 @@ def make_pass(name: str, options: str = "") -> Pass:
             raise AscirError(f"{name}: option '{key}' is given twice")
         values[field.name] = _value(f"{name}: {key}", field.default, text if has_value else None)
     return kind(**values)
+
+
+def make_pipeline(text: str) -> list[Pass]:
+    """Passes as xdsl-opt takes them: `canonicalize,fuse-grouped-matmul{min-groups=4}`."""
+    try:
+        specs = list(parse_pipeline(text))
+    except ArgSpecParseError as error:
+        *_, cause = str(error).strip().splitlines()
+        raise AscirError(f"cannot read the pipeline '{text}': {cause.strip()}") from None
+
+    def spelled(key: str, values: tuple[Any, ...]) -> str:
+        texts = (str(x).lower() if isinstance(x, bool) else str(x) for x in values)
+        return f"{key}={','.join(texts)}" if values else key
+
+    return [make_pass(x.name, " ".join(starmap(spelled, x.parameters.items()))) for x in specs]
 
 
 def _value(label: str, default: object, text: str | None) -> object:

@@ -1,43 +1,52 @@
-"""The xDSL context that knows ascir's dialects."""
+"""The three dialects as xDSL knows them, and the class of an operation by its name."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from functools import cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin
 from xdsl.dialects.func import Func
-from xdsl.ir import Operation
+from xdsl.ir import Dialect, Operation
 
-from ascir.dialects.kernel import ops as kernel
-from ascir.dialects.npu import fused as npu
-from ascir.dialects.npu import norms as npu_layers
-from ascir.dialects.torch import binding
-from ascir.dialects.torch import ops as torch
-from ascir.ir import types
+from ascir.dialects.kernel.ops import OPERATIONS, BufferType, RowType
+from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.torch.binding import BindOp
+from ascir.dialects.torch.ops import ConstantOp, ScalarOp, YieldOp, overload_class
 from ascir.ir.call import CallOp
 from ascir.ir.literals import LiteralAttr
+from ascir.ir.types import NUMBER_TYPES, ObjectType, TensorType
+from ascir.utils.discovery import members_of
 
-_DIALECTS = (torch.OPERATIONS, npu.OPERATIONS, npu_layers.OPERATIONS, kernel.OPERATIONS)
-FIXED_OPERATIONS: dict[str, type[CallOp]] = {op.name: op for ops in _DIALECTS for op in ops}
-FIXED_OPERATIONS[binding.BindOp.name] = binding.BindOp
-_ATTRIBUTES = (
-    LiteralAttr,
-    types.TensorType,
-    types.ObjectType,
-    *types.NUMBER_TYPES,
-    kernel.BufferType,
-    kernel.RowType,
+_OVERLOAD_NAME = re.compile(r"torch(\.[A-Za-z_]\w*){2,3}", re.ASCII)
+_FUSED = (x for x in members_of("ascir.dialects.npu") if isinstance(x, type))
+NPU_OPERATIONS = [x for x in dict.fromkeys(_FUSED) if issubclass(x, FusedOp) and x.SCHEMA]
+TORCH = Dialect(
+    "torch",
+    [ConstantOp, ScalarOp, YieldOp, BindOp],
+    [LiteralAttr, TensorType, ObjectType, *NUMBER_TYPES],
 )
+"""Without the overloads, of which there is no end."""
+NPU = Dialect("npu", [*NPU_OPERATIONS])
+KERNEL = Dialect("kernel", [*OPERATIONS.values()], [BufferType, RowType])
+FIXED_OPERATIONS = {
+    kind.name: kind
+    for dialect in (TORCH, NPU, KERNEL)
+    for kind in dialect.operations
+    if issubclass(kind, CallOp)
+}
 
 
 def find_operation(name: str) -> type[CallOp] | None:
     """The class for an operation's name, or for its key (`aten.cat`)."""
     if name.startswith("aten."):
         name = f"torch.{name}"
-    return FIXED_OPERATIONS.get(name) or torch.overload_class(name)
+    return overload_class(name) if _OVERLOAD_NAME.fullmatch(name) else FIXED_OPERATIONS.get(name)
 
 
+@cache
 def operation_class(name: str) -> type[CallOp]:
     found = find_operation(name)
     assert found is not None, f"there is no operation {name}"
@@ -47,10 +56,8 @@ def operation_class(name: str) -> type[CallOp]:
 class DialectContext(Context):
     def __init__(self) -> None:
         super().__init__()
-        self.load_dialect(Builtin)
-        self.load_dialect(Func)
-        for attribute in _ATTRIBUTES:
-            self.load_attr_or_type(attribute)
+        for dialect in (Builtin, Func, TORCH, NPU, KERNEL):
+            self.load_dialect(dialect)
 
     def get_optional_op(
         self, name: str, *, dialect_stack: Sequence[str] = ()

@@ -9,23 +9,18 @@ from ascir.ir.terms import Call, Placeholder, Term
 from ascir.ir.types import TensorType
 
 Sampler = Callable[[DType], Sequence[Call]]
-_SAMPLERS: dict[str, Sampler] = {}
+_SAMPLERS: list[Sampler] = []
 
 
 def tensor(dtype: DType, *shape: int) -> Term:
     return Placeholder(TensorType.of(shape, dtype))
 
 
-def samples(*operations: str) -> Callable[[Sampler], Sampler]:
-    """Registers the calls that show how the operations' implementations differ."""
-
-    def register(sampler: Sampler) -> Sampler:
-        _SAMPLERS.update(dict.fromkeys(operations, sampler))
-        return sampler
-
-    return register
+def samples(sampler: Sampler) -> Sampler:
+    """Registers calls that show how an operation's implementations differ."""
+    _SAMPLERS.append(sampler)
+    return sampler
 
 
 def sample_calls(operation: str, dtype: DType) -> Sequence[Call]:
-    calls = _SAMPLERS[operation](dtype) if operation in _SAMPLERS else ()
-    return [call for call in calls if call.key == operation]
+    return [call for sampler in _SAMPLERS for call in sampler(dtype) if call.key == operation]

@@ -12,13 +12,14 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ascir.dialects.kernel.ops import RowOp
-from ascir.dialects.torch.ops import HigherOrderOp, TorchOp, guards_in
+from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
+from ascir.dialects.torch.schemas import find_schema
 from ascir.errors import AscirError, first_line
 from ascir.ir import function
 from ascir.ir.call import CallOp, check, leaves
+from ascir.ir.function import functions_of, guards_in
 from ascir.ir.literals import SLOT, LiteralAttr, NextRegion, TorchName
 from ascir.ir.locations import describe_location
-from ascir.ir.schema import find_schema
 from ascir.ir.types import NUMBER_TYPES, ObjectType, TensorType
 
 _LOADERS = ("load_library", "import_module")
@@ -26,19 +27,6 @@ _LOADERS = ("load_library", "import_module")
 
 class InvalidIR(AscirError):
     pass
-
-
-def functions_of(module: ModuleOp) -> list[FuncOp]:
-    return [op for op in module.body.ops if isinstance(op, FuncOp)]
-
-
-def main_function(module: ModuleOp) -> FuncOp:
-    functions = functions_of(module)
-    if len(functions) > 1:
-        functions = [function for function in functions if function.sym_name.data == "main"]
-    if len(functions) != 1:
-        raise AscirError("emitting needs one function, or one named @main")
-    return functions[0]
 
 
 def verify(module: ModuleOp) -> None:

@@ -11,14 +11,11 @@ from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+from ascir.dialects.torch.facts import Fact, facts_of
 from ascir.frontend.subgraphs import trace
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _HALVES = (torch.float16, torch.bfloat16)
-_PRODUCTS = frozenset(
-    {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum"}
-    | {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
-)
 
 _casting: dict[Hashable, bool] = {}
 
@@ -74,7 +71,7 @@ class Autocast:
         operator, given = node.target, set(self._dtypes(*node.all_input_nodes))
         if not isinstance(operator, torch._ops.OpOverload) or not given - {dtype}:
             return None
-        if operator._schema.name.removeprefix("aten::") in _PRODUCTS and dtype in _HALVES:
+        if Fact.AUTOCAST_NARROWS in facts_of(str(operator)) and dtype in _HALVES:
             return (given - {dtype}).pop()
         is_asked = any(isinstance(x, torch.dtype) for x in (*node.args, *node.kwargs.values()))
         may_cast = operator.namespace == "aten" and (

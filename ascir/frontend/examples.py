@@ -12,11 +12,10 @@ import torch
 from torch.export import Dim
 from xdsl.dialects.func import FuncOp
 
-from ascir.dialects.torch.ops import guards_in
 from ascir.errors import AscirError
 from ascir.frontend.fx_graph import identifier, torch_dtype, torch_value
 from ascir.ir import sizes
-from ascir.ir.function import Argument, Free, arguments_of, bounds_of
+from ascir.ir.function import Argument, Free, arguments_of, bounds_of, guards_in
 from ascir.ir.literals import Device, to_text
 from ascir.ir.sizes import Polynomial, Size
 from ascir.ir.types import IntType, TensorType

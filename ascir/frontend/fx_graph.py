@@ -24,7 +24,7 @@ from ascir.errors import AscirError
 from ascir.frontend.fx_sizes import SizeNodes
 from ascir.ir.call import CallOp, map_leaves
 from ascir.ir.dtypes import DType
-from ascir.ir.function import arguments_of
+from ascir.ir.function import arguments_of, guards_in
 from ascir.ir.literals import Device, NextRegion, TorchName
 from ascir.ir.locations import describe_location
 from ascir.ir.schema import is_plain_keyword
@@ -45,7 +45,7 @@ def graph_module(function: FuncOp, device: torch.device) -> GraphModule:
         if isinstance(argument.value, Polynomial):
             builder.sizes.offer_number(argument.value, node)
     builder.read_shapes(function.body.block)
-    for guard in dialect.guards_in(function.attributes):
+    for guard in guards_in(function.attributes):
         arguments = (builder.sizes.truth(guard), f"the program needs {guard} to be other than 0")
         builder.graph.call_function(torch.ops.aten._assert_scalar.default, arguments)
     return builder.finish(function.body.block)
@@ -175,7 +175,7 @@ class _BlockBuilder:
 
     def _call(self, op: dialect.TorchOp) -> None:
         schema, values = op.schema, op.arguments()
-        if dialect.guards_in(op.attributes) or GROUP_ATTRIBUTE in op.attributes:
+        if guards_in(op.attributes) or GROUP_ATTRIBUTE in op.attributes:
             raise AscirError(_LOWERED)
         # The simulator defines these operators too, but without the shape functions for tracing.
         if schema.namespace == "npu" and "torch_npu" not in sys.modules:

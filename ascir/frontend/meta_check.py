@@ -17,11 +17,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ascir.dialects.torch.ops import TorchOp
-from ascir.dialects.verify import InvalidIR, functions_of
+from ascir.dialects.verify import InvalidIR
 from ascir.errors import first_line
 from ascir.frontend.examples import evaluate, example_sizes
 from ascir.frontend.fx_graph import torch_dtype, torch_value, under_torch
 from ascir.ir.call import map_leaves
+from ascir.ir.function import functions_of
 from ascir.ir.locations import describe_location
 from ascir.ir.sizes import Polynomial
 from ascir.ir.types import BoolType, FloatType, IntType, TensorType, is_tensor

@@ -8,9 +8,10 @@ import torch
 from torch.fx import Node
 
 from ascir.dialects.torch import collectives
-from ascir.ir import effects
+from ascir.dialects.torch.schemas import find_schema, schema_in_effect
+from ascir.dialects.torch.traits import takes_memory_as_it_lies
 from ascir.ir.call import leaves
-from ascir.ir.schema import Schema, find_schema, parse_schema
+from ascir.ir.schema import Schema
 
 _TAGS = ("maybe_aliasing_or_mutating", "nondeterministic_seeded", "pointwise")
 
@@ -22,7 +23,7 @@ def schema_line(overload: Any) -> str:
 
 @cache
 def _live_schema(overload: Any) -> Schema:
-    return parse_schema(schema_line(overload))
+    return schema_in_effect(schema_line(overload))
 
 
 @cache
@@ -42,8 +43,8 @@ def read_as_they_lie(node: Node) -> list[Node]:
     if not isinstance(target, torch._ops.OpOverload):
         return []
     schema = _live_schema(target)
-    given = schema.defaults | dict(zip(schema.defaults, node.args, strict=False)) | node.kwargs
-    if not effects.takes_memory_as_it_lies(schema, given) or collectives.receives_in_place(schema):
+    given = schema.bind(node.args, node.kwargs)
+    if not takes_memory_as_it_lies(schema, given) or collectives.receives_in_place(schema):
         return []
     if f"torch.{schema.name}" == collectives.ALL_REDUCE:
         return []  # It starts with a contiguous copy of its own.

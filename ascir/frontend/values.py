@@ -12,12 +12,12 @@ import torch
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Attribute
 
-from ascir.dialects.torch.ops import ORDER_ATTRIBUTE
 from ascir.errors import AscirError
 from ascir.frontend.symbols import Symbols
 from ascir.ir import layouts, sizes, types
 from ascir.ir.call import leaves
 from ascir.ir.dtypes import DType
+from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.ir.literals import Device, LiteralAttr, TorchName
 from ascir.ir.locations import source_location
 

@@ -27,7 +27,7 @@ from ascir.ir.dtypes import DType
 from ascir.ir.literals import SLOT, Device, LiteralAttr, LiteralParser
 from ascir.ir.schema import Parameter, Required, Schema
 from ascir.ir.sizes import Polynomial
-from ascir.ir.types import NUMBER_TYPES, BoolType, IntType, ObjectType, TensorType
+from ascir.ir.types import NUMBER_TYPES, BoolType, IntType, ObjectType, TensorType, is_tensor
 
 _SEQUENCES = (tuple, list)
 
@@ -44,6 +44,10 @@ def leaves(tree: Any) -> Iterator[Any]:
             yield from leaves(item)
         else:
             yield item
+
+
+def tensors_in(tree: Any) -> list[Any]:
+    return [leaf for leaf in leaves(tree) if is_tensor(leaf)]
 
 
 def is_default(value: Any, default: Any) -> bool:
@@ -78,6 +82,12 @@ class CallOp(Operation, metaclass=_Concrete):
     SCHEMA: ClassVar[Schema | None] = None
     REGIONS: ClassVar[int | None] = 0
     """How many regions the operation has; None for any number."""
+    key: ClassVar[str]
+    """The name by which rules know the operation: `aten.cat`, `npu.attention`."""
+
+    def __init_subclass__(cls) -> None:
+        name = getattr(cls, "name", "")
+        cls.key = name.removeprefix("torch.") if name.startswith("torch.aten.") else name
 
     @classmethod
     def schema_given(cls, attributes: Mapping[str, Attribute]) -> Schema:
@@ -87,11 +97,6 @@ class CallOp(Operation, metaclass=_Concrete):
     @cached_property
     def schema(self) -> Schema:
         return self.schema_given(self.attributes)
-
-    @cached_property
-    def key(self) -> str:
-        """The name by which rules know the operation: `aten.cat`, `npu.attention`."""
-        return self.name[6:] if self.name.startswith("torch.aten.") else self.name
 
     @property
     def body(self) -> Block:
@@ -146,6 +151,9 @@ class CallOp(Operation, metaclass=_Concrete):
             for name, default in self.schema.defaults.items()
         }
 
+    def tensors_named(self, names: Sequence[str]) -> list[SSAValue]:
+        return tensors_in([*map(self.arguments().get, names)]) if names else []
+
     def literal(self, name: str) -> Any:
         """One argument that holds no operand."""
         return literal_attribute(self.properties, name, self.schema.defaults[name])
@@ -162,7 +170,7 @@ class CallOp(Operation, metaclass=_Concrete):
         for parameter in schema.parameters:
             value = arguments[parameter.name]
             check(value is not Required, f"argument '{parameter.name}' is missing")
-            if parameter.name in self.properties and not _fits(schema, parameter, value):
+            if parameter.name in self.properties and not self.accepts(parameter, value):
                 raise VerifyException(f"argument '{parameter.name}' is not a {parameter.type}")
         if not any(result.is_list for result in schema.returns):
             expected = len(schema.returns)
@@ -171,7 +179,10 @@ class CallOp(Operation, metaclass=_Concrete):
         check(all(len(region.blocks) == 1 for region in self.regions), "a region needs one block")
         self.verify_call(*arguments.values())
 
-    def verify_call(self, *arguments: Any) -> None:
+    def accepts(self, parameter: Parameter, value: Any) -> bool:
+        return _accepts(parameter.type, value)
+
+    def verify_call(self, *arguments: Any, **_: Any) -> None:
         """Checks what the schema cannot say. It gets the arguments in schema order."""
 
     def print(self, printer: Printer) -> None:
@@ -276,35 +287,6 @@ _KINDS: dict[str, tuple[type, ...]] = {
     "ScalarType": (DType,),
     "Device": (Device, str),
 }
-
-
-# Besides pointwise operators, eager lets these take a number for their first tensor.
-_WRAPS_NUMBERS = frozenset(
-    {
-        "add", "sub", "subtract", "rsub", "mul", "multiply", "div", "divide", "true_divide",
-        "floor_divide", "to", "to_copy", "copy", "conj",
-    }
-)  # fmt: skip
-
-
-def _fits(schema: Schema, parameter: Parameter, value: Any) -> bool:
-    """`_accepts`, less what it lets through for the sake of a few operators."""
-    if not _accepts(parameter.type, value):
-        return False
-    if schema.namespace != "aten":
-        return True
-    if parameter.type.startswith("int") and parameter.name.startswith("dim"):
-        return not any(isinstance(x, Polynomial | DType) for x in leaves(value))
-    if parameter.type == "Tensor[]":
-        return all(isinstance(x, SSAValue) for x in leaves(value))
-    if parameter.type.startswith(("int", "SymInt")):
-        return "type" in parameter.name or not any(isinstance(x, DType) for x in leaves(value))
-    if parameter.type != "Tensor":
-        return True
-    wraps = "pointwise" in schema.tags or schema.operator.strip("_") in _WRAPS_NUMBERS
-    is_subject = parameter is schema.parameters[0] and not wraps
-    needs_a_tensor = is_subject or parameter.name in ("mask", "condition")
-    return not needs_a_tensor or isinstance(getattr(value, "type", None), TensorType | ObjectType)
 
 
 def _accepts(type_name: str, value: Any) -> bool:

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument
 
-from ascir.dialects.torch.ops import order_hint
+from ascir.errors import AscirError
 from ascir.ir import sizes
 from ascir.ir.call import check, literal_attribute
+from ascir.ir.layouts import order_hint
 from ascir.ir.sizes import Bounds, Interval, Polynomial, Size
 from ascir.ir.types import TensorType
 
@@ -26,6 +28,9 @@ VALUE = "torch.value"
 """On an argument that is no tensor: the literal or size that it must equal."""
 RANGES = "torch.ranges"
 """On the function: `[symbol, lowest, highest]` for each symbol that has a limit."""
+GUARDS_ATTRIBUTE = "torch.guards"
+"""Sizes that must be other than zero: on a function for it to run at all, and on a torch_npu call
+for the vendor's operator to be used rather than its equivalent in ATen."""
 
 
 class Free:
@@ -91,3 +96,23 @@ def bounds_of(function: FuncOp) -> Bounds:
         case _:
             check(False, f"'{RANGES}' is not a list")
     return Bounds(ranges)
+
+
+def guards_in(attributes: Mapping[str, Attribute]) -> tuple[Size, ...]:
+    guards = literal_attribute(attributes, GUARDS_ATTRIBUTE, ())
+    valid = isinstance(guards, tuple) and all(isinstance(g, int | Polynomial) for g in guards)
+    check(valid, f"'{GUARDS_ATTRIBUTE}' is not a list of sizes")
+    return tuple(guards)
+
+
+def functions_of(module: ModuleOp) -> list[FuncOp]:
+    return [op for op in module.body.ops if isinstance(op, FuncOp)]
+
+
+def main_function(module: ModuleOp) -> FuncOp:
+    functions = functions_of(module)
+    if len(functions) > 1:
+        functions = [function for function in functions if function.sym_name.data == "main"]
+    if len(functions) != 1:
+        raise AscirError("emitting needs one function, or one named @main")
+    return functions[0]

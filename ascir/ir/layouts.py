@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from typing import Any, Protocol
+from functools import cache
+from typing import Any, Protocol, cast
+
+from xdsl.ir import Attribute
+from xdsl.traits import OpTrait
 
 from ascir.ir import sizes
-from ascir.ir.call import leaves
-from ascir.ir.literals import TorchName
+from ascir.ir.call import CallOp, check, literal_attribute, tensors_in
 from ascir.ir.schema import Schema
-from ascir.ir.shapes import with_size
 from ascir.ir.sizes import Shape, Size
-from ascir.ir.types import is_tensor
 
 Strides = tuple[Size, ...]
 Order = tuple[int, ...]
+ORDER_ATTRIBUTE = "torch.order"
+"""The axes, outermost first, of a tensor that was not contiguous when it was exported."""
 
 
 class Strided(Protocol):
@@ -119,67 +122,34 @@ def view_strides(old: Shape, strides: Strides, new: Shape) -> Strides | None:
     return tuple(result)
 
 
-RESHAPES = frozenset(
-    f"aten.{name}"
-    for name in (
-        *("reshape", "view", "_unsafe_view", "reshape_as", "view_as", "ravel"),
-        *("flatten.using_ints", "unflatten.int"),
-        *("unsqueeze", "squeeze", "squeeze.dim", "squeeze.dims"),
-    )
-)
-_ROW_WISE = frozenset(
-    f"npu.{name}" for name in ("rms_norm", "ada_layer_norm", "gated_residual", "rotary", "gelu")
-)
-_LAYOUT_KEEPERS = (
-    "_to_copy",
-    "to",
-    "type_as",
-    "copy",
-    "alias",
-    "detach",
-    "dropout",
-    "slice_scatter",
-)
+def strides_like(shape: Shape, *operands: Strided) -> Strides:
+    fitting = [broadcast_strides(x, shape) for x in operands if len(x.shape) <= len(shape)]
+    return dense_strides(shape, order_of(shape, *fitting))
 
 
-def _strides_of_view(
-    key: str, x: Strided, arguments: Mapping[str, Any], shape: Shape
-) -> Strides | None:
-    if key in RESHAPES:
-        return view_strides(x.shape, x.strides, shape)
-    if any(hasattr(arguments.get(name), "type") for name in ("dim", "step")):
+class LayoutRule(OpTrait):
+    """How an operation lays out its results. Without one, they are contiguous."""
+
+    def strides(self, schema: Schema, arguments: Mapping[str, Any], shape: Shape) -> Strides | None:
         return None
-    match key:
-        case "aten.permute":
-            return tuple(x.strides[axis] for axis in arguments["dims"])
-        case "aten.slice.Tensor":
-            axis = arguments["dim"] % len(shape)
-            return with_size(x.strides, axis, x.strides[axis] * arguments["step"])
-        case "aten.select.int":
-            return with_size(x.strides, arguments["dim"] % len(x.shape))
-        case "aten.expand":
-            return broadcast_strides(x, shape)
-    return None
 
 
-def follows_operands(schema: Schema) -> bool:
-    """Whether the result is laid out like the operands."""
-    return "pointwise" in schema.tags or schema.operator in _LAYOUT_KEEPERS
+class KeepsLayout(LayoutRule):
+    """The axes of each result lie in the order of the first operand's."""
+
+    def strides(self, schema: Schema, arguments: Mapping[str, Any], shape: Shape) -> Strides:
+        return strides_like(shape, tensors_in(tuple(arguments.values()))[0])
 
 
-def predict_strides(
-    schema: Schema, arguments: Mapping[str, Any], shape: Shape, order: Order | None
-) -> Strides:
-    """The strides of a result. `order` is how export saw it laid out, if that is known."""
-    tensors = [x for x in leaves(tuple(arguments.values())) if is_tensor(x)]
-    if not tensors or arguments.get("memory_format") not in (None, TorchName("preserve_format")):
-        return dense_strides(shape, order)
-    if (viewed := _strides_of_view(schema.name, tensors[0], arguments, shape)) is not None:
-        return viewed
-    if schema.parameters[0].is_written and tensors[0].shape == shape:
-        return tuple(tensors[0].strides)
-    if follows_operands(schema) or schema.name in _ROW_WISE:
-        tensors = tensors if "pointwise" in schema.tags else tensors[:1]
-        fitting = [broadcast_strides(x, shape) for x in tensors if len(x.shape) <= len(shape)]
-        order = order_of(shape, *fitting)
-    return dense_strides(shape, order)
+@cache
+def layout_rule(kind: type[CallOp]) -> LayoutRule:
+    return kind.get_trait(LayoutRule) or LayoutRule()
+
+
+def order_hint(attributes: Mapping[str, Attribute], rank: int) -> tuple[int, ...] | None:
+    order = literal_attribute(attributes, ORDER_ATTRIBUTE)
+    valid = order is None or (
+        isinstance(order, tuple) and len(order) == rank and set(order) == set(range(rank))
+    )
+    check(valid, f"'{ORDER_ATTRIBUTE}' is not a permutation of {rank} axes")
+    return cast("tuple[int, ...] | None", order)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import keyword
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
-
-from ascir import schemas
 
 MAX_SCHEMA_LENGTH = 8192
 _MAX_ENTRY_LENGTH = 512
@@ -65,6 +64,19 @@ class Schema:
     @cached_property
     def defaults(self) -> dict[str, Any]:
         return {parameter.name: parameter.default for parameter in self.parameters}
+
+    @cached_property
+    def written(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters if parameter.is_written]
+
+    @cached_property
+    def aliased(self) -> list[str]:
+        """The arguments whose storage a result may share."""
+        returns_one = any(result.alias for result in self.returns)
+        return [parameter.name for parameter in self.parameters if parameter.alias and returns_one]
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self.defaults, **dict(zip(self.defaults, args, strict=False)), **kwargs}
 
 
 def is_plain_keyword(name: str) -> bool:
@@ -164,10 +176,3 @@ def parse_schema(line: str) -> Schema:
         _parameters(returns),
         frozenset(tags.split()),
     )
-
-
-def find_schema(name: str) -> Schema | None:
-    """The schema of `aten.slice.Tensor` or the like, if a table has it."""
-    namespace, _, rest = name.partition(".")
-    line = schemas.table(namespace).get(f"{namespace}::{rest}")
-    return None if line is None else parse_schema(line)

@@ -12,13 +12,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ascir.dialects.registry import operation_class
-from ascir.dialects.torch.ops import ORDER_ATTRIBUTE, SCHEMA_ATTRIBUTE
 from ascir.ir import layouts, sizes
-from ascir.ir.call import leaves
+from ascir.ir.call import CallOp, leaves, literal_attribute
 from ascir.ir.dtypes import DType
-from ascir.ir.layouts import Strides
-from ascir.ir.schema import Schema, parse_schema
+from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
+from ascir.ir.literals import LiteralAttr
 from ascir.ir.sizes import Shape
 from ascir.ir.types import TensorType
 
@@ -27,6 +25,13 @@ class Term:
     """A value of the program, or one that a plan would create."""
 
     type: Any
+    analysed: Any = None
+    """Where `contents_of` keeps its answer."""
+
+    @property
+    def definition(self) -> tuple[str, Mapping[str, Any]] | None:
+        """The key and the arguments of the call whose result it is, and stays."""
+        return None
 
     @property
     def shape(self) -> Shape:
@@ -64,7 +69,7 @@ class Placeholder(Term):
 class Body:
     """A region. It lists its calls in order, because stores have no results to reach them by."""
 
-    parameters: Sequence[Placeholder]
+    parameters: Sequence[Term]
     calls: Sequence[Call]
 
 
@@ -75,31 +80,30 @@ class Call:
 
     def __init__(
         self,
-        key: str,
+        kind: type[CallOp],
         arguments: Mapping[str, Any],
         types: Sequence[Any],
         *,
         body: Body | None = None,
         attributes: Mapping[str, Any] = {},
     ) -> None:
-        self.key = key
-        self.attributes = attributes
+        self.kind, self.key = kind, kind.key
+        self.attributes = {name: LiteralAttr.of(value) for name, value in attributes.items()}
+        self.schema = kind.schema_given(self.attributes)
         self.arguments = {**self.schema.defaults, **arguments}
         self.body = body
-        self.results = tuple(Result(self, index, kind) for index, kind in enumerate(types))
+        self.results = tuple(Result(self, index, type_) for index, type_ in enumerate(types))
         # A call can only use terms that exist, so creation order is a valid program order.
         self.serial = next(self._serials)
 
-    @cached_property
-    def schema(self) -> Schema:
-        if own := self.attributes.get(SCHEMA_ATTRIBUTE):
-            return parse_schema(own)
-        return operation_class(self.key).schema_given({})
+    @property
+    def aliased(self) -> list[Term]:
+        """The operands whose storage a result may share."""
+        return terms_in(self.arguments[name] for name in self.schema.aliased)
 
     @property
-    def is_alias(self) -> bool:
-        """Whether a result may share the first operand's storage."""
-        return any(result.alias for result in self.schema.returns)
+    def written(self) -> list[Term]:
+        return terms_in(self.arguments[name] for name in self.schema.written)
 
     @property
     def result(self) -> Result:
@@ -117,15 +121,20 @@ class Result(Term):
     index: int
     type: Any
 
+    @property
+    def definition(self) -> tuple[str, Mapping[str, Any]]:
+        return self.call.key, self.call.arguments
+
     @cached_property
     def strides(self) -> Strides:
         call = self.call
-        order = call.attributes.get(ORDER_ATTRIBUTE)
-        return layouts.predict_strides(call.schema, call.arguments, self.shape, order)
+        found = layouts.layout_rule(call.kind).strides(call.schema, call.arguments, self.shape)
+        order = literal_attribute(call.attributes, ORDER_ATTRIBUTE)
+        return found or layouts.dense_strides(self.shape, order)
 
     @cached_property
     def is_constant(self) -> bool:
-        static = not sizes.symbols_of(*self.shape)
+        static = not sizes.symbols_of(*self.shape) and not self.call.written
         return static and all(operand.is_constant for operand in self.call.operands)
 
 

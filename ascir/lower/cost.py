@@ -12,16 +12,13 @@ from dataclasses import dataclass
 from ascir.dialects.kernel import formulas
 from ascir.dialects.kernel.formulas import Formula
 from ascir.dialects.kernel.launch import Kernel, Segment, Step
-from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.dialects.kernel.primitives import FUNCTIONS, PRIMITIVES, REDUCTIONS
 from ascir.ir import sizes
 from ascir.ir.terms import Term
 from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.rewrite.nodes import Node
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality
-
-COSTLY = frozenset({"exp", "log", "erf", "sin", "cos", *REDUCTIONS})
-_FREE = frozenset({"constant", "load", "lookup", "store"})
 
 
 @dataclass(frozen=True)
@@ -51,8 +48,10 @@ class Cost:
         return f"{self.launches} launch{'es' * (self.launches != 1)} moving {size:.3g} {unit}"
 
 
-def _weight(function: str) -> float:
-    return 0 if function in _FREE else 2 if function in COSTLY - REDUCTIONS else 0.25
+def is_costly(formula: Formula) -> bool:
+    """Whether it takes longer than reading its result would."""
+    is_slow = isinstance(formula, formulas.Apply) and FUNCTIONS[formula.function].cost > 1
+    return is_slow or isinstance(formula, formulas.Reduce)
 
 
 def bytes_of(term: Term) -> int:
@@ -67,7 +66,7 @@ def _traffic(terms: Iterable[Term]) -> int:
 def cost_alone(node: Node, formula: Formula) -> Cost:
     """Of running the operation in the best way that is no generated kernel."""
     work = sum(
-        _weight(part.function)
+        PRIMITIVES[part.function].cost
         * sizes.typical(sizes.product(max(part, part.parts[0], key=_elements).shape))
         for part in formula.walk()
         if isinstance(part, formulas.Apply | formulas.Reduce)
@@ -95,9 +94,8 @@ def cost_of(kernel: Kernel, target: Target) -> Cost:
 def _step_cost(step: Step, segment: Segment, target: Target) -> Cost:
     width = segment.steps[step.operands[0]].width if step.function in REDUCTIONS else step.width
     if step.access is None:
-        return Cost(
-            work=_weight(step.function) * sizes.typical(sizes.product((*segment.rows, width)))
-        )
+        each = 0 if step.function == "constant" else PRIMITIVES[step.function].cost
+        return Cost(work=each * sizes.typical(sizes.product((*segment.rows, width))))
     extents = (*segment.rows, segment.width if step.function == "store" else width)
     walked = [
         (sizes.typical(extent), stride)

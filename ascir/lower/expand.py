@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ascir.dialects.registry import FIXED_OPERATIONS
+from ascir.dialects.registry import NPU_OPERATIONS
 from ascir.ir.terms import Term
 from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass, option
@@ -27,7 +27,7 @@ class ExpandNpu(RulePass):
         return [expand_npu.given(self.keep_kernels)]
 
 
-@exact_rule(*(name for name in FIXED_OPERATIONS if name.startswith("npu.")), is_mandatory=True)
+@exact_rule(*(kind.name for kind in NPU_OPERATIONS), is_mandatory=True)
 def expand_npu(node: Node, keep_kernels: bool) -> Sequence[Term] | None:
     selection = node.implementations()
     if keep_kernels and selection.of_quality(Quality.KERNEL):

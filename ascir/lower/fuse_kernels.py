@@ -13,7 +13,7 @@ from ascir.ir.locations import describe_location
 from ascir.ir.refusal import Refusal, require
 from ascir.ir.terms import Term
 from ascir.lower.bind_numbers import bind_numbers
-from ascir.lower.cost import COSTLY, Cost, bytes_of, cost_of
+from ascir.lower.cost import Cost, bytes_of, cost_of, is_costly
 from ascir.lower.grouping import Group, formula_of, has_formula
 from ascir.lower.rolling import code_size
 from ascir.lower.segments import Unfusable, build_kernel
@@ -56,7 +56,7 @@ def _wasteful_member(group: Group, cost: Cost) -> Node | None:
         return None
     for node in group.costs:
         parts = group.definitions[node.result].walk()
-        if node is not group.root and any(getattr(p, "function", "") in COSTLY for p in parts):
+        if node is not group.root and any(map(is_costly, parts)):
             return node
     return None
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from ascir.dialects.kernel.launch import Kernel, Segment, Step, Table, cone, extract
-from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.dialects.kernel.primitives import REDUCTIONS
 from ascir.ir import sizes
 from ascir.ir.sizes import Size
 

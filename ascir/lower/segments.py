@@ -14,12 +14,12 @@ from dataclasses import dataclass, replace
 from ascir.dialects.kernel import formulas
 from ascir.dialects.kernel.formulas import Formula
 from ascir.dialects.kernel.launch import Access, Kernel, Segment, Step, cone, extract
-from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.dialects.kernel.primitives import REDUCTIONS
 from ascir.ir import layouts
 from ascir.ir.dtypes import DType, represent
 from ascir.ir.layouts import Strides
 from ascir.ir.refusal import require
-from ascir.ir.sizes import Bounds, Polynomial, Size
+from ascir.ir.sizes import Bounds, Size
 from ascir.ir.terms import Term
 from ascir.ir.types import TensorType
 from ascir.lower import indexing
@@ -155,9 +155,7 @@ class _Emitter:
                 address = combine(zip(point, self.shared.strides[buffer], strict=True))
                 return self._add(Step("load", formula.dtype), (buffer, address))
         if isinstance(formula, formulas.Constant):
-            if isinstance(formula.value, Polynomial):
-                return self._add(Step("constant", formula.dtype, symbolic=formula.value))
-            return self._add(Step("constant", formula.dtype, constant=repr(formula.value)))
+            return self._add(Step.of_constant(formula.value, formula.dtype))
         if (formula, point) in self.values:
             return self.values[formula, point]
         if isinstance(formula, formulas.Reduce):
@@ -225,7 +223,7 @@ class _Emitter:
         first = self.steps[operands[0]]
         if function == "cast" and first.function == "constant" and not first.symbolic:
             if (value := represent(first.value, dtype)) is not None:
-                return self._add(Step("constant", dtype, constant=repr(value)))
+                return self._add(Step.of_constant(value, dtype))
         elif function == first.function == "cast":
             original = first.operands[0]
             if dtype.is_half and self.steps[original].dtype is dtype:

@@ -30,7 +30,7 @@ class SinkViews(Pass):
                 first = min(users, key=places.__getitem__)
                 if not graph.is_overwritten_between(op, first) and not launches_of(graph.node(op)):
                     places[op] = (places[first][0], -serial)
-                    graph.writes_before[op] = graph.writes_before[first]
+                    graph.last_write[op] = graph.last_write[first]
             ordered = sorted(places, key=places.__getitem__)
             if ordered != list(graph.block.ops):
                 for op in ordered:

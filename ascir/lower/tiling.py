@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ascir.dialects.kernel.launch import Segment, Step
-from ascir.dialects.kernel.ops import REDUCTIONS
+from ascir.dialects.kernel.primitives import REDUCTIONS
 from ascir.ir import sizes
 from ascir.ir.dtypes import DType
 from ascir.ir.refusal import required

@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterable
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from ascir.analysis.storage import Storage
 from ascir.dialects.torch import collectives
+from ascir.dialects.torch.traits import is_wait
 from ascir.ir import effects
 from ascir.ir.call import CallOp, literal_attribute
 from ascir.ir.refusal import Refusal, require
-from ascir.ir.terms import Result, Term, calls_behind
+from ascir.ir.terms import Call, Result, Term, calls_behind
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
 from ascir.rewrite.rule import Plan, Rule
@@ -18,8 +20,8 @@ from ascir.rewrite.rule import Plan, Rule
 
 def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
     """Refuses the plan, or returns the operations that must move behind its replacement."""
-    terms = list(plan.replacements.values())
-    used = [*terms, *(operand for call in calls_behind(terms) for operand in call.operands)]
+    calls = calls_behind(terms := list(plan.replacements.values()))
+    used = [*terms, *(operand for call in calls for operand in call.operands)]
     inputs = {term._ssa for term in used if isinstance(term, Value)}
     replaced = {value._ssa for value in plan.replacements}
     require(inputs.isdisjoint(replaced), "the replacement uses a value that it replaces")
@@ -29,6 +31,7 @@ def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
         pinned = value._ssa in graph.storage.pinned and not rule.is_mandatory
         require(not pinned, "the program can observe the strides of the result")
     superseded = superseded_effects(graph, plan)
+    require(superseded or not _overwritten(graph, calls), "it would overwrite a tensor in use")
     for op in _matched(graph, replaced, ()):
         require(graph.is_plain(op) or op in superseded, f"{graph.node(op).key} has side effects")
         _check_arguments(graph, op)
@@ -43,19 +46,29 @@ def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
 
 
 def superseded_effects(graph: Graph, plan: Plan) -> list[Operation]:
-    """The root and its waits, if it is a collective for which the plan has exactly one other.
+    """The root and its waits, if the plan has the root's effects: its writes, or one collective.
 
-    That one is built at the root's place, so each rank communicates in the order that it did.
+    The plan is built at the root's place, so the effects keep their order.
     """
-    root = graph.root
-    if root is None or not effects.communicates(root) or effects.written_operands(root):
+    root, calls = graph.root, calls_behind(plan.replacements.values())
+    if not isinstance(root, CallOp) or effects.is_pure(root):
         return []
-    calls = calls_behind(plan.replacements.values())
-    if sum(collectives.communicates(call.schema) for call in calls) != 1:
+    communicates = collectives.communicates(root.schema)
+    if (
+        effects.is_ordered(root) != communicates
+        or sum(collectives.communicates(call.schema) for call in calls) != communicates
+        or _overwritten(graph, calls) != set(map(graph.storage.of, effects.written_operands(root)))
+    ):
         return []
     replaced = {value._ssa for value in plan.replacements}
     users = (use.operation for result in root.results for use in result.uses)
-    return [root, *(op for op in users if effects.is_wait(op) and op.results[0] in replaced)]
+    return [root, *(op for op in users if is_wait(op) and op.results[0] in replaced)]
+
+
+def _overwritten(graph: Graph, calls: Iterable[Call]) -> set[Storage]:
+    """The program's own storage that the calls write. They may do as they like with theirs."""
+    sources = (_storage_source(term) for call in calls for term in call.written)
+    return {graph.storage.of(source._ssa) for source in sources if isinstance(source, Value)}
 
 
 def _matched(
@@ -127,8 +140,9 @@ def _check_placement(
 
 def _storage_source(term: Term) -> Term:
     """The term whose storage this one may share: an existing value, or a fresh result."""
-    while isinstance(term, Result) and term.call.is_alias:
-        term = term.call.operands[0]
+    while isinstance(term, Result) and (aliased := term.call.aliased):
+        # An operation that returns several of its operands does so in order.
+        term = aliased[term.index if len(aliased) == len(term.call.results) else 0]
     return term
 
 
@@ -169,7 +183,7 @@ def may_take_storage(graph: Graph, value: SSAValue, source: SSAValue | None) -> 
     other = None if source is None else graph.storage.of(source)
     if other is storage:
         return True
-    if isinstance(value, OpResult) and effects.is_wait(value.op):
+    if isinstance(value, OpResult) and is_wait(value.op):
         value = value.op.operands[0]
     is_view = isinstance(value, OpResult) and bool(effects.aliased_operands(value.op))
     if is_view and storage.is_shared:

@@ -7,13 +7,12 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
+from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, IRNode, Operation, OpResult, Region, SSAValue
 
-from ascir.dialects.registry import operation_class
 from ascir.ir import effects
 from ascir.ir.call import map_leaves
-from ascir.ir.literals import LiteralAttr
 from ascir.ir.operands import rewire
 from ascir.ir.terms import Body, Call, Term, calls_behind
 from ascir.rewrite.graph import Graph
@@ -50,10 +49,10 @@ class _Builder:
         return self.built[leaf] if isinstance(leaf, Term) else leaf
 
     def operation(self, call: Call) -> Operation:
-        op = operation_class(call.key).call(
+        op = call.kind.call(
             {name: map_leaves(self.ssa, value) for name, value in call.arguments.items()},
             [result.type for result in call.results],
-            attributes={name: LiteralAttr.of(value) for name, value in call.attributes.items()},
+            attributes=call.attributes,
             location=self.location,
             regions=[] if call.body is None else [self.region(call.body)],
         )
@@ -95,9 +94,11 @@ def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Opera
 
 
 def _insert(graph: Graph, created: list[Operation], root: Operation) -> None:
+    last_write = graph.last_write[root]
     for op in created:
         graph.block.insert_op_before(op, root)
-        graph.writes_before[op] = graph.writes_before[root]
+        graph.last_write[op] = last_write
+        last_write = op if op in graph.storage.writers else last_write
     # Where positions are too dense, ever more neighbours are spread out along with the new ones.
     spread, positions, gap = collections.deque(created), graph.positions, _LEAST_GAP
     while spread:
@@ -140,3 +141,12 @@ def erase_dead(candidates: Iterable[Operation]) -> list[Operation]:
             op.parent.erase_op(op)
             erased.append(op)
     return erased
+
+
+def module_of(parameters: Sequence[Term], results: Sequence[Term]) -> ModuleOp:
+    """A program of its own that computes the terms."""
+    builder = _Builder(UnknownLoc())
+    region = builder.region(Body(parameters, calls_behind(results)))
+    region.block.add_op(ReturnOp(*map(builder.ssa, results)))
+    kind = (region.block.arg_types, [result.type for result in results])
+    return ModuleOp([FuncOp("main", kind, region)])

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation
 
-from ascir.dialects.registry import DialectContext
 from ascir.report import Remark
 from ascir.rewrite.rule import Rule
 from ascir.targets.catalog import Target
@@ -27,9 +26,8 @@ class Options:
     """Whether the target may generate kernels, if it can."""
 
 
-class PassContext(DialectContext):
+class PassContext:
     def __init__(self, target: Target, options: Options | None = None) -> None:
-        super().__init__()
         self.target = target
         self.options = options or Options()
         self.near_misses: dict[str, tuple[float, str]] = {}

@@ -13,12 +13,11 @@ from ascir.analysis.specialization import specialized_values
 from ascir.analysis.storage import StorageAnalysis
 from ascir.dialects.kernel.ops import LaunchOp
 from ascir.dialects.torch.binding import BindOp, bounds_after, new_symbol
-from ascir.dialects.torch.ops import ORDER_ATTRIBUTE, HigherOrderOp, TorchOp, guards_in
-from ascir.dialects.verify import functions_of
+from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
 from ascir.ir import effects, layouts, sizes
 from ascir.ir.call import CallOp, leaves, literal_attribute
-from ascir.ir.function import Argument, arguments_of, bounds_of
-from ascir.ir.layouts import Strides
+from ascir.ir.function import Argument, arguments_of, bounds_of, functions_of, guards_in
+from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
 from ascir.ir.operands import memo_of, remembered, settle
 from ascir.ir.sizes import Bounds, Polynomial
 from ascir.ir.types import TensorType, tensor_type
@@ -42,7 +41,8 @@ class Graph:
         self._values: dict[SSAValue, Value] = {}
         self._nodes: dict[Operation, Node] = {}
         self.positions: dict[Operation, float] = {}
-        self.writes_before: dict[Operation, int] = {}
+        self.last_write: dict[Operation, Operation | None] = {}
+        """The nearest operation before each that writes."""
 
         self.rewired: set[Operation] = set()
         """Those to settle at the end of the sweep."""
@@ -61,10 +61,10 @@ class Graph:
         for argument in arguments:
             unchanging = argument.is_weight and not self.storage.of(argument.ssa).is_written
             self.value(argument.ssa)._is_constant = unchanging
-        writes = 0
+        last_write = None
         for index, op in enumerate(block.ops):
-            self.positions[op], self.writes_before[op] = float(index), writes
-            writes += op in self.storage.writers
+            self.positions[op], self.last_write[op] = float(index), last_write
+            last_write = op if op in self.storage.writers else last_write
         for op in self.positions:
             self.refresh(op)
 
@@ -117,11 +117,13 @@ class Graph:
 
     def _predict_strides(self, op: CallOp) -> list[Strides]:
         if isinstance(op, LaunchOp):
-            return list(op.literal("strides")[len(op.operands) :])
+            return list(op.literal("strides")[-len(op.results) :])
         order = literal_attribute(op.attributes, ORDER_ATTRIBUTE) if len(op.results) == 1 else None
         arguments = self.node(op)._bound()
+        rule = layouts.layout_rule(type(op))
         return [
-            layouts.predict_strides(op.schema, arguments, kind.shape, order)
+            rule.strides(op.schema, arguments, kind.shape)
+            or layouts.dense_strides(kind.shape, order)
             if isinstance(kind, TensorType)
             else ()
             for kind in op.result_types
@@ -167,7 +169,7 @@ class Graph:
 
     def is_overwritten_between(self, op: Operation, later: Operation) -> bool:
         """Whether a write between the two may reach what the first reads or gives."""
-        return self.writes_before[op] != self.writes_before[later] and any(
+        return self.last_write[op] is not self.last_write[later] and any(
             self.storage.of(x).is_written for x in (*op.operands, *op.results)
         )
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ascir.dialects.torch.facts import Fact, facts_of
 from ascir.dialects.torch.ops import HigherOrderOp
 from ascir.ir import effects, layouts
 from ascir.ir.call import CallOp
@@ -26,7 +27,7 @@ def launches_of(node: Node) -> int:
         return 0
     if not any(map(is_tensor, op.results)):
         return int(bool(effects.written_operands(op)))
-    if "empty" in op.schema.operator:
+    if Fact.ALLOCATES in facts_of(op.schema.name):
         return 0
     if node.key in ("aten.cat", "aten.stack") and node.target.device == "npu":
         return 1 + sum(not layouts.is_contiguous(x) for x in node.operands if is_tensor(x))
@@ -37,7 +38,7 @@ def launches_of(node: Node) -> int:
 
 def _copies(key: str, source: Term, result: Term) -> bool:
     """Whether an operation that may return a view has to copy here."""
-    if key in layouts.RESHAPES:
+    if Fact.RESHAPES in facts_of(key):
         return layouts.view_strides(source.shape, source.strides, result.shape) is None
     return key == "aten.contiguous" and not layouts.same_strides(
         source.shape, source.strides, result.strides
@@ -50,7 +51,7 @@ def planned_launches(terms: Sequence[Term]) -> list[Call]:
         call
         for call in calls_behind(terms)
         if not call.results[0].is_constant
-        and (not call.is_alias or _copies(call.key, call.operands[0], call.results[0]))
+        and (not call.aliased or _copies(call.key, call.operands[0], call.results[0]))
     ]
 
 

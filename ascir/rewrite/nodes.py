@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ascir.dialects.kernel.launch import Kernel
+from ascir.analysis.content_rules import contents_of
+from ascir.analysis.contents import Contents
+from ascir.dialects.kernel.launch import Kernel, read_kernel
 from ascir.dialects.kernel.ops import LaunchOp
 from ascir.ir.call import CallOp, literal_attribute
 from ascir.ir.layouts import Strides
 from ascir.ir.operands import memo_of
 from ascir.ir.sizes import Bounds
 from ascir.ir.terms import Call, Result, Term
-from ascir.rewrite.read_kernel import read_kernel
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Query, Selection, select
 
@@ -42,6 +43,19 @@ class Value(Term):
     @property
     def is_constant(self) -> bool:
         return self._is_constant
+
+    @property
+    def definition(self) -> tuple[str, Mapping[str, Any]] | None:
+        graph, op = self._graph, self._ssa.owner
+        if isinstance(op, CallOp) and graph.is_plain(op):
+            stays = not graph.storage.of(self._ssa).is_written
+            return (op.key, graph.node(op)._bound()) if stays else None
+        return None
+
+    @property
+    def contents(self) -> Contents:
+        """What is proved of its elements."""
+        return contents_of(self, self._graph.bounds)
 
     @property
     def is_argument(self) -> bool:
@@ -170,13 +184,14 @@ class Node:
         attributes = {
             key: literal_attribute(self._op.attributes, key) for key in self._op.attributes
         }
-        types = self._op.result_types
-        return Call(self.key, self.all_args() | changes, types, attributes=attributes)
+        op = self._op
+        assert isinstance(op, CallOp)
+        return Call(type(op), self.all_args() | changes, op.result_types, attributes=attributes)
 
     def kernel(self) -> Kernel:
         """The contents of a `kernel.launch`."""
         assert isinstance(self._op, LaunchOp)
-        return read_kernel(self._op, self.args("inputs", "strides")[0])
+        return read_kernel(self._op, *self.args("inputs", "into", "strides")[:2])
 
     def is_spelled_as(self, term: Term) -> bool:
         """Whether a planned term is this very call again."""

@@ -10,10 +10,12 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ascir.dialects.verify import verify
 from ascir.errors import AscirError
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import apply_rules
 from ascir.rewrite.rule import Rule
+from ascir.targets.catalog import find_target
 
 T = TypeVar("T")
 
@@ -35,8 +37,9 @@ class Pass(ModulePass):
                 )
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        assert isinstance(ctx, PassContext), "ascir's passes need a PassContext"
-        self.run(ctx, op)
+        """As xDSL's tools call it, with a context of theirs and IR that ascir has not verified."""
+        verify(op)
+        self.run(vars(ctx).setdefault("ascir", PassContext(find_target("ascend910b"))), op)
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
         raise NotImplementedError

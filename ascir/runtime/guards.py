@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch._subclasses import FakeTensor
 
 from ascir.errors import AscirError
 from ascir.runtime.formats import base_format
-from ascir.runtime.memory import has_memory, one_layer
+from ascir.runtime.memory import has_memory, one_layer, overlap
 
 
 def _not_a_tensor(value: object, name: str) -> AscirError:
@@ -144,3 +145,15 @@ def check_assertion(holds: object, message: str, test: str = "", *values: object
 def float_bits(number: float) -> int:
     """How a kernel takes a run-time number: Triton would lose the sign of a float zero."""
     return ctypes.c_int32.from_buffer(ctypes.c_float(number)).value
+
+
+@contextlib.contextmanager
+def in_place(tensor: torch.Tensor, fitted: torch.Tensor, *read: torch.Tensor) -> Iterator[Any]:
+    """Where a kernel stores into the tensor: in it, unless that is unfit or overlaps an input."""
+    if any(overlap(fitted, x) for x in read):
+        fitted = fitted.new_empty_strided(fitted.shape, fitted.stride()).copy_(fitted)
+    yield fitted
+    if fitted is tensor:
+        torch.autograd.graph.increment_version(tensor)
+    else:
+        tensor.copy_(fitted)

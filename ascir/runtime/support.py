@@ -16,6 +16,7 @@ from ascir.runtime.guards import (
     check_value,
     fit,
     float_bits,
+    in_place,
     integer_of,
     size_of,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "flatten",
     "float_bits",
     "higher_order",
+    "in_place",
     "integer_of",
     "load_c_library",
     "size_of",

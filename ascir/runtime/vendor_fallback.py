@@ -1,7 +1,8 @@
-"""The torch_npu operators that ascir emits, computed with ATen on any device.
+"""The torch_npu operators that stored modules call by name here, computed with ATen.
 
 An emitted module calls these for sizes outside the vendor's contract, such as an empty batch. The
-simulator calls them once it has checked that contract.
+simulator calls them once it has checked that contract. A new operator needs none: see `means` in
+its declaration.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ import types
 from typing import Any
 
 from ascir.errors import AscirError
-from ascir.hosts import NEWER_OPERATORS
+from ascir.runtime.simulation.contracts import CONTRACTS
 
 _CALLED = re.compile(r"(?:\btorch_npu|else vendor_fallback\))\.(npu_\w+)\(")
 _STRING = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
@@ -31,7 +31,7 @@ def for_source(torch_npu: Any, source: str, is_captured: bool) -> Any:
 
 
 def _missing(name: str, version: str) -> str:
-    upgrade = f"to {NEWER_OPERATORS[name]} or later" if name in NEWER_OPERATORS else "it"
+    upgrade = f"to {CONTRACTS[name].since} or later" if name in CONTRACTS else "it"
     return (
         f"the program needs torch_npu.{name}, which torch_npu {version} lacks; "
         f"compile the model again on this host, or upgrade {upgrade}"

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ascir.dialects.kernel.primitives import FUNCTIONS
 from ascir.errors import AscirError, suggestion
 from ascir.hosts import refuse_first_generation
 from ascir.ir.dtypes import DType
@@ -24,13 +25,15 @@ class KernelSupport:
     """Elements in one piece of work."""
     launch_cost: int
     """The bytes that the device could move in the time of one launch. A rough figure."""
-    slow_functions: frozenset[str] = frozenset()
-    """Scalar functions that ATen computes so much faster that fusing them loses."""
     shares_launches: bool = True
     """Whether unrelated small kernels are worth merging, though each merger must be built."""
     max_operands: int = 40
     max_operations: int = 400
     """A cap on a kernel's code after its loops are rolled, which bounds the time to build it."""
+
+    @property
+    def slow_functions(self) -> list[str]:
+        return [name for name, f in FUNCTIONS.items() if f.is_slow_in_c and self.language == "c"]
 
 
 @dataclass(frozen=True)
@@ -139,15 +142,7 @@ TARGETS = {
             "cpu",
             "cpu",
             _EVERY,
-            KernelSupport(
-                "c",
-                _PLAIN,
-                _PLAIN,
-                2048,
-                64 << 10,
-                frozenset({"log", "sin", "cos"}),
-                shares_launches=False,
-            ),
+            KernelSupport("c", _PLAIN, _PLAIN, 2048, 64 << 10, shares_launches=False),
         ),
     )
 }

@@ -7,16 +7,18 @@ Legality, quality and preference by shape are three separate steps.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, cached_property
 from typing import Any
 
-from ascir.dialects.kernel.formulas import Formula
-from ascir.dialects.registry import operation_class
+from ascir.dialects.kernel.formulas import Formula, read
+from ascir.dialects.kernel.unfused import unfused
+from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.registry import NPU_OPERATIONS, operation_class
 from ascir.ir import sizes
-from ascir.ir.call import is_default
+from ascir.ir.call import is_default, map_leaves
 from ascir.ir.refusal import Refusal, require
 from ascir.ir.sizes import Bounds
 from ascir.ir.terms import Call, Term, terms_in
@@ -188,11 +190,29 @@ def _as_written(query: Query, *arguments: Any) -> None:
 _AS_WRITTEN = Implementation("aten", (), Quality.ATEN, _as_written)
 
 
+def _definitions(kind: type[FusedOp]) -> Iterator[Implementation]:
+    """The entries that every target has: the operation's formula, and its form in other calls."""
+    formula, decomposition, keys = kind.FORMULA, kind.DECOMPOSITION, (kind.name,)
+
+    def fused(query: Query, *arguments: Any) -> Formula:
+        assert formula is not None, f"{kind.name} has neither a formula nor a decomposition"
+        return formula(*map_leaves(lambda x: read(x) if isinstance(x, Term) else x, arguments))
+
+    def apart(query: Query, *arguments: Any) -> Recipe:
+        return decomposition(*arguments) if decomposition else unfused(fused(query, *arguments))
+
+    if formula is not None:
+        yield Implementation(f"{formula.__name__}_kernel", keys, Quality.KERNEL, fused)
+    name = decomposition.__name__ if decomposition else "separate_operations"
+    yield Implementation(name, keys, Quality.DECOMPOSITION, apart)
+
+
 @cache
 def pools() -> dict[str, tuple[Implementation, ...]]:
     """The entries, by operation and then by name."""
     found: dict[str, dict[str, Implementation]] = {}
-    for entry in members_of("ascir.targets.aten", "ascir.targets.ascend"):
+    own = (entry for kind in NPU_OPERATIONS for entry in _definitions(kind))
+    for entry in (*own, *members_of("ascir.targets.aten", "ascir.targets.ascend")):
         for operation in entry.operations if isinstance(entry, Implementation) else ():
             known = found.setdefault(operation, {}).setdefault(entry.name, entry)
             assert known is entry, f"{operation} has two implementations named {entry.name}"

@@ -1,11 +1,10 @@
 """Whether a target's kernels can compute a formula, exactly and in vectors."""
 
 from ascir.dialects.kernel.formulas import Apply, Formula, Lookup, Reduce
+from ascir.dialects.kernel.primitives import FUNCTIONS, Typing
 from ascir.ir.dtypes import DType
 from ascir.ir.refusal import require
 from ascir.targets.catalog import Target
-
-_SINGLE_PRECISION_ONLY = frozenset({"exp", "log", "erf", "sin", "cos", "rsqrt"})
 
 
 def require_kernel_support(formula: Formula, target: Target) -> None:
@@ -22,6 +21,8 @@ def require_kernel_support(formula: Formula, target: Target) -> None:
         function = node.function
         for dtype in (node.dtype, node.parts[0].dtype):
             require(dtype in support.computes, f"kernels for {target} do not compute in {dtype}")
-        require(function not in support.slow_functions, f"ATen's {function} is faster on {target}")
-        single = node.dtype is DType.f32 or function not in _SINGLE_PRECISION_ONLY
-        require(single, f"kernels have {function} in f32 only")
+        if isinstance(node, Apply):
+            is_slow = FUNCTIONS[function].is_slow_in_c and support.language == "c"
+            require(not is_slow, f"ATen's {function} is faster on {target}")
+            fits = node.dtype is DType.f32 or FUNCTIONS[function].typing is not Typing.F32
+            require(fits, f"kernels have {function} in f32 only")

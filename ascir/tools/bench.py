@@ -21,6 +21,7 @@ from ascir.errors import AscirError, first_line
 from ascir.runtime.devices import missing_device
 from ascir.tools.output import Output
 from ascir.tools.programs import open_program
+from ascir.tools.terminal import table
 from ascir.tools.timing import cold_caches, sample_in_turns, timed
 from ascir.utils.status import step
 from ascir.verification.live import LiveCheck
@@ -76,11 +77,12 @@ def summarise(
 
 
 def describe(timings: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
-    yield f"{'':<9}{'one call, us':>14}{'middle half':>24}{'compile, s':>13}"
+    rows = [("", "one call, us", "middle half", "compile, s")]
     for name, timing in timings.items():
         low, median, high = (f"{seconds * 1e6:,.1f}" for seconds in timing["seconds"].values())
         start = "-" if timing["compile_seconds"] is None else f"{timing['compile_seconds']:.2f}"
-        yield f"{name:<9}{median:>14}{f'{low} to {high}':>24}{start:>13}"
+        rows.append((name, median, f"{low} to {high}", start))
+    yield table(rows, numeric=True)
     for name, timing in timings.items():
         if name != "ascir":
             low, median, high = timing["ascir_speedup"].values()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import contextlib
 import io
 import os
@@ -17,6 +16,7 @@ from typing import NoReturn
 
 from ascir.errors import AscirError, describe_os_error, first_line, suggestion
 from ascir.text.limits import HEAD, MAX_TEXT, check_text
+from ascir.utils.encoding import decode
 
 
 class ArgumentParser(argparse.ArgumentParser):
@@ -67,9 +67,8 @@ def read_text(path: str) -> tuple[str, str]:
         raise AscirError(f"{name}: {error.strerror}") from None
     if len(content) > MAX_TEXT:
         check_text(name, len(content), content[:HEAD].decode(errors="replace"))
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
+        text = decode(content)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise AscirError(f"{name}:{line}: not UTF-8 text; give IR, or the path of a .pt2") from None

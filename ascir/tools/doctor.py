@@ -6,7 +6,6 @@ import argparse
 import os
 import platform
 import tempfile
-import textwrap
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -18,6 +17,7 @@ from ascir.tools import self_test
 from ascir.tools.diagnosis import clashes_of, describe_set, needs_of
 from ascir.tools.installation import SHOWN, Installation, find_installation
 from ascir.tools.output import Output
+from ascir.tools.terminal import table
 from ascir.utils.status import step
 
 
@@ -47,11 +47,6 @@ def _has_entry_point() -> bool:
     return bool(metadata.entry_points(group="torch_dynamo_backends", name="ascir"))
 
 
-def _row(label: str, text: str) -> str:
-    lines = textwrap.wrap(text, 84, break_long_words=False, break_on_hyphens=False)
-    return f"  {label:<14}" + ("\n" + " " * 16).join(lines)
-
-
 def _say_installed(machine: Installation, output: Output) -> None:
     packages = {name: machine.versions.get(name) for name in (*SHOWN, *machine.tritons)}
     devices = dict(_devices(machine))
@@ -59,34 +54,32 @@ def _say_installed(machine: Installation, output: Output) -> None:
         f"{name} ({f'target {target}' if target else 'ascir has no target for it'})"
         for name, target in devices.items()
     )
+    folder = cache_folder()
+    fault, registered = _unwritable(folder), _has_entry_point()
+    cache = f"not writable ({fault}); set ASCIR_CACHE_DIR" if fault else "writable"
+    backend = "registered" if registered else "not registered; install ascir again with pip"
+    rows = [
+        ("Python", platform.python_version()),
+        *((name, version or "not installed") for name, version in packages.items()),
+        ("CANN", machine.cann or "not found (ASCEND_HOME_PATH names no folder)"),
+        *[("Ascend set", describe_set(machine))] * ("torch_npu" in machine.versions),
+        ("C compiler", machine.compiler or "not found"),
+        ("device", "; ".join(described) or "no NPU or GPU"),
+        ("cache", f"{folder}, {cache}"),
+        ("torch.compile", f'backend="ascir" is {backend}'),
+    ]
     output.say(
         "Installed",
-        _row("Python", platform.python_version()),
-        *(_row(f"{name} ", version or "not installed") for name, version in packages.items()),
-        _row("CANN", machine.cann or "not found (ASCEND_HOME_PATH names no folder)"),
-        *[_row("Ascend set", describe_set(machine))] * ("torch_npu" in machine.versions),
-        _row("C compiler", machine.compiler or "not found"),
-        _row("device", "; ".join(described) or "no NPU or GPU"),
+        table(rows, indent=2),
         python=platform.python_version(),
         packages=packages,
         cann=machine.cann,
         ascend_set=machine.software_set and machine.software_set._asdict(),
         c_compiler=machine.compiler,
         devices=[{"name": name, "target": target} for name, target in devices.items()],
-    )
-
-
-def _say_setup(output: Output) -> None:
-    folder = cache_folder()
-    fault = _unwritable(folder)
-    state = f"not writable ({fault}); set ASCIR_CACHE_DIR" if fault else "writable"
-    output.say(
-        _row("cache", f"{folder}, {state}"),
         cache={"folder": str(folder), "writable": fault is None, "fault": fault},
+        backend_registered=registered,
     )
-    registered = _has_entry_point()
-    state = "registered" if registered else "not registered; install ascir again with pip"
-    output.say(_row("torch.compile", f'backend="ascir" is {state}'), backend_registered=registered)
 
 
 def doctor(output: Output | None = None, machine: Installation | None = None) -> int:
@@ -95,15 +88,14 @@ def doctor(output: Output | None = None, machine: Installation | None = None) ->
     step("looking for torch and devices")
     machine = machine or find_installation()
     _say_installed(machine, output)
-    _say_setup(output)
     needs = needs_of(machine)
-    output.say("\nUses", needs=needs)
-    for use, missing in needs.items():
-        output.say(_row(use, f"needs {'; '.join(missing)}" if missing else "has all it needs"))
+    uses = ((k, f"needs {'; '.join(x)}" if x else "has all it needs") for k, x in needs.items())
+    output.say("\nUses", table(uses, indent=2), needs=needs)
+
     clashes = [{"problem": problem, "cure": cure} for problem, cure in clashes_of(machine)]
     output.say("\nClashes" if clashes else "\nNo known clashes.", clashes=clashes)
     for clash in clashes:
-        output.say(_row("problem", clash["problem"]), _row("  cure", clash["cure"]))
+        output.say(table(clash.items(), indent=2))
     return int(bool(clashes))
 
 

@@ -6,7 +6,6 @@ import argparse
 import dataclasses
 import re
 import sys
-import textwrap
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +15,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ascir.codegen.host import print_python
 from ascir.compiler.pipeline import Lower
-from ascir.compiler.registry import all_passes, checked_options, make_pass, options_of
+from ascir.compiler.registry import (
+    ALIASES,
+    all_passes,
+    checked_options,
+    make_pass,
+    make_pipeline,
+    options_of,
+)
 from ascir.dialects.verify import verify
 from ascir.errors import AscirError
 from ascir.rewrite.context import PassContext
@@ -25,27 +31,24 @@ from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.text.printer import print_module
 from ascir.tools import console, programs
 from ascir.tools.explain import Explanation
+from ascir.tools.terminal import table
 
 _PROGRAM = "ascir-opt"
 _SEPARATOR = "// -----"
+_PASSES = 'passes, run in the order given; options go as --pass="name=value name=value":'
 _EXAMPLES = """examples:
   ascir-opt model.pt2 --canonicalize --fuse-grouped-matmul="min-groups=8" --remarks
   ascir-opt model.pt2 --optimize --lower --emit=python -o model.py
   ascir-opt model.pt2 --canonicalize --decompose=legal-ops= --emit=fx -o plain.pt2
-  ascir-opt in.mlir --target=cpu --lower"""
+  ascir-opt in.mlir --target=cpu -p 'canonicalize,fuse-stack-sum{max-operands=8},lower'"""
 
 
-def _pass_help() -> Iterator[str]:
-    def entry(label: str, text: str) -> str:
-        indent = {"initial_indent": f"{label:<31} ", "subsequent_indent": " " * 32}
-        return textwrap.TextWrapper(100, **indent).fill(text)  # type: ignore[arg-type]
-
-    yield 'passes, run in the order given; options go as --pass="name=value name=value":'
+def _pass_help() -> Iterator[tuple[str, str]]:
     for name, kind in all_passes().items():
-        yield entry(f"  --{name}", (kind.__doc__ or "").partition("\n")[0])
+        yield f"--{name}", (kind.__doc__ or "").partition("\n")[0]
         for option, field in options_of(kind).items():
             default = "..." if field.default is None else str(field.default).lower()
-            yield entry(f"      {option}={default}", field.metadata["help"])
+            yield f"    {option}={default}", field.metadata["help"]
 
 
 def _parser() -> console.ArgumentParser:
@@ -53,7 +56,7 @@ def _parser() -> console.ArgumentParser:
         _PROGRAM,
         usage="%(prog)s [INPUT] [PASS ...] [OPTION ...]",
         description="Reads IR or an exported program, runs passes on it, and prints the result.",
-        epilog="\n".join([*_pass_help(), "", _EXAMPLES]),
+        epilog=f"{_PASSES}\n{table(_pass_help(), indent=2)}\n\n{_EXAMPLES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -84,6 +87,7 @@ def _parser() -> console.ArgumentParser:
     )
     add("--print-op-generic", "--mlir-print-op-generic", dest="emit", action="store_const",
         const="generic", help="the same as --emit=generic")  # fmt: skip
+    add("-p", "--passes", metavar="PIPELINE", help="passes as 'name,name{option=value}'")
     add("--disable", action="append", default=[], metavar="RULES", help="switch rules off, by name")
     add("--nearest-miss", action="append", default=[], metavar="RULE",
         help="say on stderr where a pattern came closest without matching")  # fmt: skip
@@ -108,11 +112,15 @@ def _parser() -> console.ArgumentParser:
 
 def _take_passes(argv: Sequence[str]) -> tuple[list[Pass], list[str]]:
     """argparse cannot do this: with an optional value, `--cse in.mlir` would eat the file name."""
-    passes, rest = [], []
-    for word in argv:
-        name, _, options = word.lstrip("-").partition("=")
-        if word.startswith("-") and name in all_passes():
-            passes.append(make_pass(name, options))
+    passes, rest, words = [], [], iter(argv)
+    for word in words:
+        flag, has_value, options = word.partition("=")
+        if flag in ("-p", "--passes"):
+            if (pipeline := options if has_value else next(words, None)) is None:
+                raise AscirError(f"{flag} needs a pipeline, such as 'canonicalize,cse'")
+            passes += make_pipeline(pipeline)
+        elif word.startswith("-") and flag.lstrip("-") in (*all_passes(), *ALIASES):
+            passes.append(make_pass(flag.lstrip("-"), options))
         else:
             rest.append(word)
     return passes, rest

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from ascir.tools.progress import Progress
+from ascir.tools.terminal import live_status
 
 FORMAT = 1
 """Goes up when a key is removed or changes its meaning, and not when one is added."""
@@ -24,13 +24,11 @@ class Output:
         self._as_json = as_json
         self._fields: dict[str, Any] = {}
         self._warnings: list[str] = []
-        self._progress = Progress()
 
     def say(self, *lines: str, **fields: Any) -> None:
         self._fields |= fields
         if lines and not self._as_json:
-            with self._progress.hidden():
-                print(*lines, sep="\n", flush=True)
+            print(*lines, sep="\n", flush=True)
 
     @property
     def findings(self) -> dict[str, Any]:
@@ -45,13 +43,12 @@ class Output:
 
         def show_and_keep(message: Warning | str, *details: Any, **more: Any) -> None:
             self._warnings.append(str(message))
-            with self._progress.hidden():
-                show(message, *details, **more)
+            show(message, *details, **more)
 
         guard = _stdout_to_stderr() if self._as_json else contextlib.nullcontext()
         warnings.showwarning = show_and_keep
         try:
-            with guard, self._progress.running():
+            with guard, live_status():
                 yield
         finally:
             warnings.showwarning = show

@@ -18,6 +18,7 @@ from ascir.targets.catalog import Target, find_target, target_of_soc
 from ascir.tools import console
 from ascir.tools.installation import AUTOLOAD, Installation
 from ascir.tools.output import Output
+from ascir.tools.terminal import table
 from ascir.utils.status import step
 
 Row = dict[str, Any]
@@ -85,12 +86,13 @@ def run(options: argparse.Namespace, output: Output, machine: Installation) -> i
     if not os.access(Path(path).absolute().parent, os.W_OK):
         raise AscirError(f"cannot write {path}; name another file with -o")
     place = "in simulation, which says nothing of a device" if options.simulate else "on the device"
-    output.say(f"\nSelf-test of {target}, {place}", f"  {'case':<30}{'status':<10}calls")
-    cases = []
+    output.say(f"\nSelf-test of {target}, {place}")
+    cases, rows = [], [("case", "status", "calls")]
     for row in _rows(target, options.simulate):
         cases.append({key: row[key] for key in ("name", "status", "calls", "detail")})
-        output.say(f"  {row['name']:<30}{row['status']:<10}{', '.join(row['calls'])}".rstrip())
-        output.say(*[f"      {row['detail']}"] * (row["status"] != "ok"))
+        said = [", ".join(row["calls"]), row["detail"] * (row["status"] != "ok")]
+        rows.append((row["name"], row["status"], "\n".join(filter(None, said))))
+    output.say(table(rows, indent=2))
     counts = collections.Counter(case["status"] for case in cases)
     is_ok = counts.keys() <= {"ok", "skipped"}
     result = {"target": target.name, "simulated": options.simulate, "ok": is_ok, "cases": cases}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.targets.inventory import Quality, Query, Selection, pools, select
 from ascir.tools.explain import describe_query, describe_selection
 from ascir.tools.output import Output
+from ascir.tools.terminal import table
 
 _DTYPES = (DType.f16, DType.bf16, DType.f32)
 
@@ -30,10 +30,9 @@ def _listed(dtypes: frozenset[DType]) -> str:
     return ", ".join(_names(dtypes))
 
 
-def _overview() -> Iterator[str]:
-    yield f"{'target':<14}{'kernels':<9}SoCs"
-    for target in TARGETS.values():
-        yield f"{target.name:<14}{_kernel_language(target):<9}{', '.join(target.socs) or '-'}"
+def _overview() -> str:
+    rows = ((t.name, _kernel_language(t), ", ".join(t.socs) or "-") for t in TARGETS.values())
+    return table([("target", "kernels", "SoCs"), *rows])
 
 
 def _facts(target: Target) -> Iterator[str]:
@@ -69,7 +68,7 @@ def _details(
     else:
         yield f"\n{target} has no kernel compiler, so these operations are ATen calls:"
     names = ", ".join(operation.removeprefix("aten.") for operation in with_formula)
-    yield textwrap.fill(names, 100, initial_indent="  ", subsequent_indent="  ")
+    yield table([[names]], indent=2)
     yield "\nEvery other operation is emitted as the call that it was."
 
 
@@ -95,7 +94,7 @@ def _selection_json(selection: Selection) -> dict[str, Any]:
 
 def run(options: argparse.Namespace, output: Output) -> int:
     if not options.name:
-        output.say(*_overview(), targets=[_target_json(target) for target in TARGETS.values()])
+        output.say(_overview(), targets=[_target_json(target) for target in TARGETS.values()])
         return 0
     target = find_target(options.name)
     with_formula = [

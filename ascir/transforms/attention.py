@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ascir.dialects.npu.attention import AttentionOp
 from ascir.dialects.torch import build
 from ascir.ir import sizes
 from ascir.ir.dtypes import DType
@@ -82,7 +83,7 @@ def attend(
     if mask and mask.is_causal and not causal and mask.keep.shape == (q.shape[2], k.shape[2]):
         mask, causal = None, True
     keep = mask and _with_heads(mask.keep, result.rank, grouped)
-    call = build.npu("attention", q, k, v, keep, scale=scale, causal=causal)
+    call = AttentionOp.plan(q, k, v, keep, scale=scale, causal=causal)
     # A causal kernel may mask first and scale after, as ATen's does, which then gives NaN.
     require(scale > 0 or not causal, "it is causal, and the scale is not positive")
     chosen = root.implementations(call).require(Quality.KERNEL)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+from ascir.analysis.content_rules import contents_of
 from ascir.dialects.torch import build
 from ascir.ir.dtypes import DType
 from ascir.ir.refusal import Refusal, require
 from ascir.ir.terms import Term
 from ascir.ir.types import TensorType
-from ascir.rewrite.matching.expressions import before_widening, filled_with
+from ascir.rewrite.matching.expressions import before_widening
 from ascir.rewrite.nodes import Value
 from ascir.transforms.helpers import VIEWS, viewed
 
@@ -26,19 +27,12 @@ class Mask:
     is_causal: bool = False
 
 
-def _is_triangle(condition: Value, drops: bool) -> bool:
-    """Whether it is `ones.tril()`, or `ones.triu(1)` for a mask that drops."""
-    node = condition.made_by("aten.triu" if drops else "aten.tril")
-    if node is None or node.arg("diagonal") != int(drops):
-        return False
-    return filled_with(node.arg("self")) is True
-
-
 def filled(condition: Value, drops: bool, fill: float) -> Mask:
     require(condition.dtype is DType.bool, "the mask is not bool")
     require(fill <= _SWALLOWS_ANY_SCORE, f"a score could be as low as the mask's fill, {fill:g}")
     keep = build.aten("logical_not", condition) if drops else condition
-    return Mask(keep, fill != -math.inf, _is_triangle(condition, drops))
+    kept = contents_of(keep, condition.contents.indices.outer)
+    return Mask(keep, fill != -math.inf, kept.is_causal)
 
 
 def additive(bias: Value) -> Mask:
@@ -59,7 +53,7 @@ def additive(bias: Value) -> Mask:
             return Mask(build.aten("logical_and", left.keep, right.keep))
     if selection := bias.made_by("aten.where.self"):
         condition, *sides = selection.all_args().values()
-        match [filled_with(side) if isinstance(side, Value) else None for side in sides]:
+        match [side.contents.constant if isinstance(side, Value) else None for side in sides]:
             case [0, float(fill)]:
                 return filled(condition, False, fill)
             case [float(fill), 0]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ascir.dialects.torch import build
+from ascir.dialects.torch.facts import Fact, operations_that
 from ascir.ir import layouts, shapes
 from ascir.ir.refusal import require
 from ascir.ir.sizes import Size
@@ -127,7 +128,7 @@ def permute(node: Node) -> Term | None:
     return None if order == dims and list(order) != sorted(order) else build.permute(x, order)
 
 
-@exact_rule(*sorted(layouts.RESHAPES))
+@exact_rule(*operations_that(Fact.RESHAPES))
 def reshape(node: Node) -> Term | None:
     x, shape = viewed(node), node.result.shape
     if node.key.startswith("aten.squeeze"):

@@ -14,18 +14,18 @@ from ascir.transforms.functionalize import Functionalize, functionalize
 
 
 @dataclass(frozen=True)
-class Respell(RulePass):
+class CanonicalizeOps(RulePass):
     """Give views, casts, fills and 2-D products one spelling each."""
 
-    name = "respell"
+    name = "canonicalize-ops"
 
     def rules(self) -> Sequence[Rule]:
         return (*canonical_views.RULES, *canonical_calls.RULES)
 
 
 @dataclass(frozen=True)
-class RespellFully(Respell):
-    """Dropping an idle view can make a write private, and its pure form may need respelling."""
+class CanonicalizeToFixpoint(CanonicalizeOps):
+    """Dropping an idle view can make a write private, whose pure form may not be canonical."""
 
     def run(self, context: PassContext, module: Any) -> None:
         super().run(context, module)
@@ -35,9 +35,9 @@ class RespellFully(Respell):
 
 @dataclass(frozen=True)
 class Canonicalize(Pipeline):
-    """Bring the program into the form that the fusions match: functionalize, then respell."""
+    """Bring the program into the form that fusions match: functionalize, canonicalize-ops."""
 
     name = "canonicalize"
 
     def steps(self) -> Sequence[Pass]:
-        return (Functionalize(), RespellFully())
+        return (Functionalize(), CanonicalizeToFixpoint())

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ascir import schemas
 from ascir.dialects.registry import FIXED_OPERATIONS
+from ascir.dialects.torch.schemas import aten_table
 from ascir.errors import AscirError, suggestion
 from ascir.ir.refusal import required
 from ascir.rewrite.nodes import Node
@@ -33,7 +33,7 @@ class Decompose(RulePass):
     def __post_init__(self) -> None:
         if not self.legal_ops:
             return
-        known = {_operator(name) for name in (*schemas.table("aten"), *FIXED_OPERATIONS)}
+        known = {_operator(name) for name in (*aten_table(), *FIXED_OPERATIONS)}
         for name in map(_operator, self.legal_ops):
             if name not in known:
                 raise AscirError(

@@ -9,17 +9,18 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from ascir.dialects.registry import operation_class
 from ascir.dialects.torch import collectives
-from ascir.dialects.torch.ops import ORDER_ATTRIBUTE, TorchOp, tensors_in
+from ascir.dialects.torch.facts import Fact, facts_of
+from ascir.dialects.torch.ops import TorchOp
+from ascir.dialects.torch.schemas import find_schema
+from ascir.dialects.torch.traits import is_wait
 from ascir.ir import effects, shapes, sizes
-from ascir.ir.schema import find_schema
+from ascir.ir.call import tensors_in
+from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.ir.types import is_tensor, tensor_type
 from ascir.rewrite.commit import erase_dead
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import blocks_of
 from ascir.rewrite.passes import Pass
-
-_ALSO_ELEMENTWISE = ("copy", "detach", "fill", "zero", "masked_fill", "dropout")
-_BLANKS = ("empty", "new_empty", "zeros", "new_zeros")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def functionalize(module: ModuleOp) -> bool:
         erase_dead(made)  # Nothing may have read what was written.
         positions = {op: index for index, op in enumerate(block.ops)}
         for op in list(positions):
-            if isinstance(op, TorchOp) and op.schema.operator.startswith(_BLANKS):
+            if isinstance(op, TorchOp) and Fact.BLANK in facts_of(op.key):
                 _fill_by_value(op, positions)
         changed |= any(op.parent is None for op in before)
     return changed
@@ -74,7 +75,7 @@ def _copies_a_result_back(op: TorchOp, earlier: set[Operation]) -> bool:
     source = op.operands[1]
     return (
         isinstance(source, OpResult)
-        and effects.is_wait(source.op)
+        and is_wait(source.op)
         and source.type == op.results[0].type
         and ORDER_ATTRIBUTE not in op.attributes
         and source.has_one_use()
@@ -149,21 +150,16 @@ def _pure_form(op: TorchOp) -> str | None:
     pure = find_schema(".".join(filter(None, ("aten", operator, schema.overload))))
     if pure is None or list(pure.defaults) != list(schema.defaults):
         return None
-    if "pointwise" not in pure.tags and operator not in _ALSO_ELEMENTWISE:
+    facts = facts_of(pure.name)
+    if "pointwise" not in pure.tags and Fact.ELEMENTWISE not in facts:
         return None
     if not is_tensor(op.results[0]):
         return None
     # In place, the result is cast to the target's dtype. The pure form must give that by itself.
     dtype = tensor_type(op.results[0]).dtype
     others = {tensor_type(x).dtype for x in tensors_in(tuple(op.operands))} - {dtype}
-    keeps_dtype = operator in _ALSO_ELEMENTWISE or not (others or _is_predicate(operator))
+    keeps_dtype = Fact.ELEMENTWISE in facts or not (others or Fact.PREDICATE in facts)
     return pure.name if keeps_dtype else None
-
-
-def _is_predicate(operator: str) -> bool:
-    return operator in ("eq", "ne", "lt", "le", "gt", "ge") or operator.startswith(
-        ("logical_", "not_equal", "less", "greater")
-    )
 
 
 def _is_private(op: TorchOp, earlier: set[Operation], target: SSAValue) -> bool:
@@ -175,10 +171,10 @@ def _is_private(op: TorchOp, earlier: set[Operation], target: SSAValue) -> bool:
         producer = target.op
         if not isinstance(producer, TorchOp):
             return False
-        is_wait = effects.is_wait(producer)
-        if not (is_wait or effects.is_pure(producer) or collectives.is_functional(producer.schema)):
+        waits = is_wait(producer)
+        if not (waits or effects.is_pure(producer) or collectives.is_functional(producer.schema)):
             return False
-        if not is_wait and producer.key not in ("aten.detach", "aten.dropout"):
+        if not waits and producer.key not in ("aten.detach", "aten.dropout"):
             return not effects.aliased_operands(producer)
         op, target = producer, producer.operands[0]
     return False

@@ -75,17 +75,6 @@ class _OnePattern(RulePass):
         return [self.pattern]
 
 
-def pattern_passes() -> list[type[Pass]]:
-    """A pass for each pattern, named after it."""
-    return [
-        type(
-            rule.name,
-            (_OnePattern,),
-            {
-                "name": f"fuse-{rule.name.replace('_', '-')}",
-                "pattern": rule,
-                "__doc__": rule.summary,
-            },
-        )
-        for rule in all_patterns()
-    ]
+def pattern_pass(rule: Rule) -> type[Pass]:
+    name = f"fuse-{rule.name.replace('_', '-')}"
+    return type(rule.name, (_OnePattern,), {"name": name, "pattern": rule, "__doc__": rule.summary})

@@ -6,6 +6,7 @@ import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ascir.dialects.npu.matmul import GroupedMatmulOp
 from ascir.dialects.torch import build
 from ascir.ir import layouts
 from ascir.ir.refusal import Refusal, require
@@ -76,7 +77,7 @@ def _feeding(products: Sequence[Node]) -> set[Node]:
 def _call(members: Sequence[Product]) -> Call:
     biases = tuple(member.bias for member in members if member.bias is not None)
     inputs, weights = tuple(m.x for m in members), tuple(m.weight for m in members)
-    return build.npu("grouped_matmul", inputs, weights, biases)
+    return GroupedMatmulOp.plan(inputs, weights, biases)
 
 
 def _evenly(members: list[Product], most: int) -> Iterator[list[Product]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ascir.dialects.npu.matmul import MatmulAllReduceOp
 from ascir.dialects.torch import build, collectives
 from ascir.ir.refusal import require, required
 from ascir.ir.terms import Term
@@ -71,7 +72,7 @@ def matmul_all_reduce(root: Node, fused_groups: list[str]) -> Plan | None:
     is_awaited = len(users) == 1 and users[0].key == collectives.WAIT
     require(is_awaited, "the all-reduce's only user is not its wait")
     operands = (product.x, product.weight, product.bias, addend)
-    call = build.npu("matmul_all_reduce", *operands, group_name=group)
+    call = MatmulAllReduceOp.plan(*operands, group_name=group)
     chosen = root.implementations(call).require(Quality.VENDOR)
     fused_groups.append(group)
     require(

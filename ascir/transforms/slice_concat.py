@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ascir.dialects.npu.slice_concat import MultiSliceConcatOp
 from ascir.dialects.torch import build
 from ascir.ir import layouts
 from ascir.ir.dtypes import DType
@@ -71,8 +72,7 @@ class _Run:
 
     def call(self) -> Call:
         segments = self.segments
-        return build.npu(
-            "multi_slice_concat",
+        return MultiSliceConcatOp.plan(
             tuple(self.sources),
             tuple(mask for _, mask in self.masks.values()),
             source_indices=tuple(self.sources[s.source] for s in segments),
@@ -118,12 +118,8 @@ def _follows_rows(chain: list[Value], result: Value) -> bool:
 
 
 def _require_zero(fill: Value) -> None:
-    while node := fill.made_by(_RESHAPE, _EXPAND):
-        fill = viewed(node)
-    constant = required(fill.made_by("aten.full"), "the where is not between +0 and a slice")
-    value = constant.all_args()["fill_value"]
-    is_zero = isinstance(value, int | float) and value == 0 and math.copysign(1, value) > 0
-    require(is_zero, "the fill is not +0")
+    value = required(fill.contents.constant, "the where is not between +0 and a slice")
+    require(value == 0 and math.copysign(1, value) > 0, "the fill is not +0")
 
 
 def _segment(value: Value, cat: Node, options: FuseSliceConcat) -> _Segment:

@@ -4,17 +4,39 @@ from __future__ import annotations
 
 import collections
 import math
+import re
 import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from ascir.dialects.torch.facts import rows_of
+from ascir.dialects.torch.schemas import vendor_operator
 from ascir.verification.profile_csv import Profile
-from ascir.verification.profile_types import ATEN_TYPES, VENDOR_TYPES, family, kernel_name
 from ascir.verification.promises import Promise, Promises
 from ascir.verification.result import Layer, listed
 
 _OPERANDS_PER_LAUNCH = 16
 """A wide concatenation is several launches."""
+
+
+def vendor_types(name: str) -> list[str]:
+    return vendor.profile_types.split() if (vendor := vendor_operator(name)) else []
+
+
+def aten_types(name: str) -> list[str] | None:
+    """None if it is not known what the operator launches."""
+    found = (row.profile_types for row in rows_of(name) if row.profile_types is not None)
+    return next(map(str.split, found), None)
+
+
+def family(kind: str) -> str:
+    """A type without its version, which depends on CANN, or a kernel's name without its core."""
+    return re.sub(r"(v\d+|[ _](mix_)?ai[cv])$", "", kind.lower())
+
+
+def kernel_name(kind: str) -> str:
+    """Triton's driver may add a count to the name each time that it registers one."""
+    return re.sub(r"^(kernel_\d+)(_\d+)+$", r"\1", family(kind))
 
 
 @dataclass(frozen=True)
@@ -37,8 +59,8 @@ def _most(promises: Promises, types: frozenset[str], *, unlisted: bool) -> float
     """The launches of these types that the calls explain. With `unlisted`, any other call may."""
 
     def explained(promise: Promise) -> float:
-        known = ATEN_TYPES.get(promise.name)
-        if promise.is_kernel or promise.name in VENDOR_TYPES:
+        known = aten_types(promise.name)
+        if promise.is_kernel or vendor_types(promise.name):
             return 0
         if not (unlisted if known is None else types & set(map(family, known))):
             return 0
@@ -52,7 +74,7 @@ def _most(promises: Promises, types: frozenset[str], *, unlisted: bool) -> float
 
 def _fused_bounds(after: Promises) -> Iterator[_Bound]:
     for name, promise in after.items():
-        if spelled := (name,) if promise.is_kernel else VENDOR_TYPES.get(name):
+        if spelled := [name] if promise.is_kernel else vendor_types(name):
             types = frozenset(map(kernel_name if promise.is_kernel else family, spelled))
             most = promise.most + _most(after, types, unlisted=False)
             expected = f"{len(promise.sites)} a call promised ({promise.places})"
@@ -60,8 +82,8 @@ def _fused_bounds(after: Promises) -> Iterator[_Bound]:
 
 
 def _replaced_bounds(before: Promises, after: Promises) -> Iterator[_Bound]:
-    shared = {family(kind) for name in after for kind in VENDOR_TYPES.get(name, ())}
-    for kind in sorted({kind for name in before for kind in ATEN_TYPES.get(name, ())}):
+    shared = {family(kind) for name in after for kind in vendor_types(name)}
+    for kind in sorted({kind for name in before for kind in aten_types(name) or ()}):
         types = frozenset({family(kind)})
         left = _most(after, types, unlisted=True)
         if left < _most(before, types, unlisted=False) and not types & shared:
@@ -98,7 +120,7 @@ def check_profile(before: Promises, after: Promises, profile: Profile) -> Layer:
     def totals(bounds: list[_Bound]) -> list[str]:
         return [f"{b.label} x{sum(map(b.count, profile.values()))}" for b in bounds]
 
-    unknown = [n for n, p in after.items() if p.is_fused and not (p.is_kernel or n in VENDOR_TYPES)]
+    unknown = [n for n, p in after.items() if p.is_fused and not (p.is_kernel or vendor_types(n))]
     details = (
         f"calls in the profile: {calls}",
         *listed("fused", totals(fused)),

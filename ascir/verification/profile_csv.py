@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import collections
 import csv
 import io
@@ -12,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ascir.errors import AscirError
+from ascir.utils.encoding import decode
 
 Profile = dict[str, collections.Counter[str]]
 """For each step on each device, the launches by type."""
@@ -37,13 +37,8 @@ def _text(path: Path) -> str:
         raise AscirError(f"{path}: {error.strerror}") from None
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise AscirError(f"{path}: a workbook or an archive; save it as CSV")
-    encoding = "utf-8-sig"
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif 0 in content[:2]:
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
     # All that is read is ASCII, so a local code page in other cells does no harm.
-    return content.decode(encoding, errors="replace").replace("\0", "")
+    return decode(content, errors="replace").replace("\0", "")
 
 
 def _column(cell: str) -> str | None:

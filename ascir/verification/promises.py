@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ascir.dialects.kernel.ops import LaunchOp
+from ascir.dialects.torch.facts import Fact, facts_of
 from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
 from ascir.ir import effects
 from ascir.ir.locations import describe_location
@@ -67,7 +68,7 @@ def _is_free(op: Operation) -> bool:
     if not isinstance(op, TorchOp) or effects.written_operands(op):
         return False
     is_view = bool(effects.aliased_operands(op))
-    return is_view or "empty" in op.schema.operator or not op.results
+    return is_view or Fact.ALLOCATES in facts_of(op.schema.name) or not op.results
 
 
 def _calls(ops: Sequence[Operation]) -> Iterator[tuple[Operation, bool]]:

@@ -24,7 +24,7 @@ from ascir.runtime.program import CompiledProgram
 from ascir.runtime.simulation.formats import InternalFormats
 from ascir.targets.catalog import Target, find_target
 from ascir.verification.accuracy import compare
-from ascir.verification.self_test_cases import CASES, KERNEL, Case
+from ascir.verification.self_test_cases import CASES, KERNEL, Case, sampled_cases
 from ascir.verification.state import seeded, wider
 
 _CALLS = 3
@@ -60,9 +60,9 @@ def _outcome(case: Case, target: Target, device: torch.device, simulate: bool) -
     dynamic = ((rows, *[None] * len(inputs[1:])),)
     program = torch.export.export(_Model(case), tuple(inputs), dynamic_shapes=dynamic)
     options = Options(kernels=KERNEL in case.reaches)  # Or a kernel might take the vendor's place.
-    artifact = build(
-        import_with_state(program), replace(target, for_capture=case.captured), options
-    )
+    imported = import_with_state(program)
+    imported = replace(imported, module=case.module or imported.module)
+    artifact = build(imported, replace(target, for_capture=case.captured), options)
     calls = sorted(set(re.findall(r"\.(npu_\w+)\(", artifact.source)))
     calls += [KERNEL] * artifact.translation.has_kernels
     if set(calls).isdisjoint(case.reaches):
@@ -95,9 +95,10 @@ def main(arguments: Sequence[str]) -> None:
     devices.check_soc(machine_of(target), device)
     if device.type != "cpu":
         target = on_this_host(target, print)
+    cases = [*sampled_cases(target), *CASES]
     with open(path, "w") as journal:
-        for number, case in list(enumerate(CASES))[int(first) :]:
-            entry = {"number": number, "count": len(CASES), "name": case.name}
+        for number, case in list(enumerate(cases))[int(first) :]:
+            entry = {"number": number, "count": len(cases), "name": case.name}
             print(json.dumps(entry), file=journal, flush=True)
             torch.manual_seed(number)
             try:

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from xdsl.dialects.builtin import ModuleOp
+
+from ascir.dialects.registry import NPU_OPERATIONS
+from ascir.dialects.samples import sample_calls
+from ascir.dialects.torch.schemas import vendor_operator
+from ascir.frontend.fx_graph import graph_module
+from ascir.ir import sizes
+from ascir.ir.dtypes import DType
+from ascir.ir.sizes import Bounds
+from ascir.ir.terms import Call, calls_behind
+from ascir.lower.fallback import in_aten
+from ascir.rewrite.commit import module_of
+from ascir.targets.catalog import Target
+from ascir.targets.inventory import Query, select
 
 KERNEL = "kernel"
 
@@ -25,6 +39,8 @@ class Case:
     is_collective: bool = False
     has_private_formats: bool = False
     has_dynamic_rows: bool = False
+    module: ModuleOp | None = None
+    """What is compiled, if not the function."""
 
 
 def _rms_norm(x: Tensor, weight: Tensor) -> Tensor:
@@ -126,3 +142,30 @@ CASES = (
     Case("kernel after a convolution", lambda x, w: F.silu(F.conv2d(x, w)) * 2 + 1,
          [(2, 16, 10, 10), (32, 16, 3, 3)], (KERNEL,), has_private_formats=True),
 )  # fmt: skip
+
+
+def sampled_cases(target: Target) -> Iterator[Case]:
+    """For each vendor operator that no program above reaches, a sample of its npu operation."""
+    reached = {name for case in CASES for name in case.reaches}
+    for kind in NPU_OPERATIONS:
+        samples = (sample_calls(kind.name, dtype) for dtype in (DType.f16, DType.f32))
+        for call, wide in zip(*samples, strict=True):
+            best = select(Query.about(call, target, Bounds({}))).best_call
+            planned = calls_behind(best.terms if best else ())
+            if (
+                new := {c.schema.operator for c in planned if vendor_operator(c.schema.name)}
+                - reached
+            ):
+                reached |= new
+                yield _sampled(call, wide, tuple(new))
+
+
+def _sampled(call: Call, wide: Call, reaches: tuple[str, ...]) -> Case:
+    def function(*inputs: Tensor) -> Any:
+        sample = call if inputs[0].dtype is torch.float16 else wide
+        plain = in_aten(list(dict.fromkeys(sample.operands)), sample.results)
+        return graph_module(plain, inputs[0].device).forward(*inputs)
+
+    operands = list(dict.fromkeys(call.operands))
+    shapes = [tuple(map(sizes.typical, x.shape)) for x in operands]
+    return Case(call.key, function, shapes, reaches, module=module_of(operands, call.results))

@@ -11,10 +11,9 @@ from torch.export import ExportedProgram
 
 from ascir.compiler.api import machine_of, target_of
 from ascir.compiler.pipeline import translate
-from ascir.dialects.verify import functions_of
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.import_fx import import_with_state
-from ascir.ir.function import arguments_of
+from ascir.ir.function import arguments_of, functions_of
 from ascir.report import Report
 from ascir.rewrite.context import Options
 from ascir.rewrite.graph import graphs_of

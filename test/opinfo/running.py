@@ -15,8 +15,8 @@ from samples import copied
 from xdsl.dialects.builtin import NameLoc
 
 from ascir.compiler.api import build
-from ascir.dialects.verify import main_function
 from ascir.import_fx import import_with_state
+from ascir.ir.function import main_function
 from ascir.rewrite.context import Options
 from ascir.runtime.program import CompiledProgram
 from ascir.targets.catalog import find_target

@@ -9,10 +9,11 @@ from audit import Audit
 from exclusions import Exclusion
 from running import Outcome, outcomes_of
 from samples import OPERATORS, sample_of
+from samples import OPERATORS as SPELLINGS
 from test_opinfo import judge
 
-from ascir.codegen.kernel_printer import OPERATORS as SPELLINGS
 from ascir.dialects.kernel.formulas import Formula
+from ascir.dialects.torch.facts import Fact
 from ascir.runtime.program import CompiledProgram
 
 
@@ -42,7 +43,7 @@ def test_a_result_that_shares_the_storage_of_an_input(monkeypatch):
 
 @torch.inference_mode()
 def test_an_alias_that_the_compiler_does_not_expect(monkeypatch):
-    monkeypatch.setattr("ascir.ir.effects._UNDECLARED_ALIASES", ())
+    monkeypatch.setattr("ascir.dialects.torch.traits.facts_of", lambda name: Fact.NONE)
     x = torch.ones(3)
     with Audit() as audit:
         torch.atleast_1d(x, x)

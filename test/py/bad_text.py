@@ -1,6 +1,6 @@
 """Strategies for text that is nearly right, and the promise that any text is held to.
 
-`ASCIR_FUZZ_TEXT=50 pytest test/py/test_parsers.py` runs 50 times the cases, from a new seed.
+`ASCIR_FUZZ_TEXT=50 pytest test/py/text/test_parsers.py` runs 50 times the cases, from a new seed.
 """
 
 import contextlib
@@ -17,10 +17,10 @@ from ascir.codegen.host import print_python
 from ascir.compiler.pipeline import Lower, Optimize
 from ascir.compiler.registry import all_passes
 from ascir.dialects.registry import find_operation
+from ascir.dialects.torch.shape_functions import SHAPE_FUNCTIONS
 from ascir.dialects.verify import verify
 from ascir.errors import AscirError
 from ascir.export_fx import print_fx
-from ascir.ir.shapes import SHAPE_FUNCTIONS
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.passes import RulePass
 from ascir.targets.catalog import find_target

@@ -1,17 +1,19 @@
 """Holds compiled programs against eager PyTorch on the CPU."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ascir
+from ascir.compiler.api import build
 from ascir.compiler.registry import make_pass
 from ascir.dialects.verify import verify
 from ascir.errors import first_line
-from ascir.rewrite.context import PassContext
+from ascir.import_fx import import_with_state
+from ascir.rewrite.context import Options, PassContext
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 from ascir.text.printer import print_module
@@ -81,6 +83,14 @@ class Backend:
     def compile(self, program, **options):
         simulate = self.device == "cpu" and self.target != "cpu"
         return ascir.compile(program, self.target, simulate=simulate, **options)
+
+    def compile_ir(self, text, reference, *args, **options):
+        """Hand-written IR, called as the function that it stands for."""
+        imported = import_with_state(export(reference, *Backend("cpu").place(args)))
+        imported = replace(imported, module=parse_module(text))
+        artifact = build(imported, find_target(self.target), Options(**options))
+        simulate = self.device == "cpu" and self.target != "cpu"
+        return ascir.CompiledProgram(artifact, torch.device(self.device), simulate, 0)
 
     def place(self, tree):
         """A copy on the device with the same strides, in which shared storage is still shared."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ascir.dialects.kernel.ops import COMPARISONS
+from ascir.dialects.kernel.primitives import FUNCTIONS, REDUCTIONS, Typing
 from ascir.ir import shapes, sizes
 from ascir.ir.dtypes import DType, represent
 from ascir.ir.refusal import require, required
@@ -132,7 +132,7 @@ class Lookup(Formula):
 
 
 def reduce(function: str, x: Formula) -> Formula:
-    assert x.shape
+    assert x.shape and function in REDUCTIONS, f"there is no reduction {function} of {x.shape}"
     return x if x.shape[-1] == 1 else Reduce((*x.shape[:-1], 1), x.dtype, (x,), function)
 
 
@@ -153,7 +153,8 @@ def apply(function: str, *operands: Formula | float) -> Formula:
     dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Formula))
     parts = tuple(x if isinstance(x, Formula) else constant(x, dtype) for x in operands)
     shape = required(shapes.broadcast(*(x.shape for x in parts)), "the broadcast cannot be proved")
-    return Apply(shape, DType.bool if function in COMPARISONS else dtype, parts, function)
+    compares = FUNCTIONS[function].typing is Typing.COMPARISON
+    return Apply(shape, DType.bool if compares else dtype, parts, function)
 
 
 def expand(x: Formula, shape: Shape) -> Formula:

@@ -9,12 +9,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ascir.dialects.kernel.ops import REDUCTIONS, BufferType, RowType
-from ascir.ir.dtypes import DType
+from xdsl.ir import Block, OpResult, SSAValue
+
+from ascir.dialects.kernel.ops import (
+    OPERATIONS,
+    BufferType,
+    LaunchOp,
+    RowType,
+    SegmentOp,
+    YieldOp,
+    row_type,
+)
+from ascir.dialects.kernel.primitives import REDUCTIONS
+from ascir.ir.call import CallOp
+from ascir.ir.dtypes import DType, represent
 from ascir.ir.layouts import Strides
 from ascir.ir.sizes import Polynomial, Shape, Size
 from ascir.ir.terms import Body, Call, Placeholder, Term
-from ascir.ir.types import TensorType
+from ascir.ir.types import TensorType, tensor_type
 
 
 @dataclass(frozen=True)
@@ -36,7 +48,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Step:
-    """`function` is the name of an operation of the kernel dialect."""
+    """`function` names an operation of the kernel dialect, whose schema says which fields count."""
 
     function: str
     dtype: DType
@@ -56,6 +68,12 @@ class Step:
         if self.dtype is DType.bool:
             return self.constant == "True"
         return float(self.constant) if self.dtype.is_float else int(self.constant)
+
+    @staticmethod
+    def of_constant(value: Any, dtype: DType) -> Step:
+        if isinstance(value, Polynomial):
+            return Step("constant", dtype, symbolic=value)
+        return Step("constant", dtype, constant=repr(represent(value, dtype)))
 
     def renumbered(self, numbers: Any) -> Step:
         return replace(self, operands=tuple(numbers[operand] for operand in self.operands))
@@ -90,6 +108,8 @@ class Kernel:
     strides: tuple[Strides, ...]
     """Of each buffer: the inputs, then the outputs."""
     segments: tuple[Segment, ...]
+    into: tuple[Term, ...] = ()
+    """The tensors that are the outputs, if those are not new."""
 
     @property
     def dtypes(self) -> list[DType]:
@@ -98,8 +118,8 @@ class Kernel:
     def call(self) -> Call:
         buffers = [Placeholder(BufferType(dtype)) for dtype in self.dtypes]
         body = Body(buffers, [_segment_call(segment, buffers) for segment in self.segments])
-        arguments = {"inputs": self.inputs, "strides": self.strides}
-        return Call("kernel.launch", arguments, self.outputs, body=body)
+        arguments = {"inputs": self.inputs, "into": self.into, "strides": self.strides}
+        return Call(LaunchOp, arguments, self.outputs, body=body)
 
 
 def cone(steps: Sequence[Step], *roots: int, wide_only: bool = False) -> list[int]:
@@ -131,27 +151,62 @@ def _table_arguments(table: Table) -> dict[str, Any]:
 def _segment_call(segment: Segment, buffers: Sequence[Term]) -> Call:
     arguments = {"rows": segment.rows, "width": segment.width, "tile": segment.tile}
     body = Body((), _step_calls(segment.steps, buffers))
-    return Call("kernel.segment", arguments | _table_arguments(segment.table), [], body=body)
+    return Call(SegmentOp, arguments | _table_arguments(segment.table), [], body=body)
 
 
 def _step_calls(steps: Sequence[Step], buffers: Sequence[Term]) -> list[Call]:
     calls: list[Call] = []
     for step in steps:
-        operands = [calls[operand].result for operand in step.operands]
-        arguments: dict[str, Any] = dict(zip("abc", operands, strict=False))
-        types, body = [RowType((step.width, step.dtype))], None
-        if access := step.access:
-            buffer = buffers[access.buffer]
-            arguments = {"buffer": buffer, "offset": access.offset, "strides": access.strides}
-            if step.function == "store":
-                arguments["value"], types = operands[0], []
-            elif step.function == "lookup":
-                arguments |= {"index": operands[0], "scale": access.scale, "limit": access.limit}
-        elif step.function == "constant":
-            arguments = {"value": step.symbolic or step.value}
-        elif step.function == "accumulate":
-            arguments = {"start": operands[0], **_table_arguments(step.table)}
-            inner = _step_calls(step.body, buffers)
-            body = Body((), [*inner, Call("kernel.yield", {"value": inner[-1].result}, [])])
-        calls.append(Call(f"kernel.{step.function}", arguments, types, body=body))
+        kind = OPERATIONS[f"kernel.{step.function}"]
+        schema, rows = kind.schema_given({}), (calls[n].result for n in step.operands)
+        fields = _table_arguments(step.table)
+        fields |= (
+            {**vars(step.access), "buffer": buffers[step.access.buffer]} if step.access else {}
+        )
+        fields["value"] = step.value if step.constant else step.symbolic
+        arguments = {
+            p.name: next(rows) if p.type == "Row" else fields[p.name] for p in schema.parameters
+        }
+        inner = _step_calls(step.body, buffers)
+        body = Body((), [*inner, Call(YieldOp, {"value": inner[-1].result}, [])]) if inner else None
+        types = [RowType((step.width, step.dtype))] * len(schema.returns)
+        calls.append(Call(kind, arguments, types, body=body))
     return calls
+
+
+def read_kernel(launch: LaunchOp, inputs: Sequence[Term], into: Sequence[Term]) -> Kernel:
+    segments = (
+        Segment(
+            op.literal("rows"), op.literal("width"), _steps(op.body), _table(op), op.literal("tile")
+        )
+        for op in launch.body.ops
+        if isinstance(op, SegmentOp)
+    )
+    outputs = tuple(map(tensor_type, launch.results))
+    return Kernel(tuple(inputs), outputs, launch.literal("strides"), tuple(segments), tuple(into))
+
+
+def _table(op: CallOp) -> Table:
+    return Table(op.literal("variables"), op.literal("table"))
+
+
+def _steps(block: Block) -> tuple[Step, ...]:
+    numbers: dict[SSAValue, int] = {}
+    steps: list[Step] = []
+    for op in block.ops:
+        assert isinstance(op, CallOp)
+        operands = tuple(numbers[x] for x in op.operands if x in numbers)
+        if isinstance(op, YieldOp):
+            return extract(steps, *operands)
+        row = row_type(op.results[0] if op.results else op.operands[0])
+        step = Step(op.name.removeprefix("kernel."), row.dtype, row.width, operands)
+        if "buffer" in op.properties:
+            given = {name: x for name, x in op.arguments().items() if not isinstance(x, OpResult)}
+            step = replace(step, access=Access(given.pop("buffer").index, **given))
+        elif op.regions:
+            step = replace(step, table=_table(op), body=_steps(op.body))
+        elif not operands:
+            step = Step.of_constant(op.literal("value"), row.dtype)
+        numbers.update(dict.fromkeys(op.results, len(steps)))
+        steps.append(step)
+    return tuple(steps)

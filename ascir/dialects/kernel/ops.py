@@ -17,27 +17,14 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
 
+from ascir.dialects.kernel.primitives import FUNCTIONS, PRIMITIVES, REDUCTIONS, Typing
 from ascir.ir.call import CallOp, check, leaves
 from ascir.ir.dtypes import DType, represent
+from ascir.ir.effects import SchemaEffects
 from ascir.ir.literals import LiteralParser, to_text
 from ascir.ir.schema import parse_schema
 from ascir.ir.sizes import Polynomial, Size
 from ascir.ir.types import is_tensor, tensor_type
-
-FLOAT_FUNCTIONS = frozenset(
-    {"exp", "log", "sqrt", "rsqrt", "erf", "sin", "cos", "floor", "ceil", "abs", "div"}
-)
-ARITHMETIC = frozenset({"add", "sub", "mul", "maximum", "minimum"})
-COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
-LOGIC = frozenset({"and", "or", "xor"})
-ARITY = {
-    **dict.fromkeys(FLOAT_FUNCTIONS | {"cast"}, 1),
-    **dict.fromkeys(ARITHMETIC | COMPARISONS | LOGIC | {"div"}, 2),
-    "select": 3,
-}
-"""The scalar functions. Integers wrap, and `maximum` and `minimum` keep NaN."""
-REDUCTIONS = frozenset({"sum", "mean", "max"})
-"""What `max` gives for a row that holds NaN is not defined."""
 
 
 @irdl_attr_definition
@@ -103,18 +90,22 @@ class LaunchOp(CallOp):
     """The body takes a buffer for each input, then one for each result.
 
     `strides` has an entry for each of those buffers. A symbol there that the function does not
-    define is a stride taken at run time.
+    define is a stride taken at run time. With `into`, the results are those tensors themselves,
+    which must not overlap each other. What is not stored stays, and inputs are read as they were.
     """
 
     name = "kernel.launch"
-    traits = traits_def(IsolatedFromAbove(), NoTerminator())
-    SCHEMA = parse_schema("kernel::launch(Tensor[] inputs, *, int[][] strides) -> Tensor[]")
+    traits = traits_def(IsolatedFromAbove(), NoTerminator(), SchemaEffects())
+    SCHEMA = parse_schema(
+        "kernel::launch(Tensor[] inputs, *, Tensor(a!)[] into=[], int[][] strides) -> Tensor(a!)[]"
+    )
     REGIONS = 1
 
-    def verify_call(self, *arguments: Any) -> None:
-        inputs, strides = arguments
+    def verify_call(self, inputs: Any, into: Any, strides: Any) -> None:
         tensors = [*inputs, *self.results]
         check(self.results and all(map(is_tensor, tensors)), "inputs and results must be tensors")
+        fits = [getattr(x, "type", None) for x in into] in ([], list(self.result_types))
+        check(fits, "'into' is not one tensor for each result, of its type")
         types = [tensor_type(x) for x in tensors]
         ranks = [len(t.shape) for t in types]
         check(list(map(len, strides)) == ranks, "there is not one stride for each axis")
@@ -173,7 +164,7 @@ class RowOp(CallOp):
 
 class LoadOp(RowOp):
     name = "kernel.load"
-    SCHEMA = parse_schema("kernel::load(Any buffer, *, int offset=0, int[] strides) -> Any")
+    SCHEMA = parse_schema("kernel::load(Buffer buffer, *, int offset=0, int[] strides) -> Row")
 
     def verify_call(self, *arguments: Any) -> None:
         self.check_access(self.results[0], *arguments)
@@ -187,8 +178,8 @@ class LookupOp(RowOp):
 
     name = "kernel.lookup"
     SCHEMA = parse_schema(
-        "kernel::lookup(Any index, Any buffer, *, int offset=0, int[] strides, int scale, "
-        "int limit) -> Any"
+        "kernel::lookup(Row index, Buffer buffer, *, int offset=0, int[] strides, int scale, "
+        "int limit) -> Row"
     )
 
     def verify_call(self, *arguments: Any) -> None:
@@ -211,7 +202,7 @@ class ReduceOp(RowOp):
 class StoreOp(RowOp):
     name = "kernel.store"
     SCHEMA = parse_schema(
-        "kernel::store(Any value, Any buffer, *, int offset=0, int[] strides) -> ()"
+        "kernel::store(Row value, Buffer buffer, *, int offset=0, int[] strides) -> ()"
     )
 
     def verify_call(self, *arguments: Any) -> None:
@@ -219,15 +210,15 @@ class StoreOp(RowOp):
         width = row_type(arguments[0]).width
         check(width in (1, self.segment.literal("width")), "the width is wrong")
         launch = self.segment.parent_op()
-        assert launch is not None
-        check(arguments[1].index >= len(launch.operands), "it writes to an input")
+        assert isinstance(launch, LaunchOp)
+        check(arguments[1].index >= len(launch.literal("inputs")), "it writes to an input")
 
 
 class SplatOp(RowOp):
     """A symbolic value is passed at launch, and rounded to f32."""
 
     name = "kernel.constant"
-    SCHEMA = parse_schema("kernel::constant(Scalar value) -> Any")
+    SCHEMA = parse_schema("kernel::constant(Scalar value) -> Row")
 
     def verify_call(self, *arguments: Any) -> None:
         row = row_type(self.results[0])
@@ -238,39 +229,39 @@ class SplatOp(RowOp):
 
 
 class ApplyOp(RowOp):
-    """One of the scalar functions in `ARITY`, lane by lane."""
-
-    @property
-    def function(self) -> str:
-        return self.name.removeprefix("kernel.")
+    """One of the scalar functions in `primitives`, lane by lane."""
 
     def verify_call(self, *arguments: Any) -> None:
-        function, result = self.function, row_type(self.results[0])
+        function = self.name.removeprefix("kernel.")
+        typing, result = FUNCTIONS[function].typing, row_type(self.results[0])
         operands = [row_type(x) for x in arguments]
         widths = {x.width for x in operands} - {1}
         check(widths == {result.width} - {1}, "the widths do not agree")
-        if function == "cast":
+        if typing is Typing.CONVERSION:
             return
-        if function == "select":
+        if typing is Typing.SELECTION:
             check(operands.pop(0).dtype is DType.bool, "the condition is not bool")
         dtype = operands[0].dtype
         check(all(x.dtype is dtype for x in operands), "the dtypes differ")
-        expected = DType.bool if function in COMPARISONS else dtype
+        expected = DType.bool if typing is Typing.COMPARISON else dtype
         check(result.dtype is expected, f"the result is {expected}")
-        check(function == "select" or not dtype.is_half, "half precision must be widened first")
-        check(function not in FLOAT_FUNCTIONS or dtype.is_float, "it takes floating point")
-        check(function not in LOGIC or dtype is DType.bool, "it takes bool")
+        check(
+            typing is Typing.SELECTION or not dtype.is_half, "half precision must be widened first"
+        )
+        check(
+            typing not in (Typing.FLOATS, Typing.F32) or dtype.is_float, "it takes floating point"
+        )
+        check(typing is not Typing.BOOLS or dtype is DType.bool, "it takes bool")
 
 
 class AccumulateOp(RowOp):
     """`start` plus what the body yields for each entry of the table, added in order."""
 
     name = "kernel.accumulate"
-    SCHEMA = parse_schema("kernel::accumulate(Any start, *, str[] variables, int[][] table) -> Any")
+    SCHEMA = parse_schema("kernel::accumulate(Row start, *, str[] variables, int[][] table) -> Row")
     REGIONS = 1
 
-    def verify_call(self, *arguments: Any) -> None:
-        start, variables, table = arguments
+    def verify_call(self, start: Any, variables: Any, table: Any) -> None:
         _check_table(variables, table)
         *body, last = list(self.body.ops) or [self]
         check(isinstance(last, YieldOp), "the body does not end in kernel.yield")
@@ -286,17 +277,16 @@ class AccumulateOp(RowOp):
 class YieldOp(RowOp):
     name = "kernel.yield"
     traits = traits_def(IsTerminator())
-    SCHEMA = parse_schema("kernel::yield(Any value) -> ()")
+    SCHEMA = parse_schema("kernel::yield(Row value) -> ()")
 
 
 def _function_class(function: str) -> type[CallOp]:
-    parameters = ", ".join(f"Any {name}" for name in "abc"[: ARITY.get(function, 1)])
-    schema = parse_schema(f"kernel::{function}({parameters}) -> Any")
-    base = ReduceOp if function in REDUCTIONS else ApplyOp
+    base, arity = (ReduceOp, 1) if function in REDUCTIONS else (ApplyOp, FUNCTIONS[function].arity)
+    parameters = ", ".join(f"Row {name}" for name in "abc"[:arity])
+    schema = parse_schema(f"kernel::{function}({parameters}) -> Row")
     return type(function, (base,), {"name": f"kernel.{function}", "SCHEMA": schema})
 
 
-OPERATIONS: tuple[type[CallOp], ...] = (
-    *(LaunchOp, SegmentOp, LoadOp, LookupOp, StoreOp, SplatOp, AccumulateOp, YieldOp),
-    *map(_function_class, sorted({*ARITY, *REDUCTIONS})),
-)
+_STRUCTURE = (LaunchOp, SegmentOp, LoadOp, LookupOp, StoreOp, SplatOp, AccumulateOp, YieldOp)
+_KINDS: list[type[CallOp]] = [*_STRUCTURE, *map(_function_class, PRIMITIVES)]
+OPERATIONS = {kind.name: kind for kind in _KINDS}

@@ -1,28 +1,27 @@
-"""The npu dialect's norms, rotations and activations.
-
-Each takes f16, bf16 or f32, computes in f32, and rounds once, to `dtype` where it has one.
-"""
+"""Norms, and the modulation around them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from ascir.dialects.npu.fused import FusedOp
+from xdsl.irdl import traits_def
+
+from ascir.dialects.kernel.composites import scaled, standardised
+from ascir.dialects.kernel.formulas import Formula, apply, reduce
+from ascir.dialects.npu.fused import FusedOp, computed_in_f32
+from ascir.dialects.samples import samples, tensor
+from ascir.dialects.torch import build
 from ascir.ir import shapes
-from ascir.ir.call import CallOp, check
+from ascir.ir.call import check
 from ascir.ir.dtypes import DType
+from ascir.ir.effects import SchemaEffects
+from ascir.ir.layouts import KeepsLayout
 from ascir.ir.schema import parse_schema
+from ascir.ir.terms import Call, Term
 from ascir.ir.types import TensorType
 
-GELUS = ("erf", "tanh", "quick")
-_FLOATS = (DType.f16, DType.bf16, DType.f32)
-
-
-def _like(x: TensorType, dtype: DType, *others: TensorType | None) -> list[TensorType]:
-    check(x.shape, "the operand has no axis")
-    dtypes = (dtype, x.dtype, *(other.dtype for other in others if other))
-    check(all(found in _FLOATS for found in dtypes), "a dtype is not f16, bf16 or f32")
-    return [TensorType.of(x.shape, dtype)]
+F32 = DType.f32
 
 
 def _check_channels(channels: object, *parameters: TensorType | None) -> None:
@@ -40,161 +39,177 @@ class RmsNormOp(FusedOp):
     """`x * rsqrt(mean(x^2) + eps) * weight` over the last axis."""
 
     name = "npu.rms_norm"
+    traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema(
         "npu::rms_norm(Tensor x, Tensor? weight=None, *, float eps, ScalarType dtype) -> Tensor"
     )
 
-    @classmethod
-    def infer(cls, *arguments: Any) -> list[TensorType]:
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
         x, weight, _, dtype = arguments
-        result = _like(x, dtype, weight)
+        result = computed_in_f32(x, dtype, weight)
         _check_channels(x.shape[-1], weight)
         return result
+
+
+@RmsNormOp.formula
+def rms_norm(x: Formula, weight: Formula | None, eps: float, dtype: DType) -> Formula:
+    row = x.to(F32)
+    return scaled(row * apply("rsqrt", reduce("mean", row * row) + eps), weight).to(dtype)
 
 
 class _AddNormOp(FusedOp):
     """Gives the norm of `x + y` over the last axis, then that sum."""
 
-    @classmethod
-    def infer(cls, *arguments: Any) -> list[TensorType]:
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
         x, y, *parameters, _ = arguments
         check(x == y, "the summands differ in shape or dtype")
-        result = _like(x, x.dtype, *parameters)
+        result = computed_in_f32(x, x.dtype, *parameters)
         _check_channels(x.shape[-1], *parameters)
         return result * 2
 
 
 class AddRmsNormOp(_AddNormOp):
     name = "npu.add_rms_norm"
+    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::add_rms_norm(Tensor x, Tensor y, Tensor? weight=None, *, "
         "float eps) -> (Tensor, Tensor)"
     )
 
 
+@AddRmsNormOp.decomposition
+def add_then_rms_norm(x: Term, y: Term, weight: Term | None, eps: float) -> Sequence[Term]:
+    total = build.aten("add.Tensor", x, y)
+    return RmsNormOp.plan(total, weight, eps=eps, dtype=x.dtype).result, total
+
+
 class AddLayerNormOp(_AddNormOp):
     name = "npu.add_layer_norm"
+    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::add_layer_norm(Tensor x, Tensor y, Tensor? weight=None, Tensor? bias=None, *, "
         "float eps) -> (Tensor, Tensor)"
     )
 
 
+@AddLayerNormOp.decomposition
+def add_then_layer_norm(
+    x: Term, y: Term, weight: Term | None, bias: Term | None, eps: float
+) -> Sequence[Term]:
+    total = build.aten("add.Tensor", x, y)
+    return build.aten("layer_norm", total, x.shape[-1:], weight, bias, eps, gives=x.type), total
+
+
 class GroupNormSiluOp(FusedOp):
     """`silu(group_norm(x))`, with the channels on axis 1."""
 
     name = "npu.group_norm_silu"
+    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::group_norm_silu(Tensor x, Tensor? weight=None, Tensor? bias=None, *, int groups, "
         "float eps) -> Tensor"
     )
 
-    @classmethod
-    def infer(cls, *arguments: Any) -> list[TensorType]:
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
         x, weight, bias, groups, _ = arguments
         check(len(x.shape) >= 2, "the operand has no channel axis")
         divides = type(groups) is int and groups > 0 and x.shape[1] % groups == 0
         check(divides, "the channels are no multiple of the groups")
         _check_channels(x.shape[1], weight, bias)
-        return _like(x, x.dtype, weight, bias)
+        return computed_in_f32(x, x.dtype, weight, bias)
+
+
+@GroupNormSiluOp.decomposition
+def group_norm_then_silu(
+    x: Term, weight: Term | None, bias: Term | None, groups: int, eps: float
+) -> Term:
+    return build.aten("silu", build.aten("group_norm", x, groups, weight, bias, eps, gives=x.type))
 
 
 class AdaLayerNormOp(FusedOp):
     """`layer_norm(x, weight, bias) * factor + shift`. The usual factor is `1 + scale`."""
 
     name = "npu.ada_layer_norm"
+    traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema(
         "npu::ada_layer_norm(Tensor x, Tensor factor, Tensor shift, Tensor? weight=None, "
         "Tensor? bias=None, *, float eps, ScalarType dtype) -> Tensor"
     )
 
-    @classmethod
-    def infer(cls, *arguments: Any) -> list[TensorType]:
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
         x, factor, shift, weight, bias, _, dtype = arguments
-        result = _like(x, dtype, factor, shift, weight, bias)
+        result = computed_in_f32(x, dtype, factor, shift, weight, bias)
         _check_channels(x.shape[-1], weight, bias)
         _check_fits(x, "the modulation", factor, shift)
         return result
+
+
+@AdaLayerNormOp.formula
+def ada_layer_norm(
+    x: Formula,
+    factor: Formula,
+    shift: Formula,
+    weight: Formula | None,
+    bias: Formula | None,
+    eps: float,
+    dtype: DType,
+) -> Formula:
+    normed = scaled(standardised(x.to(F32), eps), weight, bias)
+    return scaled(normed, factor, shift).to(dtype)
+
+
+@AdaLayerNormOp.decomposition
+def layer_norm_then_modulate(
+    x: Term,
+    factor: Term,
+    shift: Term,
+    weight: Term | None,
+    bias: Term | None,
+    eps: float,
+    dtype: DType,
+) -> Term:
+    wide = build.cast(x, F32)
+    affine = (y and build.cast(y, F32) for y in (weight, bias))
+    normed = build.aten("layer_norm", wide, x.shape[-1:], *affine, eps, gives=wide.type)
+    return build.cast(
+        build.aten("add.Tensor", build.aten("mul.Tensor", normed, factor), shift), dtype
+    )
 
 
 class GatedResidualOp(FusedOp):
     """`x + y * gate`, the product rounded to `product` first."""
 
     name = "npu.gated_residual"
+    traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema(
         "npu::gated_residual(Tensor x, Tensor y, Tensor gate, *, ScalarType product, "
         "ScalarType dtype) -> Tensor"
     )
 
-    @classmethod
-    def infer(cls, *arguments: Any) -> list[TensorType]:
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
         x, y, gate, product, dtype = arguments
         _check_fits(x, "the update", y, gate)
-        return _like(x, dtype, y, gate, TensorType.of((), product))
+        return computed_in_f32(x, dtype, y, gate, TensorType.of((), product))
 
 
-class RotaryOp(FusedOp):
-    """`x * cos + turned * sin`, where turning takes each pair (a, b) to (-b, a).
-
-    A pair is neighbours if `interleaved`, else an element of each half of the last axis. The tables
-    hold a value for each element, or for each pair. `unit_tables` says that they lie in [-1, 1].
-    """
-
-    name = "npu.rotary"
-    SCHEMA = parse_schema(
-        "npu::rotary(Tensor x, Tensor cos, Tensor sin, *, bool interleaved=False, "
-        "bool unit_tables=False, ScalarType dtype) -> Tensor"
-    )
-
-    @classmethod
-    def infer(cls, *arguments: Any) -> list[TensorType]:
-        x, cos, sin, _, _, dtype = arguments
-        result, depth = _like(x, dtype, cos, sin), x.shape[-1]
-        check(type(depth) is int and depth % 2 == 0, "the last axis is not a constant, even size")
-        check(cos.shape == sin.shape, "the tables differ in shape")
-        check(cos.shape[-1:] in ((depth,), (depth // 2,)), "the tables have the wrong width")
-        check(shapes.broadcasts_to(cos.shape[:-1], x.shape[:-1]), "the tables enlarge the result")
-        return result
+@GatedResidualOp.formula
+def gated_residual(x: Formula, y: Formula, gate: Formula, product: DType, dtype: DType) -> Formula:
+    return (x.to(F32) + scaled(y.to(F32), gate).to(product).to(F32)).to(dtype)
 
 
-class GeluOp(FusedOp):
-    """`kind` is "erf", "tanh", or "quick" for `x * sigmoid(1.702 * x)`."""
-
-    name = "npu.gelu"
-    SCHEMA = parse_schema("npu::gelu(Tensor x, *, str kind, ScalarType dtype) -> Tensor")
-
-    @classmethod
-    def infer(cls, *arguments: Any) -> list[TensorType]:
-        x, kind, dtype = arguments
-        check(kind in GELUS, f"the kind is not one of {', '.join(GELUS)}")
-        return _like(x, dtype)
-
-
-class GluOp(FusedOp):
-    """`activation(x) * up`, by "silu" or a kind of GELU.
-
-    Without `up`, the two are the halves of x's last axis, and `gate_first` says which is activated.
-    """
-
-    name = "npu.glu"
-    SCHEMA = parse_schema(
-        "npu::glu(Tensor x, Tensor? up=None, *, str activation, bool gate_first=True, "
-        "ScalarType dtype) -> Tensor"
-    )
-
-    @classmethod
-    def infer(cls, *arguments: Any) -> list[TensorType]:
-        x, up, activation, _, dtype = arguments
-        check(activation in ("silu", *GELUS), "the activation is unknown")
-        result = _like(x, dtype, up)
-        if up is not None:
-            check(up.shape == x.shape, "the gate and what it gates differ in shape")
-            return result
-        check(x.shape[-1] % 2 == 0, "the last axis is not even")
-        return [TensorType.of((*x.shape[:-1], x.shape[-1] // 2), dtype)]
-
-
-OPERATIONS: tuple[type[CallOp], ...] = (
-    *(RmsNormOp, AddRmsNormOp, AddLayerNormOp, GroupNormSiluOp, AdaLayerNormOp),
-    *(GatedResidualOp, RotaryOp, GeluOp, GluOp),
-)
+@samples
+def _hidden_states(dtype: DType) -> list[Call]:
+    x, channel, gate = tensor(dtype, 2, 64, 64), tensor(dtype, 64), tensor(dtype, 2, 1, 64)
+    return [
+        RmsNormOp.plan(x, channel, eps=1e-6, dtype=dtype),
+        AddRmsNormOp.plan(x, x, channel, eps=1e-6),
+        AddLayerNormOp.plan(x, x, channel, channel, eps=1e-5),
+        GroupNormSiluOp.plan(x, channel, channel, groups=8, eps=1e-5),
+        AdaLayerNormOp.plan(x, gate, gate, eps=1e-6, dtype=dtype),
+        GatedResidualOp.plan(x, x, gate, product=dtype, dtype=dtype),
+    ]

@@ -23,8 +23,7 @@ class BindOp(CallOp):
     name = "torch.bind"
     SCHEMA = parse_schema("torch::bind(Any number, SymInt size, *, int? lowest=None) -> ()")
 
-    def verify_call(self, *arguments: Any) -> None:
-        number, size, lowest = arguments
+    def verify_call(self, number: Any, size: Any, lowest: Any) -> None:
         check(isinstance(getattr(number, "type", None), IntType | FloatType), "it takes a number")
         check(isinstance(size, sizes.Polynomial), "the size is not symbolic")
         check(lowest is None or type(lowest) is int, "'lowest' is not a constant")

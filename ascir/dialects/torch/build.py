@@ -5,55 +5,54 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ascir.dialects.npu.fused import FusedOp
-from ascir.dialects.registry import operation_class
-from ascir.dialects.torch.ops import GUARDS_ATTRIBUTE, infer_shape
+from ascir.dialects.torch.collectives import GROUP_ATTRIBUTE
+from ascir.dialects.torch.ops import SCHEMA_ATTRIBUTE, overload_class
+from ascir.dialects.torch.schemas import VendorOperator
+from ascir.dialects.torch.shape_functions import infer_shape
 from ascir.ir import shapes, sizes
 from ascir.ir.dtypes import DType, represent
+from ascir.ir.function import GUARDS_ATTRIBUTE
 from ascir.ir.literals import Device
 from ascir.ir.refusal import Refusal, required
+from ascir.ir.schema import parse_schema
 from ascir.ir.sizes import Shape, Size
 from ascir.ir.terms import Call, Result, Term, terms_in
 from ascir.ir.types import TensorType
 
 
-def _named(key: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    defaults = operation_class(key).schema_given({}).defaults
-    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
-
-
 def aten(name: str, *args: Any, gives: DType | TensorType | None = None, **kwargs: Any) -> Term:
     """An ATen call. `gives` is its type, or its dtype if that is not the first operand's."""
-    key = f"aten.{name}"
-    arguments = _named(key, args, kwargs)
+    kind = overload_class(f"torch.aten.{name}")
+    arguments = (schema := kind.schema_given({})).bind(args, kwargs)
     if not isinstance(gives, TensorType):
         try:
-            shape = infer_shape(operation_class(key).schema_given({}), arguments)
+            shape = infer_shape(schema, arguments)
         except shapes.ShapeError as error:
             raise Refusal(str(error)) from None
-        shape = required(shape, f"the shape of {key} cannot be proved")
+        shape = required(shape, f"the shape of {kind.key} cannot be proved")
         gives = TensorType.of(shape, gives or terms_in(args)[0].dtype)
-    return Call(key, arguments, [gives]).result
+    return Call(kind, arguments, [gives]).result
 
 
-def npu(name: str, *args: Any, **kwargs: Any) -> Call:
-    """An operation of the npu dialect. It refuses arguments that would not verify."""
-    kind = operation_class(f"npu.{name}")
-    assert issubclass(kind, FusedOp)
-    arguments = _named(kind.name, args, kwargs)
-    types, complaint = kind.try_infer(*arguments.values())
-    if complaint:
-        raise Refusal(complaint)
-    return Call(kind.name, arguments, types)
+def custom(line: str, gives: TensorType, /, **arguments: Any) -> Term:
+    """A call that carries its schema."""
+    kind = overload_class(f"torch.{parse_schema(line).name}")
+    return Call(kind, arguments, [gives], attributes={SCHEMA_ATTRIBUTE: line}).result
 
 
 def torch_npu(
-    name: str, *args: Any, gives: Sequence[Any], guards: Sequence[Size] = (), **kwargs: Any
+    operator: VendorOperator,
+    *args: Any,
+    gives: Sequence[Any],
+    guards: Sequence[Size] = (),
+    process_group: Any = None,
+    **kwargs: Any,
 ) -> Call:
     """A call of the vendor's operator, for the sizes at which no guard is zero."""
-    key = f"torch.npu.{name}"
-    attributes = {GUARDS_ATTRIBUTE: tuple(guards)} if guards else {}
-    return Call(key, _named(key, args, kwargs), gives, attributes=attributes)
+    kind = overload_class(f"torch.npu.{operator.name}")
+    given = {GROUP_ATTRIBUTE: process_group, GUARDS_ATTRIBUTE: tuple(guards) or None}
+    attributes = {name: value for name, value in given.items() if value is not None}
+    return Call(kind, kind.schema_given({}).bind(args, kwargs), gives, attributes=attributes)
 
 
 def cast(x: Term, dtype: DType) -> Term:

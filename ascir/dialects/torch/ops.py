@@ -1,39 +1,38 @@
 """The torch dialect: every ATen or custom overload, by its schema.
 
-ATen and torch_npu schemas come from `ascir.schemas`. Any other operation carries its own in a
+ATen's and torch_npu's schemas are in `schemas`. Any other operation carries its own in a
 `torch.schema` attribute, so that its text opens without the library that defines it.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import traits_def
 from xdsl.traits import IsolatedFromAbove, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from ascir import schemas
+from ascir.dialects.torch.facts import Fact, facts_of
+from ascir.dialects.torch.schemas import aten_table, find_schema, schema_in_effect
+from ascir.dialects.torch.shape_functions import infer_shape
+from ascir.dialects.torch.traits import RegionEffects, TorchEffects, TorchLayout
 from ascir.errors import suggestion
 from ascir.ir import shapes
-from ascir.ir.call import CallOp, check, leaves, literal_attribute, map_leaves
+from ascir.ir.call import CallOp, check, leaves, literal_attribute
+from ascir.ir.dtypes import DType
+from ascir.ir.effects import SchemaEffects
+from ascir.ir.function import guards_in
+from ascir.ir.layouts import order_hint
 from ascir.ir.literals import NextRegion
-from ascir.ir.schema import Schema, find_schema, parse_schema
-from ascir.ir.sizes import Polynomial, Shape, Size
+from ascir.ir.schema import Parameter, Schema, parse_schema
+from ascir.ir.sizes import Polynomial
 from ascir.ir.types import ObjectType, TensorType, is_tensor, tensor_type
 
 SCHEMA_ATTRIBUTE = "torch.schema"
-ORDER_ATTRIBUTE = "torch.order"
-"""The axes, outermost first, of a tensor that was not contiguous when it was exported."""
 
-GUARDS_ATTRIBUTE = "torch.guards"
-"""Sizes that must be other than zero: on a function for it to run at all, and on a torch_npu call
-for the vendor's operator to be used rather than its equivalent in ATen."""
-
-_OVERLOAD_NAME = re.compile(r"torch(\.[A-Za-z_]\w*){2,3}", re.ASCII)
 
 SCALAR_FUNCTIONS = {
     **{
@@ -67,56 +66,47 @@ def scalar_function_named(name: str) -> str:
     return name.removeprefix("sym_").removeprefix("_sym_").rstrip("_")
 
 
-def order_hint(attributes: Mapping[str, Attribute], rank: int) -> tuple[int, ...] | None:
-    order = literal_attribute(attributes, ORDER_ATTRIBUTE)
-    valid = order is None or (
-        isinstance(order, tuple) and len(order) == rank and set(order) == set(range(rank))
-    )
-    check(valid, f"'{ORDER_ATTRIBUTE}' is not a permutation of {rank} axes")
-    return cast("tuple[int, ...] | None", order)
-
-
-def guards_in(attributes: Mapping[str, Attribute]) -> tuple[Size, ...]:
-    guards = literal_attribute(attributes, GUARDS_ATTRIBUTE, ())
-    valid = isinstance(guards, tuple) and all(isinstance(g, int | Polynomial) for g in guards)
-    check(valid, f"'{GUARDS_ATTRIBUTE}' is not a list of sizes")
-    return tuple(guards)
-
-
-def infer_shape(schema: Schema, arguments: Mapping[str, Any]) -> Shape | None:
-    """The result's shape where it is known. A tensor argument is anything with a tensor `type`."""
-    values = list(arguments.values())
-    if "pointwise" in schema.tags and schema.namespace == "aten" and "out" not in arguments:
-        return shapes.broadcast(*(x.type.shape for x in leaves(values) if is_tensor(x)))
-    function = shapes.SHAPE_FUNCTIONS.get(schema.name)
-    if function is None or any(hasattr(x, "type") and not is_tensor(x) for x in leaves(values)):
-        return None
-    for parameter, value in zip(schema.parameters, values, strict=True):
-        wanted = parameter.type.startswith("Tensor") and schema.name != "aten.copy"
-        if wanted and not all(x is None or is_tensor(x) for x in leaves(value)):
-            raise shapes.ShapeError(f"argument '{parameter.name}' is not a tensor")
-    return function(*map_leaves(lambda x: x.type.shape if is_tensor(x) else x, values))
-
-
 class TorchOp(CallOp):
     """A call of one overload. `overload_class` makes a subclass for each on first use."""
+
+    traits = traits_def(TorchEffects(), TorchLayout())
 
     @classmethod
     def schema_given(cls, attributes: Mapping[str, Attribute]) -> Schema:
         if (text := literal_attribute(attributes, SCHEMA_ATTRIBUTE)) is not None:
             try:
-                schema = parse_schema(str(text))
+                schema = schema_in_effect(str(text))
             except ValueError as error:
                 raise VerifyException(f"its schema is malformed: {error}") from None
             check(f"torch.{schema.name}" == cls.name, f"its schema is that of {schema.name}")
             return schema
         if cls.SCHEMA is None:
-            known = (f"torch.{key.replace('::', '.')}" for key in schemas.table("aten"))
+            known = (f"torch.{key}" for key in aten_table())
             raise VerifyException(
                 f"unknown operation, and it has no '{SCHEMA_ATTRIBUTE}' attribute"
                 + suggestion(cls.name, known)
             )
         return cls.SCHEMA
+
+    def accepts(self, parameter: Parameter, value: Any) -> bool:
+        """Less what a schema's type lets through for the sake of a few operators."""
+        schema, fits = self.schema, super().accepts(parameter, value)
+        if not fits or schema.namespace != "aten":
+            return fits
+        if parameter.type.startswith("int") and parameter.name.startswith("dim"):
+            return not any(isinstance(x, Polynomial | DType) for x in leaves(value))
+        if parameter.type == "Tensor[]":
+            return all(isinstance(x, SSAValue) for x in leaves(value))
+        if parameter.type.startswith(("int", "SymInt")):
+            return "type" in parameter.name or not any(isinstance(x, DType) for x in leaves(value))
+        if parameter.type != "Tensor":
+            return True
+        wraps = "pointwise" in schema.tags or Fact.TAKES_NUMBERS in facts_of(schema.name)
+        is_subject = parameter is schema.parameters[0] and not wraps
+        needs_a_tensor = is_subject or parameter.name in ("mask", "condition")
+        return not needs_a_tensor or isinstance(
+            getattr(value, "type", None), TensorType | ObjectType
+        )
 
     def verify_call(self, *arguments: Any) -> None:
         schema = self.schema
@@ -140,6 +130,7 @@ class ConstantOp(CallOp):
     """A literal as a value, for a program that returns one."""
 
     name = "torch.constant"
+    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema("torch::constant(Any value) -> Any")
 
     def verify_call(self, *arguments: Any) -> None:
@@ -150,10 +141,10 @@ class ScalarOp(CallOp):
     """Arithmetic on Python numbers that a size cannot express."""
 
     name = "torch.scalar"
+    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema("torch::scalar(str function, Any[] operands) -> Any")
 
-    def verify_call(self, *arguments: Any) -> None:
-        function, operands = arguments
+    def verify_call(self, function: Any, operands: Any) -> None:
         if function not in SCALAR_FUNCTIONS:
             raise VerifyException(f"unknown function{suggestion(function, SCALAR_FUNCTIONS)}")
         arity = SCALAR_FUNCTIONS[function].count("{")
@@ -163,7 +154,7 @@ class ScalarOp(CallOp):
 class HigherOrderOp(CallOp):
     """`cond`, `while_loop` and their kin. Each function argument is a region."""
 
-    traits = traits_def(IsolatedFromAbove())
+    traits = traits_def(IsolatedFromAbove(), RegionEffects())
     SCHEMA = parse_schema("torch::higher_order(Any[] arguments, Any[] keywords=[]) -> Any[]")
     REGIONS = None
 
@@ -184,22 +175,13 @@ class YieldOp(CallOp):
     """What a region returns: one value, or a list."""
 
     name = "torch.yield"
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), SchemaEffects())
     SCHEMA = parse_schema("torch::yield(Any value) -> ()")
 
 
 @cache
-def overload_class(name: str) -> type[CallOp] | None:
+def overload_class(name: str) -> type[CallOp]:
     """The class of `torch.<namespace>.<operator>[.<overload>]`."""
-    if not _OVERLOAD_NAME.fullmatch(name):
-        return None
     if name.startswith("torch.higher_order."):
         return type(name, (HigherOrderOp,), {"name": name})
     return type(name, (TorchOp,), {"name": name, "SCHEMA": find_schema(name[6:])})
-
-
-def tensors_in(tree: Any) -> list[SSAValue]:
-    return [leaf for leaf in leaves(tree) if is_tensor(leaf)]
-
-
-OPERATIONS: tuple[type[CallOp], ...] = (ConstantOp, ScalarOp, YieldOp)

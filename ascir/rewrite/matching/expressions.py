@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ascir.ir.dtypes import represent
 from ascir.rewrite.matching import polynomials
 from ascir.rewrite.matching.polynomials import Cancels, Terms
 from ascir.rewrite.nodes import Node, Value
@@ -50,16 +49,10 @@ def before_widening(value: Value) -> Value:
     return value
 
 
-def filled_with(value: Value) -> bool | int | float | None:
-    """The one element of a `full`, which in an integer tensor need not be the number given."""
-    fill = value.made_by("aten.full")
-    return None if fill is None else represent(fill.all_args()["fill_value"], value.dtype)
-
-
 def as_number(operand: Any) -> float | None:
-    """A Python number, or a 0-d tensor filled with one."""
+    """A Python number, or a 0-d tensor that is proved to hold one."""
     if isinstance(operand, Value) and operand.rank == 0:
-        operand = filled_with(operand)
+        operand = operand.contents.constant
     return float(operand) if isinstance(operand, int | float) else None
 
 

@@ -10,18 +10,9 @@ from typing import Any
 
 import torch
 
-from ascir import schemas
 from ascir.errors import AscirError
-from ascir.hosts import NEWER_OPERATORS, OLDEST_TORCH_NPU
-from ascir.runtime.simulation import contracts
-
-FIRST_NEWER_ARGUMENTS = {
-    "npu_fusion_attention": "dropout_mask",
-    "npu_grouped_matmul": "x_dtype",
-    "npu_mm_all_reduce_base": "group_sizes",
-    "npu_rotary_mul": "rotate",
-}
-"""The oldest release's schema ends before this argument."""
+from ascir.hosts import OLDEST_TORCH_NPU
+from ascir.runtime.simulation.contracts import CONTRACTS, ContractError, Invocation
 
 _series: contextvars.ContextVar[str] = contextvars.ContextVar("series", default="A2")
 
@@ -33,23 +24,20 @@ def _kernel(name: str, schema: Any) -> Callable[..., Any]:
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         given = dict(zip(names, args, strict=False)) | kwargs
-        call = contracts.Invocation(name, _series.get(), defaults | given, defaults)
-        call.require_base_formats()
-        return contracts.CONTRACTS[name](call)
+        return CONTRACTS[name](Invocation(name, _series.get(), defaults | given, defaults))
 
     return kernel
 
 
 @functools.cache
-def _register() -> tuple[torch.library.Library, tuple[str, ...]]:
+def _register() -> torch.library.Library:
     """Where the real torch_npu is loaded, its schemas are there already and only lack kernels."""
     library = torch.library.Library("npu", "FRAGMENT")
-    names = tuple(key.removeprefix("npu::") for key in schemas.table("npu"))
-    for name, line in zip(names, schemas.table("npu").values(), strict=True):
+    for name, contract in CONTRACTS.items():
         if not hasattr(torch.ops.npu, name):
-            library.define(line.removeprefix("npu::").partition("\t")[0])
+            library.define(name + contract.signature)
         library.impl(name, _kernel(name, getattr(torch.ops.npu, name).default._schema), "CPU")
-    return library, names
+    return library
 
 
 def simulated_torch_npu(series: str) -> types.ModuleType:
@@ -72,8 +60,9 @@ def simulated_torch_npu(series: str) -> types.ModuleType:
             raise AttributeError(name)
         raise AscirError(f"torch_npu.{name} is not simulated")
 
+    _register()
     stand_in = types.ModuleType("torch_npu")
-    vars(stand_in).update({name: bind(name) for name in _register()[1]}, __getattr__=missing)
+    vars(stand_in).update({name: bind(name) for name in CONTRACTS}, __getattr__=missing)
     return stand_in
 
 
@@ -84,22 +73,20 @@ def held_to_the_oldest(torch_npu: types.ModuleType) -> types.ModuleType:
         parameters = [
             argument.name for argument in getattr(torch.ops.npu, name).default._schema.arguments
         ]
-        known = parameters.index(FIRST_NEWER_ARGUMENTS[name])
+        known = parameters.index(CONTRACTS[name].first_newer)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             given = {*parameters[: len(args)], *kwargs}
             if newer := sorted(given.intersection(parameters[known:])):
-                raise contracts.ContractError(
-                    f"{name}: in {OLDEST_TORCH_NPU} it has no '{newer[0]}'"
-                )
+                raise ContractError(f"{name}: in {OLDEST_TORCH_NPU} it has no '{newer[0]}'")
             return operator(*args, **kwargs)
 
         return call
 
     oldest = types.ModuleType("torch_npu")
-    for name, operator in vars(torch_npu).items():
-        if name.startswith("npu_") and name not in NEWER_OPERATORS:
-            is_same = name not in FIRST_NEWER_ARGUMENTS
-            setattr(oldest, name, operator if is_same else holding(name, operator))
+    for name, contract in CONTRACTS.items():
+        if contract.since == OLDEST_TORCH_NPU:
+            operator = getattr(torch_npu, name)
+            setattr(oldest, name, holding(name, operator) if contract.first_newer else operator)
     vars(oldest)["__version__"] = OLDEST_TORCH_NPU
     return oldest

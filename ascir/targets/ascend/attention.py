@@ -6,16 +6,17 @@ need a mask tensor even to be causal. What they give a query with no key is not 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ascir.dialects.samples import samples, tensor
+from ascir.dialects.npu.attention import of_rank_4
 from ascir.dialects.torch import build
+from ascir.dialects.torch.schemas import VendorOperator
 from ascir.ir import layouts
 from ascir.ir.dtypes import DType
 from ascir.ir.refusal import require
-from ascir.ir.terms import Call, Term
+from ascir.ir.terms import Term
 from ascir.ir.types import IntType, TensorType
 from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
@@ -24,6 +25,68 @@ _UNLIMITED = 2147483647
 _CAUSAL_MASK_SIZE = 2048
 _TOP_LEFT_CAUSAL = 2
 _CORRECT_MASKED_ROWS = 2
+
+
+def _why_not_captured(series: str | None, arguments: Mapping[str, Any]) -> str | None:
+    """Loading for capture takes v3 in place of the plain form."""
+    if series == "950":
+        return "cannot be captured on the 950"
+    return (
+        None if arguments["input_layout"] == "BNSD" else "can be captured only in the BNSD layout"
+    )
+
+
+FUSION_ATTENTION = VendorOperator(
+    "npu::npu_fusion_attention(Tensor query, Tensor key, Tensor value, int head_num, "
+    "str input_layout, Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None, "
+    "float scale=1., float keep_prob=1., int pre_tockens=2147483647, int next_tockens=2147483647, "
+    "int inner_precise=0, int[]? prefix=None, int[]? actual_seq_qlen=None, "
+    "int[]? actual_seq_kvlen=None, int sparse_mode=0, bool gen_mask_parallel=True, "
+    'bool sync=False, str softmax_layout="", Tensor? sink=None, Tensor? dropout_mask=None, '
+    "int seed=0, int offset=0) -> (Tensor, Tensor, Tensor, Tensor, int, int, "
+    "int)\tnondeterministic_seeded",
+    profile_types="FlashAttentionScore",
+    why_not_captured=_why_not_captured,
+)
+FUSION_ATTENTION_V3 = VendorOperator(
+    "npu::npu_fusion_attention_v3(Tensor query, Tensor key, Tensor value, int head_num, "
+    "str input_layout, Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None, "
+    "float scale=1., float keep_prob=1., int pre_tockens=2147483647, int next_tockens=2147483647, "
+    "int inner_precise=0, SymInt[]? prefix=None, Tensor? actual_seq_qlen=None, "
+    "Tensor? actual_seq_kvlen=None, int sparse_mode=0, bool gen_mask_parallel=True, "
+    'bool sync=False, str softmax_layout="", Tensor? sink=None) -> (Tensor, Tensor, Tensor, '
+    "Tensor, Tensor, Tensor)\tnondeterministic_seeded",
+    profile_types="FlashAttentionScore",
+    why_not_captured=_why_not_captured,
+)
+FUSED_INFER_ATTENTION_SCORE = VendorOperator(
+    "npu::npu_fused_infer_attention_score(Tensor query, Tensor key, Tensor value, *, "
+    "Tensor? pse_shift=None, Tensor? atten_mask=None, SymInt[]? actual_seq_lengths=None, "
+    "SymInt[]? actual_seq_lengths_kv=None, Tensor? dequant_scale1=None, "
+    "Tensor? quant_scale1=None, Tensor? dequant_scale2=None, Tensor? quant_scale2=None, "
+    "Tensor? quant_offset2=None, Tensor? antiquant_scale=None, Tensor? antiquant_offset=None, "
+    "Tensor? key_antiquant_scale=None, Tensor? key_antiquant_offset=None, "
+    "Tensor? value_antiquant_scale=None, Tensor? value_antiquant_offset=None, "
+    "Tensor? block_table=None, Tensor? query_padding_size=None, Tensor? kv_padding_size=None, "
+    "Tensor? key_shared_prefix=None, Tensor? value_shared_prefix=None, "
+    "SymInt[]? actual_shared_prefix_len=None, Tensor? query_rope=None, Tensor? key_rope=None, "
+    "Tensor? key_rope_antiquant_scale=None, int num_heads=1, float scale=1., "
+    'int pre_tokens=2147483647, int next_tokens=2147483647, str input_layout="BSH", '
+    "int num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0, "
+    "int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, "
+    "bool softmax_lse_flag=False) -> (Tensor, Tensor)",
+    profile_types="FusedInferAttentionScore",
+)
+PROMPT_FLASH_ATTENTION = VendorOperator(
+    "npu::npu_prompt_flash_attention(Tensor query, Tensor key, Tensor value, *, "
+    "Tensor? padding_mask=None, Tensor? atten_mask=None, Tensor? pse_shift=None, "
+    "int[]? actual_seq_lengths=None, Tensor? deq_scale1=None, Tensor? quant_scale1=None, "
+    "Tensor? deq_scale2=None, Tensor? quant_scale2=None, Tensor? quant_offset2=None, "
+    "int num_heads=1, float scale_value=1., int pre_tokens=2147483647, int next_tokens=0, "
+    'str input_layout="BSH", int num_key_value_heads=0, int[]? actual_seq_lengths_kv=None, '
+    "int sparse_mode=0) -> Tensor",
+    profile_types="PromptFlashAttention",
+)
 
 
 @dataclass(frozen=True)
@@ -72,13 +135,9 @@ def _static_heads(q: Term, k: Term, v: Term, max_depth: int) -> tuple[int, int, 
     return heads, key_heads, depth
 
 
-def _of_rank_4(mask: Term) -> Term:
-    return build.reshape(mask, (1,) * (4 - mask.rank) + mask.shape)
-
-
 def _dropped(mask: Term, q: Term, k: Term, *, per_batch: bool = False) -> Term:
     """The mask in the vendor's polarity, as [1, 1, Sq, Skv], [B, 1, Sq, Skv] or [B, N, Sq, Skv]."""
-    mask = _of_rank_4(mask)
+    mask = of_rank_4(mask)
     batch = q.shape[0] if per_batch or mask.shape[1] != 1 else mask.shape[0]
     shape = (batch, mask.shape[1], q.shape[2], k.shape[2])
     return build.contiguous(build.expand(build.aten("logical_not", mask), shape))
@@ -89,7 +148,7 @@ def _above_diagonal(rows: Any, columns: Any) -> Term:
 
 
 def _keeps_a_key(mask: Term) -> Term:
-    return build.aten("any.dim", _of_rank_4(mask), 3, True)
+    return build.aten("any.dim", of_rank_4(mask), 3, True)
 
 
 @implementation("npu.attention", quality=Quality.VENDOR)
@@ -99,7 +158,8 @@ def npu_fusion_attention(
     """The call that torch_npu's own scaled_dot_product_attention makes."""
     require_series(query, "A2", "A3", "950", lacking="fusion attention")
     for_capture = query.target.for_capture
-    name = "npu_fusion_attention_v3" if for_capture else "npu_fusion_attention"
+    operator = FUSION_ATTENTION_V3 if for_capture else FUSION_ATTENTION
+    name = operator.name
     is_there = name not in query.target.lacks and not (for_capture and query.target.series == "950")
     require(is_there, f"a graph captures only {name}, which this device or torch_npu lacks")
     require_dtype(query, q, DType.f16, DType.bf16, DType.f32)
@@ -123,7 +183,7 @@ def npu_fusion_attention(
     unused, counter = TensorType.of((0,), q.dtype), TensorType.of((1,), DType.i64, "cpu")
     about_dropout = [counter] * 2 if for_capture else [IntType()] * 3
     call = build.torch_npu(
-        name,
+        operator,
         *operands,
         heads,
         layout.name,
@@ -140,7 +200,7 @@ def _inference_heads(q: Term, k: Term, v: Term, mask: Term | None) -> dict[str, 
     require(depth % 16 == 0, f"the depth, {depth}, is not a multiple of 16")
     require(heads // key_heads <= 64, "a key head serves more than 64 query heads")
     require(heads * depth < 65535, "the heads are too wide in all")
-    require(mask is None or _of_rank_4(mask).shape[1] == 1, "the mask differs between heads")
+    require(mask is None or of_rank_4(mask).shape[1] == 1, "the mask differs between heads")
     return {"num_heads": heads, "num_key_value_heads": 0 if key_heads == heads else key_heads}
 
 
@@ -171,7 +231,7 @@ def npu_fused_infer_attention_score(
     layout = _fewest_copies((q, k, v), _BSND, _BNSD)
     operands = [layout.operand(x) for x in (q, k, v)]
     call = build.torch_npu(
-        "npu_fused_infer_attention_score",
+        FUSED_INFER_ATTENTION_SCORE,
         *operands,
         scale=float(scale),
         input_layout=layout.name,
@@ -208,7 +268,7 @@ def npu_prompt_flash_attention(
         length = q.shape[2]
         require(length == k.shape[2] and length % 16 == 0, "a mask must be square, in sixteens")
     call = build.torch_npu(
-        "npu_prompt_flash_attention",
+        PROMPT_FLASH_ATTENTION,
         *map(build.contiguous, (q, k, v)),
         atten_mask=dropped,
         scale_value=float(scale),
@@ -219,24 +279,3 @@ def npu_prompt_flash_attention(
         guards=limits.guards,
     )
     return _BNSD.result(call.result, q, mask)
-
-
-@implementation("npu.attention", quality=Quality.DECOMPOSITION)
-def aten_attention(
-    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
-) -> Term:
-    return build.aten(
-        "scaled_dot_product_attention",
-        *(q, k, v, mask if mask is None else _of_rank_4(mask)),
-        is_causal=causal,
-        scale=float(scale),
-        enable_gqa=q.shape[1] != k.shape[1],
-        gives=query.result,
-    )
-
-
-@samples("npu.attention")
-def _prefill_and_decode(dtype: DType) -> list[Call]:
-    keys = tensor(dtype, 2, 8, 128, 64)
-    queries = (tensor(dtype, 2, 8, length, 64) for length in (128, 1))
-    return [build.npu("attention", q, keys, keys, scale=0.125) for q in queries]

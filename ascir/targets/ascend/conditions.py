@@ -49,7 +49,7 @@ def packed(weight: Term, transposed: bool) -> Term:
     """A weight or bias in the call's one layout, whatever strides it has at run time."""
     stored = build.transpose(weight) if transposed else weight
     # Even a constant may be a slice of a larger weight. Only a new tensor is sure to be dense.
-    is_new = isinstance(weight, Result) and not weight.call.is_alias
+    is_new = isinstance(weight, Result) and not weight.call.aliased
     if is_new and weight.is_constant and layouts.is_contiguous(stored):
         return weight
     return build.transpose(build.contiguous(stored)) if transposed else build.contiguous(weight)

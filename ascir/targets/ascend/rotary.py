@@ -2,39 +2,26 @@
 
 from __future__ import annotations
 
-from ascir.dialects.kernel import formulas
-from ascir.dialects.kernel.formulas import Formula, read
-from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
+from ascir.dialects.torch.schemas import HiddenWrites, VendorOperator
 from ascir.ir import sizes
 from ascir.ir.dtypes import DType
 from ascir.ir.refusal import require, required
 from ascir.ir.sizes import Shape
-from ascir.ir.terms import Call, Term
+from ascir.ir.terms import Term
 from ascir.targets.ascend import conditions
-from ascir.targets.inventory import Quality, Query, implementation, kernel
-from ascir.targets.unfused import unfused
+from ascir.targets.inventory import Quality, Query, implementation
 
-
-def _pairs(x: Term, half: sizes.Size, interleaved: bool) -> list[Formula]:
-    """The first and the second of each pair. A table of half the width serves both."""
-    if x.shape[-1] == half:
-        return [read(x).to(DType.f32)] * 2
-    starts, step = ((0, 1), 2) if interleaved else ((0, half), 1)
-    return [formulas.narrow(read(x), x.rank - 1, s, half, step).to(DType.f32) for s in starts]
-
-
-@kernel("npu.rotary")
-def rotary(
-    query: Query, x: Term, cos: Term, sin: Term, interleaved: bool, unit_tables: bool, dtype: DType
-) -> Formula:
-    half = x.shape[-1] // 2
-    (a, b), (cos_a, cos_b), (sin_a, sin_b) = (_pairs(t, half, interleaved) for t in (x, cos, sin))
-    turned = [(a * cos_a - b * sin_a).to(dtype), (b * cos_b + a * sin_b).to(dtype)]
-    if not interleaved:
-        return formulas.concat(turned, x.rank - 1)
-    columns = [formulas.reshape(part, (*part.shape, 1)) for part in turned]
-    return formulas.reshape(formulas.concat(columns, x.rank), x.shape)
+_LEGACY = "is a legacy operator on 310P, which no graph takes"
+ROTARY_MUL = VendorOperator(
+    'npu::npu_rotary_mul(Tensor input, Tensor r1, Tensor r2, str rotary_mode="half", '
+    "Tensor? rotate=None) -> Tensor",
+    profile_types="RotaryPositionEmbedding RotaryMul",
+    has_legacy_form=True,
+    why_not_captured=lambda series, _: _LEGACY if series == "310P" else None,
+)
+APPLY_ROTARY_POS_EMB = HiddenWrites("npu_apply_rotary_pos_emb", ("query", "key"))
+KV_RMSNORM_ROPE_CACHE = HiddenWrites("npu_kv_rmsnorm_rope_cache", ("k_cache", "ckv_cache"))
 
 
 def _batch_and_heads(x: Shape, table: Shape, interleaved: bool) -> tuple[int, int] | None:
@@ -79,15 +66,6 @@ def npu_rotary_mul(
         limits.within(size, 999, "the batch or the heads")
     mode = "interleave" if interleaved else "half"
     call = build.torch_npu(
-        "npu_rotary_mul", operand, *tables, mode, gives=[operand.type], guards=limits.guards
+        ROTARY_MUL, operand, *tables, mode, gives=[operand.type], guards=limits.guards
     )
     return build.reshape(rows.result(call.result, dtype), x.shape)
-
-
-unfused_rotary = unfused(rotary)
-
-
-@samples("npu.rotary")
-def _proved_and_not(dtype: DType) -> list[Call]:
-    x, table = tensor(dtype, 2, 8, 64, 128), tensor(dtype, 64, 128)
-    return [build.npu("rotary", x, table, table, unit_tables=u, dtype=dtype) for u in (True, False)]

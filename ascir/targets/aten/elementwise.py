@@ -6,17 +6,15 @@ chain therefore overflows, compares and cancels as the separate operations would
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
+from ascir.dialects.kernel.composites import activated, sigmoid, tanh
 from ascir.dialects.kernel.formulas import Formula, apply, constant, read
+from ascir.dialects.kernel.primitives import FUNCTIONS
 from ascir.ir.dtypes import DType
 from ascir.ir.refusal import require
 from ascir.ir.terms import Term
 from ascir.targets.inventory import Query, kernel
-
-# tanh(x) = x + x^3 * P(x^2) for |x| < 0.625, by a least-squares fit; highest power first.
-_TANH_SERIES = (-0.00570404403, 0.020637863, -0.0537391571, 0.133314318, -0.333332813)
 
 
 def _both(*names: str) -> list[str]:
@@ -60,20 +58,6 @@ def _factor(query: Query, x: Any) -> Formula:
     return _number(query, x)
 
 
-def sigmoid(x: Formula) -> Formula:
-    return 1.0 / (1.0 + apply("exp", -x))
-
-
-def tanh(x: Formula) -> Formula:
-    """Triton's interpreter has no tanh, and a form in exp alone loses small arguments."""
-    square = x * x
-    series = square * _TANH_SERIES[0] + _TANH_SERIES[1]
-    for coefficient in _TANH_SERIES[2:]:
-        series = series * square + coefficient
-    far = 1.0 - 2.0 / (apply("exp", x + x) + 1.0)
-    return apply("select", apply("lt", square, 0.625**2), x * (1.0 + square * series), far)
-
-
 @kernel(*_both("add", "sub", "rsub"))
 def add(query: Query, x: Any, y: Any, alpha: Any = 1) -> Formula:
     name = _function_of(query)
@@ -102,12 +86,16 @@ def negate(query: Query, x: Term) -> Formula:
     return (-_number(query, x)).to(query.result.dtype)
 
 
-@kernel(*(f"aten.{name}" for name in ("exp", "log", "sqrt", "rsqrt", "erf", "sin", "cos")))
+_EXACT = ("abs", "floor", "ceil")
+_UNARY = {name for name, f in FUNCTIONS.items() if f.arity == 1 and f.aten == name}
+
+
+@kernel(*(f"aten.{name}" for name in sorted(_UNARY.difference(_EXACT))))
 def function(query: Query, x: Term) -> Formula:
     return apply(_function_of(query), _real(query, x)).to(query.result.dtype)
 
 
-@kernel("aten.abs", "aten.floor", "aten.ceil")
+@kernel(*(f"aten.{name}" for name in _EXACT))
 def exact_function(query: Query, x: Term) -> Formula:
     require(x.dtype is query.result.dtype, "the dtype changes")
     return apply(_function_of(query), _real(query, x)).to(query.result.dtype)
@@ -126,18 +114,6 @@ def activation(query: Query, x: Term) -> Formula:
         case _:
             result = tanh(wide)
     return result.to(query.result.dtype)
-
-
-def activated(x: Formula, kind: str) -> Formula:
-    """SiLU, or a kind of GELU."""
-    if kind == "erf":
-        return x * (0.5 * (1.0 + apply("erf", x * math.sqrt(0.5))))
-    # Each of the others is x * sigmoid(u), since (1 + tanh(u)) / 2 is sigmoid(2u).
-    if kind == "tanh":
-        exponent = -math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x))
-    else:
-        exponent = x * (-1.702 if kind == "quick" else -1.0)
-    return x / (1.0 + apply("exp", exponent))
 
 
 @kernel("aten.gelu")

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from ascir.dialects.kernel import formulas
+from ascir.dialects.kernel.composites import scaled, standardised
 from ascir.dialects.kernel.formulas import Formula, apply, read, reduce
 from ascir.ir.dtypes import DType
 from ascir.ir.refusal import require
@@ -61,22 +62,10 @@ def softmax(query: Query, x: Term, dim: int, widening: Any) -> Formula:
     return _result(query, powers / reduce("sum", powers))
 
 
-def scaled(x: Formula, weight: Term | None, bias: Term | None = None) -> Formula:
-    x = x if weight is None else x * read(weight).to(x.dtype)
-    return x if bias is None else x + read(bias).to(x.dtype)
-
-
-def standardised(x: Formula, eps: float) -> Formula:
-    # The mean's own rounding error would be all the variance of a constant row, and be scaled up
-    # to 1. A second mean takes it out. Subtracting the first element instead fails on an outlier.
-    nearly = x - reduce("mean", x)
-    centred = nearly - reduce("mean", nearly)
-    return centred * apply("rsqrt", reduce("mean", centred * centred) + eps)
-
-
 @kernel("aten.layer_norm")
 def layer_norm(
     query: Query, x: Term, axes: Any, weight: Any, bias: Any, eps: float, cudnn: bool
 ) -> Formula:
     require(len(axes) == 1, "it is not over the last axis")
-    return _result(query, scaled(standardised(_row(query, x, -1), eps), weight, bias))
+    normed = standardised(_row(query, x, -1), eps)
+    return _result(query, scaled(normed, weight and read(weight), bias and read(bias)))

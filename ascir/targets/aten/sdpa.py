@@ -10,7 +10,7 @@ from ascir.dialects.torch import build
 from ascir.ir import shapes, sizes
 from ascir.ir.dtypes import DType
 from ascir.ir.refusal import require, required
-from ascir.ir.terms import Call, Term
+from ascir.ir.terms import Call, Term, calls_behind
 from ascir.targets.ascend.conditions import require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
 
@@ -90,8 +90,8 @@ def matmul_softmax_matmul(
     return build.cast(build.matmul(weights, v), query.result.dtype)
 
 
-@samples(SDPA)
+@samples
 def _with_and_without_a_bias(dtype: DType) -> list[Call]:
     x, bias = tensor(dtype, 2, 8, 128, 64), tensor(dtype, 128, 128)
-    operands = {"query": x, "key": x, "value": x}
-    return [Call(SDPA, {**operands, "attn_mask": mask}, [x.type]) for mask in (None, bias)]
+    name = SDPA.removeprefix("aten.")
+    return calls_behind(build.aten(name, x, x, x, mask, gives=x.type) for mask in (None, bias))

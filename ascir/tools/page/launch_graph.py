@@ -14,9 +14,8 @@ from xdsl.utils.disjoint_set import DisjointSet
 
 from ascir.dialects.kernel.ops import LaunchOp
 from ascir.dialects.torch.ops import HigherOrderOp
-from ascir.dialects.verify import functions_of
 from ascir.ir import effects
-from ascir.ir.function import arguments_of
+from ascir.ir.function import arguments_of, functions_of
 from ascir.ir.literals import to_text
 from ascir.ir.locations import describe_location
 from ascir.ir.types import TensorType

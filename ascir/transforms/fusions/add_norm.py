@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ascir.dialects.torch import build
+from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.npu.norms import AddLayerNormOp, AddRmsNormOp
 from ascir.ir.refusal import require
 from ascir.rewrite.launches import planned_launches
 from ascir.rewrite.nodes import Node, Value
@@ -13,7 +14,9 @@ from ascir.targets.inventory import Quality
 from ascir.transforms.helpers import LEFTOVERS
 
 
-def _with_the_add(root: Node, total: Value, name: str, *parameters: Any, eps: float) -> Plan | None:
+def _with_the_add(
+    root: Node, total: Value, kind: type[FusedOp], *parameters: Any, eps: float
+) -> Plan | None:
     if (add := total.made_by("aten.add.Tensor")) is None or total.is_constant:
         return None
     left, right, alpha = add.args("self", "other", "alpha")
@@ -21,17 +24,19 @@ def _with_the_add(root: Node, total: Value, name: str, *parameters: Any, eps: fl
         return None
     require(alpha == 1, "the add has an alpha")
     require(root.result.dtype is total.dtype, "the norm changes the dtype")
-    call = build.npu(name, left, right, *parameters, eps=eps)
+    call = kind.plan(left, right, *parameters, eps=eps)
     chosen = root.implementations(call).require(Quality.KERNEL)
     require(len(planned_launches(chosen.terms)) == 1, "the vendor's operator would need copies")
-    return Plan({root.result: call.results[0], total: call.results[1]}, [f"npu_{name}"])
+    return Plan(
+        {root.result: call.results[0], total: call.results[1]}, [kind.name.replace(".", "_")]
+    )
 
 
 @rule("npu.rms_norm", stage=LEFTOVERS)
 def add_rms_norm(root: Node) -> Plan | None:
     """A residual add, then RMSNorm."""
     total, weight, eps, _ = root.args("x", "weight", "eps", "dtype")
-    return _with_the_add(root, total, "add_rms_norm", weight, eps=eps)
+    return _with_the_add(root, total, AddRmsNormOp, weight, eps=eps)
 
 
 @rule("aten.layer_norm", stage=LEFTOVERS)
@@ -40,4 +45,4 @@ def add_layer_norm(root: Node) -> Plan | None:
     total, axes, weight, bias, eps, _ = root.all_args().values()
     if len(axes) != 1:
         return None
-    return _with_the_add(root, total, "add_layer_norm", weight, bias, eps=eps)
+    return _with_the_add(root, total, AddLayerNormOp, weight, bias, eps=eps)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ascir.dialects.torch import build
+from ascir.dialects.npu.activations import GeluOp
 from ascir.rewrite.matching.pattern_rule import pattern
 from ascir.rewrite.matching.syntax import either, op, variables
 from ascir.rewrite.nodes import Node, Value
@@ -34,7 +34,7 @@ def gelu(
     kind = "quick" if quick else "tanh" if tanh or approximate == "tanh" else "erf"
     dtype = root.result.dtype
     if root.fast_math and kind != "quick":
-        lossy = build.npu("gelu", x, kind="quick", dtype=dtype)
+        lossy = GeluOp.plan(x, kind="quick", dtype=dtype)
         if root.implementations(lossy).of_quality(Quality.VENDOR):
             return fused(root, lossy, f" for {kind} GELU, up to 0.021 off (fast_math)")
-    return fused(root, build.npu("gelu", x, kind=kind, dtype=dtype))
+    return fused(root, GeluOp.plan(x, kind=kind, dtype=dtype))

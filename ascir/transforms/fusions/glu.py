@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ascir.dialects.torch import build
+from ascir.dialects.npu.activations import GluOp
 from ascir.rewrite.matching.pattern_rule import pattern
 from ascir.rewrite.matching.syntax import either, op, variables
 from ascir.rewrite.nodes import Node, Value
@@ -18,8 +18,8 @@ def _glu(root: Node, gate: Value, up: Value, activation: str) -> Plan | None:
     options = {"activation": activation, "dtype": root.result.dtype}
     match half_of(gate), half_of(up):
         case (whole, first, False), (other, second, False) if whole is other and first != second:
-            return fused(root, build.npu("glu", whole, gate_first=first == 0, **options))
-    return fused(root, build.npu("glu", gate, up, **options))
+            return fused(root, GluOp.plan(whole, gate_first=first == 0, **options))
+    return fused(root, GluOp.plan(gate, up, **options))
 
 
 @pattern(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ascir.dialects.torch import build
+from ascir.dialects.npu.norms import GroupNormSiluOp
 from ascir.rewrite.matching.pattern_rule import pattern
 from ascir.rewrite.matching.syntax import either, op, variables
 from ascir.rewrite.nodes import Node, Value
@@ -18,4 +18,4 @@ def group_norm_silu(
     root: Node, x: Value, groups: int, weight: Value, bias: Value, eps: float
 ) -> Plan:
     """GroupNorm, then SiLU."""
-    return fused(root, build.npu("group_norm_silu", x, weight, bias, groups=groups, eps=eps))
+    return fused(root, GroupNormSiluOp.plan(x, weight, bias, groups=groups, eps=eps))

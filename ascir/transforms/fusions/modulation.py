@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ascir.dialects.torch import build
+from ascir.dialects.npu.norms import AdaLayerNormOp, GatedResidualOp
 from ascir.ir.refusal import require
 from ascir.rewrite.matching.pattern_rule import pattern
 from ascir.rewrite.matching.syntax import either, op, variables
@@ -25,9 +25,7 @@ def ada_layer_norm(
     """LayerNorm, scaled and shifted for each sample or each token."""
     require(len(axes) == 1, "the norm is not over the last axis alone")
     dtype = root.result.dtype
-    return fused(
-        root, build.npu("ada_layer_norm", x, factor, shift, weight, bias, eps=eps, dtype=dtype)
-    )
+    return fused(root, AdaLayerNormOp.plan(x, factor, shift, weight, bias, eps=eps, dtype=dtype))
 
 
 @pattern(
@@ -43,4 +41,4 @@ def gated_residual(root: Node, x: Any, y: Any, gate: Any, product: Node) -> Plan
     if result.rank < 3 or x.shape != result.shape or result.shape not in (y.shape, gate.shape):
         return None
     dtypes = {"product": product.result.dtype, "dtype": result.dtype}
-    return fused(root, build.npu("gated_residual", x, y, gate, **dtypes))
+    return fused(root, GatedResidualOp.plan(x, y, gate, **dtypes))

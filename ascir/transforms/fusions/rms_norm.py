@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ascir.dialects.npu.norms import RmsNormOp
 from ascir.dialects.torch import build
 from ascir.ir import sizes
 from ascir.ir.refusal import require
@@ -63,6 +64,4 @@ def rms_norm(
         weight = build.reshape(weight, (channels,))
     rows = build.reshape(x, (*x.shape[: x.rank - count], channels))
     dtype = root.result.dtype
-    return fused(
-        root, build.npu("rms_norm", rows, per_channel(weight, channels), eps=eps, dtype=dtype)
-    )
+    return fused(root, RmsNormOp.plan(rows, per_channel(weight, channels), eps=eps, dtype=dtype))

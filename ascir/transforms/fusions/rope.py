@@ -5,25 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ascir.dialects.npu.rotary import RotaryOp
 from ascir.dialects.torch import build
 from ascir.ir import shapes, sizes
 from ascir.ir.refusal import require
 from ascir.ir.terms import Term
-from ascir.rewrite.matching.expressions import as_number, before_widening, filled_with, float_cast
+from ascir.rewrite.matching.expressions import before_widening, float_cast
 from ascir.rewrite.matching.pattern_rule import bindings_of, pattern
 from ascir.rewrite.matching.syntax import either, op, variables
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Plan
-from ascir.transforms.helpers import RECOGNISE, VIEWS, fused, half_of, viewed
+from ascir.transforms.helpers import RECOGNISE, fused, half_of, viewed
 
 x, cos, sin, a, b, first, second = variables("x cos sin a b first second")
 axis, shape, pairs, turns = variables("axis shape pairs turns")
-_MOVES = (
-    *VIEWS,
-    *("aten.cat", "aten.stack", "aten.clone", "aten.contiguous", "aten._to_copy", "aten.neg"),
-    *("aten.view_as_real", "aten.repeat", "aten.index.Tensor", "aten.index_select"),
-    "aten.embedding",
-)
 
 joined = either(
     op("aten.cat", (first, second), axis, bind="join"),
@@ -51,24 +46,6 @@ class _Rotation:
     sin: Term
     interleaved: bool
     tables: Sequence[Value]
-
-
-def _is_unit(table: Value, budget: int = 24) -> bool:
-    """Whether every element is a sine or cosine, moved about and perhaps scaled down."""
-    node = table.producer
-    if node is None or budget == 0:
-        return False
-    arguments = list(node.all_args().values())
-    if node.key == "aten.polar":
-        radius = filled_with(arguments[0])
-        return radius is not None and abs(radius) <= 1
-    if node.key in ("aten.mul.Tensor", "aten.mul.Scalar"):
-        scale = as_number(arguments[1])
-        return scale is not None and abs(scale) <= 1 and _is_unit(arguments[0], budget - 1)
-    if node.key not in _MOVES:
-        return node.key in ("aten.cos", "aten.sin") and table.dtype.is_float
-    sources = arguments[0] if isinstance(arguments[0], tuple) else arguments[:1]
-    return all(_is_unit(source, budget - 1) for source in dict.fromkeys(sources))
 
 
 def _halves(
@@ -209,11 +186,10 @@ def rope(
     for rotation in rotations:
         same_size = sizes.product(rotation.x.shape) == sizes.product(result.shape)
         require(same_size, "the tables enlarge the result")
-        call = build.npu(
-            "rotary",
+        call = RotaryOp.plan(
             *(rotation.x, rotation.cos, rotation.sin),
             interleaved=rotation.interleaved,
-            unit_tables=all(map(_is_unit, rotation.tables)),
+            unit_tables=all(abs(end) <= 1 for x in rotation.tables for end in x.contents.range),
             dtype=result.dtype,
         )
         return fused(root, call)

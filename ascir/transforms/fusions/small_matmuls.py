@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
+from ascir.dialects.npu.matmul import GroupedMatmulOp
 from ascir.dialects.torch import build
 from ascir.ir import layouts, sizes
 from ascir.ir.refusal import require
@@ -112,7 +113,7 @@ def independent_matmuls(root: Node) -> Plan | None:
             build.reshape(p.x, (sizes.product(p.x.shape[:-1]), p.x.shape[-1])) for p in members
         )
         biases = tuple(p.bias for p in members if p.bias)
-        return build.npu("grouped_matmul", tuple(inputs), tuple(p.weight for p in members), biases)
+        return GroupedMatmulOp.plan(tuple(inputs), tuple(p.weight for p in members), biases)
 
     if not root.implementations(grouped([last])).of_quality(Quality.VENDOR):
         return None

@@ -4,26 +4,9 @@ They are written apart from the inventory's predicates on purpose, so that each 
 A result that the vendor does not document is NaN.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any
-
-from ascir.runtime.simulation.contracts import (
-    activations,
-    attention,
-    collective,
-    matmul,
-    normalization,
-    rotary,
-)
-from ascir.runtime.simulation.contracts.invocation import ContractError, Invocation
+from ascir.runtime.simulation.contracts.invocation import Contract, ContractError, Invocation
+from ascir.utils.discovery import members_of
 
 __all__ = ["CONTRACTS", "ContractError", "Invocation"]
 
-CONTRACTS: dict[str, Callable[[Invocation], Any]] = {
-    name: contract
-    for family in (activations, attention, collective, matmul, normalization, rotary)
-    for name, contract in vars(family).items()
-    if name.startswith("npu_")
-}
+CONTRACTS = {x.run.__name__: x for x in members_of(__name__) if isinstance(x, Contract)}

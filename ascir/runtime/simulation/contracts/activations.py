@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from torch import Tensor
 
-from ascir.runtime.simulation.contracts.invocation import Invocation
+from ascir.runtime.simulation.contracts.invocation import Invocation, contract
 
 
-def npu_fast_gelu(call: Invocation) -> Tensor:
+@contract("(Tensor input) -> Tensor", has_legacy_form=True)
+def npu_fast_gelu(call: Invocation) -> Any:
     call.require(call.series != "310P", "310P has another formula, which is not simulated")
     call.require_series("A2", "A3")
     call.operand("input", may_be_empty=True)
-    result: Tensor = call.compute()
-    return result
+    return call.compute()
 
 
-def npu_gelu(call: Invocation) -> Tensor:
+@contract('(Tensor input, *, str approximate="none") -> Tensor')
+def npu_gelu(call: Invocation) -> Any:
     call.require_series("A2", "310P")
     call.operand("input")
     call.require(call["approximate"] in ("none", "tanh"), "approximate must be 'none' or 'tanh'")
-    result: Tensor = call.compute()
-    return result
+    return call.compute()
 
 
 def _gated(call: Invocation) -> Tensor:
@@ -30,16 +32,18 @@ def _gated(call: Invocation) -> Tensor:
     return x
 
 
-def npu_swiglu(call: Invocation) -> Tensor:
+@contract("(Tensor input, int dim=-1) -> Tensor")
+def npu_swiglu(call: Invocation) -> Any:
     call.require_series("A2", "A3", "950")
     call.require(_gated(call).is_contiguous(), "input must be contiguous")
-    result: Tensor = call.compute()
-    return result
+    return call.compute()
 
 
-def npu_geglu(call: Invocation) -> tuple[Tensor, Tensor]:
+@contract(
+    "(Tensor input, int dim=-1, int approximate=1, bool activate_left=False) -> (Tensor, Tensor)"
+)
+def npu_geglu(call: Invocation) -> Any:
     call.require_series("A2", "A3", "310P")
     _gated(call)
     call.require(call["approximate"] in (0, 1), "approximate must be 0 or 1")
-    result, activated = call.compute()
-    return result, activated
+    return call.compute()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ascir.runtime import vendor_fallback
-from ascir.runtime.simulation.contracts.invocation import FLOATS, HALVES, Invocation
+from ascir.runtime.simulation.contracts.invocation import FLOATS, HALVES, Invocation, contract
 
 _UNLIMITED = 2147483647
 
@@ -87,12 +87,31 @@ def _with_undocumented_rows(call: Invocation, sizes: _Attention, result: Tensor)
     return result
 
 
-def npu_fusion_attention(call: Invocation) -> tuple[Any, ...]:
+@contract(
+    "(Tensor query, Tensor key, Tensor value, int head_num, str input_layout, Tensor? pse=None, "
+    "Tensor? padding_mask=None, Tensor? atten_mask=None, float scale=1., float keep_prob=1., "
+    "int pre_tockens=2147483647, int next_tockens=2147483647, int inner_precise=0, "
+    "int[]? prefix=None, int[]? actual_seq_qlen=None, int[]? actual_seq_kvlen=None, "
+    'int sparse_mode=0, bool gen_mask_parallel=True, bool sync=False, str softmax_layout="", '
+    "Tensor? sink=None, Tensor? dropout_mask=None, int seed=0, int offset=0) -> (Tensor, Tensor, "
+    "Tensor, Tensor, int, int, int)",
+    first_newer="dropout_mask",
+)
+def npu_fusion_attention(call: Invocation) -> Any:
     call.require_series("A2", "A3", "950")
     return _fusion_attention(call)
 
 
-def npu_fusion_attention_v3(call: Invocation) -> tuple[Any, ...]:
+@contract(
+    "(Tensor query, Tensor key, Tensor value, int head_num, str input_layout, Tensor? pse=None, "
+    "Tensor? padding_mask=None, Tensor? atten_mask=None, float scale=1., float keep_prob=1., "
+    "int pre_tockens=2147483647, int next_tockens=2147483647, int inner_precise=0, "
+    "SymInt[]? prefix=None, Tensor? actual_seq_qlen=None, Tensor? actual_seq_kvlen=None, "
+    'int sparse_mode=0, bool gen_mask_parallel=True, bool sync=False, str softmax_layout="", '
+    "Tensor? sink=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    since="2.10.0",
+)
+def npu_fusion_attention_v3(call: Invocation) -> Any:
     call.require_series("A2", "A3")
     return _fusion_attention(call)
 
@@ -129,7 +148,24 @@ def _inference_attention(call: Invocation, dtypes: Sequence[torch.dtype], scale:
     return sizes
 
 
-def npu_fused_infer_attention_score(call: Invocation) -> tuple[Tensor, Tensor]:
+@contract(
+    "(Tensor query, Tensor key, Tensor value, *, Tensor? pse_shift=None, Tensor? atten_mask=None, "
+    "SymInt[]? actual_seq_lengths=None, SymInt[]? actual_seq_lengths_kv=None, "
+    "Tensor? dequant_scale1=None, Tensor? quant_scale1=None, Tensor? dequant_scale2=None, "
+    "Tensor? quant_scale2=None, Tensor? quant_offset2=None, Tensor? antiquant_scale=None, "
+    "Tensor? antiquant_offset=None, Tensor? key_antiquant_scale=None, "
+    "Tensor? key_antiquant_offset=None, Tensor? value_antiquant_scale=None, "
+    "Tensor? value_antiquant_offset=None, Tensor? block_table=None, "
+    "Tensor? query_padding_size=None, Tensor? kv_padding_size=None, "
+    "Tensor? key_shared_prefix=None, Tensor? value_shared_prefix=None, "
+    "SymInt[]? actual_shared_prefix_len=None, Tensor? query_rope=None, Tensor? key_rope=None, "
+    "Tensor? key_rope_antiquant_scale=None, int num_heads=1, float scale=1., "
+    'int pre_tokens=2147483647, int next_tokens=2147483647, str input_layout="BSH", '
+    "int num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0, "
+    "int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, "
+    "bool softmax_lse_flag=False) -> (Tensor, Tensor)"
+)
+def npu_fused_infer_attention_score(call: Invocation) -> Any:
     call.require_series("A2", "A3", "950")
     sizes = _inference_attention(call, HALVES, "scale")
     if sizes.queries == 1:
@@ -139,7 +175,15 @@ def npu_fused_infer_attention_score(call: Invocation) -> tuple[Tensor, Tensor]:
     return _with_undocumented_rows(call, sizes, result), unused
 
 
-def npu_prompt_flash_attention(call: Invocation) -> Tensor:
+@contract(
+    "(Tensor query, Tensor key, Tensor value, *, Tensor? padding_mask=None, "
+    "Tensor? atten_mask=None, Tensor? pse_shift=None, int[]? actual_seq_lengths=None, "
+    "Tensor? deq_scale1=None, Tensor? quant_scale1=None, Tensor? deq_scale2=None, "
+    "Tensor? quant_scale2=None, Tensor? quant_offset2=None, int num_heads=1, "
+    'float scale_value=1., int pre_tokens=2147483647, int next_tokens=0, str input_layout="BSH", '
+    "int num_key_value_heads=0, int[]? actual_seq_lengths_kv=None, int sparse_mode=0) -> Tensor"
+)
+def npu_prompt_flash_attention(call: Invocation) -> Any:
     call.require_series("A2", "A3", "310P")
     is_310p = call.series == "310P"
     sizes = _inference_attention(call, HALVES[:1] if is_310p else HALVES, "scale_value")

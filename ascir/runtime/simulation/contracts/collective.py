@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ascir.runtime import collectives
-from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation
+from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation, contract
 
 
 def _compute_together(call: Invocation, group: Any) -> Tensor:
@@ -29,7 +29,18 @@ def _compute_together(call: Invocation, group: Any) -> Tensor:
     return result
 
 
-def npu_mm_all_reduce_base(call: Invocation) -> Tensor:
+@contract(
+    '(Tensor x1, Tensor x2, str hcom, *, str reduce_op="sum", Tensor? bias=None, '
+    "Tensor? antiquant_scale=None, Tensor? antiquant_offset=None, Tensor? x3=None, "
+    "Tensor? dequant_scale=None, Tensor? pertoken_scale=None, Tensor? comm_quant_scale_1=None, "
+    "Tensor? comm_quant_scale_2=None, int antiquant_group_size=0, int comm_turn=0, "
+    "int[]? group_sizes=None, int? y_dtype=None, int? x1_dtype=None, int? x2_dtype=None, "
+    "int? dequant_scale_dtype=None, int? pertoken_scale_dtype=None, int comm_quant_mode=0, "
+    "str? comm_mode=None) -> Tensor",
+    nz_weight="x2",
+    first_newer="group_sizes",
+)
+def npu_mm_all_reduce_base(call: Invocation) -> Any:
     require, x, weight, bias, addend = call.require, *(call[n] for n in ("x1", "x2", "bias", "x3"))
     call.require_series("A2")
     call.allow_only("bias", "x3")

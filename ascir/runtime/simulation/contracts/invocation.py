@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,17 +11,13 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from ascir.errors import AscirError
+from ascir.hosts import OLDEST_TORCH_NPU
 from ascir.runtime import vendor_fallback
 from ascir.runtime.formats import ND
 from ascir.runtime.simulation.formats import FRACTAL_NZ, format_of
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32)
-_WITH_LEGACY_FORM = (
-    *("npu_add_layer_norm", "npu_add_rms_norm", "npu_rms_norm"),
-    *("npu_fast_gelu", "npu_rotary_mul"),
-)
-_NZ_WEIGHTS = (("npu_grouped_matmul", "weight"), ("npu_mm_all_reduce_base", "x2"))
 
 
 class ContractError(AscirError):
@@ -48,16 +44,6 @@ class Invocation:
             is_default = not isinstance(value, Tensor) and value == default
             self.require(name in names or is_default, f"'{name}' is not simulated")
 
-    def require_base_formats(self) -> None:
-        """Operators with a legacy form take any. The products take a weight in NZ."""
-        if self.name in _WITH_LEGACY_FORM:
-            return
-        for name, value in self.arguments.items():
-            allowed = (ND, FRACTAL_NZ) if (self.name, name) in _NZ_WEIGHTS else (ND,)
-            tensors = (x for x in tree_leaves(value) if isinstance(x, Tensor))
-            fits = all(format_of(x) in allowed for x in tensors)
-            self.require(fits, f"{name} must not be in a private format")
-
     def require_series(self, *listed: str) -> None:
         self.require(self.series in listed, f"{self.series} does not have it")
 
@@ -73,3 +59,29 @@ class Invocation:
 
     def compute(self) -> Any:
         return getattr(vendor_fallback, self.name)(**self.arguments)
+
+
+@dataclass(frozen=True)
+class Contract:
+    signature: str
+    """The vendor's schema, after the name."""
+    run: Callable[[Invocation], Any]
+    since: str = OLDEST_TORCH_NPU
+    first_newer: str | None = None
+    """The oldest release's schema ends before this argument."""
+    has_legacy_form: bool = False
+    """Then it takes any format."""
+    nz_weight: str | None = None
+
+    def __call__(self, call: Invocation) -> Any:
+        for name, value in () if self.has_legacy_form else call.arguments.items():
+            allowed = (ND, FRACTAL_NZ) if name == self.nz_weight else (ND,)
+            tensors = (x for x in tree_leaves(value) if isinstance(x, Tensor))
+            fits = all(format_of(x) in allowed for x in tensors)
+            call.require(fits, f"{name} must not be in a private format")
+        return self.run(call)
+
+
+def contract(signature: str, **facts: Any) -> Callable[[Callable[[Invocation], Any]], Contract]:
+    """Simulates the operator of the function's name, which checks a call and gives its results."""
+    return lambda run: Contract(signature, run, **facts)

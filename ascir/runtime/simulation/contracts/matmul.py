@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation
+from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation, contract
 
 
 def _is_transposed(x: Tensor) -> bool:
     return not x.is_contiguous() and x.stride(0) == 1
 
 
-def npu_grouped_matmul(call: Invocation) -> list[Tensor]:
+@contract(
+    "(Tensor[] x, Tensor[] weight, *, Tensor[]? bias=None, Tensor[]? scale=None, "
+    "Tensor[]? offset=None, Tensor[]? antiquant_scale=None, Tensor[]? antiquant_offset=None, "
+    "Tensor[]? per_token_scale=None, Tensor? group_list=None, Tensor[]? activation_input=None, "
+    "Tensor[]? activation_quant_scale=None, Tensor[]? activation_quant_offset=None, "
+    "int? split_item=0, int? group_type=None, int? group_list_type=0, int? act_type=0, "
+    "int[]? tuning_config=None, int? output_dtype=None, int? x_dtype=None, "
+    "int? weight_dtype=None, int? scale_dtype=None, int? per_token_scale_dtype=None) -> Tensor[]",
+    nz_weight="weight",
+    first_newer="x_dtype",
+)
+def npu_grouped_matmul(call: Invocation) -> Any:
     require, inputs, weights, biases = call.require, call["x"], call["weight"], call["bias"]
     require(call["group_type"] is not None, "group_type must be given")
     require(call["act_type"] == 0, "act_type must be 0 without quantization")
@@ -39,5 +52,4 @@ def npu_grouped_matmul(call: Invocation) -> list[Tensor]:
         wanted = torch.float32 if dtype is torch.bfloat16 else dtype
         require(bias.dtype is wanted, f"beside {dtype} the bias must be {wanted}")
         require(bias.shape == weight.shape[1:], "a bias must be [N]")
-    results: list[Tensor] = call.compute()
-    return results
+    return call.compute()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ascir.runtime.simulation.contracts.invocation import Invocation
+from ascir.runtime.simulation.contracts.invocation import Invocation, contract
 
 
 def _trailing(call: Invocation, name: str, x: Tensor) -> Tensor:
@@ -26,7 +28,10 @@ def _addend(call: Invocation, *parameters: str) -> Tensor:
     return x
 
 
-def npu_rms_norm(call: Invocation) -> tuple[Tensor, Tensor]:
+@contract(
+    "(Tensor input, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)", has_legacy_form=True
+)
+def npu_rms_norm(call: Invocation) -> Any:
     call.require_series("A2", "A3", "310P", "950")
     x = call.operand("input", 2, may_be_empty=True)
     gamma = _trailing(call, "gamma", x)
@@ -35,11 +40,14 @@ def npu_rms_norm(call: Invocation) -> tuple[Tensor, Tensor]:
         wide = x.shape[-1] * x.element_size() >= 32
         call.require(wide, "on 310P the last axis must hold at least 32 bytes")
     call.require(gamma.dtype in (x.dtype, torch.float32), "gamma must be float32 or like the input")
-    result, rstd = call.compute()
-    return result, rstd
+    return call.compute()
 
 
-def npu_add_rms_norm(call: Invocation) -> tuple[Tensor, Tensor, Tensor]:
+@contract(
+    "(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor, Tensor)",
+    has_legacy_form=True,
+)
+def npu_add_rms_norm(call: Invocation) -> Any:
     call.require_series("A2", "A3", "310P", "950")
     _addend(call, "gamma")
     result, rstd, total = call.compute()
@@ -48,7 +56,12 @@ def npu_add_rms_norm(call: Invocation) -> tuple[Tensor, Tensor, Tensor]:
     return result, rstd, total
 
 
-def npu_add_layer_norm(call: Invocation) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+@contract(
+    "(Tensor x1, Tensor x2, Tensor gamma, Tensor beta, float epsilon=1e-05, "
+    "bool additional_output=False) -> (Tensor, Tensor, Tensor, Tensor)",
+    has_legacy_form=True,
+)
+def npu_add_layer_norm(call: Invocation) -> Any:
     call.require_series("A2", "A3", "310P")
     _addend(call, "gamma", "beta")
     # With more axes, the device and the shape function disagree on the rank of the statistics.
@@ -59,7 +72,11 @@ def npu_add_layer_norm(call: Invocation) -> tuple[Tensor, Tensor, Tensor, Tensor
     return result, mean, rstd, total
 
 
-def npu_group_norm_silu(call: Invocation) -> tuple[Tensor, Tensor, Tensor]:
+@contract(
+    "(Tensor input, Tensor? weight, Tensor? bias, int group, float eps=1e-05) -> (Tensor, Tensor, "
+    "Tensor)"
+)
+def npu_group_norm_silu(call: Invocation) -> Any:
     require, group = call.require, call["group"]
     call.require_series("A2", "310P")
     x = call.operand("input", 2)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
-from ascir.runtime.simulation.contracts.invocation import FLOATS, Invocation
+from ascir.runtime.simulation.contracts.invocation import FLOATS, Invocation, contract
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,12 @@ def _check_sizes(call: Invocation, readings: list[_Reading]) -> None:
         require(small, "to interleave, B times N must be below 1000")
 
 
-def npu_rotary_mul(call: Invocation) -> Tensor:
+@contract(
+    '(Tensor input, Tensor r1, Tensor r2, str rotary_mode="half", Tensor? rotate=None) -> Tensor',
+    has_legacy_form=True,
+    first_newer="rotate",
+)
+def npu_rotary_mul(call: Invocation) -> Any:
     require, mode, tables = call.require, call["rotary_mode"], (call["r1"], call["r2"])
     call.require_series("A2", "A3", "310P", "950")
     call.allow_only("rotary_mode")
@@ -66,5 +72,4 @@ def npu_rotary_mul(call: Invocation) -> Tensor:
     _check_sizes(call, _readings(x, tables[0]))
     # Written so that NaN passes: it comes from the model, and eager would propagate it too.
     require(not any((t.abs() > 1).any() for t in tables), "the tables must lie within [-1, 1]")
-    result: Tensor = call.compute()
-    return result
+    return call.compute()

@@ -1,0 +1,49 @@
+"""Formulas that several operations share, made of the primitives."""
+
+from __future__ import annotations
+
+import math
+
+from ascir.dialects.kernel.formulas import Formula, apply, reduce
+
+# tanh(x) = x + x^3 * P(x^2) for |x| < 0.625, by a least-squares fit; highest power first.
+_TANH_SERIES = (-0.00570404403, 0.020637863, -0.0537391571, 0.133314318, -0.333332813)
+
+
+def sigmoid(x: Formula) -> Formula:
+    return 1.0 / (1.0 + apply("exp", -x))
+
+
+def tanh(x: Formula) -> Formula:
+    """Triton's interpreter has no tanh, and a form in exp alone loses small arguments."""
+    square = x * x
+    series = square * _TANH_SERIES[0] + _TANH_SERIES[1]
+    for coefficient in _TANH_SERIES[2:]:
+        series = series * square + coefficient
+    far = 1.0 - 2.0 / (apply("exp", x + x) + 1.0)
+    return apply("select", apply("lt", square, 0.625**2), x * (1.0 + square * series), far)
+
+
+def activated(x: Formula, kind: str) -> Formula:
+    """SiLU, or a kind of GELU."""
+    if kind == "erf":
+        return x * (0.5 * (1.0 + apply("erf", x * math.sqrt(0.5))))
+    # Each of the others is x * sigmoid(u), since (1 + tanh(u)) / 2 is sigmoid(2u).
+    if kind == "tanh":
+        exponent = -math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x))
+    else:
+        exponent = x * (-1.702 if kind == "quick" else -1.0)
+    return x / (1.0 + apply("exp", exponent))
+
+
+def scaled(x: Formula, weight: Formula | None, bias: Formula | None = None) -> Formula:
+    x = x if weight is None else x * weight.to(x.dtype)
+    return x if bias is None else x + bias.to(x.dtype)
+
+
+def standardised(x: Formula, eps: float) -> Formula:
+    # The mean's own rounding error would be all the variance of a constant row, and be scaled up
+    # to 1. A second mean takes it out. Subtracting the first element instead fails on an outlier.
+    nearly = x - reduce("mean", x)
+    centred = nearly - reduce("mean", nearly)
+    return centred * apply("rsqrt", reduce("mean", centred * centred) + eps)

@@ -1,0 +1,77 @@
+"""Attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl.irdl import traits_def
+
+from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.samples import samples, tensor
+from ascir.dialects.torch import build
+from ascir.ir import shapes, sizes
+from ascir.ir.call import check
+from ascir.ir.dtypes import DType
+from ascir.ir.effects import SchemaEffects
+from ascir.ir.schema import parse_schema
+from ascir.ir.terms import Call, Term
+from ascir.ir.types import TensorType
+
+
+class AttentionOp(FusedOp):
+    """`softmax(scale * query @ key^T) @ value` on `[batch, heads, length, depth]`.
+
+    A true mask element keeps a key, and `causal` keeps keys up to the query's own index. A query
+    that keeps no key gives zeros. Each key head serves a run of adjacent query heads.
+    """
+
+    name = "npu.attention"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::attention(Tensor query, Tensor key, Tensor value, Tensor? mask=None, *, "
+        "float scale, bool causal=False) -> Tensor"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        query, key, value, mask, _, causal = arguments
+        check(all(len(x.shape) == 4 for x in (query, key, value)), "the operands are not of rank 4")
+        check(query.dtype is key.dtype is value.dtype, "the dtypes differ")
+        check(query.dtype.is_float, "the operands are not floating point")
+        batch, heads, length, depth = query.shape
+        check(key.shape[0] == batch, "the batch sizes differ")
+        check(key.shape[3] == depth, "query and key differ in depth")
+        check(key.shape[:3] == value.shape[:3], "key and value differ in shape")
+        groups = sizes.exact_quotient(heads, key.shape[1])
+        check(groups is not None, "the query heads are no multiple of the key heads")
+        if mask is not None:
+            check(not causal, "it has a mask and is causal too")
+            check(mask.dtype is DType.bool, "the mask is not bool")
+            scores = (batch, heads, length, key.shape[2])
+            check(shapes.broadcasts_to(mask.shape, scores), "the mask does not fit the scores")
+        return [TensorType.of((batch, heads, length, value.shape[3]), query.dtype)]
+
+
+def of_rank_4(mask: Term) -> Term:
+    return build.reshape(mask, (1,) * (4 - mask.rank) + mask.shape)
+
+
+@AttentionOp.decomposition
+def aten_attention(
+    q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
+) -> Term:
+    return build.aten(
+        "scaled_dot_product_attention",
+        *(q, k, v, mask if mask is None else of_rank_4(mask)),
+        is_causal=causal,
+        scale=float(scale),
+        enable_gqa=q.shape[1] != k.shape[1],
+        gives=TensorType.of((*q.shape[:3], v.shape[3]), q.dtype),
+    )
+
+
+@samples
+def _prefill_and_decode(dtype: DType) -> list[Call]:
+    keys = tensor(dtype, 2, 8, 128, 64)
+    queries = (tensor(dtype, 2, 8, length, 64) for length in (128, 1))
+    return [AttentionOp.plan(q, keys, keys, scale=0.125) for q in queries]

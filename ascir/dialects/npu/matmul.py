@@ -1,0 +1,108 @@
+"""Matrix products, grouped or with a collective."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.irdl import traits_def
+
+from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.samples import samples, tensor
+from ascir.dialects.torch import build
+from ascir.ir.call import check
+from ascir.ir.dtypes import DType
+from ascir.ir.effects import OrderedEffects, SchemaEffects
+from ascir.ir.schema import parse_schema
+from ascir.ir.terms import Call, Term
+from ascir.ir.types import TensorType
+
+_ALL_REDUCE = "_c10d_functional::all_reduce(Tensor input, str reduce_op, Any group_name) -> Tensor"
+_WAIT = "_c10d_functional::wait_tensor(Tensor tensor) -> Tensor"
+
+
+class GroupedMatmulOp(FusedOp):
+    """`inputs[i] @ weights[i] + biases[i]` for each i. `biases` may be empty."""
+
+    name = "npu.grouped_matmul"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::grouped_matmul(Tensor[] inputs, Tensor[] weights, Tensor[] biases=[]) -> Tensor[]"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        inputs, weights, biases = arguments
+        check(inputs, "there is no group")
+        check(len(weights) == len(inputs), "inputs and weights differ in number")
+        check(len(biases) in (0, len(inputs)), "there is not one bias for each group, or none")
+        dtype = inputs[0].dtype
+        check(all(x.dtype is dtype for x in (*inputs, *weights, *biases)), "the dtypes differ")
+        for index, (x, weight) in enumerate(zip(inputs, weights, strict=True)):
+            check(len(x.shape) == len(weight.shape) == 2, f"group {index} is not two matrices")
+            check(x.shape[1] == weight.shape[0], f"the inner sizes of group {index} differ")
+            if biases:
+                check(biases[index].shape == weight.shape[1:], f"bias {index} is not [columns]")
+        return [
+            TensorType.of((x.shape[0], weight.shape[1]), dtype)
+            for x, weight in zip(inputs, weights, strict=True)
+        ]
+
+
+@GroupedMatmulOp.decomposition
+def separate_products(
+    inputs: Sequence[Term], weights: Sequence[Term], biases: Sequence[Term]
+) -> Sequence[Term]:
+    if not biases:
+        return list(map(build.matmul, inputs, weights))
+    return [build.aten("addmm", *group) for group in zip(biases, inputs, weights, strict=True)]
+
+
+class MatmulAllReduceOp(FusedOp):
+    """The sum of `input @ weight + bias + addend` over the ranks of a process group.
+
+    Each rank's bias and addend are terms of that sum. The result needs no wait.
+    """
+
+    name = "npu.matmul_all_reduce"
+    traits = traits_def(OrderedEffects())
+    SCHEMA = parse_schema(
+        "npu::matmul_all_reduce(Tensor input, Tensor weight, Tensor? bias=None, "
+        "Tensor? addend=None, *, str group_name) -> Tensor"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        x, weight, bias, addend, group_name = arguments
+        check(isinstance(group_name, str), "the group's name is not a string")
+        check(len(x.shape) >= 2, "the input has a rank below 2")
+        check(len(weight.shape) == 2, "the weight is not a matrix")
+        check(x.shape[-1] == weight.shape[0], "the inner sizes differ")
+        others = (weight, bias, addend)
+        check(all(y is None or y.dtype is x.dtype for y in others), "the dtypes differ")
+        check(bias is None or bias.shape == weight.shape[1:], "the bias is not [columns]")
+        shape = (*x.shape[:-1], weight.shape[1])
+        check(addend is None or addend.shape == shape, "the addend is not of the product's shape")
+        return [TensorType.of(shape, x.dtype)]
+
+
+@MatmulAllReduceOp.decomposition
+def product_then_all_reduce(
+    x: Term, weight: Term, bias: Term | None, addend: Term | None, group_name: str
+) -> Term:
+    kind = TensorType.of((*x.shape[:-1], weight.shape[1]), x.dtype)
+    part = build.aten("linear", x, build.transpose(weight), bias, gives=kind)
+    part = part if addend is None else build.aten("add.Tensor", part, addend)
+    pending = build.custom(_ALL_REDUCE, kind, input=part, reduce_op="sum", group_name=group_name)
+    return build.custom(_WAIT, kind, tensor=pending)
+
+
+@samples
+def _towers(dtype: DType) -> list[Call]:
+    return [GroupedMatmulOp.plan((tensor(dtype, 200, 32),) * 8, (tensor(dtype, 32, 64),) * 8)]
+
+
+@samples
+def _row_parallel(dtype: DType) -> list[Call]:
+    x, weight = tensor(dtype, 1, 512, 1024), tensor(dtype, 1024, 4096)
+    return [MatmulAllReduceOp.plan(x, weight, group_name="0")]

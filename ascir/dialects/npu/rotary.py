@@ -1,0 +1,72 @@
+"""Rotary position embedding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl.irdl import traits_def
+
+from ascir.dialects.kernel import formulas
+from ascir.dialects.kernel.formulas import Formula
+from ascir.dialects.npu.fused import FusedOp, computed_in_f32
+from ascir.dialects.samples import samples, tensor
+from ascir.ir import shapes, sizes
+from ascir.ir.call import check
+from ascir.ir.dtypes import DType
+from ascir.ir.effects import SchemaEffects
+from ascir.ir.layouts import KeepsLayout
+from ascir.ir.schema import parse_schema
+from ascir.ir.terms import Call
+from ascir.ir.types import TensorType
+
+
+class RotaryOp(FusedOp):
+    """`x * cos + turned * sin`, where turning takes each pair (a, b) to (-b, a).
+
+    A pair is neighbours if `interleaved`, else an element of each half of the last axis. The tables
+    hold a value for each element, or for each pair. `unit_tables` says that they lie in [-1, 1].
+    """
+
+    name = "npu.rotary"
+    traits = traits_def(SchemaEffects(), KeepsLayout())
+    SCHEMA = parse_schema(
+        "npu::rotary(Tensor x, Tensor cos, Tensor sin, *, bool interleaved=False, "
+        "bool unit_tables=False, ScalarType dtype) -> Tensor"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        x, cos, sin, _, _, dtype = arguments
+        result, depth = computed_in_f32(x, dtype, cos, sin), x.shape[-1]
+        check(type(depth) is int and depth % 2 == 0, "the last axis is not a constant, even size")
+        check(cos.shape == sin.shape, "the tables differ in shape")
+        check(cos.shape[-1:] in ((depth,), (depth // 2,)), "the tables have the wrong width")
+        check(shapes.broadcasts_to(cos.shape[:-1], x.shape[:-1]), "the tables enlarge the result")
+        return result
+
+
+def _pairs(x: Formula, half: sizes.Size, interleaved: bool) -> list[Formula]:
+    """The first and the second of each pair. A table of half the width serves both."""
+    if x.shape[-1] == half:
+        return [x.to(DType.f32)] * 2
+    starts, step = ((0, 1), 2) if interleaved else ((0, half), 1)
+    return [formulas.narrow(x, len(x.shape) - 1, s, half, step).to(DType.f32) for s in starts]
+
+
+@RotaryOp.formula
+def rotary(
+    x: Formula, cos: Formula, sin: Formula, interleaved: bool, unit_tables: bool, dtype: DType
+) -> Formula:
+    half = x.shape[-1] // 2
+    (a, b), (cos_a, cos_b), (sin_a, sin_b) = (_pairs(t, half, interleaved) for t in (x, cos, sin))
+    turned = [(a * cos_a - b * sin_a).to(dtype), (b * cos_b + a * sin_b).to(dtype)]
+    if not interleaved:
+        return formulas.concat(turned, len(x.shape) - 1)
+    columns = [formulas.reshape(part, (*part.shape, 1)) for part in turned]
+    return formulas.reshape(formulas.concat(columns, len(x.shape)), x.shape)
+
+
+@samples
+def _proved_and_not(dtype: DType) -> list[Call]:
+    x, table = tensor(dtype, 2, 8, 64, 128), tensor(dtype, 64, 128)
+    return [RotaryOp.plan(x, table, table, unit_tables=u, dtype=dtype) for u in (True, False)]

@@ -1,0 +1,85 @@
+"""Operators' schemas, so that reading IR needs neither torch nor torch_npu.
+
+ATen's are in `aten.txt`, which `scripts/update_schemas.py` writes. torch_npu's are declared beside
+their implementations, in the package that `_VENDOR` names, and are loaded when one is first met.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from importlib import resources
+from typing import Any, NamedTuple
+
+from ascir.ir.schema import Schema, parse_schema
+from ascir.ir.terms import Term
+from ascir.utils.discovery import members_of
+
+_VENDOR = "ascir.targets.ascend"
+
+
+@dataclass(frozen=True)
+class VendorOperator:
+    """An operator of torch_npu that ascir may call."""
+
+    schema: str
+    profile_types: str
+    """The Ascend profiler lists each call as one launch of one of these."""
+    means: Callable[..., Sequence[Term]] | None = None
+    """Its leading results as npu operations, from its arguments by name. A call outside its guards
+    runs their ATen form. Without this it runs `runtime.vendor_fallback`, as stored modules do."""
+    has_legacy_form: bool = False
+    """Then it takes operands in a private format, and its results may be in one."""
+    nz_weight: str | None = None
+    """The argument that it is fastest with in NZ."""
+    why_not_captured: Callable[[str | None, Mapping[str, Any]], str | None] | None = None
+    """From the series and the arguments."""
+
+    @property
+    def name(self) -> str:
+        return parse_schema(self.schema).operator
+
+
+class HiddenWrites(NamedTuple):
+    """What an operator of torch_npu overwrites and may return, though its schema does not say."""
+
+    operator: str
+    arguments: tuple[str, ...]
+
+
+@cache
+def aten_table() -> dict[str, str]:
+    """By name, as in `aten.slice.Tensor`: the schema, then a tab and its tags."""
+    lines = resources.files(__package__).joinpath("aten.txt").read_text().splitlines()
+    return {line[: line.index("(")].replace("::", "."): line for line in lines}
+
+
+@cache
+def vendor_operators() -> dict[str, VendorOperator]:
+    """By name, as in `npu.npu_rms_norm`."""
+    return {f"npu.{x.name}": x for x in members_of(_VENDOR) if isinstance(x, VendorOperator)}
+
+
+def vendor_operator(name: str) -> VendorOperator | None:
+    return vendor_operators().get(name) if name.startswith("npu.") else None
+
+
+def find_schema(name: str) -> Schema | None:
+    line = vendor.schema if (vendor := vendor_operator(name)) else aten_table().get(name)
+    return None if line is None else schema_in_effect(line)
+
+
+@lru_cache(maxsize=8192)
+def schema_in_effect(line: str) -> Schema:
+    """With the hidden writes marked as any other."""
+    schema = parse_schema(line)
+    for hidden in members_of(_VENDOR) if schema.namespace == "npu" else ():
+        if isinstance(hidden, HiddenWrites) and hidden.operator == schema.operator:
+            parameters = tuple(
+                replace(p, alias="a", is_written=True) if p.name in hidden.arguments else p
+                for p in schema.parameters
+            )
+            returns = tuple(replace(result, alias="a") for result in schema.returns)
+            return replace(schema, parameters=parameters, returns=returns)
+    return schema

@@ -1,0 +1,105 @@
+"""Ways to run `npu.grouped_matmul` and `npu.matmul_all_reduce`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ascir.dialects.torch import build
+from ascir.dialects.torch.schemas import VendorOperator
+from ascir.ir import layouts, sizes
+from ascir.ir.dtypes import DType
+from ascir.ir.refusal import require
+from ascir.ir.terms import Term
+from ascir.ir.types import TensorType
+from ascir.targets.ascend.conditions import Limits, packed, require_dtype, require_series
+from ascir.targets.inventory import Quality, Query, implementation
+
+_MAX_GROUPS = 128
+_MAX_INNERMOST = 65535
+_MAX_SIZE = 2**31 - 1
+GROUPED_MATMUL = VendorOperator(
+    "npu::npu_grouped_matmul(Tensor[] x, Tensor[] weight, *, Tensor[]? bias=None, "
+    "Tensor[]? scale=None, Tensor[]? offset=None, Tensor[]? antiquant_scale=None, "
+    "Tensor[]? antiquant_offset=None, Tensor[]? per_token_scale=None, Tensor? group_list=None, "
+    "Tensor[]? activation_input=None, Tensor[]? activation_quant_scale=None, "
+    "Tensor[]? activation_quant_offset=None, int? split_item=0, int? group_type=None, "
+    "int? group_list_type=0, int? act_type=0, int[]? tuning_config=None, int? output_dtype=None, "
+    "int? x_dtype=None, int? weight_dtype=None, int? scale_dtype=None, "
+    "int? per_token_scale_dtype=None) -> Tensor[]",
+    profile_types="GroupedMatmul",
+    nz_weight="weight",
+)
+MM_ALL_REDUCE_BASE = VendorOperator(
+    'npu::npu_mm_all_reduce_base(Tensor x1, Tensor x2, str hcom, *, str reduce_op="sum", '
+    "Tensor? bias=None, Tensor? antiquant_scale=None, Tensor? antiquant_offset=None, "
+    "Tensor? x3=None, Tensor? dequant_scale=None, Tensor? pertoken_scale=None, "
+    "Tensor? comm_quant_scale_1=None, Tensor? comm_quant_scale_2=None, "
+    "int antiquant_group_size=0, int comm_turn=0, int[]? group_sizes=None, int? y_dtype=None, "
+    "int? x1_dtype=None, int? x2_dtype=None, int? dequant_scale_dtype=None, "
+    "int? pertoken_scale_dtype=None, int comm_quant_mode=0, str? comm_mode=None) -> Tensor",
+    profile_types="MatmulAllReduce",
+    nz_weight="x2",
+)
+
+
+@implementation("npu.grouped_matmul", quality=Quality.VENDOR)
+def npu_grouped_matmul(
+    query: Query, inputs: Sequence[Term], weights: Sequence[Term], biases: Sequence[Term]
+) -> Sequence[Term]:
+    require_series(query, "A2", "A3", "950", lacking="multi-tensor grouped matmul")
+    # The vendor's pages disagree on fp32 with several tensors.
+    require_dtype(query, inputs[0], DType.f16, DType.bf16)
+    require(len(inputs) <= _MAX_GROUPS, f"there are more than {_MAX_GROUPS} groups")
+    transposed, limits = layouts.is_transposed(weights[0]), Limits(query)
+    for x, weight in zip(inputs, weights, strict=True):
+        require(not layouts.is_transposed(x), "an input is a transposed view")
+        require(layouts.is_transposed(weight) == transposed, "only some weights are transposed")
+        limits.within(x.shape[0], None, "the number of rows")
+        limits.within(x.shape[1], _MAX_INNERMOST, "the inner size")
+        limits.within(weight.shape[1], None if transposed else _MAX_INNERMOST, "the output width")
+    bias_dtype = DType.f32 if inputs[0].dtype is DType.bf16 else DType.f16
+    return build.torch_npu(
+        GROUPED_MATMUL,
+        tuple(map(build.contiguous, inputs)),
+        tuple(packed(weight, transposed) for weight in weights),
+        bias=tuple(packed(build.cast(bias, bias_dtype), False) for bias in biases) or None,
+        group_type=-1,
+        gives=query.results,
+        guards=limits.guards,
+    ).results
+
+
+@implementation("npu.matmul_all_reduce", quality=Quality.VENDOR)
+def npu_mm_all_reduce_base(
+    query: Query, x: Term, weight: Term, bias: Term | None, addend: Term | None, group_name: str
+) -> Term:
+    """A rank that fuses cannot talk to one that does not. So this refuses only on what all ranks
+    share, the result's shape and dtype, and adapts to a shard's own inner size, strides and bias.
+    """
+    require_series(query, "A2", lacking="fused matmul and all-reduce")
+    require_dtype(query, x, DType.f16, DType.bf16)
+    (*leading, inner), columns = x.shape, weight.shape[1]
+    rows, limits = sizes.product(leading), Limits(query)
+    limits.within(rows, _MAX_SIZE, "the number of rows")
+    limits.within(columns, _MAX_SIZE, "the output width")
+    limits.above(leading[-1], 1, "it is meant for prefill, not for a single token")
+    if inner == 0:  # An empty shard must still take part.
+        x, weight = build.full((*leading, 1), 0, x.dtype), build.full((1, columns), 0, x.dtype)
+    else:
+        require(query.bounds.at_most(1, inner), "the inner size may be 0 on some ranks only")
+    x = (
+        build.contiguous(x)
+        if x.rank <= 3
+        else build.contiguous(build.reshape(x, (rows, x.shape[-1])))
+    )
+    shape = (*x.shape[:-1], columns)
+    call = build.torch_npu(
+        MM_ALL_REDUCE_BASE,
+        *(x, packed(weight, layouts.is_transposed(weight)), ""),
+        bias=bias and packed(bias, False),
+        x3=addend and build.contiguous(build.reshape(addend, shape)),
+        gives=[TensorType.of(shape, x.dtype)],
+        guards=limits.guards,
+        process_group=group_name,
+    )
+    return build.reshape(call.result, query.result.shape)

@@ -1,0 +1,87 @@
+"""Patterns from outside the package, the switches of all rules, and the manual's table of them."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from harness import Backend, export
+
+import ascir
+from ascir.compiler.registry import rule_names
+from ascir.patterns import call, op, pattern, variables
+from examples import snake
+
+ROOT = Path(__file__).parents[3]
+
+
+def test_the_manuals_example(capsys):
+    snake.main()
+    assert "snake" in capsys.readouterr().out
+    rule = (
+        Path(snake.__file__)
+        .read_text()
+        .partition("x, alpha = var")[2]
+        .partition("\n\n\ndef main")[0]
+    )
+    assert rule in (ROOT / "docs" / "patterns.md").read_text()
+
+
+def test_a_rule_can_refuse_miss_or_be_switched_off(ascend):
+    x, options = torch.randn(2, 8, 5), {"rules": [snake.snake]}
+    ascend.check(snake.Snake(8), x, applied={"snake": 1}, **options)
+    ascend.check(snake.Snake(8), x, applied={"snake": 0}, disable=["snake"], **options)
+    refused = ascend.check(snake.Snake(1), x, applied={"snake": 0}, **options)
+    assert "alpha is not one value a channel" in str(refused.report)
+    missed = ascend.check(
+        lambda x, a: x + (a * x + 1).sin() ** 2 / (a + 9), x, x[:1, :, :1], **options
+    )
+    assert "snake stopped at aten.add.Tensor: expected alpha*x" in missed.report.nearest_miss(
+        "snake"
+    )
+
+
+def test_an_entry_point_brings_the_rule_and_its_flag(tmp_path):
+    info = tmp_path / "audio-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: audio\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[ascir.patterns]\nsnake = examples.snake\n")
+    torch.export.save(export(snake.Snake(8), torch.randn(2, 8, 5)), tmp_path / "model.pt2")
+    command = [
+        sys.executable,
+        "-m",
+        "ascir.tools.opt",
+        tmp_path / "model.pt2",
+        "--fuse-snake",
+        "--remarks",
+    ]
+    environment = {**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "applied snake" in run.stderr and "torch.audio.snake(" in run.stdout, run.stderr
+
+
+def test_every_built_in_rule_can_be_switched_off():
+    model, x = torch.nn.Sequential(torch.nn.RMSNorm(8), torch.nn.GELU()), torch.randn(3, 8)
+    Backend("cpu").check(model, x, applied={"rms_norm": 0, "gelu": 1}, disable=["rms_norm"])
+    everything = rule_names()
+    assert not Backend("ascend910b").check(model, x, disable=everything).report.applied
+    with pytest.raises(ascir.AscirError, match="did you mean 'rms_norm'"):
+        ascir.compile(export(model, x), disable=["rmsnorm"])
+
+
+def test_a_mistake_in_a_pattern_is_named():
+    (x,) = variables("x")
+    with pytest.raises(ascir.AscirError, match="give its overload too"):
+        op("aten.softmax", x)
+    wrong = pattern(op("aten.sin", x))(lambda x: call(snake.snake_operator, x, like=x))
+    with pytest.raises(ascir.AscirError, match="does not fit audio::snake"):
+        ascir.compile(export(torch.sin, torch.ones(3)), rules=[wrong])
+
+
+def test_the_manual_lists_every_pattern():
+    script = runpy.run_path(str(ROOT / "scripts" / "update_docs.py"))
+    listed = (ROOT / "docs" / "patterns.md").read_text()
+    assert script["pattern_table"]() in listed, "run scripts/update_docs.py"
