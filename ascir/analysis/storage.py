@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -12,6 +13,7 @@ from ascir.dialects.torch.traits import follows_operands, takes_memory_as_it_lie
 from ascir.ir import effects, layouts
 from ascir.ir.call import CallOp, tensors_in
 from ascir.ir.function import Argument
+from ascir.ir.operands import remembered
 from ascir.ir.types import ObjectType, is_tensor, tensor_type
 
 
@@ -53,16 +55,19 @@ class StorageAnalysis:
         for argument in block.args:
             own = Storage(is_argument=True) if argument in separate else None
             self._storages[argument] = own or (tied if argument in weights else inputs)
-        for op in block.ops:
+        involved = list(filter(_is_involved, block.ops))
+        for op in involved:
             self.add(op)
         assert block.last_op is not None
         for value in dict.fromkeys(block.last_op.operands):
             self.of(value).outputs += 1
-        for op in reversed(block.ops):
+        for op in filter(_may_pin, involved):
             self._pin_operands(op)
+        for op in reversed(block.ops) if self.pinned else ():
+            self._pin_sources(op)
 
     def of(self, value: SSAValue) -> Storage:
-        storage = self._storages[value]
+        storage = self._storages.get(value) or Storage()
         while (parent := storage.merged_into) is not None:
             storage.merged_into = parent.merged_into or parent
             storage = parent
@@ -70,14 +75,8 @@ class StorageAnalysis:
         return storage
 
     def add(self, op: Operation) -> None:
-        sources = effects.aliased_operands(op)
-        if any(isinstance(x.type, ObjectType) for x in (*op.operands, *op.results)):
-            # A sparse tensor, for one, may wrap another's storage.
-            sources = list(op.operands) if isinstance(op, TorchOp) else sources
-        for result in op.results:
-            self._storages[result] = Storage()
-            for source in sources:
-                self.merge(source, result)
+        for result, source in itertools.product(op.results, _sources(op)):
+            self.merge(source, result)
         for value in effects.written_operands(op):
             assert isinstance(op, CallOp)
             self.writers.add(op)
@@ -97,20 +96,43 @@ class StorageAnalysis:
             storage.merged_into = into
 
     def _pin_operands(self, op: Operation) -> None:
-        if not isinstance(op, TorchOp) or not op.operands:
-            return
-        facts = facts_of(op.schema.name)
-        reinterprets = Fact.READS_STRIDES in facts
+        assert isinstance(op, TorchOp)
         if not effects.is_pure(op) and takes_memory_as_it_lies(op.schema, op.arguments()):
             # The importer has seen to the other operands. For these, no copy would do.
             self.pinned.update(effects.written_operands(op), effects.aliased_operands(op))
-        if reinterprets or (self.of(op.operands[0]).is_shared and _may_copy(op)):
-            self.pinned.update(op.operands if reinterprets else (op.operands[0], *op.results))
-            self.undecided.update(() if reinterprets else (op,))
-        if self.pinned and not self.pinned.isdisjoint(op.results):
-            follows = follows_operands(op.schema) or Fact.LIKE in facts
+        if Fact.READS_STRIDES in facts_of(op.schema.name):
+            self.pinned.update(op.operands)
+        elif self.of(op.operands[0]).is_shared and _may_copy(op):
+            self.pinned.update((op.operands[0], *op.results))
+            self.undecided.add(op)
+
+    def _pin_sources(self, op: Operation) -> None:
+        if isinstance(op, TorchOp) and not self.pinned.isdisjoint(op.results):
+            follows = follows_operands(op.schema) or Fact.LIKE in facts_of(op.schema.name)
             sources = effects.aliased_operands(op)
             self.pinned.update(sources or (tensors_in(tuple(op.operands)) if follows else ()))
+
+
+@remembered
+def _sources(op: Operation) -> list[SSAValue]:
+    # A sparse tensor, for one, may wrap another's storage.
+    wraps = any(isinstance(x.type, ObjectType) for x in (*op.operands, *op.results))
+    return list(op.operands) if wraps and isinstance(op, TorchOp) else effects.aliased_operands(op)
+
+
+@remembered
+def _may_pin(op: Operation) -> bool:
+    if not isinstance(op, TorchOp) or not op.operands:
+        return False
+    facts = facts_of(op.schema.name)
+    sees_strides = bool(facts & (Fact.READS_STRIDES | Fact.VIEW_OR_COPY))
+    return sees_strides or op.schema.operator == "to" or not effects.is_pure(op)
+
+
+@remembered
+def _is_involved(op: Operation) -> bool:
+    """Most operations give new tensors and see only values, and cost the analysis nothing."""
+    return bool(_sources(op) or _may_pin(op) or effects.written_operands(op))
 
 
 def _may_copy(op: TorchOp) -> bool:

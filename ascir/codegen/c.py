@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import cache
 from importlib import resources
 
@@ -117,7 +116,7 @@ class CPrinter(KernelPrinter):
         """Finishes a row before the next, since its segments touch memory that lies close."""
         lead = segments[0]
         if len(segments) > 1 and len(lead.rows) == 1:
-            lead = replace(lead, tile=(1, lead.tile[1]))  # Threads then get even shares.
+            lead = lead._replace(tile=(1, lead.tile[1]))  # Threads then get even shares.
         axes = {name: extent for name, extent in work_axes(lead).items() if name != "entry"}
         items = grouped(self.size(sizes.product(axes.values())))
         with self._loop("item", f"{items} * part / parts", f"{items} * (part + 1) / parts"):

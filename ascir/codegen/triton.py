@@ -11,7 +11,6 @@ import contextlib
 import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from ascir.codegen.kernel_printer import KernelPrinter
 from ascir.codegen.python_values import python_value
@@ -204,7 +203,7 @@ class TritonPrinter(KernelPrinter):
         pairs = zip(access.strides, self._current.rows, strict=False)
         strides = (*(stride if extent != 1 else 0 for stride, extent in pairs), access.strides[-1])
         offset = " + ".join(
-            [*self.address_terms(replace(access, strides=strides), row, column), *more]
+            [*self.address_terms(access._replace(strides=strides), row, column), *more]
         )
         if offset.isdigit() and int(offset) >= 2**31:
             offset = f"tl.full([], {offset}, tl.int64)"

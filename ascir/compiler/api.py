@@ -26,6 +26,7 @@ from ascir.runtime.artifact import Artifact
 from ascir.runtime.program import CompiledProgram, most_graphs, without_kernels_warning
 from ascir.runtime.weights import Weights
 from ascir.targets.catalog import Target, find_target, target_of_soc
+from ascir.utils.collector import collecting_only_young_cycles
 
 
 def compile(
@@ -53,6 +54,7 @@ def compile(
     return compile_traced(traced, chosen, simulate, options, graphs)
 
 
+@collecting_only_young_cycles()
 def compile_traced(
     traced: Traced,
     target: Target | None,

@@ -41,8 +41,8 @@ def cached_translation(module: ModuleOp, target: Target, options: Options) -> Tr
 def _key(module: ModuleOp, target: Target, options: Options) -> str:
     """The passes never see a weight's values or torch, so this is all that they depend on."""
     settings = [_compiler_digest(), asdict(target), asdict(options)]
-    text = print_module(module, locations=True)
-    return json.dumps(settings, default=lambda members: sorted(map(str, members))) + text
+    text = json.dumps(settings, default=lambda members: sorted(map(str, members)))
+    return text + print_module(module, locations=True)
 
 
 @cache

@@ -81,6 +81,7 @@ def _verify_structure(op: Operation) -> None:
         known = (TensorType, ObjectType, *NUMBER_TYPES)
         for argument in op.body.block.args:
             check(isinstance(argument.type, known), f"{argument.type} is not a torch type")
+        function.arguments_of(op)
         function.bounds_of(op)
         guards_in(op.attributes)
 

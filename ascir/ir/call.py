@@ -9,7 +9,7 @@ SSA values are operands. Each argument that is not at its default is a literal p
 from __future__ import annotations
 
 from abc import ABCMeta
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -30,20 +30,23 @@ from ascir.ir.sizes import Polynomial
 from ascir.ir.types import NUMBER_TYPES, BoolType, IntType, ObjectType, TensorType, is_tensor
 
 _SEQUENCES = (tuple, list)
+_PLAIN = frozenset({int, float, bool, str})
+"""xDSL's classes are abstract, so `isinstance` is slow to say that these are none of them."""
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, _SEQUENCES):
-        return tuple([map_leaves(function, item) for item in tree])
-    return function(tree)
+    if not isinstance(tree, _SEQUENCES):
+        return function(tree)
+    return tuple(
+        [map_leaves(function, x) if isinstance(x, _SEQUENCES) else function(x) for x in tree]
+    )
 
 
-def leaves(tree: Any) -> Iterator[Any]:
+def leaves(tree: Any) -> list[Any]:
+    found = []
     for item in tree if isinstance(tree, _SEQUENCES) else (tree,):
-        if isinstance(item, _SEQUENCES):
-            yield from leaves(item)
-        else:
-            yield item
+        found += leaves(item) if isinstance(item, _SEQUENCES) else [item]
+    return found
 
 
 def tensors_in(tree: Any) -> list[Any]:
@@ -51,7 +54,8 @@ def tensors_in(tree: Any) -> list[Any]:
 
 
 def is_default(value: Any, default: Any) -> bool:
-    return type(value) is type(default) and value == default and str(value) == str(default)
+    is_equal = type(value) is type(default) and value == default
+    return value is default or (is_equal and str(value) == str(default))
 
 
 def check(fact: object, complaint: str) -> None:
@@ -82,6 +86,8 @@ class CallOp(Operation, metaclass=_Concrete):
     SCHEMA: ClassVar[Schema | None] = None
     REGIONS: ClassVar[int | None] = 0
     """How many regions the operation has; None for any number."""
+    planned_as: Any = None
+    """The plain data that its region was built from, which then need not be read back."""
     key: ClassVar[str]
     """The name by which rules know the operation: `aten.cat`, `npu.attention`."""
 
@@ -116,7 +122,7 @@ class CallOp(Operation, metaclass=_Concrete):
         operands: list[SSAValue] = []
 
         def extract(leaf: Any) -> Any:
-            if not isinstance(leaf, SSAValue):
+            if type(leaf) in _PLAIN or not isinstance(leaf, SSAValue):
                 return leaf
             operands.append(leaf)
             return SLOT
@@ -125,8 +131,8 @@ class CallOp(Operation, metaclass=_Concrete):
         assert arguments.keys() <= defaults.keys(), f"{cls.name} got {list(arguments)}"
         properties = {}
         for name, default in defaults.items():
-            if name in arguments:
-                value = map_leaves(extract, arguments[name])
+            if (value := arguments.get(name, default)) is not default:
+                value = map_leaves(extract, value)
                 if not is_default(value, default):
                     properties[name] = LiteralAttr.of(value)
         return cls.create(
@@ -140,16 +146,16 @@ class CallOp(Operation, metaclass=_Concrete):
 
     def arguments(self, wrap: Callable[[SSAValue], Any] = lambda value: value) -> dict[str, Any]:
         """Every argument by name, in schema order, with defaults and operands filled in."""
-        operands = iter(self._operands)
+        operands = iter(self.operands)
 
         def fill(leaf: Any) -> Any:
             return wrap(next(operands)) if leaf is SLOT else leaf
 
+        found = dict(self.schema.defaults)
         properties: Mapping[str, Any] = self.properties
-        return {
-            name: map_leaves(fill, properties[name].data.value) if name in properties else default
-            for name, default in self.schema.defaults.items()
-        }
+        for name in filter(properties.__contains__, self.schema.defaults):
+            found[name] = map_leaves(fill, properties[name].data.value)
+        return found
 
     def tensors_named(self, names: Sequence[str]) -> list[SSAValue]:
         return tensors_in([*map(self.arguments().get, names)]) if names else []

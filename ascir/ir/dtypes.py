@@ -45,6 +45,7 @@ class DType(Enum):
         return self.name
 
     __repr__ = __str__
+    __hash__ = object.__hash__  # Enum's own is written in Python.
 
     @property
     def arithmetic(self) -> DType:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,13 +53,19 @@ class Argument:
         return (self.value,) if isinstance(self.value, Polynomial) else ()
 
 
+def _described_arguments(
+    function: FuncOp,
+) -> Iterator[tuple[BlockArgument, Mapping[str, Attribute]]]:
+    arguments = function.body.block.args
+    given: list[Mapping[str, Attribute]] = [d.data for d in function.arg_attrs or ()]
+    dictionaries = given or [{}] * len(arguments)
+    check(len(dictionaries) == len(arguments), "the argument attributes are miscounted")
+    return zip(arguments, dictionaries, strict=True)
+
+
 def arguments_of(function: FuncOp) -> list[Argument]:
-    block_arguments = function.body.block.args
-    dictionaries: list[Mapping[str, Attribute]] = [d.data for d in function.arg_attrs or ()]
-    dictionaries = dictionaries or [{}] * len(block_arguments)
-    check(len(dictionaries) == len(block_arguments), "the argument attributes are miscounted")
     arguments = []
-    for ssa, attributes in zip(block_arguments, dictionaries, strict=True):
+    for ssa, attributes in _described_arguments(function):
         weight = literal_attribute(attributes, WEIGHT)
         name = literal_attribute(attributes, INPUT, ssa.name_hint or f"argument {ssa.index}")
         rank = len(ssa.type.shape) if isinstance(ssa.type, TensorType) else 0
@@ -78,9 +84,10 @@ def arguments_of(function: FuncOp) -> list[Argument]:
 
 def bounds_of(function: FuncOp) -> Bounds:
     ranges: dict[str, Interval] = {}
-    for argument in arguments_of(function):
-        lowest = 0 if isinstance(argument.ssa.type, TensorType) else -math.inf
-        for name in sorted(sizes.symbols_of(*argument.sizes)):
+    for ssa, attributes in _described_arguments(function):
+        lowest = 0 if isinstance(ssa.type, TensorType) else -math.inf
+        given = getattr(ssa.type, "shape", None) or (literal_attribute(attributes, VALUE),)
+        for name in sorted(sizes.symbols_of(*given)):
             ranges[name] = (max(lowest, ranges.get(name, (lowest,))[0]), math.inf)
     match literal_attribute(function.attributes, RANGES, ()):
         case tuple(entries):

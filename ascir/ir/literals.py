@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 from xdsl.ir import Data
@@ -44,7 +45,6 @@ class TorchName:
     path: str
 
 
-@dataclass(frozen=True)
 class Slot:
     """Stands, among an operation's literals, for its next operand."""
 
@@ -55,6 +55,7 @@ class NextRegion:
 
 
 SLOT = Slot()
+_EXACT = frozenset({int, str, Slot, DType})
 _WORDS: dict[str, Any] = {
     "none": None,
     "true": True,
@@ -250,11 +251,15 @@ class _Exact:
 
     value: Any
 
+    @cached_property
+    def text(self) -> str:
+        return to_text(self.value)
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Exact) and same(self.value, other.value)
+        return isinstance(other, _Exact) and self.text == other.text
 
     def __hash__(self) -> int:
-        return hash(to_text(self.value))
+        return hash(self.text)
 
 
 @irdl_attr_definition
@@ -263,7 +268,9 @@ class LiteralAttr(Data[_Exact]):
 
     @staticmethod
     def of(value: Any) -> LiteralAttr:
-        return LiteralAttr.new(_Exact(value))
+        # Python holds that 1 == 1.0 == True, so only these can be found by equality.
+        is_common = _EXACT.issuperset(map(type, value if type(value) is tuple else (value,)))
+        return _interned(value) if is_common else LiteralAttr.new(_Exact(value))
 
     @property
     def value(self) -> Any:
@@ -275,4 +282,9 @@ class LiteralAttr(Data[_Exact]):
             return _Exact(LiteralParser(parser).literal())
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{to_text(self.value)}>")
+        printer.print_string(f"<{self.data.text}>")
+
+
+@lru_cache(maxsize=1024)
+def _interned(value: Any) -> LiteralAttr:
+    return LiteralAttr.new(_Exact(value))

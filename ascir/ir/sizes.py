@@ -152,7 +152,7 @@ def name_of(size: Size) -> str | None:
 
 
 def symbols_of(*sizes: Size) -> frozenset[str]:
-    return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Polynomial)))
+    return frozenset().union(*[size.symbols for size in sizes if isinstance(size, Polynomial)])
 
 
 def product(sizes: Iterable[Size]) -> Size:

@@ -18,7 +18,6 @@ from ascir.ir.dtypes import DType
 from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
 from ascir.ir.literals import LiteralAttr
 from ascir.ir.sizes import Shape
-from ascir.ir.types import TensorType
 
 
 class Term:
@@ -35,8 +34,8 @@ class Term:
 
     @property
     def shape(self) -> Shape:
-        assert isinstance(self.type, TensorType)
-        return self.type.shape
+        shape: Shape = self.type.shape
+        return shape
 
     @property
     def dtype(self) -> DType:
@@ -71,6 +70,7 @@ class Body:
 
     parameters: Sequence[Term]
     calls: Sequence[Call]
+    planned_as: Any = None
 
 
 class Call:
@@ -88,7 +88,9 @@ class Call:
         attributes: Mapping[str, Any] = {},
     ) -> None:
         self.kind, self.key = kind, kind.key
-        self.attributes = {name: LiteralAttr.of(value) for name, value in attributes.items()}
+        self.attributes: Mapping[str, Any] = attributes and {
+            k: LiteralAttr.of(value) for k, value in attributes.items()
+        }
         self.schema = kind.schema_given(self.attributes)
         self.arguments = {**self.schema.defaults, **arguments}
         self.body = body

@@ -32,10 +32,7 @@ def has_formula(node: Node) -> bool:
 
 
 def formula_of(node: Node) -> Formula:
-    selection = node.implementations()
-    if (candidate := selection.of_quality(Quality.KERNEL)) is None:
-        reasons = (why for entry, why in selection.refusals if entry.quality is Quality.KERNEL)
-        raise Refusal("; ".join(reasons))
+    candidate = node.implementations().require_tier(Quality.KERNEL)
     assert isinstance(candidate.recipe, Formula)
     return candidate.recipe
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 
 from ascir.dialects.kernel.launch import Kernel, Segment, Step, Table, cone, extract
 from ascir.dialects.kernel.primitives import REDUCTIONS
@@ -40,7 +39,7 @@ def _with_offsets(steps: Sequence[Step], offsets: Sequence[Size]) -> tuple[Step,
         if step.access is None:
             return step
         offset = step.access.offset - _constant_part(step.access.offset) + next(remaining)
-        return replace(step, access=replace(step.access, offset=offset))
+        return step._replace(access=step.access._replace(offset=offset))
 
     return tuple(map(moved, steps))
 
@@ -63,8 +62,8 @@ def _tabulate(entries: Sequence[Sequence[int]], names: Sequence[str]) -> tuple[T
 def _with_width(segment: Segment, width: Size) -> Segment:
     if segment.width == 1:
         return segment
-    steps = (replace(s, width=width) if s.width == segment.width else s for s in segment.steps)
-    return replace(segment, width=width, steps=tuple(steps))
+    steps = (s._replace(width=width) if s.width == segment.width else s for s in segment.steps)
+    return segment._replace(width=width, steps=tuple(steps))
 
 
 def _has_free_width(segment: Segment) -> bool:
@@ -79,7 +78,7 @@ def roll_segments(segments: Sequence[Segment], name: Namer) -> list[Segment]:
     """Segments that differ only in their offsets and width become one."""
     groups: dict[Hashable, list[Segment]] = collections.defaultdict(list)
     for number, segment in enumerate(segments):
-        blank = replace(segment, steps=_without_offsets(segment.steps))
+        blank = segment._replace(steps=_without_offsets(segment.steps))
         is_rolled = segment.table.entries or any(step.body for step in segment.steps)
         key = _with_width(blank, 0) if _has_free_width(segment) else blank
         groups[number if is_rolled else key].append(segment)
@@ -92,7 +91,7 @@ def roll_segments(segments: Sequence[Segment], name: Namer) -> list[Segment]:
         entries = [[*_offsets(s.steps), _constant_part(s.width)] for s in group]
         names = [*(name(f"offset{k}") for k in range(len(entries[0]) - 1)), name("width")]
         table, (*offsets, width) = _tabulate(entries, names)
-        segment = replace(first, steps=_with_offsets(first.steps, offsets), table=table)
+        segment = first._replace(steps=_with_offsets(first.steps, offsets), table=table)
         rolled.append(_with_width(segment, width) if is_free else segment)
     return rolled
 
@@ -131,12 +130,12 @@ def roll_sums(segment: Segment, name: Namer) -> Segment:
         entries = [_offsets(term) for term in reversed(terms)]
         table, offsets = _tabulate(entries, [name(f"summand{k}") for k in range(len(entries[0]))])
         body = _with_offsets(terms[0], offsets)
-        steps[last] = replace(
-            steps[last], function="accumulate", operands=(start,), table=table, body=body
+        steps[last] = steps[last]._replace(
+            function="accumulate", operands=(start,), table=table, body=body
         )
         consumed.update(chain)
     stores = (number for number, step in enumerate(steps) if step.function == "store")
-    return replace(segment, steps=extract(steps, *stores))
+    return segment._replace(steps=extract(steps, *stores))
 
 
 def code_size(kernel: Kernel) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ascir.dialects.kernel import formulas
 from ascir.dialects.kernel.formulas import Formula
@@ -80,7 +80,7 @@ def _joined_siblings(segments: Iterable[Segment]) -> list[Segment]:
                 numbers: list[int] = []
                 for step in segment.steps:
                     numbers.append(unique.setdefault(step.renumbered(numbers), len(unique)))
-                joined[-1] = replace(last, steps=tuple(unique))
+                joined[-1] = last._replace(steps=tuple(unique))
                 continue
         joined.append(segment)
     return joined
@@ -273,10 +273,10 @@ class _Emitter:
                 lane, extent = next((c for c in candidates if address.scale_of(c[0]) != 0), _IDLE)
                 strides = tuple(address.scale_of(loop) for loop, _ in (*rows, (lane, extent)))
                 picking = (step.access.scale, step.access.limit) if step.access else ()
-                step = replace(step, access=Access(buffer, address.offset, strides, *picking))
+                step = step._replace(access=Access(buffer, address.offset, strides, *picking))
                 width = width if step.function == "store" else extent
             widths.append(width)
-            step = replace(step.renumbered(renumbered), width=width)
+            step = step.renumbered(renumbered)._replace(width=width)
             renumbered.append(unique.setdefault(step, len(unique)))
         steps = extract(list(unique), *(renumbered[store] for store in stores))
         return Segment(tuple(extent for _, extent in rows), lanes[1], steps)

@@ -41,7 +41,7 @@ def tile(node: Node) -> Sequence[Term] | None:
     segments = roll_segments(kernel.segments, name)
     if support.language == "triton":  # A C compiler vectorises the unrolled sum better.
         segments = [roll_sums(segment, name) for segment in segments]
-    tiled = tuple(replace(segment, tile=choose_tile(segment, target)) for segment in segments)
+    tiled = tuple(segment._replace(tile=choose_tile(segment, target)) for segment in segments)
     return None if tiled == kernel.segments else replace(kernel, segments=tiled).call().results
 
 
@@ -89,7 +89,7 @@ def choose_tile(segment: Segment, target: Target) -> tuple[int, int]:
     while rows > 1 and not fits(rows, lanes):
         rows //= 2
     while target.vector_cores and rows * lanes > _SMALLEST_WORTHWHILE:
-        items = sizes.product(work_axes(replace(segment, tile=(rows, lanes))).values())
+        items = sizes.product(work_axes(segment._replace(tile=(rows, lanes))).values())
         is_indivisible = rows == 1 and loops_over_lanes(segment)
         if is_indivisible or not isinstance(items, int) or items >= target.vector_cores:
             break

@@ -49,13 +49,15 @@ class _Builder:
         return self.built[leaf] if isinstance(leaf, Term) else leaf
 
     def operation(self, call: Call) -> Operation:
+        defaults = call.schema.defaults
         op = call.kind.call(
-            {name: map_leaves(self.ssa, value) for name, value in call.arguments.items()},
+            {k: map_leaves(self.ssa, x) for k, x in call.arguments.items() if x is not defaults[k]},
             [result.type for result in call.results],
             attributes=call.attributes,
             location=self.location,
             regions=[] if call.body is None else [self.region(call.body)],
         )
+        op.planned_as = call.body and call.body.planned_as
         self.built.update(zip(call.results, op.results, strict=True))
         return op
 

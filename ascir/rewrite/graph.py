@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,56 +18,64 @@ from ascir.dialects.torch.binding import BindOp, bounds_after, new_symbol
 from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
 from ascir.ir import effects, layouts, sizes
 from ascir.ir.call import CallOp, leaves, literal_attribute
-from ascir.ir.function import Argument, arguments_of, bounds_of, functions_of, guards_in
+from ascir.ir.function import arguments_of, bounds_of, functions_of, guards_in
 from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
-from ascir.ir.operands import memo_of, remembered, settle
+from ascir.ir.operands import remembered, settle
 from ascir.ir.sizes import Bounds, Polynomial
 from ascir.ir.types import TensorType, tensor_type
 from ascir.rewrite.nodes import Node, Value
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
 
+_IS_CONSTANT = operator.attrgetter("_is_constant")
+
 
 class Graph:
     """A block with the facts that passes need. The driver keeps them current as it rewrites."""
 
     def __init__(self, block: Block, bounds: Bounds, target: Target) -> None:
-        """`bounds` are those at the start of the block."""
-        self.block = block
-        self._binders: dict[str, Operation] = {}
-        self.bounds = own_copy(bounds)
-        for op in block.ops:
-            if name := bind_symbol(op, self.bounds):
-                self._binders[name] = op
-        self.target = target
-        self._values: dict[SSAValue, Value] = {}
-        self._nodes: dict[Operation, Node] = {}
-        self.positions: dict[Operation, float] = {}
-        self.last_write: dict[Operation, Operation | None] = {}
-        """The nearest operation before each that writes."""
-
-        self.rewired: set[Operation] = set()
-        """Those to settle at the end of the sweep."""
-        self.end_sweep()
-
+        self.block, self.target = block, target
         parent = block.parent_op()
         self.is_function = isinstance(parent, FuncOp)
-        arguments: list[Argument] = arguments_of(parent) if isinstance(parent, FuncOp) else []
-        self.storage = StorageAnalysis(block, arguments)
-        guards = guards_in(parent.attributes) if isinstance(parent, FuncOp) else ()
-        self.specialized = specialized_values(block, bounds, guards)
-        orders = {argument.ssa: argument.order for argument in arguments}
-        for ssa in block.args:
-            if isinstance(ssa.type, TensorType):
-                self.value(ssa)._strides = layouts.dense_strides(ssa.type.shape, orders.get(ssa))
-        for argument in arguments:
-            unchanging = argument.is_weight and not self.storage.of(argument.ssa).is_written
-            self.value(argument.ssa)._is_constant = unchanging
+        self._arguments = arguments_of(parent) if isinstance(parent, FuncOp) else []
+        self._guards = guards_in(parent.attributes) if isinstance(parent, FuncOp) else ()
+        self._values: dict[SSAValue, Value] = {}
+        self._nodes: dict[Operation, Node] = {}
+        self.rewired: set[Operation] = set()
+        """Those to settle at the end of the sweep."""
+        self.analyse(bounds)
+
+    def analyse(self, bounds: Bounds) -> None:
+        """Works every fact out anew. `bounds` are those at the start of the block."""
+        self.end_sweep()
+        ops, self.bounds, self.serials = list(self.block.ops), own_copy(bounds), itertools.count()
+        binds = (op for op in ops if isinstance(op, BindOp))
+        self._binders = {name: op for op in binds if (name := bind_symbol(op, self.bounds))}
+        self.storage = StorageAnalysis(self.block, self._arguments)
+        self.specialized = specialized_values(self.block, bounds, self._guards)
+        self.positions: dict[Operation, float] = {op: index for index, op in enumerate(ops)}
+        self.last_write: dict[Operation, Operation | None] = {}
+        """The nearest operation before each that writes."""
+        for op in self._nodes.keys() - self.positions.keys():
+            for value in self._nodes.pop(op).results:
+                del self._values[value._ssa]
+
+        described = {argument.ssa: argument for argument in self._arguments}
+        for ssa in self.block.args:
+            value, argument = self.value(ssa), described.get(ssa)
+            value.serial = next(self.serials)
+            if isinstance(value.type, TensorType) and not value._strides:
+                value._strides = layouts.dense_strides(
+                    value.shape, getattr(argument, "order", None)
+                )
+            is_weight = argument is not None and argument.is_weight
+            value._is_constant = is_weight and not self.storage.of(ssa).is_written
         last_write = None
-        for index, op in enumerate(block.ops):
-            self.positions[op], self.last_write[op] = float(index), last_write
-            last_write = op if op in self.storage.writers else last_write
-        for op in self.positions:
+        for op in ops:
+            node, self.last_write[op] = self.node(op), last_write
+            node._is_plain, last_write = None, op if op in self.storage.writers else last_write
+            for value in node.results:
+                value.serial = next(self.serials)
             self.refresh(op)
 
     def end_sweep(self) -> None:
@@ -98,22 +108,21 @@ class Graph:
         """Derives the strides and constancy of the results from those of the operands."""
         if not isinstance(op, CallOp):
             return
-        if node := self._nodes.get(op):
-            node._selection = None
-        results = [self.value(result) for result in op.results]
-        operands = [self.value(operand) for operand in op._operands]
+        node = self.node(op)
+        node._selection, operands = None, node.operands
         is_constant = (
             self.is_function
-            and all(operand._is_constant for operand in operands)
+            and all(map(_IS_CONSTANT, operands))
             and self.is_plain(op)
             and not any(self.storage.of(result).is_observed for result in op.results)
             and _is_static(op)
         )
-        memo, given = memo_of(op), [operand._strides for operand in operands]
-        if (known := memo.get("strides")) is None or known[0] != given:
-            known = memo["strides"] = (given, self._predict_strides(op))
-        for result, strides in zip(results, known[1], strict=True):
-            result._is_constant, result._strides = is_constant, strides
+        if (given := [operand._strides for operand in operands]) != node._operand_strides:
+            node._operand_strides = given
+            for result, strides in zip(node.results, self._predict_strides(op), strict=True):
+                result._strides = strides
+        for result in node.results:
+            result._is_constant = is_constant
 
     def _predict_strides(self, op: CallOp) -> list[Strides]:
         if isinstance(op, LaunchOp):
@@ -178,7 +187,7 @@ class Graph:
 def _symbols_of_tensors(op: Operation) -> frozenset[str] | None:
     """None unless each operand and result is a tensor on the device."""
     shapes: list[sizes.Size] = []
-    for x in (*op._operands, *op.results):
+    for x in (*op.operands, *op.results):
         if not isinstance(kind := x.type, TensorType) or kind.device is not None:
             return None
         shapes += kind.shape

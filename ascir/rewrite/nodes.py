@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue, Use
 
 from ascir.analysis.content_rules import contents_of
 from ascir.analysis.contents import Contents
@@ -18,7 +18,7 @@ from ascir.ir.operands import memo_of
 from ascir.ir.sizes import Bounds
 from ascir.ir.terms import Call, Result, Term
 from ascir.targets.catalog import Target
-from ascir.targets.inventory import Query, Selection, select
+from ascir.targets.inventory import Query, Selection
 
 if TYPE_CHECKING:
     from ascir.rewrite.graph import Graph
@@ -33,8 +33,8 @@ class Value(Term):
         self.type = ssa.type
         self._strides: Strides = ()
         self._is_constant = False
-        self._early_user: Operation | None = None
-        self.serial = len(graph._values)
+        self._early_use: Use | None = None
+        self.serial = next(graph.serials)
 
     @property
     def strides(self) -> Strides:
@@ -99,16 +99,21 @@ class Value(Term):
 
     def has_user_besides(self, nodes: Collection[Node], before: float = math.inf) -> bool:
         """Asked for each user of a popular value in turn, it does not walk them all each time."""
-        graph, ssa, known = self._graph, self._ssa, self._early_user
+        graph, ssa, known = self._graph, self._ssa, self._early_use
 
-        def counts(op: Operation) -> bool:
+        def counts(use: Use) -> bool:
+            op = use.operation
             return graph.positions[op] < before and graph.node(op) not in nodes
 
-        if known is not None and known.parent and counts(known) and ssa in known._operands:
-            return True
-        users = filter(counts, (use.operation for use in ssa.uses))
-        self._early_user = min(users, key=graph.positions.__getitem__, default=None)
-        return self._early_user is not None
+        is_current = (
+            known and known.operation.parent and known.operation.operands[known.index] is ssa
+        )
+        if not (known and is_current and counts(known)):
+            uses = filter(counts, ssa.uses)
+            self._early_use = min(
+                uses, key=lambda use: graph.positions[use.operation], default=None
+            )
+        return self._early_use is not None
 
 
 class Node:
@@ -118,22 +123,27 @@ class Node:
         self._graph = graph
         self._op = op
         self.key = op.key if isinstance(op, CallOp) else op.name
-        self._memo: object = None
-        self._arguments: dict[str, Any] = {}
+        self.results = [graph.value(result) for result in op.results]
         self._is_plain: bool | None = None
-        self._selection: Selection | None = None
+        self._operand_strides: list[Strides] | None = None
+        """Those from which the results' strides were predicted."""
+        self._memo: object = None
+        self._follow_operands()
 
-    @property
-    def results(self) -> list[Value]:
-        return [self._graph.value(result) for result in self._op.results]
+    def _follow_operands(self) -> None:
+        if self._memo is not (memo := memo_of(self._op)):
+            self._memo, self._values = memo, list(map(self._graph.value, self._op.operands))
+            self._arguments: dict[str, Any] | None = None
+            self._selection: Selection | None = None
 
     @property
     def result(self) -> Value:
-        return self._graph.value(self._op.results[0])
+        return self.results[0]
 
     @property
     def operands(self) -> list[Value]:
-        return [self._graph.value(operand) for operand in self._op._operands]
+        self._follow_operands()
+        return self._values
 
     @property
     def position(self) -> float:
@@ -176,8 +186,8 @@ class Node:
         return self.args(name)[0]
 
     def all_args(self) -> dict[str, Any]:
-        names = list(self._bound())
-        return dict(zip(names, self.args(*names), strict=True))
+        self._graph.mentions.setdefault(self._op, set()).update(arguments := self._bound())
+        return dict(arguments)
 
     def changed(self, /, **changes: Any) -> Call:
         """The same call with other values for some arguments."""
@@ -203,11 +213,11 @@ class Node:
     def implementations(self, call: Call | None = None) -> Selection:
         """What the inventory offers for this operation, or for one that might replace it."""
         if call is not None:
-            selection = select(Query.about(call, self.target, self.bounds))
+            selection = Selection(Query.about(call, self.target, self.bounds))
         else:
             arguments, types = self.all_args(), [result.type for result in self.results]
             if self._selection is None:
-                self._selection = select(
+                self._selection = Selection(
                     Query(self.key, arguments, types, self.target, self.bounds)
                 )
             selection = self._selection
@@ -216,8 +226,8 @@ class Node:
         return selection
 
     def _bound(self) -> dict[str, Any]:
-        if self._memo is not (memo := memo_of(self._op)):
+        self._follow_operands()
+        if self._arguments is None:
             assert isinstance(self._op, CallOp)
-            self._memo, self._selection = memo, None
             self._arguments = self._op.arguments(self._graph.value)
         return self._arguments

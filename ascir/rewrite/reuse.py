@@ -1,4 +1,4 @@
-"""Most sweeps change nothing, so the next one can have the same graph."""
+"""The sweeps of one compilation share a graph, which is analysed again only after a change."""
 
 from __future__ import annotations
 
@@ -39,20 +39,19 @@ def _operations(block: Block) -> Iterator[Operation]:
 
 
 def current_graph(block: Block, bounds: Bounds, target: Target) -> Graph:
-    """As good as a new one. Once the block changes, it lasts only until the next call."""
+    """As good as a new one."""
     if (kept := _kept.get()) is None:
         return Graph(block, bounds, target)
     # An operation's memo is replaced along with its operands, so the memos stand for the block.
     state: list[object] = [memo_of(op) for op in _operations(block)]
-    if block in kept:
-        old_state, old_bounds, graph = kept.pop(block)
-        is_same = list(map(id, state)) == list(map(id, old_state))
-        if is_same and (bounds, target) == (old_bounds, graph.target):
-            kept[block] = (state, bounds, graph)
-            graph.end_sweep()
-            return graph
-        graph.release()
-    kept[block] = (state, bounds, graph := Graph(block, bounds, target))
+    if block not in kept or kept[block][2].target != target:
+        graph = Graph(block, bounds, target)
+    else:
+        old_state, old_bounds, graph = kept[block]
+        graph.end_sweep()
+        if bounds != old_bounds or list(map(id, state)) != list(map(id, old_state)):
+            graph.analyse(bounds)
+    kept[block] = (state, bounds, graph)
     return graph
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import functools
 import os
 import platform
 import re
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -146,17 +148,30 @@ def _build(compiler: Sequence[str], source: str) -> bytes:
     )
 
 
+def _units(source: str) -> list[str]:
+    """The kernels dealt out to the cores, each share after the helpers."""
+    helpers, *kernels = re.split(r"(?m)^(?=static __attribute__\(\(noinline\)\))", source)
+    count = max(1, min(os.cpu_count() or 1, len(kernels) // 2))
+    return [helpers + "".join(kernels[first::count]) for first in range(count)]
+
+
 def _run(compiler: Sequence[str], flags: Sequence[str], source: str) -> tuple[bytes | None, str]:
-    with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
-        Path(folder, "kernels.c").write_text(source)
-        command = [*compiler, *_FLAGS, *flags, "kernels.c", "-o", "kernels.so", "-lm"]
+    with tempfile.TemporaryDirectory(prefix="ascir-") as folder, ThreadPoolExecutor() as pool:
+
+        def run(*words: str) -> subprocess.CompletedProcess[str]:
+            command = [*compiler, *_FLAGS, *flags, *words]
+            return subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
+
+        files = {f"kernels{number}.c": unit for number, unit in enumerate(_units(source))}
+        for name, unit in files.items():
+            Path(folder, name).write_text(unit)
         try:
-            run = subprocess.run(
-                command, cwd=folder, capture_output=True, text=True, errors="replace"
-            )
+            runs = list(pool.map(functools.partial(run, "-c"), files))
+            if not any(done.returncode for done in runs):
+                runs.append(run(*(f"{name[:-1]}o" for name in files), "-o", "kernels.so", "-lm"))
         except OSError as error:
             return None, first_line(error)
-        if cause := next((c for c in _NO_ROOM if c in run.stderr), None):
+        log, binary = "".join(done.stderr for done in runs), Path(folder, "kernels.so")
+        if cause := next((c for c in _NO_ROOM if c in log), None):
             raise AscirError(f"cannot build the kernels in {tempfile.gettempdir()}: {cause}")
-        binary = Path(folder, "kernels.so")
-        return binary.read_bytes() if run.returncode == 0 and binary.exists() else None, run.stderr
+        return binary.read_bytes() if not runs[-1].returncode and binary.exists() else None, log

@@ -1,6 +1,6 @@
 """Every way to run an operation, and the choice between them.
 
-Fusion, decomposition and lowering all call `select`, so nothing is fused that cannot be lowered.
+Fusion, decomposition and lowering all ask `Selection`, so nothing is fused that cannot be lowered.
 Legality, quality and preference by shape are three separate steps.
 """
 
@@ -36,6 +36,9 @@ class Quality(IntEnum):
     """A formula for the kernel generator, which can share a launch with its neighbours."""
     VENDOR = 3
     """A fused kernel of the device's own library."""
+
+
+_BEST_FIRST = sorted(Quality, reverse=True)
 
 
 @dataclass(frozen=True)
@@ -117,46 +120,72 @@ class Candidate:
         return terms_in([self.recipe])
 
 
-@dataclass(frozen=True)
 class Selection:
-    query: Query
-    candidates: tuple[Candidate, ...]
-    """Those that are legal, the chosen one first."""
-    refusals: tuple[tuple[Implementation, str], ...]
+    """Each entry is asked once, and only when a question needs its tier."""
+
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self._pool = pools().get(query.operation, ())
+        self._pool += (_AS_WRITTEN,) * (not query.operation.startswith("npu."))
+        self._outcomes: dict[str, Candidate | str] = {}
+
+    def _outcome(self, entry: Implementation) -> Candidate | str:
+        if entry.name not in self._outcomes:
+            try:
+                self._outcomes[entry.name] = Candidate(entry, entry.recipe_for(self.query))
+            except Refusal as refusal:
+                self._outcomes[entry.name] = str(refusal)
+        return self._outcomes[entry.name]
+
+    def candidates(self, *tiers: Quality) -> Iterator[Candidate]:
+        """Those that are legal, the chosen one first."""
+        for tier in tiers or _BEST_FIRST:
+            outcomes = (self._outcome(entry) for entry in self._pool if entry.quality is tier)
+            legal = (outcome for outcome in outcomes if isinstance(outcome, Candidate))
+            yield from sorted(legal, key=lambda candidate: _shape_rank(candidate, self.query))
+
+    def refusals(self, *tiers: Quality) -> list[tuple[Implementation, str]]:
+        entries = (entry for entry in self._pool if entry.quality in (tiers or _BEST_FIRST))
+        return [(entry, why) for entry in entries if isinstance(why := self._outcome(entry), str)]
 
     @property
     def best(self) -> Candidate | None:
-        return self.candidates[0] if self.candidates else None
+        return next(self.candidates(), None)
 
     @property
     def best_call(self) -> Candidate | None:
         """The best way without a generated kernel."""
-        return next((c for c in self.candidates if c.quality is not Quality.KERNEL), None)
+        return next(self.candidates(Quality.VENDOR, Quality.DECOMPOSITION, Quality.ATEN), None)
 
     def of_quality(self, quality: Quality) -> Candidate | None:
-        return next((c for c in self.candidates if c.quality is quality), None)
+        return next(self.candidates(quality), None)
+
+    def require_tier(self, quality: Quality) -> Candidate:
+        """The choice within one tier, whatever the others offer."""
+        if (found := self.of_quality(quality)) is None:
+            raise Refusal("; ".join(why for _, why in self.refusals(quality)))
+        return found
 
     def require(self, quality: Quality) -> Candidate:
         """The choice, if it is at least this good. Otherwise refuses, with each entry's reason."""
-        if self.best is not None and self.best.quality >= quality:
-            return self.best
+        if (best := self.best) is not None and best.quality >= quality:
+            return best
         raise Refusal(self.why_not(quality))
 
     def why_not(self, quality: Quality) -> str:
         names: dict[str, list[str]] = {}
-        for entry, reason in self.refusals:
-            if entry.quality >= quality:
-                names.setdefault(reason, []).append(entry.name)
+        for entry, reason in self.refusals(*(tier for tier in Quality if tier >= quality)):
+            names.setdefault(reason, []).append(entry.name)
         reasons = "; ".join(f"{', '.join(group)}: {reason}" for reason, group in names.items())
         return reasons or f"{self.query.target} has nothing better for {self.query.operation}"
 
     def verdicts(self) -> list[tuple[str, str]]:
         """Each entry's name, with why it won or lost."""
-        lines = [(candidate.name, self._verdict(candidate)) for candidate in self.candidates]
-        return lines + [(entry.name, f"refused: {reason}") for entry, reason in self.refusals]
+        lines = [(candidate.name, self._verdict(candidate)) for candidate in self.candidates()]
+        return lines + [(entry.name, f"refused: {reason}") for entry, reason in self.refusals()]
 
     def _verdict(self, candidate: Candidate) -> str:
-        best, tier = self.candidates[0], candidate.quality.name.lower()
+        best, tier = next(self.candidates()), candidate.quality.name.lower()
         if candidate is best:
             return f"chosen ({tier})"
         if candidate.quality < best.quality:
@@ -230,17 +259,3 @@ def _shape_rank(candidate: Candidate, query: Query) -> int:
     if suits is None:
         return 1
     return 0 if query.is_static and suits(query) else 2
-
-
-def select(query: Query) -> Selection:
-    pool = pools().get(query.operation, ())
-    if not query.operation.startswith("npu."):
-        pool = (*pool, _AS_WRITTEN)
-    candidates, refusals = [], []
-    for entry in pool:
-        try:
-            candidates.append(Candidate(entry, entry.recipe_for(query)))
-        except Refusal as refusal:
-            refusals.append((entry, str(refusal)))
-    candidates.sort(key=lambda candidate: (-candidate.quality, _shape_rank(candidate, query)))
-    return Selection(query, tuple(candidates), tuple(refusals))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.printer import Printer
@@ -12,7 +13,10 @@ from ascir.ir.literals import encode
 
 class _Printer(Printer):
     def print_string_literal(self, string: str) -> None:
-        self.print_bytes_literal(encode(string))
+        if re.fullmatch(r"[ !#-[\]-~]*", string):  # xDSL prints a character at a time.
+            self.print_string(f'"{string}"')
+        else:
+            self.print_bytes_literal(encode(string))
 
 
 def print_module(module: ModuleOp, *, generic: bool = False, locations: bool = False) -> str:

@@ -10,7 +10,7 @@ from ascir.dialects.samples import sample_calls
 from ascir.ir.dtypes import DType
 from ascir.ir.sizes import Bounds
 from ascir.targets.catalog import TARGETS, Target, find_target
-from ascir.targets.inventory import Quality, Query, Selection, pools, select
+from ascir.targets.inventory import Quality, Query, Selection, pools
 from ascir.tools.explain import describe_query, describe_selection
 from ascir.tools.output import Output
 from ascir.tools.terminal import table
@@ -48,7 +48,7 @@ def _samples(operation: str, target: Target) -> list[Selection]:
     """One sample call for each distinct answer."""
     answers: dict[tuple[tuple[str, str], ...], Selection] = {}
     for call in (call for dtype in _DTYPES for call in sample_calls(operation, dtype)):
-        selection = select(Query.about(call, target, Bounds({})))
+        selection = Selection(Query.about(call, target, Bounds({})))
         answers.setdefault(tuple(selection.verdicts()), selection)
     return list(answers.values())
 

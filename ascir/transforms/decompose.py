@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from ascir.dialects.registry import FIXED_OPERATIONS
 from ascir.dialects.torch.schemas import aten_table
 from ascir.errors import AscirError, suggestion
-from ascir.ir.refusal import required
 from ascir.rewrite.nodes import Node
 from ascir.rewrite.passes import RulePass, option
 from ascir.rewrite.rule import Plan, Rule, rule
@@ -53,8 +52,7 @@ def decompose(node: Node, is_illegal: bool) -> Plan | None:
     selection = node.implementations()
     if not is_illegal and selection.best and selection.best.quality > Quality.DECOMPOSITION:
         return None
-    reasons = (why for entry, why in selection.refusals if entry.quality is Quality.DECOMPOSITION)
-    expansion = required(selection.of_quality(Quality.DECOMPOSITION), "; ".join(reasons))
+    expansion = selection.require_tier(Quality.DECOMPOSITION)
     cause = "it is not in legal-ops" if is_illegal else selection.why_not(Quality.KERNEL)
     replacements = dict(zip(node.results, expansion.terms, strict=True))
     return Plan(replacements, [f"{node.key} ({cause})"])

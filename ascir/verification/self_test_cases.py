@@ -22,7 +22,7 @@ from ascir.ir.terms import Call, calls_behind
 from ascir.lower.fallback import in_aten
 from ascir.rewrite.commit import module_of
 from ascir.targets.catalog import Target
-from ascir.targets.inventory import Query, select
+from ascir.targets.inventory import Query, Selection
 
 KERNEL = "kernel"
 
@@ -150,7 +150,7 @@ def sampled_cases(target: Target) -> Iterator[Case]:
     for kind in NPU_OPERATIONS:
         samples = (sample_calls(kind.name, dtype) for dtype in (DType.f16, DType.f32))
         for call, wide in zip(*samples, strict=True):
-            best = select(Query.about(call, target, Bounds({}))).best_call
+            best = Selection(Query.about(call, target, Bounds({}))).best_call
             planned = calls_behind(best.terms if best else ())
             if (
                 new := {c.schema.operator for c in planned if vendor_operator(c.schema.name)}

@@ -78,8 +78,8 @@ def verdict(source, target, implementation):
     """Why the implementation refuses the program's last operation, or None if it takes it."""
     (graph,) = graphs_of(parse_module(source), find_target(target))
     selection = graph.node(graph.block.last_op.prev_op).implementations()
-    verdicts = {candidate.name: None for candidate in selection.candidates}
-    return (verdicts | {entry.name: why for entry, why in selection.refusals})[implementation]
+    verdicts = {candidate.name: None for candidate in selection.candidates()}
+    return (verdicts | {entry.name: why for entry, why in selection.refusals()})[implementation]
 
 
 def assert_only_the_hit_is_taken(implementation, text, reason, target):

@@ -6,8 +6,8 @@ A step's operands are indices of earlier steps in the same list.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from xdsl.ir import Block, OpResult, SSAValue
 
@@ -29,8 +29,7 @@ from ascir.ir.terms import Body, Call, Placeholder, Term
 from ascir.ir.types import TensorType, tensor_type
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(NamedTuple):
     buffer: int
     offset: Size
     strides: Strides
@@ -40,14 +39,12 @@ class Access:
     """With `scale`, for a lookup: the stride and the number of the rows that it picks from."""
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     variables: tuple[str, ...] = ()
     entries: tuple[tuple[int, ...], ...] = ()
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """`function` names an operation of the kernel dialect, whose schema says which fields count."""
 
     function: str
@@ -76,11 +73,10 @@ class Step:
         return Step("constant", dtype, constant=repr(represent(value, dtype)))
 
     def renumbered(self, numbers: Any) -> Step:
-        return replace(self, operands=tuple(numbers[operand] for operand in self.operands))
+        return self._replace(operands=tuple([numbers[operand] for operand in self.operands]))
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(NamedTuple):
     rows: Shape
     width: Size
     steps: tuple[Step, ...]
@@ -117,7 +113,7 @@ class Kernel:
 
     def call(self) -> Call:
         buffers = [Placeholder(BufferType(dtype)) for dtype in self.dtypes]
-        body = Body(buffers, [_segment_call(segment, buffers) for segment in self.segments])
+        body = Body(buffers, [_segment_call(x, buffers) for x in self.segments], self.segments)
         arguments = {"inputs": self.inputs, "into": self.into, "strides": self.strides}
         return Call(LaunchOp, arguments, self.outputs, body=body)
 
@@ -161,7 +157,7 @@ def _step_calls(steps: Sequence[Step], buffers: Sequence[Term]) -> list[Call]:
         schema, rows = kind.schema_given({}), (calls[n].result for n in step.operands)
         fields = _table_arguments(step.table)
         fields |= (
-            {**vars(step.access), "buffer": buffers[step.access.buffer]} if step.access else {}
+            {**step.access._asdict(), "buffer": buffers[step.access.buffer]} if step.access else {}
         )
         fields["value"] = step.value if step.constant else step.symbolic
         arguments = {
@@ -175,7 +171,7 @@ def _step_calls(steps: Sequence[Step], buffers: Sequence[Term]) -> list[Call]:
 
 
 def read_kernel(launch: LaunchOp, inputs: Sequence[Term], into: Sequence[Term]) -> Kernel:
-    segments = (
+    segments = launch.planned_as or (
         Segment(
             op.literal("rows"), op.literal("width"), _steps(op.body), _table(op), op.literal("tile")
         )
@@ -202,9 +198,9 @@ def _steps(block: Block) -> tuple[Step, ...]:
         step = Step(op.name.removeprefix("kernel."), row.dtype, row.width, operands)
         if "buffer" in op.properties:
             given = {name: x for name, x in op.arguments().items() if not isinstance(x, OpResult)}
-            step = replace(step, access=Access(given.pop("buffer").index, **given))
+            step = step._replace(access=Access(given.pop("buffer").index, **given))
         elif op.regions:
-            step = replace(step, table=_table(op), body=_steps(op.body))
+            step = step._replace(table=_table(op), body=_steps(op.body))
         elif not operands:
             step = Step.of_constant(op.literal("value"), row.dtype)
         numbers.update(dict.fromkeys(op.results, len(steps)))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ascir.ir.call import CallOp, is_default
 from ascir.rewrite.matching import expressions, polynomials
@@ -23,18 +22,17 @@ _EXPANDED = frozenset((*expressions.ARITHMETIC, expressions.CAST))
 _DIVISIONS = frozenset(key for key in _EXPANDED if key.startswith("aten.div"))
 
 
-@dataclass(frozen=True)
-class Match:
-    bindings: dict[str, Any] = field(default_factory=dict)
+class Match(NamedTuple):
+    bindings: Mapping[str, Any] = {}
     nodes: tuple[Node, ...] = ()
 
     def through(self, *nodes: Node) -> Match:
-        return replace(self, nodes=(*self.nodes, *nodes))
+        return Match(self.bindings, (*self.nodes, *nodes))
 
     def bind(self, name: str, value: Any) -> Match | None:
         if name in self.bindings:
             return self if self.bindings[name] == value else None
-        return replace(self, bindings={**self.bindings, name: value})
+        return Match({**self.bindings, name: value}, self.nodes)
 
 
 @lru_cache(maxsize=1024)
@@ -69,7 +67,7 @@ def _keys_behind(value: Value) -> set[str] | None:
             continue
         keys.add(op.key)
         depth = depths[ssa] + (op.key != expressions.CAST)
-        for operand in op._operands if op.key in _EXPANDED and depth <= MOST_OPERATIONS else ():
+        for operand in op.operands if op.key in _EXPANDED and depth <= MOST_OPERATIONS else ():
             if depths.get(operand, math.inf) > depth:
                 depths[operand] = depth
                 pending.append(operand)
@@ -195,8 +193,9 @@ class Matcher:
         def may_keep(kept: Sequence[Leaf]) -> bool:
             return next(assignments(kept), None) is not None
 
-        found, readings = False, self.reader.readings(value, pattern.terms, len(atoms), may_keep)
-        for terms, nodes in readings if _may_hold(pattern, value) else ():
+        found, is_near = False, _may_hold(pattern, value)
+        readings = is_near and self.reader.readings(value, pattern.terms, len(atoms), may_keep)
+        for terms, nodes in readings or ():
             leaves, inner = polynomials.atoms(terms), match.through(*nodes)
             for order in assignments(leaves):
                 found, pairs = True, dict(zip(order, leaves, strict=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ascir.errors import AscirError
@@ -16,7 +16,9 @@ from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rule import Outcome, Rule
 
 
-def bindings_of(shape: Pattern, value: Value, *, casts: bool = False) -> Iterator[dict[str, Any]]:
+def bindings_of(
+    shape: Pattern, value: Value, *, casts: bool = False
+) -> Iterator[Mapping[str, Any]]:
     """Each way in which a value matches, for a rule that looks further than its own pattern."""
     if (node := value.producer) is not None:
         for match in Matcher(node, casts).matches(shape, value, Match()):

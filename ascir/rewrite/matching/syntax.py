@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from ascir.dialects.registry import find_operation
@@ -115,7 +116,7 @@ class Arithmetic(Pattern):
     def terms(self) -> Terms:
         return self.polynomial
 
-    @property
+    @cached_property
     def tensors(self) -> list[Pattern]:
         return [atom for atom in polynomials.atoms(self.terms) if not isinstance(atom, Number)]
 

@@ -103,16 +103,16 @@ def test_a_wide_operation_is_rewired_in_place():
     torch.testing.assert_close(program(recording.inputs), recording.expected)
 
 
-def test_a_graph_is_reused_until_its_block_changes():
+def test_an_analysis_is_reused_until_its_block_changes():
     module = parse_module(TWINS)
     ((block, bounds),) = blocks_of(module)
     with reuse.reusing_graphs():
-        first = reuse.current_graph(block, bounds, ASCEND)
-        assert reuse.current_graph(block, bounds, ASCEND) is first
+        first = reuse.current_graph(block, bounds, ASCEND).storage
+        assert reuse.current_graph(block, bounds, ASCEND).storage is first
         CSE().run(PassContext(ASCEND, Options()), module)
-        second = reuse.current_graph(block, bounds, ASCEND)
+        second = reuse.current_graph(block, bounds, ASCEND).storage
         block.last_op.operands[0] = block.args[0]
-        assert len({first, second, reuse.current_graph(block, bounds, ASCEND)}) == 3
+        assert len({first, second, reuse.current_graph(block, bounds, ASCEND).storage}) == 3
 
 
 def test_positions_keep_their_order_however_much_is_inserted_at_one_place():

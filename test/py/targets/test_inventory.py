@@ -8,14 +8,14 @@ from ascir.ir.dtypes import DType
 from ascir.ir.refusal import Refusal
 from ascir.ir.sizes import Bounds
 from ascir.targets.catalog import TARGETS, Target, find_target
-from ascir.targets.inventory import Quality, Query, pools, select
+from ascir.targets.inventory import Quality, Query, Selection, pools
 from ascir.tools.cli import main
 
 NPU_OPERATIONS = [key for key in pools() if key.startswith("npu.")]
 
 
 def ask(operation, target, dtype=DType.f16, sample=0):
-    return select(Query.about(sample_calls(operation, dtype)[sample], target, Bounds({})))
+    return Selection(Query.about(sample_calls(operation, dtype)[sample], target, Bounds({})))
 
 
 def test_each_pool_is_sorted_by_name():
@@ -27,11 +27,11 @@ def test_each_pool_is_sorted_by_name():
 def test_a_target_with_nothing_of_its_own_still_runs_every_operation(operation):
     selection = ask(operation, Target("future", "npu", frozenset(DType), series="A9"))
     assert selection.best.quality is Quality.DECOMPOSITION
-    assert all(reason for _, reason in selection.refusals)
+    assert all(reason for _, reason in selection.refusals())
 
 
 def test_an_empty_pool_is_a_refusal():
-    selection = select(Query("npu.unheard_of", {}, [], TARGETS["cpu"], Bounds({})))
+    selection = Selection(Query("npu.unheard_of", {}, [], TARGETS["cpu"], Bounds({})))
     assert selection.best is None
     with pytest.raises(Refusal, match="cpu has nothing better"):
         selection.require(Quality.ATEN)
