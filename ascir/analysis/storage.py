@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -75,8 +76,9 @@ class StorageAnalysis:
         return storage
 
     def add(self, op: Operation) -> None:
-        for result, source in itertools.product(op.results, _sources(op)):
-            self.merge(source, result)
+        operands = op.operands
+        for result, place in itertools.product(op.results, _places_of_sources(op)):
+            self.merge(operands[place], result)
         for value in effects.written_operands(op):
             assert isinstance(op, CallOp)
             self.writers.add(op)
@@ -114,10 +116,19 @@ class StorageAnalysis:
 
 
 @remembered
-def _sources(op: Operation) -> list[SSAValue]:
+def _places_of_sources(op: Operation) -> Sequence[int]:
     # A sparse tensor, for one, may wrap another's storage.
     wraps = any(isinstance(x.type, ObjectType) for x in (*op.operands, *op.results))
-    return list(op.operands) if wraps and isinstance(op, TorchOp) else effects.aliased_operands(op)
+    if wraps and isinstance(op, TorchOp):
+        return range(len(op.operands))
+    sources = effects.aliased_operands(op)
+    return [place for place, x in enumerate(op.operands) if x in sources] if sources else ()
+
+
+@remembered
+def _is_involved(op: Operation) -> bool:
+    """Most operations give new tensors and see only values, and cost the analysis nothing."""
+    return bool(_places_of_sources(op) or _may_pin(op) or effects.written_operands(op))
 
 
 @remembered
@@ -127,12 +138,6 @@ def _may_pin(op: Operation) -> bool:
     facts = facts_of(op.schema.name)
     sees_strides = bool(facts & (Fact.READS_STRIDES | Fact.VIEW_OR_COPY))
     return sees_strides or op.schema.operator == "to" or not effects.is_pure(op)
-
-
-@remembered
-def _is_involved(op: Operation) -> bool:
-    """Most operations give new tensors and see only values, and cost the analysis nothing."""
-    return bool(_sources(op) or _may_pin(op) or effects.written_operands(op))
 
 
 def _may_copy(op: TorchOp) -> bool:

@@ -28,4 +28,4 @@ def _may_be_private(value: SSAValue) -> bool:
         and (vendor := vendor_operator(op.schema.name))
     ):
         return vendor.has_legacy_form
-    return not isinstance(op, LaunchOp) or bool(effects.aliased_operands(op))
+    return not isinstance(op, LaunchOp) or effects.may_alias(op)

@@ -75,7 +75,7 @@ def print_python(module: ModuleOp, target: Target) -> str:
 
 def _is_surely_fresh(op: Operation) -> bool:
     if isinstance(op, LaunchOp):
-        return not effects.aliased_operands(op)
+        return not effects.may_alias(op)
     return isinstance(op, CallOp) and Fact.FRESH in facts_of(op.key)
 
 

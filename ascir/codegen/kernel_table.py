@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from ascir.codegen.c import CPrinter, translation_unit
 from ascir.codegen.kernel_printer import flat_table, without_size_names
@@ -29,6 +29,7 @@ class KernelTable:
         self._definitions: list[str] = []
         self._bindings: dict[str, str] = {}
         self._tables: dict[Table, str] = {}
+        self._printed: dict[Hashable, tuple[str, CPrinter | TritonPrinter]] = {}
 
     @property
     def language(self) -> str | None:
@@ -41,28 +42,31 @@ class KernelTable:
         """The callee and the arguments that run the kernel on the named tensors."""
         if self._target.kernels is None:
             raise AscirError(f"the program has a kernel, but {self._target} has no kernel compiler")
-        if self._target.kernels.language == "c":
-            c = CPrinter(kernel)
+        key = (len(kernel.inputs), *kernel.dtypes, kernel.strides, kernel.segments)
+        if key not in self._printed:  # A model's layers repeat their kernels.
+            is_c, for_ascend = self._target.kernels.language == "c", self._target.device == "npu"
+            printer = CPrinter(kernel) if is_c else TritonPrinter(kernel, for_ascend)
+            self._printed[key] = self._define(printer), printer
+        name, printer = self._printed[key]
+        if isinstance(printer, CPrinter):
             arguments = [f"{buffer}.data_ptr()" for buffer in buffers]
-            arguments += [*map(text, c.scalar_sizes), "torch.get_num_threads()"]
-            name = self._define(c.definition)
+            arguments += [*map(text, printer.scalar_sizes), "torch.get_num_threads()"]
             steps = (step for segment in kernel.segments for step in segment.steps)
             looks_up = ", looks_up=True" * any(step.function == "lookup" for step in steps)
             self._bindings[name] = f'library.kernel("{name}", {len(arguments)}{looks_up})'
             return name, arguments
-        triton = TritonPrinter(kernel, for_ascend=self._target.device == "npu")
         cores = self._target.vector_cores or _MOST_PROGRAMS
-        grid = text(sizes.apply("max", 1, sizes.apply("min", cores, triton.items)))
+        grid = text(sizes.apply("max", 1, sizes.apply("min", cores, printer.items)))
         # triton-ascend 3.2 crashes on some kernels with bool pointers.
         buffers = [
             buffer + ".view(torch.int8)" * (dtype is DType.bool)
             for buffer, dtype in zip(buffers, kernel.dtypes, strict=True)
         ]
-        arguments = [*buffers, *map(self._table, triton.tables), *map(text, triton.scalar_sizes)]
-        name = self._define(triton.definition, triton.signature)
+        arguments = [*buffers, *map(self._table, printer.tables), *map(text, printer.scalar_sizes)]
         return f"{name}[({grid},)]", arguments
 
-    def _define(self, definition: Callable[[str], str], signature: str = "") -> str:
+    def _define(self, printer: CPrinter | TritonPrinter) -> str:
+        definition, signature = printer.definition, getattr(printer, "signature", "")
         if (text := without_size_names(signature + definition(""))) not in self._by_text:
             name = self._by_text[text] = self._names.fresh(f"kernel_{len(self._by_text)}")
             self._definitions.append(signature + definition(name))

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import GraphModule, Node
-from torch.utils._pytree import tree_leaves
 
 from ascir.dialects.torch.facts import Fact, facts_of
 from ascir.frontend.subgraphs import trace
+from ascir.ir.call import leaves
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _HALVES = (torch.float16, torch.bfloat16)
@@ -44,7 +44,7 @@ class Autocast:
         """The mode under which export was called. It leaves only results of the wrong dtype."""
         found = None
         for node in _outside_regions_of_their_own(module):
-            results = tree_leaves(node.meta.get("val"))
+            results = leaves(node.meta.get("val"))
             if not results or not isinstance(result := results[0], torch.Tensor):
                 continue
             mode = Autocast(result.device.type, result.dtype)
@@ -92,7 +92,7 @@ class Autocast:
         )
 
     def _dtypes(self, *nodes: Node) -> list[torch.dtype]:
-        examples = tree_leaves([node.meta.get("val") for node in nodes])
+        examples = leaves([node.meta.get("val") for node in nodes])
         return [example.dtype for example in examples if self.is_eligible(example)]
 
     def explicit(self, node: Node) -> GraphModule | None:

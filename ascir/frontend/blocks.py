@@ -120,7 +120,7 @@ class BlockImporter:
             return (None, *results)
         if isinstance(target, torch._ops.HigherOrderOperator):
             return self._higher_order(name, positional, keywords, example, autocast)
-        if str(target) == "aten._assert_tensor_metadata.default":
+        if target is torch.ops.aten._assert_tensor_metadata.default:
             return None  # The types say the same, and emitted code checks them where it matters.
         is_overload = isinstance(target, torch._ops.OpOverload)
         has_operands = any(isinstance(leaf, SSAValue) for leaf in leaves(positional))

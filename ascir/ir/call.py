@@ -45,7 +45,10 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 def leaves(tree: Any) -> list[Any]:
     found = []
     for item in tree if isinstance(tree, _SEQUENCES) else (tree,):
-        found += leaves(item) if isinstance(item, _SEQUENCES) else [item]
+        if isinstance(item, _SEQUENCES):
+            found += leaves(item)
+        else:
+            found.append(item)
     return found
 
 
@@ -86,8 +89,6 @@ class CallOp(Operation, metaclass=_Concrete):
     SCHEMA: ClassVar[Schema | None] = None
     REGIONS: ClassVar[int | None] = 0
     """How many regions the operation has; None for any number."""
-    planned_as: Any = None
-    """The plain data that its region was built from, which then need not be read back."""
     key: ClassVar[str]
     """The name by which rules know the operation: `aten.cat`, `npu.attention`."""
 
@@ -158,6 +159,8 @@ class CallOp(Operation, metaclass=_Concrete):
         return found
 
     def tensors_named(self, names: Sequence[str]) -> list[SSAValue]:
+        if len(names) == len(self.operands) == 1 and self.literal(names[0]) is SLOT:
+            return tensors_in(self.operands[0])
         return tensors_in([*map(self.arguments().get, names)]) if names else []
 
     def literal(self, name: str) -> Any:

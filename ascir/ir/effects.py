@@ -53,15 +53,18 @@ def _effects_of(kind: type[CallOp]) -> SchemaEffects:
     return kind.get_trait(SchemaEffects) or _UnknownEffects()
 
 
-@remembered
 def written_operands(op: Operation) -> list[SSAValue]:
-    return _effects_of(type(op)).writes(op) if isinstance(op, CallOp) else []
+    return _effects_of(type(op)).writes(op) if isinstance(op, CallOp) and not is_pure(op) else []
 
 
-@remembered
 def aliased_operands(op: Operation) -> list[SSAValue]:
     """The operands whose storage a result may share."""
     return _effects_of(type(op)).aliases(op) if isinstance(op, CallOp) else []
+
+
+@remembered
+def may_alias(op: Operation) -> bool:
+    return bool(aliased_operands(op))
 
 
 def is_ordered(op: Operation) -> bool:
@@ -71,4 +74,4 @@ def is_ordered(op: Operation) -> bool:
 @remembered
 def is_pure(op: Operation) -> bool:
     """Whether the operation may be erased, merged with its like, or run at load."""
-    return not is_ordered(op) and not written_operands(op)
+    return isinstance(op, CallOp) and not (is_ordered(op) or _effects_of(type(op)).writes(op))

@@ -1,4 +1,4 @@
-"""Facts that hold while an operation keeps its operands, and a cheap way to change one of many."""
+"""Cheap ways to ask about an operation's operands and to change them, past xDSL's interface."""
 
 from __future__ import annotations
 
@@ -11,25 +11,21 @@ from xdsl.ir import Operation, SSAValue, SSAValues, Use
 T = TypeVar("T")
 
 
-def memo_of(op: Operation) -> dict[Any, Any]:
-    """Room for what follows from the operation alone. New operands bring a new, empty one."""
-    # xDSL makes a new operand tuple on each change, so identity tells whether this is current.
-    state = op.__dict__
-    if state.get("_memo_operands") is not op._operands:
-        state["_memo_operands"], state["_memo"] = op._operands, {}
-    memo: dict[Any, Any] = state["_memo"]
-    return memo
+def version_of(op: Operation) -> object:
+    """Another object after each change of operands, which xDSL keeps as a new tuple each time."""
+    return op._operands if isinstance(op._operands, SSAValues) else object()
 
 
 def remembered(fact: Callable[[Operation], T]) -> Callable[[Operation], T]:
-    """Every pass asks these of every operation. The caller must not change the answer."""
+    """For a fact that the operands' types decide, and that so outlasts any change of operands."""
+    key = f"_{fact.__module__}.{fact.__name__}"
 
     @functools.wraps(fact)
     def recall(op: Operation) -> T:
-        memo = memo_of(op)
-        if fact not in memo or op.regions:
-            memo[fact] = fact(op)
-        answer: T = memo[fact]
+        state = op.__dict__
+        if key not in state or getattr(op, "REGIONS", 0) is None:  # Control flow changes inside.
+            state[key] = fact(op)
+        answer: T = state[key]
         return answer
 
     return recall
@@ -41,7 +37,7 @@ def rewire(use: Use, value: SSAValue) -> None:
     if not isinstance(op._operands, list):
         op._operands = list(op._operands)
     op._operands[use.index].remove_use(use)
-    op._operands[use.index], op._memo_operands = value, None
+    op._operands[use.index] = value
     value.add_use(use)
 
 

@@ -34,6 +34,8 @@ def with_size(shape: Shape, axis: int, *size: Size) -> Shape:
 
 
 def broadcast(*shapes: Shape) -> Shape | None:
+    if len(distinct := {*shapes} - {()}) == 1:
+        return distinct.pop()
     rank = max(map(len, shapes), default=0)
     result: list[Size] = []
     for axis in range(-rank, 0):

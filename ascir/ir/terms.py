@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ascir.ir import layouts, sizes
 from ascir.ir.call import CallOp, leaves, literal_attribute
@@ -64,13 +64,13 @@ class Placeholder(Term):
     type: Any
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(NamedTuple):
     """A region. It lists its calls in order, because stores have no results to reach them by."""
 
     parameters: Sequence[Term]
-    calls: Sequence[Call]
+    calls: Iterable[Call]
     planned_as: Any = None
+    """For a launch, the plain data that its calls are made from on demand."""
 
 
 class Call:
@@ -93,8 +93,9 @@ class Call:
         }
         self.schema = kind.schema_given(self.attributes)
         self.arguments = {**self.schema.defaults, **arguments}
+        self.operands = terms_in(self.arguments.values())
         self.body = body
-        self.results = tuple(Result(self, index, type_) for index, type_ in enumerate(types))
+        self.results = tuple([Result(self, index, type_) for index, type_ in enumerate(types)])
         # A call can only use terms that exist, so creation order is a valid program order.
         self.serial = next(self._serials)
 
@@ -111,10 +112,6 @@ class Call:
     def result(self) -> Result:
         (result,) = self.results
         return result
-
-    @property
-    def operands(self) -> list[Term]:
-        return terms_in(self.arguments.values())
 
 
 @dataclass(eq=False, repr=False)

@@ -25,7 +25,7 @@ class SinkViews(Pass):
             places = {op: (position, 0) for op, position in graph.positions.items()}
             for serial, op in enumerate(reversed(list(graph.block.ops)), 1):
                 users = [use.operation for result in op.results for use in result.uses]
-                if not users or not graph.is_plain(op) or not effects.aliased_operands(op):
+                if not users or not graph.is_plain(op) or not effects.may_alias(op):
                     continue
                 first = min(users, key=places.__getitem__)
                 if not graph.is_overwritten_between(op, first) and not launches_of(graph.node(op)):

@@ -12,7 +12,7 @@ from ascir.dialects.torch.traits import is_wait
 from ascir.ir import effects
 from ascir.ir.call import CallOp, literal_attribute
 from ascir.ir.refusal import Refusal, require
-from ascir.ir.terms import Call, Result, Term, calls_behind
+from ascir.ir.terms import Call, Result, Term
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
 from ascir.rewrite.rule import Plan, Rule
@@ -20,8 +20,7 @@ from ascir.rewrite.rule import Plan, Rule
 
 def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
     """Refuses the plan, or returns the operations that must move behind its replacement."""
-    calls = calls_behind(terms := list(plan.replacements.values()))
-    used = [*terms, *(operand for call in calls for operand in call.operands)]
+    used = [*plan.replacements.values(), *(x for call in plan.calls for x in call.operands)]
     inputs = {term._ssa for term in used if isinstance(term, Value)}
     replaced = {value._ssa for value in plan.replacements}
     require(inputs.isdisjoint(replaced), "the replacement uses a value that it replaces")
@@ -31,7 +30,7 @@ def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
         pinned = value._ssa in graph.storage.pinned and not rule.is_mandatory
         require(not pinned, "the program can observe the strides of the result")
     superseded = superseded_effects(graph, plan)
-    require(superseded or not _overwritten(graph, calls), "it would overwrite a tensor in use")
+    require(superseded or not _overwritten(graph, plan.calls), "it would overwrite a tensor in use")
     for op in _matched(graph, replaced, ()):
         require(graph.is_plain(op) or op in superseded, f"{graph.node(op).key} has side effects")
         _check_arguments(graph, op)
@@ -50,7 +49,7 @@ def superseded_effects(graph: Graph, plan: Plan) -> list[Operation]:
 
     The plan is built at the root's place, so the effects keep their order.
     """
-    root, calls = graph.root, calls_behind(plan.replacements.values())
+    root, calls = graph.root, plan.calls
     if not isinstance(root, CallOp) or effects.is_pure(root):
         return []
     communicates = collectives.communicates(root.schema)
@@ -112,7 +111,7 @@ def _may_stay(graph: Graph, op: Operation, inputs: set[SSAValue]) -> bool:
     """Whether a matched operation with another user leaves no work to be done twice."""
     node = graph.node(op)
     casts_an_input = node.key == "aten._to_copy" and op.operands[0] in inputs
-    return casts_an_input or node.result.is_constant or bool(effects.aliased_operands(op))
+    return casts_an_input or node.result.is_constant or effects.may_alias(op)
 
 
 def _check_placement(
@@ -185,7 +184,7 @@ def may_take_storage(graph: Graph, value: SSAValue, source: SSAValue | None) -> 
         return True
     if isinstance(value, OpResult) and is_wait(value.op):
         value = value.op.operands[0]
-    is_view = isinstance(value, OpResult) and bool(effects.aliased_operands(value.op))
+    is_view = isinstance(value, OpResult) and effects.may_alias(value.op)
     if is_view and storage.is_shared:
         return False
     if other is None:

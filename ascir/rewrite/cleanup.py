@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
+from ascir.dialects.kernel.ops import LaunchOp
 from ascir.ir import effects
 from ascir.rewrite.checks import is_a_tensor_of_its_own, may_take_storage
 from ascir.rewrite.commit import erase_dead, redirect
@@ -44,7 +45,7 @@ def _merge_duplicates(graph: Graph) -> None:
     merged: dict[SSAValue, SSAValue] = {}
     duplicates = []
     for op in graph.block.ops:
-        if op.regions or not effects.is_pure(op):
+        if isinstance(op, LaunchOp) or not effects.is_pure(op):
             continue
         operands = tuple(merged.get(operand, operand) for operand in op.operands)
         key = (op.name, operands, tuple(op.result_types), frozenset(op.properties.items()))

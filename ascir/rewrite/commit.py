@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
@@ -11,6 +12,7 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, IRNode, Operation, OpResult, Region, SSAValue
 
+from ascir.dialects.kernel.ops import LaunchOp
 from ascir.ir import effects
 from ascir.ir.call import map_leaves
 from ascir.ir.operands import rewire
@@ -55,9 +57,11 @@ class _Builder:
             [result.type for result in call.results],
             attributes=call.attributes,
             location=self.location,
-            regions=[] if call.body is None else [self.region(call.body)],
         )
-        op.planned_as = call.body and call.body.planned_as
+        if (body := call.body) and isinstance(op, LaunchOp):
+            op.defer_body(body.planned_as, functools.partial(_Builder(self.location).region, body))
+        elif body:
+            op.add_region(self.region(body))
         self.built.update(zip(call.results, op.results, strict=True))
         return op
 
@@ -74,7 +78,7 @@ def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Opera
     root = graph.root
     assert root is not None
     builder = _Builder(root.location)
-    created = [builder.operation(call) for call in calls_behind(plan.replacements.values())]
+    created = [builder.operation(call) for call in plan.calls]
     for op in created:
         graph.storage.add(op)
     for op in delayed:

@@ -28,6 +28,7 @@ from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
 
 _IS_CONSTANT = operator.attrgetter("_is_constant")
+_FACTS = operator.attrgetter("_strides", "_is_constant")
 
 
 class Graph:
@@ -109,7 +110,7 @@ class Graph:
         if not isinstance(op, CallOp):
             return
         node = self.node(op)
-        node._selection, operands = None, node.operands
+        operands = node.operands
         is_constant = (
             self.is_function
             and all(map(_IS_CONSTANT, operands))
@@ -117,8 +118,8 @@ class Graph:
             and not any(self.storage.of(result).is_observed for result in op.results)
             and _is_static(op)
         )
-        if (given := [operand._strides for operand in operands]) != node._operand_strides:
-            node._operand_strides = given
+        if (given := list(map(_FACTS, operands))) != node._operand_facts:
+            node._operand_facts, node._selection = given, None
             for result, strides in zip(node.results, self._predict_strides(op), strict=True):
                 result._strides = strides
         for result in node.results:

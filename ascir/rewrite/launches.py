@@ -31,7 +31,7 @@ def launches_of(node: Node) -> int:
         return 0
     if node.key in ("aten.cat", "aten.stack") and node.target.device == "npu":
         return 1 + sum(not layouts.is_contiguous(x) for x in node.operands if is_tensor(x))
-    if not effects.aliased_operands(op) or effects.written_operands(op):
+    if not effects.may_alias(op) or effects.written_operands(op):
         return 1
     return _copies(node.key, node.operands[0], node.result)
 

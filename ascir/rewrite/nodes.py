@@ -14,7 +14,7 @@ from ascir.dialects.kernel.launch import Kernel, read_kernel
 from ascir.dialects.kernel.ops import LaunchOp
 from ascir.ir.call import CallOp, literal_attribute
 from ascir.ir.layouts import Strides
-from ascir.ir.operands import memo_of
+from ascir.ir.operands import version_of
 from ascir.ir.sizes import Bounds
 from ascir.ir.terms import Call, Result, Term
 from ascir.targets.catalog import Target
@@ -125,14 +125,14 @@ class Node:
         self.key = op.key if isinstance(op, CallOp) else op.name
         self.results = [graph.value(result) for result in op.results]
         self._is_plain: bool | None = None
-        self._operand_strides: list[Strides] | None = None
-        """Those from which the results' strides were predicted."""
-        self._memo: object = None
+        self._operand_facts: list[Any] | None = None
+        """Those on which the results' strides and the selection rest."""
+        self._version: object = None
         self._follow_operands()
 
     def _follow_operands(self) -> None:
-        if self._memo is not (memo := memo_of(self._op)):
-            self._memo, self._values = memo, list(map(self._graph.value, self._op.operands))
+        if self._version is not (version := version_of(self._op)):
+            self._version, self._values = version, list(map(self._graph.value, self._op.operands))
             self._arguments: dict[str, Any] | None = None
             self._selection: Selection | None = None
 
@@ -169,11 +169,11 @@ class Node:
 
     def preceding(self, count: int) -> Iterator[Node]:
         """The operations just before this one, nearest first, until one has an effect."""
-        op = self._op.prev_op
+        graph, op = self._graph, self._op.prev_op
         for _ in range(count):
-            if op is None or not self._graph.is_plain(op):
+            if op is None or not ((node := graph.node(op))._is_plain or graph.is_plain(op)):
                 return
-            yield self._graph.node(op)
+            yield node
             op = op.prev_op
 
     def args(self, *names: str) -> tuple[Any, ...]:

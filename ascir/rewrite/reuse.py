@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
 from ascir.dialects.torch.ops import HigherOrderOp
-from ascir.ir.operands import memo_of
+from ascir.ir.operands import version_of
 from ascir.ir.sizes import Bounds
 from ascir.rewrite.graph import Graph, blocks_of
 from ascir.targets.catalog import Target
@@ -42,8 +42,7 @@ def current_graph(block: Block, bounds: Bounds, target: Target) -> Graph:
     """As good as a new one."""
     if (kept := _kept.get()) is None:
         return Graph(block, bounds, target)
-    # An operation's memo is replaced along with its operands, so the memos stand for the block.
-    state: list[object] = [memo_of(op) for op in _operations(block)]
+    state = [x for op in _operations(block) for x in (op, version_of(op))]
     if block not in kept or kept[block][2].target != target:
         graph = Graph(block, bounds, target)
     else:

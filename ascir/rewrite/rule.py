@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ascir.ir.terms import Term
+from ascir.ir.terms import Call, Term, calls_behind
 from ascir.rewrite.nodes import Node, Value
 
 
@@ -30,6 +30,10 @@ class Plan:
     """Whether a matched operation may stay behind for another user. A view always may."""
     delays_users: bool = False
     """Whether what uses a replaced value before the root may be moved behind the replacement."""
+
+    @functools.cached_property
+    def calls(self) -> list[Call]:
+        return calls_behind(self.replacements.values())
 
 
 @dataclass(frozen=True)

@@ -175,6 +175,6 @@ def _is_private(op: TorchOp, earlier: set[Operation], target: SSAValue) -> bool:
         if not (waits or effects.is_pure(producer) or collectives.is_functional(producer.schema)):
             return False
         if not waits and producer.key not in ("aten.detach", "aten.dropout"):
-            return not effects.aliased_operands(producer)
+            return not effects.may_alias(producer)
         op, target = producer, producer.operands[0]
     return False

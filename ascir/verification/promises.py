@@ -67,7 +67,7 @@ Promises = Mapping[str, Promise]
 def _is_free(op: Operation) -> bool:
     if not isinstance(op, TorchOp) or effects.written_operands(op):
         return False
-    is_view = bool(effects.aliased_operands(op))
+    is_view = effects.may_alias(op)
     return is_view or Fact.ALLOCATES in facts_of(op.schema.name) or not op.results
 
 

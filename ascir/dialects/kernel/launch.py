@@ -113,7 +113,7 @@ class Kernel:
 
     def call(self) -> Call:
         buffers = [Placeholder(BufferType(dtype)) for dtype in self.dtypes]
-        body = Body(buffers, [_segment_call(x, buffers) for x in self.segments], self.segments)
+        body = Body(buffers, (_segment_call(x, buffers) for x in self.segments), self.segments)
         arguments = {"inputs": self.inputs, "into": self.into, "strides": self.strides}
         return Call(LaunchOp, arguments, self.outputs, body=body)
 

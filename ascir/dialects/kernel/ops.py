@@ -9,9 +9,11 @@ elements, so they may run in any order.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-from xdsl.ir import Data, SSAValue, TypeAttribute
+from xdsl.ir import Data, Region, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition, traits_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -100,6 +102,21 @@ class LaunchOp(CallOp):
         "kernel::launch(Tensor[] inputs, *, Tensor(a!)[] into=[], int[][] strides) -> Tensor(a!)[]"
     )
     REGIONS = 1
+    planned_as: Any = None
+
+    def defer_body(self, plain: Any, build: Callable[[], Region]) -> None:
+        """Most launches are tiled and printed from their plain data, and never need the IR."""
+        self.planned_as, self._build_body = plain, build
+        del self.regions
+
+    @cached_property
+    def regions(self) -> tuple[Region, ...]:  # type: ignore[override]
+        (region := self._build_body()).parent = self
+        return (region,)
+
+    def drop_all_references(self) -> None:
+        vars(self).setdefault("regions", ())
+        super().drop_all_references()
 
     def verify_call(self, inputs: Any, into: Any, strides: Any) -> None:
         tensors = [*inputs, *self.results]

@@ -56,7 +56,9 @@ def torch_npu(
 
 
 def cast(x: Term, dtype: DType) -> Term:
-    return x if x.dtype is dtype else aten("_to_copy", x, dtype=dtype, gives=dtype)
+    if x.dtype is dtype:
+        return x
+    return aten("_to_copy", x, dtype=dtype, gives=TensorType.of(x.shape, dtype))
 
 
 def full(shape: Shape, value: Any, dtype: DType) -> Term:
@@ -81,7 +83,10 @@ def permute(x: Term, order: Sequence[int]) -> Term:
     if isinstance(x, Result) and x.call.key == "aten.permute":
         x, earlier = x.call.arguments.values()
         order = [earlier[axis] for axis in order]
-    return x if list(order) == sorted(order) else aten("permute", x, tuple(order))
+    if list(order) == sorted(order):
+        return x
+    kind = TensorType.of(tuple([x.shape[axis] for axis in order]), x.dtype)
+    return aten("permute", x, tuple(order), gives=kind)
 
 
 def transpose(x: Term, first: int = -2, second: int = -1) -> Term:
@@ -110,7 +115,7 @@ def as_real(x: Term) -> Term:
 
 
 def contiguous(x: Term) -> Term:
-    return aten("contiguous", x)
+    return aten("contiguous", x, gives=x.type)
 
 
 def cat(parts: Sequence[Term], axis: int) -> Term:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 Terms = dict[tuple[Any, ...], float]
+_SERIAL = operator.attrgetter("serial")
 
 
 class Cancels(Exception):
@@ -13,37 +16,38 @@ class Cancels(Exception):
 
 
 def monomial(atoms: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(sorted(atoms, key=lambda atom: atom.serial))
+    return tuple(sorted(atoms, key=_SERIAL)) if len(atoms) > 1 else atoms
+
+
+def _collect(terms: Iterable[tuple[tuple[Any, ...], float]]) -> Terms:
+    total: Terms = {}
+    for atoms, coefficient in terms:
+        if (known := total.get(atoms, 0)) * coefficient < 0:
+            raise Cancels
+        total[atoms] = known + coefficient
+    return total
 
 
 def add(left: Terms, right: Terms) -> Terms:
-    total = dict(left)
-    for atoms, coefficient in right.items():
-        if total.get(atoms, 0) * coefficient < 0:
-            raise Cancels
-        total[atoms] = total.get(atoms, 0) + coefficient
-    return total
+    return _collect((*left.items(), *right.items()))
 
 
 def multiply(left: Terms, right: Terms) -> Terms:
-    total: Terms = {}
-    for atoms, a in left.items():
-        total = add(total, {monomial(atoms + others): a * b for others, b in right.items()})
-    return total
+    return _collect([(monomial(x + y), a * b) for x, a in left.items() for y, b in right.items()])
 
 
 def substitute(terms: Terms, atom: Any, replacement: Terms) -> Terms:
-    total: Terms = {}
+    parts: list[tuple[tuple[Any, ...], float]] = []
     for atoms, coefficient in terms.items():
-        part = {tuple(other for other in atoms if other is not atom): coefficient}
+        part = {tuple([other for other in atoms if other is not atom]): coefficient}
         for _ in range(atoms.count(atom)):
             part = multiply(part, replacement)
-        total = add(total, part)
-    return total
+        parts += part.items()
+    return _collect(parts)
 
 
 def atoms(terms: Terms) -> list[Any]:
-    return list(dict.fromkeys(atom for found in terms for atom in found))
+    return list(dict.fromkeys(itertools.chain(*terms)))
 
 
 def degree(terms: Terms) -> int:

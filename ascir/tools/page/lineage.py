@@ -65,4 +65,4 @@ class Lineage:
 
 
 def _computes(op: Operation) -> bool:
-    return isinstance(op, CallOp) and not effects.aliased_operands(op)
+    return isinstance(op, CallOp) and not effects.may_alias(op)
