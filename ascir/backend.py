@@ -23,7 +23,7 @@ from ascir.frontend import dynamo
 from ascir.frontend.dynamo_modes import InferenceSwitches
 from ascir.frontend.traced import Traced
 from ascir.import_fx import CannotImport
-from ascir.rewrite.context import Options
+from ascir.rewrite import Options
 from ascir.runtime import devices
 from ascir.runtime.frozen import FrozenGraph
 from ascir.runtime.memory import Layout, neighbours, overlapping

@@ -21,8 +21,8 @@ from ascir.errors import AscirError, first_line
 from ascir.frontend.examples import Examples
 from ascir.frontend.fx_graph import graph_module, torch_dtype
 from ascir.frontend.fx_source import module_source
+from ascir.ir import TensorType
 from ascir.ir.function import Argument, arguments_of, main_function
-from ascir.ir.types import TensorType
 
 
 def export_program(module: ModuleOp, weights: Mapping[str, Any] | None = None) -> ExportedProgram:

@@ -1,7 +1,5 @@
 """What real Ascend hosts have. Imports no torch."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ In-place operations stay as they are: passes treat them as effects, so aliasing 
 eager's own, and no program is traced again for their sake.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,9 +23,8 @@ from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.symbols import Symbols
 from ascir.frontend.traced import Traced, from_export
 from ascir.frontend.values import Values
-from ascir.ir import function
+from ascir.ir import LiteralAttr, function
 from ascir.ir.function import GUARDS_ATTRIBUTE
-from ascir.ir.literals import LiteralAttr
 from ascir.runtime.calling import Signature
 from ascir.runtime.memory import neighbours
 from ascir.runtime.weights import storage_groups

@@ -1,7 +1,5 @@
 """What a pattern is written with. See docs/patterns.md."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ascir.dialects.torch import build

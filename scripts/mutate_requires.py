@@ -28,8 +28,6 @@ from typing import Any, TypeVar
 from mutation import probe
 from mutation.sites import instrument
 
-from ascir.dialects.torch.schemas import aten_table
-
 T = TypeVar("T")
 Test = Callable[[], bool]
 """Runs, and says whether it passed."""
@@ -171,6 +169,7 @@ def inside_a_copy() -> Iterator[Path]:
 def warm_up() -> None:
     """Does once what each fork would otherwise begin with."""
     from ascir.compiler import registry
+    from ascir.dialects.torch import schemas
     from ascir.targets import inventory
 
     # A lit test's mutant needs torch too if it crashes: ascir-opt then checks its input with it.
@@ -178,7 +177,7 @@ def warm_up() -> None:
         importlib.import_module(module)
     registry.all_passes()
     inventory.pools()
-    aten_table()
+    schemas.aten_table()
 
 
 def main() -> int:

@@ -15,13 +15,11 @@ from typing import Any, TypeVar
 
 from ascir.analysis.affine import Affine, Indices
 from ascir.analysis.contents import UNBOUNDED, Contents, Element, Pieces
-from ascir.dialects.torch.facts import Fact, facts_of
+from ascir.dialects.torch import Fact, facts_of
 from ascir.dialects.torch.traits import strides_of_view
-from ascir.ir import shapes
-from ascir.ir.dtypes import DType, represent
+from ascir.ir import DType, Term, represent, shapes, terms_in
 from ascir.ir.literals import same
 from ascir.ir.sizes import Bounds, Interval, Polynomial, Shape, Size
-from ascir.ir.terms import Term, terms_in
 
 _RULES: dict[str, Callable[..., Contents | None]] = {}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")

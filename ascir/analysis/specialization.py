@@ -1,18 +1,14 @@
 """0/1 specialization: export types a program for dynamic sizes of 2 or more, but takes 1 too."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ascir.dialects.torch.ops import TorchOp
+from ascir.dialects.torch import TorchOp
 from ascir.dialects.torch.shape_functions import SHAPE_FUNCTIONS
-from ascir.ir import shapes, sizes
-from ascir.ir.call import leaves, map_leaves
+from ascir.ir import is_tensor, leaves, map_leaves, shapes, sizes, tensor_type
 from ascir.ir.sizes import Bounds, Polynomial, Shape, Size
-from ascir.ir.types import is_tensor, tensor_type
 
 _SLICE = "aten.slice.Tensor"
 _SQUEEZES = ("aten.squeeze", "aten.squeeze.dim", "aten.squeeze.dims")

@@ -8,14 +8,12 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ascir.dialects.torch.facts import Fact, facts_of
-from ascir.dialects.torch.ops import TorchOp
+from ascir.dialects.torch import Fact, TorchOp, facts_of
 from ascir.dialects.torch.traits import follows_operands, takes_memory_as_it_lies
-from ascir.ir import effects, layouts
+from ascir.ir import ObjectType, effects, is_tensor, layouts, tensor_type
 from ascir.ir.call import CallOp, tensors_in
 from ascir.ir.function import Argument
 from ascir.ir.operands import remembered
-from ascir.ir.types import ObjectType, is_tensor, tensor_type
 
 
 @dataclass(eq=False)

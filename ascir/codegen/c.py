@@ -12,10 +12,9 @@ from importlib import resources
 
 from ascir.codegen.kernel_printer import KernelPrinter, flat_table
 from ascir.codegen.source import Lines, grouped
+from ascir.dialects.kernel import FUNCTIONS, REDUCTIONS, spell
 from ascir.dialects.kernel.launch import Kernel, Segment, Step, Table, wide_cone
-from ascir.dialects.kernel.primitives import FUNCTIONS, REDUCTIONS, spell
-from ascir.ir import sizes
-from ascir.ir.dtypes import DType
+from ascir.ir import DType, sizes
 from ascir.lower.tiling import work_axes
 
 _TYPES = {

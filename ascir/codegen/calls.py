@@ -1,22 +1,16 @@
 """How each operator is spelled in the emitted module."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
 from xdsl.ir import Attribute
 
 from ascir.codegen.python_values import attribute_path, python_string
-from ascir.dialects.torch import collectives
-from ascir.dialects.torch.facts import Fact, facts_of
+from ascir.dialects.torch import Fact, collectives, facts_of
 from ascir.errors import AscirError
+from ascir.ir import DType, ObjectType, TensorType, describe_location, guards_in, is_tensor
 from ascir.ir.call import CallOp, literal_attribute
-from ascir.ir.dtypes import DType
-from ascir.ir.function import guards_in
-from ascir.ir.locations import describe_location
 from ascir.ir.schema import is_plain_keyword
-from ascir.ir.types import ObjectType, TensorType, is_tensor
 
 
 def operator_path(op: CallOp) -> str:

@@ -1,7 +1,5 @@
 """What graph capture must know of a lowered program, and why it cannot capture one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -9,17 +7,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ascir.analysis.storage import StorageAnalysis
-from ascir.dialects.torch import collectives
-from ascir.dialects.torch.facts import Fact, facts_of
+from ascir.dialects.torch import Fact, collectives, facts_of, vendor_operator
 from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
-from ascir.dialects.torch.schemas import vendor_operator
 from ascir.dialects.torch.traits import draws, is_wait
-from ascir.ir import sizes
+from ascir.ir import Bounds, DType, describe_location, sizes
 from ascir.ir.call import tensors_in
-from ascir.ir.dtypes import DType
 from ascir.ir.function import arguments_of, bounds_of, main_function
-from ascir.ir.locations import describe_location
-from ascir.ir.sizes import Bounds
 from ascir.ir.types import NUMBER_TYPES, ObjectType, is_tensor, tensor_type
 from ascir.rewrite.graph import bind_symbol, own_copy
 from ascir.rewrite.reuse import current_graph

@@ -1,18 +1,12 @@
 """What the emitted code tells the runtime about assertions and loops."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import Any
 
 from ascir.codegen.python_values import python_tuple
 from ascir.dialects.torch.ops import SCALAR_FUNCTIONS, HigherOrderOp, ScalarOp
-from ascir.ir.call import CallOp
-from ascir.ir.literals import Device
-from ascir.ir.locations import describe_location
-from ascir.ir.sizes import Bounds
-from ascir.ir.types import TensorType, is_tensor, tensor_type
+from ascir.ir import Bounds, CallOp, Device, TensorType, describe_location, is_tensor, tensor_type
 
 
 def assertion_arguments(op: CallOp, text: Callable[[Any], str]) -> list[str]:

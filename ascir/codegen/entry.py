@@ -1,18 +1,13 @@
 """Prints the start of `forward`: it reads the symbolic sizes and checks every input."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 
 from ascir.codegen.python_values import python_string, python_tuple, python_value
 from ascir.codegen.source import Lines, python_size
 from ascir.errors import AscirError
-from ascir.ir import sizes
+from ascir.ir import Bounds, Device, Polynomial, Size, TensorType, sizes
 from ascir.ir.function import Argument, Free
-from ascir.ir.literals import Device
-from ascir.ir.sizes import Bounds, Polynomial, Size
-from ascir.ir.types import TensorType
 
 
 def _solve(size: Size, known: Mapping[str, str]) -> tuple[str, int, Size] | None:

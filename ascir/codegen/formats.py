@@ -1,12 +1,9 @@
 """Which operands of a torch_npu call might be in a private format that it would refuse."""
 
-from __future__ import annotations
-
 from xdsl.ir import OpResult, SSAValue
 
-from ascir.dialects.kernel.ops import LaunchOp
-from ascir.dialects.torch.ops import TorchOp
-from ascir.dialects.torch.schemas import vendor_operator
+from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.torch import TorchOp, vendor_operator
 from ascir.ir import effects
 
 

@@ -4,8 +4,6 @@ The module's `load(weights, device)` does the work that depends on weights alone
 `forward`, which takes the flat inputs and returns a tuple.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import re
@@ -23,10 +21,8 @@ from ascir.codegen.entry import print_entry
 from ascir.codegen.kernel_table import KernelTable
 from ascir.codegen.python_values import python_string, python_tuple, python_value
 from ascir.codegen.source import Lines, Names, grouped, python_size
-from ascir.dialects.kernel.launch import Kernel
-from ascir.dialects.kernel.ops import LaunchOp
-from ascir.dialects.torch.binding import BindOp
-from ascir.dialects.torch.facts import Fact, facts_of
+from ascir.dialects.kernel import Kernel, LaunchOp
+from ascir.dialects.torch import BindOp, Fact, facts_of, find_schema
 from ascir.dialects.torch.ops import (
     SCALAR_FUNCTIONS,
     ConstantOp,
@@ -35,15 +31,10 @@ from ascir.dialects.torch.ops import (
     TorchOp,
     YieldOp,
 )
-from ascir.dialects.torch.schemas import find_schema
 from ascir.errors import AscirError
-from ascir.ir import effects, layouts
-from ascir.ir.call import CallOp
+from ascir.ir import Bounds, CallOp, Polynomial, Size, Strides, describe_location, effects, layouts
 from ascir.ir.function import arguments_of, bounds_of, guards_in, main_function
-from ascir.ir.layouts import Strides
 from ascir.ir.literals import NextRegion
-from ascir.ir.locations import describe_location
-from ascir.ir.sizes import Bounds, Polynomial, Size
 from ascir.ir.types import NUMBER_TYPES, tensor_type
 from ascir.lower.cost import bytes_of
 from ascir.lower.fallback import fallback_of

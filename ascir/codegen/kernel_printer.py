@@ -1,12 +1,10 @@
 """What the Triton and C printers share: a kernel's parameters, its work items and its addresses."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 
 from ascir.codegen.source import Lines, Names, grouped
-from ascir.dialects.kernel.launch import Access, Kernel, Segment, Table
+from ascir.dialects.kernel import Access, Kernel, Segment, Table
 from ascir.ir import sizes
 from ascir.ir.sizes import Atom, Opaque, Polynomial, Size
 from ascir.lower.tiling import work_axes

@@ -1,18 +1,14 @@
 """The distinct kernels of a module: their definitions, and how the host launches each."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 
 from ascir.codegen.c import CPrinter, translation_unit
 from ascir.codegen.kernel_printer import flat_table, without_size_names
 from ascir.codegen.source import Lines, Names
 from ascir.codegen.triton import TritonPrinter
-from ascir.dialects.kernel.launch import Kernel, Table
+from ascir.dialects.kernel import Kernel, Table
 from ascir.errors import AscirError
-from ascir.ir import sizes
-from ascir.ir.dtypes import DType
-from ascir.ir.sizes import Size
+from ascir.ir import DType, Size, sizes
 from ascir.targets.catalog import Target
 
 _MOST_PROGRAMS = 65535

@@ -1,14 +1,11 @@
 """Literals as Python source."""
 
-from __future__ import annotations
-
 import keyword
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ascir.ir.dtypes import DType
-from ascir.ir.literals import Device, TorchName
+from ascir.ir import Device, DType, TorchName
 
 
 def python_tuple(items: Sequence[str]) -> str:

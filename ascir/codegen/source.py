@@ -1,7 +1,5 @@
 """What the printers share: indented lines, safe identifiers, and sizes as code."""
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import keyword

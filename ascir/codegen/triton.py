@@ -5,8 +5,6 @@ each `arange`, and a mask is upper bounds on those joined by `&`: any other mask
 the masked-off memory is read.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import struct
@@ -15,11 +13,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from ascir.codegen.kernel_printer import KernelPrinter
 from ascir.codegen.python_values import python_value
 from ascir.codegen.source import Lines, grouped
-from ascir.dialects.kernel.launch import Access, Kernel, Segment, Step, Table, wide_cone
+from ascir.dialects.kernel import Access, Kernel, Segment, Step, Table, wide_cone
 from ascir.dialects.kernel.primitives import FUNCTIONS, REDUCTIONS, spell, triton_type
-from ascir.ir import sizes
-from ascir.ir.dtypes import DType
-from ascir.ir.sizes import Size
+from ascir.ir import DType, Size, sizes
 from ascir.lower.tiling import loops_over_lanes, widths_of, work_axes
 
 _SIGNATURE_NAMES = {DType.bool: "i8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}

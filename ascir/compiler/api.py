@@ -1,7 +1,5 @@
 """`ascir.compile`."""
 
-from __future__ import annotations
-
 import functools
 import sys
 import warnings
@@ -11,16 +9,14 @@ from dataclasses import replace
 import torch
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.compiler.cache import cached_translation
-from ascir.compiler.pipeline import Observer, translate
 from ascir.compiler.registry import checked_options
+from ascir.compiler.translation import Observer, cached_translation, translate
 from ascir.dialects.torch.schemas import vendor_operators
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.traced import Traced, from_export
 from ascir.import_fx import Imported, import_traced
-from ascir.rewrite.context import Options
-from ascir.rewrite.rule import Rule
+from ascir.rewrite import Options, Rule
 from ascir.runtime import devices
 from ascir.runtime.artifact import Artifact
 from ascir.runtime.program import CompiledProgram, most_graphs, without_kernels_warning

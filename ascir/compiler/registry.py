@@ -13,9 +13,7 @@ from xdsl.utils.exceptions import ArgSpecParseError
 
 from ascir.compiler import pipeline
 from ascir.errors import AscirError, suggestion
-from ascir.rewrite.context import Options
-from ascir.rewrite.passes import Pass, RulePass
-from ascir.rewrite.rule import Rule
+from ascir.rewrite import Options, Pass, Rule, RulePass
 from ascir.transforms.fuse_patterns import all_patterns, pattern_pass
 from ascir.utils.discovery import members_of
 

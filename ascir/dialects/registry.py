@@ -1,7 +1,5 @@
 """The three dialects as xDSL knows them, and the class of an operation by its name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -13,10 +11,9 @@ from xdsl.ir import Dialect, Operation
 
 from ascir.dialects.kernel.ops import OPERATIONS, BufferType, RowType
 from ascir.dialects.npu.fused import FusedOp
-from ascir.dialects.torch.binding import BindOp
+from ascir.dialects.torch import BindOp
 from ascir.dialects.torch.ops import ConstantOp, ScalarOp, YieldOp, overload_class
-from ascir.ir.call import CallOp
-from ascir.ir.literals import LiteralAttr
+from ascir.ir import CallOp, LiteralAttr
 from ascir.ir.types import NUMBER_TYPES, ObjectType, TensorType
 from ascir.utils.discovery import members_of
 

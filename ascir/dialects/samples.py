@@ -1,12 +1,9 @@
 """Typical calls of the operations that have a choice, for questions asked without a program."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
-from ascir.ir.dtypes import DType
+from ascir.ir import DType, TensorType
 from ascir.ir.terms import Call, Placeholder, Term
-from ascir.ir.types import TensorType
 
 Sampler = Callable[[DType], Sequence[Call]]
 _SAMPLERS: list[Sampler] = []

@@ -3,8 +3,6 @@
 xDSL's own `verify` accepts a use before its definition, which would let a cycle through.
 """
 
-from __future__ import annotations
-
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -12,14 +10,10 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ascir.dialects.kernel.ops import RowOp
-from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
-from ascir.dialects.torch.schemas import find_schema
+from ascir.dialects.torch import HigherOrderOp, TorchOp, find_schema
 from ascir.errors import AscirError, first_line
-from ascir.ir import function
-from ascir.ir.call import CallOp, check, leaves
-from ascir.ir.function import functions_of, guards_in
+from ascir.ir import CallOp, check, describe_location, function, functions_of, guards_in, leaves
 from ascir.ir.literals import SLOT, LiteralAttr, NextRegion, TorchName
-from ascir.ir.locations import describe_location
 from ascir.ir.types import NUMBER_TYPES, ObjectType, TensorType
 
 _LOADERS = ("load_library", "import_module")

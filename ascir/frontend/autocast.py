@@ -10,9 +10,9 @@ import torch
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import GraphModule, Node
 
-from ascir.dialects.torch.facts import Fact, facts_of
+from ascir.dialects.torch import Fact, facts_of
 from ascir.frontend.subgraphs import trace
-from ascir.ir.call import leaves
+from ascir.ir import leaves
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _HALVES = (torch.float16, torch.bfloat16)

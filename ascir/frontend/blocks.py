@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Block, OpResult, Region, SSAValue
 
 from ascir.dialects.registry import operation_class
-from ascir.dialects.torch.binding import BindOp
+from ascir.dialects.torch import BindOp
 from ascir.dialects.torch.ops import SCALAR_FUNCTIONS, SCHEMA_ATTRIBUTE, scalar_function_named
 from ascir.errors import AscirError
 from ascir.frontend import operators
@@ -24,11 +24,9 @@ from ascir.frontend.flex_attention import flex_attention, is_flex_attention
 from ascir.frontend.guards import Arithmetic, Expression
 from ascir.frontend.subgraphs import expanded, steps_of
 from ascir.frontend.values import Values, model_line
-from ascir.ir import effects, sizes
-from ascir.ir.call import leaves, map_leaves
+from ascir.ir import Polynomial, Size, effects, leaves, map_leaves, sizes
 from ascir.ir.literals import Device, LiteralAttr, NextRegion
 from ascir.ir.locations import node_location
-from ascir.ir.sizes import Polynomial, Size
 from ascir.ir.types import IntType, TensorType, is_tensor, tensor_type
 
 _SIZE_QUERIES = ("aten.sym_size.int", "aten.sym_numel.default")

@@ -4,8 +4,6 @@ It traces in Dynamo's own shape environment, so whatever tracing assumes of the 
 Dynamo's guards.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """What `torch.export` asks for and IR does not hold: example inputs, and their dynamic axes."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import random
@@ -14,11 +12,9 @@ from xdsl.dialects.func import FuncOp
 
 from ascir.errors import AscirError
 from ascir.frontend.fx_graph import identifier, torch_dtype, torch_value
-from ascir.ir import sizes
+from ascir.ir import IntType, Polynomial, Size, TensorType, sizes
 from ascir.ir.function import Argument, Free, arguments_of, bounds_of, guards_in
 from ascir.ir.literals import Device, to_text
-from ascir.ir.sizes import Polynomial, Size
-from ascir.ir.types import IntType, TensorType
 
 _ATTEMPTS = 4096
 

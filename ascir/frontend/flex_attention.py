@@ -3,8 +3,6 @@
 The meaning is eager's, which asks `mask_mod` about every key and ignores the tables of blocks.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A function of the torch dialect as an FX module that takes each argument, weights included."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
@@ -17,19 +15,15 @@ from torch.utils._pytree import tree_leaves
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from ascir.dialects.torch import BindOp
 from ascir.dialects.torch import ops as dialect
-from ascir.dialects.torch.binding import BindOp
 from ascir.dialects.torch.collectives import GROUP_ATTRIBUTE
 from ascir.errors import AscirError
 from ascir.frontend.fx_sizes import SizeNodes
-from ascir.ir.call import CallOp, map_leaves
-from ascir.ir.dtypes import DType
+from ascir.ir import CallOp, DType, Polynomial, TensorType, describe_location, map_leaves
 from ascir.ir.function import arguments_of, guards_in
 from ascir.ir.literals import Device, NextRegion, TorchName
-from ascir.ir.locations import describe_location
 from ascir.ir.schema import is_plain_keyword
-from ascir.ir.sizes import Polynomial
-from ascir.ir.types import TensorType
 
 _LOWERED = "it comes from --lower, and FX takes the IR as it is before that pass"
 _FUSED = "FX has no such operation; expand it first with --decompose=legal-ops="

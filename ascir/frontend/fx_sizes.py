@@ -1,7 +1,5 @@
 """Symbolic sizes as FX nodes, computed from the shapes of the values that are in reach."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable

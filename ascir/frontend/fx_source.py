@@ -1,7 +1,5 @@
 """An FX module as a Python file. FX's own `code` lacks the imports and the submodules."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 import textwrap

@@ -15,8 +15,7 @@ from xdsl.ir import Attribute
 from ascir.dialects.torch.ops import SCALAR_FUNCTIONS, scalar_function_named
 from ascir.errors import AscirError
 from ascir.frontend.symbols import MOST_FACTORS, Symbols
-from ascir.ir import sizes
-from ascir.ir.sizes import Polynomial, Size
+from ascir.ir import Polynomial, Size, sizes
 from ascir.ir.types import BoolType, FloatType, IntType
 
 _OPERATORS: dict[type, str] = {

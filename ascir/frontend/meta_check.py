@@ -4,8 +4,6 @@ The verifier works without torch, so it knows the shapes of only some operators,
 the other calls on trust, as export makes no wrong ones.
 """
 
-from __future__ import annotations
-
 import collections
 import warnings
 from collections.abc import Mapping
@@ -16,15 +14,12 @@ from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ascir.dialects.torch.ops import TorchOp
+from ascir.dialects.torch import TorchOp
 from ascir.dialects.verify import InvalidIR
 from ascir.errors import first_line
 from ascir.frontend.examples import evaluate, example_sizes
 from ascir.frontend.fx_graph import torch_dtype, torch_value, under_torch
-from ascir.ir.call import map_leaves
-from ascir.ir.function import functions_of
-from ascir.ir.locations import describe_location
-from ascir.ir.sizes import Polynomial
+from ascir.ir import Polynomial, describe_location, functions_of, map_leaves
 from ascir.ir.types import BoolType, FloatType, IntType, TensorType, is_tensor
 
 _META = torch.device("meta")

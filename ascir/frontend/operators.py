@@ -10,8 +10,7 @@ from torch.fx import Node
 from ascir.dialects.torch import collectives
 from ascir.dialects.torch.schemas import find_schema, schema_in_effect
 from ascir.dialects.torch.traits import takes_memory_as_it_lies
-from ascir.ir.call import leaves
-from ascir.ir.schema import Schema
+from ascir.ir import Schema, leaves
 
 _TAGS = ("maybe_aliasing_or_mutating", "nondeterministic_seeded", "pointwise")
 

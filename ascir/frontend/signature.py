@@ -1,7 +1,5 @@
 """How the model was called, as far as an exported program tells."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

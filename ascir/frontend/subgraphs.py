@@ -1,7 +1,5 @@
 """Parts of a graph that only tracing spells out in ATen calls, such as a `vmap`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass

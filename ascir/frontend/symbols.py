@@ -1,7 +1,5 @@
 """Export's symbolic sizes and their ranges, under the names that the user gave them."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
@@ -11,8 +9,7 @@ from typing import Any
 import torch
 
 from ascir.frontend.traced import Traced
-from ascir.ir import sizes
-from ascir.ir.sizes import Size
+from ascir.ir import Size, sizes
 
 
 def _applying(function: str) -> Callable[[Size, Size], Size]:

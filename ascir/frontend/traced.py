@@ -1,7 +1,5 @@
 """An ATen graph with all that the importer must know of it, whichever tracer made it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """FX's example values as IR types, and its constant arguments as literals."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re
@@ -14,11 +12,8 @@ from xdsl.ir import Attribute
 
 from ascir.errors import AscirError
 from ascir.frontend.symbols import Symbols
-from ascir.ir import layouts, sizes, types
-from ascir.ir.call import leaves
-from ascir.ir.dtypes import DType
+from ascir.ir import Device, DType, LiteralAttr, TorchName, layouts, leaves, sizes, types
 from ascir.ir.layouts import ORDER_ATTRIBUTE
-from ascir.ir.literals import Device, LiteralAttr, TorchName
 from ascir.ir.locations import source_location
 
 _DTYPES = {getattr(torch, d.torch_name): d for d in DType if hasattr(torch, d.torch_name)}

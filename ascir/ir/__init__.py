@@ -1,1 +1,15 @@
 """What every dialect is made of: sizes, types, calls by schema, effects, and planned terms."""
+
+# ruff: noqa: F401
+from ascir.ir.call import CallOp, check, leaves, map_leaves
+from ascir.ir.dtypes import DType, represent
+from ascir.ir.effects import SchemaEffects
+from ascir.ir.function import arguments_of, functions_of, guards_in, main_function
+from ascir.ir.layouts import KeepsLayout, Strides
+from ascir.ir.literals import Device, LiteralAttr, TorchName
+from ascir.ir.locations import describe_location
+from ascir.ir.refusal import Refusal, require, required
+from ascir.ir.schema import Schema, parse_schema
+from ascir.ir.sizes import Bounds, Polynomial, Shape, Size
+from ascir.ir.terms import Call, Term, calls_behind, terms_in
+from ascir.ir.types import IntType, ObjectType, TensorType, is_tensor, tensor_type

@@ -6,8 +6,6 @@ SSA values are operands. Each argument that is not at its default is a literal p
     %y = torch.aten.cat([%a, %b], dim=1) : !torch.tensor<[batch, 24], f16>
 """
 
-from __future__ import annotations
-
 from abc import ABCMeta
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What an operation does besides computing. It says so with a trait, or may do anything."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from xdsl.ir import Operation, SSAValue

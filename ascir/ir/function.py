@@ -1,7 +1,5 @@
 """What a `func.func` says about the program: its inputs, weights and symbolic sizes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

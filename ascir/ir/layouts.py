@@ -4,8 +4,6 @@ A prediction decides how many launches a program takes, never what it computes: 
 checks the strides of whatever a kernel reads, and copies an operand that does not fit.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping
 from functools import cache

@@ -1,7 +1,5 @@
 """Cheap ways to ask about an operation's operands and to change them, past xDSL's interface."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar

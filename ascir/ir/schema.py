@@ -1,7 +1,5 @@
 """Operator signatures in PyTorch's schema syntax."""
 
-from __future__ import annotations
-
 import ast
 import keyword
 import re

@@ -1,7 +1,5 @@
 """Arithmetic on shapes whose sizes may be symbolic."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any

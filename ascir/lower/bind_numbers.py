@@ -1,17 +1,13 @@
 """Turns run-time scalar arguments into symbols, which kernels can take."""
 
-from __future__ import annotations
-
 import itertools
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ascir.dialects.torch.binding import BindOp
-from ascir.dialects.torch.ops import TorchOp
-from ascir.ir import sizes
-from ascir.ir.sizes import Polynomial
+from ascir.dialects.torch import BindOp, TorchOp
+from ascir.ir import Polynomial, sizes
 from ascir.ir.types import FloatType, IntType, is_tensor, tensor_type
 from ascir.rewrite.graph import blocks_of
 from ascir.targets.inventory import Quality, operations_with

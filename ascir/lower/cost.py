@@ -9,14 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ascir.dialects.kernel import formulas
-from ascir.dialects.kernel.formulas import Formula
-from ascir.dialects.kernel.launch import Kernel, Segment, Step
+from ascir.dialects.kernel import Formula, Kernel, Segment, Step, formulas
 from ascir.dialects.kernel.primitives import FUNCTIONS, PRIMITIVES, REDUCTIONS
-from ascir.ir import sizes
-from ascir.ir.terms import Term
-from ascir.rewrite.launches import launches_of, planned_launches
-from ascir.rewrite.nodes import Node
+from ascir.ir import Term, sizes
+from ascir.rewrite import Node, launches_of, planned_launches
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality
 

@@ -1,19 +1,12 @@
 """Gives `linear` a contiguous input, which the kernel before it can then write directly."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ascir.dialects.torch import build
-from ascir.ir import layouts, sizes
-from ascir.ir.terms import Term
-from ascir.rewrite.nodes import Node
-from ascir.rewrite.passes import RulePass
-from ascir.rewrite.rule import Rule, exact_rule
+from ascir.ir import Term, layouts, sizes
+from ascir.rewrite import Node, Rule, RulePass, exact_rule
 
 
-@dataclass(frozen=True)
 class DenseInputs(RulePass):
     """Copy a strided input of rank 3 or more before its product with a matrix."""
 

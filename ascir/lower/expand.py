@@ -1,15 +1,11 @@
 """Replaces each npu operation by the implementation that the inventory chooses for it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascir.dialects.registry import NPU_OPERATIONS
-from ascir.ir.terms import Term
-from ascir.rewrite.nodes import Node
-from ascir.rewrite.passes import RulePass, option
-from ascir.rewrite.rule import Rule, exact_rule
+from ascir.ir import Term
+from ascir.rewrite import Node, Rule, RulePass, exact_rule, option
 from ascir.targets.inventory import Quality
 
 

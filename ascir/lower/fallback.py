@@ -1,21 +1,16 @@
 """A vendor call's equivalent in ATen, derived from the npu operations that it means."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from xdsl.dialects.func import FuncOp
 
+from ascir.dialects.torch import vendor_operator
 from ascir.dialects.torch.ops import ConstantOp
-from ascir.dialects.torch.schemas import vendor_operator
-from ascir.ir.call import CallOp
-from ascir.ir.dtypes import DType
-from ascir.ir.function import main_function
+from ascir.ir import CallOp, DType, ObjectType, main_function
 from ascir.ir.terms import Call, Placeholder, Term, terms_in
-from ascir.ir.types import ObjectType
 from ascir.lower.expand import ExpandNpu
+from ascir.rewrite import PassContext
 from ascir.rewrite.commit import module_of
-from ascir.rewrite.context import PassContext
 from ascir.targets.catalog import Target
 
 _ATEN_ONLY = Target("aten", "npu", frozenset(DType), series="none")

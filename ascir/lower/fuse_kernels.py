@@ -1,33 +1,23 @@
 """Replaces groups of operations by `kernel.launch` operations, where the cost model agrees."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.analysis import specialization
-from ascir.dialects.kernel.launch import Kernel
-from ascir.ir.locations import describe_location
-from ascir.ir.refusal import Refusal, require
-from ascir.ir.terms import Term
+from ascir.dialects.kernel import Kernel
+from ascir.ir import Refusal, Term, describe_location, require
 from ascir.lower.bind_numbers import bind_numbers
 from ascir.lower.cost import Cost, bytes_of, cost_of, is_costly
 from ascir.lower.grouping import Group, formula_of, has_formula
 from ascir.lower.rolling import code_size
 from ascir.lower.segments import Unfusable, build_kernel
 from ascir.report import Remark
-from ascir.rewrite.context import PassContext
-from ascir.rewrite.launches import launches_of
-from ascir.rewrite.nodes import Node
-from ascir.rewrite.passes import RulePass
-from ascir.rewrite.reuse import current_graphs
-from ascir.rewrite.rule import Miss, Plan, Rule, rule
+from ascir.rewrite import Node, PassContext, RulePass, current_graphs, launches_of
+from ascir.rewrite.rules import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality, operations_with
 
 
-@dataclass(frozen=True)
 class FuseKernels(RulePass):
     """Generate kernels for elementwise operations, views, row reductions and concatenations."""
 

@@ -1,21 +1,13 @@
 """Finds the operations that one kernel should take over."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 from collections.abc import Collection
 
-from ascir.dialects.kernel import formulas
-from ascir.dialects.kernel.formulas import Formula
-from ascir.ir import layouts, sizes
-from ascir.ir.layouts import Strides
-from ascir.ir.refusal import Refusal, require
-from ascir.ir.terms import Term
+from ascir.dialects.kernel import Formula, formulas
+from ascir.ir import Refusal, Strides, Term, layouts, require, sizes
 from ascir.lower.cost import Cost, bytes_of, cost_alone
-from ascir.rewrite.launches import launches_of, planned_launches
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Miss
+from ascir.rewrite import Miss, Node, Value, launches_of, planned_launches
 from ascir.targets.inventory import Quality, operations_with
 
 _MAX_DEPTH = 250

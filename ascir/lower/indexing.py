@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ascir.ir import layouts, sizes
-from ascir.ir.sizes import Bounds, Shape, Size
+from ascir.ir import Bounds, Shape, Size, layouts, sizes
 
 
 class Index(NamedTuple):

@@ -8,10 +8,9 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Hashable, Sequence
 
+from ascir.dialects.kernel import REDUCTIONS
 from ascir.dialects.kernel.launch import Kernel, Segment, Step, Table, cone, extract
-from ascir.dialects.kernel.primitives import REDUCTIONS
-from ascir.ir import sizes
-from ascir.ir.sizes import Size
+from ascir.ir import Size, sizes
 
 _FEWEST_SEGMENTS = 3
 _FEWEST_SUMMANDS = 4

@@ -5,23 +5,13 @@ the index. Where an index stops being affine the loops are refined and the segme
 reshape splits a loop, and a concatenation cuts the segment into one for each part.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ascir.dialects.kernel import formulas
-from ascir.dialects.kernel.formulas import Formula
+from ascir.dialects.kernel import REDUCTIONS, Formula, formulas
 from ascir.dialects.kernel.launch import Access, Kernel, Segment, Step, cone, extract
-from ascir.dialects.kernel.primitives import REDUCTIONS
-from ascir.ir import layouts
-from ascir.ir.dtypes import DType, represent
-from ascir.ir.layouts import Strides
-from ascir.ir.refusal import require
-from ascir.ir.sizes import Bounds, Size
-from ascir.ir.terms import Term
-from ascir.ir.types import TensorType
+from ascir.ir import Bounds, DType, Size, Strides, TensorType, Term, layouts, represent, require
 from ascir.lower import indexing
 from ascir.lower.indexing import Domain, Index, NotAffine, Refine, combine
 

@@ -1,19 +1,11 @@
 """Moves views down to their users, for kernel fusion."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.ir import effects
-from ascir.rewrite.context import PassContext
-from ascir.rewrite.launches import launches_of
-from ascir.rewrite.passes import Pass
-from ascir.rewrite.reuse import current_graphs
+from ascir.rewrite import Pass, PassContext, current_graphs, launches_of
 
 
-@dataclass(frozen=True)
 class SinkViews(Pass):
     """Move each view down to its first use, so that it does not hold its source in place."""
 

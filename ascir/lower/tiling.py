@@ -1,21 +1,12 @@
 """Fits each kernel to its target: loops in place of repeated code, and a tile for each segment."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ascir.dialects.kernel.launch import Segment, Step
-from ascir.dialects.kernel.primitives import REDUCTIONS
-from ascir.ir import sizes
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import required
-from ascir.ir.sizes import Size
-from ascir.ir.terms import Term
+from ascir.dialects.kernel import REDUCTIONS, Segment, Step
+from ascir.ir import DType, Size, Term, required, sizes
 from ascir.lower.rolling import roll_segments, roll_sums
-from ascir.rewrite.nodes import Node
-from ascir.rewrite.passes import RulePass
-from ascir.rewrite.rule import Rule, exact_rule
+from ascir.rewrite import Node, Rule, RulePass, exact_rule
 from ascir.targets.catalog import Target
 
 _SMALLEST_WORTHWHILE = 2048
@@ -24,7 +15,6 @@ _TEMPORARIES = 4
 """Whole fp32 tiles that the Ascend compiler may need inside one function or broadcast."""
 
 
-@dataclass(frozen=True)
 class TileKernels(RulePass):
     """Roll repeated segments and sums into table loops, and choose tiles for the target."""
 

@@ -1,21 +1,17 @@
 """What the driver demands of every plan. Once these hold, committing cannot fail."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ascir.analysis.storage import Storage
-from ascir.dialects.torch import collectives
-from ascir.dialects.torch.traits import is_wait
-from ascir.ir import effects
+from ascir.dialects.torch import collectives, is_wait
+from ascir.ir import Refusal, effects, require
 from ascir.ir.call import CallOp, literal_attribute
-from ascir.ir.refusal import Refusal, require
 from ascir.ir.terms import Call, Result, Term
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
-from ascir.rewrite.rule import Plan, Rule
+from ascir.rewrite.rules import Plan, Rule
 
 
 def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:

@@ -1,14 +1,11 @@
 """Generic passes. xDSL's CSE and DCE ask traits, but here effects depend on arguments too."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ascir.dialects.kernel.ops import LaunchOp
+from ascir.dialects.kernel import LaunchOp
 from ascir.ir import effects
 from ascir.rewrite.checks import is_a_tensor_of_its_own, may_take_storage
 from ascir.rewrite.commit import erase_dead, redirect
@@ -18,7 +15,6 @@ from ascir.rewrite.passes import Pass
 from ascir.rewrite.reuse import current_graphs
 
 
-@dataclass(frozen=True)
 class DCE(Pass):
     """Erase pure operations whose results are unused."""
 
@@ -29,7 +25,6 @@ class DCE(Pass):
             erase_dead(block.ops)
 
 
-@dataclass(frozen=True)
 class CSE(Pass):
     """Merge equal pure operations, unless a write or a shared output would show it."""
 

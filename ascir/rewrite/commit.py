@@ -1,7 +1,5 @@
 """Carries out a checked plan. Nothing here can refuse."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import weakref
@@ -12,14 +10,13 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, IRNode, Operation, OpResult, Region, SSAValue
 
-from ascir.dialects.kernel.ops import LaunchOp
-from ascir.ir import effects
-from ascir.ir.call import map_leaves
+from ascir.dialects.kernel import LaunchOp
+from ascir.ir import effects, map_leaves
 from ascir.ir.operands import rewire
 from ascir.ir.terms import Body, Call, Term, calls_behind
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
-from ascir.rewrite.rule import Plan
+from ascir.rewrite.rules import Plan
 
 _LEAST_GAP = 1e-7
 _WIDE = 64

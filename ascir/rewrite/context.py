@@ -1,14 +1,12 @@
 """What the passes of one compilation share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from xdsl.ir import Operation
 
 from ascir.report import Remark
-from ascir.rewrite.rule import Rule
+from ascir.rewrite.rules import Rule
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
 

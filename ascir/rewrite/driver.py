@@ -1,23 +1,19 @@
 """Offers each operation to the rules, checks their plans, and commits them."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Collection, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 
-from ascir.ir.call import CallOp
-from ascir.ir.locations import describe_location
-from ascir.ir.refusal import Refusal
+from ascir.ir import CallOp, Refusal, describe_location
 from ascir.report import Remark
 from ascir.rewrite.checks import check_plan, superseded_effects
 from ascir.rewrite.commit import commit, erase_dead
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import Graph, blocks_of
 from ascir.rewrite.reuse import current_graph
-from ascir.rewrite.rule import NearMiss, Plan, Rule
+from ascir.rewrite.rules import NearMiss, Plan, Rule
 
 _MAX_GENERATIONS = 64
 

@@ -1,7 +1,5 @@
 """What is known of a block: the order of its operations, their strides, writes and constancy."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Callable, Iterator
@@ -13,16 +11,14 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ascir.analysis.specialization import specialized_values
 from ascir.analysis.storage import StorageAnalysis
-from ascir.dialects.kernel.ops import LaunchOp
+from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.torch import HigherOrderOp, TorchOp
 from ascir.dialects.torch.binding import BindOp, bounds_after, new_symbol
-from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
-from ascir.ir import effects, layouts, sizes
+from ascir.ir import Bounds, Polynomial, TensorType, effects, layouts, sizes, tensor_type
 from ascir.ir.call import CallOp, leaves, literal_attribute
 from ascir.ir.function import arguments_of, bounds_of, functions_of, guards_in
 from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
 from ascir.ir.operands import remembered, settle
-from ascir.ir.sizes import Bounds, Polynomial
-from ascir.ir.types import TensorType, tensor_type
 from ascir.rewrite.nodes import Node, Value
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
@@ -228,7 +224,3 @@ def blocks_of(module: ModuleOp) -> Iterator[tuple[Block, Bounds]]:
                     bind_symbol(op, bounds)
                 elif isinstance(op, HigherOrderOp):
                     pending += [(region.block, own_copy(bounds)) for region in op.regions]
-
-
-def graphs_of(module: ModuleOp, target: Target) -> Iterator[Graph]:
-    return (Graph(block, bounds, target) for block, bounds in blocks_of(module))

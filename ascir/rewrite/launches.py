@@ -4,18 +4,12 @@ Views and allocations are free. On Ascend, `cat` and `stack` first copy each ope
 contiguous. An ATen operator that is itself several launches counts as one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.dialects.torch.facts import Fact, facts_of
-from ascir.dialects.torch.ops import HigherOrderOp
-from ascir.ir import effects, layouts
-from ascir.ir.call import CallOp
-from ascir.ir.terms import Call, Term, calls_behind
-from ascir.ir.types import is_tensor
+from ascir.dialects.torch import Fact, HigherOrderOp, facts_of
+from ascir.ir import Call, CallOp, Term, calls_behind, effects, is_tensor, layouts
 from ascir.rewrite.nodes import Node
 from ascir.rewrite.reuse import current_graphs
 from ascir.targets.catalog import Target

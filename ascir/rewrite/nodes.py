@@ -10,12 +10,11 @@ from xdsl.ir import Operation, OpResult, SSAValue, Use
 
 from ascir.analysis.content_rules import contents_of
 from ascir.analysis.contents import Contents
+from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.kernel.launch import Kernel, read_kernel
-from ascir.dialects.kernel.ops import LaunchOp
+from ascir.ir import Bounds, Strides
 from ascir.ir.call import CallOp, literal_attribute
-from ascir.ir.layouts import Strides
 from ascir.ir.operands import version_of
-from ascir.ir.sizes import Bounds
 from ascir.ir.terms import Call, Result, Term
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Query, Selection

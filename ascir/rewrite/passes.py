@@ -14,7 +14,7 @@ from ascir.dialects.verify import verify
 from ascir.errors import AscirError
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import apply_rules
-from ascir.rewrite.rule import Rule
+from ascir.rewrite.rules import Rule
 from ascir.targets.catalog import find_target
 
 T = TypeVar("T")
@@ -48,7 +48,6 @@ class Pass(ModulePass):
         return (self,)
 
 
-@dataclasses.dataclass(frozen=True)
 class RulePass(Pass):
     backward: ClassVar[bool] = False
 
@@ -64,7 +63,6 @@ class RulePass(Pass):
             apply_rules(context, module, rules, backward=self.backward)
 
 
-@dataclasses.dataclass(frozen=True)
 class Pipeline(Pass):
     """A name for several passes, which `steps` lists."""
 

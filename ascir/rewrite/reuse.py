@@ -1,7 +1,5 @@
 """The sweeps of one compilation share a graph, which is analysed again only after a change."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -9,9 +7,9 @@ from contextvars import ContextVar
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
-from ascir.dialects.torch.ops import HigherOrderOp
+from ascir.dialects.torch import HigherOrderOp
+from ascir.ir import Bounds
 from ascir.ir.operands import version_of
-from ascir.ir.sizes import Bounds
 from ascir.rewrite.graph import Graph, blocks_of
 from ascir.targets.catalog import Target
 

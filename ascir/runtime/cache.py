@@ -4,8 +4,6 @@ An entry is named after all that it depends on, is written in one step, and ends
 So processes need no locks, and a damaged entry is merely absent.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import hashlib

@@ -1,7 +1,5 @@
 """Process groups as an emitted module finds them: by name, and anew at each call."""
 
-from __future__ import annotations
-
 import os
 import warnings
 import weakref

@@ -3,8 +3,6 @@
 torch's own operators may trace a region, or call it on other shapes than it was compiled for.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 

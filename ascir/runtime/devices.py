@@ -1,7 +1,5 @@
 """The devices of this machine."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from dataclasses import dataclass

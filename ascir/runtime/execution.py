@@ -1,7 +1,5 @@
 """Executes emitted source. Imports no torch."""
 
-from __future__ import annotations
-
 import builtins
 import hashlib
 import linecache

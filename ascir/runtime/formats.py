@@ -4,8 +4,6 @@ A tensor in one has ordinary strides, and stays in it through `contiguous`, but 
 out in blocks. Whatever takes a tensor's address, or its storage, must ask for `base_format` first.
 """
 
-from __future__ import annotations
-
 import weakref
 
 import torch

@@ -1,7 +1,5 @@
 """A graph of Dynamo's whose parameters are weights, although each call passes them."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Checks of inputs, and of each operand that a kernel is about to read through a raw pointer."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import math

@@ -3,8 +3,6 @@
 They are the default on 310P, and for convolutions on a 910B under torch_npu 2.9.0.
 """
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import threading

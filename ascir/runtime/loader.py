@@ -1,7 +1,5 @@
 """Runs an emitted module and wraps its `forward` in the model's own signature."""
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 from collections.abc import Mapping, Sequence

@@ -4,8 +4,6 @@ The two files are named after their content, and the manifest names them. So rep
 which is one step, replaces the artifact, even in a folder that is a mount point.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import hashlib

@@ -3,8 +3,6 @@
 torch's own serialiser refuses plain named tuples, and turns a tuple key into a list.
 """
 
-from __future__ import annotations
-
 import ast
 import collections
 import functools

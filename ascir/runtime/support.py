@@ -1,5 +1,7 @@
 """What emitted modules import. Stored modules rely on these names and their arguments."""
 
+# ruff: noqa: F401
+
 from torch.utils._pytree import tree_leaves
 
 from ascir.runtime import collectives, vendor_fallback
@@ -22,24 +24,3 @@ from ascir.runtime.guards import (
 )
 
 flatten = tree_leaves
-
-__all__ = [
-    "as_complex",
-    "base_format",
-    "check_assertion",
-    "check_extents",
-    "check_guard",
-    "check_range",
-    "check_tensor",
-    "check_value",
-    "collectives",
-    "fit",
-    "flatten",
-    "float_bits",
-    "higher_order",
-    "in_place",
-    "integer_of",
-    "load_c_library",
-    "size_of",
-    "vendor_fallback",
-]

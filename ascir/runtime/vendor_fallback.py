@@ -5,8 +5,6 @@ simulator calls them once it has checked that contract. A new operator needs non
 its declaration.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -33,13 +31,7 @@ def npu_grouped_matmul(
 
 
 def npu_mm_all_reduce_base(
-    x1: Tensor,
-    x2: Tensor,
-    hcom: str,
-    *,
-    bias: Tensor | None = None,
-    x3: Tensor | None = None,
-    **_: Any,
+    x1: Tensor, x2: Tensor, hcom: str, *, bias: Any = None, x3: Any = None, **_: Any
 ) -> Tensor:
     part = F.linear(x1, x2.t(), bias).contiguous()
     return collectives.summed(part if x3 is None else part.add_(x3), hcom)
@@ -53,17 +45,11 @@ def as_bnsd(operands: Sequence[Tensor], layout: str, heads: int) -> list[Tensor]
     return [x.permute(_TO_BNSD[layout]) for x in operands]
 
 
-def _attention(
-    operands: Sequence[Tensor],
-    layout: str,
-    heads: int,
-    dropped: Tensor | None,
-    scale: float,
-    sparse_mode: int,
-) -> Tensor:
+def _attention(operands: Sequence[Tensor], heads: int, scale: float, given: Any) -> Tensor:
     result = torch.empty_like(operands[0], memory_format=torch.contiguous_format)
-    query, key, value, written = as_bnsd([*operands, result], layout, heads)
-    causal = dropped is not None and sparse_mode == _TOP_LEFT_CAUSAL
+    query, key, value, written = as_bnsd([*operands, result], given["input_layout"], heads)
+    dropped = given.get("atten_mask")
+    causal = dropped is not None and given.get("sparse_mode") == _TOP_LEFT_CAUSAL
     kept = None if dropped is None or causal else dropped == 0
     grouped = query.shape[1] != key.shape[1]
     attended = F.scaled_dot_product_attention(
@@ -74,18 +60,10 @@ def _attention(
 
 
 def npu_fusion_attention_v3(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    head_num: int,
-    input_layout: str,
-    *,
-    atten_mask: Tensor | None = None,
-    scale: float = 1.0,
-    sparse_mode: int = 0,
-    **_: Any,
+    query: Tensor, key: Tensor, value: Tensor, head_num: int, input_layout: str, **given: Any
 ) -> tuple[Tensor, ...]:
-    result = _attention((query, key, value), input_layout, head_num, atten_mask, scale, sparse_mode)
+    given["input_layout"] = input_layout
+    result = _attention((query, key, value), head_num, given.get("scale", 1.0), given)
     # ascir reads only the first result.
     batch, queries = (query.shape[input_layout.index(axis)] for axis in "BS")
     shape = (batch, head_num, queries, 8)
@@ -98,39 +76,13 @@ def npu_fusion_attention(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
     return (*npu_fusion_attention_v3(*args, **kwargs)[:4], 0, 0, 0)
 
 
-def npu_fused_infer_attention_score(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    *,
-    atten_mask: Tensor | None = None,
-    scale: float = 1.0,
-    num_heads: int,
-    input_layout: str,
-    sparse_mode: int = 0,
-    **_: Any,
-) -> tuple[Tensor, Tensor]:
-    result = _attention(
-        (query, key, value), input_layout, num_heads, atten_mask, scale, sparse_mode
-    )
+def npu_fused_infer_attention_score(query: Tensor, key: Tensor, value: Tensor, **given: Any) -> Any:
+    result = _attention((query, key, value), given["num_heads"], given.get("scale", 1.0), given)
     return result, query.new_empty(0, dtype=torch.float32)
 
 
-def npu_prompt_flash_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    *,
-    atten_mask: Tensor | None = None,
-    scale_value: float = 1.0,
-    num_heads: int,
-    input_layout: str,
-    sparse_mode: int = 0,
-    **_: Any,
-) -> Tensor:
-    return _attention(
-        (query, key, value), input_layout, num_heads, atten_mask, scale_value, sparse_mode
-    )
+def npu_prompt_flash_attention(query: Tensor, key: Tensor, value: Tensor, **given: Any) -> Tensor:
+    return _attention((query, key, value), given["num_heads"], given.get("scale_value", 1.0), given)
 
 
 def _widened(x: Tensor) -> Tensor:

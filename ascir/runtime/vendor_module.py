@@ -1,7 +1,5 @@
 """The `torch_npu` that an emitted module gets, which may be older than the module needs."""
 
-from __future__ import annotations
-
 import re
 import types
 from typing import Any

@@ -4,8 +4,6 @@ Each storage is stored once, under the name of its first weight: as that weight 
 contiguous and fills the storage, and otherwise as bytes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

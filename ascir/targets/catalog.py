@@ -1,15 +1,13 @@
 """What the compiler knows of each machine."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ascir.dialects.kernel.primitives import FUNCTIONS
+from ascir.dialects.kernel import FUNCTIONS
 from ascir.errors import AscirError, suggestion
 from ascir.hosts import refuse_first_generation
-from ascir.ir.dtypes import DType
+from ascir.ir import DType
 
 
 @dataclass(frozen=True)

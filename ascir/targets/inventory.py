@@ -13,16 +13,12 @@ from enum import IntEnum
 from functools import cache, cached_property
 from typing import Any
 
-from ascir.dialects.kernel.formulas import Formula, read
+from ascir.dialects.kernel import Formula, read
 from ascir.dialects.kernel.unfused import unfused
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.registry import NPU_OPERATIONS, operation_class
-from ascir.ir import sizes
+from ascir.ir import Bounds, Call, Refusal, TensorType, Term, require, sizes, terms_in
 from ascir.ir.call import is_default, map_leaves
-from ascir.ir.refusal import Refusal, require
-from ascir.ir.sizes import Bounds
-from ascir.ir.terms import Call, Term, terms_in
-from ascir.ir.types import TensorType
 from ascir.targets.catalog import Target
 from ascir.targets.kernel_support import require_kernel_support
 from ascir.utils.discovery import members_of

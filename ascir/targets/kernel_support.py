@@ -4,8 +4,7 @@ from functools import cache
 
 from ascir.dialects.kernel.formulas import Apply, Formula, Lookup, Reduce
 from ascir.dialects.kernel.primitives import FUNCTIONS, Typing
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import Refusal, require
+from ascir.ir import DType, Refusal, require
 from ascir.targets.catalog import KernelSupport, Target
 
 

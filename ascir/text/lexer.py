@@ -1,7 +1,5 @@
 """xDSL's lexer, in linear time, and with names in any script."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

@@ -1,7 +1,5 @@
 """Text to verified IR."""
 
-from __future__ import annotations
-
 import bisect
 import re
 from collections.abc import Sequence

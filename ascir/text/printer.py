@@ -1,7 +1,5 @@
 """IR to text."""
 
-from __future__ import annotations
-
 import io
 import re
 

@@ -1,7 +1,5 @@
 """Builds a kernel's cubin with upstream Triton, which needs no GPU."""
 
-from __future__ import annotations
-
 from ascir.errors import AscirError, first_line
 from ascir.toolchain.emitted import TritonKernel, Verdict, root_cause
 

@@ -1,7 +1,5 @@
 """The Triton kernels and the launches in an emitted module, found without running it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import Any

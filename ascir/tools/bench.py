@@ -1,7 +1,5 @@
 """`ascir bench`: checks that each way to run a program gives eager's results, then times them."""
 
-from __future__ import annotations
-
 import argparse
 import functools
 import statistics

@@ -1,7 +1,5 @@
 """`ascir check`: puts a program's Triton kernels through the device's own compiler."""
 
-from __future__ import annotations
-
 import argparse
 import concurrent.futures
 import functools
@@ -15,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ascir.codegen.host import print_python
 from ascir.compiler.pipeline import Lower, Optimize
 from ascir.errors import AscirError
-from ascir.rewrite.context import PassContext
+from ascir.rewrite import PassContext
 from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.toolchain import ascend, cuda
 from ascir.toolchain.emitted import TritonKernel, Verdict, kernels_in

@@ -1,7 +1,5 @@
 """The `ascir` command. Subcommands import what they need, so `doctor` works when torch fails."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import math

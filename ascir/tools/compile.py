@@ -1,7 +1,5 @@
 """`ascir compile`: the report, an artifact and a page. Nothing runs, so it needs no device."""
 
-from __future__ import annotations
-
 import argparse
 import warnings
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What the commands share: reading input, writing output, and errors without a traceback."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import io

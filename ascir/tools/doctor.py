@@ -1,7 +1,5 @@
 """`ascir doctor`: what is installed, what each use still needs, and which packages clash."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import platform

@@ -1,19 +1,15 @@
 """The inventory's answers as text."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ascir.dialects.registry import operation_class
+from ascir.ir import Term, describe_location
 from ascir.ir.call import is_default
 from ascir.ir.literals import to_text
-from ascir.ir.locations import describe_location
-from ascir.ir.terms import Term
-from ascir.rewrite.context import PassContext
-from ascir.rewrite.graph import graphs_of
+from ascir.rewrite import PassContext, current_graphs
 from ascir.targets.inventory import Query, Selection, pools
 
 
@@ -47,7 +43,7 @@ class Explanation:
     def __init__(self, context: PassContext, module: ModuleOp) -> None:
         self._entries: dict[str, None] = {}
         context.on_selection = self._record
-        for graph in graphs_of(module, context.target):
+        for graph in current_graphs(module, context.target):
             for op in graph.block.ops:
                 if graph.node(op).key in pools() and graph.has_known_tensors(op):
                     self._record(op, graph.node(op).implementations())

@@ -1,7 +1,5 @@
 """What is installed here. `import torch` may crash, so only a subprocess tries it."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """ascir-opt: reads IR or an exported program, runs passes on it, and prints the result."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
 import re
@@ -25,8 +23,7 @@ from ascir.compiler.registry import (
 )
 from ascir.dialects.verify import verify
 from ascir.errors import AscirError
-from ascir.rewrite.context import PassContext
-from ascir.rewrite.passes import Pass
+from ascir.rewrite import Pass, PassContext
 from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.text.printer import print_module
 from ascir.tools import console, programs

@@ -1,7 +1,5 @@
 """`ascir doctor --self-test`. Cases run in a worker, since a device's fault may end the process."""
 
-from __future__ import annotations
-
 import argparse
 import collections
 import json

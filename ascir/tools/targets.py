@@ -1,14 +1,11 @@
 """`ascir targets`: what a target would use for each operation, asked from any host."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ascir.dialects.samples import sample_calls
-from ascir.ir.dtypes import DType
-from ascir.ir.sizes import Bounds
+from ascir.ir import Bounds, DType
 from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.targets.inventory import Quality, Query, Selection, pools
 from ascir.tools.explain import describe_query, describe_selection

@@ -1,7 +1,5 @@
 """Times calls against each other, for `ascir bench` and the benchmarks."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import tempfile

@@ -3,8 +3,6 @@
 Every run of it loads this, so nothing here may clash with xDSL or depend on another package.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
@@ -21,8 +19,7 @@ from ascir.dialects.registry import KERNEL, NPU, TORCH
 from ascir.dialects.torch.collectives import ALL_REDUCE, WAIT
 from ascir.dialects.torch.ops import overload_class
 from ascir.dialects.torch.schemas import aten_table, vendor_operators
-from ascir.rewrite.context import PassContext
-from ascir.rewrite.passes import Pass
+from ascir.rewrite import Pass, PassContext
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 from ascir.transforms.fuse_patterns import built_in_patterns, pattern_pass

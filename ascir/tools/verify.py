@@ -1,7 +1,5 @@
 """`ascir verify`: the three layers of `ascir.verify`, with an exit status."""
 
-from __future__ import annotations
-
 import argparse
 import itertools
 import re

@@ -1,27 +1,18 @@
 """`scaled_dot_product_attention` becomes `npu.attention` where the target has a kernel for it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ascir.dialects.npu.attention import AttentionOp
 from ascir.dialects.torch import build
-from ascir.ir import sizes
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require
-from ascir.ir.terms import Term
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.passes import RulePass
-from ascir.rewrite.rule import Plan, Rule, rule
+from ascir.ir import DType, Term, require, sizes
+from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms import attention_masks
 from ascir.transforms.attention_masks import Mask
 from ascir.transforms.helpers import viewed
 
 
-@dataclass(frozen=True)
 class FuseAttention(RulePass):
     """Use the target's attention kernel for scaled_dot_product_attention."""
 

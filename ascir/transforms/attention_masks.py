@@ -1,18 +1,13 @@
 """What an attention mask is proved to mean, for the queries that keep no key too."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 
 from ascir.analysis.content_rules import contents_of
 from ascir.dialects.torch import build
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import Refusal, require
-from ascir.ir.terms import Term
-from ascir.ir.types import TensorType
+from ascir.ir import DType, Refusal, TensorType, Term, require
+from ascir.rewrite import Value
 from ascir.rewrite.matching.expressions import before_widening
-from ascir.rewrite.nodes import Value
 from ascir.transforms.helpers import VIEWS, viewed
 
 _SWALLOWS_ANY_SCORE = -1e38

@@ -1,18 +1,10 @@
 """Casts, fills, selections, concatenations, reductions and 2-D products in one spelling each."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ascir.dialects.torch import build
-from ascir.ir import shapes
-from ascir.ir.dtypes import represent
-from ascir.ir.literals import Device, TorchName
-from ascir.ir.refusal import require, required
-from ascir.ir.terms import Term
-from ascir.ir.types import TensorType
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan, exact_rule
+from ascir.ir import Device, TensorType, Term, TorchName, represent, require, required, shapes
+from ascir.rewrite import Node, Plan, Value, exact_rule
 from ascir.transforms.helpers import viewed
 from ascir.transforms.products import linear, product_of
 

@@ -1,17 +1,11 @@
 """Views in one spelling each: slice, select, permute, reshape and expand, with no negative axis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ascir.dialects.torch import build
 from ascir.dialects.torch.facts import Fact, operations_that
-from ascir.ir import layouts, shapes
-from ascir.ir.refusal import require
-from ascir.ir.sizes import Size
-from ascir.ir.terms import Term
-from ascir.rewrite.nodes import Node
-from ascir.rewrite.rule import exact_rule
+from ascir.ir import Size, Term, layouts, require, shapes
+from ascir.rewrite import Node, exact_rule
 from ascir.transforms.helpers import viewed
 
 

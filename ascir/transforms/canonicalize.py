@@ -1,19 +1,14 @@
 """Removes spelling noise once, so that no other rule has to know it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from ascir.rewrite.context import PassContext
+from ascir.rewrite import PassContext, Rule
 from ascir.rewrite.passes import Pass, Pipeline, RulePass
-from ascir.rewrite.rule import Rule
 from ascir.transforms import canonical_calls, canonical_views
 from ascir.transforms.functionalize import Functionalize, functionalize
 
 
-@dataclass(frozen=True)
 class CanonicalizeOps(RulePass):
     """Give views, casts, fills and 2-D products one spelling each."""
 
@@ -23,7 +18,6 @@ class CanonicalizeOps(RulePass):
         return (*canonical_views.RULES, *canonical_calls.RULES)
 
 
-@dataclass(frozen=True)
 class CanonicalizeToFixpoint(CanonicalizeOps):
     """Dropping an idle view can make a write private, whose pure form may not be canonical."""
 
@@ -33,7 +27,6 @@ class CanonicalizeToFixpoint(CanonicalizeOps):
             super().run(context, module)
 
 
-@dataclass(frozen=True)
 class Canonicalize(Pipeline):
     """Bring the program into the form that fusions match: functionalize, canonicalize-ops."""
 

@@ -1,16 +1,12 @@
 """Expands an operation into simpler ones, but only one that the target cannot take whole."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascir.dialects.registry import FIXED_OPERATIONS
 from ascir.dialects.torch.schemas import aten_table
 from ascir.errors import AscirError, suggestion
-from ascir.rewrite.nodes import Node
-from ascir.rewrite.passes import RulePass, option
-from ascir.rewrite.rule import Plan, Rule, rule
+from ascir.rewrite import Node, Plan, Rule, RulePass, option, rule
 from ascir.targets.inventory import Quality, operations_with
 
 

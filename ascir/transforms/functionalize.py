@@ -1,29 +1,18 @@
 """Turns a write that nothing else can see into a new value, so that rules can match it."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ascir.dialects.registry import operation_class
-from ascir.dialects.torch import collectives
-from ascir.dialects.torch.facts import Fact, facts_of
-from ascir.dialects.torch.ops import TorchOp
-from ascir.dialects.torch.schemas import find_schema
-from ascir.dialects.torch.traits import is_wait
-from ascir.ir import effects, shapes, sizes
+from ascir.dialects.torch import Fact, TorchOp, collectives, facts_of, find_schema, is_wait
+from ascir.ir import effects, is_tensor, shapes, sizes, tensor_type
 from ascir.ir.call import tensors_in
 from ascir.ir.layouts import ORDER_ATTRIBUTE
-from ascir.ir.types import is_tensor, tensor_type
+from ascir.rewrite import Pass, PassContext
 from ascir.rewrite.commit import erase_dead
-from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import blocks_of
-from ascir.rewrite.passes import Pass
 
 
-@dataclass(frozen=True)
 class Functionalize(Pass):
     """Replace an in-place operation on a private temporary by its pure form."""
 

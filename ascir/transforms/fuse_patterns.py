@@ -1,17 +1,13 @@
 """Runs the patterns: those in `fusions/`, those of installed packages, and the caller's own."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from typing import ClassVar
 
 from ascir.errors import AscirError, first_line
-from ascir.rewrite.passes import Pass, RulePass
-from ascir.rewrite.rule import Rule
+from ascir.rewrite import Pass, Rule, RulePass
 from ascir.utils.discovery import members_of
 
 ENTRY_POINTS = "ascir.patterns"
@@ -51,7 +47,6 @@ def all_patterns(own: Iterable[Rule] = ()) -> list[Rule]:
     return sorted(by_name.values(), key=lambda rule: (rule.stage, rule.name))
 
 
-@dataclass(frozen=True)
 class FusePatterns(RulePass):
     """Run every pattern, stage by stage."""
 
@@ -66,7 +61,6 @@ class FusePatterns(RulePass):
         return (list(rules) for _, rules in stages)
 
 
-@dataclass(frozen=True)
 class _OnePattern(RulePass):
     backward = True
     pattern: ClassVar[Rule]

@@ -1,19 +1,13 @@
 """Independent small products that feed one column `cat` become `npu.grouped_matmul`."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ascir.dialects.npu.matmul import GroupedMatmulOp
 from ascir.dialects.torch import build
-from ascir.ir import layouts
-from ascir.ir.refusal import Refusal, require
-from ascir.ir.terms import Call, Term
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.passes import RulePass, option
-from ascir.rewrite.rule import Miss, Plan, Rule, rule
+from ascir.ir import Call, Refusal, Term, layouts, require
+from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, option, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.products import Product, products_under, read_product
 

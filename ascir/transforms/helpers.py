@@ -1,13 +1,9 @@
 """What several rules need to ask of a value."""
 
-from __future__ import annotations
-
 from ascir.dialects.torch import build
-from ascir.ir.sizes import Size
-from ascir.ir.terms import Call, Term
+from ascir.ir import Call, Size, Term
+from ascir.rewrite import Node, Plan, Value
 from ascir.rewrite.matching.expressions import before_widening
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan
 from ascir.targets.inventory import Quality
 
 VIEWS = ("aten.reshape", "aten.expand", "aten.slice.Tensor", "aten.permute", "aten.select.int")

@@ -1,23 +1,16 @@
 """A row-parallel layer's product and the all-reduce of its result become one operation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ascir.dialects.npu.matmul import MatmulAllReduceOp
 from ascir.dialects.torch import build, collectives
-from ascir.ir.refusal import require, required
-from ascir.ir.terms import Term
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.passes import RulePass
-from ascir.rewrite.rule import Plan, Rule, rule
+from ascir.ir import Term, require, required
+from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.helpers import viewed
 from ascir.transforms.products import PRODUCTS, Product, product_of, product_plus_bias
 
 
-@dataclass(frozen=True)
 class FuseMatmulAllReduce(RulePass):
     """Fuse a matrix product with the all-reduce that sums it over the ranks."""
 

@@ -1,15 +1,12 @@
 """The spellings of `x @ weight + bias` with a matrix for a weight."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ascir.dialects.torch import build
-from ascir.ir.refusal import Refusal, require
-from ascir.ir.terms import Term
-from ascir.rewrite.nodes import Node, Value
+from ascir.ir import Refusal, Term, require
+from ascir.rewrite import Node, Value
 from ascir.transforms.helpers import per_channel
 
 PRODUCTS = ("aten.mm", "aten.addmm", "aten.matmul", "aten.linear")

@@ -1,20 +1,14 @@
 """Runs of constant column slices that feed a `cat` become `npu.multi_slice_concat`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ascir.dialects.npu.slice_concat import MultiSliceConcatOp
 from ascir.dialects.torch import build
-from ascir.ir import layouts
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import Refusal, require, required
+from ascir.ir import DType, Refusal, layouts, require, required
 from ascir.ir.terms import Call, Placeholder, Term
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.passes import RulePass, option
-from ascir.rewrite.rule import Miss, Plan, Rule, rule
+from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, option, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.helpers import VIEWS, viewed
 

@@ -1,18 +1,12 @@
 """A sum over a stacked axis becomes a chain of adds, which one kernel reads in place."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascir.dialects.torch import build
-from ascir.ir import shapes
-from ascir.ir.refusal import require
-from ascir.ir.sizes import Shape
+from ascir.ir import Shape, require, shapes
 from ascir.ir.terms import Result, Term
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.passes import RulePass, option
-from ascir.rewrite.rule import Plan, Rule, rule
+from ascir.rewrite import Node, Plan, Rule, RulePass, Value, option, rule
 from ascir.targets.inventory import Quality
 
 

@@ -1,7 +1,5 @@
 """Keeps Python's cycle collector from walking torch and the model while IR is built."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Finds what the files of a package define, so that a new file needs no registration."""
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from typing import Any

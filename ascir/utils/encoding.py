@@ -1,7 +1,5 @@
 """Users' files as text."""
 
-from __future__ import annotations
-
 import json
 
 

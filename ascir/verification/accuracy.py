@@ -1,7 +1,5 @@
 """Holds one result against eager's and a wider reference's."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

@@ -1,13 +1,11 @@
 """The first layer: how often each rule applied, against what the user expects."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from ascir.compiler.registry import rule_names
 from ascir.errors import AscirError, suggestion
 from ascir.report import Report, summarise
-from ascir.rewrite.context import Options
+from ascir.rewrite import Options
 from ascir.verification.result import Layer
 
 

@@ -1,7 +1,5 @@
 """Runs the three layers in order."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, first_line
 from ascir.frontend.loading import ProgramSource, load_program
-from ascir.rewrite.rule import Rule
+from ascir.rewrite import Rule
 from ascir.runtime.devices import missing_device
 from ascir.utils.status import step
 from ascir.verification.hits import check_hits, checked_expectations

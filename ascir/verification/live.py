@@ -1,7 +1,5 @@
 """Holds any callable form of a program to the limits of the third layer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -9,8 +9,8 @@ import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from ascir.dialects.torch import vendor_operator
 from ascir.dialects.torch.facts import rows_of
-from ascir.dialects.torch.schemas import vendor_operator
 from ascir.verification.profile_csv import Profile
 from ascir.verification.promises import Promise, Promises
 from ascir.verification.result import Layer, listed

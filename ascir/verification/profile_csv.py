@@ -1,7 +1,5 @@
 """Reads the Ascend profiler's `kernel_details.csv`, as written or as a spreadsheet saved it."""
 
-from __future__ import annotations
-
 import collections
 import csv
 import io

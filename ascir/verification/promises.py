@@ -1,7 +1,5 @@
 """What the IR says that one call runs."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import math
@@ -11,12 +9,10 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ascir.dialects.kernel.ops import LaunchOp
-from ascir.dialects.torch.facts import Fact, facts_of
-from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
-from ascir.ir import effects
-from ascir.ir.locations import describe_location
-from ascir.rewrite.graph import graphs_of
+from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.torch import Fact, HigherOrderOp, TorchOp, facts_of
+from ascir.ir import describe_location, effects
+from ascir.rewrite import current_graphs
 from ascir.targets.catalog import Target
 from ascir.toolchain.emitted import launches_in
 
@@ -83,7 +79,7 @@ def _calls(ops: Sequence[Operation]) -> Iterator[tuple[Operation, bool]]:
 
 def promises_of(module: ModuleOp, target: Target, source: str | None = None) -> Promises:
     """`source` is what a lowered module was printed as. It names the kernels, and hoists work."""
-    graph = next(graphs_of(module, target))
+    graph = next(current_graphs(module, target))
     ops = list(graph.block.ops)
     if source is not None:
         ops = [op for op in ops if not graph.runs_at_load(op)]

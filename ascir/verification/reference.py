@@ -1,7 +1,5 @@
 """Runs the exported graph itself: as eager does, or in wider dtypes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a run is held against: eager's results, and a wider reference's."""
 
-from __future__ import annotations
-
 from ascir.errors import AscirError, first_line
 from ascir.utils.status import step
 from ascir.verification.accuracy import Finding, compare, identical

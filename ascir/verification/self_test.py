@@ -1,7 +1,5 @@
 """The worker of `ascir doctor --self-test`. It writes a line of JSON before and after each case."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re
@@ -18,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from ascir.compiler.api import build, machine_of, on_this_host
 from ascir.errors import first_line
 from ascir.import_fx import import_with_state
-from ascir.rewrite.context import Options
+from ascir.rewrite import Options
 from ascir.runtime import devices
 from ascir.runtime.program import CompiledProgram
 from ascir.runtime.simulation.formats import InternalFormats

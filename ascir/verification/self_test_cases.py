@@ -1,7 +1,5 @@
 """Small programs that reach each vendor operator, and each kind of generated kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ascir.dialects.registry import NPU_OPERATIONS
 from ascir.dialects.samples import sample_calls
-from ascir.dialects.torch.schemas import vendor_operator
+from ascir.dialects.torch import vendor_operator
 from ascir.frontend.fx_graph import graph_module
-from ascir.ir import sizes
-from ascir.ir.dtypes import DType
-from ascir.ir.sizes import Bounds
-from ascir.ir.terms import Call, calls_behind
+from ascir.ir import Bounds, Call, DType, calls_behind, sizes
 from ascir.lower.fallback import in_aten
 from ascir.rewrite.commit import module_of
 from ascir.targets.catalog import Target

@@ -1,7 +1,5 @@
 """A program under test: compiled with a prefix of its rewrites, and run on copies of its state."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,13 +8,12 @@ import torch
 from torch.export import ExportedProgram
 
 from ascir.compiler.api import machine_of, target_of
-from ascir.compiler.pipeline import translate
+from ascir.compiler.translation import translate
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.import_fx import import_with_state
-from ascir.ir.function import arguments_of, functions_of
+from ascir.ir import arguments_of, functions_of
 from ascir.report import Report
-from ascir.rewrite.context import Options
-from ascir.rewrite.graph import graphs_of
+from ascir.rewrite import Options, current_graphs
 from ascir.runtime import devices, loader
 from ascir.runtime.artifact import Translation
 from ascir.runtime.calling import leaf_paths
@@ -80,7 +77,7 @@ class Subject:
         if not all(map(has_data, flat)):
             raise AscirError("the inputs are meta or fake tensors; pass real ones as inputs=")
         module = self._imported.module
-        graph = next(graphs_of(module, self.target))
+        graph = next(current_graphs(module, self.target))
         frozen = frozenset(
             argument.name
             for argument in arguments_of(functions_of(module)[0])

@@ -1,7 +1,5 @@
 """The second layer, from a trace: the fused operations ran, and those they replaced did not."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from ascir.verification.promises import Promise, Promises

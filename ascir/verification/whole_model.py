@@ -1,7 +1,5 @@
 """The third layer: the results of a whole call, and the rewrite that spoils them."""
 
-from __future__ import annotations
-
 import bisect
 
 from ascir.errors import AscirError

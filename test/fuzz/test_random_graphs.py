@@ -15,7 +15,7 @@ from tracing import record
 from ascir.compiler.registry import rule_names
 from ascir.dialects.torch import build
 from ascir.import_fx import import_traced
-from ascir.rewrite.rule import Plan, Rule
+from ascir.rewrite.rules import Plan, Rule
 from ascir.text.printer import print_module
 
 GRAPHS = 300
@@ -25,7 +25,7 @@ import sys
 from ascir.text.parser import parse_module, print_module
 from ascir.rewrite.context import Options
 from ascir.targets.catalog import find_target
-from ascir.compiler.cache import translate
+from ascir.compiler.translation import translate
 
 for index, text in enumerate(sys.stdin.read().split("// -----")):
     module = parse_module(text)

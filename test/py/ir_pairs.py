@@ -10,7 +10,7 @@ import re
 import pytest
 from harness import run_passes
 
-from ascir.rewrite.graph import graphs_of
+from ascir.rewrite.reuse import current_graphs
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 from ascir.text.printer import print_module
@@ -76,7 +76,7 @@ def assert_only_the_hit_is_rewritten(name, text, reason, target="ascend910b"):
 
 def verdict(source, target, implementation):
     """Why the implementation refuses the program's last operation, or None if it takes it."""
-    (graph,) = graphs_of(parse_module(source), find_target(target))
+    (graph,) = current_graphs(parse_module(source), find_target(target))
     selection = graph.node(graph.block.last_op.prev_op).implementations()
     verdicts = {candidate.name: None for candidate in selection.candidates()}
     return (verdicts | {entry.name: why for entry, why in selection.refusals()})[implementation]

@@ -1,7 +1,5 @@
 """Formulas that several operations share, made of the primitives."""
 
-from __future__ import annotations
-
 import math
 
 from ascir.dialects.kernel.formulas import Formula, apply, reduce

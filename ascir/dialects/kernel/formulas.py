@@ -11,11 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ascir.dialects.kernel.primitives import FUNCTIONS, REDUCTIONS, Typing
-from ascir.ir import shapes, sizes
-from ascir.ir.dtypes import DType, represent
-from ascir.ir.refusal import require, required
+from ascir.ir import DType, Term, represent, require, required, shapes, sizes
 from ascir.ir.sizes import Polynomial, Shape, Size
-from ascir.ir.terms import Term
 
 
 @dataclass(frozen=True, eq=False)

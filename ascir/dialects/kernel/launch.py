@@ -21,10 +21,7 @@ from ascir.dialects.kernel.ops import (
     row_type,
 )
 from ascir.dialects.kernel.primitives import REDUCTIONS
-from ascir.ir.call import CallOp
-from ascir.ir.dtypes import DType, represent
-from ascir.ir.layouts import Strides
-from ascir.ir.sizes import Polynomial, Shape, Size
+from ascir.ir import CallOp, DType, Polynomial, Shape, Size, Strides, represent
 from ascir.ir.terms import Body, Call, Placeholder, Term
 from ascir.ir.types import TensorType, tensor_type
 

@@ -7,8 +7,6 @@ for the lanes. A reduction turns a row of any width into a single lane. Segments
 elements, so they may run in any order.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -20,12 +18,9 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
 
 from ascir.dialects.kernel.primitives import FUNCTIONS, PRIMITIVES, REDUCTIONS, Typing
+from ascir.ir import DType, Polynomial, SchemaEffects, Size, parse_schema, represent
 from ascir.ir.call import CallOp, check, leaves
-from ascir.ir.dtypes import DType, represent
-from ascir.ir.effects import SchemaEffects
 from ascir.ir.literals import LiteralParser, to_text
-from ascir.ir.schema import parse_schema
-from ascir.ir.sizes import Polynomial, Size
 from ascir.ir.types import is_tensor, tensor_type
 
 

@@ -3,14 +3,12 @@
 Integers wrap, and `maximum` and `minimum` keep NaN. What `max` gives for a row with NaN is open.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ascir.ir.dtypes import DType
+from ascir.ir import DType
 
 Spelling = str | Callable[[DType, DType], str]
 """A format of the operands, or one for each dtype of the first and of the result. In C, `{f}` is
@@ -22,15 +20,11 @@ class Typing(enum.Enum):
 
     NUMBERS = enum.auto()
     FLOATS = enum.auto()
-    F32 = enum.auto()
-    """As `FLOATS`, but a formula may use it in f32 only."""
+    F32 = enum.auto()  # As `FLOATS`, but a formula may use it in f32 only.
     BOOLS = enum.auto()
-    COMPARISON = enum.auto()
-    """It gives bool."""
-    SELECTION = enum.auto()
-    """A bool, then two of any one dtype."""
-    CONVERSION = enum.auto()
-    """From any dtype to any other."""
+    COMPARISON = enum.auto()  # It gives bool.
+    SELECTION = enum.auto()  # A bool, then two of any one dtype.
+    CONVERSION = enum.auto()  # From any dtype to any other.
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,10 @@
 """A formula as separate ATen calls, so that an operation's math is written only once."""
 
-from __future__ import annotations
-
 from ascir.dialects.kernel import formulas
 from ascir.dialects.kernel.formulas import Formula
 from ascir.dialects.kernel.primitives import FUNCTIONS, REDUCTIONS
 from ascir.dialects.torch import build
-from ascir.ir.terms import Term
+from ascir.ir import Term
 
 
 def unfused(formula: Formula, known: dict[Formula, Term] | None = None) -> Term:

@@ -1,23 +1,14 @@
 """GELU and the gated linear units."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from xdsl.irdl import traits_def
 
-from ascir.dialects.kernel import formulas
+from ascir.dialects.kernel import Formula, formulas
 from ascir.dialects.kernel.composites import activated
-from ascir.dialects.kernel.formulas import Formula
 from ascir.dialects.npu.fused import FusedOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
-from ascir.ir.call import check
-from ascir.ir.dtypes import DType
-from ascir.ir.effects import SchemaEffects
-from ascir.ir.layouts import KeepsLayout
-from ascir.ir.schema import parse_schema
-from ascir.ir.terms import Call
-from ascir.ir.types import TensorType
+from ascir.ir import Call, DType, KeepsLayout, SchemaEffects, TensorType, check, parse_schema
 
 GELUS = ("erf", "tanh", "quick")
 

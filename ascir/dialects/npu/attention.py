@@ -1,7 +1,5 @@
 """Attention."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from xdsl.irdl import traits_def
@@ -9,13 +7,8 @@ from xdsl.irdl import traits_def
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import shapes, sizes
-from ascir.ir.call import check
-from ascir.ir.dtypes import DType
+from ascir.ir import Call, DType, TensorType, Term, check, parse_schema, shapes, sizes
 from ascir.ir.effects import SchemaEffects
-from ascir.ir.schema import parse_schema
-from ascir.ir.terms import Call, Term
-from ascir.ir.types import TensorType
 
 
 class AttentionOp(FusedOp):

@@ -1,17 +1,12 @@
 """The base of the npu dialect's operations. A target chooses how each runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from xdsl.utils.exceptions import VerifyException
 
-from ascir.dialects.kernel.formulas import Formula
-from ascir.ir.call import CallOp, check, leaves
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import Refusal
-from ascir.ir.terms import Call, Term
+from ascir.dialects.kernel import Formula
+from ascir.ir import Call, CallOp, DType, Refusal, Term, check, leaves
 from ascir.ir.types import TensorType, is_tensor, tensor_type
 
 _FLOATS = (DType.f16, DType.bf16, DType.f32)

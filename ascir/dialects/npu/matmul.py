@@ -1,7 +1,5 @@
 """Matrix products, grouped or with a collective."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +8,8 @@ from xdsl.irdl import traits_def
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir.call import check
-from ascir.ir.dtypes import DType
+from ascir.ir import Call, DType, TensorType, Term, check, parse_schema
 from ascir.ir.effects import OrderedEffects, SchemaEffects
-from ascir.ir.schema import parse_schema
-from ascir.ir.terms import Call, Term
-from ascir.ir.types import TensorType
 
 _ALL_REDUCE = "_c10d_functional::all_reduce(Tensor input, str reduce_op, Any group_name) -> Tensor"
 _WAIT = "_c10d_functional::wait_tensor(Tensor tensor) -> Tensor"

@@ -1,25 +1,17 @@
 """Norms, and the modulation around them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from xdsl.irdl import traits_def
 
+from ascir.dialects.kernel import Formula, apply, reduce
 from ascir.dialects.kernel.composites import scaled, standardised
-from ascir.dialects.kernel.formulas import Formula, apply, reduce
 from ascir.dialects.npu.fused import FusedOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import shapes
-from ascir.ir.call import check
-from ascir.ir.dtypes import DType
+from ascir.ir import Call, DType, KeepsLayout, TensorType, Term, check, parse_schema, shapes
 from ascir.ir.effects import SchemaEffects
-from ascir.ir.layouts import KeepsLayout
-from ascir.ir.schema import parse_schema
-from ascir.ir.terms import Call, Term
-from ascir.ir.types import TensorType
 
 F32 = DType.f32
 

@@ -1,23 +1,14 @@
 """Rotary position embedding."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from xdsl.irdl import traits_def
 
-from ascir.dialects.kernel import formulas
-from ascir.dialects.kernel.formulas import Formula
+from ascir.dialects.kernel import Formula, formulas
 from ascir.dialects.npu.fused import FusedOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
-from ascir.ir import shapes, sizes
-from ascir.ir.call import check
-from ascir.ir.dtypes import DType
+from ascir.ir import Call, DType, KeepsLayout, TensorType, check, parse_schema, shapes, sizes
 from ascir.ir.effects import SchemaEffects
-from ascir.ir.layouts import KeepsLayout
-from ascir.ir.schema import parse_schema
-from ascir.ir.terms import Call
-from ascir.ir.types import TensorType
 
 
 class RotaryOp(FusedOp):

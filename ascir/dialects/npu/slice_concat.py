@@ -1,24 +1,16 @@
 """Column ranges of several matrices, side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from xdsl.irdl import traits_def
 
-from ascir.dialects.kernel import formulas
-from ascir.dialects.kernel.formulas import Formula
+from ascir.dialects.kernel import Formula, formulas
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import sizes
+from ascir.ir import Call, DType, SchemaEffects, TensorType, Term, parse_schema, sizes
 from ascir.ir.call import check, leaves
-from ascir.ir.dtypes import DType
-from ascir.ir.effects import SchemaEffects
-from ascir.ir.schema import parse_schema
-from ascir.ir.terms import Call, Term
-from ascir.ir.types import TensorType
 
 
 class MultiSliceConcatOp(FusedOp):

@@ -1,1 +1,8 @@
 """The torch dialect: any ATen or custom overload, and what is known about each."""
+
+# ruff: noqa: F401
+from ascir.dialects.torch.binding import BindOp
+from ascir.dialects.torch.facts import Fact, facts_of
+from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
+from ascir.dialects.torch.schemas import VendorOperator, find_schema, vendor_operator
+from ascir.dialects.torch.traits import is_wait

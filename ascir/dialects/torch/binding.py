@@ -1,16 +1,11 @@
 """Names for numbers that are known only once the program runs, such as the count of a mask."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 from xdsl.ir import Operation
 
-from ascir.ir import sizes
-from ascir.ir.call import CallOp, check
-from ascir.ir.schema import parse_schema
-from ascir.ir.sizes import Bounds
+from ascir.ir import Bounds, CallOp, check, parse_schema, sizes
 from ascir.ir.types import FloatType, IntType
 
 

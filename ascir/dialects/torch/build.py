@@ -1,7 +1,5 @@
 """Builders of planned calls, in canonical spelling. One that would change nothing is left out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,15 +7,10 @@ from ascir.dialects.torch.collectives import GROUP_ATTRIBUTE
 from ascir.dialects.torch.ops import SCHEMA_ATTRIBUTE, overload_class
 from ascir.dialects.torch.schemas import VendorOperator
 from ascir.dialects.torch.shape_functions import infer_shape
-from ascir.ir import shapes, sizes
+from ascir.ir import Device, Refusal, Shape, Size, TensorType, parse_schema, required, shapes, sizes
 from ascir.ir.dtypes import DType, represent
 from ascir.ir.function import GUARDS_ATTRIBUTE
-from ascir.ir.literals import Device
-from ascir.ir.refusal import Refusal, required
-from ascir.ir.schema import parse_schema
-from ascir.ir.sizes import Shape, Size
 from ascir.ir.terms import Call, Result, Term, terms_in
-from ascir.ir.types import TensorType
 
 
 def aten(name: str, *args: Any, gives: DType | TensorType | None = None, **kwargs: Any) -> Term:

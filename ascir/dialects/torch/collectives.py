@@ -1,8 +1,6 @@
 """Which operations communicate with other ranks, and what their schemas leave unsaid."""
 
-from __future__ import annotations
-
-from ascir.ir.schema import Schema
+from ascir.ir import Schema
 
 ALL_REDUCE = "torch._c10d_functional.all_reduce"
 WAIT = "torch._c10d_functional.wait_tensor"

@@ -3,8 +3,6 @@
 A row names operators, with `*` for any text. A row for `operator.overload` adds to the operator's.
 """
 
-from __future__ import annotations
-
 import enum
 import functools
 from fnmatch import fnmatchcase
@@ -16,33 +14,24 @@ class Fact(enum.Flag):
     NONE = 0
     ALIASES = enum.auto()
     """It can return an operand or a view of one, though its schema does not say so."""
-    FRESH = enum.auto()
-    """Its result is sure to be a new tensor."""
-    VIEW_OR_COPY = enum.auto()
-    """Its operand's strides decide which it returns."""
-    RESHAPES = enum.auto()
-    """It gives the same elements in the same order."""
-    SELECTS = enum.auto()
-    """Each element of its result is one of its first argument."""
+    FRESH = enum.auto()  # Its result is sure to be a new tensor.
+    VIEW_OR_COPY = enum.auto()  # Its operand's strides decide which it returns.
+    RESHAPES = enum.auto()  # It gives the same elements in the same order.
+    SELECTS = enum.auto()  # Each element of its result is one of its first argument.
     KEEPS_LAYOUT = enum.auto()
     ELEMENTWISE = enum.auto()
     """It has no `pointwise` tag, or ignores promotion: the result has its first operand's dtype."""
     PREDICATE = enum.auto()
     TAKES_NUMBERS = enum.auto()
     """A number may stand for its first tensor, as in a pointwise operator."""
-    LIKE = enum.auto()
-    """It makes a tensor with its operand's strides."""
-    ALLOCATES = enum.auto()
-    """It launches nothing."""
-    BLANK = enum.auto()
-    """Models make one to fill it by slices."""
-    CHECKS = enum.auto()
-    """It runs for its effect, whatever it returns."""
+    LIKE = enum.auto()  # It makes a tensor with its operand's strides.
+    ALLOCATES = enum.auto()  # It launches nothing.
+    BLANK = enum.auto()  # Models make one to fill it by slices.
+    CHECKS = enum.auto()  # It runs for its effect, whatever it returns.
     SYNCHRONIZES = enum.auto()
     """It waits for the device, to check a result or to read an argument, though no type says so."""
     ITEM = enum.auto()
-    READS_LAYOUT = enum.auto()
-    """It reads no element."""
+    READS_LAYOUT = enum.auto()  # It reads no element.
     READS_STRIDES = enum.auto()
     READS_OFFSET = enum.auto()
     """It sees past its operand's elements, so a copy of that would not do."""

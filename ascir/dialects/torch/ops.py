@@ -4,8 +4,6 @@ ATen's and torch_npu's schemas are in `schemas`. Any other operation carries its
 `torch.schema` attribute, so that its text opens without the library that defines it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -20,15 +18,11 @@ from ascir.dialects.torch.schemas import aten_table, find_schema, schema_in_effe
 from ascir.dialects.torch.shape_functions import infer_shape
 from ascir.dialects.torch.traits import RegionEffects, TorchEffects, TorchLayout
 from ascir.errors import suggestion
-from ascir.ir import shapes
+from ascir.ir import DType, Polynomial, SchemaEffects, guards_in, shapes
 from ascir.ir.call import CallOp, check, leaves, literal_attribute
-from ascir.ir.dtypes import DType
-from ascir.ir.effects import SchemaEffects
-from ascir.ir.function import guards_in
 from ascir.ir.layouts import order_hint
 from ascir.ir.literals import NextRegion
 from ascir.ir.schema import Parameter, Schema, parse_schema
-from ascir.ir.sizes import Polynomial
 from ascir.ir.types import ObjectType, TensorType, is_tensor, tensor_type
 
 SCHEMA_ATTRIBUTE = "torch.schema"

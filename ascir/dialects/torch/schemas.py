@@ -4,16 +4,13 @@ ATen's are in `aten.txt`, which `scripts/update_schemas.py` writes. torch_npu's 
 their implementations, in the package that `_VENDOR` names, and are loaded when one is first met.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib import resources
 from typing import Any, NamedTuple
 
-from ascir.ir.schema import Schema, parse_schema
-from ascir.ir.terms import Term
+from ascir.ir import Schema, Term, parse_schema
 from ascir.utils.discovery import members_of
 
 _VENDOR = "ascir.targets.ascend"

@@ -4,17 +4,11 @@ They serve the verifier and the plans of rules alike. A function returns None wh
 tell, and raises ShapeError only where the operands are wrong for every value of their symbols.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ascir.ir import sizes
-from ascir.ir.call import leaves, map_leaves
-from ascir.ir.schema import Schema
+from ascir.ir import Polynomial, Schema, Shape, Size, is_tensor, leaves, map_leaves, sizes
 from ascir.ir.shapes import ShapeError, axis_in, broadcast, differ, shapes_differ, with_size
-from ascir.ir.sizes import Polynomial, Shape, Size
-from ascir.ir.types import is_tensor
 
 ShapeFunction = Callable[..., Shape | None]
 SHAPE_FUNCTIONS: dict[str, ShapeFunction] = {}

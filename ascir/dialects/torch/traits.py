@@ -1,7 +1,5 @@
 """The effects and the layouts of the torch dialect's calls, from their schemas and `facts`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,15 +7,11 @@ from xdsl.ir import Operation, SSAValue
 
 from ascir.dialects.torch import collectives
 from ascir.dialects.torch.facts import Fact, facts_of
-from ascir.ir import layouts
+from ascir.ir import Schema, Shape, TorchName, is_tensor, layouts, tensor_type
 from ascir.ir.call import CallOp, tensors_in
 from ascir.ir.effects import OrderedEffects, SchemaEffects, written_operands
 from ascir.ir.layouts import LayoutRule, Strided, Strides
-from ascir.ir.literals import TorchName
-from ascir.ir.schema import Schema
 from ascir.ir.shapes import with_size
-from ascir.ir.sizes import Shape
-from ascir.ir.types import is_tensor, tensor_type
 
 # Each of these draws random numbers or updates running statistics only if the argument is set.
 _SWITCHES = ("train", "training", "use_input_stats", "dropout_p")

@@ -14,7 +14,7 @@ from ascir.rewrite.matching.expressions import MOST_OPERATIONS, Divisor, Leaf, R
 from ascir.rewrite.matching.polynomials import Terms
 from ascir.rewrite.matching.syntax import Arithmetic, Either, Number, Op, Pattern, Power, Variable
 from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import NearMiss
+from ascir.rewrite.rules import NearMiss
 
 _TOLERANCE = 4e-6
 """Models write sqrt(2) as 1.41421, which is this far off."""

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ascir.errors import AscirError
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import Refusal, require
+from ascir.ir import DType, Refusal, require
 from ascir.rewrite.matching.expressions import CAST
 from ascir.rewrite.matching.matcher import Match, Matcher, first_operations
 from ascir.rewrite.matching.syntax import Pattern
 from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Outcome, Rule
+from ascir.rewrite.rules import Outcome, Rule
 
 
 def bindings_of(

@@ -4,8 +4,6 @@ ATen still sees the right values, as torch_npu's operators do. A simulated kerne
 device would read scrambled memory, raises.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

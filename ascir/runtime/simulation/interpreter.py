@@ -84,10 +84,11 @@ def _exact_interpreter() -> Iterator[None]:
         # Older Tritons call int() on an array, which NumPy 2.4 refuses.
         tensor.__index__ = lambda self: int(self.handle.data.item())
 
-    # These two are themselves kernels, and interpretable only if TRITON_INTERPRET was set.
+    # These are themselves kernels, and interpretable only if TRITON_INTERPRET was set.
     reductions: dict[str, Any] = {
         "sum": lambda row, axis: tl.reduce(row, axis, tl.standard._sum_combine),
         "max": lambda row, axis: tl.reduce(row, axis, tl.standard._elementwise_max),
+        "min": lambda row, axis: tl.reduce(row, axis, tl.standard._elementwise_min),
     }
     with (
         mock.patch.multiple(interpreter, _convert_float=convert, _patch_lang_tensor=patch_tensor),

@@ -85,8 +85,7 @@ def held_to_the_oldest(torch_npu: types.ModuleType) -> types.ModuleType:
 
     oldest = types.ModuleType("torch_npu")
     for name, contract in CONTRACTS.items():
-        if contract.since == OLDEST_TORCH_NPU:
-            operator = getattr(torch_npu, name)
+        if contract.since == OLDEST_TORCH_NPU and (operator := vars(torch_npu).get(name)):
             setattr(oldest, name, holding(name, operator) if contract.first_newer else operator)
     vars(oldest)["__version__"] = OLDEST_TORCH_NPU
     return oldest

@@ -1,33 +1,22 @@
 """Ways to run `npu.gelu` and `npu.glu`."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from ascir.dialects.torch import build
-from ascir.dialects.torch.schemas import VendorOperator
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require
-from ascir.ir.schema import parse_schema
-from ascir.ir.terms import Term
-from ascir.ir.types import TensorType
+from ascir.dialects.torch import VendorOperator, build
+from ascir.ir import DType, TensorType, Term, parse_schema, require
 from ascir.targets.ascend import conditions
 from ascir.targets.inventory import Quality, Query, implementation
 
 _APPROXIMATE = {"erf": "none", "tanh": "tanh"}
 _WITH_NPU_GELU = ("A2", "310P")
 GELU = VendorOperator(
-    'npu::npu_gelu(Tensor input, *, str approximate="none") -> Tensor',
-    profile_types="Gelu",
+    'npu::npu_gelu(Tensor input, *, str approximate="none") -> Tensor', profile_types="Gelu"
 )
 FAST_GELU = VendorOperator(
-    "npu::npu_fast_gelu(Tensor input) -> Tensor",
-    profile_types="FastGelu",
-    has_legacy_form=True,
+    "npu::npu_fast_gelu(Tensor input) -> Tensor", profile_types="FastGelu", has_legacy_form=True
 )
 SWIGLU = VendorOperator(
-    "npu::npu_swiglu(Tensor input, int dim=-1) -> Tensor",
-    profile_types="SwiGlu",
+    "npu::npu_swiglu(Tensor input, int dim=-1) -> Tensor", profile_types="SwiGlu"
 )
 GEGLU = VendorOperator(
     "npu::npu_geglu(Tensor input, int dim=-1, int approximate=1, "

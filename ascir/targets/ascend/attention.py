@@ -4,20 +4,13 @@ The vendor's operators drop a key where the mask is true, scale by 1 unless told
 need a mask tensor even to be causal. What they give a query with no key is not documented.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ascir.dialects.npu.attention import of_rank_4
-from ascir.dialects.torch import build
-from ascir.dialects.torch.schemas import VendorOperator
-from ascir.ir import layouts
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require
-from ascir.ir.terms import Term
-from ascir.ir.types import IntType, TensorType
+from ascir.dialects.torch import VendorOperator, build
+from ascir.ir import DType, IntType, TensorType, Term, layouts, require
 from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
 

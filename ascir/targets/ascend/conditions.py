@@ -1,10 +1,7 @@
 """Checks that the contracts of torch_npu's operators have in common."""
 
 from ascir.dialects.torch import build
-from ascir.ir import layouts, sizes
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require
-from ascir.ir.sizes import Size
+from ascir.ir import DType, Size, layouts, require, sizes
 from ascir.ir.terms import Result, Term
 from ascir.targets.inventory import Query
 

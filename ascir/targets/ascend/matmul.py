@@ -1,16 +1,9 @@
 """Ways to run `npu.grouped_matmul` and `npu.matmul_all_reduce`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
-from ascir.dialects.torch import build
-from ascir.dialects.torch.schemas import VendorOperator
-from ascir.ir import layouts, sizes
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require
-from ascir.ir.terms import Term
-from ascir.ir.types import TensorType
+from ascir.dialects.torch import VendorOperator, build
+from ascir.ir import DType, TensorType, Term, layouts, require, sizes
 from ascir.targets.ascend.conditions import Limits, packed, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
 

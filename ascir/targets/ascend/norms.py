@@ -1,15 +1,9 @@
 """Ways to run the npu dialect's norms."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
-from ascir.dialects.torch import build
-from ascir.dialects.torch.schemas import VendorOperator
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require
-from ascir.ir.terms import Term
-from ascir.ir.types import TensorType
+from ascir.dialects.torch import VendorOperator, build
+from ascir.ir import DType, TensorType, Term, require
 from ascir.targets.ascend import conditions
 from ascir.targets.inventory import Quality, Query, implementation
 

@@ -1,14 +1,8 @@
 """Ways to run `npu.rotary`."""
 
-from __future__ import annotations
-
 from ascir.dialects.torch import build
 from ascir.dialects.torch.schemas import HiddenWrites, VendorOperator
-from ascir.ir import sizes
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require, required
-from ascir.ir.sizes import Shape
-from ascir.ir.terms import Term
+from ascir.ir import DType, Shape, Term, require, required, sizes
 from ascir.targets.ascend import conditions
 from ascir.targets.inventory import Quality, Query, implementation
 
@@ -22,6 +16,8 @@ ROTARY_MUL = VendorOperator(
 )
 APPLY_ROTARY_POS_EMB = HiddenWrites("npu_apply_rotary_pos_emb", ("query", "key"))
 KV_RMSNORM_ROPE_CACHE = HiddenWrites("npu_kv_rmsnorm_rope_cache", ("k_cache", "ckv_cache"))
+MLA_PROLOG = HiddenWrites("npu_mla_prolog", ("kv_cache", "kr_cache"))  # As its v3 declares.
+MLA_PROLOG_V2 = HiddenWrites("npu_mla_prolog_v2", MLA_PROLOG.arguments)
 
 
 def _batch_and_heads(x: Shape, table: Shape, interleaved: bool) -> tuple[int, int] | None:

@@ -4,16 +4,12 @@ Each widens half precision to fp32 and rounds its own result, exactly where eage
 chain therefore overflows, compares and cancels as the separate operations would.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
+from ascir.dialects.kernel import FUNCTIONS
 from ascir.dialects.kernel.composites import activated, sigmoid, tanh
 from ascir.dialects.kernel.formulas import Formula, apply, constant, read
-from ascir.dialects.kernel.primitives import FUNCTIONS
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require
-from ascir.ir.terms import Term
+from ascir.ir import DType, Term, require
 from ascir.targets.inventory import Query, kernel
 
 

@@ -1,18 +1,11 @@
 """Formulas of the operations that only move data. They are exact to the bit."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from ascir.dialects.kernel import formulas
 from ascir.dialects.kernel.formulas import Axis, Formula, Lookup, Reindex, read
-from ascir.ir import layouts, shapes
-from ascir.ir.dtypes import DType
-from ascir.ir.literals import Device
-from ascir.ir.refusal import require
-from ascir.ir.sizes import Size
-from ascir.ir.terms import Term
+from ascir.ir import Device, DType, Size, Term, layouts, require, shapes
 from ascir.targets.inventory import Query, kernel
 
 

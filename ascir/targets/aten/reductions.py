@@ -1,16 +1,11 @@
 """Formulas of the ATen operations that reduce over the last axis."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
-from ascir.dialects.kernel import formulas
+from ascir.dialects.kernel import Formula, apply, formulas, read, reduce
 from ascir.dialects.kernel.composites import scaled, standardised
-from ascir.dialects.kernel.formulas import Formula, apply, read, reduce
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require
-from ascir.ir.terms import Term
+from ascir.ir import DType, Term, require
 from ascir.targets.inventory import Query, kernel
 
 

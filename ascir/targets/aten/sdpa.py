@@ -1,16 +1,11 @@
 """Ways to run `scaled_dot_product_attention`."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import shapes, sizes
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require, required
-from ascir.ir.terms import Call, Term, calls_behind
+from ascir.ir import Call, DType, Term, calls_behind, require, required, shapes, sizes
 from ascir.targets.ascend.conditions import require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
 

@@ -4,8 +4,6 @@ The data goes in as gzip in base64, and the script only ever makes text nodes of
 the model is parsed as markup, and the page's own policy forbids any request.
 """
 
-from __future__ import annotations
-
 import base64
 import gzip
 import hashlib

@@ -4,8 +4,6 @@ A `.pt2` can name any path, and a page gets passed on. So only a few lines are t
 inside a function of a `.py` file that parses.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 import textwrap

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.printer import Printer
 
-from ascir.dialects.kernel.ops import LaunchOp
+from ascir.dialects.kernel import LaunchOp
 
 Edit = int | list[str]
 """Keep so many lines, drop so many if negative, or insert these."""

@@ -1,7 +1,5 @@
 """The generated kernels in an emitted module, Triton or C."""
 
-from __future__ import annotations
-
 import re
 
 from ascir.toolchain.emitted import kernels_in

@@ -12,15 +12,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.disjoint_set import DisjointSet
 
-from ascir.dialects.kernel.ops import LaunchOp
-from ascir.dialects.torch.ops import HigherOrderOp
-from ascir.ir import effects
-from ascir.ir.function import arguments_of, functions_of
+from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.torch import HigherOrderOp
+from ascir.ir import TensorType, arguments_of, describe_location, effects, functions_of
 from ascir.ir.literals import to_text
-from ascir.ir.locations import describe_location
-from ascir.ir.types import TensorType
-from ascir.rewrite.graph import graphs_of
-from ascir.rewrite.launches import launches_of
+from ascir.rewrite import current_graphs, launches_of
 from ascir.tools.page.history import History
 from ascir.tools.page.lineage import Lineage
 
@@ -65,7 +61,7 @@ class _Builder:
         self._lineage = lineage
         self._history = history
         self._launched = iter(launched)
-        self._graphs = {graph.block: graph for graph in graphs_of(module, lineage.target)}
+        self._graphs = {graph.block: graph for graph in current_graphs(module, lineage.target)}
         self._makers: dict[SSAValue, set[int]] = {}
 
     def function(self, function: FuncOp) -> None:

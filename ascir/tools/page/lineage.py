@@ -1,7 +1,5 @@
 """Which of the original operations each present operation stands for."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +7,9 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ascir.ir import effects
-from ascir.ir.call import CallOp
-from ascir.ir.locations import describe_location
+from ascir.ir import CallOp, describe_location, effects
+from ascir.rewrite import Plan, current_graphs, launches_of
 from ascir.rewrite.commit import listen
-from ascir.rewrite.graph import graphs_of
-from ascir.rewrite.launches import launches_of
-from ascir.rewrite.rule import Plan
 from ascir.targets.catalog import Target
 
 
@@ -35,7 +29,7 @@ class Lineage:
         self.originals: list[dict[str, Any]] = []
         self._descents: dict[Operation, Descent] = {}
         numbers: dict[object, int] = {}
-        for graph in graphs_of(module, target):
+        for graph in current_graphs(module, target):
             for op in graph.block.ops:
                 number = numbers[op] = len(self.originals)
                 self._descents[op] = Descent(frozenset({number}))

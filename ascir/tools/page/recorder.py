@@ -1,7 +1,5 @@
 """Watches the passes, and gathers what the page shows."""
 
-from __future__ import annotations
-
 import collections
 from typing import Any
 

@@ -1,15 +1,11 @@
 """A residual add and the norm after it. The sum is a second result, for the next residual."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.norms import AddLayerNormOp, AddRmsNormOp
-from ascir.ir.refusal import require
-from ascir.rewrite.launches import planned_launches
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan, rule
+from ascir.ir import require
+from ascir.rewrite import Node, Plan, Value, planned_launches, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.helpers import LEFTOVERS
 

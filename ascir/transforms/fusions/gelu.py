@@ -1,14 +1,9 @@
 """The three functions called GELU. They differ by up to 0.02, so each keeps its kind."""
 
-from __future__ import annotations
-
 import math
 
 from ascir.dialects.npu.activations import GeluOp
-from ascir.rewrite.matching.pattern_rule import pattern
-from ascir.rewrite.matching.syntax import either, op, variables
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan
+from ascir.rewrite import Node, Plan, Value, either, op, pattern, variables
 from ascir.targets.inventory import Quality
 from ascir.transforms.helpers import RECOGNISE, fused
 

@@ -1,12 +1,7 @@
 """Gated linear units. The vendor's operators take both operands as the halves of one tensor."""
 
-from __future__ import annotations
-
 from ascir.dialects.npu.activations import GluOp
-from ascir.rewrite.matching.pattern_rule import pattern
-from ascir.rewrite.matching.syntax import either, op, variables
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan
+from ascir.rewrite import Node, Plan, Value, either, op, pattern, variables
 from ascir.transforms.helpers import GATE, fused, half_of
 
 gate, up, kind, dtype = variables("gate up kind dtype")

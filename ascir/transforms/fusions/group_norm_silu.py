@@ -1,12 +1,7 @@
 """GroupNorm with the SiLU after it, as in each block of a diffusion U-Net."""
 
-from __future__ import annotations
-
 from ascir.dialects.npu.norms import GroupNormSiluOp
-from ascir.rewrite.matching.pattern_rule import pattern
-from ascir.rewrite.matching.syntax import either, op, variables
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan
+from ascir.rewrite import Node, Plan, Value, either, op, pattern, variables
 from ascir.transforms.helpers import RECOGNISE, fused
 
 x, groups, weight, bias, eps, cudnn = variables("x groups weight bias eps cudnn")

@@ -1,16 +1,10 @@
 """LayerNorm, written out. It becomes the call, which the later patterns build on."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ascir.dialects.torch import build
-from ascir.ir.refusal import require
-from ascir.ir.types import TensorType
-from ascir.rewrite.matching.pattern_rule import bindings_of, pattern
-from ascir.rewrite.matching.syntax import either, numbers, op, variables
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan
+from ascir.ir import TensorType, require
+from ascir.rewrite import Node, Plan, Value, bindings_of, either, numbers, op, pattern, variables
 from ascir.transforms.helpers import RECOGNISE, per_channel
 
 x, centred, weight, bias, axes = variables("x centred weight bias axes")

@@ -1,13 +1,8 @@
 """A bias, or an inference BatchNorm, goes into the product or convolution before it."""
 
-from __future__ import annotations
-
 from ascir.dialects.torch import build
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import require
-from ascir.ir.terms import Term
-from ascir.rewrite.nodes import Node
-from ascir.rewrite.rule import Plan, rule
+from ascir.ir import DType, Term, require
+from ascir.rewrite import Node, Plan, rule
 from ascir.transforms.helpers import RECOGNISE
 from ascir.transforms.products import PRODUCTS, linear, product_of, product_plus_bias
 

@@ -1,15 +1,10 @@
 """What a diffusion transformer's conditioning does to its hidden states."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ascir.dialects.npu.norms import AdaLayerNormOp, GatedResidualOp
-from ascir.ir.refusal import require
-from ascir.rewrite.matching.pattern_rule import pattern
-from ascir.rewrite.matching.syntax import either, op, variables
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan
+from ascir.ir import require
+from ascir.rewrite import Node, Plan, Value, either, op, pattern, variables
 from ascir.transforms.helpers import GATE, RECOGNISE, fused
 
 x, y, gate, factor, shift = variables("x y gate factor shift")

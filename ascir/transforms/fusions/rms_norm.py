@@ -1,19 +1,12 @@
 """RMSNorm, written out or called. `1 + w` needs no case of its own: it is the weight."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 from ascir.dialects.npu.norms import RmsNormOp
 from ascir.dialects.torch import build
-from ascir.ir import sizes
-from ascir.ir.refusal import require
-from ascir.ir.terms import Term
-from ascir.rewrite.matching.pattern_rule import pattern
-from ascir.rewrite.matching.syntax import either, numbers, op, variables
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan
+from ascir.ir import Term, require, sizes
+from ascir.rewrite import Node, Plan, Value, either, numbers, op, pattern, variables
 from ascir.transforms.helpers import RECOGNISE, fused, per_channel
 
 _DEFAULT_EPS = 2**-23

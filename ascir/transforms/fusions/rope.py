@@ -1,20 +1,13 @@
 """Rotary position embedding. A partial one is the same rotation, of a slice."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ascir.dialects.npu.rotary import RotaryOp
 from ascir.dialects.torch import build
-from ascir.ir import shapes, sizes
-from ascir.ir.refusal import require
-from ascir.ir.terms import Term
+from ascir.ir import Term, require, shapes, sizes
+from ascir.rewrite import Node, Plan, Value, bindings_of, either, op, pattern, variables
 from ascir.rewrite.matching.expressions import before_widening, float_cast
-from ascir.rewrite.matching.pattern_rule import bindings_of, pattern
-from ascir.rewrite.matching.syntax import either, op, variables
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan
 from ascir.transforms.helpers import RECOGNISE, fused, half_of, viewed
 
 x, cos, sin, a, b, first, second = variables("x cos sin a b first second")

@@ -7,12 +7,8 @@ from itertools import islice
 
 from ascir.dialects.npu.matmul import GroupedMatmulOp
 from ascir.dialects.torch import build
-from ascir.ir import layouts, sizes
-from ascir.ir.refusal import require
-from ascir.ir.terms import Call, Term
-from ascir.rewrite.launches import launches_of, planned_launches
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan, rule
+from ascir.ir import Call, Term, layouts, require, sizes
+from ascir.rewrite import Node, Plan, Value, launches_of, planned_launches, rule
 from ascir.targets.inventory import Quality, operations_with
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
 from ascir.transforms.helpers import COMBINE, GROUP

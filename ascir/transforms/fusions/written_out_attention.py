@@ -1,18 +1,11 @@
 """Attention as matmul, scale, mask, softmax and matmul."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ascir.dialects.torch import build
-from ascir.ir.dtypes import DType
-from ascir.ir.refusal import Refusal, require
-from ascir.ir.terms import Term
+from ascir.ir import DType, Refusal, Term, require
+from ascir.rewrite import Node, Plan, Value, bindings_of, either, numbers, op, pattern, variables
 from ascir.rewrite.matching.expressions import ARITHMETIC, CAST
-from ascir.rewrite.matching.pattern_rule import bindings_of, pattern
-from ascir.rewrite.matching.syntax import either, numbers, op, variables
-from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rule import Plan
 from ascir.transforms import attention_masks
 from ascir.transforms.attention import attend
 from ascir.transforms.helpers import RECOGNISE

@@ -19,7 +19,7 @@ from ascir.ir.literals import Device
 from ascir.ir.sizes import Bounds, Polynomial
 from ascir.ir.terms import Placeholder, Term, calls_behind
 from ascir.ir.types import TensorType
-from ascir.rewrite.graph import graphs_of
+from ascir.rewrite.reuse import current_graphs
 from ascir.targets.catalog import find_target
 
 N, M = sizes.symbol("n"), sizes.symbol("m")
@@ -195,7 +195,7 @@ def test_every_claim_holds_for_the_real_values():
 
 def returned(function, x, dynamic=None):
     module, _ = run_passes(export(function, x, dynamic=dynamic), "canonicalize")
-    graph = next(graphs_of(module, find_target("cpu")))
+    graph = next(current_graphs(module, find_target("cpu")))
     return graph.value(graph.block.last_op.operands[0]).contents
 
 

@@ -13,7 +13,7 @@ import torch
 from harness import assert_close, export
 
 import ascir
-from ascir.compiler import cache as translation
+from ascir.compiler import translation
 from ascir.runtime import c_library
 from ascir.runtime import cache as entries
 from examples.snake import snake

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import ascir
-from ascir.compiler.pipeline import translate
+from ascir.compiler.translation import translate
 from ascir.dialects.verify import verify
 from ascir.import_fx import import_traced
 from ascir.lower import grouping

@@ -12,7 +12,7 @@ from ascir.errors import AscirError
 from ascir.ir.dtypes import DType
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import apply_rules
-from ascir.rewrite.rule import rule
+from ascir.rewrite.rules import rule
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 from ascir.text.printer import print_module

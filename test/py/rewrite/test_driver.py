@@ -11,7 +11,7 @@ from ascir.ir.dtypes import DType
 from ascir.ir.refusal import require
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import RunawayRewrite, apply_rules
-from ascir.rewrite.rule import Plan, rule
+from ascir.rewrite.rules import Plan, rule
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 from ascir.text.printer import print_module

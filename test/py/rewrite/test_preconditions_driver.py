@@ -7,7 +7,7 @@ from ascir.dialects.npu.matmul import MatmulAllReduceOp
 from ascir.dialects.torch import build, collectives
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import apply_rules
-from ascir.rewrite.rule import Plan, rule
+from ascir.rewrite.rules import Plan, rule
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 from ascir.text.printer import print_module

@@ -12,7 +12,7 @@ import ascir
 from ascir.codegen import host
 from ascir.dialects.torch import build
 from ascir.dialects.torch.schemas import vendor_operators
-from ascir.rewrite.rule import Plan
+from ascir.rewrite.rules import Plan
 from ascir.tools.cli import main
 from ascir.transforms import stack_sum
 from ascir.verification import subject

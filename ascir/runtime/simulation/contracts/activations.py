@@ -1,7 +1,5 @@
 """Contracts of the activations, plain and gated."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor

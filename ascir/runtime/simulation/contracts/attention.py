@@ -1,7 +1,5 @@
 """Contracts of the attention operators."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

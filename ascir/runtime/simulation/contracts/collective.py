@@ -1,7 +1,5 @@
 """Contracts of the operators that communicate. They really do, on the process's own group."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch.distributed as dist

@@ -1,7 +1,5 @@
 """One call of a simulated operator, and the checks that several families share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Contracts of the matrix products."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Contracts of the normalization operators."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

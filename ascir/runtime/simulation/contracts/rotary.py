@@ -1,7 +1,5 @@
 """The contract of rotary embedding."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,27 +1,58 @@
-"""Translations from the persistent cache."""
-
-from __future__ import annotations
+"""IR to emitted source, by running the passes or from the persistent cache."""
 
 import hashlib
 import importlib.metadata
 import json
 import logging
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.compiler.pipeline import translate
-from ascir.rewrite.context import Options
+from ascir.codegen.capturable import capture_facts
+from ascir.codegen.host import print_python
+from ascir.compiler.pipeline import Lower, fusions
+from ascir.report import Report
+from ascir.rewrite import Options, Pass, PassContext
+from ascir.rewrite.launches import count_launches
+from ascir.rewrite.reuse import reusing_graphs
 from ascir.runtime.artifact import Translation
 from ascir.runtime.cache import entry_name, fetch, store
 from ascir.targets.catalog import Target
 from ascir.text.printer import print_module
+from ascir.transforms.canonicalize import Canonicalize
 from ascir.transforms.fuse_patterns import built_in_patterns, installed_patterns
 from ascir.utils.collector import collecting_only_young_cycles
 
+Observer = Callable[[str, ModuleOp], None]
+"""Hears of the import, and then of each pass, with the module as it then is."""
+
 _log = logging.getLogger("ascir")
+
+
+@collecting_only_young_cycles()
+@reusing_graphs()
+def translate(
+    module: ModuleOp, target: Target, options: Options, observe: Observer | None = None
+) -> Translation:
+    """Optimises and lowers the module in place, and prints it."""
+    context, observe = PassContext(target, options), observe or (lambda name, module: None)
+
+    def run(*passes: Pass) -> None:
+        for step in (step for outer in passes for step in outer.steps()):
+            step.run(context, module)
+            observe(step.name, module)
+
+    observe("import", module)
+    run(Canonicalize())
+    before = count_launches(module, target, with_constants=True)
+    run(*fusions(), Lower())
+    after = count_launches(module, target, with_constants=False)
+    remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
+    report = Report(target.name, before, after, remarks, rewrites, context.near_misses)
+    return Translation(print_python(module, target), report, capture_facts(module, target))
 
 
 @collecting_only_young_cycles()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ascir.ir.terms import Call, Term, calls_behind
+from ascir.ir import Call, Term, calls_behind
 from ascir.rewrite.nodes import Node, Value
 
 
