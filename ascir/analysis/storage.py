@@ -66,7 +66,9 @@ class StorageAnalysis:
             self._pin_sources(op)
 
     def of(self, value: SSAValue) -> Storage:
-        storage = self._storages.get(value) or Storage()
+        if (storage := self._storages.get(value)) and storage.merged_into is None:
+            return storage
+        storage = storage or Storage()
         while (parent := storage.merged_into) is not None:
             storage.merged_into = parent.merged_into or parent
             storage = parent
@@ -76,7 +78,10 @@ class StorageAnalysis:
     def add(self, op: Operation) -> None:
         operands = op.operands
         for result, place in itertools.product(op.results, _places_of_sources(op)):
-            self.merge(operands[place], result)
+            if result in self._storages:
+                self.merge(operands[place], result)
+            else:
+                self._storages[result] = self.of(operands[place])
         for value in effects.written_operands(op):
             assert isinstance(op, CallOp)
             self.writers.add(op)

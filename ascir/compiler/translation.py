@@ -2,18 +2,22 @@
 
 import hashlib
 import importlib.metadata
+import itertools
 import json
 import logging
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from ascir.codegen.capturable import capture_facts
 from ascir.codegen.host import print_python
 from ascir.compiler.pipeline import Lower, fusions
+from ascir.ir import describe_location
 from ascir.report import Report
 from ascir.rewrite import Options, Pass, PassContext
 from ascir.rewrite.launches import count_launches
@@ -21,7 +25,6 @@ from ascir.rewrite.reuse import reusing_graphs
 from ascir.runtime.artifact import Translation
 from ascir.runtime.cache import entry_name, fetch, store
 from ascir.targets.catalog import Target
-from ascir.text.printer import print_module
 from ascir.transforms.canonicalize import Canonicalize
 from ascir.transforms.fuse_patterns import built_in_patterns, installed_patterns
 from ascir.utils.collector import collecting_only_young_cycles
@@ -71,9 +74,17 @@ def cached_translation(module: ModuleOp, target: Target, options: Options) -> Tr
 
 def _key(module: ModuleOp, target: Target, options: Options) -> str:
     """The passes never see a weight's values or torch, so this is all that they depend on."""
-    settings = [_compiler_digest(), asdict(target), asdict(options)]
-    text = json.dumps(settings, default=lambda members: sorted(map(str, members)))
-    return text + print_module(module, locations=True)
+    settings: list[Any] = [_compiler_digest(), asdict(target), asdict(options)]
+    numbers: dict[SSAValue, int] = {}
+    text = cache(str)  # Printing the whole module would take several times as long.
+    for op in module.walk():
+        made = (*op.results, *(x for region in op.regions for x in region.block.args))
+        numbers.update(zip(made, itertools.count(len(numbers))))
+        attributes = (*op.properties.items(), *op.attributes.items())
+        settings += (op.name, describe_location(op), [len(r.block.ops) for r in op.regions])
+        settings += ([numbers[x] for x in op.operands], [(x.name_hint, text(x.type)) for x in made])
+        settings.append([(name, text(value)) for name, value in attributes])
+    return json.dumps(settings, default=lambda members: sorted(map(str, members)))
 
 
 @cache

@@ -11,7 +11,8 @@ T = TypeVar("T")
 
 def version_of(op: Operation) -> object:
     """Another object after each change of operands, which xDSL keeps as a new tuple each time."""
-    return op._operands if isinstance(op._operands, SSAValues) else object()
+    operands: object = op._operands
+    return object() if type(operands) is list else operands
 
 
 def remembered(fact: Callable[[Operation], T]) -> Callable[[Operation], T]:

@@ -73,7 +73,7 @@ class Graph:
             node._is_plain, last_write = None, op if op in self.storage.writers else last_write
             for value in node.results:
                 value.serial = next(self.serials)
-            self.refresh(op)
+            self._refresh(node)
 
     def end_sweep(self) -> None:
         self.on_selection: Callable[[Operation, Selection], None] | None = None
@@ -103,9 +103,11 @@ class Graph:
 
     def refresh(self, op: Operation) -> None:
         """Derives the strides and constancy of the results from those of the operands."""
-        if not isinstance(op, CallOp):
+        self._refresh(self.node(op))
+
+    def _refresh(self, node: Node) -> None:
+        if not isinstance(op := node._op, CallOp):
             return
-        node = self.node(op)
         operands = node.operands
         is_constant = (
             self.is_function

@@ -1,7 +1,6 @@
 """IR to text."""
 
 import io
-import re
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.printer import Printer
@@ -11,10 +10,7 @@ from ascir.ir.literals import encode
 
 class _Printer(Printer):
     def print_string_literal(self, string: str) -> None:
-        if re.fullmatch(r"[ !#-[\]-~]*", string):  # xDSL prints a character at a time.
-            self.print_string(f'"{string}"')
-        else:
-            self.print_bytes_literal(encode(string))
+        self.print_bytes_literal(encode(string))
 
 
 def print_module(module: ModuleOp, *, generic: bool = False, locations: bool = False) -> str:

@@ -50,9 +50,10 @@ class TorchEffects(SchemaEffects):
         return super().writes(op)
 
     def aliases(self, op: CallOp) -> list[SSAValue]:
-        schema, ends = op.schema, (*op.operands[:1], *op.results)
-        if schema.operator in ("to", "type_as") and op.operands and all(map(is_tensor, ends)):
-            return [ends[0]] if len({tensor_type(x).dtype for x in ends}) == 1 else []
+        if (schema := op.schema).operator in ("to", "type_as") and op.operands:
+            ends = (op.operands[0], *op.results)
+            if all(map(is_tensor, ends)):
+                return [ends[0]] if len({tensor_type(x).dtype for x in ends}) == 1 else []
         is_hidden = (
             Fact.ALIASES in facts_of(schema.name)
             or ("maybe_aliasing_or_mutating" in schema.tags and "norm" not in schema.operator)

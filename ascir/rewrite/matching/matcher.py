@@ -59,8 +59,16 @@ def _landmarks(pattern: Arithmetic) -> list[frozenset[str]]:
     return [keys if isinstance(atom, Op) else keys | _DIVISIONS for atom, keys in found if keys]
 
 
-def _keys_behind(value: Value) -> set[str] | None:
+def keys_behind(value: Value) -> set[str] | None:
     """The operations that a reading of the value's arithmetic can meet. None if they are many."""
+    known = value._graph.while_at_root
+    if value not in known:
+        known[value] = _search_keys(value)
+    keys: set[str] | None = known[value]
+    return keys
+
+
+def _search_keys(value: Value) -> set[str] | None:
     keys, depths, pending = set(), {value._ssa: 0}, [value._ssa]
     while pending:
         if not isinstance(op := (ssa := pending.pop()).owner, CallOp):
@@ -78,10 +86,8 @@ def _keys_behind(value: Value) -> set[str] | None:
 
 def _may_hold(pattern: Arithmetic, value: Value) -> bool:
     """Whether the landmarks are near. Asking costs far less than the search that it saves."""
-    known = value._graph.while_at_root
-    if value not in known:
-        known[value] = _keys_behind(value)
-    return known[value] is None or not any(map(known[value].isdisjoint, _landmarks(pattern)))
+    keys = keys_behind(value)
+    return keys is None or not any(map(keys.isdisjoint, _landmarks(pattern)))
 
 
 def _describe(leaf: Any) -> str:

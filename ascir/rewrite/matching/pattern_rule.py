@@ -9,7 +9,7 @@ from typing import Any
 from ascir.errors import AscirError
 from ascir.ir import DType, Refusal, require
 from ascir.rewrite.matching.expressions import CAST
-from ascir.rewrite.matching.matcher import Match, Matcher, first_operations
+from ascir.rewrite.matching.matcher import Match, Matcher, first_operations, keys_behind
 from ascir.rewrite.matching.syntax import Pattern
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rules import Outcome, Rule
@@ -39,13 +39,14 @@ def _other_precision(match: Match, result: Value) -> str | None:
 
 
 def pattern(
-    shape: Pattern, *, casts: bool = False, stage: int = 0
+    shape: Pattern, *, casts: bool = False, stage: int = 0, near: str | None = None
 ) -> Callable[[Callable[..., Outcome]], Rule]:
     """Decorates a function that takes the pattern's variables by name, and returns the replacement.
 
     It may also take `root`, the last matched node. If it refuses or returns None, the next way to
     match is tried. With `casts`, floating-point casts anywhere in the pattern are looked through,
-    and a variable binds the value before any widening. Lower stages run first.
+    and a variable binds the value before any widening. Lower stages run first. `near` saves time:
+    it names an operation that the arithmetic must read, though the pattern does not say so.
     """
     if not (roots := first_operations(shape)):
         raise AscirError("a pattern must be more than a variable")
@@ -61,6 +62,8 @@ def pattern(
                 and result.dtype.size >= root.operands[0].dtype.size
             ):
                 return None  # Nothing is gained by taking in a widening.
+            if near and near not in (keys_behind(result) or (near,)):
+                return None
             matcher, refusals = Matcher(root, casts), []
             for match in matcher.matches(shape, result, Match()):
                 if any(bound is result for bound in match.bindings.values()):

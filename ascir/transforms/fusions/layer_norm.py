@@ -16,9 +16,10 @@ variance = either(
 )
 normed = centred * (variance + eps) ** -0.5
 centring = x - op("aten.mean.dim", x, axes, True)
+affine = either(normed * weight + bias, normed * weight, normed)
 
 
-@pattern(either(normed * weight + bias, normed * weight, normed), casts=True, stage=RECOGNISE - 1)
+@pattern(affine, casts=True, stage=RECOGNISE - 1, near="aten.mean.dim")
 def layer_norm(
     root: Node,
     centred: Value,

@@ -86,11 +86,10 @@ def _independent(root: Node, last: Product) -> Iterator[Product]:
     """Earlier products like the last, of which none is needed for a later one."""
     needed = set(root.operands)
     for node in root.preceding(_LOOK_BACK):
-        product = _small_product(node) if needed.isdisjoint(node.results) else None
-        if product is not None and _kind(product) == _kind(last):
+        if needed.isdisjoint(node.results):
+            if (product := _small_product(node)) is None or _kind(product) != _kind(last):
+                continue
             yield product
-        elif needed.isdisjoint(node.results):
-            continue
         needed.update(node.operands)
 
 
