@@ -81,3 +81,10 @@ class Report:
         for title, entries in (("applied", applied), ("refused", refused)):
             lines += [f"{title}:", *entries] if entries else [f"{title}: nothing"]
         return "\n".join(lines)
+
+
+def in_bytes(count: float) -> str:
+    size, unit = float(count), "B"
+    for larger in ("kB", "MB", "GB"):
+        size, unit = (size / 1000, larger) if size >= 999.5 else (size, unit)
+    return f"{size:.3g} {unit}"

@@ -14,8 +14,9 @@ from ascir.codegen.kernel_printer import KernelPrinter, flat_table
 from ascir.codegen.source import Lines, grouped
 from ascir.dialects.kernel import FUNCTIONS, REDUCTIONS, spell
 from ascir.dialects.kernel.launch import Kernel, Segment, Step, Table, wide_cone
+from ascir.errors import AscirError
 from ascir.ir import DType, sizes
-from ascir.lower.tiling import work_axes
+from ascir.lower.schedule import work_axes
 
 _TYPES = {
     DType.bool: "uint8_t",
@@ -63,6 +64,8 @@ def translation_unit(definitions: Sequence[str]) -> str:
 class CPrinter(KernelPrinter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
+        if any(segment.regroups for segment in kernel.segments):
+            raise AscirError("a kernel that regroups its lanes was tiled for Ascend, not for a CPU")
         for _, neighbours in itertools.groupby(kernel.segments, _row_loop):
             self._rows(list(neighbours))
         self.work = self.size(sizes.total(map(_work_of, kernel.segments)))

@@ -36,9 +36,9 @@ from ascir.ir import Bounds, CallOp, Polynomial, Size, Strides, describe_locatio
 from ascir.ir.function import arguments_of, bounds_of, guards_in, main_function
 from ascir.ir.literals import NextRegion
 from ascir.ir.types import NUMBER_TYPES, tensor_type
-from ascir.lower.cost import bytes_of
 from ascir.lower.fallback import fallback_of
-from ascir.lower.tiling import widths_of
+from ascir.lower.schedule import widths_of
+from ascir.rewrite.costs import bytes_of
 from ascir.rewrite.graph import bind_symbol, own_copy
 from ascir.rewrite.reuse import current_graph
 from ascir.targets.catalog import Target

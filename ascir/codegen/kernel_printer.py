@@ -1,13 +1,13 @@
 """What the Triton and C printers share: a kernel's parameters, its work items and its addresses."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 from ascir.codegen.source import Lines, Names, grouped
 from ascir.dialects.kernel import Access, Kernel, Segment, Table
 from ascir.ir import sizes
 from ascir.ir.sizes import Atom, Opaque, Polynomial, Size
-from ascir.lower.tiling import work_axes
+from ascir.lower.schedule import work_axes
 
 
 class KernelPrinter:
@@ -55,12 +55,13 @@ class KernelPrinter:
             index = entry if count == 1 else f"{count} * {entry}"
             yield self.variables[variable], name, f"{index} + {column}" if column else index
 
-    def coordinates(self, segment: Segment, skipped: Sequence[str] = ()) -> dict[str, str]:
-        """Each axis of the work as an expression in `item`. Rows and columns count elements."""
+    def coordinates(
+        self, segment: Segment, skipped: Collection[str] = (), code: str = "item"
+    ) -> dict[str, str]:
+        """Each axis of the work as an expression in a counter. Rows and columns count elements."""
         axes = {k: n for k, n in work_axes(segment).items() if n != 1 and k not in skipped}
         steps = dict(zip(("row", "column"), segment.tile, strict=True))
         found = {}
-        code = "item"
         for position, (name, extent) in reversed(list(enumerate(axes.items()))):
             count = grouped(self.size(extent)) if position else ""
             index = f"{code} % {count}" if position else code

@@ -40,8 +40,8 @@ class KernelTable:
             raise AscirError(f"the program has a kernel, but {self._target} has no kernel compiler")
         key = (len(kernel.inputs), *kernel.dtypes, kernel.strides, kernel.segments)
         if key not in self._printed:  # A model's layers repeat their kernels.
-            is_c, for_ascend = self._target.kernels.language == "c", self._target.device == "npu"
-            printer = CPrinter(kernel) if is_c else TritonPrinter(kernel, for_ascend)
+            is_c = self._target.kernels.language == "c"
+            printer = CPrinter(kernel) if is_c else TritonPrinter(kernel, self._target)
             self._printed[key] = self._define(printer), printer
         name, printer = self._printed[key]
         if isinstance(printer, CPrinter):
@@ -64,7 +64,9 @@ class KernelTable:
     def _define(self, printer: CPrinter | TritonPrinter) -> str:
         definition, signature = printer.definition, getattr(printer, "signature", "")
         if (text := without_size_names(signature + definition(""))) not in self._by_text:
-            name = self._by_text[text] = self._names.fresh(f"kernel_{len(self._by_text)}")
+            name = self._by_text[text] = self._names.fresh(
+                f"kernel_{len(self._by_text)}_{printer.kernel.purpose}"
+            )
             self._definitions.append(signature + definition(name))
         return self._by_text[text]
 

@@ -6,17 +6,27 @@ the masked-off memory is read.
 """
 
 import contextlib
+import itertools
 import math
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ascir.codegen.kernel_printer import KernelPrinter
 from ascir.codegen.python_values import python_value
 from ascir.codegen.source import Lines, grouped
 from ascir.dialects.kernel import Access, Kernel, Segment, Step, Table, wide_cone
+from ascir.dialects.kernel.ops import REGROUPINGS
 from ascir.dialects.kernel.primitives import FUNCTIONS, REDUCTIONS, spell, triton_type
+from ascir.errors import AscirError
 from ascir.ir import DType, Size, sizes
-from ascir.lower.tiling import loops_over_lanes, widths_of, work_axes
+from ascir.lower.schedule import (
+    Schedule,
+    holds_whole_rows,
+    lanes_of,
+    loops_over_lanes,
+    work_axes,
+)
+from ascir.targets.catalog import Target
 
 _SIGNATURE_NAMES = {DType.bool: "i8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
 
@@ -40,7 +50,7 @@ def _is_plain_number(step: Step) -> bool:
     return bool(step.constant) and step.dtype is DType.f32 and 1e-30 < abs(step.value) < 1e30
 
 
-def _names(steps: Sequence[Step], prefix: str) -> list[str]:
+def _names(steps: Sequence[Step], prefix: str, first: int = 0) -> list[str]:
     """A variable for each step, or the number itself where every use can take a literal."""
     spelled_out = {len(steps) - 1} | {
         operand
@@ -49,7 +59,7 @@ def _names(steps: Sequence[Step], prefix: str) -> list[str]:
         if not (step.function in FUNCTIONS and FUNCTIONS[step.function].is_infix)
         or all(steps[other].function == "constant" for other in step.operands)
     }
-    names = [f"{prefix}{number}" for number in range(len(steps))]
+    names = [f"{prefix}{first + number}" for number in range(len(steps))]
     for number, step in enumerate(steps):
         if _is_plain_number(step) and number not in spelled_out:
             names[number] = repr(float(f"{step.value:.9g}"))
@@ -74,17 +84,22 @@ def items_of(segment: Segment) -> Size:
 class TritonPrinter(KernelPrinter):
     DIVIDE = "//"
 
-    def __init__(self, kernel: Kernel, for_ascend: bool) -> None:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel)
+        self._target = target
         # At a constant stride of 2, triton-ascend 3.2 assumes an interleaved pair of accesses. It
         # then crashes, or gives invalid IR, on others.
-        self._hides_two = for_ascend
+        self._hides_two = target.device == "npu"
         self._two = ""
         self.items = sizes.total(map(items_of, kernel.segments))
         self._coordinates: dict[str, str] = {}
         self._current = kernel.segments[0]
-        self._row_mask: str | None = None
-        self._lane_masks: dict[Size, str | None] = {}
+        self._ranges: dict[str, str] = {}
+        self._defined: dict[str, str] = {}
+        """The masks that are in scope."""
+        self._serials = itertools.count()
+        self._values = 0
+        self._tall: list[bool] = []
         counts = [sizes.typical(items_of(segment)) for segment in kernel.segments]
         remaining = sum(counts)
         for number, segment in enumerate(kernel.segments):
@@ -111,42 +126,79 @@ class TritonPrinter(KernelPrinter):
         head.add("    programs = tl.num_programs(0).to(tl.int64)")
         head.add(*(f"    {scalar} = tl.cast({scalar}, tl.int64)" for scalar in scalars))
         head.add(*[f"    {self._two}"] * bool(self._two))
+        head.add(*(f"    {name} = {code}" for name, code in self._ranges.items()))
         return f"{head}\n{self.lines}"
 
     def _segment(self, segment: Segment, shift: int) -> None:
-        lines, (rows, lanes), steps = self.lines, segment.tile, segment.steps
+        steps, schedule = segment.steps, Schedule(segment, self._target)
+        if segment.regroups and not (self._target.unified_buffer and holds_whole_rows(segment)):
+            raise AscirError("a kernel that regroups its lanes needs whole rows on an Ascend chip")
+        self._current, self._coordinates, self._defined = segment, {}, {}
+        self._tall = ["tile" in axes and segment.tile[0] > 1 for axes in schedule.reads]
+        # A name that is set before a loop and again inside it must keep its type.
+        names, self._values = _names(steps, "v", self._values), self._values + len(steps)
+        outer, inner = (sizes.product(axes.values()) for axes in (schedule.outer, schedule.inner))
         # Each segment starts on the core after the one where the last ended. The shift is a guess:
         # any that is not negative only rotates the programs.
-        first = f"(program + {shift}) % programs" if shift else "program"
-        with lines.block(f"for item in range({first}, {self.size(items_of(segment))}, programs):"):
-            self._current, self._coordinates = segment, self.coordinates(segment)
-            lines.add(*(f"{name} = {code}" for name, code in self._coordinates.items()))
-            self._read(segment.table, "entry" if "entry" in self._coordinates else "0")
-            lines.add(f"rows = tl.arange(0, {rows})[:, None]")
-            lines.add(f"lanes = tl.arange(0, {lanes})[None, :]")
-            self._row_mask = self._mask("row_mask", "row", "rows", segment.rows[-1], rows)
-            self._lane_masks = {}
-            names = _names(steps, "v")
-            fits = all(isinstance(width, int) and width <= lanes for width in widths_of(segment))
-            if fits or not loops_over_lanes(segment):
-                self._steps(steps, names, range(len(steps)))
-                return
-            for number, step in enumerate(steps):
-                if step.function in REDUCTIONS:
-                    self._long_reduction(steps, names, number)
-                elif step.width == 1 and step.function != "store":
-                    self._steps(steps, names, [number])
-            with self._columns(segment.width):
-                self._steps(steps, names, wide_cone(steps, *segment.stores))
+        shifts = [*["outer"] * (outer != 1), *[str(shift)] * bool(shift)]
+        first = f"(program + {' + '.join(shifts)}) % programs" if shifts else "program"
+        with contextlib.ExitStack() as scopes:
+            reads_early = any(steps[number].access for number in schedule.hoisted)
+            if reads_early and not isinstance(inner, int):  # An empty tensor may have no memory.
+                scopes.enter_context(self._scope(f"if {self.size(inner)} > 0:"))
+            if outer != 1:
+                head = f"for outer in range(program * 0, {self.size(outer)}):"
+                scopes.enter_context(self._scope(head))
+                self._locate(self.coordinates(segment, schedule.inner, "outer"))
+            self._steps(steps, names, schedule.hoisted)
+            with self._scope(f"for item in range({first}, {self.size(inner)}, programs):"):
+                self._locate(self.coordinates(segment, schedule.outer))
+                self._item(names, set(schedule.hoisted))
+
+    def _locate(self, coordinates: dict[str, str]) -> None:
+        self._coordinates |= coordinates
+        self.lines.add(*(f"{name} = {code}" for name, code in coordinates.items()))
+
+    def _item(self, names: Sequence[str], hoisted: Collection[int]) -> None:
+        segment, steps = self._current, self._current.steps
+        self._read(segment.table, "entry" if "entry" in self._coordinates else "0")
+        looped = [number for number in range(len(steps)) if number not in hoisted]
+        if holds_whole_rows(segment) or not loops_over_lanes(segment):
+            self._steps(steps, names, looped)
+            return
+        for number in looped:
+            if steps[number].function in REDUCTIONS:
+                self._long_reduction(steps, names, number)
+            elif steps[number].width == 1 and steps[number].function != "store":
+                self._steps(steps, names, [number])
+        with self._columns(segment.width):
+            self._steps(steps, names, wide_cone(steps, *segment.stores))
+
+    @contextlib.contextmanager
+    def _scope(self, head: str) -> Iterator[None]:
+        coordinates, defined = dict(self._coordinates), dict(self._defined)
+        with self.lines.block(head):
+            yield
+        self._coordinates, self._defined = coordinates, defined
 
     @contextlib.contextmanager
     def _columns(self, width: Size) -> Iterator[None]:
-        head = f"for column in range(0, {self.size(width)}, {self._current.tile[1]}):"
-        with self.lines.block(head):
+        with self._scope(f"for column in range(0, {self.size(width)}, {self._current.tile[1]}):"):
             self._coordinates["column"] = "column"
             yield
-        del self._coordinates["column"]
-        self._lane_masks = {}
+
+    def _rows(self) -> str:
+        count = self._current.tile[0]
+        self._ranges[f"rows{count}"] = f"tl.arange(0, {count})[:, None]"
+        return f"rows{count}"
+
+    def _lanes(self, width: Size) -> str:
+        count = self._count(width)
+        self._ranges[f"lanes{count}"] = f"tl.arange(0, {count})[None, :]"
+        return f"lanes{count}"
+
+    def _count(self, width: Size) -> int:
+        return lanes_of(width, self._current, self._target)
 
     def _long_reduction(self, steps: Sequence[Step], names: Sequence[str], number: int) -> None:
         """Of a row that no tile holds: lane by lane over its tiles first, then across the lanes."""
@@ -176,22 +228,19 @@ class TritonPrinter(KernelPrinter):
         for variable, name, index in self.read_table(table, entry):
             self.lines.add(f"{variable} = tl.load({name} + {index})")
 
-    def _mask(self, name: str, start: str, indices: str, extent: Size, tile: int) -> str | None:
+    def _mask(self, start: str, indices: str, extent: Size, tile: int) -> str | None:
         if extent % tile == 0:
             return None
         limit = self.size(extent) + (f" - {start}" if start in self._coordinates else "")
         if not limit.isdigit():
             limit = f"tl.minimum({limit}, {tile}).to(tl.int32)"
-        self.lines.add(f"{name} = {indices} < {limit}")
-        return name
+        if (code := f"{indices} < {limit}") not in self._defined:
+            self._defined[code] = f"mask{next(self._serials)}"
+            self.lines.add(f"{self._defined[code]} = {code}")
+        return self._defined[code]
 
     def _lane_mask(self, width: Size) -> str | None:
-        if width not in self._lane_masks:
-            name = f"lane_mask{len(self._lane_masks) or ''}"
-            self._lane_masks[width] = self._mask(
-                name, "column", "lanes", width, self._current.tile[1]
-            )
-        return self._lane_masks[width]
+        return self._mask("column", self._lanes(width), width, self._count(width))
 
     def _start(self, access: Access, *more: str) -> str:
         """The address of the tile's first element."""
@@ -210,18 +259,19 @@ class TritonPrinter(KernelPrinter):
         (rows, lanes), (row_stride, lane_stride) = self._current.tile, access.strides[-2:]
         terms, masks = [], []
         if rows > 1 and row_stride != 0:
-            terms, masks = self.scaled("rows", row_stride), [self._row_mask]
+            terms = self.scaled(self._rows(), row_stride)
+            masks = [self._mask("row", self._rows(), self._current.rows[-1], rows)]
         elif rows == 1:
-            terms = ["rows"]
+            terms = [self._rows()]
         if width != 1 and lane_stride != 0:
             if lane_stride == 2 and self._hides_two:
                 self._two = "two = tl.minimum(programs + 1, 2)  # Always 2, but not a constant."
-                terms.append("lanes * two")
+                terms.append(f"{self._lanes(width)} * two")
             else:
-                terms += self.scaled("lanes", lane_stride if lanes > 1 else 1)
+                terms += self.scaled(self._lanes(width), lane_stride if lanes > 1 else 1)
             masks.append(self._lane_mask(width))
         elif width != 1:
-            terms.append("lanes * 0")
+            terms.append(f"{self._lanes(width)} * 0")
         address = " + ".join([self._start(access, *more), *(terms or ["tl.arange(0, 1)[:, None]"])])
         return address, f", mask={' & '.join(filter(None, masks))}" if any(masks) else ""
 
@@ -238,6 +288,8 @@ class TritonPrinter(KernelPrinter):
                 self.lines.add(f"tl.store({pointer}, {value}{mask})")
             elif step.function == "lookup":
                 self._lookup(step, name, steps[step.operands[0]])
+            elif step.function in REGROUPINGS:
+                self._regroup(steps, names, number)
             elif step.function == "accumulate":
                 self._accumulate(step, name, operands[0])
             elif step.function in REDUCTIONS:
@@ -247,6 +299,29 @@ class TritonPrinter(KernelPrinter):
                 )
             else:
                 self.lines.add(f"{name} = {self._expression(step, operands, steps)}")
+
+    def _regroup(self, steps: Sequence[Step], names: Sequence[str], number: int) -> None:
+        """By slices. Huawei's compiler spreads the reshape of a `tl.split` until tiles overflow."""
+        step, name, add = steps[number], names[number], self.lines.add
+        rows, width = self._current.tile[0] if self._tall[number] else 1, step.width
+        stride = 2 if step.function in ("alternate", "interleave") else 1
+        source, first = names[step.operands[0]], steps[step.operands[0]].width
+
+        def window(start: Size, length: Size) -> str:
+            return f"(0, {start}), ({rows}, {length}), (1, {stride})"
+
+        if step.function in ("slice", "alternate"):
+            add(f"{name} = tl.extract_slice({source}, {window(step.start, width)})")
+        elif step.function == "repeat":
+            copies = f"tl.broadcast_to({source}[:, None, :], {[rows, width // first, first]})"
+            add(f"{name} = tl.reshape({copies}, {[rows, width]})")
+        else:
+            add(f"{name} = tl.full({[rows, width]}, 0, {triton_type(step.dtype)})")
+            for n, start in zip(step.operands, (0, first if stride == 1 else 1), strict=True):
+                part, length = names[n], steps[n].width
+                if self._tall[n] != self._tall[number]:
+                    part = f"tl.broadcast_to({part}, {[rows, length]})"
+                add(f"{name} = tl.insert_slice({name}, {part}, {window(start, length)})")
 
     def _lookup(self, step: Step, name: str, index: Step) -> None:
         assert step.access is not None and index.access is not None
@@ -265,13 +340,9 @@ class TritonPrinter(KernelPrinter):
             add(f"{name} = tl.where({is_inside}, {row}, {_constant(poison)})")
 
     def _accumulate(self, step: Step, name: str, start: str) -> None:
-        rows, lanes = self._current.tile
-        self.lines.add(
-            f"{name} = tl.broadcast_to({start}, {[rows, 1 if step.width == 1 else lanes]})"
-        )
-        if step.width != 1:
-            self._lane_mask(step.width)  # Defined outside the loop, where later steps can see it.
-        with self.lines.block(f"for term in range({len(step.table.entries)}):"):
+        shape = [self._current.tile[0], self._count(step.width)]
+        self.lines.add(f"{name} = tl.broadcast_to({start}, {shape})")
+        with self._scope(f"for term in range({len(step.table.entries)}):"):
             self._read(step.table, "term")
             names = _names(step.body, f"{name}_")
             self._steps(step.body, names, range(len(names)))

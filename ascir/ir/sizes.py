@@ -6,9 +6,11 @@ sizes may compare unequal, and callers must read that as "not proved".
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -224,6 +226,20 @@ def substitute(size: Size, value_of: Callable[[str], Size]) -> Size:
     return total(scale * product(map(value, monomial)) for monomial, scale in size.terms)
 
 
+_guesses: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("guesses", default=())
+guesses = _guesses.get
+
+
+@contextlib.contextmanager
+def guessing(values: Mapping[str, int]) -> Iterator[None]:
+    """For an estimate at these sizes. Plans are made without, since an example may be a toy."""
+    token = _guesses.set(tuple(values.items()))
+    try:
+        yield
+    finally:
+        _guesses.reset(token)
+
+
 def typical(size: Size) -> int:
     """A stand-in value for heuristics. It proves nothing, so it may decide speed only.
 
@@ -232,7 +248,8 @@ def typical(size: Size) -> int:
     if isinstance(size, int):
         return size
     try:
-        value = substitute(size, lambda _: _TYPICAL)
+        known = dict(guesses())
+        value = substitute(size, lambda name: known.get(name, _TYPICAL))
     except ZeroDivisionError:
         return _TYPICAL
     assert isinstance(value, int)

@@ -1,47 +1,41 @@
-"""The cost model of kernel fusion. Its unit is the time to move one byte.
+"""What a generated kernel would take, and what its operations would take without it."""
 
-It only has to tell a launch-bound region from a memory-bound one, and to notice a kernel that
-would compute one thing many times over. No figure in it was measured on an NPU.
-"""
+import collections
+import functools
+from typing import NamedTuple
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-from dataclasses import dataclass
-
-from ascir.dialects.kernel import Formula, Kernel, Segment, Step, formulas
-from ascir.dialects.kernel.primitives import FUNCTIONS, PRIMITIVES, REDUCTIONS
-from ascir.ir import Term, sizes
-from ascir.rewrite import Node, launches_of, planned_launches
+from ascir.dialects.kernel import (
+    FUNCTIONS,
+    REDUCTIONS,
+    Formula,
+    Kernel,
+    Segment,
+    Step,
+    formulas,
+    wide_cone,
+)
+from ascir.dialects.kernel.primitives import PRIMITIVES
+from ascir.ir import sizes
+from ascir.lower.schedule import Schedule, holds_whole_rows, lanes_of, loops_over_lanes
+from ascir.rewrite import Node
+from ascir.rewrite.costs import cost_of_node, cost_of_terms
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality
+from ascir.targets.timing import Cost
+
+_REGROUPING_COST = 0.25
 
 
-@dataclass(frozen=True)
-class Cost:
-    launches: int = 0
-    moved: int = 0
-    work: float = 0
-    padding: int = 0
-    """What strided transfers move besides their elements."""
+class Load(NamedTuple):
+    """What a segment asks of the device. Transfers and arithmetic overlap."""
 
-    def __add__(self, other: Cost) -> Cost:
-        return Cost(
-            self.launches + other.launches,
-            self.moved + other.moved,
-            self.work + other.work,
-            self.padding + other.padding,
-        )
+    moved: int
+    moving_us: float
+    computing_us: float
 
-    def on(self, target: Target) -> float:
-        assert target.kernels is not None
-        return self.launches * target.kernels.launch_cost + self.moved + self.work + self.padding
-
-    def __str__(self) -> str:
-        size, unit = float(self.moved + self.padding), "B"
-        for larger in ("kB", "MB", "GB"):
-            size, unit = (size / 1000, larger) if size >= 1000 else (size, unit)
-        return f"{self.launches} launch{'es' * (self.launches != 1)} moving {size:.3g} {unit}"
+    @property
+    def busy_us(self) -> float:
+        return max(self.moving_us, self.computing_us)
 
 
 def is_costly(formula: Formula) -> bool:
@@ -50,55 +44,112 @@ def is_costly(formula: Formula) -> bool:
     return is_slow or isinstance(formula, formulas.Reduce)
 
 
-def bytes_of(term: Term) -> int:
-    real = (size for size, stride in zip(term.shape, term.strides, strict=True) if stride != 0)
-    return sizes.typical(sizes.product(real)) * term.dtype.size
-
-
-def _traffic(terms: Iterable[Term]) -> int:
-    return sum(map(bytes_of, terms))
-
-
-def cost_alone(node: Node, formula: Formula) -> Cost:
-    """Of running the operation in the best way that is no generated kernel."""
-    work = sum(
-        PRIMITIVES[part.function].cost
-        * sizes.typical(sizes.product(max(part, part.parts[0], key=_elements).shape))
+def work_of(formula: Formula) -> float:
+    """Its arithmetic, as the bytes that could move in that time."""
+    return sum(
+        PRIMITIVES[part.function].cost * max(map(_elements, (part, part.parts[0])))
         for part in formula.walk()
         if isinstance(part, formulas.Apply | formulas.Reduce)
     )
-    if node.key.startswith("npu.") and (candidate := node.implementations().best_call):
-        calls = planned_launches(candidate.terms)
-        moved = sum(_traffic((*call.operands, *call.results)) for call in calls)
-        # A decomposition is never as good as one launch: its views, too, take time or copies.
-        fewest = 2 if candidate.quality is Quality.DECOMPOSITION else 1
-        return Cost(max(len(calls), fewest), moved, work)
-    launches = 0 if node.result.is_constant else launches_of(node)
-    read = node.operands[1:] if isinstance(formula, formulas.Lookup) else node.operands
-    return Cost(launches, _traffic((*read, node.result)), work) if launches else Cost()
 
 
 def _elements(formula: Formula) -> int:
     return sizes.typical(sizes.product(formula.shape))
 
 
+def cost_alone(node: Node, work: float) -> Cost:
+    """Of running the operation in the best way that is no generated kernel."""
+    speeds = node.target.speeds
+    if node.key.startswith("npu.") and (candidate := node.implementations().best_call):
+        cost = cost_of_terms(candidate.terms, node.target)
+        # A decomposition is never as good as one launch: its views, too, take time or copies.
+        if candidate.quality is Quality.DECOMPOSITION and cost.launches < 2:
+            cost += speeds.call(0)
+    else:
+        cost = Cost() if node.result.is_constant else cost_of_node(node)
+    waiting = speeds.moving(max(work - cost.moved, 0))
+    return cost + Cost(device_us=waiting) if cost.launches else cost
+
+
 def cost_of(kernel: Kernel, target: Target) -> Cost:
-    each = (_step_cost(step, part, target) for part in kernel.segments for step in part.steps)
-    return sum(each, Cost(launches=1))
+    """Of a tiled kernel."""
+    loads = [load_of(segment, target) for segment in kernel.segments]
+    return target.speeds.kernel(sum(x.moved for x in loads), sum(x.busy_us for x in loads))
 
 
-def _step_cost(step: Step, segment: Segment, target: Target) -> Cost:
-    width = segment.steps[step.operands[0]].width if step.function in REDUCTIONS else step.width
-    if step.access is None:
-        each = 0 if step.function == "constant" else PRIMITIVES[step.function].cost
-        return Cost(work=each * sizes.typical(sizes.product((*segment.rows, width))))
-    extents = (*segment.rows, segment.width if step.function == "store" else width)
-    walked = [
-        (sizes.typical(extent), stride)
-        for extent, stride in zip(extents, step.access.strides, strict=True)
-        if extent != 1 and (stride != 0 or step.function == "lookup")
-    ]
-    moved = step.dtype.size * sizes.typical(sizes.product(extent for extent, _ in walked))
-    is_strided = bool(walked) and walked[-1][1] != 1
-    blocks = max(target.alignment // step.dtype.size, 1) if is_strided else 1
-    return Cost(moved=moved, padding=moved * (blocks - 1))
+def load_of(segment: Segment, target: Target) -> Load:
+    return _load_of(segment, target, sizes.guesses())
+
+
+@functools.lru_cache(maxsize=1024)
+def _load_of(segment: Segment, target: Target, guesses: object) -> Load:
+    speeds, steps, schedule = target.speeds, segment.steps, Schedule(segment, target)
+    entries = segment.table.entries or ((),)
+    columns = dict(zip(segment.table.variables, zip(*entries, strict=True), strict=True))
+    height, cores = sizes.typical(segment.rows[-1]), target.vector_cores or 1
+    count = sizes.typical(sizes.product(segment.rows)) * len(entries)
+    tile_rows = max(min(segment.tile[0], height), 1)
+    runs, hoisted = _runs(segment), set(schedule.hoisted)
+    outer = sizes.typical(sizes.product(n for k, n in schedule.outer.items() if k != "column"))
+    moved = padded = work = waiting = 0.0
+
+    def visits(number: int) -> tuple[float, int]:
+        """How often a step runs along its whole width, and on how many rows at once."""
+        rows = tile_rows if "tile" in schedule.reads[number] else 1
+        tiles = count / tile_rows * runs[number]
+        return min(outer * cores, tiles) if number in hoisted else tiles, rows
+
+    for number, outer_step in enumerate(steps):
+        times, rows = visits(number)
+        times *= len(outer_step.table.entries) or 1
+        for step in (outer_step, *outer_step.body):
+            given = segment.width if step.function == "store" else step.width
+            given = steps[step.operands[0]].width if step.function in REDUCTIONS else given
+            listed = columns.get(sizes.name_of(given) or "")
+            width = sum(listed) / len(listed) if listed else sizes.typical(given)
+            if step.access is None:
+                work += _arithmetic(step) * times * rows * width
+                continue
+            size = step.dtype.size * times * rows * width
+            if not target.unified_buffer:  # Caches hold what is read again.
+                repeats = len(entries) * (len(outer_step.table.entries) or 1)
+                size = min(size, _distinct(step, segment, width) * repeats)
+            lanes = min(lanes_of(given, segment, target), width) or 1
+            burst = step.dtype.size * _run_length(step, rows, lanes)
+            moved += size
+            padded += size * max(speeds.shortest_burst / burst, 1)
+            waiting += speeds.transfer_us * times * width / lanes
+            waiting += 2 * speeds.scalar_read_us * times * (step.function == "lookup")
+    return Load(int(moved), max(speeds.moving(padded), waiting / cores), speeds.moving(work))
+
+
+def _arithmetic(step: Step) -> float:
+    if step.function in PRIMITIVES:
+        return PRIMITIVES[step.function].cost
+    return 0 if step.function == "constant" else _REGROUPING_COST
+
+
+def _runs(segment: Segment) -> list[int]:
+    """A row that no tile holds is walked once for each reduction, and once more for the stores."""
+    steps = segment.steps
+    if holds_whole_rows(segment) or not loops_over_lanes(segment):
+        return [1] * len(steps)
+    passes = [segment.stores, *(step.operands for step in steps if step.function in REDUCTIONS)]
+    counts = collections.Counter(n for roots in passes for n in wide_cone(steps, *roots))
+    return [counts[number] or 1 for number in range(len(steps))]
+
+
+def _distinct(step: Step, segment: Segment, width: float) -> float:
+    assert step.access is not None
+    walked = zip(segment.rows, step.access.strides, strict=False)
+    rows = sizes.product(n for n, stride in walked if stride != 0 or step.function == "lookup")
+    return step.dtype.size * sizes.typical(rows) * width
+
+
+def _run_length(step: Step, rows: int, lanes: float) -> float:
+    """The elements of a tile that lie side by side in memory."""
+    assert step.access is not None
+    row, lane = step.access.strides[-2:]
+    if lanes > 1 and lane not in (0, 1):
+        return 1
+    return lanes * rows if row == lanes else lanes

@@ -1,21 +1,25 @@
 """Replaces groups of operations by `kernel.launch` operations, where the cost model agrees."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.analysis import specialization
-from ascir.dialects.kernel import Kernel
-from ascir.ir import Refusal, Term, describe_location, require
+from ascir.dialects.kernel import Kernel, formulas
+from ascir.ir import Refusal, Term, describe_location, layouts, require
 from ascir.lower.bind_numbers import bind_numbers
-from ascir.lower.cost import Cost, bytes_of, cost_of, is_costly
+from ascir.lower.cost import cost_of, is_costly
 from ascir.lower.grouping import Group, formula_of, has_formula
 from ascir.lower.rolling import code_size
 from ascir.lower.segments import Unfusable, build_kernel
+from ascir.lower.tiling import tiled
 from ascir.report import Remark
 from ascir.rewrite import Node, PassContext, RulePass, current_graphs, launches_of
+from ascir.rewrite.costs import traffic
 from ascir.rewrite.rules import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality, operations_with
+from ascir.targets.timing import Cost
 
 
 class FuseKernels(RulePass):
@@ -39,16 +43,44 @@ class FuseKernels(RulePass):
         return [generated_kernel.at(operations_with(Quality.KERNEL))]
 
 
-def _wasteful_member(group: Group, cost: Cost) -> Node | None:
-    """A member to leave out, if the kernel repeats or pads more than a second kernel would cost."""
-    waste = cost.work - group.cost_apart.work + cost.padding
-    if waste <= group.support.launch_cost + 2 * sum(map(bytes_of, group.outputs)):
+def _wasteful_member(group: Group, kernel: Kernel, cost: Cost) -> Miss | None:
+    """A member to leave out, if the kernel repeats or gathers more than a second one would cost."""
+    speeds = group.root.target.speeds
+    needed = min(traffic((*kernel.inputs, *group.outputs)), cost.moved)
+    least = speeds.kernel(needed, speeds.moving(max(needed, group.work)))
+    second = speeds.kernel(0, speeds.moving(2 * traffic(group.outputs)))
+    if cost.us <= least.us + second.us:
         return None
-    for node in group.costs:
+    others = [node for node in group.costs if node is not group.root]
+    for node in others:
+        if launches_of(node) and any(_is_gathered(x, node.result) for x in node.operands):
+            return Miss(node, f"{node.key}: a kernel would gather it element by element")
+    for node in others:
         parts = group.definitions[node.result].walk()
-        if node is not group.root and any(map(is_costly, parts)):
-            return node
+        if any(is_costly(part) or isinstance(part, formulas.Lookup) for part in parts):
+            return Miss(node, f"{node.key}: its user's kernel would compute it many times")
     return None
+
+
+def _is_gathered(source: Term, result: Term) -> bool:
+    """Whether the axis that is dense in the result is not so in the source."""
+    if source.shape != result.shape or not result.rank:
+        return False
+    return source.strides[layouts.order_of(result.shape, result.strides)[-1]] not in (0, 1)
+
+
+def _purpose(group: Group) -> str:
+    """Its operations in their order, or only the fused ones if it has some."""
+    members = sorted(
+        (n for n, cost in group.costs.items() if cost.launches), key=lambda n: n.position
+    )
+    named = [
+        n
+        for n in members
+        if any(map(is_costly, group.definitions[n.result].walk())) or n.key.startswith("npu.")
+    ]
+    names = (node.key.split(".")[1].strip("_") for node in named or members)
+    return "_".join(list(dict.fromkeys(names))[:3])
 
 
 def _is_too_large(group: Group, kernel: Kernel) -> bool:
@@ -56,13 +88,13 @@ def _is_too_large(group: Group, kernel: Kernel) -> bool:
     return len(kernel.strides) > support.max_operands or code_size(kernel) > support.max_operations
 
 
-def _plan(root: Node) -> Plan:
+def _plan(root: Node, shares: bool = True) -> Plan:
     """Shrinks the group until it can be indexed, wastes little, and is quick to build."""
     excluded: set[Term] = set()
     misses: list[Miss] = []
-    most_members = 1 << 30
+    most_members, target = 1 << 30, root.target
     while True:
-        group = Group(root, excluded, most_members)
+        group = Group(root, excluded, most_members, shares)
         apart = group.cost_apart
         if apart.launches < 2:
             return Plan(misses=[*misses, *group.misses])
@@ -78,13 +110,16 @@ def _plan(root: Node) -> Plan:
             require(len(group.definitions) > 1, "the kernel would be too large")
             most_members = len(group.definitions) // 2
             continue
-        cost = cost_of(kernel, root.target)
-        if (member := _wasteful_member(group, cost)) is None:
+        cost = cost_of(tiled(kernel, target, root.bounds), target)
+        if (miss := _wasteful_member(group, kernel, cost)) is None:
             break
-        excluded.add(member.result)
-        misses.append(Miss(member, f"{member.key}: its user's kernel would compute it many times"))
-    require(cost.on(root.target) < apart.on(root.target), f"{cost} costs more than {apart}")
-    replacements = dict(zip(group.outputs, kernel.call().results, strict=True))
+        excluded.add(miss.node.result)
+        misses.append(miss)
+    if cost.us >= apart.us and group.guests:
+        return _plan(root, shares=False)
+    require(cost.us < apart.us, f"{cost} costs more than {apart}")
+    results = replace(kernel, purpose=_purpose(group)).call().results
+    replacements = dict(zip(group.outputs, results, strict=True))
     return Plan(
         replacements, [f"{cost} in place of {apart}"], [*misses, *group.misses], recomputes=True
     )
@@ -99,6 +134,6 @@ def generated_kernel(root: Node) -> Plan | None:
     except Refusal as refusal:
         # Alone it would not be fused anyway, and a user's group has already said why.
         makers = (operand.producer for operand in root.operands if not operand.is_constant)
-        has_company = any(n and has_formula(n) and launches_of(n) for n in makers)
-        return Plan(misses=[Miss(root, f"{root.key}: {refusal}")] if has_company else [])
+        is_missed = any(n and has_formula(n) and launches_of(n) for n in makers)
+        return Plan(misses=[Miss(root, f"{root.key}: {refusal}")] if is_missed else [])
     return _plan(root)

@@ -6,9 +6,10 @@ from collections.abc import Collection
 
 from ascir.dialects.kernel import Formula, formulas
 from ascir.ir import Refusal, Strides, Term, layouts, require, sizes
-from ascir.lower.cost import Cost, bytes_of, cost_alone
+from ascir.lower.cost import cost_alone, work_of
 from ascir.rewrite import Miss, Node, Value, launches_of, planned_launches
 from ascir.targets.inventory import Quality, operations_with
+from ascir.targets.timing import Cost
 
 _MAX_DEPTH = 250
 """Of nested scalar functions. Building a segment recurses once for each."""
@@ -55,14 +56,42 @@ def _source_of(term: Term) -> Term:
     return term
 
 
+def _is_one_vendor_call(node: Node) -> bool:
+    if not node.key.startswith("npu.") or not (way := node.implementations().best_call):
+        return False
+    calls = planned_launches(way.terms)
+    return len(calls) == 1 and calls[0].schema.namespace == "npu"
+
+
+def has_company(node: Node, views: int = 4) -> bool:
+    """Whether, behind a few views, an operand comes from a launch that a kernel could take over."""
+    makers = (x.producer for x in node.operands if not x.is_constant and x.is_only_used_once)
+    fusable = (maker for maker in makers if maker and has_formula(maker))
+    return any(launches_of(n) or (views and has_company(n, views - 1)) for n in fusable)
+
+
+def _is_worth_a_kernel(node: Node) -> bool:
+    """Two of the vendor's calls cost the host no more than one kernel for both."""
+    return not _is_one_vendor_call(node) or has_company(node)
+
+
+def _gains_from_sharing(node: Node) -> bool:
+    if _is_worth_a_kernel(node):
+        return True
+    speeds, alone = node.target.speeds, cost_alone(node, 0)
+    return speeds.moving(alone.moved) / speeds.kernel_share < alone.us
+
+
 class Group:
     """The root and what feeds it, found last to first so that each user is decided beforehand.
 
-    A value that is also needed after the root becomes one more output. So does a small one that
-    the root does not need at all, since sharing the launch is all that it costs.
+    A value that is also needed after the root becomes one more output. If it `shares`
+    the launch, so does one that the root does not need at all, as q and k do beside v.
     """
 
-    def __init__(self, root: Node, excluded: Collection[Term], most_members: int) -> None:
+    def __init__(
+        self, root: Node, excluded: Collection[Term], most_members: int, shares: bool
+    ) -> None:
         self.root = root
         assert root.target.kernels is not None
         self.support = root.target.kernels
@@ -70,6 +99,9 @@ class Group:
         self.outputs: list[Value] = [root.result]
         self.costs: dict[Node, Cost] = {}
         """Of each operation that the kernel does away with."""
+        self.work = 0.0
+        self.guests: list[Node] = []
+        """The outputs that only share the launch."""
         self.misses: list[Miss] = []
         self._depths: dict[Term, float] = {root.result: 0}
         self._inputs: set[Term] = set()
@@ -78,7 +110,7 @@ class Group:
         self._serials = itertools.count()
 
         self._absorb(root, formula_of(root), is_replaced=True)
-        if self._is_small(root) and not self._is_one_vendor_call(root):
+        if shares and self.support.shares_launches and _is_worth_a_kernel(root):
             for node in root.preceding(_LOOK_BACK):
                 if has_formula(node) and node.result.producer:
                     self._offer(node)
@@ -90,17 +122,6 @@ class Group:
     @property
     def cost_apart(self) -> Cost:
         return sum(self.costs.values(), Cost())
-
-    def _is_small(self, node: Node) -> bool:
-        return (
-            16 * bytes_of(node.result) <= self.support.launch_cost and self.support.shares_launches
-        )
-
-    def _is_one_vendor_call(self, node: Node) -> bool:
-        if not node.key.startswith("npu.") or not (way := node.implementations().best_call):
-            return False
-        calls = planned_launches(way.terms)
-        return len(calls) == 1 and calls[0].schema.namespace == "npu"
 
     def _offer(self, node: Node) -> None:
         if node not in self._offered and has_formula(node):
@@ -124,9 +145,10 @@ class Group:
             return
         try:
             formula = formula_of(node)
-            if not is_read and (not self._is_small(node) or self._is_one_vendor_call(node)):
+            if not is_read and not _gains_from_sharing(node):
                 return
             self._absorb(node, formula, not is_repeated, is_output)
+            self.guests += [node] * (not is_read)
         except Refusal as refusal:
             if is_read and launches_of(node):
                 self.misses.append(Miss(node, f"{node.key}: {refusal}"))
@@ -149,7 +171,8 @@ class Group:
         self.definitions[value] = formula
         self.outputs += [value] * is_output
         if is_replaced:
-            self.costs[node] = cost_alone(node, formula)
+            work = work_of(formula)
+            self.costs[node], self.work = cost_alone(node, work), self.work + work
         for term in reads:
             assert isinstance(term, Value)
             self._depths[term] = max(depth, self._depths.get(term, 0))
@@ -158,6 +181,8 @@ class Group:
 
     def input_strides(self, term: Term, number: int) -> Strides:
         """Long rows gain nothing from being adjacent, so a matrix may come with any row pitch."""
+        if term.is_constant and not {0, 1}.intersection(term.strides):
+            return layouts.dense_strides(term.shape)  # Its gaps are closed once, at load.
         is_matrix = isinstance(term, Value) and term.is_argument and term.rank == 2
         if not is_matrix or term.is_constant or not layouts.is_contiguous(term):
             return term.strides

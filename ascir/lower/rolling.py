@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from ascir.dialects.kernel import REDUCTIONS
 from ascir.dialects.kernel.launch import Kernel, Segment, Step, Table, cone, extract
+from ascir.dialects.kernel.ops import REGROUPINGS
 from ascir.ir import Size, sizes
 
 _FEWEST_SEGMENTS = 3
@@ -17,8 +18,10 @@ _FEWEST_SUMMANDS = 4
 _WIDEST_SHARED = 1024
 """Wider segments share a loop only with their equals, so that their columns spread over cores."""
 
-_NO_TERMS = ("accumulate", "lookup", *REDUCTIONS)
+_NO_TERMS = ("accumulate", "lookup", *REDUCTIONS, *REGROUPINGS)
 
+TABLE_VARIABLES = ("offset", "width", "summand")
+"""How their names begin."""
 Namer = Callable[[str], str]
 
 
@@ -78,7 +81,7 @@ def roll_segments(segments: Sequence[Segment], name: Namer) -> list[Segment]:
     groups: dict[Hashable, list[Segment]] = collections.defaultdict(list)
     for number, segment in enumerate(segments):
         blank = segment._replace(steps=_without_offsets(segment.steps))
-        is_rolled = segment.table.entries or any(step.body for step in segment.steps)
+        is_rolled = segment.table.entries or segment.regroups or any(s.body for s in segment.steps)
         key = _with_width(blank, 0) if _has_free_width(segment) else blank
         groups[number if is_rolled else key].append(segment)
     rolled = []

@@ -1,18 +1,31 @@
 """Fits each kernel to its target: loops in place of repeated code, and a tile for each segment."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ascir.dialects.kernel import REDUCTIONS, Segment, Step
-from ascir.ir import DType, Size, Term, required, sizes
-from ascir.lower.rolling import roll_segments, roll_sums
+from ascir.dialects.kernel import Kernel, Segment
+from ascir.dialects.kernel.launch import Step
+from ascir.ir import Bounds, Size, Term, required, sizes
+from ascir.lower.buffers import buffer_bytes
+from ascir.lower.coalescing import coalesced
+from ascir.lower.cost import load_of
+from ascir.lower.rolling import TABLE_VARIABLES, roll_segments, roll_sums
+from ascir.lower.schedule import (
+    holds_whole_rows,
+    lanes_for,
+    loops_over_lanes,
+    power_of_two_above,
+    widths_of,
+    work_axes,
+)
 from ascir.rewrite import Node, Rule, RulePass, exact_rule
 from ascir.targets.catalog import Target
 
 _SMALLEST_WORTHWHILE = 2048
 """Elements. A tile is not cut below this to keep more cores busy."""
-_TEMPORARIES = 4
-"""Whole fp32 tiles that the Ascend compiler may need inside one function or broadcast."""
+_LANE_GRAIN = 256
+"""A tile of a long row starts at a multiple of this, so at one of 512 bytes."""
 
 
 class TileKernels(RulePass):
@@ -26,65 +39,106 @@ class TileKernels(RulePass):
 
 @exact_rule("kernel.launch", is_mandatory=True)
 def tile(node: Node) -> Sequence[Term] | None:
-    kernel, target, name = node.kernel(), node.target, node.bounds.unused_name
-    support = required(target.kernels, f"{target} has no kernel compiler")
-    segments = roll_segments(kernel.segments, name)
-    if support.language == "triton":  # A C compiler vectorises the unrolled sum better.
+    kernel = node.kernel()
+    required(node.target.kernels, f"{node.target} has no kernel compiler")
+    fitted = tiled(kernel, node.target, node.bounds)
+    return None if fitted.segments == kernel.segments else fitted.call().results
+
+
+def tiled(kernel: Kernel, target: Target, bounds: Bounds) -> Kernel:
+    shapes = (*(x.shape for x in kernel.inputs), *(x.shape for x in kernel.outputs))
+    lasts = tuple(
+        sizes.total((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        for shape, strides in zip(shapes, kernel.strides, strict=True)
+    )
+    taken = frozenset(name for name in bounds.ranges if name.startswith(TABLE_VARIABLES))
+    return replace(kernel, segments=_tiled(kernel.segments, lasts, target, taken))
+
+
+@functools.lru_cache(maxsize=256)  # A model's layers repeat their kernels.
+def _tiled(
+    given: tuple[Segment, ...], lasts: tuple[Size, ...], target: Target, taken: frozenset[str]
+) -> tuple[Segment, ...]:
+    assert target.kernels is not None
+    name = Bounds(dict.fromkeys(taken, (0, 0))).unused_name
+    segments = roll_segments(given, name)
+    if target.kernels.language == "triton":  # A C compiler vectorises the unrolled sum better.
         segments = [roll_sums(segment, name) for segment in segments]
-    tiled = tuple(segment._replace(tile=choose_tile(segment, target)) for segment in segments)
-    return None if tiled == kernel.segments else replace(kernel, segments=tiled).call().results
+    if target.unified_buffer:
+        whole = [_with_best_tile(segment, target) for segment in coalesced(segments, lasts)]
+        if all(holds_whole_rows(segment) for segment in whole if segment.regroups):
+            return tuple(whole)
+    return tuple(_with_best_tile(segment, target) for segment in segments)
 
 
-def widest(segment: Segment) -> Size:
-    """The segment's width, or its largest if the table gives it."""
-    for column, variable in enumerate(segment.table.variables):
-        if segment.width == sizes.symbol(variable):
-            return max(entry[column] for entry in segment.table.entries)
-    return segment.width
+def _with_best_tile(segment: Segment, target: Target) -> Segment:
+    """Along the row axis for which the transfers are longest, and least is loaded again."""
+    best = _with_tile(segment, target)
+    for axis in range(len(segment.rows) - 1) if target.unified_buffer else ():
+        other = _with_tile(_with_last_axis(segment, axis), target)
+        if load_of(other, target).busy_us < 0.9 * load_of(best, target).busy_us:
+            best = other
+    return best
 
 
-def widths_of(segment: Segment) -> list[Size]:
-    """The most lanes that the stores may have, then those that each reduction takes."""
-    steps = segment.steps
-    return [
-        widest(segment),
-        *(steps[s.operands[0]].width for s in steps if s.function in REDUCTIONS),
-    ]
+def _with_last_axis(segment: Segment, axis: int) -> Segment:
+    def moved(sizes: Sequence[Size], count: int) -> tuple[Size, ...]:
+        return (*sizes[:axis], *sizes[axis + 1 : count], sizes[axis], *sizes[count:])
+
+    def step_with(step: Step) -> Step:
+        access = step.access and step.access._replace(strides=moved(step.access.strides, count))
+        return step._replace(access=access, body=tuple(map(step_with, step.body)))
+
+    count = len(segment.rows)
+    return segment._replace(
+        rows=moved(segment.rows, count), steps=tuple(map(step_with, segment.steps))
+    )
 
 
-def _power_of_two_above(size: Size) -> int:
-    # Upstream Triton, whose interpreter simulates these kernels, takes no other tile sizes.
-    return 1 << (max(sizes.typical(size), 1) - 1).bit_length()
+def _counts(extent: Size, most: int, grain: int, target: Target) -> Iterator[int]:
+    """Sizes of a tile, the largest first. One that divides the extent needs no mask."""
+    power = min(power_of_two_above(extent), 1 << most.bit_length() - 1)
+    is_exact = target.unified_buffer and isinstance(extent, int) and extent > 0
+    while power:
+        nearby = range(power - power % grain, power // 2, -grain) if is_exact else ()
+        yield next((count for count in nearby if extent % count == 0), power)
+        power //= 2
 
 
-def choose_tile(segment: Segment, target: Target) -> tuple[int, int]:
+def _with_tile(segment: Segment, target: Target) -> Segment:
     """As wide as fits, since long rows make the best transfers, and then as tall."""
     assert target.kernels is not None
-    most = target.kernels.max_tile
+    most, cores = target.kernels.max_tile, target.vector_cores
+    on_chip = target.unified_buffer and target.unified_buffer - target.reserved_buffer
 
     def fits(rows: int, lanes: int) -> bool:
-        on_chip = target.unified_buffer and target.unified_buffer - target.reserved_buffer
         return (
             rows * lanes <= most
             and _reach(segment, rows, lanes) < 2**31
-            and (on_chip is None or buffer_bytes(segment, rows, lanes, target) <= on_chip)
+            and (
+                not on_chip or buffer_bytes(segment._replace(tile=(rows, lanes)), target) <= on_chip
+            )
         )
 
-    lanes = max(map(_power_of_two_above, widths_of(segment)))
-    while lanes > 1 and not fits(1, lanes):
-        lanes //= 2
-    rows = _power_of_two_above(segment.rows[-1])
-    if target.kernels.language == "triton" and any(s.function == "lookup" for s in segment.steps):
-        rows = 1  # Ascend reads through a vector of indices element by element, and unmasked.
-    while rows > 1 and not fits(rows, lanes):
-        rows //= 2
-    while target.vector_cores and rows * lanes > _SMALLEST_WORTHWHILE:
+    def is_spread(rows: int, lanes: int) -> bool:
         items = sizes.product(work_axes(segment._replace(tile=(rows, lanes))).values())
-        is_indivisible = rows == 1 and loops_over_lanes(segment)
-        if is_indivisible or not isinstance(items, int) or items >= target.vector_cores:
-            break
-        rows, lanes = (rows // 2, lanes) if rows > 1 else (rows, lanes // 2)
-    return rows, lanes
+        is_small = rows * lanes <= _SMALLEST_WORTHWHILE
+        return not cores or is_small or not isinstance(items, int) or items >= cores
+
+    width = max(widths_of(segment), key=sizes.typical)
+    whole = max(lanes_for(width, target) for width in widths_of(segment))
+    widths = [whole, *(n for n in _counts(width, most, _LANE_GRAIN, target) if n < whole)]
+    lanes = next((count for count in widths if fits(1, count)), 1)
+    # Ascend reads through a vector of indices element by element, and unmasked.
+    is_flat = target.kernels.language == "triton" and any(
+        s.function == "lookup" for s in segment.steps
+    )
+    heights = _counts(segment.rows[-1], 1 if is_flat else most // lanes or 1, 1, target)
+    rows = next((n for n in heights if is_spread(n, lanes) and fits(n, lanes)), 1)
+    if rows == 1 and not loops_over_lanes(segment):
+        narrower = (n for n in widths if n <= lanes and is_spread(1, n))
+        lanes = next((n for n in narrower if fits(1, n)), lanes)
+    return segment._replace(tile=(rows, lanes))
 
 
 def _reach(segment: Segment, rows: int, lanes: int) -> int:
@@ -98,54 +152,3 @@ def _reach(segment: Segment, rows: int, lanes: int) -> int:
         for step in segment.all_steps()
         if step.access
     )
-
-
-def buffer_bytes(segment: Segment, rows: int, lanes: int, target: Target) -> int:
-    """An upper estimate of the unified buffer that a tile needs with double buffering."""
-
-    def tile_bytes(element: int, width: int = lanes) -> int:
-        return rows * -(-width * element // target.alignment) * target.alignment
-
-    def transfer_bytes(step: Step) -> int:
-        assert step.access is not None
-        stride = step.access.strides[-1]
-        if stride in (0, 1):
-            return 2 * tile_bytes(step.dtype.size, lanes if stride else 1)
-        # Each element of a strided transfer lands in a block of its own.
-        return 2 * tile_bytes(target.alignment) + tile_bytes(step.dtype.size)
-
-    transfers = sum(transfer_bytes(step) for step in segment.all_steps() if step.access)
-    live = _most_live(segment.steps) + max(_most_live(step.body) for step in segment.steps)
-    live += 2 * segment.reduces
-    return transfers + (live + _TEMPORARIES) * tile_bytes(DType.f32.size)
-
-
-def _most_live(steps: Sequence[Step]) -> int:
-    """How many computed values are needed at once."""
-    last_use = {operand: number for number, step in enumerate(steps) for operand in step.operands}
-    live: set[int] = set()
-    most = 0
-    for number, step in enumerate(steps):
-        if step.access is None and step.function != "constant":
-            live.add(number)
-        most = max(most, len(live))
-        live = {value for value in live if last_use.get(value, 0) > number}
-    return most
-
-
-def _tiles(extent: Size, tile: int) -> Size:
-    return extent if tile == 1 else (extent + tile - 1) // tile
-
-
-def loops_over_lanes(segment: Segment) -> bool:
-    """Whether each work item walks its whole row, rather than one tile of it."""
-    return segment.reduces or widest(segment) != segment.width
-
-
-def work_axes(segment: Segment) -> dict[str, Size]:
-    """The axes along which a tiled segment's independent work items lie, outermost first."""
-    axes = {f"index{axis}": extent for axis, extent in enumerate(segment.rows[:-1])}
-    axes["row"] = _tiles(segment.rows[-1], segment.tile[0])
-    axes["entry"] = len(segment.table.entries) or 1
-    axes["column"] = 1 if loops_over_lanes(segment) else _tiles(segment.width, segment.tile[1])
-    return axes

@@ -41,8 +41,19 @@ def require_triton(kind: str) -> None:
     name, backend = ("triton-ascend", "ascend") if kind == "npu" else ("Triton", "nvidia")
     try:
         importlib.import_module(f"triton.backends.{backend}")
+        if kind == "npu":
+            restore_slices()
     except Exception as error:  # One that is half overwritten fails in many ways.
         raise NoKernelCompiler(f"{name} is missing or broken ({first_line(error)})") from None
+
+
+def restore_slices() -> None:
+    """After 3.2.0, triton-ascend keeps these in an extension. Kernels find them in `tl`."""
+    language = importlib.import_module("triton.language")
+    for name in ("extract_slice", "insert_slice"):
+        if not hasattr(language, name):
+            extension = importlib.import_module("triton.language.extra.cann.extension")
+            setattr(language, name, getattr(extension, name))
 
 
 def find_device(

@@ -26,7 +26,7 @@ def simulating_import(series: str | None, is_oldest: bool = False) -> Importer:
             simulated = simulated_torch_npu(series)
             return held_to_the_oldest(simulated) if is_oldest else simulated
         if name.partition(".")[0] == "triton":
-            return simulated_triton()
+            return simulated_triton(series is not None)
         return builtins.__import__(name, *args, **kwargs)
 
     return load

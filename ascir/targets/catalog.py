@@ -2,12 +2,15 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from ascir.dialects.kernel import FUNCTIONS
 from ascir.errors import AscirError, suggestion
 from ascir.hosts import refuse_first_generation
 from ascir.ir import DType
+from ascir.targets import timing
+from ascir.targets.timing import Speeds
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,6 @@ class KernelSupport:
     """The dtypes in which it may do arithmetic, compare and cast."""
     max_tile: int
     """Elements in one piece of work."""
-    launch_cost: int
-    """The bytes that the device could move in the time of one launch. A rough figure."""
     shares_launches: bool = True
     """Whether unrelated small kernels are worth merging, though each merger must be built."""
     max_operands: int = 40
@@ -57,8 +58,14 @@ class Target:
     lacks: frozenset[str] = frozenset()
     """The operators that the installed torch_npu is too old for, where that is known."""
 
+    chip: Speeds = timing.CPU
+
     def __str__(self) -> str:
         return self.name
+
+    @cached_property
+    def speeds(self) -> Speeds:
+        return self.chip.replayed() if self.for_capture else self.chip
 
 
 _EVERY = frozenset(DType)
@@ -72,8 +79,8 @@ _ASCEND_KERNELS = KernelSupport(
     moves=_PLAIN - {DType.f64, DType.u8, DType.i64},
     computes=_HALF | {DType.bool, DType.f32, DType.i32},
     max_tile=16384,
-    launch_cost=8 << 20,  # 10 us at 800 GB/s
 )
+_24_CORES = timing.ascend(1.76, 376, 354, 99.5)
 _ASCEND_910B = Target(
     "ascend910b",
     "npu",
@@ -84,6 +91,7 @@ _ASCEND_910B = Target(
     vector_cores=40,
     unified_buffer=192 * 1024,
     alignment=32,
+    chip=timing.ascend(1.76, 313, 295, 83),
 )
 _ASCEND_950_CORES = {
     56: "PR_9579 PR_957a PR_957b PR_957c PR_957d DT_9571 DT_9572 DT_9573 DT_9574 DT_9575 DT_9576 "
@@ -100,6 +108,10 @@ _VECTOR_CORES = {
     **{f"Ascend950{n}": cores for cores, names in _ASCEND_950_CORES.items() for n in names.split()},
 }
 """Of the SoCs that may differ from their family."""
+_CHIPS = {
+    "Ascend910B4": timing.ascend(0.88, 280, 246, 75),
+    **dict.fromkeys(("Ascend910B4-1", "Ascend910B4_1"), timing.ascend(1.76, 280, 246, 75)),
+}
 
 TARGETS = {
     target.name: target
@@ -110,6 +122,7 @@ TARGETS = {
             name="ascend910_93",
             series="A3",
             socs=tuple(f"Ascend910_93{n}" for n in (62, 63, 72, 81, 82, 91, 92)),
+            chip=timing.ascend(1.76, 280, 246, 75),
         ),
         replace(
             _ASCEND_910B,
@@ -119,6 +132,7 @@ TARGETS = {
             vector_cores=56,
             unified_buffer=256 * 1024,
             reserved_buffer=8 * 1024,
+            chip=_24_CORES,  # No figure of its own is known.
         ),
         Target(
             "ascend310p",
@@ -129,18 +143,20 @@ TARGETS = {
             vector_cores=8,
             unified_buffer=256 * 1024,
             alignment=32,
+            chip=timing.ascend(0.2, 70, 70, 18),
         ),
         Target(
             "cuda",
             "cuda",
             _EVERY,
-            KernelSupport("triton", _PLAIN, _PLAIN, max_tile=1024, launch_cost=8 << 20),
+            KernelSupport("triton", _PLAIN, _PLAIN, max_tile=1024),
+            chip=timing.CUDA,
         ),
         Target(
             "cpu",
             "cpu",
             _EVERY,
-            KernelSupport("c", _PLAIN, _PLAIN, 2048, 64 << 10, shares_launches=False),
+            KernelSupport("c", _PLAIN, _PLAIN, 2048, shares_launches=False),
         ),
     )
 }
@@ -149,7 +165,8 @@ TARGETS = {
 def _soc_target(family: Target, soc: str) -> Target:
     """A family's name stands for its usual number of cores; a SoC's name, for its own."""
     cores = _VECTOR_CORES.get(soc, family.vector_cores)
-    return replace(family, name=soc.lower(), socs=(soc,), vector_cores=cores)
+    chip = _24_CORES if cores == 48 else _CHIPS.get(soc, family.chip)
+    return replace(family, name=soc.lower(), socs=(soc,), vector_cores=cores, chip=chip)
 
 
 _BY_NAME = TARGETS | {

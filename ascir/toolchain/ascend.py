@@ -22,6 +22,7 @@ from typing import Any
 from unittest import mock
 
 from ascir.errors import AscirError, first_line
+from ascir.runtime.devices import restore_slices
 from ascir.toolchain.emitted import TritonKernel, Verdict, root_cause
 
 _TIMEOUT_SECONDS = 300
@@ -47,6 +48,7 @@ def _compiler() -> tuple[str, str]:
     """Its path, and its help, which names its flags and the SoCs that it knows."""
     try:
         importlib.import_module("triton.backends.ascend.compiler")
+        restore_slices()
     except ImportError as error:
         raise AscirError(f"triton-ascend is missing ({first_line(error)}); {_INSTALL}") from None
     package = importlib.util.find_spec("ascendnpuir")

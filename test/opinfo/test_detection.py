@@ -9,10 +9,10 @@ from audit import Audit
 from exclusions import Exclusion
 from running import Outcome, outcomes_of
 from samples import OPERATORS, sample_of
-from samples import OPERATORS as SPELLINGS
 from test_opinfo import judge
 
 from ascir.dialects.kernel.formulas import Formula
+from ascir.dialects.kernel.primitives import FUNCTIONS
 from ascir.dialects.torch.facts import Fact
 from ascir.runtime.program import CompiledProgram
 
@@ -27,7 +27,7 @@ def faults_of(name, *args):
 
 
 def test_a_wrong_value(monkeypatch):
-    monkeypatch.setitem(SPELLINGS, "sub", "+")
+    monkeypatch.setitem(FUNCTIONS, "sub", FUNCTIONS["add"])
     assert set(faults_of("sub", torch.ones(3), torch.ones(3))) == {"cpu", "ascend910b"}
 
 

@@ -13,6 +13,7 @@ from xdsl.ir import Block, OpResult, SSAValue
 
 from ascir.dialects.kernel.ops import (
     OPERATIONS,
+    REGROUPINGS,
     BufferType,
     LaunchOp,
     RowType,
@@ -56,6 +57,8 @@ class Step(NamedTuple):
     """What `accumulate` adds for each entry of its table: the value of the last step."""
     symbolic: Polynomial | None = None
     """In place of `constant`, for a number that is known at launch."""
+    start: int = 0
+    """The first lane that `slice` or `alternate` takes."""
 
     @property
     def value(self) -> bool | int | float:
@@ -90,6 +93,10 @@ class Segment(NamedTuple):
         return any(step.function in REDUCTIONS for step in self.steps)
 
     @property
+    def regroups(self) -> bool:
+        return any(step.function in REGROUPINGS for step in self.steps)
+
+    @property
     def stores(self) -> list[int]:
         return [number for number, step in enumerate(self.steps) if step.function == "store"]
 
@@ -103,6 +110,7 @@ class Kernel:
     segments: tuple[Segment, ...]
     into: tuple[Term, ...] = ()
     """The tensors that are the outputs, if those are not new."""
+    purpose: str = ""
 
     @property
     def dtypes(self) -> list[DType]:
@@ -111,7 +119,12 @@ class Kernel:
     def call(self) -> Call:
         buffers = [Placeholder(BufferType(dtype)) for dtype in self.dtypes]
         body = Body(buffers, (_segment_call(x, buffers) for x in self.segments), self.segments)
-        arguments = {"inputs": self.inputs, "into": self.into, "strides": self.strides}
+        arguments: dict[str, Any] = {
+            "inputs": self.inputs,
+            "into": self.into,
+            "strides": self.strides,
+        }
+        arguments |= {"purpose": self.purpose} if self.purpose else {}
         return Call(LaunchOp, arguments, self.outputs, body=body)
 
 
@@ -157,6 +170,7 @@ def _step_calls(steps: Sequence[Step], buffers: Sequence[Term]) -> list[Call]:
             {**step.access._asdict(), "buffer": buffers[step.access.buffer]} if step.access else {}
         )
         fields["value"] = step.value if step.constant else step.symbolic
+        fields["start"] = step.start
         arguments = {
             p.name: next(rows) if p.type == "Row" else fields[p.name] for p in schema.parameters
         }
@@ -176,7 +190,8 @@ def read_kernel(launch: LaunchOp, inputs: Sequence[Term], into: Sequence[Term]) 
         if isinstance(op, SegmentOp)
     )
     outputs = tuple(map(tensor_type, launch.results))
-    return Kernel(tuple(inputs), outputs, launch.literal("strides"), tuple(segments), tuple(into))
+    strides, purpose = launch.literal("strides"), launch.literal("purpose")
+    return Kernel(tuple(inputs), outputs, strides, tuple(segments), tuple(into), purpose)
 
 
 def _table(op: CallOp) -> Table:
@@ -198,6 +213,8 @@ def _steps(block: Block) -> tuple[Step, ...]:
             step = step._replace(access=Access(given.pop("buffer").index, **given))
         elif op.regions:
             step = step._replace(table=_table(op), body=_steps(op.body))
+        elif "start" in op.properties:
+            step = step._replace(start=op.literal("start"))
         elif not operands:
             step = Step.of_constant(op.literal("value"), row.dtype)
         numbers.update(dict.fromkeys(op.results, len(steps)))

@@ -9,7 +9,7 @@ elements, so they may run in any order.
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from xdsl.ir import Data, Region, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition, traits_def
@@ -89,12 +89,14 @@ class LaunchOp(CallOp):
     `strides` has an entry for each of those buffers. A symbol there that the function does not
     define is a stride taken at run time. With `into`, the results are those tensors themselves,
     which must not overlap each other. What is not stored stays, and inputs are read as they were.
+    `purpose` only names the kernel.
     """
 
     name = "kernel.launch"
     traits = traits_def(IsolatedFromAbove(), NoTerminator(), SchemaEffects())
     SCHEMA = parse_schema(
-        "kernel::launch(Tensor[] inputs, *, Tensor(a!)[] into=[], int[][] strides) -> Tensor(a!)[]"
+        "kernel::launch(Tensor[] inputs, *, Tensor(a!)[] into=[], int[][] strides, "
+        'str purpose="") -> Tensor(a!)[]'
     )
     REGIONS = 1
     planned_as: Any = None
@@ -113,7 +115,7 @@ class LaunchOp(CallOp):
         vars(self).setdefault("regions", ())
         super().drop_all_references()
 
-    def verify_call(self, inputs: Any, into: Any, strides: Any) -> None:
+    def verify_call(self, inputs: Any, into: Any, strides: Any, purpose: Any) -> None:
         tensors = [*inputs, *self.results]
         check(self.results and all(map(is_tensor, tensors)), "inputs and results must be tensors")
         fits = [getattr(x, "type", None) for x in into] in ([], list(self.result_types))
@@ -266,6 +268,56 @@ class ApplyOp(RowOp):
         check(typing is not Typing.BOOLS or dtype is DType.bool, "it takes bool")
 
 
+class RegroupOp(RowOp):
+    """It moves lanes about on the chip, so that memory is read and written in whole rows."""
+
+    fits: ClassVar[Callable[..., bool]]
+    """From the start, the widths of the operands, and that of the result."""
+
+    def verify_call(self, *arguments: Any) -> None:
+        rows = [row_type(x) for x in (*self.operands, *self.results)]
+        widths = [row.width for row in rows if isinstance(row.width, int) and row.width > 1]
+        check(len(widths) == len(rows), "a width is not a constant above 1")
+        check(len({row.dtype for row in rows}) == 1, "the dtypes differ")
+        start = arguments[-1] if "start" in self.schema.defaults else 0
+        check(type(start) is int and start >= 0, "the start is no constant lane")
+        check(type(self).fits(start, *widths), "the widths do not agree")
+
+
+class SliceOp(RegroupOp):
+    name = "kernel.slice"
+    SCHEMA = parse_schema("kernel::slice(Row value, *, int start) -> Row")
+    fits = staticmethod(lambda start, whole, part: start + part <= whole)
+
+
+class AlternateOp(RegroupOp):
+    """Every other lane, from the first or the second."""
+
+    name = "kernel.alternate"
+    SCHEMA = parse_schema("kernel::alternate(Row value, *, int start) -> Row")
+    fits = staticmethod(lambda start, whole, part: start < 2 and whole == 2 * part)
+
+
+class ConcatOp(RegroupOp):
+    name = "kernel.concat"
+    SCHEMA = parse_schema("kernel::concat(Row a, Row b) -> Row")
+    fits = staticmethod(lambda _, a, b, whole: a + b == whole)
+
+
+class InterleaveOp(RegroupOp):
+    name = "kernel.interleave"
+    SCHEMA = parse_schema("kernel::interleave(Row a, Row b) -> Row")
+    fits = staticmethod(lambda _, a, b, whole: 2 * a == 2 * b == whole)
+
+
+class RepeatOp(RegroupOp):
+    """The whole row, several times in a row."""
+
+    name = "kernel.repeat"
+    SCHEMA = parse_schema("kernel::repeat(Row value) -> Row")
+    fits = staticmethod(lambda _, part, whole: whole % part == 0)
+
+
 class AccumulateOp(RowOp):
     """`start` plus what the body yields for each entry of the table, added in order."""
 
@@ -300,5 +352,7 @@ def _function_class(function: str) -> type[CallOp]:
 
 
 _STRUCTURE = (LaunchOp, SegmentOp, LoadOp, LookupOp, StoreOp, SplatOp, AccumulateOp, YieldOp)
-_KINDS: list[type[CallOp]] = [*_STRUCTURE, *map(_function_class, PRIMITIVES)]
+_REGROUPING = (SliceOp, AlternateOp, ConcatOp, InterleaveOp, RepeatOp)
+REGROUPINGS = frozenset(kind.name.removeprefix("kernel.") for kind in _REGROUPING)
+_KINDS: list[type[CallOp]] = [*_STRUCTURE, *_REGROUPING, *map(_function_class, PRIMITIVES)]
 OPERATIONS = {kind.name: kind for kind in _KINDS}

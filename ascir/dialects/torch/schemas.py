@@ -32,6 +32,8 @@ class VendorOperator:
     """The argument that it is fastest with in NZ."""
     why_not_captured: Callable[[str | None, Mapping[str, Any]], str | None] | None = None
     """From the series and the arguments."""
+    computing_us: Callable[[Mapping[str, Any], Any], float] | None = None
+    """From the arguments and the chip's speeds, if that may outlast the transfers."""
 
     @property
     def name(self) -> str:

@@ -18,6 +18,7 @@ from unittest import mock
 import torch
 
 from ascir.errors import AscirError, first_line
+from ascir.runtime.simulation.extensions import ascend_language
 
 # The interpreter keeps its grid in a global and patches `triton.language` while it runs.
 _ONE_AT_A_TIME = threading.RLock()
@@ -28,7 +29,7 @@ os.register_at_fork(
 )
 
 
-def simulated_triton() -> types.ModuleType:
+def simulated_triton(is_ascend: bool = True) -> types.ModuleType:
     """Stands for `triton` in an emitted module."""
     try:
         import triton.language
@@ -38,7 +39,7 @@ def simulated_triton() -> types.ModuleType:
         raise AscirError(f"simulation needs Triton ({first_line(error)}); {hint}") from None
 
     def jit(function: Callable[..., None] | None = None, **options: Any) -> Any:
-        return jit if function is None else _SimulatedKernel(function)
+        return jit if function is None else _SimulatedKernel(function, is_ascend)
 
     stand_in = types.ModuleType("triton")
     vars(stand_in).update(jit=jit, language=triton.language)
@@ -46,7 +47,8 @@ def simulated_triton() -> types.ModuleType:
 
 
 class _SimulatedKernel:
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., None], is_ascend: bool) -> None:
+        self._language = ascend_language if is_ascend else contextlib.nullcontext
         self.fn = function
         self._names = list(function.__code__.co_varnames[: function.__code__.co_argcount])
 
@@ -57,7 +59,7 @@ class _SimulatedKernel:
 
         def launch(*arguments: Any) -> None:
             checked = checked_addresses(self.fn.__name__, self._names)
-            with _ONE_AT_A_TIME, _exact_interpreter(), checked:
+            with _ONE_AT_A_TIME, _exact_interpreter(), self._language(), checked:
                 interpreter.GridExecutor(self.fn, self._names, grid)(*arguments)
 
         return launch

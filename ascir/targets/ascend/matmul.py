@@ -1,15 +1,30 @@
 """Ways to run `npu.grouped_matmul` and `npu.matmul_all_reduce`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, layouts, require, sizes
 from ascir.targets.ascend.conditions import Limits, packed, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.timing import Speeds
+from ascir.targets.work import elements, product_us
 
 _MAX_GROUPS = 128
 _MAX_INNERMOST = 65535
 _MAX_SIZE = 2**31 - 1
+_GROUPING_LOSS = 1.12
+"""The vendor measured a group of three wide products so much slower than the separate calls."""
+
+
+def _grouped_us(given: Mapping[str, Any], speeds: Speeds) -> float:
+    def alone(x: Term, weight: Term) -> float:
+        reading = speeds.moving(x.dtype.size * (elements(x) + elements(weight)))
+        return max(reading, product_us(x, weight.shape[1], speeds))
+
+    return _GROUPING_LOSS * sum(map(alone, given["x"], given["weight"]))
+
+
 GROUPED_MATMUL = VendorOperator(
     "npu::npu_grouped_matmul(Tensor[] x, Tensor[] weight, *, Tensor[]? bias=None, "
     "Tensor[]? scale=None, Tensor[]? offset=None, Tensor[]? antiquant_scale=None, "
@@ -21,6 +36,7 @@ GROUPED_MATMUL = VendorOperator(
     "int? per_token_scale_dtype=None) -> Tensor[]",
     profile_types="GroupedMatmul",
     nz_weight="weight",
+    computing_us=_grouped_us,
 )
 MM_ALL_REDUCE_BASE = VendorOperator(
     'npu::npu_mm_all_reduce_base(Tensor x1, Tensor x2, str hcom, *, str reduce_op="sum", '
@@ -32,6 +48,7 @@ MM_ALL_REDUCE_BASE = VendorOperator(
     "int? pertoken_scale_dtype=None, int comm_quant_mode=0, str? comm_mode=None) -> Tensor",
     profile_types="MatmulAllReduce",
     nz_weight="x2",
+    computing_us=lambda given, speeds: product_us(given["x1"], given["x2"].shape[1], speeds),
 )
 
 

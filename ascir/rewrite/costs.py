@@ -1,0 +1,58 @@
+"""The estimated cost of calls that the program has, or that a plan would make."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ascir.dialects.torch import Fact, facts_of
+from ascir.ir import CallOp, Term, is_tensor, layouts, sizes, terms_in
+from ascir.rewrite.launches import launches_of, planned_launches
+from ascir.rewrite.nodes import Node
+from ascir.targets.catalog import Target
+from ascir.targets.timing import Cost
+from ascir.targets.work import computing_us
+
+
+def bytes_of(term: Term) -> int:
+    real = (size for size, stride in zip(term.shape, term.strides, strict=True) if stride != 0)
+    return sizes.typical(sizes.product(real)) * term.dtype.size
+
+
+def traffic(terms: Iterable[Term]) -> int:
+    return sum(bytes_of(term) for term in terms if is_tensor(term))
+
+
+def _cost(
+    key: str,
+    arguments: Mapping[str, Any],
+    written: Sequence[str],
+    results: Sequence[Term],
+    target: Target,
+) -> Cost:
+    read = terms_in(value for name, value in arguments.items() if name not in written)
+    if written:  # Of a cache, no more is touched than what goes into it.
+        return target.speeds.call(2 * traffic(read) or traffic(results))
+    if Fact.SELECTS in facts_of(key):  # Nor is more of a table read than what is picked.
+        moved = traffic(results) + min(traffic(read), traffic(results) + traffic(read[1:]))
+    else:
+        moved = traffic((*read, *results))
+    cost = target.speeds.call(moved, computing_us(key, arguments, results[0], target))
+    if key in ("aten.cat", "aten.stack") and target.device == "npu":
+        copied = (x for x in read if is_tensor(x) and not layouts.is_contiguous(x))
+        return sum((target.speeds.call(2 * bytes_of(x)) for x in copied), cost)
+    return cost
+
+
+def cost_of_node(node: Node) -> Cost:
+    """Of the call as it is written. A result that nothing uses counts as not computed."""
+    if not launches_of(node) or not isinstance(op := node._op, CallOp):
+        return Cost()
+    results = [*node.results[:1], *(x for x in node.results[1:] if x._ssa.first_use)]
+    return _cost(node.key, node._bound(), op.schema.written, results, node.target)
+
+
+def cost_of_terms(terms: Sequence[Term], target: Target) -> Cost:
+    each = (
+        _cost(call.key, call.arguments, call.schema.written, call.results, target)
+        for call in planned_launches(terms)
+    )
+    return sum(each, Cost())

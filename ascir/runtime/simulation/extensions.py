@@ -1,0 +1,61 @@
+"""What triton-ascend adds to the language, for an interpreter that may be upstream's."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+
+def _tile(data: Any, dtype: Any) -> Any:
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+
+    return tl.tensor(TensorHandle(data, dtype), tl.block_type(dtype, list(data.shape)))
+
+
+def _window(whole: Any, offsets: Sequence[int], sizes: Sequence[int], strides: Any) -> Any:
+    axes = zip(offsets, sizes, strides, strict=True)
+    ends = [start + (size - 1) * stride + 1 for start, size, stride in axes]
+    inside = all(end <= size for end, size in zip(ends, whole.handle.data.shape, strict=True))
+    assert inside, f"{sizes} at {offsets} is no part of {whole.shape}"
+    return tuple(map(slice, offsets, ends, strides))
+
+
+def _extract_slice(whole: Any, *place: Any) -> Any:
+    return _tile(whole.handle.data[_window(whole, *place)].copy(), whole.dtype)
+
+
+def _insert_slice(whole: Any, part: Any, *place: Any) -> Any:
+    data, window = whole.handle.data.copy(), _window(whole, *place)
+    assert (data[window].shape, whole.dtype) == (part.handle.data.shape, part.dtype)
+    data[window] = part.handle.data
+    return _tile(data, whole.dtype)
+
+
+def _arange(semantic: Any, start: int, end: int) -> Any:
+    from triton.runtime.interpreter import interpreter_builder
+
+    handle = interpreter_builder.create_make_range(None, start, end)
+    tile = _tile(handle.data, handle.dtype)
+    tile.handle = handle
+    return tile
+
+
+@contextlib.contextmanager
+def ascend_language() -> Iterator[None]:
+    """Slices of a tile, and sizes that are no power of two."""
+    import triton.language as tl
+    from triton.language import semantic
+
+    with contextlib.ExitStack() as stack:
+        slices: dict[str, Any] = {"extract_slice": _extract_slice, "insert_slice": _insert_slice}
+        stack.enter_context(mock.patch.multiple(tl, create=True, **slices))
+        if hasattr(semantic, "TritonSemantic"):  # triton-ascend 3.2 takes such sizes already.
+            stack.enter_context(mock.patch.object(semantic.TritonSemantic, "arange", _arange))
+            stack.enter_context(mock.patch.object(tl.core, "validate_block_shape", _elements))
+        yield
+
+
+def _elements(shape: Sequence[Any]) -> int:
+    return math.prod(map(int, shape))

@@ -1,0 +1,72 @@
+"""The time that products and attention spend on arithmetic. Other calls wait for memory."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ascir.analysis.contents import Band
+from ascir.dialects.torch import vendor_operator
+from ascir.ir import Size, Term, sizes
+from ascir.targets.catalog import Target
+from ascir.targets.timing import Speeds
+
+_LEFT_FACTORS = {
+    **dict.fromkeys(("aten.mm", "aten.bmm", "aten.matmul"), "self"),
+    "aten.addmm": "mat1",
+    "aten.baddbmm": "batch1",
+    "aten.linear": "input",
+}
+_SCORE_PASSES = 6
+"""Written, scaled, masked, normalised and read, where no fused kernel takes an attention."""
+
+
+def elements(term: Term) -> int:
+    return sizes.typical(sizes.product(term.shape))
+
+
+def product_us(x: Term, columns: Size, speeds: Speeds) -> float:
+    return speeds.multiplying(2 * elements(x) * sizes.typical(columns), x.dtype)
+
+
+def share_inside(band: Band, queries: Size, keys: Size) -> float:
+    """Of the scores, those that a kernel which knows the band has to compute."""
+    rows, columns = max(sizes.typical(queries), 1), max(sizes.typical(keys), 1)
+
+    def corner(side: int, limit: int) -> float:
+        return (max(side, 0) ** 2 - max(side - limit, 0) ** 2) / 2
+
+    left = 0 if band.before is None else corner(rows - sizes.typical(band.before) - 1, columns)
+    right = 0 if band.after is None else corner(columns - sizes.typical(band.after) - 1, rows)
+    return max(1 - (left + right) / (rows * columns), 0)
+
+
+def attention_us(query: Term, queries: Size, keys: Size, band: Band, speeds: Speeds) -> float:
+    both_products = 2 * product_us(query, keys, speeds) * share_inside(band, queries, keys)
+    return both_products / speeds.attention_share
+
+
+def _sdpa_us(arguments: Mapping[str, Any], speeds: Speeds, is_npu: bool) -> float:
+    query, key, mask = (arguments[name] for name in ("query", "key", "attn_mask"))
+    # Export writes out the mask of a model that would pass `is_causal`.
+    is_causal = arguments["is_causal"] or (mask is not None and mask.contents.is_causal)
+    band = Band(None, 0 if is_causal else None)
+    time = attention_us(query, query.shape[-2], key.shape[-2], band, speeds)
+    if is_npu and mask is not None and mask.dtype.is_float:
+        scores = sizes.typical(sizes.product((*query.shape[:-1], key.shape[-2])))
+        time += speeds.moving(_SCORE_PASSES * scores * query.dtype.size)
+    return time
+
+
+def computing_us(key: str, arguments: Mapping[str, Any], result: Term, target: Target) -> float:
+    speeds = target.speeds
+    if key in _LEFT_FACTORS:
+        inner = arguments[_LEFT_FACTORS[key]].shape[-1]
+        return product_us(result, inner, speeds)
+    if key.startswith("aten.conv") and "weight" in arguments:
+        is_transposed = "transpose" in key or arguments.get("transposed")
+        taps = math.prod(map(sizes.typical, arguments["weight"].shape[1:]))
+        return product_us(arguments["input"] if is_transposed else result, taps, speeds)
+    if key == "aten.scaled_dot_product_attention":
+        return _sdpa_us(arguments, speeds, target.device == "npu")
+    vendor = vendor_operator(key.removeprefix("torch."))
+    return vendor.computing_us(arguments, speeds) if vendor and vendor.computing_us else 0
