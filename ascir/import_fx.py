@@ -41,6 +41,10 @@ class Imported:
     traced: Traced
 
     @property
+    def example_sizes(self) -> Mapping[str, int]:
+        return Symbols(self.traced).examples
+
+    @property
     def weights(self) -> Mapping[str, Any]:
         return self.traced.weights
 

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import collections
+import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
+
+_FIGURE = re.compile(r"\d[\d.]* (?:us|[kMG]?B|launch(?:es)?)\b")
+_PLACES = 2
+_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -22,9 +28,55 @@ class Remark:
 
 
 def summarise(remarks: Iterable[Remark]) -> Iterator[str]:
-    """A line for each distinct remark: a layer in a loop says the same thing many times."""
-    for remark, count in collections.Counter(remarks).items():
-        yield f"{remark} ({count} times)" if count > 1 else str(remark)
+    """A line for each thing that is said. Layers repeat it, at other places and other sizes."""
+    groups = collections.defaultdict(list)
+    for remark in remarks:
+        groups[remark.rule, remark.applied, _FIGURE.sub("", remark.message)].append(remark)
+    for first, *others in groups.values():
+        places = dict.fromkeys(r.location for r in others if r.location != first.location)
+        named = [os.path.basename(place) for place in list(places)[:_PLACES]]
+        named += [f"{len(places) - _PLACES} more"] * (len(places) > _PLACES)
+        elsewhere = f"; also at {', '.join(named)}" * bool(named)
+        yield f"{first} ({len(others) + 1} times{elsewhere})" if others else str(first)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Of one call, by a model of the chip. Nothing in it was measured."""
+
+    device_us: float
+    host_us: float
+    """The two overlap, so a call takes about the larger."""
+    weight_bytes: int
+    """What a loaded artifact holds: its weights, and what is derived from them."""
+    peak_bytes: int
+    """Those, and the most that inputs, temporaries and outputs take at once."""
+    by_line: tuple[tuple[str, float], ...] = ()
+    """The device's time at each source line, the longest first."""
+    sizes: tuple[tuple[str, int], ...] = ()
+    """The values that were taken for the symbolic sizes."""
+    eager: Estimate | None = None
+    """The same for the exported program, run one operator at a time."""
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Estimate:
+        pairs: dict[str, Any] = {k: tuple(map(tuple, data[k])) for k in ("by_line", "sizes")}
+        eager = data["eager"] and Estimate.from_json(data["eager"])
+        return Estimate(**{**data, **pairs, "eager": eager})
+
+    def lines(self) -> Iterator[str]:
+        at = ", ".join(f"{name} = {value}" for name, value in self.sizes)
+        yield f"estimate, not a measurement{f', at {at}' * bool(at)}:"
+        for label, field, text in (
+            ("device", "device_us", in_time),
+            ("host", "host_us", in_time),
+            ("weights", "weight_bytes", in_bytes),
+            ("peak memory", "peak_bytes", in_bytes),
+        ):
+            beside = f" (eager {text(getattr(self.eager, field))})" if self.eager else ""
+            yield f"  {label}: {text(getattr(self, field))}{beside}"
+        for place, time in self.by_line[:_LINES]:
+            yield f"  {time / self.device_us:4.0%} of the device's time at {place}"
 
 
 @dataclass(frozen=True)
@@ -37,6 +89,8 @@ class Report:
     rewrites: tuple[Remark, ...]
     """One remark for each step that changed the program, in order."""
     _near_misses: Mapping[str, tuple[float, str]]
+    estimate: Estimate | None = None
+    """An artifact of format 1 has none."""
 
     def nearest_miss(self, rule: str) -> str | None:
         """Where the pattern came closest to a match that it did not make, and why it stopped."""
@@ -56,6 +110,7 @@ class Report:
             "remarks": list(map(asdict, self.remarks)),
             "rewrites": list(map(asdict, self.rewrites)),
             "near_misses": {rule: list(miss) for rule, miss in self._near_misses.items()},
+            "estimate": self.estimate and asdict(self.estimate),
         }
 
     @staticmethod
@@ -67,12 +122,14 @@ class Report:
             tuple(Remark(**remark) for remark in data["remarks"]),
             tuple(Remark(**remark) for remark in data["rewrites"]),
             {rule: (score, text) for rule, (score, text) in data["near_misses"].items()},
+            Estimate.from_json(data["estimate"]) if data.get("estimate") else None,
         )
 
     def __str__(self) -> str:
         lines = [
             f"target: {self.target}",
             f"launches: {self.launches_before} before, {self.launches_after} after (estimated)",
+            *(self.estimate.lines() if self.estimate else ()),
         ]
         applied = [f"  {rule}: {count}" for rule, count in self.applied.items()]
         refused = [f"  {line}" for line in summarise(r for r in self.remarks if not r.applied)]
@@ -88,3 +145,7 @@ def in_bytes(count: float) -> str:
     for larger in ("kB", "MB", "GB"):
         size, unit = (size / 1000, larger) if size >= 999.5 else (size, unit)
     return f"{size:.3g} {unit}"
+
+
+def in_time(us: float) -> str:
+    return f"{us:.0f} us" if us < 999.5 else f"{us / 1000:,.{2 if us < 1e4 else 1}f} ms"

@@ -6,6 +6,7 @@ program writes to, only the dtype's range is known.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from ascir.analysis.affine import Affine, Indices
 from ascir.analysis.contents import UNBOUNDED, Contents, Element, Pieces
 from ascir.dialects.torch import Fact, facts_of
 from ascir.dialects.torch.traits import strides_of_view
-from ascir.ir import DType, Term, represent, shapes, terms_in
+from ascir.ir import DType, Term, represent, shapes, sizes, terms_in
 from ascir.ir.literals import same
 from ascir.ir.sizes import Bounds, Interval, Polynomial, Shape, Size
 
@@ -215,6 +216,85 @@ def _selected(site: _Site, sources: Any, *_: Any) -> Contents | None:
     return site.any_of(*map(site.source, terms_in([sources])))
 
 
+@_rule("index.Tensor")
+def _indexed(site: _Site, x: Term, indices: Sequence[Term | None]) -> Contents | None:
+    """With an index for each axis, all of them proved to be in range."""
+    function, usable = site.source(x).affine, (DType.i32, DType.i64)
+    is_complete = len(indices) == x.rank and all(i and i.dtype in usable for i in indices)
+    if function is None or not is_complete:
+        return _selected(site, x)
+    picked = site.indices.function(function.offset)
+    for index, size, scale in zip(indices, x.shape, function.scales, strict=True):
+        at = site.operand(index, DType.i64).affine
+        if not at or not all(map(site.indices.is_never_negative, (at, at.times(-1, size - 1)))):
+            return _selected(site, x)
+        picked += at.times(scale)
+    return site.linear(picked, site.dtype, is_checked=True)
+
+
+def _continued(site: _Site, parts: Sequence[Term], axis: int) -> Affine | None:
+    """The one function that the parts follow when they are laid end to end."""
+    functions = [site.source(part).affine for part in parts]
+    longest = max(range(len(parts)), key=lambda n: sizes.typical(parts[n].shape[axis]))
+    if (leading := functions[longest]) is None or any(x.dtype is not site.dtype for x in parts):
+        return None
+    step = leading.scales[axis]
+    starts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+    whole = Affine(leading.offset - starts[longest] * step, leading.scales)
+    for part, start, function in zip(parts, starts, functions, strict=False):
+        own = site.source(part).indices.function(whole.offset + start * step, whole.scales)
+        if function != own:
+            return None
+    return whole
+
+
+@_rule("cat")
+def _concatenated(site: _Site, parts: Sequence[Term], dim: int) -> Contents | None:
+    is_plain = parts and all(part.rank == len(site.indices.shape) for part in parts)
+    if is_plain and (whole := _continued(site, parts, dim)):
+        return site.linear(whole, site.dtype, is_checked=True)
+    return _selected(site, parts)
+
+
+@_rule("diff")
+def _differences(site: _Site, x: Term, n: Any, dim: int, *ends: Term | None) -> Contents | None:
+    whole = _continued(site, terms_in((ends[0], x, ends[1])), dim) if n == 1 else None
+    return site.linear(site.indices.function(whole.scales[dim]), site.dtype) if whole else None
+
+
+@_rule("cumsum")
+def _running_total(site: _Site, x: Term, dim: int, dtype: Any) -> Contents | None:
+    if (
+        not (x.rank and site.dtype.is_integer)
+        or (each := site.operand(x, site.dtype).constant) is None
+    ):
+        return None
+    scales = [int(each) * (axis == dim % x.rank) for axis in range(x.rank)]
+    return site.linear(site.indices.function(int(each), scales), site.dtype)
+
+
+def _exactly(site: _Site, function: Callable[[Any, Any], Any], x: Any, y: Any) -> Contents | None:
+    """Float arithmetic on pieces, where no result and no operand is rounded."""
+
+    def unrounded(a: Element, b: Element) -> Element | None:
+        result = function(a, b)
+        is_trivial = 0 in (a, b) or (function is operator.mul and 1 in (abs(a), abs(b)))
+        is_small = all(abs(z) <= 16 and z == int(z) for z in (a, b))
+        return represent(result, site.dtype) if is_trivial or is_small else None
+
+    numbers = [z for z in (x, y) if not isinstance(z, Term)]
+    if not site.dtype.is_float or any(represent(z, site.dtype) != z for z in numbers):
+        return None
+    if any(z.dtype not in (site.dtype, DType.bool) for z in terms_in((x, y))):
+        return None
+    return site.combined(unrounded, site.operand(x, site.dtype), site.operand(y, site.dtype))
+
+
+@_rule("rsub", overloads=_BOTH)
+def _subtracted_from(site: _Site, x: Any, y: Any, alpha: Any) -> Contents | None:
+    return _exactly(site, operator.sub, y, x) if alpha == 1 else None
+
+
 @_rule("cos", "sin")
 def _wave(site: _Site, x: Term) -> Contents | None:
     return site.within((-1.0, 1.0)) if site.dtype.is_float else None
@@ -228,7 +308,7 @@ def _polar(site: _Site, radius: Term, angle: Term) -> Contents:
 @_rule("add", "sub", overloads=_BOTH)
 def _add(site: _Site, x: Any, y: Any, alpha: Any) -> Contents | None:
     if not site.dtype.is_integer or type(alpha) is not int:
-        return None
+        return _exactly(site, getattr(operator, site.name), x, y) if alpha == 1 else None
     left, right = (site.operand(z, site.dtype) for z in (x, y))
     factor = alpha if site.name == "add" else -alpha
     if left.affine and right.affine:
@@ -240,6 +320,8 @@ def _add(site: _Site, x: Any, y: Any, alpha: Any) -> Contents | None:
 @_rule("neg")
 @_rule("mul", overloads=_BOTH)
 def _multiply(site: _Site, x: Any, y: Any = -1) -> Contents | None:
+    if exact := _exactly(site, operator.mul, x, y):
+        return exact
     if site.dtype.kind in ("float", "complex"):
         spans = [site.source(z).range for z in terms_in((x, y))]
         spans += [(z, z) for z in (x, y) if isinstance(z, int | float)]

@@ -18,6 +18,7 @@ from ascir.codegen import formats
 from ascir.codegen.calls import default_dtype_of, spell_call, vendor_condition
 from ascir.codegen.control_flow import assertion_arguments, when_empty
 from ascir.codegen.entry import print_entry
+from ascir.codegen.joins import joined_weights
 from ascir.codegen.kernel_table import KernelTable
 from ascir.codegen.python_values import python_string, python_tuple, python_value
 from ascir.codegen.source import Lines, Names, grouped, python_size
@@ -48,6 +49,7 @@ _RUNTIME = (
     *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
     *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
+    "concatenated",
 )
 _WORTH_REUSING = 64 << 10
 # It steps over strings, which hold the model's names and the C kernels.
@@ -222,6 +224,10 @@ class _BlockPrinter:
                 callee = f"(torch_npu if {condition} else vendor_fallback).{schema.operator}"
             casts = {x: self._in_base_format(x) for x in formats.operands_to_cast(op)}
             code = functools.partial(self.module.code, standing_for=casts)
+        elif joined_weights(op, self.graph):
+            parts, axis = map(code, op.arguments().values())
+            self._assign(op, lines, "concatenated", [parts, axis], nested=False)
+            return
         elif self._may_overwrite_operand(op):
             callee = f"aten.{schema.operator}_.default"
         nested = len(schema.returns) > 1 and any(result.is_list for result in schema.returns)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import torch
 from xdsl.dialects.builtin import ModuleOp
 
+from ascir.compiler.estimate import Example
 from ascir.compiler.registry import checked_options
 from ascir.compiler.translation import Observer, cached_translation, translate
 from ascir.dialects.torch.schemas import vendor_operators
@@ -20,7 +21,7 @@ from ascir.rewrite import Options, Rule
 from ascir.runtime import devices
 from ascir.runtime.artifact import Artifact
 from ascir.runtime.program import CompiledProgram, most_graphs, without_kernels_warning
-from ascir.runtime.weights import Weights
+from ascir.runtime.weights import Weights, stored_bytes
 from ascir.targets.catalog import Target, find_target, target_of_soc
 from ascir.utils.collector import collecting_only_young_cycles
 
@@ -88,12 +89,13 @@ def build(
     """Needs no device, Triton or C compiler. It uses the module up."""
     bare, machine = replace(target, kernels=None), machine_of(target, imported.module)
     target, spare = target if options.kernels else bare, imported.module.clone()
-    if observe is None:
-        translation = cached_translation(imported.module, target, options)
-    else:
-        translation = translate(imported.module, target, options, observe)
     weights = Weights.of(imported.weights, imported.traced.persistent, imported.device)
-    fallback = functools.cache(lambda: cached_translation(spare.clone(), bare, options))
+    example = example_of(imported)
+    if observe is None:
+        translation = cached_translation(imported.module, target, options, example)
+    else:
+        translation = translate(imported.module, target, options, observe, example)
+    fallback = functools.cache(lambda: cached_translation(spare.clone(), bare, options, example))
     return Artifact(
         translation,
         machine,
@@ -101,6 +103,10 @@ def build(
         weights,
         fallback if translation.has_kernels else None,
     )
+
+
+def example_of(imported: Imported) -> Example:
+    return Example(imported.example_sizes, stored_bytes(imported.weights))
 
 
 def machine_of(target: Target, module: ModuleOp | None = None) -> devices.Machine:

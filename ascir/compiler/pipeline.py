@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ascir.lower.dense_inputs import DenseInputs
 from ascir.lower.expand import ExpandNpu
+from ascir.lower.fold_views import FoldViews
 from ascir.lower.fuse_kernels import FuseKernels
 from ascir.lower.sink_views import SinkViews
 from ascir.lower.tiling import TileKernels
@@ -12,6 +13,7 @@ from ascir.rewrite.passes import Pass, Pipeline
 from ascir.transforms.attention import FuseAttention
 from ascir.transforms.canonicalize import Canonicalize, CanonicalizeToFixpoint
 from ascir.transforms.decompose import Decompose
+from ascir.transforms.dense_rows import DenseRows
 from ascir.transforms.fuse_patterns import FusePatterns
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
 from ascir.transforms.matmul_all_reduce import FuseMatmulAllReduce
@@ -29,6 +31,7 @@ def fusions() -> Sequence[Pass]:
         FuseStackSum(),
         FuseSliceConcat(),
         CSE(),
+        DenseRows(),
         FuseAttention(),
         FusePatterns(),
         Decompose(),
@@ -61,6 +64,7 @@ class Lower(Pipeline):
             SinkViews(),
             FuseKernels(),
             ExpandNpu(keep_kernels=False),
+            FoldViews(),
             CSE(),
             TileKernels(),
         )

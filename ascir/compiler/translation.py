@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from xdsl.ir import SSAValue
 
 from ascir.codegen.capturable import capture_facts
 from ascir.codegen.host import print_python
+from ascir.codegen.joins import joins_of
+from ascir.compiler.estimate import Example, estimate
 from ascir.compiler.pipeline import Lower, fusions
 from ascir.ir import describe_location
 from ascir.report import Report
@@ -38,7 +40,11 @@ _log = logging.getLogger("ascir")
 @collecting_only_young_cycles()
 @reusing_graphs()
 def translate(
-    module: ModuleOp, target: Target, options: Options, observe: Observer | None = None
+    module: ModuleOp,
+    target: Target,
+    options: Options,
+    observe: Observer | None = None,
+    example: Example | None = None,
 ) -> Translation:
     """Optimises and lowers the module in place, and prints it."""
     context, observe = PassContext(target, options), observe or (lambda name, module: None)
@@ -51,30 +57,36 @@ def translate(
     observe("import", module)
     run(Canonicalize())
     before = count_launches(module, target, with_constants=True)
+    example = example or Example()
+    eager = estimate(module, target, example, is_eager=True)
     run(*fusions(), Lower())
+    ours = replace(estimate(module, target, example, is_eager=False), eager=eager)
     after = count_launches(module, target, with_constants=False)
     remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
-    report = Report(target.name, before, after, remarks, rewrites, context.near_misses)
-    return Translation(print_python(module, target), report, capture_facts(module, target))
+    report = Report(target.name, before, after, remarks, rewrites, context.near_misses, ours)
+    facts = capture_facts(module, target), joins_of(module, target)
+    return Translation(print_python(module, target), report, *facts)
 
 
 @collecting_only_young_cycles()
-def cached_translation(module: ModuleOp, target: Target, options: Options) -> Translation:
+def cached_translation(
+    module: ModuleOp, target: Target, options: Options, example: Example
+) -> Translation:
     # Nothing tells whether a user's pattern, which may call anything, is the same as last time.
     if options.rules or installed_patterns() != built_in_patterns():
-        return translate(module, target, options)
-    name = entry_name(_key(module, target, options), ".translation")
+        return translate(module, target, options, example=example)
+    name = entry_name(_key(module, target, options, example), ".translation")
     if (entry := fetch(name)) is not None:
         _log.info("found %s in the cache", name)
         return Translation.from_json(*json.loads(entry))
-    translation = translate(module, target, options)
+    translation = translate(module, target, options, example=example)
     store(name, json.dumps([translation.source, translation.facts_to_json()]).encode())
     return translation
 
 
-def _key(module: ModuleOp, target: Target, options: Options) -> str:
+def _key(module: ModuleOp, target: Target, options: Options, example: Example) -> str:
     """The passes never see a weight's values or torch, so this is all that they depend on."""
-    settings: list[Any] = [_compiler_digest(), asdict(target), asdict(options)]
+    settings: list[Any] = [_compiler_digest(), asdict(target), asdict(options), asdict(example)]
     numbers: dict[SSAValue, int] = {}
     text = cache(str)  # Printing the whole module would take several times as long.
     for op in module.walk():

@@ -48,6 +48,8 @@ class Symbols:
             for symbol in sorted(node.expr.free_symbols, key=str):
                 self._name(symbol, fallback)
         self.input_symbols = frozenset(self._names.values())
+        known = (node for _, node in symbolic if node.expr.is_Symbol and node.hint is not None)
+        self.examples = {self._names[node.expr]: int(node.hint) for node in known}
 
     def _adopt_user_names(self, node: Any) -> None:
         debug_names = node.shape_env.source_name_to_debug_name

@@ -17,8 +17,9 @@ from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.ir.locations import source_location
 
 _DTYPES = {getattr(torch, d.torch_name): d for d in DType if hasattr(torch, d.torch_name)}
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_FRAME = re.compile(r'File "(.*)", line (\d+)(?:, in (\w+))?')
 _GENERATED = "<eval_with_key>"  # FX's own code, through which control flow is traced.
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _TORCH_FOLDER = f"{os.sep}torch{os.sep}"
 
 
@@ -103,7 +104,13 @@ def _hint(size: int | torch.SymInt) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def model_line(stack_trace: str | None) -> FileLineColLoc | None:
-    """The innermost frame of the model's own code, or of torch's if there is no other."""
+    """The innermost frame of the model's own code, or of torch's if there is no other.
+
+    In an installed package, that is a file whose modules call others. The rest of it are helpers.
+    """
     frames = [f for f in _FRAME.findall(stack_trace or "") if not f[0].startswith(_GENERATED)]
     own = [frame for frame in frames if _TORCH_FOLDER not in frame[0]] or frames
+    modules = [file for file, _, function in own if function == "forward"]
+    models = modules[:-1] or modules
+    own = [f for f in own if f[0] in models or not _INSTALLED.search(f[0])] or own
     return source_location(own[-1][0], int(own[-1][1])) if own else None

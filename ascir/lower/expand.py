@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascir.dialects.registry import NPU_OPERATIONS
-from ascir.ir import Term
-from ascir.rewrite import Node, Rule, RulePass, exact_rule, option
+from ascir.rewrite import Node, Plan, Rule, RulePass, exact_rule, option, planned_launches
 from ascir.targets.inventory import Quality
 
 
@@ -24,8 +23,13 @@ class ExpandNpu(RulePass):
 
 
 @exact_rule(*(kind.name for kind in NPU_OPERATIONS), is_mandatory=True)
-def expand_npu(node: Node, keep_kernels: bool) -> Sequence[Term] | None:
+def expand_npu(node: Node, keep_kernels: bool) -> Plan | None:
     selection = node.implementations()
-    if keep_kernels and selection.of_quality(Quality.KERNEL):
+    has_kernel = selection.of_quality(Quality.KERNEL)
+    if (keep_kernels and has_kernel) or (way := selection.best_call) is None:
         return None
-    return selection.best_call.terms if selection.best_call else None
+    reason = None
+    if way.quality is Quality.DECOMPOSITION and (count := len(planned_launches(way.terms))) > 1:
+        cause = "no kernel took it" if has_kernel else selection.why_not(Quality.KERNEL)
+        reason = f"it was matched, but runs as {count} ATen calls: {cause}"
+    return Plan(dict(zip(node.results, way.terms, strict=True)), unfuses=reason)

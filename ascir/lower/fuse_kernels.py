@@ -64,9 +64,10 @@ def _wasteful_member(group: Group, kernel: Kernel, cost: Cost) -> Miss | None:
 
 def _is_gathered(source: Term, result: Term) -> bool:
     """Whether the axis that is dense in the result is not so in the source."""
-    if source.shape != result.shape or not result.rank:
+    if source.rank != result.rank or not result.rank:
         return False
-    return source.strides[layouts.order_of(result.shape, result.strides)[-1]] not in (0, 1)
+    axis = layouts.order_of(result.shape, result.strides)[-1]
+    return source.shape[axis] != 1 and source.strides[axis] not in (0, 1)
 
 
 def _purpose(group: Group) -> str:

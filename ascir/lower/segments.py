@@ -59,20 +59,26 @@ def build_kernel(
 
 
 def _joined_siblings(segments: Iterable[Segment]) -> list[Segment]:
-    """Neighbours over the same loops that load the same rows, such as RoPE's halves, become one."""
+    """Those over the same loops that load the same rows, such as RoPE's halves, become one."""
     joined: list[Segment] = []
+
+    def is_sibling(earlier: Segment, segment: Segment) -> bool:
+        if (earlier.rows, earlier.width) != (segment.rows, segment.width):
+            return False
+        loads = {s for s in earlier.steps if s.function == "load" and s.width != 1}
+        loads = {s for s in loads if s.access and any(s.access.strides[:-1])} or loads
+        return len(earlier.stores) < _WIDEST_INTERLEAVE and not loads.isdisjoint(segment.steps)
+
     for segment in segments:
-        last = joined[-1] if joined else None
-        if last and (last.rows, last.width) == (segment.rows, segment.width):
-            loads = {step for step in last.steps if step.function == "load" and step.width != 1}
-            if len(last.stores) < _WIDEST_INTERLEAVE and not loads.isdisjoint(segment.steps):
-                unique = {step: number for number, step in enumerate(last.steps)}
-                numbers: list[int] = []
-                for step in segment.steps:
-                    numbers.append(unique.setdefault(step.renumbered(numbers), len(unique)))
-                joined[-1] = last._replace(steps=tuple(unique))
-                continue
-        joined.append(segment)
+        near = reversed(range(max(len(joined) - _WIDEST_INTERLEAVE, 0), len(joined)))
+        if (place := next((n for n in near if is_sibling(joined[n], segment)), None)) is None:
+            joined.append(segment)
+            continue
+        unique = {step: number for number, step in enumerate(joined[place].steps)}
+        numbers: list[int] = []
+        for step in segment.steps:
+            numbers.append(unique.setdefault(step.renumbered(numbers), len(unique)))
+        joined[place] = segment._replace(steps=tuple(unique))
     return joined
 
 

@@ -1,7 +1,7 @@
 """What the passes of one compilation share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import Operation
 
@@ -33,5 +33,12 @@ class PassContext:
         self.rewrites: list[Remark] = []
         """One for each committed plan, in order, those of exact rules aside."""
         self.remarks: list[Remark] = []
+        self.claims: dict[Operation, Remark] = {}
+        """For each fused operation, the remark that says that it was made."""
         self.on_selection: Callable[[Operation, Selection], None] | None = None
         """Hears each answer of the inventory, with the operation on whose account a rule asked."""
+
+    def retract(self, op: Operation, reason: str) -> None:
+        if (claim := self.claims.pop(op, None)) is not None:
+            place = next(n for n, remark in enumerate(self.remarks) if remark is claim)
+            self.remarks[place] = replace(claim, applied=False, message=reason)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 
+from ascir.dialects.npu.fused import FusedOp
 from ascir.ir import CallOp, Refusal, describe_location
 from ascir.report import Remark
 from ascir.rewrite.checks import check_plan, superseded_effects
@@ -103,7 +104,15 @@ class _Sweep:
             plan, refusal = Plan(), str(error)
         if not rule.is_exact:
             self._remark(rule, op, plan, refusal)
-        return self._commit(plan, delayed) if plan.replacements else None
+        if not plan.replacements:
+            return None
+        if plan.unfuses:
+            context.retract(op, plan.unfuses)
+        created = self._commit(plan, delayed)
+        fused = [new for new in created if isinstance(new, FusedOp)]
+        if not rule.is_exact and len(fused) == len(plan.applied) == 1:
+            context.claims[fused[0]] = context.rewrites[-1]
+        return created
 
     def _commit(self, plan: Plan, delayed: Sequence[Operation]) -> list[Operation]:
         superseded = superseded_effects(self.graph, plan)

@@ -34,7 +34,7 @@ class Graph:
         self.block, self.target = block, target
         parent = block.parent_op()
         self.is_function = isinstance(parent, FuncOp)
-        self._arguments = arguments_of(parent) if isinstance(parent, FuncOp) else []
+        self.arguments = arguments_of(parent) if isinstance(parent, FuncOp) else []
         self._guards = guards_in(parent.attributes) if isinstance(parent, FuncOp) else ()
         self._values: dict[SSAValue, Value] = {}
         self._nodes: dict[Operation, Node] = {}
@@ -48,7 +48,7 @@ class Graph:
         ops, self.bounds, self.serials = list(self.block.ops), own_copy(bounds), itertools.count()
         binds = (op for op in ops if isinstance(op, BindOp))
         self._binders = {name: op for op in binds if (name := bind_symbol(op, self.bounds))}
-        self.storage = StorageAnalysis(self.block, self._arguments)
+        self.storage = StorageAnalysis(self.block, self.arguments)
         self.specialized = specialized_values(self.block, bounds, self._guards)
         self.positions: dict[Operation, float] = {op: index for index, op in enumerate(ops)}
         self.last_write: dict[Operation, Operation | None] = {}
@@ -57,7 +57,7 @@ class Graph:
             for value in self._nodes.pop(op).results:
                 del self._values[value._ssa]
 
-        described = {argument.ssa: argument for argument in self._arguments}
+        described = {argument.ssa: argument for argument in self.arguments}
         for ssa in self.block.args:
             value, argument = self.value(ssa), described.get(ssa)
             value.serial = next(self.serials)

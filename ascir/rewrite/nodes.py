@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Operation, OpResult, SSAValue, Use
@@ -14,6 +14,7 @@ from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.kernel.launch import Kernel, read_kernel
 from ascir.ir import Bounds, Strides
 from ascir.ir.call import CallOp, literal_attribute
+from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.ir.operands import version_of
 from ascir.ir.terms import Call, Result, Term
 from ascir.targets.catalog import Target
@@ -188,14 +189,18 @@ class Node:
         self._graph.mentions.setdefault(self._op, set()).update(arguments := self._bound())
         return dict(arguments)
 
-    def changed(self, /, **changes: Any) -> Call:
-        """The same call with other values for some arguments."""
+    def changed(self, gives: Sequence[Any] = (), /, **changes: Any) -> Call:
+        """The same call with other values for some arguments, and perhaps other result types."""
         attributes = {
             key: literal_attribute(self._op.attributes, key) for key in self._op.attributes
         }
+        if gives:
+            attributes.pop(ORDER_ATTRIBUTE, None)
         op = self._op
         assert isinstance(op, CallOp)
-        return Call(type(op), self.all_args() | changes, op.result_types, attributes=attributes)
+        return Call(
+            type(op), self.all_args() | changes, gives or op.result_types, attributes=attributes
+        )
 
     def kernel(self) -> Kernel:
         """The contents of a `kernel.launch`."""

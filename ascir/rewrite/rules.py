@@ -30,6 +30,8 @@ class Plan:
     """Whether a matched operation may stay behind for another user. A view always may."""
     delays_users: bool = False
     """Whether what uses a replaced value before the root may be moved behind the replacement."""
+    unfuses: str | None = None
+    """Why the root, which a rule made, runs as separate calls. That rule then did not apply."""
 
     @functools.cached_property
     def calls(self) -> list[Call]:

@@ -20,18 +20,26 @@ class Translation:
     source: str
     report: Report
     capture: CaptureFacts
+    joined: tuple[tuple[tuple[str, ...], int], ...] = ()
+    """The weights that `load` concatenates, and along which axis."""
 
     @property
     def has_kernels(self) -> bool:
         return "\nimport triton\n" in self.source or "\nlibrary = load_c_library(" in self.source
 
     def facts_to_json(self) -> dict[str, Any]:
-        return {"capture": asdict(self.capture), "report": self.report.to_json()}
+        return {
+            "capture": asdict(self.capture),
+            "report": self.report.to_json(),
+            "joined": self.joined,
+        }
 
     @staticmethod
     def from_json(source: str, facts: Mapping[str, Any]) -> Translation:
         capture = CaptureFacts(**{key: tuples(v) for key, v in facts["capture"].items()})
-        return Translation(source, Report.from_json(facts["report"]), capture)
+        return Translation(
+            source, Report.from_json(facts["report"]), capture, tuples(facts.get("joined", []))
+        )
 
 
 @dataclass(frozen=True)

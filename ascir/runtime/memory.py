@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -130,3 +130,22 @@ class Layout:
         view.set_(base.untyped_storage(), self.offset, self.shape, self.strides)
         view = view.conj() if self.is_conj else view
         return torch._neg_view(view) if self.is_neg else view
+
+
+def concatenated(parts: Sequence[torch.Tensor], axis: int) -> torch.Tensor:
+    """A view if the parts lie end to end in one storage, and otherwise a copy."""
+    first = parts[0]
+    with torch._C.DisableTorchFunction():  # These questions read no element.
+        is_whole = all(has_memory(x) and storage_key(x) == storage_key(first) for x in parts)
+        if is_whole and not is_private(first):
+            ends = list(itertools.accumulate((x.shape[axis] for x in parts), initial=0))
+            shape = [ends[-1] if n == axis else size for n, size in enumerate(first.shape)]
+            start = Layout.of(first)
+            places = (start.offset + end * start.strides[axis] for end in ends)
+            wanted = (
+                replace(start, shape=tuple(x.shape), offset=n)
+                for x, n in zip(parts, places, strict=False)
+            )
+            if all(Layout.of(x) == place for x, place in zip(parts, wanted, strict=True)):
+                return first.as_strided(shape, start.strides)
+    return torch.cat(list(parts), axis)

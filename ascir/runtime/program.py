@@ -69,17 +69,19 @@ class CompiledProgram:
             )
         self.source, self.report = translation.source, translation.report
         self._facts, self._has_kernels = translation.capture, translation.has_kernels
-        self._swapping = threading.Lock()
+        self._joined, self._swapping = translation.joined, threading.Lock()
         self._adopt(artifact.weights.to(device))
 
     def _adopt(self, weights: Weights) -> None:
+        weights.join(self._joined)
         self._forward = self._forward_with(weights)
         self._artifact = replace(self._artifact, weights=weights)
 
     def _with_weights(self, values: Mapping[str, Any]) -> CompiledProgram:
         """A second program that shares the code, and runs on these very tensors."""
         twin, weights = copy.copy(self), self._artifact.weights
-        twin._adopt(replace(weights, values={**weights.values, **values}).to(self._device))
+        given = replace(weights, values={**weights.values, **values})
+        twin._adopt(replace(given, borrowed=frozenset(given.values)).to(self._device))
         return twin
 
     def _forward_with(self, weights: Weights) -> Forward:
@@ -161,6 +163,7 @@ def load(
 
     graphs = most_graphs(capture)
     artifact = saving.read(folder)
+    artifact.weights.join(artifact.translation.joined)
     device = devices.find_device(artifact.machine, simulate)
     devices.check_soc(artifact.machine, device)
     return CompiledProgram(artifact, device, simulate, graphs)

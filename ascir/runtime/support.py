@@ -22,5 +22,6 @@ from ascir.runtime.guards import (
     integer_of,
     size_of,
 )
+from ascir.runtime.memory import concatenated
 
 flatten = tree_leaves

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ascir.runtime import collectives
 
-_TOP_LEFT_CAUSAL = 2
+_TOP_LEFT_CAUSAL, _BOTTOM_RIGHT_CAUSAL, _BAND = 2, 3, 4
 _TO_BNSD = {"BNSD": (0, 1, 2, 3), "BSND": (0, 2, 1, 3), "SBH": (1, 2, 0, 3)}
 
 
@@ -51,6 +51,17 @@ def _attention(operands: Sequence[Tensor], heads: int, scale: float, given: Any)
     dropped = given.get("atten_mask")
     causal = dropped is not None and given.get("sparse_mode") == _TOP_LEFT_CAUSAL
     kept = None if dropped is None or causal else dropped == 0
+    (queries, keys), mode = (query.shape[2], key.shape[2]), given.get("sparse_mode")
+    if dropped is not None and mode in (_BOTTOM_RIGHT_CAUSAL, _BAND):
+        before, after = (
+            (given["pre_tockens"], given["next_tockens"]) if mode == _BAND else (keys, 0)
+        )
+        kept = query.new_ones(queries, keys, dtype=torch.bool).tril(keys - queries + after)
+        kept = kept.triu(keys - queries - before)
+    if (bias := given.get("pse")) is not None:
+        kept = query.new_ones(queries, keys, dtype=torch.bool).tril() if causal else kept
+        bias, causal = bias * scale, False
+        kept = bias if kept is None else bias.where(kept, -math.inf)
     grouped = query.shape[1] != key.shape[1]
     attended = F.scaled_dot_product_attention(
         query, key, value, kept, is_causal=causal, scale=scale, enable_gqa=grouped

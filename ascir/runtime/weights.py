@@ -5,13 +5,20 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._subclasses import FakeTensor
 
 from ascir.errors import AscirError, suggestion
-from ascir.runtime.memory import Layout, bytes_under, one_layer, same_values, storage_key
+from ascir.runtime.memory import (
+    Layout,
+    bytes_under,
+    has_memory,
+    one_layer,
+    same_values,
+    storage_key,
+)
 
 
 def has_data(value: Any) -> bool:
@@ -28,6 +35,11 @@ def storage_groups(values: Mapping[str, Any]) -> list[list[str]]:
     return list(groups.values())
 
 
+def stored_bytes(values: Mapping[str, Any]) -> int:
+    firsts = (values[names[0]] for names in storage_groups(values))
+    return sum(int(x.untyped_storage().nbytes()) for x in firsts if storage_key(x))
+
+
 @dataclass(frozen=True)
 class Weights:
     values: Mapping[str, Any]
@@ -35,12 +47,14 @@ class Weights:
     """Those that the model's `state_dict` has."""
     on_host: frozenset[str]
     """Those that stay on the CPU, whichever device the program runs on."""
+    borrowed: frozenset[str] = frozenset()
+    """Those that are a model's own tensors, which must stay where they are."""
 
     @staticmethod
     def of(values: Mapping[str, Any], persistent: frozenset[str], device: torch.device) -> Weights:
         tensors = {name: v for name, v in values.items() if isinstance(v, torch.Tensor)}
         on_host = (name for name, tensor in tensors.items() if tensor.device.type != device.type)
-        return Weights(values, persistent, frozenset(on_host))
+        return Weights(values, persistent, frozenset(on_host), frozenset(values))
 
     @property
     def absent(self) -> list[str]:
@@ -65,7 +79,25 @@ class Weights:
             else:
                 base = bytes_under(first).to(home)
                 moved |= {name: Layout.of(self.values[name]).over(base) for name in names}
-        return replace(self, values=moved)
+        stayed = (n for n in self.borrowed if storage_key(moved[n]) == storage_key(self.values[n]))
+        return replace(self, values=moved, borrowed=frozenset(stayed))
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def join(self, groups: Iterable[tuple[Sequence[str], int]]) -> None:
+        """Lays weights end to end along an axis, so that `concatenated` need not copy them.
+
+        It changes `values` in place, so that the old tensors go one group at a time.
+        """
+        values = cast("dict[str, Any]", self.values)
+        free = {names[0] for names in storage_groups(values) if len(names) == 1} - self.borrowed
+        for names, axis in groups:
+            parts = [values[name] for name in names]
+            is_plain = all(type(x) is torch.Tensor and has_memory(x) for x in parts)
+            if is_plain and len(free.intersection(names)) == len(names):
+                widths = [part.shape[axis] for part in parts]
+                values.update(zip(names, torch.cat(parts, axis).split(widths, axis), strict=True))
+                free.difference_update(names)
 
     def _are_one_tensor(self, names: Sequence[str]) -> bool:
         return len(names) == 1 or len({Layout.of(self.values[name]) for name in names}) == 1
@@ -80,7 +112,8 @@ class Weights:
         for names in groups:
             if given := [name for name in names if name in state]:
                 values |= self._refilled(names, {name: state[name] for name in given}, device)
-        return replace(self, values=values)
+        kept = (name for name in self.borrowed if values[name] is self.values[name])
+        return replace(self, values=values, borrowed=frozenset(kept))
 
     def _refilled(
         self, names: Sequence[str], given: Mapping[str, torch.Tensor], device: torch.device

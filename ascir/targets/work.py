@@ -16,6 +16,8 @@ _LEFT_FACTORS = {
     "aten.baddbmm": "batch1",
     "aten.linear": "input",
 }
+GROUPING_LOSS = 1.12
+"""The vendor measured a group of three wide products so much slower than the separate calls."""
 _SCORE_PASSES = 6
 """Written, scaled, masked, normalised and read, where no fused kernel takes an attention."""
 

@@ -1,16 +1,22 @@
 """`scaled_dot_product_attention` becomes `npu.attention` where the target has a kernel for it."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from ascir.dialects.npu.attention import AttentionOp
+from ascir.analysis.content_rules import contents_of
+from ascir.analysis.contents import Band
+from ascir.dialects.npu.attention import AttentionOp, of_rank_4
 from ascir.dialects.torch import build
-from ascir.ir import DType, Term, require, sizes
-from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
+from ascir.ir import DType, Refusal, Shape, Term, require, shapes, sizes
+from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
-from ascir.transforms import attention_masks
-from ascir.transforms.attention_masks import Mask
+from ascir.transforms.attention_masks import OPEN, Mask, additive, enclosing_band, mask_or_bias
 from ascir.transforms.helpers import viewed
+
+_COPIES = ("aten.clone", "aten.contiguous")
+_BY_TOKEN = (0, 2, 1, 3)
 
 
 class FuseAttention(RulePass):
@@ -32,23 +38,70 @@ def _with_heads(x: Term, rank: int, grouped: bool) -> Term:
 
 def _before_repeat(x: Term) -> Term:
     """The tensor with each head once, if this one repeats each several times in a row."""
-    value = x
-    while isinstance(value, Value) and (
-        step := value.made_by("aten.reshape", "aten.clone", "aten.contiguous")
-    ):
+    value, order = x, tuple(range(x.rank))
+    while isinstance(value, Value) and (step := value.made_by("aten.permute", *_COPIES)):
+        if step.key == "aten.permute":
+            order = tuple(step.arg("dims")[axis] for axis in order)
+        value = viewed(step)
+    merged, axis = value.shape, order[1]
+    while isinstance(value, Value) and (step := value.made_by("aten.reshape", *_COPIES)):
         value = viewed(step)
     if not isinstance(value, Value) or (expand := value.made_by("aten.expand")) is None:
         return x
     source = viewed(expand)
-    if x.rank != 4 or source.rank != 5 or source.shape[2] != 1:
+    if source.rank != 5 or source.shape[axis + 1] != 1:
         return x
-    batch, heads, _, *rest = source.shape
-    if value.shape != (batch, heads, value.shape[2], *rest) or (batch, *rest) != (
-        x.shape[0],
-        *x.shape[2:],
+    single = shapes.with_size(source.shape, axis + 1)
+    is_repeat = shapes.with_size(value.shape, axis + 1) == single
+    if not is_repeat or shapes.with_size(merged, axis) != shapes.with_size(single, axis):
+        return x
+    return build.permute(build.reshape(source, single), order)
+
+
+def _each_head_once(k: Term, v: Term) -> tuple[Term, Term]:
+    keys, values = map(_before_repeat, (k, v))
+    return (keys, values) if keys.shape[1] == values.shape[1] else (k, v)
+
+
+def _remaining_costs(root: Node, k: Term, v: Term, dense: Term | None, band: Band) -> list[Miss]:
+    reasons = []
+    if any(_before_repeat(x) is not x for x in (k, v)):
+        reasons.append("the heads of K or V are copied, since the other's are not repeated alike")
+    if dense is not None and band == OPEN and of_rank_4(dense).shape[2] != 1:
+        reasons.append("the mask is not proved causal or banded, so no block is skipped")
+    return [Miss(root, reason) for reason in reasons]
+
+
+def _forms(root: Node, keep: Term | None, scores: Shape) -> Iterator[tuple[dict[str, Any], bool]]:
+    """The ways to state a mask, the cheapest first, with whether a query may then have no key."""
+    if (
+        keep is None
+        or (contents := contents_of(build.expand(keep, scores), root.bounds)).is_all_true
     ):
-        return x
-    return build.reshape(source, (batch, heads, *rest))
+        yield {}, False
+        return
+    is_filled = contents.each_row_has_a_true
+    if contents.is_causal:
+        yield {"causal": True}, False
+    if is_filled and contents.band:
+        yield contents.band._asdict(), False
+    yield {"mask": keep, **enclosing_band(keep, scores, root.bounds)._asdict()}, not is_filled
+
+
+def _for_empty_rows(root: Node, attended: Term, keep: Term, v: Term, idle: float | None) -> Term:
+    """With `idle` for a query that has no key, or with the mean of all values for None."""
+    otherwise: Term | float | None = idle
+    if otherwise is None:
+        mean = build.aten("mean.dim", v, (2,), True)
+        otherwise = build.permute(
+            build.repeat_each(mean, 1, attended.shape[1] // v.shape[1]), _BY_TOKEN
+        )
+    stands = build.aten("any.dim", keep, 3, True)
+    if idle != 0 and not root.bounds.at_most(1, v.shape[2]):  # With no key, eager sums nothing.
+        needed = sizes.apply("min", v.shape[2], 1)
+        stands = build.aten("ge.Scalar", build.cast(stands, DType.f32), needed, gives=DType.bool)
+    stands, attended = (build.permute(x, _BY_TOKEN) for x in (stands, attended))
+    return build.permute(build.where(stands, attended, otherwise, v.dtype), _BY_TOKEN)
 
 
 def attend(
@@ -68,42 +121,64 @@ def attend(
     require(result.rank <= 4, "the rank is above 4")
     q, k, v = (_with_heads(x, result.rank, grouped) for x in (q, k, v))
     require(grouped or k.shape[1] in (1, q.shape[1]), "the heads differ without enable_gqa")
-    single = [_before_repeat(x) for x in (k, v)]
-    if single[0].shape[1] == single[1].shape[1]:
-        k, v = single
-    if mask and mask.is_causal and not causal and mask.keep.shape == (q.shape[2], k.shape[2]):
-        mask, causal = None, True
-    keep = mask and _with_heads(mask.keep, result.rank, grouped)
-    call = AttentionOp.plan(q, k, v, keep, scale=scale, causal=causal)
+    k, v = _each_head_once(k, v)
+    given = (mask.keep, mask.bias) if mask else (None, None)
+    keep, bias = (x and _with_heads(x, result.rank, grouped) for x in given)
     # A causal kernel may mask first and scale after, as ATen's does, which then gives NaN.
     require(scale > 0 or not causal, "it is causal, and the scale is not positive")
-    chosen = root.implementations(call).require(Quality.KERNEL)
+    AttentionOp.plan(q, k, v, keep, scale=scale, causal=causal, bias=bias)
+    for form, is_open_ended in _forms(root, keep, (*q.shape[:3], k.shape[2])):
+        has_empty_rows = is_open_ended
+        options = {"causal": causal, "bias": bias, **form}
+        is_default = keep is None or form.keys() <= {"causal"}
+        call = AttentionOp.plan(q, k, v, scale=scale, zeroes_empty=is_default, **options)
+        selection = root.implementations(call)
+        if (scale > 0 or "mask" in form) and selection.of_quality(Quality.VENDOR):
+            break
+    chosen = selection.require(Quality.KERNEL)
     attended: Term = call.result
-    if mask and keep and (mask.is_finite or idle != 0):
-        otherwise: Term | float = idle
-        if mask.is_finite:
-            mean = build.aten("mean.dim", v, (2,), True)
-            otherwise = build.repeat_each(mean, 1, q.shape[1] // v.shape[1])
-        stands = build.aten("any.dim", keep, 3, True)
-        if not root.bounds.at_most(1, k.shape[2]):  # With no key at all, eager sums nothing.
-            needed = sizes.apply("min", k.shape[2], 1)
-            stands = build.aten(
-                "ge.Scalar", build.cast(stands, DType.f32), needed, gives=DType.bool
-            )
-        attended = build.where(stands, attended, otherwise, v.dtype)
+    if mask and keep and has_empty_rows:
+        attended = _for_empty_rows(root, attended, keep, v, None if mask.is_finite else idle)
+    band = Band(form.get("before"), form.get("after"))
     return Plan(
-        {result: build.cast(build.reshape(attended, result.shape), result.dtype)}, [chosen.name]
+        {result: build.cast(build.reshape(attended, result.shape), result.dtype)},
+        [chosen.name],
+        _remaining_costs(root, k, v, None if bias else form.get("mask"), band),
     )
 
 
+def _for_the_library(node: Node, mask: Mask | None) -> Plan | None:
+    """torch's own kernels skip blocks and read grouped heads too, if they are told."""
+    given, changes = node.all_args(), dict[str, Any]()
+    q, k, v = given["query"], given["key"], given["value"]
+    if not q.rank == k.rank == v.rank == 4 or not q.shape[0] == k.shape[0] == v.shape[0]:
+        return None
+    if mask and not given["is_causal"] and (given["scale"] is None or given["scale"] > 0):
+        form, _ = next(_forms(node, mask.keep, (*q.shape[:3], k.shape[2])))
+        if form.keys() <= {"causal"}:
+            changes |= {"attn_mask": None, "is_causal": bool(form)}
+    keys, values = _each_head_once(k, v)
+    is_unmasked = (given | changes)["attn_mask"] is None
+    # On a GPU, only the kernel for half precision and no mask takes grouped heads.
+    is_fused = node.target.device == "cpu" or (is_unmasked and q.dtype.is_half)
+    if keys is not k and is_fused and k.shape[1] == q.shape[1]:
+        changes |= {"key": keys, "value": values, "enable_gqa": True}
+    if not changes:
+        return None
+    return Plan({node.result: node.changed(**changes).result}, ["scaled_dot_product_attention"])
+
+
 @rule("aten.scaled_dot_product_attention")
-def attention(node: Node) -> Plan:
+def attention(node: Node) -> Plan | None:
     q, k, v, given, dropout, causal, scale, grouped = node.all_args().values()
     require(dropout == 0, "it has dropout")
-    mask = None
-    if given is not None:
-        mask = Mask(given) if given.dtype is DType.bool else attention_masks.additive(given)
+    if node.target.series is None:
+        with contextlib.suppress(Refusal):  # The library takes any other bias as it is.
+            is_bool = given is None or given.dtype is DType.bool
+            return _for_the_library(node, (given and Mask(given)) if is_bool else additive(given))
+        return _for_the_library(node, None)
     if scale is None:
         require(isinstance(q.shape[-1], int) and q.shape[-1], "the default scale is no constant")
         scale = 1 / math.sqrt(q.shape[-1])
+    mask = given and (Mask(given) if given.dtype is DType.bool else mask_or_bias(given, scale))
     return attend(node, q, k, v, mask, scale, causal=causal, grouped=grouped, idle=0)

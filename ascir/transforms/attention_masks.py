@@ -4,14 +4,18 @@ import math
 from dataclasses import dataclass, replace
 
 from ascir.analysis.content_rules import contents_of
+from ascir.analysis.contents import Band
 from ascir.dialects.torch import build
-from ascir.ir import DType, Refusal, TensorType, Term, require
+from ascir.ir import Bounds, DType, Refusal, Shape, TensorType, Term, require, shapes, sizes
 from ascir.rewrite import Value
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.transforms.helpers import VIEWS, viewed
 
 _SWALLOWS_ANY_SCORE = -1e38
 """Beside this, a score below 1e30 changes nothing when it is added, and never wins the softmax."""
+_CONJUNCTIONS = ("aten.logical_and", "aten.__and__.Tensor", "aten.bitwise_and.Tensor")
+_DEEPEST = 12
+OPEN = Band(None, None)
 
 
 @dataclass(frozen=True)
@@ -19,27 +23,30 @@ class Mask:
     keep: Term
     is_finite: bool = False
     """Whether dropped scores are one finite number, so a query with no key averages all values."""
-    is_causal: bool = False
+    bias: Term | None = None
+    """What is added to the scores that are kept."""
 
 
 def filled(condition: Value, drops: bool, fill: float) -> Mask:
     require(condition.dtype is DType.bool, "the mask is not bool")
     require(fill <= _SWALLOWS_ANY_SCORE, f"a score could be as low as the mask's fill, {fill:g}")
-    keep = build.aten("logical_not", condition) if drops else condition
-    kept = contents_of(keep, condition.contents.indices.outer)
-    return Mask(keep, fill != -math.inf, kept.is_causal)
+    return Mask(build.aten("logical_not", condition) if drops else condition, fill != -math.inf)
 
 
 def additive(bias: Value) -> Mask:
     """A bias that is 0 where a key is kept and as good as -inf where it is not."""
     bias = before_widening(bias)
+    if (pieces := bias.contents.pieces) and 0 in (values := {pieces.inside, pieces.outside}):
+        fill = min(values)
+        if values == {0} or fill <= _SWALLOWS_ANY_SCORE:
+            return Mask(build.aten("eq.Scalar", bias, 0, gives=DType.bool), fill != -math.inf)
     if view := bias.made_by(*VIEWS):
         inner = additive(viewed(view))
         keep = build.expand(inner.keep, viewed(view).shape)
         kind = TensorType.of(bias.shape, DType.bool)
         arguments = list(view.all_args().values())[1:]
         moved = build.aten(view.key.removeprefix("aten."), keep, *arguments, gives=kind)
-        return replace(inner, keep=moved, is_causal=False)
+        return replace(inner, keep=moved)
     if add := bias.made_by("aten.add.Tensor"):
         *sides, alpha = add.all_args().values()
         if alpha == 1 and all(isinstance(side, Value) for side in sides):
@@ -54,3 +61,33 @@ def additive(bias: Value) -> Mask:
             case [float(fill), 0]:
                 return filled(condition, True, fill)
     raise Refusal("the mask is additive, and not proved to be only 0 or -inf")
+
+
+def mask_or_bias(bias: Value, scale: float) -> Mask:
+    """Any other bias is split: its -inf drop their keys, and the rest is added."""
+    try:
+        return additive(bias)
+    except Refusal as refusal:
+        require(scale == 1, f"{refusal}; as a bias the vendor would scale it by {scale:.3g}")
+    keep = build.aten("ne.Scalar", bias, -math.inf, gives=DType.bool)
+    return Mask(keep, bias=build.where(keep, bias, 0.0, bias.dtype))
+
+
+def enclosing_band(keep: Term, scores: Shape, bounds: Bounds, depth: int = _DEEPEST) -> Band:
+    """Outside it no key is kept, whatever else the mask depends on, such as padding."""
+    if keep.dtype is not DType.bool or not shapes.broadcasts_to(keep.shape, scores):
+        return OPEN
+    if band := contents_of(build.expand(keep, scores), bounds).band:
+        return band
+    key, arguments = keep.definition or ("", {})
+    parts = [x for x in arguments.values() if isinstance(x, Term)]
+    is_view = key == "aten.expand" or (key == "aten.reshape" and _keeps_matrices(parts[0], keep))
+    if depth <= 0 or not (is_view or key in _CONJUNCTIONS):
+        return OPEN
+    bands = [enclosing_band(part, scores, bounds, depth - len(parts)) for part in parts]
+    sides = ([n for n in side if n is not None] for side in zip(*bands, strict=True))
+    return Band(*(sizes.apply("min", side[0], side[-1]) if side else None for side in sides))
+
+
+def _keeps_matrices(source: Term, result: Term) -> bool:
+    return min(source.rank, result.rank) >= 2 and source.shape[-2:] == result.shape[-2:]

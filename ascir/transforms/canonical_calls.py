@@ -46,6 +46,13 @@ def square(node: Node) -> Term:
     return build.aten("pow.Tensor_Scalar", node.arg("self"), 2)
 
 
+@exact_rule("aten.mul.Tensor", "aten.mul.Scalar", "aten.div.Tensor", "aten.div.Scalar")
+def by_one(node: Node) -> Term | None:
+    x, factor = node.args("self", "other")
+    is_idle = isinstance(x, Value) and type(factor) in (int, float) and factor == 1
+    return x if is_idle and x.type == node.result.type and x.dtype.kind != "complex" else None
+
+
 @exact_rule("aten.lift_fresh_copy")
 def fresh_copy(node: Node) -> Term:
     return build.aten("clone", node.arg("self"))
@@ -213,6 +220,7 @@ RULES = (
     covering_writes,
     cast,
     square,
+    by_one,
     fresh_copy,
     fill,
     where,

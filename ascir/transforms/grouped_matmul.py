@@ -8,7 +8,9 @@ from ascir.dialects.npu.matmul import GroupedMatmulOp
 from ascir.dialects.torch import build
 from ascir.ir import Call, Refusal, Term, layouts, require
 from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, option, rule
+from ascir.rewrite.costs import cost_of_node
 from ascir.targets.inventory import Quality
+from ascir.targets.work import GROUPING_LOSS
 from ascir.transforms.products import Product, products_under, read_product
 
 
@@ -104,6 +106,10 @@ def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
             require(node not in shared, "the product has another user")
             require(not node.result.is_constant, "the product is computed once, at load")
             member = _member(node)
+            alone = cost_of_node(node)
+            loss = (GROUPING_LOSS - 1) * alone.device_us
+            saving = cat.target.speeds.call(0).us
+            require(loss < saving, f"in a group it would lose an estimated {loss:.0f} us")
             cat.implementations(_call([member])).require(Quality.KERNEL)
             buckets[_bucket(member)].append(member)
         except Refusal as refusal:

@@ -7,6 +7,8 @@ from typing import Any
 from ascir.dialects.torch import build
 from ascir.ir import Refusal, Term, require
 from ascir.rewrite import Node, Value
+from ascir.rewrite.costs import cost_of_node
+from ascir.targets.work import GROUPING_LOSS
 from ascir.transforms.helpers import per_channel
 
 PRODUCTS = ("aten.mm", "aten.addmm", "aten.matmul", "aten.linear")
@@ -70,3 +72,9 @@ def linear(x: Term, weight: Term, bias: Term | None) -> Term:
     if x.rank > 2:
         return build.aten("linear", x, build.transpose(weight), bias)
     return build.matmul(x, weight) if bias is None else build.aten("addmm", bias, x, weight)
+
+
+def is_launch_bound(node: Node) -> bool:
+    """Whether the launch that grouping saves the device outweighs what it loses in arithmetic."""
+    launch_us = node.target.speeds.launch_us
+    return (GROUPING_LOSS - 1) * (cost_of_node(node).device_us - launch_us) <= launch_us

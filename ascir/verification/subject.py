@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from ascir.compiler.api import machine_of, target_of
+from ascir.compiler.api import example_of, machine_of, target_of
 from ascir.compiler.translation import translate
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.import_fx import import_with_state
@@ -63,7 +63,7 @@ class Subject:
     def build(self, most_rewrites: int | None = None) -> Build:
         imported = import_with_state(self.program)
         options = replace(self.options, most_rewrites=most_rewrites)
-        translation = translate(imported.module, self.target, options)
+        translation = translate(imported.module, self.target, options, None, example_of(imported))
         return Build(translation, promises_of(imported.module, self.target, translation.source))
 
     def device(self) -> torch.device:

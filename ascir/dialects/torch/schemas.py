@@ -28,6 +28,8 @@ class VendorOperator:
     runs their ATen form. Without this it runs `runtime.vendor_fallback`, as stored modules do."""
     has_legacy_form: bool = False
     """Then it takes operands in a private format, and its results may be in one."""
+    is_rowwise: bool = False
+    """Whether it treats each row of the last axis alike, at any rank."""
     nz_weight: str | None = None
     """The argument that it is fastest with in NZ."""
     why_not_captured: Callable[[str | None, Mapping[str, Any]], str | None] | None = None

@@ -10,18 +10,24 @@ from ascir.targets.inventory import Quality, Query, implementation
 _APPROXIMATE = {"erf": "none", "tanh": "tanh"}
 _WITH_NPU_GELU = ("A2", "310P")
 GELU = VendorOperator(
-    'npu::npu_gelu(Tensor input, *, str approximate="none") -> Tensor', profile_types="Gelu"
+    'npu::npu_gelu(Tensor input, *, str approximate="none") -> Tensor',
+    profile_types="Gelu",
+    is_rowwise=True,
 )
 FAST_GELU = VendorOperator(
-    "npu::npu_fast_gelu(Tensor input) -> Tensor", profile_types="FastGelu", has_legacy_form=True
+    "npu::npu_fast_gelu(Tensor input) -> Tensor",
+    profile_types="FastGelu",
+    is_rowwise=True,
+    has_legacy_form=True,
 )
 SWIGLU = VendorOperator(
-    "npu::npu_swiglu(Tensor input, int dim=-1) -> Tensor", profile_types="SwiGlu"
+    "npu::npu_swiglu(Tensor input, int dim=-1) -> Tensor", profile_types="SwiGlu", is_rowwise=True
 )
 GEGLU = VendorOperator(
     "npu::npu_geglu(Tensor input, int dim=-1, int approximate=1, "
     "bool activate_left=False) -> (Tensor, Tensor)",
     profile_types="GeGlu",
+    is_rowwise=True,
 )
 
 

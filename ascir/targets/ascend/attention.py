@@ -8,15 +8,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ascir.analysis.contents import Band
 from ascir.dialects.npu.attention import of_rank_4
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, IntType, TensorType, Term, layouts, require
 from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.timing import Speeds
+from ascir.targets.work import attention_us
 
 _UNLIMITED = 2147483647
 _CAUSAL_MASK_SIZE = 2048
-_TOP_LEFT_CAUSAL = 2
+_TOP_LEFT_CAUSAL, _BOTTOM_RIGHT_CAUSAL, _BAND = 2, 3, 4
 _CORRECT_MASKED_ROWS = 2
 
 
@@ -29,6 +32,15 @@ def _why_not_captured(series: str | None, arguments: Mapping[str, Any]) -> str |
     )
 
 
+def _computing_us(given: Mapping[str, Any], speeds: Speeds) -> float:
+    query, axis = given["query"], given["input_layout"].index("S")
+    queries, keys, mode = query.shape[axis], given["key"].shape[axis], given["sparse_mode"]
+    shift = keys - queries if mode > _TOP_LEFT_CAUSAL else 0
+    before, after = (given.get(f"{x}_tockens", given.get(f"{x}_tokens")) for x in ("pre", "next"))
+    band = Band(before - shift, after + shift) if mode in (0, _BAND) else Band(None, shift)
+    return attention_us(query, queries, keys, band, speeds)
+
+
 FUSION_ATTENTION = VendorOperator(
     "npu::npu_fusion_attention(Tensor query, Tensor key, Tensor value, int head_num, "
     "str input_layout, Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None, "
@@ -39,6 +51,7 @@ FUSION_ATTENTION = VendorOperator(
     "int seed=0, int offset=0) -> (Tensor, Tensor, Tensor, Tensor, int, int, "
     "int)\tnondeterministic_seeded",
     profile_types="FlashAttentionScore",
+    computing_us=_computing_us,
     why_not_captured=_why_not_captured,
 )
 FUSION_ATTENTION_V3 = VendorOperator(
@@ -50,6 +63,7 @@ FUSION_ATTENTION_V3 = VendorOperator(
     'bool sync=False, str softmax_layout="", Tensor? sink=None) -> (Tensor, Tensor, Tensor, '
     "Tensor, Tensor, Tensor)\tnondeterministic_seeded",
     profile_types="FlashAttentionScore",
+    computing_us=_computing_us,
     why_not_captured=_why_not_captured,
 )
 FUSED_INFER_ATTENTION_SCORE = VendorOperator(
@@ -69,6 +83,7 @@ FUSED_INFER_ATTENTION_SCORE = VendorOperator(
     "int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, "
     "bool softmax_lse_flag=False) -> (Tensor, Tensor)",
     profile_types="FusedInferAttentionScore",
+    computing_us=_computing_us,
 )
 PROMPT_FLASH_ATTENTION = VendorOperator(
     "npu::npu_prompt_flash_attention(Tensor query, Tensor key, Tensor value, *, "
@@ -79,6 +94,7 @@ PROMPT_FLASH_ATTENTION = VendorOperator(
     'str input_layout="BSH", int num_key_value_heads=0, int[]? actual_seq_lengths_kv=None, '
     "int sparse_mode=0) -> Tensor",
     profile_types="PromptFlashAttention",
+    computing_us=_computing_us,
 )
 
 
@@ -144,9 +160,66 @@ def _keeps_a_key(mask: Term) -> Term:
     return build.aten("any.dim", of_rank_4(mask), 3, True)
 
 
+def _to_zero(query: Query) -> Term | None:
+    """The mask whose empty rows the result must have as zeros."""
+    mask: Term | None = query.arguments["mask"]
+    return mask if query.arguments["zeroes_empty"] else None
+
+
+def _require_plain_mask(query: Query) -> None:
+    given = query.arguments
+    require(given["bias"] is None, "whether it scales a bias is not documented")
+    is_banded = (given["before"], given["after"]) != (None, None)
+    require(given["mask"] or not is_banded, "it is used for no band")
+
+
+def _banding(query: Query, q: Term, k: Term, mask: Term | None) -> dict[str, Any]:
+    """The arguments by which it skips the blocks outside the band."""
+    before, after, at_most = (
+        query.arguments["before"],
+        query.arguments["after"],
+        query.bounds.at_most,
+    )
+    if mask is not None:  # With a whole mask, the windows start at the top left.
+        windows = {"pre_tockens": before, "next_tockens": after}
+        return {name: n for name, n in windows.items() if n is not None and at_most(0, n)}
+    if (before, after) == (None, None):
+        return {}
+    fixed, shift = _above_diagonal(_CAUSAL_MASK_SIZE, _CAUSAL_MASK_SIZE), k.shape[2] - q.shape[2]
+    if before is None and after == shift:
+        return {"atten_mask": fixed, "sparse_mode": _BOTTOM_RIGHT_CAUSAL}
+    earlier = k.shape[2] if before is None else before + shift
+    later = q.shape[2] if after is None else after - shift
+    holds_diagonal = at_most(0, earlier) and at_most(0, later)
+    require(holds_diagonal, "the band is not proved to reach the last query's last key")
+    return {
+        "atten_mask": fixed,
+        "sparse_mode": _BAND,
+        "pre_tockens": earlier,
+        "next_tockens": later,
+    }
+
+
+def _position_bias(query: Query, q: Term, k: Term, scale: float) -> Term | None:
+    if (bias := query.arguments["bias"]) is None:
+        return None
+    require(scale == 1, "it adds a bias before it scales, and the scale is not 1")
+    bias = of_rank_4(bias)
+    is_per_key = bias.shape[2] == 1
+    batch, queries = (q.shape[0], 1) if is_per_key else (bias.shape[0], q.shape[2])
+    return build.contiguous(build.expand(bias, (batch, q.shape[1], queries, k.shape[2])))
+
+
 @implementation("npu.attention", quality=Quality.VENDOR)
 def npu_fusion_attention(
-    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
+    query: Query,
+    q: Term,
+    k: Term,
+    v: Term,
+    mask: Term | None,
+    scale: float,
+    causal: bool,
+    *rest: Any,
 ) -> Term:
     """The call that torch_npu's own scaled_dot_product_attention makes."""
     require_series(query, "A2", "A3", "950", lacking="fusion attention")
@@ -169,6 +242,7 @@ def npu_fusion_attention(
     elif mask is not None:
         precision = 0 if q.shape[2] == 1 else _CORRECT_MASKED_ROWS
         masking = {"atten_mask": _dropped(mask, q, k), "inner_precise": precision}
+    masking |= _banding(query, q, k, mask)
     # A graph can capture it only in BNSD.
     layout = _BNSD if for_capture else _fewest_copies((q, k, v), _BSND, _BNSD, _SBH)
     operands = [layout.operand(x) for x in (q, k, v)]
@@ -180,12 +254,13 @@ def npu_fusion_attention(
         *operands,
         heads,
         layout.name,
+        pse=_position_bias(query, q, k, scale),
         scale=float(scale),
         **masking,
         gives=[operands[0].type, statistics, statistics, unused, *about_dropout],
         guards=limits.guards,
     )
-    return layout.result(call.results[0], q, mask)
+    return layout.result(call.results[0], q, _to_zero(query))
 
 
 def _inference_heads(q: Term, k: Term, v: Term, mask: Term | None) -> dict[str, int]:
@@ -203,11 +278,19 @@ def _is_decoding(query: Query) -> bool:
 
 @implementation("npu.attention", quality=Quality.VENDOR, suits=_is_decoding)
 def npu_fused_infer_attention_score(
-    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
+    query: Query,
+    q: Term,
+    k: Term,
+    v: Term,
+    mask: Term | None,
+    scale: float,
+    causal: bool,
+    *rest: Any,
 ) -> Term:
     """It has a kernel of its own for a single query."""
     require_series(query, "A2", "A3", "950", lacking="fused inference attention")
     require_dtype(query, q, DType.f16, DType.bf16)
+    _require_plain_mask(query)
     heads = _inference_heads(q, k, v, mask)
     limits = Limits(query)
     limits.within(q.shape[0], 65536, "the batch")
@@ -233,15 +316,23 @@ def npu_fused_infer_attention_score(
         gives=[operands[0].type, TensorType.of((0,), DType.f32)],
         guards=limits.guards,
     )
-    return layout.result(call.results[0], q, mask)
+    return layout.result(call.results[0], q, _to_zero(query))
 
 
 @implementation("npu.attention", quality=Quality.VENDOR)
 def npu_prompt_flash_attention(
-    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool
+    query: Query,
+    q: Term,
+    k: Term,
+    v: Term,
+    mask: Term | None,
+    scale: float,
+    causal: bool,
+    *rest: Any,
 ) -> Term:
     require(query.target.series == "310P", "it is used on 310P only, which has nothing newer")
     require_dtype(query, q, DType.f16)
+    _require_plain_mask(query)
     # On inference cards it takes no grouped heads.
     query_heads, key_heads, _ = _static_heads(q, k, v, max_depth=512)
     k, v = (build.repeat_each(x, 1, query_heads // key_heads) for x in (k, v))
@@ -271,4 +362,4 @@ def npu_prompt_flash_attention(
         gives=[q.type],
         guards=limits.guards,
     )
-    return _BNSD.result(call.result, q, mask)
+    return _BNSD.result(call.result, q, _to_zero(query))

@@ -8,13 +8,11 @@ from ascir.ir import DType, TensorType, Term, layouts, require, sizes
 from ascir.targets.ascend.conditions import Limits, packed, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
 from ascir.targets.timing import Speeds
-from ascir.targets.work import elements, product_us
+from ascir.targets.work import GROUPING_LOSS, elements, product_us
 
 _MAX_GROUPS = 128
 _MAX_INNERMOST = 65535
 _MAX_SIZE = 2**31 - 1
-_GROUPING_LOSS = 1.12
-"""The vendor measured a group of three wide products so much slower than the separate calls."""
 
 
 def _grouped_us(given: Mapping[str, Any], speeds: Speeds) -> float:
@@ -22,7 +20,7 @@ def _grouped_us(given: Mapping[str, Any], speeds: Speeds) -> float:
         reading = speeds.moving(x.dtype.size * (elements(x) + elements(weight)))
         return max(reading, product_us(x, weight.shape[1], speeds))
 
-    return _GROUPING_LOSS * sum(map(alone, given["x"], given["weight"]))
+    return GROUPING_LOSS * sum(map(alone, given["x"], given["weight"]))
 
 
 GROUPED_MATMUL = VendorOperator(

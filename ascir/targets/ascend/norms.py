@@ -11,18 +11,21 @@ F32 = DType.f32
 RMS_NORM = VendorOperator(
     "npu::npu_rms_norm(Tensor input, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
     profile_types="RmsNorm",
+    is_rowwise=True,
     has_legacy_form=True,
 )
 ADD_RMS_NORM = VendorOperator(
     "npu::npu_add_rms_norm(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06) -> (Tensor, "
     "Tensor, Tensor)",
     profile_types="AddRmsNorm",
+    is_rowwise=True,
     has_legacy_form=True,
 )
 ADD_LAYER_NORM = VendorOperator(
     "npu::npu_add_layer_norm(Tensor x1, Tensor x2, Tensor gamma, Tensor beta, "
     "float epsilon=1e-05, bool additional_output=False) -> (Tensor, Tensor, Tensor, Tensor)",
     profile_types="AddLayerNorm",
+    is_rowwise=True,
     has_legacy_form=True,
 )
 GROUP_NORM_SILU = VendorOperator(

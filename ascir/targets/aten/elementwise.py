@@ -6,8 +6,8 @@ chain therefore overflows, compares and cancels as the separate operations would
 
 from typing import Any
 
-from ascir.dialects.kernel import FUNCTIONS
-from ascir.dialects.kernel.composites import activated, sigmoid, tanh
+from ascir.dialects.kernel import FUNCTIONS, formulas
+from ascir.dialects.kernel.composites import activated, scaled, sigmoid, tanh
 from ascir.dialects.kernel.formulas import Formula, apply, constant, read
 from ascir.ir import DType, Term, require
 from ascir.targets.inventory import Query, kernel
@@ -190,3 +190,15 @@ def where(query: Query, condition: Any, x: Any, y: Any) -> Formula:
     dtype = query.result.dtype
     sides = (read(z).to(dtype) if isinstance(z, Term) else constant(z, dtype) for z in (x, y))
     return apply("select", _element(condition, DType.bool), *sides)
+
+
+@kernel("aten.batch_norm")
+def batch_norm(query: Query, x: Term, *rest: Any) -> Formula:
+    *given, training, _, eps, _ = rest
+    require(not training and all(given[2:]), "it has no running statistics to use")
+    require(x.rank >= 2 and x.dtype.is_float, "it has no floating-point channels")
+    require(all(y is None or y.shape == x.shape[1:2] for y in given), "a weight is no vector")
+    along, wide = (x.shape[1], *[1] * (x.rank - 2)), x.dtype.arithmetic
+    weight, bias, mean, variance = (y and formulas.reshape(read(y).to(wide), along) for y in given)
+    factor = scaled(1.0 / apply("sqrt", variance + eps), weight)
+    return scaled(read(x).to(wide) - mean, factor, bias).to(query.result.dtype)

@@ -5,9 +5,24 @@ from typing import Any
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.norms import AddLayerNormOp, AddRmsNormOp
 from ascir.ir import require
-from ascir.rewrite import Node, Plan, Value, planned_launches, rule
+from ascir.rewrite import Node, Plan, Value, launches_of, planned_launches, rule
+from ascir.rewrite.costs import bytes_of
 from ascir.targets.inventory import Quality
+from ascir.targets.timing import Cost
 from ascir.transforms.helpers import LEFTOVERS
+
+
+def _is_better_as_a_kernel(root: Node, *summands: Value) -> bool:
+    """Whether a kernel would also spare a pass over a summand, which outweighs its launch."""
+    if not root.implementations().of_quality(Quality.KERNEL):
+        return False
+    speeds, spared = root.target.speeds, Cost()
+    for summand in summands:
+        node = summand.producer if summand.is_only_used_once and not summand.is_constant else None
+        if node and launches_of(node) and node.implementations().of_quality(Quality.KERNEL):
+            spared += speeds.call(2 * bytes_of(summand))
+    moved = 4 * bytes_of(root.result)
+    return speeds.kernel(moved, speeds.moving(moved)).us < (speeds.call(moved) + spared).us
 
 
 def _with_the_add(
@@ -20,6 +35,8 @@ def _with_the_add(
         return None
     require(alpha == 1, "the add has an alpha")
     require(root.result.dtype is total.dtype, "the norm changes the dtype")
+    if _is_better_as_a_kernel(root, left, right):
+        return None
     call = kind.plan(left, right, *parameters, eps=eps)
     chosen = root.implementations(call).require(Quality.KERNEL)
     require(len(planned_launches(chosen.terms)) == 1, "the vendor's operator would need copies")

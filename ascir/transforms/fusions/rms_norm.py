@@ -43,10 +43,9 @@ def rms_norm(
     count = len(axes or ()) if reduction else len(normalized)
     channels = sizes.product(x.shape[x.rank - count :])
     if reduction:
-        require(
-            count and axes == tuple(range(x.rank - count, x.rank)),
-            "the mean is not over the last axis",
-        )
+        last = list(range(x.rank - count, x.rank))
+        is_last = count and x.rank and sorted(axis % x.rank for axis in axes) == last
+        require(is_last, "the mean is not over the last axis")
         expected = 1 if reduction.key == "aten.mean.dim" else channels
         is_mean = isinstance(expected, int) and math.isclose(share * expected, 1, rel_tol=1e-6)
         require(is_mean, "the squares are not averaged")

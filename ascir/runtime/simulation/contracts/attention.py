@@ -57,21 +57,42 @@ def _check_mask(
         require(mode == 0, "without a mask sparse_mode is ignored, so nothing is causal")
         return
     require(mask.dtype in (torch.bool, torch.uint8), "the mask must be bool or uint8")
-    require(mode in (0, 1, 2), f"sparse_mode={mode} is not simulated")
-    if mode == 2:
+    has_sparse_modes = "pse" in call.arguments
+    require(mode in range(5 if has_sparse_modes else 3), f"sparse_mode={mode} is not simulated")
+    before, after = (call[window] for window in windows)
+    if mode >= 2:
         upper = torch.ones(2048, 2048, dtype=mask.dtype).triu(1)
-        require(torch.equal(mask, upper), "sparse_mode=2 takes the fixed 2048 x 2048 mask")
+        is_fixed = mask.shape == upper.shape and not (mask != upper).any()
+        require(is_fixed, f"sparse_mode={mode} takes the fixed 2048 x 2048 mask")
+        require(mode < 4 or min(before, after) >= 0, "a band off the diagonal is not simulated")
+        skips = mode > 2 and sizes.queries > sizes.keys + (after if mode == 4 else 0)
+        require(not skips, "the first queries would have no key")
         return
     allowed = [(*front, sizes.queries, sizes.keys) for front in leading]
     require(mask.shape in allowed, f"the mask is {list(mask.shape)}, not one of {allowed}")
-    is_open = mode == 1 or all(call[window] == _UNLIMITED for window in windows)
-    require(is_open, f"with a full mask, {' and '.join(windows)} must be unlimited")
+    if mode == 1 or before == after == _UNLIMITED:
+        return
+    require(has_sparse_modes, f"with a full mask, {' and '.join(windows)} must be unlimited")
+    kept = mask == 0
+    is_outside = kept.triu(after + 1).any() or kept.tril(-before - 1).any()
+    require(not is_outside, f"the mask keeps a key outside {' and '.join(windows)}")
+
+
+def _check_bias(call: Invocation, sizes: _Attention) -> None:
+    if (bias := call["pse"]) is None:
+        return
+    forms = [(sizes.batch, sizes.queries), (1, sizes.queries), (sizes.batch, 1)]
+    allowed = [(batch, sizes.heads, queries, sizes.keys) for batch, queries in forms]
+    call.require(bias.shape in allowed, f"pse is {list(bias.shape)}, not one of {allowed}")
+    call.require(bias.dtype is call["query"].dtype, "pse must have the query's dtype")
+    # With +inf or NaN a row is NaN in any kernel, as it is in eager.
+    call.require(not bias.isneginf().any(), "what -inf in pse does is not documented")
 
 
 def _idle_queries(call: Invocation) -> Tensor:
     """True for each query that keeps no key."""
     mask = call["atten_mask"]
-    if mask is None or call["sparse_mode"] == 2:
+    if mask is None or call["sparse_mode"] >= 2:
         return torch.zeros((), dtype=torch.bool)
     return torch.all(mask != 0, -1, keepdim=True)
 
@@ -117,12 +138,13 @@ def npu_fusion_attention_v3(call: Invocation) -> Any:
 def _fusion_attention(call: Invocation) -> tuple[Any, ...]:
     windows = ("pre_tockens", "next_tockens")
     call.require(call["padding_mask"] is None, "padding_mask is unsupported")
-    call.allow_only("atten_mask", "scale", "inner_precise", "sparse_mode", *windows)
+    call.allow_only("pse", "atten_mask", "scale", "inner_precise", "sparse_mode", *windows)
     sizes = _attention(call, FLOATS, "head_num", "BNSD", "BSND", "SBH")
     call.require(sizes.depth <= 768, "the depth must be at most 768")
     call.require(sizes.batch <= 2_000_000, "the batch must be at most 2M")
     call.require(max(sizes.queries, sizes.keys) <= 1_000_000, "a length must be at most 1M")
     _check_mask(call, sizes, [(), (1, 1), (sizes.batch, 1), (sizes.batch, sizes.heads)], windows)
+    _check_bias(call, sizes)
     result, maxima, sums, *rest = call.compute()
     poisoned = (x.fill_(torch.nan) for x in (maxima, sums))
     return (_with_undocumented_rows(call, sizes, result), *poisoned, *rest)

@@ -66,7 +66,7 @@ def npu_add_layer_norm(call: Invocation) -> Any:
     call.require(call["gamma"].dim() == call["beta"].dim() == 1, "gamma and beta must be 1-D")
     result, mean, rstd, total = call.compute()
     if not call["additional_output"]:
-        total.fill_(torch.nan)
+        total = total.new_full((), torch.nan).expand(total.shape)  # The device writes none of it.
     return result, mean, rstd, total
 
 

@@ -1,0 +1,86 @@
+"""The time and the memory that one call of a program is estimated to take."""
+
+import collections
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from ascir.codegen.joins import joined_weights
+from ascir.dialects.kernel import LaunchOp
+from ascir.ir import describe_location, effects, is_tensor, main_function, sizes
+from ascir.ir.function import bounds_of
+from ascir.lower.cost import cost_of
+from ascir.report import Estimate
+from ascir.rewrite import current_graphs, launches_of
+from ascir.rewrite.costs import bytes_of, cost_of_node
+from ascir.rewrite.graph import Graph
+from ascir.targets.catalog import Target
+from ascir.targets.timing import Cost
+
+
+@dataclass(frozen=True)
+class Example:
+    """What the IR does not say of the exported model. It bears on the estimate alone."""
+
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    weight_bytes: int = 0
+
+
+def estimate(module: ModuleOp, target: Target, example: Example, *, is_eager: bool) -> Estimate:
+    """Each region of control flow counts once. In eager nothing is done at load."""
+    graphs = list(current_graphs(module, target))
+    total, by_line = Cost(), collections.defaultdict[str, float](float)
+    with sizes.guessing(example.sizes):
+        for graph in graphs:
+            for op in graph.block.ops:
+                if is_eager or not graph.runs_at_load(op):
+                    total += (cost := _cost(op, graph))
+                    if cost.launches:
+                        by_line[describe_location(op)] += cost.device_us
+        held, peak = _memory(graphs[0], is_eager)
+        names = sorted(bounds_of(main_function(module)).ranges)
+        taken = tuple((name, sizes.typical(sizes.symbol(name))) for name in names)
+    held += example.weight_bytes
+    lines = () if is_eager else tuple(sorted(by_line.items(), key=lambda pair: -pair[1]))
+    return Estimate(total.device_us, total.host_us, held, held + peak, lines, taken)
+
+
+def _cost(op: Operation, graph: Graph) -> Cost:
+    node, speeds = graph.node(op), graph.target.speeds
+    if isinstance(op, LaunchOp):
+        allocations = Cost(host_us=speeds.view_us * len(op.results))
+        return cost_of(node.kernel(), graph.target) + allocations
+    cost = cost_of_node(node)
+    return cost if cost.launches else Cost(host_us=speeds.view_us * any(map(is_tensor, op.results)))
+
+
+def _memory(graph: Graph, is_eager: bool) -> tuple[int, int]:
+    """The bytes that are derived at load and kept, and the most that a call adds at once."""
+    ops, owners = list(graph.block.ops), dict[SSAValue, SSAValue]()
+    last_use: dict[SSAValue, int] = {}
+    places: dict[object, int] = {op: place for place, op in enumerate(ops)}
+    for place, op in enumerate(ops):
+        sources = effects.aliased_operands(op)
+        is_view = sources and (effects.written_operands(op) or not launches_of(graph.node(op)))
+        if is_view or (not is_eager and joined_weights(op, graph)):
+            source = (sources or op.operands)[0]
+            owners.update(dict.fromkeys(op.results, owners.get(source, source)))
+        if is_eager or not graph.runs_at_load(op):
+            last_use.update((owners.get(x, x), place) for x in (*op.operands, *op.results))
+    weights = {argument.ssa for argument in graph.arguments if argument.is_weight}
+    held, changes = 0, [0] * (len(ops) + 1)
+    for ssa, last in last_use.items():
+        if not is_tensor(ssa) or ssa in weights:
+            continue
+        value = graph.value(ssa)
+        if value.is_constant and not is_eager:
+            held += bytes_of(value)
+        elif value.is_argument:
+            changes[0] += bytes_of(value)
+        else:
+            changes[places[ssa.owner]] += bytes_of(value)
+            changes[last + 1] -= bytes_of(value)
+    return held, max(itertools.accumulate(changes))

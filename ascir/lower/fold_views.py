@@ -1,0 +1,164 @@
+"""Removes the views between launches, each of which is a call on the host.
+
+Products run on matrices, operators that treat rows alike follow them, and a kernel takes and gives
+its tensors in whichever shape its neighbours have.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ascir.dialects.torch import build, vendor_operator
+from ascir.dialects.torch.schemas import vendor_operators
+from ascir.ir import Shape, Strides, TensorType, Term, layouts, sizes
+from ascir.rewrite import Node, Rule, RulePass, Value, exact_rule, launches_of
+from ascir.transforms.canonical_views import permute, reshape
+
+_VIEWS = ("aten.reshape", "aten.permute")
+_ROWWISE = (
+    "aten.contiguous",
+    "aten.layer_norm",
+    "aten.gelu",
+    "aten.relu",
+    "aten.silu",
+    "aten.add.Tensor",
+)
+
+
+class FoldViews(RulePass):
+    """Give each launch its tensors in the shape that they have, so that no view is needed."""
+
+    name = "fold-views"
+
+    def rules(self) -> Sequence[Rule]:
+        vendor = (f"torch.{name}" for name, x in vendor_operators().items() if x.is_rowwise)
+        rowwise = flat_rows.at((*_ROWWISE, *vendor))
+        return [permute, reshape, idle_copy, flat_product, unused_result, rowwise, plain_inputs]
+
+    def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
+        return [self.rules(), [permute, reshape, wanted_outputs, plain_inputs]]
+
+
+def _source(node: Node) -> Value:
+    source: Value = next(iter(node.all_args().values()))
+    return source
+
+
+def _is_view(node: Node | None) -> bool:
+    return node is not None and node.key in _VIEWS and not launches_of(node)
+
+
+def _has_sure_strides(value: Value) -> bool:
+    while _is_view(node := value.producer):
+        assert node is not None
+        value = _source(node)
+    if node is None or node.key in _VIEWS:
+        return False
+    is_vendor = vendor_operator(node.key.removeprefix("torch.")) is not None
+    is_new = is_vendor or node.key in ("aten.contiguous", "aten.mm", "aten.addmm")
+    return node.key == "kernel.launch" or (is_new and layouts.is_contiguous(value))
+
+
+@exact_rule("aten.contiguous")
+def idle_copy(node: Node) -> Term | None:
+    x = node.arg("self")
+    return x if layouts.is_contiguous(x) and not x.is_constant and _has_sure_strides(x) else None
+
+
+def _flat(shape: Shape) -> Shape:
+    return sizes.product(shape[:-1]), shape[-1]
+
+
+@exact_rule("aten.linear", "aten.matmul")
+def flat_product(node: Node) -> Term | None:
+    """At a higher rank, ATen dispatches a transpose and two views besides the product."""
+    x, weight, *rest = node.all_args().values()
+    bias = rest[0] if rest else None
+    if node.target.device == "cpu" or x.rank < 3 or weight.rank != 2 or x.is_constant:
+        return None
+    is_viewable = layouts.view_strides(x.shape, x.strides, _flat(x.shape)) is not None
+    weight = build.transpose(weight) if node.key == "aten.linear" else weight
+    if not (is_viewable and weight.is_constant) or (bias and bias.shape != weight.shape[1:]):
+        return None
+    rows = build.reshape(x, _flat(x.shape))
+    flat = build.matmul(rows, weight) if bias is None else build.aten("addmm", bias, rows, weight)
+    return build.reshape(flat, node.result.shape)
+
+
+@exact_rule()
+def flat_rows(node: Node) -> Sequence[Term] | None:
+    shape, given = node.operands[0].shape, node.all_args()
+    rows = {name: x for name, x in given.items() if isinstance(x, Value) and x.rank > 1}
+    if len(shape) < 3 or any(
+        x.shape != shape or not layouts.is_contiguous(x) for x in rows.values()
+    ):
+        return None
+    views = (x.made_by("aten.reshape") for x in rows.values())
+    if not any(view and _source(view).shape == _flat(shape) for view in views):
+        return None
+    is_last_axis = len(given.get("normalized_shape", [0])) == 1 and given.get("dim", -1) == -1
+    if not is_last_axis or any(x.shape[:-1] != shape[:-1] for x in node.results):
+        return None
+    types = [TensorType.of(_flat(x.shape), x.dtype) for x in node.results]
+    call = node.changed(types, **{name: build.reshape(x, _flat(shape)) for name, x in rows.items()})
+    return [
+        build.reshape(new, old.shape) for new, old in zip(call.results, node.results, strict=True)
+    ]
+
+
+@exact_rule("torch.npu.npu_add_layer_norm")
+def unused_result(node: Node) -> Sequence[Term] | None:
+    is_idle = node.arg("additional_output") and not node.results[-1].users
+    return node.changed(additional_output=False).results if is_idle else None
+
+
+@exact_rule("kernel.launch")
+def plain_inputs(node: Node) -> Sequence[Term] | None:
+    """A kernel takes an address, which these views do not change."""
+    kernel = node.kernel()
+    inputs, strides = list(kernel.inputs), list(kernel.strides)
+    for place, x in enumerate(kernel.inputs):
+        assert isinstance(x, Value)
+        while strides[place] == x.strides and _is_view(view := x.producer) and not x.is_constant:
+            assert view is not None
+            inputs[place] = x = _source(view)
+            strides[place] = x.strides
+    if inputs == list(kernel.inputs) or kernel.into:
+        return None
+    return replace(kernel, inputs=tuple(inputs), strides=tuple(strides)).call().results
+
+
+def _path_to_its_users(value: Value) -> list[Node]:
+    """The views after which the value has the one form in which anything but a kernel takes it."""
+    paths: dict[tuple[Shape, Strides], list[Node]] = {}
+    pending: list[tuple[Value, list[Node]]] = [(value, [])]
+    while pending:
+        viewed, path = pending.pop()
+        for user in viewed.users:
+            if _is_view(user):
+                pending.append((user.result, [*path, user]))
+            elif user.key != "kernel.launch":
+                paths.setdefault((viewed.shape, viewed.strides), path)
+    return (
+        paths.popitem()[1] if len(paths) == 1 and (value.shape, value.strides) not in paths else []
+    )
+
+
+@exact_rule("kernel.launch")
+def wanted_outputs(node: Node) -> Sequence[Term] | None:
+    kernel, paths = node.kernel(), list(map(_path_to_its_users, node.results))
+    if kernel.into or not any(paths):
+        return None
+    ends = [path[-1].result if path else x for x, path in zip(node.results, paths, strict=True)]
+    strides = (*kernel.strides[: len(kernel.inputs)], *(end.strides for end in ends))
+    call = replace(kernel, outputs=tuple(end.type for end in ends), strides=strides).call()
+    results: list[Term] = list(call.results)
+    for place, path in enumerate(paths):
+        for view in reversed(path):
+            source, order = view.all_args().values()
+            if view.key == "aten.reshape":
+                results[place] = build.reshape(results[place], source.shape)
+            else:
+                results[place] = build.permute(
+                    results[place], [order.index(a) for a in range(len(order))]
+                )
+    return results

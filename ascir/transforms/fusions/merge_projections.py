@@ -1,0 +1,178 @@
+"""Projections of one input, such as Q, K and V or gate and up, become one product."""
+
+from dataclasses import dataclass
+
+from ascir.dialects.torch import build
+from ascir.ir import Refusal, Term, layouts, require, sizes
+from ascir.rewrite import Node, Plan, Value, launches_of, planned_launches, rule
+from ascir.rewrite.costs import bytes_of, cost_of_node, cost_of_terms
+from ascir.targets.inventory import Quality, operations_with
+from ascir.targets.work import GROUPING_LOSS
+from ascir.transforms.helpers import COMBINE
+from ascir.transforms.products import PRODUCTS, Product, is_launch_bound, linear, product_of
+
+_LOOK_BACK = 400
+_LOOK_AHEAD = 64
+_ATTENTION = ("npu.attention", "aten.scaled_dot_product_attention")
+
+
+@dataclass
+class _Member:
+    """A projection, and what its users would make of a slice of columns."""
+
+    product: Product
+    copied: int = 0
+    """The bytes of the dense copies that they would need."""
+    vendor_calls: int = 0
+    """Those of them that would have to become part of a kernel."""
+    has_kernel: bool = False
+    """Whether one of them is a kernel in any case."""
+    extra_us: float = 0
+
+
+def _is_one_call(node: Node) -> bool:
+    way = node.implementations().of_quality(Quality.VENDOR)
+    return way is not None and len(planned_launches(way.terms)) == 1
+
+
+def _has_kernel(node: Node) -> bool:
+    is_listed = node.key in operations_with(Quality.KERNEL)
+    return is_listed and node.implementations().of_quality(Quality.KERNEL) is not None
+
+
+def _readers(value: Value) -> list[tuple[Node, Value]]:
+    """The operations that read the elements, behind any views, with the view that each takes."""
+    found, pending = [], [value]
+    while pending:
+        for user in (viewed := pending.pop()).users:
+            is_view = user.results and not launches_of(user) and user.key != "aten.contiguous"
+            if is_view and user.key in operations_with(Quality.KERNEL):
+                pending.append(user.result)
+            else:
+                found.append((user, viewed))
+    return found
+
+
+def _assess(product: Product) -> _Member | None:
+    member, target = _Member(product), product.node.target
+    speeds = target.speeds
+    for user, view in _readers(product.node.result):
+        if not user.results:  # It is returned or written, so it keeps a storage of its own.
+            return None
+        if user.key != "aten.contiguous" and _has_kernel(user):
+            onward = (n for n, _ in _readers(user.result) if launches_of(n) and _has_kernel(n))
+            if user.key.startswith("npu.") and _is_one_call(user) and not any(onward):
+                member.vendor_calls += 1
+                member.extra_us += speeds.moving(2 * bytes_of(view)) * (1 / speeds.kernel_share - 1)
+            else:
+                member.has_kernel |= user.key.startswith("npu.")
+        elif target.device == "npu" or user.key not in (*_ATTENTION, *PRODUCTS):
+            member.copied += 2 * bytes_of(view) * (user.key not in PRODUCTS)
+            member.extra_us += speeds.moving(2 * bytes_of(view)) / speeds.kernel_share
+    return member
+
+
+def _meeting_points(node: Node) -> set[Node]:
+    """The first attention or product downstream. An adapter's second factor is not one."""
+    found, seen, pending = set(), {node}, [node]
+    while pending and len(seen) < _LOOK_AHEAD:
+        for user in (user for result in pending.pop(0).results for user in result.users):
+            product = product_of(user) if user.key in PRODUCTS else None
+            inner, columns = map(sizes.typical, product.weight.shape) if product else (0, 0)
+            if user.key in _ATTENTION or (user.key in PRODUCTS and 8 * inner >= columns):
+                found.add(user)
+            elif user not in seen:
+                seen.add(user)
+                pending.append(user)
+    return found
+
+
+def _merged(products: list[Product]) -> Term:
+    """The weights are joined as they are stored, so that each can stay a part of the whole."""
+    last = products[-1]
+    if layouts.is_transposed(last.weight):
+        weight = build.transpose(build.cat([build.transpose(p.weight) for p in products], 0))
+    else:
+        weight = build.cat([p.weight for p in products], 1)
+    biases = [p.bias or build.full(p.weight.shape[1:], 0, last.x.dtype) for p in products]
+    return linear(last.x, weight, build.cat(biases, 0) if any(p.bias for p in products) else None)
+
+
+def _gain_us(members: list[_Member]) -> float:
+    target = members[0].product.node.target
+    speeds, call = target.speeds, target.speeds.call(0)
+    apart = sum(cost_of_node(member.product.node).us for member in members)
+    if (
+        target.series
+        and target.series != "310P"
+        and all(is_launch_bound(m.product.node) for m in members)
+    ):
+        apart -= (len(members) - 1) * call.us  # They would be grouped.
+        apart += (GROUPING_LOSS - 1) * (apart - call.us)
+    merged = cost_of_terms([_merged([member.product for member in members])], target).us
+    merged += sum(member.extra_us for member in members)
+    copies, calls = sum(bool(m.copied) for m in members), sum(m.vendor_calls for m in members)
+    if target.kernels is None or not target.kernels.shares_launches:
+        return apart - merged - copies * call.us
+    if (copies or calls) and not any(member.has_kernel for member in members):
+        merged += (call if copies + calls == 1 and copies else speeds.kernel(0, 0)).us
+    return apart + calls * call.us - merged
+
+
+def _candidate(node: Node) -> Product | None:
+    if node.result.is_constant or node.result.is_pinned:
+        return None
+    # Towers that feed a cat are for fuse-grouped-matmul to decide.
+    is_tower = node.result.rank == 2 and any(user.key == "aten.cat" for user in node.result.users)
+    return None if is_tower else product_of(node)
+
+
+@rule(*PRODUCTS, stage=COMBINE)
+def merge_projections(root: Node) -> Plan | None:
+    """Projections of one input become one product, where that is estimated to be faster."""
+    if (last := _candidate(root)) is None or last.x.is_only_used_once:
+        return None
+    near = (node for node in root.preceding(_LOOK_BACK) if node.key in PRODUCTS)
+    siblings = (_candidate(node) for node in near if last.x in node.operands)
+    # A large result that waits for a later user would only hold memory.
+    meeting = _meeting_points(root)
+    products = [
+        p
+        for p in siblings
+        if p
+        and p.x is last.x
+        and (
+            (_is_host_bound(root) and _is_host_bound(p.node)) or meeting == _meeting_points(p.node)
+        )
+    ][::-1]
+    if not products:
+        return None
+    products.append(last)
+    is_fixed = all(x is None or x.is_constant for p in products for x in (p.weight, p.bias))
+    require(is_fixed, "the weights are no constants, so they cannot be joined at load")
+    members = [member for member in map(_assess, products) if member]
+    saving = root.target.speeds.call(0).us
+    cheap = [m for m in members if m.extra_us < saving * (1 + m.vendor_calls)]
+    if not members or members[-1].product is not last:
+        return None
+    if members[-1] not in cheap or len(cheap) < 2 or (gain := _gain_us(cheap)) <= 0:
+        if all(is_launch_bound(product.node) for product in products):
+            return None  # They may still be grouped.
+        extra = max(member.extra_us for member in members)
+        raise Refusal(
+            f"it stays apart from the other projections of its input: a slice of a merged "
+            f"product would cost its user an estimated {extra:.0f} us, and a launch {saving:.0f}"
+        )
+    merged = _merged([member.product for member in cheap])
+    replacements: dict[Value, Term] = {}
+    start: sizes.Size = 0
+    for product in (member.product for member in cheap):
+        width = product.weight.shape[1]
+        replacements[product.node.result] = build.narrow(merged, merged.rank - 1, start, width)
+        start = start + width
+    applied = f"{len(cheap)} projections in one product, an estimated {gain:.0f} us less"
+    return Plan(replacements, [applied], delays_users=True)
+
+
+def _is_host_bound(node: Node) -> bool:
+    return cost_of_node(node).device_us <= node.target.chip.call_us

@@ -1,0 +1,62 @@
+"""A choice between whole rows and zeros moves behind a product, where a kernel can take it in."""
+
+from ascir.dialects.torch import build
+from ascir.ir import Term, sizes
+from ascir.rewrite import Node, Plan, Value, rule
+from ascir.transforms.helpers import COMBINE, viewed
+from ascir.transforms.products import PRODUCTS, linear, product_of
+
+
+def _viewed_alike(x: Term, views: list[Node]) -> Term:
+    for view in reversed(views):
+        is_permute = view.key == "aten.permute"
+        x = (
+            build.permute(x, view.arg("dims"))
+            if is_permute
+            else build.reshape(x, view.result.shape)
+        )
+    return x
+
+
+def _by_row(condition: Term, shape: sizes.Shape, views: list[Node]) -> Term | None:
+    """One element of the condition for each row of the viewed tensor, if it has no more."""
+    rows = _viewed_alike(build.expand(condition, shape), views)
+    # The condition's own strides are only predicted, so this must be the stride of that expand.
+    is_dense = all(
+        n == 1 or s != 0 for n, s in zip(condition.shape, condition.strides, strict=True)
+    )
+    if not is_dense or rows.strides[-1] != 0:
+        return None
+    return build.narrow(rows, rows.rank - 1, 0, 1)
+
+
+@rule(*PRODUCTS, stage=COMBINE - 1)
+def row_selection(root: Node) -> Plan | None:
+    """Attention's zeros for a query with no key are chosen after the output projection."""
+    product = product_of(root)
+    if product is None or not all(
+        x is None or x.is_constant for x in (product.weight, product.bias)
+    ):
+        return None
+    x: Value = product.x
+    views = []
+    while x.is_only_used_once and (
+        view := x.made_by("aten.reshape", "aten.permute", "aten.contiguous")
+    ):
+        views.append(view)
+        x = viewed(view)
+    if (where := x.made_by("aten.where.self")) is None or not x.is_only_used_once:
+        return None
+    condition, kept, otherwise = where.all_args().values()
+    inner, columns = product.weight.shape
+    is_absorbed = root.target.kernels and all(u.key == "aten.add.Tensor" for u in root.result.users)
+    if not is_absorbed or kept.type != x.type or sizes.typical(columns) > 2 * sizes.typical(inner):
+        return None
+    if otherwise.contents.constant != 0:
+        return None
+    if (rows := _by_row(condition, x.shape, views)) is None:
+        return None
+    # Computed once, at load. It is the bias, unless a weight is infinite.
+    of_zeros = linear(build.full((1, inner), 0, x.dtype), product.weight, product.bias)
+    projected = linear(_viewed_alike(kept, views), product.weight, product.bias)
+    return Plan({root.result: build.where(rows, projected, of_zeros, root.result.dtype)})
