@@ -64,9 +64,12 @@ class Estimate:
         eager = data["eager"] and Estimate.from_json(data["eager"])
         return Estimate(**{**data, **pairs, "eager": eager})
 
-    def lines(self) -> Iterator[str]:
+    @property
+    def title(self) -> str:
         at = ", ".join(f"{name} = {value}" for name, value in self.sizes)
-        yield f"estimate, not a measurement{f', at {at}' * bool(at)}:"
+        return f"estimate, not a measurement{f', at {at}' * bool(at)}"
+
+    def figures(self) -> Iterator[tuple[str, str]]:
         for label, field, text in (
             ("device", "device_us", in_time),
             ("host", "host_us", in_time),
@@ -74,7 +77,11 @@ class Estimate:
             ("peak memory", "peak_bytes", in_bytes),
         ):
             beside = f" (eager {text(getattr(self.eager, field))})" if self.eager else ""
-            yield f"  {label}: {text(getattr(self, field))}{beside}"
+            yield label, text(getattr(self, field)) + beside
+
+    def lines(self) -> Iterator[str]:
+        yield f"{self.title}:"
+        yield from (f"  {label}: {figure}" for label, figure in self.figures())
         for place, time in self.by_line[:_LINES]:
             yield f"  {time / self.device_us:4.0%} of the device's time at {place}"
 

@@ -21,20 +21,26 @@ _FREE = {
 }
 
 
+def is_launch(op) -> bool:
+    is_free = op.is_view or op._schema.name.partition("::")[2] in _FREE
+    return not is_free and op.namespace not in ("prim", "profiler")
+
+
+def copied_operands(op, args) -> list[torch.Tensor]:
+    name = op._schema.name.partition("::")[2]
+    is_vendor = op.namespace == "npu" and "matmul" not in name
+    operands = args[0] if name in ("cat", "stack") else args if is_vendor else ()
+    return [x for x in operands if torch.is_tensor(x) and not x.is_contiguous()]
+
+
 class _Counter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.seen: collections.Counter[str] = collections.Counter()
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        name = op._schema.name.split("::")[1]
-        if not op.is_view and name not in _FREE and op.namespace not in ("prim", "profiler"):
-            self.seen[op._schema.name] += 1
-        if name in ("cat", "stack"):
-            self.seen["operand copy"] += sum(not x.is_contiguous() for x in args[0])
-        elif op.namespace == "npu" and "matmul" not in name:
-            strided = (torch.is_tensor(x) and not x.is_contiguous() for x in args)
-            self.seen["operand copy"] += sum(strided)
+        self.seen[op._schema.name] += is_launch(op)
+        self.seen["operand copy"] += len(copied_operands(op, args))
         return op(*args, **(kwargs or {}))
 
 

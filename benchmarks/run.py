@@ -28,6 +28,7 @@ def _hardware() -> str:
 
 def _tables(parts: list[str], devices: list[str]) -> Iterator[Table]:
     if "launches" in parts:
+        yield from layer_tables()
         yield counts.ranker_launches()
         yield from counts.zoo_launches()
         yield counts.other_launches()

@@ -20,6 +20,8 @@ from ascir.codegen.control_flow import assertion_arguments, when_empty
 from ascir.codegen.entry import print_entry
 from ascir.codegen.joins import joined_weights
 from ascir.codegen.kernel_table import KernelTable
+from ascir.codegen.layers import outline_layers
+from ascir.codegen.naming import ModuleNames
 from ascir.codegen.python_values import python_string, python_tuple, python_value
 from ascir.codegen.source import Lines, Names, grouped, python_size
 from ascir.dialects.kernel import Kernel, LaunchOp
@@ -52,18 +54,27 @@ _RUNTIME = (
     "concatenated",
 )
 _WORTH_REUSING = 64 << 10
+_FEW_RESULTS = 3
+"""So many are named even if unused, so that a last layer reads like the others."""
 # It steps over strings, which hold the model's names and the C kernels.
 _NAME_IN_USE = re.compile(
     r"""'''.*?'''|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|(?<![\w.])(\w+)[.()]""", re.S
 )
 _GLOBALS = (
     *("torch", "torch_npu", "triton", "tl", "math", "aten", "F", "library"),
-    *("load", "forward", "weights", "device", *_RUNTIME),
+    *("load", "forward", "weights", "device", "index", *_RUNTIME),
 )
 
 
 def print_python(module: ModuleOp, target: Target) -> str:
     return _ModulePrinter(main_function(module), target).text()
+
+
+def kernels_launched(module: ModuleOp, target: Target) -> list[str]:
+    """The name that the printed source gives the kernel of each launch, in program order."""
+    printer = _ModulePrinter(main_function(module), target)
+    printer.text()
+    return printer.kernels.launched
 
 
 def _is_surely_fresh(op: Operation) -> bool:
@@ -81,6 +92,7 @@ class _ModulePrinter:
         self.symbols = {name: self.names.fresh(name) for name in self.bounds.ranges}
         self.variables: dict[SSAValue, str] = {}
         self.cast_at_load: dict[SSAValue, str] = {}
+        self.modules = ModuleNames({a.ssa: a.name for a in arguments_of(function) if a.is_weight})
         self.load = Lines(depth=1)
         self.kernels = KernelTable(target, self.names, self.load)
 
@@ -91,14 +103,16 @@ class _ModulePrinter:
             if argument.is_weight and argument.ssa.first_use:
                 self.load.add(f"{variable} = weights[{python_string(argument.name)}]")
         inputs = [(a, self.variables[a.ssa]) for a in arguments if not a.is_weight]
-        forward = Lines(depth=1)
-        forward.add_wrapped("def forward(", [variable for _, variable in inputs], "):")
-        forward.depth += 1
-        guards = guards_in(self.function.attributes)
-        print_entry(forward, inputs, self.bounds, guards, self.symbol)
+        head, forward = Lines(depth=1), Lines(depth=2)
+        head.add_wrapped("def forward(", [variable for _, variable in inputs], "):")
+        head.depth += 1
+        print_entry(head, inputs, self.bounds, guards_in(self.function.attributes), self.symbol)
+        given = [*self.symbols.values(), *(variable for _, variable in inputs)]
         _BlockPrinter(self, self.function.body.block, self.bounds, forward).print()
-
-        body = "\n\n".join(filter(None, (str(self.load), str(forward), "    return forward")))
+        variables = self.names.taken - self.names.reserved
+        outline_layers(self.load, forward, given, variables, self.names)
+        parts = (str(self.load).lstrip("\n"), f"{head}\n{forward}", "    return forward")
+        body = "\n\n".join(filter(None, parts))
         sections = [*self.kernels.definitions(), f"def load(weights, device):\n{body}"]
         return "\n\n\n".join([self._header("\n".join(sections)), *sections]) + "\n"
 
@@ -124,7 +138,7 @@ class _ModulePrinter:
         return self.symbols[name]
 
     def define(self, value: SSAValue) -> str:
-        name = self.variables[value] = self.names.fresh(value.name_hint)
+        name = self.variables[value] = self.names.fresh(self.modules.hint(value))
         return name
 
     def code(self, value: Any, standing_for: Mapping[SSAValue, str] = {}) -> str:
@@ -171,9 +185,9 @@ class _BlockPrinter:
             if value.is_constant and (lines is self.forward or not is_local):
                 continue
             names += self.fitted.pop(ssa, {}).values()
-            names += [] if value.is_argument else [self.module.variables[ssa]]
-        for start in range(0, len(names), 6):
-            lines.add(f"del {', '.join(names[start : start + 6])}")
+            if not value.is_argument and ssa in self.module.variables:
+                names.append(self.module.variables[ssa])
+        lines.add_deletion(names)
 
     def _operation(self, op: CallOp, lines: Lines) -> None:
         if isinstance(op, LaunchOp):
@@ -198,8 +212,18 @@ class _BlockPrinter:
             raise AscirError(f"{describe_location(op)}: {op.name} cannot be lowered: {reasons}")
 
     def _assign(
-        self, op: CallOp, lines: Lines, callee: str, arguments: Sequence[str], nested: bool
+        self,
+        op: CallOp,
+        lines: Lines,
+        callee: str,
+        arguments: Sequence[str],
+        nested: bool,
+        in_full: bool = False,
     ) -> None:
+        is_first_only = len(op.results) > _FEW_RESULTS and not (nested or in_full)
+        if is_first_only and not any(result.first_use for result in op.results[1:]):
+            lines.add_wrapped(f"{self.module.define(op.results[0])} = {callee}(", arguments, ")[0]")
+            return
         results = [self.module.define(result) for result in op.results]
         is_sequence = (
             nested or len(op.schema.returns) > 1 or any(r.is_list for r in op.schema.returns)
@@ -232,7 +256,7 @@ class _BlockPrinter:
             callee = f"aten.{schema.operator}_.default"
         nested = len(schema.returns) > 1 and any(result.is_list for result in schema.returns)
         with lines.block(f"if {condition}:") if fallback else contextlib.nullcontext():
-            self._assign(op, lines, *spell_call(op, code, callee), nested)
+            self._assign(op, lines, *spell_call(op, code, callee), nested, bool(fallback))
         if fallback:
             with lines.block("else:"):
                 name = self._region(schema.operator, fallback.body.block, lines)

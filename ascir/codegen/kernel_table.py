@@ -23,8 +23,9 @@ class KernelTable:
         self._load = load
         self._by_text: dict[str, str] = {}
         self._definitions: list[str] = []
+        self.launched: list[str] = []
         self._bindings: dict[str, str] = {}
-        self._tables: dict[Table, str] = {}
+        self.tables: dict[Table, str] = {}
         self._printed: dict[Hashable, tuple[str, CPrinter | TritonPrinter]] = {}
 
     @property
@@ -44,6 +45,7 @@ class KernelTable:
             printer = CPrinter(kernel) if is_c else TritonPrinter(kernel, self._target)
             self._printed[key] = self._define(printer), printer
         name, printer = self._printed[key]
+        self.launched.append(name)
         if isinstance(printer, CPrinter):
             arguments = [f"{buffer}.data_ptr()" for buffer in buffers]
             arguments += [*map(text, printer.scalar_sizes), "torch.get_num_threads()"]
@@ -64,18 +66,19 @@ class KernelTable:
     def _define(self, printer: CPrinter | TritonPrinter) -> str:
         definition, signature = printer.definition, getattr(printer, "signature", "")
         if (text := without_size_names(signature + definition(""))) not in self._by_text:
-            name = self._by_text[text] = self._names.fresh(
-                f"kernel_{len(self._by_text)}_{printer.kernel.purpose}"
-            )
+            # Huawei's compiler keeps only the last 49 characters of a name.
+            hint = f"kernel_{len(self._by_text)}_{printer.kernel.purpose}"[:44]
+            name = self._by_text[text] = self._names.fresh(hint)
+            self._names.reserved.add(name)
             self._definitions.append(signature + definition(name))
         return self._by_text[text]
 
     def _table(self, table: Table) -> str:
-        if table not in self._tables:
-            name = self._tables[table] = self._names.fresh("offsets")
+        if table not in self.tables:
+            name = self.tables[table] = self._names.fresh("offsets")
             tail = "], dtype=torch.int64, device=device)"
             self._load.add_wrapped(f"{name} = torch.tensor([", flat_table(table), tail)
-        return self._tables[table]
+        return self.tables[table]
 
     def definitions(self) -> list[str]:
         """Top-level statements."""

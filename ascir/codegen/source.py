@@ -10,6 +10,7 @@ from ascir.ir import sizes
 from ascir.ir.sizes import Atom, Size
 
 _LINE_LENGTH = 100
+_PYTHON = frozenset({*keyword.kwlist, *dir(builtins)})
 
 
 class Lines:
@@ -41,6 +42,10 @@ class Lines:
                 current += f" {item}," if current else f"{item},"
             self.add(current.removesuffix(",") + trailing)
 
+    def add_deletion(self, names: Sequence[str]) -> None:
+        for start in range(0, len(names), 6):
+            self.add(f"del {', '.join(names[start : start + 6])}")
+
     @contextlib.contextmanager
     def block(self, opening: str, closing: str | None = None) -> Iterator[None]:
         self.add(opening)
@@ -54,20 +59,26 @@ class Lines:
         return "\n".join(self.lines)
 
 
+def identifier(hint: str | None) -> str:
+    stem = re.sub(r"[\W_]+", "_", hint or "", flags=re.ASCII).strip("_")[:72] or "value"
+    return f"v{stem}" if stem[0].isdigit() else stem
+
+
 class Names:
     """Hands out distinct ASCII identifiers, so that a name from the model is never code."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._taken = {*keyword.kwlist, *dir(builtins), *reserved}
+        self.reserved = {*_PYTHON, *reserved}
+        """The module's globals, which no variable of a function may hide."""
+        self.taken: set[str] = set()
         self._counts: dict[str, int] = {}
 
     def fresh(self, hint: str | None) -> str:
-        stem = re.sub(r"[\W_]+", "_", hint or "", flags=re.ASCII).strip("_")[:48] or "value"
-        name = stem = f"v{stem}" if stem[0].isdigit() else stem
-        while name in self._taken:
+        name = stem = identifier(hint)
+        while name in self.taken or name in self.reserved:
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}_{self._counts[stem]}"
-        self._taken.add(name)
+        self.taken.add(name)
         return name
 
 

@@ -19,6 +19,7 @@ from ascir.dialects.kernel.ops import REGROUPINGS
 from ascir.dialects.kernel.primitives import FUNCTIONS, REDUCTIONS, spell, triton_type
 from ascir.errors import AscirError
 from ascir.ir import DType, Size, sizes
+from ascir.lower.cost import needed_bytes
 from ascir.lower.schedule import (
     Schedule,
     holds_whole_rows,
@@ -111,7 +112,8 @@ class TritonPrinter(KernelPrinter):
         """A comment with the arguments' types, by which a kernel can be compiled without a call."""
         pointers = [f"*{_SIGNATURE_NAMES.get(dtype, dtype.name)}" for dtype in self.kernel.dtypes]
         types = [*pointers, *["*i64"] * len(self.tables), *["i32"] * len(self.scalars)]
-        return f"# signature: {', '.join(types)}\n"
+        needed = "" if self.scalars else f"# needs {needed_bytes(self.kernel)} bytes of transfers\n"
+        return f"{needed}# signature: {', '.join(types)}\n"
 
     def definition(self, name: str) -> str:
         """The function, for `@triton.jit`. It takes the buffers, the tables, then the scalars."""
@@ -147,7 +149,7 @@ class TritonPrinter(KernelPrinter):
             if reads_early and not isinstance(inner, int):  # An empty tensor may have no memory.
                 scopes.enter_context(self._scope(f"if {self.size(inner)} > 0:"))
             if outer != 1:
-                head = f"for outer in range(program * 0, {self.size(outer)}):"
+                head = f"for outer in range(program * 0, {self.size(outer)}):"  # In 64 bits.
                 scopes.enter_context(self._scope(head))
                 self._locate(self.coordinates(segment, schedule.inner, "outer"))
             self._steps(steps, names, schedule.hoisted)

@@ -65,6 +65,7 @@ class Lower(Pipeline):
             FuseKernels(),
             ExpandNpu(keep_kernels=False),
             FoldViews(),
+            DCE(),
             CSE(),
             TileKernels(),
         )

@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import statistics
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ascir.dialects.kernel import (
@@ -15,7 +17,7 @@ from ascir.dialects.kernel import (
     wide_cone,
 )
 from ascir.dialects.kernel.primitives import PRIMITIVES
-from ascir.ir import sizes
+from ascir.ir import Size, sizes
 from ascir.lower.schedule import Schedule, holds_whole_rows, lanes_of, loops_over_lanes
 from ascir.rewrite import Node
 from ascir.rewrite.costs import cost_of_node, cost_of_terms
@@ -85,7 +87,6 @@ def load_of(segment: Segment, target: Target) -> Load:
 def _load_of(segment: Segment, target: Target, guesses: object) -> Load:
     speeds, steps, schedule = target.speeds, segment.steps, Schedule(segment, target)
     entries = segment.table.entries or ((),)
-    columns = dict(zip(segment.table.variables, zip(*entries, strict=True), strict=True))
     height, cores = sizes.typical(segment.rows[-1]), target.vector_cores or 1
     count = sizes.typical(sizes.product(segment.rows)) * len(entries)
     tile_rows = max(min(segment.tile[0], height), 1)
@@ -103,10 +104,7 @@ def _load_of(segment: Segment, target: Target, guesses: object) -> Load:
         times, rows = visits(number)
         times *= len(outer_step.table.entries) or 1
         for step in (outer_step, *outer_step.body):
-            given = segment.width if step.function == "store" else step.width
-            given = steps[step.operands[0]].width if step.function in REDUCTIONS else given
-            listed = columns.get(sizes.name_of(given) or "")
-            width = sum(listed) / len(listed) if listed else sizes.typical(given)
+            width = _mean(given := _width(step, segment), segment)
             if step.access is None:
                 work += _arithmetic(step) * times * rows * width
                 continue
@@ -153,3 +151,38 @@ def _run_length(step: Step, rows: int, lanes: float) -> float:
     if lanes > 1 and lane not in (0, 1):
         return 1
     return lanes * rows if row == lanes else lanes
+
+
+def needed_bytes(kernel: Kernel) -> int:
+    """If each element that the kernel reads or writes moved once."""
+    touched = collections.Counter[int]()
+    for segment in kernel.segments:
+        for step, width, repeats in _accesses(segment):
+            assert step.access is not None
+            touched[step.access.buffer] += int(_distinct(step, segment, width) * repeats)
+    shapes = (*(x.shape for x in kernel.inputs), *(x.shape for x in kernel.outputs))
+    return sum(
+        min(touched[buffer], sizes.typical(sizes.product(shape)) * dtype.size)
+        for buffer, (shape, dtype) in enumerate(zip(shapes, kernel.dtypes, strict=True))
+    )
+
+
+def _accesses(segment: Segment) -> Iterator[tuple[Step, float, int]]:
+    for outer in segment.steps:
+        repeats = (len(segment.table.entries) or 1) * (len(outer.table.entries) or 1)
+        for step in (step for step in (outer, *outer.body) if step.access):
+            yield step, _mean(_width(step, segment), segment), repeats
+
+
+def _width(step: Step, segment: Segment) -> Size:
+    if step.function in REDUCTIONS:
+        return segment.steps[step.operands[0]].width
+    return segment.width if step.function == "store" else step.width
+
+
+def _mean(width: Size, segment: Segment) -> float:
+    """Over the entries of the table, if that gives the width."""
+    if (name := sizes.name_of(width)) not in segment.table.variables:
+        return sizes.typical(width)
+    column = segment.table.variables.index(name)
+    return statistics.fmean(entry[column] for entry in segment.table.entries)

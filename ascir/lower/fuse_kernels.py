@@ -9,7 +9,7 @@ from ascir.analysis import specialization
 from ascir.dialects.kernel import Kernel, formulas
 from ascir.ir import Refusal, Term, describe_location, layouts, require
 from ascir.lower.bind_numbers import bind_numbers
-from ascir.lower.cost import cost_of, is_costly
+from ascir.lower.cost import cost_of, is_costly, needed_bytes
 from ascir.lower.grouping import Group, formula_of, has_formula
 from ascir.lower.rolling import code_size
 from ascir.lower.segments import Unfusable, build_kernel
@@ -46,7 +46,7 @@ class FuseKernels(RulePass):
 def _wasteful_member(group: Group, kernel: Kernel, cost: Cost) -> Miss | None:
     """A member to leave out, if the kernel repeats or gathers more than a second one would cost."""
     speeds = group.root.target.speeds
-    needed = min(traffic((*kernel.inputs, *group.outputs)), cost.moved)
+    needed = min(needed_bytes(kernel), cost.moved)
     least = speeds.kernel(needed, speeds.moving(max(needed, group.work)))
     second = speeds.kernel(0, speeds.moving(2 * traffic(group.outputs)))
     if cost.us <= least.us + second.us:

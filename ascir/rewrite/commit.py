@@ -13,7 +13,7 @@ from xdsl.ir import Block, IRNode, Operation, OpResult, Region, SSAValue
 from ascir.dialects.kernel import LaunchOp
 from ascir.ir import effects, map_leaves
 from ascir.ir.operands import rewire
-from ascir.ir.terms import Body, Call, Term, calls_behind
+from ascir.ir.terms import Body, Call, Result, Term, calls_behind
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
 from ascir.rewrite.rules import Plan
@@ -83,6 +83,11 @@ def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Opera
     _insert(graph, [*created, *delayed], root)
     replacements = {value._ssa: builder.ssa(term) for value, term in plan.replacements.items()}
     redirect(graph, replacements)
+    for old, term in plan.replacements.items():  # What is only viewed takes the name too.
+        while isinstance(term, Result) and term.call.key in ("aten.reshape", "aten.permute"):
+            if isinstance(term := term.call.operands[0], Result):
+                viewed = builder.ssa(term)
+                viewed.name_hint = viewed.name_hint or old._ssa.name_hint
     for op in created:
         graph.refresh(op)
         operator = graph.node(op).key.removeprefix("torch.").split(".")[1].strip("_")

@@ -24,6 +24,7 @@ from unittest import mock
 from ascir.errors import AscirError, first_line
 from ascir.runtime.devices import restore_slices
 from ascir.toolchain.emitted import TritonKernel, Verdict, root_cause
+from ascir.toolchain.transfers import count_transfers
 
 _TIMEOUT_SECONDS = 300
 _FLAGS = (
@@ -73,10 +74,15 @@ def check_kernel(kernel: TritonKernel, soc: str) -> Verdict:
         with _FRONT_END:
             triton_ir, linalg = _front_end(kernel, soc)
         with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
-            faults, used = _back_end(linalg, soc, Path(folder))
+            faults, used, hivm = _back_end(linalg, soc, Path(folder))
     except _Rejected as rejection:
         return Verdict(kernel.name, (f"rejected: {rejection}",))
-    return Verdict(kernel.name, (*_access_faults(triton_ir, linalg), *faults), used)
+    faults = [*_access_faults(triton_ir, linalg), *faults]
+    if hivm is None or _is_950(soc):  # The 950's final IR has no library calls to count.
+        return Verdict(kernel.name, tuple(faults), used)
+    counts = count_transfers(hivm, kernel.name)
+    slow = tuple(counts.inefficiencies(kernel.needed_bytes))
+    return Verdict(kernel.name, tuple(faults), used, counts, slow)
 
 
 def _explain(log: str) -> str:
@@ -151,7 +157,7 @@ def _access_faults(triton_ir: str, linalg: str) -> Iterator[str]:
         yield "a memory access became an element loop"
 
 
-def _back_end(linalg: str, soc: str, folder: Path) -> tuple[list[str], int | None]:
+def _back_end(linalg: str, soc: str, folder: Path) -> tuple[list[str], int | None, str | None]:
     compiler, usage = _compiler()
     keeps_files = "--save-temps" in usage  # As ascendnpu-ir 1.2 does.
     (folder / "kernel.mlir").write_text(linalg)
@@ -174,9 +180,10 @@ def _back_end(linalg: str, soc: str, folder: Path) -> tuple[list[str], int | Non
     # 1.2 retries with such options off. The compiler in CANN 8.5 rejects the kernel instead.
     retried = dict.fromkeys(re.findall(r"set (enable-[\w-]+) to false", log))
     faults = [f"fits only with {option} off" for option in retried]
-    if keeps_files and _has_element_loop(result.read_text()):
+    hivm = result.read_text() if keeps_files else None
+    if hivm and _has_element_loop(hivm):
         faults.append("arithmetic became an element loop")
-    return faults, _buffer_peak(folder)
+    return faults, _buffer_peak(folder), hivm
 
 
 def _has_element_loop(hivm: str) -> bool:

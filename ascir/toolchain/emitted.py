@@ -1,13 +1,17 @@
-"""The Triton kernels and the launches in an emitted module, found without running it."""
+"""The Triton kernels in an emitted module, found without running it."""
 
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from ascir.runtime.execution import execute
+from ascir.toolchain.transfers import Transfers
 
-_KERNEL = re.compile(r"^# signature: (.*)\n(@triton\.jit.*\ndef (\w+)\(.*\n(?:[ )].*\n)+)", re.M)
-_LAUNCH = re.compile(r"^ {8,}(kernel_\d\w*)[\[(]", re.M)
+_KERNEL = re.compile(
+    r"^(?:# needs (\d+) bytes.*\n)?"
+    r"# signature: (.*)\n(@triton\.jit.*\ndef (\w+)\(.*\n(?:[ )].*\n)+)",
+    re.M,
+)
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,8 @@ class TritonKernel:
     name: str
     text: str
     types: tuple[str, ...]
+    needed_bytes: int | None = None
+    """If each element moved once. It is not known for symbolic sizes."""
 
     @property
     def identity(self) -> tuple[str, tuple[str, ...]]:
@@ -38,16 +44,17 @@ class Verdict:
     """Why the kernel was rejected, or is unsafe or slow although accepted."""
     buffer_bytes: int | None = None
     """The unified buffer that the Ascend compiler planned to use."""
+    transfers: Transfers | None = None
+    inefficiencies: tuple[str, ...] = ()
+    """What its transfers say against it. It is right all the same."""
 
 
 def kernels_in(source: str) -> list[TritonKernel]:
     found = _KERNEL.findall(source)
-    return [TritonKernel(name, text, tuple(types.split(", "))) for types, text, name in found]
-
-
-def launches_in(source: str) -> list[str]:
-    """The kernel, Triton or C, of each launch in `forward`, in program order."""
-    return _LAUNCH.findall(source.partition("\n    def forward(")[2])
+    return [
+        TritonKernel(name, text, tuple(types.split(", ")), int(needed) if needed else None)
+        for needed, types, text, name in found
+    ]
 
 
 def root_cause(error: BaseException) -> str:

@@ -7,6 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -75,12 +76,18 @@ def run(options: argparse.Namespace, output: Output) -> int:
     for verdict in check_kernels(kernels, target):
         used = f", {verdict.buffer_bytes} bytes of unified buffer" if verdict.buffer_bytes else ""
         output.say(f"{verdict.kernel}: {'; '.join(verdict.faults) or f'accepted{used}'}")
+        if verdict.transfers:
+            output.say(f"  {verdict.transfers}")
+        for reason in verdict.inefficiencies:
+            output.say(f"  likely slow: {reason}")
         entries.append(
             {
                 "name": verdict.kernel,
                 "ok": not verdict.faults,
                 "faults": verdict.faults,
                 "buffer_bytes": verdict.buffer_bytes,
+                "transfers": verdict.transfers and asdict(verdict.transfers),
+                "inefficiencies": verdict.inefficiencies,
             }
         )
         step(f"checked {len(entries)} of {len(kernels)} kernels")

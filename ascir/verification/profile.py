@@ -36,7 +36,7 @@ def family(kind: str) -> str:
 
 def kernel_name(kind: str) -> str:
     """Triton's driver may add a count to the name each time that it registers one."""
-    return re.sub(r"^(kernel_\d+)(_\d+)+$", r"\1", family(kind))
+    return re.sub(r"^(kernel_\d+\w*?)(_\d+)+$", r"\1", family(kind))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """What the IR says that one call runs."""
 
 import collections
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +8,12 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from ascir.codegen.host import kernels_launched
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.torch import Fact, HigherOrderOp, TorchOp, facts_of
 from ascir.ir import describe_location, effects
 from ascir.rewrite import current_graphs
 from ascir.targets.catalog import Target
-from ascir.toolchain.emitted import launches_in
 
 
 @dataclass(frozen=True)
@@ -77,14 +76,13 @@ def _calls(ops: Sequence[Operation]) -> Iterator[tuple[Operation, bool]]:
             yield op, True
 
 
-def promises_of(module: ModuleOp, target: Target, source: str | None = None) -> Promises:
-    """`source` is what a lowered module was printed as. It names the kernels, and hoists work."""
+def promises_of(module: ModuleOp, target: Target, is_lowered: bool = False) -> Promises:
+    """A lowered module does its work on weights at load."""
     graph = next(current_graphs(module, target))
     ops = list(graph.block.ops)
-    if source is not None:
+    if is_lowered:
         ops = [op for op in ops if not graph.runs_at_load(op)]
-    launches = launches_in(source or "")
-    names = itertools.chain(launches, itertools.repeat("a kernel that the source lacks"))
+    names = iter(kernels_launched(module, target) if is_lowered else ())
     sites = collections.defaultdict(list)
     for op, is_certain in _calls(ops):
         is_call = isinstance(op, TorchOp)

@@ -64,7 +64,7 @@ class Subject:
         imported = import_with_state(self.program)
         options = replace(self.options, most_rewrites=most_rewrites)
         translation = translate(imported.module, self.target, options, None, example_of(imported))
-        return Build(translation, promises_of(imported.module, self.target, translation.source))
+        return Build(translation, promises_of(imported.module, self.target, is_lowered=True))
 
     def device(self) -> torch.device:
         return devices.find_device(machine_of(self.target), self.simulate, self.origin)

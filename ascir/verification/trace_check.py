@@ -6,6 +6,9 @@ from ascir.verification.promises import Promise, Promises
 from ascir.verification.result import Layer, listed
 from ascir.verification.tracing import Trace
 
+_PRODUCTS = ("aten.linear", "aten.matmul", "aten.mm", "aten.addmm", "mkldnn._linear_pointwise")
+"""One that takes another's place is still that product."""
+
 
 def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], trace: Trace) -> Layer:
     failures, ran, replaced = [], [], []
@@ -21,8 +24,14 @@ def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], tra
             f"{name}: {count} ran, {len(promise.sites)} promised ({promise.places})"
             + cause * bool(diverted)
         )
+    products = [sum(calls.get(name, 0) for name in _PRODUCTS) for calls in (eager, trace.calls)]
+    promised = sum(after[name].most for name in _PRODUCTS if name in after)
+    if products[0] > promised < products[1]:
+        failures.append(f"{products[1]} matrix products ran, but the rewrites leave {promised}")
     for name, original in sorted(before.items()):
         count, left = trace.calls[name], after.get(name, Promise(name, ())).most
+        if name in _PRODUCTS:
+            continue
         if eager.get(name, 0) <= left or all(site.is_free for site in original.sites):
             continue
         if count <= left:
@@ -30,6 +39,8 @@ def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], tra
         else:
             failures.append(f"{name}: {count} ran, but the rewrites leave {left} of {eager[name]}")
     details = listed("ran", ran) + listed("replaced", replaced)
+    if products[1] < products[0]:
+        details.append(f"matrix products: {products[0]} -> {products[1]}, as some share a call")
     return Layer(
         "kernels", tuple(failures), tuple(details or ["nothing is fused"] * (not failures))
     )

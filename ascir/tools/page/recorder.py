@@ -5,10 +5,10 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.report import Report
+from ascir.codegen.host import kernels_launched
+from ascir.report import Report, in_time
 from ascir.rewrite.launches import count_launches
 from ascir.targets.catalog import Target
-from ascir.toolchain.emitted import launches_in
 from ascir.tools.page.document import document
 from ascir.tools.page.excerpts import Excerpts
 from ascir.tools.page.history import History
@@ -45,17 +45,29 @@ class Recorder:
         )
 
     def render(self, title: str, source: str, report: Report) -> str:
-        nodes = launch_graph(self._module, self._lineage, self._history, launches_in(source))
+        nodes = launch_graph(
+            self._module, self._lineage, self._history, kernels_launched(self._module, self._target)
+        )
         remarks = collections.Counter(report.remarks)
         excerpts = Excerpts()
         places = [remark.location for remark in remarks]
         places += (node["place"] for node in nodes if "place" in node)
+        estimate = report.estimate
+        assert estimate is not None and estimate.eager is not None
+        places += (place for place, _ in estimate.by_line)
         return document(
             title,
             {
                 "target": report.target,
                 "before": report.launches_before,
                 "after": report.launches_after,
+                "estimate": {
+                    "title": estimate.title,
+                    "figures": list(estimate.figures()),
+                    "lines": [
+                        (x, us / estimate.device_us, in_time(us)) for x, us in estimate.by_line
+                    ],
+                },
                 "passes": self._passes,
                 "origins": self._lineage.originals,
                 "nodes": nodes,

@@ -68,6 +68,23 @@ function ranking(rows, whenEmpty) {
   return [built, rest.length > 0 && el("details", el("summary", `${rest.length} more`), rest)];
 }
 
+function timeCard(data) {
+  const { title, figures, lines } = data.estimate;
+  const rows = lines.map(([place, share, time]) => [
+    el("span", placeName(data, place)),
+    el("div.track", el("i.bar.vendor", { style: `left:0;width:${(100 * share) / lines[0][1]}%` })),
+    el("span", time),
+  ]);
+  const rest = rows.splice(MOST_ROWS);
+  return card(
+    `Time and memory: an ${title}`,
+    figures.map(([label, figure]) => el("div.ranked", el("span", label), el("span", figure))),
+    note("The device's estimated time, by source line:"),
+    el("div.chart", rows),
+    rest.length > 0 && el("details", el("summary", `${rest.length} more`), el("div.chart", rest)),
+  );
+}
+
 function summaryView(data) {
   const [applied, missed] = [true, false].map((is) => data.remarks.filter((r) => r.applied === is));
   const total = (remarks) => sum(remarks, (remark) => remark.count);
@@ -99,6 +116,7 @@ function summaryView(data) {
       figure("remarks/missed", number(total(missed)), "Fusions missed"),
       figure("kernels", number(data.kernels.length), "Distinct kernels"),
     ),
+    timeCard(data),
     card(
       "Launches",
       waterfall(data),
