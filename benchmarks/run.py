@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import chart, counts
+from benchmarks.layers import layer_tables
 from benchmarks.tables import Table
 from benchmarks.timings import timings
 from scripts.update_docs import DOCS, replace_block

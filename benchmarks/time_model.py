@@ -18,8 +18,13 @@ from ascir.targets.timing import Speeds
 from ascir.targets.work import share_inside
 
 _DTYPES = {
-    "FLOAT": DType.f32, "FLOAT16": DType.f16, "DT_BF16": DType.bf16, "BOOL": DType.bool,
-    "INT64": DType.i64, "INT32": DType.i32, "UINT8": DType.u8,
+    "FLOAT": DType.f32,
+    "FLOAT16": DType.f16,
+    "DT_BF16": DType.bf16,
+    "BOOL": DType.bool,
+    "INT64": DType.i64,
+    "INT32": DType.i32,
+    "UINT8": DType.u8,
 }
 # The model has no figure for these units, or the profile gives no size to work from.
 _LEFT_OUT = ("AI_CPU", "DSA_SQE", "HCCL", "COMMUNICATION", "MemSet")
@@ -89,9 +94,8 @@ def main() -> None:
     ]
     estimated, measured = (sum(x[side] * x[2] for x in launches) for side in (0, 1))
     print(f"{len(launches)} distinct launches, {len(weighted)} in all")
-    print(
-        f"median error: {statistics.median(errors):.0%} of the distinct, {statistics.median(weighted):.0%} of all"
-    )
+    print(f"median error of the distinct: {statistics.median(errors):.0%}")
+    print(f"median error of all: {statistics.median(weighted):.0%}")
     print(f"90th percentile of the distinct: {statistics.quantiles(errors, n=10)[-1]:.0%}")
     print(f"sum: {estimated / measured - 1:+.0%}")
 

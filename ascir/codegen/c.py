@@ -25,6 +25,10 @@ _TYPES = {
     DType.f32: "float",
     DType.f64: "double",
 }
+_PRELUDE = """#include <stdint.h>
+#if defined(__AVX512F__) && !defined(__clang__)
+#pragma GCC target("prefer-vector-width=512")
+#endif"""
 _RUN = 1024
 _WORK_FOR_THREADS = 200_000
 """Elements times steps. Below this, waking a second thread costs more than it saves."""
@@ -58,7 +62,7 @@ def translation_unit(definitions: Sequence[str]) -> str:
     for name, helper in reversed(_helpers().items()):
         if any(f"{name}(" in part for part in parts):
             parts.insert(0, helper)
-    return "\n\n".join(["#include <stdint.h>", *parts]) + "\n"
+    return "\n\n".join([_PRELUDE, *parts]) + "\n"
 
 
 class CPrinter(KernelPrinter):

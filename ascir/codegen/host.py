@@ -25,6 +25,7 @@ from ascir.codegen.naming import ModuleNames
 from ascir.codegen.python_values import python_string, python_tuple, python_value
 from ascir.codegen.source import Lines, Names, grouped, python_size
 from ascir.dialects.kernel import Kernel, LaunchOp
+from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.dialects.torch import BindOp, Fact, facts_of, find_schema
 from ascir.dialects.torch.ops import (
     SCALAR_FUNCTIONS,
@@ -35,7 +36,17 @@ from ascir.dialects.torch.ops import (
     YieldOp,
 )
 from ascir.errors import AscirError
-from ascir.ir import Bounds, CallOp, Polynomial, Size, Strides, describe_location, effects, layouts
+from ascir.ir import (
+    Bounds,
+    CallOp,
+    Polynomial,
+    Size,
+    Strides,
+    describe_location,
+    effects,
+    layouts,
+    sizes,
+)
 from ascir.ir.function import arguments_of, bounds_of, guards_in, main_function
 from ascir.ir.literals import NextRegion
 from ascir.ir.types import NUMBER_TYPES, tensor_type
@@ -51,7 +62,7 @@ _RUNTIME = (
     *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
     *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
-    "concatenated",
+    *("concatenated", "packed_linear"),
 )
 _WORTH_REUSING = 64 << 10
 _FEW_RESULTS = 3
@@ -91,6 +102,7 @@ class _ModulePrinter:
         self.names = Names(_GLOBALS)
         self.symbols = {name: self.names.fresh(name) for name in self.bounds.ranges}
         self.variables: dict[SSAValue, str] = {}
+        self.packed: dict[tuple[str, ...], str] = {}
         self.cast_at_load: dict[SSAValue, str] = {}
         self.modules = ModuleNames({a.ssa: a.name for a in arguments_of(function) if a.is_weight})
         self.load = Lines(depth=1)
@@ -205,6 +217,8 @@ class _BlockPrinter:
             lines.add_wrapped("check_assertion(", assertion_arguments(op, self.code), ")")
         elif isinstance(op, HigherOrderOp):
             self._higher_order(op, lines)
+        elif isinstance(op, PackedLinearOp) and self._has_constant_weights(op):
+            self._packed_linear(op, lines)
         elif isinstance(op, TorchOp):
             self._call(op, lines)
         else:
@@ -262,6 +276,24 @@ class _BlockPrinter:
                 name = self._region(schema.operator, fallback.body.block, lines)
                 results, operands = (list(map(self.code, x)) for x in (op.results, op.operands))
                 lines.add_wrapped(f"{python_tuple(results)} = {name}(", operands, ")")
+
+    def _has_constant_weights(self, op: PackedLinearOp) -> bool:
+        x, *weights = map(self.graph.value, op.operands)
+        is_cpu = self.module.target.device == "cpu"
+        return is_cpu and not x.is_constant and all(weight.is_constant for weight in weights)
+
+    def _packed_linear(self, op: PackedLinearOp, lines: Lines) -> None:
+        x, weight, bias, activation = op.arguments().values()
+        rows = sizes.product(tensor_type(x).shape[:-1])
+        given = tuple(
+            map(self.code, (weight, bias, activation, rows if isinstance(rows, int) else None))
+        )
+        if given not in self.module.packed:
+            name = self.module.packed[given] = self.module.names.fresh(f"{given[0]}_packed")
+            self.module.load.add_wrapped(f"{name} = packed_linear(", given, ")")
+        lines.add(
+            f"{self.module.define(op.results[0])} = {self.module.packed[given]}({self.code(x)})"
+        )
 
     def _in_base_format(self, operand: SSAValue) -> str:
         cast = f"base_format({self.code(operand)})"
@@ -368,7 +400,9 @@ class _BlockPrinter:
         """A variable that is sure to hold the operand with the strides that a kernel assumes."""
         value, kind = self.graph.value(operand), tensor_type(operand)
         is_written = self.graph.storage.of(operand).is_written
-        if isinstance(operand.owner, LaunchOp) and value.strides == strides and not is_written:
+        is_packed = isinstance(operand.owner, PackedLinearOp) and not sizes.symbols_of(*kind.shape)
+        is_own = is_packed or isinstance(operand.owner, LaunchOp)
+        if is_own and value.strides == strides and not is_written:
             return self.code(operand)
         wanted = tuple(s if self.bounds.knows(s) else None for s in strides)
         known = self.fitted.setdefault(operand, {})

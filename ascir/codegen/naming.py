@@ -14,7 +14,6 @@ _SUFFIXES = {
     "aten.contiguous": "_dense",
     "aten.reshape": "_view",
     "aten._to_copy": "_cast",
-    "cpu.pack": "_packed",
 }
 
 

@@ -3,18 +3,19 @@
 import collections
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ascir.codegen.joins import joined_weights
-from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.kernel import Kernel, LaunchOp
+from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.ir import describe_location, effects, is_tensor, main_function, sizes
 from ascir.ir.function import bounds_of
 from ascir.lower.cost import cost_of
 from ascir.report import Estimate
-from ascir.rewrite import current_graphs, launches_of
+from ascir.rewrite import Node, current_graphs, launches_of
 from ascir.rewrite.costs import bytes_of, cost_of_node
 from ascir.rewrite.graph import Graph
 from ascir.targets.catalog import Target
@@ -52,9 +53,17 @@ def _cost(op: Operation, graph: Graph) -> Cost:
     node, speeds = graph.node(op), graph.target.speeds
     if isinstance(op, LaunchOp):
         allocations = Cost(host_us=speeds.view_us * len(op.results))
-        return cost_of(node.kernel(), graph.target) + allocations
+        return cost_of(_tiled(node), graph.target) + allocations
     cost = cost_of_node(node)
     return cost if cost.launches else Cost(host_us=speeds.view_us * any(map(is_tensor, op.results)))
+
+
+def _tiled(launch: Node) -> Kernel:
+    """A launch that came as text has no tile until it is lowered."""
+    kernel = launch.kernel()
+    if all(segment.tile for segment in kernel.segments):
+        return kernel
+    return replace(kernel, segments=tuple(x._replace(tile=(1, 1024)) for x in kernel.segments))
 
 
 def _memory(graph: Graph, is_eager: bool) -> tuple[int, int]:
@@ -72,6 +81,8 @@ def _memory(graph: Graph, is_eager: bool) -> tuple[int, int]:
             last_use.update((owners.get(x, x), place) for x in (*op.operands, *op.results))
     weights = {argument.ssa for argument in graph.arguments if argument.is_weight}
     held, changes = 0, [0] * (len(ops) + 1)
+    packed = {op.operands[1] for op in ops if isinstance(op, PackedLinearOp)}
+    held += sum(bytes_of(graph.value(weight)) for weight in packed)
     for ssa, last in last_use.items():
         if not is_tensor(ssa) or ssa in weights:
             continue

@@ -6,6 +6,7 @@ from ascir.lower.dense_inputs import DenseInputs
 from ascir.lower.expand import ExpandNpu
 from ascir.lower.fold_views import FoldViews
 from ascir.lower.fuse_kernels import FuseKernels
+from ascir.lower.pack_weights import PackWeights
 from ascir.lower.sink_views import SinkViews
 from ascir.lower.tiling import TileKernels
 from ascir.rewrite.cleanup import CSE, DCE
@@ -64,6 +65,7 @@ class Lower(Pipeline):
             SinkViews(),
             FuseKernels(),
             ExpandNpu(keep_kernels=False),
+            PackWeights(),
             FoldViews(),
             DCE(),
             CSE(),

@@ -74,12 +74,12 @@ def cached_translation(
 ) -> Translation:
     # Nothing tells whether a user's pattern, which may call anything, is the same as last time.
     if options.rules or installed_patterns() != built_in_patterns():
-        return translate(module, target, options, example=example)
+        return translate(module, target, options, None, example)
     name = entry_name(_key(module, target, options, example), ".translation")
     if (entry := fetch(name)) is not None:
         _log.info("found %s in the cache", name)
         return Translation.from_json(*json.loads(entry))
-    translation = translate(module, target, options, example=example)
+    translation = translate(module, target, options, None, example)
     store(name, json.dumps([translation.source, translation.facts_to_json()]).encode())
     return translation
 

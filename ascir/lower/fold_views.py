@@ -14,6 +14,8 @@ from ascir.rewrite import Node, Rule, RulePass, Value, exact_rule, launches_of
 from ascir.transforms.canonical_views import permute, reshape
 
 _VIEWS = ("aten.reshape", "aten.permute")
+_PARTS = ("aten.slice.Tensor", "aten.select.int")
+_NEW = ("aten.mm", "aten.addmm", "npu.packed_linear")
 _ROWWISE = (
     "aten.contiguous",
     "aten.layer_norm",
@@ -35,7 +37,7 @@ class FoldViews(RulePass):
         return [permute, reshape, idle_copy, flat_product, unused_result, rowwise, plain_inputs]
 
     def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
-        return [self.rules(), [permute, reshape, wanted_outputs, plain_inputs]]
+        return [self.rules(), [permute, reshape, wanted_outputs, plain_inputs], [one_view]]
 
 
 def _source(node: Node) -> Value:
@@ -54,7 +56,7 @@ def _has_sure_strides(value: Value) -> bool:
     if node is None or node.key in _VIEWS:
         return False
     is_vendor = vendor_operator(node.key.removeprefix("torch.")) is not None
-    is_new = is_vendor or node.key in ("aten.contiguous", "aten.mm", "aten.addmm")
+    is_new = is_vendor or node.key in ("aten.contiguous", *_NEW)
     return node.key == "kernel.launch" or (is_new and layouts.is_contiguous(value))
 
 
@@ -162,3 +164,31 @@ def wanted_outputs(node: Node) -> Sequence[Term] | None:
                     results[place], [order.index(a) for a in range(len(order))]
                 )
     return results
+
+
+def _is_alias(node: Node) -> bool:
+    return _is_view(node) or node.key in _PARTS
+
+
+@exact_rule(*_VIEWS, *_PARTS)
+def one_view(node: Node) -> Term | None:
+    """Views of a new tensor become one. An Ascend tensor's memory may not be as its strides say."""
+    result, views, offset = node.result, 0, 0
+    is_last = not all(map(_is_alias, result.users)) and all(x.results for x in result.users)
+    if node.target.device != "cpu" or not is_last or sizes.symbols_of(*result.shape):
+        return None
+    value = result
+    while (view := value.producer) and _is_alias(view):
+        value, *place = view.all_args().values()
+        if view.key in _PARTS:
+            axis, start = place[:2]
+            if not (isinstance(start, int) and start >= 0 and value.shape[axis] != 0):
+                return None
+            offset += start * value.strides[axis]
+        views += 1
+    is_new = view is not None and view.key in (*_NEW, "kernel.launch") and not value.is_constant
+    if views < 2 or not is_new or sizes.symbols_of(*value.shape) or 0 in result.shape:
+        return None
+    if view is None or (view.key == "kernel.launch" and view.kernel().into):
+        return None
+    return build.aten("as_strided", value, result.shape, result.strides, offset, gives=result.type)

@@ -5,6 +5,7 @@ Other weights are read at each call. Without this, a program would mix old value
 
 from __future__ import annotations
 
+import ctypes
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,9 +15,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from ascir.runtime.calling import Forward
-from ascir.runtime.memory import storage_key
+from ascir.runtime.memory import extent, has_memory, storage_key
 
 _LAYOUT_QUERIES = ("__get__", "stride", "is_neg")
+_PROBED_BYTES = 32
 _version = operator.attrgetter("_version")
 
 
@@ -40,8 +42,33 @@ class Reads(TorchFunctionMode):
         return result
 
     def among(self, weights: Mapping[str, Any]) -> list[torch.Tensor]:
-        """torch counts no writes to a tensor that was made in inference mode."""
-        return [x for x in weights.values() if _places(x) & self._read and not x.is_inference()]
+        return [x for x in weights.values() if _places(x) & self._read]
+
+
+def _probes(weight: torch.Tensor) -> list[Any]:
+    """Live views of its first and last bytes, if it is in the host's memory."""
+    if not (weight.is_cpu and weight.numel() and has_memory(weight)):
+        return []
+    span = extent(weight) * weight.itemsize
+    window = ctypes.c_char * min(span, _PROBED_BYTES)
+    return [window.from_address(weight.data_ptr() + n) for n in (0, span - ctypes.sizeof(window))]
+
+
+class _Watch:
+    """torch counts no write through `.data`, nor any to a tensor made in inference mode.
+
+    Such a write is seen all the same if it changes either end of a weight on the host.
+    """
+
+    def __init__(self, sources: Sequence[torch.Tensor]) -> None:
+        self._sources, self._counted = sources, [x for x in sources if not x.is_inference()]
+        self._versions = tuple(map(_version, self._counted))
+        self._probes = [probe for x in sources for probe in _probes(x)]
+        self._bytes = b"".join(self._probes)
+
+    def saw_a_write(self) -> bool:
+        is_counted = tuple(map(_version, self._counted)) != self._versions
+        return is_counted or b"".join(self._probes) != self._bytes
 
 
 def reloading(load: Callable[[], tuple[Forward, Sequence[torch.Tensor]]]) -> Forward:
@@ -49,12 +76,13 @@ def reloading(load: Callable[[], tuple[Forward, Sequence[torch.Tensor]]]) -> For
     first, sources = load()
     if not sources:
         return first
-    loaded = tuple(map(_version, sources)), first
+    loaded = _Watch(sources), first
+    del first
 
     def forward(*inputs: Any) -> Sequence[Any]:
         nonlocal loaded
-        if (versions := tuple(map(_version, sources))) != loaded[0]:
-            loaded = versions, load()[0]
+        if loaded[0].saw_a_write():
+            loaded = _Watch(sources), load()[0]
         return loaded[1](*inputs)
 
     return forward

@@ -23,5 +23,6 @@ from ascir.runtime.guards import (
     size_of,
 )
 from ascir.runtime.memory import concatenated
+from ascir.runtime.packing import packed_linear
 
 flatten = tree_leaves

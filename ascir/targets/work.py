@@ -15,6 +15,7 @@ _LEFT_FACTORS = {
     "aten.addmm": "mat1",
     "aten.baddbmm": "batch1",
     "aten.linear": "input",
+    "npu.packed_linear": "x",
 }
 GROUPING_LOSS = 1.12
 """The vendor measured a group of three wide products so much slower than the separate calls."""

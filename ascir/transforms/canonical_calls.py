@@ -3,7 +3,17 @@
 from typing import Any
 
 from ascir.dialects.torch import build
-from ascir.ir import Device, TensorType, Term, TorchName, represent, require, required, shapes
+from ascir.ir import (
+    Device,
+    DType,
+    TensorType,
+    Term,
+    TorchName,
+    represent,
+    require,
+    required,
+    shapes,
+)
 from ascir.rewrite import Node, Plan, Value, exact_rule
 from ascir.transforms.helpers import viewed
 from ascir.transforms.products import linear, product_of
@@ -178,6 +188,25 @@ def repeat_interleave(node: Node) -> Term | None:
     return build.repeat_each(x, dim % x.rank, times)
 
 
+@exact_rule("aten.index.Tensor")
+def index_of_everything(node: Node) -> Term | None:
+    """`x[arange(m)[:, None], arange(n)]`, as a mask that was written for one element is traced."""
+    x, indices = node.args("self", "indices")
+    shape, axes = node.result.shape, []
+    if len(indices) != x.rank or not all(i and i.dtype is DType.i64 for i in indices):
+        return None
+    for size, index in zip(x.shape, indices, strict=True):
+        function = shapes.broadcasts_to(index.shape, shape) and index.contents.affine
+        if not function or function.offset != 0 or not {*function.scales} <= {0, 1}:
+            return None
+        walked = [axis - index.rank for axis, scale in enumerate(function.scales) if scale]
+        if [index.shape[axis] for axis in walked] != [size] * (size != 1):
+            return None
+        axes += walked
+    in_order = axes == [axis - len(shape) for axis, size in enumerate(shape) if size != 1]
+    return build.aten("clone", build.reshape(x, shape)) if in_order else None
+
+
 @exact_rule("aten.slice_scatter")
 def covering_writes(node: Node) -> Term | None:
     """Writes that leave nothing of what they write into are a concatenation."""
@@ -218,6 +247,7 @@ RULES = (
     unflattened_product,
     repeat_interleave,
     covering_writes,
+    index_of_everything,
     cast,
     square,
     by_one,

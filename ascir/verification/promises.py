@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 
 from ascir.codegen.host import kernels_launched
 from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.npu.matmul import EPILOGUES, PackedLinearOp
 from ascir.dialects.torch import Fact, HigherOrderOp, TorchOp, facts_of
 from ascir.ir import describe_location, effects
 from ascir.rewrite import current_graphs
@@ -72,7 +73,7 @@ def _calls(ops: Sequence[Operation]) -> Iterator[tuple[Operation, bool]]:
         if isinstance(op, HigherOrderOp):
             inner = [nested for region in op.regions for nested in region.block.ops]
             yield from ((nested, False) for nested, _ in _calls(inner))
-        elif isinstance(op, TorchOp | LaunchOp):
+        elif isinstance(op, TorchOp | LaunchOp | PackedLinearOp):
             yield op, True
 
 
@@ -85,7 +86,12 @@ def promises_of(module: ModuleOp, target: Target, is_lowered: bool = False) -> P
     names = iter(kernels_launched(module, target) if is_lowered else ())
     sites = collections.defaultdict(list)
     for op, is_certain in _calls(ops):
-        is_call = isinstance(op, TorchOp)
-        name = ".".join(op.name.split(".")[1:3]) if is_call else next(names)
-        sites[name].append(Site(describe_location(op), len(op.operands), is_certain, _is_free(op)))
+        site = Site(describe_location(op), len(op.operands), is_certain, _is_free(op))
+        if isinstance(op, PackedLinearOp):  # The host's library may leave the activation apart.
+            activation, _ = EPILOGUES.get(op.literal("activation"), (None, None))
+            for name in filter(None, ("linear", activation)):
+                sites[f"aten.{name}"].append(site)
+        else:
+            is_call = isinstance(op, TorchOp)
+            sites[".".join(op.name.split(".")[1:3]) if is_call else next(names)].append(site)
     return {name: Promise(name, found) for name, found in sites.items()}

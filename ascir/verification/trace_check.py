@@ -6,7 +6,8 @@ from ascir.verification.promises import Promise, Promises
 from ascir.verification.result import Layer, listed
 from ascir.verification.tracing import Trace
 
-_PRODUCTS = ("aten.linear", "aten.matmul", "aten.mm", "aten.addmm", "mkldnn._linear_pointwise")
+_PACKED = ("mkldnn._linear_pointwise", "mkl._mkl_linear")
+_PRODUCTS = ("aten.linear", "aten.matmul", "aten.mm", "aten.addmm", *_PACKED)
 """One that takes another's place is still that product."""
 
 

@@ -11,6 +11,13 @@ from ascir.dialects.torch import build
 from ascir.ir import Call, DType, TensorType, Term, check, parse_schema
 from ascir.ir.effects import OrderedEffects, SchemaEffects
 
+EPILOGUES: dict[str, tuple[str, dict[str, Any]]] = {
+    "relu": ("relu", {}),
+    "silu": ("silu", {}),
+    "gelu": ("gelu", {"approximate": "none"}),
+    "gelu_tanh": ("gelu", {"approximate": "tanh"}),
+}
+"""The ATen operator of each activation that a packed product can take in."""
 _ALL_REDUCE = "_c10d_functional::all_reduce(Tensor input, str reduce_op, Any group_name) -> Tensor"
 _WAIT = "_c10d_functional::wait_tensor(Tensor tensor) -> Tensor"
 
@@ -50,6 +57,36 @@ def separate_products(
     if not biases:
         return list(map(build.matmul, inputs, weights))
     return [build.aten("addmm", *group) for group in zip(biases, inputs, weights, strict=True)]
+
+
+class PackedLinearOp(FusedOp):
+    """`activation(x @ weight^T + bias)`, by a library that may lay the weight out as it likes."""
+
+    name = "npu.packed_linear"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        'npu::packed_linear(Tensor x, Tensor weight, Tensor? bias=None, *, str activation="none") '
+        "-> Tensor"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        x, weight, bias, activation = arguments
+        check(activation in ("none", *EPILOGUES), "the activation is unknown")
+        check(len(x.shape) >= 2 and len(weight.shape) == 2, "it is no product with a matrix")
+        check(x.shape[-1] == weight.shape[1], "the inner sizes differ")
+        check(all(y is None or y.dtype is DType.f32 for y in (x, weight, bias)), "it takes f32")
+        check(bias is None or bias.shape == weight.shape[:1], "the bias is not [columns]")
+        return [TensorType.of((*x.shape[:-1], weight.shape[0]), x.dtype)]
+
+
+@PackedLinearOp.decomposition
+def plain_linear(x: Term, weight: Term, bias: Term | None, activation: str) -> Term:
+    product = build.aten("linear", x, weight, bias)
+    if activation == "none":
+        return product
+    name, options = EPILOGUES[activation]
+    return build.aten(name, product, **options)
 
 
 class MatmulAllReduceOp(FusedOp):

@@ -75,6 +75,7 @@ ROWS = (
     Row("as_strided_ resize_ resize_as_ unsqueeze_ squeeze_", F.CHANGES_METADATA),
     Row("t_ transpose_ swapaxes_ swapdims_", F.CHANGES_METADATA),
     Row("as_strided as_strided_copy as_strided_scatter", F.READS_STRIDES | F.READS_OFFSET),
+    Row("as_strided.default", F.METHOD),
     Row("is_set_to", F.READS_STRIDES | F.READS_OFFSET),
     Row("_reshape_alias view.dtype", F.READS_STRIDES),
     Row("size sym_size numel sym_numel dim stride storage_offset is_same_size", F.READS_LAYOUT),

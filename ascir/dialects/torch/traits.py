@@ -112,6 +112,9 @@ class TorchLayout(LayoutRule):
         is_asked_for = arguments.get("memory_format") not in (None, TorchName("preserve_format"))
         if not tensors or is_asked_for:
             return None
+        if schema.name == "aten.as_strided":
+            given = tuple(arguments["stride"])
+            return given if all(type(step) is int for step in given) else None
         if (viewed := strides_of_view(schema.name, tensors[0], arguments, shape)) is not None:
             return viewed
         if schema.parameters[0].is_written and tensors[0].shape == shape:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ascir.dialects.npu.attention import aten_attention
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Term, calls_behind, require, required, shapes, sizes
@@ -90,3 +91,13 @@ def _with_and_without_a_bias(dtype: DType) -> list[Call]:
     x, bias = tensor(dtype, 2, 8, 128, 64), tensor(dtype, 128, 128)
     name = SDPA.removeprefix("aten.")
     return calls_behind(build.aten(name, x, x, x, mask, gives=x.type) for mask in (None, bias))
+
+
+@implementation("npu.attention", quality=Quality.VENDOR)
+def library_attention(query: Query, *arguments: Any) -> Term:
+    """torch's own fused kernel, which has no sparse mode but the causal one."""
+    given = query.arguments
+    require(query.target.device == "cpu", f"{query.target} has other kernels for it")
+    require(given["bias"] is None, "a bias is left as the model has it")
+    require(given["mask"] or (given["before"], given["after"]) == (None, None), "it takes no band")
+    return aten_attention(*arguments)

@@ -1,0 +1,51 @@
+"""On a CPU, a product with a constant weight goes to a library that packs the weight once."""
+
+from collections.abc import Sequence
+
+from ascir.dialects.npu.matmul import EPILOGUES, PackedLinearOp
+from ascir.dialects.torch import build
+from ascir.ir import DType, sizes
+from ascir.rewrite import Node, Plan, Rule, RulePass, rule
+from ascir.transforms.products import PRODUCTS, product_of
+
+_FEWEST_WEIGHTS = 1 << 14
+"""Below this, the plain call was measured to be as fast."""
+
+
+class PackWeights(RulePass):
+    """Use the CPU library's packed product, with the activation after it."""
+
+    name = "pack-weights"
+    backward = True
+
+    def rules(self) -> Sequence[Rule]:
+        return [packed_linear]
+
+
+@rule(*PRODUCTS, *{f"aten.{name}" for name, _ in EPILOGUES.values()})
+def packed_linear(root: Node) -> Plan | None:
+    if root.target.device != "cpu" or root.result.dtype is not DType.f32:
+        return None
+    node, activation = root, "none"
+    if root.key not in PRODUCTS:
+        x, *options = root.all_args().values()
+        if (maker := x.made_by(*PRODUCTS)) is None or not x.is_only_used_once:
+            return None
+        spelled = root.key.removeprefix("aten."), options
+        kinds = (
+            k for k, (name, given) in EPILOGUES.items() if (name, [*given.values()]) == spelled
+        )
+        node, activation = maker, next(kinds, "")
+    product = product_of(node)
+    if product is None or product.x.is_constant or not activation:
+        return None
+    if not all(y is None or y.is_constant for y in (product.weight, product.bias)):
+        return None
+    # One row reads each weight once, so there is nothing to gain by packing it.
+    rows, weights = (sizes.product(x) for x in (product.x.shape[:-1], product.weight.shape))
+    if rows in (0, 1) or sizes.typical(weights) < _FEWEST_WEIGHTS or 1 in product.weight.shape:
+        return None
+    call = PackedLinearOp.plan(
+        product.x, build.transpose(product.weight), product.bias, activation=activation
+    )
+    return Plan({root.result: call.result}, ["" if node is root else f"with {activation}"])

@@ -1,0 +1,84 @@
+"""Products on a CPU whose weight is packed once, in the layout that the library multiplies in."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+
+from ascir.errors import AscirError
+from ascir.runtime.guards import fit
+from ascir.runtime.memory import has_memory
+
+Linear = Callable[[torch.Tensor], torch.Tensor]
+_IN_PLACE: dict[str, Linear] = {
+    "none": lambda x: x,
+    "relu": torch.relu_,
+    "silu": functools.partial(F.silu, inplace=True),
+    "gelu": torch.ops.aten.gelu_.default,
+    "gelu_tanh": functools.partial(torch.ops.aten.gelu_.default, approximate="tanh"),
+}
+# oneDNN's own ReLU turns NaN into 0.
+_ONEDNN_EPILOGUES = {"silu": ("swish", ""), "gelu": ("gelu", "none"), "gelu_tanh": ("gelu", "tanh")}
+_FEWEST_FOR_ONEDNN = 1 << 22
+"""Multiplications. Its call costs about 25 us more than a plain one."""
+
+
+@functools.cache
+def _prefers_mkl() -> bool:
+    """MKL is the faster on Intel's processors, and the slower on others."""
+    info = Path("/proc/cpuinfo")
+    is_intel = info.exists() and "GenuineIntel" in info.read_text()
+    return is_intel and hasattr(torch.ops.mkl, "_mkl_linear")
+
+
+def packed_linear(
+    weight: torch.Tensor, bias: torch.Tensor | None, activation: str, rows: int | None
+) -> Linear:
+    """It gives a new, contiguous tensor. `rows` is the number that each call has, if known."""
+    finish, (columns, inner) = _IN_PLACE[activation], weight.shape
+
+    def plain(x: torch.Tensor) -> torch.Tensor:
+        shape = (*x.shape[:-1], columns)
+        if rows not in (None, math.prod(shape[:-1])):
+            raise AscirError(f"an operator gave {list(x.shape)} where the program has {rows} rows")
+        result = finish(F.linear(x, weight, bias))
+        return (
+            result.contiguous() if _is_plain(result) else fit(result, shape, _dense(shape), x.dtype)
+        )
+
+    fewest = max(_FEWEST_FOR_ONEDNN // columns, 1)
+    if not (
+        all(x is None or _is_plain(x) for x in (weight, bias))
+        and torch.backends.mkldnn.is_available()
+    ):
+        return plain
+    addend = None if bias is None else bias.contiguous()
+    if rows is not None and _prefers_mkl():
+        packed = torch.ops.mkl._mkl_reorder_linear_weight(weight.contiguous(), rows)
+        given: tuple[object, ...] = packed, weight, addend, rows
+        multiply = torch.ops.mkl._mkl_linear.default
+        rest = finish
+    elif rows is None or rows * inner >= fewest:
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
+        name, algorithm = _ONEDNN_EPILOGUES.get(activation, ("none", ""))
+        multiply, given = (
+            torch.ops.mkldnn._linear_pointwise.default,
+            (packed, addend, name, [], algorithm),
+        )
+        rest = finish if name == "none" else _IN_PLACE["none"]
+    else:
+        return plain
+    counts = range(fewest, sys.maxsize) if rows is None else (rows * inner,)
+    return lambda x: rest(multiply(x, *given)) if x.numel() in counts and _is_plain(x) else plain(x)
+
+
+def _dense(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return torch.empty(shape, device="meta").stride()
+
+
+def _is_plain(x: torch.Tensor) -> bool:
+    return type(x) is torch.Tensor and has_memory(x)
