@@ -22,10 +22,6 @@ def buffer_bytes(segment: Segment, target: Target) -> int:
     is_lean = (
         rows == 1
         and holds_whole_rows(segment)
-        and all(
-            step.function in _LEAN or step.function in REGROUPINGS or step.width == 1
-            for step in steps
-        )
         and all(step.width in (1, lanes_of(step.width, segment, target)) for step in steps)
     )
 
@@ -64,6 +60,10 @@ def buffer_bytes(segment: Segment, target: Target) -> int:
     carried = {operand for step in looped for operand in step.operands} & hoisted
     held = sum(value_bytes(steps[n]) for n in carried if steps[n].function != "constant")
     live = most_live(steps, hoisted) + max(most_live(step.body, set()) for step in steps)
-    spare = (0.5 if is_lean else _TEMPORARIES + 2 * segment.reduces) * tile_bytes(4, lanes)
+    is_simple = is_lean and all(
+        step.function in _LEAN or step.function in REGROUPINGS or step.width == 1 for step in steps
+    )
+    temporaries = 0.5 if is_simple else _TEMPORARIES + (-1 if is_lean else 2 * segment.reduces)
+    spare = temporaries * tile_bytes(DType.f32.size, lanes)
     before = sum(transfer_bytes(steps[n]) // 2 for n in hoisted if steps[n].access)
     return max(held + sum(map(transfer_bytes, moving)) + live, before + held) + int(spare)

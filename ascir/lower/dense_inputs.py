@@ -23,6 +23,7 @@ def dense_input(node: Node) -> Term | None:
     if x.rank < 3 or weight.rank != 2 or layouts.is_contiguous(x):
         return None
     rows = (sizes.product(x.shape[:-1]), x.shape[-1])
-    if node.key == "aten.matmul" and layouts.view_strides(x.shape, x.strides, rows):
+    is_flattened = node.key == "aten.matmul" or (weight.is_constant and node.target.device != "cpu")
+    if is_flattened and layouts.view_strides(x.shape, x.strides, rows):
         return None
     return node.changed(**{name: build.contiguous(x)}).result

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ascir.dialects.torch import build, vendor_operator
 from ascir.dialects.torch.schemas import vendor_operators
 from ascir.ir import Shape, Strides, TensorType, Term, layouts, sizes
-from ascir.rewrite import Node, Rule, RulePass, Value, exact_rule, launches_of
+from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule, launches_of
 from ascir.transforms.canonical_views import permute, reshape
 
 _VIEWS = ("aten.reshape", "aten.permute")
@@ -66,12 +66,16 @@ def idle_copy(node: Node) -> Term | None:
     return x if layouts.is_contiguous(x) and not x.is_constant and _has_sure_strides(x) else None
 
 
+def _behind_views(node: Node, results: Iterable[Term]) -> Plan:
+    return Plan(dict(zip(node.results, results, strict=True)), names_sources=True)
+
+
 def _flat(shape: Shape) -> Shape:
     return sizes.product(shape[:-1]), shape[-1]
 
 
 @exact_rule("aten.linear", "aten.matmul")
-def flat_product(node: Node) -> Term | None:
+def flat_product(node: Node) -> Plan | None:
     """At a higher rank, ATen dispatches a transpose and two views besides the product."""
     x, weight, *rest = node.all_args().values()
     bias = rest[0] if rest else None
@@ -83,11 +87,11 @@ def flat_product(node: Node) -> Term | None:
         return None
     rows = build.reshape(x, _flat(x.shape))
     flat = build.matmul(rows, weight) if bias is None else build.aten("addmm", bias, rows, weight)
-    return build.reshape(flat, node.result.shape)
+    return _behind_views(node, [build.reshape(flat, node.result.shape)])
 
 
 @exact_rule()
-def flat_rows(node: Node) -> Sequence[Term] | None:
+def flat_rows(node: Node) -> Plan | None:
     shape, given = node.operands[0].shape, node.all_args()
     rows = {name: x for name, x in given.items() if isinstance(x, Value) and x.rank > 1}
     if len(shape) < 3 or any(
@@ -102,9 +106,8 @@ def flat_rows(node: Node) -> Sequence[Term] | None:
         return None
     types = [TensorType.of(_flat(x.shape), x.dtype) for x in node.results]
     call = node.changed(types, **{name: build.reshape(x, _flat(shape)) for name, x in rows.items()})
-    return [
-        build.reshape(new, old.shape) for new, old in zip(call.results, node.results, strict=True)
-    ]
+    pairs = zip(call.results, node.results, strict=True)
+    return _behind_views(node, (build.reshape(new, old.shape) for new, old in pairs))
 
 
 @exact_rule("torch.npu.npu_add_layer_norm")
@@ -146,7 +149,7 @@ def _path_to_its_users(value: Value) -> list[Node]:
 
 
 @exact_rule("kernel.launch")
-def wanted_outputs(node: Node) -> Sequence[Term] | None:
+def wanted_outputs(node: Node) -> Plan | None:
     kernel, paths = node.kernel(), list(map(_path_to_its_users, node.results))
     if kernel.into or not any(paths):
         return None
@@ -163,7 +166,7 @@ def wanted_outputs(node: Node) -> Sequence[Term] | None:
                 results[place] = build.permute(
                     results[place], [order.index(a) for a in range(len(order))]
                 )
-    return results
+    return _behind_views(node, results)
 
 
 def _is_alias(node: Node) -> bool:

@@ -21,6 +21,8 @@ from ascir.rewrite.rules import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality, operations_with
 from ascir.targets.timing import Cost
 
+_COPIES = ("aten._to_copy", "aten.clone", "aten.contiguous", "aten.reshape")
+
 
 class FuseKernels(RulePass):
     """Generate kernels for elementwise operations, views, row reductions and concatenations."""
@@ -80,6 +82,7 @@ def _purpose(group: Group) -> str:
         for n in members
         if any(map(is_costly, group.definitions[n.result].walk())) or n.key.startswith("npu.")
     ]
+    named = named or [node for node in members if node.key not in _COPIES]
     names = (node.key.split(".")[1].strip("_") for node in named or members)
     return "_".join(list(dict.fromkeys(names))[:3])
 

@@ -30,7 +30,7 @@ def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
     for op in _matched(graph, replaced, ()):
         require(graph.is_plain(op) or op in superseded, f"{graph.node(op).key} has side effects")
         _check_arguments(graph, op)
-    bypassed = _matched(graph, replaced, inputs)
+    bypassed = _matched(graph, replaced, inputs | {value._ssa for value in plan.consulted})
     if not (plan.recomputes or rule.is_exact):
         _check_intermediates(graph, bypassed, replaced, inputs)
     for op in superseded:

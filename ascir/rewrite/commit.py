@@ -83,11 +83,10 @@ def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Opera
     _insert(graph, [*created, *delayed], root)
     replacements = {value._ssa: builder.ssa(term) for value, term in plan.replacements.items()}
     redirect(graph, replacements)
-    for old, term in plan.replacements.items():  # What is only viewed takes the name too.
-        while isinstance(term, Result) and term.call.key in ("aten.reshape", "aten.permute"):
+    for old, term in plan.replacements.items() if plan.names_sources else ():
+        while isinstance(term, Result) and term.call.aliased:
             if isinstance(term := term.call.operands[0], Result):
-                viewed = builder.ssa(term)
-                viewed.name_hint = viewed.name_hint or old._ssa.name_hint
+                builder.ssa(term).name_hint = old._ssa.name_hint
     for op in created:
         graph.refresh(op)
         operator = graph.node(op).key.removeprefix("torch.").split(".")[1].strip("_")

@@ -30,6 +30,10 @@ class Plan:
     """Whether a matched operation may stay behind for another user. A view always may."""
     delays_users: bool = False
     """Whether what uses a replaced value before the root may be moved behind the replacement."""
+    names_sources: bool = False
+    """Whether the source of a view takes the replaced value's name, since the view will go."""
+    consulted: Sequence[Value] = ()
+    """Values whose making the rule only looked into. It may stay behind for their other users."""
     unfuses: str | None = None
     """Why the root, which a rule made, runs as separate calls. That rule then did not apply."""
 

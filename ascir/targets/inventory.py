@@ -75,6 +75,8 @@ class Implementation:
     build: Callable[..., Recipe]
     suits: Callable[[Query], bool] | None = None
     """Whether static shapes make this one the pick of its tier."""
+    device: str | None = None
+    """Targets of any other device neither ask it nor hear why not."""
 
     @cached_property
     def _arity(self) -> int | None:
@@ -121,7 +123,8 @@ class Selection:
 
     def __init__(self, query: Query) -> None:
         self.query = query
-        self._pool = pools().get(query.operation, ())
+        entries = pools().get(query.operation, ())
+        self._pool = tuple(x for x in entries if x.device in (None, query.target.device))
         self._pool += (_AS_WRITTEN,) * (not query.operation.startswith("npu."))
         self._outcomes: dict[str, Candidate | str] = {}
 
@@ -193,11 +196,14 @@ class Selection:
 
 
 def implementation(
-    *operations: str, quality: Quality, suits: Callable[[Query], bool] | None = None
+    *operations: str,
+    quality: Quality,
+    suits: Callable[[Query], bool] | None = None,
+    device: str | None = None,
 ) -> Callable[[Callable[..., Recipe]], Implementation]:
     """Makes a function an entry of the inventory, under the function's name."""
     return lambda build: Implementation(
-        build.__name__.rstrip("_"), operations, quality, build, suits
+        build.__name__.rstrip("_"), operations, quality, build, suits, device
     )
 
 

@@ -10,10 +10,10 @@ from ascir.analysis.contents import Band
 from ascir.dialects.npu.attention import AttentionOp, of_rank_4
 from ascir.dialects.torch import build
 from ascir.ir import DType, Refusal, Shape, Term, require, shapes, sizes
-from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, rule
+from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, launches_of, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.attention_masks import OPEN, Mask, additive, enclosing_band, mask_or_bias
-from ascir.transforms.helpers import viewed
+from ascir.transforms.helpers import viewed, viewed_alike
 
 _COPIES = ("aten.clone", "aten.contiguous")
 _BY_TOKEN = (0, 2, 1, 3)
@@ -61,6 +61,27 @@ def _before_repeat(x: Term) -> Term:
 def _each_head_once(k: Term, v: Term) -> tuple[Term, Term]:
     keys, values = map(_before_repeat, (k, v))
     return (keys, values) if keys.shape[1] == values.shape[1] else (k, v)
+
+
+def _as_projected(x: Term, takes_a_factor: bool = False) -> tuple[Term, float]:
+    """Without the copies that a model makes for another attention kernel, nor the query's scale."""
+    source, views, factor, is_changed = x, [], 1.0, False
+    while isinstance(source, Value) and source.is_only_used_once and not source.is_constant:
+        if view := source.made_by("aten.permute", "aten.reshape"):
+            if launches_of(view):
+                break
+            views.append(view)
+        elif (view := source.made_by("aten.mul.Tensor")) and takes_a_factor:
+            other, scaled = view.arg("other"), view.operands[0]
+            if type(other) is not float or not 0 < other <= 1 or scaled.type != source.type:
+                break
+            factor, is_changed = factor * other, True
+        elif view := source.made_by(*_COPIES):
+            is_changed = True
+        else:
+            break
+        source = viewed(view)
+    return (viewed_alike(source, views), factor) if is_changed else (x, 1.0)
 
 
 def _remaining_costs(root: Node, k: Term, v: Term, dense: Term | None, band: Band) -> list[Miss]:
@@ -119,9 +140,12 @@ def attend(
     """Replaces the root by attention. `idle` is what a query gives whose scores are all -inf."""
     result = root.result
     require(result.rank <= 4, "the rank is above 4")
+    if q.rank == k.rank == v.rank == 4 and (grouped or k.shape[1] == q.shape[1]):
+        (k, v), grouped = _each_head_once(k, v), True
+    q, factor = _as_projected(q, takes_a_factor=not (mask and mask.bias))
+    k, v, scale = _as_projected(k)[0], _as_projected(v)[0], scale * factor
     q, k, v = (_with_heads(x, result.rank, grouped) for x in (q, k, v))
     require(grouped or k.shape[1] in (1, q.shape[1]), "the heads differ without enable_gqa")
-    k, v = _each_head_once(k, v)
     given = (mask.keep, mask.bias) if mask else (None, None)
     keep, bias = (x and _with_heads(x, result.rank, grouped) for x in given)
     # A causal kernel may mask first and scale after, as ATen's does, which then gives NaN.
@@ -144,6 +168,7 @@ def attend(
         {result: build.cast(build.reshape(attended, result.shape), result.dtype)},
         [chosen.name],
         _remaining_costs(root, k, v, None if bias else form.get("mask"), band),
+        consulted=[mask.given] if mask and mask.given else [],
     )
 
 
@@ -168,7 +193,9 @@ def _for_the_library(node: Node, mask: Mask | None) -> Plan | None:
         changes["attn_mask"] = build.where(given["attn_mask"], 0.0, -math.inf, q.dtype)
     if not changes:
         return None
-    return Plan({node.result: node.changed(**changes).result}, ["scaled_dot_product_attention"])
+    replacements = {node.result: node.changed(**changes).result}
+    consulted = [given["attn_mask"]] if mask else []
+    return Plan(replacements, ["scaled_dot_product_attention"], consulted=consulted)
 
 
 @rule("aten.scaled_dot_product_attention")

@@ -25,6 +25,8 @@ class Mask:
     """Whether dropped scores are one finite number, so a query with no key averages all values."""
     bias: Term | None = None
     """What is added to the scores that are kept."""
+    given: Value | None = None
+    """The additive mask that it was read from."""
 
 
 def filled(condition: Value, drops: bool, fill: float) -> Mask:
@@ -66,7 +68,7 @@ def additive(bias: Value) -> Mask:
 def mask_or_bias(bias: Value, scale: float) -> Mask:
     """Any other bias is split: its -inf drop their keys, and the rest is added."""
     try:
-        return additive(bias)
+        return replace(additive(bias), given=bias)
     except Refusal as refusal:
         require(scale == 1, f"{refusal}; as a bias the vendor would scale it by {scale:.3g}")
     keep = build.aten("ne.Scalar", bias, -math.inf, gives=DType.bool)

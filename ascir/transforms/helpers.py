@@ -1,5 +1,7 @@
 """What several rules need to ask of a value."""
 
+from collections.abc import Sequence
+
 from ascir.dialects.torch import build
 from ascir.ir import Call, Size, Term
 from ascir.rewrite import Node, Plan, Value
@@ -50,3 +52,15 @@ def half_of(value: Value) -> tuple[Value, int, bool] | None:
             if step == 1 and start in (0, width):
                 return source, int(start != 0), False
     return None
+
+
+def viewed_alike(x: Term, views: Sequence[Node]) -> Term:
+    """Through these permutes and reshapes, which are listed from the last to the first."""
+    for view in reversed(views):
+        is_permute = view.key == "aten.permute"
+        x = (
+            build.permute(x, view.arg("dims"))
+            if is_permute
+            else build.reshape(x, view.result.shape)
+        )
+    return x

@@ -123,12 +123,20 @@ _BSND, _BNSD = _Layout("BSND", (0, 2, 1, 3)), _Layout("BNSD", (0, 1, 2, 3))
 _SBH = _Layout("SBH", (2, 0, 1, 3))
 
 
+def _takes_any_layout(x: Term) -> bool:
+    """Whether a kernel will write it, which then writes it as it is wanted."""
+    while (made := x.definition) and made[0] in ("aten.permute", "aten.reshape"):
+        x = made[1]["self"]
+    return made is not None and made[0] == "aten.cat" and made[1]["dim"] == x.rank - 1
+
+
 def _fewest_copies(operands: Sequence[Term], *choices: _Layout) -> _Layout:
     """A tie goes to the first. Put BSND there: an output projection reads it without a copy."""
+    fixed = [x for x in operands if not _takes_any_layout(x)]
     return max(
         choices,
         key=lambda layout: sum(
-            layouts.is_contiguous(build.permute(x, layout.order)) for x in operands
+            layouts.is_contiguous(build.permute(x, layout.order)) for x in fixed
         ),
     )
 

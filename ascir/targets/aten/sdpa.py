@@ -93,11 +93,10 @@ def _with_and_without_a_bias(dtype: DType) -> list[Call]:
     return calls_behind(build.aten(name, x, x, x, mask, gives=x.type) for mask in (None, bias))
 
 
-@implementation("npu.attention", quality=Quality.VENDOR)
+@implementation("npu.attention", quality=Quality.VENDOR, device="cpu")
 def library_attention(query: Query, *arguments: Any) -> Term:
     """torch's own fused kernel, which has no sparse mode but the causal one."""
     given = query.arguments
-    require(query.target.device == "cpu", f"{query.target} has other kernels for it")
     require(given["bias"] is None, "a bias is left as the model has it")
     require(given["mask"] or (given["before"], given["after"]) == (None, None), "it takes no band")
     return aten_attention(*arguments)

@@ -13,6 +13,7 @@ from ascir.transforms.products import PRODUCTS, Product, is_launch_bound, linear
 
 _LOOK_BACK = 400
 _LOOK_AHEAD = 64
+_TYPICAL_BATCH = 8
 _ATTENTION = ("npu.attention", "aten.scaled_dot_product_attention")
 
 
@@ -150,19 +151,22 @@ def merge_projections(root: Node) -> Plan | None:
     products.append(last)
     is_fixed = all(x is None or x.is_constant for p in products for x in (p.weight, p.bias))
     require(is_fixed, "the weights are no constants, so they cannot be joined at load")
-    members = [member for member in map(_assess, products) if member]
-    saving = root.target.speeds.call(0).us
-    cheap = [m for m in members if m.extra_us < saving * (1 + m.vendor_calls)]
-    if not members or members[-1].product is not last:
-        return None
-    if members[-1] not in cheap or len(cheap) < 2 or (gain := _gain_us(cheap)) <= 0:
-        if all(is_launch_bound(product.node) for product in products):
-            return None  # They may still be grouped.
-        extra = max(member.extra_us for member in members)
-        raise Refusal(
-            f"it stays apart from the other projections of its input: a slice of a merged "
-            f"product would cost its user an estimated {extra:.0f} us, and a launch {saving:.0f}"
-        )
+    # With a symbolic length too, a batch is taken to be small.
+    symbols = [name for name in map(sizes.name_of, last.x.shape) if name]
+    with sizes.guessing(dict.fromkeys(symbols[:-1], _TYPICAL_BATCH)):
+        members = [member for member in map(_assess, products) if member]
+        if len(members) < 2 or members[-1].product is not last:
+            return None
+        saving = root.target.speeds.call(0).us
+        cheap = [m for m in members if m.extra_us < saving * (1 + m.vendor_calls)]
+        if members[-1] not in cheap or len(cheap) < 2 or (gain := _gain_us(cheap)) <= 0:
+            if all(is_launch_bound(product.node) for product in products):
+                return None  # They may still be grouped.
+            loss = max(-_gain_us(members), members[-1].extra_us - saving)
+            raise Refusal(
+                "it stays apart from the other projections of its input: with the copies that "
+                f"their users would need, one product would take an estimated {loss:.0f} us more"
+            )
     merged = _merged([member.product for member in cheap])
     replacements: dict[Value, Term] = {}
     start: sizes.Size = 0

@@ -1,5 +1,6 @@
 """Rotary position embedding. A partial one is the same rotation, of a slice."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from ascir.dialects.torch import build
 from ascir.ir import Term, require, shapes, sizes
 from ascir.rewrite import Node, Plan, Value, bindings_of, either, op, pattern, variables
 from ascir.rewrite.matching.expressions import before_widening, float_cast
+from ascir.targets.work import elements
 from ascir.transforms.helpers import RECOGNISE, fused, half_of, viewed
 
 x, cos, sin, a, b, first, second = variables("x cos sin a b first second")
@@ -21,6 +23,9 @@ complex_product = either(
     op("aten.mul.Tensor", op("aten.view_as_complex", pairs), turns),
     op("aten.mul.Tensor", turns, op("aten.view_as_complex", pairs)),
 )
+
+
+by_first, by_second = op("aten.mul.Tensor", a, cos), op("aten.mul.Tensor", b, sin)
 
 
 @dataclass(frozen=True)
@@ -147,11 +152,45 @@ def _by_complex_product(pairs: Value, turns: Value) -> Iterator[_Rotation]:
     yield _Rotation(whole, real, imaginary, True, (turns,))
 
 
+def _last_axis_of(first: Value, second: Value) -> Value | None:
+    """The tensor whose last axis holds just these two."""
+    picks = [node.all_args() for x in (first, second) if (node := x.made_by("aten.select.int"))]
+    if [(pick["dim"], pick["index"]) for pick in picks] != [(first.rank, 0), (first.rank, 1)]:
+        return None
+    whole: Value = picks[0]["self"]
+    return whole if whole is picks[1]["self"] and whole.shape[-1] == 2 else None
+
+
+def _by_matrices(total: Node) -> Iterator[_Rotation]:
+    """A 2 x 2 matrix for each pair: its diagonal is the cosines, and the rest are the sines."""
+    factors = [node.operands for x in total.operands if (node := x.made_by("aten.mul.Tensor"))]
+    if [len(pair) for pair in factors] != [2, 2]:
+        return
+    for table, pairs in itertools.permutations(map(_last_axis_of, *factors)):
+        if not (table and pairs and (table.shape[-2:], pairs.shape[-2:]) == ((2, 2), (1, 2))):
+            continue
+        if table.rank < 3 or pairs.rank < 3 or table.shape[-3] != pairs.shape[-3]:
+            continue
+        axis, depth = table.rank - 2, 2 * table.shape[-3]
+        rows = [build.select(table, axis, row) for row in (0, 1)]
+        (c0, s0), (s1, c1) = ([build.select(row, axis, n) for n in (0, 1)] for row in rows)
+        cos, sin = (
+            build.reshape(build.aten("stack", both, axis), (*table.shape[:-3], depth))
+            for both in ((c0, c1), (build.aten("neg", s0), s1))
+        )
+        source = pairs
+        while step := source.made_by("aten.reshape"):
+            source = viewed(step)
+        whole = build.reshape(before_widening(source), (*pairs.shape[:-3], depth))
+        yield _Rotation(whole, cos, sin, True, (table,))
+
+
 @pattern(
     either(
         x * cos + joined * sin,
         joined,
         op("aten.reshape", op("aten.view_as_real", complex_product), shape),
+        op("aten.reshape", op("aten.add.Tensor", by_first, by_second, bind="matrices"), shape),
     ),
     casts=True,
     stage=RECOGNISE,
@@ -167,16 +206,20 @@ def rope(
     second: Value,
     pairs: Value,
     turns: Value,
+    matrices: Node | None,
 ) -> Plan | None:
-    """RoPE on halves or on neighbours: by a turned copy, pair by pair, or as a complex product."""
+    """RoPE on halves or on neighbours: by a turned copy, in pairs, by matrices or as complex."""
     result = root.result
-    if join is None:
+    if matrices is not None:
+        rotations = _by_matrices(matrices)
+    elif join is None:
         rotations = _by_complex_product(pairs, turns)
     elif (found := _halves(join, axis, (first, second), result)) is None:
         return None
     else:
         rotations = _pairwise(*found) if x is None else _by_turning(x, cos, sin, *found)
-    for rotation in rotations:
+    # A table of (cos, sin) pairs can be read as the rotated tensor too.
+    for rotation in sorted(rotations, key=lambda found: -elements(found.x)):
         same_size = sizes.product(rotation.x.shape) == sizes.product(result.shape)
         require(same_size, "the tables enlarge the result")
         call = RotaryOp.plan(

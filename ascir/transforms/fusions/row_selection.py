@@ -3,24 +3,13 @@
 from ascir.dialects.torch import build
 from ascir.ir import Term, sizes
 from ascir.rewrite import Node, Plan, Value, rule
-from ascir.transforms.helpers import COMBINE, viewed
+from ascir.transforms.helpers import COMBINE, viewed, viewed_alike
 from ascir.transforms.products import PRODUCTS, linear, product_of
-
-
-def _viewed_alike(x: Term, views: list[Node]) -> Term:
-    for view in reversed(views):
-        is_permute = view.key == "aten.permute"
-        x = (
-            build.permute(x, view.arg("dims"))
-            if is_permute
-            else build.reshape(x, view.result.shape)
-        )
-    return x
 
 
 def _by_row(condition: Term, shape: sizes.Shape, views: list[Node]) -> Term | None:
     """One element of the condition for each row of the viewed tensor, if it has no more."""
-    rows = _viewed_alike(build.expand(condition, shape), views)
+    rows = viewed_alike(build.expand(condition, shape), views)
     # The condition's own strides are only predicted, so this must be the stride of that expand.
     is_dense = all(
         n == 1 or s != 0 for n, s in zip(condition.shape, condition.strides, strict=True)
@@ -58,5 +47,5 @@ def row_selection(root: Node) -> Plan | None:
         return None
     # Computed once, at load. It is the bias, unless a weight is infinite.
     of_zeros = linear(build.full((1, inner), 0, x.dtype), product.weight, product.bias)
-    projected = linear(_viewed_alike(kept, views), product.weight, product.bias)
+    projected = linear(viewed_alike(kept, views), product.weight, product.bias)
     return Plan({root.result: build.where(rows, projected, of_zeros, root.result.dtype)})

@@ -7,7 +7,7 @@
 // CHECK: torch.aten.cumsum(%cache, 1)
 
 // HOST: with in_place(written, cache_fit, new_fit) as written_out:
-// HOST-NEXT: kernel_0[{{.*}}](new_fit, written_out)
+// HOST-NEXT: kernel_0{{.*}}[{{.*}}](new_fit, written_out)
 
 !cache = !torch.tensor<[4, 8], f16>
 

@@ -24,8 +24,9 @@ func.func @causal_with_a_scale(%q: !q, %k: !q, %v: !q) -> !q {
 
 // CHECK-LABEL: @grouped_heads_and_a_mask(
 // CHECK-NEXT: %reshape = torch.aten.reshape(%m, [1, 1, seq, keys])
-// CHECK-NEXT: %r = npu.attention(%q, %k, %v, mask=%reshape, scale=0.125) : !torch.tensor<[batch, 4, seq, 64], f16>
-// CHECK-NEXT: func.return %r
+// CHECK-NEXT: %attention = npu.attention(%q, %k, %v, mask=%reshape, scale=0.125, zeroes_empty=false) : !torch.tensor<[batch, 4, seq, 64], f16>
+// CHECK-NEXT: torch.aten.any.dim(%reshape, 3, keepdim=true)
+// CHECK: torch.aten.where.self
 func.func @grouped_heads_and_a_mask(%q: !q, %k: !kv, %v: !kv, %m: !torch.tensor<[seq, keys], bool>) -> !q {
   %r = torch.aten.scaled_dot_product_attention(%q, %k, %v, attn_mask=%m, enable_gqa=true) : !q
   func.return %r : !q

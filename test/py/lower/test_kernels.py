@@ -112,7 +112,7 @@ def test_integers_wrap(backend, dtype):
 VIEWS = {
     "broadcast": lambda x: x[:, :1] * x[..., :1] + x[0, 0, 0],
     "transposed operand": lambda x: x[..., :6] + x[..., 6:].transpose(1, 2) * 2,
-    "merged heads": lambda x: (x.transpose(1, 2) + 1).reshape(x.shape[0], -1),
+    "merged heads": lambda x: (x.transpose(1, 2) * 2 + 1).reshape(x.shape[0], -1),
     "split heads": lambda x: (x + 1).unflatten(2, (3, 4)).transpose(1, 2).contiguous(),
     "steps": lambda x: (x[:, 1::2, ::5] - 1)[:, 1:] * 2,
     "rotate half": lambda x: x * 2 + torch.cat([-x[..., 6:], x[..., :6]], -1),

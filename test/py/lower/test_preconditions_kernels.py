@@ -40,6 +40,7 @@ NEAR_MISSES = [
         "costs more than",
         """%a = aten.neg(f32[4096]) : f32[4096]
         aten.add.Tensor(%a, f32[{1|4096}, 4096]) : f32[{1|4096}, 4096]""",
+        "ascend910b",
     ),
 ]
 

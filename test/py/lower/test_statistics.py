@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import export
+from harness import export, refusals
 
 from ascir.verification.accuracy import compare
 
@@ -46,7 +46,8 @@ def test_norms(backend, rule, width):
 def test_a_modulated_norm_without_kernels(ascend):
     model, args = MODELS["ada_layer_norm"], (ROWS["constant"](768), torch.zeros(4, 768))
     compiled = ascend.compile(export(model, *args), disable=["generated_kernel"])
-    assert compiled.report.applied["ada_layer_norm"] == 1
+    assert not compiled.report.applied["ada_layer_norm"]
+    assert "it was matched, but runs as" in refusals(compiled, "ada_layer_norm")[0]
     assert not compiled(*ascend.place(args)).any()
 
 

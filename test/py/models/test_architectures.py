@@ -32,7 +32,7 @@ FUSIONS = {
     "bloom": {"gelu": L},
     # The embeddings have a norm.
     "deberta": {"written_out_attention": L, "layer_norm": 2 * L + 1, "gelu": L},
-    "t5_encoder": {"rms_norm": 2 * L + 1, "gelu": L, "geglu": L},
+    "t5_encoder": {"rms_norm": 2 * L + 1, "gelu": L, "geglu": L, "attention": L},
     "clip_text": {"attention": L, "gelu": L},
     "vit": {"attention": L, "gelu": L},
     # Three in a bottleneck, one in the stem and one in the shortcut that widens.
@@ -59,7 +59,6 @@ FUSIONS = {
 UNFUSED_ATTENTION = {
     "gemma2": ("written_out_attention", "tanh"),
     "bloom": ("written_out_attention", "baddbmm"),
-    "t5_encoder": ("attention", "the mask is additive"),
 }
 
 

@@ -27,7 +27,7 @@ def test_the_result_of_a_convolution(monkeypatch):
     with InternalFormats():
         assert_close(compiled(IMAGE, FILTERS), after_a_convolution(IMAGE, FILTERS))
         monkeypatch.setattr(guards, "base_format", lambda tensor: tensor)
-        with pytest.raises(ascir.AscirError, match="kernel_0 would scramble 'in0'"):
+        with pytest.raises(ascir.AscirError, match="kernel_0_silu would scramble 'in0'"):
             compiled(IMAGE, FILTERS)
 
 

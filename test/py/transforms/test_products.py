@@ -108,7 +108,7 @@ PROVED = {
 }
 UNPROVED = {
     "mild fill": lambda q, k, v, m: attend((q @ k.mT).masked_fill(~m, -5), v),
-    "a bias": lambda q, k, v, m: attend(q @ k.mT + m * 0.5, v),
+    "a bias": lambda q, k, v, m: attend(q @ k.mT / 3 + m * 0.5, v),
     "over queries": lambda q, k, v, m: (q @ k.mT).softmax(-2) @ v,
 }
 

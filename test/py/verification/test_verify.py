@@ -24,6 +24,8 @@ from benchmarks.workloads import zoo
 
 SIMULATED = {"target": "ascend910b", "simulate": True}
 
+KERNEL = "kernel_0_add_relu"
+
 
 class Model(torch.nn.Module):
     def forward(self, xs, ws, q):
@@ -77,7 +79,7 @@ def test_passes_correct_fusions(program, backend):
     simulate = backend.device == "cpu" and backend.target != "cpu"
     result = ascir.verify(program, target=backend.target, simulate=simulate)
     assert result.ok and result.first_failure is None, result
-    assert "kernel_0 x1" in str(result.kernels)
+    assert f"{KERNEL} x1" in str(result.kernels)
     assert "aten.stack 1 -> 0" in str(result.kernels)
     assert str(result).endswith("\nverified")
 
@@ -247,7 +249,7 @@ def test_traces_inside_control_flow():
         return torch.cond(x.sum() > 0, lambda y: y.relu() * 2, lambda y: y.abs() + 1, (x,))
 
     result = ascir.verify(export(branches, torch.rand(4, 8)))
-    assert result.ok and "kernel_0 x1, kernel_1 x0" in str(result), result
+    assert result.ok and "kernel_0_relu_mul x1, kernel_1_abs_add x0" in str(result), result
 
 
 def changed(x, value):
@@ -282,7 +284,7 @@ HEADER = ["Step Id", "Device_id", "Name", "Type", "Start Time(us)", "Duration(us
 CALL = [
     ("aclnnGroupedMatmulV4_GroupedMatmul_GroupedMatmul", "GroupedMatmul"),
     ("aclnnFlashAttentionScore_FlashAttentionScore_FlashAttentionScore", "FlashAttentionScore"),
-    ("kernel_0", "kernel_0"),
+    (KERNEL, KERNEL),
 ]
 PRODUCT = ("aclnnMatmul_MatMulCommon_MatMulV2", "MatMulV2")
 
@@ -326,9 +328,9 @@ def test_results_that_were_not_checked_are_plain_to_see(archive, tmp_path, monke
     assert found["ok"] and not found["complete"]
 
 
-@pytest.mark.parametrize("name", ["kernel_0_0", "kernel_0_12_aiv"])
+@pytest.mark.parametrize("name", [f"{KERNEL}_0", f"{KERNEL}_12_aiv"])
 def test_a_kernel_that_the_driver_numbered(profiled, name):
-    rows = [[cell.replace("kernel_0", name) for cell in row] for row in table(CALL)]
+    rows = [[cell.replace(KERNEL, name) for cell in row] for row in table(CALL)]
     assert name in text(rows) and profiled(rows).kernels.ok
 
 
@@ -342,7 +344,7 @@ def test_counts_the_calls_in_a_profile_without_steps(profiled):
     ("step", "message"),
     [
         (CALL[1:], "GroupedMatmul: 0 ran, 1 a call promised"),
-        (CALL[:2], "kernel_0: 0 ran"),
+        (CALL[:2], f"{KERNEL}: 0 ran"),
         (CALL + [PRODUCT] * 8, "MatMul: 8 ran, the rewrites leave at most 0"),
     ],
 )

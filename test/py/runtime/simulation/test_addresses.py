@@ -69,5 +69,5 @@ def test_a_generated_kernel_that_loses_a_mask_is_refused():
     source = Backend("ascend910b").compile(export(lambda x: x.exp() + 1, x)).source
     broken = re.sub(r", mask=[^)]*", "", source, count=1)
     forward = execute(broken, simulating_import("A2"))["load"]({}, x.device)
-    with pytest.raises(OutOfBounds, match="kernel_0 loads element 15 of 'in0'"):
+    with pytest.raises(OutOfBounds, match="kernel_0_exp loads element 15 of 'in0'"):
         forward(x)

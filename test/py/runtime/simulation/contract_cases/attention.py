@@ -88,11 +88,11 @@ INVALID_ATTENTION = {
     "float mask": ("must be bool", mask(3, 5, dtype=float16)),
     "misshapen mask": ("the mask is [5, 3]", mask(5, 3)),
     "key padding mask": ("the mask is [2, 1, 1, 5]", mask(2, 1, 1, 5)),
-    "causal from the bottom right": ("sparse_mode=3 is not", mask(3, 5) | {"sparse_mode": 3}),
+    "causal from the bottom right": ("sparse_mode=3", mask(3, 5) | {"sparse_mode": 3}),
     "causal without a mask": ("nothing is causal", {"sparse_mode": 2}),
     "causal with a small mask": ("2048 x 2048", CAUSAL | mask(3, 5)),
     "causal, inverted": ("2048 x 2048", CAUSAL | {"atten_mask": ~CAUSAL["atten_mask"]}),
-    "a window beside a mask": ("must be unlimited", mask(3, 5) | {"next": 0}),
+    "a window beside a mask": ("next_to", mask(3, 5) | {"next": 0}),
     "an uncorrected idle row": ("fully masked row", mask(3, 5, idle_row=1)),
 }
 INVALID_INFERENCE = INVALID_ATTENTION | {
@@ -130,7 +130,9 @@ FUSION_ATTENTION = Operator(
         "inner_precise of 4": ("must be 0 to 3", {"inner_precise": 4}),
         "negative inner_precise": ("must be 0 to 3", {"inner_precise": -1}),
         "padding_mask": ("unsupported", {"padding_mask": values(3, 5)}),
-        "pse": ("'pse'", {"pse": values(2, 1, 3, 5)}),
+        "one bias for all heads": ("pse is [2, 1, 3, 5]", {"pse": values(2, 1, 3, 5)}),
+        "an infinite bias": ("-inf in pse", {"pse": values(2, 4, 3, 5).fill_(-torch.inf)}),
+        "a band off the diagonal": ("off the diagonal", CAUSAL | {"sparse_mode": 4, "next": -1}),
     },
 )
 INFERENCE_NAMES = {"heads": "num_heads", "kv_heads": "num_key_value_heads", "next": "next_tokens"}
