@@ -10,6 +10,7 @@ from ascir.targets.catalog import Target
 
 _TEMPORARIES = 4
 """Whole fp32 tiles that the compiler may need inside one function or broadcast."""
+_FOR_INTERLEAVING = 2
 _IN_PLACE = ("add", "sub", "mul", "div", "rsqrt", "sqrt", "abs")
 _LEAN = frozenset({*_IN_PLACE, "load", "store", "constant", "cast", "sum", "mean"})
 """In a tile of one row, these were found to need no more than their operands and results."""
@@ -64,6 +65,7 @@ def buffer_bytes(segment: Segment, target: Target) -> int:
         step.function in _LEAN or step.function in REGROUPINGS or step.width == 1 for step in steps
     )
     temporaries = 0.5 if is_simple else _TEMPORARIES + (-1 if is_lean else 2 * segment.reduces)
+    temporaries += _FOR_INTERLEAVING * any(step.function == "interleave" for step in steps)
     spare = temporaries * tile_bytes(DType.f32.size, lanes)
     before = sum(transfer_bytes(steps[n]) // 2 for n in hoisted if steps[n].access)
     return max(held + sum(map(transfer_bytes, moving)) + live, before + held) + int(spare)

@@ -88,6 +88,27 @@ def _is_plain(segment: Segment) -> bool:
     )
 
 
+def _with_short_rows(segment: Segment) -> Segment:
+    """Pairs in a row that no tile holds, as after its loops were merged, are cut into rows."""
+    steps, width = segment.steps, segment.width
+    is_long = not isinstance(width, int) or 2 * width > _WIDEST
+    has_pairs = any(step.access and step.access.strides[-1] == 2 for step in steps)
+    if not (is_long and has_pairs) or segment.reduces or segment.table.entries:
+        return segment
+    cuts = ((sizes.exact_quotient(width, n), n) for n in range(_LONG_BURST, 0, -_GRAIN))
+    count, lanes = next((cut for cut in cuts if cut[0] is not None), (None, 0))
+    if count is None or any(step.body or step.function == "lookup" for step in steps):
+        return segment
+
+    def cut(step: Step) -> Step:
+        if access := step.access:
+            *rows, lane = access.strides
+            step = step._replace(access=access._replace(strides=(*rows, lane * lanes, lane)))
+        return step if step.width == 1 else step._replace(width=lanes)
+
+    return Segment((*segment.rows, count), lanes, tuple(map(cut, steps)))
+
+
 def _independent_parts(segment: Segment) -> Iterator[Segment]:
     """Outputs that share only a table or a weight would crowd each other out of the buffer."""
     steps = segment.steps
@@ -273,7 +294,7 @@ def _undoes(join: Step, first: Step, second: Step) -> bool:
 def coalesced(segments: Sequence[Segment], lasts: Sequence[Size]) -> list[Segment]:
     """`lasts` has the highest address of each buffer."""
     found: list[Segment] = []
-    for is_plain, run in itertools.groupby(segments, _is_plain):
+    for is_plain, run in itertools.groupby(map(_with_short_rows, segments), _is_plain):
         if not is_plain:
             found += run
             continue

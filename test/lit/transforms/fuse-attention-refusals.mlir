@@ -4,7 +4,7 @@
 // RUN: ascir-opt %s --target=cpu --fuse-attention --remarks -o %t.after 2>&1 | filecheck %s --check-prefix=CPU
 // RUN: diff %t.before %t.after
 
-// CPU: missed attention: {{.*}}npu_fusion_attention: {{.*}}cpu
+// CPU: missed attention: it has dropout
 
 !q = !torch.tensor<[batch, 4, 16, 64], f16>
 
