@@ -61,7 +61,7 @@ mutants: .venv/.dev
 bench-scale: .venv/.dev
 	$(MAIN)/python -m benchmarks.scale $(ARGS)
 
-bench: .venv/.dev
+bench: .venv/.bench
 	$(MAIN)/python -m benchmarks.run --device $(DEVICE) --update-docs
 
 $(MAIN)/python:

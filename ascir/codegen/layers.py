@@ -130,11 +130,19 @@ def _layers(program: _Program, repeat: Repeat) -> list[_Turn]:
 
     slack = (repeat.end - repeat.start) % repeat.period
     starts = range(repeat.start, repeat.start + slack + 1)[:_PHASES_TRIED]
-    turns = _alike(program, repeat, min(starts, key=passed))
-    is_chain = len(turns) >= FEWEST_TURNS and any(
-        turns[0].computes(name) for name in set(turns[0].variables) & set(turns[1].variables)
+    start = min(starts, key=passed)
+    middle = start + repeat.turns // 2 * repeat.period
+    following = program.forward[middle : middle + repeat.period]
+    sources = (
+        program.first[x]
+        for step in following
+        for x in step.variables
+        if x not in program.made_at_load
     )
-    return turns if is_chain else []
+    if not any(middle - repeat.period <= place < middle for place in sources):
+        return []  # Branches side by side are no layers.
+    turns = _alike(program, repeat, start)
+    return turns if len(turns) >= FEWEST_TURNS else []
 
 
 def _numbering(names: Sequence[str]) -> tuple[str, int, str] | None:

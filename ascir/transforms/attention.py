@@ -188,7 +188,8 @@ def _for_the_library(node: Node, mask: Mask | None) -> Plan | None:
     is_fused = node.target.device == "cpu" or (is_unmasked and q.dtype.is_half)
     if keys is not k and is_fused and k.shape[1] == q.shape[1]:
         changes |= {"key": keys, "value": values, "enable_gqa": True}
-    if node.target.device == "cpu" and not is_unmasked and given["attn_mask"].dtype is DType.bool:
+    is_bool = not is_unmasked and given["attn_mask"].dtype is DType.bool
+    if node.target.device == "cpu" and is_bool and not given["is_causal"] and q.dtype.is_float:
         # The library would do this in each layer. Here it is done once, and often in a kernel.
         changes["attn_mask"] = build.where(given["attn_mask"], 0.0, -math.inf, q.dtype)
     if not changes:

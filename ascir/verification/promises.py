@@ -1,6 +1,7 @@
 """What the IR says that one call runs."""
 
 import collections
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -83,7 +84,8 @@ def promises_of(module: ModuleOp, target: Target, is_lowered: bool = False) -> P
     ops = list(graph.block.ops)
     if is_lowered:
         ops = [op for op in ops if not graph.runs_at_load(op)]
-    names = iter(kernels_launched(module, target) if is_lowered else ())
+    launches = kernels_launched(module, target) if is_lowered else ()
+    names = itertools.chain(launches, itertools.repeat("a kernel that the source lacks"))
     sites = collections.defaultdict(list)
     for op, is_certain in _calls(ops):
         site = Site(describe_location(op), len(op.operands), is_certain, _is_free(op))

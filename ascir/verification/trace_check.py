@@ -41,7 +41,7 @@ def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], tra
             failures.append(f"{name}: {count} ran, but the rewrites leave {left} of {eager[name]}")
     details = listed("ran", ran) + listed("replaced", replaced)
     if products[1] < products[0]:
-        details.append(f"matrix products: {products[0]} -> {products[1]}, as some share a call")
+        details.append(f"merged or grouped: {products[0] - products[1]} of {products[0]} products")
     return Layer(
         "kernels", tuple(failures), tuple(details or ["nothing is fused"] * (not failures))
     )

@@ -61,6 +61,8 @@ def rms_norm(g):
 
 def _residual(g):
     x, shape, dtype = _hidden(g, 1, 2, 3)
+    if len(shape) > 1 and g.chance(15):
+        x = g.let(f"{g.tensor((*shape[:-2], shape[-1], shape[-2]), dtype)}.transpose(-1, -2)")
     total = g.let(f"{x} + {g.tensor(shape, dtype)}")
     g.extra_outputs += [total] * g.pick(0, 1)
     return total, shape, dtype
@@ -168,11 +170,17 @@ def group_norm_silu(g):
 
 @template
 def rope(g):
-    half, is_partial = g.pick(2, 4, 1, 8), g.chance(20)
-    x, shape, dtype = _hidden(g, 3, 2, 1, width=2 * half + 4 * is_partial)
+    half, is_partial = g.pick(2, 4, 1, 8, 8, 16), g.chance(20)
+    x, shape, dtype = _hidden(g, 3, 2, 1, width=2 * half + 8 * is_partial)
+    x = _rms_of(g, x, shape, dtype) if g.chance(20) else x
     x = g.let(f"{x}[..., :{2 * half}]") if is_partial else x
-    form = g.pick("turned", "pairwise", "complex")
+    form = g.pick("turned", "pairwise", "turned", "pairwise", "complex", "matrices")
     table = (shape[-2], 2 * half if form == "turned" else half)
+    if form == "matrices":
+        matrices = g.weight((*table, 2, 2), "f32")
+        pairs = g.let(f"{x}.to(f32).reshape({(*shape[:-1], half, 1, 2)})")
+        turned = " + ".join(f"{matrices}[..., {n}] * {pairs}[..., {n}]" for n in (0, 1))
+        return g.let(f"({turned}).reshape({(*shape[:-1], 2 * half)}).to({dtype})")
     if form == "complex":
         angle = g.input(table, "f32")
         pairs = f"torch.view_as_complex({x}.to(f32).reshape({(*shape[:-1], half, 2)}))"
@@ -181,6 +189,9 @@ def rope(g):
     tables = [g.weight(table, g.rarely(20, dtype, "f32"))]
     if g.pick(True, False):
         cos, sin = (g.let(f"{tables[0]}.{name}()") for name in ("cos", "sin"))
+    elif g.chance(30):
+        paired = g.weight((*table, 2), dtype)
+        cos, sin = (g.let(f"{paired}[..., {n}]") for n in (0, 1))
     else:
         cos, sin = tables[0], g.weight(table, dtype)
     cuts, join = g.pick(
@@ -214,10 +225,24 @@ def _heads(g, dtype, repeats=1):
 
 
 def _mask(g, scores):
-    if g.chance(25):
-        return g.let(f"torch.ones({scores[-2:]}, dtype=b8).tril()")
     padding = (*scores[:1], *[1] * (len(scores) - 2), scores[-1])
-    return g.input(g.pick(scores[-2:], scores, padding, scores[-1:]), "b8")
+    if not g.chance(50):
+        return g.input(g.pick(scores[-2:], scores, padding, scores[-1:]), "b8")
+    ones, before, after = (
+        f"torch.ones({scores[-2:]}, dtype=b8)",
+        g.pick(1, 0, 2, -1),
+        g.pick(0, 0, 1, -1),
+    )
+    ahead = f"(torch.arange({scores[-1]}) - torch.arange({scores[-2]})[:, None])"
+    band = g.pick(
+        f"{ones}.tril()",
+        f"{ones}.tril({after})",
+        f"{ones}.tril({after}).triu({-before})",
+        f"({ahead} <= {after}) & ({ahead} >= {-before})",
+        f"{ahead} <= {scores[-1]} - {scores[-2]}",
+        ones,
+    )
+    return g.let(f"({band}) & {g.input(padding, 'b8')}" if g.chance(30) else band)
 
 
 def _fill(g, dtype):
@@ -225,13 +250,19 @@ def _fill(g, dtype):
 
 
 def _additive(g, scores, dtype):
+    if g.chance(20):
+        filled = f"torch.full({scores[-2:]}, {_fill(g, dtype)}, dtype={dtype})"
+        return g.pick(
+            f"{filled}.triu({g.pick(1, 1, 2, 0)})", g.tensor(g.pick(scores, scores[-2:]), dtype)
+        )
     return f"torch.where({_mask(g, scores)}, 0.0, {_fill(g, dtype)}).to({dtype})"
 
 
 @template
 def attention(g):
     q, k, v, scores = _heads(g, dtype := g.floats(), g.pick(1, 2))
-    options = g.pick("", "", ", scale=0.3")
+    options = g.pick("", "", ", scale=0.3", ", scale=1.0")
+    q = g.rarely(15, q, f"{q} * 0.25", f"{q}.contiguous()")
     if g.shape(q)[:-2] != g.shape(k)[:-2]:
         if g.pick(True, False):
             options += ", enable_gqa=True"
@@ -292,9 +323,29 @@ def matmul_bias(g):
 def merge_projections(g):
     (x, shape, dtype), spelling = _hidden(g, 1, 2), g.pick(*_PRODUCTS)
     for _ in range(g.pick(2, 3)):
-        y = _product(g, x, shape[-1], g.size(), dtype, spelling)
+        y = _product(g, x, shape[-1], g.size(), dtype, g.rarely(20, spelling, *_PRODUCTS))
         result = g.let(g.pick("{}.relu()", "{} * 2", "{}.tanh()").format(y))
     return result
+
+
+@template
+def row_selection(g):
+    (x, shape, dtype), rows = _hidden(g, 2, 1), g.pick(1, 1, 1, None)
+    kept = g.input((*shape[:-1], rows or shape[-1]), "b8")
+    chosen = g.let(f"torch.where({kept}, {x}, {g.rarely(10, 0.0, 1.0)})")
+    y = _product(g, chosen, shape[-1], shape[-1], dtype, g.pick(*_PRODUCTS))
+    return g.let(f"{y} + {g.tensor(shape, dtype)}")
+
+
+@template
+def packed_linear(g):
+    x = g.tensor((*g.rows(1, 2), 128), dtype := g.rarely(10, "f32", "bf16"))
+    y = _product(g, x, 128, g.pick(128, 130), dtype, g.pick(*_PRODUCTS))
+    return g.let(
+        g.pick(
+            "{}.relu()", "F.gelu({})", "F.silu({})", "F.gelu({}, approximate='tanh')", "-{}"
+        ).format(y)
+    )
 
 
 @template

@@ -22,7 +22,8 @@ GRAPHS = 300
 
 _EMIT = """
 import sys
-from ascir.text.parser import parse_module, print_module
+from ascir.text.parser import parse_module
+from ascir.text.printer import print_module
 from ascir.rewrite.context import Options
 from ascir.targets.catalog import find_target
 from ascir.compiler.translation import translate

@@ -137,3 +137,9 @@ def _towers(dtype: DType) -> list[Call]:
 def _row_parallel(dtype: DType) -> list[Call]:
     x, weight = tensor(dtype, 1, 512, 1024), tensor(dtype, 1024, 4096)
     return [MatmulAllReduceOp.plan(x, weight, group_name="0")]
+
+
+@samples
+def _single_precision(dtype: DType) -> list[Call]:
+    x, weight = tensor(dtype, 64, 256), tensor(dtype, 256, 256)
+    return [PackedLinearOp.plan(x, weight, activation="gelu")] if dtype is DType.f32 else []

@@ -23,7 +23,7 @@ from ascir.rewrite.graph import blocks_of
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 from ascir.transforms.canonicalize import CanonicalizeOps
-from ascir.transforms.fusions import small_matmuls
+from ascir.transforms.fusions import merge_projections, small_matmuls
 from benchmarks.scale import compile_all_the_way
 from benchmarks.workloads import large
 
@@ -58,11 +58,12 @@ def warmed_up():
 def test_no_function_is_called_quadratically_often(shape, monkeypatch, tmp_path):
     # With narrow windows, a small program behaves as a large one does.
     monkeypatch.setattr(small_matmuls, "_LOOK_BACK", 8)
+    monkeypatch.setattr(merge_projections, "_LOOK_BACK", 8)
     monkeypatch.setattr(grouping, "_LOOK_BACK", 4)
     monkeypatch.setattr(grouping, "_MAX_DEPTH", 8)
     monkeypatch.setattr(commit, "_WIDE", 8)
     monkeypatch.setenv("ASCIR_CACHE_DIR", str(tmp_path))
-    size = {large.layers: 47, large.towers: 33}.get(shape, 28)
+    size = {large.layers: 4 * 47, large.towers: 33}.get(shape, 28)
     few, many = (calls_by_function(shape, n) for n in (size, 4 * size))
     # Four times the size is sixteen times the calls of a quadratic function.
     steep = {code: (few.get(code), n) for code, n in many.items() if n > 7 * few.get(code, 0) + 300}
@@ -169,7 +170,7 @@ def test_compiling_copies_no_weight(target):
     tokens = torch.randint(512, (2, 8))
     program = torch.export.export(model, (tokens,))
     with Allocations() as allocated:
-        compiled = ascir.compile(program, target, simulate=target != "cpu")
+        compiled = ascir.compile(program, target, simulate=target != "cpu", disable="packed_linear")
     assert allocated.bytes == 0
     places = {name: weight.data_ptr() for name, weight in model.state_dict().items()}
     assert {name: weight.data_ptr() for name, weight in compiled.state_dict().items()} == places

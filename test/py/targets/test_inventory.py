@@ -25,7 +25,8 @@ def test_each_pool_is_sorted_by_name():
 
 @pytest.mark.parametrize("operation", NPU_OPERATIONS)
 def test_a_target_with_nothing_of_its_own_still_runs_every_operation(operation):
-    selection = ask(operation, Target("future", "npu", frozenset(DType), series="A9"))
+    dtype = DType.f32 if operation == "npu.packed_linear" else DType.f16
+    selection = ask(operation, Target("future", "npu", frozenset(DType), series="A9"), dtype)
     assert selection.best.quality is Quality.DECOMPOSITION
     assert all(reason for _, reason in selection.refusals())
 
@@ -89,7 +90,8 @@ def test_the_targets_command_explains_every_choice(name, capsys):
     shown = capsys.readouterr().out
     for operation, pool in pools().items():
         assert operation.removeprefix("aten.") in shown
-        assert all(entry.name in shown for entry in pool if operation in NPU_OPERATIONS)
+        asked = (entry for entry in pool if entry.device in (None, TARGETS[name].device))
+        assert all(entry.name in shown for entry in asked if operation in NPU_OPERATIONS)
     assert ("no multi-tensor grouped matmul" in shown) != name.startswith("ascend9")
 
 

@@ -232,7 +232,7 @@ def test_explain_selection(opt):
     assert "  aten_attention: lost: a lower tier" in run.err
     assert "  npu_prompt_flash_attention: refused: " in run.err
     on_cpu = opt("--explain-selection", "--target=cpu", text=ATTENTION)
-    assert "  aten_attention: chosen" in on_cpu.err
+    assert "  library_attention: chosen" in on_cpu.err
 
 
 @pytest.mark.parametrize("target", ["ascend910b", "Ascend910B4", "ascend310p", "cuda", "cpu"])

@@ -24,7 +24,7 @@ from benchmarks.workloads import zoo
 
 SIMULATED = {"target": "ascend910b", "simulate": True}
 
-KERNEL = "kernel_0_add_relu"
+KERNEL = "kernel_0_add_relu_mul"
 
 
 class Model(torch.nn.Module):

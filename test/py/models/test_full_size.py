@@ -1,0 +1,71 @@
+"""Counts at published widths, and values at small ones on the same plans."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+from harness import IS_PINNED_TORCH
+
+from ascir.compiler.api import compile_traced
+from ascir.frontend.traced import from_export
+from ascir.rewrite import Options
+from ascir.targets.catalog import find_target
+from benchmarks.dry_run import dry_run
+from benchmarks.layers import compiled_hollow
+from benchmarks.measure import converted, relative_error
+from benchmarks.workloads.full_size import FULL_SIZE
+
+pytestmark = pytest.mark.skipif(not IS_PINNED_TORCH, reason="the counts are of one export")
+
+# A layer's launches, host calls and MB, and how many times smaller the small model's tensors are.
+LAYERS = {
+    "qwen3": (9, 13, 340, 512),
+    "llama3": (9, 13, 365, 512),
+    "bert_large": (10, 20, 355, 1024),
+    "flux_double": (17, 36, 630, 1152),
+    "flux_single": (9, 16, 520, 1152),
+    "wan": (18, 33, 7900, 10240),
+}
+
+
+def plan(calls):
+    return [
+        call.name.split("_", 2)[-1] if "kernel_" in call.name else call.name
+        for call in calls
+        if call.is_launch
+    ]
+
+
+def on_a_slower_chip(program, times):
+    """On which a small tensor takes as long as a large one, so that each choice falls alike."""
+    target = find_target("ascend910b")
+    rates = ("bandwidth", "f16_flops", "bf16_flops", "f32_flops")
+    chip = replace(target.chip, **{rate: getattr(target.chip, rate) / times for rate in rates})
+    return compile_traced(from_export(program), replace(target, chip=chip), True, Options(), 0)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@torch.no_grad()
+def test_a_layer(name):
+    *most, times = LAYERS[name]
+    built = [compiled_hollow(name, layers) for layers in (1, 2)]
+    one, two = (calls_of(compiled) for compiled, _, calls_of in built)
+    assert len(plan(two)) - len(plan(one)) <= most[0]
+    assert len(two) - len(one) <= most[1]
+    assert sum(x.moved for x in two) - sum(x.moved for x in one) <= most[2] * 1e6
+    estimate = built[1][0].report.estimate
+    assert (
+        estimate.device_us < estimate.eager.device_us and estimate.host_us < estimate.eager.host_us
+    )
+    assert estimate.weight_bytes < 1.05 * estimate.eager.weight_bytes
+    del built
+
+    model, args, kwargs = FULL_SIZE[name](2, small=True)
+    compiled = on_a_slower_chip(torch.export.export(model, args, kwargs), times)
+    layer = len(plan(two)) - len(plan(one))
+    assert plan(dry_run(lambda: compiled(*args, **kwargs)))[-layer:] == plan(two)[-layer:]
+    wide = torch.nn.Module.to(copy.deepcopy(model), torch.float32)
+    golden = wide(*converted(args, torch.float32), **converted(kwargs, torch.float32))
+    ours, eager = (relative_error(run(*args, **kwargs), golden) for run in (compiled, model))
+    assert ours <= 1.1 * eager
