@@ -116,7 +116,8 @@ class _Site:
         """Broadcast to the result's shape, and converted."""
         if isinstance(x, Polynomial) and dtype.is_integer:
             # A symbol without a lower bound may stand for a float.
-            is_size = dtype is DType.i64 and self.indices.bounds.interval(x)[0] > -math.inf
+            spans = (self.indices.bounds.interval(sizes.symbol(n)) for n in sizes.symbols_of(x))
+            is_size = dtype is DType.i64 and all(low > -math.inf for low, _ in spans)
             return self.linear(self.indices.function(x), dtype, is_size)
         if not isinstance(x, Term):
             value = represent(x, dtype)

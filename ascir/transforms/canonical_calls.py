@@ -207,6 +207,18 @@ def index_of_everything(node: Node) -> Term | None:
     return build.aten("clone", build.reshape(x, shape)) if in_order else None
 
 
+@exact_rule("aten.embedding")
+def repeated_lookup(node: Node) -> Term | None:
+    """BERT's constant token types would be held once for each row of the batch."""
+    repeat = node.arg("indices").made_by("aten.expand")
+    is_added = all(user.key == "aten.add.Tensor" for user in node.result.users)
+    if not (repeat and is_added and node.result.is_constant) or 0 in node.result.shape:
+        return None
+    once = viewed(repeat)
+    kind = TensorType.of((*once.shape, node.result.shape[-1]), node.result.dtype)
+    return build.expand(node.changed([kind], indices=once).result, node.result.shape)
+
+
 @exact_rule("aten.slice_scatter")
 def covering_writes(node: Node) -> Term | None:
     """Writes that leave nothing of what they write into are a concatenation."""
@@ -248,6 +260,7 @@ RULES = (
     repeat_interleave,
     covering_writes,
     index_of_everything,
+    repeated_lookup,
     cast,
     square,
     by_one,

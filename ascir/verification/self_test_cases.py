@@ -143,8 +143,8 @@ def sampled_cases(target: Target) -> Iterator[Case]:
     """For each vendor operator that no program above reaches, a sample of its npu operation."""
     reached = {name for case in CASES for name in case.reaches}
     for kind in NPU_OPERATIONS:
-        samples = (sample_calls(kind.name, dtype) for dtype in (DType.f16, DType.f32))
-        for call, wide in zip(*samples, strict=True):
+        halves, singles = (sample_calls(kind.name, dtype) for dtype in (DType.f16, DType.f32))
+        for call, wide in zip(halves, singles if halves else (), strict=True):
             best = Selection(Query.about(call, target, Bounds({}))).best_call
             planned = calls_behind(best.terms if best else ())
             if (

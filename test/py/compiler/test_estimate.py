@@ -1,13 +1,18 @@
 """The estimate of time and memory, and how a report reads."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
 from harness import export, refusals
 
 import ascir
+from ascir.compiler.api import build
 from ascir.frontend.values import model_line
+from ascir.import_fx import import_with_state
 from ascir.report import Remark, summarise
+from ascir.rewrite import Options
 from ascir.targets.catalog import find_target
 
 SPEEDS = find_target("ascend910b").speeds
@@ -37,7 +42,9 @@ def test_fusion_shows_beside_eager():
 
 
 def test_a_replay_costs_the_host_next_to_nothing():
-    assert estimate(lambda x: (x * 2).cumsum(0), meta(64, 64), capture=True).host_us < 1
+    imported = import_with_state(export(lambda x: (x * 2).cumsum(0), meta(64, 64)))
+    target = replace(find_target("ascend910b"), for_capture=True)
+    assert build(imported, target, Options()).report.estimate.host_us < 1
 
 
 def test_a_causal_mask_halves_attention():

@@ -63,7 +63,9 @@ def test_no_function_is_called_quadratically_often(shape, monkeypatch, tmp_path)
     monkeypatch.setattr(grouping, "_MAX_DEPTH", 8)
     monkeypatch.setattr(commit, "_WIDE", 8)
     monkeypatch.setenv("ASCIR_CACHE_DIR", str(tmp_path))
-    size = {large.layers: 4 * 47, large.towers: 33}.get(shape, 28)
+    # Large enough that the search for repeated layers takes the same way at both sizes.
+    least = {large.layers: 4 * 47, large.towers: 33, large.inputs_outputs: 96, large.symbols: 64}
+    size = least.get(shape, 28)
     few, many = (calls_by_function(shape, n) for n in (size, 4 * size))
     # Four times the size is sixteen times the calls of a quadratic function.
     steep = {code: (few.get(code), n) for code, n in many.items() if n > 7 * few.get(code, 0) + 300}

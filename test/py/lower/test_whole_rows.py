@@ -26,7 +26,7 @@ def split_norm_rope(pairing, norm, turned):
         q, k = (F.rms_norm(x, x.shape[-1:]) if norm == "all heads" else x for x in (q, k))
         q, k, v = (x.unflatten(-1, (-1, 48)) for x in (q, k, v))
         q, k = (F.rms_norm(x, (48,)) if norm == "each head" else x for x in (q, k))
-        return rotated(q, cos, sin), rotated(k, cos, sin), v.contiguous()
+        return rotated(q, cos, sin), rotated(k, cos, sin), v.clone()
 
     return function
 

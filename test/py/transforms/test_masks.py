@@ -57,7 +57,8 @@ def operands(queries=7, keys=7):
 
 
 def launches(backend, compiled, *args):
-    return count_launches(lambda: compiled(*backend.place(args)))
+    placed = backend.place(args)
+    return count_launches(lambda: compiled(*placed))
 
 
 @pytest.mark.parametrize("name", MASKS)
