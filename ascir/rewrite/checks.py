@@ -141,6 +141,19 @@ def _storage_source(term: Term) -> Term:
     return term
 
 
+def _is_copied(term: Term, replaced: SSAValue) -> bool:
+    """Whether a view gives way to `contiguous`, which its schema calls a view too."""
+    if not isinstance(replaced, OpResult) or not effects.may_alias(replaced.op):
+        return False
+    if isinstance(replaced.op, CallOp) and replaced.op.key == "aten.contiguous":
+        return False
+    while isinstance(term, Result) and term.call.aliased:
+        if term.call.key == "aten.contiguous":
+            return True
+        term = term.call.aliased[0]
+    return False
+
+
 def _check_storage(graph: Graph, plan: Plan) -> None:
     claimed: set[Term] = set()
     for value, term in plan.replacements.items():
@@ -148,6 +161,10 @@ def _check_storage(graph: Graph, plan: Plan) -> None:
         existing = source._ssa if isinstance(source, Value) else None
         require(
             may_take_storage(graph, value._ssa, existing),
+            "the result would share storage differently",
+        )
+        require(
+            not (graph.storage.of(value._ssa).is_shared and _is_copied(term, value._ssa)),
             "the result would share storage differently",
         )
         is_needed = isinstance(term, Value) and is_a_tensor_of_its_own(graph, value._ssa)

@@ -184,8 +184,13 @@ def npu_fast_gelu(input: Tensor) -> Tensor:
     return _rounded(x * torch.sigmoid(1.702 * x), input)
 
 
+def _gelu(x: Tensor, approximate: str) -> Tensor:
+    # oneDNN's f32 kernel gives NaN for infinity on some processors, where the narrow ones do not.
+    return torch.where(x == math.inf, x, F.gelu(x, approximate=approximate))
+
+
 def npu_gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
-    return _rounded(F.gelu(_widened(input), approximate=approximate), input)
+    return _rounded(_gelu(_widened(input), approximate), input)
 
 
 def npu_swiglu(input: Tensor, dim: int = -1) -> Tensor:
@@ -198,5 +203,5 @@ def npu_geglu(
 ) -> tuple[Tensor, Tensor]:
     left, right = _halves(_widened(input), dim)
     gate, linear = (left, right) if activate_left else (right, left)
-    activated = F.gelu(gate, approximate="tanh" if approximate else "none")
+    activated = _gelu(gate, "tanh" if approximate else "none")
     return _rounded(activated * linear, input), _rounded(activated, input)

@@ -47,6 +47,9 @@ def _write(g, rule):
         g.extra_outputs.append(g.pick(*list(g.values)[::-1][:20]))
 
 
+_CPU_RULES = ("packed_linear",)
+
+
 def _has_writes(g):
     return any("_(" in line or "] = " in line for line in g.statements)
 
@@ -78,7 +81,7 @@ def _program(g, rule, costly):
     changes = re.search(r"batch_norm.*True|(?s:scaled_dot.*as_strided)", "\n".join(g.statements))
     tracer = "exported" if tracer == "decomposed" and (_has_writes(g) or changes) else tracer
     target = g.rarely(12, "ascend910b", "ascend310p", "cuda", "ascend910_93", "ascend950")
-    target = "cpu" if g.chance(costly) else target
+    target = "cpu" if g.chance(costly) or rule in _CPU_RULES else target
     return Program(
         source_of(g.inputs, g.statements, g.outputs()),
         target,

@@ -262,7 +262,7 @@ def _additive(g, scores, dtype):
 def attention(g):
     q, k, v, scores = _heads(g, dtype := g.floats(), g.pick(1, 2))
     options = g.pick("", "", ", scale=0.3", ", scale=1.0")
-    q = g.rarely(15, q, f"{q} * 0.25", f"{q}.contiguous()")
+    q = g.let(g.pick("{} * 0.25", "{}.contiguous()").format(q)) if g.chance(15) else q
     if g.shape(q)[:-2] != g.shape(k)[:-2]:
         if g.pick(True, False):
             options += ", enable_gqa=True"

@@ -12,6 +12,11 @@ def program(body, *inputs, **options):
 
 
 FOUND = {
+    "a returned view is made dense for a norm": program(
+        "v0 = x1.transpose(-1, -2); v1 = F.rms_norm(v0 + x2, (8,)); v0, v1",
+        *(("x1", (8, 4), "f16"), ("x2", (4, 8), "f16")),
+        precision="f16",
+    ),
     "a strided input of matmul": program(
         "x0 @ w1", ("x0", (3, 2, 8), "f32", "transposed"), ("w1", (8, 2), "f32"), precision="f32"
     ),

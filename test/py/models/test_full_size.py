@@ -31,7 +31,7 @@ LAYERS = {
 
 def plan(calls):
     return [
-        call.name.split("_", 2)[-1] if "kernel_" in call.name else call.name
+        call.name.split("_", 2)[-1] if "kernel_" in call.name else call.name.rstrip("_")
         for call in calls
         if call.is_launch
     ]
