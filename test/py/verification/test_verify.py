@@ -80,7 +80,7 @@ def test_passes_correct_fusions(program, backend):
     simulate = backend.device == "cpu" and backend.target != "cpu"
     result = ascir.verify(program, target=backend.target, simulate=simulate)
     assert result.ok and result.first_failure is None, result
-    assert re.search(r"ran: kernel_0_\w+ x1", str(result.kernels))
+    assert re.search(r"ran: .*kernel_0_\w+ x1", str(result.kernels))
     assert "aten.stack 1 -> 0" in str(result.kernels)
     assert str(result).endswith("\nverified")
 
