@@ -66,6 +66,8 @@ class _Hollow(TorchDispatchMode):
         return result
 
     def _run(self, op, args, kwargs):
+        if op is torch.ops.aten.zeros.default and math.prod(args[0]) > _LARGE:  # Such as a cache.
+            return torch.ops.aten.empty.memory_format(*args, **kwargs)
         if op.namespace == "npu":  # The simulator's own kernel, so its contract is still checked.
             with _Hollow():
                 on_cpu = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)

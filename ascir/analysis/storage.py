@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -45,10 +48,11 @@ class StorageAnalysis:
         """Values whose strides the program can observe. They keep their producers."""
         self.undecided: set[Operation] = set()
         """Those that give a view or a copy, where the program can tell which. No rule skips one."""
-        self.writers: set[Operation] = set()
+        self.writers: dict[Operation, list[SSAValue]] = {}
+        """With what each writes."""
 
         # A caller may pass one tensor twice, so a write to any input may reach every other.
-        separate = {a.ssa for a in arguments if a.is_weight and not a.is_shared}
+        separate = {a.ssa for a in arguments if a.has_own_storage}
         weights = {a.ssa for a in arguments if a.is_weight}
         inputs, tied = Storage(is_argument=True), Storage(is_argument=True)
         for argument in block.args:
@@ -60,8 +64,9 @@ class StorageAnalysis:
         assert block.last_op is not None
         for value in dict.fromkeys(block.last_op.operands):
             self.of(value).outputs += 1
+        lifetimes = _Lifetimes(block, self)
         for op in filter(_may_pin, involved):
-            self._pin_operands(op)
+            self._pin_operands(op, lifetimes)
         for op in reversed(block.ops) if self.pinned else ():
             self._pin_sources(op)
 
@@ -77,14 +82,15 @@ class StorageAnalysis:
 
     def add(self, op: Operation) -> None:
         operands = op.operands
-        for result, place in itertools.product(op.results, _places_of_sources(op)):
+        for number, place in _places_of_sources(op):
+            result = op.results[number]
             if result in self._storages:
                 self.merge(operands[place], result)
             else:
                 self._storages[result] = self.of(operands[place])
         for value in effects.written_operands(op):
             assert isinstance(op, CallOp)
-            self.writers.add(op)
+            self.writers.setdefault(op, []).append(value)
             storage = self.of(value)
             storage.is_written = True
             # `out=` resizes too.
@@ -100,14 +106,14 @@ class StorageAnalysis:
             into.outputs += storage.outputs
             storage.merged_into = into
 
-    def _pin_operands(self, op: Operation) -> None:
+    def _pin_operands(self, op: Operation, lifetimes: _Lifetimes) -> None:
         assert isinstance(op, TorchOp)
         if not effects.is_pure(op) and takes_memory_as_it_lies(op.schema, op.arguments()):
             # The importer has seen to the other operands. For these, no copy would do.
             self.pinned.update(effects.written_operands(op), effects.aliased_operands(op))
         if Fact.READS_STRIDES in facts_of(op.schema.name):
             self.pinned.update(op.operands)
-        elif self.of(op.operands[0]).is_shared and _may_copy(op):
+        elif self.of(op.operands[0]).is_shared and _may_copy(op) and lifetimes.tell(op):
             self.pinned.update((op.operands[0], *op.results))
             self.undecided.add(op)
 
@@ -118,14 +124,58 @@ class StorageAnalysis:
             self.pinned.update(sources or (tensors_in(tuple(op.operands)) if follows else ()))
 
 
+class _Lifetimes:
+    """How long each value, or any view of it, is in use."""
+
+    def __init__(self, block: Block, storage: StorageAnalysis) -> None:
+        self._block, self._storage = block, storage
+
+    @cached_property
+    def _places(self) -> dict[Operation, int]:
+        return {op: place for place, op in enumerate(self._block.ops)}
+
+    @cached_property
+    def _last_uses(self) -> dict[SSAValue, float]:
+        """Infinite for what is returned or written."""
+        last: dict[SSAValue, float] = {}
+        for op, place in reversed(self._places.items()):
+            kept = op.operands if op.next_op is None else self._storage.writers.get(op, ())
+            last.update(dict.fromkeys(kept, math.inf))
+            for operand in op.operands:
+                last.setdefault(operand, place)
+            for number, source in _places_of_sources(op):
+                operand = op.operands[source]
+                last[operand] = max(last[operand], last.get(op.results[number], place))
+        return last
+
+    @cached_property
+    def _writes(self) -> dict[Storage, list[int]]:
+        writes: dict[Storage, list[int]] = {}
+        for op, written in self._storage.writers.items():
+            for value in written:
+                writes.setdefault(self._storage.of(value), []).append(self._places[op])
+        return writes
+
+    def tell(self, op: Operation) -> bool:
+        """Whether a result that is a view would act otherwise than one that is a copy."""
+        end = max((self._last_uses.get(result, 0) for result in op.results), default=0)
+        writes = self._writes.get(self._storage.of(op.operands[0]), [])
+        start = bisect.bisect_right(writes, self._places[op])
+        return end == math.inf or (start < len(writes) and writes[start] <= end)
+
+
 @remembered
-def _places_of_sources(op: Operation) -> Sequence[int]:
+def _places_of_sources(op: Operation) -> Sequence[tuple[int, int]]:
+    """Each result's number, with the place of an operand whose storage it may share."""
     # A sparse tensor, for one, may wrap another's storage.
     wraps = any(isinstance(x.type, ObjectType) for x in (*op.operands, *op.results))
     if wraps and isinstance(op, TorchOp):
-        return range(len(op.operands))
+        return list(itertools.product(range(len(op.results)), range(len(op.operands))))
     sources = effects.aliased_operands(op)
-    return [place for place, x in enumerate(op.operands) if x in sources] if sources else ()
+    if effects.pairs_results(type(op)):
+        return list(enumerate(map(list(op.operands).index, sources)))
+    places = [place for place, x in enumerate(op.operands) if x in sources] if sources else ()
+    return list(itertools.product(range(len(op.results)), places))
 
 
 @remembered

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from importlib import resources
@@ -159,10 +159,22 @@ class CPrinter(KernelPrinter):
             self._steps(steps, "v", wide_cone(steps, *segment.stores))
 
     def _check_index(self, steps: Sequence[Step], number: int) -> None:
-        for step in steps:
-            if step.function == "lookup" and step.operands == (number,) and step.access:
-                limit = grouped(self.size(step.access.limit))
-                self.lines.add(f"if ((uint64_t)v{number} >= (uint64_t){limit}) return 1;")
+        ranges = {
+            (lowest, limit): None
+            for step in steps
+            for index, (_, lowest, limit) in zip(step.indices, step.picks, strict=True)
+            if index == number
+        }
+        for lowest, limit in ranges:
+            low, high = self.size(lowest), self.size(limit)
+            self.lines.add(f"if (v{number} < {low} || v{number} >= {high}) return 1;")
+
+    def _picked(self, step: Step, indices: Sequence[str]) -> Iterator[str]:
+        for index, (scale, lowest, limit) in zip(indices, step.picks, strict=True):
+            wrapped = f"({index} + ({index} < 0 ? {self.size(limit)} : 0))"
+            yield from self.scaled(
+                f"(int64_t){index}" if lowest == 0 else f"(int64_t){wrapped}", scale
+            )
 
     def _reduction(self, steps: Sequence[Step], number: int) -> None:
         step, name, lines = steps[number], f"v{number}", self.lines
@@ -204,7 +216,8 @@ class CPrinter(KernelPrinter):
             step = steps[number]
             name, operands = f"{prefix}{number}", [f"{prefix}{n}" for n in step.operands]
             if step.function == "store":
-                self.lines.add(f"{self._element(step)} = {operands[0]};")
+                element = self._element(step, *self._picked(step, operands[1:]))
+                self.lines.add(f"{element} = {operands[0]};")
             elif step.function == "accumulate":
                 self.lines.add(f"{_type(step.dtype)} {name} = {operands[0]};")
                 with self._loop("term", "0", str(len(step.table.entries))):
@@ -217,8 +230,7 @@ class CPrinter(KernelPrinter):
 
     def _expression(self, step: Step, operands: Sequence[str], steps: Sequence[Step]) -> str:
         if step.access is not None:  # A lookup's operand is its index.
-            picked = (term for index in operands for term in self.scaled(index, step.access.scale))
-            return self._element(step, *picked)
+            return self._element(step, *self._picked(step, operands))
         if step.symbolic:
             return f"float_of((uint32_t){self.float_bits(step.symbolic)})"
         if step.constant:

@@ -24,6 +24,8 @@ def operator_path(op: CallOp) -> str:
 def vendor_condition(op: CallOp, text: Callable[[Any], str]) -> str:
     """When the call is inside its operator's contract. Empty if it always is."""
     conditions = list(map(text, guards_in(op.attributes)))
+    # A write to a dense copy would be lost.
+    conditions += (f"{text(x)}.is_contiguous()" for x in op.tensors_named(op.schema.written))
     if (group := literal_attribute(op.attributes, collectives.GROUP_ATTRIBUTE)) is not None:
         conditions.append(f"collectives.can_fuse({text(group)})")
     return " and ".join(conditions)

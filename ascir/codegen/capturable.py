@@ -26,9 +26,7 @@ def capture_facts(module: ModuleOp, target: Target) -> CaptureFacts:
     function = main_function(module)
     block, bounds, arguments = function.body.block, bounds_of(function), arguments_of(function)
     # Capture sees for itself which inputs share storage, so here each has its own.
-    storage = StorageAnalysis(
-        block, [replace(a, is_weight=True, is_shared=False) for a in arguments]
-    )
+    storage = StorageAnalysis(block, [replace(a, has_own_storage=True) for a in arguments])
     inputs = [argument.ssa for argument in arguments if not argument.is_weight]
     numbers = {value for value in inputs if _is_host_number(value)}
     found = _refusals(block, bounds, target, storage)
@@ -41,6 +39,9 @@ def capture_facts(module: ModuleOp, target: Target) -> CaptureFacts:
         tuple(index for index, value in enumerate(inputs) if storage.of(value).is_written),
         tuple(index for index, value in enumerate(inputs) if value in numbers),
         tuple(a.name for a in arguments if a.is_weight and storage.of(a.ssa).is_written),
+        tuple(
+            n for n, a in enumerate(a for a in arguments if not a.is_weight) if a.has_own_storage
+        ),
     )
 
 

@@ -16,7 +16,7 @@ def operands_to_cast(op: TorchOp) -> list[SSAValue]:
 
 
 def _may_be_private(value: SSAValue) -> bool:
-    while isinstance(value, OpResult) and len(sources := effects.aliased_operands(value.op)) == 1:
+    while isinstance(value, OpResult) and len(sources := effects.sources_of(value)) == 1:
         (value,) = sources
     op = value.owner
     if (
@@ -25,4 +25,4 @@ def _may_be_private(value: SSAValue) -> bool:
         and (vendor := vendor_operator(op.schema.name))
     ):
         return vendor.has_legacy_form
-    return not isinstance(op, LaunchOp) or effects.may_alias(op)
+    return not isinstance(op, LaunchOp)

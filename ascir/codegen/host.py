@@ -25,6 +25,7 @@ from ascir.codegen.naming import ModuleNames
 from ascir.codegen.python_values import python_string, python_tuple, python_value
 from ascir.codegen.source import Lines, Names, grouped, python_size
 from ascir.dialects.kernel import Kernel, LaunchOp
+from ascir.dialects.npu.host import CheckedIndexOp, ReadOnHostOp
 from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.dialects.torch import BindOp, Fact, facts_of, find_schema
 from ascir.dialects.torch.ops import (
@@ -39,6 +40,7 @@ from ascir.errors import AscirError
 from ascir.ir import (
     Bounds,
     CallOp,
+    IntType,
     Polynomial,
     Size,
     Strides,
@@ -62,7 +64,7 @@ _RUNTIME = (
     *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
     *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
-    *("concatenated", "packed_linear"),
+    *("concatenated", "packed_linear", "checked_index", "read_on_host"),
 )
 _WORTH_REUSING = 64 << 10
 _FEW_RESULTS = 3
@@ -219,6 +221,11 @@ class _BlockPrinter:
             self._higher_order(op, lines)
         elif isinstance(op, PackedLinearOp) and self._has_constant_weights(op):
             self._packed_linear(op, lines)
+        elif isinstance(op, CheckedIndexOp | ReadOnHostOp):
+            arguments = list(map(self.code, op.arguments().values()))
+            if isinstance(op, ReadOnHostOp):
+                arguments += ["longest=True"] * (IntType() in op.result_types)
+            self._assign(op, lines, op.schema.operator, arguments, nested=False, in_full=True)
         elif isinstance(op, TorchOp):
             self._call(op, lines)
         else:
@@ -275,7 +282,8 @@ class _BlockPrinter:
             with lines.block("else:"):
                 name = self._region(schema.operator, fallback.body.block, lines)
                 results, operands = (list(map(self.code, x)) for x in (op.results, op.operands))
-                lines.add_wrapped(f"{python_tuple(results)} = {name}(", operands, ")")
+                targets = f"{python_tuple(results)} = " if results else ""
+                lines.add_wrapped(f"{targets}{name}(", operands, ")")
 
     def _has_constant_weights(self, op: PackedLinearOp) -> bool:
         x, *weights = map(self.graph.value, op.operands)
@@ -358,9 +366,11 @@ class _BlockPrinter:
             read = buffers[: len(kernel.inputs)]
             for n, result in enumerate(op.results, len(read)):
                 name = self.module.define(result)
-                if kernel.into:
+                if n < len(op.operands):
                     lines.add(f"{name} = {self.code(op.operands[n])}")
-                    given = ", ".join([name, buffers[n], *read])
+                    storages = list(map(self.graph.storage.of, op.operands))
+                    near = (x for x, own in zip(read, storages, strict=False) if own is storages[n])
+                    given = ", ".join([name, buffers[n], *near])
                     buffers[n] = self.module.names.fresh(f"{name}_out")
                     stack.enter_context(lines.block(f"with in_place({given}) as {buffers[n]}:"))
                 else:

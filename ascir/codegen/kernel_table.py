@@ -50,7 +50,7 @@ class KernelTable:
             arguments = [f"{buffer}.data_ptr()" for buffer in buffers]
             arguments += [*map(text, printer.scalar_sizes), "torch.get_num_threads()"]
             steps = (step for segment in kernel.segments for step in segment.steps)
-            looks_up = ", looks_up=True" * any(step.function == "lookup" for step in steps)
+            looks_up = ", looks_up=True" * any(step.indices for step in steps)
             self._bindings[name] = f'library.kernel("{name}", {len(arguments)}{looks_up})'
             return name, arguments
         cores = self._target.vector_cores or _MOST_PROGRAMS

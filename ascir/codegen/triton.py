@@ -68,10 +68,11 @@ def _names(steps: Sequence[Step], prefix: str, first: int = 0) -> list[str]:
 
 
 def _is_only_an_index(steps: Sequence[Step], number: int) -> bool:
-    """A lookup loads its own index, as a scalar."""
+    """A lookup or a store loads its own index, as a scalar."""
     if not steps[number].dtype.is_integer or steps[number].function != "load":
         return False
-    return {step.function for step in steps if number in step.operands} == {"lookup"}
+    users = [step for step in steps if number in step.operands]
+    return all(step.operands.count(number) == step.indices.count(number) for step in users)
 
 
 def _neutral(reduction: Step) -> str:
@@ -284,10 +285,7 @@ class TritonPrinter(KernelPrinter):
             if not name.isidentifier() or _is_only_an_index(steps, number):
                 continue
             if step.function == "store":
-                assert step.access is not None
-                pointer, mask = self._pointer(step.access, self._current.width)
-                value = operands[0] + ".to(tl.int8)" * (step.dtype is DType.bool)
-                self.lines.add(f"tl.store({pointer}, {value}{mask})")
+                self._store(step, name, operands[0], [steps[n] for n in step.indices])
             elif step.function == "lookup":
                 self._lookup(step, name, steps[step.operands[0]])
             elif step.function in REGROUPINGS:
@@ -301,6 +299,22 @@ class TritonPrinter(KernelPrinter):
                 )
             else:
                 self.lines.add(f"{name} = {self._expression(step, operands, steps)}")
+
+    def _store(self, step: Step, name: str, value: str, indices: Sequence[Step]) -> None:
+        assert step.access is not None
+        terms, conditions = [], []
+        for number, (load, pick) in enumerate(zip(indices, step.picks, strict=True)):
+            assert load.access is not None
+            index, limit = f"{name}_index{number}", self.size(pick.limit)
+            self.lines.add(f"{index} = tl.load({self._start(load.access)}).to(tl.int64)")
+            if pick.lowest != 0:
+                self.lines.add(f"{index} = tl.where({index} < 0, {index} + {limit}, {index})")
+            terms += self.scaled(index, pick.scale)
+            conditions.append(f"({index} >= 0) & ({index} < {limit})")
+        with self._scope(f"if {' & '.join(conditions)}:") if indices else contextlib.nullcontext():
+            pointer, mask = self._pointer(step.access, self._current.width, *terms)
+            value += ".to(tl.int8)" * (step.dtype is DType.bool)
+            self.lines.add(f"tl.store({pointer}, {value}{mask})")
 
     def _regroup(self, steps: Sequence[Step], names: Sequence[str], number: int) -> None:
         """By slices. Huawei's compiler spreads the reshape of a `tl.split` until tiles overflow."""

@@ -10,6 +10,7 @@ import torch
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.compiler.estimate import Example
+from ascir.compiler.inputs import assume_caches_apart
 from ascir.compiler.registry import checked_options
 from ascir.compiler.translation import Observer, cached_translation, translate
 from ascir.dialects.torch.schemas import vendor_operators
@@ -90,7 +91,7 @@ def build(
     bare, machine = replace(target, kernels=None), machine_of(target, imported.module)
     target, spare = target if options.kernels else bare, imported.module.clone()
     weights = Weights.of(imported.weights, imported.traced.persistent, imported.device)
-    example = example_of(imported)
+    example, assumes = example_of(imported), assume_caches_apart(imported.module)
     if observe is None:
         translation = cached_translation(imported.module, target, options, example)
     else:
@@ -101,7 +102,7 @@ def build(
         machine,
         imported.signature,
         weights,
-        fallback if translation.has_kernels else None,
+        fallback if translation.has_kernels or assumes else None,
     )
 
 

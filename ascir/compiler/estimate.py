@@ -75,8 +75,9 @@ def _memory(graph: Graph, is_eager: bool) -> tuple[int, int]:
         sources = effects.aliased_operands(op)
         is_view = sources and (effects.written_operands(op) or not launches_of(graph.node(op)))
         if is_view or (not is_eager and joined_weights(op, graph)):
-            source = (sources or op.operands)[0]
-            owners.update(dict.fromkeys(op.results, owners.get(source, source)))
+            for result in op.results:
+                for source in (effects.sources_of(result) if sources else op.operands)[:1]:
+                    owners[result] = owners.get(source, source)
         if is_eager or not graph.runs_at_load(op):
             last_use.update((owners.get(x, x), place) for x in (*op.operands, *op.results))
     weights = {argument.ssa for argument in graph.arguments if argument.is_weight}

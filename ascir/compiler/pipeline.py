@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 
+from ascir.lower.counters import BatchCounters
 from ascir.lower.dense_inputs import DenseInputs
 from ascir.lower.expand import ExpandNpu
 from ascir.lower.fold_views import FoldViews
 from ascir.lower.fuse_kernels import FuseKernels
+from ascir.lower.host_reads import ReadOnHost
 from ascir.lower.pack_weights import PackWeights
 from ascir.lower.sink_views import SinkViews
+from ascir.lower.sink_writes import SinkWrites
 from ascir.lower.tiling import TileKernels
 from ascir.rewrite.cleanup import CSE, DCE
 from ascir.rewrite.passes import Pass, Pipeline
 from ascir.transforms.attention import FuseAttention
+from ascir.transforms.cache_writes import FuseCacheWrites
 from ascir.transforms.canonicalize import Canonicalize, CanonicalizeToFixpoint
 from ascir.transforms.decompose import Decompose
 from ascir.transforms.dense_rows import DenseRows
@@ -32,6 +36,7 @@ def fusions() -> Sequence[Pass]:
         FuseStackSum(),
         FuseSliceConcat(),
         CSE(),
+        FuseCacheWrites(),
         DenseRows(),
         FuseAttention(),
         FusePatterns(),
@@ -39,6 +44,7 @@ def fusions() -> Sequence[Pass]:
         # A plan's views and constants are its own, and may repeat those around it.
         CanonicalizeToFixpoint(),
         CSE(),
+        BatchCounters(),
     )
 
 
@@ -63,6 +69,7 @@ class Lower(Pipeline):
             CSE(),
             DCE(),
             SinkViews(),
+            SinkWrites(),
             FuseKernels(),
             ExpandNpu(keep_kernels=False),
             PackWeights(),
@@ -70,4 +77,5 @@ class Lower(Pipeline):
             DCE(),
             CSE(),
             TileKernels(),
+            ReadOnHost(),
         )

@@ -11,10 +11,11 @@ from xdsl.ir import Dialect, Operation
 
 from ascir.dialects.kernel.ops import OPERATIONS, BufferType, RowType
 from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.npu.host import CheckedIndexOp, ReadOnHostOp
 from ascir.dialects.torch import BindOp
 from ascir.dialects.torch.ops import ConstantOp, ScalarOp, YieldOp, overload_class
 from ascir.ir import CallOp, LiteralAttr
-from ascir.ir.types import NUMBER_TYPES, ObjectType, TensorType
+from ascir.ir.types import NUMBER_TYPES, IntListType, ObjectType, TensorType
 from ascir.utils.discovery import members_of
 
 _OVERLOAD_NAME = re.compile(r"torch(\.[A-Za-z_]\w*){2,3}", re.ASCII)
@@ -23,10 +24,10 @@ NPU_OPERATIONS = [x for x in dict.fromkeys(_FUSED) if issubclass(x, FusedOp) and
 TORCH = Dialect(
     "torch",
     [ConstantOp, ScalarOp, YieldOp, BindOp],
-    [LiteralAttr, TensorType, ObjectType, *NUMBER_TYPES],
+    [LiteralAttr, TensorType, ObjectType, IntListType, *NUMBER_TYPES],
 )
 """Without the overloads, of which there is no end."""
-NPU = Dialect("npu", [*NPU_OPERATIONS])
+NPU = Dialect("npu", [*NPU_OPERATIONS, CheckedIndexOp, ReadOnHostOp])
 KERNEL = Dialect("kernel", [*OPERATIONS.values()], [BufferType, RowType])
 FIXED_OPERATIONS = {
     kind.name: kind

@@ -25,7 +25,15 @@ from ascir.ir.dtypes import DType
 from ascir.ir.literals import SLOT, Device, LiteralAttr, LiteralParser
 from ascir.ir.schema import Parameter, Required, Schema
 from ascir.ir.sizes import Polynomial
-from ascir.ir.types import NUMBER_TYPES, BoolType, IntType, ObjectType, TensorType, is_tensor
+from ascir.ir.types import (
+    NUMBER_TYPES,
+    BoolType,
+    IntListType,
+    IntType,
+    ObjectType,
+    TensorType,
+    is_tensor,
+)
 
 _SEQUENCES = (tuple, list)
 _PLAIN = frozenset({int, float, bool, str})
@@ -303,6 +311,8 @@ def _accepts(type_name: str, value: Any) -> bool:
         item_type, _, length = type_name[:-1].rpartition("[")
         if isinstance(value, tuple):
             return all(_accepts(item_type, item) for item in value)
+        if isinstance(getattr(value, "type", None), IntListType):
+            return item_type in ("int", "SymInt")
         return bool(length) and _accepts(item_type, value)
     kind = value.type if isinstance(value, SSAValue) else value
     return isinstance(kind, (*_KINDS.get(type_name, (object,)), ObjectType))

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 
 from ascir.ir.call import CallOp, tensors_in
@@ -32,6 +32,10 @@ class SchemaEffects(MemoryEffect):
         return found | {EffectInstance(kind.WRITE, x) for x in written}
 
 
+class PairedEffects(SchemaEffects):
+    """Its first results are the operands that it writes, in their order. Any others are new."""
+
+
 class OrderedEffects(SchemaEffects):
     """It also communicates, draws random numbers or keeps state."""
 
@@ -58,6 +62,16 @@ def written_operands(op: Operation) -> list[SSAValue]:
 def aliased_operands(op: Operation) -> list[SSAValue]:
     """The operands whose storage a result may share."""
     return _effects_of(type(op)).aliases(op) if isinstance(op, CallOp) else []
+
+
+def pairs_results(kind: type[Operation]) -> bool:
+    return issubclass(kind, CallOp) and isinstance(_effects_of(kind), PairedEffects)
+
+
+def sources_of(result: OpResult) -> list[SSAValue]:
+    """The operands whose storage this result may share."""
+    sources = aliased_operands(result.op)
+    return sources[result.index :][:1] if pairs_results(type(result.op)) else sources
 
 
 @remembered

@@ -22,6 +22,8 @@ WEIGHT = "torch.weight"
 """On an argument: the name of the parameter, buffer or constant that it is."""
 SHARED = "torch.shared"
 """On a weight: another weight has the same storage, so a write to one reaches both."""
+APART = "torch.apart"
+"""On an input: no other input overlaps it. Whoever calls the function must see to that."""
 VALUE = "torch.value"
 """On an argument that is no tensor: the literal or size that it must equal."""
 RANGES = "torch.ranges"
@@ -40,7 +42,7 @@ class Argument:
     ssa: BlockArgument
     name: str
     is_weight: bool
-    is_shared: bool
+    has_own_storage: bool
     value: Any
     order: tuple[int, ...] | None
 
@@ -72,7 +74,9 @@ def arguments_of(function: FuncOp) -> list[Argument]:
                 ssa,
                 str(name if weight is None else weight),
                 weight is not None,
-                bool(literal_attribute(attributes, SHARED)),
+                not literal_attribute(attributes, SHARED)
+                if weight is not None
+                else bool(literal_attribute(attributes, APART)),
                 literal_attribute(attributes, VALUE, Free),
                 order_hint(attributes, rank),
             )

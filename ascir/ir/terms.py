@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from ascir.ir import layouts, sizes
 from ascir.ir.call import CallOp, leaves, literal_attribute
 from ascir.ir.dtypes import DType
+from ascir.ir.effects import pairs_results
 from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
 from ascir.ir.literals import LiteralAttr
 from ascir.ir.sizes import Shape
@@ -124,6 +125,13 @@ class Result(Term):
     def definition(self) -> tuple[str, Mapping[str, Any]]:
         return self.call.key, self.call.arguments
 
+    @property
+    def source(self) -> Term | None:
+        """The operand whose storage it may share. A call that returns several does so in order."""
+        aliased = self.call.aliased
+        is_in_order = pairs_results(self.call.kind) or len(aliased) == len(self.call.results)
+        return next(iter(aliased[self.index * is_in_order :]), None)
+
     @cached_property
     def strides(self) -> Strides:
         call = self.call
@@ -135,6 +143,21 @@ class Result(Term):
     def is_constant(self) -> bool:
         static = not sizes.symbols_of(*self.shape) and not self.call.written
         return static and all(operand.is_constant for operand in self.call.operands)
+
+
+class Overwritten(Result):
+    """An operand, after a call that writes it and returns nothing."""
+
+    def __init__(self, call: Call, operand: Term) -> None:
+        super().__init__(call, call.written.index(operand), operand.type)
+
+    @property
+    def source(self) -> Term:
+        return self.call.written[self.index]
+
+    @cached_property
+    def strides(self) -> Strides:
+        return self.source.strides
 
 
 def terms_in(trees: Iterable[Any]) -> list[Term]:

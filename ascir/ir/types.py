@@ -91,6 +91,11 @@ class BoolType(ParametrizedAttribute, TypeAttribute):
 
 
 @irdl_attr_definition
+class IntListType(ParametrizedAttribute, TypeAttribute):
+    name = "torch.ints"
+
+
+@irdl_attr_definition
 class ObjectType(ParametrizedAttribute, TypeAttribute):
     """Any other Python value, None included. The compiler only passes it along."""
 

@@ -77,14 +77,15 @@ def _distance(first: Step, second: Step) -> int | None:
 
 
 def _is_plain(segment: Segment) -> bool:
+    indices = {index for step in segment.steps for index in step.indices}
     return not segment.table.entries and all(
         isinstance(step.width, int)
         and step.width <= _WIDEST
         and (step.width == 1 or step.width % _GRAIN == 0)
         and step.function not in ("accumulate", "lookup")
         and (step.function != "store" or step.width == segment.width != 1)
-        and (step.access is None or step.dtype.is_float)
-        for step in segment.steps
+        and (step.access is None or step.dtype.is_float or number in indices)
+        for number, step in enumerate(segment.steps)
     )
 
 
@@ -131,6 +132,8 @@ def _with_rows_as_lanes(segment: Segment) -> Segment:
     reductions = [n for n, step in enumerate(steps) if step.function in REDUCTIONS]
     if not reductions or not isinstance(count, int) or count == 1 or segment.regroups:
         return segment
+    if any(_access(steps[n]).strides[-2] != 0 for step in steps for n in step.indices):
+        return segment
     whole_row = set(cone(steps, *reductions))
     span = count * segment.width * _access(steps[segment.stores[0]]).strides[-1]
     if any(steps[steps[n].operands[0]].width != span for n in reductions):
@@ -143,7 +146,7 @@ def _with_rows_as_lanes(segment: Segment) -> Segment:
         if access := step.access:
             *outer, row, lane = access.strides
             if row != (0 if width == step.width else lane * step.width):
-                if row != 0:
+                if row != 0 or step.function == "store":
                     return segment
                 is_repeated = True
             step = step._replace(access=access._replace(strides=(*(outer or [0]), lane)))
@@ -166,13 +169,16 @@ def _with_joined_stores(segment: Segment) -> Segment:
         stride = _access(first).strides[-1]
         function, gap = ("interleave", 1) if stride == 2 else ("concat", width)
         is_short = stride == 2 or (stride == 1 and width * first.dtype.size < _LONG_BURST)
-        alike = (s for s in stores if _access(s).strides[-1] == stride)
+        alike = (
+            s for s in stores if (_access(s).strides[-1], s.indices) == (stride, first.indices)
+        )
         second = next((s for s in alike if _distance(first, s) == gap), None)
         if second is None or not is_short:
             return segment
         stores.remove(second)
         whole = new.joined(function, numbers[first.operands[0]], numbers[second.operands[0]])
-        new.add(_with_lanes(first, 2 * width)._replace(operands=(whole,)))
+        indices = (numbers[index] for index in first.indices)
+        new.add(_with_lanes(first, 2 * width)._replace(operands=(whole, *indices)))
     return Segment(segment.rows, 2 * width, new.finished())
 
 
@@ -198,8 +204,10 @@ def _side_by_side(left: Segment, right: Segment) -> Segment | None:
     first, second = (x.steps[x.stores[0]] for x in pair)
     width = left.width + right.width
     assert isinstance(width, int) and isinstance(left.width, int) and isinstance(right.width, int)
+    indices = [[x.steps[n] for n in x.steps[x.stores[0]].indices] for x in pair]
     if (
         _distance(first, second) != left.width
+        or indices[0] != indices[1]
         or {_access(first).strides[-1], _access(second).strides[-1]} != {1}
         or min(left.width, right.width) * first.dtype.size >= _LONG_BURST
         or width * first.dtype.size > 2 * _LONG_BURST
@@ -207,8 +215,9 @@ def _side_by_side(left: Segment, right: Segment) -> Segment | None:
     ):
         return None
     new = _Steps()
-    values = [new.extend(extract(x.steps, *x.steps[x.stores[0]].operands))[-1] for x in pair]
-    new.add(_with_lanes(first, width)._replace(operands=(new.joined("concat", *values),)))
+    values = [new.extend(extract(x.steps, x.steps[x.stores[0]].operands[0]))[-1] for x in pair]
+    operands = new.joined("concat", *values), *map(new.add, indices[0])
+    new.add(_with_lanes(first, width)._replace(operands=operands))
     return Segment(tuple(rows), width, new.finished())
 
 

@@ -117,7 +117,7 @@ def _load_of(segment: Segment, target: Target, guesses: object) -> Load:
             moved += size
             padded += size * max(speeds.shortest_burst / burst, 1)
             waiting += speeds.transfer_us * times * width / lanes
-            waiting += 2 * speeds.scalar_read_us * times * (step.function == "lookup")
+            waiting += 2 * speeds.scalar_read_us * times * len(step.indices)
     return Load(int(moved), max(speeds.moving(padded), waiting / cores), speeds.moving(work))
 
 
@@ -140,7 +140,7 @@ def _runs(segment: Segment) -> list[int]:
 def _distinct(step: Step, segment: Segment, width: float) -> float:
     assert step.access is not None
     walked = zip(segment.rows, step.access.strides, strict=False)
-    rows = sizes.product(n for n, stride in walked if stride != 0 or step.function == "lookup")
+    rows = sizes.product(n for n, stride in walked if stride != 0 or step.indices)
     return step.dtype.size * sizes.typical(rows) * width
 
 

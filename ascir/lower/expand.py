@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ascir.dialects.npu.caches import CacheWriteOp
 from ascir.dialects.registry import NPU_OPERATIONS
 from ascir.rewrite import Node, Plan, Rule, RulePass, exact_rule, option, planned_launches
 from ascir.targets.inventory import Quality
@@ -26,7 +27,11 @@ class ExpandNpu(RulePass):
 def expand_npu(node: Node, keep_kernels: bool) -> Plan | None:
     selection = node.implementations()
     has_kernel = selection.of_quality(Quality.KERNEL)
-    if (keep_kernels and has_kernel) or (way := selection.best_call) is None:
+    if (way := selection.best_call) is None:
+        return None
+    # A kernel would read each token's slot as a scalar, and no device has timed that.
+    is_paged_write = node.key == CacheWriteOp.name and way.quality is Quality.VENDOR
+    if keep_kernels and has_kernel and not is_paged_write:
         return None
     reason = None
     if way.quality is Quality.DECOMPOSITION and (count := len(planned_launches(way.terms))) > 1:

@@ -28,5 +28,7 @@ def fallback_of(op: CallOp) -> FuncOp | None:
         return None
     arguments = op.arguments(lambda operand: Placeholder(operand.type))
     results = list(vendor.means(**arguments))
+    if not op.results:
+        return in_aten(terms_in(arguments.values()), results)
     results += (Call(ConstantOp, {"value": None}, [ObjectType()]).result for _ in op.results)
     return in_aten(terms_in(arguments.values()), results[: len(op.results)])

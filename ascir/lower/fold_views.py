@@ -34,7 +34,16 @@ class FoldViews(RulePass):
     def rules(self) -> Sequence[Rule]:
         vendor = (f"torch.{name}" for name, x in vendor_operators().items() if x.is_rowwise)
         rowwise = flat_rows.at((*_ROWWISE, *vendor))
-        return [permute, reshape, idle_copy, flat_product, unused_result, rowwise, plain_inputs]
+        return [
+            permute,
+            reshape,
+            idle_permute,
+            idle_copy,
+            flat_product,
+            unused_result,
+            rowwise,
+            plain_inputs,
+        ]
 
     def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
         return [self.rules(), [permute, reshape, wanted_outputs, plain_inputs], [one_view]]
@@ -54,10 +63,20 @@ def _has_sure_strides(value: Value) -> bool:
         assert node is not None
         value = _source(node)
     if node is None or node.key in _VIEWS:
-        return False
+        return value.is_new_from_a_kernel
     is_vendor = vendor_operator(node.key.removeprefix("torch.")) is not None
     is_new = is_vendor or node.key in ("aten.contiguous", *_NEW)
     return node.key == "kernel.launch" or (is_new and layouts.is_contiguous(value))
+
+
+@exact_rule("aten.reshape")
+def idle_permute(node: Node) -> Term | None:
+    """For a single token, heads and length trade places without moving an element."""
+    if (view := _source(node).made_by("aten.permute")) is None:
+        return None
+    x, dims = view.args("self", "dims")
+    order = [axis % x.rank for axis in dims if x.shape[axis] != 1]
+    return build.reshape(x, node.result.shape) if order == sorted(order) else None
 
 
 @exact_rule("aten.contiguous")
@@ -127,7 +146,7 @@ def plain_inputs(node: Node) -> Sequence[Term] | None:
             assert view is not None
             inputs[place] = x = _source(view)
             strides[place] = x.strides
-    if inputs == list(kernel.inputs) or kernel.into:
+    if inputs == list(kernel.inputs):
         return None
     return replace(kernel, inputs=tuple(inputs), strides=tuple(strides)).call().results
 
@@ -150,11 +169,15 @@ def _path_to_its_users(value: Value) -> list[Node]:
 
 @exact_rule("kernel.launch")
 def wanted_outputs(node: Node) -> Plan | None:
-    kernel, paths = node.kernel(), list(map(_path_to_its_users, node.results))
-    if kernel.into or not any(paths):
+    kernel = node.kernel()
+    paths = [
+        [] if n < len(kernel.into) else _path_to_its_users(x) for n, x in enumerate(node.results)
+    ]
+    if not any(paths):
         return None
     ends = [path[-1].result if path else x for x, path in zip(node.results, paths, strict=True)]
-    strides = (*kernel.strides[: len(kernel.inputs)], *(end.strides for end in ends))
+    kept = kernel.strides[: len(kernel.inputs) + len(kernel.into)]
+    strides = (*kept, *(end.strides for end in ends[len(kernel.into) :]))
     call = replace(kernel, outputs=tuple(end.type for end in ends), strides=strides).call()
     results: list[Term] = list(call.results)
     for place, path in enumerate(paths):

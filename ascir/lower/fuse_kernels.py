@@ -50,7 +50,11 @@ def _wasteful_member(group: Group, kernel: Kernel, cost: Cost) -> Miss | None:
     speeds = group.root.target.speeds
     needed = min(needed_bytes(kernel), cost.moved)
     least = speeds.kernel(needed, speeds.moving(max(needed, group.work)))
-    second = speeds.kernel(0, speeds.moving(2 * traffic(group.outputs)))
+    made = (
+        *group.outputs[len(kernel.into) :],
+        *(group.root.operands[len(kernel.into) :] if kernel.into else ()),
+    )
+    second = speeds.kernel(0, speeds.moving(2 * traffic(made)))
     if cost.us <= least.us + second.us:
         return None
     others = [node for node in group.costs if node is not group.root]
@@ -107,11 +111,11 @@ def _plan(root: Node, shares: bool = True) -> Plan:
                 group.outputs, group.definitions, group.input_strides, root.bounds
             )
         except Unfusable as failure:
-            require(failure.term is not root.result, "its indices are not affine")
+            require(failure.term not in root.results, "its indices are not affine")
             excluded.add(failure.term)
             continue
         if _is_too_large(group, kernel):
-            require(len(group.definitions) > 1, "the kernel would be too large")
+            require(len(group.definitions) > len(root.results), "the kernel would be too large")
             most_members = len(group.definitions) // 2
             continue
         cost = cost_of(tiled(kernel, target, root.bounds), target)

@@ -96,7 +96,7 @@ class Group:
         assert root.target.kernels is not None
         self.support = root.target.kernels
         self.definitions: dict[Term, Formula] = {}
-        self.outputs: list[Value] = [root.result]
+        self.outputs: list[Value] = list(root.results)
         self.costs: dict[Node, Cost] = {}
         """Of each operation that the kernel does away with."""
         self.work = 0.0
@@ -143,6 +143,8 @@ class Group:
         is_repeated = has_others and not is_output
         if (is_repeated and not _is_free_to_repeat(node)) or not (is_read or is_output):
             return
+        if not is_read and self.root.result.is_state and not value.dtype.is_float:
+            return  # The host reads masks and indices before a cache is written.
         try:
             formula = formula_of(node)
             if not is_read and not _gains_from_sharing(node):
@@ -168,7 +170,8 @@ class Group:
         require(fits, f"a kernel would need more than {limit} operands")
         self._inputs.discard(value)
         self._inputs |= sources
-        self.definitions[value] = formula
+        each = formula.parts if isinstance(formula, formulas.Several) else [formula]
+        self.definitions.update(zip(node.results, each, strict=True))
         self.outputs += [value] * is_output
         if is_replaced:
             work = work_of(formula)

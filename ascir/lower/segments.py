@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ascir.dialects.kernel import REDUCTIONS, Formula, formulas
-from ascir.dialects.kernel.launch import Access, Kernel, Segment, Step, cone, extract
+from ascir.dialects.kernel.launch import Access, Kernel, Pick, Segment, Step, cone, extract
 from ascir.ir import Bounds, DType, Size, Strides, TensorType, Term, layouts, represent, require
 from ascir.lower import indexing
 from ascir.lower.indexing import Domain, Index, NotAffine, Refine, combine
@@ -36,13 +36,24 @@ def build_kernel(
     input_strides: Callable[[Term, int], Strides],
     bounds: Bounds,
 ) -> Kernel:
-    """A term without a definition becomes an input. Outputs of one shape share their segments."""
+    """A term without a definition becomes an input. Outputs of one shape share their segments.
+
+    Those that are written in place come first.
+    """
     shared = _Shared(definitions, input_strides, bounds)
     orders = {output: layouts.order_of(output.shape, output.strides) for output in outputs}
     strides = [layouts.dense_strides(output.shape, orders[output]) for output in outputs]
+    shapes, into = [output.shape for output in outputs], []
+    for number, output in enumerate(outputs):
+        if isinstance(scatter := definitions[output], formulas.Scatter):
+            shapes[number], strides[number] = scatter.parts[0].shape, scatter.into.strides
+            orders[output] = tuple(range(len(shapes[number])))
+            into.append(scatter.into)
     emitted: list[_Emitter] = []
-    for shape in dict.fromkeys(output.shape for output in outputs):
-        numbers = [number for number, output in enumerate(outputs) if output.shape == shape]
+    # A store that may be skipped shares its segment with no other.
+    kinds = [(shape, number < len(into) and ~number) for number, shape in enumerate(shapes)]
+    for kind in dict.fromkeys(kinds):
+        shape, numbers = kind[0], [number for number, own in enumerate(kinds) if own == kind]
         pending = [Domain.covering(shape, orders[outputs[numbers[0]]])]
         while pending:
             emitter = _Emitter(shared, pending.pop())
@@ -55,7 +66,13 @@ def build_kernel(
             require(len(emitted) + len(pending) <= _MAX_SEGMENTS, "it would have too many segments")
     segments = tuple(_joined_siblings(emitter.finish() for emitter in emitted))
     types = tuple(TensorType.of(output.shape, output.dtype) for output in outputs)
-    return Kernel(tuple(shared.inputs), types, (*shared.strides, *strides), segments)
+    return Kernel(tuple(shared.inputs), types, (*shared.strides, *strides), segments, tuple(into))
+
+
+def _within(part: Formula, point: Point) -> Point:
+    """The point in an operand that is broadcast."""
+    own = zip(part.shape, point[len(point) - len(part.shape) :], strict=True)
+    return tuple(Index() if size == 1 else index for size, index in own)
 
 
 def _joined_siblings(segments: Iterable[Segment]) -> list[Segment]:
@@ -122,10 +139,35 @@ class _Emitter:
         self.reduction_loops: dict[Size, int] = {}
 
     def store(self, output: Term, buffer: int, strides: Strides) -> None:
-        point = self.domain.point
-        value = self._value(self.shared.definitions[output], point, output)
+        point, formula = self.domain.point, self.shared.definitions[output]
+        if isinstance(formula, formulas.Scatter):
+            self._scatter(formula, output, buffer, strides)
+            return
+        value = self._value(formula, point, output)
         address = combine(zip(point, strides, strict=True))
         self._add(Step("store", output.dtype, operands=(value,)), (buffer, address))
+
+    def _scatter(
+        self, formula: formulas.Scatter, owner: Term, buffer: int, strides: Strides
+    ) -> None:
+        (rows, *indices), point = formula.parts, self.domain.point
+        value, rank = self._value(rows, point, owner), len(indices[0].shape)
+        loaded = [self._index(index, _within(index, point[:rank]), owner) for index in indices]
+        sizes = formula.shape
+        picks = (
+            Pick(strides[a], -sizes[a] if formula.wraps else 0, sizes[a]) for a in formula.axes
+        )
+        walked = (stride for axis, stride in enumerate(strides) if axis not in formula.axes)
+        picking = Access(buffer, 0, (), picks=tuple(picks))
+        step = Step("store", formula.dtype, operands=(value, *loaded), access=picking)
+        self._add(step, (buffer, combine(zip(point[rank:], walked, strict=True))))
+
+    def _index(self, indices: Formula, point: Point, owner: Term) -> int:
+        assert isinstance(indices, formulas.Read)
+        index = self._value(indices, point, owner)
+        if self.steps[index].function != "load":
+            raise Unfusable(indices.term)
+        return index
 
     def _add(self, step: Step, address: tuple[int, Index] | None = None) -> int:
         number = self.numbers.setdefault((step, address), len(self.steps))
@@ -161,10 +203,8 @@ class _Emitter:
         else:
             assert isinstance(formula, formulas.Apply)
             operands = []
-            for part in formula.parts:
-                own = zip(part.shape, point[len(point) - len(part.shape) :], strict=True)
-                at = tuple(Index() if size == 1 else index for size, index in own)
-                operands.append(self._value(part, at, owner))
+            for part in formula.parts:  # A comprehension would take a frame of the stack.
+                operands.append(self._value(part, _within(part, point), owner))
             value = self._apply(formula.function, formula.dtype, operands)
         self.values[formula, point] = value
         return value
@@ -182,14 +222,12 @@ class _Emitter:
 
     def _lookup(self, formula: formulas.Lookup, point: Point, owner: Term) -> int:
         table, indices = formula.parts
-        assert isinstance(table, formulas.Read) and isinstance(indices, formulas.Read)
+        assert isinstance(table, formulas.Read)
         if table.term in self.shared.definitions:
             raise Unfusable(table.term)
         if any(loop < 0 for index in point[:-1] for loop, _ in index.scales):
             raise Unfusable(owner)
-        index = self._value(indices, point[:-1], owner)
-        if self.steps[index].function != "load":
-            raise Unfusable(indices.term)
+        index = self._index(indices, point[:-1], owner)
         buffer = self.shared.buffer_of(table.term)
         scale, stride = self.shared.strides[buffer]
         picking = Access(buffer, 0, (), scale, table.shape[0])
@@ -241,9 +279,8 @@ class _Emitter:
         return loops
 
     def _suits_the_lanes(self, loop: int, stores: Sequence[int]) -> bool:
-        once_a_row = [
-            step.operands[0] for step in self.steps if step.function in (*REDUCTIONS, "lookup")
-        ]
+        once_a_row = [step.operands[0] for step in self.steps if step.function in REDUCTIONS]
+        once_a_row += (index for step in self.steps for index in step.indices)
         if once_a_row:
             return not self._walks(loop, *once_a_row)
         stride = self.addresses[stores[0]][1].scale_of(loop)
@@ -268,7 +305,7 @@ class _Emitter:
                 buffer = buffer if buffer >= 0 else len(self.shared.inputs) + ~buffer
                 lane, extent = next((c for c in candidates if address.scale_of(c[0]) != 0), _IDLE)
                 strides = tuple(address.scale_of(loop) for loop, _ in (*rows, (lane, extent)))
-                picking = (step.access.scale, step.access.limit) if step.access else ()
+                picking = step.access[3:] if step.access else ()
                 step = step._replace(access=Access(buffer, address.offset, strides, *picking))
                 width = width if step.function == "store" else extent
             widths.append(width)

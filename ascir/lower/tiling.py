@@ -130,8 +130,11 @@ def _with_tile(segment: Segment, target: Target) -> Segment:
     widths = [whole, *(n for n in _counts(width, most, _LANE_GRAIN, target) if n < whole)]
     lanes = next((count for count in widths if fits(1, count)), 1)
     # Ascend reads through a vector of indices element by element, and unmasked.
-    is_flat = target.kernels.language == "triton" and any(
-        s.function == "lookup" for s in segment.steps
+    steps = segment.steps
+    indices = (steps[n].access for step in steps for n in step.indices)
+    is_flat = target.kernels.language == "triton" and (
+        any(step.function == "lookup" for step in steps)
+        or any(index and index.strides[-2] != 0 for index in indices)
     )
     heights = _counts(segment.rows[-1], 1 if is_flat else most // lanes or 1, 1, target)
     rows = next((n for n in heights if is_spread(n, lanes) and fits(n, lanes)), 1)

@@ -13,6 +13,8 @@ from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
 from ascir.rewrite.rules import Plan, Rule
 
+_ALWAYS_VIEWS = [f"torch.aten.{x}" for x in ("view", "select.int", "slice.Tensor", "permute")]
+
 
 def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
     """Refuses the plan, or returns the operations that must move behind its replacement."""
@@ -36,6 +38,8 @@ def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
     for op in superseded:
         left = (use for x in op.results if x not in replaced for use in x.uses)
         require(all(use.operation in superseded for use in left), "it is read before its wait")
+    for node in plan.postpones:
+        _check_postponed(graph, node._op)
     _check_storage(graph, plan)
     return _check_placement(graph, plan, bypassed, inputs)
 
@@ -49,15 +53,30 @@ def superseded_effects(graph: Graph, plan: Plan) -> list[Operation]:
     if not isinstance(root, CallOp) or effects.is_pure(root):
         return []
     communicates = collectives.communicates(root.schema)
+    writers = [*(node._op for node in plan.postpones), root]
+    written = {graph.storage.of(x) for op in writers for x in effects.written_operands(op)}
     if (
         effects.is_ordered(root) != communicates
         or sum(collectives.communicates(call.schema) for call in calls) != communicates
-        or _overwritten(graph, calls) != set(map(graph.storage.of, effects.written_operands(root)))
+        or _overwritten(graph, calls) != written
     ):
         return []
     replaced = {value._ssa for value in plan.replacements}
     users = (use.operation for result in root.results for use in result.uses)
-    return [root, *(op for op in users if is_wait(op) and op.results[0] in replaced)]
+    return [*writers, *(op for op in users if is_wait(op) and op.results[0] in replaced)]
+
+
+def _check_postponed(graph: Graph, write: Operation) -> None:
+    written, op = set(map(graph.storage.of, effects.written_operands(write))), write.next_op
+    while op is not graph.root:
+        assert op is not None
+        require(effects.is_pure(op), f"{graph.node(op).key} comes between the writes")
+        is_view = op.name in _ALWAYS_VIEWS
+        reads = not is_view and not written.isdisjoint(map(graph.storage.of, op.operands))
+        require(
+            not reads, f"{graph.node(op).key} reads the first tensor before the second is written"
+        )
+        op = op.next_op
 
 
 def _overwritten(graph: Graph, calls: Iterable[Call]) -> set[Storage]:
@@ -135,9 +154,8 @@ def _check_placement(
 
 def _storage_source(term: Term) -> Term:
     """The term whose storage this one may share: an existing value, or a fresh result."""
-    while isinstance(term, Result) and (aliased := term.call.aliased):
-        # An operation that returns several of its operands does so in order.
-        term = aliased[term.index if len(aliased) == len(term.call.results) else 0]
+    while isinstance(term, Result) and (source := term.source):
+        term = source
     return term
 
 
@@ -197,7 +215,7 @@ def may_take_storage(graph: Graph, value: SSAValue, source: SSAValue | None) -> 
         return True
     if isinstance(value, OpResult) and is_wait(value.op):
         value = value.op.operands[0]
-    is_view = isinstance(value, OpResult) and effects.may_alias(value.op)
+    is_view = isinstance(value, OpResult) and effects.sources_of(value)
     if is_view and storage.is_shared:
         return False
     if other is None:

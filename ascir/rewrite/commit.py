@@ -11,9 +11,9 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, IRNode, Operation, OpResult, Region, SSAValue
 
 from ascir.dialects.kernel import LaunchOp
-from ascir.ir import effects, map_leaves
+from ascir.ir import CallOp, effects, map_leaves
 from ascir.ir.operands import rewire
-from ascir.ir.terms import Body, Call, Result, Term, calls_behind
+from ascir.ir.terms import Body, Call, Overwritten, Result, Term, calls_behind
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
 from ascir.rewrite.rules import Plan
@@ -45,9 +45,11 @@ class _Builder:
     def ssa(self, leaf: Any) -> Any:
         if isinstance(leaf, Value):
             return leaf._ssa
+        if isinstance(leaf, Overwritten):
+            return self.ssa(leaf.source)
         return self.built[leaf] if isinstance(leaf, Term) else leaf
 
-    def operation(self, call: Call) -> Operation:
+    def operation(self, call: Call) -> CallOp:
         defaults = call.schema.defaults
         op = call.kind.call(
             {k: map_leaves(self.ssa, x) for k, x in call.arguments.items() if x is not defaults[k]},
@@ -78,8 +80,8 @@ def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Opera
     created = [builder.operation(call) for call in plan.calls]
     for op in created:
         graph.storage.add(op)
-    for op in delayed:
-        graph.block.detach_op(op)
+    for user in delayed:
+        graph.block.detach_op(user)
     _insert(graph, [*created, *delayed], root)
     replacements = {value._ssa: builder.ssa(term) for value, term in plan.replacements.items()}
     redirect(graph, replacements)
@@ -89,15 +91,31 @@ def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Opera
                 builder.ssa(term).name_hint = old._ssa.name_hint
     for op in created:
         graph.refresh(op)
-        operator = graph.node(op).key.removeprefix("torch.").split(".")[1].strip("_")
-        for result in op.results:
-            result.name_hint = result.name_hint or operator
-    for op in delayed:
-        graph.refresh(op)
+        _name_results(op)
+    for user in delayed:
+        graph.refresh(user)
     erased = erase_dead(value.op for value in replacements if isinstance(value, OpResult))
     if listener := _listeners.get(graph.block.get_toplevel_object()):
         listener.replaced(root, plan, created, erased)
-    return created
+    return [*created]
+
+
+def build_before(
+    anchor: Operation, terms: Sequence[Term], location: LocationAttr | None = None
+) -> list[SSAValue]:
+    """For a pass that changes the program as no rule can. The graph is stale afterwards."""
+    builder = _Builder(location or anchor.location)
+    assert anchor.parent is not None
+    for call in calls_behind(terms):
+        anchor.parent.insert_op_before(op := builder.operation(call), anchor)
+        _name_results(op)
+    return list(map(builder.ssa, terms))
+
+
+def _name_results(op: CallOp) -> None:
+    operator = op.key.removeprefix("torch.").split(".")[1].strip("_")
+    for result in op.results:
+        result.name_hint = result.name_hint or operator
 
 
 def _insert(graph: Graph, created: list[Operation], root: Operation) -> None:

@@ -116,7 +116,9 @@ class _Sweep:
 
     def _commit(self, plan: Plan, delayed: Sequence[Operation]) -> list[Operation]:
         superseded = superseded_effects(self.graph, plan)
-        created = commit(self.graph, plan, delayed)
+        created, writers = commit(self.graph, plan, delayed), self.graph.storage.writers
+        for node in plan.postpones:  # What follows still knows the writes by their old makers.
+            writers[superseded[len(plan.postpones)]] += writers[node._op]
         for op in reversed(superseded):
             producers = [x.op for x in op.operands if isinstance(x, OpResult)]
             self.graph.block.erase_op(op)

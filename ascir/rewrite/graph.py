@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -24,6 +24,8 @@ from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
 
 _IS_CONSTANT = operator.attrgetter("_is_constant")
+_MOST_WRITES = 16
+"""Beyond so many, any may be the one that matters. Asking them all would be quadratic."""
 _FACTS = operator.attrgetter("_strides", "_is_constant")
 
 
@@ -177,9 +179,22 @@ class Graph:
 
     def is_overwritten_between(self, op: Operation, later: Operation) -> bool:
         """Whether a write between the two may reach what the first reads or gives."""
-        return self.last_write[op] is not self.last_write[later] and any(
-            self.storage.of(x).is_written for x in (*op.operands, *op.results)
-        )
+        is_quiet = self.last_write[op] is self.last_write[later]
+        return not is_quiet and self.is_written_between((*op.operands, *op.results), op, later)
+
+    def is_written_between(
+        self, values: Iterable[SSAValue], first: Operation, later: Operation
+    ) -> bool:
+        """Whether the first operation, or one before the later, may write to one of the values."""
+        storages = {storage for storage in map(self.storage.of, values) if storage.is_written}
+        write, earlier = self.last_write[later], self.last_write[first]
+        for _ in range(_MOST_WRITES if storages else 0):
+            if write is None or write is earlier:
+                return False
+            if not storages.isdisjoint(map(self.storage.of, self.storage.writers[write])):
+                return True
+            write = self.last_write[write]
+        return bool(storages)
 
 
 @remembered

@@ -44,8 +44,11 @@ def planned_launches(terms: Sequence[Term]) -> list[Call]:
     return [
         call
         for call in calls_behind(terms)
-        if not call.results[0].is_constant
-        and (not call.aliased or _copies(call.key, call.operands[0], call.results[0]))
+        if call.written
+        or (
+            not call.results[0].is_constant
+            and (not call.aliased or _copies(call.key, call.operands[0], call.results[0]))
+        )
     ]
 
 

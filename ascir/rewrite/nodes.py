@@ -23,6 +23,8 @@ from ascir.targets.inventory import Query, Selection
 if TYPE_CHECKING:
     from ascir.rewrite.graph import Graph
 
+_PARTS_OF_THEIR_SOURCE = ("aten.select.int", "aten.slice.Tensor", "aten.view", "aten.reshape")
+
 
 class Value(Term):
     """An SSA value. One object stands for each, so `is` and hashing work."""
@@ -60,6 +62,28 @@ class Value(Term):
     @property
     def is_argument(self) -> bool:
         return not isinstance(self._ssa, OpResult)
+
+    @property
+    def is_state(self) -> bool:
+        """Whether it lies in a buffer or an input that the program writes, as a cache does."""
+        storage = self._graph.storage.of(self._ssa)
+        return storage.is_argument and storage.is_written
+
+    @property
+    def is_new_from_a_kernel(self) -> bool:
+        return (
+            isinstance(self._ssa.owner, LaunchOp)
+            and not self._graph.storage.of(self._ssa).is_written
+        )
+
+    def is_apart_from(self, other: Value) -> bool:
+        """Whether the two are proved to have no element in common."""
+        storage = self._graph.storage
+        if storage.of(self._ssa) is not storage.of(other._ssa):
+            return True
+        ours, theirs = (_selections(x._ssa) for x in (self, other))
+        is_steady = not storage.of(self._ssa).is_reshaped
+        return is_steady and any(theirs.get(place, n) != n for place, n in ours.items())
 
     @property
     def position(self) -> float:
@@ -116,6 +140,16 @@ class Value(Term):
         return self._early_use is not None
 
 
+def _selections(ssa: SSAValue) -> dict[tuple[SSAValue, int], int]:
+    """The index at which a view was selected, from each tensor and axis on the way to it."""
+    found = {}
+    while isinstance(op := ssa.owner, CallOp) and op.key in _PARTS_OF_THEIR_SOURCE:
+        given, ssa = op.arguments(), op.operands[0]
+        if type(index := given.get("index")) is int and index >= 0:
+            found[ssa, given["dim"]] = index
+    return found
+
+
 class Node:
     """An operation. A rule must ask `args` for every argument that is not at its default."""
 
@@ -163,6 +197,10 @@ class Node:
         """Whether the user allows rewrites that change the function a little."""
         return self._graph.fast_math
 
+    @property
+    def has_known_tensors(self) -> bool:
+        return self._graph.has_known_tensors(self._op)
+
     def default_of(self, name: str) -> Any:
         assert isinstance(self._op, CallOp)
         return self._op.schema.defaults[name]
@@ -175,6 +213,15 @@ class Node:
                 return
             yield node
             op = op.prev_op
+
+    def last_write(self, within: int) -> Node | None:
+        """The nearest of so many operations before this one that writes."""
+        op = self._op.prev_op
+        for _ in range(within):
+            if op is None or op in self._graph.storage.writers:
+                return None if op is None else self._graph.node(op)
+            op = op.prev_op
+        return None
 
     def args(self, *names: str) -> tuple[Any, ...]:
         """The named arguments. Asking for one says that the rule accounts for it."""

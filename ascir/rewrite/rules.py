@@ -34,6 +34,8 @@ class Plan:
     """Whether the source of a view takes the replaced value's name, since the view will go."""
     consulted: Sequence[Value] = ()
     """Values whose making the rule only looked into. It may stay behind for their other users."""
+    postpones: Sequence[Node] = ()
+    """Earlier writes that the plan makes in their stead, along with the root's."""
     unfuses: str | None = None
     """Why the root, which a rule made, runs as separate calls. That rule then did not apply."""
 

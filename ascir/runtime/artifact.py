@@ -49,7 +49,8 @@ class Artifact:
     signature: Signature
     weights: Weights
     without_kernels: Callable[[], Translation] | None = None
-    """The same program for a host that cannot build kernels. It is compiled only when asked for."""
+    """The same program for a host that cannot build kernels, and for inputs that overlap a cache.
+    It is compiled only when asked for."""
 
     @property
     def source(self) -> str:

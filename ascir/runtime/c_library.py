@@ -86,7 +86,7 @@ class CLibrary:
 
 def _raise_if_out_of_range(status: int) -> None:
     if status:
-        raise LookupOutOfRange("an embedding index is out of range")
+        raise LookupOutOfRange("an index into a table or a cache is out of range")
 
 
 def find_compiler() -> list[str]:

@@ -18,6 +18,8 @@ class CaptureFacts:
     number_inputs: tuple[int, ...] = ()
     """Those of host tensors that it only reads with `.item()`. They are scalar arguments."""
     written_weights: tuple[str, ...] = ()
+    apart_inputs: tuple[int, ...] = ()
+    """Those that it takes to overlap no other input."""
 
     def check(self) -> None:
         """Raises if the program cannot be captured."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
 import threading
 import warnings
@@ -21,7 +22,7 @@ from ascir.runtime.calling import Forward
 from ascir.runtime.capture import captured
 from ascir.runtime.inference_mode import writing_inference_tensors
 from ascir.runtime.reloading import Reads, reloading
-from ascir.runtime.sharing import checking_sharing
+from ascir.runtime.sharing import checking_sharing, unless_inputs_overlap
 from ascir.runtime.weights import Weights
 
 _MOST_GRAPHS = 32
@@ -69,6 +70,7 @@ class CompiledProgram:
             )
         self.source, self.report = translation.source, translation.report
         self._facts, self._has_kernels = translation.capture, translation.has_kernels
+        self._simulate, self._warn = simulate, warn
         self._joined, self._swapping = translation.joined, threading.Lock()
         self._adopt(artifact.weights.to(device))
 
@@ -99,6 +101,10 @@ class CompiledProgram:
             return forward, reads.among(weights.values)
 
         forward = reloading(load)
+        if facts.apart_inputs:
+            artifact = replace(self._artifact, weights=weights)
+            cautious = functools.partial(_for_overlap, artifact, device, self._simulate, self._warn)
+            forward = unless_inputs_overlap(forward, frozenset(facts.apart_inputs), cautious)
         if not self._signature.knows_modes:
             forward = writing_inference_tensors(forward, facts, weights.values)
         return checking_sharing(forward, self._signature, facts, weights.values)
@@ -143,6 +149,16 @@ class CompiledProgram:
 
     def __repr__(self) -> str:
         return f"<ascir.CompiledProgram for {self.report.target}>"
+
+
+def _for_overlap(
+    artifact: Artifact, device: torch.device, simulate: bool, warn: Callable[[str], None]
+) -> Forward:
+    if artifact.without_kernels is None:
+        raise AscirError("an input overlaps a cache that the program writes; pass a clone")
+    warn("an input overlaps a cache that the program writes, so such calls run with few fusions")
+    plain = replace(artifact, translation=artifact.without_kernels(), without_kernels=None)
+    return CompiledProgram(plain, device, simulate, 0, warn)._forward
 
 
 def _refusing(absent: str) -> Forward:

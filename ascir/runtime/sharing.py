@@ -19,6 +19,7 @@ from ascir.runtime.calling import Forward, Signature
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.memory import (
     has_memory,
+    neighbours,
     overlap,
     overlapping,
     same_values,
@@ -52,6 +53,34 @@ def checking_sharing(
         return forward(*inputs)
 
     return checked
+
+
+def are_apart(inputs: Sequence[Any], places: Collection[int]) -> bool:
+    """Whether those at the places overlap no other."""
+    return not any(a in places or b in places for a, b in overlapping(dict(enumerate(inputs))))
+
+
+def unless_inputs_overlap(
+    forward: Forward, places: Collection[int], otherwise: Callable[[], Forward]
+) -> Forward:
+    known: tuple[object, bool] = None, True
+    otherwise = functools.cache(otherwise)
+
+    def chosen(*inputs: Any) -> Sequence[Any]:
+        nonlocal known
+        # Caches may be parts of one tensor. Telling those apart is slow, and they seldom move.
+        groups = neighbours(dict(enumerate(inputs)))
+        near = [
+            (n, x.data_ptr(), x.shape, x.stride(), x.dtype)
+            for group in groups
+            for n in group
+            for x in [inputs[n]]
+        ]
+        if (seen := known)[0] != near:
+            seen = known = near, not near or are_apart(inputs, places)
+        return (forward if seen[1] else otherwise())(*inputs)
+
+    return chosen
 
 
 class _Apart:

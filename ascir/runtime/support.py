@@ -22,6 +22,7 @@ from ascir.runtime.guards import (
     integer_of,
     size_of,
 )
+from ascir.runtime.host_reads import checked_index, read_on_host
 from ascir.runtime.memory import concatenated
 from ascir.runtime.packing import packed_linear
 

@@ -87,7 +87,18 @@ def npu_fusion_attention(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
     return (*npu_fusion_attention_v3(*args, **kwargs)[:4], 0, 0, 0)
 
 
+def gathered(cache: Tensor, table: Tensor, query: Tensor, layout: str) -> Tensor:
+    """The blocks of each sequence end to end, in the query's layout."""
+    if cache.dim() == 4:
+        by_head = cache[table].transpose(1, 2).flatten(2, 3)
+    else:
+        by_head = cache[table].flatten(1, 2).unflatten(2, (-1, query.shape[3])).transpose(1, 2)
+    return by_head.permute(_TO_BNSD[layout]).contiguous()
+
+
 def npu_fused_infer_attention_score(query: Tensor, key: Tensor, value: Tensor, **given: Any) -> Any:
+    if (table := given.get("block_table")) is not None:
+        key, value = (gathered(x, table, query, given["input_layout"]) for x in (key, value))
     result = _attention((query, key, value), given["num_heads"], given.get("scale", 1.0), given)
     return result, query.new_empty(0, dtype=torch.float32)
 

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from ascir.dialects.kernel.formulas import Apply, Formula, Lookup, Reduce
+from ascir.dialects.kernel.formulas import Apply, Formula, Lookup, Reduce, Scatter
 from ascir.dialects.kernel.primitives import FUNCTIONS, Typing
 from ascir.ir import DType, Refusal, require
 from ascir.targets.catalog import KernelSupport, Target
@@ -12,7 +12,9 @@ def require_kernel_support(formula: Formula, target: Target) -> None:
     support = target.kernels
     assert support is not None
     nodes = list(formula.walk())
-    indices = [node.parts[1] for node in nodes if isinstance(node, Lookup)]  # Read as scalars.
+    indices = [
+        x for node in nodes for x in node.parts[1:] if isinstance(node, Lookup | Scatter)
+    ]  # As scalars.
     for node in nodes:
         if node.dtype not in support.moves and node not in indices:
             raise Refusal(f"kernels for {target} do not take {node.dtype}")

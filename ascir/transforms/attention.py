@@ -8,12 +8,15 @@ from typing import Any
 from ascir.analysis.content_rules import contents_of
 from ascir.analysis.contents import Band
 from ascir.dialects.npu.attention import AttentionOp, of_rank_4
+from ascir.dialects.npu.caches import PagedAttentionOp
 from ascir.dialects.torch import build
-from ascir.ir import DType, Refusal, Shape, Term, require, shapes, sizes
+from ascir.ir import Call, DType, Refusal, Shape, Term, require, shapes, sizes
+from ascir.ir.terms import Result
 from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, launches_of, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.attention_masks import OPEN, Mask, additive, enclosing_band, mask_or_bias
 from ascir.transforms.helpers import viewed, viewed_alike
+from ascir.transforms.paged_caches import pages_of
 
 _COPIES = ("aten.clone", "aten.contiguous")
 _BY_TOKEN = (0, 2, 1, 3)
@@ -125,6 +128,32 @@ def _for_empty_rows(root: Node, attended: Term, keep: Term, v: Term, idle: float
     return build.permute(build.where(stands, attended, otherwise, v.dtype), _BY_TOKEN)
 
 
+def _is_a_cache(x: Term) -> bool:
+    while isinstance(x, Result) and x.source:
+        x = x.source
+    return isinstance(x, Value) and x.is_state
+
+
+def _over_a_cache(root: Node, plain: Call) -> Call:
+    """The form that reads only the part of a cache that is in use, and reads it where it is."""
+    q, k, v, mask, scale = list(plain.arguments.values())[:5]
+    keys, values = pages_of(k), pages_of(v)
+    if keys and values:
+        require(keys.source is values.source, "keys and values are gathered by different tables")
+        call = PagedAttentionOp.plan(q, keys.cache, values.cache, keys.table, mask, scale=scale)
+        cost = "the blocks of the cache are copied"
+    elif _is_a_cache(k) and not mask.is_constant:
+        call, cost = (
+            AttentionOp.plan(**{**plain.arguments, "cached": True}),
+            "all of the cache is read",
+        )
+    else:
+        return plain
+    selection = root.implementations(call)
+    require(selection.of_quality(Quality.VENDOR), f"{cost}: {selection.why_not(Quality.VENDOR)}")
+    return call
+
+
 def attend(
     root: Node,
     q: Term,
@@ -151,15 +180,22 @@ def attend(
     # A causal kernel may mask first and scale after, as ATen's does, which then gives NaN.
     require(scale > 0 or not causal, "it is causal, and the scale is not positive")
     AttentionOp.plan(q, k, v, keep, scale=scale, causal=causal, bias=bias)
+    misses: list[Miss] = []
     for form, is_open_ended in _forms(root, keep, (*q.shape[:3], k.shape[2])):
         has_empty_rows = is_open_ended
         options = {"causal": causal, "bias": bias, **form}
         is_default = keep is None or form.keys() <= {"causal"}
         call = AttentionOp.plan(q, k, v, scale=scale, zeroes_empty=is_default, **options)
+        if "mask" in form and form["after"] is None and not bias:
+            try:
+                call = _over_a_cache(root, call)
+            except Refusal as refusal:
+                misses.append(Miss(root, str(refusal)))
         selection = root.implementations(call)
         if (scale > 0 or "mask" in form) and selection.of_quality(Quality.VENDOR):
             break
     chosen = selection.require(Quality.KERNEL)
+    is_bounded = call.arguments.get("cached", True)
     attended: Term = call.result
     if mask and keep and has_empty_rows:
         attended = _for_empty_rows(root, attended, keep, v, None if mask.is_finite else idle)
@@ -167,7 +203,10 @@ def attend(
     return Plan(
         {result: build.cast(build.reshape(attended, result.shape), result.dtype)},
         [chosen.name],
-        _remaining_costs(root, k, v, None if bias else form.get("mask"), band),
+        [
+            *misses,
+            *_remaining_costs(root, k, v, None if bias or is_bounded else form.get("mask"), band),
+        ],
         consulted=[mask.given] if mask and mask.given else [],
     )
 

@@ -41,7 +41,7 @@ def verify(
     options = checked_options(disable, rules, fast_math, kernels)
     expected = checked_expectations(expect, options)
     profiled = None if profile is None else read_profile(profile)
-    subject = Subject(load_program(program), target, simulate, options)
+    subject = Subject(load_program(program), target, simulate, options, inputs)
     if profiled is not None and subject.target.device != "npu":
         raise AscirError(
             f"a profile comes from an Ascend device, but the target is {subject.target}; "

@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 from ascir.compiler.api import example_of, machine_of, target_of
+from ascir.compiler.inputs import assume_caches_apart
 from ascir.compiler.translation import translate
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.import_fx import import_with_state
@@ -17,6 +19,7 @@ from ascir.rewrite import Options, current_graphs
 from ascir.runtime import devices, loader
 from ascir.runtime.artifact import Translation
 from ascir.runtime.calling import leaf_paths
+from ascir.runtime.memory import overlapping
 from ascir.runtime.weights import has_data
 from ascir.targets.catalog import find_target
 from ascir.utils.status import step
@@ -49,9 +52,16 @@ class Run:
 
 class Subject:
     def __init__(
-        self, program: ExportedProgram, target: str | None, simulate: bool, options: Options
+        self,
+        program: ExportedProgram,
+        target: str | None,
+        simulate: bool,
+        options: Options,
+        inputs: Any = None,
     ) -> None:
         self.program, self.simulate, self.options = program, simulate, options
+        given = tree_leaves(program.example_inputs if inputs is None else inputs)
+        self._inputs_overlap = any(overlapping(dict(enumerate(given))))
         step("importing the graph")
         self._imported = import_with_state(program)
         self.origin = self._imported.device
@@ -62,6 +72,8 @@ class Subject:
 
     def build(self, most_rewrites: int | None = None) -> Build:
         imported = import_with_state(self.program)
+        if not self._inputs_overlap:
+            assume_caches_apart(imported.module)
         options = replace(self.options, most_rewrites=most_rewrites)
         translation = translate(imported.module, self.target, options, None, example_of(imported))
         return Build(translation, promises_of(imported.module, self.target, is_lowered=True))

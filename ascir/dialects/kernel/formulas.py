@@ -128,6 +128,23 @@ class Lookup(Formula):
     """The rows of a matrix, the first part, that the indices in the second part name."""
 
 
+@dataclass(frozen=True, eq=False)
+class Scatter(Formula):
+    """`into`, after the first part is written to it where the other parts, its indices, say.
+
+    They stand for `axes`. The first part has their shape, and then the remaining axes of `into`.
+    """
+
+    into: Term
+    axes: tuple[int, ...]
+    wraps: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Several(Formula):
+    """A part for each result of an operation. It has the first one's type."""
+
+
 def reduce(function: str, x: Formula) -> Formula:
     assert x.shape and function in REDUCTIONS, f"there is no reduction {function} of {x.shape}"
     return x if x.shape[-1] == 1 else Reduce((*x.shape[:-1], 1), x.dtype, (x,), function)

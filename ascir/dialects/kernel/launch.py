@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xdsl.ir import Block, OpResult, SSAValue
+from xdsl.ir import Block, SSAValue
 
 from ascir.dialects.kernel.ops import (
     OPERATIONS,
@@ -27,6 +27,14 @@ from ascir.ir.terms import Body, Call, Placeholder, Term
 from ascir.ir.types import TensorType, tensor_type
 
 
+class Pick(NamedTuple):
+    """An axis along which an index says where to store. A negative one counts from the limit."""
+
+    scale: Size
+    lowest: Size
+    limit: Size
+
+
 class Access(NamedTuple):
     buffer: int
     offset: Size
@@ -35,6 +43,8 @@ class Access(NamedTuple):
     scale: Size = 0
     limit: Size = 0
     """With `scale`, for a lookup: the stride and the number of the rows that it picks from."""
+    picks: tuple[Pick, ...] = ()
+    """For a store, one for each operand after the value."""
 
 
 class Table(NamedTuple):
@@ -71,6 +81,18 @@ class Step(NamedTuple):
         if isinstance(value, Polynomial):
             return Step("constant", dtype, symbolic=value)
         return Step("constant", dtype, constant=repr(represent(value, dtype)))
+
+    @property
+    def indices(self) -> tuple[int, ...]:
+        """The operands that say where a lookup reads, or where a store writes."""
+        return self.operands[self.function == "store" :] if self.access else ()
+
+    @property
+    def picks(self) -> tuple[Pick, ...]:
+        """One for each of the indices."""
+        if self.access and self.function == "lookup":
+            return (Pick(self.access.scale, 0, self.access.limit),)
+        return self.access.picks if self.access else ()
 
     def renumbered(self, numbers: Any) -> Step:
         return self._replace(operands=tuple([numbers[operand] for operand in self.operands]))
@@ -109,7 +131,7 @@ class Kernel:
     """Of each buffer: the inputs, then the outputs."""
     segments: tuple[Segment, ...]
     into: tuple[Term, ...] = ()
-    """The tensors that are the outputs, if those are not new."""
+    """The tensors that are the first outputs. The others are new."""
     purpose: str = ""
 
     @property
@@ -170,7 +192,10 @@ def _step_calls(steps: Sequence[Step], buffers: Sequence[Term]) -> list[Call]:
             {**step.access._asdict(), "buffer": buffers[step.access.buffer]} if step.access else {}
         )
         fields["value"] = step.value if step.constant else step.symbolic
-        fields["start"] = step.start
+        fields["start"], fields["indices"] = (
+            step.start,
+            tuple(calls[n].result for n in step.indices),
+        )
         arguments = {
             p.name: next(rows) if p.type == "Row" else fields[p.name] for p in schema.parameters
         }
@@ -209,7 +234,8 @@ def _steps(block: Block) -> tuple[Step, ...]:
         row = row_type(op.results[0] if op.results else op.operands[0])
         step = Step(op.name.removeprefix("kernel."), row.dtype, row.width, operands)
         if "buffer" in op.properties:
-            given = {name: x for name, x in op.arguments().items() if not isinstance(x, OpResult)}
+            given = {name: x for name, x in op.arguments().items() if name in Access._fields}
+            given["picks"] = tuple(Pick(*pick) for pick in given.get("picks", ()))
             step = step._replace(access=Access(given.pop("buffer").index, **given))
         elif op.regions:
             step = step._replace(table=_table(op), body=_steps(op.body))

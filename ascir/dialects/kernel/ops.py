@@ -18,8 +18,9 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
 
 from ascir.dialects.kernel.primitives import FUNCTIONS, PRIMITIVES, REDUCTIONS, Typing
-from ascir.ir import DType, Polynomial, SchemaEffects, Size, parse_schema, represent
+from ascir.ir import DType, Polynomial, Size, parse_schema, represent
 from ascir.ir.call import CallOp, check, leaves
+from ascir.ir.effects import PairedEffects
 from ascir.ir.literals import LiteralParser, to_text
 from ascir.ir.types import is_tensor, tensor_type
 
@@ -87,13 +88,13 @@ class LaunchOp(CallOp):
     """The body takes a buffer for each input, then one for each result.
 
     `strides` has an entry for each of those buffers. A symbol there that the function does not
-    define is a stride taken at run time. With `into`, the results are those tensors themselves,
+    define is a stride taken at run time. With `into`, the first results are those tensors,
     which must not overlap each other. What is not stored stays, and inputs are read as they were.
     `purpose` only names the kernel.
     """
 
     name = "kernel.launch"
-    traits = traits_def(IsolatedFromAbove(), NoTerminator(), SchemaEffects())
+    traits = traits_def(IsolatedFromAbove(), NoTerminator(), PairedEffects())
     SCHEMA = parse_schema(
         "kernel::launch(Tensor[] inputs, *, Tensor(a!)[] into=[], int[][] strides, "
         'str purpose="") -> Tensor(a!)[]'
@@ -118,8 +119,8 @@ class LaunchOp(CallOp):
     def verify_call(self, inputs: Any, into: Any, strides: Any, purpose: Any) -> None:
         tensors = [*inputs, *self.results]
         check(self.results and all(map(is_tensor, tensors)), "inputs and results must be tensors")
-        fits = [getattr(x, "type", None) for x in into] in ([], list(self.result_types))
-        check(fits, "'into' is not one tensor for each result, of its type")
+        fits = [getattr(x, "type", None) for x in into] == list(self.result_types[: len(into)])
+        check(fits, "'into' is not one tensor for each of the first results, of its type")
         types = [tensor_type(x) for x in tensors]
         ranks = [len(t.shape) for t in types]
         check(list(map(len, strides)) == ranks, "there is not one stride for each axis")
@@ -184,6 +185,11 @@ class LoadOp(RowOp):
         self.check_access(self.results[0], *arguments)
 
 
+def _check_index(index: SSAValue) -> None:
+    is_index = row_type(index).width == 1 and row_type(index).dtype.is_integer
+    check(is_index and isinstance(index.owner, LoadOp), "the index is not one loaded integer")
+
+
 class LookupOp(RowOp):
     """A load that is `index * scale` further on. The index is one lane, loaded as it is.
 
@@ -200,8 +206,7 @@ class LookupOp(RowOp):
         index, buffer, offset, strides, scale, limit = arguments
         self.check_access(self.results[0], buffer, offset, strides)
         _check_sizes(scale, limit)
-        is_index = row_type(index).width == 1 and row_type(index).dtype.is_integer
-        check(is_index and isinstance(index.owner, LoadOp), "the index is not one loaded integer")
+        _check_index(index)
         check(row_type(self.results[0]).dtype.is_float, "the table is not floating point")
 
 
@@ -214,13 +219,26 @@ class ReduceOp(RowOp):
 
 
 class StoreOp(RowOp):
+    """Each of `indices`, one loaded integer, moves the row on by itself times a scale.
+
+    `picks` has `[scale, lowest, limit]` for each. A negative index counts back from the limit. With
+    one outside its range nothing is stored: C kernels raise, and for Triton the host must check.
+    """
+
     name = "kernel.store"
     SCHEMA = parse_schema(
-        "kernel::store(Row value, Buffer buffer, *, int offset=0, int[] strides) -> ()"
+        "kernel::store(Row value, Buffer buffer, *, int offset=0, int[] strides, "
+        "Row[] indices=[], int[][] picks=[]) -> ()"
     )
 
     def verify_call(self, *arguments: Any) -> None:
-        self.check_access(*arguments)
+        self.check_access(*arguments[:4])
+        indices, picks = arguments[4:]
+        check(list(map(len, picks)) == [3] * len(indices), "there is not one pick for each index")
+        _check_sizes(picks)
+        check(all(lowest in (0, -limit) for _, lowest, limit in picks), "a range starts elsewhere")
+        for index in indices:
+            _check_index(index)
         width = row_type(arguments[0]).width
         check(width in (1, self.segment.literal("width")), "the width is wrong")
         launch = self.segment.parent_op()

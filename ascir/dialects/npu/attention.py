@@ -19,6 +19,7 @@ class AttentionOp(FusedOp):
     and `after` keep those no further from that index; a mask beside them must keep no others.
     `bias` is added to the scaled scores, and is never -inf. A query that keeps no key gives zeros,
     or without `zeroes_empty` anything. Each key head serves a run of adjacent query heads.
+    `cached` only advises that the keys are a cache, whose end the mask is likely to leave out.
     """
 
     name = "npu.attention"
@@ -26,12 +27,12 @@ class AttentionOp(FusedOp):
     SCHEMA = parse_schema(
         "npu::attention(Tensor query, Tensor key, Tensor value, Tensor? mask=None, *, "
         "float scale, bool causal=False, int? before=None, int? after=None, Tensor? bias=None, "
-        "bool zeroes_empty=True) -> Tensor"
+        "bool zeroes_empty=True, bool cached=False) -> Tensor"
     )
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        query, key, value, mask, _, causal, before, after, bias, zeroes_empty = arguments
+        query, key, value, mask, _, causal, before, after, bias, zeroes_empty, *_ = arguments
         check(all(len(x.shape) == 4 for x in (query, key, value)), "the operands are not of rank 4")
         check(query.dtype is key.dtype is value.dtype, "the dtypes differ")
         check(query.dtype.is_float, "the operands are not floating point")
@@ -67,7 +68,7 @@ def inside_band(queries: Size, keys: Size, before: Size | None, after: Size | No
 
 @AttentionOp.decomposition
 def aten_attention(q: Term, k: Term, v: Term, mask: Term | None, scale: float, *rest: Any) -> Term:
-    causal, before, after, bias, _ = rest
+    causal, before, after, bias, *_ = rest
     if bias is not None and causal:
         causal, after = False, 0
     if mask is None and (before, after) != (None, None):

@@ -10,8 +10,9 @@ from typing import Any
 
 from ascir.analysis.contents import Band
 from ascir.dialects.npu.attention import of_rank_4
+from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import VendorOperator, build
-from ascir.ir import DType, IntType, TensorType, Term, layouts, require
+from ascir.ir import DType, IntType, Size, TensorType, Term, layouts, require, sizes
 from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
 from ascir.targets.timing import Speeds
@@ -35,6 +36,8 @@ def _why_not_captured(series: str | None, arguments: Mapping[str, Any]) -> str |
 def _computing_us(given: Mapping[str, Any], speeds: Speeds) -> float:
     query, axis = given["query"], given["input_layout"].index("S")
     queries, keys, mode = query.shape[axis], given["key"].shape[axis], given["sparse_mode"]
+    if given.get("block_table") is not None:
+        keys = given["atten_mask"].shape[-1]
     shift = keys - queries if mode > _TOP_LEFT_CAUSAL else 0
     before, after = (given.get(f"{x}_tockens", given.get(f"{x}_tokens")) for x in ("pre", "next"))
     band = Band(before - shift, after + shift) if mode in (0, _BAND) else Band(None, shift)
@@ -231,6 +234,7 @@ def npu_fusion_attention(
 ) -> Term:
     """The call that torch_npu's own scaled_dot_product_attention makes."""
     require_series(query, "A2", "A3", "950", lacking="fusion attention")
+    require(not query.arguments["cached"], "it takes no lengths for a cache")
     for_capture = query.target.for_capture
     operator = FUSION_ATTENTION_V3 if for_capture else FUSION_ATTENTION
     name = operator.name
@@ -280,6 +284,13 @@ def _inference_heads(q: Term, k: Term, v: Term, mask: Term | None) -> dict[str, 
     return {"num_heads": heads, "num_key_value_heads": 0 if key_heads == heads else key_heads}
 
 
+def _for_masked_rows(query: Query, q: Term) -> Size:
+    """The kernel for a single query does not have this mode."""
+    if query.bounds.at_most(2, q.shape[2]):
+        return _CORRECT_MASKED_ROWS
+    return _CORRECT_MASKED_ROWS * sizes.apply("min", q.shape[2] - 1, 1)
+
+
 def _is_decoding(query: Query) -> bool:
     return bool(query.arguments["query"].shape[2] == 1)
 
@@ -310,9 +321,9 @@ def npu_fused_infer_attention_score(
         fixed = _above_diagonal(_CAUSAL_MASK_SIZE, _CAUSAL_MASK_SIZE)
         masking = {"atten_mask": fixed, "sparse_mode": _TOP_LEFT_CAUSAL}
     elif mask is not None:
-        precision = _CORRECT_MASKED_ROWS if query.bounds.at_most(2, q.shape[2]) else 0
-        masking = {"atten_mask": _dropped(mask, q, k, per_batch=True), "inner_precise": precision}
-    layout = _fewest_copies((q, k, v), _BSND, _BNSD)
+        dropped = _dropped(mask, q, k, per_batch=True)
+        masking = {"atten_mask": dropped, "inner_precise": _for_masked_rows(query, q)}
+    layout = _fewest_copies((k, v) if query.arguments["cached"] else (q, k, v), _BSND, _BNSD)
     operands = [layout.operand(x) for x in (q, k, v)]
     call = build.torch_npu(
         FUSED_INFER_ATTENTION_SCORE,
@@ -327,6 +338,48 @@ def npu_fused_infer_attention_score(
     return layout.result(call.results[0], q, _to_zero(query))
 
 
+@implementation("npu.paged_attention", quality=Quality.VENDOR)
+def npu_paged_attention_score(
+    query: Query, q: Term, k: Term, v: Term, table: Term, mask: Term, scale: float
+) -> Term:
+    """Fused inference attention with a block table. `read-on-host` then gives it the lengths."""
+    require_series(query, "A2", "A3", lacking="paged attention")
+    require_dtype(query, q, DType.f16, DType.bf16)
+    heads, (blocks, key_heads, block, depth) = _inference_heads(q, k, v, mask), k.shape
+    grain = 16 if q.shape[2] == 1 else 128
+    is_taken = isinstance(block, int) and 0 < block <= 512 and block % grain == 0
+    require(is_taken, f"a block holds {block} tokens, not a multiple of {grain} up to 512")
+    limits, capacity = Limits(query), table.shape[1] * block
+    limits.within(q.shape[0], 65536, "the batch")
+    limits.within(q.shape[2], 20_000_000, "the number of queries")
+    limits.within(capacity, 262144, "the number of keys")
+    require(query.bounds.at_most(1, blocks), "the cache may have no block")
+
+    layout = _fewest_copies((k, v), _BSND, _BNSD)
+    caches = [layout.operand(x) for x in (k, v)]
+    if layout is _BSND:
+        caches = [build.reshape(x, (blocks, block, key_heads * depth)) for x in caches]
+    scores = (q.shape[0], 1, q.shape[2], capacity)
+    call = build.torch_npu(
+        FUSED_INFER_ATTENTION_SCORE,
+        queries := layout.operand(q),
+        *caches,
+        atten_mask=build.contiguous(
+            build.expand(build.aten("logical_not", of_rank_4(mask)), scores)
+        ),
+        actual_seq_lengths_kv=(capacity,),
+        block_table=checked_index(table, -blocks, blocks, DType.i32),
+        block_size=block,
+        scale=float(scale),
+        input_layout=layout.name,
+        inner_precise=_for_masked_rows(query, q),
+        **heads,
+        gives=[queries.type, TensorType.of((0,), DType.f32)],
+        guards=limits.guards,
+    )
+    return layout.result(call.results[0], q, None)
+
+
 @implementation("npu.attention", quality=Quality.VENDOR)
 def npu_prompt_flash_attention(
     query: Query,
@@ -339,6 +392,7 @@ def npu_prompt_flash_attention(
     *rest: Any,
 ) -> Term:
     require(query.target.series == "310P", "it is used on 310P only, which has nothing newer")
+    require(not query.arguments["cached"], "it takes no lengths for a cache")
     require_dtype(query, q, DType.f16)
     _require_plain_mask(query)
     # On inference cards it takes no grouped heads.

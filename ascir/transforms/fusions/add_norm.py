@@ -18,6 +18,8 @@ def _is_better_as_a_kernel(root: Node, *summands: Value) -> bool:
         return False
     speeds, spared = root.target.speeds, Cost()
     for summand in summands:
+        if summand.is_only_used_once and (view := summand.made_by("aten.reshape")):
+            summand = view.operands[0]
         node = summand.producer if summand.is_only_used_once and not summand.is_constant else None
         if node and launches_of(node) and node.implementations().of_quality(Quality.KERNEL):
             spared += speeds.call(2 * bytes_of(summand))

@@ -14,7 +14,7 @@ from ascir.transforms.products import PRODUCTS, Product, is_launch_bound, linear
 _LOOK_BACK = 400
 _LOOK_AHEAD = 64
 _TYPICAL_BATCH = 8
-_ATTENTION = ("npu.attention", "aten.scaled_dot_product_attention")
+_ATTENTION = ("npu.attention", "npu.paged_attention", "aten.scaled_dot_product_attention")
 
 
 @dataclass

@@ -19,6 +19,13 @@ def _by_row(condition: Term, shape: sizes.Shape, views: list[Node]) -> Term | No
     return build.narrow(rows, rows.rank - 1, 0, 1)
 
 
+def _is_or_feeds_a_sum(node: Node) -> bool:
+    """Some families normalise attention's result before they add it to the residual."""
+    if node.key in ("npu.rms_norm", "aten.reshape"):
+        return all(map(_is_or_feeds_a_sum, node.result.users))
+    return node.key == "aten.add.Tensor"
+
+
 @rule(*PRODUCTS, stage=COMBINE - 1)
 def row_selection(root: Node) -> Plan | None:
     """Attention's zeros for a query with no key are chosen after the output projection."""
@@ -38,7 +45,7 @@ def row_selection(root: Node) -> Plan | None:
         return None
     condition, kept, otherwise = where.all_args().values()
     inner, columns = product.weight.shape
-    is_absorbed = root.target.kernels and all(u.key == "aten.add.Tensor" for u in root.result.users)
+    is_absorbed = root.target.kernels and all(map(_is_or_feeds_a_sum, root.result.users))
     if not is_absorbed or kept.type != x.type or sizes.typical(columns) > 2 * sizes.typical(inner):
         return None
     if otherwise.contents.constant != 0:

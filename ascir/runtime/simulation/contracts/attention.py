@@ -1,7 +1,7 @@
 """Contracts of the attention operators."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -150,9 +150,9 @@ def _fusion_attention(call: Invocation) -> tuple[Any, ...]:
     return (_with_undocumented_rows(call, sizes, result), *poisoned, *rest)
 
 
-def _inference_attention(call: Invocation, dtypes: Sequence[torch.dtype], scale: str) -> _Attention:
+def _inference_attention(call: Invocation, dtypes: Sequence[torch.dtype], *own: str) -> _Attention:
     require, windows = call.require, ("pre_tokens", "next_tokens")
-    allowed = ("atten_mask", "input_layout", "sparse_mode", "inner_precise", scale, *windows)
+    allowed = ("atten_mask", "input_layout", "sparse_mode", "inner_precise", *own, *windows)
     call.allow_only(*allowed, "num_heads", "num_key_value_heads")
     sizes = _attention(call, dtypes, "num_heads", "BNSD", "BSND")
     dense = all(call[name].is_contiguous() for name in ("query", "key", "value"))
@@ -166,6 +166,52 @@ def _inference_attention(call: Invocation, dtypes: Sequence[torch.dtype], scale:
     leading = [(1,), (1, 1), (sizes.batch, 1), *[()] * (sizes.queries > 1)]
     _check_mask(call, sizes, leading, windows)
     return sizes
+
+
+def _without_pages(call: Invocation) -> Invocation:
+    require, table, block, query = (
+        call.require,
+        call["block_table"],
+        call["block_size"],
+        call["query"],
+    )
+    layout, cache = call["input_layout"], call["key"]
+    require(call["actual_seq_lengths_kv"] is not None, "block_table needs actual_seq_lengths_kv")
+    require(table.dtype is torch.int32 and table.dim() == 2, "block_table must be an int32 matrix")
+    require(layout in ("BNSD", "BSND") and query.dim() == 4, f"paged {layout} is not simulated")
+    require(cache.shape == call["value"].shape, "key and value must have one shape")
+    require(
+        all(call[name].is_contiguous() for name in ("key", "value", "block_table")),
+        "the operands must be contiguous",
+    )
+    require(
+        cache.dim() == 3 or (cache.dim(), layout) == (4, "BNSD"), "the cache has the wrong rank"
+    )
+    require(cache.shape[-2] == block, "block_size is not the cache's")
+    require(cache.dim() == 4 or cache.shape[2] <= 65535, "a token's heads are wider than 65535")
+    grain = 16 if query.shape[layout.index("S")] == 1 else 128
+    require(
+        block % grain == 0 and 0 < block <= 512, f"block_size must be {grain}, {2 * grain}, ... 512"
+    )
+    require(((table >= 0) & (table < len(cache))).all(), "it does not check a block's number")
+    dense = {x: vendor_fallback.gathered(call[x], table, query, layout) for x in ("key", "value")}
+    return replace(
+        call, arguments={**call.arguments, **dense, "block_table": None, "block_size": 0}
+    )
+
+
+def _within_lengths(call: Invocation, sizes: _Attention) -> Invocation:
+    """It reads no key past a sequence's length, whatever the mask says."""
+    lengths, mask = call["actual_seq_lengths_kv"], call["atten_mask"]
+    call.require(len(lengths) in (1, sizes.batch), "there is not a length for each sequence")
+    call.require(all(1 <= n <= sizes.keys for n in lengths), "a length is not 1 to the keys")
+    call.require(
+        mask is not None and call["sparse_mode"] == 0, "lengths are simulated with a whole mask"
+    )
+    is_past = torch.arange(sizes.keys) >= torch.tensor(lengths).view(-1, 1, 1, 1)
+    unread = is_past.flatten(1)[:, :, None, None].movedim(1, call["input_layout"].index("S"))
+    read = {name: call[name].masked_fill(unread, 0) for name in ("key", "value")}
+    return replace(call, arguments={**call.arguments, **read, "atten_mask": (mask != 0) | is_past})
 
 
 @contract(
@@ -187,7 +233,9 @@ def _inference_attention(call: Invocation, dtypes: Sequence[torch.dtype], scale:
 )
 def npu_fused_infer_attention_score(call: Invocation) -> Any:
     call.require_series("A2", "A3", "950")
-    sizes = _inference_attention(call, HALVES, "scale")
+    call = _without_pages(call) if call["block_table"] is not None else call
+    sizes = _inference_attention(call, HALVES, "scale", "actual_seq_lengths_kv")
+    call = _within_lengths(call, sizes) if call["actual_seq_lengths_kv"] is not None else call
     if sizes.queries == 1:
         call.require(sizes.keys <= 262144, "decoding takes at most 262144 keys")
         call.require(call["sparse_mode"] == 0, "sparse_mode has no effect for one query")

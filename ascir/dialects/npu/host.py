@@ -1,0 +1,85 @@
+"""What the host must learn from the device in a step: whether indices are good, and lengths."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl.irdl import traits_def
+
+from ascir.ir import (
+    Call,
+    CallOp,
+    DType,
+    IntType,
+    Size,
+    TensorType,
+    Term,
+    check,
+    is_tensor,
+    leaves,
+    parse_schema,
+    sizes,
+)
+from ascir.ir.effects import OrderedEffects, SchemaEffects
+from ascir.ir.types import IntListType
+
+
+def _check_sizes(rows: Any, width: int) -> None:
+    are_sizes = all(isinstance(n, int | sizes.Polynomial) for n in leaves(rows))
+    check(are_sizes and all(len(row) == width for row in rows), f"an entry is not {width} sizes")
+
+
+class CheckedIndexOp(CallOp):
+    """The index as `dtype`, counted from the start, for an operator that checks nothing.
+
+    One outside `lowest` to `limit` raises. Until the host sees that, it names a place inside.
+    """
+
+    name = "npu.checked_index"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::checked_index(Tensor index, SymInt lowest, SymInt limit, ScalarType dtype) -> Tensor"
+    )
+
+    def verify_call(self, index: Any, lowest: Any, limit: Any, dtype: Any) -> None:
+        check(
+            is_tensor(index) and index.type.dtype.is_integer, "the index is no tensor of integers"
+        )
+        _check_sizes([(lowest, limit)], 2)
+        check(lowest in (0, -limit), "the range starts neither at 0 nor at minus its limit")
+        check(
+            self.results[0].type == TensorType.of(index.type.shape, dtype),
+            "the type is wrong",
+        )
+
+
+def checked_index(index: Term, lowest: Size, limit: Size, dtype: DType) -> Term:
+    arguments = {"index": index, "lowest": lowest, "limit": limit, "dtype": dtype}
+    return Call(CheckedIndexOp, arguments, [TensorType.of(index.shape, dtype)]).result
+
+
+class ReadOnHostOp(CallOp):
+    """Waits for a vector of integers, which holds runs of indices and then runs of last keys.
+
+    `indices` has `[count, lowest, limit]` for each run, and an index outside raises. `lengths` has
+    `[count, capacity]`, and a result: the lengths that reach those keys, or as one int the longest.
+    While a graph is captured it reads and checks nothing, and each length is its capacity.
+    """
+
+    name = "npu.read_on_host"
+    traits = traits_def(OrderedEffects())
+    SCHEMA = parse_schema(
+        "npu::read_on_host(Tensor numbers, *, int[][] indices=[], int[][] lengths=[]) -> Any[]"
+    )
+
+    def verify_call(self, numbers: Any, indices: Any, lengths: Any) -> None:
+        _check_sizes(indices, 3)
+        _check_sizes(lengths, 2)
+        count = sizes.total(run[0] for run in (*indices, *lengths))
+        fits = is_tensor(numbers) and numbers.type.data[:2] == ((count,), DType.i64)
+        check(fits, f"the operand is not {count} integers of i64")
+        check(len(self.results) == len(lengths), "there is not a result for each run of lengths")
+        check(
+            all(isinstance(t, IntType | IntListType) for t in self.result_types),
+            "a result is no length",
+        )

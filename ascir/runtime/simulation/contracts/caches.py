@@ -1,0 +1,31 @@
+"""The contract of the paged cache write."""
+
+import torch
+
+from ascir.runtime.simulation.contracts.invocation import FLOATS, Invocation, contract
+
+
+@contract(
+    "(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) value_cache, Tensor slot_mapping, "
+    "*, Tensor? compress_lens=None, Tensor? compress_seq_offsets=None, Tensor? seq_lens=None, "
+    'str? cache_mode="PA_NZ") -> ()'
+)
+def npu_scatter_pa_kv_cache(call: Invocation) -> None:
+    call.require_series("A2", "A3")
+    call.allow_only("cache_mode")
+    require, slots = call.require, call["slot_mapping"]
+    require(call["cache_mode"] == "Norm", "only cache_mode='Norm' is simulated; the default is NZ")
+    require(slots.dtype in (torch.int32, torch.int64), "slot_mapping must be int32 or int64")
+    require(call["key"].dtype in (*FLOATS, torch.int8), f"it does not take {call['key'].dtype}")
+    for rows, cache in ((call["key"], call["key_cache"]), (call["value"], call["value_cache"])):
+        require(rows.dtype is cache.dtype is call["key"].dtype, "the dtypes differ")
+        require(
+            all(x.is_contiguous() for x in (rows, cache, slots)), "the operands must be contiguous"
+        )
+        require(cache.dim() == 4 and rows.numel(), "a cache must have rank 4, and no size be 0")
+        require(rows.shape == (*slots.shape, *cache.shape[2:]), "the rows do not fit the cache")
+        require(slots.dim() == 1, "slot_mapping must be a vector")
+        by_slot = cache.flatten(0, 1)
+        require(((slots >= 0) & (slots < len(by_slot))).all(), "it does not check a slot")
+        # The page leaves open which of two tokens with one slot stays, and so does eager.
+        by_slot[slots] = rows

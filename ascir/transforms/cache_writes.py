@@ -1,0 +1,99 @@
+"""An indexed write of whole rows to a buffer or an input becomes `npu.cache_write`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from ascir.dialects.npu.caches import INDEX_DTYPES, CacheWriteOp, other_axes, picked_at
+from ascir.dialects.torch import build
+from ascir.ir import Call, Refusal, Term, require, required, shapes
+from ascir.ir.terms import Result
+from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
+from ascir.targets.inventory import Quality
+
+INDEXED_WRITES = ("aten.index_copy_", "aten.index_put_")
+_LOOK_BACK = 32
+
+
+class FuseCacheWrites(RulePass):
+    """Write keys and values to their caches in one kernel, or in one of the vendor's calls."""
+
+    name = "fuse-cache-writes"
+    backward = True
+
+    def rules(self) -> Sequence[Rule]:
+        return [cache_write]
+
+
+def _alone(root: Node) -> Call:
+    if root.key == "aten.index_copy_":
+        cache, dim, index, source = root.all_args().values()
+        given = [*[None] * (dim % cache.rank), build.reshape(index, index.shape or (1,))]
+    else:
+        cache, given, source, accumulate = root.all_args().values()
+        require(not accumulate, "it adds to what is there")
+    axes = tuple(axis for axis, index in enumerate(given) if index is not None)
+    indices: list[Term] = [index for index in given if index is not None]
+    require(all(index.dtype in INDEX_DTYPES for index in indices), "it selects by a mask")
+    require(axes and axes[-1] < cache.rank - 1, "it writes single elements, not rows")
+    is_spread = all(n == 1 or s != 0 for n, s in zip(cache.shape, cache.strides, strict=True))
+    require(is_spread, "the tensor overlaps itself")
+    picked = required(
+        shapes.broadcast(*(x.shape for x in indices)), "the indices may not broadcast"
+    )
+    others, place, rank = other_axes(cache.shape, axes), picked_at(axes), len(picked)
+    shape = (*others[:place], *picked, *others[place:])
+    require(shapes.broadcasts_to(source.shape, shape), "the rows are not proved to fit")
+    order = [*range(place, place + rank), *range(place), *range(place + rank, len(shape))]
+    rows = build.permute(build.expand(source, shape), order)
+    ranked = tuple(build.reshape(x, (1,) * (rank - x.rank) + x.shape) for x in indices)
+    wraps = root.key == "aten.index_put_"
+    return CacheWriteOp.plan((cache,), (rows,), ranked, axes=axes, wraps=wraps)
+
+
+def _behind_views(term: Term) -> Value:
+    """The value of which `_alone` planned this view."""
+    while isinstance(term, Result):
+        term = term.call.operands[0]
+    assert isinstance(term, Value)
+    return term
+
+
+def _together(first: Call, second: Call) -> Call | None:
+    """If they write to the same places of two tensors, and the second does not read the first."""
+
+    def places(write: Call) -> object:
+        indices = [(_behind_views(x), x.shape) for x in write.arguments["indices"]]
+        return indices, write.arguments["axes"], write.arguments["wraps"]
+
+    one, other = first.operands[0], second.operands[0]
+    is_alike = places(first) == places(second) and (
+        one.shape != other.shape or one.strides == other.strides
+    )
+    if not is_alike or not all(
+        map(_behind_views(one).is_apart_from, map(_behind_views, second.operands))
+    ):
+        return None
+    both = {name: (*first.arguments[name], *second.arguments[name]) for name in ("caches", "rows")}
+    return CacheWriteOp.plan(**first.arguments | both)
+
+
+def _is_a_cache_write(node: Node) -> bool:
+    cache = node.operands[0]
+    return node.key in INDEXED_WRITES and cache.is_state and cache.rank > 1
+
+
+@rule(*INDEXED_WRITES)
+def cache_write(root: Node) -> Plan | None:
+    if not _is_a_cache_write(root):
+        return None
+    writers, call = [root], _alone(root)
+    if (earlier := root.last_write(_LOOK_BACK)) and _is_a_cache_write(earlier):
+        with contextlib.suppress(Refusal):  # It is offered next, and says why for itself.
+            if earlier.has_known_tensors and (both := _together(_alone(earlier), call)):
+                writers, call = [earlier, root], both
+    chosen = root.implementations(call).require(Quality.KERNEL)
+    replacements = dict(zip((node.result for node in writers), call.results, strict=True))
+    note = f"{chosen.name}, for {'two tensors' if writers[1:] else 'one tensor'}"
+    return Plan(replacements, [note], postpones=writers[:-1])
