@@ -58,6 +58,8 @@ class StorageAnalysis:
         for argument in block.args:
             own = Storage(is_argument=True) if argument in separate else None
             self._storages[argument] = own or (tied if argument in weights else inputs)
+        for described in arguments:
+            self.of(described.ssa).is_written |= described.is_state
         involved = list(filter(_is_involved, block.ops))
         for op in involved:
             self.add(op)

@@ -3,12 +3,13 @@
 import functools
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import torch
 from xdsl.dialects.builtin import ModuleOp
 
+from ascir.compiler.entries import import_entries
 from ascir.compiler.estimate import Example
 from ascir.compiler.inputs import assume_caches_apart
 from ascir.compiler.registry import checked_options
@@ -20,15 +21,17 @@ from ascir.frontend.traced import Traced, from_export
 from ascir.import_fx import Imported, import_traced
 from ascir.rewrite import Options, Rule
 from ascir.runtime import devices
-from ascir.runtime.artifact import Artifact
+from ascir.runtime.artifact import Artifact, Entries
+from ascir.runtime.entries import CompiledEntries
 from ascir.runtime.program import CompiledProgram, most_graphs, without_kernels_warning
 from ascir.runtime.weights import Weights, stored_bytes
 from ascir.targets.catalog import Target, find_target, target_of_soc
 from ascir.utils.collector import collecting_only_young_cycles
+from ascir.utils.status import step
 
 
 def compile(
-    program: ProgramSource,
+    program: ProgramSource | Mapping[str, ProgramSource],
     target: str | None = None,
     *,
     simulate: bool = False,
@@ -40,6 +43,8 @@ def compile(
 ) -> CompiledProgram:
     """Compiles an ExportedProgram, or the `.pt2` file at a path.
 
+    A mapping of several gives one program with those `entries`, which share weights by name.
+
     `target` defaults to the device that the program was exported on. With `simulate`, the source
     emitted for a device runs on CPU tensors instead. `disable` names rules to switch off, `rules`
     adds patterns, and `fast_math` allows rewrites that change the function a little. `capture`
@@ -47,6 +52,13 @@ def compile(
     program is only vendor operators and ATen calls, for a host that has no Triton or C compiler.
     """
     options, graphs = checked_options(disable, rules, fast_math, kernels), most_graphs(capture)
+    if isinstance(program, Mapping):
+        entries = import_entries(program)
+        origin = next(iter(entries.values())).device
+        machine, device = _placed(
+            None if target is None else find_target(target), origin, simulate, options, graphs
+        )
+        return CompiledEntries(build_entries(entries, machine, options), device, simulate, graphs)
     traced = from_export(load_program(program))
     chosen = None if target is None else find_target(target)
     return compile_traced(traced, chosen, simulate, options, graphs)
@@ -61,12 +73,24 @@ def compile_traced(
     most_graphs: int,
     warn: Callable[[str], None] = warnings.warn,
 ) -> CompiledProgram:
-    target = replace(target or target_of(traced.device), for_capture=most_graphs > 0)
-    device = devices.find_device(machine_of(target), simulate, traced.device)
-    if device.type != "cpu":
-        target = on_this_host(target if options.kernels else replace(target, kernels=None), warn)
+    target, device = _placed(target, traced.device, simulate, options, most_graphs, warn)
     artifact = build(import_traced(traced), target, options)
     return CompiledProgram(artifact, device, simulate, most_graphs, warn)
+
+
+def _placed(
+    target: Target | None,
+    origin: torch.device,
+    simulate: bool,
+    options: Options,
+    most_graphs: int,
+    warn: Callable[[str], None] = warnings.warn,
+) -> tuple[Target, torch.device]:
+    target = replace(target or target_of(origin), for_capture=most_graphs > 0)
+    device = devices.find_device(machine_of(target), simulate, origin)
+    if device.type != "cpu":
+        target = on_this_host(target if options.kernels else replace(target, kernels=None), warn)
+    return target, device
 
 
 def on_this_host(target: Target, warn: Callable[[str], None]) -> Target:
@@ -104,6 +128,20 @@ def build(
         weights,
         fallback if translation.has_kernels or assumes else None,
     )
+
+
+def build_entries(
+    entries: Mapping[str, Imported],
+    target: Target,
+    options: Options,
+    observe: Observer | None = None,
+) -> Entries:
+    """`observe` hears of the last one."""
+    built = {}
+    for number, (name, imported) in enumerate(entries.items(), 1):
+        step(f"compiling {name} for {target}" if name else f"compiling for {target}")
+        built[name] = build(imported, target, options, observe if number == len(entries) else None)
+    return Entries(built).with_weights(built[name].weights)
 
 
 def example_of(imported: Imported) -> Example:

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 
 from ascir.analysis.storage import StorageAnalysis
 from ascir.dialects.torch import Fact, facts_of
-from ascir.ir import CallOp, LiteralAttr, arguments_of, main_function
-from ascir.ir.function import APART
+from ascir.ir import CallOp, arguments_of, main_function
+from ascir.ir.function import APART, mark_arguments
 from ascir.transforms.cache_writes import INDEXED_WRITES
 
 
@@ -28,10 +28,5 @@ def assume_caches_apart(module: ModuleOp) -> bool:
     written = {a.ssa for a in arguments if not a.is_weight and storage.of(a.ssa).is_written}
     if set(map(storage.of, written)).isdisjoint(map(storage.of, caches)):
         return False
-    described = list(function.arg_attrs or [DictionaryAttr({})] * len(arguments))
-    for ssa in written:
-        described[ssa.index] = DictionaryAttr(
-            {**described[ssa.index].data, APART: LiteralAttr.of(True)}
-        )
-    function.arg_attrs = ArrayAttr(described)
+    mark_arguments(function, written, APART)
     return True

@@ -1,11 +1,11 @@
 """What a `func.func` says about the program: its inputs, weights and symbolic sizes."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument
 
@@ -13,6 +13,7 @@ from ascir.errors import AscirError
 from ascir.ir import sizes
 from ascir.ir.call import check, literal_attribute
 from ascir.ir.layouts import order_hint
+from ascir.ir.literals import LiteralAttr
 from ascir.ir.sizes import Bounds, Interval, Polynomial, Size
 from ascir.ir.types import TensorType
 
@@ -24,6 +25,8 @@ SHARED = "torch.shared"
 """On a weight: another weight has the same storage, so a write to one reaches both."""
 APART = "torch.apart"
 """On an input: no other input overlaps it. Whoever calls the function must see to that."""
+STATE = "torch.state"
+"""On a weight: another program may write it between two calls."""
 VALUE = "torch.value"
 """On an argument that is no tensor: the literal or size that it must equal."""
 RANGES = "torch.ranges"
@@ -43,6 +46,7 @@ class Argument:
     name: str
     is_weight: bool
     has_own_storage: bool
+    is_state: bool
     value: Any
     order: tuple[int, ...] | None
 
@@ -77,11 +81,19 @@ def arguments_of(function: FuncOp) -> list[Argument]:
                 not literal_attribute(attributes, SHARED)
                 if weight is not None
                 else bool(literal_attribute(attributes, APART)),
+                bool(literal_attribute(attributes, STATE)),
                 literal_attribute(attributes, VALUE, Free),
                 order_hint(attributes, rank),
             )
         )
     return arguments
+
+
+def mark_arguments(function: FuncOp, arguments: Collection[BlockArgument], flag: str) -> None:
+    function.arg_attrs = ArrayAttr(
+        DictionaryAttr({**given, flag: LiteralAttr.of(True)} if ssa in arguments else given)
+        for ssa, given in _described_arguments(function)
+    )
 
 
 def bounds_of(function: FuncOp) -> Bounds:

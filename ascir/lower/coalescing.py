@@ -14,6 +14,7 @@ from ascir.ir import DType, Size, layouts, sizes
 
 _GRAIN = 8
 """Lanes. The chip's vector unit takes a part of a row from a block's start only."""
+_BLOCK = 32
 _LONG_BURST = 512
 _WIDEST = 8192
 _MOST_PARTS = 4
@@ -212,6 +213,8 @@ def _side_by_side(left: Segment, right: Segment) -> Segment | None:
         or min(left.width, right.width) * first.dtype.size >= _LONG_BURST
         or width * first.dtype.size > 2 * _LONG_BURST
         or sum(step.function == "concat" for step in left.steps) >= _MOST_PARTS - 1
+        # Huawei's compiler crashes on some joins of joins that meet inside a block.
+        or (left.regroups and left.width * first.dtype.size % _BLOCK != 0)
     ):
         return None
     new = _Steps()

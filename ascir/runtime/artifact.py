@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ascir.report import Report
@@ -59,6 +59,52 @@ class Artifact:
     @property
     def report(self) -> Report:
         return self.translation.report
+
+    @property
+    def joined(self) -> Sequence[tuple[tuple[str, ...], int]]:
+        return self.translation.joined
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """What `generate` must know of a language model whose entries are `prefill` and `decode`."""
+
+    max_batch: int
+    max_length: int
+    vocabulary: int
+    end_tokens: tuple[int, ...]
+    pad_token: int | None
+    repetition_penalty: float = 1.0
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Programs by name, which have one `Weights`."""
+
+    programs: Mapping[str, Artifact]
+    decoding: Decoding | None = None
+
+    @property
+    def last(self) -> Artifact:
+        return list(self.programs.values())[-1]
+
+    @property
+    def weights(self) -> Weights:
+        return self.last.weights
+
+    @property
+    def machine(self) -> Machine:
+        machines = (entry.machine for entry in self.programs.values())
+        return max(machines, key=lambda machine: machine.needs_newer_torch_npu)
+
+    @property
+    def joined(self) -> list[tuple[tuple[str, ...], int]]:
+        """The last entry has the first say, since a decoding step is the one that runs most."""
+        return [x for entry in [*self.programs.values()][::-1] for x in entry.joined]
+
+    def with_weights(self, weights: Weights) -> Entries:
+        programs = {name: replace(entry, weights=weights) for name, entry in self.programs.items()}
+        return replace(self, programs=programs)
 
 
 def tuples(value: Any) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch.utils import _pytree as pytree
 
 from ascir.errors import AscirError
@@ -29,6 +30,8 @@ class Signature:
     """A flat input, with the input or weight that was the same tensor in export's example."""
     is_functionalized: bool = False
     """Whether torch moved the writes to inputs to the end, as `run_decompositions` does."""
+    defaults: tuple[tuple[str, int], ...] = ()
+    """Inputs that a call may leave out. Each is then like the first, and full of its number."""
     knows_modes: bool = False
     """Whether the caller switches inference mode as the model does. Export does not record it."""
 
@@ -55,6 +58,11 @@ class Signature:
         given = dict(zip(slots, args, strict=False))
         problems = [f"input '{name}' is given twice" for name in kwargs if name in given]
         given |= kwargs
+        for name, fill in self.defaults:
+            if given.get(name) is None and isinstance(
+                first := given.get(self.names[0]), torch.Tensor
+            ):
+                given[name] = torch.full_like(first, fill)
         missing = [name for name in self.names if name not in given]
         problems += [f"input '{name}' is missing" for name in missing]
         problems += [f"input '{name}' is unexpected" for name in given if name not in self.names]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -98,6 +99,12 @@ def one_layer(tensor: torch.Tensor, strides: Sequence[int | None] | None = None)
 
 def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:
     return bool(((left == right) | ((left != left) & (right != right))).all())
+
+
+def untouched_zeros(size: int) -> torch.Tensor:
+    """Bytes on the host that take no memory until they are written."""
+    pages = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    return torch.frombuffer(pages, dtype=torch.uint8) if size else torch.empty(0, dtype=torch.uint8)
 
 
 def bytes_under(tensor: torch.Tensor) -> torch.Tensor:

@@ -17,7 +17,7 @@ from torch._compile import _disable_dynamo
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.report import Report
 from ascir.runtime import devices, loader
-from ascir.runtime.artifact import Artifact
+from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.calling import Forward
 from ascir.runtime.capture import captured
 from ascir.runtime.inference_mode import writing_inference_tensors
@@ -45,6 +45,7 @@ class CompiledProgram:
     source: str
     """The emitted Python module."""
     report: Report
+    _warn: Callable[[str], None] = warnings.warn
 
     def __init__(
         self,
@@ -79,9 +80,18 @@ class CompiledProgram:
         self._forward = self._forward_with(weights)
         self._artifact = replace(self._artifact, weights=weights)
 
+    @property
+    def _stored(self) -> Artifact | Entries:
+        return self._artifact
+
+    @property
+    def _state(self) -> frozenset[str]:
+        """The weights that it writes."""
+        return frozenset(self._facts.written_weights)
+
     def _with_weights(self, values: Mapping[str, Any]) -> CompiledProgram:
         """A second program that shares the code, and runs on these very tensors."""
-        twin, weights = copy.copy(self), self._artifact.weights
+        twin, weights = copy.copy(self), self._stored.weights
         given = replace(weights, values={**weights.values, **values})
         twin._adopt(replace(given, borrowed=frozenset(given.values)).to(self._device))
         return twin
@@ -123,17 +133,40 @@ class CompiledProgram:
         """Writes an artifact for `ascir.load`, with the weights and buffers as they are now."""
         from ascir.runtime import saving  # Only saving and loading need safetensors.
 
-        saving.save(self._artifact, folder)
+        saving.save(self._stored, folder)
 
     def state_dict(self) -> dict[str, Any]:
         """The parameters and persistent buffers that the program runs on. They are not copies."""
-        weights = self._artifact.weights
+        weights = self._stored.weights
         return {name: v for name, v in weights.values.items() if name in weights.persistent}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Swaps in copies of these weights, all or none, and leaves the original model as it is."""
         with self._swapping:
-            self._adopt(self._artifact.weights.updated(state_dict, strict, self._device))
+            self._adopt(self._stored.weights.updated(state_dict, strict, self._device))
+
+    def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Swaps in the weights of a `.safetensors` file, or of a folder of them, one at a time.
+
+        A program from `meta` also gets the buffers that no checkpoint holds, such as `inv_freq`.
+        """
+        from ascir.runtime.checkpoints import state_for
+
+        with self._swapping:
+            weights = self._stored.weights
+            state = state_for(weights, self._state, path, self._warn)
+            self._adopt(weights.updated(state, True, self._device))
+
+    @property
+    def entries(self) -> Mapping[str, Callable[..., Any]]:
+        """By name, if it was compiled from several programs. `program[name]` gives one too."""
+        return {}
+
+    def generate(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """`generate(input_ids, attention_mask=None, *, max_new_tokens, ...)`: see the manual."""
+        raise AscirError(
+            "only a language model from `ascir compile --from-pretrained` can generate"
+        )
 
     def __copy__(self) -> CompiledProgram:
         twin = object.__new__(type(self))
@@ -142,7 +175,7 @@ class CompiledProgram:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CompiledProgram:
         with torch.inference_mode(False):
-            return self._with_weights(copy.deepcopy(self._artifact.weights.values, memo))
+            return self._with_weights(copy.deepcopy(self._stored.weights.values, memo))
 
     def __reduce__(self) -> NoReturn:
         raise AscirError("a compiled program cannot be pickled; use its save and ascir.load")
@@ -176,10 +209,13 @@ def load(
 ) -> CompiledProgram:
     """Opens what `save` wrote, on the current device. This runs the artifact's Python source."""
     from ascir.runtime import saving
+    from ascir.runtime.entries import CompiledEntries
 
     graphs = most_graphs(capture)
-    artifact = saving.read(folder)
-    artifact.weights.join(artifact.translation.joined)
-    device = devices.find_device(artifact.machine, simulate)
-    devices.check_soc(artifact.machine, device)
-    return CompiledProgram(artifact, device, simulate, graphs)
+    stored = saving.read(folder)
+    stored.weights.join(stored.joined)
+    device = devices.find_device(stored.machine, simulate)
+    devices.check_soc(stored.machine, device)
+    if isinstance(stored, Entries):
+        return CompiledEntries(stored, device, simulate, graphs)
+    return CompiledProgram(stored, device, simulate, graphs)

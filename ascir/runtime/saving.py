@@ -1,6 +1,6 @@
 """An artifact as a folder: a manifest, the emitted source and the weights.
 
-The two files are named after their content, and the manifest names them. So replacing the manifest,
+The files are named after their content, and the manifest names them. So replacing the manifest,
 which is one step, replaces the artifact, even in a folder that is a mount point.
 """
 
@@ -20,10 +20,11 @@ from typing import Any
 import torch
 
 from ascir.errors import AscirError, first_line
-from ascir.runtime.artifact import Artifact, Translation, tuples
+from ascir.runtime.artifact import Artifact, Decoding, Entries, Translation, tuples
 from ascir.runtime.devices import Machine
 from ascir.runtime.structures import signature_from_json, signature_to_json
 from ascir.runtime.weight_file import read_weights, write_weights
+from ascir.runtime.weights import Weights
 
 FORMAT_VERSION = 2
 _FORMAT = "ascir-artifact"
@@ -32,9 +33,10 @@ _STAGING = ".ascir-partial"
 _PART = re.compile(r"program_[0-9a-f]{12}\.py|weights_[0-9a-f]{12}\.safetensors")
 
 
-def save(artifact: Artifact, destination: str | os.PathLike[str]) -> None:
+def save(artifact: Artifact | Entries, destination: str | os.PathLike[str]) -> None:
     folder = _path(destination)
-    signature = signature_to_json(artifact.signature)
+    programs = artifact.programs if isinstance(artifact, Entries) else {"": artifact}
+    described = {name: _describe_program(program) for name, program in programs.items()}
     is_new = not os.path.lexists(folder)
     try:
         if not is_new and not folder.is_dir():
@@ -42,7 +44,7 @@ def save(artifact: Artifact, destination: str | os.PathLike[str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder, fcntl.LOCK_EX):
             _check_replaceable(folder)
-            _write(artifact, signature, folder)
+            _write(artifact, described, folder)
     except OSError as error:
         raise AscirError(f"cannot save to {folder}: {error.strerror or error}") from None
     finally:
@@ -50,7 +52,7 @@ def save(artifact: Artifact, destination: str | os.PathLike[str]) -> None:
             folder.rmdir()
 
 
-def read(source: str | os.PathLike[str]) -> Artifact:
+def read(source: str | os.PathLike[str]) -> Artifact | Entries:
     folder = _path(source)
     if not folder.is_dir():
         problem = "it is a file, not a folder" if folder.exists() else "there is no such folder"
@@ -59,19 +61,46 @@ def read(source: str | os.PathLike[str]) -> Artifact:
     try:
         with _locked(folder, fcntl.LOCK_SH):
             manifest = _read_manifest(folder)
-            code, weights = (_checked(folder, manifest[part]) for part in ("source", "weights"))
-            bare: Any = manifest.get("without_kernels")
-            return Artifact(
-                Translation.from_json(code.read_text("utf-8"), manifest),
-                Machine(**{key: tuples(value) for key, value in manifest["target"].items()}),
-                signature_from_json(manifest["signature"]),
-                read_weights(manifest["tensors"], weights),
-                bare and (lambda: Translation.from_json(bare["source"], bare)),
-            )
+            machine = Machine(**{key: tuples(value) for key, value in manifest["target"].items()})
+            described = manifest.get("entries", {"": manifest})
+            code = {name: _checked(folder, entry["source"]) for name, entry in described.items()}
+            weights = read_weights(manifest["tensors"], _checked(folder, manifest["weights"]))
+            programs = {
+                name: _read_program(entry, code[name].read_text("utf-8"), machine, weights)
+                for name, entry in described.items()
+            }
+            if "entries" not in manifest:
+                return programs[""]
+            given = manifest["decoding"]
+            return Entries(programs, given and Decoding(**{k: tuples(v) for k, v in given.items()}))
     except OSError as error:
         raise AscirError(f"cannot load {folder}: {first_line(error)}") from None
     except AscirError as error:
         raise AscirError(f"cannot load {folder}: {error}") from None
+
+
+def _describe_program(program: Artifact) -> dict[str, Any]:
+    entry = {
+        "signature": signature_to_json(program.signature),
+        **program.translation.facts_to_json(),
+    }
+    if program.without_kernels is not None:
+        bare = program.without_kernels()
+        entry["without_kernels"] = {"source": bare.source, **bare.facts_to_json()}
+    return entry | {"source": program.source}
+
+
+def _read_program(
+    entry: Mapping[str, Any], source: str, machine: Machine, weights: Weights
+) -> Artifact:
+    bare: Any = entry.get("without_kernels")
+    return Artifact(
+        Translation.from_json(source, entry),
+        machine,
+        signature_from_json(entry["signature"]),
+        weights,
+        bare and (lambda: Translation.from_json(bare["source"], bare)),
+    )
 
 
 def _path(given: object) -> Path:
@@ -108,30 +137,35 @@ def _is_manifest(path: Path) -> bool:
     return path.is_file() and re.match(start, path.read_bytes()) is not None
 
 
-def _write(artifact: Artifact, signature: Mapping[str, Any], folder: Path) -> None:
+def _write(
+    artifact: Artifact | Entries, described: Mapping[str, dict[str, Any]], folder: Path
+) -> None:
     staging = folder / _STAGING
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     try:
-        code, weights = staging / "program.py", staging / "weights.safetensors"
-        code.write_text(artifact.source, "utf-8")
+        parts, weights = {}, staging / "weights.safetensors"
+        for number, entry in enumerate(described.values()):
+            (code := staging / f"program.{number}.py").write_text(entry["source"], "utf-8")
+            parts[code] = entry["source"] = _describe(code)
         tensors = write_weights(artifact.weights, weights)
         shutil.copymode(code, weights)  # safetensors makes its file private.
-        parts = {code: _describe(code), weights: _describe(weights)}
+        parts[weights] = _describe(weights)
         manifest = {
             "format": _FORMAT,
             "format_version": FORMAT_VERSION,
             "saved_by": {"ascir": importlib.metadata.version("ascir"), "torch": torch.__version__},
             "target": asdict(artifact.machine),
-            "source": parts[code],
             "weights": parts[weights],
-            "signature": signature,
             "tensors": tensors,
-            **artifact.translation.facts_to_json(),
         }
-        if artifact.without_kernels is not None:
-            bare = artifact.without_kernels()
-            manifest["without_kernels"] = {"source": bare.source, **bare.facts_to_json()}
+        if isinstance(artifact, Entries):
+            manifest |= {
+                "entries": described,
+                "decoding": artifact.decoding and asdict(artifact.decoding),
+            }
+        else:
+            manifest |= described[""]
         manifest["sha256"] = _digest_of_json(manifest)
         (staging / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
         names = {path: part["file"] for path, part in parts.items()}
@@ -156,7 +190,7 @@ def _flush(path: Path) -> None:
 
 def _describe(path: Path) -> dict[str, str]:
     digest = _digest_of_file(path)
-    return {"file": f"{path.stem}_{digest[:12]}{path.suffix}", "sha256": digest}
+    return {"file": f"{path.name.partition('.')[0]}_{digest[:12]}{path.suffix}", "sha256": digest}
 
 
 def _digest_of_file(path: Path) -> str:

@@ -17,7 +17,7 @@ from ascir.errors import AscirError, first_line
 from ascir.runtime.artifact import tuples
 from ascir.runtime.calling import Signature, children_of
 
-_PLAIN_FIELDS = ("by_position", "conflated", "is_functionalized")
+_PLAIN_FIELDS = ("by_position", "conflated", "is_functionalized", "defaults")
 """Format 1 has none of them."""
 
 

@@ -4,7 +4,7 @@ Each storage is stored once, under the name of its first weight: as that weight 
 contiguous and fills the storage, and otherwise as bytes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 
 from ascir.errors import AscirError, first_line
-from ascir.runtime.memory import Layout, bytes_under, has_memory
+from ascir.runtime.memory import Layout, bytes_under, has_memory, untouched_zeros
 from ascir.runtime.weights import Weights, has_data, storage_groups
 
 # Every release of safetensors has these.
@@ -39,7 +39,9 @@ def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
         while key == _RESERVED_KEY or (key != names[0] and key in values):
             key += "_"
         size = first.untyped_storage().nbytes()
-        if has_data(first):
+        # An empty cache is not worth its gigabytes.
+        is_zero = has_data(first) and weights.persistent.isdisjoint(names) and _is_zero(first)
+        if has_data(first) and not is_zero:
             is_whole = first.dtype in _PLAIN and first.is_contiguous() and first.nbytes == size
             stored[key] = first if is_whole else bytes_under(first)
         for name in names:
@@ -53,12 +55,16 @@ def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
                 "storage_bytes": size,
                 "persistent": name in weights.persistent,
                 "on_host": name in weights.on_host,
-            }
+            } | ({"zeros": True} if is_zero else {})
     try:
         safetensors.torch.save_file(stored, path)
     except safetensors.SafetensorError as error:
         raise OSError(first_line(error)) from None
     return {name: table[name] for name in values}
+
+
+def _is_zero(tensor: torch.Tensor) -> bool:
+    return not bytes_under(tensor).numpy().any()
 
 
 def _check_storable(name: str, value: Any) -> None:
@@ -77,12 +83,18 @@ def _check_storable(name: str, value: Any) -> None:
 
 @torch.inference_mode(False)
 def read_weights(table: Mapping[str, Any], path: Path) -> Weights:
-    # Copies, so that the program outlives whatever happens to the mapped file.
-    storages = {key: tensor.clone() for key, tensor in safetensors.torch.load_file(path).items()}
+    # Copies, so that the program outlives whatever happens to the mapped file. The largest go
+    # first, while there is room for the mapping beside the copy.
+    stored, sizes = (
+        StoredTensors([path]),
+        {row["storage"]: row["storage_bytes"] for row in table.values()},
+    )
+    storages = {key: stored[key].clone() for key in sorted(stored, key=lambda key: -sizes[key])}
     values = {}
     for name, row in table.items():
         if (key := row["storage"]) not in storages:
-            storages[key] = torch.empty(row["storage_bytes"], dtype=torch.uint8, device="meta")
+            meta = torch.empty(sizes[key], dtype=torch.uint8, device="meta")
+            storages[key] = untouched_zeros(sizes[key]) if row.get("zeros") else meta
         if not isinstance(dtype := getattr(torch, row["dtype"], None), torch.dtype):
             raise AscirError(f"torch {torch.__version__} has no {row['dtype']}, for '{name}'")
         layout = Layout(dtype, tuple(row["shape"]), tuple(row["strides"]), row["offset"])
@@ -92,3 +104,30 @@ def read_weights(table: Mapping[str, Any], path: Path) -> Weights:
         frozenset(name for name, row in table.items() if row["persistent"]),
         frozenset(name for name, row in table.items() if row["on_host"]),
     )
+
+
+class StoredTensors(Mapping[str, torch.Tensor]):
+    """The tensors of safetensors files. Each maps its file anew, so its pages go when it does."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._paths: dict[str, Path] = {}
+        for path in paths:
+            try:
+                with safetensors.safe_open(path, "pt") as file:
+                    names = file.keys()
+            except safetensors.SafetensorError as error:
+                raise AscirError(f"{path} is no safetensors file: {first_line(error)}") from None
+            if twice := self._paths.keys() & names:
+                raise AscirError(f"'{min(twice)}' is in both {self._paths[min(twice)]} and {path}")
+            self._paths |= dict.fromkeys(names, path)
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        with safetensors.safe_open(self._paths[name], "pt") as file:
+            tensor: torch.Tensor = file.get_tensor(name)
+        return tensor
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)

@@ -109,7 +109,8 @@ class Weights:
         groups = storage_groups(self.values)
         self._check(state, strict, groups)
         values = dict(self.values)
-        for names in groups:
+        # The largest go first, while there is room for a mapped file's pages beside the copy.
+        for names in sorted(groups, key=lambda names: -getattr(values[names[0]], "numel", int)()):
             if given := [name for name in names if name in state]:
                 values |= self._refilled(names, {name: state[name] for name in given}, device)
         kept = (name for name in self.borrowed if values[name] is self.values[name])

@@ -18,7 +18,7 @@ from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, first_line
 from ascir.runtime.devices import missing_device
 from ascir.tools.output import Output
-from ascir.tools.programs import open_program
+from ascir.tools.programs import open_programs
 from ascir.tools.terminal import table
 from ascir.tools.timing import cold_caches, sample_in_turns, timed
 from ascir.utils.status import step
@@ -29,12 +29,10 @@ from ascir.verification.subject import Subject
 _NO_SIMULATION = "a simulation runs kernels in an interpreter, so its time says nothing of a device"
 
 
-def _subject(options: argparse.Namespace) -> Subject:
+def _subject(program: ExportedProgram, options: argparse.Namespace) -> Subject:
     """With the program on the target's device, where eager must run too."""
-    if options.simulate:
-        raise AscirError(f"{_NO_SIMULATION}; `ascir compile` counts launches without a device")
     chosen = checked_options(options.disable, (), options.fast_math, options.kernels)
-    subject = Subject(open_program(options.program), options.target, False, chosen)
+    subject = Subject(program, options.target, False, chosen)
     if reason := missing_device(subject.target.device):
         raise AscirError(f"target '{subject.target}' needs a device: {reason}; {_NO_SIMULATION}")
     subject.state(None)  # Raises if there are no weights or no inputs to run it with.
@@ -96,7 +94,14 @@ def _blaming(name: str, call: Callable[[], Any]) -> Any:
 
 
 def run(options: argparse.Namespace, output: Output) -> int:
-    subject = _subject(options)
+    if options.simulate:
+        raise AscirError(f"{_NO_SIMULATION}; `ascir compile` counts launches without a device")
+    checked_options(options.disable, (), options.fast_math, options.kernels)  # Before a download.
+    programs = open_programs(options, prefilled=True).programs
+    return output.for_each(programs, lambda x: _time(_subject(x, options), options, output))
+
+
+def _time(subject: Subject, options: argparse.Namespace, output: Output) -> int:
     program, device = subject.program, subject.device()
     args, kwargs = program.example_inputs
     check = LiveCheck(subject)

@@ -40,23 +40,25 @@ def check_kernels(kernels: Sequence[TritonKernel], target: Target) -> Iterator[V
         yield from pool.map(functools.partial(ascend.check_kernel, soc=soc), kernels)
 
 
-def _emitted_source(path: str, target_name: str | None) -> tuple[str, Target]:
+def _emitted_sources(path: str, target_name: str | None) -> tuple[list[str], Target]:
     target = find_target(target_name or "ascend910b")
     if os.path.isdir(path):
+        from ascir.runtime.artifact import Entries
         from ascir.runtime.saving import read
 
         step(f"reading {path}")
         artifact = read(path)
-        return artifact.source, find_target(target_name or artifact.report.target)
+        entries = artifact.programs.values() if isinstance(artifact, Entries) else [artifact]
+        return [x.source for x in entries], find_target(target_name or artifact.machine.name)
     if console.is_archive(path):
         from ascir.import_fx import import_program
 
-        return _compiled(import_program(open_program(path)), target), target
+        return [_compiled(import_program(open_program(path)), target)], target
     text, name = console.read_text(path)
     if emitted := _EMITTED.match(text):
-        return text, find_target(target_name or emitted[1])
+        return [text], find_target(target_name or emitted[1])
     with parsed(text, name) as module:
-        return _compiled(module, target), target
+        return [_compiled(module, target)], target
 
 
 def _compiled(module: ModuleOp, target: Target) -> str:
@@ -68,10 +70,10 @@ def _compiled(module: ModuleOp, target: Target) -> str:
 
 
 def run(options: argparse.Namespace, output: Output) -> int:
-    source, target = _emitted_source(options.program, options.target)
+    sources, target = _emitted_sources(options.program, options.target)
     if target.kernels is None or target.kernels.language != "triton":
         raise AscirError(f"{target} has no Triton kernels to check")
-    kernels, entries = kernels_in(source), []
+    kernels, entries = [kernel for source in sources for kernel in kernels_in(source)], []
     step(f"checking {len(kernels)} kernels")
     for verdict in check_kernels(kernels, target):
         used = f", {verdict.buffer_bytes} bytes of unified buffer" if verdict.buffer_bytes else ""

@@ -14,6 +14,7 @@ from ascir.utils.status import step
 # Each is the function `run(options, output) -> exit status` in the module of its name.
 _COMMANDS = {
     "compile": "compile a program, without a device; save it, or write a report page",
+    "generate": "continue a prompt with a compiled language model",
     "verify": "check that the fusions applied, ran, and are right",
     "bench": "time the compiled program beside eager, after checking that they agree",
     "check": "compile a program's Triton kernels, without a device",
@@ -37,7 +38,7 @@ def _seconds(word: str) -> float:
 
 def _add_compiling(parser: argparse.ArgumentParser, program: str) -> None:
     add = parser.add_argument
-    add("program", help=program)
+    add("program", nargs="?", help=program)
     add("--target", help="default: the device that it was exported on")
     add("--disable", action="extend", type=_items, default=[], metavar="RULES",
         help="switch these rules off")  # fmt: skip
@@ -47,8 +48,50 @@ def _add_compiling(parser: argparse.ArgumentParser, program: str) -> None:
     programs.add_import_flag(parser)
 
 
+def _count(word: str) -> int:
+    if not word.isdecimal() or int(word) < 1:
+        raise argparse.ArgumentTypeError(f"takes a positive number, not '{word}'")
+    return int(word)
+
+
+def _add_pretrained(parser: argparse.ArgumentParser, batch: int, length: int) -> None:
+    add = parser.add_argument_group("in place of a .pt2").add_argument
+    add(
+        "--from-pretrained",
+        metavar="NAME",
+        help="a model of transformers or diffusers, or its folder",
+    )
+    add("--subfolder", help="such as a pipeline's transformer")
+    add(
+        "--dtype",
+        choices=programs.DTYPES,
+        help="default: the checkpoint's on cpu, else half precision",
+    )
+    add("--max-batch", type=_count, metavar="N", help=f"default: {batch}")
+    add(
+        "--max-length",
+        type=_count,
+        metavar="N",
+        help=f"of a prompt and its new tokens (default: up to {length})",
+    )
+    add("--trust-remote-code", action="store_true", help="let the model run code of its own")
+    parser.set_defaults(default_limits=(batch, length))
+
+
+def _add_generate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("artifact", help="a folder from ascir compile --from-pretrained")
+    add("--prompt", required=True)
+    add("--max-new-tokens", type=_count, metavar="N", help="default: up to 128")
+    add("--chat", action="store_true", help="put the prompt in the model's chat template")
+    add("--tokenizer", metavar="NAME", help="default: the one in the artifact")
+    add("--simulate", action="store_true", help="run a device's source on the CPU")
+    add("--capture", action="store_true", help="replay each step as a device graph")
+
+
 def _add_compile(parser: argparse.ArgumentParser) -> None:
     _add_compiling(parser, "a .pt2")
+    _add_pretrained(parser, 8, 2048)
     add = parser.add_argument
     add("-o", "--output", metavar="FOLDER", help="save an artifact here, for ascir.load")
     add("--report", metavar="HTML", help="write the report as one self-contained page")
@@ -59,6 +102,7 @@ def _add_compile(parser: argparse.ArgumentParser) -> None:
 
 def _add_verify(parser: argparse.ArgumentParser) -> None:
     _add_compiling(parser, "a .pt2 with example inputs")
+    _add_pretrained(parser, 2, 64)
     add = parser.add_argument
     add("--simulate", action="store_true", help="run a device's source on the CPU")
     add("--expect", action="extend", nargs="+", type=_items, default=[], metavar="RULE=N",
@@ -68,6 +112,7 @@ def _add_verify(parser: argparse.ArgumentParser) -> None:
 
 def _add_bench(parser: argparse.ArgumentParser) -> None:
     _add_compiling(parser, "a .pt2 with example inputs")
+    _add_pretrained(parser, 2, 64)
     add = parser.add_argument
     add("--inductor", action="store_true", help="time torch.compile's default backend too")
     add("--capture", action="store_true", help="replay the program as a device graph")
@@ -102,6 +147,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         for name, does in _COMMANDS.items()
     }
     _add_compile(commands["compile"])
+    _add_generate(commands["generate"])
     _add_verify(commands["verify"])
     _add_bench(commands["bench"])
     _add_check(commands["check"])

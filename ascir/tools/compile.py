@@ -1,29 +1,36 @@
 """`ascir compile`: the report, an artifact and a page. Nothing runs, so it needs no device."""
 
 import argparse
+import shutil
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ascir.compiler.api import build, target_of
+from ascir.compiler.api import build_entries, target_of
+from ascir.compiler.entries import import_entries
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError
 from ascir.import_fx import import_with_state
+from ascir.pretrained.loading import load_tokenizer
+from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.saving import save
 from ascir.targets.catalog import find_target
 from ascir.tools import console
 from ascir.tools.output import Output
-from ascir.tools.programs import open_program
+from ascir.tools.programs import TOKENIZER, open_programs, source_of
 from ascir.utils.status import step
 
+_MARK = ".ascir"
 
-def _check_destinations(program: str, folder: str | None, html: str | None) -> None:
+
+def _check_destinations(program: str | None, folder: str | None, html: str | None) -> None:
     if "-" in (folder, html) or "" in (folder, html):
         raise AscirError("-o takes the name of a folder, and --report the name of a file")
     if html is None:
         return
     path = Path(html).resolve()
-    if path == Path(program).resolve():
+    if program is not None and path == Path(program).resolve():
         raise AscirError(f"--report {html} would overwrite the program")
     if folder is not None and path.is_relative_to(Path(folder).resolve()):
         raise AscirError(f"--report {html} must be outside {folder}, which is the artifact")
@@ -32,35 +39,60 @@ def _check_destinations(program: str, folder: str | None, html: str | None) -> N
         raise AscirError(f"cannot write {html}: {cause}")
 
 
+def _save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    """In place of the one that an earlier model left, which is known by its mark."""
+    if (folder / _MARK).exists():
+        shutil.rmtree(folder)
+    if tokenizer is not None:
+        if folder.exists():
+            raise AscirError(f"the tokenizer was not saved, since {folder} is not ascir's")
+        tokenizer.save_pretrained(folder)
+        (folder / _MARK).touch()
+
+
 def run(options: argparse.Namespace, output: Output) -> int:
     _check_destinations(options.program, options.output, options.report)
-    chosen = checked_options(options.disable, (), options.fast_math, options.kernels)
+    checked_options(options.disable, (), options.fast_math, options.kernels)  # Before a download.
     named = None if options.target is None else find_target(options.target)
-    program = open_program(options.program)
+    exported = open_programs(options)
+    chosen = checked_options(options.disable, (), options.fast_math, options.kernels)
     step("importing the graph")
-    imported = import_with_state(program)
-    target = replace(named or target_of(imported.device), for_capture=options.capture)
-
-    step(f"compiling for {target}")
+    if (only := exported.programs.get("")) is not None:
+        imported = {"": import_with_state(only)}
+    else:
+        imported = import_entries(exported.programs)
+    origin = next(iter(imported.values())).device
+    target = replace(named or target_of(origin), for_capture=options.capture)
+    tokenizer = load_tokenizer(source_of(options)) if exported.decoding and options.output else None
     recorder = None
     if options.report:
         from ascir.tools.page import Recorder
 
         recorder = Recorder(target)
-    artifact = build(imported, target, chosen, recorder.observe if recorder else None)
-    if options.capture:
-        artifact.translation.capture.check()
-    report = artifact.report
-    output.say(str(report), target=report.target, report=report.to_json(), page=None, artifact=None)
-
+    entries = build_entries(imported, target, chosen, recorder.observe if recorder else None)
+    artifact, report = entries.last, entries.last.report
+    for name, entry in entries.programs.items():
+        if options.capture:
+            entry.translation.capture.check()
+        output.say(*[f"{name}:"] * bool(name), str(entry.report))
+    output.say(target=report.target, report=report.to_json(), page=None, artifact=None)
+    stored: Artifact | Entries = replace(entries, decoding=exported.decoding)
+    if only is not None:
+        signature = replace(artifact.signature, defaults=tuple(exported.defaults.items()))
+        stored = replace(artifact, signature=signature)
+    else:
+        output.say(entries={name: x.report.to_json() for name, x in entries.programs.items()})
     if recorder:
         step(f"writing {options.report}")
-        html = recorder.render(Path(options.program).name, artifact.source, report)
+        html = recorder.render(
+            Path(options.program or options.from_pretrained).name, artifact.source, report
+        )
         console.write_text(options.report, html)
         output.say(f"page: {options.report}", page=options.report)
     if options.output:
         step(f"saving to {options.output}")
-        save(artifact, options.output)
+        save(stored, options.output)
+        _save_tokenizer(tokenizer, Path(options.output, TOKENIZER))
         output.say(f"artifact: {options.output}", artifact=options.output)
         if absent := artifact.weights.absent:
             message = f"{len(absent)} weights are meta tensors, so only their shapes were saved"

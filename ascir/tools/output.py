@@ -8,11 +8,12 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from ascir.tools.terminal import live_status
 
+T = TypeVar("T")
 FORMAT = 1
 """Goes up when a key is removed or changes its meaning, and not when one is added."""
 
@@ -30,9 +31,27 @@ class Output:
         if lines and not self._as_json:
             print(*lines, sep="\n", flush=True)
 
+    def write(self, text: str) -> None:
+        """A part of a line, at once."""
+        if not self._as_json:
+            print(text, end="", flush=True)
+
     @property
     def findings(self) -> dict[str, Any]:
         return {"format": FORMAT, **self._fields}
+
+    def for_each(self, entries: Mapping[str, T], run: Callable[[T], int]) -> int:
+        """The worst status. Each one's findings stand under `entries`, and the worst's on top."""
+        outcomes: dict[str, tuple[int, dict[str, Any]]] = {}
+        for name, entry in entries.items():
+            self.say(*[f"{name}:"] * bool(name))
+            outcomes[name] = run(entry), dict(self._fields)
+        status, self._fields = max(reversed(outcomes.values()), key=lambda outcome: outcome[0])
+        if "" not in entries:
+            self._fields = self._fields | {
+                "entries": {name: x for name, (_, x) in outcomes.items()}
+            }
+        return status
 
     def fail(self, kind: str, message: str) -> None:
         self.say(error={"kind": kind, "message": message})

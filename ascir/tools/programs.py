@@ -18,6 +18,20 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from xdsl.dialects.builtin import ModuleOp
 
+    from ascir.pretrained.exporting import Exported
+    from ascir.pretrained.loading import Source
+
+_SHORT = {
+    "fp32": "float32",
+    "f32": "float32",
+    "fp16": "float16",
+    "f16": "float16",
+    "bf16": "bfloat16",
+}
+TOKENIZER = "tokenizer"
+"""The folder of an artifact that holds it."""
+DTYPES = {name: name for name in _SHORT.values()} | _SHORT
+
 
 def add_import_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -77,6 +91,43 @@ def parsed(text: str, name: str, line_offset: int = 0) -> Iterator[ModuleOp]:
 
         check_calls(parse_module(text, name, line_offset))
         raise
+
+
+def open_programs(options: argparse.Namespace, prefilled: bool = False) -> Exported:
+    """Those of the `.pt2`, or of `--from-pretrained`."""
+    if (options.program is None) == (options.from_pretrained is None):
+        raise AscirError("give either a program (a .pt2) or --from-pretrained NAME")
+    spare_torch_npu()
+    step("importing torch")
+    from ascir.pretrained.exporting import Exported, export_model
+    from ascir.pretrained.loading import load_model
+
+    if options.program is not None:
+        for flag in ("subfolder", "dtype", "max_batch", "max_length", "trust_remote_code"):
+            if getattr(options, flag):
+                raise AscirError(f"--{flag.replace('_', '-')} goes with --from-pretrained")
+        return Exported({"": open_program(options.program)})
+    source, (batch, longest) = source_of(options), options.default_limits
+    step(f"loading {source}")
+    exported = export_model(
+        load_model(source), options.max_batch or batch, options.max_length, longest, prefilled
+    )
+    if exported.decoding:  # Packed copies would double the memory, to no gain for one token.
+        options.disable.append("packed_linear")
+    return exported
+
+
+def source_of(options: argparse.Namespace) -> Source:
+    import torch
+
+    from ascir.pretrained.loading import Source
+    from ascir.targets.catalog import find_target
+
+    target, dtype = find_target(options.target or "cpu"), DTYPES.get(options.dtype)
+    if dtype is None and target.device != "cpu":
+        dtype = "float16" if target.series == "310P" else "bfloat16"
+    name, kind = options.from_pretrained, getattr(torch, dtype) if dtype else None
+    return Source(name, options.subfolder or "", kind, options.trust_remote_code)
 
 
 def open_program(path: str) -> ExportedProgram:

@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from torch.export import ExportedProgram
+
 from ascir.errors import AscirError
 from ascir.tools.output import Output
-from ascir.tools.programs import open_program
+from ascir.tools.programs import open_programs
 from ascir.verification import Layer, verify
 
 
@@ -29,9 +31,16 @@ def _layer(layer: Layer) -> dict[str, Any]:
 
 def run(options: argparse.Namespace, output: Output) -> int:
     expected = _expectations(itertools.chain.from_iterable(options.expect))
+    programs = open_programs(options, prefilled=True).programs
+    return output.for_each(programs, lambda program: _verify(program, expected, options, output))
+
+
+def _verify(
+    program: ExportedProgram, expected: dict[str, int], options: argparse.Namespace, output: Output
+) -> int:
     try:
         result = verify(
-            open_program(options.program),
+            program,
             target=options.target,
             simulate=options.simulate,
             expect=expected,

@@ -1,0 +1,131 @@
+"""Exports a pretrained model for any batch and length within limits."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+
+from ascir.errors import AscirError, first_line
+from ascir.pretrained.denoisers import denoiser_inputs
+from ascir.runtime.artifact import Decoding
+from ascir.utils.status import step
+
+_EXAMPLE_BATCH, _EXAMPLE_LENGTH = 2, 16
+
+
+@dataclass(frozen=True)
+class Exported:
+    programs: Mapping[str, ExportedProgram]
+    """A model that is called in one way has one, named ""."""
+    decoding: Decoding | None = None
+    defaults: Mapping[str, int] = field(default_factory=dict)
+    """The inputs that a call may leave out, and what fills them."""
+
+
+def export_model(
+    model: Any, batch: int, length: int | None, longest: int, prefilled: bool = False
+) -> Exported:
+    """Without `length`, the model's own limit holds up to `longest`.
+
+    `prefilled` leaves the example's prompt in the cache, for a check of the decoding step.
+    """
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=()):
+            torch.manual_seed(0)
+            if not hasattr(model.config, "model_type"):
+                return _denoiser(model, batch)
+            if model.config.is_encoder_decoder:
+                raise AscirError(
+                    "export its encoder and its decoder yourself, and compile them as entries"
+                )
+            length = _length(model, length, longest)
+            return (
+                _decoder(model, batch, length, prefilled)
+                if model.can_generate()
+                else _encoder(model, batch, length)
+            )
+    except Exception as error:  # Tracing runs the model's own code, which may raise anything.
+        raise AscirError(f"cannot export {type(model).__name__}: {first_line(error)}") from error
+
+
+def _length(model: Any, length: int | None, longest: int) -> int:
+    own: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if length and own and length > own:
+        raise AscirError(f"it has {own} positions, fewer than --max-length {length}")
+    return length or min(own or longest, longest)
+
+
+def _dim(name: str, most: int) -> Any:
+    return Dim(name, max=most) if most > 2 else Dim.DYNAMIC if most == 2 else None
+
+
+def _tokens(model: Any, batch: int, length: int) -> tuple[torch.Tensor, torch.Tensor]:
+    shape = min(batch, _EXAMPLE_BATCH), max(min(length - 1, _EXAMPLE_LENGTH), 2)
+    tokens = torch.randint(model.get_input_embeddings().weight.shape[0], shape)
+    return tokens, torch.ones(shape, dtype=torch.bool)
+
+
+def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
+    from ascir.pretrained.decoders import Step, decoding_of
+
+    if length < 4:
+        raise AscirError("--max-length must be at least 4")
+    module, (tokens, mask) = Step(model, batch, length), _tokens(model, batch, length)
+    mask[1:, 0] = False
+    prompt = tokens, (mask.cumsum(1) - 1).clamp(min=0), mask
+    whole = torch.nn.functional.pad(mask, (0, length - mask.shape[1]), value=True)
+    token = tokens[:, :1].clone(), prompt[1][:, -1:] + 1, whole, torch.tensor(mask.shape[1])
+    if prefilled:
+        module(*prompt)
+    rows = {0: _dim("batch", batch)}
+    step("exporting prefill")
+    prefill = torch.export.export(
+        module, prompt, dynamic_shapes=[{**rows, 1: _dim("length", length - 1)}] * 3
+    )
+    step("exporting decode")
+    decode = torch.export.export(module, token, dynamic_shapes=[rows, rows, rows, None])
+    return Exported({"prefill": prefill, "decode": decode}, decoding_of(model, batch, length))
+
+
+def _encoder(model: Any, batch: int, length: int) -> Exported:
+    step("exporting the model")
+    config, rows = model.config, {0: _dim("batch", batch)}
+    if model.main_input_name == "pixel_values" and isinstance(
+        getattr(config, "image_size", None), int
+    ):
+        shape = (
+            min(batch, _EXAMPLE_BATCH),
+            config.num_channels,
+            config.image_size,
+            config.image_size,
+        )
+        pixels = torch.randn(shape, dtype=model.dtype)
+        return Exported({"": torch.export.export(model, (pixels,), dynamic_shapes=[rows])})
+    if model.main_input_name != "input_ids":
+        raise AscirError(
+            f"the shape of its {model.main_input_name} is not known; export it yourself"
+        )
+    tokens, mask = _tokens(model, batch, length)
+    mask[1:, -1] = False
+    optional = {"attention_mask": mask.long()}
+    if "token_type_ids" in inspect.signature(model.forward).parameters:
+        optional["token_type_ids"] = torch.zeros_like(tokens)
+    config.use_cache, width = False, _dim("length", length)
+    sizes = {name: {**rows, 1: width} for name in ("input_ids", *optional)}
+    program = torch.export.export(model, (tokens,), optional, dynamic_shapes=sizes)
+    return Exported(
+        {"": program}, defaults={name: int(name == "attention_mask") for name in optional}
+    )
+
+
+def _denoiser(model: Any, batch: int) -> Exported:
+    step("exporting the model")
+    inputs = denoiser_inputs(model, min(batch, _EXAMPLE_BATCH))
+    sizes = {name: dict.fromkeys(free, Dim.AUTO) for name, (_, free) in inputs.items()}
+    examples = {name: example for name, (example, _) in inputs.items()}
+    return Exported({"": torch.export.export(model, (), examples, dynamic_shapes=sizes)})

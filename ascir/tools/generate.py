@@ -1,0 +1,111 @@
+"""`ascir generate`: streams the text that follows a prompt, and then the tokens a second."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+from ascir.errors import AscirError
+from ascir.tools import programs
+from ascir.tools.output import Output
+from ascir.utils.status import step
+
+_NEW_TOKENS = 128
+
+
+class _Stream:
+    """It takes tokens as transformers' streamers do: first the prompt, then one at a time."""
+
+    def __init__(self, tokenizer: Any, output: Output) -> None:
+        self.tokenizer, self.output = tokenizer, output
+        self.tokens: list[int] = []
+        self.times: list[float] = []
+        self.before = self.text = ""
+
+    def put(self, tokens: Any) -> None:
+        self.tokens += tokens.flatten().tolist()
+        self.times.append(time.perf_counter())
+        if len(self.times) == 1:
+            self.before = self._decoded()
+        else:  # A character may take several tokens.
+            self._show(self._decoded().rstrip("\ufffd"))
+
+    def end(self) -> None:
+        self._show(self._decoded())
+        self.output.write("\n")
+
+    def _decoded(self) -> str:
+        return str(
+            self.tokenizer.decode(
+                self.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
+        )
+
+    def _show(self, whole: str) -> None:
+        new = whole[len(self.before) + len(self.text) :]
+        self.text += new
+        self.output.write(new)
+
+
+def _tokenizer(options: argparse.Namespace) -> Any:
+    from ascir.pretrained.loading import Source, load_tokenizer
+
+    folder = Path(options.artifact, programs.TOKENIZER)
+    name = options.tokenizer or (folder.is_dir() and str(folder))
+    if not name or (tokenizer := load_tokenizer(Source(name))) is None:
+        raise AscirError(
+            f"{name or options.artifact} holds no tokenizer; name one with --tokenizer"
+        )
+    if options.chat and not tokenizer.chat_template:
+        raise AscirError("the tokenizer has no chat template; leave --chat out")
+    return tokenizer
+
+
+def run(options: argparse.Namespace, output: Output) -> int:
+    programs.spare_torch_npu()
+    step(f"loading {options.artifact}")
+    from ascir.runtime.program import load
+
+    try:
+        model = load(options.artifact, simulate=options.simulate, capture=options.capture)
+    except AscirError as error:
+        raise AscirError(str(error).replace("simulate=True", "--simulate")) from error
+    if (decoding := getattr(model._stored, "decoding", None)) is None:
+        raise AscirError(
+            f"{options.artifact} is no language model from `ascir compile --from-pretrained`"
+        )
+    tokenizer = _tokenizer(options)
+    if options.chat:
+        turn = [{"role": "user", "content": options.prompt}]
+        prompt = tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_dict=True)
+    else:
+        prompt = tokenizer(options.prompt)
+    if not (ids := prompt["input_ids"]):
+        raise AscirError("the prompt is empty")
+    count = options.max_new_tokens or max(min(_NEW_TOKENS, decoding.max_length - len(ids)), 1)
+    step("")
+    model.generate(
+        [ids],
+        [[1] * len(ids)],
+        max_new_tokens=count,
+        streamer=(stream := _Stream(tokenizer, output)),
+    )
+
+    start, first, *rest = stream.times
+    rate = len(rest) / (rest[-1] - first) if rest else None
+    speed = f"the first in {first - start:.2f} s" + (
+        f", then {rate:.1f} tokens a second" if rate else ""
+    )
+    caveat = " (simulated, which says nothing of a device)" * (
+        options.simulate and model.report.target != "cpu"
+    )
+    output.say(
+        f"{len(rest) + 1} tokens: {speed}{caveat}",
+        text=stream.text,
+        tokens=stream.tokens[len(ids) :],
+        first_token_seconds=first - start,
+        tokens_per_second=rate,
+    )
+    return 0
