@@ -19,7 +19,7 @@ from torch.fx import GraphModule
 from ascir.compiler.api import compile_traced, machine_of, target_of
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, suggestion
-from ascir.frontend import dynamo
+from ascir.frontend import dynamo, subclasses
 from ascir.frontend.dynamo_modes import InferenceSwitches
 from ascir.frontend.traced import Traced
 from ascir.import_fx import CannotImport
@@ -121,11 +121,12 @@ def _compile(graph: GraphModule, inputs: Sequence[Any], settings: _Settings) -> 
         settings.on_compile(program)
 
     run: Run = program
-    placeholders = traced.placeholders[: len(inputs)]
+    placeholders = traced.placeholders[: sum(len(subclasses.plain_parts(x)) for x in inputs)]
     if frozen := {n: spec.target for n, (_, spec) in enumerate(placeholders) if spec.target}:
         run = FrozenGraph(program, frozen)
     examples = [node.meta["val"] for node, _ in placeholders]
     run = with_eager_layouts(run, examples, dynamo.results_of(traced.graph_module))
+    run = subclasses.taking_wrappers(run, inputs)
     if leaves_gradients_on == torch.is_grad_enabled():
         return run
 

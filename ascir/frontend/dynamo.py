@@ -4,6 +4,7 @@ It traces in Dynamo's own shape environment, so whatever tracing assumes of the 
 Dynamo's guards.
 """
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,7 @@ from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts, guar
 from torch.utils import _pytree as pytree
 
 from ascir.errors import AscirError, first_line
+from ascir.frontend import subclasses
 from ascir.frontend.autocast import Autocast
 from ascir.frontend.traced import Traced
 from ascir.runtime.calling import Signature
@@ -39,7 +41,7 @@ class NeedsGradients(Exception):
 
 
 class NotPlain(AscirError):
-    """The graph uses what only AOTAutograd can spell out, such as tensor subclasses or vmap."""
+    """The graph uses what only AOTAutograd can spell out, such as vmap or a subclass as result."""
 
 
 def trace(graph: GraphModule, inputs: Sequence[Any], freeze: bool) -> tuple[Traced, bool]:
@@ -48,24 +50,28 @@ def trace(graph: GraphModule, inputs: Sequence[Any], freeze: bool) -> tuple[Trac
     context = torch._guards.TracingContext.get()
     mode: Any = context.fake_mode
     examples = [_fake(value, context) for value in inputs]
+    originals = graph.graph.find_nodes(op="placeholder")
+    parts = [
+        (original, value, part)
+        for original, value, example in zip(originals, inputs, examples, strict=True)
+        for part in subclasses.plain_parts(example)
+    ]
     interpreter = _Interpreter(graph)
-    tracer = make_fx(lambda *args: interpreter.run(*args), pre_dispatch=True)
+    tracer = make_fx(lambda *_: interpreter.run(*examples), pre_dispatch=True)
     with torch.set_grad_enabled(torch.is_grad_enabled()), mode, enable_python_dispatcher():
         try:
-            module: GraphModule = tracer(*examples)
+            module: GraphModule = tracer(*(part for *_, part in parts))
         except (KeyError, AssertionError, RuntimeError) as error:
             # Several higher-order operators, such as checkpointing, cannot be traced this early.
             raise NotPlain(f"tracing it failed with {first_line(error)}") from error
         leaves_gradients_on = torch.is_grad_enabled()
     _make_modes_explicit(module, None)
     _equate_key_and_value_lengths(module)
+    _drop_unused_meta_tensors(module)
 
     specs, names, weights, taken = [], [], {}, module.graph._graph_namespace
     placeholders = module.graph.find_nodes(op="placeholder")
-    originals = graph.graph.find_nodes(op="placeholder")
-    for node, original, value, example in zip(
-        placeholders, originals, inputs, examples, strict=True
-    ):
+    for node, (original, value, example) in zip(placeholders, parts, strict=True):
         node.name = name = taken.create_name(_short_name(original.name), None)
         node.meta["val"] = node.meta.get("val", example)
         if freeze and is_frozen(value):
@@ -108,13 +114,21 @@ def _check_plain(graph: GraphModule, inputs: Sequence[Any]) -> None:
         raise NeedsGradients
     plain = (torch.Tensor, torch.nn.Parameter, FakeTensor)
     for value in inputs:
-        if isinstance(value, torch.Tensor) and type(value) not in plain:
+        is_plain = type(value) in plain or subclasses.is_wrapped_parameter(value)
+        if isinstance(value, torch.Tensor) and not is_plain:
             raise NotPlain(f"an input is a {type(value).__name__}")
-    if any(True for _ in itertools.chain(graph.parameters(), graph.buffers())):
+    if subclasses.holds_wrappers(_examples_of(graph.graph.output_node().all_input_nodes)):
+        raise NotPlain("a result is a tensor subclass")
+    held = itertools.chain(graph.named_parameters(), graph.named_buffers())
+    if any(not name.startswith("_tensor_constant") for name, _ in held):
         raise NotPlain("the graph holds tensors of its own")
     for node in graph.graph.nodes:
         if "functorch" in (getattr(node.target, "__module__", None) or ""):
             raise NotPlain("the graph uses torch.func")
+
+
+def _examples_of(nodes: Sequence[Node]) -> list[Any]:
+    return [node.meta.get("example_value") for node in nodes]
 
 
 def _fake(value: Any, context: Any) -> Any:
@@ -150,7 +164,9 @@ class _Interpreter(PropagateUnbackedSymInts):
         mode: Any = get_proxy_mode()
         nodes = mode.tracer.graph.nodes
         last = next(iter(reversed(nodes)), None)
-        result = super().run_node(n)
+        is_wrapped = subclasses.holds_wrappers(_examples_of([n, *n.all_input_nodes]))
+        with subclasses.tracing_inside_wrappers() if is_wrapped else contextlib.nullcontext():
+            result = super().run_node(n)
         if n.op.startswith("call") and torch.is_grad_enabled():
             # What returns nothing, such as `x[i] = y`, has written to an operand.
             touched = self.fetch_args_kwargs_from_env(n) if result is None else result
@@ -219,6 +235,14 @@ def _equate_key_and_value_lengths(module: GraphModule) -> None:
         key, value = (operand.meta["val"] for operand in node.args[1:3])
         for left, right in zip(key.shape[:-1], value.shape[:-1], strict=False):
             guard_or_false(left == right)
+
+
+def _drop_unused_meta_tensors(module: GraphModule) -> None:
+    """A model makes one to work out strides, and it says nothing of where the graph runs."""
+    for node in reversed(module.graph.nodes):
+        is_meta = getattr(node.meta.get("val"), "is_meta", False)
+        if node.op == "call_function" and is_meta and not node.users:
+            module.graph.erase_node(node)
 
 
 def _short_name(mangled: str) -> str:

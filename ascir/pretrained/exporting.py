@@ -44,6 +44,7 @@ def export_model(
                     "export its encoder and its decoder yourself, and compile them as entries"
                 )
             length = _length(model, length, longest)
+            _choose_experts(model)
             return (
                 _decoder(model, batch, length, prefilled)
                 if model.can_generate()
@@ -51,6 +52,13 @@ def export_model(
             )
     except Exception as error:  # Tracing runs the model's own code, which may raise anything.
         raise AscirError(f"cannot export {type(model).__name__}: {first_line(error)}") from error
+
+
+def _choose_experts(model: Any) -> None:
+    """A loop over the experts cannot be exported, and torch traces `grouped_mm` only in bf16."""
+    if model._can_set_experts_implementation():
+        is_grouped = model.dtype is torch.bfloat16
+        model.set_experts_implementation("grouped_mm" if is_grouped else "batched_mm")
 
 
 def _length(model: Any, length: int | None, longest: int) -> int:

@@ -49,13 +49,12 @@ def _file(source: Source, name: str) -> Path | None:
             f"{source.name} is no folder, and no model on the Hub that you can see"
         ) from error
     except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
-        if isinstance(error, errors.EntryNotFoundError) and not isinstance(
-            error, errors.LocalEntryNotFoundError
-        ):
+        if isinstance(error, errors.RemoteEntryNotFoundError):
             return None
-        cause = first_line(error.__cause__ or error)
+        cause = first_line(error.__cause__ or error).removesuffix(": None.")
         raise AscirError(
-            f"{source.name} is no folder, and the Hub does not give it: {cause}"
+            f"{source.name} is no folder, and the Hub does not give it ({cause}); "
+            "check the name, the network, and your access to the model"
         ) from error
 
 
@@ -114,12 +113,16 @@ def _from_transformers(source: Source, configuration: dict[str, Any]) -> Any:
             if "AutoModelForCausalLM" in own
             else transformers.AutoModel
         )
-    return kind.from_pretrained(
+    model, found = kind.from_pretrained(
         source.name,
         subfolder=source.subfolder,
         dtype=source.dtype or "auto",
         trust_remote_code=source.trust_remote_code,
+        output_loading_info=True,
     )
+    if missing := found["missing_keys"]:  # transformers fills them with random numbers.
+        raise AscirError(f"{source} lacks {len(missing)} weights, such as '{min(missing)}'")
+    return model
 
 
 def load_tokenizer(source: Source) -> Any:

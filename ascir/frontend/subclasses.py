@@ -1,0 +1,58 @@
+"""Parameters that wrap plain tensors, as DTensor's do: the program takes what they wrap."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import get_plain_tensors
+from torch.distributed.device_mesh import DeviceMesh
+from torch.fx.experimental.proxy_tensor import (
+    ProxyTorchDispatchMode,
+    disable_proxy_modes_tracing,
+    get_proxy_mode,
+)
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
+
+
+def is_wrapped_parameter(value: Any) -> bool:
+    return is_traceable_wrapper_subclass(value) and isinstance(value, torch.nn.Parameter)
+
+
+def holds_wrappers(tree: Any) -> bool:
+    return any(map(is_traceable_wrapper_subclass, tree_leaves(tree)))
+
+
+def plain_parts(value: Any) -> list[Any]:
+    """A mesh has none: Dynamo guards it, and tracing puts its groups' names in the graph."""
+    if is_traceable_wrapper_subclass(value):
+        return [x for x in get_plain_tensors(value, out=[]) if isinstance(x, torch.Tensor)]
+    return [] if isinstance(value, DeviceMesh) else [value]
+
+
+@contextlib.contextmanager
+def tracing_inside_wrappers() -> Iterator[None]:
+    """Records what a subclass does to its plain tensors, in the graph that is being traced."""
+    outer: Any = get_proxy_mode()
+    with disable_proxy_modes_tracing(), ProxyTorchDispatchMode(outer.tracer, outer.tracing_mode):
+        yield
+
+
+def taking_wrappers(run: Callable[..., Any], examples: Sequence[Any]) -> Callable[..., Any]:
+    """`run` takes the plain parts of the inputs."""
+    places = [n for n, x in enumerate(examples) if holds_wrappers(x) or not plain_parts(x)]
+    versions = WeakIdKeyDictionary()
+
+    def unwrapping(*inputs: Any) -> Any:
+        plain = list(inputs)
+        for place in reversed(places):
+            plain[place : place + 1] = parts = plain_parts(wrapper := inputs[place])
+            # A write through a wrapper is counted only there, and `freeze` must see it.
+            if parts and not wrapper.is_inference() and versions.get(wrapper) != wrapper._version:
+                versions[wrapper] = wrapper._version
+                torch.autograd.graph.increment_version(parts)
+        return run(*plain)
+
+    return unwrapping if places else run
