@@ -29,6 +29,8 @@ class Call:
     is_launch: bool
     moved: int = 0
     """Bytes of operands and results, each once. Products and attention count as 0."""
+    made: int = 0
+    """Bytes of its largest new tensor."""
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
@@ -86,11 +88,12 @@ class _Hollow(TorchDispatchMode):
 
 def _describe(op, operands: list[torch.Tensor], results: list[torch.Tensor]) -> Call:
     name = op._schema.name.partition("::")[2]
+    known = {x.untyped_storage()._cdata for x in operands}
+    made = max((_bytes(x) for x in results if x.untyped_storage()._cdata not in known), default=0)
     if not is_launch(op) or name.removesuffix("_").endswith(_PRODUCTS) or "attention" in name:
-        return Call(name, is_launch(op))
-    return Call(
-        name, True, 2 * _bytes(*results) if name in _LOOKUPS else _bytes(*operands, *results)
-    )
+        return Call(name, is_launch(op), 0, made)
+    moved = 2 * _bytes(*results) if name in _LOOKUPS else _bytes(*operands, *results)
+    return Call(name, True, moved, made)
 
 
 def hollow(build: Callable[[], Any]) -> Any:

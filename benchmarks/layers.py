@@ -1,6 +1,6 @@
 """One more layer of each model at its published width: counts, and the estimated time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
 
 import torch
@@ -27,26 +27,31 @@ class Counts:
     moved: int
     device_us: float
     host_us: float
+    weight_bytes: int
+    largest: int
+    """Of the tensors that a call makes, in bytes."""
 
     @staticmethod
     def of(calls: list[Call], estimate) -> "Counts":
         launches, moved = sum(x.is_launch for x in calls), sum(x.moved for x in calls)
-        return Counts(launches, len(calls), moved, estimate.device_us, estimate.host_us)
+        spent = estimate.device_us, estimate.host_us, estimate.weight_bytes
+        return Counts(launches, len(calls), moved, *spent, max(x.made for x in calls))
 
     def __sub__(self, other: "Counts") -> "Counts":
         return Counts(*(a - b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
 
-def compiled_hollow(name: str, layers: int):
+def compiled_hollow(build: Callable, layers: int):
     """The compiled program, the model, and a function that dry-runs either."""
-    model, args, kwargs = hollow(lambda: FULL_SIZE[name](layers))
+    model, args, kwargs = hollow(lambda: build(layers))
     program = torch.export.export(model, args, kwargs)
     compiled = hollow(lambda: ascir.compile(program, "ascend910b", simulate=True))
     return compiled, model, lambda run: dry_run(lambda: run(*args, **kwargs))
 
 
-def _counts(name: str, layers: int) -> tuple[Counts, Counts]:
-    compiled, model, calls_of = compiled_hollow(name, layers)
+def counted(build: Callable, layers: int) -> tuple[Counts, Counts]:
+    """Of eager, and of the compiled program."""
+    compiled, model, calls_of = compiled_hollow(build, layers)
     estimate = compiled.report.estimate
     return Counts.of(calls_of(model), estimate.eager), Counts.of(calls_of(compiled), estimate)
 
@@ -64,8 +69,8 @@ def layer_tables() -> Iterator[Table]:
             "ascir's host, ms",
         ],
     )
-    for name in FULL_SIZE:
-        eager, ours = (b - a for a, b in zip(_counts(name, 2), _counts(name, 3), strict=True))
+    for name, build in FULL_SIZE.items():
+        eager, ours = (b - a for a, b in zip(counted(build, 2), counted(build, 3), strict=True))
         moved = (round(x.moved / 1e6) for x in (eager, ours))
         counts.add(
             name, eager.launches, _BY_HAND.get(name, ""), ours.launches, ours.host_calls, *moved

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import chart, counts
+from benchmarks import chart, counts, decoding
 from benchmarks.layers import layer_tables
 from benchmarks.tables import Table
 from benchmarks.timings import timings
 from scripts.update_docs import DOCS, replace_block
+
+_PARTS = ("launches", "timings", "tokens")
 
 
 def _hardware() -> str:
@@ -30,18 +32,21 @@ def _hardware() -> str:
 def _tables(parts: list[str], devices: list[str]) -> Iterator[Table]:
     if "launches" in parts:
         yield from layer_tables()
+        yield decoding.step_table()
         yield counts.ranker_launches()
         yield from counts.zoo_launches()
         yield counts.other_launches()
     if "timings" in parts:
         for device in devices:
             yield from timings(device)
+    if "tokens" in parts:
+        yield decoding.token_table()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cpu", "npu", "cuda"), default="cpu", help="time here")
-    parser.add_argument("--only", choices=("launches", "timings"), help="measure just this part")
+    parser.add_argument("--only", choices=_PARTS, help="measure just this part")
     parser.add_argument("--update-docs", action="store_true", help="rewrite the tables and chart")
     options = parser.parse_args()
     if options.device == "npu":
@@ -51,7 +56,7 @@ def main() -> None:
     torch.manual_seed(0)
     tables = {}
     print(_hardware())
-    for table in _tables([options.only] if options.only else ["launches", "timings"], devices):
+    for table in _tables([options.only] if options.only else list(_PARTS), devices):
         print(f"\n{table.name}\n{table}", flush=True)
         tables[table.name] = table
     if options.update_docs:

@@ -24,6 +24,7 @@ from ascir.runtime import devices
 from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.entries import CompiledEntries
 from ascir.runtime.program import CompiledProgram, most_graphs, without_kernels_warning
+from ascir.runtime.vendor_module import is_too_old
 from ascir.runtime.weights import Weights, stored_bytes
 from ascir.targets.catalog import Target, find_target, target_of_soc
 from ascir.utils.collector import collecting_only_young_cycles
@@ -96,8 +97,9 @@ def _placed(
 def on_this_host(target: Target, warn: Callable[[str], None]) -> Target:
     """Less what the installed torch_npu and Triton cannot do."""
     if target.device == "npu":
+        torch_npu = sys.modules["torch_npu"]
         names = (operator.name for operator in vendor_operators().values())
-        lacking = (name for name in names if not hasattr(sys.modules["torch_npu"], name))
+        lacking = (name for name in names if not hasattr(torch_npu, name) or is_too_old(name))
         target = replace(target, lacks=frozenset(lacking))
     try:
         if target.kernels is not None:

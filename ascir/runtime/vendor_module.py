@@ -2,13 +2,35 @@
 
 import re
 import types
+import warnings
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from ascir.errors import AscirError
 from ascir.runtime.simulation.contracts import CONTRACTS
 
 _CALLED = re.compile(r"(?:\btorch_npu|else vendor_fallback\))\.(npu_\w+)\(")
 _STRING = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
+
+
+def _write_slots(
+    key: Tensor, value: Tensor, keys: Tensor, values: Tensor, slots: Tensor, cache_mode: str
+) -> None:
+    for cache, rows in ((keys, key), (values, value)):
+        cache.flatten(0, 1).index_put_((slots,), rows)
+
+
+STAND_INS = {"npu_scatter_pa_kv_cache": ("cache_mode", _write_slots)}
+"""For an operator that the oldest release has without an argument that ascir needs."""
+
+
+def is_too_old(name: str) -> bool:
+    if name not in STAND_INS or not hasattr(torch.ops.npu, name):
+        return False
+    arguments = getattr(torch.ops.npu, name).default._schema.arguments
+    return STAND_INS[name][0] not in (argument.name for argument in arguments)
 
 
 def for_source(torch_npu: Any, source: str, is_captured: bool) -> Any:
@@ -19,12 +41,19 @@ def for_source(torch_npu: Any, source: str, is_captured: bool) -> Any:
     for name in called.values():
         if not hasattr(torch_npu, name):
             raise AscirError(_missing(name, getattr(torch_npu, "__version__", "here")))
-    if all(spelled == name for spelled, name in called.items()):
+    outdated = list(filter(is_too_old, called))
+    if not outdated and all(spelled == name for spelled, name in called.items()):
         return torch_npu
     chosen = types.SimpleNamespace(**{name: getattr(torch_npu, name) for name in called.values()})
-    # A graph takes only this form. Its last results differ, and are about dropout.
-    capturable = torch_npu.npu_fusion_attention_v3
-    chosen.npu_fusion_attention = lambda *args, **kw: (*capturable(*args, **kw)[:4], 0, 0, 0)
+    for name in outdated:
+        argument, stand_in = STAND_INS[name]
+        message = f"this torch_npu's {name} takes no {argument}, so ATen calls run in its place"
+        warnings.warn(message, stacklevel=1)
+        setattr(chosen, name, stand_in)
+    if called.get("npu_fusion_attention") == "npu_fusion_attention_v3":
+        # A graph takes only this form. Its last results differ, and are about dropout.
+        capturable = torch_npu.npu_fusion_attention_v3
+        chosen.npu_fusion_attention = lambda *args, **kw: (*capturable(*args, **kw)[:4], 0, 0, 0)
     return chosen
 
 

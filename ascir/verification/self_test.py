@@ -53,10 +53,10 @@ def _surroundings(case: Case, device: torch.device) -> Iterator[None]:
 
 
 def _outcome(case: Case, target: Target, device: torch.device, simulate: bool) -> dict[str, Any]:
-    inputs = [torch.randn(shape).to(case.dtype) for shape in case.shapes]
+    inputs = case.inputs()
     rows = {0: torch.export.Dim("rows")} if case.has_dynamic_rows else None
     dynamic = ((rows, *[None] * len(inputs[1:])),)
-    program = torch.export.export(_Model(case), tuple(inputs), dynamic_shapes=dynamic)
+    program = torch.export.export(_Model(case), tuple(case.inputs()), dynamic_shapes=dynamic)
     options = Options(kernels=KERNEL in case.reaches)  # Or a kernel might take the vendor's place.
     imported = import_with_state(program)
     imported = replace(imported, module=case.module or imported.module)
@@ -69,14 +69,14 @@ def _outcome(case: Case, target: Target, device: torch.device, simulate: bool) -
 
     graphs = int(case.captured and not simulate)
     compiled = CompiledProgram(replace(artifact, without_kernels=None), device, simulate, graphs)
-    on_device = [x.to(device) for x in inputs]
+    on_device = [x.to(device, copy=True) for x in inputs]
     is_modelled = case.has_private_formats and simulate and target.device == "npu"
     with _surroundings(case, device), seeded(device):
         mode: Any = InternalFormats if is_modelled else contextlib.nullcontext
         with mode():
             results = [compiled(*on_device) for _ in range(_CALLS if graphs else 1)][-1]
         eager, wide = (
-            case.function(*on_device),
+            case.function(*(x.to(device, copy=True) for x in inputs)),
             case.function(*(x.to(wider(x.dtype)) for x in inputs)),
         )
     sides = ([x.cpu() for x in tree_leaves(side)] for side in (results, eager, wide))

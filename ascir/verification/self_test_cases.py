@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ascir.dialects.registry import NPU_OPERATIONS
 from ascir.dialects.samples import sample_calls
 from ascir.dialects.torch import vendor_operator
-from ascir.frontend.fx_graph import graph_module
+from ascir.frontend.fx_graph import graph_module, torch_dtype
 from ascir.ir import Bounds, Call, DType, calls_behind, sizes
 from ascir.lower.fallback import in_aten
 from ascir.rewrite.commit import module_of
@@ -36,6 +36,22 @@ class Case:
     has_dynamic_rows: bool = False
     module: ModuleOp | None = None
     """What is compiled, if not the function."""
+    dtypes: Sequence[torch.dtype] = ()
+    """Of each input, if they differ."""
+
+    def inputs(self) -> list[Tensor]:
+        return list(map(_example, self.shapes, self.dtypes or [self.dtype] * len(self.shapes)))
+
+
+def _example(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    if dtype in (torch.int32, torch.int64):  # Indices: small, and distinct within a row.
+        return torch.rand(shape).argsort(-1).to(dtype)
+    normal = torch.randn(shape)
+    return (
+        normal > -0.5
+        if dtype is torch.bool
+        else (normal * (32 if dtype is torch.int8 else 1)).to(dtype)
+    )
 
 
 def _rms_norm(x: Tensor, weight: Tensor) -> Tensor:
@@ -157,10 +173,11 @@ def sampled_cases(target: Target) -> Iterator[Case]:
 
 def _sampled(call: Call, wide: Call, reaches: tuple[str, ...]) -> Case:
     def function(*inputs: Tensor) -> Any:
-        sample = call if inputs[0].dtype is torch.float16 else wide
+        sample = call if any(x.dtype is torch.float16 for x in inputs) else wide
         plain = in_aten(list(dict.fromkeys(sample.operands)), sample.results)
         return graph_module(plain, inputs[0].device).forward(*inputs)
 
     operands = list(dict.fromkeys(call.operands))
     shapes = [tuple(map(sizes.typical, x.shape)) for x in operands]
-    return Case(call.key, function, shapes, reaches, module=module_of(operands, call.results))
+    module, dtypes = module_of(operands, call.results), [torch_dtype(x.dtype) for x in operands]
+    return Case(call.key, function, shapes, reaches, module=module, dtypes=dtypes)

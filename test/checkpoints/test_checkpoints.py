@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 import ascir
+from ascir.tools.cli import main
 
 SENTENCES = (
     "The capital of France is {}.",
@@ -76,3 +77,24 @@ def test_one_compile_gives_eagers_top_tokens_at_any_length(name, target):
         real = batch["attention_mask"].bool()
         result, eager = (run(**batch).logits[real] for run in (compiled, model))
         assert torch.equal(result.topk(5).indices, eager.topk(5).indices)
+
+
+DECODERS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2")
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_an_artifact_from_a_name_gives_transformers_greedy_tokens(name, tmp_path):
+    folder = str(tmp_path / "artifact")
+    assert main(["compile", "--from-pretrained", name, "--dtype", "fp32", "-o", folder]) == 0
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
+    tokenizer.pad_token, program = tokenizer.pad_token or tokenizer.eos_token, ascir.load(folder)
+    texts = [sentence.format("one")[:-1] for sentence in SENTENCES]
+    for batch in (texts, texts[:1]):
+        given = {**tokenizer(batch, padding=True, return_tensors="pt"), "max_new_tokens": 32}
+        assert torch.equal(program.generate(**given), model.generate(**given, do_sample=False))
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_both_entries_pass_verify_in_simulation(name):
+    assert main(["verify", "--from-pretrained", name, "--target", "ascend910b", "--simulate"]) == 0

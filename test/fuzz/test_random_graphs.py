@@ -19,6 +19,7 @@ from ascir.rewrite.rules import Plan, Rule
 from ascir.text.printer import print_module
 
 GRAPHS = 300
+pytestmark = pytest.mark.filterwarnings("ignore:an input overlaps a cache")
 
 _EMIT = """
 import sys

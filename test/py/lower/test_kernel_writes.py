@@ -71,7 +71,7 @@ def test_autograd_sees_the_write(backend):
 
 
 def test_into_has_the_type_of_the_results():
-    with pytest.raises(AscirError, match="'into' is not one tensor for each result"):
+    with pytest.raises(AscirError, match="'into' is not one tensor for each of the first results"):
         parse_module(TEXT.replace("into=[%cache]", "into=[%new]"))
 
 

@@ -12,9 +12,10 @@ from ascir.frontend.traced import from_export
 from ascir.rewrite import Options
 from ascir.targets.catalog import find_target
 from benchmarks.dry_run import dry_run
-from benchmarks.layers import compiled_hollow
+from benchmarks.layers import compiled_hollow, counted
 from benchmarks.measure import converted, relative_error
 from benchmarks.workloads.full_size import FULL_SIZE
+from benchmarks.workloads.serving import SERVING
 
 pytestmark = pytest.mark.skipif(not IS_PINNED_TORCH, reason="the counts are of one export")
 
@@ -27,6 +28,7 @@ LAYERS = {
     "flux_single": (9, 16, 520, 1152),
     "wan": (18, 33, 7900, 10240),
 }
+STEPS = {"qwen3_decode": 9, "llama3_decode": 9}
 
 
 def plan(calls):
@@ -49,7 +51,7 @@ def on_a_slower_chip(program, times):
 @torch.no_grad()
 def test_a_layer(name):
     *most, times = LAYERS[name]
-    built = [compiled_hollow(name, layers) for layers in (1, 2)]
+    built = [compiled_hollow(FULL_SIZE[name], layers) for layers in (1, 2)]
     one, two = (calls_of(compiled) for compiled, _, calls_of in built)
     assert len(plan(two)) - len(plan(one)) <= most[0]
     assert len(two) - len(one) <= most[1]
@@ -69,3 +71,11 @@ def test_a_layer(name):
     golden = wide(*converted(args, torch.float32), **converted(kwargs, torch.float32))
     ours, eager = (relative_error(run(*args, **kwargs), golden) for run in (compiled, model))
     assert ours <= 1.1 * eager
+
+
+@pytest.mark.parametrize("name", SERVING)
+def test_a_layer_of_a_decoding_step(name):
+    (_, one), (eager, two) = (counted(SERVING[name], layers) for layers in (1, 2))
+    assert (two - one).launches <= STEPS[name]
+    assert two.largest < 16e6
+    assert two.weight_bytes < 1.01 * eager.weight_bytes

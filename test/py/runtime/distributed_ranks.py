@@ -11,12 +11,13 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.nn.functional as F
+import transformers
 from harness import Backend, assert_close, export
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import ascir
-from examples import tensor_parallel
+from examples import generate, tensor_parallel
 
 RANK = int(os.environ["RANK"])
 ASCEND, CPU = Backend("ascend910b"), Backend("cpu")
@@ -98,6 +99,42 @@ def test_torch_compile_fuses_a_dtensor_model():
     plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
     parallelize_module(model, init_device_mesh("cpu", (2,)), plan)
     assert_torch_compile_fuses(model, x, expected, times=1)
+
+
+def test_a_write_to_a_frozen_dtensor_is_seen():
+    layers = torch.nn.Linear(16, 32), torch.nn.Linear(32, 16)
+    model, x = torch.nn.Sequential(*layers), torch.randn(5, 16)
+    plan = {"0": ColwiseParallel(), "1": RowwiseParallel()}
+    parallelize_module(model, init_device_mesh("cpu", (2,)), plan)
+    scaled = torch.compile(
+        lambda x: model(x) * model[1].bias.to_local().exp(),
+        backend="ascir",
+        options={"freeze": True},
+    )
+    for _ in range(2):
+        assert_close(scaled(x), model(x) * model[1].bias.to_local().exp())
+        model[1].bias.add_(1)
+
+
+def test_a_tp_plan_keeps_the_fusions_of_a_decoding_step():
+    folder = os.path.join(os.path.dirname(os.environ["STORE"]), "llama")
+    generate.small_llama().half().save_pretrained(folder)  # Only the first rank writes.
+    dist.barrier()
+    os.environ["WORLD_SIZE"], os.environ["LOCAL_RANK"] = "2", str(RANK)
+    load, steps = transformers.AutoModelForCausalLM.from_pretrained, []
+    split = {"distributed_config": transformers.DistributedConfig(tp_size=2)}
+    for model in (load(folder), load(folder, **split)):
+        expected, graphs = generate.generate(model, "static"), []
+        options = {"target": "ascend910b", "simulate": True, "on_compile": graphs.append}
+        options["freeze"] = True
+        model.forward = torch.compile(model.forward, backend="ascir", options=options)
+        got = generate.generate(model, "static")
+        assert_close(*(torch.stack(x.logits).half() for x in (got, expected)))  # It widens them.
+        steps.append(graphs[-1])
+    rules = ("merge_projections", "rope", "cache_write", "attention", "rms_norm", "swiglu")
+    for step in steps:
+        assert [step.report.applied[rule] for rule in rules] == [4, 4, 2, 2, 5, 2], step.report
+    assert collectives_in(steps[1]).count("all_reduce") == 2 * 2 + 1  # One is the embedding's.
 
 
 @pytest.mark.parametrize(

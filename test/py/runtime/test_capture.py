@@ -313,4 +313,5 @@ def test_facts_of_a_lowered_program_are_plain_data():
         "written_inputs": [1],
         "number_inputs": [],
         "written_weights": ["steps"],
+        "apart_inputs": [],
     }

@@ -33,7 +33,14 @@ def test_two_gloo_ranks(tmp_path):
     with contextlib.ExitStack() as stack:
         ranks = []
         for rank, log in enumerate(logs):
-            options = ("-xq", "-p", "no:cacheprovider", f"--basetemp={tmp_path / str(rank)}")
+            options = (
+                "-xq",
+                "--tb=short",
+                "--show-capture=no",
+                "-p",
+                "no:cacheprovider",
+                f"--basetemp={tmp_path / str(rank)}",
+            )
             process = subprocess.Popen(
                 [sys.executable, "-m", "pytest", *options, cases],
                 env=os.environ | shared | {"RANK": str(rank)},

@@ -11,6 +11,7 @@ from torch import nn
 
 import ascir
 from ascir.runtime import host_reads
+from ascir.runtime.vendor_module import STAND_INS
 from benchmarks.launches import count_launches
 from examples import paged_cache
 
@@ -351,3 +352,11 @@ def test_paged_caches_with_gaps_are_written_in_place(ascend):
     ascend.compare(
         compiled, paged(gather_by_index), wide[:, :, 0], wide[:, :, 1], *paged_inputs()[2:]
     )
+
+
+def test_an_older_torch_npu_writes_the_pages_with_aten(monkeypatch, capsys):
+    name = "npu_scatter_pa_kv_cache"
+    monkeypatch.setitem(STAND_INS, name, ("an_argument_to_come", STAND_INS[name][1]))
+    with pytest.warns(UserWarning, match=f"{name} takes no .* ATen calls run in its place"):
+        paged_cache.main()
+    assert "as in eager" in capsys.readouterr().out

@@ -5,7 +5,7 @@ To add an operator, give it cases in `contract_cases` and an entry in `OPERATORS
 
 import pytest
 import torch
-from contract_cases import activations, attention, matmul, normalization, rotary
+from contract_cases import activations, attention, caches, matmul, normalization, rotary
 from harness import TOLERANCE
 from torch import float32
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -32,6 +32,7 @@ OPERATORS = VECTOR_OPERATORS | {
     "npu_fusion_attention_v3": attention.FUSION_ATTENTION_V3,
     "npu_fused_infer_attention_score": attention.INFER_ATTENTION,
     "npu_prompt_flash_attention": attention.PROMPT_ATTENTION,
+    "npu_scatter_pa_kv_cache": caches.SCATTER_PA_KV_CACHE,
 }
 
 
@@ -52,7 +53,8 @@ def test_every_operator_has_an_entry():
 def test_a_valid_call_computes_the_documented_math(name, case):
     operator, arguments = prepare(name, **OPERATORS[name].valid[case])
     expected, dtype = OPERATORS[name].reference(**arguments), tree_leaves(arguments)[0].dtype
-    results = tree_leaves(operator(**arguments))[: len(expected)]
+    returned, written = operator(**arguments), [arguments[x] for x in OPERATORS[name].writes]
+    results = tree_leaves(written or returned)[: len(expected)]
     assert results[0].is_contiguous()
     for index, (got, want) in enumerate(zip(results, expected, strict=True)):
         if index in OPERATORS[name].undefined.get(case, ()):

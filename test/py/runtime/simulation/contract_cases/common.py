@@ -20,6 +20,8 @@ class Operator:
     """The results that a valid case must fill with NaN."""
     fp32: tuple[int, ...] = ()
     """The results that are float32 whatever the operands are."""
+    writes: tuple[str, ...] = ()
+    """The arguments that stand for its results."""
 
 
 def values(*shape, dtype=float16):
