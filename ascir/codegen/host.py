@@ -291,11 +291,12 @@ class _BlockPrinter:
         return is_cpu and not x.is_constant and all(weight.is_constant for weight in weights)
 
     def _packed_linear(self, op: PackedLinearOp, lines: Lines) -> None:
-        x, weight, bias, activation = op.arguments().values()
+        x, weight, bias, activation, packs = op.arguments().values()
         rows = sizes.product(tensor_type(x).shape[:-1])
         given = tuple(
             map(self.code, (weight, bias, activation, rows if isinstance(rows, int) else None))
         )
+        given += ("packs=False",) * (not packs)
         if given not in self.module.packed:
             name = self.module.packed[given] = self.module.names.fresh(f"{given[0]}_packed")
             self.module.load.add_wrapped(f"{name} = packed_linear(", given, ")")

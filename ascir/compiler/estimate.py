@@ -82,7 +82,9 @@ def _memory(graph: Graph, is_eager: bool) -> tuple[int, int]:
             last_use.update((owners.get(x, x), place) for x in (*op.operands, *op.results))
     weights = {argument.ssa for argument in graph.arguments if argument.is_weight}
     held, changes = 0, [0] * (len(ops) + 1)
-    packed = {op.operands[1] for op in ops if isinstance(op, PackedLinearOp)}
+    packed = {
+        op.operands[1] for op in ops if isinstance(op, PackedLinearOp) and op.arguments()["packs"]
+    }
     held += sum(bytes_of(graph.value(weight)) for weight in packed)
     for ssa, last in last_use.items():
         if not is_tensor(ssa) or ssa in weights:

@@ -10,6 +10,8 @@ from ascir.transforms.products import PRODUCTS, product_of
 
 _FEWEST_WEIGHTS = 1 << 14
 """Below this, the plain call was measured to be as fast."""
+_FEWEST_UNPACKED = 1 << 18
+_ROOTS = (*PRODUCTS, *sorted({f"aten.{name}" for name, _ in EPILOGUES.values()}))
 
 
 class PackWeights(RulePass):
@@ -19,11 +21,21 @@ class PackWeights(RulePass):
     backward = True
 
     def rules(self) -> Sequence[Rule]:
-        return [packed_linear]
+        return [packed_linear, unpacked_linear]
 
 
-@rule(*PRODUCTS, *{f"aten.{name}" for name, _ in EPILOGUES.values()})
+@rule(*_ROOTS)
 def packed_linear(root: Node) -> Plan | None:
+    return _by_the_library(root, packs=True)
+
+
+@rule(*_ROOTS)
+def unpacked_linear(root: Node) -> Plan | None:
+    """For one row, which reads each weight once, and wherever packing is switched off."""
+    return _by_the_library(root, packs=False)
+
+
+def _by_the_library(root: Node, packs: bool) -> Plan | None:
     if root.target.device != "cpu" or root.result.dtype is not DType.f32:
         return None
     node, activation = root, "none"
@@ -41,11 +53,11 @@ def packed_linear(root: Node) -> Plan | None:
         return None
     if not all(y is None or y.is_constant for y in (product.weight, product.bias)):
         return None
-    # One row reads each weight once, so there is nothing to gain by packing it.
     rows, weights = (sizes.product(x) for x in (product.x.shape[:-1], product.weight.shape))
-    if rows in (0, 1) or sizes.typical(weights) < _FEWEST_WEIGHTS or 1 in product.weight.shape:
+    if rows == 0 or (packs and rows == 1) or 1 in product.weight.shape:
         return None
-    call = PackedLinearOp.plan(
-        product.x, build.transpose(product.weight), product.bias, activation=activation
-    )
+    if sizes.typical(weights) < (_FEWEST_WEIGHTS if packs else _FEWEST_UNPACKED):
+        return None
+    weight = build.transpose(product.weight)
+    call = PackedLinearOp.plan(product.x, weight, product.bias, activation=activation, packs=packs)
     return Plan({root.result: call.result}, ["" if node is root else f"with {activation}"])

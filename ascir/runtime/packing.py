@@ -25,6 +25,8 @@ _IN_PLACE: dict[str, Linear] = {
 _ONEDNN_EPILOGUES = {"silu": ("swish", ""), "gelu": ("gelu", "none"), "gelu_tanh": ("gelu", "tanh")}
 _FEWEST_FOR_ONEDNN = 1 << 22
 """Multiplications. Its call costs about 25 us more than a plain one."""
+_LARGE = 1 << 18
+"""Weights. So many are worth that call for a single row, which MKL gives to one thread."""
 
 
 @functools.cache
@@ -36,7 +38,11 @@ def _prefers_mkl() -> bool:
 
 
 def packed_linear(
-    weight: torch.Tensor, bias: torch.Tensor | None, activation: str, rows: int | None
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str,
+    rows: int | None,
+    packs: bool = True,
 ) -> Linear:
     """It gives a new, contiguous tensor. `rows` is the number that each call has, if known."""
     finish, (columns, inner) = _IN_PLACE[activation], weight.shape
@@ -50,20 +56,24 @@ def packed_linear(
             result.contiguous() if _is_plain(result) else fit(result, shape, _dense(shape), x.dtype)
         )
 
-    fewest = max(_FEWEST_FOR_ONEDNN // columns, 1)
+    fewest = max(_FEWEST_FOR_ONEDNN // columns, 1) if weight.numel() < _LARGE else 1
     if not (
         all(x is None or _is_plain(x) for x in (weight, bias))
         and torch.backends.mkldnn.is_available()
     ):
         return plain
     addend = None if bias is None else bias.contiguous()
+    if not packs and (_prefers_mkl() or not (weight.is_contiguous() or weight.t().is_contiguous())):
+        return plain
     if rows is not None and _prefers_mkl():
         packed = torch.ops.mkl._mkl_reorder_linear_weight(weight.contiguous(), rows)
         given: tuple[object, ...] = packed, weight, addend, rows
         multiply = torch.ops.mkl._mkl_linear.default
         rest = finish
     elif rows is None or rows * inner >= fewest:
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
+        packed = (
+            torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows) if packs else weight
+        )
         name, algorithm = _ONEDNN_EPILOGUES.get(activation, ("none", ""))
         multiply, given = (
             torch.ops.mkldnn._linear_pointwise.default,

@@ -111,7 +111,9 @@ class Builder:
             raise Invalid(f"{statement}: {error}") from None
         target, *operands = TENSOR.findall(statement)
         result = self._scope[target]
-        if not torch.is_tensor(result) or result.numel() > 150_000:
+        if not torch.is_tensor(result) or result.numel() > (
+            150_000 if target[0] == "v" else 270_000
+        ):
             raise Invalid(statement)
         is_exact = all(map(self.is_exact, operands)) and target not in self.rounded
         self.values[target] = result

@@ -47,7 +47,7 @@ def _write(g, rule):
         g.extra_outputs.append(g.pick(*list(g.values)[::-1][:20]))
 
 
-_CPU_RULES = ("packed_linear",)
+_CPU_RULES = ("packed_linear", "unpacked_linear")
 
 
 def _has_writes(g):

@@ -349,6 +349,12 @@ def packed_linear(g):
 
 
 @template
+def unpacked_linear(g):
+    y = _product(g, g.tensor((1, 512), "f32"), 512, 512, "f32", g.pick(*_PRODUCTS))
+    return g.let(g.pick("{}.relu()", "F.silu({})", "-{}").format(y))
+
+
+@template
 def independent_matmuls(g):
     rows, dtype, spelling = g.rows(1, 2), _halves(g), g.pick(*_PRODUCTS)
     count = g.pick(2, 3, 2, 8)

@@ -60,18 +60,18 @@ def separate_products(
 
 
 class PackedLinearOp(FusedOp):
-    """`activation(x @ weight^T + bias)`, by a library that may lay the weight out as it likes."""
+    """`activation(x @ weight^T + bias)`, by a library that `packs` a copy of the weight, or not."""
 
     name = "npu.packed_linear"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
-        'npu::packed_linear(Tensor x, Tensor weight, Tensor? bias=None, *, str activation="none") '
-        "-> Tensor"
+        'npu::packed_linear(Tensor x, Tensor weight, Tensor? bias=None, *, str activation="none", '
+        "bool packs=True) -> Tensor"
     )
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        x, weight, bias, activation = arguments
+        x, weight, bias, activation, _ = arguments
         check(activation in ("none", *EPILOGUES), "the activation is unknown")
         check(len(x.shape) >= 2 and len(weight.shape) == 2, "it is no product with a matrix")
         check(x.shape[-1] == weight.shape[1], "the inner sizes differ")
@@ -81,7 +81,7 @@ class PackedLinearOp(FusedOp):
 
 
 @PackedLinearOp.decomposition
-def plain_linear(x: Term, weight: Term, bias: Term | None, activation: str) -> Term:
+def plain_linear(x: Term, weight: Term, bias: Term | None, activation: str, packs: bool) -> Term:
     product = build.aten("linear", x, weight, bias)
     if activation == "none":
         return product

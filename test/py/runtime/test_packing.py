@@ -65,3 +65,15 @@ def test_a_product_with_another_user_keeps_its_activation_apart():
             return (y := super().forward(x)), y.relu()
 
     assert '"relu"' not in CPU.check(Both("none"), torch.randn(128, 256)).source
+
+
+@pytest.mark.parametrize("is_intel", [False, True])
+@pytest.mark.parametrize(("rows", "disabled"), [(1, ()), (3, ["packed_linear"])])
+def test_without_a_pack_there_is_no_second_copy(monkeypatch, is_intel, rows, disabled):
+    monkeypatch.setattr("ascir.runtime.packing._prefers_mkl", lambda: is_intel)
+    model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.SiLU())
+    applied = {"packed_linear": 0, "unpacked_linear": 1}
+    compiled = Backend("cpu").check(
+        model, torch.randn(rows, 512), applied=applied, disable=disabled
+    )
+    assert compiled.report.estimate.weight_bytes == compiled.report.estimate.eager.weight_bytes
