@@ -18,7 +18,13 @@ from benchmarks.workloads.serving import SERVING
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS = 32
 # Read from the source of vllm-ascend, which was not run here.
-_BY_HAND = {"qwen3_decode": 10, "llama3_decode": 13}
+_BY_HAND = {
+    "qwen3_decode": 10,
+    "llama3_decode": 13,
+    "qwen3_w8a8": 12,
+    "qwen3_w8a16": 10,
+    "qwen3_moe": 15,
+}
 
 
 def step_table() -> Table:

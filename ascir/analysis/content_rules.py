@@ -49,6 +49,15 @@ def contents_of(term: Term, bounds: Bounds) -> Contents:
     return contents
 
 
+def is_clamped(term: Term, low: int, high: int) -> bool:
+    """Whether a `clamp` keeps it in this range. The range of a float's contents is coarser."""
+    key, given = term.definition or ("", {})
+    if Fact.RESHAPES in facts_of(key) or key == "aten.permute":
+        return is_clamped(given["self"], low, high)
+    ends = given.get("min"), given.get("max")
+    return key == "aten.clamp" and all(type(x) in (int, float) and low <= x <= high for x in ends)  # type: ignore[operator]
+
+
 def _rule_for(key: str) -> Callable[..., Contents | None] | None:
     if Fact.RESHAPES in facts_of(key):
         return _viewed
@@ -384,6 +393,9 @@ def _invert(site: _Site, x: Term) -> Contents | None:
 @_rule("logical_and", "logical_or")
 @_rule("bitwise_and", "bitwise_or", "__and__", "__or__", overloads=_BOTH)
 def _connect(site: _Site, x: Any, y: Any) -> Contents | None:
+    if site.dtype.is_integer and "and" in site.name:
+        spans = (site.operand(z, site.dtype).range for z in (x, y))
+        return site.within((0, min((high for low, high in spans if low >= 0), default=math.inf)))
     if {site.dtype, *(z.dtype for z in terms_in((x, y)))} != {DType.bool}:
         return None
     decisive = "or" in site.name
@@ -395,6 +407,14 @@ def _connect(site: _Site, x: Any, y: Any) -> Contents | None:
     return Contents.piecewise(
         site.indices, Pieces(left.constraints | right.constraints, inside, decisive)
     )
+
+
+@_rule("__rshift__.Scalar", "bitwise_right_shift.Tensor_Scalar")
+def _shift(site: _Site, x: Term, bits: Any) -> Contents | None:
+    if not (site.dtype.is_integer and type(bits) is int and 0 <= bits < 8 * site.dtype.size):
+        return None
+    low, high = site.operand(x, site.dtype).range
+    return site.within((int(low) >> bits, int(high) >> bits))
 
 
 @_rule("where.self")

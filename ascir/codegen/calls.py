@@ -6,7 +6,7 @@ from typing import Any
 from xdsl.ir import Attribute
 
 from ascir.codegen.python_values import attribute_path, python_string
-from ascir.dialects.torch import Fact, collectives, facts_of
+from ascir.dialects.torch import Fact, collectives, facts_of, vendor_operator
 from ascir.errors import AscirError
 from ascir.ir import DType, ObjectType, TensorType, describe_location, guards_in, is_tensor
 from ascir.ir.call import CallOp, literal_attribute
@@ -69,7 +69,8 @@ def spell_call(
     def code(name: str) -> str:
         return groups.get(name) or text(values[name])
 
-    given = [p for p in op.schema.parameters if p.name in op.properties]
+    spelled = vendor.changed_defaults if (vendor := vendor_operator(op.schema.name)) else ()
+    given = [p for p in op.schema.parameters if p.name in op.properties or p.name in spelled]
     positional = [p for p in op.schema.parameters if not p.keyword_only]
     # Required arguments go by position, and with them any that stands before one.
     count = max((n + 1 for n, p in enumerate(positional) if p.is_required), default=0)

@@ -4,7 +4,7 @@ from xdsl.ir import OpResult, SSAValue
 
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.torch import TorchOp, vendor_operator
-from ascir.ir import effects
+from ascir.ir import DType, effects, tensor_type
 
 
 def operands_to_cast(op: TorchOp) -> list[SSAValue]:
@@ -13,6 +13,13 @@ def operands_to_cast(op: TorchOp) -> list[SSAValue]:
     kept = (vendor.nz_weight, *op.schema.written)  # A write to a copy would be lost.
     operands = op.tensors_named([name for name in op.schema.defaults if name not in kept])
     return list(filter(_may_be_private, operands))
+
+
+def weights_for_nz(op: TorchOp) -> list[SSAValue]:
+    """Only for int8 has NZ been seen to pay on these chips."""
+    vendor = vendor_operator(op.schema.name)
+    is_int8 = tensor_type(op.operands[0]).dtype is DType.i8
+    return op.tensors_named([vendor.nz_weight]) if vendor and vendor.nz_weight and is_int8 else []
 
 
 def _may_be_private(value: SSAValue) -> bool:

@@ -25,8 +25,10 @@ from ascir.codegen.naming import ModuleNames
 from ascir.codegen.python_values import python_string, python_tuple, python_value
 from ascir.codegen.source import Lines, Names, grouped, python_size
 from ascir.dialects.kernel import Kernel, LaunchOp
-from ascir.dialects.npu.host import CheckedIndexOp, ReadOnHostOp
+from ascir.dialects.npu.host import ReadOnHostOp
 from ascir.dialects.npu.matmul import PackedLinearOp
+from ascir.dialects.npu.quantized import AtEachCallOp
+from ascir.dialects.registry import RUNTIME_CALLS
 from ascir.dialects.torch import BindOp, Fact, facts_of, find_schema
 from ascir.dialects.torch.ops import (
     SCALAR_FUNCTIONS,
@@ -65,6 +67,7 @@ _RUNTIME = (
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
     *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
     *("concatenated", "packed_linear", "checked_index", "read_on_host"),
+    *("fractal_nz", "int8_linear"),
 )
 _WORTH_REUSING = 64 << 10
 _FEW_RESULTS = 3
@@ -105,7 +108,7 @@ class _ModulePrinter:
         self.symbols = {name: self.names.fresh(name) for name in self.bounds.ranges}
         self.variables: dict[SSAValue, str] = {}
         self.packed: dict[tuple[str, ...], str] = {}
-        self.cast_at_load: dict[SSAValue, str] = {}
+        self.cast_at_load: dict[str, str] = {}
         self.modules = ModuleNames({a.ssa: a.name for a in arguments_of(function) if a.is_weight})
         self.load = Lines(depth=1)
         self.kernels = KernelTable(target, self.names, self.load)
@@ -221,7 +224,9 @@ class _BlockPrinter:
             self._higher_order(op, lines)
         elif isinstance(op, PackedLinearOp) and self._has_constant_weights(op):
             self._packed_linear(op, lines)
-        elif isinstance(op, CheckedIndexOp | ReadOnHostOp):
+        elif isinstance(op, AtEachCallOp):
+            lines.add(f"{self.module.define(op.results[0])} = {self.code(op.operands[0])}")
+        elif isinstance(op, RUNTIME_CALLS):
             arguments = list(map(self.code, op.arguments().values()))
             if isinstance(op, ReadOnHostOp):
                 arguments += ["longest=True"] * (IntType() in op.result_types)
@@ -268,6 +273,9 @@ class _BlockPrinter:
             if (condition := vendor_condition(op, code)) and not (fallback := fallback_of(op)):
                 callee = f"(torch_npu if {condition} else vendor_fallback).{schema.operator}"
             casts = {x: self._in_base_format(x) for x in formats.operands_to_cast(op)}
+            for weight in formats.weights_for_nz(op):
+                if self.graph.value(weight).is_constant:
+                    casts[weight] = self._cast_at_load(weight, "fractal_nz", "nz")
             code = functools.partial(self.module.code, standing_for=casts)
         elif joined_weights(op, self.graph):
             parts, axis = map(code, op.arguments().values())
@@ -305,14 +313,17 @@ class _BlockPrinter:
         )
 
     def _in_base_format(self, operand: SSAValue) -> str:
-        cast = f"base_format({self.code(operand)})"
         if not self.graph.value(operand).is_constant:
-            return cast
-        if operand not in self.module.cast_at_load:
-            name = self.module.names.fresh(f"{self.code(operand)}_base")
-            self.module.cast_at_load[operand] = name
+            return f"base_format({self.code(operand)})"
+        return self._cast_at_load(operand, "base_format", "base")
+
+    def _cast_at_load(self, operand: SSAValue, function: str, suffix: str) -> str:
+        cast = f"{function}({self.code(operand)})"
+        if cast not in self.module.cast_at_load:
+            name = self.module.names.fresh(f"{self.code(operand)}_{suffix}")
+            self.module.cast_at_load[cast] = name
             self.module.load.add(f"{name} = {cast}")
-        return self.module.cast_at_load[operand]
+        return self.module.cast_at_load[cast]
 
     def _may_overwrite_operand(self, op: TorchOp) -> bool:
         """Whether an elementwise function has the only use of a large temporary of its own type."""

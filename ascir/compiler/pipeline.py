@@ -19,9 +19,11 @@ from ascir.transforms.cache_writes import FuseCacheWrites
 from ascir.transforms.canonicalize import Canonicalize, CanonicalizeToFixpoint
 from ascir.transforms.decompose import Decompose
 from ascir.transforms.dense_rows import DenseRows
+from ascir.transforms.experts import FuseExperts
 from ascir.transforms.fuse_patterns import FusePatterns
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
 from ascir.transforms.matmul_all_reduce import FuseMatmulAllReduce
+from ascir.transforms.quantized_matmul import FuseQuantized
 from ascir.transforms.slice_concat import FuseSliceConcat
 from ascir.transforms.stack_sum import FuseStackSum
 
@@ -31,6 +33,8 @@ def fusions() -> Sequence[Pass]:
     # give them a second one. A decomposed stack is a cat, so stack-sum precedes slice-concat.
     return (
         DCE(),
+        FuseExperts(),
+        FuseQuantized(),
         FuseMatmulAllReduce(),
         FuseGroupedMatmul(),
         FuseStackSum(),

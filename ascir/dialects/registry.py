@@ -12,6 +12,7 @@ from xdsl.ir import Dialect, Operation
 from ascir.dialects.kernel.ops import OPERATIONS, BufferType, RowType
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.host import CheckedIndexOp, ReadOnHostOp
+from ascir.dialects.npu.quantized import AtEachCallOp, Int8LinearOp
 from ascir.dialects.torch import BindOp
 from ascir.dialects.torch.ops import ConstantOp, ScalarOp, YieldOp, overload_class
 from ascir.ir import CallOp, LiteralAttr
@@ -27,7 +28,9 @@ TORCH = Dialect(
     [LiteralAttr, TensorType, ObjectType, IntListType, *NUMBER_TYPES],
 )
 """Without the overloads, of which there is no end."""
-NPU = Dialect("npu", [*NPU_OPERATIONS, CheckedIndexOp, ReadOnHostOp])
+RUNTIME_CALLS = (CheckedIndexOp, ReadOnHostOp, Int8LinearOp)
+"""Each is the function of its name in `runtime.support`."""
+NPU = Dialect("npu", [*NPU_OPERATIONS, *RUNTIME_CALLS, AtEachCallOp])
 KERNEL = Dialect("kernel", [*OPERATIONS.values()], [BufferType, RowType])
 FIXED_OPERATIONS = {
     kind.name: kind

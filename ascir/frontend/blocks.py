@@ -22,6 +22,7 @@ from ascir.frontend import operators
 from ascir.frontend.autocast import Autocast
 from ascir.frontend.flex_attention import flex_attention, is_flex_attention
 from ascir.frontend.guards import Arithmetic, Expression
+from ascir.frontend.quantizers import written_out
 from ascir.frontend.subgraphs import expanded, steps_of
 from ascir.frontend.values import Values, model_line
 from ascir.ir import Polynomial, Size, effects, leaves, map_leaves, sizes
@@ -87,7 +88,7 @@ class BlockImporter:
                 elif is_flex_attention(node):
                     spelled = flex_attention(node)
                     known[node] = self.run(spelled.module, [known[n] for n in spelled.inputs])
-                elif autocast and (explicit := autocast.explicit(node)):
+                elif explicit := written_out(node) or (autocast and autocast.explicit(node)):
                     known[node] = self.run(explicit, [known[n] for n in node.all_input_nodes])
                 else:
                     keywords = {k: map_leaves(convert, v) for k, v in node.kwargs.items()}

@@ -16,6 +16,7 @@ import torch
 from torch.export import ExportedProgram
 
 from ascir.errors import AscirError, first_line
+from ascir.frontend.wrapped_weights import unwrapped
 from ascir.text.limits import check_text
 
 ProgramSource = ExportedProgram | str | os.PathLike[str]
@@ -26,9 +27,9 @@ _HOW_TO_EXPORT = "export the model first: torch.export.export(model, example_inp
 
 def load_program(source: object) -> ExportedProgram:
     if isinstance(source, ExportedProgram):
-        return source
+        return unwrapped(source)
     if isinstance(source, str | os.PathLike):
-        return _read(Path(source))
+        return unwrapped(_read(Path(source)))
     kind = "a state_dict or other mapping" if isinstance(source, Mapping) else type(source).__name__
     raise AscirError(f"expected an ExportedProgram or a .pt2 path, got {kind}; {_HOW_TO_EXPORT}")
 

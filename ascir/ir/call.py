@@ -95,6 +95,7 @@ class CallOp(Operation, metaclass=_Concrete):
     SCHEMA: ClassVar[Schema | None] = None
     REGIONS: ClassVar[int | None] = 0
     """How many regions the operation has; None for any number."""
+    MAY_RUN_AT_LOAD: ClassVar[bool] = True
     key: ClassVar[str]
     """The name by which rules know the operation: `aten.cat`, `npu.attention`."""
 

@@ -142,6 +142,7 @@ class Result(Term):
     @cached_property
     def is_constant(self) -> bool:
         static = not sizes.symbols_of(*self.shape) and not self.call.written
+        static &= self.call.kind.MAY_RUN_AT_LOAD
         return static and all(operand.is_constant for operand in self.call.operands)
 
 

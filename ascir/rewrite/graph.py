@@ -113,6 +113,7 @@ class Graph:
         operands = node.operands
         is_constant = (
             self.is_function
+            and op.MAY_RUN_AT_LOAD
             and all(map(_IS_CONSTANT, operands))
             and self.is_plain(op)
             and not any(self.storage.of(result).is_observed for result in op.results)

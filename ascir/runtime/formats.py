@@ -4,11 +4,12 @@ A tensor in one has ordinary strides, and stays in it through `contiguous`, but 
 out in blocks. Whatever takes a tensor's address, or its storage, must ask for `base_format` first.
 """
 
+import sys
 import weakref
 
 import torch
 
-NCHW, NHWC, ND, NCDHW = 0, 1, 2, 30
+NCHW, NHWC, ND, FRACTAL_NZ, NCDHW = 0, 1, 2, 29, 30
 _BASE_FORMATS = frozenset({NCHW, NHWC, ND, NCDHW})
 
 simulated: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
@@ -27,4 +28,19 @@ def base_format(tensor: torch.Tensor) -> torch.Tensor:
     if not is_private(tensor):
         return tensor
     cast: torch.Tensor = torch.ops.npu.npu_format_cast.default(tensor, ND)
+    return cast
+
+
+def allows_private_formats(device: torch.device) -> bool:
+    """`torch.npu.config.allow_internal_format`, which can be set but not read."""
+    if device.type != "npu":
+        return False
+    return bool(sys.modules["torch_npu"]._C._npu_getOption("ALLOW_INTERNAL_FORMAT") == b"enable")
+
+
+def fractal_nz(weight: torch.Tensor) -> torch.Tensor:
+    """A copy in the layout that products read fastest, if the process allows such formats."""
+    if 1 in weight.shape or not allows_private_formats(weight.device):
+        return weight
+    cast: torch.Tensor = torch.ops.npu.npu_format_cast.default(weight.contiguous(), FRACTAL_NZ)
     return cast

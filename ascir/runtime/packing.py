@@ -1,4 +1,4 @@
-"""Products on a CPU whose weight is packed once, in the layout that the library multiplies in."""
+"""Products on a CPU, by the library that suits them, with the weight packed once if that pays."""
 
 import functools
 import math
@@ -25,6 +25,8 @@ _IN_PLACE: dict[str, Linear] = {
 _ONEDNN_EPILOGUES = {"silu": ("swish", ""), "gelu": ("gelu", "none"), "gelu_tanh": ("gelu", "tanh")}
 _FEWEST_FOR_ONEDNN = 1 << 22
 """Multiplications. Its call costs about 25 us more than a plain one."""
+_FEW_ROWS, _CACHED = 16, 1 << 20
+"""For more rows it pays to widen int8 weights, so many at a time that they stay in the cache."""
 _LARGE = 1 << 18
 """Weights. So many are worth that call for a single row, which MKL gives to one thread."""
 
@@ -84,6 +86,27 @@ def packed_linear(
         return plain
     counts = range(fewest, sys.maxsize) if rows is None else (rows * inner,)
     return lambda x: rest(multiply(x, *given)) if x.numel() in counts and _is_plain(x) else plain(x)
+
+
+def int8_linear(x: torch.Tensor, weight: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    """See `npu.int8_linear`. The weight is never wide as a whole."""
+    (rows, inner), x = x.shape, x.contiguous()
+    is_aligned = weight.is_contiguous() and not (inner % 32 or weight.data_ptr() % 16)
+    if x.dtype is torch.bfloat16 and 0 < rows <= _FEW_ROWS and is_aligned:
+        aligned = x if x.data_ptr() % 64 == 0 else x.clone()
+        return torch._weight_int8pack_mm(aligned, weight, scale.contiguous())
+    wide, height = x.float(), max(_CACHED // max(inner, 1), 64)
+    parts = [_product(wide, part.float()) for part in weight.split(height)]
+    return (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).mul_(scale).to(x.dtype)
+
+
+def _product(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    if len(x) < 2 or _prefers_mkl() or not torch.backends.mkldnn.is_available():
+        return F.linear(x, weight)
+    result: torch.Tensor = torch.ops.mkldnn._linear_pointwise.default(
+        x, weight, None, "none", [], ""
+    )
+    return result
 
 
 def _dense(shape: tuple[int, ...]) -> tuple[int, ...]:

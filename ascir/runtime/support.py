@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves
 from ascir.runtime import collectives, vendor_fallback
 from ascir.runtime.c_library import load_c_library
 from ascir.runtime.control_flow import higher_order
-from ascir.runtime.formats import base_format
+from ascir.runtime.formats import base_format, fractal_nz
 from ascir.runtime.guards import (
     as_complex,
     check_assertion,
@@ -24,6 +24,6 @@ from ascir.runtime.guards import (
 )
 from ascir.runtime.host_reads import checked_index, read_on_host
 from ascir.runtime.memory import concatenated
-from ascir.runtime.packing import packed_linear
+from ascir.runtime.packing import int8_linear, packed_linear
 
 flatten = tree_leaves

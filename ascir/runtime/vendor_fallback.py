@@ -20,8 +20,24 @@ _TO_BNSD = {"BNSD": (0, 1, 2, 3), "BSND": (0, 2, 1, 3), "SBH": (1, 2, 0, 3)}
 
 
 def npu_grouped_matmul(
-    x: Sequence[Tensor], weight: Sequence[Tensor], *, bias: Sequence[Tensor] | None = None, **_: Any
+    x: Sequence[Tensor],
+    weight: Sequence[Tensor],
+    *,
+    bias: Sequence[Tensor] | None = None,
+    **given: Any,
 ) -> list[Tensor]:
+    if (counts := given.get("group_list")) is not None:
+        scales, offsets = (given.get(f"antiquant_{name}") for name in ("scale", "offset"))
+
+        def product(number: int, rows: Tensor) -> Tensor:
+            matrix = weight[0][number].float()
+            if scales and offsets:
+                matrix = (matrix + offsets[0][number]) * scales[0][number]
+            return (rows.float() @ matrix).to(rows.dtype)
+
+        runs = enumerate(x[0].split(counts.tolist()))
+        parts = [product(number, rows) for number, rows in runs if len(rows) or not number]
+        return [torch.cat(parts)]
     if not bias:
         return list(map(torch.mm, x, weight))
     return [

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import torch
 from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ascir.errors import AscirError, suggestion
 from ascir.runtime.memory import (
@@ -33,6 +34,18 @@ def storage_groups(values: Mapping[str, Any]) -> list[list[str]]:
     for name, value in values.items():
         groups[storage_key(value) or name].append(name)
     return list(groups.values())
+
+
+def parts_of(values: Mapping[str, Any], kept: Container[str] = ()) -> dict[str, Any]:
+    """With the plain tensors inside each wrapper in its place, such as `fc.weight.qdata`."""
+    parts = {}
+    for name, value in values.items():
+        if name in kept or not is_traceable_wrapper_subclass(value):
+            parts[name] = value
+        else:
+            inner = {f"{name}.{x}": getattr(value, x) for x in value.__tensor_flatten__()[0]}
+            parts |= parts_of({x: v for x, v in inner.items() if isinstance(v, torch.Tensor)})
+    return parts
 
 
 def stored_bytes(values: Mapping[str, Any]) -> int:
@@ -107,6 +120,8 @@ class Weights:
     def updated(self, state: Mapping[str, Any], strict: bool, device: torch.device) -> Weights:
         """With copies of the given tensors. The old ones may be a model's, so none is written."""
         groups = storage_groups(self.values)
+        if isinstance(state, dict):
+            state = parts_of(state, kept=self.values)
         self._check(state, strict, groups)
         values = dict(self.values)
         # The largest go first, while there is room for a mapped file's pages beside the copy.

@@ -28,7 +28,11 @@ def _require_function(
     name: str, result: DType, operand: DType, target: str, support: KernelSupport
 ) -> None:
     for dtype in (result, operand):
-        require(dtype in support.computes, f"kernels for {target} do not compute in {dtype}")
+        is_conversion = name == "cast" and {result, operand} == {DType.i8, DType.f32}
+        require(
+            dtype in support.computes or is_conversion,
+            f"kernels for {target} do not compute in {dtype}",
+        )
     require(name not in support.slow_functions, f"ATen's {name} is faster on {target}")
     is_single_only = name in FUNCTIONS and FUNCTIONS[name].typing is Typing.F32
     require(result is DType.f32 or not is_single_only, f"kernels have {name} in f32 only")

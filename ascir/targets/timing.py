@@ -68,7 +68,11 @@ class Speeds:
         return size / self.bandwidth
 
     def multiplying(self, flops: float, dtype: DType) -> float:
-        rates = {DType.f16: self.f16_flops, DType.bf16: self.bf16_flops}
+        rates = {
+            DType.f16: self.f16_flops,
+            DType.bf16: self.bf16_flops,
+            DType.i8: 2 * self.f16_flops,
+        }
         return flops / rates.get(dtype, self.f32_flops)
 
     def call(self, moved: int, computing_us: float = 0) -> Cost:

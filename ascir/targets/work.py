@@ -11,11 +11,14 @@ from ascir.targets.catalog import Target
 from ascir.targets.timing import Speeds
 
 _LEFT_FACTORS = {
-    **dict.fromkeys(("aten.mm", "aten.bmm", "aten.matmul"), "self"),
+    **dict.fromkeys(
+        ("aten.mm", "aten.bmm", "aten.matmul", "aten._int_mm", "aten._grouped_mm"), "self"
+    ),
     "aten.addmm": "mat1",
     "aten.baddbmm": "batch1",
     "aten.linear": "input",
-    "npu.packed_linear": "x",
+    **dict.fromkeys(("npu.packed_linear", "npu.int8_linear"), "x"),
+    **dict.fromkeys(("npu.int8_matmul", "npu.weight_only_matmul"), "x"),
 }
 GROUPING_LOSS = 1.12
 """The vendor measured a group of three wide products so much slower than the separate calls."""
@@ -63,8 +66,8 @@ def _sdpa_us(arguments: Mapping[str, Any], speeds: Speeds, is_npu: bool) -> floa
 def computing_us(key: str, arguments: Mapping[str, Any], result: Term, target: Target) -> float:
     speeds = target.speeds
     if key in _LEFT_FACTORS:
-        inner = arguments[_LEFT_FACTORS[key]].shape[-1]
-        return product_us(result, inner, speeds)
+        x = arguments[_LEFT_FACTORS[key]]
+        return speeds.multiplying(2 * elements(result) * sizes.typical(x.shape[-1]), x.dtype)
     if key.startswith("aten.conv") and "weight" in arguments:
         is_transposed = "transpose" in key or arguments.get("transposed")
         taps = math.prod(map(sizes.typical, arguments["weight"].shape[1:]))

@@ -47,6 +47,8 @@ def cast(node: Node) -> Term | None:
         return None
     if x.dtype is dtype:
         return build.aten("clone", x) if options.get("copy") or node.key == "aten._to_copy" else x
+    if dtype.is_integer and x.made_by("aten.full") and x.contents.constant == 0:
+        return build.full(x.shape, 0, dtype)
     result = build.cast(x, dtype)
     return None if node.is_spelled_as(result) else result
 

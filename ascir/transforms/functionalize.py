@@ -5,12 +5,14 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from ascir.dialects.registry import operation_class
 from ascir.dialects.torch import Fact, TorchOp, collectives, facts_of, find_schema, is_wait
-from ascir.ir import effects, is_tensor, shapes, sizes, tensor_type
+from ascir.ir import DType, effects, is_tensor, shapes, sizes, tensor_type
 from ascir.ir.call import tensors_in
 from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.rewrite import Pass, PassContext
 from ascir.rewrite.commit import erase_dead
 from ascir.rewrite.graph import blocks_of
+
+_FILLING = {"aten.index_copy_": "empty", "aten.scatter_.value": "zeros"}
 
 
 class Functionalize(Pass):
@@ -140,6 +142,9 @@ def _pure_form(op: TorchOp) -> str | None:
     if pure is None or list(pure.defaults) != list(schema.defaults):
         return None
     facts = facts_of(pure.name)
+    if op.key in _FILLING:  # The pure form copies its target, which a blank one can afford.
+        maker = op.operands[0].owner
+        return pure.name if isinstance(maker, TorchOp) and _FILLING[op.key] in maker.key else None
     if "pointwise" not in pure.tags and Fact.ELEMENTWISE not in facts:
         return None
     if not is_tensor(op.results[0]):
@@ -147,6 +152,8 @@ def _pure_form(op: TorchOp) -> str | None:
     # In place, the result is cast to the target's dtype. The pure form must give that by itself.
     dtype = tensor_type(op.results[0]).dtype
     others = {tensor_type(x).dtype for x in tensors_in(tuple(op.operands))} - {dtype}
+    if dtype is DType.f32 and tensor_type(op.results[0]).shape:
+        others -= {DType.f16, DType.bf16}
     keeps_dtype = Fact.ELEMENTWISE in facts or not (others or Fact.PREDICATE in facts)
     return pure.name if keeps_dtype else None
 
@@ -163,7 +170,8 @@ def _is_private(op: TorchOp, earlier: set[Operation], target: SSAValue) -> bool:
         waits = is_wait(producer)
         if not (waits or effects.is_pure(producer) or collectives.is_functional(producer.schema)):
             return False
-        if not waits and producer.key not in ("aten.detach", "aten.dropout"):
+        is_same = producer.key in ("aten.detach", "aten.dropout")
+        if not (waits or is_same or Fact.RESHAPES in facts_of(producer.key)):
             return not effects.may_alias(producer)
         op, target = producer, producer.operands[0]
     return False

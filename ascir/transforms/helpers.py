@@ -1,6 +1,7 @@
 """What several rules need to ask of a value."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ascir.dialects.torch import build
 from ascir.ir import Call, Size, Term
@@ -63,4 +64,18 @@ def viewed_alike(x: Term, views: Sequence[Node]) -> Term:
             if is_permute
             else build.reshape(x, view.result.shape)
         )
+    return x
+
+
+def operand_of(x: Any, key: str, *rest: Any) -> Any:
+    """The first argument of the call that made `x`, if the next ones are these. Else None."""
+    if not isinstance(x, Value) or (node := x.made_by(key)) is None:
+        return None
+    first, *others = node.all_args().values()
+    return first if others[: len(rest)] == list(rest) else None
+
+
+def behind_reshapes(x: Value) -> Value:
+    while source := operand_of(x, "aten.reshape"):
+        x = source
     return x

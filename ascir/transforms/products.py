@@ -5,13 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ascir.dialects.torch import build
-from ascir.ir import Refusal, Term, require
+from ascir.ir import Refusal, TensorType, Term, require, terms_in
 from ascir.rewrite import Node, Value
 from ascir.rewrite.costs import cost_of_node
 from ascir.targets.work import GROUPING_LOSS
 from ascir.transforms.helpers import per_channel
 
 PRODUCTS = ("aten.mm", "aten.addmm", "aten.matmul", "aten.linear")
+QUANTIZED = {
+    "npu.int8_matmul": ("weight", "offset", "scale", "bias"),
+    "npu.weight_only_matmul": ("weight", "scale", "zero", "bias"),
+}
+"""Each with the arguments whose last axis is the columns."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +27,24 @@ class Product:
     """As [inputs, outputs]."""
     bias: Term | None
 
+    @property
+    def parameters(self) -> list[Term]:
+        names = QUANTIZED.get(self.node.key, ())
+        return terms_in([self.node.args(*names), self.weight, self.bias])
+
+    def of(self, x: Term) -> Term:
+        """The same product of another input."""
+        if self.node.key not in QUANTIZED:
+            return linear(x, self.weight, self.bias)
+        kind = TensorType.of((*x.shape[:-1], self.weight.shape[1]), self.node.result.dtype)
+        return self.node.changed([kind], x=x).result
+
 
 def read_product(node: Node) -> Product:
     """The bias is as the call has it, of any shape."""
     arguments = list(node.all_args().values())
+    if node.key in QUANTIZED:
+        return Product(node, *node.args("x", "weight", "bias"))
     if node.key == "aten.addmm":
         bias, x, weight, beta, alpha = arguments
         require(beta == alpha == 1, "alpha or beta is not 1")

@@ -46,12 +46,9 @@ class Case:
 def _example(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     if dtype in (torch.int32, torch.int64):  # Indices: small, and distinct within a row.
         return torch.rand(shape).argsort(-1).to(dtype)
-    normal = torch.randn(shape)
-    return (
-        normal > -0.5
-        if dtype is torch.bool
-        else (normal * (32 if dtype is torch.int8 else 1)).to(dtype)
-    )
+    if dtype is torch.int8:
+        return torch.randint(-8, 8, shape, dtype=dtype)  # So that they may stand for int4.
+    return torch.randn(shape) > -0.5 if dtype is torch.bool else torch.randn(shape).to(dtype)
 
 
 def _rms_norm(x: Tensor, weight: Tensor) -> Tensor:

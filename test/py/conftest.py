@@ -86,6 +86,9 @@ def recorded(monkeypatch):
                 results = operator(*args, **kwargs)
                 entry = {"args": args, "kwargs": kwargs, "results": tree_leaves(results)}
                 entry = tree_map_only(torch.Tensor, _describe, entry)
+                entry = tree_map_only(
+                    torch.dtype, lambda x: {"dtype": str(x).removeprefix("torch.")}, entry
+                )
                 _record("calls", json.dumps({"operator": name, "series": series, **entry}), ".json")
                 return results
 

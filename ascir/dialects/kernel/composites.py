@@ -2,7 +2,8 @@
 
 import math
 
-from ascir.dialects.kernel.formulas import Formula, apply, reduce
+from ascir.dialects.kernel.formulas import Apply, Formula, apply, reduce
+from ascir.ir import DType
 
 # tanh(x) = x + x^3 * P(x^2) for |x| < 0.625, by a least-squares fit; highest power first.
 _TANH_SERIES = (-0.00570404403, 0.020637863, -0.0537391571, 0.133314318, -0.333332813)
@@ -45,3 +46,17 @@ def standardised(x: Formula, eps: float) -> Formula:
     nearly = x - reduce("mean", x)
     centred = nearly - reduce("mean", nearly)
     return centred * apply("rsqrt", reduce("mean", centred * centred) + eps)
+
+
+def rounded(x: Formula) -> Formula:
+    """To the nearest integer, with ties to even. Triton has no such function on every device."""
+    below = apply("floor", x)
+    rest, is_odd = x - below, apply("ne", apply("floor", below * 0.5) * 2.0, below)
+    is_up = apply("or", apply("gt", rest, 0.5), apply("and", apply("eq", rest, 0.5), is_odd))
+    nearest = apply("select", is_up, below + 1.0, below)
+    return apply("select", apply("eq", nearest, 0.0), x * 0.0, nearest)
+
+
+def as_int8(x: Formula) -> Formula:
+    """For values that int8 can hold. NaN gives 0, as on the processors that torch runs on."""
+    return Apply(x.shape, DType.i8, (apply("select", apply("eq", x, x), x, 0.0),), "cast")

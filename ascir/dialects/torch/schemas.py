@@ -32,6 +32,8 @@ class VendorOperator:
     """Whether it treats each row of the last axis alike, at any rank."""
     nz_weight: str | None = None
     """The argument that it is fastest with in NZ."""
+    changed_defaults: tuple[str, ...] = ()
+    """The arguments whose default differs between releases, so that a call must spell them."""
     why_not_captured: Callable[[str | None, Mapping[str, Any]], str | None] | None = None
     """From the series and the arguments."""
     computing_us: Callable[[Mapping[str, Any], Any], float] | None = None

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from ascir.runtime import formats
 from ascir.runtime.memory import Layout, has_memory
 
-NC1HWC0, FRACTAL_NZ = 3, 29
+NC1HWC0, FRACTAL_NZ = 3, formats.FRACTAL_NZ
 
 
 def format_of(tensor: torch.Tensor) -> int:

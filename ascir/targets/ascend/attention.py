@@ -4,7 +4,8 @@ The vendor's operators drop a key where the mask is true, scale by 1 unless told
 need a mask tensor even to be causal. What they give a query with no key is not documented.
 """
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -151,7 +152,7 @@ def _static_heads(q: Term, k: Term, v: Term, max_depth: int) -> tuple[int, int, 
     assert isinstance(heads, int) and isinstance(key_heads, int) and isinstance(depth, int)
     require(1 <= heads <= 256, f"there are {heads} heads, not 1 to 256")
     require(1 <= depth <= max_depth, f"the depth, {depth}, is not 1 to {max_depth}")
-    require(v.shape[3] == depth, "key and value differ in depth")
+    require(v.shape[3] == depth, "the values are deeper than the keys")
     return heads, key_heads, depth
 
 
@@ -221,7 +222,22 @@ def _position_bias(query: Query, q: Term, k: Term, scale: float) -> Term | None:
     return build.contiguous(build.expand(bias, (batch, q.shape[1], queries, k.shape[2])))
 
 
+def _with_shallow_values(attend: Callable[..., Term]) -> Callable[..., Term]:
+    """The vendor's pages disagree on values shallower than the keys, so those get zeros added."""
+
+    @functools.wraps(attend)
+    def padded(query: Query, q: Term, k: Term, v: Term, *rest: Any) -> Term:
+        if not query.bounds.at_most(v.shape[3] + 1, k.shape[3]):
+            return attend(query, q, k, v, *rest)
+        zeros = build.full((), 0, v.dtype)
+        wide = build.cat([v, build.expand(zeros, (*v.shape[:3], k.shape[3] - v.shape[3]))], 3)
+        return build.narrow(attend(query, q, k, wide, *rest), 3, 0, v.shape[3])
+
+    return padded
+
+
 @implementation("npu.attention", quality=Quality.VENDOR)
+@_with_shallow_values
 def npu_fusion_attention(
     query: Query,
     q: Term,
@@ -296,6 +312,7 @@ def _is_decoding(query: Query) -> bool:
 
 
 @implementation("npu.attention", quality=Quality.VENDOR, suits=_is_decoding)
+@_with_shallow_values
 def npu_fused_infer_attention_score(
     query: Query,
     q: Term,
@@ -381,6 +398,7 @@ def npu_paged_attention_score(
 
 
 @implementation("npu.attention", quality=Quality.VENDOR)
+@_with_shallow_values
 def npu_prompt_flash_attention(
     query: Query,
     q: Term,

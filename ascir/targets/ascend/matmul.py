@@ -17,8 +17,8 @@ _MAX_SIZE = 2**31 - 1
 
 def _grouped_us(given: Mapping[str, Any], speeds: Speeds) -> float:
     def alone(x: Term, weight: Term) -> float:
-        reading = speeds.moving(x.dtype.size * (elements(x) + elements(weight)))
-        return max(reading, product_us(x, weight.shape[1], speeds))
+        reading = speeds.moving(sum(y.dtype.size * elements(y) for y in (x, weight)))
+        return max(reading, product_us(x, weight.shape[-1], speeds))
 
     return GROUPING_LOSS * sum(map(alone, given["x"], given["weight"]))
 

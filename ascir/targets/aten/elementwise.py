@@ -7,7 +7,7 @@ chain therefore overflows, compares and cancels as the separate operations would
 from typing import Any
 
 from ascir.dialects.kernel import FUNCTIONS, formulas
-from ascir.dialects.kernel.composites import activated, scaled, sigmoid, tanh
+from ascir.dialects.kernel.composites import activated, rounded, scaled, sigmoid, tanh
 from ascir.dialects.kernel.formulas import Formula, apply, constant, read
 from ascir.ir import DType, Term, require
 from ascir.targets.inventory import Query, kernel
@@ -95,6 +95,11 @@ def function(query: Query, x: Term) -> Formula:
 def exact_function(query: Query, x: Term) -> Formula:
     require(x.dtype is query.result.dtype, "the dtype changes")
     return apply(_function_of(query), _real(query, x)).to(query.result.dtype)
+
+
+@kernel("aten.round")
+def round_(query: Query, x: Term) -> Formula:
+    return rounded(_real(query, x)).to(query.result.dtype)
 
 
 @kernel("aten.reciprocal", "aten.sigmoid", "aten.silu", "aten.tanh")

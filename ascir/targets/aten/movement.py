@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ascir.analysis.content_rules import is_clamped
 from ascir.dialects.kernel import formulas
+from ascir.dialects.kernel.composites import as_int8
 from ascir.dialects.kernel.formulas import Axis, Formula, Lookup, Reindex, read
 from ascir.ir import Device, DType, Size, Term, layouts, require, shapes
 from ascir.targets.inventory import Query, kernel
@@ -66,6 +68,8 @@ def overwrite(query: Query, destination: Term, source: Any) -> Formula:
 
 @kernel("aten._to_copy")
 def cast(query: Query, x: Term, dtype: Any) -> Formula:
+    if query.result.dtype is DType.i8 and x.dtype.is_float and is_clamped(x, -128, 127):
+        return as_int8(read(x).widened())
     return read(x).to(query.result.dtype)
 
 

@@ -1,16 +1,25 @@
 """Projections of one input, such as Q, K and V or gate and up, become one product."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascir.dialects.torch import build
-from ascir.ir import Refusal, Term, layouts, require, sizes
+from ascir.ir import Refusal, TensorType, Term, calls_behind, layouts, require, sizes
 from ascir.rewrite import Node, Plan, Value, launches_of, planned_launches, rule
 from ascir.rewrite.costs import bytes_of, cost_of_node, cost_of_terms
 from ascir.targets.inventory import Quality, operations_with
 from ascir.targets.work import GROUPING_LOSS
 from ascir.transforms.helpers import COMBINE
-from ascir.transforms.products import PRODUCTS, Product, is_launch_bound, linear, product_of
+from ascir.transforms.products import (
+    PRODUCTS,
+    QUANTIZED,
+    Product,
+    is_launch_bound,
+    linear,
+    product_of,
+)
 
+_PRODUCTS = (*PRODUCTS, *QUANTIZED)
 _LOOK_BACK = 400
 _LOOK_AHEAD = 64
 _TYPICAL_BATCH = 8
@@ -67,8 +76,8 @@ def _assess(product: Product) -> _Member | None:
                 member.extra_us += speeds.moving(2 * bytes_of(view)) * (1 / speeds.kernel_share - 1)
             else:
                 member.has_kernel |= user.key.startswith("npu.")
-        elif target.device == "npu" or user.key not in (*_ATTENTION, *PRODUCTS):
-            member.copied += 2 * bytes_of(view) * (user.key not in PRODUCTS)
+        elif target.device == "npu" or user.key not in (*_ATTENTION, *_PRODUCTS):
+            member.copied += 2 * bytes_of(view) * (user.key not in _PRODUCTS)
             member.extra_us += speeds.moving(2 * bytes_of(view)) / speeds.kernel_share
     return member
 
@@ -78,9 +87,9 @@ def _meeting_points(node: Node) -> set[Node]:
     found, seen, pending = set(), {node}, [node]
     while pending and len(seen) < _LOOK_AHEAD:
         for user in (user for result in pending.pop(0).results for user in result.users):
-            product = product_of(user) if user.key in PRODUCTS else None
+            product = product_of(user) if user.key in _PRODUCTS else None
             inner, columns = map(sizes.typical, product.weight.shape) if product else (0, 0)
-            if user.key in _ATTENTION or (user.key in PRODUCTS and 8 * inner >= columns):
+            if user.key in _ATTENTION or (user.key in _PRODUCTS and 8 * inner >= columns):
                 found.add(user)
             elif user not in seen:
                 seen.add(user)
@@ -88,15 +97,48 @@ def _meeting_points(node: Node) -> set[Node]:
     return found
 
 
+def _side_by_side(parts: Sequence[Term]) -> Term:
+    """They are joined as they are stored, so that each can stay a part of the whole."""
+    if parts[-1].rank == 2 and layouts.is_transposed(parts[-1]):
+        return build.transpose(build.cat(list(map(build.transpose, parts)), 0))
+    return build.cat(parts, parts[-1].rank - 1)
+
+
+def _scheme(product: Product) -> object:
+    """What products must share to become one."""
+    if (columns := QUANTIZED.get(product.node.key)) is None:
+        return None
+    given = product.node.all_args()
+    rows = [x and x.shape[:-1] for x in product.node.args("scale")]
+    return product.node.key, rows, [x for name, x in given.items() if name not in columns]
+
+
+def _merged_quantized(products: list[Product]) -> Term:
+    node, joined = products[-1].node, {}
+    for name in QUANTIZED[node.key]:
+        parts = [product.node.arg(name) for product in products]
+        if like := next(filter(None, parts), None):
+            shapes = ((*like.shape[:-1], p.weight.shape[1]) for p in products)
+            joined[name] = _side_by_side(
+                [
+                    x or build.full(shape, 0, like.dtype)
+                    for x, shape in zip(parts, shapes, strict=True)
+                ]
+            )
+    shape = (*node.result.shape[:-1], joined["weight"].shape[1])
+    return node.changed([TensorType.of(shape, node.result.dtype)], **joined).result
+
+
 def _merged(products: list[Product]) -> Term:
-    """The weights are joined as they are stored, so that each can stay a part of the whole."""
-    last = products[-1]
-    if layouts.is_transposed(last.weight):
-        weight = build.transpose(build.cat([build.transpose(p.weight) for p in products], 0))
-    else:
-        weight = build.cat([p.weight for p in products], 1)
+    if (last := products[-1]).node.key in QUANTIZED:
+        return _merged_quantized(products)
+    weight = _side_by_side([product.weight for product in products])
     biases = [p.bias or build.full(p.weight.shape[1:], 0, last.x.dtype) for p in products]
     return linear(last.x, weight, build.cat(biases, 0) if any(p.bias for p in products) else None)
+
+
+def _may_be_grouped(product: Product) -> bool:
+    return product.node.key in PRODUCTS and is_launch_bound(product.node)
 
 
 def _gain_us(members: list[_Member]) -> float:
@@ -106,7 +148,7 @@ def _gain_us(members: list[_Member]) -> float:
     if (
         target.series
         and target.series != "310P"
-        and all(is_launch_bound(m.product.node) for m in members)
+        and all(_may_be_grouped(m.product) for m in members)
     ):
         apart -= (len(members) - 1) * call.us  # They would be grouped.
         apart += (GROUPING_LOSS - 1) * (apart - call.us)
@@ -128,12 +170,12 @@ def _candidate(node: Node) -> Product | None:
     return None if is_tower else product_of(node)
 
 
-@rule(*PRODUCTS, stage=COMBINE)
+@rule(*_PRODUCTS, stage=COMBINE)
 def merge_projections(root: Node) -> Plan | None:
     """Projections of one input become one product, where that is estimated to be faster."""
     if (last := _candidate(root)) is None or last.x.is_only_used_once:
         return None
-    near = (node for node in root.preceding(_LOOK_BACK) if node.key in PRODUCTS)
+    near = (node for node in root.preceding(_LOOK_BACK) if node.key in _PRODUCTS)
     siblings = (_candidate(node) for node in near if last.x in node.operands)
     # A large result that waits for a later user would only hold memory.
     meeting = _meeting_points(root)
@@ -142,6 +184,7 @@ def merge_projections(root: Node) -> Plan | None:
         for p in siblings
         if p
         and p.x is last.x
+        and _scheme(p) == _scheme(last)
         and (
             (_is_host_bound(root) and _is_host_bound(p.node)) or meeting == _meeting_points(p.node)
         )
@@ -149,7 +192,7 @@ def merge_projections(root: Node) -> Plan | None:
     if not products:
         return None
     products.append(last)
-    is_fixed = all(x is None or x.is_constant for p in products for x in (p.weight, p.bias))
+    is_fixed = all(x.is_constant for p in products for x in p.parameters)
     require(is_fixed, "the weights are no constants, so they cannot be joined at load")
     # With a symbolic length too, a batch is taken to be small.
     symbols = [name for name in map(sizes.name_of, last.x.shape) if name]
@@ -160,7 +203,7 @@ def merge_projections(root: Node) -> Plan | None:
         saving = root.target.speeds.call(0).us
         cheap = [m for m in members if m.extra_us < saving * (1 + m.vendor_calls)]
         if members[-1] not in cheap or len(cheap) < 2 or (gain := _gain_us(cheap)) <= 0:
-            if all(is_launch_bound(product.node) for product in products):
+            if all(map(_may_be_grouped, products)):
                 return None  # They may still be grouped.
             loss = max(-_gain_us(members), members[-1].extra_us - saving)
             raise Refusal(
@@ -168,6 +211,8 @@ def merge_projections(root: Node) -> Plan | None:
                 f"their users would need, one product would take an estimated {loss:.0f} us more"
             )
     merged = _merged([member.product for member in cheap])
+    if root.key in QUANTIZED and root.target.device == "npu":
+        root.implementations(calls_behind([merged])[-1]).require(Quality.VENDOR)
     replacements: dict[Value, Term] = {}
     start: sizes.Size = 0
     for product in (member.product for member in cheap):

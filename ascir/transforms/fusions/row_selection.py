@@ -4,7 +4,7 @@ from ascir.dialects.torch import build
 from ascir.ir import Term, sizes
 from ascir.rewrite import Node, Plan, Value, rule
 from ascir.transforms.helpers import COMBINE, viewed, viewed_alike
-from ascir.transforms.products import PRODUCTS, linear, product_of
+from ascir.transforms.products import PRODUCTS, product_of
 
 
 def _by_row(condition: Term, shape: sizes.Shape, views: list[Node]) -> Term | None:
@@ -26,13 +26,11 @@ def _is_or_feeds_a_sum(node: Node) -> bool:
     return node.key == "aten.add.Tensor"
 
 
-@rule(*PRODUCTS, stage=COMBINE - 1)
+@rule(*PRODUCTS, "npu.weight_only_matmul", stage=COMBINE - 1)
 def row_selection(root: Node) -> Plan | None:
     """Attention's zeros for a query with no key are chosen after the output projection."""
     product = product_of(root)
-    if product is None or not all(
-        x is None or x.is_constant for x in (product.weight, product.bias)
-    ):
+    if product is None or not all(x.is_constant for x in product.parameters):
         return None
     x: Value = product.x
     views = []
@@ -53,6 +51,6 @@ def row_selection(root: Node) -> Plan | None:
     if (rows := _by_row(condition, x.shape, views)) is None:
         return None
     # Computed once, at load. It is the bias, unless a weight is infinite.
-    of_zeros = linear(build.full((1, inner), 0, x.dtype), product.weight, product.bias)
-    projected = linear(viewed_alike(kept, views), product.weight, product.bias)
+    of_zeros = product.of(build.full((1, inner), 0, x.dtype))
+    projected = product.of(viewed_alike(kept, views))
     return Plan({root.result: build.where(rows, projected, of_zeros, root.result.dtype)})

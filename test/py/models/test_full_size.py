@@ -7,6 +7,7 @@ import pytest
 import torch
 from harness import IS_PINNED_TORCH
 
+import ascir
 from ascir.compiler.api import compile_traced
 from ascir.frontend.traced import from_export
 from ascir.rewrite import Options
@@ -28,7 +29,14 @@ LAYERS = {
     "flux_single": (9, 16, 520, 1152),
     "wan": (18, 33, 7900, 10240),
 }
-STEPS = {"qwen3_decode": 9, "llama3_decode": 9}
+STEPS = {
+    "qwen3_decode": 9,
+    "llama3_decode": 9,
+    "qwen3_w8a8": 11,
+    "qwen3_w8a16": 9,
+    "qwen3_moe": 14,
+    "deepseek_mla": 14,
+}
 
 
 def plan(calls):
@@ -77,5 +85,12 @@ def test_a_layer(name):
 def test_a_layer_of_a_decoding_step(name):
     (_, one), (eager, two) = (counted(SERVING[name], layers) for layers in (1, 2))
     assert (two - one).launches <= STEPS[name]
-    assert two.largest < 16e6
+    assert two.largest < 16e6 or "mla" in name  # That model expands its whole cache.
     assert two.weight_bytes < 1.01 * eager.weight_bytes
+
+
+@pytest.mark.parametrize("name", ["qwen3_w8a8", "qwen3_w8a16", "qwen3_moe", "deepseek_mla"])
+def test_a_small_step_passes_verify(name):
+    program = torch.export.export(*SERVING[name](2, small=True))
+    result = ascir.verify(program, target="ascend910b", simulate=True, expect={"attention": 2})
+    assert result.ok, result

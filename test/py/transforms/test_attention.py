@@ -154,3 +154,10 @@ def test_multihead_attention(ascend, packed, batch_first, need_weights):
     if not need_weights:
         ascend.check(model, *args, disable=["attention"], applied={"decompose": 1})
     ascend.check(model, *args, applied={"attention": int(not need_weights)})
+
+
+@pytest.mark.parametrize("queries", [1, 16])
+def test_values_may_be_shallower_than_keys(ascend, queries):
+    q, k, v = (torch.randn(2, 4, *sizes).half() for sizes in ((queries, 48), (16, 48), (16, 32)))
+    attend = torch.nn.functional.scaled_dot_product_attention
+    ascend.check(attend, q, k, v, applied={"attention": 1})

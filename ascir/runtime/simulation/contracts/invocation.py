@@ -67,6 +67,8 @@ class Contract:
     since: str = OLDEST_TORCH_NPU
     first_newer: str | None = None
     """The oldest release's schema ends before this argument."""
+    inserted: tuple[str, ...] = ()
+    """The keywords before that which it lacks too. They are not simulated."""
     has_legacy_form: bool = False
     """Then it takes any format."""
     nz_weight: str | None = None

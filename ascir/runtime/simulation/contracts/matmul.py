@@ -5,11 +5,45 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation, contract
+from ascir.runtime.simulation.contracts.invocation import FLOATS, HALVES, Invocation, contract
 
 
 def _is_transposed(x: Tensor) -> bool:
     return not x.is_contiguous() and x.stride(0) == 1
+
+
+def _by_expert(call: Invocation) -> Any:
+    call.require_series("A2", "A3")
+    require, counts, quantising = (
+        call.require,
+        call["group_list"],
+        ("antiquant_scale", "antiquant_offset"),
+    )
+    call.allow_only("group_type", "group_list", "group_list_type", "split_item", *quantising)
+    is_single = len(call["x"]) == len(call["weight"]) == 1 and call["split_item"] in (2, 3)
+    require(is_single, "group_type=0 is simulated for one x, one weight and one result")
+    (x,), (weight,) = call["x"], call["weight"]
+    require((x.dim(), weight.dim()) == (2, 3), "x must be [M, K] and the weight [E, K, N]")
+    require(
+        x.dtype in FLOATS and x.numel() and x.is_contiguous(), "x must be dense floats, not empty"
+    )
+    require(x.shape[1] == weight.shape[1] and max(weight.shape) < 65536, "K or N does not fit")
+    require(weight.is_contiguous() or weight.mT.is_contiguous(), "the weight must be dense")
+    require(call["group_list_type"] == 1 and counts is not None, "only counts are simulated")
+    require(
+        (counts.dtype, counts.shape) == (torch.int64, weight.shape[:1]),
+        "group_list must be int64 [E]",
+    )
+    require(2 <= len(counts) <= 1024, "it takes 2 to 1024 counts")
+    require(counts.min() >= 0 and counts.sum() == len(x), "the groups must cover all rows")
+    for name in quantising:
+        found = [(y.dtype, y.shape) for y in call[name] or ()]
+        is_int8 = weight.dtype is torch.int8 and x.dtype in HALVES
+        require(
+            found == [(x.dtype, weight.shape[::2])] * is_int8, f"{name} is [E, N], for int8 weights"
+        )
+        require(is_int8 or weight.dtype is x.dtype, "the dtypes differ")
+    return call.compute()
 
 
 @contract(
@@ -27,8 +61,10 @@ def npu_grouped_matmul(call: Invocation) -> Any:
     require, inputs, weights, biases = call.require, call["x"], call["weight"], call["bias"]
     require(call["group_type"] is not None, "group_type must be given")
     require(call["act_type"] == 0, "act_type must be 0 without quantization")
+    if call["group_type"] == 0:
+        return _by_expert(call)
     call.allow_only("bias", "group_type")
-    require(call["group_type"] == -1, "only group_type=-1 is simulated")
+    require(call["group_type"] == -1, "only group_type=-1 and 0 are simulated")
     require(call.series in ("A2", "A3", "950"), f"{call.series} has no group_type=-1")
     require(1 <= len(inputs) <= 128, "it takes 1 to 128 groups")
     require(len(weights) == len(inputs), "x and weight differ in length")

@@ -5,7 +5,16 @@ To add an operator, give it cases in `contract_cases` and an entry in `OPERATORS
 
 import pytest
 import torch
-from contract_cases import activations, attention, caches, matmul, normalization, rotary
+from contract_cases import (
+    activations,
+    attention,
+    caches,
+    experts,
+    matmul,
+    normalization,
+    quantized,
+    rotary,
+)
 from harness import TOLERANCE
 from torch import float32
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -33,6 +42,13 @@ OPERATORS = VECTOR_OPERATORS | {
     "npu_fused_infer_attention_score": attention.INFER_ATTENTION,
     "npu_prompt_flash_attention": attention.PROMPT_ATTENTION,
     "npu_scatter_pa_kv_cache": caches.SCATTER_PA_KV_CACHE,
+    "npu_quant_matmul": quantized.QUANT_MATMUL,
+    "npu_weight_quant_batchmatmul": quantized.WEIGHT_QUANT,
+    "npu_convert_weight_to_int4pack": quantized.INT4PACK,
+    "npu_moe_gating_top_k_softmax": experts.SOFTMAX_GATE,
+    "npu_moe_gating_top_k": experts.SIGMOID_GATE,
+    "npu_moe_init_routing_v2": experts.ROUTING,
+    "npu_moe_token_unpermute": experts.UNPERMUTE,
 }
 
 
@@ -53,12 +69,16 @@ def test_every_operator_has_an_entry():
 def test_a_valid_call_computes_the_documented_math(name, case):
     operator, arguments = prepare(name, **OPERATORS[name].valid[case])
     expected, dtype = OPERATORS[name].reference(**arguments), tree_leaves(arguments)[0].dtype
+    dtype = arguments.get("output_dtype", dtype)
     returned, written = operator(**arguments), [arguments[x] for x in OPERATORS[name].writes]
     results = tree_leaves(written or returned)[: len(expected)]
     assert results[0].is_contiguous()
     for index, (got, want) in enumerate(zip(results, expected, strict=True)):
         if index in OPERATORS[name].undefined.get(case, ()):
             assert got.shape == want.shape and got.isnan().all()
+            continue
+        if not want.is_floating_point():
+            assert got.dtype is want.dtype and torch.equal(got, want)
             continue
         assert got.dtype is (float32 if index in OPERATORS[name].fp32 else dtype)
         # The reference divides 0 by 0 in a row that keeps no key.

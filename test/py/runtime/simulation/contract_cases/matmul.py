@@ -22,6 +22,15 @@ def matmul_reference(x, weight, bias, **_):
     ]
 
 
+def by_expert(*counts):
+    operands = {
+        "x": [values(6, 8)],
+        "weight": [values(3, 8, 5)],
+        "group_list": torch.tensor(counts),
+    }
+    return operands | {"group_type": 0, "group_list_type": 1, "split_item": 2}
+
+
 GROUPED_MATMUL = Operator(
     matmuls,
     matmul_reference,
@@ -37,7 +46,10 @@ GROUPED_MATMUL = Operator(
     },
     invalid={
         "no group_type": ("group_type must be given", {"group_type": None}),
-        "split along M": ("only group_type=-1", {"group_type": 0}),
+        "split along M": ("one x, one weight", {"group_type": 0}),
+        "split along K": ("only group_type=-1 and 0", {"group_type": 2}),
+        "rows left over": ("cover all rows", by_expert(2, 0, 3)),
+        "running totals": ("only counts", by_expert(2, 0, 4) | {"group_list_type": 0}),
         "310P": ("has no group_type=-1", {"series": "310P"}),
         "activation": ("act_type must be 0", {"act_type": 1}),
         "group_list": ("'group_list'", {"group_list": torch.tensor([3, 9])}),

@@ -1,0 +1,75 @@
+"""A weight that wraps plain tensors, as torchao's do, gives way to those in an exported program."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ExportGraphSignature, InputSpec, TensorArgument
+from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from ascir.runtime.weights import parts_of
+
+_READERS = ("access_subclass_inner_tensor.default", "_assert_tensor_metadata.default")
+
+
+def _is_only_taken_apart(node: Node) -> bool:
+    if not is_traceable_wrapper_subclass(node.meta.get("val")):
+        return True
+    return all(
+        getattr(user.target, "__name__", "") in _READERS and _is_only_taken_apart(user)
+        for user in node.users
+    )
+
+
+def _rewire(node: Node, name: str, parts: dict[str, Node]) -> None:
+    if name in parts:
+        node.replace_all_uses_with(parts[name])
+    for user in list(node.users):
+        _rewire(user, f"{name}.{user.args[1]}" if user.users else "", parts)
+    node.graph.erase_node(node)
+
+
+def unwrapped(program: ExportedProgram) -> ExportedProgram:
+    """The parts are named as `fc.weight.qdata`. The given program stays as it is."""
+    specs, stored = program.graph_signature.input_specs, {**program.constants, **program.state_dict}
+    nodes = program.graph.find_nodes(op="placeholder")
+    wrapped = {
+        spec.target
+        for node, spec in zip(nodes, specs, strict=True)
+        if is_traceable_wrapper_subclass(stored.get(spec.target or ""))
+        and _is_only_taken_apart(node)
+    }
+    if not wrapped:
+        return program
+    graph = torch.fx.Graph()
+    graph.output(graph.graph_copy(program.graph, {}))
+    plain: list[InputSpec] = []
+    for node, spec in zip(graph.find_nodes(op="placeholder"), specs, strict=True):
+        if spec.target is None or spec.target not in wrapped:
+            plain.append(spec)
+            continue
+        parts = {}
+        for name, example in parts_of({spec.target: node.meta["val"]}).items():
+            with graph.inserting_before(node):
+                part = parts[name] = graph.placeholder(
+                    node.name + name[len(spec.target) :].replace(".", "_")
+                )
+            part.meta["val"] = example
+            plain.append(replace(spec, arg=TensorArgument(part.name), target=name))
+        _rewire(node, spec.target, parts)
+
+    def taken_apart(values: dict[str, Any]) -> dict[str, Any]:
+        kept = {name: x for name, x in values.items() if name not in wrapped}
+        return kept | parts_of({name: x for name, x in values.items() if name in wrapped})
+
+    result = copy.copy(program)
+    result._graph_module = GraphModule(program.graph_module, graph)
+    result._graph_module.meta = program.graph_module.meta
+    result._graph_signature = ExportGraphSignature(plain, program.graph_signature.output_specs)
+    result._state_dict, result._constants = map(
+        taken_apart, (program.state_dict, program.constants)
+    )
+    return result

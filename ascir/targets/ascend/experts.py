@@ -1,0 +1,158 @@
+"""The vendor's operators for a mixture of experts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ascir.dialects.npu.experts import CombineOp, RouteOp, SigmoidGateOp, SoftmaxGateOp
+from ascir.dialects.torch import VendorOperator, build
+from ascir.ir import DType, TensorType, Term, require, sizes
+from ascir.targets.ascend.conditions import Limits, not_empty, packed, require_dtype, require_series
+from ascir.targets.ascend.matmul import GROUPED_MATMUL
+from ascir.targets.ascend.quantized import require_sizes
+from ascir.targets.inventory import Quality, Query, implementation
+
+_COUNTS, _SIGMOID, _BEST_TWO, _UNQUANTISED = 1, 1, 1, -1
+_MOST_EXPERTS, _MOST_PAIRS = 1024, 16777214
+
+
+def _sigmoid_gate(x: Term, k: int, bias: Term | None, **given: Any) -> Sequence[Term]:
+    names = {"groups": "group_count", "kept": "k_group", "factor": "routed_scaling_factor"}
+    options = {ours: given[theirs] for ours, theirs in names.items()}
+    return SigmoidGateOp.plan(x, bias, k=k, eps=given["eps"], **options).results
+
+
+MOE_GATING_TOP_K_SOFTMAX = VendorOperator(
+    "npu::npu_moe_gating_top_k_softmax(Tensor x, Tensor? finished=None, int k=1) -> "
+    "(Tensor, Tensor, Tensor)",
+    profile_types="MoeGatingTopKSoftmax",
+    means=lambda x, finished, k: SoftmaxGateOp.plan(x, k=k).results,
+)
+MOE_GATING_TOP_K = VendorOperator(
+    "npu::npu_moe_gating_top_k(Tensor x, int k, *, Tensor? bias=None, Tensor? input_ids=None, "
+    "Tensor? tid2eid=None, int k_group=1, int group_count=1, int group_select_mode=0, "
+    "int renorm=0, int norm_type=0, bool out_flag=False, float routed_scaling_factor=1., "
+    "float eps=1e-20) -> (Tensor, Tensor, Tensor)",
+    profile_types="MoeGatingTopK",
+    means=_sigmoid_gate,
+)
+MOE_INIT_ROUTING_V2 = VendorOperator(
+    "npu::npu_moe_init_routing_v2(Tensor x, Tensor expert_idx, *, Tensor? scale=None, "
+    "Tensor? offset=None, int active_num=-1, int expert_capacity=-1, int expert_num=-1, "
+    "int drop_pad_mode=0, int expert_tokens_num_type=0, bool expert_tokens_num_flag=False, "
+    "int quant_mode=-1, int[2] active_expert_range=[], int row_idx_type=0, int? x_dtype=None) -> "
+    "(Tensor, Tensor, Tensor, Tensor)",
+    profile_types="MoeInitRouting",
+    means=lambda x, expert_idx, expert_num, **_: (
+        RouteOp.plan(x, expert_idx, experts=expert_num).results
+    ),
+    changed_defaults=("quant_mode",),
+)
+MOE_TOKEN_UNPERMUTE = VendorOperator(
+    "npu::npu_moe_token_unpermute(Tensor permuted_tokens, Tensor sorted_indices, "
+    "Tensor? probs=None, bool padded_mode=False, int[]? restore_shape=None) -> Tensor",
+    profile_types="MoeTokenUnpermute",
+    means=lambda permuted_tokens, sorted_indices, probs, **_: (
+        CombineOp.plan(permuted_tokens, sorted_indices, probs).results
+    ),
+)
+
+
+def _require_experts(query: Query, count: sizes.Size) -> None:
+    require_series(query, "A2", "A3", lacking="operators for experts")
+    fits = isinstance(count, int) and 2 <= count <= _MOST_EXPERTS
+    require(fits, f"there are {count} experts, not 2 to {_MOST_EXPERTS}")
+
+
+@implementation("npu.softmax_gate", quality=Quality.VENDOR)
+def npu_moe_gating_top_k_softmax(query: Query, logits: Term, k: int) -> Sequence[Term]:
+    _require_experts(query, logits.shape[1])
+    gives, guards = [*query.results, query.results[1]], not_empty(query, logits)
+    dense = build.contiguous(logits)
+    return build.torch_npu(
+        MOE_GATING_TOP_K_SOFTMAX, dense, k=k, gives=gives, guards=guards
+    ).results[:2]
+
+
+@implementation("npu.sigmoid_gate", quality=Quality.VENDOR)
+def npu_moe_gating_top_k(
+    query: Query, logits: Term, bias: Term | None, *rest: Any
+) -> Sequence[Term]:
+    k, groups, kept, factor, eps = rest
+    _require_experts(query, logits.shape[1])
+    size = sizes.typical(logits.shape[1]) // groups
+    require(
+        size > 2 and -(-size // 32) * 32 * groups <= 2048, "the groups are too small, or too many"
+    )
+    return build.torch_npu(
+        MOE_GATING_TOP_K,
+        *(build.contiguous(logits), k),
+        bias=bias and packed(bias, False),
+        k_group=kept,
+        group_count=groups,
+        group_select_mode=_BEST_TWO,
+        norm_type=_SIGMOID,
+        routed_scaling_factor=float(factor),
+        eps=float(eps),
+        gives=[*query.results, logits.type],
+        guards=not_empty(query, logits),
+    ).results[:2]
+
+
+@implementation("npu.route", quality=Quality.VENDOR)
+def npu_moe_init_routing_v2(query: Query, x: Term, ids: Term, experts: int) -> Sequence[Term]:
+    _require_experts(query, experts)
+    require_dtype(query, x, DType.f16, DType.bf16, DType.f32)
+    pairs = query.result.shape[0]
+    return build.torch_npu(
+        MOE_INIT_ROUTING_V2,
+        *map(build.contiguous, (x, ids)),
+        active_num=pairs,
+        expert_num=experts,
+        expert_tokens_num_type=_COUNTS,
+        expert_tokens_num_flag=True,
+        quant_mode=_UNQUANTISED,
+        active_expert_range=(0, experts),
+        gives=[*query.results, TensorType.of((pairs,), DType.f32)],
+        guards=not_empty(query, x),
+    ).results[:3]
+
+
+@implementation("npu.expert_matmul", quality=Quality.VENDOR)
+def npu_grouped_matmul(query: Query, x: Term, weight: Term, counts: Term, *rest: Any) -> Term:
+    scale, zero = rest
+    _require_experts(query, weight.shape[0])
+    require_sizes(weight)
+    quantised = {}
+    if scale is not None:
+        require_dtype(query, x, DType.f16, DType.bf16)
+        require(scale.shape[1] == 1, "it takes groups only for int4")
+        offset = build.aten("neg", zero) if zero else build.full(scale.shape, 0, scale.dtype)
+        for name, factor in (("antiquant_scale", scale), ("antiquant_offset", offset)):
+            quantised[name] = (packed(build.reshape(factor, scale.shape[::2]), False),)
+    return build.torch_npu(
+        GROUPED_MATMUL,
+        (build.contiguous(x),),
+        (packed(weight, transposed=weight.strides[1] == 1 and weight.strides[2] != 1),),
+        **quantised,
+        group_list=build.contiguous(counts),
+        split_item=2,
+        group_type=0,
+        group_list_type=_COUNTS,
+        gives=query.results,
+        guards=not_empty(query, x),
+    ).result
+
+
+@implementation("npu.combine", quality=Quality.VENDOR)
+def npu_moe_token_unpermute(query: Query, rows: Term, places: Term, weights: Term) -> Term:
+    require_series(query, "A2", "A3", lacking="operators for experts")
+    require(query.bounds.at_most(weights.shape[1], 512), "a token has more than 512 experts")
+    limits = Limits(query)
+    limits.within(rows.shape[0], _MOST_PAIRS, "the number of pairs")
+    limits.within(rows.shape[1], None, "the width")
+    operands = map(build.contiguous, (rows, places, weights))
+    return build.torch_npu(
+        MOE_TOKEN_UNPERMUTE, *operands, gives=query.results, guards=limits.guards
+    ).result

@@ -1,0 +1,115 @@
+"""Ways to run `npu.int8_matmul` and `npu.weight_only_matmul`."""
+
+from typing import Any
+
+from ascir.dialects.npu.quantized import as_matrix, scaled_sums
+from ascir.dialects.torch import VendorOperator, build
+from ascir.ir import DType, Size, TensorType, Term, layouts, require, sizes
+from ascir.targets.ascend.conditions import not_empty, packed, require_dtype, require_series
+from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.work import product_us
+
+_MAX_SIZE = 65535
+
+
+def _of_no_rows(x: Term, columns: Size, dtype: DType) -> list[Term]:
+    """That there is a row is the only guard of these calls."""
+    return [build.full((x.shape[0], columns), 0, dtype)]
+
+
+QUANT_MATMUL = VendorOperator(
+    "npu::npu_quant_matmul(Tensor x1, Tensor x2, Tensor scale, *, Tensor? offset=None, "
+    "Tensor? pertoken_scale=None, Tensor? bias=None, int? output_dtype=None, int? x1_dtype=None, "
+    "int? x2_dtype=None, int? pertoken_scale_dtype=None, int? scale_dtype=None, "
+    "int[]? group_sizes=None, Tensor? y_scale=None) -> Tensor",
+    profile_types="QuantBatchMatmul",
+    means=lambda x1, x2, output_dtype, **_: _of_no_rows(x1, x2.shape[1], output_dtype),
+    nz_weight="x2",
+    computing_us=lambda given, speeds: product_us(given["x1"], given["x2"].shape[1], speeds),
+)
+WEIGHT_QUANT_BATCHMATMUL = VendorOperator(
+    "npu::npu_weight_quant_batchmatmul(Tensor x, Tensor weight, Tensor antiquant_scale, "
+    "Tensor? antiquant_offset=None, Tensor? quant_scale=None, Tensor? quant_offset=None, "
+    "Tensor? bias=None, int antiquant_group_size=0, int inner_precise=0, "
+    "int? weight_dtype=None) -> Tensor",
+    profile_types="WeightQuantBatchMatmul",
+    means=lambda x, antiquant_scale, **_: _of_no_rows(x, antiquant_scale.shape[-1], x.dtype),
+    computing_us=lambda given, speeds: product_us(
+        given["x"], given["antiquant_scale"].shape[-1], speeds
+    ),
+)
+CONVERT_WEIGHT_TO_INT4PACK = VendorOperator(
+    "npu::npu_convert_weight_to_int4pack(Tensor weight, int inner_k_tiles=0) -> Tensor",
+    profile_types="",
+)
+
+
+def require_sizes(weight: Term) -> None:
+    fits = all(isinstance(size, int) and 1 <= size <= _MAX_SIZE for size in weight.shape)
+    require(fits, f"a size of the weight is not a constant from 1 to {_MAX_SIZE}")
+
+
+@implementation("npu.int8_matmul", quality=Quality.VENDOR, device="npu")
+def npu_quant_matmul(query: Query, x: Term, weight: Term, offset: Term | None, *rest: Any) -> Term:
+    scale, bias, row_scale, dtype = rest
+    require_series(query, "A2", "A3", lacking="int8 product for plain weights")
+    require_sizes(weight)
+    rows, ones = build.contiguous(as_matrix(x)), build.full(weight.shape[1:], 1, DType.f32)
+
+    def call(dtype: DType, scale: Term, bias: Term | None, each: Term | None = None) -> Term:
+        return build.torch_npu(
+            QUANT_MATMUL,
+            *(rows, packed(weight, layouts.is_transposed(weight)), packed(scale, False)),
+            pertoken_scale=each and build.contiguous(build.reshape(each, rows.shape[:1])),
+            bias=bias and packed(bias, False),
+            output_dtype=dtype,
+            gives=[TensorType.of((rows.shape[0], weight.shape[1]), dtype)],
+            guards=not_empty(query, rows),
+        ).result
+
+    if not dtype.is_half or (offset and bias and row_scale):
+        return scaled_sums(call(DType.i32, ones, offset), x, *rest)
+    scale = scale or ones
+    if offset and bias:  # It takes one or the other.
+        shift = build.aten("mul.Tensor", build.cast(offset, DType.f32), scale)
+        bias = build.aten("add.Tensor", bias, shift)
+    if dtype is DType.f16 and row_scale is None:  # Or it would cut each scale to 10 bits.
+        row_scale = build.full(rows.shape[:1], 1, DType.f32)
+    return build.reshape(call(dtype, scale, bias or offset, row_scale), query.result.shape)
+
+
+@implementation("npu.weight_only_matmul", quality=Quality.VENDOR, device="npu")
+def npu_weight_quant_batchmatmul(query: Query, x: Term, weight: Term, *rest: Any) -> Term:
+    scale, zero, bias, bits = rest
+    require_series(query, "A2", "A3", "310P", lacking="documented weight-only product")
+    require_dtype(query, x, DType.f16, DType.bf16)
+    require_sizes(weight)
+    (inner, columns), groups = weight.shape, scale.shape[0]
+    size = 0 if groups == 1 else sizes.typical(inner) // groups
+    require(size % 32 == 0, f"a group holds {size} weights, not a multiple of 32")
+    is_plain = groups == 1 and bits == 8
+    require(is_plain or query.target.series != "310P", "310P takes neither groups nor int4")
+    transposed = layouts.is_transposed(weight) and bits == 8
+    if bits == 4:
+        require(columns % 8 == 0, "the columns of int4 are no multiple of 8")
+        wide = build.contiguous(build.cast(weight, DType.i32))
+        kind = TensorType.of((inner, columns // 8), DType.i32)
+        weight = build.torch_npu(CONVERT_WEIGHT_TO_INT4PACK, wide, gives=[kind]).result
+
+    def like_the_weight(factor: Term) -> Term:
+        return (
+            packed(factor, transposed) if size else packed(build.reshape(factor, (columns,)), False)
+        )
+
+    rows = build.contiguous(as_matrix(x))
+    call = build.torch_npu(
+        WEIGHT_QUANT_BATCHMATMUL,
+        *(rows, packed(weight, transposed), like_the_weight(scale)),
+        antiquant_offset=zero and like_the_weight(build.aten("neg", zero)),
+        bias=bias
+        and packed(build.cast(bias, DType.f32 if x.dtype is DType.bf16 else x.dtype), False),
+        antiquant_group_size=size,
+        gives=[TensorType.of((rows.shape[0], columns), x.dtype)],
+        guards=not_empty(query, rows),
+    )
+    return build.reshape(call.result, query.result.shape)

@@ -1,0 +1,188 @@
+"""Reads a tensor as `(levels - zero) * scale` of integer levels, however that is spelled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ascir.analysis.content_rules import is_clamped
+from ascir.dialects.torch import build
+from ascir.ir import DType, Shape, Term, layouts, require, shapes, sizes
+from ascir.rewrite import Node, Value
+from ascir.transforms.helpers import viewed
+
+_DEPTH = 12
+_COPIES = ("aten.clone", "aten.contiguous")
+Lookup = Callable[[Node], Value | None]
+"""For a lookup that the caller takes on itself, the table."""
+
+
+@dataclass(frozen=True)
+class Dequantized:
+    """`scale` and `zero` have the levels' rank, and one element for each block of them."""
+
+    levels: Term
+    scale: Term | None = None
+    zero: Term | None = None
+
+    def mapped(self, function: Callable[[Term], Term | None]) -> Dequantized | None:
+        parts = (self.levels, self.scale, self.zero)
+        moved: list[Any] = [x and function(x) for x in parts]
+        return Dequantized(*moved) if moved.count(None) == parts.count(None) else None
+
+    def by_group(self, dtype: DType) -> tuple[Term, Term | None]:
+        """A weight's scale and zero, with blocks along its inner axis only."""
+        scale = self.scale or build.full((1,) * self.levels.rank, 1, dtype)
+        groups = max((x.shape[-2] for x in (scale, self.zero) if x), key=sizes.typical)
+        shape = shapes.with_size(self.levels.shape, self.levels.rank - 2, groups)
+        fits = all(shapes.broadcasts_to(x.shape, shape) for x in (scale, self.zero) if x)
+        require(fits, "its scales are not one for each column, or for each group in a column")
+        zero = self.zero and build.expand(build.cast(self.zero, dtype), shape)
+        return build.expand(build.cast(scale, dtype), shape), zero
+
+
+def combined(name: str, left: Term | None, right: Term) -> Term:
+    """The sum or the product of two factors, in i32 if it is a sum of integers, else in f32."""
+    if left is None:
+        return right
+    is_exact = name == "add" and left.dtype.is_integer and right.dtype.is_integer
+    dtype = DType.i32 if is_exact else DType.f32
+    return build.aten(f"{name}.Tensor", build.cast(left, dtype), build.cast(right, dtype))
+
+
+def as_factor(x: Any, rank: int) -> Term | None:
+    if isinstance(x, Term):
+        return build.reshape(x, (1,) * (rank - x.rank) + x.shape)
+    is_small = type(x) is int and abs(x) < 1 << 24
+    is_number = type(x) in (int, float)
+    return build.full((1,) * rank, x, DType.i32 if is_small else DType.f32) if is_number else None
+
+
+def inverse(x: Term) -> Term:
+    return build.aten("reciprocal", build.cast(x, DType.f32))
+
+
+def negative(x: Term) -> Term:
+    return build.aten("neg", build.cast(x, DType.i32 if x.dtype.is_integer else DType.f32))
+
+
+def _reshaped(blocks: Term, old: Shape, new: Shape) -> Term | None:
+    """The blocks of a tensor that is reshaped, if they are blocks still."""
+    if (groups := layouts.matching_axes(old, new)) is None:
+        return None
+    shape: list[sizes.Size] = [1] * len(new)
+    for before, after in groups:
+        counts = [blocks.shape[axis] for axis in before]
+        whole = next((n for n, axis in enumerate(before) if counts[n] != old[axis]), len(before))
+        if any(count != 1 for count in counts[whole + 1 :]):
+            return None
+        left: sizes.Size | None = sizes.product(counts)
+        for axis in after:
+            assert left is not None
+            if (rest := sizes.exact_quotient(left, new[axis])) is not None:
+                shape[axis], left = new[axis], rest
+            elif sizes.exact_quotient(new[axis], left) is not None:
+                shape[axis], left = left, 1
+            else:
+                return None
+    return build.reshape(blocks, tuple(shape))
+
+
+def _blocks(x: Any, rank: int, lookup: Lookup | None) -> Term | None:
+    """A factor, without the repeats that spread it over its blocks."""
+    if not isinstance(x, Value) or (node := x.producer) is None:
+        return as_factor(x, rank)
+    if lookup and (table := lookup(node)):
+        return _blocks(table, rank, None)
+    found = None
+    if node.key in (*_COPIES, "aten.expand", "aten.permute", "aten.reshape", "aten._to_copy"):
+        source = viewed(node)
+        found = _blocks(source, source.rank, lookup)
+        if found and node.key == "aten.permute":
+            found = build.permute(found, node.arg("dims"))
+        elif found and node.key == "aten.reshape":
+            old, new = (_in_table(y.shape, found) if lookup else y.shape for y in (source, x))
+            found = _reshaped(found, old, new)
+        elif found and node.key == "aten._to_copy":
+            is_exact = x.dtype.is_float and found.dtype.size == 1
+            found = found if is_exact else build.cast(found, x.dtype)
+    return as_factor(found or x, rank)
+
+
+def _in_table(shape: Shape, part: Term) -> Shape:
+    """Behind a lookup, the first axis is the table's."""
+    return shape if not shape or part.shape[:1] in ((), (1,)) else (part.shape[0], *shape[1:])
+
+
+def _levels(x: Value) -> Dequantized | None:
+    if x.dtype is DType.i8:
+        return Dequantized(x)
+    if x.dtype is DType.u8 and (cast := x.made_by("aten._to_copy")):
+        source = viewed(cast)
+        if source.dtype is DType.f32 and is_clamped(source, 0, 255):
+            shifted = build.aten("sub.Tensor", build.aten("floor", source), 128)
+            levels = build.cast(build.aten("clamp", shifted, -128, 127), DType.i8)
+            return Dequantized(levels, zero=as_factor(-128, x.rank))
+    return Dequantized(x) if x.dtype is DType.u8 or is_int4(x) else None
+
+
+def is_int4(x: Term) -> bool:
+    """Signed or not."""
+    low, high = x.contents.range if isinstance(x, Value) else (-99, 99)
+    return x.dtype.is_integer and (-8 <= low <= high <= 7 or 0 <= low <= high <= 15)
+
+
+def dequantized(x: Value, lookup: Lookup | None = None, depth: int = _DEPTH) -> Dequantized | None:
+    """Behind a `lookup`, the parts are the tables."""
+    node = x.producer
+    if node and lookup and (table := lookup(node)):
+        return dequantized(table, None, depth - 1)
+    if not lookup and (found := _levels(x)):
+        return found
+    if node is None or not depth:
+        return None
+    if node.key in ("aten.mul.Tensor", "aten.div.Tensor", "aten.sub.Tensor", "aten.add.Tensor"):
+        return _with_a_factor(node, lookup, depth)
+    if node.key not in (*_COPIES, "aten.permute", "aten.reshape", "aten._to_copy"):
+        return None
+    source = viewed(node)
+    is_widened = source.dtype.is_integer and x.dtype.kind == "signed" and x.dtype.size > 1
+    if node.key == "aten._to_copy" and not (x.dtype.is_float or is_widened):
+        return None
+    if (found := dequantized(source, lookup, depth - 1)) is None:
+        return None
+    if node.key == "aten.permute":
+        order = node.arg("dims")
+        return None if lookup and order[0] else found.mapped(lambda y: build.permute(y, order))
+    if node.key == "aten.reshape":
+        if lookup and source.shape[0] != x.shape[0]:
+            return None
+        old, new = (_in_table(y.shape, found.levels) if lookup else y.shape for y in (source, x))
+        return found.mapped(lambda y: _reshaped(y, old, new))
+    return found
+
+
+def _with_a_factor(node: Node, lookup: Lookup | None, depth: int) -> Dequantized | None:
+    (left, right, *alpha), name = node.all_args().values(), node.key.split(".")[1]
+    result, is_sum = node.result, name in ("add", "sub")
+    if alpha not in ([], [1]) or not (result.dtype.is_float or (is_sum and result.dtype.size > 2)):
+        return None
+    for x, other in ((left, right), (right, left))[: 1 + (name in ("mul", "add"))]:
+        is_whole = isinstance(x, Value) and x.shape == result.shape
+        found = dequantized(x, lookup, depth - 1) if is_whole else None
+        if found is None or (factor := _blocks(other, result.rank, lookup)) is None:
+            continue
+        earlier = found.zero if is_sum else found.scale
+        if (is_sum and found.scale) or (
+            earlier and not shapes.broadcast(earlier.shape, factor.shape)
+        ):
+            return None
+        if is_sum:
+            return replace(
+                found, zero=combined("add", earlier, negative(factor) if name == "add" else factor)
+            )
+        return replace(
+            found, scale=combined("mul", earlier, inverse(factor) if name == "div" else factor)
+        )
+    return None

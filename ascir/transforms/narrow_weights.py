@@ -1,0 +1,95 @@
+"""A quantised weight that no product takes as it is stays narrow: it is widened at each call."""
+
+from __future__ import annotations
+
+from ascir.dialects.npu.quantized import at_each_call
+from ascir.dialects.torch import build
+from ascir.ir import DType, TensorType, Term, map_leaves, sizes
+from ascir.report import in_bytes
+from ascir.rewrite import Node, Plan, Value, rule
+from ascir.rewrite.costs import bytes_of
+from ascir.transforms.dequantized import combined, dequantized, negative
+from ascir.transforms.products import PRODUCTS
+
+_LEAST_BYTES = 1 << 16
+_MOST_STEPS = 64
+_READERS = (
+    *PRODUCTS,
+    *(f"aten.{name}" for name in ("bmm", "baddbmm", "einsum", "_grouped_mm", "_int_mm")),
+    *(f"aten.conv{kind}" for kind in ("1d", "2d", "3d", "olution", "_transpose2d.input")),
+    *("aten.embedding", "aten.index.Tensor", "aten.index_select"),
+)
+
+
+def _is_narrow(dtype: DType) -> bool:
+    return dtype.kind == "packed" or (dtype.is_integer and dtype.size <= 4)
+
+
+def stored_behind(x: Value) -> list[Value]:
+    """The weights that a constant follows from, if a quantised one is the largest."""
+    found, seen, pending = [], {x}, [x] * (x.is_constant and not x.is_argument)
+    while pending and len(seen) < _MOST_STEPS:
+        value = pending.pop()
+        found += [value] * value.is_argument
+        node = value.producer
+        fresh = [y for y in dict.fromkeys(node.operands if node else ()) if y not in seen]
+        seen.update(fresh)
+        pending += fresh
+    is_quantised = found and not pending and _is_narrow(max(found, key=bytes_of).dtype)
+    return found if is_quantised else []
+
+
+def _per_call(x: Term, known: dict[Node, tuple[Term, ...]]) -> Term:
+    if not isinstance(x, Value) or (node := x.producer) is None:
+        return at_each_call(x)
+    if node not in known:
+        given = map_leaves(
+            lambda y: _per_call(y, known) if isinstance(y, Value) else y,
+            tuple(node.all_args().values()),
+        )
+        known[node] = node.changed(**dict(zip(node.all_args(), given, strict=True))).results
+    return known[node][node.results.index(x)]
+
+
+def _looked_up(root: Node) -> Term | None:
+    """Only the rows that are picked are widened."""
+    table, ids, *_ = root.all_args().values()
+    found = dequantized(table)
+    if found is None or any(
+        x.shape[0] not in (1, table.shape[0]) for x in (found.scale, found.zero) if x
+    ):
+        return None
+    groups = max((x.shape[1] for x in (found.scale, found.zero) if x), default=1, key=sizes.typical)
+
+    def rows(x: Term) -> Term:
+        if x.shape[0] == table.shape[0]:
+            x = build.aten(
+                "embedding", x, ids, gives=TensorType.of((*ids.shape, x.shape[1]), x.dtype)
+            )
+        each = sizes.exact_quotient(x.shape[-1], groups)
+        return build.reshape(x, (*x.shape[:-1], *((groups, each) if each else (1, 1))))
+
+    if any(x.shape[1] not in (1, groups) for x in (found.scale, found.zero) if x):
+        return None
+    result = build.cast(rows(found.levels), DType.f32)
+    result = combined("add", result, negative(rows(found.zero))) if found.zero else result
+    result = combined("mul", result, rows(found.scale)) if found.scale else result
+    return build.reshape(build.cast(result, table.dtype), root.result.shape)
+
+
+@rule(*_READERS)
+def narrow_weight(root: Node) -> Plan | None:
+    def is_widened(x: Value) -> bool:
+        is_large = x.is_constant and bytes_of(x) >= _LEAST_BYTES
+        return is_large and 0 < 1.5 * sum(map(bytes_of, stored_behind(x))) < bytes_of(x)
+
+    if root.result.is_constant or not (wide := list(filter(is_widened, root.operands))):
+        return None
+    if (result := _looked_up(root) if root.key == "aten.embedding" else None) is None:
+        given, known = root.all_args(), dict[Node, tuple[Term, ...]]()
+        changed = map_leaves(
+            lambda x: _per_call(x, known) if x in wide else x, tuple(given.values())
+        )
+        result = root.changed(**dict(zip(given, changed, strict=True))).result
+    note = f"it is widened at each call, which spares {in_bytes(sum(map(bytes_of, wide)))}"
+    return Plan({root.result: result}, [note], recomputes=True)

@@ -1,0 +1,283 @@
+"""Products of integers, or of what was dequantised from them, with the scales and bias after."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ascir.dialects.npu.quantized import FLOATS, Int8MatmulOp, WeightOnlyMatmulOp
+from ascir.dialects.torch import build
+from ascir.ir import Call, DType, Refusal, Term, require, shapes
+from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule, rule
+from ascir.rewrite.matching.expressions import before_widening
+from ascir.targets.inventory import Quality
+from ascir.transforms.dequantized import (
+    Dequantized,
+    as_factor,
+    combined,
+    dequantized,
+    inverse,
+    is_int4,
+    negative,
+)
+from ascir.transforms.helpers import operand_of
+from ascir.transforms.narrow_weights import narrow_weight, stored_behind
+from ascir.transforms.products import PRODUCTS, product_of
+
+_CORES = (*PRODUCTS, "aten._int_mm")
+_ARITHMETIC = ("aten.mul.Tensor", "aten.div.Tensor", "aten.add.Tensor", "aten.sub.Tensor")
+_LONGEST = 12
+
+
+class FuseQuantized(RulePass):
+    """Run quantised products on their integers, and keep every quantised weight narrow."""
+
+    name = "fuse-quantized"
+    backward = True
+
+    def rules(self) -> Sequence[Rule]:
+        return [int8_matmul, weight_only_matmul, narrow_weight]
+
+    def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
+        return [[signed_product], [int8_matmul, weight_only_matmul], [narrow_weight]]
+
+
+@exact_rule("aten.sub.Tensor")
+def signed_product(root: Node) -> Term | None:
+    """On x86, torchao adds 128 to make the input unsigned, and takes that off the sums again."""
+    sums, surplus, alpha = root.all_args().values()
+    if alpha != 1 or not isinstance(sums, Value) or not (product := sums.made_by("aten._int_mm")):
+        return None
+    unsigned, weight = product.all_args().values()
+    wide = operand_of(operand_of(unsigned, "aten._to_copy", DType.u8), "aten.add.Tensor", 128, 1)
+    x, totals = (
+        operand_of(wide, "aten._to_copy", DType.i32),
+        operand_of(surplus, "aten.mul.Tensor", 128),
+    )
+    if x and x.dtype is DType.i8 and operand_of(totals, "aten.sum.dim_IntList", (0,)) is weight:
+        return build.aten("_int_mm", x, weight, gives=sums.type)
+    return None
+
+
+@dataclass(frozen=True)
+class _Epilogue:
+    """`(core + offset) * row_scale * scale + bias`. All but the rows' scale are vectors."""
+
+    core: Node
+    offset: Term | None = None
+    row_scale: Term | None = None
+    scale: Term | None = None
+    bias: Term | None = None
+
+    def times(self, factor: Term) -> _Epilogue:
+        bias = self.bias and combined("mul", self.bias, factor)
+        return replace(self, scale=combined("mul", self.scale, factor), bias=bias)
+
+
+def _with(inner: _Epilogue, node: Node, other: Any) -> _Epilogue | None:
+    name, shape = node.key.split(".")[1], node.result.shape
+    if (factor := as_factor(other, len(shape))) is None or factor.dtype is DType.bool:
+        return None
+    factor = {"div": inverse, "sub": negative}.get(name, lambda x: x)(factor)
+    is_sum = name in ("add", "sub")
+    # With one row, a residual has the shape of a bias.
+    is_fixed = not isinstance(other, Value) or other.is_constant or other.rank == 1
+    if is_fixed and set(factor.shape[:-1]) == {1}:
+        column = build.expand(build.reshape(factor, factor.shape[-1:]), shape[-1:])
+        if node.result.dtype is DType.i32:
+            return replace(inner, offset=combined("add", inner.offset, column)) if is_sum else None
+        return (
+            replace(inner, bias=combined("add", inner.bias, column))
+            if is_sum
+            else inner.times(column)
+        )
+    if is_sum or factor.shape[-1] != 1 or inner.bias or not node.result.dtype.is_float:
+        return None
+    rows = build.reshape(build.expand(factor, (*shape[:-1], 1)), (*inner.core.result.shape[:-1], 1))
+    return replace(inner, row_scale=combined("mul", inner.row_scale, rows))
+
+
+def _epilogue(node: Node | None, left: int = _LONGEST) -> _Epilogue | None:
+    if node is None or node.key in _CORES:
+        return node and _Epilogue(node)
+    if not left or node.key not in (*_ARITHMETIC, "aten._to_copy", "aten.reshape"):
+        return None
+    result, (first, *others) = node.result, node.all_args().values()
+
+    def behind(x: Any) -> _Epilogue | None:
+        is_own = isinstance(x, Value) and x.is_only_used_once and x.shape[-1:] == result.shape[-1:]
+        is_kept = is_own and (result.dtype in FLOATS or x.dtype is result.dtype is DType.i32)
+        return _epilogue(x.producer, left - 1) if is_kept else None
+
+    if node.key not in _ARITHMETIC:
+        return behind(first)
+    sides = ((first, others[0]), (others[0], first))[: 1 + ("mul" in node.key or "add" in node.key)]
+    for x, other in sides if others[1:] in ([], [1]) else ():
+        is_broadcast = (
+            not isinstance(other, Value) or other.is_constant or other.shape != result.shape
+        )
+        if (
+            is_broadcast
+            and isinstance(x, Value)
+            and x.shape == result.shape
+            and (inner := behind(x))
+        ):
+            return _with(inner, node, other)
+    return None
+
+
+def _f32(x: Term | None) -> Term | None:
+    return x and build.cast(x, DType.f32)
+
+
+def _total(levels: Term, axis: int, dtype: DType) -> Term:
+    return build.aten("sum.dim_IntList", levels, (axis,), axis > 0, dtype=dtype, gives=dtype)
+
+
+def _int8_call(x: Term, weight: Term, after: _Epilogue, dtype: DType) -> Call:
+    offset = after.offset and build.cast(after.offset, DType.i32)
+    scales = map(_f32, (after.scale, after.bias, after.row_scale))
+    return Int8MatmulOp.plan(x, weight, offset, *scales, dtype=dtype)
+
+
+def _of_dequantized(
+    x: Dequantized, weight: Dequantized, after: _Epilogue, dtype: DType
+) -> tuple[Call, Term]:
+    """`(x - a) @ (w - b)` is `x @ w - a * sum(w) - (sum(x) - inner * a) * b`."""
+    (inner, columns), rows = weight.levels.shape, (*x.levels.shape[:-1], 1)
+    scales, zeros = (y and build.reshape(y, (columns,)) for y in weight.by_group(DType.f32))
+    assert scales is not None
+    after = replace(after, scale=combined("mul", after.scale, scales))
+    if x.scale and x.scale.is_constant and set(x.scale.shape) == {1}:
+        after = replace(after, scale=combined("mul", after.scale, build.reshape(x.scale, (1,))))
+    elif x.scale:
+        after = replace(
+            after, row_scale=combined("mul", after.row_scale, build.expand(x.scale, rows))
+        )
+    lost = []
+    if x.zero and x.zero.is_constant and x.zero.dtype.is_integer and set(x.zero.shape) == {1}:
+        zero, totals = build.reshape(negative(x.zero), (1,)), _total(weight.levels, 0, DType.i32)
+        after = replace(after, offset=build.aten("mul.Tensor", totals, zero))
+    elif x.zero:
+        lost.append((x.zero, _total(weight.levels, 0, DType.i32)))
+    if zeros:
+        totals = _total(build.cast(x.levels, DType.f32), len(rows) - 1, DType.f32)
+        if x.zero:
+            surplus = build.aten("mul.Tensor", build.cast(x.zero, DType.f32), inner)
+            totals = build.aten("sub.Tensor", totals, surplus)
+        lost.append((totals, zeros))
+    if not lost:
+        return (call := _int8_call(x.levels, weight.levels, after, dtype)), call.result
+    call = Int8MatmulOp.plan(x.levels, weight.levels, after.offset, dtype=DType.i32)
+    result = build.cast(call.result, DType.f32)
+    for left, right in lost:
+        result = build.aten("sub.Tensor", result, combined("mul", left, right))
+    for name, operand in (("mul", after.row_scale), ("mul", after.scale), ("add", after.bias)):
+        result = result if operand is None else combined(name, result, operand)
+    return call, build.cast(result, dtype)
+
+
+def _quantized_product(root: Node) -> tuple[Value, Dequantized, _Epilogue] | None:
+    """The input, the weight and what follows, if the root ends a product with such a weight."""
+    if (after := _epilogue(root)) is None or root.result.is_constant:
+        return None
+    if after.core.key == "aten._int_mm":
+        x, levels = after.core.all_args().values()
+        return x, Dequantized(levels), after
+    if (product := product_of(after.core)) is None or root.result.dtype not in FLOATS:
+        return None
+    stored = after.core.operands[1 + (after.core.key == "aten.addmm")]
+    if (weight := dequantized(stored)) is None:
+        is_narrow = root is after.core and stored_behind(stored)
+        require(not is_narrow, "its weight is not (integers - zero) * scale, so it runs as written")
+        return None
+    if product.bias is not None:
+        if after.row_scale:
+            return None
+        bias = combined("mul", after.scale, product.bias)
+        after = replace(after, bias=combined("add", after.bias, bias))
+    weight = weight.mapped(build.transpose) if after.core.key == "aten.linear" else weight
+    return weight and (product.x, weight, after)
+
+
+def _planned(root: Node, call: Call, result: Term, least: Quality) -> Plan:
+    chosen = root.implementations(call).require(least)
+    return Plan(
+        {root.result: build.reshape(result, root.result.shape)}, [chosen.name], recomputes=True
+    )
+
+
+def _int8_matmul(root: Node) -> Plan | None:
+    found = None
+    with contextlib.suppress(Refusal):  # The other rule says why.
+        found = _quantized_product(root)
+    if found is None:
+        return None
+    (x, weight, after), dtype, device = found, root.result.dtype, root.target.device
+    least = Quality.VENDOR if device == "npu" else Quality.DECOMPOSITION
+    if after.core.key == "aten._int_mm":
+        if root is after.core and device != "npu":
+            return None
+        return _planned(
+            root, call := _int8_call(x, weight.levels, after, dtype), call.result, least
+        )
+    if (levels := dequantized(x)) is None or DType.u8 in (levels.levels.dtype, weight.levels.dtype):
+        return None
+    by_row = (*x.shape[:-1], 1)
+    fits = all(shapes.broadcasts_to(y.shape, by_row) for y in (levels.scale, levels.zero) if y)
+    require(fits, "the input's scale is not one for each row")
+    require(weight.by_group(DType.f32)[0].shape[0] == 1, "the weight's scales are in groups")
+    require(device != "cuda", "torch's int8 product on cuda takes only some sizes")
+    return _planned(root, *_of_dequantized(levels, weight, after, dtype), least)
+
+
+def _weight_only_matmul(root: Node) -> Plan | None:
+    if (found := _quantized_product(root)) is None:
+        return None
+    (x, weight, after), dtype = found, root.result.dtype
+    x = x if x.dtype is dtype else before_widening(x)
+    if after.core.key == "aten._int_mm" or after.row_scale or x.dtype is not dtype:
+        return None
+    weight, bits = as_signed(weight)
+    if after.scale:
+        column = build.reshape(after.scale, (1, *after.scale.shape))
+        weight = replace(weight, scale=combined("mul", weight.scale, column))
+    bias = after.bias and build.cast(after.bias, dtype)
+    call = WeightOnlyMatmulOp.plan(x, weight.levels, *weight.by_group(dtype), bias, bits=bits)
+    return _planned(root, call, call.result, Quality.VENDOR)
+
+
+def as_signed(weight: Dequantized) -> tuple[Dequantized, int]:
+    """With levels of i8, and the bits that they need."""
+    source = weight.levels
+    while (made := source.definition) and not isinstance(source, Value):
+        source = made[1]["self"]
+    if not (is_int4(source) and source.is_constant):
+        require(source.dtype is DType.i8, f"its weights are {source.dtype}, and not i8 or int4")
+        return weight, 8
+    assert isinstance(source, Value)
+    levels = build.cast(weight.levels, DType.i8)
+    if source.contents.range[1] <= 7:
+        return replace(weight, levels=levels), 4
+    zero = combined("add", weight.zero, build.full((1,) * levels.rank, -8, DType.i32))
+    return Dequantized(build.aten("sub.Tensor", levels, 8), weight.scale, zero), 4
+
+
+def _quietly_above_the_product(root: Node, plan: Any) -> Plan | None:
+    """A part of the match is offered next, so only the product itself says why it is refused."""
+    with contextlib.suppress(*[Refusal] * (root.key not in _CORES)):
+        found: Plan | None = plan(root)
+        return found
+    return None
+
+
+@rule(*_CORES, *_ARITHMETIC, "aten._to_copy")
+def int8_matmul(root: Node) -> Plan | None:
+    return _quietly_above_the_product(root, _int8_matmul)
+
+
+@rule(*PRODUCTS, *_ARITHMETIC, "aten._to_copy")
+def weight_only_matmul(root: Node) -> Plan | None:
+    return _quietly_above_the_product(root, _weight_only_matmul)
