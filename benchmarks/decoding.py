@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import functools
 import io
+import itertools
 import tempfile
 
 import torch
@@ -10,6 +12,7 @@ import transformers
 
 import ascir
 from ascir.tools.cli import main as command
+from ascir.tools.programs import DTYPES
 from benchmarks.layers import counted
 from benchmarks.measure import interleaved
 from benchmarks.tables import Table
@@ -81,4 +84,37 @@ def token_table() -> Table:
     table = Table("cpu-decoding", ["", "Tokens a second", "Time over ascir's"])
     for name, spent in seconds.items():
         table.add(name, NEW_TOKENS / spent, spent / seconds["ascir"])
+    return table
+
+
+@torch.no_grad()
+def int8_table() -> Table:
+    from torchao import quantization
+
+    schemes = {
+        "Weights": quantization.Int8WeightOnlyConfig(),
+        "Weights and activations": quantization.Int8DynamicActivationInt8WeightConfig(),
+    }
+    speeds = ["Inductor, tokens a second", "ascir, tokens a second", "Speed over Inductor"]
+    table, (prompt, options) = (
+        Table("cpu-int8", ["In int8", "The rest", *speeds]),
+        prompt_and_options(),
+    )
+    for (name, scheme), dtype in itertools.product(schemes.items(), ("fp32", "bf16")):
+        torch._dynamo.reset()
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            SMOL,
+            dtype=getattr(torch, DTYPES[dtype]),
+            quantization_config=transformers.TorchAoConfig(scheme),
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_pretrained(folder)
+            program = compiled_from(folder, "--dtype", dtype)
+        # Near ties fall otherwise, so the texts may part. None ends early.
+        calls = {"inductor": under_inductor(model), "ascir": program.generate}
+        calls = {key: functools.partial(call, prompt, **options) for key, call in calls.items()}
+        for call in calls.values():
+            assert call().shape[1] == prompt.shape[1] + NEW_TOKENS
+        theirs, ours = interleaved(calls, seconds=10).values()
+        table.add(name, dtype, NEW_TOKENS / theirs, NEW_TOKENS / ours, theirs / ours)
     return table

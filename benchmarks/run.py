@@ -41,6 +41,7 @@ def _tables(parts: list[str], devices: list[str]) -> Iterator[Table]:
             yield from timings(device)
     if "tokens" in parts:
         yield decoding.token_table()
+        yield decoding.int8_table()
 
 
 def main() -> None:

@@ -24,7 +24,6 @@ from ascir.ir import Call, DType, Term, map_leaves, require, required, sizes
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import dequantized
-from ascir.transforms.gates import expert_gate
 from ascir.transforms.helpers import behind_reshapes, operand_of, viewed
 from ascir.transforms.quantized_matmul import as_signed
 
@@ -40,10 +39,7 @@ class FuseExperts(RulePass):
     backward = True
 
     def rules(self) -> Sequence[Rule]:
-        return [experts, expert_gate]
-
-    def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
-        return [[experts], [expert_gate]]
+        return [experts]
 
 
 def _lookup(node: Node | None) -> tuple[Value, Value] | None:
@@ -178,7 +174,7 @@ class _Routing:
         if node.key == "aten.bmm" and not self.sort and (found := _batched(node)):
             x, weight, is_left = found
 
-            def lookup(node: Node) -> Value | None:
+            def lookup(node: Node | None) -> Value | None:
                 found = _lookup(node)
                 return found[0] if found and found[1] is self.ids else None
 
@@ -202,9 +198,7 @@ class _Routing:
             if turn := weight.made_by("aten.permute"):
                 require(turn.arg("dims") == (0, 2, 1), "the weights' first axis is moved")
                 weight, is_transposed = viewed(turn), not is_transposed
-            table = required(
-                weight.producer and lookup(weight.producer), "a weight is not picked by the ids"
-            )
+            table = required(lookup(weight.producer), "a weight is not picked by the ids")
             is_aligned = all(n % (16 // x.dtype.size) == 0 for n in table.shape[1:])
             is_npu = self.root.target.device == "npu"
             require(is_npu or is_aligned, "torch's grouped product takes rows of 16 bytes")
@@ -253,12 +247,10 @@ def _unsorted(x: Value) -> tuple[Value, Value] | None:
         operand_of(blank, "aten.empty_like")  # It goes with the rest.
         return (rows, order) if dim == 0 and rows.shape == x.shape else None
     found = _lookup(x.producer)
-    order = found and operand_of(found[1], "aten.argsort")
-    return (
-        (found[0], order)
-        if found and order and not found[1].made_by("aten.argsort").arg("descending")
-        else None
-    )  # type: ignore[union-attr]
+    inverse = found[1].made_by("aten.argsort") if found else None
+    if found is None or inverse is None or inverse.all_args()["descending"]:
+        return None
+    return found[0], inverse.operands[0]
 
 
 def _weighted(total: Node) -> tuple[Value, Value, Any] | None:

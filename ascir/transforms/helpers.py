@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ascir.dialects.torch import build
-from ascir.ir import Call, Size, Term
+from ascir.ir import Call, DType, Size, Term
 from ascir.rewrite import Node, Plan, Value
 from ascir.rewrite.matching.expressions import before_widening
-from ascir.targets.inventory import Quality
+from ascir.targets.inventory import Quality, operations_with
 
 VIEWS = ("aten.reshape", "aten.expand", "aten.slice.Tensor", "aten.permute", "aten.select.int")
 """Those that are left once the program is canonical."""
@@ -79,3 +79,12 @@ def behind_reshapes(x: Value) -> Value:
     while source := operand_of(x, "aten.reshape"):
         x = source
     return x
+
+
+def is_quantised(x: Value, steps: int = 8) -> bool:
+    """Whether a kernel will round it to int8, and so could compute it too."""
+    users = [n for n in x.users if n.results and n.key in operations_with(Quality.KERNEL)]
+    return x.dtype is DType.i8 or bool(
+        steps
+        and any(is_quantised(n.result, steps - 1) for n in users if not n.key.startswith("npu."))
+    )

@@ -101,7 +101,7 @@ def _with(inner: _Epilogue, node: Node, other: Any) -> _Epilogue | None:
 
 def _epilogue(node: Node | None, left: int = _LONGEST) -> _Epilogue | None:
     if node is None or node.key in _CORES:
-        return node and _Epilogue(node)
+        return None if node is None else _Epilogue(node)
     if not left or node.key not in (*_ARITHMETIC, "aten._to_copy", "aten.reshape"):
         return None
     result, (first, *others) = node.result, node.all_args().values()
@@ -199,7 +199,7 @@ def _quantized_product(root: Node) -> tuple[Value, Dequantized, _Epilogue] | Non
         bias = combined("mul", after.scale, product.bias)
         after = replace(after, bias=combined("add", after.bias, bias))
     weight = weight.mapped(build.transpose) if after.core.key == "aten.linear" else weight
-    return weight and (product.x, weight, after)
+    return None if weight is None else (product.x, weight, after)
 
 
 def _planned(root: Node, call: Call, result: Term, least: Quality) -> Plan:

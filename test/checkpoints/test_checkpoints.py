@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+from torchao import quantization
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer, TorchAoConfig
 
 import ascir
 from ascir.tools.cli import main
@@ -98,3 +99,13 @@ def test_an_artifact_from_a_name_gives_transformers_greedy_tokens(name, tmp_path
 @pytest.mark.parametrize("name", DECODERS)
 def test_both_entries_pass_verify_in_simulation(name):
     assert main(["verify", "--from-pretrained", name, "--target", "ascend910b", "--simulate"]) == 0
+
+
+@pytest.mark.parametrize("scheme", ["Int8WeightOnly", "Int8DynamicActivationInt8Weight"])
+def test_smollm2_quantised_by_torchao_passes_verify(scheme, tmp_path, capsys):
+    config = TorchAoConfig(getattr(quantization, f"{scheme}Config")())
+    load = AutoModelForCausalLM.from_pretrained
+    load(DECODERS[0], dtype=torch.bfloat16, quantization_config=config).save_pretrained(tmp_path)
+    rule = "weight_only_matmul" if "Only" in scheme else "int8_matmul"
+    flags = ("--target", "ascend910b", "--simulate", "--expect", f"{rule}={7 * 30}")
+    assert main(["verify", "--from-pretrained", str(tmp_path), *flags]) == 0

@@ -394,6 +394,65 @@ def cache_write(g):
     return g.let(f"{written} + 1")
 
 
+def _dequantized(g, shape, dtype):
+    levels = g.let(f"{g.weight(shape, 'i8')}.to({dtype})")
+    levels = g.let(f"{levels} - {g.weight((*shape[:-1], 1), 'i8')}") if g.chance(25) else levels
+    return g.let(_either(g, levels, "*", g.weight((*shape[:-1], 1), dtype, "small")))
+
+
+@template
+def int8_matmul(g):
+    (rows,), dtype = g.rows(1), _halves(g)
+    sums = g.let(f"torch._int_mm({g.input((rows, 16), 'i8')}, {g.weight((8, 16), 'i8')}.t())")
+    for shape in g.pick([(rows, 1), (8,)], [(8,), (rows, 1)], [(8,)], [(1,)]):
+        sums = g.let(_either(g, sums, "*", g.weight(shape, "f32", "small")))
+    y = g.let(f"({sums} / 64).to({dtype})")
+    return g.let(f"{y} + {g.weight((8,), dtype)}") if g.pick(False, True) else y
+
+
+@template
+def weight_only_matmul(g):
+    x, _, dtype = _hidden(g, 1, 2, width=32)
+    weight, bias = _dequantized(g, (8, 32), dtype), _optional(g, (8,), dtype)
+    y = g.let(f"F.linear({x} / 16, {weight}, {bias})")
+    return g.let(f"{y} * {g.weight((8,), dtype)}") if g.pick(False, True) else y
+
+
+@template
+def narrow_weight(g):
+    x = g.tensor((*g.rows(1), 128), "f32")
+    return g.let(f"F.linear({x}, {_dequantized(g, (128, 128), 'f32')}.sin())")
+
+
+def _mixture(g, x, weights, ids, dtype):
+    rows = g.let(f"{x}.repeat_interleave(2, 0)")
+    for _ in range(g.pick(1, 2)):
+        picked = g.let(f"{g.weight((4, 8, 8), dtype, 'small')}[{ids}.flatten()]")
+        product = g.pick("torch.bmm({w}, {x}[..., None])", "torch.bmm({x}[:, None], {w})")
+        rows = g.let(
+            g.pick("{}", "F.silu({})", "{} * 2").format(
+                f"{product.format(w=picked, x=rows)}.flatten(1)"
+            )
+        )
+    return g.let(f"({rows}.unflatten(0, (-1, 2)) * {weights}[..., None]).sum(1).to({dtype})")
+
+
+@template
+def experts(g):
+    (tokens,), dtype = g.rows(1), _halves(g)
+    ids = g.let(f"{g.input((tokens, 2), 'i64')}.remainder(4)")
+    return _mixture(g, g.tensor((tokens, 8), dtype), g.input((tokens, 2), dtype), ids, dtype)
+
+
+@template
+def expert_gate(g):
+    (tokens,), dtype = g.rows(1), _halves(g)
+    scores = g.let(f"{g.input((tokens, 4), 'f32', 'normal')}.softmax(-1)")
+    weights, ids = (g.let(f"{scores}.topk(2)[{n}]") for n in range(2))
+    weights = g.let(f"{weights} / {weights}.sum(-1, True)") if g.pick(True, False) else weights
+    return _mixture(g, g.tensor((tokens, 8), dtype), weights, ids, dtype)
+
+
 @template
 def slice_concat(g):
     rows, dtype = g.rows(1), g.rarely(15, g.floats(), "i32", "i64", "i8", "b8")

@@ -4,28 +4,19 @@ from typing import Any
 
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.norms import AddLayerNormOp, AddRmsNormOp
-from ascir.ir import DType, require
+from ascir.ir import require
 from ascir.rewrite import Node, Plan, Value, launches_of, planned_launches, rule
 from ascir.rewrite.costs import bytes_of
-from ascir.targets.inventory import Quality, operations_with
+from ascir.targets.inventory import Quality
 from ascir.targets.timing import Cost
-from ascir.transforms.helpers import LEFTOVERS
-
-
-def _is_quantised(x: Value, steps: int = 8) -> bool:
-    """Whether a kernel will round it to int8, and so could compute it too."""
-    users = [n for n in x.users if n.results and n.key in operations_with(Quality.KERNEL)]
-    return x.dtype is DType.i8 or bool(
-        steps
-        and any(_is_quantised(n.result, steps - 1) for n in users if not n.key.startswith("npu."))
-    )
+from ascir.transforms.helpers import LEFTOVERS, is_quantised
 
 
 def _is_better_as_a_kernel(root: Node, *summands: Value) -> bool:
     """Whether a kernel would also spare a pass over a summand, which outweighs its launch."""
     if not root.implementations().of_quality(Quality.KERNEL):
         return False
-    if _is_quantised(root.result):
+    if is_quantised(root.result):
         return True
     speeds, spared = root.target.speeds, Cost()
     for summand in summands:

@@ -3,7 +3,7 @@
 from ascir.dialects.torch import build
 from ascir.ir import Term, sizes
 from ascir.rewrite import Node, Plan, Value, rule
-from ascir.transforms.helpers import COMBINE, viewed, viewed_alike
+from ascir.transforms.helpers import COMBINE, is_quantised, viewed, viewed_alike
 from ascir.transforms.products import PRODUCTS, product_of
 
 
@@ -26,14 +26,8 @@ def _is_or_feeds_a_sum(node: Node) -> bool:
     return node.key == "aten.add.Tensor"
 
 
-@rule(*PRODUCTS, "npu.weight_only_matmul", stage=COMBINE - 1)
-def row_selection(root: Node) -> Plan | None:
-    """Attention's zeros for a query with no key are chosen after the output projection."""
-    product = product_of(root)
-    if product is None or not all(x.is_constant for x in product.parameters):
-        return None
-    x: Value = product.x
-    views = []
+def _selected(x: Value, views: list[Node]) -> tuple[Term, Term] | None:
+    """Whether each row is kept, and the rows, if behind views they are chosen against zeros."""
     while x.is_only_used_once and (
         view := x.made_by("aten.reshape", "aten.permute", "aten.contiguous")
     ):
@@ -42,15 +36,44 @@ def row_selection(root: Node) -> Plan | None:
     if (where := x.made_by("aten.where.self")) is None or not x.is_only_used_once:
         return None
     condition, kept, otherwise = where.all_args().values()
-    inner, columns = product.weight.shape
+    if kept.type != x.type or otherwise.contents.constant != 0:
+        return None
+    rows = _by_row(condition, x.shape, views)
+    return None if rows is None else (rows, viewed_alike(kept, views))
+
+
+def _behind_the_merged_heads(root: Node) -> Plan | None:
+    """There the kernel that quantises the rows can choose too."""
+    source = viewed(root)
+    if (
+        source.shape[-1:] == root.result.shape[-1:]
+        or not root.result.rank
+        or not source.dtype.is_float
+    ):
+        return None
+    if (
+        not root.target.kernels
+        or not is_quantised(root.result)
+        or not (found := _selected(source, [root]))
+    ):
+        return None
+    return Plan({root.result: build.where(*found, 0, source.dtype)})
+
+
+@rule(*PRODUCTS, "npu.weight_only_matmul", "aten.reshape", stage=COMBINE - 1)
+def row_selection(root: Node) -> Plan | None:
+    """Attention's zeros for a query with no key are chosen after the output projection."""
+    if root.key == "aten.reshape":
+        return _behind_the_merged_heads(root)
+    product = product_of(root)
+    if product is None or not all(x.is_constant for x in product.parameters):
+        return None
+    if (found := _selected(product.x, [])) is None:
+        return None
+    (rows, kept), (inner, columns) = found, product.weight.shape
     is_absorbed = root.target.kernels and all(map(_is_or_feeds_a_sum, root.result.users))
-    if not is_absorbed or kept.type != x.type or sizes.typical(columns) > 2 * sizes.typical(inner):
-        return None
-    if otherwise.contents.constant != 0:
-        return None
-    if (rows := _by_row(condition, x.shape, views)) is None:
+    if not is_absorbed or sizes.typical(columns) > 2 * sizes.typical(inner):
         return None
     # Computed once, at load. It is the bias, unless a weight is infinite.
-    of_zeros = product.of(build.full((1, inner), 0, x.dtype))
-    projected = product.of(viewed_alike(kept, views))
-    return Plan({root.result: build.where(rows, projected, of_zeros, root.result.dtype)})
+    of_zeros = product.of(build.full((1, inner), 0, kept.dtype))
+    return Plan({root.result: build.where(rows, product.of(kept), of_zeros, root.result.dtype)})

@@ -50,10 +50,10 @@ func.func @mask_and_causal(%q: !q, %k: !q, %v: !q, %m: !torch.tensor<[16, 16], b
   func.return %r : !q
 }
 
-func.func @value_depth_differs(%q: !q, %k: !q, %v: !torch.tensor<[batch, 4, 16, 32], f16>) -> !torch.tensor<[batch, 4, 16, 32], f16> {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score, npu_fusion_attention: key and value differ in depth
-  %r = torch.aten.scaled_dot_product_attention(%q, %k, %v) : !torch.tensor<[batch, 4, 16, 32], f16>
-  func.return %r : !torch.tensor<[batch, 4, 16, 32], f16>
+func.func @deeper_values(%q: !q, %k: !q, %v: !torch.tensor<[batch, 4, 16, 128], f16>) -> !torch.tensor<[batch, 4, 16, 128], f16> {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: npu_fused_infer_attention_score, npu_fusion_attention: the values are deeper than the keys
+  %r = torch.aten.scaled_dot_product_attention(%q, %k, %v) : !torch.tensor<[batch, 4, 16, 128], f16>
+  func.return %r : !torch.tensor<[batch, 4, 16, 128], f16>
 }
 
 func.func @symbolic_heads(%q: !torch.tensor<[2, heads, 16, 64], f16>, %k: !torch.tensor<[2, heads, 16, 64], f16>, %v: !torch.tensor<[2, heads, 16, 64], f16>) -> !torch.tensor<[2, heads, 16, 64], f16> {

@@ -1,5 +1,7 @@
 """Contracts of the operators for a mixture of experts. The vendor leaves ties open."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -92,7 +94,7 @@ def npu_moe_init_routing_v2(call: Invocation) -> tuple[Tensor, ...]:
     "(Tensor permuted_tokens, Tensor sorted_indices, Tensor? probs=None, bool padded_mode=False, "
     "int[]? restore_shape=None) -> Tensor"
 )
-def npu_moe_token_unpermute(call: Invocation) -> Tensor:
+def npu_moe_token_unpermute(call: Invocation) -> Any:
     call.allow_only("probs")
     call.require(call["probs"] is not None, "it is simulated with probs")
     rows, places, weights = (

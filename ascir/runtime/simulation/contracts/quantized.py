@@ -1,5 +1,7 @@
 """Contracts of the products with integer weights."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -33,7 +35,7 @@ def _check_product(call: Invocation, x: Tensor, weight: Tensor) -> None:
     inserted=("x1_dtype", "x2_dtype", "pertoken_scale_dtype", "scale_dtype"),
     nz_weight="x2",
 )
-def npu_quant_matmul(call: Invocation) -> Tensor:
+def npu_quant_matmul(call: Invocation) -> Any:
     call.require_series("A2", "A3")
     call.allow_only("pertoken_scale", "bias", "output_dtype")
     x, weight, scale, each, bias = (
@@ -77,7 +79,7 @@ def _shifts() -> Tensor:
 
 
 @contract("(Tensor weight, int inner_k_tiles=0) -> Tensor")
-def npu_convert_weight_to_int4pack(call: Invocation) -> Tensor:
+def npu_convert_weight_to_int4pack(call: Invocation) -> Any:
     call.require_series("A2", "A3")
     call.allow_only()
     weight: Tensor = call["weight"]

@@ -11,7 +11,7 @@ from ascir.ir import Call, DType, Refusal, require
 from ascir.rewrite import Node, Plan, Value, rule
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.targets.inventory import Quality
-from ascir.transforms.helpers import behind_reshapes, operand_of
+from ascir.transforms.helpers import RECOGNISE, behind_reshapes, operand_of
 
 _ARITHMETIC = ("aten.add.Tensor", "aten.mul.Tensor", "aten.div.Tensor", "aten._to_copy")
 _LOOP = (
@@ -128,8 +128,9 @@ def _sigmoid(top: Node) -> tuple[Call, Value] | None:
     return SigmoidGateOp.plan(logits, bias, k=found[1], **options), result
 
 
-@rule("aten.topk")
+@rule("aten.topk", stage=RECOGNISE)
 def expert_gate(root: Node) -> Plan | None:
+    """A softmax or a sigmoid, and the choice of the best experts."""
     ids = root.results[1]
     if (routed := _routed(ids)) is None:
         is_gate = root.operands[0].made_by("aten.softmax.int", "aten._softmax", "aten.sigmoid")
