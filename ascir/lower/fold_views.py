@@ -11,6 +11,7 @@ from ascir.dialects.torch import build, vendor_operator
 from ascir.dialects.torch.schemas import vendor_operators
 from ascir.ir import Shape, Strides, TensorType, Term, layouts, sizes
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule, launches_of
+from ascir.rewrite.costs import bytes_of
 from ascir.transforms.canonical_views import permute, reshape
 
 _VIEWS = ("aten.reshape", "aten.permute")
@@ -98,7 +99,9 @@ def flat_product(node: Node) -> Plan | None:
     """At a higher rank, ATen dispatches a transpose and two views besides the product."""
     x, weight, *rest = node.all_args().values()
     bias = rest[0] if rest else None
-    if node.target.device == "cpu" or x.rank < 3 or weight.rank != 2 or x.is_constant:
+    # On a CPU that costs less than the views do, but for odd strides it copies the weight.
+    is_cheap = node.target.device == "cpu" and bytes_of(weight) < 1 << 22
+    if is_cheap or x.rank < 3 or weight.rank != 2 or x.is_constant:
         return None
     is_viewable = layouts.view_strides(x.shape, x.strides, _flat(x.shape)) is not None
     weight = build.transpose(weight) if node.key == "aten.linear" else weight

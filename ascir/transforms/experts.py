@@ -10,6 +10,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
+
 from ascir.dialects.npu.experts import (
     CombineOp,
     ExpertMatmulOp,
@@ -21,7 +23,7 @@ from ascir.dialects.npu.experts import (
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import build, find_schema
 from ascir.ir import Call, DType, Term, map_leaves, require, required, sizes
-from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
+from ascir.rewrite import Node, PassContext, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import dequantized
 from ascir.transforms.helpers import behind_reshapes, operand_of, viewed
@@ -37,6 +39,11 @@ class FuseExperts(RulePass):
 
     name = "fuse-experts"
     backward = True
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        """Its rule starts at any sum or cast, so a program with no such product is spared it."""
+        if any(op.name in ("torch.aten._grouped_mm", "torch.aten.bmm") for op in module.walk()):
+            super().run(context, module)
 
     def rules(self) -> Sequence[Rule]:
         return [experts]
@@ -83,6 +90,8 @@ class _Routing:
         top = source.made_by("aten.topk")
         scores, _, dim, *_ = top.all_args().values() if top else (None, None, None)
         is_inside = scores and self.root.bounds.at_most(scores.shape[dim], self.experts)
+        low, high = source.contents.range
+        is_inside = is_inside or (low >= 0 and high < sizes.typical(self.experts))
         lowest = 0 if self.sort else -self.experts
         ids = (
             build.cast(source, DType.i32)
@@ -176,7 +185,11 @@ class _Routing:
 
             def lookup(node: Node | None) -> Value | None:
                 found = _lookup(node)
-                return found[0] if found and found[1] is self.ids else None
+                return (
+                    found[0]
+                    if found and behind_reshapes(found[1]) is behind_reshapes(self.ids)
+                    else None
+                )
 
             return build.reshape(self._matmul(x, weight, lookup, is_left), node.result.shape)
         return None

@@ -21,7 +21,7 @@ _READERS = (
 )
 
 
-def _is_narrow(dtype: DType) -> bool:
+def is_narrow(dtype: DType) -> bool:
     return dtype.kind == "packed" or (dtype.is_integer and dtype.size <= 4)
 
 
@@ -35,7 +35,7 @@ def stored_behind(x: Value) -> list[Value]:
         fresh = [y for y in dict.fromkeys(node.operands if node else ()) if y not in seen]
         seen.update(fresh)
         pending += fresh
-    is_quantised = found and not pending and _is_narrow(max(found, key=bytes_of).dtype)
+    is_quantised = found and not pending and is_narrow(max(found, key=bytes_of).dtype)
     return found if is_quantised else []
 
 

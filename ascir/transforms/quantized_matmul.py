@@ -7,10 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
+
 from ascir.dialects.npu.quantized import FLOATS, Int8MatmulOp, WeightOnlyMatmulOp
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, Refusal, Term, require, shapes
-from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule, rule
+from ascir.ir import Call, DType, Refusal, Term, is_tensor, require, shapes, tensor_type
+from ascir.rewrite import Node, PassContext, Plan, Rule, RulePass, Value, exact_rule, rule
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import (
@@ -23,7 +25,7 @@ from ascir.transforms.dequantized import (
     negative,
 )
 from ascir.transforms.helpers import operand_of
-from ascir.transforms.narrow_weights import narrow_weight, stored_behind
+from ascir.transforms.narrow_weights import is_narrow, narrow_weight, stored_behind
 from ascir.transforms.products import PRODUCTS, product_of
 
 _CORES = (*PRODUCTS, "aten._int_mm")
@@ -36,6 +38,12 @@ class FuseQuantized(RulePass):
 
     name = "fuse-quantized"
     backward = True
+
+    def run(self, context: PassContext, module: ModuleOp) -> None:
+        """Its rules start at any arithmetic, so a program with no integers is spared them."""
+        operands = (x for op in module.walk() for x in op.operands if is_tensor(x))
+        if any(is_narrow(tensor_type(x).dtype) for x in operands):
+            super().run(context, module)
 
     def rules(self) -> Sequence[Rule]:
         return [int8_matmul, weight_only_matmul, narrow_weight]
@@ -190,8 +198,10 @@ def _quantized_product(root: Node) -> tuple[Value, Dequantized, _Epilogue] | Non
         return None
     stored = after.core.operands[1 + (after.core.key == "aten.addmm")]
     if (weight := dequantized(stored)) is None:
-        is_narrow = root is after.core and stored_behind(stored)
-        require(not is_narrow, "its weight is not (integers - zero) * scale, so it runs as written")
+        is_quantised = root is after.core and stored_behind(stored)
+        require(
+            not is_quantised, "its weight is not (integers - zero) * scale, so it runs as written"
+        )
         return None
     if product.bias is not None:
         if after.row_scale:

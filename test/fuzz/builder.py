@@ -102,6 +102,8 @@ class Builder:
         self.statements.append(statement)
 
     def _run(self, statement):
+        # Whether eager takes an index depends on its values, and must be the same at each replay.
+        torch.default_generator.manual_seed(len(self.values))
         try:
             if "scaled_dot" in statement:  # The fused kernel does not check that key and value fit.
                 with sdpa_kernel(SDPBackend.MATH):
