@@ -374,4 +374,7 @@ class TritonPrinter(KernelPrinter):
         if step.constant:
             return _constant(step)
         source = steps[step.operands[0]].dtype
+        if (source, step.dtype) == (DType.f32, DType.i8) and self._target.device == "npu":
+            # The values fit. To make others wrap would take 400 bytes of buffer for each.
+            return f'tl.cast({operands[0]}, tl.int8, overflow_mode="saturate")'
         return spell(FUNCTIONS[step.function].triton, source, step.dtype, operands)

@@ -33,6 +33,12 @@ def _insert_slice(whole: Any, part: Any, *place: Any) -> Any:
     return _tile(data, whole.dtype)
 
 
+def _cast(x: Any, dtype: Any, overflow_mode: str | None = None) -> Any:
+    if overflow_mode == "saturate":
+        x = _tile(x.handle.data.clip(-128, 127), x.dtype)
+    return x.to(dtype)
+
+
 def _arange(semantic: Any, start: int, end: int) -> Any:
     from triton.runtime.interpreter import interpreter_builder
 
@@ -44,13 +50,13 @@ def _arange(semantic: Any, start: int, end: int) -> Any:
 
 @contextlib.contextmanager
 def ascend_language() -> Iterator[None]:
-    """Slices of a tile, and sizes that are no power of two."""
+    """Slices of a tile, a saturating cast to int8, and sizes that are no power of two."""
     import triton.language as tl
     from triton.language import semantic
 
     with contextlib.ExitStack() as stack:
         slices: dict[str, Any] = {"extract_slice": _extract_slice, "insert_slice": _insert_slice}
-        stack.enter_context(mock.patch.multiple(tl, create=True, **slices))
+        stack.enter_context(mock.patch.multiple(tl, create=True, **slices, cast=_cast))
         if hasattr(semantic, "TritonSemantic"):  # triton-ascend 3.2 takes such sizes already.
             stack.enter_context(mock.patch.object(semantic.TritonSemantic, "arange", _arange))
             stack.enter_context(mock.patch.object(tl.core, "validate_block_shape", _elements))

@@ -40,7 +40,7 @@ WEIGHT_QUANT_BATCHMATMUL = VendorOperator(
 )
 CONVERT_WEIGHT_TO_INT4PACK = VendorOperator(
     "npu::npu_convert_weight_to_int4pack(Tensor weight, int inner_k_tiles=0) -> Tensor",
-    profile_types="",
+    profile_types="TensorMove",  # It packs on the host, at load.
 )
 
 

@@ -51,7 +51,8 @@ def test_the_fallback_computes_the_same():
 def test_the_self_test_reaches_it(tmp_path, monkeypatch):
     monkeypatch.setattr(self_test, "CASES", ())  # The module that derives cases keeps its own.
     self_test.main([str(tmp_path / "journal"), "ascend910b", "1", "0"])
-    row = json.loads((tmp_path / "journal").read_text().splitlines()[-1])
+    rows = map(json.loads, (tmp_path / "journal").read_text().splitlines()[1::2])
+    row = next(row for row in rows if row["name"] == "npu.gemma_norm")
     assert (row["status"], row["calls"]) == ("ok", ["npu_gemma_rms_norm"]), row
 
 
