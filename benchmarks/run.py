@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import chart, counts, decoding
+from benchmarks import chart, counts, decoding, lookups
 from benchmarks.layers import layer_tables
 from benchmarks.tables import Table
 from benchmarks.timings import timings
@@ -36,9 +36,11 @@ def _tables(parts: list[str], devices: list[str]) -> Iterator[Table]:
         yield counts.ranker_launches()
         yield from counts.zoo_launches()
         yield counts.other_launches()
+        yield from lookups.count_tables()
     if "timings" in parts:
         for device in devices:
             yield from timings(device)
+        yield lookups.speed_table()
     if "tokens" in parts:
         yield decoding.token_table()
         yield decoding.int8_table()

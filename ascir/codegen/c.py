@@ -34,7 +34,7 @@ _WORK_FOR_THREADS = 200_000
 """Elements times steps. Below this, waking a second thread costs more than it saves."""
 
 
-def _type(dtype: DType) -> str:
+def c_type(dtype: DType) -> str:
     return _TYPES.get(dtype) or f"{dtype.torch_name}_t"
 
 
@@ -65,6 +65,25 @@ def translation_unit(definitions: Sequence[str]) -> str:
     return "\n\n".join([_PRELUDE, *parts]) + "\n"
 
 
+def entry_point(name: str, parameters: Sequence[str], body: Sequence[str], work: str) -> str:
+    """The body does `part` of `parts`, which go to threads if there is enough work."""
+    arguments, text = [parameter.split()[-1] for parameter in parameters], Lines()
+    head = f"static __attribute__((noinline)) int {name}_part("
+    text.add_wrapped(head, [*parameters, "int64_t part", "int64_t parts"], ") {", trailing="")
+    text.lines += [*body, "    return 0;", "}", ""]
+    text.add_wrapped(f"int {name}(", [*parameters, "int64_t threads"], ") {", trailing="")
+    text.depth = 1
+    with text.block(f"if (threads == 1 || {work} < {_WORK_FOR_THREADS})"):
+        text.add_wrapped(f"return {name}_part(", [*arguments, "0", "1"], ");", trailing="")
+    text.add("int failed = 0;")
+    text.add("#pragma omp parallel for num_threads(threads) reduction(|:failed)")
+    with text.block("for (int64_t part = 0; part < threads; part++)"):
+        parted = [*arguments, "part", "threads"]
+        text.add_wrapped(f"failed |= {name}_part(", parted, ");", trailing="")
+    text.add("return failed;")
+    return f"{text}\n}}"
+
+
 class CPrinter(KernelPrinter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
@@ -81,32 +100,16 @@ class CPrinter(KernelPrinter):
         """
         inputs = len(self.kernel.inputs)
         parameters = [
-            f"{'const ' * (number < inputs)}{_type(dtype)} *restrict {buffer}"
+            f"{'const ' * (number < inputs)}{c_type(dtype)} *restrict {buffer}"
             for number, (buffer, dtype) in enumerate(
                 zip(self.buffers, self.kernel.dtypes, strict=True)
             )
         ]
         parameters += [f"int64_t {scalar}" for scalar in self.scalars.values()]
-        arguments = [*self.buffers, *self.scalars.values()]
-        text = Lines()
-        head = f"static __attribute__((noinline)) int {name}_part("
-        text.add_wrapped(head, [*parameters, "int64_t part", "int64_t parts"], ") {", trailing="")
-        text.depth = 1
+        tables = Lines(depth=1)
         for table, table_name in self.tables.items():
-            text.add_wrapped(f"static const int64_t {table_name}[] = {{", flat_table(table), "};")
-        text.lines += [*self.lines.lines, "    return 0;", "}", ""]
-        text.depth = 0
-        text.add_wrapped(f"int {name}(", [*parameters, "int64_t threads"], ") {", trailing="")
-        text.depth = 1
-        with text.block(f"if (threads == 1 || {self.work} < {_WORK_FOR_THREADS})"):
-            text.add_wrapped(f"return {name}_part(", [*arguments, "0", "1"], ");", trailing="")
-        text.add("int failed = 0;")
-        text.add("#pragma omp parallel for num_threads(threads) reduction(|:failed)")
-        with text.block("for (int64_t part = 0; part < threads; part++)"):
-            parted = [*arguments, "part", "threads"]
-            text.add_wrapped(f"failed |= {name}_part(", parted, ");", trailing="")
-        text.add("return failed;")
-        return f"{text}\n}}"
+            tables.add_wrapped(f"static const int64_t {table_name}[] = {{", flat_table(table), "};")
+        return entry_point(name, parameters, [*tables.lines, *self.lines.lines], self.work)
 
     def _loop(self, name: str, start: str, end: str) -> AbstractContextManager[None]:
         return self.lines.block(f"for (int64_t {name} = {start}; {name} < {end}; {name}++) {{", "}")
@@ -178,7 +181,7 @@ class CPrinter(KernelPrinter):
 
     def _reduction(self, steps: Sequence[Step], number: int) -> None:
         step, name, lines = steps[number], f"v{number}", self.lines
-        (row,), kind = step.operands, _type(step.dtype)
+        (row,), kind = step.operands, c_type(step.dtype)
         width = self.size(steps[row].width)
         reduction = REDUCTIONS[step.function]
         if reduction.openmp != "+":
@@ -219,14 +222,14 @@ class CPrinter(KernelPrinter):
                 element = self._element(step, *self._picked(step, operands[1:]))
                 self.lines.add(f"{element} = {operands[0]};")
             elif step.function == "accumulate":
-                self.lines.add(f"{_type(step.dtype)} {name} = {operands[0]};")
+                self.lines.add(f"{c_type(step.dtype)} {name} = {operands[0]};")
                 with self._loop("term", "0", str(len(step.table.entries))):
                     self._read(step.table, "term")
                     self._steps(step.body, f"{name}_", range(len(step.body)))
                     self.lines.add(f"{name} += {name}_{len(step.body) - 1};")
             else:
                 code = self._expression(step, operands, steps)
-                self.lines.add(f"const {_type(step.dtype)} {name} = {code};")
+                self.lines.add(f"const {c_type(step.dtype)} {name} = {code};")
 
     def _expression(self, step: Step, operands: Sequence[str], steps: Sequence[Step]) -> str:
         if step.access is not None:  # A lookup's operand is its index.

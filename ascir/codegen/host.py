@@ -15,6 +15,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ascir.codegen import formats
+from ascir.codegen.bags import CBags, TritonBags
 from ascir.codegen.calls import default_dtype_of, spell_call, vendor_condition
 from ascir.codegen.control_flow import assertion_arguments, when_empty
 from ascir.codegen.entry import print_entry
@@ -25,6 +26,7 @@ from ascir.codegen.naming import ModuleNames
 from ascir.codegen.python_values import python_string, python_tuple, python_value
 from ascir.codegen.source import Lines, Names, grouped, python_size
 from ascir.dialects.kernel import Kernel, LaunchOp
+from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.npu.host import ReadOnHostOp
 from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.dialects.npu.quantized import AtEachCallOp
@@ -67,7 +69,7 @@ _RUNTIME = (
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
     *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
     *("concatenated", "packed_linear", "checked_index", "read_on_host"),
-    *("fractal_nz", "int8_linear"),
+    *("fractal_nz", "int8_linear", "numbers_on", "table_places"),
 )
 _WORTH_REUSING = 64 << 10
 _FEW_RESULTS = 3
@@ -209,6 +211,8 @@ class _BlockPrinter:
     def _operation(self, op: CallOp, lines: Lines) -> None:
         if isinstance(op, LaunchOp):
             self._launch(op, lines)
+        elif isinstance(op, EmbeddingBagsOp):
+            self._bags(op, lines)
         elif isinstance(op, ConstantOp):
             lines.add(f"{self.module.define(op.results[0])} = {self.code(op.arguments()['value'])}")
         elif isinstance(op, ScalarOp):
@@ -402,6 +406,45 @@ class _BlockPrinter:
 
             callee, arguments = self.module.kernels.launch(kernel, buffers, size)
             lines.add_wrapped(f"{callee}(", arguments, ")")
+
+    def _bags(self, op: EmbeddingBagsOp, lines: Lines) -> None:
+        if (support := self.module.target.kernels) is None:
+            raise AscirError(
+                f"the program has a kernel, but {self.module.target} has no kernel compiler"
+            )
+        printer = CBags(op) if support.language == "c" else TritonBags(op)
+        given, fresh, load = op.arguments(), self.module.names.fresh, self.module.load
+
+        def dense(x: SSAValue) -> str:
+            return self._fitted(x, layouts.dense_strides(tensor_type(x).shape), lines)
+
+        tables, buffers = (
+            list(map(dense, given["tables"])),
+            {x: dense(given[x]) for x in printer.read},
+        )
+        buffers |= {"first": tables[0], "places": fresh("places"), "layout": fresh("layout")}
+        are_fixed = all(self.graph.value(table).is_constant for table in given["tables"])
+        head, tail = (
+            f"{buffers['places']} = table_places([",
+            "], keeps=True)" if are_fixed else "])",
+        )
+        (load if are_fixed else lines).add_wrapped(head, tables, tail)
+        if layout := printer.layout:
+            head, place = (
+                f"{buffers['layout']} = numbers_on(device, (",
+                lines if sizes.symbols_of(*layout) else load,
+            )
+            place.add_wrapped(head, list(map(self.code, layout)), "))", single=",")
+        for name, result in zip(("out", "faults"), op.results, strict=True):
+            if name in printer.buffers:
+                buffers[name], strides = (
+                    self.module.define(result),
+                    layouts.dense_strides(tensor_type(result).shape),
+                )
+                lines.add(f"{buffers[name]} = {self._allocation(result, strides)}")
+        rows = self.code(tensor_type(op.results[0]).shape[0])
+        callee, arguments = self.module.kernels.launch_bags(printer, buffers, rows)
+        lines.add_wrapped(f"{callee}(", arguments, ")")
 
     def _allocation(self, result: SSAValue, strides: Strides) -> str:
         kind = tensor_type(result)

@@ -1,7 +1,8 @@
 """The distinct kernels of a module: their definitions, and how the host launches each."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
+from ascir.codegen.bags import CBags, TritonBags
 from ascir.codegen.c import CPrinter, translation_unit
 from ascir.codegen.kernel_printer import flat_table, without_size_names
 from ascir.codegen.source import Lines, Names
@@ -12,6 +13,11 @@ from ascir.ir import DType, Size, sizes
 from ascir.targets.catalog import Target
 
 _MOST_PROGRAMS = 65535
+
+
+def _as_pointer(buffer: str, dtype: DType) -> str:
+    """triton-ascend 3.2 crashes on some kernels with bool pointers."""
+    return buffer + ".view(torch.int8)" * (dtype is DType.bool)
 
 
 class KernelTable:
@@ -43,7 +49,7 @@ class KernelTable:
         if key not in self._printed:  # A model's layers repeat their kernels.
             is_c = self._target.kernels.language == "c"
             printer = CPrinter(kernel) if is_c else TritonPrinter(kernel, self._target)
-            self._printed[key] = self._define(printer), printer
+            self._printed[key] = self._define(printer, kernel.purpose), printer
         name, printer = self._printed[key]
         self.launched.append(name)
         if isinstance(printer, CPrinter):
@@ -55,19 +61,27 @@ class KernelTable:
             return name, arguments
         cores = self._target.vector_cores or _MOST_PROGRAMS
         grid = text(sizes.apply("max", 1, sizes.apply("min", cores, printer.items)))
-        # triton-ascend 3.2 crashes on some kernels with bool pointers.
-        buffers = [
-            buffer + ".view(torch.int8)" * (dtype is DType.bool)
-            for buffer, dtype in zip(buffers, kernel.dtypes, strict=True)
-        ]
+        buffers = list(map(_as_pointer, buffers, kernel.dtypes))
         arguments = [*buffers, *map(self._table, printer.tables), *map(text, printer.scalar_sizes)]
         return f"{name}[({grid},)]", arguments
 
-    def _define(self, printer: CPrinter | TritonPrinter) -> str:
+    def launch_bags(
+        self, printer: CBags | TritonBags, buffers: Mapping[str, str], rows: str
+    ) -> tuple[str, list[str]]:
+        name = self._define(printer, "embedding_bags")
+        self.launched.append(name)
+        if isinstance(printer, CBags):
+            arguments = [f"{buffers[x]}.data_ptr()" for x in printer.buffers]
+            self._bindings[name] = f'library.kernel("{name}", {len(arguments) + 2}, looks_up=True)'
+            return name, [*arguments, rows, "torch.get_num_threads()"]
+        arguments = [_as_pointer(buffers[x], dtype) for x, dtype in printer.buffers.items()]
+        return f"{name}[({self._target.vector_cores},)]", [*arguments, rows]
+
+    def _define(self, printer: CPrinter | TritonPrinter | CBags | TritonBags, purpose: str) -> str:
         definition, signature = printer.definition, getattr(printer, "signature", "")
         if (text := without_size_names(signature + definition(""))) not in self._by_text:
             # Huawei's compiler keeps only the last 49 characters of a name.
-            hint = f"kernel_{len(self._by_text)}_{printer.kernel.purpose}"[:44]
+            hint = f"kernel_{len(self._by_text)}_{purpose}"[:44]
             name = self._by_text[text] = self._names.fresh(hint)
             self._names.reserved.add(name)
             self._definitions.append(signature + definition(name))

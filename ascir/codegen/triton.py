@@ -34,6 +34,10 @@ _SIGNATURE_NAMES = {DType.bool: "i8", DType.f16: "fp16", DType.f32: "fp32", DTyp
 _BF16_NAN = "tl.full([1, 1], 0x7FC0, tl.int16)"
 
 
+def signature_name(dtype: DType) -> str:
+    return _SIGNATURE_NAMES.get(dtype, dtype.name)
+
+
 def _constant(step: Step) -> str:
     value, wide = step.value, step.dtype.arithmetic
     if value == 0 and math.copysign(1, value) < 0:
@@ -105,13 +109,13 @@ class TritonPrinter(KernelPrinter):
         counts = [sizes.typical(items_of(segment)) for segment in kernel.segments]
         remaining = sum(counts)
         for number, segment in enumerate(kernel.segments):
-            self._segment(segment, shift=remaining % 2**30 if number else 0)
+            self._segment(segment, shift=remaining % 2**23 if number else 0)
             remaining -= counts[number]
 
     @property
     def signature(self) -> str:
         """A comment with the arguments' types, by which a kernel can be compiled without a call."""
-        pointers = [f"*{_SIGNATURE_NAMES.get(dtype, dtype.name)}" for dtype in self.kernel.dtypes]
+        pointers = [f"*{signature_name(dtype)}" for dtype in self.kernel.dtypes]
         types = [*pointers, *["*i64"] * len(self.tables), *["i32"] * len(self.scalars)]
         needed = "" if self.scalars else f"# needs {needed_bytes(self.kernel)} bytes of transfers\n"
         return f"{needed}# signature: {', '.join(types)}\n"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ascir.lower.batch_lookups import BatchLookups
 from ascir.lower.counters import BatchCounters
 from ascir.lower.dense_inputs import DenseInputs
 from ascir.lower.expand import ExpandNpu
@@ -68,6 +69,7 @@ class Lower(Pipeline):
 
     def steps(self) -> Sequence[Pass]:
         return (
+            BatchLookups(),
             ExpandNpu(),
             DenseInputs(),
             CSE(),

@@ -10,6 +10,7 @@ from xdsl.dialects.func import Func
 from xdsl.ir import Dialect, Operation
 
 from ascir.dialects.kernel.ops import OPERATIONS, BufferType, RowType
+from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.host import CheckedIndexOp, ReadOnHostOp
 from ascir.dialects.npu.quantized import AtEachCallOp, Int8LinearOp
@@ -30,7 +31,7 @@ TORCH = Dialect(
 """Without the overloads, of which there is no end."""
 RUNTIME_CALLS = (CheckedIndexOp, ReadOnHostOp, Int8LinearOp)
 """Each is the function of its name in `runtime.support`."""
-NPU = Dialect("npu", [*NPU_OPERATIONS, *RUNTIME_CALLS, AtEachCallOp])
+NPU = Dialect("npu", [*NPU_OPERATIONS, *RUNTIME_CALLS, AtEachCallOp, EmbeddingBagsOp])
 KERNEL = Dialect("kernel", [*OPERATIONS.values()], [BufferType, RowType])
 FIXED_OPERATIONS = {
     kind.name: kind

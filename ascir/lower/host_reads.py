@@ -16,6 +16,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.npu.host import CheckedIndexOp, ReadOnHostOp
 from ascir.dialects.torch import BindOp, build
 from ascir.dialects.torch.ops import overload_class
@@ -41,6 +42,8 @@ from ascir.targets.ascend.attention import FUSED_INFER_ATTENTION_SCORE
 
 _VENDOR = f"torch.npu.{FUSED_INFER_ATTENTION_SCORE.name}"
 _LIBRARY = "aten.scaled_dot_product_attention"
+FLAGS = (1, 0)
+"""In place of a range, for flags that a kernel sets. They are known only once it has run."""
 _MOST_MOVED = 64
 _TOO_LATE = "all of the cache is read: its mask is not known where the step reads its lengths"
 
@@ -69,6 +72,8 @@ class ReadOnHost(Pass):
 def _needs(graph: Graph, op: Operation) -> Iterator[_Need]:
     if isinstance(op, CheckedIndexOp):
         yield _Need(op, op.operands[0], (op.literal("lowest"), op.literal("limit")))
+    elif isinstance(op, EmbeddingBagsOp) and tensor_type(op.results[1]).shape != (0,):
+        yield _Need(op, op.results[1], FLAGS)
     elif isinstance(op, LaunchOp):
         yield from _indices_of(graph, op)
     elif isinstance(op, CallOp) and op.key in (_VENDOR, _LIBRARY):
@@ -129,7 +134,7 @@ class _Step:
         """Returns the masks that came too late. An index that does is checked at the end."""
         needs, end = _whole_tensors(needs), self.graph.block.last_op
         assert end is not None
-        anchor: Operation = needs[0].user
+        anchor: Operation = next((x.user for x in needs if x.limits != FLAGS), end)
         if (mask := next((x for x in needs if not x.limits), None)) and self._moves(
             mask, anchor
         ) is None:
@@ -137,7 +142,9 @@ class _Step:
         reads: dict[Operation, list[_Need]] = collections.defaultdict(list)
         moved, missed = set[Operation](), []
         for need in needs:
-            if (moves := self._moves(need, anchor)) is not None:
+            if need.limits == FLAGS:
+                reads[end].append(need)
+            elif (moves := self._moves(need, anchor)) is not None:
                 moved |= moves
                 reads[anchor].append(need)
             elif need.limits:

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.torch import Fact, facts_of
 from ascir.ir import CallOp, Term, is_tensor, layouts, sizes, terms_in
 from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.rewrite.nodes import Node
 from ascir.targets.catalog import Target
 from ascir.targets.timing import Cost
-from ascir.targets.work import computing_us
+from ascir.targets.work import computing_us, elements
 
 
 def bytes_of(term: Term) -> int:
@@ -21,6 +22,18 @@ def traffic(terms: Iterable[Term]) -> int:
     return sum(bytes_of(term) for term in terms if is_tensor(term))
 
 
+def _cost_of_bags(given: Mapping[str, Any], pooled: Term, target: Target) -> Cost:
+    """A core reads each id as a scalar, and then waits for a row that may be short."""
+    speeds, rows = target.speeds, 1 if given["offsets"] else pooled.shape[0]
+    counts = [sizes.typical(rows * count) for count, *_ in given["layout"]]
+    widths = (table.shape[1] * pooled.dtype.size for table in given["tables"])
+    moved = traffic([pooled]) + sum(n * width for n, width in zip(counts, widths, strict=True))
+    reads = sum(counts) * (1 + bool(given["weights"]))
+    reads += 2 * len(counts) * sizes.typical(pooled.shape[0]) * bool(given["offsets"])
+    waiting = 2 * speeds.scalar_read_us * reads + speeds.transfer_us * sum(counts)
+    return speeds.kernel(moved, max(speeds.moving(moved), waiting / (target.vector_cores or 1)))
+
+
 def _cost(
     key: str,
     arguments: Mapping[str, Any],
@@ -28,6 +41,11 @@ def _cost(
     results: Sequence[Term],
     target: Target,
 ) -> Cost:
+    if key == EmbeddingBagsOp.name:
+        return _cost_of_bags(arguments, results[0], target)
+    if key.startswith(("aten.embedding_bag", "aten._embedding_bag")) and "weight" in arguments:
+        row = sizes.typical(arguments["weight"].shape[-1]) * results[0].dtype.size
+        return target.speeds.call(elements(arguments["indices"]) * row + traffic(results))
     read = terms_in(value for name, value in arguments.items() if name not in written)
     if written:  # Of a cache, no more is touched than what goes into it.
         return target.speeds.call(2 * traffic(read) or traffic(results))

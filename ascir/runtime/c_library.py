@@ -59,8 +59,8 @@ def _use_one_thread_after_forks() -> None:
     os.register_at_fork(after_in_child=in_child)
 
 
-class LookupOutOfRange(AscirError, IndexError):
-    """Eager raises IndexError here, so this is one too."""
+class LookupOutOfRange(AscirError, IndexError, RuntimeError):
+    """Eager raises IndexError here, or for a bag RuntimeError, so this is each of them too."""
 
 
 class CLibrary:

@@ -1,6 +1,7 @@
 """The devices of this machine."""
 
 import importlib
+import inspect
 import sys
 from dataclasses import dataclass
 
@@ -50,8 +51,10 @@ def require_triton(kind: str) -> None:
 def restore_slices() -> None:
     """After 3.2.0, triton-ascend keeps these in an extension. Kernels find them in `tl`."""
     language = importlib.import_module("triton.language")
-    for name in ("extract_slice", "insert_slice"):
-        if not hasattr(language, name):
+    cast = getattr(language, "cast", None)
+    saturates = cast is None or "overflow_mode" in inspect.signature(cast).parameters
+    for name in ("extract_slice", "insert_slice", "cast"):
+        if not (saturates if name == "cast" else hasattr(language, name)):
             extension = importlib.import_module("triton.language.extra.cann.extension")
             setattr(language, name, getattr(extension, name))
 

@@ -33,7 +33,9 @@ def read_on_host(
         remaining, found = iter(numbers.tolist()), []
         for count, lowest, limit in indices:
             run = list(itertools.islice(remaining, count))
-            for index in (min(run), max(run)) if run else ():
+            if lowest > limit and any(run):
+                raise LookupOutOfRange("an id or an offset is out of range for its table")
+            for index in (min(run), max(run)) if run and lowest <= limit else ():
                 if not lowest <= index < limit:
                     raise LookupOutOfRange(
                         f"index {index} is out of range for a cache of size {limit}"

@@ -11,6 +11,7 @@ from xdsl.ir import Operation
 
 from ascir.codegen.host import kernels_launched
 from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.npu.matmul import EPILOGUES, PackedLinearOp
 from ascir.dialects.torch import Fact, HigherOrderOp, TorchOp, facts_of
 from ascir.ir import describe_location, effects
@@ -74,7 +75,7 @@ def _calls(ops: Sequence[Operation]) -> Iterator[tuple[Operation, bool]]:
         if isinstance(op, HigherOrderOp):
             inner = [nested for region in op.regions for nested in region.block.ops]
             yield from ((nested, False) for nested, _ in _calls(inner))
-        elif isinstance(op, TorchOp | LaunchOp | PackedLinearOp):
+        elif isinstance(op, TorchOp | LaunchOp | PackedLinearOp | EmbeddingBagsOp):
             yield op, True
 
 

@@ -454,6 +454,22 @@ def expert_gate(g):
 
 
 @template
+def embedding_bags(g):
+    (rows,), dtype, parts = g.rows(1), g.floats(), []
+    ids = g.input((rows, 3, 4), g.pick("i64", "i32"))
+    spelling = g.pick(
+        "F.embedding({i}[:, 0], {t})",
+        "F.embedding({i}, {t}).sum(1)",
+        "F.embedding({i}, {t}).mean(1)",
+        "(F.embedding({i}, {t}) * ({i} > 0)[..., None]).sum(1)",
+    )
+    for number in range(g.pick(2, 3)):
+        own = g.let(g.pick("{}.remainder(7)", "{}.clamp(0, 6)").format(f"{ids}[:, {number}]"))
+        parts.append(g.let(spelling.format(i=own, t=g.weight((7, g.size()), dtype))))
+    return g.let(f"torch.cat([{', '.join(parts)}], 1)")
+
+
+@template
 def slice_concat(g):
     rows, dtype = g.rows(1), g.rarely(15, g.floats(), "i32", "i64", "i8", "b8")
     sources = [g.input((*rows, width), dtype) for width in g.pick((12,), (12, 70))]

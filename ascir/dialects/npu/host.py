@@ -61,7 +61,8 @@ def checked_index(index: Term, lowest: Size, limit: Size, dtype: DType) -> Term:
 class ReadOnHostOp(CallOp):
     """Waits for a vector of integers, which holds runs of indices and then runs of last keys.
 
-    `indices` has `[count, lowest, limit]` for each run, and an index outside raises. `lengths` has
+    `indices` has `[count, lowest, limit]` for each run, and an index outside raises. With `lowest`
+    above `limit` the run is of flags, and any but 0 raises. `lengths` has
     `[count, capacity]`, and a result: the lengths that reach those keys, or as one int the longest.
     While a graph is captured it reads and checks nothing, and each length is its capacity.
     """

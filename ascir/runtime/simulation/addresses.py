@@ -34,6 +34,8 @@ class _Operand:
     name: str
     tensor: torch.Tensor
     span: int
+    others: Sequence[tuple[int, int]] = ()
+    """The start and the span of each other table that is reached from this one."""
 
 
 def _known(handle: Any) -> Any:
@@ -53,7 +55,8 @@ def _check(kernel: str, verb: str, pointers: Any, mask: Any) -> None:
     touched = pointers.data[mask.data] if is_kept else pointers.data
     for address in (touched.min(), touched.max()) if touched.size else ():
         offset = int(address) - operand.tensor.data_ptr()
-        if not 0 <= (element := offset // operand.tensor.element_size()) < operand.span:
+        element = offset // operand.tensor.element_size()
+        if not any(0 <= element - start < n for start, n in ((0, operand.span), *operand.others)):
             is_dropped = not is_kept and not mask.data.all()
             raise OutOfBounds(
                 f"{kernel} {verb} element {element} of '{operand.name}', which spans {operand.span}"
@@ -62,27 +65,31 @@ def _check(kernel: str, verb: str, pointers: Any, mask: Any) -> None:
 
 
 @contextlib.contextmanager
-def checked_addresses(kernel: str, names: Sequence[str]) -> Iterator[None]:
+def checked_addresses(
+    kernel: str, names: Sequence[str], arguments: Sequence[Any] = ()
+) -> Iterator[None]:
     """For one launch. An access is checked before it happens, so a wrong one harms nothing."""
     from triton.runtime import interpreter
 
     builder, convert = interpreter.interpreter_builder, interpreter._implicit_cvt
     stock, remaining = type(builder), iter(names)
+    tables = [span for x in arguments for span in getattr(x, "spans", ())]
 
     def argument(value: Any) -> Any:
         name, converted = next(remaining), convert(value)
         if isinstance(value, torch.Tensor):
             if format_of(value) != ND:
                 raise AscirError(f"{kernel} would scramble '{name}', which is in a private format")
-            _marked(converted.handle, _Operand(name, value, extent(value)))
+            others = tables if name == names[0] else ()
+            _marked(converted.handle, _Operand(name, value, extent(value), others))
         return converted
 
     def deriving(name: str, fact: Callable[..., Any]) -> Callable[..., Any]:
         create = getattr(builder, name)
-        return lambda *operands: _marked(create(*operands), fact(*operands))
+        return lambda *given: _marked(create(*given), fact(*given))
 
-    def inherited(*operands: Any) -> Any:
-        return next(_known(x) for x in operands if isinstance(x, interpreter.TensorHandle))
+    def inherited(*given: Any) -> Any:
+        return next(_known(x) for x in given if isinstance(x, interpreter.TensorHandle))
 
     def less_than(left: Any, right: Any) -> Any:
         is_bound = _known(left) is _ARANGE and right.data.min() == right.data.max()

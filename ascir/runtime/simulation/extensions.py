@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
+from ascir.errors import AscirError
+
 
 def _tile(data: Any, dtype: Any) -> Any:
     import triton.language as tl
@@ -48,15 +50,32 @@ def _arange(semantic: Any, start: int, end: int) -> Any:
     return tile
 
 
+def _within_24_bits(name: str) -> Any:
+    from triton.runtime.interpreter import interpreter_builder
+
+    stock = getattr(interpreter_builder, name)
+
+    def divide(*operands: Any) -> Any:
+        for data in (x.data for x in operands if x.data.itemsize == 8):
+            if data.max() > 2**24 or data.min() < -(2**24):
+                raise AscirError("an Ascend chip divides int64 exactly only within 2^24")
+        return stock(*operands)
+
+    return divide
+
+
 @contextlib.contextmanager
 def ascend_language() -> Iterator[None]:
     """Slices of a tile, a saturating cast to int8, and sizes that are no power of two."""
     import triton.language as tl
     from triton.language import semantic
+    from triton.runtime.interpreter import interpreter_builder
 
     with contextlib.ExitStack() as stack:
         slices: dict[str, Any] = {"extract_slice": _extract_slice, "insert_slice": _insert_slice}
         stack.enter_context(mock.patch.multiple(tl, create=True, **slices, cast=_cast))
+        dividing = {name: _within_24_bits(name) for name in ("create_srem", "create_sdiv")}
+        stack.enter_context(mock.patch.dict(vars(interpreter_builder), dividing))
         if hasattr(semantic, "TritonSemantic"):  # triton-ascend 3.2 takes such sizes already.
             stack.enter_context(mock.patch.object(semantic.TritonSemantic, "arange", _arange))
             stack.enter_context(mock.patch.object(tl.core, "validate_block_shape", _elements))

@@ -58,7 +58,7 @@ class _SimulatedKernel:
         from ascir.runtime.simulation.addresses import checked_addresses
 
         def launch(*arguments: Any) -> None:
-            checked = checked_addresses(self.fn.__name__, self._names)
+            checked = checked_addresses(self.fn.__name__, self._names, arguments)
             with _ONE_AT_A_TIME, _exact_interpreter(), self._language(), checked:
                 interpreter.GridExecutor(self.fn, self._names, grid)(*arguments)
 

@@ -1,4 +1,4 @@
-"""Formulas of the ATen operations that reduce over the last axis."""
+"""Formulas of the ATen operations that reduce over one axis."""
 
 import math
 from typing import Any
@@ -7,6 +7,8 @@ from ascir.dialects.kernel import Formula, apply, formulas, read, reduce
 from ascir.dialects.kernel.composites import scaled, standardised
 from ascir.ir import DType, Term, require
 from ascir.targets.inventory import Query, kernel
+
+_MOST_SUMMANDS = 32
 
 
 def _require_last_axis(x: Term, dim: Any) -> None:
@@ -28,15 +30,35 @@ def _any(condition: Formula) -> Formula:
     return apply("gt", reduce("max", condition.to(DType.f32)), 0)
 
 
+def _along(query: Query, x: Term, dim: Any) -> tuple[Formula, int]:
+    dims = dim or range(x.rank)
+    require(x.rank and len(dims) == 1, "it is not over one axis")
+    return _row(query, x, -1), dims[0] % x.rank
+
+
+def _as_last(x: Formula, axis: int) -> Formula:
+    order = [*(a for a in range(len(x.shape)) if a != axis), axis]
+    axes = tuple(formulas.Axis(order.index(a)) for a in range(len(order)))
+    is_last = axis == len(order) - 1
+    return x if is_last else formulas.Reindex(tuple(x.shape[a] for a in order), x.dtype, (x,), axes)
+
+
 @kernel("aten.sum.dim_IntList", "aten.mean.dim")
 def total(query: Query, x: Term, dim: Any, keepdim: bool, dtype: Any) -> Formula:
-    return _result(query, reduce(query.operation.split(".")[1], _row(query, x, dim)))
+    (rows, axis), name = _along(query, x, dim), query.operation.split(".")[1]
+    count = x.shape[axis]
+    if axis == x.rank - 1 or not (isinstance(count, int) and 0 < count <= _MOST_SUMMANDS):
+        return _result(query, reduce(name, _as_last(rows, axis)))
+    # As a sum of its layers, the lanes stay along the last axis, where the memory is adjacent.
+    layers = (formulas.narrow(rows, axis, n, 1) for n in range(count))
+    added = sum(layers, formulas.constant(0, rows.dtype))
+    return _result(query, added / count if name == "mean" else added)
 
 
 @kernel("aten.amax", "aten.amin")
 def extreme(query: Query, x: Term, dim: Any, keepdim: bool) -> Formula:
-    row = _row(query, x, dim)
-    require(query.bounds.at_most(1, x.shape[-1]), "the axis may be empty, where eager raises")
+    row = _as_last(*_along(query, x, dim))
+    require(query.bounds.at_most(1, row.shape[-1]), "the axis may be empty, where eager raises")
     found = reduce("max", row) if query.operation == "aten.amax" else -reduce("max", -row)
     return _result(query, apply("select", _any(apply("ne", row, row)), math.nan, found))
 

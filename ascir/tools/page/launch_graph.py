@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.disjoint_set import DisjointSet
 
 from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.torch import HigherOrderOp
 from ascir.ir import TensorType, arguments_of, describe_location, effects, functions_of
 from ascir.ir.literals import to_text
@@ -103,7 +104,7 @@ class _Builder:
 
     def _launch(self, op: Operation, key: str, depth: int, reads: set[int], count: int) -> set[int]:
         descent = self._lineage.of(op)
-        if isinstance(op, LaunchOp):
+        if isinstance(op, LaunchOp | EmbeddingBagsOp):
             kind, key = "kernel", next(self._launched, key)
         else:
             kind = "vendor" if key.startswith("torch.npu.") else "aten"

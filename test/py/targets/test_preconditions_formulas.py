@@ -80,7 +80,7 @@ MOVEMENT = {
 }
 REDUCTIONS = {
     "total_kernel": [
-        ("it is not over the last axis", "aten.sum.dim_IntList(f32[8, 8], [{1|0}]) : f32[8]"),
+        ("it is not over one axis", "aten.sum.dim_IntList(f32[8, 1, 8], [2{|, 1}]) : f32[8{, 1|}]"),
         ("not floating point", "aten.sum.dim_IntList({f32|i64}[4, 8], [1]) : {f32|i64}[4]"),
     ],
     "extreme_kernel": [("the axis may be empty", "aten.amax(f32[4, n{ + 1|}], [1]) : f32[4]")],

@@ -1,0 +1,240 @@
+"""The lookups that one concatenation joins become `npu.embedding_bags`, where that is faster."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ascir.dialects.npu.embedding import COMPARISONS, POOLINGS, EmbeddingBagsOp
+from ascir.dialects.npu.quantized import FLOATS
+from ascir.dialects.torch import build
+from ascir.ir import Call, DType, Refusal, Size, TensorType, Term, require, shapes, sizes
+from ascir.lower.streams import Stream, stream_of
+from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, rule
+from ascir.rewrite.costs import cost_of_node, cost_of_terms
+from ascir.targets.timing import Cost
+from ascir.transforms.helpers import viewed
+
+_BAGS = (
+    *("aten.embedding_bag", "aten.embedding_bag.padding_idx"),
+    *("aten._embedding_bag", "aten._embedding_bag_forward_only"),
+)
+_TYPICAL_ROWS = 256
+"""A dynamic batch is taken for a request's candidates."""
+_WEIGHTS = (*FLOATS, DType.bool, DType.i32, DType.i64)
+
+
+class BatchLookups(RulePass):
+    """Look up and pool in all the embedding tables of a concatenation with one kernel."""
+
+    name = "batch-lookups"
+
+    def rules(self) -> Sequence[Rule]:
+        return [embedding_bags]
+
+
+@dataclass(frozen=True)
+class _Bag:
+    table: Value
+    pooling: str
+    count: Size
+    ids: Stream
+    is_inside: bool
+    passes: int = 1
+    """The launches that move its rows, as it is written."""
+    offsets: Stream | None = None
+    weights: Stream | None = None
+    bounds: Size = 0
+    padding: int = -1
+
+    @property
+    def streams(self) -> tuple[Stream | None, ...]:
+        return self.ids, self.offsets, self.weights
+
+    @property
+    def kind(self) -> object:
+        """Bags of one kind can share a kernel."""
+        read = (x and (x.source.dtype, *(name for name, _ in x.steps)) for x in self.streams)
+        return self.table.dtype, self.pooling, *read
+
+
+def _is_inside(ids: Value, table: Value) -> bool:
+    low, high = ids.contents.range
+    return low >= 0 and high < sizes.typical(table.shape[0])
+
+
+def _lookup(x: Value, rows: Size, count: Size) -> _Bag | None:
+    if not x.is_only_used_once or (node := x.made_by("aten.embedding")) is None:
+        return None
+    table, ids, *_ = node.all_args().values()
+    if sizes.product(ids.shape) != rows * count:
+        return None
+    return _Bag(table, "none", count, stream_of(ids, (rows, count)), _is_inside(ids, table))
+
+
+def _pooled(node: Node, rows: Size) -> _Bag | None:
+    x, dims, _, dtype = node.all_args().values()
+    if x.rank < 2 or dims != (x.rank - 2,) or dtype not in (None, x.dtype):
+        return None
+    count, pooling = x.shape[-2], node.key.split(".")[1]
+    if pooling == "mean" and not node.bounds.at_most(1, count):
+        return None
+    if not x.is_only_used_once or (scaling := x.made_by("aten.mul.Tensor")) is None:
+        bag = _lookup(x, rows, count)
+        return bag and replace(bag, pooling=pooling, passes=2)
+    left, right = scaling.all_args().values()
+    for vectors, weights in ((left, right), (right, left)):
+        if not (isinstance(vectors, Value) and isinstance(weights, Value)):
+            return None
+        if vectors.type == x.type and (bag := _lookup(vectors, rows, count)):
+            is_each = weights.shape == (*x.shape[:-1], 1) and weights.dtype in _WEIGHTS
+            require(is_each, "its weights are not one for each id")
+            return replace(
+                bag, pooling=pooling, passes=3, weights=stream_of(weights, (rows, count))
+            )
+    return None
+
+
+def _of_a_bag(node: Node, rows: Size) -> _Bag | None:
+    table, ids, offsets, _, mode, _, weights, has_last, *rest = node.all_args().values()
+    require(not any(x.users for x in node.results[1:]), "the bag's other results are used")
+    if node.result.shape[0] != rows or (ids.rank, offsets.rank) != (1, 1) or mode not in range(3):
+        return None
+    padding = -1 if rest in ([], [None]) else rest[0]
+    if padding < 0 and rest != [None] and node.key.endswith("padding_idx"):
+        padding += table.shape[0]
+    starts, total = offsets.contents.affine, ids.shape[0]
+    count = starts.scales[0] if starts and starts.offset == 0 else -1
+    count = total if count == 0 and rows == 1 and not has_last else count
+    is_fixed = rows * count == total and node.bounds.at_most(0, count)
+    shape = (rows, count) if is_fixed else (1, total)
+
+    def each(x: Value) -> Stream:
+        found = stream_of(x, shape)
+        return found if is_fixed else replace(found, strides=(0, found.strides[1]))
+
+    bag = _Bag(table, POOLINGS[mode], shape[1], each(ids), is_fixed and _is_inside(ids, table))
+    bag = replace(bag, padding=padding, weights=weights and each(weights))
+    if is_fixed:
+        return replace(bag, passes=2)  # Its ids are flattened first.
+    found = stream_of(offsets, (*offsets.shape, 1))
+    plain = Stream(offsets, 0, (1, 0)) if found.steps else found
+    return replace(bag, offsets=plain, bounds=offsets.shape[0])
+
+
+def _bag(x: Value, rows: Size) -> _Bag | None:
+    while x.is_only_used_once and (view := x.made_by("aten.reshape")):
+        x = viewed(view)
+    if not x.is_only_used_once or x.is_constant or x.dtype not in FLOATS:
+        return None
+    if node := x.made_by("aten.sum.dim_IntList", "aten.mean.dim"):
+        bag = _pooled(node, rows)
+    elif node := x.made_by(*_BAGS):
+        bag = _of_a_bag(node, rows)
+    else:
+        bag = _lookup(x, rows, 1)
+    if bag is not None:
+        is_known = bag.table.rank == 2 and all(type(n) is int and n > 0 for n in bag.table.shape)
+        require(is_known, "the table's size is not a constant")
+        require(not any(name in COMPARISONS for name, _ in bag.ids.steps), "its ids are a mask")
+    return bag
+
+
+def _joined(streams: Sequence[Stream | None]) -> tuple[Term | None, list[tuple[Size, ...]]]:
+    """One vector of all their sources, and each stream's part of the layout."""
+    sources = list(dict.fromkeys(x.source for x in streams if x))
+    lengths = [sizes.product(x.shape) for x in sources]
+    starts = dict(zip(sources, itertools.accumulate(lengths, initial=0), strict=False))
+    flat = [build.reshape(x, (n,)) for x, n in zip(sources, lengths, strict=True)]
+    rows = [
+        (starts[x.source] + x.start, *x.strides, *(n for _, n in x.steps)) if x else (0, 0, 0)
+        for x in streams
+    ]
+    return build.cat(flat, 0) if flat[1:] else next(iter(flat), None), rows
+
+
+def _call(root: Node, bags: Sequence[_Bag], rows: Size) -> Call:
+    (ids, offsets, weights), parts = zip(
+        *map(_joined, zip(*(bag.streams for bag in bags), strict=True)), strict=True
+    )
+    layout = tuple(
+        (bag.count, bag.padding, bag.bounds, *itertools.chain(*own))
+        for bag, *own in zip(bags, *parts, strict=True)
+    )
+    first, tables = bags[0], tuple(bag.table for bag in bags)
+    arguments: dict[str, Any] = {
+        "tables": tables,
+        "ids": ids,
+        "offsets": offsets,
+        "weights": weights,
+    }
+    for name, stream in (("id_steps", first.ids), ("weight_steps", first.weights)):
+        arguments[name] = tuple(step for step, _ in stream.steps) if stream else ()
+    pooled = TensorType.of((rows, sum(table.shape[1] for table in tables)), first.table.dtype)
+    flags = 0 if all(bag.is_inside for bag in bags) else root.target.vector_cores or 0
+    arguments |= {"pooling": first.pooling, "layout": layout}
+    return Call(EmbeddingBagsOp, arguments, [pooled, TensorType.of((flags,), DType.i64)])
+
+
+def _cost_apart(root: Node, bags: Sequence[_Bag], rows: Size) -> Cost:
+    speeds, total = root.target.speeds, Cost()
+    for bag in bags:
+        ids = sizes.typical(bag.count if bag.offsets else bag.count * rows)
+        moved = 2 * ids * sizes.typical(bag.table.shape[1]) * bag.table.dtype.size
+        steps = sum(len(stream.steps) for stream in bag.streams if stream)
+        total = sum([speeds.call(moved)] * bag.passes + [speeds.call(16 * ids)] * steps, total)
+    return total
+
+
+@rule("aten.cat", "aten.stack")
+def embedding_bags(root: Node) -> Plan | None:
+    target, shape = root.target, root.result.shape
+    parts, axis = root.args("tensors", "dim")
+    if target.kernels is None or target.device == "cuda" or not 0 < axis < len(shape):
+        return None
+    rows, misses = sizes.product(shape[:axis]), []
+    kinds = collections.defaultdict[object, dict[int, _Bag]](dict)
+    for number, part in enumerate(parts):
+        try:
+            if bag := _bag(part, rows):
+                kinds[bag.kind][number] = bag
+        except Refusal as refusal:
+            misses.append(Miss(root, str(refusal)))
+    places: dict[int, tuple[Term, Size, Size]] = {}
+    applied = []
+    for members in (members for members in kinds.values() if len(members) > 1):
+        pooled = _call(root, bags := list(members.values()), rows).results[0]
+        with sizes.guessing(dict.fromkeys(root.bounds.ranges, _TYPICAL_ROWS)):
+            cost, apart = cost_of_terms([pooled], target), _cost_apart(root, bags, rows)
+            apart += cost_of_node(root) if len(bags) == len(parts) else Cost()
+        if cost.us >= apart.us:
+            misses.append(Miss(root, f"the vendor's gather is faster: {cost} against {apart}"))
+            continue
+        ends = itertools.accumulate((bag.table.shape[1] for bag in bags), initial=0)
+        places |= {
+            n: (pooled, *span) for n, span in zip(members, itertools.pairwise(ends), strict=True)
+        }
+        applied.append(f"{len(bags)} tables: {cost} in place of {apart}")
+    if not applied:
+        return Plan(misses=misses)
+
+    def extent(number: int) -> Size:
+        return 1 if root.key == "aten.stack" else parts[number].shape[axis]
+
+    pieces = []
+    for pooled, found in itertools.groupby(range(len(parts)), lambda n: places.get(n, (n,))[0]):
+        run = list(found)
+        piece = parts[run[0]]
+        if isinstance(pooled, Term):
+            start, end = places[run[0]][1], places[run[-1]][2]
+            piece = build.narrow(pooled, 1, start, end - start)
+        own = shapes.with_size(shape, axis, sizes.total(map(extent, run)))
+        require(sizes.product(own) == sizes.product(piece.shape), "an operand is skipped as empty")
+        pieces.append(build.reshape(piece, own))
+    result = (
+        build.aten("cat", tuple(pieces), axis, gives=root.result.type) if pieces[1:] else pieces[0]
+    )
+    return Plan({root.result: result}, applied, misses, recomputes=True)
