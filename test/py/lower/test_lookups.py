@@ -12,7 +12,7 @@ from benchmarks.launches import count_launches
 from benchmarks.workloads.sparse import SPARSE, Tables
 
 ONE = {"embedding_bags": 1}
-SHAPES = ((11, 8), (7, 3), (50, 20)) * 2
+SHAPES = ((11, 8), (7, 3), (50, 20)) * 4
 
 
 @pytest.fixture(params=["ascend", "cpu"])
@@ -63,10 +63,10 @@ def test_bags_in_each_mode_with_any_number_of_rows_and_ids(backend, options):
         Tables(tables(nn.EmbeddingBag, **options), stage),
         "include_last_offset" in options,
     )
-    counts = [{0: torch.export.Dim(f"ids{n}")} for n in range(6)]
-    dynamic = ((counts, [{0: BATCH + 1 if has_last else BATCH}] * 6, counts),)
+    counts = [{0: torch.export.Dim(f"ids{n}")} for n in range(len(SHAPES))]
+    dynamic = ((counts, [{0: BATCH + 1 if has_last else BATCH}] * len(SHAPES), counts),)
     compiled = backend.check(model, *jagged(5, has_last), dynamic=dynamic, applied=ONE)
-    for rows in (2, 43):
+    for rows in (2, 9):
         backend.compare(compiled, model, *jagged(rows, has_last))
 
 
