@@ -13,7 +13,7 @@ from benchmarks.dry_run import dry_run
 from benchmarks.measure import interleaved, relative_error
 from benchmarks.tables import Table
 from benchmarks.workloads.recommenders import RECOMMENDERS
-from benchmarks.workloads.sparse import SPARSE
+from benchmarks.workloads.sparse import SPARSE, VOCABULARY
 
 ROWS = 256
 
@@ -48,20 +48,51 @@ def count_tables() -> Iterator[Table]:
     yield from (stages, models)
 
 
+def _fbgemm(name: str, model, args):
+    """Its table-batched operator alone, on ids that are hashed and laid out for it beforehand."""
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
+
+    place = tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU
+    batched = tbe.SplitTableBatchedEmbeddingBagsCodegen(
+        [(*x.weight.shape, *place) for x in model.tables]
+    )
+    for theirs, table in zip(batched.split_embedding_weights(), model.tables, strict=True):
+        theirs.copy_(table.weight)
+    if name == "jagged_bags":
+        ids = torch.cat(args[0])
+        lengths = torch.cat(
+            [starts.diff(append=torch.tensor([len(x)])) for x, starts in zip(*args, strict=True)]
+        )
+    else:
+        ids = args[0].transpose(0, 1).flatten() % VOCABULARY
+        lengths = torch.full((args[0].shape[:2].numel(),), args[0].shape[2:].numel())
+    weights = (ids > 0).float() if name == "masked_pooling" else None
+    return functools.partial(
+        batched, ids, torch.nn.functional.pad(lengths.cumsum(0), (1, 0)), weights
+    )
+
+
 @torch.no_grad()
 def speed_table() -> Table:
     table = Table(
-        "cpu-lookups", ["Stage", "Eager, µs", "Inductor, µs", "ascir, µs", "Speed over Inductor"]
+        "cpu-lookups",
+        ["Stage", "Eager, µs", "Inductor, µs", "ascir, µs", "FBGEMM, µs", "Speed over Inductor"],
     )
     for name, build in SPARSE.items():
         model, args = build(ROWS)
         torch._dynamo.reset()
         runs = model, torch.compile(model), ascir.compile(torch.export.export(model, args))
         calls = {str(n): functools.partial(run, *args) for n, run in enumerate(runs)}
+        calls["fbgemm"] = _fbgemm(name, model, args)
         assert all(relative_error(call(), model(*args)) < 1e-6 for call in calls.values())
-        eager, theirs, ours = (seconds * 1e6 for seconds in interleaved(calls).values())
-        table.add(name, eager, theirs, ours, theirs / ours)
+        eager, theirs, ours, fbgemm = (seconds * 1e6 for seconds in interleaved(calls).values())
+        table.add(name, eager, theirs, ours, fbgemm, theirs / ours)
     table.add(
-        "geometric mean", "", "", "", statistics.geometric_mean(table.column(table.headings[-1]))
+        "geometric mean",
+        "",
+        "",
+        "",
+        "",
+        statistics.geometric_mean(table.column(table.headings[-1])),
     )
     return table
