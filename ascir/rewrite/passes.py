@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from xdsl.context import Context
@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 
 from ascir.dialects.verify import verify
 from ascir.errors import AscirError
+from ascir.ir import DType
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import apply_rules
 from ascir.rewrite.rules import Rule
@@ -48,8 +49,17 @@ class Pass(ModulePass):
         return (self,)
 
 
+def _keys_and_dtypes(module: ModuleOp) -> Iterator[object]:
+    for op in module.walk():
+        yield getattr(op, "key", None)
+        yield from (getattr(x.type, "dtype", None) for x in op.operands)
+
+
 class RulePass(Pass):
     backward: ClassVar[bool] = False
+    only_with: ClassVar[frozenset[str | DType]] = frozenset()
+    """For rules that start at common operations: a program is spared them unless it has one of
+    these operations, or an operand of one of these dtypes."""
 
     def rules(self) -> Sequence[Rule]:
         raise NotImplementedError
@@ -59,6 +69,8 @@ class RulePass(Pass):
         return [self.rules()]
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
+        if self.only_with and self.only_with.isdisjoint(_keys_and_dtypes(module)):
+            return
         for rules in self.sweeps(context.options.rules):
             apply_rules(context, module, rules, backward=self.backward)
 

@@ -10,8 +10,6 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
-
 from ascir.dialects.npu.experts import (
     CombineOp,
     ExpertMatmulOp,
@@ -23,7 +21,7 @@ from ascir.dialects.npu.experts import (
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import build, find_schema
 from ascir.ir import Call, DType, Term, map_leaves, require, required, sizes
-from ascir.rewrite import Node, PassContext, Plan, Rule, RulePass, Value, rule
+from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import dequantized
 from ascir.transforms.helpers import behind_reshapes, operand_of, viewed
@@ -39,11 +37,7 @@ class FuseExperts(RulePass):
 
     name = "fuse-experts"
     backward = True
-
-    def run(self, context: PassContext, module: ModuleOp) -> None:
-        """Its rule starts at any sum or cast, so a program with no such product is spared it."""
-        if any(op.name in ("torch.aten._grouped_mm", "torch.aten.bmm") for op in module.walk()):
-            super().run(context, module)
+    only_with = frozenset({"aten._grouped_mm", "aten.bmm"})
 
     def rules(self) -> Sequence[Rule]:
         return [experts]

@@ -7,12 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
-
 from ascir.dialects.npu.quantized import FLOATS, Int8MatmulOp, WeightOnlyMatmulOp
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, Refusal, Term, is_tensor, require, shapes, tensor_type
-from ascir.rewrite import Node, PassContext, Plan, Rule, RulePass, Value, exact_rule, rule
+from ascir.ir import Call, DType, Refusal, Term, require, shapes
+from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule, rule
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import (
@@ -38,12 +36,7 @@ class FuseQuantized(RulePass):
 
     name = "fuse-quantized"
     backward = True
-
-    def run(self, context: PassContext, module: ModuleOp) -> None:
-        """Its rules start at any arithmetic, so a program with no integers is spared them."""
-        operands = (x for op in module.walk() for x in op.operands if is_tensor(x))
-        if any(is_narrow(tensor_type(x).dtype) for x in operands):
-            super().run(context, module)
+    only_with = frozenset(filter(is_narrow, DType))
 
     def rules(self) -> Sequence[Rule]:
         return [int8_matmul, weight_only_matmul, narrow_weight]
