@@ -54,10 +54,11 @@ def _files(path: Path) -> list[Path]:
             raise AscirError(f"there is no checkpoint at {path}")
         return [path]
     for index in sorted(path.glob("*.safetensors.index.json"))[:1]:
-        return [
-            path / name
-            for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        ]
+        try:
+            shards = set(json.loads(index.read_bytes())["weight_map"].values())
+            return [path / name for name in sorted(shards)]
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise AscirError(f"{index} is damaged: {first_line(error)}") from None
     if not (files := sorted(path.glob("[!.]*.safetensors"))):
         raise AscirError(f"{path} holds no .safetensors file")
     return files

@@ -86,6 +86,9 @@ class _Routing:
         is_inside = scores and self.root.bounds.at_most(scores.shape[dim], self.experts)
         low, high = source.contents.range
         is_inside = is_inside or (low >= 0 and high < sizes.typical(self.experts))
+        if self.sort and not is_inside:
+            is_counted_only = self.sort.result.is_only_used_once
+            require(is_counted_only, "an id may name no expert here, as under expert parallelism")
         lowest = 0 if self.sort else -self.experts
         ids = (
             build.cast(source, DType.i32)

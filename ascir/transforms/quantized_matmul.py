@@ -160,7 +160,8 @@ def _of_dequantized(
     lost = []
     if x.zero and x.zero.is_constant and x.zero.dtype.is_integer and set(x.zero.shape) == {1}:
         zero, totals = build.reshape(negative(x.zero), (1,)), _total(weight.levels, 0, DType.i32)
-        after = replace(after, offset=build.aten("mul.Tensor", totals, zero))
+        offset = combined("add", after.offset, build.aten("mul.Tensor", totals, zero))
+        after = replace(after, offset=offset)
     elif x.zero:
         lost.append((x.zero, _total(weight.levels, 0, DType.i32)))
     if zeros:
@@ -188,6 +189,8 @@ def _quantized_product(root: Node) -> tuple[Value, Dequantized, _Epilogue] | Non
         x, levels = after.core.all_args().values()
         return x, Dequantized(levels), after
     if (product := product_of(after.core)) is None or root.result.dtype not in FLOATS:
+        return None
+    if after.core.result.dtype not in (*FLOATS, DType.i32):  # Narrower sums wrap.
         return None
     stored = after.core.operands[1 + (after.core.key == "aten.addmm")]
     if (weight := dequantized(stored)) is None:

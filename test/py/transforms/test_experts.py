@@ -141,3 +141,10 @@ def test_verify_passes():
     program = export(mixture("DeepseekV3", "grouped_mm"), tokens())
     result = ascir.verify(program, target="ascend910b", simulate=True, expect={"experts": 1})
     assert result.ok, result
+
+
+def test_ids_of_another_ranks_experts_are_left_to_the_model(ascend):
+    experts = mixture("Mixtral", "grouped_mm").experts
+    experts._is_expert_parallel = True
+    given = tokens()[:, 0], torch.tensor([[0, 8], [8, 8], [3, 1], [8, 7], [2, 5]]), torch.rand(5, 2)
+    ascend.check(experts, *given, applied={"experts": 0})

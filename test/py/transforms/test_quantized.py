@@ -286,3 +286,12 @@ def test_int8_weights_go_to_nz_if_the_process_allows_it(monkeypatch):
     compiled = Backend("ascend910b").check(copy.deepcopy(model), x)
     assert len(seen) == 1 and formats.FRACTAL_NZ in formats.simulated.values()
     assert not formats.is_private(compiled.state_dict()["w"])
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int16, torch.int32])
+def test_a_product_of_integers_fuses_only_if_its_sums_do_not_wrap(dtype):
+    def product(x, m):
+        return ((x.to(dtype) - 3) @ m.w.to(dtype).t() + m.z.to(dtype)) * m.s
+
+    x = torch.randint(-100, 100, (5, 64), dtype=torch.int8)
+    CPU.check(Layer(product, F32), x, applied={"int8_matmul": int(dtype is torch.int32)})
