@@ -54,6 +54,8 @@ def live_status() -> Iterator[None]:
     def show(record: logging.LogRecord) -> bool:
         doing = "".join(c if c.isprintable() else "?" for c in record.getMessage())
         line.update(task, description=doing, refresh=True)
+        if not doing:  # From here on the command writes parts of lines, which this would break up.
+            line.stop()
         return False
 
     with contextlib.ExitStack() as stack, line:
