@@ -36,7 +36,7 @@ class FuseQuantized(RulePass):
 
     name = "fuse-quantized"
     backward = True
-    only_with = frozenset(filter(is_narrow, DType))
+    only_with = frozenset(dtype for dtype in DType if is_narrow(dtype))
 
     def rules(self) -> Sequence[Rule]:
         return [int8_matmul, weight_only_matmul, narrow_weight]
