@@ -27,19 +27,19 @@ class Checkpoint:
 
 
 CHECKPOINTS = {
-    # Six blocks. Each norm follows an add, but the first add broadcasts the positions.
+    # Six blocks. The add and norm after attention are a kernel, which also zeroes empty rows.
     "distilgpt2": Checkpoint(
         "distilbert/distilgpt2",
         AutoModelForCausalLM,
         {"use_cache": False},
-        {"attention": 6, "gelu": 6, "add_layer_norm": 2 * 6},
+        {"attention": 6, "gelu": 6, "add_layer_norm": 6, "row_selection": 6},
     ),
     # Twelve blocks, and one more GELU in the head.
     "bert": Checkpoint(
         "google-bert/bert-base-uncased",
         AutoModelForMaskedLM,
         {},
-        {"attention": 12, "gelu": 12 + 1, "add_layer_norm": 2 * 12},
+        {"attention": 12, "gelu": 12 + 1, "add_layer_norm": 12, "row_selection": 12},
     ),
 }
 
