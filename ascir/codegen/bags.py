@@ -58,6 +58,11 @@ class _Bags:
         return " + ".join(term for term in terms if term != "0") or "0"
 
     @property
+    def buffers(self) -> dict[str, DType]:
+        numbers = dict.fromkeys(("places", *["layout"] * bool(self.varying)), DType.i64)
+        return {"first": self.dtype, **numbers, **self.read, "out": self.dtype}
+
+    @property
     def layout(self) -> list[Size]:
         """What the kernel reads of it, table by table."""
         return [self.columns[name][n] for n in range(self.tables) for name in self.varying]
@@ -170,9 +175,7 @@ class TritonBags(_Bags):
 
     @property
     def buffers(self) -> dict[str, DType]:
-        numbers = dict.fromkeys(("places", *["layout"] * bool(self.varying)), DType.i64)
-        faults = {"faults": DType.i64} if self.has_faults else {}
-        return {"first": self.dtype, **numbers, **self.read, "out": self.dtype, **faults}
+        return super().buffers | ({"faults": DType.i64} if self.has_faults else {})
 
     @property
     def signature(self) -> str:
@@ -263,11 +266,6 @@ class CBags(_Bags):
             vector = f"!taken || {vector} > total[lane] ? {vector} : total[lane]"
         self._each_lane(f"total[lane] {'=' if self.pooling in ('none', 'max') else '+='} {vector}")
         add("taken++;")
-
-    @property
-    def buffers(self) -> dict[str, DType]:
-        numbers = dict.fromkeys(("places", *["layout"] * bool(self.varying)), DType.i64)
-        return {"first": self.dtype, **numbers, **self.read, "out": self.dtype}
 
     def definition(self, name: str) -> str:
         parameters = [

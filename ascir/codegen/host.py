@@ -15,7 +15,6 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ascir.codegen import formats
-from ascir.codegen.bags import CBags, TritonBags
 from ascir.codegen.calls import default_dtype_of, spell_call, vendor_condition
 from ascir.codegen.control_flow import assertion_arguments, when_empty
 from ascir.codegen.entry import print_entry
@@ -408,39 +407,26 @@ class _BlockPrinter:
             lines.add_wrapped(f"{callee}(", arguments, ")")
 
     def _bags(self, op: EmbeddingBagsOp, lines: Lines) -> None:
-        if (support := self.module.target.kernels) is None:
-            raise AscirError(
-                f"the program has a kernel, but {self.module.target} has no kernel compiler"
-            )
-        printer = CBags(op) if support.language == "c" else TritonBags(op)
+        printer = self.module.kernels.bags_printer(op)
         given, fresh, load = op.arguments(), self.module.names.fresh, self.module.load
 
         def dense(x: SSAValue) -> str:
             return self._fitted(x, layouts.dense_strides(tensor_type(x).shape), lines)
 
-        tables, buffers = (
-            list(map(dense, given["tables"])),
-            {x: dense(given[x]) for x in printer.read},
-        )
+        tables = list(map(dense, given["tables"]))
+        buffers = {x: dense(given[x]) for x in printer.read}
         buffers |= {"first": tables[0], "places": fresh("places"), "layout": fresh("layout")}
         are_fixed = all(self.graph.value(table).is_constant for table in given["tables"])
-        head, tail = (
-            f"{buffers['places']} = table_places([",
-            "], keeps=True)" if are_fixed else "])",
-        )
-        (load if are_fixed else lines).add_wrapped(head, tables, tail)
+        place, tail = (load, "], keeps=True)") if are_fixed else (lines, "])")
+        place.add_wrapped(f"{buffers['places']} = table_places([", tables, tail)
         if layout := printer.layout:
-            head, place = (
-                f"{buffers['layout']} = numbers_on(device, (",
-                lines if sizes.symbols_of(*layout) else load,
-            )
+            place = lines if sizes.symbols_of(*layout) else load
+            head = f"{buffers['layout']} = numbers_on(device, ("
             place.add_wrapped(head, list(map(self.code, layout)), "))", single=",")
         for name, result in zip(("out", "faults"), op.results, strict=True):
             if name in printer.buffers:
-                buffers[name], strides = (
-                    self.module.define(result),
-                    layouts.dense_strides(tensor_type(result).shape),
-                )
+                buffers[name] = self.module.define(result)
+                strides = layouts.dense_strides(tensor_type(result).shape)
                 lines.add(f"{buffers[name]} = {self._allocation(result, strides)}")
         rows = self.code(tensor_type(op.results[0]).shape[0])
         callee, arguments = self.module.kernels.launch_bags(printer, buffers, rows)

@@ -8,6 +8,7 @@ from ascir.codegen.kernel_printer import flat_table, without_size_names
 from ascir.codegen.source import Lines, Names
 from ascir.codegen.triton import TritonPrinter
 from ascir.dialects.kernel import Kernel, Table
+from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.errors import AscirError
 from ascir.ir import DType, Size, sizes
 from ascir.targets.catalog import Target
@@ -39,16 +40,18 @@ class KernelTable:
         """None while there is no kernel."""
         return self._target.kernels.language if self._target.kernels and self._definitions else None
 
+    def _prints_c(self) -> bool:
+        if self._target.kernels is None:
+            raise AscirError(f"the program has a kernel, but {self._target} has no kernel compiler")
+        return self._target.kernels.language == "c"
+
     def launch(
         self, kernel: Kernel, buffers: Sequence[str], text: Callable[[Size], str]
     ) -> tuple[str, list[str]]:
         """The callee and the arguments that run the kernel on the named tensors."""
-        if self._target.kernels is None:
-            raise AscirError(f"the program has a kernel, but {self._target} has no kernel compiler")
         key = (len(kernel.inputs), *kernel.dtypes, kernel.strides, kernel.segments)
         if key not in self._printed:  # A model's layers repeat their kernels.
-            is_c = self._target.kernels.language == "c"
-            printer = CPrinter(kernel) if is_c else TritonPrinter(kernel, self._target)
+            printer = CPrinter(kernel) if self._prints_c() else TritonPrinter(kernel, self._target)
             self._printed[key] = self._define(printer, kernel.purpose), printer
         name, printer = self._printed[key]
         self.launched.append(name)
@@ -64,6 +67,9 @@ class KernelTable:
         buffers = list(map(_as_pointer, buffers, kernel.dtypes))
         arguments = [*buffers, *map(self._table, printer.tables), *map(text, printer.scalar_sizes)]
         return f"{name}[({grid},)]", arguments
+
+    def bags_printer(self, op: EmbeddingBagsOp) -> CBags | TritonBags:
+        return CBags(op) if self._prints_c() else TritonBags(op)
 
     def launch_bags(
         self, printer: CBags | TritonBags, buffers: Mapping[str, str], rows: str

@@ -10,10 +10,9 @@ from ascir.dialects.npu.embedding import COMPARISONS
 from ascir.dialects.torch.traits import strides_of_view
 from ascir.ir import DType, Shape, Size, Strides, layouts, represent, shapes
 from ascir.rewrite import Node, Value
-from ascir.transforms.helpers import VIEWS, viewed
+from ascir.transforms.helpers import COPIES, VIEWS, viewed
 
 _INDICES = (DType.i32, DType.i64)
-_COPIES = ("aten.clone", "aten.contiguous")
 _DEPTH = 12
 Steps = tuple[tuple[str, int], ...]
 
@@ -30,7 +29,7 @@ class Stream:
 def _steps_of(node: Node, x: Value) -> Steps | None:
     """None unless it is elementwise, and the same when it is done in i64."""
     name, given, dtype = node.key.split(".")[1].strip("_"), node.all_args(), node.result.dtype
-    if node.key in _COPIES:
+    if node.key in COPIES:
         return ()
     if node.key == "aten._to_copy":
         is_exact = (x.dtype, dtype) == _INDICES or (x.dtype is DType.bool and dtype.is_float)
@@ -84,7 +83,7 @@ def _followed(x: Value, depth: int = _DEPTH) -> Stream:
 
 def stream_of(x: Value, shape: Shape) -> Stream:
     """Of the tensor, once it is reshaped."""
-    while node := x.made_by("aten.reshape", *_COPIES):
+    while node := x.made_by("aten.reshape", *COPIES):
         x = viewed(node)
     found = _followed(x)
     if (strides := layouts.view_strides(x.shape, found.strides, shape)) is None:

@@ -15,10 +15,9 @@ from ascir.ir.terms import Result
 from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, launches_of, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.attention_masks import OPEN, Mask, additive, enclosing_band, mask_or_bias
-from ascir.transforms.helpers import viewed, viewed_alike
+from ascir.transforms.helpers import COPIES, viewed, viewed_alike
 from ascir.transforms.paged_caches import pages_of
 
-_COPIES = ("aten.clone", "aten.contiguous")
 _BY_TOKEN = (0, 2, 1, 3)
 
 
@@ -42,12 +41,12 @@ def _with_heads(x: Term, rank: int, grouped: bool) -> Term:
 def _before_repeat(x: Term) -> Term:
     """The tensor with each head once, if this one repeats each several times in a row."""
     value, order = x, tuple(range(x.rank))
-    while isinstance(value, Value) and (step := value.made_by("aten.permute", *_COPIES)):
+    while isinstance(value, Value) and (step := value.made_by("aten.permute", *COPIES)):
         if step.key == "aten.permute":
             order = tuple(step.arg("dims")[axis] for axis in order)
         value = viewed(step)
     merged, axis = value.shape, order[1]
-    while isinstance(value, Value) and (step := value.made_by("aten.reshape", *_COPIES)):
+    while isinstance(value, Value) and (step := value.made_by("aten.reshape", *COPIES)):
         value = viewed(step)
     if not isinstance(value, Value) or (expand := value.made_by("aten.expand")) is None:
         return x
@@ -79,7 +78,7 @@ def _as_projected(x: Term, takes_a_factor: bool = False) -> tuple[Term, float]:
             if type(other) is not float or not 0 < other <= 1 or scaled.type != source.type:
                 break
             factor, is_changed = factor * other, True
-        elif view := source.made_by(*_COPIES):
+        elif view := source.made_by(*COPIES):
             is_changed = True
         else:
             break

@@ -10,10 +10,9 @@ from ascir.analysis.content_rules import is_clamped
 from ascir.dialects.torch import build
 from ascir.ir import DType, Shape, Term, layouts, require, shapes, sizes
 from ascir.rewrite import Node, Value
-from ascir.transforms.helpers import viewed
+from ascir.transforms.helpers import COPIES, viewed
 
 _DEPTH = 12
-_COPIES = ("aten.clone", "aten.contiguous")
 Lookup = Callable[[Node], Value | None]
 """For a lookup that the caller takes on itself, the table."""
 
@@ -96,7 +95,7 @@ def _blocks(x: Any, rank: int, lookup: Lookup | None) -> Term | None:
     if lookup and (table := lookup(node)):
         return _blocks(table, rank, None)
     found = None
-    if node.key in (*_COPIES, "aten.expand", "aten.permute", "aten.reshape", "aten._to_copy"):
+    if node.key in (*COPIES, "aten.expand", "aten.permute", "aten.reshape", "aten._to_copy"):
         source = viewed(node)
         found = _blocks(source, source.rank, lookup)
         if found and node.key == "aten.permute":
@@ -144,7 +143,7 @@ def dequantized(x: Value, lookup: Lookup | None = None, depth: int = _DEPTH) -> 
         return None
     if node.key in ("aten.mul.Tensor", "aten.div.Tensor", "aten.sub.Tensor", "aten.add.Tensor"):
         return _with_a_factor(node, lookup, depth)
-    if node.key not in (*_COPIES, "aten.permute", "aten.reshape", "aten._to_copy"):
+    if node.key not in (*COPIES, "aten.permute", "aten.reshape", "aten._to_copy"):
         return None
     source = viewed(node)
     is_widened = source.dtype.is_integer and x.dtype.kind == "signed" and x.dtype.size > 1

@@ -20,11 +20,11 @@ from ascir.dialects.npu.experts import (
 )
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import build, find_schema
-from ascir.ir import Call, DType, Term, map_leaves, require, required, sizes
+from ascir.ir import Call, DType, Term, require, required, sizes
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import dequantized
-from ascir.transforms.helpers import behind_reshapes, operand_of, viewed
+from ascir.transforms.helpers import behind_reshapes, operand_of, viewed, with_operands
 from ascir.transforms.quantized_matmul import as_signed
 
 _LOOK_BACK = 96
@@ -98,8 +98,12 @@ class _Routing:
         return build.reshape(ids, (self.tokens, self.k))
 
     @property
+    def _routed(self) -> Sequence[Term]:
+        return required(self.route, "the experts' input is not gathered from the tokens").results
+
+    @property
     def places(self) -> Term:
-        return required(self.route, "the experts' input is not gathered from the tokens").results[1]
+        return self._routed[1]
 
     @functools.cached_property
     def _order(self) -> Term:
@@ -143,11 +147,7 @@ class _Routing:
             kind, index = x.type, self.sorted(found[1])
             return build.aten("index.Tensor", found[0], (index,), gives=kind)
         if node and self._is_by_row(node):
-            given = node.all_args()
-            values = map_leaves(
-                lambda y: self.sorted(y) if _has_rows(y, x) else y, tuple(given.values())
-            )
-            return node.changed(**dict(zip(given, values, strict=True))).result
+            return with_operands(node, lambda y: self.sorted(y) if _has_rows(y, x) else y).result
         name = node.key if node else "an input"
         require(not self.sort, f"{name} among the experts does not treat each row by itself")
         return rows_of(x, self._order)
@@ -193,9 +193,7 @@ class _Routing:
 
     def _matmul(self, x: Value, weight: Value, lookup: Any, is_transposed: bool) -> Term:
         rows = build.reshape(self.sorted(x), (x.shape[0], sizes.product(x.shape[1:])))
-        counts = required(self.route, "the experts' input is not gathered from the tokens").results[
-            2
-        ]
+        counts = self._routed[2]
         if narrow := dequantized(weight, lookup):
             require(self.root.target.device == "npu", "torch has no grouped product for int8")
             narrow, _ = as_signed(
@@ -241,13 +239,9 @@ def _sort_behind(ends: Value | None) -> tuple[Node, int] | None:
 def _batched(product: Node) -> tuple[Value, Value, bool] | None:
     """The rows, their weights, and whether those stand on the left."""
     left, right = product.all_args().values()
-    return (
-        (right, left, True)
-        if right.shape[2] == 1
-        else (left, right, False)
-        if left.shape[1] == 1
-        else None
-    )
+    if right.shape[2] == 1:
+        return right, left, True
+    return (left, right, False) if left.shape[1] == 1 else None
 
 
 def _unsorted(x: Value) -> tuple[Value, Value] | None:

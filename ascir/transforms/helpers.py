@@ -1,16 +1,17 @@
 """What several rules need to ask of a value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, Size, Term
+from ascir.ir import Call, DType, Size, Term, map_leaves
 from ascir.rewrite import Node, Plan, Value
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.targets.inventory import Quality, operations_with
 
 VIEWS = ("aten.reshape", "aten.expand", "aten.slice.Tensor", "aten.permute", "aten.select.int")
 """Those that are left once the program is canonical."""
+COPIES = ("aten.clone", "aten.contiguous")
 
 RECOGNISE, COMBINE, GATE, LEFTOVERS, GROUP = range(10, 60, 10)
 """The stages of the built-in patterns. Each builds on what the earlier ones made."""
@@ -65,6 +66,13 @@ def viewed_alike(x: Term, views: Sequence[Node]) -> Term:
             else build.reshape(x, view.result.shape)
         )
     return x
+
+
+def with_operands(node: Node, replace: Callable[[Value], Term]) -> Call:
+    """The same call, on what `replace` gives for each operand."""
+    given = node.all_args()
+    values = map_leaves(lambda x: replace(x) if isinstance(x, Value) else x, tuple(given.values()))
+    return node.changed(**dict(zip(given, values, strict=True)))
 
 
 def operand_of(x: Any, key: str, *rest: Any) -> Any:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from ascir.dialects.npu.quantized import at_each_call
 from ascir.dialects.torch import build
-from ascir.ir import DType, TensorType, Term, map_leaves, sizes
+from ascir.ir import DType, TensorType, Term, sizes
 from ascir.report import in_bytes
 from ascir.rewrite import Node, Plan, Value, rule
 from ascir.rewrite.costs import bytes_of
 from ascir.transforms.dequantized import combined, dequantized, negative
+from ascir.transforms.helpers import with_operands
 from ascir.transforms.products import PRODUCTS
 
 _LEAST_BYTES = 1 << 16
@@ -39,15 +40,11 @@ def stored_behind(x: Value) -> list[Value]:
     return found if is_quantised else []
 
 
-def _per_call(x: Term, known: dict[Node, tuple[Term, ...]]) -> Term:
-    if not isinstance(x, Value) or (node := x.producer) is None:
+def _per_call(x: Value, known: dict[Node, tuple[Term, ...]]) -> Term:
+    if (node := x.producer) is None:
         return at_each_call(x)
     if node not in known:
-        given = map_leaves(
-            lambda y: _per_call(y, known) if isinstance(y, Value) else y,
-            tuple(node.all_args().values()),
-        )
-        known[node] = node.changed(**dict(zip(node.all_args(), given, strict=True))).results
+        known[node] = with_operands(node, lambda y: _per_call(y, known)).results
     return known[node][node.results.index(x)]
 
 
@@ -86,10 +83,7 @@ def narrow_weight(root: Node) -> Plan | None:
     if root.result.is_constant or not (wide := list(filter(is_widened, root.operands))):
         return None
     if (result := _looked_up(root) if root.key == "aten.embedding" else None) is None:
-        given, known = root.all_args(), dict[Node, tuple[Term, ...]]()
-        changed = map_leaves(
-            lambda x: _per_call(x, known) if x in wide else x, tuple(given.values())
-        )
-        result = root.changed(**dict(zip(given, changed, strict=True))).result
+        known: dict[Node, tuple[Term, ...]] = {}
+        result = with_operands(root, lambda x: _per_call(x, known) if x in wide else x).result
     note = f"it is widened at each call, which spares {in_bytes(sum(map(bytes_of, wide)))}"
     return Plan({root.result: result}, [note], recomputes=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ascir.dialects.npu.quantized import FLOATS, Int8MatmulOp, WeightOnlyMatmulOp
+from ascir.dialects.npu.quantized import FLOATS, Int8MatmulOp, WeightOnlyMatmulOp, scaled_sums
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Refusal, Term, require, shapes
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule, rule
@@ -176,9 +176,8 @@ def _of_dequantized(
     result = build.cast(call.result, DType.f32)
     for left, right in lost:
         result = build.aten("sub.Tensor", result, combined("mul", left, right))
-    for name, operand in (("mul", after.row_scale), ("mul", after.scale), ("add", after.bias)):
-        result = result if operand is None else combined(name, result, operand)
-    return call, build.cast(result, dtype)
+    factors = map(_f32, (after.scale, after.bias, after.row_scale))
+    return call, scaled_sums(result, x.levels, *factors, dtype)
 
 
 def _quantized_product(root: Node) -> tuple[Value, Dequantized, _Epilogue] | None:

@@ -89,9 +89,9 @@ class Int8MatmulOp(FusedOp):
 
 
 def scaled_sums(sums: Term, x: Term, *rest: Any) -> Term:
-    """The result of `npu.int8_matmul`, from its sums as a matrix."""
+    """The result of `npu.int8_matmul`, from its sums."""
     scale, bias, row_scale, dtype = rest
-    result = build.reshape(sums, (*x.shape[:-1], sums.shape[1]))
+    result = build.reshape(sums, (*x.shape[:-1], sums.shape[-1]))
     if dtype is DType.i32:
         return result
     result = build.cast(result, DType.f32)
