@@ -16,7 +16,8 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -66,6 +67,17 @@ def known_soc(socs: Sequence[str]) -> str:
     if (found := next((soc for soc in socs if soc in listed or not listed), None)) is None:
         raise AscirError(f"{_compiler()[0]} is too old for an {socs[0]}; {_INSTALL}")
     return found
+
+
+def check_kernels(kernels: Sequence[TritonKernel], soc: str) -> Iterator[Verdict]:
+    """On all cores, and with an empty cache, since a cached kernel would skip the stages."""
+    # The environment changes only while no thread runs: starting a process meanwhile can fail.
+    with (
+        tempfile.TemporaryDirectory(prefix="ascir-") as folder,
+        mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder),
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+    ):
+        yield from pool.map(partial(check_kernel, soc=soc), kernels)
 
 
 def check_kernel(kernel: TritonKernel, soc: str) -> Verdict:
@@ -122,11 +134,7 @@ def _front_end(kernel: TritonKernel, soc: str) -> tuple[str, str]:
 
     # The backend would take these from the card that the host has.
     options = dict.fromkeys(("compile_on_910_95", "enable_select_analysis"), _is_950(soc))
-    with (
-        tempfile.TemporaryDirectory(prefix="ascir-") as folder,
-        mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder),
-        mock.patch.object(backend_class, "add_stages", add_noting_stages),
-    ):
+    with mock.patch.object(backend_class, "add_stages", add_noting_stages):
         try:
             triton.compile(ASTSource(*kernel.load()), target, options)
         except _Lowered as end:

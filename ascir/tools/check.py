@@ -1,8 +1,6 @@
 """`ascir check`: puts a program's Triton kernels through the device's own compiler."""
 
 import argparse
-import concurrent.futures
-import functools
 import os
 import re
 import warnings
@@ -36,8 +34,7 @@ def check_kernels(kernels: Sequence[TritonKernel], target: Target) -> Iterator[V
         warnings.warn(
             f"the compiler does not know {target.socs[0]}; checking for {soc}", stacklevel=1
         )
-    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        yield from pool.map(functools.partial(ascend.check_kernel, soc=soc), kernels)
+    yield from ascend.check_kernels(kernels, soc)
 
 
 def _emitted_sources(path: str, target_name: str | None) -> tuple[list[str], Target]:
