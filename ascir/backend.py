@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._subclasses.fake_tensor import get_plain_tensors
 from torch.fx import GraphModule
 
-from ascir.compiler.api import compile_traced, machine_of, target_of
+from ascir.compiler.api import compile_traced, machine_of, placed, target_of
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, suggestion
 from ascir.frontend import dynamo, subclasses
@@ -30,6 +31,8 @@ from ascir.runtime.memory import Layout, neighbours, overlapping
 from ascir.runtime.output_layouts import with_eager_layouts
 from ascir.runtime.program import CompiledProgram, most_graphs
 from ascir.targets.catalog import Target, find_target
+from ascir.training.pieces import compile_training, left_to_eager, needs_gradients
+from ascir.training.step import Backend
 
 Run = Callable[..., Any]
 
@@ -45,11 +48,6 @@ _DEFAULTS: Mapping[str, Any] = {
     "on_compile": None,
 }
 _MODES: Mapping[str | None, Mapping[str, Any]] = {None: {}, "reduce-overhead": {"capture": True}}
-_GRADIENTS = (
-    "this call needs gradients, so ascir leaves it to eager PyTorch, unoptimised; "
-    "for inference, call it under torch.no_grad() or torch.inference_mode()"
-)
-
 _OVERLAP = (
     "inputs of this call share storage, and the graph writes to its inputs. On the path through "
     "AOTAutograd that is not safe, so ascir leaves such calls to eager PyTorch, unoptimised"
@@ -78,14 +76,17 @@ def backend(
     """Takes the options of `ascir.compile`, and `freeze` and `on_compile`."""
     settings = _settings(options or {}, mode)
     switches = InferenceSwitches(graph)
+    if needs_gradients(graph) and not switches and torch.autograd.forward_ad._current_level < 0:
+        return compile_training(graph, example_inputs, _for_training(settings))
     try:
         try:
             return switches.around(_compile(graph, example_inputs, settings))
-        except (dynamo.NotPlain, CannotImport) as reason:
-            _log.info("going through AOTAutograd, since %s", reason)
+        except (dynamo.NotPlain, CannotImport) as cause:
+            _log.info("going through AOTAutograd, since %s", cause)
             run, writes = _compile_through_aot(graph, example_inputs, settings)
     except dynamo.NeedsGradients:
-        return _unoptimised(switches.original, _GRADIENTS)
+        reason = "it uses forward-mode AD, torch.func or inference mode inside"
+        return _unoptimised(switches.original, left_to_eager(reason))
     run = switches.around(run)
     return _unless_inputs_overlap(run, switches.original, example_inputs) if writes else run
 
@@ -115,10 +116,9 @@ def _settings(given: Mapping[str, Any], mode: str | None) -> _Settings:
 def _compile(graph: GraphModule, inputs: Sequence[Any], settings: _Settings) -> Run:
     traced, leaves_gradients_on = dynamo.trace(graph, inputs, settings.freeze)
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        program = _compile_where_it_runs(traced, settings)
-    _log.info("compiled a graph\n%s", program.report)
-    if settings.on_compile:
-        settings.on_compile(program)
+        target, graphs = _where_it_runs(traced, settings, warn := _warner())
+        program = compile_traced(traced, target, settings.simulate, settings.options, graphs, warn)
+    _announce(settings, program)
 
     run: Run = program
     placeholders = traced.placeholders[: sum(len(subclasses.plain_parts(x)) for x in inputs)]
@@ -138,21 +138,49 @@ def _compile(graph: GraphModule, inputs: Sequence[Any], settings: _Settings) -> 
     return run_and_switch
 
 
-def _compile_where_it_runs(traced: Traced, settings: _Settings) -> CompiledProgram:
-    """Dynamo's inputs are real tensors, so a graph cannot move to another device."""
+def _announce(settings: _Settings, program: CompiledProgram) -> None:
+    _log.info("compiled a graph\n%s", program.report)
+    if settings.on_compile:
+        settings.on_compile(program)
+
+
+def _for_training(settings: _Settings) -> Backend:
+    """Parameters change at every step, so `freeze` does not apply."""
+    warn, simulate = _warner(), settings.simulate
+    if settings.most_graphs:
+        warn("a graph that needs gradients is not captured")
+        settings = replace(settings, most_graphs=0)
+
+    def target_for(traced: Traced) -> Target:
+        chosen, _ = _where_it_runs(traced, settings, warn)
+        target, _ = placed(chosen, traced.device, simulate, settings.options, 0, warn)
+        return target if settings.options.kernels else replace(target, kernels=None)
+
+    def compile_one(traced: Traced, options: Options) -> CompiledProgram:
+        target, _ = _where_it_runs(traced, settings, warn)
+        return compile_traced(traced, target, simulate, options, 0, warn)
+
+    announce = functools.partial(_announce, settings)
+    return Backend(settings.options, target_for, compile_one, announce, warn)
+
+
+def _where_it_runs(
+    traced: Traced, settings: _Settings, warn: Callable[[str], None]
+) -> tuple[Target | None, int]:
+    """With the most graphs to capture. Dynamo's inputs are real tensors, so a graph cannot move."""
     target, simulate, graphs = settings.target, settings.simulate, settings.most_graphs
     kind = traced.device.type
     if kind == "cpu" and not simulate:
         if target and target.device != "cpu":
             devices.find_device(machine_of(target), simulate=False)
-            _warn_once(f"a graph whose tensors are on the CPU runs there, not on {target}")
+            warn(f"a graph whose tensors are on the CPU runs there, not on {target}")
         if graphs:
-            _warn_once("a graph whose tensors are on the CPU is not captured")
+            warn("a graph whose tensors are on the CPU is not captured")
         target, graphs = target_of(traced.device), 0
     elif kind != "cpu" and (simulate or (target and target.device != kind) or kind == "meta"):
         place = "a simulation" if simulate else f"target '{target or 'cpu'}'"
         raise AscirError(f"the tensors are on {traced.device}, where {place} does not run")
-    return compile_traced(traced, target, simulate, settings.options, graphs, _warn_once)
+    return target, graphs
 
 
 def _compile_through_aot(
@@ -215,12 +243,8 @@ def _plain_tensors(inputs: Sequence[Any]) -> dict[int, Any]:
 
 
 def _unoptimised(graph: GraphModule, message: str) -> Run:
-    _warn_once(message)
-    return graph.forward
-
-
-def _warn_once(message: str) -> None:
     _warner()(message)
+    return graph.forward
 
 
 def _warner() -> Callable[[str], None]:

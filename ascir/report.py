@@ -87,6 +87,23 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Saved:
+    """What the forward of a training step keeps for its backward, at the first call's sizes."""
+
+    bytes: int
+    """Besides the inputs and the parameters, as is `eager_bytes`."""
+    eager_bytes: int
+    held_input_bytes: int
+    """The inputs that eager lets go, and that stay in case of a double backward."""
+
+    def __str__(self) -> str:
+        held = f", and {in_bytes(self.held_input_bytes)} of inputs" * bool(self.held_input_bytes)
+        return (
+            f"saved for backward: {in_bytes(self.bytes)} (eager {in_bytes(self.eager_bytes)}){held}"
+        )
+
+
+@dataclass(frozen=True)
 class Report:
     target: str
     launches_before: int
@@ -98,6 +115,8 @@ class Report:
     _near_misses: Mapping[str, tuple[float, str]]
     estimate: Estimate | None = None
     """An artifact of format 1 has none."""
+    saved: Saved | None = None
+    """Only the forward of a training step has it."""
 
     def nearest_miss(self, rule: str) -> str | None:
         """Where the pattern came closest to a match that it did not make, and why it stopped."""
@@ -118,6 +137,7 @@ class Report:
             "rewrites": list(map(asdict, self.rewrites)),
             "near_misses": {rule: list(miss) for rule, miss in self._near_misses.items()},
             "estimate": self.estimate and asdict(self.estimate),
+            **({"saved": asdict(self.saved)} if self.saved else {}),
         }
 
     @staticmethod
@@ -130,6 +150,7 @@ class Report:
             tuple(Remark(**remark) for remark in data["rewrites"]),
             {rule: (score, text) for rule, (score, text) in data["near_misses"].items()},
             Estimate.from_json(data["estimate"]) if data.get("estimate") else None,
+            Saved(**data["saved"]) if "saved" in data else None,
         )
 
     def __str__(self) -> str:
@@ -137,6 +158,7 @@ class Report:
             f"target: {self.target}",
             f"launches: {self.launches_before} before, {self.launches_after} after (estimated)",
             *(self.estimate.lines() if self.estimate else ()),
+            *([str(self.saved)] if self.saved else ()),
         ]
         applied = [f"  {rule}: {count}" for rule, count in self.applied.items()]
         refused = [f"  {line}" for line in summarise(r for r in self.remarks if not r.applied)]

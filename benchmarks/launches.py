@@ -38,6 +38,10 @@ class _Counter(TorchDispatchMode):
         super().__init__()
         self.seen: collections.Counter[str] = collections.Counter()
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # Otherwise torch.compile runs the model eagerly while this mode is on.
+
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         self.seen[op._schema.name] += is_launch(op)
         self.seen["operand copy"] += len(copied_operands(op, args))

@@ -56,7 +56,7 @@ def compile(
     if isinstance(program, Mapping):
         entries = import_entries(program)
         origin = next(iter(entries.values())).device
-        machine, device = _placed(
+        machine, device = placed(
             None if target is None else find_target(target), origin, simulate, options, graphs
         )
         return CompiledEntries(build_entries(entries, machine, options), device, simulate, graphs)
@@ -74,12 +74,12 @@ def compile_traced(
     most_graphs: int,
     warn: Callable[[str], None] = warnings.warn,
 ) -> CompiledProgram:
-    target, device = _placed(target, traced.device, simulate, options, most_graphs, warn)
+    target, device = placed(target, traced.device, simulate, options, most_graphs, warn)
     artifact = build(import_traced(traced), target, options)
     return CompiledProgram(artifact, device, simulate, most_graphs, warn)
 
 
-def _placed(
+def placed(
     target: Target | None,
     origin: torch.device,
     simulate: bool,

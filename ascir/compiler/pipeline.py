@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ascir.lower.batch_lookups import BatchLookups
+from ascir.lower.cluster_launches import ClusterLaunches
 from ascir.lower.counters import BatchCounters
 from ascir.lower.dense_inputs import DenseInputs
 from ascir.lower.expand import ExpandNpu
@@ -21,12 +22,15 @@ from ascir.transforms.canonicalize import Canonicalize, CanonicalizeToFixpoint
 from ascir.transforms.decompose import Decompose
 from ascir.transforms.dense_rows import DenseRows
 from ascir.transforms.experts import FuseExperts
-from ascir.transforms.fuse_patterns import FusePatterns
+from ascir.transforms.fuse_patterns import FuseDifferentiable, FusePatterns
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
 from ascir.transforms.matmul_all_reduce import FuseMatmulAllReduce
 from ascir.transforms.quantized_matmul import FuseQuantized
 from ascir.transforms.slice_concat import FuseSliceConcat
+from ascir.transforms.slice_gradients import FuseSliceGradients
 from ascir.transforms.stack_sum import FuseStackSum
+from ascir.transforms.statistics import KeepStatistics
+from ascir.transforms.weight_gradients import GroupWeightGradients
 
 
 def fusions() -> Sequence[Pass]:
@@ -60,6 +64,34 @@ class Optimize(Pipeline):
 
     def steps(self) -> Sequence[Pass]:
         return (*Canonicalize().steps(), *fusions())
+
+
+class BeforeAutograd(Pipeline):
+    """Run the fusions that keep gradients, on a canonical program that will be differentiated."""
+
+    name = "before-autograd"
+
+    def steps(self) -> Sequence[Pass]:
+        return (
+            DCE(),
+            FuseGroupedMatmul(),
+            FuseStackSum(),
+            FuseSliceConcat(),
+            CSE(),
+            DenseRows(),
+            FuseAttention(),
+            FuseDifferentiable(),
+            KeepStatistics(),
+            CanonicalizeToFixpoint(),
+            CSE(),
+        )
+
+
+def after_autograd() -> Sequence[Pass]:
+    """The fusions and the lowering of a training step's forward or backward."""
+    lowering = list(Lower().steps())
+    lowering.insert(lowering.index(SinkViews()), ClusterLaunches())
+    return (DCE(), CSE(), FuseSliceGradients(), GroupWeightGradients(), *fusions(), *lowering)
 
 
 class Lower(Pipeline):

@@ -18,7 +18,7 @@ from ascir.codegen.capturable import capture_facts
 from ascir.codegen.host import print_python
 from ascir.codegen.joins import joins_of
 from ascir.compiler.estimate import Example, estimate
-from ascir.compiler.pipeline import Lower, fusions
+from ascir.compiler.pipeline import BeforeAutograd, Lower, after_autograd, fusions
 from ascir.ir import describe_location
 from ascir.report import Report
 from ascir.rewrite import Options, Pass, PassContext
@@ -59,13 +59,28 @@ def translate(
     before = count_launches(module, target, with_constants=True)
     example = example or Example()
     eager = estimate(module, target, example, is_eager=True)
-    run(*fusions(), Lower())
+    run(*after_autograd() if options.trains else (*fusions(), Lower()))
     ours = replace(estimate(module, target, example, is_eager=False), eager=eager)
     after = count_launches(module, target, with_constants=False)
     remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
     report = Report(target.name, before, after, remarks, rewrites, context.near_misses, ours)
     facts = capture_facts(module, target), joins_of(module, target)
     return Translation(print_python(module, target), report, *facts)
+
+
+@collecting_only_young_cycles()
+@reusing_graphs()
+def fused_for_autograd(
+    module: ModuleOp, target: Target, options: Options, example: Example
+) -> Report:
+    """Fuses the module in place. The launches and the estimate are eager's."""
+    context = PassContext(target, options)
+    Canonicalize().run(context, module)
+    before = count_launches(module, target, with_constants=True)
+    eager = estimate(module, target, example, is_eager=True)
+    BeforeAutograd().run(context, module)
+    remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
+    return Report(target.name, before, before, remarks, rewrites, context.near_misses, eager)
 
 
 @collecting_only_young_cycles()

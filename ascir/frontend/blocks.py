@@ -110,6 +110,10 @@ class BlockImporter:
         name = getattr(target, "__name__", "")
         if target is operator.getitem:
             return positional[0][positional[1]]
+        if target is operators.fused_call:
+            parameters = operation_class(positional[0]).schema_given({}).defaults
+            arguments = dict(zip(parameters, positional[1:], strict=True))
+            return self._results(positional[0], arguments, example)
         if name == "wrap_with_set_grad_enabled":
             return self.run(positional[1], positional[2:], autocast)
         if name == "wrap_with_autocast":

@@ -7,7 +7,7 @@ Dynamo's guards.
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -44,19 +44,23 @@ class NotPlain(AscirError):
     """The graph uses what only AOTAutograd can spell out, such as vmap or a subclass as result."""
 
 
-def trace(graph: GraphModule, inputs: Sequence[Any], freeze: bool) -> tuple[Traced, bool]:
+def trace(
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    freeze: bool,
+    runner: "Interpreter | None" = None,
+) -> tuple[Traced, bool]:
     """The program, and the grad mode that it leaves. With `freeze`, parameters are its weights."""
     _check_plain(graph, inputs)
-    context = torch._guards.TracingContext.get()
-    mode: Any = context.fake_mode
-    examples = [_fake(value, context) for value in inputs]
+    mode: Any = torch._guards.TracingContext.get().fake_mode
+    examples = [fake(value) for value in inputs]
     originals = graph.graph.find_nodes(op="placeholder")
     parts = [
         (original, value, part)
         for original, value, example in zip(originals, inputs, examples, strict=True)
         for part in subclasses.plain_parts(example)
     ]
-    interpreter = _Interpreter(graph)
+    interpreter = runner or Interpreter(graph)
     tracer = make_fx(lambda *_: interpreter.run(*examples), pre_dispatch=True)
     with torch.set_grad_enabled(torch.is_grad_enabled()), mode, enable_python_dispatcher():
         try:
@@ -69,32 +73,37 @@ def trace(graph: GraphModule, inputs: Sequence[Any], freeze: bool) -> tuple[Trac
     _equate_key_and_value_lengths(module)
     _drop_unused_meta_tensors(module)
 
-    specs, names, weights, taken = [], [], {}, module.graph._graph_namespace
+    weights, taken = {}, module.graph._graph_namespace
     placeholders = module.graph.find_nodes(op="placeholder")
     for node, (original, value, example) in zip(placeholders, parts, strict=True):
-        node.name = name = taken.create_name(_short_name(original.name), None)
+        node.name = taken.create_name(_short_name(original.name), None)
         node.meta["val"] = node.meta.get("val", example)
         if freeze and is_frozen(value):
-            weights[name] = example
-            specs.append(InputSpec(InputKind.PARAMETER, TensorArgument(name), name))
-        else:
-            names.append(name)
-            specs.append(InputSpec(InputKind.USER_INPUT, TensorArgument(name), None))
-    for name, constant in _lift_constants(module):
-        weights[name] = constant
-        specs.append(InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(name), name))
+            weights[node.name] = example
+    return as_traced(module, weights, mode.shape_env.var_to_range), leaves_gradients_on
 
-    results = results_of(module)
+
+def as_traced(module: GraphModule, weights: Mapping[str, Any], ranges: Mapping[Any, Any]) -> Traced:
+    """Of a graph with flat inputs and results. `weights` names some of its placeholders."""
+    constants = dict(_lift_constants(module))
+    kinds = dict.fromkeys(weights, InputKind.PARAMETER)
+    kinds |= dict.fromkeys(constants, InputKind.CONSTANT_TENSOR)
+    given = [node.name for node in module.graph.find_nodes(op="placeholder")]
+    specs = [
+        InputSpec(kinds.get(n, InputKind.USER_INPUT), TensorArgument(n), n if n in kinds else None)
+        for n in given
+    ]
+    names, results = tuple(name for name in given if name not in kinds), results_of(module)
     leaf, output = pytree.tree_structure(0), pytree.tree_structure((0,) * len(results))
     return Traced(
         module,
         specs,
         [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(""), None)] * len(results),
-        Signature(tuple(names), (leaf,) * len(names), output, knows_modes=True),
-        weights,
+        Signature(names, (leaf,) * len(names), output, knows_modes=True),
+        {**weights, **constants},
         frozenset(),
-        mode.shape_env.var_to_range,
-    ), leaves_gradients_on
+        ranges,
+    )
 
 
 def is_frozen(value: Any) -> bool:
@@ -131,9 +140,10 @@ def _examples_of(nodes: Sequence[Node]) -> list[Any]:
     return [node.meta.get("example_value") for node in nodes]
 
 
-def _fake(value: Any, context: Any) -> Any:
+def fake(value: Any) -> Any:
     if not isinstance(value, torch.Tensor) or isinstance(value, FakeTensor):
         return value
+    context: Any = torch._guards.TracingContext.get()
     # With the same context, the tensor gets the symbols that Dynamo gave it.
     symbolic = context.tensor_to_context.get(value)
     source = getattr(symbolic, "tensor_source", None)
@@ -142,7 +152,7 @@ def _fake(value: Any, context: Any) -> Any:
     )
 
 
-class _Interpreter(PropagateUnbackedSymInts):
+class Interpreter(PropagateUnbackedSymInts):
     """Notes on each ATen node the source line and the autocast mode under which it arose."""
 
     def __init__(self, graph: GraphModule) -> None:
@@ -167,15 +177,19 @@ class _Interpreter(PropagateUnbackedSymInts):
         is_wrapped = subclasses.holds_wrappers(_examples_of([n, *n.all_input_nodes]))
         with subclasses.tracing_inside_wrappers() if is_wrapped else contextlib.nullcontext():
             result = super().run_node(n)
-        if n.op.startswith("call") and torch.is_grad_enabled():
-            # What returns nothing, such as `x[i] = y`, has written to an operand.
-            touched = self.fetch_args_kwargs_from_env(n) if result is None else result
-            if any(getattr(leaf, "requires_grad", False) for leaf in pytree.tree_leaves(touched)):
-                raise NeedsGradients
+        if n.op.startswith("call"):
+            self.check(n, result)
         for node in itertools.takewhile(lambda node: node is not last, reversed(nodes)):
             node.meta["stack_trace"] = n.meta.get("stack_trace")
             node.meta[_AUTOCAST] = _autocast_for(node)
         return result
+
+    def check(self, node: Node, result: Any) -> None:
+        # What returns nothing, such as `x[i] = y`, has written to an operand.
+        touched = self.fetch_args_kwargs_from_env(node) if result is None else result
+        needs = (getattr(leaf, "requires_grad", False) for leaf in pytree.tree_leaves(touched))
+        if torch.is_grad_enabled() and any(needs):
+            raise NeedsGradients
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if getattr(target, "__name__", "") == "_get_data_attr":  # The tracer would not see it.
@@ -203,7 +217,7 @@ def _autocast_for(node: Node) -> Autocast | None:
 
 
 def _make_modes_explicit(module: GraphModule, outer: Autocast | None) -> None:
-    """Writes out autocast's casts. No tensor needs a gradient, so the grad mode changes nothing."""
+    """Writes out autocast's casts, and drops the grad mode, which by now changes nothing."""
     graph = module.graph
     for node in list(graph.nodes):
         autocast = node.meta.get(_AUTOCAST, outer)

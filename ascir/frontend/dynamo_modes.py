@@ -29,6 +29,9 @@ class InferenceSwitches:
         if switches:
             _leave_grad_switches(graph)
 
+    def __bool__(self) -> bool:
+        return bool(self._switched_to)
+
     def around(self, run: Forward) -> Forward:
         """Runs it all in the mode if any of it did, and gives each result as eager made it."""
         if not self._switched_to:

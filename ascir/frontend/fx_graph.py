@@ -33,7 +33,10 @@ _VIEWS = ("aten.view", "aten._unsafe_view")
 
 def graph_module(function: FuncOp, device: torch.device) -> GraphModule:
     """`device` is the one that the program runs on, which the IR leaves unnamed."""
-    builder = _BlockBuilder(device)
+    return built(function, BlockBuilder(device))
+
+
+def built(function: FuncOp, builder: "BlockBuilder") -> GraphModule:
     for argument in arguments_of(function):
         node = builder.add_argument(argument.ssa, argument.name)
         if isinstance(argument.value, Polynomial):
@@ -97,11 +100,11 @@ def _scalar_function(name: str) -> Callable[..., Any]:
     return round if name.startswith("round") else next(found)
 
 
-class _BlockBuilder:
+class BlockBuilder:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.graph = Graph()
-        self.sizes = SizeNodes(self.graph)
+        self.sizes = SizeNodes(self.graph.call_function)
         self.regions = torch.nn.Module()
         self.values: dict[SSAValue, Any] = {}
 
@@ -122,7 +125,9 @@ class _BlockBuilder:
                 if isinstance(op, dialect.HigherOrderOp) and error.__cause__ is not None:
                     raise  # It names the operation inside the region.
                 raise AscirError(f"{describe_location(op)}: {op.name}: {error}") from error
-        self.sizes.drop_unused()
+        for read in self.sizes.reads:
+            if not read.users:
+                self.graph.erase_node(read)
         return GraphModule(self.regions, self.graph)
 
     def _define(self, value: SSAValue, node: Any) -> None:
@@ -205,7 +210,7 @@ class _BlockBuilder:
         self._unpack(op, self.graph.call_function(callee, positional, keywords), nested=True)
 
     def _region(self, hint: str, block: Block) -> Node:
-        builder = _BlockBuilder(self.device)
+        builder = BlockBuilder(self.device)
         for argument in block.args:
             builder.add_argument(argument, argument.name_hint or "operand")
         builder.read_shapes(block)

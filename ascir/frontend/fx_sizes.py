@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
 
 from ascir.errors import AscirError
 from ascir.ir import sizes
@@ -31,25 +30,21 @@ def _as_opaque(size: Size) -> Opaque | None:
 
 
 class SizeNodes:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, call: Callable[[Callable[..., Any], tuple[Any, ...]], Any]) -> None:
+        """`call` makes the node for a function and its operands, or applies it on the spot."""
+        self._make = call
         self._known: dict[Size, Any] = {}
-        self._reads: list[Node] = []
+        self.reads: list[Any] = []
 
-    def offer_number(self, size: Size, node: Node) -> None:
+    def offer_number(self, size: Size, node: Any) -> None:
         self._known.setdefault(size, node)
 
-    def offer_shape(self, shape: sizes.Shape, tensor: Node) -> None:
+    def offer_shape(self, shape: sizes.Shape, tensor: Any) -> None:
         """Reads the sizes at once, since an in-place operation may change the shape later."""
         for axis, size in enumerate(shape):
             if isinstance(size, Polynomial) and size not in self._known:
-                self._reads.append(self._call(torch.ops.aten.sym_size.int, tensor, axis))
-                self._known[size] = self._reads[-1]
-
-    def drop_unused(self) -> None:
-        for node in self._reads:
-            if not node.users:
-                self._graph.erase_node(node)
+                self.reads.append(self._call(torch.ops.aten.sym_size.int, tensor, axis))
+                self._known[size] = self.reads[-1]
 
     def number(self, size: Size) -> Any:
         if isinstance(size, int):
@@ -96,11 +91,11 @@ class SizeNodes:
                 return True
         return False
 
-    def _apply(self, function: Callable[..., Any], atom: Opaque) -> Node:
+    def _apply(self, function: Callable[..., Any], atom: Opaque) -> Any:
         return self._call(function, self.number(atom.left), self.number(atom.right))
 
     def _fold(self, function: Callable[..., Any], operands: list[Any]) -> Any:
         return functools.reduce(functools.partial(self._call, function), operands)
 
-    def _call(self, function: Callable[..., Any], *operands: Any) -> Node:
-        return self._graph.call_function(function, operands)
+    def _call(self, function: Callable[..., Any], *operands: Any) -> Any:
+        return self._make(function, operands)

@@ -10,9 +10,15 @@ from torch.fx import Node
 from ascir.dialects.torch import collectives
 from ascir.dialects.torch.schemas import find_schema, schema_in_effect
 from ascir.dialects.torch.traits import takes_memory_as_it_lies
+from ascir.errors import AscirError
 from ascir.ir import Schema, leaves
 
 _TAGS = ("maybe_aliasing_or_mutating", "nondeterministic_seeded", "pointwise")
+
+
+def fused_call(name: str, *arguments: Any) -> list[torch.Tensor]:
+    """The target of a node that stands for an npu operation, with its arguments in schema order."""
+    raise AscirError(f"{name} runs only once it is compiled")
 
 
 def schema_line(overload: Any) -> str:

@@ -27,6 +27,8 @@ APART = "torch.apart"
 """On an input: no other input overlaps it. Whoever calls the function must see to that."""
 STATE = "torch.state"
 """On a weight: another program may write it between two calls."""
+TRAINED = "torch.trained"
+"""On an input: the function will be differentiated for it, so rewrites must keep its gradient."""
 VALUE = "torch.value"
 """On an argument that is no tensor: the literal or size that it must equal."""
 RANGES = "torch.ranges"
@@ -49,6 +51,7 @@ class Argument:
     is_state: bool
     value: Any
     order: tuple[int, ...] | None
+    is_trained: bool = False
 
     @property
     def sizes(self) -> tuple[Size, ...]:
@@ -84,6 +87,7 @@ def arguments_of(function: FuncOp) -> list[Argument]:
                 bool(literal_attribute(attributes, STATE)),
                 literal_attribute(attributes, VALUE, Free),
                 order_hint(attributes, rank),
+                bool(literal_attribute(attributes, TRAINED)),
             )
         )
     return arguments

@@ -22,6 +22,8 @@ class Options:
     """Stop after this many. Each prefix is a whole program, so a miscompile can be bisected."""
     kernels: bool = True
     """Whether the target may generate kernels, if it can."""
+    trains: bool = False
+    """Whether the program is the forward or the backward of a training step."""
 
 
 class PassContext:

@@ -37,6 +37,7 @@ class Graph:
         parent = block.parent_op()
         self.is_function = isinstance(parent, FuncOp)
         self.arguments = arguments_of(parent) if isinstance(parent, FuncOp) else []
+        self.trained = {argument.ssa for argument in self.arguments if argument.is_trained}
         self._guards = guards_in(parent.attributes) if isinstance(parent, FuncOp) else ()
         self._values: dict[SSAValue, Value] = {}
         self._nodes: dict[Operation, Node] = {}
@@ -139,6 +140,11 @@ class Graph:
             else ()
             for kind in op.result_types
         ]
+
+    @property
+    def has_bound_sizes(self) -> bool:
+        """Whether some size is known only from a place in the block on."""
+        return bool(self._binders)
 
     def runs_at_load(self, op: Operation) -> bool:
         return bool(op.results) and self.value(op.results[0]).is_constant

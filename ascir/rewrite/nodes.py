@@ -64,6 +64,11 @@ class Value(Term):
         return not isinstance(self._ssa, OpResult)
 
     @property
+    def is_trained(self) -> bool:
+        """Whether it is an argument for which the program will be differentiated."""
+        return self._ssa in self._graph.trained
+
+    @property
     def is_state(self) -> bool:
         """Whether it lies in a buffer or an input that the program writes, as a cache does."""
         storage = self._graph.storage.of(self._ssa)
@@ -196,6 +201,11 @@ class Node:
     def fast_math(self) -> bool:
         """Whether the user allows rewrites that change the function a little."""
         return self._graph.fast_math
+
+    @property
+    def is_differentiated(self) -> bool:
+        """Whether autograd comes next, so that a rewrite must keep gradients as well as values."""
+        return bool(self._graph.trained)
 
     @property
     def has_known_tensors(self) -> bool:

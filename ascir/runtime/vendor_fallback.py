@@ -61,23 +61,27 @@ def as_bnsd(operands: Sequence[Tensor], layout: str, heads: int) -> list[Tensor]
     return [x.permute(_TO_BNSD[layout]) for x in operands]
 
 
+def kept_keys(query: Tensor, key: Tensor, given: Any) -> Tensor | None:
+    """True where a query of BNSD keeps a key. None if each keeps all."""
+    (queries, keys), mode = (query.shape[2], key.shape[2]), given.get("sparse_mode")
+    if (dropped := given.get("atten_mask")) is None:
+        return None
+    if mode not in (_TOP_LEFT_CAUSAL, _BOTTOM_RIGHT_CAUSAL, _BAND):
+        return dropped == 0  # type: ignore[no-any-return]
+    shift = 0 if mode == _TOP_LEFT_CAUSAL else keys - queries
+    before, after = (given["pre_tockens"], given["next_tockens"]) if mode == _BAND else (None, 0)
+    kept = query.new_ones(queries, keys, dtype=torch.bool).tril(shift + after)
+    return kept if before is None else kept.triu(shift - before)
+
+
 def _attention(operands: Sequence[Tensor], heads: int, scale: float, given: Any) -> Tensor:
     result = torch.empty_like(operands[0], memory_format=torch.contiguous_format)
     query, key, value, written = as_bnsd([*operands, result], given["input_layout"], heads)
-    dropped = given.get("atten_mask")
-    causal = dropped is not None and given.get("sparse_mode") == _TOP_LEFT_CAUSAL
-    kept = None if dropped is None or causal else dropped == 0
-    (queries, keys), mode = (query.shape[2], key.shape[2]), given.get("sparse_mode")
-    if dropped is not None and mode in (_BOTTOM_RIGHT_CAUSAL, _BAND):
-        before, after = (
-            (given["pre_tockens"], given["next_tockens"]) if mode == _BAND else (keys, 0)
-        )
-        kept = query.new_ones(queries, keys, dtype=torch.bool).tril(keys - queries + after)
-        kept = kept.triu(keys - queries - before)
+    causal = given.get("atten_mask") is not None and given.get("sparse_mode") == _TOP_LEFT_CAUSAL
+    causal &= given.get("pse") is None
+    kept = None if causal else kept_keys(query, key, given)
     if (bias := given.get("pse")) is not None:
-        kept = query.new_ones(queries, keys, dtype=torch.bool).tril() if causal else kept
-        bias, causal = bias * scale, False
-        kept = bias if kept is None else bias.where(kept, -math.inf)
+        kept = bias * scale if kept is None else (bias * scale).where(kept, -math.inf)
     grouped = query.shape[1] != key.shape[1]
     attended = F.scaled_dot_product_attention(
         query, key, value, kept, is_causal=causal, scale=scale, enable_gqa=grouped
@@ -91,7 +95,7 @@ def npu_fusion_attention_v3(
 ) -> tuple[Tensor, ...]:
     given["input_layout"] = input_layout
     result = _attention((query, key, value), head_num, given.get("scale", 1.0), given)
-    # ascir reads only the first result.
+    # The gradient below reads no statistic, and runs under the same guards.
     batch, queries = (query.shape[input_layout.index(axis)] for axis in "BS")
     shape = (batch, head_num, queries, 8)
     statistics = [query.new_empty(shape, dtype=torch.float32) for _ in range(2)]
@@ -101,6 +105,37 @@ def npu_fusion_attention_v3(
 
 def npu_fusion_attention(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
     return (*npu_fusion_attention_v3(*args, **kwargs)[:4], 0, 0, 0)
+
+
+def scores_of(query: Tensor, key: Tensor, scale: float, given: Any) -> Tensor:
+    """In f32, of operands in BNSD, with -inf for a key that is dropped."""
+    keys = key.float().repeat_interleave(query.shape[1] // key.shape[1], 1)
+    scores, kept = query.float() @ keys.mT * scale, kept_keys(query, key, given)
+    return scores if kept is None else scores.where(kept, -math.inf)
+
+
+def attention_gradients(
+    operands: Sequence[Tensor], weights: Tensor, heads: int, layout: str, given: Any
+) -> tuple[Any, ...]:
+    """From query, key, value and the result's gradient, and the softmax in BNSD."""
+    results = [torch.empty_like(x, memory_format=torch.contiguous_format) for x in operands[:3]]
+    tensors = as_bnsd([*operands, given["attention_in"]], layout, heads)
+    query, key, value, gradient, attended = (x.float() for x in tensors)
+    groups = heads // key.shape[1]
+    key, value = (x.repeat_interleave(groups, 1) for x in (key, value))
+    of_weights = gradient @ value.mT - (gradient * attended).sum(-1, keepdim=True)
+    of_scores = weights * of_weights * given.get("scale_value", 1.0)
+    found = of_scores @ key, of_scores.mT @ query, weights.mT @ gradient
+    for written, by_head in zip(as_bnsd(results, layout, heads), found, strict=True):
+        written.copy_(by_head.unflatten(1, (written.shape[1], heads // written.shape[1])).sum(2))
+    return (*results, None, query.new_empty(0))
+
+
+def npu_fusion_attention_grad(*args: Any, **given: Any) -> tuple[Any, ...]:
+    *operands, heads, layout = args
+    query, key = as_bnsd(operands[:2], layout, heads)
+    weights = scores_of(query, key, given.get("scale_value", 1.0), given).softmax(-1)
+    return attention_gradients(operands, weights, heads, layout, given)
 
 
 def gathered(cache: Tensor, table: Tensor, query: Tensor, layout: str) -> Tensor:

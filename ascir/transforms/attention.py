@@ -185,7 +185,7 @@ def attend(
         options = {"causal": causal, "bias": bias, **form}
         is_default = keep is None or form.keys() <= {"causal"}
         call = AttentionOp.plan(q, k, v, scale=scale, zeroes_empty=is_default, **options)
-        if "mask" in form and form["after"] is None and not bias:
+        if "mask" in form and form["after"] is None and not (bias or root.is_differentiated):
             try:
                 call = _over_a_cache(root, call)
             except Refusal as refusal:
@@ -197,6 +197,8 @@ def attend(
     is_bounded = call.arguments.get("cached", True)
     attended: Term = call.result
     if mask and keep and has_empty_rows:
+        is_exact = not (mask.is_finite and root.is_differentiated)
+        require(is_exact, "under a finite mask, a query with no key has a gradient of its own")
         attended = _for_empty_rows(root, attended, keep, v, None if mask.is_finite else idle)
     band = Band(form.get("before"), form.get("after"))
     return Plan(

@@ -152,6 +152,7 @@ def expand(node: Node) -> Term | None:
 @exact_rule("aten.alias", "aten.detach", "aten.dropout", "aten.lift_fresh", "aten.positive")
 def identity(node: Node) -> Term:
     """The driver refuses this for a dropout that is switched on, since that one is not pure."""
+    require(node.key != "aten.detach" or not node.is_differentiated, "it stops a gradient")
     return viewed(node)
 
 

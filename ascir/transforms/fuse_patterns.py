@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from ascir.errors import AscirError, first_line
 from ascir.rewrite import Pass, Rule, RulePass
+from ascir.transforms.helpers import GROUP
 from ascir.utils.discovery import members_of
 
 ENTRY_POINTS = "ascir.patterns"
@@ -57,8 +58,24 @@ class FusePatterns(RulePass):
         return all_patterns()
 
     def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
-        stages = itertools.groupby(all_patterns(own), lambda rule: rule.stage)
-        return (list(rules) for _, rules in stages)
+        return _by_stage(all_patterns(own))
+
+
+class FuseDifferentiable(FusePatterns):
+    """Run the built-in patterns that come before autograd."""
+
+    name = "fuse-differentiable"
+
+    def rules(self) -> Sequence[Rule]:
+        # Nothing says that another's pattern keeps gradients. Those run on what autograd makes.
+        return [rule for rule in built_in_patterns() if rule.stage < GROUP]
+
+    def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
+        return _by_stage(self.rules())
+
+
+def _by_stage(rules: Iterable[Rule]) -> Iterable[Sequence[Rule]]:
+    return (list(own) for _, own in itertools.groupby(rules, lambda rule: rule.stage))
 
 
 class _OnePattern(RulePass):

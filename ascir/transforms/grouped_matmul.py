@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from ascir.dialects.npu.matmul import GroupedMatmulOp
 from ascir.dialects.torch import build
@@ -12,6 +13,8 @@ from ascir.rewrite.costs import cost_of_node
 from ascir.targets.inventory import Quality
 from ascir.targets.work import GROUPING_LOSS
 from ascir.transforms.products import Product, products_under, read_product
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ def _call(members: Sequence[Product]) -> Call:
     return GroupedMatmulOp.plan(inputs, weights, biases)
 
 
-def _evenly(members: list[Product], most: int) -> Iterator[list[Product]]:
+def evenly(members: list[T], most: int) -> Iterator[list[T]]:
     """The fewest groups, evenly filled: 27, 27 and 26 beat 32, 32 and 16."""
     groups = -(-len(members) // most)
     size, larger = divmod(len(members), groups)
@@ -121,7 +124,7 @@ def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
         try:
             few = f"{len(members)} like products are fewer than min-groups={options.min_groups}"
             require(len(members) >= options.min_groups, few)
-            calls = [(group, _call(group)) for group in _evenly(members, options.max_groups)]
+            calls = [(group, _call(group)) for group in evenly(members, options.max_groups)]
             for _, call in calls:
                 cat.implementations(call).require(Quality.KERNEL)
         except Refusal as refusal:

@@ -35,6 +35,21 @@ def activated(x: Formula, kind: str) -> Formula:
     return x / (1.0 + apply("exp", exponent))
 
 
+def slope(x: Formula, kind: str) -> Formula:
+    """The derivative of `activated`."""
+    if kind == "erf":
+        density = apply("exp", x * x * -0.5) * math.sqrt(0.5 / math.pi)
+        return 0.5 * (1.0 + apply("erf", x * math.sqrt(0.5))) + x * density
+    # Of x * sigmoid(u), which `rate` makes of x * du/dx.
+    if kind == "tanh":
+        linear, cubic = math.sqrt(8 / math.pi) * x, 0.044715 * (x * x)
+        u, rate = linear * (1.0 + cubic), linear * (1.0 + 3.0 * cubic)
+    else:
+        u = rate = x * 1.702 if kind == "quick" else x
+    gate = sigmoid(u)
+    return gate * (1.0 + rate * (1.0 - gate))
+
+
 def scaled(x: Formula, weight: Formula | None, bias: Formula | None = None) -> Formula:
     x = x if weight is None else x * weight.to(x.dtype)
     return x if bias is None else x + bias.to(x.dtype)

@@ -1,14 +1,16 @@
 """GELU and the gated linear units."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl.irdl import traits_def
 
 from ascir.dialects.kernel import Formula, formulas
-from ascir.dialects.kernel.composites import activated
+from ascir.dialects.kernel.composites import activated, scaled, slope
 from ascir.dialects.npu.fused import FusedOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
-from ascir.ir import Call, DType, KeepsLayout, SchemaEffects, TensorType, check, parse_schema
+from ascir.dialects.torch import build
+from ascir.ir import Call, DType, KeepsLayout, SchemaEffects, TensorType, Term, check, parse_schema
 
 GELUS = ("erf", "tanh", "quick")
 
@@ -29,6 +31,36 @@ class GeluOp(FusedOp):
 @GeluOp.formula
 def any_gelu(x: Formula, kind: str, dtype: DType) -> Formula:
     return activated(x.to(DType.f32), kind).to(dtype)
+
+
+class ActivationBackwardOp(FusedOp):
+    """`gradient * up * activation'(x)`, for "silu" or a kind of GELU."""
+
+    name = "npu.activation_backward"
+    traits = traits_def(SchemaEffects(), KeepsLayout())
+    SCHEMA = parse_schema(
+        "npu::activation_backward(Tensor gradient, Tensor x, Tensor? up=None, *, "
+        "str activation) -> Tensor"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        gradient, x, up, activation = arguments
+        check(activation in ("silu", *GELUS), "the activation is unknown")
+        check(all(y is None or y.shape == x.shape for y in (gradient, up)), "the shapes differ")
+        return computed_in_f32(x, x.dtype, gradient, up)
+
+
+@ActivationBackwardOp.formula
+def activation_backward(
+    gradient: Formula, x: Formula, up: Formula | None, activation: str
+) -> Formula:
+    return (scaled(gradient.to(DType.f32), up) * slope(x.to(DType.f32), activation)).to(x.dtype)
+
+
+@GeluOp.gradient
+def _of_gelu(gradients: Sequence[Term], _: Any, x: Term, kind: str, dtype: DType) -> Sequence[Term]:
+    return ActivationBackwardOp.plan(gradients[0], x, activation=kind).results
 
 
 class GluOp(FusedOp):
@@ -65,6 +97,55 @@ def glu(x: Formula, up: Formula | None, activation: str, gate_first: bool, dtype
     else:
         gate, gated = x, up
     return (activated(gate.to(DType.f32), activation) * gated.to(DType.f32)).to(dtype)
+
+
+def _of_gate_and_up(gradient: Term, gate: Term, up: Term, activation: str) -> list[Term]:
+    return [
+        ActivationBackwardOp.plan(gradient, gate, up, activation=activation).result,
+        GluOp.plan(gate, gradient, activation=activation, dtype=up.dtype).result,
+    ]
+
+
+class GluBackwardOp(FusedOp):
+    """The gradient of a GLU's one operand."""
+
+    name = "npu.glu_backward"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::glu_backward(Tensor gradient, Tensor x, *, str activation, "
+        "bool gate_first=True) -> Tensor"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        gradient, x, activation, gate_first = arguments
+        (gated,) = GluOp.infer(x, None, activation, gate_first, gradient.dtype)
+        check(gated == gradient, "the gradient is not half as wide as the operand")
+        return [TensorType.of(x.shape, x.dtype)]
+
+
+@GluBackwardOp.decomposition
+def each_half(gradient: Term, x: Term, activation: str, gate_first: bool) -> Term:
+    last, width, step = x.rank - 1, gradient.shape[-1], 1 if gate_first else -1
+    gate, up = (build.narrow(x, last, start, width) for start in (0, width)[::step])
+    return build.cat(_of_gate_and_up(gradient, gate, up, activation)[::step], last)
+
+
+@GluOp.gradient
+def _of_glu(gradients: Sequence[Term], _: Any, *arguments: Any) -> Sequence[Term]:
+    x, up, activation, gate_first, _ = arguments
+    if up is not None:
+        return _of_gate_and_up(gradients[0], x, up, activation)
+    return GluBackwardOp.plan(gradients[0], x, activation=activation, gate_first=gate_first).results
+
+
+@samples
+def _backward(dtype: DType) -> list[Call]:
+    x, half = tensor(dtype, 128, 1024), tensor(dtype, 128, 512)
+    return [
+        ActivationBackwardOp.plan(x, x, activation="erf"),
+        GluBackwardOp.plan(half, x, activation="silu"),
+    ]
 
 
 @samples

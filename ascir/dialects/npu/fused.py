@@ -10,6 +10,8 @@ from ascir.ir import Call, CallOp, DType, Refusal, Term, check, leaves
 from ascir.ir.types import TensorType, is_tensor, tensor_type
 
 _FLOATS = (DType.f16, DType.bf16, DType.f32)
+Gradients = Sequence[Term | None]
+"""One for each result, with None where the loss does not depend on it."""
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 
@@ -17,10 +19,14 @@ class FusedOp(CallOp):
     """Its meaning is a formula, a decomposition into other calls, or both.
 
     Each takes the arguments in schema order, with a formula or a term for each tensor.
+
+    Its gradient takes the gradients of the results, the results, and then the arguments. It gives
+    the gradients of the leading arguments. Any other comes from differentiating the meaning.
     """
 
     FORMULA: ClassVar[Callable[..., Formula] | None] = None
     DECOMPOSITION: ClassVar[Callable[..., Term | Sequence[Term]] | None] = None
+    GRADIENT: ClassVar[Callable[..., Sequence[Any]] | None] = None
 
     @classmethod
     def formula(cls, function: Definition) -> Definition:
@@ -30,6 +36,11 @@ class FusedOp(CallOp):
     @classmethod
     def decomposition(cls, function: Definition) -> Definition:
         cls.DECOMPOSITION = function
+        return function
+
+    @classmethod
+    def gradient(cls, function: Definition) -> Definition:
+        cls.GRADIENT = function
         return function
 
     @staticmethod

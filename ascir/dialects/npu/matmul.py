@@ -5,10 +5,10 @@ from typing import Any
 
 from xdsl.irdl import traits_def
 
-from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.npu.fused import FusedOp, Gradients
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, TensorType, Term, check, parse_schema
+from ascir.ir import Call, DType, TensorType, Term, check, layouts, parse_schema
 from ascir.ir.effects import OrderedEffects, SchemaEffects
 
 EPILOGUES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -57,6 +57,26 @@ def separate_products(
     if not biases:
         return list(map(build.matmul, inputs, weights))
     return [build.aten("addmm", *group) for group in zip(biases, inputs, weights, strict=True)]
+
+
+def _of_weight(x: Term, weight: Term, gradient: Term) -> Term:
+    """Laid out as the weight is, or autograd would copy it."""
+    if layouts.is_transposed(weight):
+        return build.transpose(build.matmul(build.transpose(gradient), x))
+    return build.matmul(build.transpose(x), gradient)
+
+
+@GroupedMatmulOp.gradient
+def _of_products(gradients: Gradients, _: Any, *arguments: Sequence[Term]) -> Sequence[Any]:
+    inputs, weights, biases = arguments
+    if not all(gradients):
+        return ()
+    given = tuple(filter(None, gradients))
+    return (
+        GroupedMatmulOp.plan(given, tuple(map(build.transpose, weights))).results,
+        list(map(_of_weight, inputs, weights, given)),
+        [build.aten("sum.dim_IntList", gradient, (0,)) for gradient in given if biases],
+    )
 
 
 class PackedLinearOp(FusedOp):

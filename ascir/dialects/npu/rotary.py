@@ -1,5 +1,6 @@
 """Rotary position embedding."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl.irdl import traits_def
@@ -7,7 +8,7 @@ from xdsl.irdl import traits_def
 from ascir.dialects.kernel import Formula, formulas
 from ascir.dialects.npu.fused import FusedOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
-from ascir.ir import Call, DType, KeepsLayout, TensorType, check, parse_schema, shapes, sizes
+from ascir.ir import Call, DType, KeepsLayout, TensorType, Term, check, parse_schema, shapes, sizes
 from ascir.ir.effects import SchemaEffects
 
 
@@ -50,14 +51,49 @@ def rotary(
 ) -> Formula:
     half = x.shape[-1] // 2
     (a, b), (cos_a, cos_b), (sin_a, sin_b) = (_pairs(t, half, interleaved) for t in (x, cos, sin))
-    turned = [(a * cos_a - b * sin_a).to(dtype), (b * cos_b + a * sin_b).to(dtype)]
+    return _paired(a * cos_a - b * sin_a, b * cos_b + a * sin_b, interleaved, dtype)
+
+
+def _paired(first: Formula, second: Formula, interleaved: bool, dtype: DType) -> Formula:
+    parts, rank = [first.to(dtype), second.to(dtype)], len(first.shape)
     if not interleaved:
-        return formulas.concat(turned, len(x.shape) - 1)
-    columns = [formulas.reshape(part, (*part.shape, 1)) for part in turned]
-    return formulas.reshape(formulas.concat(columns, len(x.shape)), x.shape)
+        return formulas.concat(parts, rank - 1)
+    columns = [formulas.reshape(part, (*part.shape, 1)) for part in parts]
+    shape = (*first.shape[:-1], 2 * first.shape[-1])
+    return formulas.reshape(formulas.concat(columns, rank), shape)
+
+
+class RotaryBackwardOp(FusedOp):
+    """The gradient of the rotated tensor, from that of the result."""
+
+    name = "npu.rotary_backward"
+    traits = traits_def(SchemaEffects(), KeepsLayout())
+    SCHEMA = parse_schema(
+        "npu::rotary_backward(Tensor x, Tensor cos, Tensor sin, *, bool interleaved=False, "
+        "bool unit_tables=False, ScalarType dtype) -> Tensor"
+    )
+    infer = staticmethod(RotaryOp.infer)
+
+
+@RotaryBackwardOp.formula
+def rotary_backward(
+    x: Formula, cos: Formula, sin: Formula, interleaved: bool, unit_tables: bool, dtype: DType
+) -> Formula:
+    half = x.shape[-1] // 2
+    (a, b), (cos_a, cos_b), (sin_a, sin_b) = (_pairs(t, half, interleaved) for t in (x, cos, sin))
+    return _paired(a * cos_a + b * sin_b, b * cos_b - a * sin_a, interleaved, dtype)
+
+
+@RotaryOp.gradient
+def _of_rotary(gradients: Sequence[Term], _: Any, x: Term, *rest: Any) -> Sequence[Term]:
+    return RotaryBackwardOp.plan(gradients[0], *rest[:-1], dtype=x.dtype).results
 
 
 @samples
 def _proved_and_not(dtype: DType) -> list[Call]:
     x, table = tensor(dtype, 2, 8, 64, 128), tensor(dtype, 64, 128)
-    return [RotaryOp.plan(x, table, table, unit_tables=u, dtype=dtype) for u in (True, False)]
+    return [
+        kind.plan(x, table, table, unit_tables=is_proved, dtype=dtype)
+        for kind in (RotaryOp, RotaryBackwardOp)
+        for is_proved in (True, False)
+    ]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ascir.dialects.npu.activations import GluBackwardOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, parse_schema, require
 from ascir.targets.ascend import conditions
@@ -22,6 +23,13 @@ FAST_GELU = VendorOperator(
 )
 SWIGLU = VendorOperator(
     "npu::npu_swiglu(Tensor input, int dim=-1) -> Tensor", profile_types="SwiGlu", is_rowwise=True
+)
+SWIGLU_BACKWARD = VendorOperator(
+    "npu::npu_swiglu_backward(Tensor grad_output, Tensor input, int dim=-1) -> Tensor",
+    profile_types="SwiGluGrad",
+    means=lambda grad_output, input, dim: (
+        GluBackwardOp.plan(grad_output, input, activation="silu").results
+    ),
 )
 GEGLU = VendorOperator(
     "npu::npu_geglu(Tensor input, int dim=-1, int approximate=1, "
@@ -76,6 +84,21 @@ def npu_swiglu(
     require(up is None, "the two operands are not the halves of one tensor")
     require(gate_first, "it activates the first half")
     return _rowwise(query, x, SWIGLU)
+
+
+@implementation("npu.glu_backward", quality=Quality.VENDOR)
+def npu_swiglu_backward(
+    query: Query, gradient: Term, x: Term, activation: str, gate_first: bool
+) -> Term:
+    conditions.require_series(query, "A2", "A3", "950", lacking="gradient of npu_swiglu")
+    conditions.require_rank(x, 1)
+    require(activation == "silu", "the activation is not SiLU")
+    require(gate_first, "it activates the first half")
+    inner, rows = conditions.widest_dtype(query, gradient), conditions.Rows(x)
+    given, operand = rows.operand(gradient, inner), rows.operand(x, inner)
+    guards = conditions.not_empty(query, x)
+    call = build.torch_npu(SWIGLU_BACKWARD, given, operand, gives=[operand.type], guards=guards)
+    return rows.result(call.result, x.dtype)
 
 
 @implementation("npu.glu", quality=Quality.VENDOR)

@@ -13,7 +13,7 @@ from ascir.analysis.contents import Band
 from ascir.dialects.npu.attention import of_rank_4
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import VendorOperator, build
-from ascir.ir import DType, IntType, Size, TensorType, Term, layouts, require, sizes
+from ascir.ir import Call, DType, IntType, Size, TensorType, Term, layouts, require, sizes
 from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
 from ascir.targets.timing import Speeds
@@ -34,7 +34,7 @@ def _why_not_captured(series: str | None, arguments: Mapping[str, Any]) -> str |
     )
 
 
-def _computing_us(given: Mapping[str, Any], speeds: Speeds) -> float:
+def attending_us(given: Mapping[str, Any], speeds: Speeds) -> float:
     query, axis = given["query"], given["input_layout"].index("S")
     queries, keys, mode = query.shape[axis], given["key"].shape[axis], given["sparse_mode"]
     if given.get("block_table") is not None:
@@ -55,7 +55,7 @@ FUSION_ATTENTION = VendorOperator(
     "int seed=0, int offset=0) -> (Tensor, Tensor, Tensor, Tensor, int, int, "
     "int)\tnondeterministic_seeded",
     profile_types="FlashAttentionScore",
-    computing_us=_computing_us,
+    computing_us=attending_us,
     why_not_captured=_why_not_captured,
 )
 FUSION_ATTENTION_V3 = VendorOperator(
@@ -67,7 +67,7 @@ FUSION_ATTENTION_V3 = VendorOperator(
     'bool sync=False, str softmax_layout="", Tensor? sink=None) -> (Tensor, Tensor, Tensor, '
     "Tensor, Tensor, Tensor)\tnondeterministic_seeded",
     profile_types="FlashAttentionScore",
-    computing_us=_computing_us,
+    computing_us=attending_us,
     why_not_captured=_why_not_captured,
 )
 FUSED_INFER_ATTENTION_SCORE = VendorOperator(
@@ -87,7 +87,7 @@ FUSED_INFER_ATTENTION_SCORE = VendorOperator(
     "int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, "
     "bool softmax_lse_flag=False) -> (Tensor, Tensor)",
     profile_types="FusedInferAttentionScore",
-    computing_us=_computing_us,
+    computing_us=attending_us,
 )
 PROMPT_FLASH_ATTENTION = VendorOperator(
     "npu::npu_prompt_flash_attention(Tensor query, Tensor key, Tensor value, *, "
@@ -98,7 +98,7 @@ PROMPT_FLASH_ATTENTION = VendorOperator(
     'str input_layout="BSH", int num_key_value_heads=0, int[]? actual_seq_lengths_kv=None, '
     "int sparse_mode=0) -> Tensor",
     profile_types="PromptFlashAttention",
-    computing_us=_computing_us,
+    computing_us=attending_us,
 )
 
 
@@ -236,59 +236,69 @@ def _with_shallow_values(attend: Callable[..., Term]) -> Callable[..., Term]:
     return padded
 
 
+@dataclass(frozen=True)
+class Fusion:
+    """What the calls of fusion attention and of its gradient have in common."""
+
+    query: Query
+    layout: _Layout
+    masking: Mapping[str, Any]
+    guards: Sequence[Size]
+
+    @staticmethod
+    def of(query: Query, q: Term, k: Term, v: Term) -> "Fusion":
+        require_series(query, "A2", "A3", "950", lacking="fusion attention")
+        target, mask = query.target, query.arguments["mask"]
+        name = (FUSION_ATTENTION_V3 if target.for_capture else FUSION_ATTENTION).name
+        is_there = name not in target.lacks and not (target.for_capture and target.series == "950")
+        require(is_there, f"a graph captures only {name}, which this device or torch_npu lacks")
+        require_dtype(query, q, DType.f16, DType.bf16, DType.f32)
+        *_, depth = _static_heads(q, k, v, max_depth=512)
+        require(q.dtype.is_half or depth % 4 == 0, "in f32 the depth must be a multiple of 4")
+        limits = Limits(query)
+        limits.within(q.shape[0], 2_000_000, "the batch")
+        limits.within(q.shape[2], 1_000_000, "the number of queries")
+        limits.within(k.shape[2], 1_000_000, "the number of keys")
+        masking: dict[str, Any] = {}
+        if query.arguments["causal"]:
+            fixed = _above_diagonal(_CAUSAL_MASK_SIZE, _CAUSAL_MASK_SIZE)
+            masking = {"atten_mask": fixed, "sparse_mode": _TOP_LEFT_CAUSAL, "next_tockens": 0}
+        elif mask is not None:
+            precision = 0 if q.shape[2] == 1 else _CORRECT_MASKED_ROWS
+            masking = {"atten_mask": _dropped(mask, q, k), "inner_precise": precision}
+        masking |= _banding(query, q, k, mask)
+        # A graph can capture it only in BNSD.
+        layout = _BNSD if target.for_capture else _fewest_copies((q, k, v), _BSND, _BNSD, _SBH)
+        return Fusion(query, layout, masking, limits.guards)
+
+    def call(self, q: Term, k: Term, v: Term, bias: Term | None = None) -> Call:
+        for_capture = self.query.target.for_capture
+        operands = [self.layout.operand(x) for x in (q, k, v)]
+        statistics = TensorType.of((*q.shape[:3], 8), DType.f32)
+        unused, counter = TensorType.of((0,), q.dtype), TensorType.of((1,), DType.i64, "cpu")
+        about_dropout = [counter] * 2 if for_capture else [IntType()] * 3
+        return build.torch_npu(
+            FUSION_ATTENTION_V3 if for_capture else FUSION_ATTENTION,
+            *(*operands, q.shape[1], self.layout.name),
+            pse=bias,
+            scale=float(self.query.arguments["scale"]),
+            **self.masking,
+            gives=[operands[0].type, statistics, statistics, unused, *about_dropout],
+            guards=self.guards,
+        )
+
+
 @implementation("npu.attention", quality=Quality.VENDOR)
 @_with_shallow_values
 def npu_fusion_attention(
-    query: Query,
-    q: Term,
-    k: Term,
-    v: Term,
-    mask: Term | None,
-    scale: float,
-    causal: bool,
-    *rest: Any,
+    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, *rest: Any
 ) -> Term:
     """The call that torch_npu's own scaled_dot_product_attention makes."""
     require_series(query, "A2", "A3", "950", lacking="fusion attention")
     require(not query.arguments["cached"], "it takes no lengths for a cache")
-    for_capture = query.target.for_capture
-    operator = FUSION_ATTENTION_V3 if for_capture else FUSION_ATTENTION
-    name = operator.name
-    is_there = name not in query.target.lacks and not (for_capture and query.target.series == "950")
-    require(is_there, f"a graph captures only {name}, which this device or torch_npu lacks")
-    require_dtype(query, q, DType.f16, DType.bf16, DType.f32)
-    heads, _, depth = _static_heads(q, k, v, max_depth=512)
-    require(q.dtype.is_half or depth % 4 == 0, "in f32 the depth must be a multiple of 4")
-    limits = Limits(query)
-    limits.within(q.shape[0], 2_000_000, "the batch")
-    limits.within(q.shape[2], 1_000_000, "the number of queries")
-    limits.within(k.shape[2], 1_000_000, "the number of keys")
-    masking: dict[str, Any] = {}
-    if causal:
-        fixed = _above_diagonal(_CAUSAL_MASK_SIZE, _CAUSAL_MASK_SIZE)
-        masking = {"atten_mask": fixed, "sparse_mode": _TOP_LEFT_CAUSAL, "next_tockens": 0}
-    elif mask is not None:
-        precision = 0 if q.shape[2] == 1 else _CORRECT_MASKED_ROWS
-        masking = {"atten_mask": _dropped(mask, q, k), "inner_precise": precision}
-    masking |= _banding(query, q, k, mask)
-    # A graph can capture it only in BNSD.
-    layout = _BNSD if for_capture else _fewest_copies((q, k, v), _BSND, _BNSD, _SBH)
-    operands = [layout.operand(x) for x in (q, k, v)]
-    statistics = TensorType.of((*q.shape[:3], 8), DType.f32)
-    unused, counter = TensorType.of((0,), q.dtype), TensorType.of((1,), DType.i64, "cpu")
-    about_dropout = [counter] * 2 if for_capture else [IntType()] * 3
-    call = build.torch_npu(
-        operator,
-        *operands,
-        heads,
-        layout.name,
-        pse=_position_bias(query, q, k, scale),
-        scale=float(scale),
-        **masking,
-        gives=[operands[0].type, statistics, statistics, unused, *about_dropout],
-        guards=limits.guards,
-    )
-    return layout.result(call.results[0], q, _to_zero(query))
+    fusion = Fusion.of(query, q, k, v)
+    call = fusion.call(q, k, v, _position_bias(query, q, k, scale))
+    return fusion.layout.result(call.results[0], q, _to_zero(query))
 
 
 def _inference_heads(q: Term, k: Term, v: Term, mask: Term | None) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ascir.dialects.npu.norm_gradients import LayerNormBackwardOp, RmsNormBackwardOp, statistic_of
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, require
 from ascir.targets.ascend import conditions
@@ -28,6 +29,27 @@ ADD_LAYER_NORM = VendorOperator(
     is_rowwise=True,
     has_legacy_form=True,
 )
+RMS_NORM_BACKWARD = VendorOperator(
+    "npu::npu_rms_norm_backward(Tensor dy, Tensor input, Tensor gamma, Tensor rstd) -> (Tensor, "
+    "Tensor)",
+    profile_types="RmsNormGrad",
+    means=lambda dy, input, gamma, rstd: RmsNormBackwardOp.plan(dy, input, rstd, gamma).results,
+)
+
+
+def _layer_norm_backward(**given: Term) -> Sequence[Term]:
+    dy, x1, x2, rstd, mean, gamma, dsum = given.values()
+    call = LayerNormBackwardOp.plan(dy, build.aten("add.Tensor", x1, x2), mean, rstd, gamma, dsum)
+    return call.results[0], *call.results
+
+
+ADD_LAYER_NORM_BACKWARD = VendorOperator(
+    "npu::npu_add_layer_norm_backward(Tensor? dy_opt, Tensor x1, Tensor x2, Tensor rstd, "
+    "Tensor mean, Tensor gamma, Tensor? dsum_opt) -> (Tensor, Tensor, Tensor, Tensor)",
+    profile_types="AddLayerNormGrad",
+    means=_layer_norm_backward,
+    has_legacy_form=True,
+)
 GROUP_NORM_SILU = VendorOperator(
     "npu::npu_group_norm_silu(Tensor input, Tensor? weight, Tensor? bias, int group, "
     "float eps=1e-05) -> (Tensor, Tensor, Tensor)",
@@ -45,17 +67,31 @@ def _parameter(
     return build.contiguous(build.cast(given, dtype))
 
 
-def _statistics(x: Term) -> TensorType:
-    return TensorType.of((*x.shape[:-1], 1), F32)
-
-
 def _require_long_rows_on_310p(query: Query, x: Term) -> None:
     is_long = query.bounds.at_most(32, x.shape[-1] * x.dtype.size)
     require(is_long or query.target.series != "310P", "on 310P a row holds at least 32 bytes")
 
 
-@implementation("npu.rms_norm", quality=Quality.VENDOR)
-def npu_rms_norm(query: Query, x: Term, weight: Term | None, eps: float, dtype: DType) -> Term:
+def _wanted(query: Query, rows: conditions.Rows, results: Sequence[Term]) -> list[Term]:
+    """As many as the operation gives. The statistics come last."""
+    wanted = zip(results, query.results, strict=False)
+    return [rows.result(result, kind.dtype) for result, kind in wanted]
+
+
+def _require_training_card(query: Query) -> None:
+    is_forward = query.operation.endswith("_forward")
+    require(not is_forward or query.target.series != "310P", "310P is not for training")
+
+
+def _gamma(weight: Term | None, x: Term, inner: DType) -> Term:
+    return _parameter(weight, 1, x, inner if weight is None or weight.dtype is inner else F32)
+
+
+@implementation("npu.rms_norm", "npu.rms_norm_forward", quality=Quality.VENDOR)
+def npu_rms_norm(
+    query: Query, x: Term, weight: Term | None, eps: float, dtype: DType
+) -> Sequence[Term]:
+    _require_training_card(query)
     conditions.require_series(query, "A2", "A3", "310P", "950", lacking="RMSNorm operator")
     conditions.require_rank(x, 2)
     one_dtype = query.target.series == "310P"
@@ -63,16 +99,58 @@ def npu_rms_norm(query: Query, x: Term, weight: Term | None, eps: float, dtype: 
     rows = conditions.Rows(x)
     operand = rows.operand(x, inner)
     _require_long_rows_on_310p(query, operand)
-    gamma = _parameter(weight, 1, x, inner if weight is None or weight.dtype is inner else F32)
-    gives = [operand.type, _statistics(operand)]
+    gamma, gives = _gamma(weight, x, inner), [operand.type, statistic_of(operand)]
     call = build.torch_npu(RMS_NORM, operand, gamma, epsilon=float(eps), gives=gives)
-    return rows.result(call.results[0], dtype)
+    return _wanted(query, rows, call.results)
 
 
-@implementation("npu.add_rms_norm", "npu.add_layer_norm", quality=Quality.VENDOR)
+@implementation("npu.rms_norm_backward", quality=Quality.VENDOR)
+def npu_rms_norm_backward(
+    query: Query, gradient: Term, x: Term, rstd: Term, weight: Term | None
+) -> Sequence[Term]:
+    conditions.require_series(query, "A2", "A3", "950", lacking="gradient of RMSNorm")
+    conditions.require_rank(x, 2)
+    inner, rows = conditions.widest_dtype(query, gradient), conditions.Rows(x)
+    given, operand = rows.operand(gradient, inner), rows.operand(x, inner)
+    of_x, of_weight = build.torch_npu(
+        RMS_NORM_BACKWARD,
+        *(given, operand, _gamma(weight, x, inner), rows.operand(rstd, F32)),
+        gives=[operand.type, query.results[1]],
+        guards=conditions.not_empty(query, x),
+    ).results
+    return rows.result(of_x, x.dtype), of_weight
+
+
+@implementation("npu.layer_norm_backward", quality=Quality.VENDOR)
+def npu_add_layer_norm_backward(
+    query: Query, gradient: Term, x: Term, mean: Term, rstd: Term, *optional: Term | None
+) -> Sequence[Term]:
+    """It wants both summands. Their sum and zeros stand for them, so that only one is saved."""
+    conditions.require_series(query, "A2", "A3", lacking="gradient of the fused add and norm")
+    conditions.require_rank(x, 2)
+    dtype, rows = conditions.widest_dtype(query, gradient), conditions.Rows(x)
+    (weight, skipped), operand = optional, rows.operand(x, dtype)
+    zeros = build.full(operand.shape, 0, dtype)
+    of_x, _, *of_parameters = build.torch_npu(
+        ADD_LAYER_NORM_BACKWARD,
+        *(rows.operand(gradient, dtype), operand, zeros),
+        *(rows.operand(rstd, F32), rows.operand(mean, F32), _parameter(weight, 1, x, dtype)),
+        rows.operand(skipped, dtype) if skipped else zeros,
+        gives=[operand.type, operand.type, *query.results[1:]],
+        guards=conditions.not_empty(query, x),
+    ).results
+    return rows.result(of_x, x.dtype), *of_parameters
+
+
+@implementation(
+    *("npu.add_rms_norm", "npu.add_rms_norm_forward"),
+    *("npu.add_layer_norm", "npu.add_layer_norm_forward"),
+    quality=Quality.VENDOR,
+)
 def npu_add_norm(query: Query, x: Term, y: Term, *rest: Term | float | None) -> Sequence[Term]:
     """`npu_add_rms_norm` or `npu_add_layer_norm`, which differ in their statistics."""
-    newest = ["950"] * (query.operation == "npu.add_rms_norm")
+    _require_training_card(query)
+    newest = ["950"] * ("bias" not in query.arguments)
     conditions.require_series(query, "A2", "A3", "310P", *newest, lacking="fused add and norm")
     conditions.require_rank(x, 1)
     dtype, rows = conditions.widest_dtype(query, x), conditions.Rows(x)
@@ -89,10 +167,11 @@ def npu_add_norm(query: Query, x: Term, y: Term, *rest: Term | float | None) -> 
         *(left, right, *parameters),
         epsilon=float(query.arguments["eps"]),
         **({"additional_output": True} if "bias" in query.arguments else {}),
-        gives=[left.type, *[_statistics(left)] * len(parameters), left.type],
+        gives=[left.type, *[statistic_of(left)] * len(parameters), left.type],
         guards=conditions.not_empty(query, x),
     )
-    return [rows.result(call.results[index], dtype) for index in (0, -1)]
+    normed, *statistics, total = call.results
+    return _wanted(query, rows, (normed, total, *statistics))
 
 
 @implementation("npu.group_norm_silu", quality=Quality.VENDOR)

@@ -1,8 +1,12 @@
-"""Ways to run `npu.rotary`."""
+"""Ways to run `npu.rotary` and its gradient."""
 
+from collections.abc import Callable
+from typing import Any
+
+from ascir.dialects.npu.rotary import RotaryBackwardOp
 from ascir.dialects.torch import build
 from ascir.dialects.torch.schemas import HiddenWrites, VendorOperator
-from ascir.ir import DType, Shape, Term, require, required, sizes
+from ascir.ir import Shape, Size, Term, require, required, sizes
 from ascir.targets.ascend import conditions
 from ascir.targets.inventory import Quality, Query, implementation
 
@@ -13,6 +17,13 @@ ROTARY_MUL = VendorOperator(
     profile_types="RotaryPositionEmbedding RotaryMul",
     has_legacy_form=True,
     why_not_captured=lambda series, _: _LEGACY if series == "310P" else None,
+)
+ROTARY_MUL_BACKWARD = VendorOperator(
+    "npu::npu_rotary_mul_backward(Tensor grad, Tensor input, Tensor r1, Tensor r2, "
+    'str rotary_mode="half") -> (Tensor, Tensor, Tensor)',
+    profile_types="RotaryPositionEmbeddingGrad",
+    means=lambda grad, r1, r2, **_: RotaryBackwardOp.plan(grad, r1, r2, dtype=grad.dtype).results,
+    has_legacy_form=True,
 )
 APPLY_ROTARY_POS_EMB = HiddenWrites("npu_apply_rotary_pos_emb", ("query", "key"))
 KV_RMSNORM_ROPE_CACHE = HiddenWrites("npu_kv_rmsnorm_rope_cache", ("k_cache", "ckv_cache"))
@@ -37,11 +48,9 @@ def _full_width(table: Term, depth: sizes.Size, interleaved: bool) -> Term:
     return build.repeat_each(table, last, 2) if interleaved else build.cat([table, table], last)
 
 
-@implementation("npu.rotary", quality=Quality.VENDOR)
-def npu_rotary_mul(
-    query: Query, x: Term, cos: Term, sin: Term, interleaved: bool, unit_tables: bool, dtype: DType
-) -> Term:
-    conditions.require_series(query, "A2", "A3", "310P", "950", lacking="rotary operator")
+def _rotating(query: Query, turn: Callable[[Term, list[Term], list[Size]], Term]) -> Term:
+    """`turn` gets the operand and the tables as the vendor wants them, and the guards."""
+    x, cos, sin, interleaved, unit_tables, dtype = query.arguments.values()
     conditions.require_rank(x, 1, 4)
     require(unit_tables, "the tables are not proved to lie in [-1, 1]")
     depth, is_310p = x.shape[-1], query.target.series == "310P"
@@ -60,8 +69,29 @@ def npu_rotary_mul(
     limits.guards += conditions.not_empty(query, x)
     for size in (batch * heads,) if interleaved or is_310p else (batch, heads):
         limits.within(size, 999, "the batch or the heads")
-    mode = "interleave" if interleaved else "half"
-    call = build.torch_npu(
-        ROTARY_MUL, operand, *tables, mode, gives=[operand.type], guards=limits.guards
-    )
-    return build.reshape(rows.result(call.result, dtype), x.shape)
+    return build.reshape(rows.result(turn(operand, tables, limits.guards), dtype), x.shape)
+
+
+@implementation("npu.rotary", quality=Quality.VENDOR)
+def npu_rotary_mul(query: Query, *arguments: Any) -> Term:
+    conditions.require_series(query, "A2", "A3", "310P", "950", lacking="rotary operator")
+    mode = "interleave" if query.arguments["interleaved"] else "half"
+
+    def turn(x: Term, tables: list[Term], guards: list[Size]) -> Term:
+        return build.torch_npu(ROTARY_MUL, x, *tables, mode, gives=[x.type], guards=guards).result
+
+    return _rotating(query, turn)
+
+
+@implementation("npu.rotary_backward", quality=Quality.VENDOR)
+def npu_rotary_mul_backward(query: Query, *arguments: Any) -> Term:
+    conditions.require_series(query, "A2", "A3", lacking="gradient of the rotary operator")
+    require(not query.arguments["interleaved"], "its limits for neighbours are not documented")
+
+    def turn_back(x: Term, tables: list[Term], guards: list[Size]) -> Term:
+        # Only the tables' gradients need the forward input, so any tensor of its type will do.
+        gives = [y.type for y in (x, *tables)]
+        call = build.torch_npu(ROTARY_MUL_BACKWARD, x, x, *tables, gives=gives, guards=guards)
+        return call.results[0]
+
+    return _rotating(query, turn_back)

@@ -9,7 +9,7 @@ from ascir.rewrite import Node, Plan, Value, launches_of, planned_launches, rule
 from ascir.rewrite.costs import bytes_of, cost_of_node, cost_of_terms
 from ascir.targets.inventory import Quality, operations_with
 from ascir.targets.work import GROUPING_LOSS
-from ascir.transforms.helpers import COMBINE
+from ascir.transforms.helpers import COMBINE, VIEWS
 from ascir.transforms.products import (
     PRODUCTS,
     QUANTIZED,
@@ -107,7 +107,8 @@ def _side_by_side(parts: Sequence[Term]) -> Term:
 def _scheme(product: Product) -> object:
     """What products must share to become one."""
     if (columns := QUANTIZED.get(product.node.key)) is None:
-        return None
+        # A frozen weight would get a gradient along with the others.
+        return product.node.is_differentiated and _is_trained(product.weight)
     given = product.node.all_args()
     rows = [x and x.shape[:-1] for x in product.node.args("scale")]
     return product.node.key, rows, [x for name, x in given.items() if name not in columns]
@@ -141,7 +142,29 @@ def _may_be_grouped(product: Product) -> bool:
     return product.node.key in PRODUCTS and is_launch_bound(product.node)
 
 
+def _is_trained(x: Term) -> bool | None:
+    """None if it is no argument, behind views and casts."""
+    while (made := x.definition) and made[0] in (*VIEWS, "aten._to_copy"):
+        x = made[1]["self"]
+    return x.is_trained if isinstance(x, Value) and x.is_argument else None
+
+
+def _gain_in_training_us(members: list[_Member]) -> float:
+    """The weights are joined in both directions, and the gradients of the results once."""
+    last, spared = members[-1].product, len(members) - 1
+    speeds = last.node.target.speeds
+    launches = 2 + sum(bool(_is_trained(x)) for x in last.parameters)
+    apart = spared * launches * speeds.call(0).us
+    apart += speeds.call((len(members) + 1) * bytes_of(last.x)).us  # The sum of x's gradients.
+    weights = sum(bytes_of(member.product.weight) for member in members)
+    results = sum(bytes_of(member.product.node.result) for member in members)
+    merged = speeds.call(4 * weights).us + speeds.call(2 * results).us
+    return apart - merged - sum(member.extra_us for member in members)
+
+
 def _gain_us(members: list[_Member]) -> float:
+    if members[0].product.node.is_differentiated:
+        return _gain_in_training_us(members)
     target = members[0].product.node.target
     speeds, call = target.speeds, target.speeds.call(0)
     apart = sum(cost_of_node(member.product.node).us for member in members)
@@ -193,6 +216,9 @@ def merge_projections(root: Node) -> Plan | None:
         return None
     products.append(last)
     is_fixed = all(x.is_constant for p in products for x in p.parameters)
+    if root.is_differentiated and _is_trained(last.weight) is None:
+        return None
+    is_fixed |= root.is_differentiated
     require(is_fixed, "the weights are no constants, so they cannot be joined at load")
     # With a symbolic length too, a batch is taken to be small.
     symbols = [name for name in map(sizes.name_of, last.x.shape) if name]
@@ -203,7 +229,7 @@ def merge_projections(root: Node) -> Plan | None:
         saving = root.target.speeds.call(0).us
         cheap = [m for m in members if m.extra_us < saving * (1 + m.vendor_calls)]
         if members[-1] not in cheap or len(cheap) < 2 or (gain := _gain_us(cheap)) <= 0:
-            if all(map(_may_be_grouped, products)):
+            if not root.is_differentiated and all(map(_may_be_grouped, products)):
                 return None  # They may still be grouped.
             loss = max(-_gain_us(members), members[-1].extra_us - saving)
             raise Refusal(

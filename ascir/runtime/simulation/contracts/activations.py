@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ascir.runtime.simulation.contracts.invocation import Invocation, contract
@@ -35,6 +36,19 @@ def npu_swiglu(call: Invocation) -> Any:
     call.require_series("A2", "A3", "950")
     call.require(_gated(call).is_contiguous(), "input must be contiguous")
     return call.compute()
+
+
+@contract("(Tensor grad_output, Tensor input, int dim=-1) -> Tensor")
+def npu_swiglu_backward(call: Invocation) -> Any:
+    call.require_series("A2", "A3", "950")
+    x, dy = _gated(call), call["grad_output"]
+    gate, linear = x.float().chunk(2, call["dim"])
+    fits = (dy.shape, dy.dtype) == (gate.shape, x.dtype)
+    call.require(fits, "grad_output must be like half of the input")
+    call.require(x.is_contiguous() and dy.is_contiguous(), "the operands must be contiguous")
+    opened = gate.sigmoid()
+    halves = dy * linear * opened * (1 + gate * (1 - opened)), dy * gate * opened
+    return torch.cat(halves, call["dim"]).to(x.dtype)
 
 
 @contract(

@@ -11,6 +11,8 @@ from ascir.runtime import vendor_fallback
 from ascir.runtime.simulation.contracts.invocation import FLOATS, HALVES, Invocation, contract
 
 _UNLIMITED = 2147483647
+_SCORES = 1 << 27
+"""The most that are held at once. Beyond it only the result is simulated, and no statistic."""
 
 
 @dataclass(frozen=True)
@@ -135,19 +137,71 @@ def npu_fusion_attention_v3(call: Invocation) -> Any:
     return _fusion_attention(call)
 
 
-def _fusion_attention(call: Invocation) -> tuple[Any, ...]:
+def _fusion_sizes(call: Invocation, *own: str) -> _Attention:
     windows = ("pre_tockens", "next_tockens")
     call.require(call["padding_mask"] is None, "padding_mask is unsupported")
-    call.allow_only("pse", "atten_mask", "scale", "inner_precise", "sparse_mode", *windows)
+    call.allow_only("atten_mask", "inner_precise", "sparse_mode", *windows, *own)
     sizes = _attention(call, FLOATS, "head_num", "BNSD", "BSND", "SBH")
     call.require(sizes.depth <= 768, "the depth must be at most 768")
     call.require(sizes.batch <= 2_000_000, "the batch must be at most 2M")
     call.require(max(sizes.queries, sizes.keys) <= 1_000_000, "a length must be at most 1M")
     _check_mask(call, sizes, [(), (1, 1), (sizes.batch, 1), (sizes.batch, sizes.heads)], windows)
+    return sizes
+
+
+def _fusion_attention(call: Invocation) -> tuple[Any, ...]:
+    sizes = _fusion_sizes(call, "pse", "scale")
     _check_bias(call, sizes)
     result, maxima, sums, *rest = call.compute()
-    poisoned = (x.fill_(torch.nan) for x in (maxima, sums))
-    return (_with_undocumented_rows(call, sizes, result), *poisoned, *rest)
+    if call["pse"] is None and sizes.batch * sizes.heads * sizes.queries * sizes.keys <= _SCORES:
+        scores = _scores(call, "scale")
+        maxima.copy_(top := scores.amax(-1, keepdim=True))
+        sums.copy_((scores - top).exp().sum(-1, keepdim=True))
+    else:
+        maxima.fill_(torch.nan)
+        sums.fill_(torch.nan)
+    return (_with_undocumented_rows(call, sizes, result), maxima, sums, *rest)
+
+
+def _scores(call: Invocation, scale: str) -> Tensor:
+    operands = [call["query"], call["key"]]
+    query, key = vendor_fallback.as_bnsd(operands, call["input_layout"], call["head_num"])
+    return vendor_fallback.scores_of(query, key, call[scale], call.arguments)
+
+
+@contract(
+    "(Tensor query, Tensor key, Tensor value, Tensor dy, int head_num, str input_layout, *, "
+    "Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None, "
+    "Tensor? softmax_max=None, Tensor? softmax_sum=None, Tensor? softmax_in=None, "
+    "Tensor? attention_in=None, float scale_value=1., float keep_prob=1., "
+    "int pre_tockens=2147483647, int next_tockens=2147483647, int inner_precise=0, int seed=0, "
+    "int offset=0, int numels=0, int[]? prefix=None, int[]? actual_seq_qlen=None, "
+    "int[]? actual_seq_kvlen=None, int sparse_mode=0, bool gen_mask_parallel=True, "
+    'bool sync=False, str softmax_layout="", Tensor? sink=None) -> (Tensor, Tensor, Tensor, '
+    "Tensor, Tensor)"
+)
+def npu_fusion_attention_grad(call: Invocation) -> Any:
+    """It takes the softmax from the statistics, so wrong ones give wrong gradients."""
+    call.require_series("A2", "A3", "950")
+    require, query, kept = call.require, call["query"], ("softmax_max", "softmax_sum")
+    sizes = _fusion_sizes(call, "scale_value", "attention_in", *kept)
+    count = sizes.batch * sizes.heads * sizes.queries * sizes.keys
+    require(count <= _SCORES, f"more than {_SCORES} scores are not simulated")
+    require(not _idle_queries(call).any(), "what a fully masked row gives is not documented")
+    for name in ("dy", "attention_in"):
+        x = call[name]
+        is_like = x is not None and (x.shape, x.dtype) == (query.shape, query.dtype)
+        require(is_like, f"{name} must have the query's shape and dtype")
+    maxima, sums = statistics = [call[name] for name in kept]
+    kind = (sizes.batch, sizes.heads, sizes.queries, 8), torch.float32
+    fits = all(x is not None and (x.shape, x.dtype) == kind for x in statistics)
+    require(fits, "the statistics must be float32 [B, N, Sq, 8]")
+    weights = (_scores(call, "scale_value") - maxima[..., :1]).exp() / sums[..., :1]
+    operands = [call[name] for name in ("query", "key", "value", "dy")]
+    layout = call["input_layout"]
+    return vendor_fallback.attention_gradients(
+        operands, weights, sizes.heads, layout, call.arguments
+    )
 
 
 def _inference_attention(call: Invocation, dtypes: Sequence[torch.dtype], *own: str) -> _Attention:

@@ -70,6 +70,51 @@ def npu_add_layer_norm(call: Invocation) -> Any:
     return result, mean, rstd, total
 
 
+def _gradient_of(call: Invocation, x: Tensor, name: str) -> Tensor:
+    gradient: Tensor = call[name]
+    is_like = gradient is not None and (gradient.shape, gradient.dtype) == (x.shape, x.dtype)
+    call.require(is_like, f"{name} must have the shape and dtype of the input")
+    return gradient.float()
+
+
+def _statistic(call: Invocation, x: Tensor, name: str) -> Tensor:
+    call.require(call["gamma"].shape == x.shape[-1:], "gamma is simulated for the last axis only")
+    statistic: Tensor = call[name]
+    fits = (statistic.shape, statistic.dtype) == ((*x.shape[:-1], 1), torch.float32)
+    call.require(fits, f"{name} must be one float32 for each row")
+    return statistic
+
+
+@contract("(Tensor dy, Tensor input, Tensor gamma, Tensor rstd) -> (Tensor, Tensor)")
+def npu_rms_norm_backward(call: Invocation) -> Any:
+    call.require_series("A2", "A3", "950")
+    x, gamma = call.operand("input", 2), call["gamma"]
+    call.require(gamma.dtype in (x.dtype, torch.float32), "gamma must be float32 or like the input")
+    dy, rstd = _gradient_of(call, x, "dy"), _statistic(call, x, "rstd")
+    normal = x * rstd
+    dx = (dy * gamma - normal * (dy * gamma * normal).mean(-1, keepdim=True)) * rstd
+    return dx.to(x.dtype).contiguous(), (dy * normal).flatten(0, -2).sum(0)
+
+
+@contract(
+    "(Tensor? dy_opt, Tensor x1, Tensor x2, Tensor rstd, Tensor mean, Tensor gamma, "
+    "Tensor? dsum_opt) -> (Tensor, Tensor, Tensor, Tensor)",
+    has_legacy_form=True,
+)
+def npu_add_layer_norm_backward(call: Invocation) -> Any:
+    """torch_npu would fill a missing gradient with zeros in a launch of its own."""
+    call.require_series("A2", "A3")
+    x = _addend(call, "gamma")
+    call.require(x.dim() >= 2, "x1 must have rank 2 to 8")
+    dy, dsum = (_gradient_of(call, x, name) for name in ("dy_opt", "dsum_opt"))
+    mean, rstd = (_statistic(call, x, name) for name in ("mean", "rstd"))
+    call.require(all(y.is_contiguous() for y in call.arguments.values()), "it takes no strides")
+    normal, scaled = (x.float() + call["x2"] - mean) * rstd, dy * call["gamma"]
+    along = scaled.mean(-1, keepdim=True) + normal * (scaled * normal).mean(-1, keepdim=True)
+    dx = ((scaled - along) * rstd + dsum).to(x.dtype)
+    return dx, dx, (dy * normal).flatten(0, -2).sum(0), dy.flatten(0, -2).sum(0)
+
+
 @contract(
     "(Tensor input, Tensor? weight, Tensor? bias, int group, float eps=1e-05) -> (Tensor, Tensor, "
     "Tensor)"

@@ -1,8 +1,9 @@
-"""The contract of rotary embedding."""
+"""The contracts of rotary embedding and of its gradient."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ascir.runtime.simulation.contracts.invocation import FLOATS, Invocation, contract
@@ -47,14 +48,8 @@ def _check_sizes(call: Invocation, readings: list[_Reading]) -> None:
         require(small, "to interleave, B times N must be below 1000")
 
 
-@contract(
-    '(Tensor input, Tensor r1, Tensor r2, str rotary_mode="half", Tensor? rotate=None) -> Tensor',
-    has_legacy_form=True,
-    first_newer="rotate",
-)
-def npu_rotary_mul(call: Invocation) -> Any:
+def _check_operands(call: Invocation) -> None:
     require, mode, tables = call.require, call["rotary_mode"], (call["r1"], call["r2"])
-    call.require_series("A2", "A3", "310P", "950")
     call.allow_only("rotary_mode")
     require(mode in ("half", "interleave"), f"rotary_mode {mode!r} is unknown")
     x = call.operand("input")
@@ -70,4 +65,32 @@ def npu_rotary_mul(call: Invocation) -> Any:
     _check_sizes(call, _readings(x, tables[0]))
     # Written so that NaN passes: it comes from the model, and eager would propagate it too.
     require(not any((t.abs() > 1).any() for t in tables), "the tables must lie within [-1, 1]")
+
+
+@contract(
+    '(Tensor input, Tensor r1, Tensor r2, str rotary_mode="half", Tensor? rotate=None) -> Tensor',
+    has_legacy_form=True,
+    first_newer="rotate",
+)
+def npu_rotary_mul(call: Invocation) -> Any:
+    call.require_series("A2", "A3", "310P", "950")
+    _check_operands(call)
     return call.compute()
+
+
+@contract(
+    '(Tensor grad, Tensor input, Tensor r1, Tensor r2, str rotary_mode="half") -> (Tensor, Tensor, '
+    "Tensor)",
+    has_legacy_form=True,
+)
+def npu_rotary_mul_backward(call: Invocation) -> Any:
+    call.require_series("A2", "A3")
+    call.require(call["rotary_mode"] == "half", "only rotary_mode 'half' is simulated")
+    _check_operands(call)
+    x, grad = call["input"], call["grad"]
+    call.require(grad.shape == x.shape, "grad must have the input's shape")
+    dy, cos, sin = (call[name].to(x.dtype).float() for name in ("grad", "r1", "r2"))
+    first, second = (dy * sin).chunk(2, -1)
+    dx = (dy * cos + torch.cat((second, -first), -1)).to(x.dtype).contiguous()
+    # The device writes these only for tables that require a gradient.
+    return dx, *(x.new_full(table.shape, torch.nan) for table in (cos, sin))

@@ -1,0 +1,208 @@
+"""Norms in training: the forms that also give their statistics, and their gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.irdl import traits_def
+
+from ascir.dialects.npu.fused import FusedOp, Gradients, computed_in_f32
+from ascir.dialects.npu.norms import AddLayerNormOp, AddRmsNormOp, RmsNormOp
+from ascir.dialects.samples import samples, tensor
+from ascir.dialects.torch import build
+from ascir.ir import Call, DType, SchemaEffects, TensorType, Term, check, parse_schema, sizes
+
+F32 = DType.f32
+
+
+def statistic_of(x: Any) -> TensorType:
+    return TensorType.of((*x.shape[:-1], 1), F32)
+
+
+def _times(x: Term, y: Term | None) -> Term:
+    return x if y is None else build.aten("mul.Tensor", x, build.cast(y, x.dtype))
+
+
+def _plus(x: Term, y: Term | None) -> Term:
+    return x if y is None else build.aten("add.Tensor", x, build.cast(y, x.dtype))
+
+
+def _minus(x: Term, y: Term) -> Term:
+    return build.aten("sub.Tensor", x, y)
+
+
+def _mean(x: Term) -> Term:
+    return build.aten("mean.dim", x, (x.rank - 1,), True)
+
+
+def _rstd(x: Term, eps: float) -> Term:
+    wide = build.cast(x, F32)
+    return build.aten("rsqrt", build.aten("add.Tensor", _mean(_times(wide, wide)), eps))
+
+
+def _over_rows(x: Term) -> Term:
+    rows = build.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1]))
+    return build.aten("sum.dim_IntList", rows, (0,))
+
+
+def _check_backward(gradient: TensorType, x: TensorType, *statistics: TensorType) -> None:
+    check(gradient.shape == x.shape, "the gradient has another shape")
+    check(all(s == statistic_of(x) for s in statistics), "a statistic is not one f32 a row")
+
+
+class RmsNormForwardOp(FusedOp):
+    """`npu.rms_norm`, then the reciprocal root mean square of each row."""
+
+    name = "npu.rms_norm_forward"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::rms_norm_forward(Tensor x, Tensor? weight=None, *, float eps, "
+        "ScalarType dtype) -> (Tensor, Tensor)"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        return [*RmsNormOp.infer(*arguments), statistic_of(arguments[0])]
+
+
+@RmsNormForwardOp.decomposition
+def rms_norm_and_rstd(x: Term, weight: Term | None, eps: float, dtype: DType) -> Sequence[Term]:
+    return RmsNormOp.plan(x, weight, eps=eps, dtype=dtype).result, _rstd(x, eps)
+
+
+class AddRmsNormForwardOp(FusedOp):
+    """`npu.add_rms_norm`, then the reciprocal root mean square of each row of the sum."""
+
+    name = "npu.add_rms_norm_forward"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::add_rms_norm_forward(Tensor x, Tensor y, Tensor? weight=None, *, "
+        "float eps) -> (Tensor, Tensor, Tensor)"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        return [*AddRmsNormOp.infer(*arguments), statistic_of(arguments[0])]
+
+
+@AddRmsNormForwardOp.decomposition
+def add_rms_norm_and_rstd(x: Term, y: Term, weight: Term | None, eps: float) -> Sequence[Term]:
+    normed, rstd = rms_norm_and_rstd(total := _plus(x, y), weight, eps, x.dtype)
+    return normed, total, rstd
+
+
+class RmsNormBackwardOp(FusedOp):
+    """The gradients of RMSNorm's operand and, in f32, of its weight."""
+
+    name = "npu.rms_norm_backward"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::rms_norm_backward(Tensor gradient, Tensor x, Tensor rstd, "
+        "Tensor? weight=None) -> (Tensor, Tensor)"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        gradient, x, rstd, weight = arguments
+        RmsNormOp.infer(x, weight, 0, gradient.dtype)
+        _check_backward(gradient, x, rstd)
+        return [*computed_in_f32(x, x.dtype), TensorType.of(x.shape[-1:], F32)]
+
+
+@RmsNormBackwardOp.decomposition
+def rms_norm_gradients(gradient: Term, x: Term, rstd: Term, weight: Term | None) -> Sequence[Term]:
+    wide, normed = build.cast(gradient, F32), _times(build.cast(x, F32), rstd)
+    scaled, products = _times(wide, weight), _times(wide, normed)
+    across = _minus(scaled, _times(normed, _mean(_times(products, weight))))
+    return build.cast(_times(across, rstd), x.dtype), _over_rows(products)
+
+
+@RmsNormOp.gradient
+def _of_rms_norm(gradients: Gradients, _: Any, x: Term, *rest: Any) -> Sequence[Term]:
+    weight, eps, _ = rest
+    return RmsNormBackwardOp.plan(gradients[0], x, _rstd(x, eps), weight).results
+
+
+@RmsNormForwardOp.gradient
+def _with_rstd(gradients: Gradients, results: Sequence[Term], *arguments: Any) -> Sequence[Term]:
+    x, weight, *_ = arguments
+    return RmsNormBackwardOp.plan(gradients[0], x, results[1], weight).results
+
+
+@AddRmsNormForwardOp.gradient
+def _of_the_sum(gradients: Gradients, results: Sequence[Term], *arguments: Any) -> Gradients:
+    of_normed, skipped, _ = gradients
+    if of_normed is None:
+        return skipped, skipped, None
+    of_sum, of_weight = RmsNormBackwardOp.plan(of_normed, *results[1:], arguments[2]).results
+    return *[_plus(of_sum, skipped)] * 2, of_weight
+
+
+class AddLayerNormForwardOp(FusedOp):
+    """`npu.add_layer_norm`, then each row's mean and reciprocal standard deviation."""
+
+    name = "npu.add_layer_norm_forward"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::add_layer_norm_forward(Tensor x, Tensor y, Tensor? weight=None, Tensor? bias=None, "
+        "*, float eps) -> (Tensor, Tensor, Tensor, Tensor)"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        return [*AddLayerNormOp.infer(*arguments), *[statistic_of(arguments[0])] * 2]
+
+
+@AddLayerNormForwardOp.decomposition
+def add_layer_norm_and_statistics(*arguments: Any) -> Sequence[Term]:
+    normed, total = AddLayerNormOp.plan(*arguments).results
+    mean = _mean(wide := build.cast(total, F32))
+    return normed, total, mean, _rstd(_minus(wide, mean), arguments[-1])
+
+
+class LayerNormBackwardOp(FusedOp):
+    """The gradient of LayerNorm's operand plus `skipped`, then those of weight and bias in f32."""
+
+    name = "npu.layer_norm_backward"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::layer_norm_backward(Tensor gradient, Tensor x, Tensor mean, Tensor rstd, "
+        "Tensor? weight=None, Tensor? skipped=None) -> (Tensor, Tensor, Tensor)"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        gradient, x, mean, rstd, weight, skipped = arguments
+        of_x, of_weight = RmsNormBackwardOp.infer(gradient, x, rstd, weight)
+        _check_backward(skipped or x, x, mean)
+        return [of_x, of_weight, of_weight]
+
+
+@LayerNormBackwardOp.decomposition
+def layer_norm_gradients(
+    gradient: Term, x: Term, mean: Term, rstd: Term, weight: Term | None, skipped: Term | None
+) -> Sequence[Term]:
+    wide, centred = build.cast(gradient, F32), _minus(build.cast(x, F32), mean)
+    across, of_weight = rms_norm_gradients(wide, centred, rstd, weight)
+    of_x = _plus(_minus(across, _times(_mean(_times(wide, weight)), rstd)), skipped)
+    return build.cast(of_x, x.dtype), of_weight, _over_rows(wide)
+
+
+@AddLayerNormForwardOp.gradient
+def _of_layer_norm(gradients: Gradients, results: Sequence[Term], *arguments: Any) -> Gradients:
+    of_normed, skipped, *_ = gradients
+    if of_normed is None:
+        return skipped, skipped, None, None
+    call = LayerNormBackwardOp.plan(of_normed, *results[1:], arguments[2], skipped)
+    return call.results[0], *call.results
+
+
+@samples
+def _hidden_states(dtype: DType) -> list[Call]:
+    x, channel, statistic = tensor(dtype, 2, 64, 64), tensor(dtype, 64), tensor(F32, 2, 64, 1)
+    return [
+        RmsNormForwardOp.plan(x, channel, eps=1e-6, dtype=dtype),
+        AddRmsNormForwardOp.plan(x, x, channel, eps=1e-6),
+        AddLayerNormForwardOp.plan(x, x, channel, channel, eps=1e-5),
+        RmsNormBackwardOp.plan(x, x, statistic, channel),
+        LayerNormBackwardOp.plan(x, x, statistic, statistic, channel, x),
+    ]

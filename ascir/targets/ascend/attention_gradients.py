@@ -1,0 +1,52 @@
+"""Ways to run `npu.attention_forward` and `npu.attention_backward`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ascir.dialects.torch import VendorOperator, build
+from ascir.ir import DType, ObjectType, TensorType, Term, require
+from ascir.targets.ascend.attention import Fusion, attending_us
+from ascir.targets.inventory import Quality, Query, implementation
+
+FUSION_ATTENTION_GRAD = VendorOperator(
+    "npu::npu_fusion_attention_grad(Tensor query, Tensor key, Tensor value, Tensor dy, "
+    "int head_num, str input_layout, *, Tensor? pse=None, Tensor? padding_mask=None, "
+    "Tensor? atten_mask=None, Tensor? softmax_max=None, Tensor? softmax_sum=None, "
+    "Tensor? softmax_in=None, Tensor? attention_in=None, float scale_value=1., "
+    "float keep_prob=1., int pre_tockens=2147483647, int next_tockens=2147483647, "
+    "int inner_precise=0, int seed=0, int offset=0, int numels=0, int[]? prefix=None, "
+    "int[]? actual_seq_qlen=None, int[]? actual_seq_kvlen=None, int sparse_mode=0, "
+    'bool gen_mask_parallel=True, bool sync=False, str softmax_layout="", Tensor? sink=None) -> '
+    "(Tensor, Tensor, Tensor, Tensor, Tensor)",
+    profile_types="FlashAttentionScoreGrad",
+    # Five products, where the forward has two.
+    computing_us=lambda given, speeds: 2.5 * attending_us(given, speeds),
+)
+
+
+@implementation("npu.attention_forward", quality=Quality.VENDOR)
+def npu_fusion_attention(query: Query, q: Term, k: Term, v: Term, *form: Any) -> Sequence[Term]:
+    fusion = Fusion.of(query, q, k, v)
+    attended, maxima, sums, *_ = fusion.call(q, k, v).results
+    return fusion.layout.result(attended, q, None), maxima, sums
+
+
+@implementation("npu.attention_backward", quality=Quality.VENDOR)
+def npu_fusion_attention_grad(query: Query, *arguments: Any) -> Sequence[Term]:
+    gradient, attended, maxima, sums, q, k, v, _, scale, *_ = arguments
+    require(not query.target.for_capture, "a graph cannot capture it")
+    fusion = Fusion.of(query, q, k, v)
+    layout = fusion.layout
+    operands = [layout.operand(x) for x in (q, k, v)]
+    call = build.torch_npu(
+        FUSION_ATTENTION_GRAD,
+        *(*operands, layout.operand(gradient), q.shape[1], layout.name),
+        softmax_max=build.contiguous(maxima),
+        softmax_sum=build.contiguous(sums),
+        attention_in=layout.operand(attended),
+        scale_value=float(scale),
+        **fusion.masking,
+        gives=[*(x.type for x in operands), ObjectType(), TensorType.of((0,), DType.f32)],
+        guards=fusion.guards,
+    )
+    return [layout.result(own, x, None) for own, x in zip(call.results, (q, k, v), strict=False)]

@@ -1,0 +1,133 @@
+"""Compiles a graph that needs gradients, in pieces if it has calls that autograd must see.
+
+A checkpoint and a custom `autograd.Function` mean more to autograd than the values they give. Each
+stays a call, between compiled pieces. A checkpoint's body is compiled too.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
+from torch.fx import Graph, GraphModule, Node
+from torch.utils import _pytree as pytree
+from torch.utils.checkpoint import checkpoint
+
+from ascir.frontend import dynamo
+from ascir.import_fx import CannotImport
+from ascir.training.graphs import extract
+from ascir.training.recording import NotCompiled
+from ascir.training.step import Backend, Run, compile_step
+
+_CHECKPOINT, _FUNCTION = "tag_activation_checkpoint", "autograd_function_apply"
+_SWITCHES = (_enter_autocast, _exit_autocast, torch._C._set_grad_enabled)
+
+
+def needs_gradients(graph: GraphModule) -> bool:
+    """Whether a call has an operand that requires them while they are on."""
+    is_on = torch.is_grad_enabled()
+    for node in graph.graph.nodes:
+        if node.target is torch._C._set_grad_enabled:
+            is_on = bool(node.args[0])
+        elif is_on and node.op.startswith("call"):
+            examples = [x.meta.get("example_value") for x in (node, *node.all_input_nodes)]
+            if any(getattr(x, "requires_grad", False) for x in pytree.tree_leaves(examples)):
+                return True
+    return False
+
+
+def compile_training(graph: GraphModule, inputs: Sequence[Any], backend: Backend) -> Run:
+    if any(_name(node) in (_CHECKPOINT, _FUNCTION) for node in graph.graph.nodes):
+        return _in_pieces(graph, inputs, backend)
+    try:
+        return compile_step(graph, inputs, backend)
+    except (NotCompiled, dynamo.NotPlain, CannotImport) as reason:
+        backend.warn(left_to_eager(reason))
+        return graph.forward
+
+
+def left_to_eager(reason: object) -> str:
+    return f"a graph needs gradients, and ascir leaves it to eager PyTorch, unoptimised: {reason}"
+
+
+def _name(node: Node) -> str:
+    return getattr(node.target, "__name__", "")
+
+
+def _stays_a_call(node: Node) -> bool:
+    if not node.op.startswith("call") or node.target in _SWITCHES:
+        return True
+    source = node.all_input_nodes[0] if _name(node) == "getitem" else node
+    return _name(source) in (_CHECKPOINT, _FUNCTION)
+
+
+class _Piece(torch.nn.Module):
+    """Runs its graph on fake tensors, and compiles it for those."""
+
+    def __init__(self, graph: GraphModule, backend: Backend, is_checkpoint: bool) -> None:
+        super().__init__()
+        self.forward = functools.partial(self._compile, graph, backend)
+        self._is_checkpoint = is_checkpoint
+
+    def _compile(self, graph: GraphModule, backend: Backend, *inputs: Any) -> Any:
+        pairs = ((x, isinstance(x, torch.Tensor)) for x in inputs)
+        own = [x.detach().requires_grad_(x.requires_grad) if is_one else x for x, is_one in pairs]
+        run = compile_training(graph, own, backend)
+        self.forward = functools.partial(_checkpointed, run) if self._is_checkpoint else run  # type: ignore[assignment]
+        return _Examples(graph).run(*inputs)
+
+
+def _checkpointed(run: Run, *inputs: Any) -> Any:
+    return checkpoint(run, *inputs, use_reentrant=False)
+
+
+class _Examples(torch.fx.Interpreter):
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if getattr(target, "__name__", "") == _CHECKPOINT:
+            return _Examples(args[0]).run(*args[1:])
+        return super().call_function(target, args, kwargs)
+
+
+def _in_pieces(whole: GraphModule, inputs: Sequence[Any], backend: Backend) -> Run:
+    graph, pieces = Graph(), dict[str, Any]()
+    copies: dict[Node, Any] = {}
+    numbers = [
+        node
+        for node, given in zip(whole.graph.find_nodes(op="placeholder"), inputs, strict=True)
+        if isinstance(given, torch.SymInt)
+    ]
+
+    def call(piece: GraphModule, operands: Sequence[Any], is_checkpoint: bool = False) -> Node:
+        pieces[name := f"piece_{len(pieces)}"] = _Piece(piece, backend, is_checkpoint)
+        return graph.call_module(name, torch.fx.node.map_arg(tuple(operands), copies.__getitem__))
+
+    for stays, group in itertools.groupby(whole.graph.nodes, _stays_a_call):
+        nodes = dict.fromkeys(group)
+        if not stays:
+            read = (x for node in nodes for x in node.all_input_nodes if x not in nodes)
+            operands = dict.fromkeys((*numbers, *read))
+            held = [x for x in operands if x.op == "get_attr"]
+            given = [x for x in operands if x not in held]
+            results = [node for node in nodes if any(user not in nodes for user in node.users)]
+            made = torch.fx.Proxy(call(extract(whole, given, (*held, *nodes), results), given))
+            copies |= {node: made[place].node for place, node in enumerate(results)}
+            continue
+        for node in nodes:
+            if _name(node) == _CHECKPOINT:
+                body = whole.get_submodule(node.args[0].target)
+                copies[node] = call(body, node.args[1:], is_checkpoint=True)
+                continue
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            if node.op == "get_attr":
+                pieces[node.target] = functools.reduce(getattr, node.target.split("."), whole)
+    if any(_name(node) == _FUNCTION for node in whole.graph.nodes):
+        backend.warn("ascir leaves a custom autograd.Function to eager, and compiles around it")
+    outer = GraphModule(pieces, graph)
+    mode: Any = torch._guards.TracingContext.get().fake_mode
+    examples = list(map(dynamo.fake, inputs))
+    with mode, enable_python_dispatcher(), torch.set_grad_enabled(torch.is_grad_enabled()):
+        outer.forward(*examples)
+    return outer.forward

@@ -1,0 +1,169 @@
+"""Traces a graph of Dynamo's that needs gradients, and notes what eager's autograd does with it."""
+
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.autograd.function import BackwardCFunction
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from ascir.dialects.torch import Fact, facts_of
+from ascir.errors import AscirError
+from ascir.frontend import dynamo, subclasses
+from ascir.frontend.traced import Traced
+from ascir.runtime.memory import storage_key
+
+_STEER_AUTOGRAD = (
+    *("backward", "grad", "retain_grad", "requires_grad_", "detach_"),
+    *("register_hook", "register_post_accumulate_grad_hook"),
+)
+
+
+class NotCompiled(AscirError):
+    """Why a graph that needs gradients is left to eager PyTorch."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    traced: Traced
+    leaves_gradients_on: bool
+    trained: frozenset[int]
+    """The places of the inputs that require a gradient."""
+    kept: frozenset[int]
+    """Those that outlive the step in any case: parameters, and other leaves with a gradient."""
+    differentiable: frozenset[int]
+    """Those of the results that have one."""
+    saved_inputs: frozenset[int]
+    saved_results: frozenset[int]
+    """Those whose storage eager saves, so that the caller cannot write them before backward."""
+    saved_bytes: int
+    """What eager saves besides the inputs."""
+
+
+def hint(size: int | torch.SymInt) -> int:
+    """At the sizes of the first call. One that depends on data counts as 0."""
+    return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else size
+
+
+def storage_bytes(tensors: Iterable[torch.Tensor]) -> dict[int | None, int]:
+    return {key: hint(x.untyped_storage().nbytes()) for x in tensors if (key := storage_key(x))}
+
+
+def record(graph: GraphModule, inputs: Sequence[Any]) -> Recording:
+    if subclasses.holds_wrappers(inputs) or not all(map(subclasses.plain_parts, inputs)):
+        raise NotCompiled("a parameter is a tensor subclass")
+    for node in graph.graph.nodes:
+        name = getattr(node.target, "__name__", node.target)
+        if node.op.startswith("call") and name in _STEER_AUTOGRAD:
+            raise NotCompiled(f"the graph calls {name}")
+    recorder = _Recorder(graph)
+    traced, leaves_gradients_on = dynamo.trace(graph, inputs, False, recorder)
+    for node in traced.graph_module.graph.nodes:
+        is_call = isinstance(node.target, torch._ops.OpOverload)
+        if is_call and Fact.CHANGES_METADATA in facts_of(str(node.target)):
+            raise NotCompiled(f"{node.target} changes the shape or the storage of a tensor")
+
+    def places(values: Sequence[Any], keys: Iterable[int | None]) -> frozenset[int]:
+        return frozenset(n for n, x in enumerate(values) if storage_key(x) in keys)
+
+    given, saved = set(map(storage_key, recorder.inputs)), recorder.saved
+    return Recording(
+        traced,
+        leaves_gradients_on,
+        recorder.trained,
+        frozenset(n for n, x in enumerate(inputs) if _outlives_the_step(x)),
+        _requiring_gradients(recorder.results),
+        places(recorder.inputs, saved),
+        places(recorder.results, saved),
+        sum(size for key, size in saved.items() if key not in given),
+    )
+
+
+def _outlives_the_step(x: Any) -> bool:
+    is_leaf = isinstance(x, torch.Tensor) and x.requires_grad and x.is_leaf
+    return is_leaf or isinstance(x, torch.nn.Parameter)
+
+
+def _requiring_gradients(values: Sequence[Any]) -> frozenset[int]:
+    return frozenset(n for n, x in enumerate(values) if getattr(x, "requires_grad", False))
+
+
+class _Packed:
+    """Lives as long as the node of autograd's graph that saved the tensor."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.sizes = storage_bytes([tensor])
+        self.storage = self.sizes and tensor.untyped_storage()  # So that no other gets its key.
+
+
+class _Recorder(dynamo.Interpreter):
+    """Spells `no_grad` as `detach`, which is all that the IR knows of autograd."""
+
+    def run(self, *inputs: Any, **_: Any) -> Any:
+        self.inputs, self.trained = inputs, _requiring_gradients(inputs)
+        self._detached: dict[int, tuple[torch.Tensor, torch.Tensor, int]] = {}
+        before = [(x, x.requires_grad, x._version, x.grad_fn) for x in _tensors(inputs)]
+        alive: weakref.WeakSet[_Packed] = weakref.WeakSet()
+
+        def pack(tensor: torch.Tensor) -> _Packed:
+            alive.add(packed := _Packed(tensor))
+            return packed
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: packed):
+            self.results = super().run(*inputs)
+        self.saved = {key: size for packed in alive for key, size in packed.sizes.items()}
+        if any(
+            x.requires_grad and (x._version != version or not did) for x, did, version, _ in before
+        ):
+            raise NotCompiled("the graph writes to an input that has or gains a gradient")
+        for function in _functions_behind(self.results, {function for *_, function in before}):
+            # A custom operator's gradient is one too, but that is found again by its name.
+            name = type(function).__name__
+            if isinstance(function, BackwardCFunction) and "GeneratedBackwardFor" not in name:
+                raise NotCompiled(f"{name} is hidden in a call that Dynamo does not open")
+        return self.results
+
+    def fetch_args_kwargs_from_env(self, n: Node) -> Any:
+        given = super().fetch_args_kwargs_from_env(n)
+        if torch.is_grad_enabled() or n.op == "output":
+            return given
+        return pytree.tree_map_only(torch.Tensor, self._detach, given)
+
+    def _detach(self, x: torch.Tensor) -> torch.Tensor:
+        if not x.requires_grad:
+            return x
+        detached = x.detach()
+        self._detached[id(detached)] = detached, x, x._version
+        return detached
+
+    def run_node(self, n: Node) -> Any:
+        self._detached.clear()
+        result = super().run_node(n)
+        if any(x._version != version for _, x, version in self._detached.values()):
+            raise NotCompiled("a tensor that has a gradient is written under no_grad")
+        # A call such as `x.contiguous()` may give `x` itself, which keeps its gradient.
+        return self._detached.get(id(result), (None, result))[1]
+
+    def check(self, node: Node, result: Any) -> None:
+        graph = torch.fx.experimental.proxy_tensor.get_proxy_mode().tracer.graph  # type: ignore[union-attr]
+        switches = graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        if switches and node.target is not torch._C._set_grad_enabled:
+            raise NotCompiled(f"{node.name} switches gradients off inside")
+        for switch in switches:
+            graph.erase_node(switch)
+
+
+def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+    return [x for x in values if isinstance(x, torch.Tensor) and not x.is_inference()]
+
+
+def _functions_behind(results: Sequence[Any], seen: set[Any]) -> Iterator[Any]:
+    pending = [x.grad_fn for x in _tensors(results)]
+    while pending:
+        if (function := pending.pop()) is not None and function not in seen:
+            seen.add(function)
+            yield function
+            pending += (earlier for earlier, _ in function.next_functions)

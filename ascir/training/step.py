@@ -1,0 +1,173 @@
+"""A graph's forward and backward, compiled, as one node of torch's autograd."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx import GraphModule
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ascir.compiler.api import example_of
+from ascir.compiler.translation import fused_for_autograd
+from ascir.errors import AscirError, first_line
+from ascir.frontend import dynamo
+from ascir.frontend.traced import Traced
+from ascir.import_fx import import_traced
+from ascir.ir import Refusal, main_function
+from ascir.ir.function import TRAINED, mark_arguments
+from ascir.report import Report, Saved
+from ascir.rewrite import Options
+from ascir.runtime.memory import has_memory
+from ascir.runtime.output_layouts import with_eager_layouts
+from ascir.runtime.program import CompiledProgram
+from ascir.targets.catalog import Target
+from ascir.training.differentiation import differentiate
+from ascir.training.partition import Partition, partition
+from ascir.training.recording import NotCompiled, Recording, record
+from ascir.training.replay import Eager, Replay
+from ascir.training.zeros import without_tangents
+
+Run = Callable[..., Sequence[Any]]
+_SECOND_ORDER = (
+    "ascir does not compile a backward that is itself differentiated or batched, as with "
+    "create_graph=True, so it runs that step again in eager PyTorch"
+)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What a step needs of the `torch.compile` that it is for."""
+
+    options: Options
+    target_for: Callable[[Traced], Target]
+    compile: Callable[[Traced, Options], CompiledProgram]
+    announce: Callable[[CompiledProgram], None]
+    warn: Callable[[str], None]
+
+
+def compile_step(graph: GraphModule, inputs: Sequence[Any], backend: Backend) -> Run:
+    """Raises NotCompiled, or another AscirError that says why."""
+    recording = record(graph, inputs)
+    traced = recording.traced
+    with unset_fake_temporarily():
+        target, imported = backend.target_for(traced), import_traced(traced)
+    function = main_function(imported.module)
+    mark_arguments(function, [function.args[place] for place in recording.trained], TRAINED)
+    fusing = fused_for_autograd(imported.module, target, backend.options, example_of(imported))
+    try:
+        joint = differentiate(function, recording, target)
+    except (RuntimeError, Refusal) as error:
+        raise NotCompiled(f"differentiating it failed with {first_line(error)}") from error
+    device, is_cast = traced.device.type, torch.is_autocast_enabled(traced.device.type)
+    autocast = torch.get_autocast_dtype(device) if is_cast else None
+    eager = Eager(graph.forward, device, autocast, torch.is_grad_enabled())
+    return _Step(partition(joint, recording), recording, fusing, eager, backend).run
+
+
+class _Step:
+    def __init__(
+        self, parts: Partition, recording: Recording, fusing: Report, eager: Eager, backend: Backend
+    ) -> None:
+        self.parts, self.eager, self.backend = parts, eager, backend
+        self._weights, self._ranges = recording.traced.weights, recording.traced.ranges
+        self._leaves_gradients_on = recording.leaves_gradients_on
+        self._backwards: dict[tuple[bool, ...], CompiledProgram | None] = {}
+        self._compiling = threading.Lock()
+        self._finish = parts.finish.forward
+
+        program = self._compile(parts.forward)
+        program.report = _with_earlier(program.report, fusing, parts.saved)
+        backend.announce(program)
+        # Only what the caller sees needs eager's layout.
+        eagers = dynamo.results_of(recording.traced.graph_module)
+        examples = [given.example for given in recording.traced.user_inputs]
+        roots = [None if is_base else eagers[place] for place, is_base in parts.roots]
+        others = dynamo.results_of(parts.forward)[len(roots) :][: parts.others]
+        self.forward = with_eager_layouts(program, examples, [*roots, *others])
+
+    def _compile(self, module: GraphModule) -> CompiledProgram:
+        options = self.backend.options
+        # Weights were joined before autograd, if that pays.
+        options = replace(options, trains=True, disabled=options.disabled | {"merge_projections"})
+        with unset_fake_temporarily():
+            traced = dynamo.as_traced(module, self._weights, self._ranges)
+            return self.backend.compile(traced, options)
+
+    def run(self, *inputs: Any) -> Sequence[Any]:
+        others: list[Any] = []
+        if self.parts.roots:
+            with torch.enable_grad():
+                roots = _Node.apply(self, others, *inputs)  # type: ignore[no-untyped-call]
+        else:
+            roots, others = (), list(self.forward(*inputs)[: self.parts.others])
+        with torch.enable_grad():
+            results: Sequence[Any] = self._finish(*inputs, *roots, *others)
+        torch._C._set_grad_enabled(self._leaves_gradients_on)
+        return results
+
+    def backward_for(self, is_given: tuple[bool, ...]) -> CompiledProgram | None:
+        """Compiled at its first call, when it is known which results the loss depends on."""
+        with self._compiling:
+            if is_given not in self._backwards:
+                self._backwards[is_given] = self._compile_backward(is_given)
+            return self._backwards[is_given]
+
+    def _compile_backward(self, is_given: tuple[bool, ...]) -> CompiledProgram | None:
+        try:
+            with _disable_current_modes():
+                program = self._compile(without_tangents(self.parts.backward, is_given))
+        except AscirError as reason:
+            self.backend.warn(f"ascir leaves a backward to eager PyTorch, unoptimised: {reason}")
+            return None
+        if estimate := program.report.estimate:  # It starts from fused gradients, not from eager's.
+            program.report = replace(program.report, estimate=replace(estimate, eager=None))
+        self.backend.announce(program)
+        return program
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, step: _Step, others: list[Any], *inputs: Any) -> Any:
+        parts = step.parts
+        ctx.step, ctx.replay = step, Replay(step.eager, parts, inputs)
+        results, count = step.forward(*inputs), len(parts.roots)
+        others += results[count : count + parts.others]
+        saved = [*(inputs[place] for place in parts.saved_inputs), *results[count + parts.others :]]
+        ctx.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in saved))
+        ctx.numbers = [None if isinstance(x, torch.Tensor) else x for x in saved]
+        ctx.set_materialize_grads(False)
+        # Autograd would forbid a write to a result that is a view.
+        return tuple(root.detach() for root in results[:count])
+
+    @staticmethod
+    @torch.compiler.disable
+    def backward(ctx: Any, *tangents: torch.Tensor | None) -> Any:
+        step, replay, tensors = ctx.step, ctx.replay, ctx.saved_tensors
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.replay = None
+        if not (given := [x for x in tangents if x is not None]):
+            return (None,) * len(ctx.needs_input_grad)
+        if torch.is_grad_enabled() or not all(has_memory(x) or not x.numel() for x in given):
+            step.backend.warn(_SECOND_ORDER)
+        elif program := step.backward_for(tuple(x is not None for x in tangents)):
+            saved = (n if x is None else x for x, n in zip(tensors, ctx.numbers, strict=True))
+            return None, None, *program(*given, *saved)
+        return None, None, *replay.gradients(tangents)
+
+
+def _with_earlier(report: Report, fusing: Report, saved: Saved) -> Report:
+    """The forward's report, from eager's graph on."""
+    assert report.estimate and fusing.estimate
+    said = set(fusing.remarks)
+    return replace(
+        report,
+        launches_before=fusing.launches_before,
+        remarks=(*fusing.remarks, *(x for x in report.remarks if x.applied or x not in said)),
+        rewrites=(*fusing.rewrites, *report.rewrites),
+        _near_misses={**report._near_misses, **fusing._near_misses},
+        estimate=replace(report.estimate, eager=fusing.estimate),
+        saved=saved,
+    )

@@ -1,0 +1,113 @@
+"""The gradients of small weights and biases become grouped matmuls.
+
+Each is `left^T @ right`, and the vendor's operator takes no transposed left factor. So all of those
+are copied side by side and transposed once. A bias's gradient is a product with ones.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from ascir.dialects.npu.matmul import GroupedMatmulOp
+from ascir.dialects.torch import build
+from ascir.ir import Call, Size, Term, layouts
+from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
+from ascir.rewrite.costs import bytes_of, cost_of_node
+from ascir.targets.inventory import Quality
+from ascir.targets.work import GROUPING_LOSS
+from ascir.transforms.grouped_matmul import FuseGroupedMatmul, evenly
+from ascir.transforms.helpers import operand_of
+
+_LOOK_BACK = 2000
+_MOST = 6 * FuseGroupedMatmul.max_groups
+"""For one copy. Each keeps its factors alive until the last is there."""
+
+
+class GroupWeightGradients(RulePass):
+    """Group the products and sums over rows that give small parameters their gradients."""
+
+    name = "group-weight-gradients"
+    backward = True
+
+    def rules(self) -> Sequence[Rule]:
+        return [weight_gradients]
+
+
+class _Gradient(NamedTuple):
+    node: Node
+    left: Value
+    right: Value | None
+    """None for a sum."""
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        return self.left.shape[0], self.left.dtype
+
+
+def _small_gradient(node: Node) -> _Gradient | None:
+    if node.key == "aten.mm":
+        transposed, right = node.args("self", "mat2")
+        left = operand_of(transposed, "aten.permute", (1, 0))
+        if layouts.is_transposed(right):
+            return None
+    elif node.key == "aten.sum.dim_IntList":
+        left, axes, _, dtype = node.all_args().values()
+        left, right = left if left.rank == 2 and axes == (0,) and dtype is None else None, None
+    else:
+        return None
+    if left is None or layouts.is_transposed(left) or node.result.is_pinned:
+        return None
+    speeds = node.target.speeds
+    loss = speeds.moving(4 * bytes_of(left)) + (GROUPING_LOSS - 1) * cost_of_node(node).device_us
+    return _Gradient(node, left, right) if loss < speeds.call(0).us else None
+
+
+def _independent(last: _Gradient) -> Iterator[_Gradient]:
+    """Earlier gradients like the last, of which none is needed for a later one."""
+    needed = set(last.node.operands)
+    for node in last.node.preceding(_LOOK_BACK):
+        if needed.isdisjoint(node.results):
+            if (found := _small_gradient(node)) is None or found.kind != last.kind:
+                continue
+            yield found
+        needed.update(node.operands)
+
+
+def _calls(members: Sequence[_Gradient]) -> list[Call]:
+    (rows, _), dtype = members[0].left.shape, members[0].left.dtype
+    lefts = dict.fromkeys(member.left for member in members if member.right)
+    transposed: dict[Term, Term] = {}
+    if lefts:
+        start: Size = 0
+        whole = build.contiguous(build.transpose(build.cat(list(lefts), 1)))
+        for left in lefts:
+            transposed[left] = build.narrow(whole, 0, start, left.shape[1])
+            start = start + left.shape[1]
+    column, row = (build.full(shape, 1, dtype) for shape in ((rows, 1), (1, rows)))
+    factors = [
+        (transposed[left], right or column) if left in transposed else (row, left)
+        for _, left, right in members
+    ]
+    groups = evenly(factors, FuseGroupedMatmul.max_groups)
+    return [GroupedMatmulOp.plan(*zip(*group, strict=True)) for group in groups]
+
+
+@rule("aten.mm", "aten.sum.dim_IntList")
+def weight_gradients(root: Node) -> Plan | None:
+    if (last := _small_gradient(root)) is None:
+        return None
+    if not root.implementations(_calls([last])[0]).of_quality(Quality.VENDOR):
+        return None
+    members = [last, *islice(_independent(last), _MOST - 1)][::-1]
+    if len(members) < FuseGroupedMatmul.min_groups:
+        return None
+    calls = _calls(members)
+    for call in calls:
+        root.implementations(call).require(Quality.VENDOR)
+    results = (result for call in calls for result in call.results)
+    pairs = zip((member.node.result for member in members), results, strict=True)
+    return Plan(
+        {old: build.reshape(new, old.shape) for old, new in pairs},
+        [f"{len(call.results)} gradients in one call" for call in calls],
+        delays_users=True,
+    )
