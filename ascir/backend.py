@@ -7,7 +7,7 @@ import logging
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -53,7 +53,17 @@ _OVERLAP = (
     "AOTAutograd that is not safe, so ascir leaves such calls to eager PyTorch, unoptimised"
 )
 _log = logging.getLogger("ascir")
-_warned: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class _Memory:
+    """Of one `torch.compile`, however many graphs it makes."""
+
+    said: set[str] = field(default_factory=set)
+    floats: dict[str, float] = field(default_factory=dict)
+
+
+_memories: weakref.WeakKeyDictionary[Any, _Memory] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -161,7 +171,7 @@ def _for_training(settings: _Settings) -> Backend:
         return compile_traced(traced, target, simulate, options, 0, warn)
 
     announce = functools.partial(_announce, settings)
-    return Backend(settings.options, target_for, compile_one, announce, warn)
+    return Backend(settings.options, target_for, compile_one, announce, warn, _memory().floats)
 
 
 def _where_it_runs(
@@ -247,9 +257,13 @@ def _unoptimised(graph: GraphModule, message: str) -> Run:
     return graph.forward
 
 
+def _memory() -> _Memory:
+    return _memories.setdefault(InstructionTranslator.current_tx().output.compiler_fn, _Memory())
+
+
 def _warner() -> Callable[[str], None]:
-    """Says each thing once for each `torch.compile`, however many graphs it makes."""
-    said = _warned.setdefault(InstructionTranslator.current_tx().output.compiler_fn, set())
+    """Says each thing once."""
+    said = _memory().said
 
     def warn(message: str) -> None:
         if message not in said:

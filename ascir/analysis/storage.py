@@ -170,8 +170,10 @@ class _Lifetimes:
 def _places_of_sources(op: Operation) -> Sequence[tuple[int, int]]:
     """Each result's number, with the place of an operand whose storage it may share."""
     # A sparse tensor, for one, may wrap another's storage.
-    wraps = any(isinstance(x.type, ObjectType) for x in (*op.operands, *op.results))
-    if wraps and isinstance(op, TorchOp):
+    # But among the several results of a known operator, it is a gradient that was not asked for.
+    is_known = isinstance(op, TorchOp) and op.SCHEMA is not None and len(op.SCHEMA.returns) > 1
+    values = (*op.operands, *(() if is_known else op.results))
+    if isinstance(op, TorchOp) and any(isinstance(x.type, ObjectType) for x in values):
         return list(itertools.product(range(len(op.results)), range(len(op.operands))))
     sources = effects.aliased_operands(op)
     if effects.pairs_results(type(op)):

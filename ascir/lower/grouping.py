@@ -18,6 +18,7 @@ _VIEW_DEPTH = 0.25
 _LOOK_BACK = 32
 """How many earlier operations are asked whether they would like to share the launch."""
 _LONG_ROW = 64
+_PASSED = ("aten.where.self", "aten.add.Tensor", "aten._to_copy")
 
 
 def has_formula(node: Node) -> bool:
@@ -37,6 +38,12 @@ def _depth(formula: Formula, known: dict[Formula, int]) -> int:
     return known[formula]
 
 
+def _is_a_fill(node: Node | None) -> bool:
+    if node is not None and node.key == "aten.expand":
+        return _is_a_fill(node.operands[0].producer)
+    return node is not None and node.key == "aten.full"
+
+
 def _is_free_to_repeat(node: Node) -> bool:
     """Whether a second copy of it in another kernel costs nothing."""
     if node.key == "aten._to_copy":
@@ -45,12 +52,12 @@ def _is_free_to_repeat(node: Node) -> bool:
 
 
 def _source_of(term: Term) -> Term:
-    """The tensor under a few views, casts and selections. It only guesses at the operand count."""
-    for _ in range(4):
+    """The tensor under a few views, casts, sums and selections. It is a guess, for a count."""
+    for _ in range(8):
         node = term.producer if isinstance(term, Value) else None
         if node is None or not has_formula(node) or not node.operands:
             break
-        if not (_is_free_to_repeat(node) or node.key == "aten.where.self"):
+        if not (_is_free_to_repeat(node) or node.key in _PASSED):
             break
         term = node.operands[-1]
     return term
@@ -130,7 +137,7 @@ class Group:
 
     def _consider(self, node: Node) -> None:
         value = node.result
-        if value.is_constant and node.key != "aten.full":
+        if value.is_constant and not _is_a_fill(node):
             return
         is_read = value in self._depths
         has_others = value.has_user_besides(self.costs)

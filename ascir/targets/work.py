@@ -71,7 +71,9 @@ def computing_us(key: str, arguments: Mapping[str, Any], result: Term, target: T
     if key.startswith("aten.conv") and "weight" in arguments:
         is_transposed = "transpose" in key or arguments.get("transposed")
         taps = math.prod(map(sizes.typical, arguments["weight"].shape[1:]))
-        return product_us(arguments["input"] if is_transposed else result, taps, speeds)
+        result, wanted = arguments.get("grad_output", result), arguments.get("output_mask", [1])
+        one = product_us(arguments["input"] if is_transposed else result, taps, speeds)
+        return one * sum(map(bool, wanted[:2]))  # A backward has a product for each gradient.
     if key == "aten.scaled_dot_product_attention":
         return _sdpa_us(arguments, speeds, target.device == "npu")
     vendor = vendor_operator(key.removeprefix("torch."))

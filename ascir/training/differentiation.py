@@ -55,7 +55,7 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
     traced = recording.traced
     evaluator = Evaluator(target, bounds_of(function), Symbols(traced))
     runner = _Runner(built(function, _Builder(evaluator)))
-    examples = [node.meta["val"] for node, _ in traced.placeholders]
+    constants = (node.meta["val"] for node, _ in traced.placeholders[len(recording.examples) :])
     mode: Any = torch._guards.TracingContext.get().fake_mode
 
     def joint(*inputs: Any) -> Any:
@@ -86,10 +86,7 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
         torch.autograd.set_multithreading_enabled(False),
         _use_lazy_graph_module(True),
     ):
-        inputs = [
-            x.detach().requires_grad_(n in recording.trained) if isinstance(x, torch.Tensor) else x
-            for n, x in enumerate(examples)
-        ]
+        inputs = [*map(_as_a_leaf, recording.examples), *constants]
         module = make_fx(joint)(*inputs)
     for node, (original, _) in zip(
         module.graph.find_nodes(op="placeholder"), traced.placeholders, strict=True
@@ -97,6 +94,12 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
         node.name = node.target = original.name
         node.meta.setdefault("val", original.meta["val"])
     return Joint(module, *module.graph.process_outputs(module.graph.output_node().args[0]))
+
+
+def _as_a_leaf(x: Any) -> Any:
+    if not isinstance(x, torch.Tensor) or getattr(x, "item_memo", None) is not None:
+        return x
+    return x.detach().requires_grad_(x.requires_grad)
 
 
 def _roots(results: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[torch.Tensor]:

@@ -64,6 +64,15 @@ def behind(roots: Iterable[Any], goes_on: Callable[[Node], bool]) -> set[Node]:
     return found
 
 
+def size_in(graph: Graph, size: Any) -> Any:
+    """A node that reads nothing, for a symbolic size. The importer takes it from its example."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    node = graph.call_function(int)
+    node.meta["val"] = size
+    return node
+
+
 def extract(
     owner: GraphModule,
     inputs: Sequence[Node],
@@ -78,7 +87,7 @@ def extract(
     def copy_of(node: Node) -> Any:
         while isinstance(node, Node) and node in standing_for and node not in copies:
             node = standing_for[node]
-        return copies[node] if isinstance(node, Node) else node
+        return copies[node] if isinstance(node, Node) else size_in(graph, node)
 
     for node in inputs:
         copies[node] = own = graph.placeholder(node.name)

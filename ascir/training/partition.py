@@ -68,7 +68,7 @@ def partition(joint: Joint, recording: Recording) -> Partition:
     tangents = graph.find_nodes(op="call_function", target=tangent)
     numbers = [_as_input(node) for node in joint.symbols]
     given = (*tangents, *(inputs[n] for n in direct), *made, *numbers, *constants)
-    steps = (x for x in nodes if x in saving.recomputed or (x in later and x in live))
+    steps = (x for x in graph.nodes if x in saving.recomputed or (x in later and x in live))
     finish, others = _finish(joint, recording, inputs)
     results = (*joint.roots, *others, *(copies.get(x, x) for x in made), *joint.symbols)
     written = {storage_of(x) for node in forward for x in graphs.written_by(node)}
@@ -79,7 +79,9 @@ def partition(joint: Joint, recording: Recording) -> Partition:
         [_place_of(root, joint.results, recording) for root in joint.roots],
         len(others),
         direct,
-        extract(joint.module, given, steps, joint.gradients[: len(inputs)], sizes),
+        extract(
+            joint.module, given, steps, joint.gradients[: len(inputs)], sizes | saving.standing_for
+        ),
         finish,
         Saved(saving.bytes, recording.saved_bytes, _held_bytes(recording, inputs)),
         updated,

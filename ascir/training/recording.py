@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch.autograd.function import BackwardCFunction
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import guard_float
 from torch.utils import _pytree as pytree
 
 from ascir.dialects.torch import Fact, facts_of
@@ -29,6 +31,8 @@ class NotCompiled(AscirError):
 @dataclass(frozen=True)
 class Recording:
     traced: Traced
+    examples: Sequence[Any]
+    """Dynamo's own fake inputs, which know the values of floats."""
     leaves_gradients_on: bool
     trained: frozenset[int]
     """The places of the inputs that require a gradient."""
@@ -52,14 +56,15 @@ def storage_bytes(tensors: Iterable[torch.Tensor]) -> dict[int | None, int]:
     return {key: hint(x.untyped_storage().nbytes()) for x in tensors if (key := storage_key(x))}
 
 
-def record(graph: GraphModule, inputs: Sequence[Any]) -> Recording:
+def record(graph: GraphModule, inputs: Sequence[Any], floats: dict[str, float]) -> Recording:
+    """`floats` has the value that each float input had at first, in any graph of the model."""
     if subclasses.holds_wrappers(inputs) or not all(map(subclasses.plain_parts, inputs)):
         raise NotCompiled("a parameter is a tensor subclass")
     for node in graph.graph.nodes:
         name = getattr(node.target, "__name__", node.target)
         if node.op.startswith("call") and name in _STEER_AUTOGRAD:
             raise NotCompiled(f"the graph calls {name}")
-    recorder = _Recorder(graph)
+    recorder = _Recorder(graph, floats)
     traced, leaves_gradients_on = dynamo.trace(graph, inputs, False, recorder)
     for node in traced.graph_module.graph.nodes:
         is_call = isinstance(node.target, torch._ops.OpOverload)
@@ -72,6 +77,7 @@ def record(graph: GraphModule, inputs: Sequence[Any]) -> Recording:
     given, saved = set(map(storage_key, recorder.inputs)), recorder.saved
     return Recording(
         traced,
+        recorder.inputs,
         leaves_gradients_on,
         recorder.trained,
         frozenset(n for n, x in enumerate(inputs) if _outlives_the_step(x)),
@@ -101,6 +107,10 @@ class _Packed:
 
 class _Recorder(dynamo.Interpreter):
     """Spells `no_grad` as `detach`, which is all that the IR knows of autograd."""
+
+    def __init__(self, graph: GraphModule, floats: dict[str, float]) -> None:
+        super().__init__(graph)
+        self._floats = floats
 
     def run(self, *inputs: Any, **_: Any) -> Any:
         self.inputs, self.trained = inputs, _requiring_gradients(inputs)
@@ -144,11 +154,22 @@ class _Recorder(dynamo.Interpreter):
         result = super().run_node(n)
         if any(x._version != version for _, x, version in self._detached.values()):
             raise NotCompiled("a tensor that has a gradient is written under no_grad")
+        if isinstance(result, torch.SymFloat) and n.target == "item" and self._is_steady(result):
+            return guard_float(result)
         # A call such as `x.contiguous()` may give `x` itself, which keeps its gradient.
         return self._detached.get(id(result), (None, result))[1]
 
+    def _is_steady(self, number: torch.SymFloat) -> bool:
+        """`dynamic=True` makes an input of each `eps`, where fusions need a constant."""
+        node = number.node
+        sources = node.shape_env.var_to_sources.get(node.expr)
+        if node.hint is None or not sources:
+            return False
+        return bool(self._floats.setdefault(repr(sources[0]), node.hint) == node.hint)
+
     def check(self, node: Node, result: Any) -> None:
-        graph = torch.fx.experimental.proxy_tensor.get_proxy_mode().tracer.graph  # type: ignore[union-attr]
+        mode: Any = get_proxy_mode()
+        graph = mode.tracer.graph
         switches = graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
         if switches and node.target is not torch._C._set_grad_enabled:
             raise NotCompiled(f"{node.name} switches gradients off inside")

@@ -2,17 +2,26 @@
 
 import operator
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import torch
 from torch.fx import Node
 
 from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.npu.norm_gradients import AddLayerNormForwardOp, AddRmsNormForwardOp
 from ascir.dialects.registry import operation_class
 from ascir.frontend.operators import fused_call
 from ascir.training.graphs import aten, draws, is_view, storage_of, written_by
 from ascir.training.recording import hint, storage_bytes
 
-_COPIES = (aten._to_copy.default, aten.clone.default, aten.cat.default, aten.stack.default)
+_NORMS: dict[Any, Any] = {
+    AddRmsNormForwardOp.name: aten.rms_norm.default,
+    AddLayerNormForwardOp.name: aten.layer_norm.default,
+}
+_ONE_PASS = (
+    *(aten._to_copy, aten.clone, aten.cat, aten.stack),
+    *(aten.layer_norm, aten.native_layer_norm, aten.rms_norm),
+)
 _DEEPEST = 4
 
 
@@ -22,7 +31,26 @@ def _is_cheap(node: Node) -> bool:
     if node.target is fused_call:
         kind = operation_class(str(node.args[0]))
         return issubclass(kind, FusedOp) and kind.FORMULA is not None
-    return node.target in _COPIES or torch.Tag.pointwise in getattr(node.target, "tags", ())
+    is_listed = getattr(node.target, "overloadpacket", None) in _ONE_PASS
+    return is_listed or torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
+def _from_the_sum(node: Node) -> Node:
+    """For the norm of a sum, a new node that needs only that sum, which is saved anyway."""
+    call, graph = node.all_input_nodes[:1], node.graph
+    if node.target is not operator.getitem or node.args[1] != 0 or call[0].target is not fused_call:
+        return node
+    name, *arguments = call[0].args
+    if name not in _NORMS:
+        return node
+    (_, _, *parameters, eps), value = arguments, node.meta["val"]
+    if not isinstance(value.shape[-1], int):
+        return node
+    total = next(user for user in call[0].users if user.args[1] == 1)
+    with graph.inserting_after(total):
+        same = graph.call_function(_NORMS[name], (total, [value.shape[-1]], *parameters, eps))
+    same.meta.update(node.meta)
+    return same
 
 
 def _elements(node: Node) -> int:
@@ -40,6 +68,8 @@ class Saving:
     ) -> None:
         self.saved: dict[Node, None] = {}
         self.recomputed: set[Node] = set()
+        self.standing_for: dict[Node, Node] = {}
+        """Other ways to some values, which the backward takes."""
         self._known, self._unguarded = known, unguarded
         self._inputs = {storage_of(node) for node in forward if node.op == "placeholder"}
         self._written = {storage_of(x) for node in forward for x in written_by(node)}
@@ -54,7 +84,7 @@ class Saving:
         pending = list(nodes)
         while pending:
             node = pending.pop()
-            if node in self._known or node in self.recomputed:
+            if node in self._known or node in self.recomputed or node in self.standing_for:
                 continue
             if node in self._constant or self._is_viewed_again(node):
                 self.recomputed.add(node)
@@ -80,7 +110,9 @@ class Saving:
         """Gives up the largest values that follow cheaply from the rest, until it is within."""
         excess = self.bytes - budget
         for node in sorted(self.saved, key=self.bytes_of, reverse=True):
-            if excess > 0 and (steps := self._steps_to(node, _DEEPEST)):
+            same = _from_the_sum(node) if excess > 0 else node
+            if excess > 0 and (steps := self._steps_to(same, _DEEPEST)):
+                self.standing_for |= {node: same} if same is not node else {}
                 excess -= self.bytes_of(node)
                 del self.saved[node]
                 self.recomputed.update(steps)
@@ -104,7 +136,7 @@ class Saving:
         steps = [node]
         for x in node.all_input_nodes:
             is_input = x.op == "placeholder" and not self.is_copied(x)
-            there = (self.saved, self.recomputed, self._known, self._constant)
+            there = (self.saved, self.recomputed, self.standing_for, self._known, self._constant)
             if is_input or any(x in nodes for nodes in there):
                 continue
             if (earlier := self._steps_to(x, depth - is_cheap)) is None:

@@ -46,11 +46,12 @@ class Backend:
     compile: Callable[[Traced, Options], CompiledProgram]
     announce: Callable[[CompiledProgram], None]
     warn: Callable[[str], None]
+    floats: dict[str, float]
 
 
 def compile_step(graph: GraphModule, inputs: Sequence[Any], backend: Backend) -> Run:
     """Raises NotCompiled, or another AscirError that says why."""
-    recording = record(graph, inputs)
+    recording = record(graph, inputs, backend.floats)
     traced = recording.traced
     with unset_fake_temporarily():
         target, imported = backend.target_for(traced), import_traced(traced)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ascir.training.graphs import aten, extract, storage_of, written_by
+from ascir.training.graphs import aten, extract, size_in, storage_of, written_by
 
 
 def without_tangents(backward: GraphModule, is_given: Sequence[bool]) -> GraphModule:
@@ -49,6 +49,7 @@ def _zeros(like: Node, user: Node) -> Node:
     value: torch.Tensor = like.meta["val"]
     with like.graph.inserting_before(user):
         options = {"dtype": value.dtype, "device": value.device}
-        node = like.graph.call_function(aten.zeros.default, (list(value.shape),), options)
+        shape = [size_in(like.graph, size) for size in value.shape]
+        node = like.graph.call_function(aten.zeros.default, (shape,), options)
     node.meta.update(val=value, stack_trace=user.meta.get("stack_trace"))
     return node

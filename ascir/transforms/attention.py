@@ -18,7 +18,7 @@ from ascir.transforms.attention_masks import OPEN, Mask, additive, enclosing_ban
 from ascir.transforms.helpers import COPIES, viewed, viewed_alike
 from ascir.transforms.paged_caches import pages_of
 
-_BY_TOKEN = (0, 2, 1, 3)
+BY_TOKEN = (0, 2, 1, 3)
 
 
 class FuseAttention(RulePass):
@@ -117,14 +117,14 @@ def _for_empty_rows(root: Node, attended: Term, keep: Term, v: Term, idle: float
     if otherwise is None:
         mean = build.aten("mean.dim", v, (2,), True)
         otherwise = build.permute(
-            build.repeat_each(mean, 1, attended.shape[1] // v.shape[1]), _BY_TOKEN
+            build.repeat_each(mean, 1, attended.shape[1] // v.shape[1]), BY_TOKEN
         )
     stands = build.aten("any.dim", keep, 3, True)
     if idle != 0 and not root.bounds.at_most(1, v.shape[2]):  # With no key, eager sums nothing.
         needed = sizes.apply("min", v.shape[2], 1)
         stands = build.aten("ge.Scalar", build.cast(stands, DType.f32), needed, gives=DType.bool)
-    stands, attended = (build.permute(x, _BY_TOKEN) for x in (stands, attended))
-    return build.permute(build.where(stands, attended, otherwise, v.dtype), _BY_TOKEN)
+    stands, attended = (build.permute(x, BY_TOKEN) for x in (stands, attended))
+    return build.permute(build.where(stands, attended, otherwise, v.dtype), BY_TOKEN)
 
 
 def _is_a_cache(x: Term) -> bool:

@@ -11,9 +11,10 @@ from ascir.dialects.npu.norm_gradients import (
     RmsNormForwardOp,
 )
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, Refusal, require
+from ascir.ir import Call, DType, Refusal, Term, layouts, require
 from ascir.rewrite import Node, Plan, Rule, RulePass, exact_rule
 from ascir.targets.inventory import Quality
+from ascir.transforms.attention import BY_TOKEN
 
 _NORMS = {
     "npu.rms_norm": RmsNormForwardOp,
@@ -31,6 +32,14 @@ class KeepStatistics(RulePass):
         return [keep_statistics]
 
 
+def _without_gaps(x: Term) -> Term:
+    """A slice of joined projections is copied for the vendor, so that copy is what is saved."""
+    dense = layouts.dense_strides(x.shape, layouts.order_of(x.shape, x.strides))
+    if layouts.same_strides(x.shape, x.strides, dense):
+        return x
+    return build.permute(build.contiguous(build.permute(x, BY_TOKEN)), BY_TOKEN)
+
+
 def _attention(node: Node) -> Call:
     q, k, v, mask, scale, causal, before, after, bias, zeroes_empty, _ = node.all_args().values()
     require(bias is None, "it has a bias")
@@ -46,7 +55,8 @@ def _attention(node: Node) -> Call:
         else:
             before = after = None
         mask = build.aten("logical_or", mask, idle)
-    return AttentionForwardOp.plan(q, k, v, mask, scale, causal, before, after)
+    operands = map(_without_gaps, (q, k, v))
+    return AttentionForwardOp.plan(*operands, mask, scale, causal, before, after)
 
 
 @exact_rule("npu.attention", *_NORMS, is_mandatory=True)

@@ -18,21 +18,25 @@ _SWITCHES = ("train", "training", "use_input_stats", "dropout_p")
 _STATISTICS = ("running_mean", "running_var")
 
 
-def _is_switched_on(arguments: Mapping[str, Any]) -> bool:
+def _is_switched_on(schema: Schema, arguments: Mapping[str, Any]) -> bool:
     switches = [arguments[name] for name in _SWITCHES if name in arguments]
     switches += [arguments["keep_prob"] != 1] if "keep_prob" in arguments else []
+    if schema.operator == "dropout" and arguments["p"] == 0:
+        return False
     return not switches or any(value is None or bool(value) for value in switches)
 
 
 def draws(op: CallOp) -> bool:
-    return "nondeterministic_seeded" in op.schema.tags and _is_switched_on(op.arguments())
+    return "nondeterministic_seeded" in op.schema.tags and _is_switched_on(
+        op.schema, op.arguments()
+    )
 
 
 def takes_memory_as_it_lies(schema: Schema, arguments: Mapping[str, Any]) -> bool:
     """A foreign operator may count on eager's strides, and random numbers come in stored order."""
     if schema.is_foreign:
         return not collectives.is_wait(schema)
-    return "nondeterministic_seeded" in schema.tags and _is_switched_on(arguments)
+    return "nondeterministic_seeded" in schema.tags and _is_switched_on(schema, arguments)
 
 
 def is_wait(op: Operation) -> bool:
@@ -45,7 +49,7 @@ class TorchEffects(SchemaEffects):
         if collectives.receives_in_place(schema):
             return tensors_in(tuple(op.operands))
         tracks = _STATISTICS[0] in schema.defaults and "no_training" not in schema.operator
-        if tracks and _is_switched_on(op.arguments()):
+        if tracks and _is_switched_on(op.schema, op.arguments()):
             return op.tensors_named([*schema.written, *_STATISTICS])
         return super().writes(op)
 

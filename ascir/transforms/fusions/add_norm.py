@@ -4,12 +4,13 @@ from typing import Any
 
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.norms import AddLayerNormOp, AddRmsNormOp
+from ascir.dialects.torch import build
 from ascir.ir import require
 from ascir.rewrite import Node, Plan, Value, launches_of, planned_launches, rule
 from ascir.rewrite.costs import bytes_of
 from ascir.targets.inventory import Quality
 from ascir.targets.timing import Cost
-from ascir.transforms.helpers import LEFTOVERS, is_quantised
+from ascir.transforms.helpers import LEFTOVERS, is_quantised, operand_of
 
 
 def _is_better_as_a_kernel(root: Node, *summands: Value) -> bool:
@@ -32,7 +33,12 @@ def _is_better_as_a_kernel(root: Node, *summands: Value) -> bool:
 def _with_the_add(
     root: Node, total: Value, kind: type[FusedOp], *parameters: Any, eps: float
 ) -> Plan | None:
-    if (add := total.made_by("aten.add.Tensor")) is None or total.is_constant:
+    summed = operand_of(total, "aten.reshape") or total
+    if summed is not total and not (
+        summed.is_only_used_once and summed.shape[-1:] == total.shape[-1:]
+    ):
+        return None
+    if (add := summed.made_by("aten.add.Tensor")) is None or total.is_constant:
         return None
     left, right, alpha = add.args("self", "other", "alpha")
     if not isinstance(left, Value) or not isinstance(right, Value):
@@ -41,7 +47,8 @@ def _with_the_add(
     require(root.result.dtype is total.dtype, "the norm changes the dtype")
     if _is_better_as_a_kernel(root, left, right):
         return None
-    call = kind.plan(left, right, *parameters, eps=eps)
+    alike = (build.reshape(x, total.shape) if x.shape == summed.shape else x for x in (left, right))
+    call = kind.plan(*alike, *parameters, eps=eps)
     chosen = root.implementations(call).require(Quality.KERNEL)
     require(len(planned_launches(chosen.terms)) == 1, "the vendor's operator would need copies")
     return Plan(
