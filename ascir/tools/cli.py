@@ -107,6 +107,7 @@ def _add_verify(parser: argparse.ArgumentParser) -> None:
     add("--simulate", action="store_true", help="run a device's source on the CPU")
     add("--expect", action="extend", nargs="+", type=_items, default=[], metavar="RULE=N",
         help="fail unless the rule applies exactly N times")  # fmt: skip
+    add("--gradients", action="store_true", help="also check a training step's gradients")
     add("--profile", metavar="CSV", help="read the Ascend profiler's kernel_details.csv, no trace")
 
 

@@ -1,4 +1,4 @@
-"""`ascir verify`: the three layers of `ascir.verify`, with an exit status."""
+"""`ascir verify`: the layers of `ascir.verify`, with an exit status."""
 
 import argparse
 import itertools
@@ -48,15 +48,17 @@ def _verify(
             disable=options.disable,
             fast_math=options.fast_math,
             kernels=options.kernels,
+            gradients=options.gradients,
         )
     except AscirError as error:
         raise AscirError(str(error).replace("simulate=True", "--simulate")) from error
+    names = ("hit", "kernels", "model", *["gradients"] * options.gradients)
     output.say(
         str(result),
         target=result.report.target,
         complete=not any(layer.skipped for layer in result.layers),
         first_failure=result.first_failure,
-        layers={name: _layer(getattr(result, name)) for name in ("hit", "kernels", "model")},
+        layers={name: _layer(getattr(result, name)) for name in names},
         culprit=result.culprit and str(result.culprit),
         report=result.report.to_json(),
     )

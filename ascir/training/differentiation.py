@@ -25,7 +25,7 @@ from ascir.ir.function import bounds_of
 from ascir.ir.terms import Placeholder
 from ascir.targets.catalog import Target
 from ascir.training.evaluation import Evaluator, opaque
-from ascir.training.recording import NotCompiled, Recording
+from ascir.training.recording import NotCompiled, Recording, as_a_leaf
 
 
 def tangent() -> None:
@@ -86,7 +86,7 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
         torch.autograd.set_multithreading_enabled(False),
         _use_lazy_graph_module(True),
     ):
-        inputs = [*map(_as_a_leaf, recording.examples), *constants]
+        inputs = [*map(as_a_leaf, recording.examples), *constants]
         module = make_fx(joint)(*inputs)
     for node, (original, _) in zip(
         module.graph.find_nodes(op="placeholder"), traced.placeholders, strict=True
@@ -94,12 +94,6 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
         node.name = node.target = original.name
         node.meta.setdefault("val", original.meta["val"])
     return Joint(module, *module.graph.process_outputs(module.graph.output_node().args[0]))
-
-
-def _as_a_leaf(x: Any) -> Any:
-    if not isinstance(x, torch.Tensor) or getattr(x, "item_memo", None) is not None:
-        return x
-    return x.detach().requires_grad_(x.requires_grad)
 
 
 def _roots(results: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[torch.Tensor]:
@@ -153,6 +147,11 @@ class _Runner(PropagateUnbackedSymInts):
                 break
             node.meta.update(stack_trace=self._line, is_stamped=True)
         self._line = line
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target is torch.ops.aten.copy.default:  # Only the form that writes has a derivative.
+            return args[0].clone().copy_(*args[1:], **kwargs)
+        return super().call_function(target, args, kwargs)
 
     def run_node(self, n: Node) -> Any:
         self.stamp(line := n.meta.get("stack_trace"))

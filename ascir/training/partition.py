@@ -141,6 +141,12 @@ def _is_only_updated(node: Node) -> bool:
     )
 
 
+def _is_laid_out_as(node: Node, root: Node | None) -> bool:
+    """As a tensor is before and after a write to it."""
+    values = (n.meta["val"] for n in (node, root or node))
+    return bool(root) and len({str((x.dtype, x.shape, x.stride())) for x in values}) == 1
+
+
 def _finish(
     joint: Joint, recording: Recording, inputs: Sequence[Node]
 ) -> tuple[GraphModule, list[Node]]:
@@ -151,12 +157,12 @@ def _finish(
     ends = {*inputs, *joint.roots}
     for node in (joint.results[place] for place in recording.differentiable):
         while node not in ends:
-            if graphs.is_view(node):
+            if graphs.is_view(node) or node.target is aten.as_strided.default:
                 views.add(node)
                 node = node.all_input_nodes[0]
             elif written := graphs.written_by(node)[:1]:
                 node = same.setdefault(node, written[0])
-            elif storage_of(node) in roots:
+            elif _is_laid_out_as(node, roots.get(storage_of(node))):
                 node = same.setdefault(node, roots[storage_of(node)])
             else:
                 raise NotCompiled(f"{node.target} gives a view whose gradient is not known")

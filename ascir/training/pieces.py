@@ -19,7 +19,7 @@ from torch.utils.checkpoint import checkpoint
 from ascir.frontend import dynamo
 from ascir.import_fx import CannotImport
 from ascir.training.graphs import extract
-from ascir.training.recording import NotCompiled
+from ascir.training.recording import NotCompiled, as_a_leaf
 from ascir.training.step import Backend, Run, compile_step
 
 _CHECKPOINT, _FUNCTION = "tag_activation_checkpoint", "autograd_function_apply"
@@ -73,9 +73,7 @@ class _Piece(torch.nn.Module):
         self._is_checkpoint = is_checkpoint
 
     def _compile(self, graph: GraphModule, backend: Backend, *inputs: Any) -> Any:
-        pairs = ((x, isinstance(x, torch.Tensor)) for x in inputs)
-        own = [x.detach().requires_grad_(x.requires_grad) if is_one else x for x, is_one in pairs]
-        run = compile_training(graph, own, backend)
+        run = compile_training(graph, list(map(as_a_leaf, inputs)), backend)
         self.forward = functools.partial(_checkpointed, run) if self._is_checkpoint else run  # type: ignore[assignment]
         return _Examples(graph).run(*inputs)
 
@@ -104,7 +102,7 @@ def _in_pieces(whole: GraphModule, inputs: Sequence[Any], backend: Backend) -> R
         pieces[name := f"piece_{len(pieces)}"] = _Piece(piece, backend, is_checkpoint)
         return graph.call_module(name, torch.fx.node.map_arg(tuple(operands), copies.__getitem__))
 
-    for stays, group in itertools.groupby(whole.graph.nodes, _stays_a_call):
+    for stays, group in itertools.groupby(list(whole.graph.nodes), _stays_a_call):
         nodes = dict.fromkeys(group)
         if not stays:
             read = (x for node in nodes for x in node.all_input_nodes if x not in nodes)

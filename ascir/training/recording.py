@@ -1,5 +1,6 @@
 """Traces a graph of Dynamo's that needs gradients, and notes what eager's autograd does with it."""
 
+import re
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ _STEER_AUTOGRAD = (
     *("backward", "grad", "retain_grad", "requires_grad_", "detach_"),
     *("register_hook", "register_post_accumulate_grad_hook"),
 )
+_OF_AN_OPERATOR = re.compile("^GeneratedBackwardFor|AutogradOpBackward$")
 
 
 class NotCompiled(AscirError):
@@ -50,6 +52,13 @@ class Recording:
 def hint(size: int | torch.SymInt) -> int:
     """At the sizes of the first call. One that depends on data counts as 0."""
     return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else size
+
+
+def as_a_leaf(x: Any) -> Any:
+    """A fake input with no history. One that stands for a float stays, since it knows its value."""
+    if not isinstance(x, torch.Tensor) or getattr(x, "item_memo", None) is not None:
+        return x
+    return x.detach().requires_grad_(x.requires_grad)
 
 
 def storage_bytes(tensors: Iterable[torch.Tensor]) -> dict[int | None, int]:
@@ -130,9 +139,9 @@ class _Recorder(dynamo.Interpreter):
         ):
             raise NotCompiled("the graph writes to an input that has or gains a gradient")
         for function in _functions_behind(self.results, {function for *_, function in before}):
-            # A custom operator's gradient is one too, but that is found again by its name.
+            # That of an operator is one too, but the operator stays in the graph.
             name = type(function).__name__
-            if isinstance(function, BackwardCFunction) and "GeneratedBackwardFor" not in name:
+            if isinstance(function, BackwardCFunction) and not _OF_AN_OPERATOR.search(name):
                 raise NotCompiled(f"{name} is hidden in a call that Dynamo does not open")
         return self.results
 
@@ -154,7 +163,7 @@ class _Recorder(dynamo.Interpreter):
         result = super().run_node(n)
         if any(x._version != version for _, x, version in self._detached.values()):
             raise NotCompiled("a tensor that has a gradient is written under no_grad")
-        if isinstance(result, torch.SymFloat) and n.target == "item" and self._is_steady(result):
+        if isinstance(result, torch.SymFloat) and self._is_steady(result):
             return guard_float(result)
         # A call such as `x.contiguous()` may give `x` itself, which keeps its gradient.
         return self._detached.get(id(result), (None, result))[1]

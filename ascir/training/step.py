@@ -85,9 +85,10 @@ class _Step:
         # Only what the caller sees needs eager's layout.
         eagers = dynamo.results_of(recording.traced.graph_module)
         examples = [given.example for given in recording.traced.user_inputs]
-        roots = [None if is_base else eagers[place] for place, is_base in parts.roots]
-        others = dynamo.results_of(parts.forward)[len(roots) :][: parts.others]
-        self.forward = with_eager_layouts(program, examples, [*roots, *others])
+        own = dynamo.results_of(parts.forward)[: len(parts.roots) + parts.others]
+        for number, (place, is_base) in enumerate(parts.roots):
+            own[number] = own[number] if is_base else eagers[place]
+        self.forward = with_eager_layouts(program, examples, own)
 
     def _compile(self, module: GraphModule) -> CompiledProgram:
         options = self.backend.options

@@ -1,4 +1,4 @@
-"""Runs the three layers in order."""
+"""Runs the layers in order."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -10,6 +10,7 @@ from ascir.frontend.loading import ProgramSource, load_program
 from ascir.rewrite import Rule
 from ascir.runtime.devices import missing_device
 from ascir.utils.status import step
+from ascir.verification.gradients import check_gradients
 from ascir.verification.hits import check_hits, checked_expectations
 from ascir.verification.profile import check_profile
 from ascir.verification.profile_csv import read_profile
@@ -31,12 +32,14 @@ def verify(
     rules: Iterable[Rule] = (),
     fast_math: bool = False,
     kernels: bool = True,
+    gradients: bool = False,
 ) -> Verification:
     """Compiles as `ascir.compile` does, and checks that the fusions applied, ran and are right.
 
     `inputs` are positional arguments or arguments by name, and default to the program's examples.
     `expect` maps rules to how often each must apply. `profile` is the path of the Ascend
-    profiler's `kernel_details.csv`, which is then read in place of a trace.
+    profiler's `kernel_details.csv`, which is then read in place of a trace. With `gradients`, a
+    training step of the program is compiled as `torch.compile` would, and checked too.
     """
     options = checked_options(disable, rules, fast_math, kernels)
     expected = checked_expectations(expect, options)
@@ -56,7 +59,10 @@ def verify(
         ran = check_profile(subject.original, build.promises, profiled)
         if reason := not simulate and missing_device("npu"):
             why = f"it needs a device or simulation: {reason}"
-            return Verification(build.report, hit, ran, Layer("whole model", (), (why,), True))
+            model, trained = (
+                Layer(name, (), (why,), True) for name in ("whole model", "gradients")
+            )
+            return Verification(build.report, hit, ran, model, None, trained if gradients else None)
 
     whole = WholeModel(subject, build, subject.state(inputs))
     if ran is None and whole.compiled.error:
@@ -64,4 +70,5 @@ def verify(
     elif ran is None:
         eager, trace = whole.references.eager.trace.calls, whole.compiled.trace
         ran = check_trace(subject.original, build.promises, eager, trace)
-    return Verification(build.report, hit, ran, *whole.check())
+    step_layer = check_gradients(subject, subject.state(inputs)) if gradients else None
+    return Verification(build.report, hit, ran, *whole.check(), step_layer)

@@ -44,10 +44,12 @@ class Verification:
     model: Layer
     culprit: Remark | None = None
     """After a mismatch, the rewrite at which the results start to differ."""
+    gradients: Layer | None = None
+    """If they were asked for."""
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        return self.hit, self.kernels, self.model
+        return self.hit, self.kernels, self.model, *filter(None, [self.gradients])
 
     @property
     def ok(self) -> bool:

@@ -10,7 +10,7 @@ from programs import DTYPES, EXAMPLE_SIZE, laid_out, split
 
 from ascir.verification.accuracy import compare
 
-_POOLED_CALLS = 12
+POOLED_CALLS = 12
 
 
 @dataclass(frozen=True)
@@ -61,23 +61,29 @@ def sharing(tensors):
     return [places.index(place) if place else None for place in places]
 
 
-def _is_close(got, want, precision):
+def is_close(got, want, precision):
     tolerance = max(TOLERANCE.get(want.dtype, 0), TOLERANCE[DTYPES[precision]])
     return torch.allclose(got, want, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
-def _assert_as_accurate(program, compiled, call, index):
+def assert_pooled(calls, what):
     """On a few elements eager may be exact by luck, so the errors of several calls are pooled."""
     pooled = [], [], []
-    for seed in range(_POOLED_CALLS):
-        got = call.compiled(program, compiled, seed)[index].clone()
-        eager, wide = (call.eager(program, seed, wide)[index] for wide in (False, True))
+    for got, eager, wide in calls:
         # Where eager overflows and the wide reference does not, to follow the latter is right.
         is_better = ~eager.isfinite() & wide.isfinite() & got.isfinite()
         for values, x in zip(pooled, (got, eager, wide), strict=True):
             values.append(x[~is_better])
     finding = compare(*map(torch.cat, pooled))
-    assert finding.ok, f"result {index}: {finding.text}"
+    assert finding.ok, f"{what}: {finding.text}"
+
+
+def _assert_as_accurate(program, compiled, call, index):
+    def sides(seed):
+        got = call.compiled(program, compiled, seed)[index].clone()
+        return got, *(call.eager(program, seed, wide)[index] for wide in (False, True))
+
+    assert_pooled(map(sides, range(POOLED_CALLS)), f"result {index}")
 
 
 @torch.no_grad()
@@ -100,7 +106,7 @@ def assert_equals_eager(program, compiled, call, counts):
         assert_close(got, want, exact=True)
         return
     pairs = enumerate(zip(got, want, strict=True))
-    doubts = [index for index, (x, y) in pairs if not _is_close(x, y, program.precision)]
+    doubts = [index for index, (x, y) in pairs if not is_close(x, y, program.precision)]
     for index in doubts:
         counts["results judged against fp64"] += 1
         _assert_as_accurate(program, compiled, call, index)

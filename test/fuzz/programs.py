@@ -115,6 +115,8 @@ class Program:
     """The seed of an order in which to run all the passes."""
     twice: bool = False
     """Whether to run the pipeline again on its own output."""
+    trains: int | None = None
+    """To check gradients too. Its bits say which of the inputs require one, or all if none."""
 
     def __repr__(self):
         changed = [f for f in fields(self)[1:] if getattr(self, f.name) != f.default]
@@ -155,8 +157,11 @@ class Program:
             inputs |= split(drawn(EXAMPLE_SIZE, 0))[1]
         return inputs
 
+    def function(self, wide=False):
+        return (self._wide if wide else self._narrow)[1]
+
     def forward(self, inputs, wide=False):
-        return (self._wide if wide else self._narrow)[1](**inputs)
+        return self.function(wide)(**inputs)
 
 
 def split(inputs):

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
+from gradients import assert_trains_as_eager
 from oracle import Call, assert_equals_eager
 from programs import split
 from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -184,6 +185,8 @@ def check(program, tally=None):
                 counts["calls that raise, as the exported program does"] += 1
             else:
                 raise
+    if program.trains is not None:
+        assert_trains_as_eager(program, tally)
     if program.shuffle is not None:
         _check_shuffled(program, import_traced(traced), target, counts)
     if program.twice:

@@ -14,7 +14,10 @@ from templates import TEMPLATES
 RULES = sorted([*TEMPLATES, "generated_kernel"])
 _WILD = ("extreme", "offset rows")
 COSTLY = 6
-"""About this percentage of graphs gets each of: symbolic sizes, gcc, shuffling, a second run."""
+"""About this percentage of graphs gets each of: symbolic sizes, gcc, shuffling, a second run.
+
+Twice as many are trained.
+"""
 
 
 def _pattern(g, name):
@@ -68,8 +71,10 @@ def _aliased(g):
 
 def _program(g, rule, costly):
     _write(g, rule)
-    if re.search(r"scaled_dot|\bsoftmax.* @ ", " ".join(g.statements)):
+    trains = rule.endswith("_gradients") or g.chance(2 * costly)
+    if trains or re.search(r"scaled_dot|\bsoftmax.* @ ", " ".join(g.statements)):
         # On a NaN score ATen's own attention kernels disagree, and Huawei's document nothing.
+        # Which elements of a gradient a NaN reaches depends on how the derivative is written.
         g.inputs = [replace(x, values="normal") if x.values in _WILD else x for x in g.inputs]
     assume(g.statements and split(g.values)[0])
     can_vary = any("n" in given.shape for given in g.inputs)
@@ -93,6 +98,7 @@ def _program(g, rule, costly):
         lag=g.pick(0, 0, 1, 3),
         shuffle=g.rarely(costly, None, *range(99)),
         twice=g.chance(costly),
+        trains=g.pick(0, 0, g.pick(*range(256))) if trains else None,
     )
 
 

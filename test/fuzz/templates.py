@@ -489,3 +489,28 @@ def stack_sum(g):
     parts = ", ".join([x, *(g.tensor(shape, dtype) for _ in range(g.pick(1, 2, 1, 3, 9)))])
     axis, options = g.pick(0, 1, -1), g.pick("", "", ", keepdim=True", ", dtype=f32")
     return g.let(f"torch.stack([{parts}], {axis}).sum({axis}{options})")
+
+
+@template
+def slice_gradients(g):
+    x, shape, _ = _hidden(g, 1, 2, width=g.pick(16, 9, 70))
+    axis = g.pick("..., ", "..., ", "")
+    size = shape[-1 if axis else 0]
+    size = size if isinstance(size, int) else 2
+    parts = []
+    for _ in range(g.pick(2, 3, 6, 1)):
+        start = g.pick(*range(-size, size + 1))
+        cut = g.pick(f"{start}:{start + g.pick(1, 3, 8)}", f"{start}:", f":{start}", "-1", "::2")
+        parts.append(g.let(f"{x}[{axis}{cut}]{g.pick(' * 2', '.tanh()', '')}"))
+    g.extra_outputs += parts[1:]
+    return parts[0]
+
+
+@template
+def weight_gradients(g):
+    dtype, width = _halves(g), g.pick(8, 16)
+    x, spelling = g.tensor((*g.rows(1, 2), width), dtype), g.pick(*_PRODUCTS[::-1])
+    for _ in range(g.pick(8, 9, 5)):
+        inner, width = width, g.pick(8, 16, 3)
+        x = _product(g, x, inner, width, dtype, spelling)
+    return x

@@ -108,6 +108,8 @@ def as_real(x: Term) -> Term:
 
 
 def contiguous(x: Term) -> Term:
+    if (made := x.definition) and made[0] == "aten.contiguous" and not made[1]["memory_format"]:
+        return x
     return aten("contiguous", x, gives=x.type)
 
 

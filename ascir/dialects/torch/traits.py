@@ -58,6 +58,10 @@ class TorchEffects(SchemaEffects):
             ends = (op.operands[0], *op.results)
             if all(map(is_tensor, ends)):
                 return [ends[0]] if len({tensor_type(x).dtype for x in ends}) == 1 else []
+        if schema.operator == "dropout":
+            rate, is_on = op.literal("p"), op.literal("train")
+            if is_on is True and type(rate) is float and rate > 0:
+                return []
         is_hidden = (
             Fact.ALIASES in facts_of(schema.name)
             or ("maybe_aliasing_or_mutating" in schema.tags and "norm" not in schema.operator)
