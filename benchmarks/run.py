@@ -10,13 +10,13 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import chart, counts, decoding, lookups
+from benchmarks import chart, counts, decoding, lookups, training
 from benchmarks.layers import layer_tables
 from benchmarks.tables import Table
 from benchmarks.timings import timings
 from scripts.update_docs import DOCS, replace_block
 
-_PARTS = ("launches", "timings", "tokens")
+_PARTS = ("launches", "timings", "tokens", "training")
 
 
 def _hardware() -> str:
@@ -44,6 +44,9 @@ def _tables(parts: list[str], devices: list[str]) -> Iterator[Table]:
     if "tokens" in parts:
         yield decoding.token_table()
         yield decoding.int8_table()
+    if "training" in parts:
+        yield training.count_table()
+        yield training.speed_table()
 
 
 def main() -> None:

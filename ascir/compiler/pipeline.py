@@ -26,6 +26,7 @@ from ascir.transforms.fuse_patterns import FuseDifferentiable, FusePatterns
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
 from ascir.transforms.matmul_all_reduce import FuseMatmulAllReduce
 from ascir.transforms.quantized_matmul import FuseQuantized
+from ascir.transforms.skipped_gradients import AddSkippedGradients
 from ascir.transforms.slice_concat import FuseSliceConcat
 from ascir.transforms.slice_gradients import FuseSliceGradients
 from ascir.transforms.stack_sum import FuseStackSum
@@ -91,7 +92,8 @@ def after_autograd() -> Sequence[Pass]:
     """The fusions and the lowering of a training step's forward or backward."""
     lowering = list(Lower().steps())
     lowering.insert(lowering.index(SinkViews()), ClusterLaunches())
-    return (DCE(), CSE(), FuseSliceGradients(), GroupWeightGradients(), *fusions(), *lowering)
+    of_gradients = (FuseSliceGradients(), AddSkippedGradients(), GroupWeightGradients())
+    return (DCE(), CSE(), *of_gradients, *fusions(), *lowering)
 
 
 class Lower(Pipeline):

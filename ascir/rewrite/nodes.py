@@ -64,6 +64,11 @@ class Value(Term):
         return not isinstance(self._ssa, OpResult)
 
     @property
+    def is_observed(self) -> bool:
+        """Whether its storage is returned or written. No view of it is then taken at load."""
+        return self._graph.storage.of(self._ssa).is_observed
+
+    @property
     def is_trained(self) -> bool:
         """Whether it is an argument for which the program will be differentiated."""
         return self._ssa in self._graph.trained

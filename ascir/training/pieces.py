@@ -6,6 +6,7 @@ stays a call, between compiled pieces. A checkpoint's body is compiled too.
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -74,12 +75,15 @@ class _Piece(torch.nn.Module):
 
     def _compile(self, graph: GraphModule, backend: Backend, *inputs: Any) -> Any:
         run = compile_training(graph, list(map(as_a_leaf, inputs)), backend)
-        self.forward = functools.partial(_checkpointed, run) if self._is_checkpoint else run  # type: ignore[assignment]
+        self.forward = functools.partial(_checkpointed, run) if self._is_checkpoint else run
         return _Examples(graph).run(*inputs)
 
 
 def _checkpointed(run: Run, *inputs: Any) -> Any:
-    return checkpoint(run, *inputs, use_reentrant=False)
+    """Dynamo made operands of the weights too. A checkpoint would forbid writes to those."""
+    trained = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
+    given = [x for x in trained if not isinstance(x, torch.nn.Parameter)] or trained[:1]
+    return checkpoint(lambda *_: run(*inputs), *given, use_reentrant=False)
 
 
 class _Examples(torch.fx.Interpreter):
@@ -110,12 +114,13 @@ def _in_pieces(whole: GraphModule, inputs: Sequence[Any], backend: Backend) -> R
             held = [x for x in operands if x.op == "get_attr"]
             given = [x for x in operands if x not in held]
             results = [node for node in nodes if any(user not in nodes for user in node.users)]
-            made = torch.fx.Proxy(call(extract(whole, given, (*held, *nodes), results), given))
-            copies |= {node: made[place].node for place, node in enumerate(results)}
+            made = call(extract(whole, given, (*held, *nodes), results), given)
+            for place, node in enumerate(results):
+                copies[node] = graph.call_function(operator.getitem, (made, place))
             continue
         for node in nodes:
             if _name(node) == _CHECKPOINT:
-                body = whole.get_submodule(node.args[0].target)
+                body: Any = whole.get_submodule(node.args[0].target)
                 copies[node] = call(body, node.args[1:], is_checkpoint=True)
                 continue
             copies[node] = graph.node_copy(node, copies.__getitem__)

@@ -96,10 +96,10 @@ class Saving:
         return storage_of(node) in self._unguarded
 
     def bytes_of(self, node: Node) -> int:
-        value = node.meta.get("val")
+        value: Any = node.meta.get("val")
         if self.is_copied(node):
-            return _elements(node) * int(node.meta["val"].itemsize)
-        return 0 if storage_of(node) in self._inputs else sum(storage_bytes([value]).values())  # type: ignore[list-item]
+            return _elements(node) * int(value.itemsize)
+        return 0 if storage_of(node) in self._inputs else sum(storage_bytes([value]).values())
 
     @property
     def bytes(self) -> int:

@@ -145,7 +145,7 @@ class _Node(torch.autograd.Function):
         return tuple(root.detach() for root in results[:count])
 
     @staticmethod
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *tangents: torch.Tensor | None) -> Any:
         step, replay, tensors = ctx.step, ctx.replay, ctx.saved_tensors
         if not torch._C._autograd._get_current_graph_task_keep_graph():

@@ -48,7 +48,7 @@ def _other_addend(node: Node, zero: set[Node], written: set[int | None]) -> Node
 def _zeros(like: Node, user: Node) -> Node:
     value: torch.Tensor = like.meta["val"]
     with like.graph.inserting_before(user):
-        options = {"dtype": value.dtype, "device": value.device}
+        options: dict[str, Any] = {"dtype": value.dtype, "device": value.device}
         shape = [size_in(like.graph, size) for size in value.shape]
         node = like.graph.call_function(aten.zeros.default, (shape,), options)
     node.meta.update(val=value, stack_trace=user.meta.get("stack_trace"))

@@ -11,7 +11,7 @@ from ascir.dialects.npu.norm_gradients import (
     RmsNormForwardOp,
 )
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, Refusal, Term, layouts, require
+from ascir.ir import Call, Refusal, Term, layouts, require
 from ascir.rewrite import Node, Plan, Rule, RulePass, exact_rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.attention import BY_TOKEN
@@ -51,7 +51,7 @@ def _attention(node: Node) -> Call:
         idle = build.aten("logical_not", build.aten("any.dim", of_rank_4(mask), 3, True))
         ends = [end for end in (before, after) if end is not None]
         if ends and scores[2] == scores[3] and all(node.bounds.at_most(0, end) for end in ends):
-            idle = build.aten("logical_and", idle, inside_band(*scores[2:], 0, 0), gives=DType.bool)
+            idle = build.aten("logical_and", idle, inside_band(scores[2], scores[3], 0, 0))
         else:
             before = after = None
         mask = build.aten("logical_or", mask, idle)

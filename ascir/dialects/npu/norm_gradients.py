@@ -192,8 +192,9 @@ def _of_layer_norm(gradients: Gradients, results: Sequence[Term], *arguments: An
     of_normed, skipped, *_ = gradients
     if of_normed is None:
         return skipped, skipped, None, None
-    call = LayerNormBackwardOp.plan(of_normed, *results[1:], arguments[2], skipped)
-    return call.results[0], *call.results
+    # The add joins the call later, once it is known that the loss depends on both results.
+    of_sum, *of_parameters = LayerNormBackwardOp.plan(of_normed, *results[1:], arguments[2]).results
+    return *[_plus(of_sum, skipped)] * 2, *of_parameters
 
 
 @samples

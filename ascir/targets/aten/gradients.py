@@ -36,7 +36,7 @@ def silu_backward(query: Query, gradient: Term, x: Term) -> Formula:
 
 
 @kernel("aten.native_dropout_backward")
-def dropout_backward(query: Query, gradient: Term, mask: Term, scale: Any) -> Formula:
+def dropout_backward(query: Query, gradient: Term, mask: Term, scale: float) -> Formula:
     (given,) = _widened(query, gradient)
     require(mask.dtype is DType.bool, "the mask is not bool")
     return (given * read(mask).to(given.dtype) * scale).to(gradient.dtype)

@@ -91,7 +91,7 @@ def _meeting_points(node: Node) -> set[Node]:
             inner, columns = map(sizes.typical, product.weight.shape) if product else (0, 0)
             if user.key in _ATTENTION or (user.key in _PRODUCTS and 8 * inner >= columns):
                 found.add(user)
-            elif user not in seen:
+            elif user not in seen and user.key != "aten.detach":
                 seen.add(user)
                 pending.append(user)
     return found
@@ -202,15 +202,16 @@ def merge_projections(root: Node) -> Plan | None:
     siblings = (_candidate(node) for node in near if last.x in node.operands)
     # A large result that waits for a later user would only hold memory.
     meeting = _meeting_points(root)
+    is_free = _is_host_bound(root) and not root.is_differentiated
+    if root.is_differentiated and not meeting:
+        return None  # If the loss used only some, the others would get zeros for a gradient.
     products = [
         p
         for p in siblings
         if p
         and p.x is last.x
         and _scheme(p) == _scheme(last)
-        and (
-            (_is_host_bound(root) and _is_host_bound(p.node)) or meeting == _meeting_points(p.node)
-        )
+        and ((is_free and _is_host_bound(p.node)) or meeting == _meeting_points(p.node))
     ][::-1]
     if not products:
         return None

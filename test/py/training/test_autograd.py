@@ -244,12 +244,12 @@ def test_sizes_that_depend_on_data():
 class Checkpointed(nn.Module):
     def __init__(self, reentrant):
         super().__init__()
-        self.blocks = nn.ModuleList(mlp(nn.Dropout(0.3)).append(nn.Linear(4, 8)) for _ in range(2))
+        self.blocks = nn.ModuleList(mlp(nn.Dropout(0.3), nn.BatchNorm1d(16)) for _ in range(2))
         self.reentrant = reentrant
 
     def forward(self, x):
         for block in self.blocks:
-            x = x.tanh() + checkpoint(block, x * 2, use_reentrant=self.reentrant)
+            x = x.tanh() + checkpoint(block, x * 2, use_reentrant=self.reentrant).repeat(1, 2)
         return x
 
 
