@@ -42,7 +42,8 @@ class Step:
         for leaf in self.leaves:
             leaf.grad = None
         torch.default_generator.manual_seed(0)
-        output = tree_leaves((forward or self.model)(*self.args, **self.kwargs))[0]
+        forward = self.model if forward is None else forward
+        output = tree_leaves(forward(*self.args, **self.kwargs))[0]
         output.backward(_tangent(output.shape, output.dtype))
         return [leaf.grad for leaf in self.leaves if leaf.grad is not None]
 

@@ -21,12 +21,22 @@ def _solve(size: Size, known: Mapping[str, str]) -> tuple[str, int, Size] | None
     return None if name in sizes.symbols_of(rest) else (name, scale, rest)
 
 
+def print_signature(lines: Lines, variables: Sequence[str], box: str | None) -> None:
+    """With a `box`, the inputs come in that one list, which the function empties."""
+    lines.add_wrapped("def forward(", [box] if box else variables, "):")
+    lines.depth += 1
+    if box:
+        lines.add_wrapped("(", variables, f") = {box}", single=",")
+        lines.add(f"{box}.clear()")
+
+
 def print_entry(
     lines: Lines,
     inputs: Sequence[tuple[Argument, str]],
     bounds: Bounds,
     guards: Sequence[Size],
     symbol_name: Callable[[str], str],
+    checks_tensors: bool,
 ) -> None:
     def text(value: object) -> str:
         return python_value(value, lambda size: python_size(size, symbol_name))
@@ -50,7 +60,7 @@ def print_entry(
 
     for argument, variable in inputs:
         kind, label = argument.ssa.type, python_string(argument.name)
-        if isinstance(kind, TensorType):
+        if isinstance(kind, TensorType) and checks_tensors:
             shape = python_tuple([text(size) for size in kind.shape])
             expected = f"{shape}, {text(kind.dtype)}, {text(Device(kind.device))}"
             lines.add(f"check_tensor({variable}, {label}, {expected})")

@@ -17,7 +17,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from ascir.codegen import formats
 from ascir.codegen.calls import default_dtype_of, spell_call, vendor_condition
 from ascir.codegen.control_flow import assertion_arguments, when_empty
-from ascir.codegen.entry import print_entry
+from ascir.codegen.entry import print_entry, print_signature
 from ascir.codegen.joins import joined_weights
 from ascir.codegen.kernel_table import KernelTable
 from ascir.codegen.layers import outline_layers
@@ -68,7 +68,7 @@ _RUNTIME = (
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
     *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
     *("concatenated", "packed_linear", "checked_index", "read_on_host"),
-    *("fractal_nz", "int8_linear", "numbers_on", "table_places"),
+    *("fractal_nz", "int8_linear", "library_linear", "numbers_on", "table_places"),
 )
 _WORTH_REUSING = 64 << 10
 _FEW_RESULTS = 3
@@ -83,8 +83,9 @@ _GLOBALS = (
 )
 
 
-def print_python(module: ModuleOp, target: Target) -> str:
-    return _ModulePrinter(main_function(module), target).text()
+def print_python(module: ModuleOp, target: Target, direction: str | None = None) -> str:
+    """In training torch has checked the tensors. A backward takes them in a list, to free them."""
+    return _ModulePrinter(main_function(module), target, direction).text()
 
 
 def kernels_launched(module: ModuleOp, target: Target) -> list[str]:
@@ -101,8 +102,9 @@ def _is_surely_fresh(op: Operation) -> bool:
 
 
 class _ModulePrinter:
-    def __init__(self, function: FuncOp, target: Target) -> None:
+    def __init__(self, function: FuncOp, target: Target, direction: str | None = None) -> None:
         self.function = function
+        self.direction = direction
         self.target = target
         self.bounds = bounds_of(function)
         self.names = Names(_GLOBALS)
@@ -122,9 +124,10 @@ class _ModulePrinter:
                 self.load.add(f"{variable} = weights[{python_string(argument.name)}]")
         inputs = [(a, self.variables[a.ssa]) for a in arguments if not a.is_weight]
         head, forward = Lines(depth=1), Lines(depth=2)
-        head.add_wrapped("def forward(", [variable for _, variable in inputs], "):")
-        head.depth += 1
-        print_entry(head, inputs, self.bounds, guards_in(self.function.attributes), self.symbol)
+        box = self.names.fresh("given") if self.direction == "backward" else None
+        print_signature(head, [variable for _, variable in inputs], box)
+        guards = guards_in(self.function.attributes)
+        print_entry(head, inputs, self.bounds, guards, self.symbol, not self.direction)
         given = [*self.symbols.values(), *(variable for _, variable in inputs)]
         _BlockPrinter(self, self.function.body.block, self.bounds, forward).print()
         variables = self.names.taken - self.names.reserved
@@ -195,6 +198,7 @@ class _BlockPrinter:
 
     def _free(self, finished: Sequence[SSAValue], lines: Lines) -> None:
         names: list[str] = []
+        is_given_up = self.module.direction == "backward" and self.graph.is_function
         for ssa in finished:
             if isinstance(ssa.type, NUMBER_TYPES):
                 continue  # It holds no memory, and a symbol or an assertion may still read it.
@@ -203,7 +207,8 @@ class _BlockPrinter:
             if value.is_constant and (lines is self.forward or not is_local):
                 continue
             names += self.fitted.pop(ssa, {}).values()
-            if not value.is_argument and ssa in self.module.variables:
+            is_ours = not value.is_argument or (is_given_up and not value.is_constant)
+            if is_ours and ssa in self.module.variables:
                 names.append(self.module.variables[ssa])
         lines.add_deletion(names)
 

@@ -123,10 +123,13 @@ def build(
     else:
         translation = translate(imported.module, target, options, observe, example)
     fallback = functools.cache(lambda: cached_translation(spare.clone(), bare, options, example))
+    signature = imported.signature
+    if options.direction == "backward":  # Its inputs come as one list.
+        signature = replace(signature, names=("given",), structures=signature.structures[:1])
     return Artifact(
         translation,
         machine,
-        imported.signature,
+        signature,
         weights,
         fallback if translation.has_kernels or assumes else None,
     )

@@ -10,7 +10,7 @@ from ascir.lower.expand import ExpandNpu
 from ascir.lower.fold_views import FoldViews
 from ascir.lower.fuse_kernels import FuseKernels
 from ascir.lower.host_reads import ReadOnHost
-from ascir.lower.pack_weights import PackWeights
+from ascir.lower.pack_weights import ChooseLibrary, PackWeights
 from ascir.lower.sink_views import SinkViews
 from ascir.lower.sink_writes import SinkWrites
 from ascir.lower.tiling import TileKernels
@@ -92,6 +92,7 @@ def after_autograd() -> Sequence[Pass]:
     """The fusions and the lowering of a training step's forward or backward."""
     lowering = list(Lower().steps())
     lowering.insert(lowering.index(SinkViews()), ClusterLaunches())
+    lowering.insert(lowering.index(PackWeights()), ChooseLibrary())
     of_gradients = (FuseSliceGradients(), AddSkippedGradients(), GroupWeightGradients())
     return (DCE(), CSE(), *of_gradients, *fusions(), *lowering)
 

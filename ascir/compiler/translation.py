@@ -59,13 +59,13 @@ def translate(
     before = count_launches(module, target, with_constants=True)
     example = example or Example()
     eager = estimate(module, target, example, is_eager=True)
-    run(*after_autograd() if options.trains else (*fusions(), Lower()))
+    run(*after_autograd() if options.direction else (*fusions(), Lower()))
     ours = replace(estimate(module, target, example, is_eager=False), eager=eager)
     after = count_launches(module, target, with_constants=False)
     remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
     report = Report(target.name, before, after, remarks, rewrites, context.near_misses, ours)
     facts = capture_facts(module, target), joins_of(module, target)
-    return Translation(print_python(module, target), report, *facts)
+    return Translation(print_python(module, target, options.direction), report, *facts)
 
 
 @collecting_only_young_cycles()

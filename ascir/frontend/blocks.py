@@ -219,7 +219,7 @@ class BlockImporter:
             return example
         follows_operands = "pointwise" in schema.tags or overload.is_view
         if not follows_operands or arguments.get("memory_format"):
-            attributes |= self.values.order_attribute(example)
+            attributes |= self.values.order_attribute(next(iter(leaves(example)), None))
         return self._results(name, arguments, example, attributes)
 
     def _higher_order(

@@ -20,7 +20,8 @@ from ascir.ir.sizes import Shape, Size
 Strides = tuple[Size, ...]
 Order = tuple[int, ...]
 ORDER_ATTRIBUTE = "torch.order"
-"""The axes, outermost first, of a tensor that was not contiguous when it was exported."""
+"""The axes, outermost first, of a tensor that was not contiguous when it was exported. Of several
+results it is the first one's, and is taken for those of that rank."""
 
 
 class Strided(Protocol):
@@ -38,6 +39,11 @@ def dense_strides(shape: Shape, order: Order | None = None) -> Strides:
         strides[axis] = step
         step = step * (shape[axis] or 1)
     return tuple(strides)
+
+
+def ordered_strides(shape: Shape, order: Order | None) -> Strides:
+    """Dense, and in that order if it is one for this rank."""
+    return dense_strides(shape, order if len(order or ()) == len(shape) else None)
 
 
 def same_strides(shape: Shape, left: Strides, right: Strides) -> bool:

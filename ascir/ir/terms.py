@@ -137,7 +137,7 @@ class Result(Term):
         call = self.call
         found = layouts.layout_rule(call.kind).strides(call.schema, call.arguments, self.shape)
         order = literal_attribute(call.attributes, ORDER_ATTRIBUTE)
-        return found or layouts.dense_strides(self.shape, order)
+        return found or layouts.ordered_strides(self.shape, order)
 
     @cached_property
     def is_constant(self) -> bool:

@@ -1,38 +1,49 @@
-"""Brings small operations on parameters together, so that one kernel can take many.
+"""Reorders a part of a training step, so that fewer kernels take its small operations."""
 
-A training step casts or joins its weights anew, and casts their gradients, all through the graph.
-"""
+import math
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 
 from ascir.lower.grouping import has_formula
-from ascir.rewrite import Pass, PassContext, current_graphs, launches_of
+from ascir.rewrite import Node, Pass, PassContext, current_graphs, launches_of
 from ascir.rewrite.costs import cost_of_node
 from ascir.rewrite.graph import Graph
 
 
 class ClusterLaunches(Pass):
-    """Move small operations on inputs to the start, and those that only make results to the end."""
+    """Move operations on inputs earlier, and those that only make results later.
+
+    A step casts or joins its weights anew, and casts or sums their gradients, all through the
+    graph. Together they can share launches, and they no longer stand inside a chain.
+    """
 
     name = "cluster-launches"
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
-        support = context.target.kernels
-        if support is None or not support.shares_launches:
+        if (support := context.target.kernels) is None:
             return
         for graph in current_graphs(module, context.target):
             *ops, end = graph.block.ops
-            early, late = dict[object, None](), dict[object, None]({end: None})
-            for op in ops:
-                sources = (x.op for x in op.operands if isinstance(x, OpResult))
-                if all(source in early for source in sources) and _may_move(op, graph):
-                    early[op] = None
+            if graph.has_bound_sizes:
+                continue
+            places, early, late = dict(graph.positions), set[Operation](), {end}
+            movable = {op for op in ops if _may_move(op, graph)}
+            small = {op for op in movable if support.shares_launches and _is_small(graph.node(op))}
+            for op in filter(small.__contains__, ops):
+                if all(x.op in early for x in op.operands if isinstance(x, OpResult)):
+                    early.add(op)
+            next_call = places[end]
             for op in reversed(ops):
-                users = (use.operation for result in op.results for use in result.uses)
-                if all(user in late for user in users) and _may_move(op, graph):
-                    late[op] = None
-            ordered = sorted(ops, key=lambda op: 0 if op in early else 1 + (op in late))
+                users = [use.operation for result in op.results for use in result.uses]
+                if op in movable and late.issuperset(users):
+                    late.add(op)
+                    latest = min((places[user] for user in users), default=next_call)
+                    is_free = op in small or not launches_of(graph.node(op))
+                    places[op] = min(latest, (places[end] if is_free else next_call) - 0.5)
+                elif launches_of(node := graph.node(op)) and not has_formula(node):
+                    next_call = places[op]
+            ordered = sorted(ops, key=lambda op: -math.inf if op in early else places[op])
             if ordered != ops:
                 for op in ordered:
                     graph.block.detach_op(op)
@@ -40,9 +51,9 @@ class ClusterLaunches(Pass):
 
 
 def _may_move(op: Operation, graph: Graph) -> bool:
-    node = graph.node(op)
-    if not (graph.is_plain(op) and has_formula(node)) or graph.has_bound_sizes:
-        return False
-    if any(graph.storage.of(x).is_written for x in (*op.operands, *op.results)):
-        return False
-    return not launches_of(node) or cost_of_node(node).device_us <= node.target.speeds.call_us
+    is_written = any(graph.storage.of(x).is_written for x in (*op.operands, *op.results))
+    return graph.is_plain(op) and has_formula(graph.node(op)) and not is_written
+
+
+def _is_small(node: Node) -> bool:
+    return cost_of_node(node).device_us <= node.target.speeds.call_us

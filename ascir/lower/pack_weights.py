@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from ascir.dialects.npu.matmul import EPILOGUES, PackedLinearOp
+from ascir.dialects.npu.matmul import EPILOGUES, LibraryLinearOp, PackedLinearOp
 from ascir.dialects.torch import build
-from ascir.ir import DType, sizes
-from ascir.rewrite import Node, Plan, Rule, RulePass, rule
+from ascir.ir import Call, DType, Term, layouts, sizes
+from ascir.rewrite import Node, Plan, Rule, RulePass, exact_rule, rule
+from ascir.targets.work import elements
 from ascir.transforms.products import PRODUCTS, product_of
 
 _FEWEST_WEIGHTS = 1 << 14
@@ -22,6 +23,29 @@ class PackWeights(RulePass):
 
     def rules(self) -> Sequence[Rule]:
         return [packed_linear, unpacked_linear]
+
+
+class ChooseLibrary(RulePass):
+    """Let the CPU's faster library take a product with a large weight that is trained."""
+
+    name = "choose-library"
+
+    def rules(self) -> Sequence[Rule]:
+        return [library_linear]
+
+
+@exact_rule("aten.mm", "aten.addmm")
+def library_linear(root: Node) -> Term | None:
+    if root.target.device != "cpu" or root.result.dtype is not DType.f32:
+        return None
+    if (product := product_of(root)) is None or 0 in (*product.x.shape, *product.weight.shape):
+        return None
+    # Only in this layout, which is a Linear's forward, was the other library measured to gain.
+    is_forward = layouts.is_contiguous(product.x) and layouts.is_transposed(product.weight)
+    if not is_forward or elements(product.weight) < _FEWEST_UNPACKED:
+        return None
+    given = {"x": product.x, "weight": build.transpose(product.weight), "bias": product.bias}
+    return Call(LibraryLinearOp, given, [root.result.type]).result
 
 
 @rule(*_ROOTS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from xdsl.ir import Operation
 
@@ -22,8 +23,8 @@ class Options:
     """Stop after this many. Each prefix is a whole program, so a miscompile can be bisected."""
     kernels: bool = True
     """Whether the target may generate kernels, if it can."""
-    trains: bool = False
-    """Whether the program is the forward or the backward of a training step."""
+    direction: Literal["forward", "backward"] | None = None
+    """For a part of a training step."""
 
 
 class PassContext:

@@ -130,12 +130,12 @@ class Graph:
     def _predict_strides(self, op: CallOp) -> list[Strides]:
         if isinstance(op, LaunchOp):
             return list(op.literal("strides")[-len(op.results) :])
-        order = literal_attribute(op.attributes, ORDER_ATTRIBUTE) if len(op.results) == 1 else None
+        order = literal_attribute(op.attributes, ORDER_ATTRIBUTE)
         arguments = self.node(op)._bound()
         rule = layouts.layout_rule(type(op))
         return [
             rule.strides(op.schema, arguments, kind.shape)
-            or layouts.dense_strides(kind.shape, order)
+            or layouts.ordered_strides(kind.shape, order)
             if isinstance(kind, TensorType)
             else ()
             for kind in op.result_types

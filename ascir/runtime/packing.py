@@ -88,6 +88,13 @@ def packed_linear(
     return lambda x: rest(multiply(x, *given)) if x.numel() in counts and _is_plain(x) else plain(x)
 
 
+def library_linear(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+) -> torch.Tensor:
+    """For a large weight that changes between calls."""
+    return packed_linear(weight, bias, "none", None, packs=False)(x)
+
+
 def int8_linear(x: torch.Tensor, weight: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
     """See `npu.int8_linear`. The weight is never wide as a whole."""
     (rows, inner), x = x.shape, x.contiguous()

@@ -14,6 +14,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from ascir.dialects.kernel import Formula, read
+from ascir.dialects.kernel.formulas import Several
 from ascir.dialects.kernel.unfused import unfused
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.registry import NPU_OPERATIONS, operation_class
@@ -230,7 +231,10 @@ def _definitions(kind: type[FusedOp]) -> Iterator[Implementation]:
         return formula(*map_leaves(lambda x: read(x) if isinstance(x, Term) else x, arguments))
 
     def apart(query: Query, *arguments: Any) -> Recipe:
-        return decomposition(*arguments) if decomposition else unfused(fused(query, *arguments))
+        if decomposition:
+            return decomposition(*arguments)
+        whole, known = fused(query, *arguments), dict[Formula, Term]()
+        return [unfused(x, known) for x in (whole.parts if isinstance(whole, Several) else [whole])]
 
     if formula is not None:
         yield Implementation(f"{formula.__name__}_kernel", keys, Quality.KERNEL, fused)

@@ -17,7 +17,7 @@ _LEFT_FACTORS = {
     "aten.addmm": "mat1",
     "aten.baddbmm": "batch1",
     "aten.linear": "input",
-    **dict.fromkeys(("npu.packed_linear", "npu.int8_linear"), "x"),
+    **dict.fromkeys(("npu.packed_linear", "npu.int8_linear", "npu.library_linear"), "x"),
     **dict.fromkeys(("npu.int8_matmul", "npu.weight_only_matmul"), "x"),
 }
 GROUPING_LOSS = 1.12

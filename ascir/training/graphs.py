@@ -51,7 +51,10 @@ def written_by(node: Node) -> list[Node]:
 
 
 def draws(node: Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    if is_seeded and any(p.name == "dropout_p" for p in node.target._schema.arguments):  # type: ignore[union-attr]
+        return bool(arguments_of(node).get("dropout_p"))
+    return is_seeded
 
 
 def behind(roots: Iterable[Any], goes_on: Callable[[Node], bool]) -> set[Node]:

@@ -38,7 +38,8 @@ class Replay:
                     self._inputs[place], x = _alias(x), x.detach()
                 self._versions.append((x, x._version))
         if parts.draws:
-            self._random = torch.get_rng_state(), *get_device_states(*inputs)
+            on_devices = () if eager.device == "cpu" else inputs
+            self._random = torch.get_rng_state(), *get_device_states(*on_devices)
 
     def gradients(self, tangents: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
         """For each input. With the grad mode on, they have gradients themselves."""

@@ -31,6 +31,8 @@ from ascir.training.replay import Eager, Replay
 from ascir.training.zeros import without_tangents
 
 Run = Callable[..., Sequence[Any]]
+_SETTLED = frozenset({"merge_projections", "unflattened_product"})
+"""Rules that ran before autograd. The products that it leaves are in their cheapest form."""
 _SECOND_ORDER = (
     "ascir does not compile a backward that is itself differentiated or batched, as with "
     "create_graph=True, so it runs that step again in eager PyTorch"
@@ -79,7 +81,7 @@ class _Step:
         self._compiling = threading.Lock()
         self._finish = parts.finish.forward
 
-        program = self._compile(parts.forward)
+        program = self._compile(parts.forward, "forward")
         program.report = _with_earlier(program.report, fusing, parts.saved)
         backend.announce(program)
         # Only what the caller sees needs eager's layout.
@@ -90,10 +92,9 @@ class _Step:
             own[number] = own[number] if is_base else eagers[place]
         self.forward = with_eager_layouts(program, examples, own)
 
-    def _compile(self, module: GraphModule) -> CompiledProgram:
+    def _compile(self, module: GraphModule, direction: Any) -> CompiledProgram:
         options = self.backend.options
-        # Weights were joined before autograd, if that pays.
-        options = replace(options, trains=True, disabled=options.disabled | {"merge_projections"})
+        options = replace(options, direction=direction, disabled=options.disabled | _SETTLED)
         with unset_fake_temporarily():
             traced = dynamo.as_traced(module, self._weights, self._ranges)
             return self.backend.compile(traced, options)
@@ -120,7 +121,8 @@ class _Step:
     def _compile_backward(self, is_given: tuple[bool, ...]) -> CompiledProgram | None:
         try:
             with _disable_current_modes():
-                program = self._compile(without_tangents(self.parts.backward, is_given))
+                module = without_tangents(self.parts.backward, is_given)
+                program = self._compile(module, "backward")
         except AscirError as reason:
             self.backend.warn(f"ascir leaves a backward to eager PyTorch, unoptimised: {reason}")
             return None
@@ -147,16 +149,22 @@ class _Node(torch.autograd.Function):
     @staticmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *tangents: torch.Tensor | None) -> Any:
-        step, replay, tensors = ctx.step, ctx.replay, ctx.saved_tensors
+        step, replay = ctx.step, ctx.replay
+        given = [x for x in tangents if x is not None]
+        is_plain = all(has_memory(x) or not x.numel() for x in given)
+        given += (
+            n if x is None else x for x, n in zip(ctx.saved_tensors, ctx.numbers, strict=True)
+        )
         if not torch._C._autograd._get_current_graph_task_keep_graph():
+            # The program then has the last hold on each saved tensor, and frees it when it can.
+            ctx.maybe_clear_saved_tensors()
             ctx.replay = None
-        if not (given := [x for x in tangents if x is not None]):
+        if not any(is_given := tuple(x is not None for x in tangents)):
             return (None,) * len(ctx.needs_input_grad)
-        if torch.is_grad_enabled() or not all(has_memory(x) or not x.numel() for x in given):
+        if torch.is_grad_enabled() or not is_plain:
             step.backend.warn(_SECOND_ORDER)
-        elif program := step.backward_for(tuple(x is not None for x in tangents)):
-            saved = (n if x is None else x for x, n in zip(tensors, ctx.numbers, strict=True))
-            return None, None, *program(*given, *saved)
+        elif program := step.backward_for(is_given):
+            return None, None, *program(given)
         return None, None, *replay.gradients(tangents)
 
 

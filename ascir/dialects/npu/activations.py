@@ -9,7 +9,6 @@ from ascir.dialects.kernel import Formula, formulas
 from ascir.dialects.kernel.composites import activated, scaled, slope
 from ascir.dialects.npu.fused import FusedOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
-from ascir.dialects.torch import build
 from ascir.ir import Call, DType, KeepsLayout, SchemaEffects, TensorType, Term, check, parse_schema
 
 GELUS = ("erf", "tanh", "quick")
@@ -34,28 +33,24 @@ def any_gelu(x: Formula, kind: str, dtype: DType) -> Formula:
 
 
 class ActivationBackwardOp(FusedOp):
-    """`gradient * up * activation'(x)`, for "silu" or a kind of GELU."""
+    """`gradient * activation'(x)`, for "silu" or a kind of GELU."""
 
     name = "npu.activation_backward"
     traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema(
-        "npu::activation_backward(Tensor gradient, Tensor x, Tensor? up=None, *, "
-        "str activation) -> Tensor"
+        "npu::activation_backward(Tensor gradient, Tensor x, *, str activation) -> Tensor"
     )
 
     @staticmethod
-    def infer(*arguments: Any) -> list[TensorType]:
-        gradient, x, up, activation = arguments
+    def infer(gradient: TensorType, x: TensorType, activation: str) -> list[TensorType]:
         check(activation in ("silu", *GELUS), "the activation is unknown")
-        check(all(y is None or y.shape == x.shape for y in (gradient, up)), "the shapes differ")
-        return computed_in_f32(x, x.dtype, gradient, up)
+        check(gradient.shape == x.shape, "the gradient has another shape")
+        return computed_in_f32(x, x.dtype, gradient)
 
 
 @ActivationBackwardOp.formula
-def activation_backward(
-    gradient: Formula, x: Formula, up: Formula | None, activation: str
-) -> Formula:
-    return (scaled(gradient.to(DType.f32), up) * slope(x.to(DType.f32), activation)).to(x.dtype)
+def activation_backward(gradient: Formula, x: Formula, activation: str) -> Formula:
+    return (gradient.to(DType.f32) * slope(x.to(DType.f32), activation)).to(x.dtype)
 
 
 @GeluOp.gradient
@@ -99,11 +94,32 @@ def glu(x: Formula, up: Formula | None, activation: str, gate_first: bool, dtype
     return (activated(gate.to(DType.f32), activation) * gated.to(DType.f32)).to(dtype)
 
 
-def _of_gate_and_up(gradient: Term, gate: Term, up: Term, activation: str) -> list[Term]:
-    return [
-        ActivationBackwardOp.plan(gradient, gate, up, activation=activation).result,
-        GluOp.plan(gate, gradient, activation=activation, dtype=up.dtype).result,
-    ]
+def _of_gate_and_up(gradient: Formula, gate: Formula, up: Formula, kind: str) -> list[Formula]:
+    of_up = glu(gate, gradient, kind, True, up.dtype)
+    return [activation_backward(scaled(gradient.to(DType.f32), up), gate, kind), of_up]
+
+
+class GateBackwardOp(FusedOp):
+    """The gradients of a GLU's two operands."""
+
+    name = "npu.gate_backward"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::gate_backward(Tensor gradient, Tensor x, Tensor up, *, str activation) -> "
+        "(Tensor, Tensor)"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        gradient, x, up, activation = arguments
+        (gated,) = GluOp.infer(x, up, activation, True, gradient.dtype)
+        check(gated == gradient, "the gradient has another shape")
+        return [x, up]
+
+
+@GateBackwardOp.formula
+def gate_backward(gradient: Formula, x: Formula, up: Formula, activation: str) -> Formula:
+    return formulas.Several(x.shape, x.dtype, tuple(_of_gate_and_up(gradient, x, up, activation)))
 
 
 class GluBackwardOp(FusedOp):
@@ -124,18 +140,18 @@ class GluBackwardOp(FusedOp):
         return [TensorType.of(x.shape, x.dtype)]
 
 
-@GluBackwardOp.decomposition
-def each_half(gradient: Term, x: Term, activation: str, gate_first: bool) -> Term:
-    last, width, step = x.rank - 1, gradient.shape[-1], 1 if gate_first else -1
-    gate, up = (build.narrow(x, last, start, width) for start in (0, width)[::step])
-    return build.cat(_of_gate_and_up(gradient, gate, up, activation)[::step], last)
+@GluBackwardOp.formula
+def glu_backward(gradient: Formula, x: Formula, activation: str, gate_first: bool) -> Formula:
+    last, width, step = len(x.shape) - 1, gradient.shape[-1], 1 if gate_first else -1
+    gate, up = (formulas.narrow(x, last, start, width) for start in (0, width)[::step])
+    return formulas.concat(_of_gate_and_up(gradient, gate, up, activation)[::step], last)
 
 
 @GluOp.gradient
 def _of_glu(gradients: Sequence[Term], _: Any, *arguments: Any) -> Sequence[Term]:
     x, up, activation, gate_first, _ = arguments
     if up is not None:
-        return _of_gate_and_up(gradients[0], x, up, activation)
+        return GateBackwardOp.plan(gradients[0], x, up, activation=activation).results
     return GluBackwardOp.plan(gradients[0], x, activation=activation, gate_first=gate_first).results
 
 
@@ -144,6 +160,7 @@ def _backward(dtype: DType) -> list[Call]:
     x, half = tensor(dtype, 128, 1024), tensor(dtype, 128, 512)
     return [
         ActivationBackwardOp.plan(x, x, activation="erf"),
+        GateBackwardOp.plan(x, x, x, activation="silu"),
         GluBackwardOp.plan(half, x, activation="silu"),
     ]
 

@@ -8,7 +8,7 @@ from xdsl.irdl import traits_def
 from ascir.dialects.npu.fused import FusedOp, Gradients
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, TensorType, Term, check, layouts, parse_schema
+from ascir.ir import Call, CallOp, DType, TensorType, Term, check, layouts, parse_schema
 from ascir.ir.effects import OrderedEffects, SchemaEffects
 
 EPILOGUES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -107,6 +107,18 @@ def plain_linear(x: Term, weight: Term, bias: Term | None, activation: str, pack
         return product
     name, options = EPILOGUES[activation]
     return build.aten(name, product, **options)
+
+
+class LibraryLinearOp(CallOp):
+    """`x @ weight^T + bias` for matrices, by whichever of the CPU's libraries suits it."""
+
+    name = "npu.library_linear"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema("npu::library_linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
+
+    def verify_call(self, *arguments: Any) -> None:
+        expected = PackedLinearOp.result_types_for(*arguments, "none", False)
+        check(list(self.result_types) == expected, f"the result type is {expected[0]}")
 
 
 class MatmulAllReduceOp(FusedOp):

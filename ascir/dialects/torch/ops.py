@@ -108,10 +108,11 @@ class TorchOp(CallOp):
         if all(result.type.startswith("Tensor") for result in schema.returns):
             allowed = TensorType | ObjectType  # An object is None, or a tensor without strides.
             check(all(isinstance(t, allowed) for t in self.result_types), "a result is no tensor")
-        if len(self.results) != 1 or not is_tensor(self.results[0]):
-            return
-        declared = tensor_type(self.results[0]).shape
+        is_first_a_tensor = bool(self.results) and is_tensor(self.results[0])
+        declared = tensor_type(self.results[0]).shape if is_first_a_tensor else ()
         order_hint(self.attributes, len(declared))
+        if len(self.results) != 1 or not is_first_a_tensor:
+            return
         try:
             shape = infer_shape(schema, dict(zip(schema.defaults, arguments, strict=True)))
         except shapes.ShapeError as error:
