@@ -15,6 +15,8 @@ from benchmarks.measure import interleaved, relative_error
 from benchmarks.tables import Table
 from benchmarks.workloads.training import TRANSFORMERS, features, whole_ranker
 
+_ROWS = 200
+
 
 @dataclass
 class Step:
@@ -90,23 +92,32 @@ def count_table() -> Table:
     return table
 
 
+def _milliseconds(name: str, step: Step) -> list[float]:
+    """Of eager, Inductor and ascir."""
+    print(f"timing a training step of {name}", file=sys.stderr)
+    torch._dynamo.reset()
+    with cold_caches(inductor=True):
+        compiled = {x: torch.compile(step.model, backend=x) for x in ("inductor", "ascir")}
+        calls = {"eager": step} | {x: functools.partial(step, f) for x, f in compiled.items()}
+        calls["inductor"]()  # It is not compared, since its dropout may draw other masks.
+        error = relative_error(_joined(calls["ascir"]()), _joined(step()))
+        assert error < 1e-5, f"the gradients of {name} are {error:.1e} off"
+        return [1e3 * seconds for seconds in interleaved(calls, seconds=8).values()]
+
+
 def speed_table() -> Table:
     times = [f"{who}, ms" for who in ("Eager", "Inductor", "ascir")]
     table = Table("training-steps", ["Model", *times, "Speed over eager", "Speed over Inductor"])
-    for name, make in {"features": features, "ranker": whole_ranker, **TRANSFORMERS}.items():
-        print(f"timing a training step of {name}", file=sys.stderr)
-        torch._dynamo.reset()
-        step = Step(*make())
-        with cold_caches(inductor=True):
-            compiled = {x: torch.compile(step.model, backend=x) for x in ("inductor", "ascir")}
-            calls = {"eager": step} | {x: functools.partial(step, f) for x, f in compiled.items()}
-            calls["inductor"]()  # Its dropout may draw other masks.
-            error = relative_error(_joined(calls["ascir"]()), _joined(step()))
-            assert error < 1e-5, f"the gradients of {name} are {error:.1e} off"
-            eager, inductor, ours = (1e3 * x for x in interleaved(calls, seconds=6).values())
+
+    def add(name: str, workload: tuple) -> None:
+        eager, inductor, ours = _milliseconds(name, Step(*workload))
         table.add(name, eager, inductor, ours, eager / ours, inductor / ours)
-    speedups = (table.column(heading)[-len(TRANSFORMERS) :] for heading in table.headings[-2:])
-    table.add(
-        "geometric mean, from llama on", "", "", "", *map(statistics.geometric_mean, speedups)
-    )
+
+    add(f"features, {_ROWS} rows", features(_ROWS))
+    for batch, length in ((2, 32), (8, 128)):
+        for name, make in TRANSFORMERS.items():
+            add(f"{name}, {batch} x {length}", make(batch, length))
+        speedups = (table.column(x)[-len(TRANSFORMERS) :] for x in table.headings[-2:])
+        label = f"geometric mean, {batch} x {length}"
+        table.add(label, "", "", "", *map(statistics.geometric_mean, speedups))
     return table

@@ -11,7 +11,7 @@ from ascir.transforms.products import PRODUCTS, product_of
 
 _FEWEST_WEIGHTS = 1 << 14
 """Below this, the plain call was measured to be as fast."""
-_FEWEST_UNPACKED = 1 << 18
+_FEWEST_UNPACKED, _FEWEST_TRAINED = 1 << 18, 1 << 20
 _ROOTS = (*PRODUCTS, *sorted({f"aten.{name}" for name, _ in EPILOGUES.values()}))
 
 
@@ -42,7 +42,7 @@ def library_linear(root: Node) -> Term | None:
         return None
     # Only in this layout, which is a Linear's forward, was the other library measured to gain.
     is_forward = layouts.is_contiguous(product.x) and layouts.is_transposed(product.weight)
-    if not is_forward or elements(product.weight) < _FEWEST_UNPACKED:
+    if not is_forward or elements(product.weight) < _FEWEST_TRAINED:
         return None
     given = {"x": product.x, "weight": build.transpose(product.weight), "bias": product.bias}
     return Call(LibraryLinearOp, given, [root.result.type]).result

@@ -1,11 +1,12 @@
-"""Formulas of the operators that autograd calls in the backward pass."""
+"""Ways to run the operators that autograd calls in the backward pass."""
 
 from typing import Any
 
 from ascir.dialects.kernel import Formula, apply, read, reduce
 from ascir.dialects.kernel.composites import slope
+from ascir.dialects.torch import build
 from ascir.ir import DType, Term, require
-from ascir.targets.inventory import Query, kernel
+from ascir.targets.inventory import Quality, Query, implementation, kernel
 
 
 def _widened(query: Query, *operands: Term) -> list[Formula]:
@@ -49,3 +50,10 @@ def softmax_backward(query: Query, gradient: Term, result: Term, dim: int, dtype
     if "log" in query.operation:
         return (given - apply("exp", y) * reduce("sum", given)).to(result.dtype)
     return (y * (given - reduce("sum", given * y))).to(result.dtype)
+
+
+@implementation("npu.activation_backward", quality=Quality.VENDOR, device="cpu")
+def library_gelu_backward(query: Query, gradient: Term, x: Term, activation: str) -> Term:
+    require(activation == "erf", "it was measured to beat a kernel for erf GELU only")
+    require(gradient.dtype is x.dtype, "the dtypes differ")
+    return build.aten("gelu_backward", gradient, x, gives=query.result)

@@ -15,6 +15,7 @@ import transformers
 from harness import Backend, assert_close, export
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel
 
 import ascir
 from examples import generate, tensor_parallel
@@ -279,3 +280,26 @@ def test_verify_sees_the_fused_call():
     program = export(lambda x, w: summed(x @ w), own(3, 8), own(8, 4))
     result = ascir.verify(program, target="ascend910b", simulate=True, expect=FUSED)
     assert result.ok, result
+
+
+@pytest.mark.parametrize("bucket_mb", [25, 0.001], ids=["one graph", "a graph for each bucket"])
+def test_data_parallel_training(bucket_mb):
+    layers = (
+        torch.nn.Linear(16, 16),
+        torch.nn.RMSNorm(16),
+        torch.nn.GELU(),
+        torch.nn.Linear(16, 16),
+    )
+    models = [model := torch.nn.Sequential(*layers), copy.deepcopy(model)]
+    ours, eager = (DistributedDataParallel(x, bucket_cap_mb=bucket_mb) for x in models)
+    programs = []
+    torch._dynamo.reset()
+    compiled = torch.compile(ours, backend="ascir", options={"on_compile": programs.append})
+    with torch.enable_grad():
+        for rows in (4, 4, 6):
+            x = own(rows, 16, dtype=torch.float32)
+            for run in (compiled, eager):
+                run(x).square().mean().backward()
+            assert_close(*([p.grad for p in model.parameters()] for model in models))
+    assert sum(program.report.applied["rms_norm"] for program in programs) == 2
+    assert (len(programs) == 4) == (bucket_mb == 25)

@@ -11,6 +11,7 @@ from harness import batched, export
 
 import ascir
 from ascir.codegen import host
+from ascir.dialects.npu.activations import GeluOp
 from ascir.dialects.torch import build
 from ascir.dialects.torch.schemas import vendor_operators
 from ascir.rewrite.rules import Plan
@@ -411,3 +412,27 @@ def test_rejects_a_damaged_profile(tmp_path, content, message):
 def test_the_command(archive, capsys, flags, status, message):
     assert main(["verify", archive, *flags.split()]) == status
     assert message in "".join(capsys.readouterr())
+
+
+def _trainable():
+    layers = torch.nn.Linear(16, 32), torch.nn.RMSNorm(32), torch.nn.GELU(), torch.nn.Dropout(0.5)
+    return export(torch.nn.Sequential(*layers).half(), torch.randn(8, 16).half().requires_grad_())
+
+
+def test_gradients_on_request():
+    program = _trainable()
+    assert ascir.verify(program).gradients is None
+    result = ascir.verify(program, target="ascend910b", simulate=True, gradients=True)
+    assert result.ok and "gradients: ok\n  4 of 4 are within the limits" in str(result)
+    assert all(x.grad is None for x in program.state_dict.values())
+
+
+def test_a_wrong_gradient_is_found(monkeypatch):
+    monkeypatch.setattr(GeluOp, "GRADIENT", lambda gradients, *_: gradients)
+    result = ascir.verify(_trainable(), gradients=True)
+    assert result.model.ok and result.first_failure.startswith("gradients: input 'input': rms")
+
+
+def test_a_program_without_gradients_says_so():
+    with pytest.raises(ascir.AscirError, match="no output has a gradient"):
+        ascir.verify(export(torch.argmax, torch.randn(4)), gradients=True)
