@@ -227,7 +227,7 @@ def _definitions(kind: type[FusedOp]) -> Iterator[Implementation]:
     formula, decomposition, keys = kind.FORMULA, kind.DECOMPOSITION, (kind.name,)
 
     def fused(query: Query, *arguments: Any) -> Formula:
-        assert formula is not None
+        assert formula is not None, f"{kind.name} has neither a formula nor a decomposition"
         return formula(*map_leaves(lambda x: read(x) if isinstance(x, Term) else x, arguments))
 
     def apart(query: Query, *arguments: Any) -> Recipe:
@@ -238,9 +238,8 @@ def _definitions(kind: type[FusedOp]) -> Iterator[Implementation]:
 
     if formula is not None:
         yield Implementation(f"{formula.__name__}_kernel", keys, Quality.KERNEL, fused)
-    if formula or decomposition:
-        name = decomposition.__name__ if decomposition else "separate_operations"
-        yield Implementation(name, keys, Quality.DECOMPOSITION, apart)
+    name = decomposition.__name__ if decomposition else "separate_operations"
+    yield Implementation(name, keys, Quality.DECOMPOSITION, apart)
 
 
 @cache

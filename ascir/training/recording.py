@@ -168,6 +168,15 @@ class _Recorder(dynamo.Interpreter):
         # A call such as `x.contiguous()` may give `x` itself, which keeps its gradient.
         return self._detached.get(id(result), (None, result))[1]
 
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        # Eager gives the operand itself. Tracing would copy it, and count the copy as saved.
+        if target is torch.nn.functional.dropout:
+            given = dict(zip(("input", "p", "training"), args, strict=False)) | kwargs
+            rate = given.get("p", 0.5)
+            if given.get("training") is False or (type(rate) in (int, float) and rate == 0):
+                return given["input"]
+        return super().call_function(target, args, kwargs)
+
     def _is_steady(self, number: torch.SymFloat) -> bool:
         """`dynamic=True` makes an input of each `eps`, where fusions need a constant."""
         node = number.node

@@ -9,9 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
 
+from ascir.dialects.npu.attention_gradients import AttentionBackwardOp, AttentionForwardOp
+from ascir.dialects.npu.rotary import RotaryBackwardOp
 from ascir.dialects.registry import NPU_OPERATIONS
-from ascir.dialects.samples import sample_calls
-from ascir.dialects.torch import vendor_operator
+from ascir.dialects.samples import sample_calls, tensor
+from ascir.dialects.torch import build, vendor_operator
 from ascir.frontend.fx_graph import graph_module, torch_dtype
 from ascir.ir import Bounds, Call, DType, calls_behind, sizes
 from ascir.lower.fallback import in_aten
@@ -109,6 +111,33 @@ def _lookup(table: Tensor, scores: Tensor) -> Tensor:
     return F.embedding(scores.argmax(-1), table) * 2 + 1
 
 
+def _gradients_of(function: Callable[..., Tensor], count: int) -> Callable[..., Any]:
+    """For the first inputs, from the result's gradient, which comes before them."""
+
+    def gradients(given: Tensor, *inputs: Tensor) -> Any:
+        if torch.compiler.is_exporting():  # Export gives only the signature here.
+            return inputs[:count]
+        with torch.enable_grad():
+            leaves = [x.detach().requires_grad_() for x in inputs[:count]]
+            return torch.autograd.grad(function(*leaves, *inputs[count:]), leaves, given)
+
+    return gradients
+
+
+def _attention_step() -> ModuleOp:
+    given, *operands = inputs = [tensor(DType.f16, *x) for x in (_HEADS, _HEADS, _KEYS, _KEYS)]
+    form = *operands, None, 0.125, True
+    results = AttentionForwardOp.plan(*form).results
+    return module_of(inputs, AttentionBackwardOp.plan(given, *results, *form).results)
+
+
+def _rope_backward() -> ModuleOp:
+    given, _, angles = inputs = [tensor(DType.f16, *x) for x in (_HEADS, _HEADS, _HEADS[2:])]
+    tables = (build.aten(name, angles) for name in ("cos", "sin"))
+    call = RotaryBackwardOp.plan(given, *tables, unit_tables=True, dtype=DType.f16)
+    return module_of(inputs, call.results)
+
+
 _ROWS, _ROW = (24, 256), (256,)
 _HEADS, _KEYS = (2, 4, 32, 64), (2, 2, 32, 64)
 _ATTENTIONS = ("npu_fusion_attention", "npu_prompt_flash_attention")
@@ -134,6 +163,10 @@ CASES = (
          ("npu_fused_infer_attention_score",)),
     Case("attention for capture", _causal, [_HEADS, _KEYS, _KEYS],
          ("npu_fusion_attention_v3", "npu_fused_infer_attention_score"), captured=True),
+    Case("gradient of attention", _gradients_of(_causal, 3), [_HEADS, _HEADS, _KEYS, _KEYS],
+         ("npu_fusion_attention_grad",), module=_attention_step()),
+    Case("gradient of RoPE", _gradients_of(_rope, 1), [_HEADS, _HEADS, _HEADS[2:]],
+         ("npu_rotary_mul_backward",), module=_rope_backward()),
     Case("grouped matmul", _towers, [(16, 32), (32, 48)] * 8, ("npu_grouped_matmul",)),
     Case("matmul and all-reduce", _row_parallel, [(2, 32, 256), (256, 128)],
          ("npu_mm_all_reduce_base",), is_collective=True),

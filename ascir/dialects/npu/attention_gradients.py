@@ -1,16 +1,18 @@
 """Attention in training: the form that also gives its softmax's statistics, and its gradient.
 
-The statistics are the vendor's own, so no other target has either operation.
+As the vendor has them, the statistics stand eight times along the last axis.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from xdsl.irdl import traits_def
 
-from ascir.dialects.npu.attention import AttentionOp
+from ascir.dialects.npu.attention import AttentionOp, inside_band
 from ascir.dialects.npu.fused import FusedOp, Gradients
 from ascir.dialects.samples import samples, tensor
+from ascir.dialects.torch import build
 from ascir.ir import Call, DType, SchemaEffects, TensorType, Term, check, parse_schema
 
 _FORM = "Tensor? mask=None, *, float scale, bool causal=False, int? before=None, int? after=None"
@@ -32,6 +34,26 @@ class AttentionForwardOp(FusedOp):
         return [attended, *[TensorType.of((*attended.shape[:3], 8), DType.f32)] * 2]
 
 
+def _for_each_query(x: Term, q: Term) -> Term:
+    return build.repeat_each(build.cast(x, DType.f32), 1, q.shape[1] // x.shape[1])
+
+
+def _scores(q: Term, k: Term, mask: Term | None, scale: float, causal: bool, *band: Any) -> Term:
+    product = build.matmul(build.cast(q, DType.f32), build.transpose(_for_each_query(k, q)))
+    before, after = (None, 0) if causal else band
+    kept = mask or inside_band(q.shape[2], k.shape[2], before, after)
+    return build.where(kept, build.aten("mul.Tensor", product, scale), -math.inf, DType.f32)
+
+
+@AttentionForwardOp.decomposition
+def attention_and_statistics(q: Term, k: Term, v: Term, *form: Any) -> Sequence[Term]:
+    maxima = build.aten("amax", scores := _scores(q, k, *form), (3,), True)
+    powers = build.aten("exp", build.aten("sub.Tensor", scores, maxima))
+    sums = build.aten("sum.dim_IntList", powers, (3,), True)
+    attended = build.aten("div.Tensor", build.matmul(powers, _for_each_query(v, q)), sums)
+    return build.cast(attended, q.dtype), *(build.cat([x] * 8, 3) for x in (maxima, sums))
+
+
 class AttentionBackwardOp(FusedOp):
     """The gradients of query, key and value, from the results of `npu.attention_forward`."""
 
@@ -48,6 +70,28 @@ class AttentionBackwardOp(FusedOp):
         fits = results == AttentionForwardOp.infer(*arguments) and gradient == results[0]
         check(fits, "the gradient or a result is not of this attention")
         return list(arguments[:3])
+
+
+@AttentionBackwardOp.decomposition
+def attention_gradients(gradient: Term, attended: Term, *rest: Any) -> Sequence[Term]:
+    (maxima, sums), (q, k, v, *form) = (build.narrow(x, 3, 0, 1) for x in rest[:2]), rest[2:]
+    powers = build.aten("exp", build.aten("sub.Tensor", _scores(q, k, *form), maxima))
+    weights, given = build.aten("div.Tensor", powers, sums), build.cast(gradient, DType.f32)
+    along = build.aten("sum.dim_IntList", build.aten("mul.Tensor", given, attended), (3,), True)
+    across = build.matmul(given, build.transpose(_for_each_query(v, q)))
+    of_scores = build.aten("mul.Tensor", weights, build.aten("sub.Tensor", across, along))
+    of_scores = build.aten("mul.Tensor", of_scores, form[1])
+
+    def summed(left: Term, right: Term, like: Term) -> Term:
+        shape = (*like.shape[:2], q.shape[1] // like.shape[1], *like.shape[2:])
+        by_group = build.reshape(build.matmul(left, right), shape)
+        return build.cast(build.aten("sum.dim_IntList", by_group, (2,)), like.dtype)
+
+    return (
+        summed(of_scores, _for_each_query(k, q), q),
+        summed(build.transpose(of_scores), build.cast(q, DType.f32), k),
+        summed(build.transpose(weights), given, v),
+    )
 
 
 @AttentionForwardOp.gradient

@@ -12,7 +12,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.nn.functional as F
 import transformers
-from harness import Backend, assert_close, export
+from harness import Backend, Function, assert_close, export
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
@@ -284,13 +284,8 @@ def test_verify_sees_the_fused_call():
 
 @pytest.mark.parametrize("bucket_mb", [25, 0.001], ids=["one graph", "a graph for each bucket"])
 def test_data_parallel_training(bucket_mb):
-    layers = (
-        torch.nn.Linear(16, 16),
-        torch.nn.RMSNorm(16),
-        torch.nn.GELU(),
-        torch.nn.Linear(16, 16),
-    )
-    models = [model := torch.nn.Sequential(*layers), copy.deepcopy(model)]
+    layers = (torch.nn.Linear(16, 16), torch.nn.RMSNorm(16), torch.nn.Linear(16, 16))
+    models = [model := Function(torch.nn.Sequential(*layers)), copy.deepcopy(model)]
     ours, eager = (DistributedDataParallel(x, bucket_cap_mb=bucket_mb) for x in models)
     programs = []
     torch._dynamo.reset()

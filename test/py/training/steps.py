@@ -55,7 +55,7 @@ def assert_agree(got, want):
                 eager.to_dense(),
                 TOLERANCE.get(eager.dtype, 0),
             )
-            size = float(eager.detach().abs().max()) if eager.numel() else 0
+            size = float(eager.detach().double().abs().max()) if eager.numel() else 0
             torch.testing.assert_close(ours, eager, rtol=tolerance, atol=tolerance * max(size, 1))
 
 

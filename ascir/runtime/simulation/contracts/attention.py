@@ -11,7 +11,7 @@ from ascir.runtime import vendor_fallback
 from ascir.runtime.simulation.contracts.invocation import FLOATS, HALVES, Invocation, contract
 
 _UNLIMITED = 2147483647
-_SCORES = 1 << 27
+_SCORES = 1 << 26
 """The most that are held at once. Beyond it only the result is simulated, and no statistic."""
 
 

@@ -10,6 +10,7 @@ from contract_cases import (
     attention,
     caches,
     experts,
+    gradients,
     matmul,
     normalization,
     quantized,
@@ -49,6 +50,11 @@ OPERATORS = VECTOR_OPERATORS | {
     "npu_moe_gating_top_k": experts.SIGMOID_GATE,
     "npu_moe_init_routing_v2": experts.ROUTING,
     "npu_moe_token_unpermute": experts.UNPERMUTE,
+    "npu_rms_norm_backward": gradients.RMS_NORM,
+    "npu_add_layer_norm_backward": gradients.ADD_LAYER_NORM,
+    "npu_swiglu_backward": gradients.SWIGLU,
+    "npu_rotary_mul_backward": gradients.ROTARY_MUL,
+    "npu_fusion_attention_grad": gradients.FUSION_ATTENTION,
 }
 
 
