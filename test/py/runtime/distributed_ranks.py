@@ -282,9 +282,9 @@ def test_verify_sees_the_fused_call():
     assert result.ok, result
 
 
-@pytest.mark.parametrize("bucket_mb", [25, 0.001], ids=["one graph", "a graph for each bucket"])
+@pytest.mark.parametrize("bucket_mb", [25, 1], ids=["one graph", "a graph for each bucket"])
 def test_data_parallel_training(bucket_mb):
-    layers = (torch.nn.Linear(16, 16), torch.nn.RMSNorm(16), torch.nn.Linear(16, 16))
+    layers = (torch.nn.Linear(600, 600), torch.nn.RMSNorm(600), torch.nn.Linear(600, 600))
     models = [model := Function(torch.nn.Sequential(*layers)), copy.deepcopy(model)]
     ours, eager = (DistributedDataParallel(x, bucket_cap_mb=bucket_mb) for x in models)
     programs = []
@@ -292,7 +292,7 @@ def test_data_parallel_training(bucket_mb):
     compiled = torch.compile(ours, backend="ascir", options={"on_compile": programs.append})
     with torch.enable_grad():
         for rows in (4, 4, 6):
-            x = own(rows, 16, dtype=torch.float32)
+            x = own(rows, 600, dtype=torch.float32)
             for run in (compiled, eager):
                 run(x).square().mean().backward()
             assert_close(*([p.grad for p in model.parameters()] for model in models))

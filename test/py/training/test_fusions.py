@@ -27,7 +27,7 @@ def calls(graphs):
 
 
 def misses(graphs, rule):
-    return [r.message for g in graphs for r in g.report.remarks if r.rule == rule and not r.applied]
+    return [r.message for g in graphs for r in g.report.remarks if rule in r.rule and not r.applied]
 
 
 def turned(x):
