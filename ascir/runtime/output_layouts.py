@@ -21,7 +21,7 @@ def with_eager_layouts(run: Forward, inputs: Sequence[Any], results: Sequence[An
     orders = {
         place: order
         for place, result in enumerate(results)
-        if storage_key(result) and users[storage_key(result)] == 1 and (order := _order(result))
+        if storage_key(result) and users[storage_key(result)] == 1 and (order := order_of(result))
     }
     if not orders:
         return run
@@ -29,13 +29,13 @@ def with_eager_layouts(run: Forward, inputs: Sequence[Any], results: Sequence[An
     def run_and_arrange(*args: Any) -> Sequence[Any]:
         values = list(run(*args))
         for place, order in orders.items():
-            values[place] = _arranged(values[place], order)
+            values[place] = arranged(values[place], order)
         return values
 
     return run_and_arrange
 
 
-def _order(example: torch.Tensor) -> list[int] | None:
+def order_of(example: torch.Tensor) -> list[int] | None:
     """The axes, outermost first. None for a broadcast, which a copy would blow up."""
     strides = [s.node.hint if isinstance(s, torch.SymInt) else s for s in example.stride()]
     if 0 in strides:
@@ -44,7 +44,7 @@ def _order(example: torch.Tensor) -> list[int] | None:
     return sorted(range(example.dim()), key=lambda axis: -(strides[axis] or float("inf")))
 
 
-def _arranged(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+def arranged(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
     strides, step = tensor.stride(), 1
     for axis in reversed(order):
         if (size := tensor.shape[axis]) != 1 and strides[axis] != step and tensor.numel():

@@ -1,6 +1,7 @@
 """Differentiates a fused program, by tracing torch's autograd over it."""
 
 import collections
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -70,7 +71,7 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
             raise NotCompiled("a result's gradient depends on no input")
         roots = _roots([results[place] for place in sorted(recording.differentiable)], inputs)
         opaque(boundary, (), lambda: None)
-        tangents = [opaque(tangent, (), lambda x=x: x.new_empty(x.shape)) for x in roots]  # type: ignore[misc]
+        tangents = [opaque(tangent, (), functools.partial(torch.empty_like, x)) for x in roots]
         trained = [inputs[place] for place in sorted(recording.trained)]
         found = torch.autograd.grad(roots, trained, tangents, allow_unused=True) if roots else ()
         runner.stamp(None)

@@ -46,7 +46,8 @@ def written_by(node: Node) -> list[Node]:
     if not isinstance(node.target, torch._ops.OpOverload):
         return []
     given, parameters = arguments_of(node), node.target._schema.arguments
-    written = leaves([given.get(p.name) for p in parameters if p.is_write])
+    names = (p.name for p in parameters if p.alias_info and p.alias_info.is_write)
+    written = leaves(list(map(given.get, names)))
     return [*filter(None, written), *updated_statistics(node)]
 
 

@@ -49,6 +49,8 @@ def partition(joint: Joint, recording: Recording) -> Partition:
     inputs = [node for node in placeholders if node.name not in weights]
     constants = placeholders[len(inputs) :]
     _forget_running_statistics(backward)
+    for node in forward:
+        _check_seeds(node)
 
     sizes = _as_literals(nodes, joint.symbols)
     later = set(backward)
@@ -105,6 +107,14 @@ def _forget_running_statistics(backward: Sequence[Node]) -> None:
     for node in backward:
         if node.target is aten.native_batch_norm_backward.default and node.args[7]:
             node.args = (*node.args[:3], None, None, *node.args[5:])
+
+
+def _check_seeds(node: Node) -> None:
+    """torch_npu's attention gives its seed as an int, which tracing takes for a constant."""
+    returns = node.target._schema.returns if isinstance(node.target, torch._ops.OpOverload) else ()
+    gives_numbers = any(isinstance(result.type, torch.IntType) for result in returns)
+    if gives_numbers and graphs.arguments_of(node).get("keep_prob", 1) != 1:
+        raise NotCompiled(f"the backward would not get the dropout seed of {node.target}")
 
 
 def _as_literals(nodes: Sequence[Node], symbols: Sequence[Node]) -> dict[Node, torch.SymInt]:

@@ -18,9 +18,8 @@ from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import checkpoint
 
 from ascir.frontend import dynamo
-from ascir.import_fx import CannotImport
 from ascir.training.graphs import extract
-from ascir.training.recording import NotCompiled, as_a_leaf
+from ascir.training.recording import as_a_leaf, reason_of
 from ascir.training.step import Backend, Run, compile_step
 
 _CHECKPOINT, _FUNCTION = "tag_activation_checkpoint", "autograd_function_apply"
@@ -41,13 +40,15 @@ def needs_gradients(graph: GraphModule) -> bool:
 
 
 def compile_training(graph: GraphModule, inputs: Sequence[Any], backend: Backend) -> Run:
-    if any(_name(node) in (_CHECKPOINT, _FUNCTION) for node in graph.graph.nodes):
-        return _in_pieces(graph, inputs, backend)
     try:
-        return compile_step(graph, inputs, backend)
-    except (NotCompiled, dynamo.NotPlain, CannotImport) as reason:
-        backend.warn(left_to_eager(reason))
+        if any(_name(node) in (_CHECKPOINT, _FUNCTION) for node in graph.graph.nodes):
+            return _in_pieces(graph, inputs, backend)
+        step = compile_step(graph, inputs, backend)
+    except Exception as error:  # Whatever the cause, a program that trains in eager must train.
+        backend.warn(left_to_eager(reason_of(error)))
         return graph.forward
+    backend.announce(step.program)
+    return step.run
 
 
 def left_to_eager(reason: object) -> str:

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import guard_float
 from torch.utils import _pytree as pytree
 
 from ascir.dialects.torch import Fact, facts_of
-from ascir.errors import AscirError
+from ascir.errors import AscirError, first_line
 from ascir.frontend import dynamo, subclasses
 from ascir.frontend.traced import Traced
 from ascir.runtime.memory import storage_key
@@ -28,6 +28,12 @@ _OF_AN_OPERATOR = re.compile("^GeneratedBackwardFor|AutogradOpBackward$")
 
 class NotCompiled(AscirError):
     """Why a graph that needs gradients is left to eager PyTorch."""
+
+
+def reason_of(error: Exception) -> str:
+    if isinstance(error, AscirError):
+        return str(error)
+    return f"compiling it raised {type(error).__name__}: {first_line(error)}"
 
 
 @dataclass(frozen=True)

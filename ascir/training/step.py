@@ -12,21 +12,20 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ascir.compiler.api import example_of
 from ascir.compiler.translation import fused_for_autograd
-from ascir.errors import AscirError, first_line
 from ascir.frontend import dynamo
 from ascir.frontend.traced import Traced
 from ascir.import_fx import import_traced
-from ascir.ir import Refusal, main_function
+from ascir.ir import main_function
 from ascir.ir.function import TRAINED, mark_arguments
 from ascir.report import Report, Saved
 from ascir.rewrite import Options
 from ascir.runtime.memory import has_memory
-from ascir.runtime.output_layouts import with_eager_layouts
+from ascir.runtime.output_layouts import arranged, order_of, with_eager_layouts
 from ascir.runtime.program import CompiledProgram
 from ascir.targets.catalog import Target
 from ascir.training.differentiation import differentiate
 from ascir.training.partition import Partition, partition
-from ascir.training.recording import NotCompiled, Recording, record
+from ascir.training.recording import Recording, reason_of, record
 from ascir.training.replay import Eager, Replay
 from ascir.training.zeros import without_tangents
 
@@ -51,8 +50,7 @@ class Backend:
     floats: dict[str, float]
 
 
-def compile_step(graph: GraphModule, inputs: Sequence[Any], backend: Backend) -> Run:
-    """Raises NotCompiled, or another AscirError that says why."""
+def compile_step(graph: GraphModule, inputs: Sequence[Any], backend: Backend) -> "Step":
     recording = record(graph, inputs, backend.floats)
     traced = recording.traced
     with unset_fake_temporarily():
@@ -60,17 +58,14 @@ def compile_step(graph: GraphModule, inputs: Sequence[Any], backend: Backend) ->
     function = main_function(imported.module)
     mark_arguments(function, [function.args[place] for place in recording.trained], TRAINED)
     fusing = fused_for_autograd(imported.module, target, backend.options, example_of(imported))
-    try:
-        joint = differentiate(function, recording, target)
-    except (RuntimeError, Refusal) as error:
-        raise NotCompiled(f"differentiating it failed with {first_line(error)}") from error
+    joint = differentiate(function, recording, target)
     device, is_cast = traced.device.type, torch.is_autocast_enabled(traced.device.type)
     autocast = torch.get_autocast_dtype(device) if is_cast else None
     eager = Eager(graph.forward, device, autocast, torch.is_grad_enabled())
-    return _Step(partition(joint, recording), recording, fusing, eager, backend).run
+    return Step(partition(joint, recording), recording, fusing, eager, backend)
 
 
-class _Step:
+class Step:
     def __init__(
         self, parts: Partition, recording: Recording, fusing: Report, eager: Eager, backend: Backend
     ) -> None:
@@ -80,10 +75,11 @@ class _Step:
         self._backwards: dict[tuple[bool, ...], CompiledProgram | None] = {}
         self._compiling = threading.Lock()
         self._finish = parts.finish.forward
+        tangents = parts.backward.graph.find_nodes(op="placeholder")[: len(parts.roots)]
+        self.orders = [order_of(node.meta["val"]) or [] for node in tangents]
 
-        program = self._compile(parts.forward, "forward")
+        self.program = program = self._compile(parts.forward, "forward")
         program.report = _with_earlier(program.report, fusing, parts.saved)
-        backend.announce(program)
         # Only what the caller sees needs eager's layout.
         eagers = dynamo.results_of(recording.traced.graph_module)
         examples = [given.example for given in recording.traced.user_inputs]
@@ -123,7 +119,8 @@ class _Step:
             with _disable_current_modes():
                 module = without_tangents(self.parts.backward, is_given)
                 program = self._compile(module, "backward")
-        except AscirError as reason:
+        except Exception as error:  # As for the forward.
+            reason = reason_of(error)
             self.backend.warn(f"ascir leaves a backward to eager PyTorch, unoptimised: {reason}")
             return None
         if estimate := program.report.estimate:  # It starts from fused gradients, not from eager's.
@@ -134,7 +131,7 @@ class _Step:
 
 class _Node(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, step: _Step, others: list[Any], *inputs: Any) -> Any:
+    def forward(ctx: Any, step: Step, others: list[Any], *inputs: Any) -> Any:
         parts = step.parts
         ctx.step, ctx.replay = step, Replay(step.eager, parts, inputs)
         results, count = step.forward(*inputs), len(parts.roots)
@@ -151,7 +148,10 @@ class _Node(torch.autograd.Function):
     def backward(ctx: Any, *tangents: torch.Tensor | None) -> Any:
         step, replay = ctx.step, ctx.replay
         given = [x for x in tangents if x is not None]
-        is_plain = all(has_memory(x) or not x.numel() for x in given)
+        if is_plain := all(has_memory(x) or not x.numel() for x in given):
+            # Tracing dropped each `contiguous` that was idle for the layout that it assumed.
+            pairs = zip(tangents, step.orders, strict=True)
+            given = [arranged(x, order) for x, order in pairs if x is not None]
         given += (
             n if x is None else x for x, n in zip(ctx.saved_tensors, ctx.numbers, strict=True)
         )

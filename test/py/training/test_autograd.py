@@ -62,6 +62,19 @@ def test_gradients_are_eagers(function):
     check(function, trained(3, 4), trained(3, 4))
 
 
+@pytest.mark.parametrize("loss", [torch.sum, lambda y: weighted(y.transpose(1, 2).contiguous())])
+def test_a_gradient_may_arrive_in_any_layout(loss):
+    model = nn.Sequential(nn.GroupNorm(2, 4), nn.Conv1d(4, 4, 1), nn.GroupNorm(2, 4))
+    check(model, trained(2, 4, 6), loss=loss)
+
+
+def test_a_fault_of_the_compiler_leaves_the_backward_to_eager(monkeypatch):
+    monkeypatch.setattr("ascir.training.step.without_tangents", lambda *_: {}["fault"])
+    model, args = mlp(nn.Dropout(0.5)), (trained(5, 8),)
+    with pytest.warns(UserWarning, match="leaves a backward to eager.*KeyError"):
+        assert_agree(step(compiled(model)[0], model, args), step(model, model, args))
+
+
 def test_each_gradient_has_memory_of_its_own():
     def twice(a, b, c, d, x):
         return (a * x).sum() + (b * x).sum() + (c + d).square().sum()
@@ -296,6 +309,19 @@ def test_a_custom_operator_keeps_its_gradient():
     check(lambda x: halved(x.tanh()) * x, trained(4, 4))
 
 
+@torch.library.custom_op("ascir_training::seeded", mutates_args=())
+def seeded(x: torch.Tensor, keep_prob: float) -> tuple[torch.Tensor, int]:
+    return x * keep_prob, 7
+
+
+def remember_the_seed(ctx, inputs, output):
+    ctx.seed = output[1]
+
+
+seeded.register_fake(lambda x, keep_prob: (torch.empty_like(x), 0))
+seeded.register_autograd(lambda ctx, x, _: (x * ctx.seed, None), setup_context=remember_the_seed)
+
+
 @torch.compiler.allow_in_graph
 def hidden_function(x):
     return Reversed.apply(x)
@@ -319,6 +345,7 @@ def clamped_without_gradients(x):
     [
         (lambda x: hidden_function(x) * 2, "ReversedBackward is hidden"),
         (lambda x: hidden_switch(x) * x, "switches gradients off"),
+        (lambda x: seeded(x, 0.5)[0] * 2, "dropout seed"),
         (clamped_without_gradients, "written under no_grad"),
         (lambda x: x.mul_(2).sin(), "writes to an input"),
         (lambda x: (x * 2).unsqueeze_(0).sin(), "changes the shape"),
