@@ -5,7 +5,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from ascir.dialects.registry import operation_class
 from ascir.dialects.torch import Fact, TorchOp, collectives, facts_of, find_schema, is_wait
-from ascir.ir import DType, effects, is_tensor, shapes, sizes, tensor_type
+from ascir.ir import DType, Schema, effects, is_tensor, shapes, sizes, tensor_type
 from ascir.ir.call import tensors_in
 from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.rewrite import Pass, PassContext
@@ -133,13 +133,18 @@ def _fill_by_value(blank: TorchOp, positions: dict[Operation, int]) -> None:
     whole.replace_uses_with_if(filled, lambda use: use.operation in others)
 
 
+def _signature(schema: Schema) -> list[tuple[str, bool]]:
+    return [(p.name, p.type.startswith("Tensor")) for p in schema.parameters]
+
+
 def _pure_form(op: TorchOp) -> str | None:
     schema = op.schema
     if schema.namespace != "aten" or not schema.operator.endswith("_") or len(op.results) != 1:
         return None
     operator = schema.operator.removesuffix("_")
     pure = find_schema(".".join(filter(None, ("aten", operator, schema.overload))))
-    if pure is None or list(pure.defaults) != list(schema.defaults):
+    # `pow.Scalar` has the names of `pow_.Scalar`, with the tensor and the number swapped.
+    if pure is None or _signature(pure) != _signature(schema):
         return None
     facts = facts_of(pure.name)
     if op.key in _FILLING:  # The pure form copies its target, which a blank one can afford.

@@ -49,3 +49,8 @@ def test_a_factor_whose_dynamic_size_comes_to_one(backend):
     x, y = torch.tensor([[3.0, 5.0]] * 2, dtype=torch.bfloat16), torch.full((2, 1), 257).int()
     compiled = backend.check(function, x, y, dynamic=batched(x, y), exact=True)
     backend.compare(compiled, function, x[:1], y[:1], exact=True)
+
+
+@pytest.mark.parametrize("name", ["pow_", "float_power_"])
+def test_a_power_in_place_keeps_its_base_and_its_exponent(backend, name):
+    backend.check(lambda x: getattr(x.abs(), name)(2.5) + 1, torch.randn(3, 4).double())
