@@ -3,6 +3,7 @@
 from typing import Any
 
 from ascir.dialects.torch import build
+from ascir.dialects.torch.facts import Fact, facts_of
 from ascir.ir import (
     Device,
     DType,
@@ -248,6 +249,10 @@ def covering_writes(node: Node) -> Term | None:
             [pieces[piece] for piece in ordered],
             shapes.covers(ordered, base.shape[axis]),
         )
+        if order and node.is_differentiated:
+            maker = base.producer.key if base.producer else ""
+            is_blank = maker == "aten.full" or Fact.BLANK in facts_of(maker)
+            require(is_blank, "what is overwritten has zeros for a gradient")
         if order == "in a row" or (order and len(parts) == 1):
             return build.cat(parts, axis)
         if order == "in turn":

@@ -50,6 +50,7 @@ def counted(x, y):
         without_gradients,
         written_in_place,
         counted,
+        lambda x, y: (x * 2).slice_scatter(y),
         lambda x, y: (x * 2, y.detach()),
         lambda x, y: x.view(-1) + y.reshape(-1),
         lambda x, y: (x * torch.tensor([1.0, 2, 3, 4]) * y, x.sum()),
