@@ -1,7 +1,7 @@
 """What several rules need to ask of a value."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Size, Term, map_leaves
@@ -15,6 +15,8 @@ COPIES = ("aten.clone", "aten.contiguous")
 
 RECOGNISE, COMBINE, GATE, LEFTOVERS, GROUP = range(10, 60, 10)
 """The stages of the built-in patterns. Each builds on what the earlier ones made."""
+
+Member = TypeVar("Member")
 
 
 def fused(root: Node, call: Call, note: str = "") -> Plan:
@@ -87,6 +89,19 @@ def behind_reshapes(x: Value) -> Value:
     while source := operand_of(x, "aten.reshape"):
         x = source
     return x
+
+
+def independent_before(
+    root: Node, look_back: int, as_member: Callable[[Node], Member | None]
+) -> Iterator[Member]:
+    """Earlier members of the root's group, latest first. None is needed for a later one."""
+    needed = set(root.operands)
+    for node in root.preceding(look_back):
+        if needed.isdisjoint(node.results):
+            if (member := as_member(node)) is None:
+                continue
+            yield member
+        needed.update(node.operands)
 
 
 def is_quantised(x: Value, steps: int = 8) -> bool:

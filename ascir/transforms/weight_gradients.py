@@ -4,7 +4,7 @@ Each is `left^T @ right`, and the vendor's operator takes no transposed left fac
 are copied side by side and transposed once. A bias's gradient is a product with ones.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from ascir.rewrite.costs import bytes_of, cost_of_node
 from ascir.targets.inventory import Quality
 from ascir.targets.work import GROUPING_LOSS
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul, evenly
-from ascir.transforms.helpers import operand_of
+from ascir.transforms.helpers import independent_before, operand_of
 
 _LOOK_BACK = 2000
 _MOST = 6 * FuseGroupedMatmul.max_groups
@@ -62,17 +62,6 @@ def _small_gradient(node: Node) -> _Gradient | None:
     return _Gradient(node, left, right) if loss < speeds.call(0).us else None
 
 
-def _independent(last: _Gradient) -> Iterator[_Gradient]:
-    """Earlier gradients like the last, of which none is needed for a later one."""
-    needed = set(last.node.operands)
-    for node in last.node.preceding(_LOOK_BACK):
-        if needed.isdisjoint(node.results):
-            if (found := _small_gradient(node)) is None or found.kind != last.kind:
-                continue
-            yield found
-        needed.update(node.operands)
-
-
 def _calls(members: Sequence[_Gradient]) -> list[Call]:
     (rows, _), dtype = members[0].left.shape, members[0].left.dtype
     lefts = dict.fromkeys(member.left for member in members if member.right)
@@ -98,7 +87,12 @@ def weight_gradients(root: Node) -> Plan | None:
         return None
     if not root.implementations(_calls([last])[0]).of_quality(Quality.VENDOR):
         return None
-    members = [last, *islice(_independent(last), _MOST - 1)][::-1]
+
+    def alike(node: Node) -> _Gradient | None:
+        found = _small_gradient(node)
+        return found if found is not None and found.kind == last.kind else None
+
+    members = [last, *islice(independent_before(root, _LOOK_BACK, alike), _MOST - 1)][::-1]
     if len(members) < FuseGroupedMatmul.min_groups:
         return None
     calls = _calls(members)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import islice
 
 from ascir.dialects.npu.matmul import GroupedMatmulOp
@@ -11,7 +10,7 @@ from ascir.ir import Call, layouts, require, sizes
 from ascir.rewrite import Node, Plan, planned_launches, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
-from ascir.transforms.helpers import GROUP
+from ascir.transforms.helpers import GROUP, independent_before
 from ascir.transforms.products import PRODUCTS, Product, is_launch_bound, product_of
 
 _LOOK_BACK = 400
@@ -26,17 +25,6 @@ def _small_product(node: Node) -> Product | None:
     return product_of(node)
 
 
-def _independent(root: Node, last: Product) -> Iterator[Product]:
-    """Earlier products like the last, of which none is needed for a later one."""
-    needed = set(root.operands)
-    for node in root.preceding(_LOOK_BACK):
-        if needed.isdisjoint(node.results):
-            if (product := _small_product(node)) is None or _kind(product) != _kind(last):
-                continue
-            yield product
-        needed.update(node.operands)
-
-
 def _kind(product: Product) -> tuple[object, ...]:
     return product.weight.dtype, product.bias is None, layouts.is_transposed(product.weight)
 
@@ -47,6 +35,10 @@ def independent_matmuls(root: Node) -> Plan | None:
     if (last := _small_product(root)) is None:
         return None
 
+    def alike(node: Node) -> Product | None:
+        product = _small_product(node)
+        return product if product is not None and _kind(product) == _kind(last) else None
+
     def grouped(members: list[Product]) -> Call:
         inputs = (
             build.reshape(p.x, (sizes.product(p.x.shape[:-1]), p.x.shape[-1])) for p in members
@@ -56,7 +48,8 @@ def independent_matmuls(root: Node) -> Plan | None:
 
     if not root.implementations(grouped([last])).of_quality(Quality.VENDOR):
         return None
-    members = [last, *islice(_independent(root, last), FuseGroupedMatmul.max_groups - 1)][::-1]
+    earlier = independent_before(root, _LOOK_BACK, alike)
+    members = [last, *islice(earlier, FuseGroupedMatmul.max_groups - 1)][::-1]
     if len(members) < FuseGroupedMatmul.min_groups:
         members = [product for product in members if product.x is last.x]
     if len(members) < 2:
