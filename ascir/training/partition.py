@@ -98,7 +98,8 @@ def _place_of(root: Node, results: Sequence[Any], recording: Recording) -> tuple
 
 
 def _held_bytes(recording: Recording, inputs: Sequence[Node]) -> int:
-    loose = (x for n, x in enumerate(inputs) if n not in recording.saved_inputs | recording.kept)
+    counted = recording.saved_inputs | recording.kept
+    loose = (x for n, x in enumerate(inputs) if n not in counted)
     return sum(storage_bytes(node.meta["val"] for node in loose).values())
 
 

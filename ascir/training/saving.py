@@ -110,8 +110,10 @@ class Saving:
         """Gives up the largest values that follow cheaply from the rest, until it is within."""
         excess = self.bytes - budget
         for node in sorted(self.saved, key=self.bytes_of, reverse=True):
-            same = _from_the_sum(node) if excess > 0 else node
-            if excess > 0 and (steps := self._steps_to(same, _DEEPEST)):
+            if excess <= 0:
+                break
+            same = _from_the_sum(node)
+            if steps := self._steps_to(same, _DEEPEST):
                 self.standing_for |= {node: same} if same is not node else {}
                 excess -= self.bytes_of(node)
                 del self.saved[node]
