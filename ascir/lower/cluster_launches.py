@@ -15,7 +15,7 @@ class ClusterLaunches(Pass):
     """Move operations on inputs earlier, and those that only make results later.
 
     A step casts or joins its weights anew, and casts or sums their gradients, all through the
-    graph. Together they can share launches, and they no longer stand inside a chain.
+    graph. Together they can share launches, and they break no chain.
     """
 
     name = "cluster-launches"
