@@ -7,11 +7,11 @@ from typing import Any
 
 from ascir.dialects.npu.experts import SigmoidGateOp, SoftmaxGateOp
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, Refusal, require
+from ascir.ir import Call, DType, Refusal, require, required
 from ascir.rewrite import Node, Plan, Value, rule
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.targets.inventory import Quality
-from ascir.transforms.helpers import RECOGNISE, behind_reshapes, operand_of
+from ascir.transforms.helpers import RECOGNISE, behind_reshapes, operand_of, per_channel
 
 _ARITHMETIC = ("aten.add.Tensor", "aten.mul.Tensor", "aten.div.Tensor", "aten._to_copy")
 _LOOP = (
@@ -109,6 +109,8 @@ def _sigmoid(top: Node) -> tuple[Call, Value] | None:
         require(
             first is scores and isinstance(bias, Value) and alpha == 1, "it chooses by other scores"
         )
+        require(choice.type == scores.type, "the bias widens the scores")
+        bias = bias and per_channel(build.cast(bias, scores.dtype), scores.shape[1])
     share = next((n for n in weights.users if n.key == "aten.div.Tensor"), None)
     require(share and share.arg("self") is weights, "the vendor's sigmoid gate always renormalises")
     assert share is not None
@@ -137,9 +139,10 @@ def expert_gate(root: Node) -> Plan | None:
         uses = {node.key.split(".")[1] for node in _readers(ids)}
         require(not (is_gate and uses & {"one_hot", "eq"}), _LOOP)
         return None
-    if root.target.device != "npu" or (found := _softmax(root) or _sigmoid(root)) is None:
+    if root.target.device != "npu":
         return None
-    call, weights = found
+    reason = "the vendor's gates choose by a softmax alone, or by a sigmoid and a bias"
+    call, weights = required(_softmax(root) or _sigmoid(root), reason)
     others = [
         node for node in ids.users if node.key != "aten.gather" or call.key != SigmoidGateOp.name
     ]

@@ -56,6 +56,36 @@ def test_a_mixture_is_the_vendors_operators(ascend, family, form):
     assert compiled(ascend.place(tokens(0))).shape == (0, 3, 64)
 
 
+class Gated(torch.nn.Module):
+    def __init__(self, squash, bias):
+        super().__init__()
+        self.block, self.squash = mixture("Mixtral", "grouped_mm"), squash
+        self.register_buffer("bias", bias)
+
+    def forward(self, x):
+        scores = self.squash(F.linear(x := x.flatten(0, 1), self.block.gate.weight).float())
+        ids = (scores + self.bias).topk(2).indices
+        weights = scores.gather(1, ids)
+        return self.block.experts(x, ids, weights / weights.sum(-1, keepdim=True))
+
+
+@pytest.mark.parametrize(
+    ("squash", "shape", "dtype", "reason"),
+    [
+        (torch.sigmoid, (8,), torch.bfloat16, None),
+        (torch.sigmoid, (1, 8), torch.float32, None),
+        (torch.sigmoid, (8,), torch.float64, "the bias widens the scores"),
+        (torch.sigmoid, (15, 1), torch.float32, "the bias is not [experts]"),
+        (torch.exp, (8,), torch.float32, "the vendor's gates choose by"),
+    ],
+)
+def test_a_gate_with_a_bias_fuses_or_says_why_not(ascend, squash, shape, dtype, reason):
+    applied = {"experts": 1, "expert_gate": int(reason is None)}
+    block = Gated(squash, torch.rand(shape).to(dtype) / 4)
+    compiled = ascend.check(block, tokens(), applied=applied)
+    assert reason is None or reason in refusals(compiled, "expert_gate")[0]
+
+
 def test_the_count_does_not_depend_on_the_experts(ascend):
     programs = (export(mixture("Qwen3Moe", "grouped_mm", num_experts=n), tokens()) for n in (4, 64))
     assert len({ascend.compile(program).report.launches_after for program in programs}) == 1
