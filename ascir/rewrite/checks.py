@@ -7,7 +7,8 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from ascir.analysis.storage import Storage
 from ascir.dialects.torch import collectives, is_wait
 from ascir.ir import Refusal, effects, require
-from ascir.ir.call import CallOp, literal_attribute
+from ascir.ir.call import CallOp, leaves, literal_attribute
+from ascir.ir.literals import SLOT
 from ascir.ir.terms import Call, Result, Term
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
@@ -106,7 +107,8 @@ def _check_arguments(graph: Graph, op: Operation) -> None:
     for name in op.properties:
         if name not in graph.mentions.get(op, ()):
             value = literal_attribute(op.properties, name)
-            raise Refusal(f"{op.key} has {name}={value}, which the rule does not account for")
+            has = f"the operand '{name}'" if SLOT in leaves((value,)) else f"{name}={value}"
+            raise Refusal(f"{op.key} has {has}, which the rule does not account for")
 
 
 def _check_intermediates(

@@ -13,6 +13,7 @@ from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Refusal, Shape, Term, require, shapes, sizes
 from ascir.ir.terms import Result
 from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, launches_of, rule
+from ascir.rewrite.costs import bytes_of
 from ascir.targets.inventory import Quality
 from ascir.transforms.attention_masks import OPEN, Mask, additive, enclosing_band, mask_or_bias
 from ascir.transforms.helpers import COPIES, viewed, viewed_alike
@@ -38,7 +39,7 @@ def _with_heads(x: Term, rank: int, grouped: bool) -> Term:
     return build.reshape(x, (1,) * (4 - len(shape)) + shape)
 
 
-def _before_repeat(x: Term) -> Term:
+def before_repeat(x: Term) -> Term:
     """The tensor with each head once, if this one repeats each several times in a row."""
     value, order = x, tuple(range(x.rank))
     while isinstance(value, Value) and (step := value.made_by("aten.permute", *COPIES)):
@@ -61,7 +62,7 @@ def _before_repeat(x: Term) -> Term:
 
 
 def _each_head_once(k: Term, v: Term) -> tuple[Term, Term]:
-    keys, values = map(_before_repeat, (k, v))
+    keys, values = map(before_repeat, (k, v))
     return (keys, values) if keys.shape[1] == values.shape[1] else (k, v)
 
 
@@ -74,7 +75,7 @@ def _as_projected(x: Term, takes_a_factor: bool = False) -> tuple[Term, float]:
                 break
             views.append(view)
         elif (view := source.made_by("aten.mul.Tensor")) and takes_a_factor:
-            other, scaled = view.arg("other"), view.operands[0]
+            scaled, other = view.args("self", "other")
             if type(other) is not float or not 0 < other <= 1 or scaled.type != source.type:
                 break
             factor, is_changed = factor * other, True
@@ -86,9 +87,21 @@ def _as_projected(x: Term, takes_a_factor: bool = False) -> tuple[Term, float]:
     return (viewed_alike(source, views), factor) if is_changed else (x, 1.0)
 
 
+def _scaled_ahead(root: Node, q: Term, k: Term, scale: float) -> tuple[Term, Term]:
+    """The vendor adds a bias before it scales, so the smaller operand takes the scale."""
+    require(not root.is_differentiated, "it has a bias, and so is left to torch's own gradient")
+    reason = f"it has a bias, so its scale of {scale:.3g} would have to go into the query or key"
+    require(abs(scale) <= 1, f"{reason}, which could overflow")
+    is_exact = not q.dtype.is_half or abs(math.frexp(scale)[0]) == 0.5
+    require(is_exact or root.fast_math, f"{reason} and be rounded there, which takes fast_math")
+    if bytes_of(k) < bytes_of(q):
+        return q, build.aten("mul.Tensor", k, scale)
+    return build.aten("mul.Tensor", q, scale), k
+
+
 def _remaining_costs(root: Node, k: Term, v: Term, dense: Term | None, band: Band) -> list[Miss]:
     reasons = []
-    if any(_before_repeat(x) is not x for x in (k, v)):
+    if any(before_repeat(x) is not x for x in (k, v)):
         reasons.append("the heads of K or V are copied, since the other's are not repeated alike")
     if dense is not None and band == OPEN and of_rank_4(dense).shape[2] != 1:
         reasons.append("the mask is not proved causal or banded, so no block is skipped")
@@ -172,6 +185,8 @@ def attend(
         (k, v), grouped = _each_head_once(k, v), True
     q, factor = _as_projected(q, takes_a_factor=not (mask and mask.bias))
     k, v, scale = _as_projected(k)[0], _as_projected(v)[0], scale * factor
+    if mask and mask.bias and scale != 1 and root.target.series:
+        (q, k), scale = _scaled_ahead(root, q, k, scale), 1.0
     q, k, v = (_with_heads(x, result.rank, grouped) for x in (q, k, v))
     require(grouped or k.shape[1] in (1, q.shape[1]), "the heads differ without enable_gqa")
     given = (mask.keep, mask.bias) if mask else (None, None)
@@ -251,5 +266,5 @@ def attention(node: Node) -> Plan | None:
     if scale is None:
         require(isinstance(q.shape[-1], int) and q.shape[-1], "the default scale is no constant")
         scale = 1 / math.sqrt(q.shape[-1])
-    mask = given and (Mask(given) if given.dtype is DType.bool else mask_or_bias(given, scale))
+    mask = given and (Mask(given) if given.dtype is DType.bool else mask_or_bias(given))
     return attend(node, q, k, v, mask, scale, causal=causal, grouped=grouped, idle=0)

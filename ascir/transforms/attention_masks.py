@@ -65,14 +65,13 @@ def additive(bias: Value) -> Mask:
     raise Refusal("the mask is additive, and not proved to be only 0 or -inf")
 
 
-def mask_or_bias(bias: Value, scale: float) -> Mask:
+def mask_or_bias(bias: Value) -> Mask:
     """Any other bias is split: its -inf drop their keys, and the rest is added."""
     try:
         return replace(additive(bias), given=bias)
-    except Refusal as refusal:
-        require(scale == 1, f"{refusal}; as a bias the vendor would scale it by {scale:.3g}")
-    keep = build.aten("ne.Scalar", bias, -math.inf, gives=DType.bool)
-    return Mask(keep, bias=build.where(keep, bias, 0.0, bias.dtype))
+    except Refusal:
+        keep = build.aten("ne.Scalar", bias, -math.inf, gives=DType.bool)
+        return Mask(keep, bias=build.where(keep, bias, 0.0, bias.dtype))
 
 
 def enclosing_band(keep: Term, scores: Shape, bounds: Bounds, depth: int = _DEEPEST) -> Band:

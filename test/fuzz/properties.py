@@ -168,6 +168,8 @@ def check(program, tally=None):
         compiled = _loaded(import_traced(traced), target)
     tally.fired.update(rule for rule, count in compiled.report.applied.items() if count)
     tally.refused.update({remark.rule for remark in compiled.report.remarks if not remark.applied})
+    # A rule that looks at one argument of a call, and not at its operands, refuses itself.
+    assert not [x for x in compiled.report.remarks if "has the operand '" in x.message]
 
     for call in (Call(), *_later_calls(program, exported and program.tracer == "symbolic")):
         try:

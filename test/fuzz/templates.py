@@ -262,7 +262,7 @@ def _additive(g, scores, dtype):
 def attention(g):
     q, k, v, scores = _heads(g, dtype := g.floats(), g.pick(1, 2))
     options = g.pick("", "", ", scale=0.3", ", scale=1.0")
-    q = g.let(g.pick("{} * 0.25", "{}.contiguous()").format(q)) if g.chance(15) else q
+    q = g.let(g.pick("{} * 0.25", "{}.contiguous()", "{0} * {0}").format(q)) if g.chance(15) else q
     if g.shape(q)[:-2] != g.shape(k)[:-2]:
         if g.pick(True, False):
             options += ", enable_gqa=True"
@@ -278,7 +278,16 @@ def attention(g):
 def decompose(g):
     q, k, v, scores = _heads(g, dtype := g.floats())
     bias = g.tensor(g.pick(scores, scores[-2:]), dtype)
-    return g.let(f"F.scaled_dot_product_attention({q}, {k}, {v}, {bias})")
+    return g.let(f"F.scaled_dot_product_attention({q}, {k}, {v}, {bias}, scale=1.5)")
+
+
+@template
+def repeated_heads(g):
+    batch, heads, queries, keys = g.pick(2, 1, "n"), g.pick(2, 1, 3), g.pick(1, 3), g.pick(4, 1, 5)
+    left = g.tensor((batch, 2 * heads, queries, keys), dtype := g.floats())
+    turn = g.pick("", ".transpose(2, 3)")
+    once = g.tensor((batch, heads, *((3, keys) if turn else (keys, 3))), dtype)
+    return g.let(f"{left} @ {g.let(f'{once}.repeat_interleave(2, 1)')}{turn}")
 
 
 @template

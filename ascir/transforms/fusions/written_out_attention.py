@@ -86,13 +86,14 @@ def written_out_attention(
         raise Refusal(f"the scores take more than a scale and a mask: {', '.join(steps)}")
     require(min(q.rank, keys.rank, v.rank) >= 2, "an operand is a vector")
     require(axis == softmax.result.rank - 1, "the softmax is not over the keys")
-    (q, query_scale), (keys, key_scale) = _unscaled(q), _unscaled(keys)
-    scale *= query_scale * key_scale
     mask = None
     if selection is not None:
         mask = attention_masks.filled(keep or drop, drop is not None, fill)
     elif bias is not None:
-        mask = attention_masks.mask_or_bias(bias, scale)
+        mask = attention_masks.mask_or_bias(bias)
+    if not (mask and mask.bias):  # Under a bias, the operands are where the scale belongs.
+        (q, query_scale), (keys, key_scale) = _unscaled(q), _unscaled(keys)
+        scale *= query_scale * key_scale
     dtypes = {q.dtype, keys.dtype, v.dtype, root.result.dtype}
     dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
     require(all(z.dtype.size <= 4 for z in (q, keys, v, root.result)), "it is in double precision")

@@ -60,6 +60,11 @@ def swallows_a_shared_value(node):
     return build.aten("sin", operands(node)[0].producer.arg("self"))
 
 
+def forgets_an_operand(node):
+    node.arg("alpha")
+    return build.aten("sin", node.arg("other"))
+
+
 def returns_an_input(node):
     return operands(node)[1]
 
@@ -80,6 +85,7 @@ def moves_a_value_past_its_user(node):
     [
         (gives_up_halfway, "it changed its mind"),
         (forgets_alpha, "aten.add.Tensor has alpha=3, which the rule does not account for"),
+        (forgets_an_operand, "aten.add.Tensor has the operand 'self', which the rule does not"),
         (changes_the_type, "the replacement has type !torch.tensor<[batch, 4], f16>"),
         (swallows_a_shared_value, "aten.exp has another user, aten.cos"),
         (returns_an_input, "the result would share storage differently"),

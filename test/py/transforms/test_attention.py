@@ -39,12 +39,15 @@ FUSED = {
     "padding mask": lambda: (sdpa(), [*qkv(), mask_of(2, 1, 1, 7)]),
     "head mask": lambda: (sdpa(), [*qkv(), mask_of(4, 5, 7)]),
     "decode": lambda: (sdpa(enable_gqa=True), [*qkv(1, key_heads=2), mask_of(2, 1, 1, 7)]),
+    "additive mask": lambda: (sdpa(), [*qkv(), mask_of(5, 7).half().log()]),
+    "query with a gain": lambda: (lambda q, k, v: sdpa()(q * k[:, :, :1], k, v), qkv()),
+    "query times 3": lambda: (lambda q, k, v: sdpa()(q * 3, k, v), qkv()),
     "rank 2": lambda: (sdpa(), [x[0, 0] for x in qkv()]),
     "rank 3": lambda: (sdpa(), [*(x[0] for x in qkv()), mask_of(4, 5, 7)]),
     "rank 3 gqa": lambda: (sdpa(enable_gqa=True), [x[0] for x in qkv(key_heads=2)]),
 }
 UNFUSED = {
-    "additive mask": lambda: (sdpa(), [*qkv(), mask_of(5, 7).half().log()]),
+    "bias, rounded scale": lambda: (sdpa(scale=0.3), [*qkv(), mask_of(5, 7).half().log()]),
     "broadcast batch": lambda: (sdpa(), [qkv()[0], *qkv(batch=1)[1:]]),
     "other value depth": lambda: (sdpa(), [*qkv()[:2], qkv(depth=24)[2]]),
     "rank 5": lambda: (sdpa(is_causal=True), [x.unflatten(1, (2, 2)) for x in qkv()]),
@@ -161,3 +164,41 @@ def test_values_may_be_shallower_than_keys(ascend, queries):
     q, k, v = (torch.randn(2, 4, *sizes).half() for sizes in ((queries, 48), (16, 48), (16, 32)))
     attend = torch.nn.functional.scaled_dot_product_attention
     ascend.check(attend, q, k, v, applied={"attention": 1})
+
+
+def capped(repeat):
+    def attend(q, k, v):
+        scores = (q @ repeat(k).mT / 20).tanh() * 5
+        return scores.softmax(-1) @ repeat(v)
+
+    return attend
+
+
+REPEATS = {
+    "interleaved": lambda x: x.repeat_interleave(2, 1),
+    "expanded": lambda x: x[:, :, None].expand(-1, -1, 2, -1, -1).flatten(1, 2),
+    "by token": lambda x: x.transpose(1, 2).repeat_interleave(2, 2).transpose(1, 2),
+}
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+@pytest.mark.parametrize("repeat", REPEATS)
+def test_written_out_products_read_repeated_heads_once(backend, repeat, queries):
+    given = qkv(queries, key_heads=2, dtype=torch.float32)
+    function, dynamic = capped(REPEATS[repeat]), ({0: BATCH},) * 3
+    compiled = backend.check(function, *given, dynamic=dynamic, applied={"repeated_heads": 2})
+    backend.compare(compiled, function, *qkv(queries, key_heads=2, batch=3, dtype=torch.float32))
+
+
+@pytest.mark.parametrize(
+    "repeat",
+    [
+        lambda x: x.repeat(1, 2, 1, 1),
+        lambda x: x[:, None].expand(-1, 2, -1, -1, -1).flatten(1, 2),
+        lambda x: x[:1].repeat_interleave(2, 1),
+    ],
+    ids=["tiled", "tiled by expand", "one batch for all"],
+)
+def test_heads_that_are_repeated_otherwise_stay(backend, repeat):
+    given = qkv(key_heads=2, dtype=torch.float32)
+    backend.check(capped(repeat), *given, applied={"repeated_heads": 0})

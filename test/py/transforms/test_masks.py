@@ -139,9 +139,41 @@ def test_a_bias_becomes_pse_with_its_infinities_as_a_mask(ascend, shape):
     assert "pse=" in ascend.check(biased, *operands(), bias, applied={"attention": 1}).source
 
 
-def test_a_bias_that_would_be_scaled_says_so(ascend):
-    compiled = ascend.check(F.scaled_dot_product_attention, *operands(), torch.randn(7, 7))
-    assert "would scale it by 0.25" in refusals(compiled, "attention")[0]
+def with_a_bias(scale):
+    return lambda q, k, v, bias: F.scaled_dot_product_attention(q, k, v, bias, scale=scale)
+
+
+@pytest.mark.parametrize("keys", [3, 12])
+@pytest.mark.parametrize(
+    ("dtype", "scale", "fast_math"),
+    [
+        (torch.float32, 0.3, False),
+        (torch.float16, None, False),
+        (torch.bfloat16, -0.125, False),
+        (torch.bfloat16, 0.3, True),
+    ],
+)
+def test_under_a_bias_the_scale_goes_into_an_operand(ascend, keys, dtype, scale, fast_math):
+    q, k, v = (torch.randn(2, 4, length, 16).to(dtype) for length in (7, keys, keys))
+    bias = torch.randn(7, keys).to(dtype)
+    bias[0], bias[1, 0], bias[2, 1] = -math.inf, -math.inf, torch.finfo(dtype).min
+    options = {"applied": {"attention": 1}, "fast_math": fast_math}
+    assert "pse=" in ascend.check(with_a_bias(scale), q, k, v, bias, **options).source
+
+
+@pytest.mark.parametrize(("scale", "reason"), [(0.3, "takes fast_math"), (2.0, "could overflow")])
+def test_a_scale_that_an_operand_cannot_take_says_so(ascend, scale, reason):
+    given = (x.half() for x in (*operands(), torch.randn(7, 7)))
+    compiled = ascend.check(with_a_bias(scale), *given, applied={"attention": 0})
+    assert reason in refusals(compiled, "attention")[0]
+
+
+def test_a_query_that_the_model_scales_keeps_its_scale_under_a_bias(ascend):
+    def windowed(q, k, v, bias):
+        return ((q * 0.3) @ k.mT + bias).softmax(-1) @ v
+
+    given = (x.bfloat16() for x in (*operands(), torch.randn(4, 7, 7)))
+    assert "pse=" in ascend.check(windowed, *given, applied={"written_out_attention": 1}).source
 
 
 @pytest.mark.parametrize("axis", [1, 2])

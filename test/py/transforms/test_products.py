@@ -102,13 +102,14 @@ PROVED = {
     "gqa": lambda q, k, v, m: attend(
         torch.where(m, q @ repeated(k[:, :2]).mT, LOWEST), v[:, :2].repeat_interleave(2, 1)
     ),
+    "a bias": lambda q, k, v, m: attend(q @ k.mT / 3 + m * 0.5, v),
     "additive sdpa": lambda q, k, v, m: F.scaled_dot_product_attention(
         q, k, v, torch.where(m, 0.0, -torch.inf)
     ),
 }
 UNPROVED = {
     "mild fill": lambda q, k, v, m: attend((q @ k.mT).masked_fill(~m, -5), v),
-    "a bias": lambda q, k, v, m: attend(q @ k.mT / 3 + m * 0.5, v),
+    "a bias, scaled up": lambda q, k, v, m: attend(q @ k.mT * 1.5 + m * 0.5, v),
     "over queries": lambda q, k, v, m: (q @ k.mT).softmax(-2) @ v,
 }
 

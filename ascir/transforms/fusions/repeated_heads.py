@@ -1,0 +1,23 @@
+"""Grouped heads in attention that stays written out, as under a soft cap or with sinks."""
+
+from ascir.dialects.torch import build
+from ascir.ir import sizes
+from ascir.rewrite import Node, Plan, rule
+from ascir.transforms.attention import before_repeat
+from ascir.transforms.helpers import LEFTOVERS
+
+
+@rule("aten.matmul", stage=LEFTOVERS)
+def repeated_heads(root: Node) -> Plan | None:
+    """A product with repeated heads of keys or values reads each once, for all of its queries."""
+    left, repeated = root.args("self", "other")
+    if not left.rank == repeated.rank == 4 or left.shape[:2] != repeated.shape[:2]:
+        return None
+    if (once := before_repeat(repeated)) is repeated:
+        return None
+    batch, heads, length, depth = left.shape
+    if (times := sizes.exact_quotient(heads, once.shape[1])) is None:
+        return None
+    by_group = build.reshape(left, (batch, once.shape[1], sizes.product((times, length)), depth))
+    result = build.reshape(build.matmul(by_group, once), root.result.shape)
+    return Plan({root.result: result}, [f"each head serves {times} without a copy"])
