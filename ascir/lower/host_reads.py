@@ -38,7 +38,7 @@ from ascir.report import Remark
 from ascir.rewrite import Pass, PassContext, Value, current_graphs
 from ascir.rewrite.commit import build_before
 from ascir.rewrite.graph import Graph
-from ascir.targets.ascend.attention import FUSED_INFER_ATTENTION_SCORE
+from ascir.targets.ascend.attention_inference import FUSED_INFER_ATTENTION_SCORE
 
 _VENDOR = f"torch.npu.{FUSED_INFER_ATTENTION_SCORE.name}"
 _LIBRARY = "aten.scaled_dot_product_attention"

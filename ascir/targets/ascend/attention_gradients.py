@@ -5,7 +5,8 @@ from typing import Any
 
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, ObjectType, TensorType, Term, require
-from ascir.targets.ascend.attention import Fusion, attending_us
+from ascir.targets.ascend.attention import Fusion
+from ascir.targets.ascend.attention_operands import attending_us
 from ascir.targets.inventory import Quality, Query, implementation
 
 FUSION_ATTENTION_GRAD = VendorOperator(

@@ -1,0 +1,221 @@
+"""`npu.attention` and `npu.paged_attention` by the operators that are for inference only."""
+
+from typing import Any
+
+from ascir.dialects.npu.attention import of_rank_4
+from ascir.dialects.npu.host import checked_index
+from ascir.dialects.torch import VendorOperator, build
+from ascir.ir import DType, Size, TensorType, Term, require, sizes
+from ascir.targets.ascend.attention_operands import (
+    BNSD,
+    BSND,
+    CAUSAL_MASK_SIZE,
+    CORRECT_MASKED_ROWS,
+    TOP_LEFT_CAUSAL,
+    above_diagonal,
+    attending_us,
+    dropped_keys,
+    fewest_copies,
+    keeps_a_key,
+    mask_to_zero,
+    static_heads,
+    with_shallow_values,
+)
+from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
+from ascir.targets.inventory import Quality, Query, implementation
+
+_UNLIMITED = 2147483647
+
+FUSED_INFER_ATTENTION_SCORE = VendorOperator(
+    "npu::npu_fused_infer_attention_score(Tensor query, Tensor key, Tensor value, *, "
+    "Tensor? pse_shift=None, Tensor? atten_mask=None, SymInt[]? actual_seq_lengths=None, "
+    "SymInt[]? actual_seq_lengths_kv=None, Tensor? dequant_scale1=None, "
+    "Tensor? quant_scale1=None, Tensor? dequant_scale2=None, Tensor? quant_scale2=None, "
+    "Tensor? quant_offset2=None, Tensor? antiquant_scale=None, Tensor? antiquant_offset=None, "
+    "Tensor? key_antiquant_scale=None, Tensor? key_antiquant_offset=None, "
+    "Tensor? value_antiquant_scale=None, Tensor? value_antiquant_offset=None, "
+    "Tensor? block_table=None, Tensor? query_padding_size=None, Tensor? kv_padding_size=None, "
+    "Tensor? key_shared_prefix=None, Tensor? value_shared_prefix=None, "
+    "SymInt[]? actual_shared_prefix_len=None, Tensor? query_rope=None, Tensor? key_rope=None, "
+    "Tensor? key_rope_antiquant_scale=None, int num_heads=1, float scale=1., "
+    'int pre_tokens=2147483647, int next_tokens=2147483647, str input_layout="BSH", '
+    "int num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0, "
+    "int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, "
+    "bool softmax_lse_flag=False) -> (Tensor, Tensor)",
+    profile_types="FusedInferAttentionScore",
+    computing_us=attending_us,
+)
+PROMPT_FLASH_ATTENTION = VendorOperator(
+    "npu::npu_prompt_flash_attention(Tensor query, Tensor key, Tensor value, *, "
+    "Tensor? padding_mask=None, Tensor? atten_mask=None, Tensor? pse_shift=None, "
+    "int[]? actual_seq_lengths=None, Tensor? deq_scale1=None, Tensor? quant_scale1=None, "
+    "Tensor? deq_scale2=None, Tensor? quant_scale2=None, Tensor? quant_offset2=None, "
+    "int num_heads=1, float scale_value=1., int pre_tokens=2147483647, int next_tokens=0, "
+    'str input_layout="BSH", int num_key_value_heads=0, int[]? actual_seq_lengths_kv=None, '
+    "int sparse_mode=0) -> Tensor",
+    profile_types="PromptFlashAttention",
+    computing_us=attending_us,
+)
+
+
+def _require_plain_mask(query: Query) -> None:
+    given = query.arguments
+    require(given["bias"] is None, "whether it scales a bias is not documented")
+    is_banded = (given["before"], given["after"]) != (None, None)
+    require(given["mask"] or not is_banded, "it is used for no band")
+
+
+def _inference_heads(q: Term, k: Term, v: Term, mask: Term | None) -> dict[str, int]:
+    heads, key_heads, depth = static_heads(q, k, v, max_depth=512)
+    require(depth % 16 == 0, f"the depth, {depth}, is not a multiple of 16")
+    require(heads // key_heads <= 64, "a key head serves more than 64 query heads")
+    require(heads * depth < 65535, "the heads are too wide in all")
+    require(mask is None or of_rank_4(mask).shape[1] == 1, "the mask differs between heads")
+    return {"num_heads": heads, "num_key_value_heads": 0 if key_heads == heads else key_heads}
+
+
+def _for_masked_rows(query: Query, q: Term) -> Size:
+    """The kernel for a single query does not have this mode."""
+    if query.bounds.at_most(2, q.shape[2]):
+        return CORRECT_MASKED_ROWS
+    return CORRECT_MASKED_ROWS * sizes.apply("min", q.shape[2] - 1, 1)
+
+
+def _is_decoding(query: Query) -> bool:
+    return bool(query.arguments["query"].shape[2] == 1)
+
+
+@implementation("npu.attention", quality=Quality.VENDOR, suits=_is_decoding)
+@with_shallow_values
+def npu_fused_infer_attention_score(
+    query: Query,
+    q: Term,
+    k: Term,
+    v: Term,
+    mask: Term | None,
+    scale: float,
+    causal: bool,
+    *rest: Any,
+) -> Term:
+    """It has a kernel of its own for a single query."""
+    require_series(query, "A2", "A3", "950", lacking="fused inference attention")
+    require_dtype(query, q, DType.f16, DType.bf16)
+    _require_plain_mask(query)
+    heads = _inference_heads(q, k, v, mask)
+    limits = Limits(query)
+    limits.within(q.shape[0], 65536, "the batch")
+    limits.within(q.shape[2], 20_000_000, "the number of queries")
+    limits.within(k.shape[2], 262144, "the number of keys")
+    masking: dict[str, Any] = {}
+    if causal:
+        require(query.bounds.at_most(2, q.shape[2]), "its causal mode is ignored for one query")
+        fixed = above_diagonal(CAUSAL_MASK_SIZE, CAUSAL_MASK_SIZE)
+        masking = {"atten_mask": fixed, "sparse_mode": TOP_LEFT_CAUSAL}
+    elif mask is not None:
+        dropped = dropped_keys(mask, q, k, per_batch=True)
+        masking = {"atten_mask": dropped, "inner_precise": _for_masked_rows(query, q)}
+    layout = fewest_copies((k, v) if query.arguments["cached"] else (q, k, v), BSND, BNSD)
+    operands = [layout.operand(x) for x in (q, k, v)]
+    call = build.torch_npu(
+        FUSED_INFER_ATTENTION_SCORE,
+        *operands,
+        scale=float(scale),
+        input_layout=layout.name,
+        **heads,
+        **masking,
+        gives=[operands[0].type, TensorType.of((0,), DType.f32)],
+        guards=limits.guards,
+    )
+    return layout.result(call.results[0], q, mask_to_zero(query))
+
+
+@implementation("npu.paged_attention", quality=Quality.VENDOR)
+def npu_paged_attention_score(
+    query: Query, q: Term, k: Term, v: Term, table: Term, mask: Term, scale: float
+) -> Term:
+    """Fused inference attention with a block table. `read-on-host` then gives it the lengths."""
+    require_series(query, "A2", "A3", lacking="paged attention")
+    require_dtype(query, q, DType.f16, DType.bf16)
+    heads, (blocks, key_heads, block, depth) = _inference_heads(q, k, v, mask), k.shape
+    grain = 16 if q.shape[2] == 1 else 128
+    is_taken = isinstance(block, int) and 0 < block <= 512 and block % grain == 0
+    require(is_taken, f"a block holds {block} tokens, not a multiple of {grain} up to 512")
+    limits, capacity = Limits(query), table.shape[1] * block
+    limits.within(q.shape[0], 65536, "the batch")
+    limits.within(q.shape[2], 20_000_000, "the number of queries")
+    limits.within(capacity, 262144, "the number of keys")
+    require(query.bounds.at_most(1, blocks), "the cache may have no block")
+
+    layout = fewest_copies((k, v), BSND, BNSD)
+    caches = [layout.operand(x) for x in (k, v)]
+    if layout is BSND:
+        caches = [build.reshape(x, (blocks, block, key_heads * depth)) for x in caches]
+    scores = (q.shape[0], 1, q.shape[2], capacity)
+    call = build.torch_npu(
+        FUSED_INFER_ATTENTION_SCORE,
+        queries := layout.operand(q),
+        *caches,
+        atten_mask=build.contiguous(
+            build.expand(build.aten("logical_not", of_rank_4(mask)), scores)
+        ),
+        actual_seq_lengths_kv=(capacity,),
+        block_table=checked_index(table, -blocks, blocks, DType.i32),
+        block_size=block,
+        scale=float(scale),
+        input_layout=layout.name,
+        inner_precise=_for_masked_rows(query, q),
+        **heads,
+        gives=[queries.type, TensorType.of((0,), DType.f32)],
+        guards=limits.guards,
+    )
+    return layout.result(call.results[0], q, None)
+
+
+@implementation("npu.attention", quality=Quality.VENDOR)
+@with_shallow_values
+def npu_prompt_flash_attention(
+    query: Query,
+    q: Term,
+    k: Term,
+    v: Term,
+    mask: Term | None,
+    scale: float,
+    causal: bool,
+    *rest: Any,
+) -> Term:
+    require(query.target.series == "310P", "it is used on 310P only, which has nothing newer")
+    require(not query.arguments["cached"], "it takes no lengths for a cache")
+    require_dtype(query, q, DType.f16)
+    _require_plain_mask(query)
+    # On inference cards it takes no grouped heads.
+    query_heads, key_heads, _ = static_heads(q, k, v, max_depth=512)
+    k, v = (build.repeat_each(x, 1, query_heads // key_heads) for x in (k, v))
+    heads = _inference_heads(q, k, v, mask)
+    limits = Limits(query)
+    limits.within(q.shape[0], 128, "the batch")
+    limits.within(q.shape[2], 65535, "the number of queries")
+    limits.within(k.shape[2], 65535, "the number of keys")
+    dropped = None
+    if causal:
+        dropped = dropped_keys(
+            build.aten("logical_not", above_diagonal(q.shape[2], k.shape[2])), q, k
+        )
+    elif mask is not None:
+        # It does not take a query with no key, so such a query attends to all and is zeroed after.
+        idle = build.aten("logical_not", keeps_a_key(mask))
+        dropped = dropped_keys(build.aten("logical_or", mask, idle), q, k, per_batch=True)
+    if dropped is not None:
+        length = q.shape[2]
+        require(length == k.shape[2] and length % 16 == 0, "a mask must be square, in sixteens")
+    call = build.torch_npu(
+        PROMPT_FLASH_ATTENTION,
+        *map(build.contiguous, (q, k, v)),
+        atten_mask=dropped,
+        scale_value=float(scale),
+        next_tokens=_UNLIMITED,
+        input_layout="BNSD",
+        **heads,
+        gives=[q.type],
+        guards=limits.guards,
+    )
+    return BNSD.result(call.result, q, mask_to_zero(query))

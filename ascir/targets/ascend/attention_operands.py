@@ -1,0 +1,123 @@
+"""The layouts, masks and cost that the vendor's attention operators share.
+
+They drop a key where the mask is true, scale by 1 unless told otherwise, and need a mask tensor
+even to be causal. What they give a query with no key is not documented.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ascir.analysis.contents import Band
+from ascir.dialects.npu.attention import of_rank_4
+from ascir.dialects.torch import build
+from ascir.ir import DType, Term, layouts, require
+from ascir.targets.inventory import Query
+from ascir.targets.timing import Speeds
+from ascir.targets.work import attention_us
+
+CAUSAL_MASK_SIZE = 2048
+TOP_LEFT_CAUSAL, BOTTOM_RIGHT_CAUSAL, BAND = 2, 3, 4
+CORRECT_MASKED_ROWS = 2
+
+
+def attending_us(given: Mapping[str, Any], speeds: Speeds) -> float:
+    query, axis = given["query"], given["input_layout"].index("S")
+    queries, keys, mode = query.shape[axis], given["key"].shape[axis], given["sparse_mode"]
+    if given.get("block_table") is not None:
+        keys = given["atten_mask"].shape[-1]
+    shift = keys - queries if mode > TOP_LEFT_CAUSAL else 0
+    before, after = (given.get(f"{x}_tockens", given.get(f"{x}_tokens")) for x in ("pre", "next"))
+    band = Band(before - shift, after + shift) if mode in (0, BAND) else Band(None, shift)
+    return attention_us(query, queries, keys, band, speeds)
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    order: tuple[int, ...]
+    """Of the axes [batch, heads, length, depth]. With three letters, the last two are merged."""
+
+    def operand(self, x: Term) -> Term:
+        dense = build.contiguous(build.permute(x, self.order))
+        if len(self.name) == 4:
+            return dense
+        return build.reshape(dense, (*dense.shape[:2], dense.shape[2] * dense.shape[3]))
+
+    def result(self, attended: Term, q: Term, mask: Term | None) -> Term:
+        result = build.reshape(attended, tuple(q.shape[axis] for axis in self.order))
+        if mask is not None:
+            result = build.where(
+                build.permute(keeps_a_key(mask), self.order), result, 0, result.dtype
+            )
+        return build.permute(result, [self.order.index(axis) for axis in range(4)])
+
+
+BSND, BNSD = Layout("BSND", (0, 2, 1, 3)), Layout("BNSD", (0, 1, 2, 3))
+SBH = Layout("SBH", (2, 0, 1, 3))
+
+
+def _takes_any_layout(x: Term) -> bool:
+    """Whether a kernel will write it, which then writes it as it is wanted."""
+    while (made := x.definition) and made[0] in ("aten.permute", "aten.reshape"):
+        x = made[1]["self"]
+    return made is not None and made[0] == "aten.cat" and made[1]["dim"] == x.rank - 1
+
+
+def fewest_copies(operands: Sequence[Term], *choices: Layout) -> Layout:
+    """A tie goes to the first. Put BSND there: an output projection reads it without a copy."""
+    fixed = [x for x in operands if not _takes_any_layout(x)]
+    return max(
+        choices,
+        key=lambda layout: sum(
+            layouts.is_contiguous(build.permute(x, layout.order)) for x in fixed
+        ),
+    )
+
+
+def static_heads(q: Term, k: Term, v: Term, max_depth: int) -> tuple[int, int, int]:
+    heads, key_heads, depth = q.shape[1], k.shape[1], q.shape[3]
+    static = isinstance(heads, int) and isinstance(key_heads, int) and isinstance(depth, int)
+    require(static, "the number or the depth of the heads is symbolic")
+    assert isinstance(heads, int) and isinstance(key_heads, int) and isinstance(depth, int)
+    require(1 <= heads <= 256, f"there are {heads} heads, not 1 to 256")
+    require(1 <= depth <= max_depth, f"the depth, {depth}, is not 1 to {max_depth}")
+    require(v.shape[3] == depth, "the values are deeper than the keys")
+    return heads, key_heads, depth
+
+
+def dropped_keys(mask: Term, q: Term, k: Term, *, per_batch: bool = False) -> Term:
+    """The mask in the vendor's polarity, as [1, 1, Sq, Skv], [B, 1, Sq, Skv] or [B, N, Sq, Skv]."""
+    mask = of_rank_4(mask)
+    batch = q.shape[0] if per_batch or mask.shape[1] != 1 else mask.shape[0]
+    shape = (batch, mask.shape[1], q.shape[2], k.shape[2])
+    return build.contiguous(build.expand(build.aten("logical_not", mask), shape))
+
+
+def above_diagonal(rows: Any, columns: Any) -> Term:
+    return build.aten("triu", build.full((rows, columns), True, DType.bool), 1)
+
+
+def keeps_a_key(mask: Term) -> Term:
+    return build.aten("any.dim", of_rank_4(mask), 3, True)
+
+
+def mask_to_zero(query: Query) -> Term | None:
+    """The mask whose empty rows the result must have as zeros."""
+    mask: Term | None = query.arguments["mask"]
+    return mask if query.arguments["zeroes_empty"] else None
+
+
+def with_shallow_values(attend: Callable[..., Term]) -> Callable[..., Term]:
+    """The vendor's pages disagree on values shallower than the keys, so those get zeros added."""
+
+    @functools.wraps(attend)
+    def padded(query: Query, q: Term, k: Term, v: Term, *rest: Any) -> Term:
+        if not query.bounds.at_most(v.shape[3] + 1, k.shape[3]):
+            return attend(query, q, k, v, *rest)
+        zeros = build.full((), 0, v.dtype)
+        wide = build.cat([v, build.expand(zeros, (*v.shape[:3], k.shape[3] - v.shape[3]))], 3)
+        return build.narrow(attend(query, q, k, wide, *rest), 3, 0, v.shape[3])
+
+    return padded
