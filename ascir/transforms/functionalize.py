@@ -4,15 +4,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ascir.dialects.registry import operation_class
-from ascir.dialects.torch import Fact, TorchOp, collectives, facts_of, find_schema, is_wait
-from ascir.ir import DType, Schema, effects, is_tensor, shapes, sizes, tensor_type
-from ascir.ir.call import tensors_in
+from ascir.dialects.torch import Fact, TorchOp, collectives, facts_of, is_wait
+from ascir.ir import effects, is_tensor, shapes, sizes, tensor_type
 from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.rewrite import Pass, PassContext
 from ascir.rewrite.commit import erase_dead
 from ascir.rewrite.graph import blocks_of
-
-_FILLING = {"aten.index_copy_": "empty", "aten.scatter_.value": "zeros"}
+from ascir.transforms.filled_constants import functionalize_constants
+from ascir.transforms.pure_forms import pure_form
 
 
 class Functionalize(Pass):
@@ -38,7 +37,7 @@ def functionalize(module: ModuleOp) -> bool:
                 continue
             if (
                 isinstance(op, TorchOp)
-                and (pure := _pure_form(op))
+                and (pure := pure_form(op))
                 and _is_private(op, earlier, op.operands[0])
             ):
                 # The attributes say how the target is laid out, which a later run must know too.
@@ -55,6 +54,7 @@ def functionalize(module: ModuleOp) -> bool:
         for op in list(positions):
             if isinstance(op, TorchOp) and Fact.BLANK in facts_of(op.key):
                 _fill_by_value(op, positions)
+        functionalize_constants(block)
         changed |= any(op.parent is None for op in before)
     return changed
 
@@ -131,36 +131,6 @@ def _fill_by_value(blank: TorchOp, positions: dict[Operation, int]) -> None:
         copy.parent.erase_op(copy)
         filled = scatter.results[0]
     whole.replace_uses_with_if(filled, lambda use: use.operation in others)
-
-
-def _signature(schema: Schema) -> list[tuple[str, bool]]:
-    return [(p.name, p.type.startswith("Tensor")) for p in schema.parameters]
-
-
-def _pure_form(op: TorchOp) -> str | None:
-    schema = op.schema
-    if schema.namespace != "aten" or not schema.operator.endswith("_") or len(op.results) != 1:
-        return None
-    operator = schema.operator.removesuffix("_")
-    pure = find_schema(".".join(filter(None, ("aten", operator, schema.overload))))
-    # `pow.Scalar` has the names of `pow_.Scalar`, with the tensor and the number swapped.
-    if pure is None or _signature(pure) != _signature(schema):
-        return None
-    facts = facts_of(pure.name)
-    if op.key in _FILLING:  # The pure form copies its target, which a blank one can afford.
-        maker = op.operands[0].owner
-        return pure.name if isinstance(maker, TorchOp) and _FILLING[op.key] in maker.key else None
-    if "pointwise" not in pure.tags and Fact.ELEMENTWISE not in facts:
-        return None
-    if not is_tensor(op.results[0]):
-        return None
-    # In place, the result is cast to the target's dtype. The pure form must give that by itself.
-    dtype = tensor_type(op.results[0]).dtype
-    others = {tensor_type(x).dtype for x in tensors_in(tuple(op.operands))} - {dtype}
-    if dtype is DType.f32 and tensor_type(op.results[0]).shape:
-        others -= {DType.f16, DType.bf16}
-    keeps_dtype = Fact.ELEMENTWISE in facts or not (others or Fact.PREDICATE in facts)
-    return pure.name if keeps_dtype else None
 
 
 def _is_private(op: TorchOp, earlier: set[Operation], target: SSAValue) -> bool:

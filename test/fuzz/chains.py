@@ -157,6 +157,21 @@ def write(g, x):
     g.add(g.pick("{}.add_({})", "{}.copy_({})", "{}.mul_({})", "{}[...] = {}").format(x, y))
 
 
+def filled_constant(g, x):
+    """Writes to parts of a tensor that depends on no input, with reads and views in between."""
+    dtype = g.pick("f32", "i64")
+    table = g.let(
+        g.pick("{}.view(3, 4)", "{}.view(4, 3).t()").format(f"torch.arange(12).to({dtype})")
+    )
+    seen = [table]
+    for _ in range(g.pick(1, 2, 4)):
+        source = g.pick(*seen)
+        seen.append(part := g.let(g.pick(f"{source}[{_index(g, source)}]", f"{source} + 1")))
+        g.add(g.pick("{}.add_(1)", "{}.fill_(5)", "{0}.copy_({0} * 2)", "{}.zero_()").format(part))
+        g.extra_outputs += [g.pick(*seen)] * g.chance(30)
+    return f"{table} * 2"
+
+
 def pad(g, x):
     """To a fixed length, by a size that falls as `n` grows."""
     shape = g.shape(x)
@@ -184,7 +199,7 @@ def reshape_in_place(g, x):
 
 _STEPS = (
     *(binary, view, unary, view, binary, select, reduce, join, cast, write, view, write, lookup),
-    *(pad, reshape_in_place),
+    *(pad, reshape_in_place, filled_constant),
 )
 
 
