@@ -133,9 +133,20 @@ class _Sweep:
         if refusal is not None:
             self.remarks.append((remark(op, refusal), list(graph.mentions)))
         misses = [(miss.node._op, miss.reason) for miss in plan.misses]
-        for hidden in graph.blocked if refusal is None else ():
+        blocked = graph.blocked if refusal is None else []
+        if blocked and not (plan.replacements or self._matches_but_for_writes(rule, op)):
+            blocked = []
+        for hidden in blocked:
             misses.append((hidden, f"a write comes between {graph.node(hidden).key} and {op.key}"))
         self.remarks += ((remark(*miss), ()) for miss in dict.fromkeys(misses))
         if plan.replacements:
             self.remarks += ((remark(op, line, applied=True), ()) for line in plan.applied)
             self.context.rewrites.append(self.remarks[-1][0])
+
+    def _matches_but_for_writes(self, rule: Rule, op: CallOp) -> bool:
+        """A search meets writes in code that is nothing like its pattern too."""
+        try:
+            with self.graph.ignoring_writes():
+                return isinstance(rule.plan_for(self.graph.node(op)), Plan)
+        except Refusal:
+            return True

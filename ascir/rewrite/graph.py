@@ -1,5 +1,6 @@
 """What is known of a block: the order of its operations, their strides, writes and constancy."""
 
+import contextlib
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -84,6 +85,7 @@ class Graph:
         self.root: Operation | None = None
         self.mentions: dict[Operation, set[str]] = {}
         self.blocked: list[Operation] = []
+        self._heeds_writes = True
         self.while_at_root: dict[Value, Any] = {}
         """What the patterns that are tried at one root share."""
         while self.rewired:
@@ -179,10 +181,23 @@ class Graph:
     def look_through(self, op: Operation) -> Node | None:
         if not self.is_plain(op) or op in self.storage.undecided:
             return None
-        if self.root is not None and self.is_overwritten_between(op, self.root):
+        if (
+            self.root is not None
+            and self._heeds_writes
+            and self.is_overwritten_between(op, self.root)
+        ):
             self.blocked.append(op)
             return None
         return self.node(op)
+
+    @contextlib.contextmanager
+    def ignoring_writes(self) -> Iterator[None]:
+        """To ask what a rule would have matched. No plan that is made here may be committed."""
+        shared, self.while_at_root, self._heeds_writes = self.while_at_root, {}, False
+        try:
+            yield
+        finally:
+            self.while_at_root, self._heeds_writes = shared, True
 
     def is_overwritten_between(self, op: Operation, later: Operation) -> bool:
         """Whether a write between the two may reach what the first reads or gives."""

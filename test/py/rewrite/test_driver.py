@@ -117,3 +117,16 @@ def test_rules_do_not_reach_behind_their_read_only_view():
         nodes = ast.walk(ast.parse(path.read_text()))
         names = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
         assert not names & {"_op", "_ssa", "_graph"}, path
+
+
+@pytest.mark.parametrize(("maker", "is_named"), [("aten.exp", True), ("aten.sin", False)])
+def test_a_write_is_named_only_if_it_hides_a_match(maker, is_named):
+    def looks_back(node):
+        source = operands(node)[0].producer
+        return build.aten("neg", source.arg("self")) if source and source.key == maker else None
+
+    module = parse_module(TEXT.replace("torch.aten.cos(%a)", "torch.aten.cos_(%a)"))
+    context = PassContext(find_target("cpu"))
+    apply_rules(context, module, [rule("aten.add.Tensor")(looks_back)])
+    expected = ["a write comes between aten.exp and aten.add.Tensor"] * is_named
+    assert [remark.message for remark in context.remarks] == expected
