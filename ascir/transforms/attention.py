@@ -87,10 +87,10 @@ def _as_projected(x: Term, takes_a_factor: bool = False) -> tuple[Term, float]:
     return (viewed_alike(source, views), factor) if is_changed else (x, 1.0)
 
 
-def _scaled_ahead(root: Node, q: Term, k: Term, scale: float) -> tuple[Term, Term]:
+def _scaled_ahead(root: Node, q: Term, k: Term, scale: float, why: str) -> tuple[Term, Term]:
     """The vendor adds a bias before it scales, so the smaller operand takes the scale."""
     require(not root.is_differentiated, "it has a bias, and so is left to torch's own gradient")
-    reason = f"it has a bias, so its scale of {scale:.3g} would have to go into the query or key"
+    reason = f"{why}; under a bias, the scale of {scale:.3g} must go into the query or key"
     require(abs(scale) <= 1, f"{reason}, which could overflow")
     is_exact = not q.dtype.is_half or abs(math.frexp(scale)[0]) == 0.5
     require(is_exact or root.fast_math, f"{reason} and be rounded there, which takes fast_math")
@@ -186,7 +186,7 @@ def attend(
     q, factor = _as_projected(q, takes_a_factor=not (mask and mask.bias))
     k, v, scale = _as_projected(k)[0], _as_projected(v)[0], scale * factor
     if mask and mask.bias and scale != 1 and root.target.series:
-        (q, k), scale = _scaled_ahead(root, q, k, scale), 1.0
+        (q, k), scale = _scaled_ahead(root, q, k, scale, mask.why_biased), 1.0
     q, k, v = (_with_heads(x, result.rank, grouped) for x in (q, k, v))
     require(grouped or k.shape[1] in (1, q.shape[1]), "the heads differ without enable_gqa")
     given = (mask.keep, mask.bias) if mask else (None, None)

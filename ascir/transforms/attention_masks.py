@@ -27,6 +27,7 @@ class Mask:
     """What is added to the scores that are kept."""
     given: Value | None = None
     """The additive mask that it was read from."""
+    why_biased: str = ""
 
 
 def filled(condition: Value, drops: bool, fill: float) -> Mask:
@@ -65,13 +66,17 @@ def additive(bias: Value) -> Mask:
     raise Refusal("the mask is additive, and not proved to be only 0 or -inf")
 
 
+def biased(bias: Term, why: str) -> Mask:
+    """Its -inf drop their keys, and the rest is added."""
+    keep = build.aten("ne.Scalar", bias, -math.inf, gives=DType.bool)
+    return Mask(keep, bias=build.where(keep, bias, 0.0, bias.dtype), why_biased=why)
+
+
 def mask_or_bias(bias: Value) -> Mask:
-    """Any other bias is split: its -inf drop their keys, and the rest is added."""
     try:
         return replace(additive(bias), given=bias)
-    except Refusal:
-        keep = build.aten("ne.Scalar", bias, -math.inf, gives=DType.bool)
-        return Mask(keep, bias=build.where(keep, bias, 0.0, bias.dtype))
+    except Refusal as refusal:
+        return biased(bias, str(refusal))
 
 
 def enclosing_band(keep: Term, scores: Shape, bounds: Bounds, depth: int = _DEEPEST) -> Band:

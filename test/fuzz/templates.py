@@ -301,7 +301,8 @@ def written_out_attention(g):
     elif masking == "where":
         scores = f"torch.where({_mask(g, shape)}, {scores}, {_fill(g, dtype)})"
     elif masking == "add":
-        scores = f"({scores} + {_additive(g, shape, dtype)})"
+        bias = f" + {g.tensor(shape[-2:], dtype)}" if g.chance(25) else ""
+        scores = f"({scores}{bias} + {_additive(g, shape, dtype)})"
     softmax = g.pick("softmax(-1)", f"softmax(-1, dtype=f32).to({dtype})")
     return g.let(f"{scores}.{softmax} @ {v}")
 

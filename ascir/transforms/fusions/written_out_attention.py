@@ -11,7 +11,7 @@ from ascir.transforms.attention import attend
 from ascir.transforms.helpers import RECOGNISE
 
 q, keys, v, keep, drop, bias = variables("q keys v keep drop bias")
-axis, wide, x, unread = variables("axis wide x unread")
+axis, wide, x, unread, second = variables("axis wide x unread second")
 scale, fill, factor = numbers("scale fill factor")
 _PRODUCTS = ("aten.matmul", "aten.bmm", "aten.mm")
 _STEPS = (
@@ -27,6 +27,7 @@ masked = either(
     op("aten.where.self", keep, scores, fill, bind="selection"),
     op("aten.where.self", drop, fill, scores, bind="selection"),
     scaled + bias,
+    scaled + bias + second,
     unread,  # Anything else, so that the report says why it stays as it is.
 )
 weights = op(("aten.softmax.int", "aten._softmax"), masked, axis, wide, bind="softmax")
@@ -76,6 +77,7 @@ def written_out_attention(
     drop: Any,
     fill: float,
     bias: Value | None,
+    second: Value | None,
     selection: Node | None,
     unread: Value | None,
 ) -> Plan | None:
@@ -89,6 +91,9 @@ def written_out_attention(
     mask = None
     if selection is not None:
         mask = attention_masks.filled(keep or drop, drop is not None, fill)
+    elif bias is not None and second is not None:
+        require(bias.dtype is second.dtype, "the two biases differ in dtype")
+        mask = attention_masks.biased(build.aten("add.Tensor", bias, second), "two terms are added")
     elif bias is not None:
         mask = attention_masks.mask_or_bias(bias)
     if not (mask and mask.bias):  # Under a bias, the operands are where the scale belongs.

@@ -21,7 +21,7 @@ func.func @rank_5(%q: !torch.tensor<[2, 2, 4, 16, 64], f16>, %k: !torch.tensor<[
 }
 
 func.func @additive_mask(%q: !q, %k: !q, %v: !q, %m: !torch.tensor<[16, 16], f16>) -> !q {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: it has a bias, so its scale of 0.3 would have to go into the query or key and be rounded there
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed attention: the mask is additive, and not proved to be only 0 or -inf; under a bias, the scale of 0.3 must go into the query or key and be rounded there
   %r = torch.aten.scaled_dot_product_attention(%q, %k, %v, attn_mask=%m, scale=0.3) : !q
   func.return %r : !q
 }

@@ -17,5 +17,5 @@ def test_it_lists_the_preconditions_that_the_given_tests_do_not_miss():
     assert f"killed by test/lit/transforms/{test}" in run.stdout
     survivors = [line for line in run.stdout.splitlines() if ": survived: " in line]
     assert any("as low as the mask's fill" in line for line in survivors)
-    assert not any("would scale it" in line for line in survivors)
+    assert not any("the mask is additive" in line for line in survivors)
     assert source.read_bytes() == before

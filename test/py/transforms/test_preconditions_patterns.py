@@ -197,16 +197,17 @@ def filled(fill):
     %masked = aten.where.self(bool[16, 16], %scores, %fill) : {S}"""
 
 
+# At this scale, what is no mask cannot be a bias either.
 TWO_MASKS = f"""%fill = aten.full([], {{-inf|-3.0e+38}}, dtype=f32, device=device) : f32[]
     %padding = aten.where.self(bool[16], %zero, %fill) : f32[16]
     %window = aten.where.self(bool[16, 16], %zero, %fill) : f32[16, 16]
     %both = aten.add.Tensor(%padding, %window) : f32[16, 16]
-    %scaled = aten.mul.Tensor(%scores, 0.5) : {S}
+    %scaled = aten.mul.Tensor(%scores, 1.5) : {S}
     %masked = aten.add.Tensor(%scaled, %both) : {S}"""
 VIEWED_MASK = f"""%fill = aten.full([], -inf, dtype=f32, device=device) : f32[]
     %flat = aten.where.self({{bool|u8}}[256], %zero, %fill) : f32[256]
     %bias = aten.reshape(%flat, [16, 16]) : f32[16, 16]
-    %scaled = aten.mul.Tensor(%scores, 0.5) : {S}
+    %scaled = aten.mul.Tensor(%scores, 1.5) : {S}
     %masked = aten.add.Tensor(%scaled, %bias) : {S}"""
 WIDE = "{f32|f64}[2, 16, 16]"
 WIDE_SCORES = f"""%scores = aten.matmul({WIDE}, {WIDE}) : {WIDE}

@@ -103,6 +103,9 @@ PROVED = {
         torch.where(m, q @ repeated(k[:, :2]).mT, LOWEST), v[:, :2].repeat_interleave(2, 1)
     ),
     "a bias": lambda q, k, v, m: attend(q @ k.mT / 3 + m * 0.5, v),
+    "a bias and a mask": lambda q, k, v, m: attend(
+        q @ k.mT / 4 + v[:1, :, :5, :7] + torch.where(m, 0.0, LOWEST), v
+    ),
     "additive sdpa": lambda q, k, v, m: F.scaled_dot_product_attention(
         q, k, v, torch.where(m, 0.0, -torch.inf)
     ),
