@@ -24,6 +24,7 @@ from ascir.ir.sizes import Bounds, Interval, Polynomial, Shape, Size
 
 _RULES: dict[str, Callable[..., Contents | None]] = {}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_LAST_WHOLE_F32 = 1 << 24
 Rule = TypeVar("Rule", bound=Callable[..., Contents | None])
 
 
@@ -104,6 +105,14 @@ class _Site:
         found = self.within(span, dtype)
         return replace(found, affine=function) if is_checked or _fits(span, dtype) else found
 
+    def counted(self, function: Affine | None, dtype: DType) -> Contents | None:
+        """Whole numbers, as positions that a model counts in floats, if none is rounded."""
+        if function is None or dtype not in (DType.f32, DType.f64):
+            return None
+        if max(map(abs, span := self.indices.range_of(function))) > _LAST_WHOLE_F32:
+            return None
+        return Contents(self.indices, (-_magnitude(span), _magnitude(span)), whole=function)
+
     def source(self, x: Term) -> Contents:
         if x.analysed is None:
             raise _NeedsOperands
@@ -119,7 +128,7 @@ class _Site:
                 return Contents.piecewise(self.indices, replace(pieces, constraints=moved))
         if affine := found.affine and move(found.affine):
             return self.linear(affine, x.dtype, is_checked=True)
-        return self.within(found.range, x.dtype)
+        return replace(self.within(found.range, x.dtype), whole=found.whole and move(found.whole))
 
     def operand(self, x: Any, dtype: DType) -> Contents:
         """Broadcast to the result's shape, and converted."""
@@ -142,6 +151,10 @@ class _Site:
     def _converted(self, found: Contents, source: DType, dtype: DType) -> Contents:
         if converted := self.combined(lambda value: represent(value, dtype), found):
             return converted
+        if counted := self.counted(found.affine or found.whole, dtype):
+            return counted
+        if found.whole and dtype.is_integer:
+            return self.linear(found.whole, dtype)
         if dtype.kind in ("float", "complex"):
             return self.within((-_magnitude(found.range), _magnitude(found.range)), dtype)
         if not (dtype.is_integer and (source.is_integer or source is DType.bool)):
@@ -274,13 +287,19 @@ def _differences(site: _Site, x: Term, n: Any, dim: int, *ends: Term | None) -> 
 
 @_rule("cumsum")
 def _running_total(site: _Site, x: Term, dim: int, dtype: Any) -> Contents | None:
-    if (
-        not (x.rank and site.dtype.is_integer)
-        or (each := site.operand(x, site.dtype).constant) is None
-    ):
+    found = site.operand(x, site.dtype)
+    if not x.rank or found.constant is None or not (each := found.affine or found.whole):
         return None
-    scales = [int(each) * (axis == dim % x.rank) for axis in range(x.rank)]
-    return site.linear(site.indices.function(int(each), scales), site.dtype)
+    scales = [each.offset * (axis == dim % x.rank) for axis in range(x.rank)]
+    totals = site.indices.function(each.offset, scales)
+    return site.linear(totals, site.dtype) if found.affine else site.counted(totals, site.dtype)
+
+
+def _product(left: Affine | None, right: Affine | None) -> Affine | None:
+    for varying, factor in ((left, right), (right, left)):
+        if varying and factor and not any(factor.scales):
+            return varying.times(factor.offset)
+    return None
 
 
 def _exactly(site: _Site, function: Callable[[Any, Any], Any], x: Any, y: Any) -> Contents | None:
@@ -315,10 +334,17 @@ def _polar(site: _Site, radius: Term, angle: Term) -> Contents:
     return site.within((-(most := _magnitude(site.source(radius).range)), most))
 
 
+def _float_sum(site: _Site, x: Any, y: Any) -> Contents | None:
+    if exact := _exactly(site, function := getattr(operator, site.name), x, y):
+        return exact
+    left, right = (site.operand(z, site.dtype).whole for z in (x, y))
+    return site.counted(left and right and function(left, right), site.dtype)
+
+
 @_rule("add", "sub", overloads=_BOTH)
 def _add(site: _Site, x: Any, y: Any, alpha: Any) -> Contents | None:
     if not site.dtype.is_integer or type(alpha) is not int:
-        return _exactly(site, getattr(operator, site.name), x, y) if alpha == 1 else None
+        return _float_sum(site, x, y) if alpha == 1 else None
     left, right = (site.operand(z, site.dtype) for z in (x, y))
     factor = alpha if site.name == "add" else -alpha
     if left.affine and right.affine:
@@ -333,6 +359,9 @@ def _multiply(site: _Site, x: Any, y: Any = -1) -> Contents | None:
     if exact := _exactly(site, operator.mul, x, y):
         return exact
     if site.dtype.kind in ("float", "complex"):
+        wholes = (site.operand(z, site.dtype).whole for z in (x, y))
+        if counted := site.counted(_product(*wholes), site.dtype):
+            return counted
         spans = [site.source(z).range for z in terms_in((x, y))]
         spans += [(z, z) for z in (x, y) if isinstance(z, int | float)]
         if len(spans) < 2 or sum(z.dtype.kind == "complex" for z in terms_in((x, y))) > 1:
@@ -342,9 +371,8 @@ def _multiply(site: _Site, x: Any, y: Any = -1) -> Contents | None:
     if not site.dtype.is_integer:
         return None
     left, right = (site.operand(z, site.dtype) for z in (x, y))
-    for varying, factor in ((left.affine, right.affine), (right.affine, left.affine)):
-        if varying and factor and not any(factor.scales):
-            return site.linear(varying.times(factor.offset), site.dtype)
+    if product := _product(left.affine, right.affine):
+        return site.linear(product, site.dtype)
     corners = [a * b for a in left.range for b in right.range]
     return site.within((min(corners), max(corners)))
 

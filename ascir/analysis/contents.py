@@ -51,11 +51,15 @@ class Contents:
     """Of each element that is not NaN, and of both parts of a complex one."""
     affine: Affine | None = None
     pieces: Pieces | None = None
+    whole: Affine | None = None
+    """As `affine`, of floats that are all whole numbers. It says nothing of a zero's sign."""
 
     @staticmethod
     def filled(indices: Indices, value: Element) -> Contents:
         affine = indices.function(value) if type(value) is int else None
-        return Contents(indices, _span(value), affine, Pieces(frozenset(), value, value))
+        is_whole = type(value) is float and value.is_integer()
+        whole = indices.function(int(value)) if is_whole else None
+        return Contents(indices, _span(value), affine, Pieces(frozenset(), value, value), whole)
 
     @staticmethod
     def piecewise(indices: Indices, pieces: Pieces) -> Contents:

@@ -79,6 +79,7 @@ class Programs:
                 lambda: call(f"{arithmetic}.Tensor", part(), part()),
                 lambda: call(f"{arithmetic}.Tensor", part(), self.pick([self.number(dtype), M])),
                 lambda: call("neg", part()),
+                lambda: build.cast(self.counting(shape, depth), dtype),
                 lambda: call("remainder.Scalar", part(), self.pick([3, 100, -2])),
                 lambda: call("clamp", part(), self.pick([None, 1, 5]), self.pick([3, 50])),
             ]
@@ -87,8 +88,17 @@ class Programs:
                 lambda: call(self.pick(["cos", "sin", "neg"]), part()),
                 lambda: call("mul.Tensor", part(), self.pick([self.number(dtype), part()])),
                 lambda: build.cast(part(self.pick(FLOATS)), dtype),
+                *[lambda: build.cast(self.counting(shape, depth), dtype)] * 2,
             ]
         return self.pick(choices)()
+
+    def counting(self, shape, depth):
+        """Whole numbers in floats, which may grow past those that are exact."""
+        kind = TensorType.of(shape, dtype := self.pick([F32, F32, F32, DType.bf16]))
+        each = build.full(shape, self.pick([1.0, 1.0, -3.0, 0.5, 4194305.0]), dtype)
+        totals = build.aten("cumsum", each, self.pick([0, -1]), gives=kind)
+        other = self.pick([each, 1, 2.0, 0.5, 16777215, self.term(shape, dtype, depth - 1)])
+        return build.aten(f"{self.pick(['add', 'sub', 'mul'])}.Tensor", totals, other, gives=kind)
 
     def leaf(self, kind):
         shape, dtype = kind.shape, kind.dtype
@@ -170,6 +180,9 @@ def check_claims(contents, value, real):
         expected = [pieces.inside if flag else pieces.outside for flag in inside.flatten()]
         assert repr(value.flatten().tolist()) == repr(expected)
         yield "pieces"
+    if contents.whole and contents.constant is None:
+        assert torch.equal(value.double(), at_each_index(contents.whole).double())
+        yield "whole"
     if band := contents.band:
         before, after = (math.inf if reach is None else real(reach) for reach in band)
         assert torch.equal(value, (-before <= grid[-1] - grid[-2]) & (grid[-1] - grid[-2] <= after))
@@ -189,7 +202,7 @@ def test_every_claim_holds_for_the_real_values():
             values, real = evaluate(term, {"n": n, "m": m})
             for part, value in values.items():
                 made.update(check_claims(contents_of(part, BOUNDS), value, real))
-    claims = ("constant", "affine", "pieces", "all true", "band", "causal", "row")
+    claims = ("constant", "affine", "pieces", "all true", "band", "causal", "row", "whole")
     assert min(made[claim] for claim in claims) > 100, made
 
 
@@ -244,3 +257,13 @@ def test_it_builds_no_tensor_and_takes_no_stack():
     mask = build.aten("ge.Tensor", rows, build.arange(1 << 30, I64), gives=BOOL)
     assert contents_of(mask, BOUNDS).band == Band(None, 5000)
     assert contents_of(rows, BOUNDS).range == (5000, 5000 + (1 << 30) - 1)
+
+
+@pytest.mark.parametrize(("dtype", "is_proved"), [(torch.float32, True), (torch.bfloat16, False)])
+def test_positions_that_are_counted_in_floats(dtype, is_proved):
+    def mask(x):
+        kept = torch.ones(x.shape[0], dtype=dtype)
+        positions = (kept.cumsum(0) * kept - 1).long()
+        return positions[None, :] <= positions[:, None]
+
+    assert returned(mask, torch.ones(300)).is_causal == is_proved
