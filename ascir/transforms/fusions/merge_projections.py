@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from ascir.dialects.torch import build
 from ascir.ir import Refusal, TensorType, Term, calls_behind, layouts, require, sizes
@@ -198,8 +199,10 @@ def merge_projections(root: Node) -> Plan | None:
     """Projections of one input become one product, where that is estimated to be faster."""
     if (last := _candidate(root)) is None or last.x.is_only_used_once:
         return None
-    near = (node for node in root.preceding(_LOOK_BACK) if node.key in _PRODUCTS)
-    siblings = (_candidate(node) for node in near if last.x in node.operands)
+    near = takewhile(lambda node: node.position > last.x.position, root.preceding(_LOOK_BACK))
+    siblings = [_candidate(n) for n in near if n.key in _PRODUCTS and last.x in n.operands]
+    if not any(siblings):
+        return None
     # A large result that waits for a later user would only hold memory.
     meeting = _meeting_points(root)
     is_free = _is_host_bound(root) and not root.is_differentiated
