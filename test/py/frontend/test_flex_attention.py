@@ -53,8 +53,9 @@ def test_a_score_mod(backend, score):
     compiled = backend.check(
         lambda q, k, v: flex_attention(q, k, v, SCORES[score], blocks), *operands()
     )
-    is_fused = score in ("relative", "alibi") and backend.target in ("cpu", "cuda")
-    assert ("F.scaled_dot_product_attention(" in compiled.source) == is_fused
+    is_fused = score in ("relative", "alibi")
+    call = "F.scaled_dot_product_attention(" if backend.target in ("cpu", "cuda") else "pse="
+    assert (call in compiled.source) == is_fused
     assert is_fused or compiled.report.applied["generated_kernel"]
 
 
