@@ -19,7 +19,7 @@ class CaptureFacts:
     """Those of host tensors that it only reads with `.item()`. They are scalar arguments."""
     written_weights: tuple[str, ...] = ()
     apart_inputs: tuple[int, ...] = ()
-    """Those that it takes to overlap no other input."""
+    """Those that it takes to overlap neither themselves nor another input."""
 
     def check(self) -> None:
         """Raises if the program cannot be captured."""

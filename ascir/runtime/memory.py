@@ -97,6 +97,12 @@ def one_layer(tensor: torch.Tensor, strides: Sequence[int | None] | None = None)
     return tensor[tuple(slice(1 if stride == 0 else None) for stride in strides)]
 
 
+def overlaps_itself(value: Any) -> bool:
+    """Whether it is expanded, which is all that torch itself looks for before a write."""
+    is_strided = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return is_strided and one_layer(value).numel() < value.numel()
+
+
 def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:
     return bool(((left == right) | ((left != left) & (right != right))).all())
 

@@ -22,6 +22,7 @@ from ascir.runtime.memory import (
     neighbours,
     overlap,
     overlapping,
+    overlaps_itself,
     same_values,
     storage_key,
     storage_span,
@@ -78,7 +79,8 @@ def unless_inputs_overlap(
         ]
         if (seen := known)[0] != near:
             seen = known = near, not near or are_apart(inputs, places)
-        return (forward if seen[1] else otherwise())(*inputs)
+        is_apart = seen[1] and not any(overlaps_itself(inputs[n]) for n in places)
+        return (forward if is_apart else otherwise())(*inputs)
 
     return chosen
 

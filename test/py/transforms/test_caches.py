@@ -183,6 +183,21 @@ def test_caches_that_are_inputs_may_come_to_overlap(backend, tmp_path):
             backend.compare(program, _write_both, keys, keys, x, places)
 
 
+@pytest.mark.filterwarnings("ignore:Use of index_put_ on expanded")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_cache_that_is_an_input_may_overlap_itself(backend, dtype):
+    def step(keys, values, x, places):
+        keys[places] = x * 2
+        values[places] = x
+        return keys + values
+
+    keys, values, x = (torch.randn(rows, 2, D).to(dtype) for rows in (16, 16, 1))
+    places = torch.tensor([5])
+    compiled = backend.check(step, keys, values, x, places, applied={"cache_write": 1})
+    with pytest.warns(UserWarning, match="overlaps a cache"):
+        backend.compare(compiled, step, keys[:1].expand_as(keys), values, x, places)
+
+
 def _reads_between(keys, values, x, places):
     keys[places] = x * 2 + 1
     total = keys.sum()
