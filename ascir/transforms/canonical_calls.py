@@ -71,9 +71,19 @@ def fresh_copy(node: Node) -> Term:
     return build.aten("clone", node.arg("self"))
 
 
+def _require_no_gradient(node: Node, overwritten: Value) -> None:
+    """Autograd gives zeros to what is overwritten, and None to what the program never reads."""
+    if node.is_differentiated and overwritten.dtype.kind in ("float", "complex"):
+        maker = overwritten.producer.key if overwritten.producer else ""
+        is_blank = maker == "aten.full" or Fact.BLANK in facts_of(maker)
+        require(is_blank, "what is overwritten has zeros for a gradient")
+
+
 @exact_rule(*_FILLS)
 def fill(node: Node) -> Term | None:
     _require_plain(node)
+    if node.key in ("aten.zero", "aten.fill.Scalar"):
+        _require_no_gradient(node, node.arg("self"))
     given, dtype = _FILLS[node.key], node.result.dtype
     value = node.arg(given) if isinstance(given, str) else given
     result = build.full(node.result.shape, required(represent(value, dtype), "no constant"), dtype)
@@ -249,10 +259,8 @@ def covering_writes(node: Node) -> Term | None:
             [pieces[piece] for piece in ordered],
             shapes.covers(ordered, base.shape[axis]),
         )
-        if order and node.is_differentiated:
-            maker = base.producer.key if base.producer else ""
-            is_blank = maker == "aten.full" or Fact.BLANK in facts_of(maker)
-            require(is_blank, "what is overwritten has zeros for a gradient")
+        if order:
+            _require_no_gradient(node, base)
         if order == "in a row" or (order and len(parts) == 1):
             return build.cat(parts, axis)
         if order == "in turn":

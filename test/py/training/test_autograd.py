@@ -85,6 +85,15 @@ def test_each_gradient_has_memory_of_its_own():
     assert len({parameter.grad.data_ptr() for parameter in parameters}) == 4
 
 
+@pytest.mark.parametrize(
+    "overwrite",
+    [lambda x, y: x.zero_(), lambda x, y: x.fill_(2), lambda x, y: x.copy_(y)],
+    ids=["zero_", "fill_", "copy_"],
+)
+def test_what_is_overwritten_has_zeros_for_a_gradient(overwrite):
+    check(lambda x, y: overwrite(x * 2, y) + y, trained(3, 8), trained(3, 8))
+
+
 def test_a_result_that_the_loss_does_not_use_gives_no_gradient():
     def heads(x, a, b):
         shared = x.tanh()
