@@ -76,6 +76,11 @@ def _program(g, rule, costly):
         # On a NaN score ATen's own attention kernels disagree, and Huawei's document nothing.
         # Which elements of a gradient a NaN reaches depends on how the derivative is written.
         g.inputs = [replace(x, values="normal") if x.values in _WILD else x for x in g.inputs]
+    if "_int_mm" in "".join(g.statements):  # It leaves its result unwritten for an expanded factor.
+        g.inputs = [
+            replace(x, layout="dense") if (x.dtype, x.layout) == ("i8", "expanded") else x
+            for x in g.inputs
+        ]
     assume(g.statements and split(g.values)[0])
     can_vary = any("n" in given.shape for given in g.inputs)
     tracer = g.rarely(costly // 2, "recorded", "exported", "exported", "decomposed")

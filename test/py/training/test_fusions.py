@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import run_passes
-from steps import SIMULATED, applied, check, compiled, step, trained
+from steps import SIMULATED, applied, assert_agree, check, compiled, step, trained
 from torch import nn
 
 from ascir.dialects.npu.attention_gradients import AttentionBackwardOp, AttentionForwardOp
@@ -154,6 +154,20 @@ def test_attention_that_the_vendors_gradient_would_change(function, last, reason
     graphs = check(function, *args, options=SIMULATED)
     assert any(reason in message for message in misses(graphs, "attention"))
     assert not applied(graphs, "attention") and not ATTENTION & calls(graphs)
+
+
+def test_a_query_that_is_nan_for_want_of_a_key_adds_nothing_to_the_gradients():
+    keep = torch.eye(16).bool() & PADDING
+
+    def function(q, k, v):
+        return ((q @ k.mT) / 4 + torch.where(keep, 0, -torch.inf).to(q)).softmax(-1) @ v
+
+    args = [trained(*HEADS, dtype=BF16) for _ in range(3)]
+    run, graphs = compiled(function, SIMULATED)
+    result, *gradients = step(run, None, args)
+    assert calls(graphs) >= ATTENTION and result.isnan().any()
+    assert torch.equal(result.isnan(), function(*args).isnan())
+    assert_agree(gradients, step(lambda *x: attend(*x, keep), None, args)[1:])
 
 
 @pytest.mark.parametrize("name", ["add_rms_norm", "add_layer_norm"])
