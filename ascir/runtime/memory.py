@@ -97,10 +97,16 @@ def one_layer(tensor: torch.Tensor, strides: Sequence[int | None] | None = None)
     return tensor[tuple(slice(1 if stride == 0 else None) for stride in strides)]
 
 
-def overlaps_itself(value: Any) -> bool:
-    """Whether it is expanded, which is all that torch itself looks for before a write."""
-    is_strided = isinstance(value, torch.Tensor) and value.layout is torch.strided
-    return is_strided and one_layer(value).numel() < value.numel()
+def may_overlap_itself(value: Any) -> bool:
+    """Whether some axis steps within the reach of finer ones, as `expand` and `unfold` make it."""
+    if not has_memory(value) or value.is_contiguous():
+        return False
+    reach = 0
+    for stride, size in sorted(zip(value.stride(), value.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += (size - 1) * stride
+    return False
 
 
 def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:

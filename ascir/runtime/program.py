@@ -21,6 +21,7 @@ from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.calling import Forward
 from ascir.runtime.capture import captured
 from ascir.runtime.inference_mode import writing_inference_tensors
+from ascir.runtime.memory import may_overlap_itself
 from ascir.runtime.reloading import Reads, reloading
 from ascir.runtime.sharing import checking_sharing, unless_inputs_overlap
 from ascir.runtime.weights import Weights
@@ -101,7 +102,11 @@ class CompiledProgram:
             return _refusing(absent[0])
         # The program holds the result, so that must not hold the program.
         scope, device, graphs = self._scope, self._device, self._most_graphs
-        facts = self._facts
+        facts, artifact = self._facts, replace(self._artifact, weights=weights)
+        cautious = functools.partial(_for_overlap, artifact, device, self._simulate, self._warn)
+        state = (weights.values[name] for name in facts.written_weights)
+        if artifact.without_kernels and any(map(may_overlap_itself, state)):
+            return cautious("a buffer")
 
         def load() -> tuple[Forward, list[torch.Tensor]]:
             with Reads() as reads:
@@ -112,9 +117,8 @@ class CompiledProgram:
 
         forward = reloading(load)
         if facts.apart_inputs:
-            artifact = replace(self._artifact, weights=weights)
-            cautious = functools.partial(_for_overlap, artifact, device, self._simulate, self._warn)
-            forward = unless_inputs_overlap(forward, frozenset(facts.apart_inputs), cautious)
+            otherwise = functools.partial(cautious, "an input")
+            forward = unless_inputs_overlap(forward, frozenset(facts.apart_inputs), otherwise)
         if not self._signature.knows_modes:
             forward = writing_inference_tensors(forward, facts, weights.values)
         return checking_sharing(forward, self._signature, facts, weights.values)
@@ -185,11 +189,11 @@ class CompiledProgram:
 
 
 def _for_overlap(
-    artifact: Artifact, device: torch.device, simulate: bool, warn: Callable[[str], None]
+    artifact: Artifact, device: torch.device, simulate: bool, warn: Callable[[str], None], what: str
 ) -> Forward:
     if artifact.without_kernels is None:
-        raise AscirError("an input overlaps a cache that the program writes; pass a clone")
-    warn("an input overlaps a cache that the program writes, so such calls run with few fusions")
+        raise AscirError(f"{what} overlaps a cache that the program writes; pass a clone")
+    warn(f"{what} overlaps a cache that the program writes, so such calls run with few fusions")
     plain = replace(artifact, translation=artifact.without_kernels(), without_kernels=None)
     return CompiledProgram(plain, device, simulate, 0, warn)._forward
 

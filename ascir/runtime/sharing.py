@@ -19,10 +19,10 @@ from ascir.runtime.calling import Forward, Signature
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.memory import (
     has_memory,
+    may_overlap_itself,
     neighbours,
     overlap,
     overlapping,
-    overlaps_itself,
     same_values,
     storage_key,
     storage_span,
@@ -79,7 +79,7 @@ def unless_inputs_overlap(
         ]
         if (seen := known)[0] != near:
             seen = known = near, not near or are_apart(inputs, places)
-        is_apart = seen[1] and not any(overlaps_itself(inputs[n]) for n in places)
+        is_apart = seen[1] and not any(may_overlap_itself(inputs[n]) for n in places)
         return (forward if is_apart else otherwise())(*inputs)
 
     return chosen
@@ -123,6 +123,12 @@ def _check_functionalized(
             raise AscirError(
                 f"inputs '{names[one]}' and '{names[other]}' overlap, and the program writes to "
                 "them. run_decompositions took them to be apart; compile the program without it"
+            )
+    for place in written:
+        if may_overlap_itself(inputs[place]):
+            raise AscirError(
+                f"input '{names[place]}' overlaps itself, and the program writes to it. "
+                "run_decompositions took its elements to be apart; compile the program without it"
             )
 
 

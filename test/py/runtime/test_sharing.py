@@ -145,6 +145,9 @@ def test_a_program_that_torch_functionalized_refuses_overlap():
     assert_close(compiled(*ours), beside_vmap(*theirs))
     with pytest.raises(ascir.AscirError, match=r"overlap.*run_decompositions"):
         compiled(ours[0], ours[0])
+    windows = torch.ones(7).unfold(0, 4, 1)
+    with pytest.raises(ascir.AscirError, match=r"overlaps itself.*run_decompositions"):
+        compiled(windows, windows.clone())
 
 
 def test_vmap_inside_a_branch(backend):

@@ -183,19 +183,45 @@ def test_caches_that_are_inputs_may_come_to_overlap(backend, tmp_path):
             backend.compare(program, _write_both, keys, keys, x, places)
 
 
+def _write_then_add(keys, values, x, places):
+    keys[places] = x * 2
+    values[places] = x
+    return keys + values
+
+
 @pytest.mark.filterwarnings("ignore:Use of index_put_ on expanded")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_a_cache_that_is_an_input_may_overlap_itself(backend, dtype):
-    def step(keys, values, x, places):
-        keys[places] = x * 2
-        values[places] = x
-        return keys + values
-
+@pytest.mark.parametrize("row_stride", [0, D], ids=["expanded", "windows"])
+def test_a_cache_that_is_an_input_may_overlap_itself(backend, dtype, row_stride):
     keys, values, x = (torch.randn(rows, 2, D).to(dtype) for rows in (16, 16, 1))
-    places = torch.tensor([5])
-    compiled = backend.check(step, keys, values, x, places, applied={"cache_write": 1})
+    rest = values, x, torch.tensor([5])
+    compiled = backend.check(_write_then_add, keys, *rest, applied={"cache_write": 1})
+    keys = keys.as_strided(keys.shape, (row_stride, D, 1))
     with pytest.warns(UserWarning, match="overlaps a cache"):
-        backend.compare(compiled, step, keys[:1].expand_as(keys), values, x, places)
+        backend.compare(compiled, _write_then_add, keys, *rest)
+
+
+def test_a_cache_that_is_a_buffer_may_overlap_itself(backend):
+    class Step(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.keys = nn.Buffer(torch.randn(17 * D).as_strided((16, 2, D), (D, D, 1)))
+
+        def forward(self, *rest):
+            return _write_then_add(self.keys, *rest)
+
+    args = torch.randn(16, 2, D), torch.randn(1, 2, D), torch.tensor([5])
+    with pytest.warns(UserWarning, match="a buffer overlaps a cache"):
+        backend.check(Step(), *args, applied={"cache_write": 1})
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_nested_tensor_is_refused_as_a_cache(backend):
+    keys, values, x = (torch.randn(rows, 2, D) for rows in (16, 16, 1))
+    rest = values, x, torch.tensor([5])
+    compiled = backend.check(_write_then_add, keys, *rest, applied={"cache_write": 1})
+    with pytest.raises(ascir.AscirError, match="must be a dense tensor"):
+        compiled(torch.nested.nested_tensor(list(keys)), *rest)
 
 
 def _reads_between(keys, values, x, places):
