@@ -20,7 +20,7 @@ from functools import cache
 from pathlib import Path
 
 from ascir.errors import AscirError, NoKernelCompiler, first_line, os_errors
-from ascir.runtime.cache import cache_folder, entry_name, fetch, scratch_folder, store
+from ascir.runtime.cache import entry_name, entry_path, fetch, scratch_folder, store
 
 # No flag here changes a result: integers wrap, and nothing is contracted or reassociated.
 _FLAGS = (
@@ -117,7 +117,7 @@ def load_c_library(source: str) -> CLibrary:
     installed = os.stat(compiler[0])
     identity = (source, compiler, installed.st_size, installed.st_mtime_ns, _FLAGS, _processor())
     name = entry_name(repr(identity), ".so")
-    path = cache_folder() / name
+    path = entry_path(name)
     # Loading a truncated library would kill the process, so the entry is checked first.
     if fetch(name) is None and store(name, binary := _build(compiler, source)) is None:
         path = Path(tempfile.mkdtemp(dir=scratch_folder()), name)

@@ -1,15 +1,19 @@
 """Keeps translations and built kernels between processes.
 
 An entry is named after all that it depends on, is written in one step, and ends in its own digest.
-So processes need no locks, and a damaged entry is merely absent.
+So processes need no locks, and a damaged entry is merely absent. Entries are code, so a cache that
+another user could write is not used.
 """
 
 import atexit
 import contextlib
+import grp
 import hashlib
 import os
+import pwd
 import re
 import shutil
+import stat
 import tempfile
 import time
 import warnings
@@ -31,18 +35,55 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ascir")
 
 
+def _is_own_group(group: int) -> bool:
+    """Many systems give each user a group, and let it write all their files. Root's is shared."""
+    try:
+        user, found = pwd.getpwuid(os.geteuid()).pw_name, grp.getgrgid(group)
+    except KeyError:
+        return False
+    return group != 0 and found.gr_name == user and set(found.gr_mem) <= {user}
+
+
+def _others_may_write(status: os.stat_result) -> bool:
+    by_group = status.st_mode & stat.S_IWGRP and not _is_own_group(status.st_gid)
+    return bool(status.st_uid not in (0, os.geteuid()) or status.st_mode & stat.S_IWOTH or by_group)
+
+
+def open_to_others(folder: Path) -> Path | None:
+    """The folder, or one above it, through which another user could put files in it."""
+    folder = Path(os.path.realpath(folder))
+    for path in filter(os.path.exists, (folder, *folder.parents)):
+        status = path.stat()
+        # In a folder such as /tmp, nobody can replace what is another's.
+        is_sticky = status.st_mode & stat.S_ISVTX and status.st_uid in (0, os.geteuid())
+        if _others_may_write(status) and (path == folder or not is_sticky):
+            return path
+    return None
+
+
+def entry_path(name: str) -> Path:
+    """Without links, which others might point elsewhere."""
+    return Path(os.path.realpath(cache_folder()), name)
+
+
 def entry_name(key: str, suffix: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:32] + suffix
 
 
-def fetch(name: str) -> bytes | None:
-    path = cache_folder() / name
-    try:
-        entry = path.read_bytes()
-    except OSError:
-        return None
+def _content(path: Path) -> bytes | None:
+    entry = path.read_bytes()
     content = entry[:-_DIGEST_SIZE]
-    if _digest(name, content) != entry[-_DIGEST_SIZE:]:
+    return content if _digest(path.name, content) == entry[-_DIGEST_SIZE:] else None
+
+
+def fetch(name: str) -> bytes | None:
+    path = entry_path(name)
+    try:
+        if open_to_others(path.parent) or _others_may_write(path.lstat()):
+            return None
+        if (content := _content(path)) is None:
+            return None
+    except OSError:
         return None
     with contextlib.suppress(OSError):  # A read-only cache is never pruned, so needs no ages.
         os.utime(path)
@@ -51,9 +92,16 @@ def fetch(name: str) -> bytes | None:
 
 def store(name: str, content: bytes) -> Path | None:
     """If the cache cannot take the entry, warns and returns None."""
-    folder = cache_folder()
+    folder = entry_path(name).parent
     try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if place := open_to_others(folder):
+            warnings.warn(
+                f"the cache in {folder} is not used, since other users may write {place}; "
+                "change its owner or mode, or set ASCIR_CACHE_DIR",
+                stacklevel=1,
+            )
+            return None
         _prune_once(folder)
         descriptor, partial = tempfile.mkstemp(".partial", f"{name}.", folder)
         try:
@@ -87,12 +135,17 @@ def _prune_once(folder: Path) -> None:
     """Drops the entries that were used longest ago, and what killed writers left."""
     found = []
     for path in folder.iterdir():
-        if parts := _ENTRY.fullmatch(path.name):
+        if (parts := _ENTRY.fullmatch(path.name)) and path.is_file():
             with contextlib.suppress(FileNotFoundError):  # Another process prunes too.
                 status = path.stat()
                 found.append((status.st_mtime, status.st_size, bool(parts["partial"]), path))
     total = 0
     for used, size, is_partial, path in sorted(found, reverse=True):
         total += size
-        if used < time.time() - _ABANDONED_AFTER if is_partial else total > _MOST_BYTES:
-            path.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            if is_partial:
+                is_due = used < time.time() - _ABANDONED_AFTER
+            else:  # Another program's file may have such a name, but not the digest.
+                is_due = total > _MOST_BYTES and _content(path) is not None
+            if is_due:
+                path.unlink()

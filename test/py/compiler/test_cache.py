@@ -177,12 +177,33 @@ def test_several_threads_compile_at_once():
 
 
 def test_old_entries_go_and_other_files_stay(cache, monkeypatch):
-    cache.mkdir()
-    old, recent, killed, new = (entries.entry_name(key, ".so") for key in "abcd")
-    ages = {old: 9, recent: 1, f"{killed}.x1.partial": 3, "notes.txt": 99}
+    old, recent, killed, new, alike = (entries.entry_name(key, ".so") for key in "abcde")
+    ages = {old: 9, recent: 1, f"{killed}.x1.partial": 3, "notes.txt": 99, alike: 99}
+    for name in (old, recent):
+        entries.store(name, bytes(68))
     for name, days in ages.items():
-        (cache / name).write_bytes(bytes(100))
+        if name not in (old, recent):
+            (cache / name).write_bytes(bytes(100))
         os.utime(cache / name, (0, time.time() - days * 86400))
     monkeypatch.setattr(entries, "_MOST_BYTES", 250)
+    entries._prune_once.cache_clear()
     entries.store(new, b"")
-    assert {path.name for path in cache.iterdir()} == {recent, new, "notes.txt"}
+    assert {path.name for path in cache.iterdir()} == {recent, new, "notes.txt", alike}
+
+
+@pytest.mark.parametrize(("place", "mode"), [(".", 0o777), (".", 0o1777), ("..", 0o757)])
+def test_a_cache_that_others_may_write_is_not_used(cache, work, place, mode):
+    compile_and_run()
+    (cache / place).chmod(mode)
+    with pytest.warns(UserWarning, match="other users may write"):
+        compile_and_run()
+    assert work == ["translate", "_build"] * 2
+
+
+def test_an_entry_that_others_may_write_is_made_again(cache, work):
+    compile_and_run()
+    for entry in cache.iterdir():
+        entry.chmod(0o666)
+    compile_and_run()
+    compile_and_run()
+    assert work == ["translate", "_build"] * 2
