@@ -29,6 +29,24 @@ _FEW_ROWS, _CACHED = 16, 1 << 20
 """For more rows it pays to widen int8 weights, so many at a time that they stay in the cache."""
 _LARGE = 1 << 18
 """Weights. So many are worth that call for a single row, which MKL gives to one thread."""
+_MOST_EXACT_HEIGHTS = 16
+_exact_heights: set[int] = set()
+
+
+def _by_onednn(x: torch.Tensor, *given: object) -> torch.Tensor:
+    """For any number of rows. oneDNN keeps half a megabyte of code for each shape that it meets.
+
+    So after the first few heights, rows are added up to the next of four heights in each doubling.
+    """
+    multiply: Callable[..., torch.Tensor] = torch.ops.mkldnn._linear_pointwise.default
+    *outer, inner = x.shape
+    rows = math.prod(outer)
+    if len(_exact_heights) < _MOST_EXACT_HEIGHTS:
+        _exact_heights.add(rows)
+    spare = -rows % (1 << max(rows.bit_length() - 3, 0))
+    if not spare or rows in _exact_heights:
+        return multiply(x, *given)
+    return multiply(F.pad(x.reshape(rows, inner), (0, 0, 0, spare)), *given)[:rows].view(*outer, -1)
 
 
 @functools.cache
@@ -70,17 +88,15 @@ def packed_linear(
     if rows is not None and _prefers_mkl():
         packed = torch.ops.mkl._mkl_reorder_linear_weight(weight.contiguous(), rows)
         given: tuple[object, ...] = packed, weight, addend, rows
-        multiply = torch.ops.mkl._mkl_linear.default
+        multiply: Callable[..., torch.Tensor] = torch.ops.mkl._mkl_linear.default
         rest = finish
     elif rows is None or rows * inner >= fewest:
         packed = (
             torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows) if packs else weight
         )
         name, algorithm = _ONEDNN_EPILOGUES.get(activation, ("none", ""))
-        multiply, given = (
-            torch.ops.mkldnn._linear_pointwise.default,
-            (packed, addend, name, [], algorithm),
-        )
+        multiply = _by_onednn if rows is None else torch.ops.mkldnn._linear_pointwise.default
+        given = packed, addend, name, [], algorithm
         rest = finish if name == "none" else _IN_PLACE["none"]
     else:
         return plain
@@ -110,10 +126,7 @@ def int8_linear(x: torch.Tensor, weight: torch.Tensor, scale: torch.Tensor) -> t
 def _product(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     if len(x) < 2 or _prefers_mkl() or not torch.backends.mkldnn.is_available():
         return F.linear(x, weight)
-    result: torch.Tensor = torch.ops.mkldnn._linear_pointwise.default(
-        x, weight, None, "none", [], ""
-    )
-    return result
+    return _by_onednn(x, weight, None, "none", [], "")
 
 
 def _dense(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import BATCH, Backend
+from harness import BATCH, Backend, assert_close
 
 from ascir.runtime import packing
 
@@ -77,3 +77,19 @@ def test_without_a_pack_there_is_no_second_copy(monkeypatch, is_intel, rows, dis
         model, torch.randn(rows, 512), applied=applied, disable=disabled
     )
     assert compiled.report.estimate.weight_bytes == compiled.report.estimate.eager.weight_bytes
+
+
+def test_onednn_meets_few_shapes_however_many_the_program_does(monkeypatch):
+    model, heights = Activated("gelu").requires_grad_(False), set()
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    monkeypatch.setattr(
+        torch.ops.mkldnn._linear_pointwise,
+        "default",
+        lambda x, *rest: heights.add(x.numel() // 256) or multiply(x, *rest),
+    )
+    linear = packing.packed_linear(model.weight.detach(), model.bias.detach(), "gelu", None)
+    for rows in range(32, 256, 5):
+        x = torch.randn(2, rows, 256)
+        assert_close(result := linear(x), model(x))
+        assert result.is_contiguous()
+    assert 12 <= len(heights) <= 16 + 13
