@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from ascir.export_fx import export_program
     from ascir.import_fx import import_program
     from ascir.report import Report
-    from ascir.runtime.program import CompiledProgram, load
+    from ascir.runtime.api import load
+    from ascir.runtime.program import CompiledProgram
     from ascir.verification import Verification, verify
 
 __all__ = [
@@ -33,7 +34,7 @@ _HOMES = {
     "compile": "compiler.api",
     "export_program": "export_fx",
     "import_program": "import_fx",
-    "load": "runtime.program",
+    "load": "runtime.api",
     "verify": "verification",
 }
 

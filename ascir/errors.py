@@ -30,7 +30,8 @@ def os_errors(task: str) -> Iterator[None]:
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about a mistyped word: the nearest choice, or all if they are few."""
     known = sorted(choices)
-    if nearest := difflib.get_close_matches(word, known, n=1):
+    alike = [choice for choice in known if choice.lower() == word.lower()]
+    if nearest := alike or difflib.get_close_matches(word, known, n=1):
         return f"; did you mean '{nearest[0]}'?"
     return f"; choose from {', '.join(known)}" if 0 < len(known) <= 12 else ""
 
@@ -39,3 +40,27 @@ def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def whole_cause(error: BaseException) -> str:
+    """Another library's error in full, with those that led to it."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+    text = ""
+    for link in chain:
+        said = str(link).strip()
+        if isinstance(link, KeyError) or not said:
+            said = f"{type(link).__name__}: {said}".removesuffix(": ")
+        if said not in text:
+            text += f"\n  because: {said}" if text else said
+    return text[:4000]
+
+
+def listed(names: Iterable[str]) -> str:
+    """The first few, for a message."""
+    quoted = [f"'{name}'" for name in names]
+    more = f" and {len(quoted) - 4} more" if len(quoted) > 4 else ""
+    return ", ".join(quoted[:4]) + more

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import torch
+from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.compiler.entries import import_entries
+from ascir.compiler.entries import are_of_one_model, import_entries
 from ascir.compiler.estimate import Example
 from ascir.compiler.inputs import assume_caches_apart
 from ascir.compiler.registry import checked_options
 from ascir.compiler.translation import Observer, cached_translation, translate
+from ascir.compiler.weights import as_its_own, weights_of
 from ascir.dialects.torch.schemas import vendor_operators
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.frontend.loading import ProgramSource, load_program
@@ -23,9 +25,10 @@ from ascir.rewrite import Options, Rule
 from ascir.runtime import devices
 from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.entries import CompiledEntries
-from ascir.runtime.program import CompiledProgram, most_graphs, without_kernels_warning
+from ascir.runtime.loaded_module import without_kernels_warning
+from ascir.runtime.program import CompiledProgram, most_graphs
 from ascir.runtime.vendor_module import is_too_old
-from ascir.runtime.weights import Weights, stored_bytes
+from ascir.runtime.weights import stored_bytes
 from ascir.targets.catalog import Target, find_target, target_of_soc
 from ascir.utils.collector import collecting_only_young_cycles
 from ascir.utils.status import step
@@ -53,16 +56,19 @@ def compile(
     program is only vendor operators and ATen calls, for a host that has no Triton or C compiler.
     """
     options, graphs = checked_options(disable, rules, fast_math, kernels), most_graphs(capture)
+    chosen = None if target is None else find_target(target)
     if isinstance(program, Mapping):
         entries = import_entries(program)
         origin = next(iter(entries.values())).device
-        machine, device = placed(
-            None if target is None else find_target(target), origin, simulate, options, graphs
-        )
-        return CompiledEntries(build_entries(entries, machine, options), device, simulate, graphs)
-    traced = from_export(load_program(program))
-    chosen = None if target is None else find_target(target)
-    return compile_traced(traced, chosen, simulate, options, graphs)
+        machine, device = placed(chosen, origin, simulate, options, graphs)
+        built = build_entries(entries, machine, options)
+        if not any(isinstance(entry, ExportedProgram) for entry in program.values()):
+            built = built.with_weights(as_its_own(built.weights))
+        elif not are_of_one_model(program.values()):  # It could follow only one of the models.
+            built = built.with_weights(built.weights.snapshot(device))
+        return CompiledEntries(built, device, simulate, graphs)
+    traced, is_shared = from_export(load_program(program)), isinstance(program, ExportedProgram)
+    return compile_traced(traced, chosen, simulate, options, graphs, is_shared=is_shared)
 
 
 @collecting_only_young_cycles()
@@ -73,9 +79,12 @@ def compile_traced(
     options: Options,
     most_graphs: int,
     warn: Callable[[str], None] = warnings.warn,
+    is_shared: bool = True,
 ) -> CompiledProgram:
     target, device = placed(target, traced.device, simulate, options, most_graphs, warn)
     artifact = build(import_traced(traced), target, options)
+    if not is_shared:
+        artifact = replace(artifact, weights=as_its_own(artifact.weights))
     return CompiledProgram(artifact, device, simulate, most_graphs, warn)
 
 
@@ -116,7 +125,6 @@ def build(
     """Needs no device, Triton or C compiler. It uses the module up."""
     bare, machine = replace(target, kernels=None), machine_of(target, imported.module)
     target, spare = target if options.kernels else bare, imported.module.clone()
-    weights = Weights.of(imported.weights, imported.traced.persistent, imported.device)
     example, assumes = example_of(imported), assume_caches_apart(imported.module)
     if observe is None:
         translation = cached_translation(imported.module, target, options, example)
@@ -130,7 +138,7 @@ def build(
         translation,
         machine,
         signature,
-        weights,
+        weights_of(imported.traced),
         fallback if translation.has_kernels or assumes else None,
     )
 

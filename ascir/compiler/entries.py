@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from ascir.analysis.storage import StorageAnalysis
@@ -27,9 +28,8 @@ def import_entries(programs: Mapping[Any, Any]) -> dict[str, Imported]:
     if any(isinstance(program, torch.Tensor) for program in programs.values()):
         load_program(programs)  # It says that a state_dict is no program.
     weights: dict[str, Any] = {}
-    traced = {
-        name: _sharing(name, from_export(load_program(x)), weights) for name, x in programs.items()
-    }
+    exported = {name: from_export(load_program(x)) for name, x in programs.items()}
+    traced = {name: _sharing(name, entry, weights) for name, entry in exported.items()}
     if len({entry.device for entry in traced.values()}) > 1:
         raise AscirError("the entries were exported on different devices")
     persistent = frozenset[str]().union(*(entry.persistent for entry in traced.values()))
@@ -41,6 +41,15 @@ def import_entries(programs: Mapping[Any, Any]) -> dict[str, Imported]:
     state = {
         name for group in storage_groups(weights) if written.intersection(group) for name in group
     }
+    # Files cannot show whether they came from one model, so for them the name decides.
+    live = [exported[name] for name, x in programs.items() if isinstance(x, ExportedProgram)]
+    for name in sorted(state):
+        held = [entry.weights[name] for entry in live if name in entry.weights]
+        if not all(_is_one(held[0], other) for other in held[1:]):
+            raise AscirError(
+                f"the entries write '{name}', but each has its own. Entries share weights by name, "
+                "so export each from one module that holds the whole model, or give .pt2 paths"
+            )
     for entry in imported.values():
         function = main_function(entry.module)
         marked = {a.ssa for a in arguments_of(function) if a.is_weight and a.name in state}
@@ -48,13 +57,29 @@ def import_entries(programs: Mapping[Any, Any]) -> dict[str, Imported]:
     return imported
 
 
+def are_of_one_model(programs: Iterable[Any]) -> bool:
+    """Whether each name stands for the very same tensor in all of them."""
+    first: dict[str, Any] = {}
+    for program in programs:
+        if not isinstance(program, ExportedProgram):
+            return False
+        if not all(_is_one(first.setdefault(k, x), x) for k, x in program.state_dict.items()):
+            return False
+    return True
+
+
+def _is_one(left: Any, right: Any) -> bool:
+    if left is right or not (storage_key(left) and storage_key(right)):
+        return left is right
+    return (storage_key(left), Layout.of(left)) == (storage_key(right), Layout.of(right))
+
+
 def _is_same(left: Any, right: Any) -> bool:
     if not (isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor)):
         return left is right
     if (left.shape, left.dtype, left.device) != (right.shape, right.dtype, right.device):
         return False
-    is_one = (storage_key(left), Layout.of(left)) == (storage_key(right), Layout.of(right))
-    return is_one or not has_data(left) or same_values(left, right)
+    return _is_one(left, right) or not has_data(left) or same_values(left, right)
 
 
 def _sharing(entry: str, traced: Traced, weights: dict[str, Any]) -> Traced:

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import math
-import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensorMode
+from transformers import GenerationMixin
 from transformers.cache_utils import Cache, DynamicLayer, StaticLayer
 
 from ascir.errors import AscirError
 from ascir.runtime.artifact import Decoding
+from ascir.runtime.generation_settings import stored_settings
 from ascir.runtime.memory import untouched_zeros
 
 _WITH_KEYS = {"full_attention", "sliding_attention", "chunked_attention"}
-_UNAPPLIED = (
-    *("no_repeat_ngram_size", "min_length", "min_new_tokens", "bad_words_ids", "sequence_bias"),
-    *("suppress_tokens", "begin_suppress_tokens", "forced_bos_token_id", "forced_eos_token_id"),
-)
+_PARTS = ("keys", "values")
 
 
 class _Layer(StaticLayer):  # type: ignore[no-untyped-call]
@@ -46,11 +45,15 @@ class _Layer(StaticLayer):  # type: ignore[no-untyped-call]
         return 0 if self.start is None else self.start
 
 
-def _call(model: Any, cache: Cache, tokens: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
+def _cache_argument(model: Any) -> str:
+    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
+
+def call_model(model: Any, cache: Cache, tokens: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
     taken = inspect.signature(model.forward).parameters
     given = {"position_ids": positions, "logits_to_keep": 1}
     given = {name: value for name, value in given.items() if name in taken}
-    given["cache" if "cache" in taken else "past_key_values"] = cache
+    given[_cache_argument(model)] = cache
     logits: Tensor = model(input_ids=tokens, attention_mask=mask, use_cache=True, **given).logits
     return logits[:, -1]
 
@@ -66,22 +69,36 @@ class Step(torch.nn.Module):
             raise AscirError(
                 f"it has layers of {others[0]}, whose state is no cache of keys and values"
             )
-        with FakeTensorMode(allow_non_fake_inputs=True):
-            probe, ids = (
-                Cache(layer_class_to_replicate=DynamicLayer),
-                torch.zeros(1, 2, dtype=torch.long),
-            )
-            _call(model, probe, ids, ids, ids == 0)
+        probe, ids = Cache(layer_class_to_replicate=DynamicLayer), torch.zeros(1, 1).long()
+        call_model(model, probe, ids, ids, ids == 0)
         if not probe.layers:
             raise AscirError("it keeps no cache of keys and values")
-        self.layers = len(probe.layers)
-        for number, layer in enumerate(probe.layers):
-            for name in ("keys", "values"):
-                seen = getattr(layer, name)
-                # A spare row, since export would take a whole batch for a case of its own.
-                shape = (batch + (batch > 1), seen.shape[1], length, seen.shape[3])
-                zeros = untouched_zeros(math.prod(shape) * seen.itemsize).view(seen.dtype)
-                self.register_buffer(f"{name}{number}", zeros.view(shape), persistent=False)
+        self.layers, self.length = len(probe.layers), length
+        # A spare row, since export would take a whole batch for a case of its own.
+        self._allocate(
+            [getattr(x, name) for x in probe.layers for name in _PARTS], batch + (batch > 1)
+        )
+
+    def _allocate(self, examples: Sequence[Tensor], rows: int) -> None:
+        for name, example in zip(self._names, examples, strict=True):
+            shape = (rows, example.shape[1], self.length, example.shape[3])
+            zeros = untouched_zeros(math.prod(shape) * example.itemsize).view(example.dtype)
+            self.register_buffer(name, zeros.view(shape), persistent=False)
+
+    @property
+    def _names(self) -> list[str]:
+        return [f"{name}{number}" for number in range(self.layers) for name in _PARTS]
+
+    @property
+    def cache(self) -> list[Tensor]:
+        """Each layer's keys, and then its values."""
+        return [getattr(self, name) for name in self._names]
+
+    def with_a_new_cache(self, rows: int) -> Step:
+        twin = copy.copy(self)
+        twin._buffers = {}
+        twin._allocate(self.cache, rows)
+        return twin
 
     def forward(
         self, tokens: Tensor, positions: Tensor, mask: Tensor, start: Tensor | None = None
@@ -90,27 +107,39 @@ class Step(torch.nn.Module):
         places = torch.arange(length, device=tokens.device) if start is None else start[None]
 
         def layer(number: int) -> _Layer:
-            keys, values = (getattr(self, f"{name}{number}")[:batch] for name in ("keys", "values"))
+            keys, values = (getattr(self, f"{name}{number}")[:batch] for name in _PARTS)
             return _Layer(keys, values, places, start)
 
         cache = Cache(layers=list(map(layer, range(self.layers))))
-        return _call(self.model, cache, tokens, positions, mask)
+        return call_model(self.model, cache, tokens, positions, mask)
+
+
+class _FilledCache(Cache):
+    """It only knows how many tokens it holds."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__(layers=[DynamicLayer()])  # type: ignore[no-untyped-call]
+        self.length = length
+
+    def get_seq_length(self, layer_idx: int = 0) -> int:
+        return self.length
+
+
+def _restarts(model: Any, length: int) -> tuple[int, ...]:
+    """Asks the model where it drops its cache, as Phi-3 does when its RoPE changes."""
+    prepare = model.prepare_inputs_for_generation
+    if prepare.__func__ is GenerationMixin.prepare_inputs_for_generation:
+        return ()
+    tokens, name = torch.zeros(1, length, dtype=torch.long), _cache_argument(model)
+
+    def drops_it(count: int) -> bool:
+        given = {name: _FilledCache(count - 1), "attention_mask": tokens[:, :count] + 1}
+        return prepare(tokens[:, :count], next_sequence_length=1, **given).get(name) is None
+
+    return tuple(filter(drops_it, range(2, length)))
 
 
 def decoding_of(model: Any, batch: int, length: int) -> Decoding:
-    settings = model.generation_config
-    if unapplied := [name for name in _UNAPPLIED if getattr(settings, name, None)]:
-        warnings.warn(
-            f"generate does not apply the model's {' and '.join(unapplied)}; "
-            "pass transformers' logits processor for it",
-            stacklevel=1,
-        )
-    ends = settings.eos_token_id
-    return Decoding(
-        batch,
-        length,
-        model.get_input_embeddings().weight.shape[0],
-        tuple(ends) if isinstance(ends, list | tuple) else () if ends is None else (ends,),
-        settings.pad_token_id,
-        settings.repetition_penalty or 1.0,
-    )
+    vocabulary = model.get_input_embeddings().weight.shape[0]
+    settings = stored_settings(model.generation_config)
+    return Decoding(batch, length, vocabulary, settings, _restarts(model, length))

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
 
+from ascir.checkpoints.origin import Origin
 from ascir.errors import AscirError, first_line
 from ascir.pretrained.denoisers import denoiser_inputs
-from ascir.runtime.artifact import Decoding
+from ascir.runtime.artifact import MODEL_PREFIX, Decoding
 from ascir.utils.status import step
 
 _EXAMPLE_BATCH, _EXAMPLE_LENGTH = 2, 16
@@ -25,6 +26,7 @@ class Exported:
     decoding: Decoding | None = None
     defaults: Mapping[str, int] = field(default_factory=dict)
     """The inputs that a call may leave out, and what fills them."""
+    origin: Origin | None = None
 
 
 def export_model(
@@ -37,21 +39,34 @@ def export_model(
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=()):
             torch.manual_seed(0)
-            if not hasattr(model.config, "model_type"):
-                return _denoiser(model, batch)
-            if model.config.is_encoder_decoder:
-                raise AscirError(
-                    "export its encoder and its decoder yourself, and compile them as entries"
-                )
-            length = _length(model, length, longest)
-            _choose_experts(model)
-            return (
-                _decoder(model, batch, length, prefilled)
-                if model.can_generate()
-                else _encoder(model, batch, length)
-            )
+            exported = _export(model, batch, length, longest, prefilled)
     except Exception as error:  # Tracing runs the model's own code, which may raise anything.
         raise AscirError(f"cannot export {type(model).__name__}: {first_line(error)}") from error
+    return replace(exported, origin=Origin.of(model, MODEL_PREFIX if exported.decoding else ""))
+
+
+def _export(model: Any, batch: int, length: int | None, longest: int, prefilled: bool) -> Exported:
+    if not hasattr(model.config, "model_type"):
+        return _denoiser(model, batch)
+    if model.config.is_encoder_decoder:
+        raise AscirError("export its encoder and its decoder yourself, and compile them as entries")
+    length = _length(model, length, longest)
+    _choose_experts(model)
+    _fix_dynamic_rope(model, length)
+    if model.can_generate():
+        return _decoder(model, batch, length, prefilled)
+    return _encoder(model, batch, length)
+
+
+def _fix_dynamic_rope(model: Any, length: int) -> None:
+    """It asks at each call if the positions pass the model's own limit, which none of ours do."""
+    for module in model.modules():
+        if length <= getattr(module, "original_max_seq_len", 0):
+            kinds = getattr(module, "rope_type", "")
+            if isinstance(kinds, dict):
+                module.rope_type = {k: "default" if "dynamic" in x else x for k, x in kinds.items()}
+            elif "dynamic" in kinds:
+                module.rope_type = "default"
 
 
 def _choose_experts(model: Any) -> None:
@@ -79,11 +94,14 @@ def _tokens(model: Any, batch: int, length: int) -> tuple[torch.Tensor, torch.Te
 
 
 def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
+    from ascir.pretrained.decoder_check import check_decoder
     from ascir.pretrained.decoders import Step, decoding_of
 
     if length < 4:
         raise AscirError("--max-length must be at least 4")
     module, (tokens, mask) = Step(model, batch, length), _tokens(model, batch, length)
+    step("checking the steps against the model's own generate")
+    check_decoder(module, decoding := decoding_of(model, batch, length))
     mask[1:, 0] = False
     prompt = tokens, (mask.cumsum(1) - 1).clamp(min=0), mask
     whole = torch.nn.functional.pad(mask, (0, length - mask.shape[1]), value=True)
@@ -97,7 +115,7 @@ def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
     )
     step("exporting decode")
     decode = torch.export.export(module, token, dynamic_shapes=[rows, rows, rows, None])
-    return Exported({"prefill": prefill, "decode": decode}, decoding_of(model, batch, length))
+    return Exported({"prefill": prefill, "decode": decode}, decoding)
 
 
 def _encoder(model: Any, batch: int, length: int) -> Exported:

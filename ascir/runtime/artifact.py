@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ascir.report import Report
@@ -11,6 +11,9 @@ from ascir.runtime.calling import Signature
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.devices import Machine
 from ascir.runtime.weights import Weights
+
+MODEL_PREFIX = "model."
+"""What a language model's weights have before transformers' names. Its cache lacks it."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,10 @@ class Decoding:
     max_batch: int
     max_length: int
     vocabulary: int
-    end_tokens: tuple[int, ...]
-    pad_token: int | None
-    repetition_penalty: float = 1.0
+    settings: str
+    """The model's `generation_config`, as JSON."""
+    restarts: tuple[int, ...] = ()
+    """The lengths at which the model drops its cache and reads the whole text again."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,8 @@ class Entries:
 
     programs: Mapping[str, Artifact]
     decoding: Decoding | None = None
+    tokenizer: Mapping[str, bytes] = field(default_factory=dict)
+    """Its files, by name."""
 
     @property
     def last(self) -> Artifact:

@@ -1,121 +1,143 @@
-"""A checkpoint on disk as the state of a program, with the buffers that checkpoints leave out."""
+"""A checkpoint on disk as the state of a program."""
 
 from __future__ import annotations
 
 import collections
-import json
-import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+import tempfile
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from ascir.errors import AscirError, first_line
-from ascir.runtime.weight_file import StoredTensors
-from ascir.runtime.weights import Weights
+from ascir.checkpoints import files, models
+from ascir.checkpoints.sources import Source, read_settings
+from ascir.errors import AscirError, listed
+from ascir.runtime.relocation import in_private_files
+from ascir.runtime.weights import Weights, has_data
 
 
-class _Renamed(Mapping[str, torch.Tensor]):
-    """Under the program's names. A wrapper adds a prefix, and a base model lacks one."""
-
-    def __init__(self, tensors: Mapping[str, torch.Tensor], wanted: Collection[str]) -> None:
-        theirs = collections.defaultdict(list)
-        for name in tensors:
-            for prefix, rest in _cuts(name)[:2]:
-                theirs[rest].append((prefix, name))
-        matches = collections.defaultdict[tuple[str, str], dict[str, str]](dict)
-        for name in wanted:
-            for prefix, rest in _cuts(name)[:4]:
-                for other, stored in theirs.get(rest, ()):
-                    matches[prefix, other][name] = stored
-        self._tensors, self._names = tensors, max(matches.values(), key=len, default={})
-
-    def __getitem__(self, name: str) -> torch.Tensor:
-        return self._tensors[self._names[name]]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
+@dataclass(frozen=True)
+class Checkpoint:
+    state: Mapping[str, Any]
+    prefix: str
+    """What the program's names have before those of the state."""
+    source: Source | None = None
+    """The folder, if a library opened it."""
+    generation_config: Any = None
 
 
-def _cuts(name: str) -> list[tuple[str, str]]:
-    parts = name.split(".")
-    return [(".".join(parts[:n]), ".".join(parts[n:])) for n in range(len(parts))]
+def read_checkpoint(
+    path: Path, weights: Weights, written: Collection[str], trust_remote_code: bool
+) -> Checkpoint:
+    if not path.exists():
+        raise AscirError(f"there is no checkpoint at {path}")
+    folder, origin = path if path.is_dir() else path.parent, weights.origin
+    config = folder / "config.json"
+    configuration = read_settings(config) if config.is_file() else {}
+    prefix = origin.prefix if origin else ""
+    if models.is_of_a_library(configuration) and (origin or not _is_complete(path, weights)):
+        source = Source(str(folder), "", _float_dtype(weights), trust_remote_code)
+        file = _file_of(path, configuration)
+        found = _through_the_library(source, file, configuration, weights, written)
+    else:
+        stored = files.StoredTensors(files.plain_files(path))
+        # The file may be of the model, or of the wrapper that it was exported in.
+        is_of_the_wrapper = all(name in weights.values for name in stored)
+        found = Checkpoint(stored, "" if is_of_the_wrapper else prefix)
+    given = {found.prefix + name for name in found.state}
+    if lacking := [x for x in weights.absent if x not in given and x not in weights.persistent]:
+        raise AscirError(
+            f"{listed(lacking)} is in no checkpoint, and the program has no value for it. Give it "
+            "first with load_state_dict(..., strict=False), or, if transformers can work it out, "
+            "put the model's config.json beside the weights"
+        )
+    return found
 
 
-def _files(path: Path) -> list[Path]:
+def _is_complete(path: Path, weights: Weights) -> bool:
+    """Whether the files give a program of no library all that it needs, under its own names."""
+    if path.is_dir() and not any(path.glob("*.safetensors")):
+        return False
+    names = files.StoredTensors(files.plain_files(path)).keys()
+    return names <= weights.values.keys() and weights.persistent.issuperset(weights.absent)
+
+
+def _float_dtype(weights: Weights) -> torch.dtype | None:
+    """That of most parameters. A few, such as norms, may be kept wider."""
+    tensors = (weights.values[name] for name in weights.values if name in weights.persistent)
+    counts = collections.Counter[torch.dtype]()
+    for tensor in tensors:
+        if tensor.is_floating_point() and tensor.itemsize > 1:
+            counts[tensor.dtype] += tensor.numel()
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def _file_of(path: Path, configuration: Mapping[str, Any]) -> Path:
     if not path.is_dir():
-        if not path.is_file():
-            raise AscirError(f"there is no checkpoint at {path}")
-        return [path]
-    for index in sorted(path.glob("*.safetensors.index.json"))[:1]:
+        return path
+    if own := models.weights_file(path, configuration):
+        return own
+    first, *others = files.plain_files(path)
+    if others:
+        raise AscirError(f"{path} holds several .safetensors files and no index; give one of them")
+    return first
+
+
+def _load_model(
+    source: Source, file: Path, configuration: Mapping[str, Any], kind: str | None
+) -> Any:
+    folder = Path(source.name)
+    if file == models.weights_file(folder, configuration):
+        return models.load_model(source, kind)
+    # The libraries know a file of weights only by its name.
+    with tempfile.TemporaryDirectory(prefix="ascir-") as links:
+        for path in (*folder.glob("*config.json"), *folder.glob("*.py")):
+            Path(links, path.name).symlink_to(path.resolve())
+        Path(links, models.usual_file(configuration)).symlink_to(file.resolve())
         try:
-            shards = set(json.loads(index.read_bytes())["weight_map"].values())
-            return [path / name for name in sorted(shards)]
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise AscirError(f"{index} is damaged: {first_line(error)}") from None
-    if not (files := sorted(path.glob("[!.]*.safetensors"))):
-        raise AscirError(f"{path} holds no .safetensors file")
-    return files
+            return models.load_model(replace(source, name=links), kind)
+        except AscirError as error:
+            raise AscirError(str(error).replace(links, str(file))) from error
 
 
-def state_for(
+def _through_the_library(
+    source: Source,
+    file: Path,
+    configuration: Mapping[str, Any],
     weights: Weights,
     written: Collection[str],
-    checkpoint: str | os.PathLike[str],
-    warn: Callable[[str], None],
-) -> Mapping[str, torch.Tensor]:
-    path = Path(checkpoint)
-    stored = _Renamed(StoredTensors(_files(path)), weights.values)
-    lacking = [
-        name for name in weights.absent if name not in stored and name not in weights.persistent
-    ]
-    state = {
-        name: torch.zeros((), dtype=weights.values[name].dtype).expand(weights.values[name].shape)
-        for name in lacking
-        if name in written
-    }
-    if state:
-        warn(
-            f"{len(state)} buffers that the program writes, such as '{min(state)}', start as zeros"
+) -> Checkpoint:
+    origin = weights.origin
+    model = _load_model(source, file, configuration, origin.kind if origin else None)
+    prefix = origin.prefix if origin else ""
+    if origin:
+        origin.check(model, source)
+    own, state = weights.within(prefix), dict(model.state_dict())
+    buffers = {}
+    for name, buffer in model.named_buffers(remove_duplicate=False):
+        if name in state or name not in own.values:
+            continue
+        if not has_data(ours := own.values[name]):
+            buffers[name] = buffer
+        elif prefix + name not in written and not (origin and origin.config):
+            _check_buffer(name, ours, buffer, source)
+    given: Mapping[str, Any] = state | buffers
+    if all(shard.suffix == ".safetensors" for shard in files.shards_of(file)):
+        stored, is_mapped = files.StoredTensors(files.shards_of(file), buffers), in_private_files()
+        # The library has not read these. Reading one at a time keeps their pages out of memory.
+        if all(name in buffers or (name in state and is_mapped(state[name])) for name in stored):
+            given = stored
+    return Checkpoint(given, prefix, source, getattr(model, "generation_config", None))
+
+
+def _check_buffer(name: str, ours: torch.Tensor, theirs: torch.Tensor, source: Source) -> None:
+    """Where the program's configuration is not known, such buffers as `inv_freq` show it."""
+    rounding = torch.finfo(torch.bfloat16).eps if ours.is_floating_point() else 0
+    ours, theirs = ours.cpu(), theirs.to(ours.dtype)
+    if ours.shape != theirs.shape or not torch.allclose(ours, theirs, rounding, rounding**3):
+        raise AscirError(
+            f"the config.json of {source} is not the program's, since it gives another '{name}'; "
+            "compile that model"
         )
-    if derived := [name for name in lacking if name not in written]:
-        folder = path if path.is_dir() else path.parent
-        state |= _Renamed(_derived_buffers(folder, derived[0]), derived)
-        if missing := [name for name in derived if name not in state]:
-            raise AscirError(f"neither the checkpoint nor its configuration gives '{missing[0]}'")
-    return collections.ChainMap(state, stored)  # type: ignore[arg-type]
-
-
-def _derived_buffers(folder: Path, wanted: str) -> dict[str, torch.Tensor]:
-    """As transformers works them out from the configuration, with the parameters on `meta`."""
-    advice = f"'{wanted}' is in no checkpoint; give it with load_state_dict, or"
-    if not (folder / "config.json").is_file():
-        raise AscirError(f"{advice} put the model's config.json beside the weights")
-    try:
-        import transformers
-
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        with torch.device("meta"):
-            model = transformers.AutoModel.from_config(config)  # type: ignore[no-untyped-call]
-    except (ImportError, OSError, ValueError) as error:
-        raise AscirError(f"{advice} let transformers work it out: {first_line(error)}") from error
-    names = {name for name, _ in model.named_buffers()} - model.state_dict().keys()
-
-    def initialised(fill: int) -> dict[str, torch.Tensor]:
-        for owner, _, name in (name.rpartition(".") for name in names):
-            module = model.get_submodule(owner)
-            setattr(module, name, torch.full_like(getattr(module, name), fill, device="cpu"))
-        for module in model.modules():
-            module._is_hf_initialized = False
-        model.initialize_weights()
-        return {name: model.get_buffer(name) for name in names}
-
-    # One that comes out differently from two starts is one that transformers did not fill.
-    zeros, ones = initialised(0), initialised(1)
-    return {name: buffer for name, buffer in zeros.items() if torch.equal(buffer, ones[name])}

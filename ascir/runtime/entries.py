@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from ascir.errors import AscirError, suggestion
-from ascir.runtime import generation
+from ascir.runtime import relocation
 from ascir.runtime.artifact import Entries
 from ascir.runtime.program import CompiledProgram
 from ascir.runtime.weights import Weights
@@ -24,7 +24,7 @@ class Entry:
         self.source, self.report = owner._programs[name].source, owner._programs[name].report
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._owner._programs[self._name](*args, **kwargs)
+        return self._owner._call_entry(self._name, args, kwargs)
 
 
 class CompiledEntries(CompiledProgram):
@@ -33,9 +33,11 @@ class CompiledEntries(CompiledProgram):
     def __init__(
         self, entries: Entries, device: torch.device, simulate: bool, most_graphs: int
     ) -> None:
-        self._device, self._swapping, self._generating = device, threading.Lock(), threading.Lock()
+        self._device, self._swapping = device, threading.RLock()
         weights = entries.weights.to(device)
         weights.join(entries.joined)
+        if weights.is_shared:
+            relocation.join_in_place(weights.values, entries.joined)
         self._entries = entries.with_weights(weights)
         self._programs = {
             name: CompiledProgram(artifact, device, simulate, most_graphs)
@@ -45,7 +47,11 @@ class CompiledEntries(CompiledProgram):
         self.source, self.report = last.source, last.report
 
     @property
-    def _stored(self) -> Entries:
+    def _weights(self) -> Weights:
+        return self._entries.weights
+
+    @property
+    def _to_save(self) -> Entries:
         return self._entries
 
     @property
@@ -58,6 +64,9 @@ class CompiledEntries(CompiledProgram):
         for program in programs.values():
             program._adopt(weights)
         self._programs, self._entries = programs, self._entries.with_weights(weights)
+
+    def _call_entry(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        return self._programs[name](*args, **kwargs)
 
     @property
     def entries(self) -> Mapping[str, Callable[..., Any]]:
@@ -72,12 +81,5 @@ class CompiledEntries(CompiledProgram):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         names = " or ".join(f"program[{name!r}]" for name in self._programs)
-        hint = "program.generate, " * (self._entries.decoding is not None)
+        hint = "" if self._entries.decoding is None else "program.generate, "
         raise AscirError(f"the program has several entries; call {hint}{names}")
-
-    def generate(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        if (decoding := self._entries.decoding) is None:
-            return super().generate()
-        with self._generating:  # There is one cache.
-            steps = self._programs["prefill"], self._programs["decode"]
-            return generation.generate(decoding, *steps, self._device, *args, **kwargs)

@@ -4,7 +4,15 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
+from ascir.runtime.memory import storage_address
 from ascir.runtime.program import CompiledProgram
+
+
+def _addresses(parameters: list[torch.Tensor]) -> list[object]:
+    """Dynamo guards the rest of their layout."""
+    return [*map(storage_address, parameters), *map(torch.Tensor.storage_offset, parameters)]
 
 
 class FrozenGraph:
@@ -18,12 +26,11 @@ class FrozenGraph:
     def __call__(self, *args: Any) -> Any:
         parameters = [args[place] for place in self._names]
         key = tuple(map(id, parameters))
-        addresses = [parameter.data_ptr() for parameter in parameters]
         known = self._loaded.get(key)
         if known is None:
             for parameter in parameters:
                 weakref.finalize(parameter, self._loaded.pop, key, None)
-        if known is None or known[0] != addresses:
-            values = dict(zip(self._names.values(), parameters, strict=True))
-            known = self._loaded[key] = addresses, self._program._with_weights(values)
+        if known is None or known[0] != _addresses(parameters):
+            twin = self._program._sharing(dict(zip(self._names.values(), parameters, strict=True)))
+            known = self._loaded[key] = _addresses(parameters), twin
         return known[1](*(arg for place, arg in enumerate(args) if place not in self._names))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,6 +12,16 @@ from torch import Tensor
 
 from ascir.errors import AscirError
 from ascir.runtime.artifact import Decoding
+from ascir.runtime.generation_settings import Settings
+from ascir.runtime.kv_cache import KeyValueCache, Request
+
+
+@dataclass(frozen=True)
+class Steps:
+    prefill: Callable[..., Tensor]
+    decode: Callable[..., Tensor]
+    cache: KeyValueCache
+    device: torch.device
 
 
 def _integers(value: Any, name: str) -> Tensor:
@@ -28,8 +40,6 @@ def _integers(value: Any, name: str) -> Tensor:
 
 def _check_limits(decoding: Decoding, tokens: Tensor, count: int) -> None:
     (batch, length), again = tokens.shape, "compile the model again with a larger"
-    if type(count) is not int or count < 1:
-        raise AscirError(f"max_new_tokens must be a positive int, not {count!r}")
     if batch > decoding.max_batch:
         raise AscirError(
             f"a batch of {batch} is above the limit, {decoding.max_batch}; {again} --max-batch"
@@ -45,67 +55,95 @@ def _check_limits(decoding: Decoding, tokens: Tensor, count: int) -> None:
         )
 
 
-def _penalised(scores: Tensor, tokens: Tensor, penalty: float) -> Tensor:
-    seen = scores.gather(1, tokens)
-    return scores.scatter(1, tokens, torch.where(seen < 0, seen * penalty, seen / penalty))
+def _mask(given: Any, tokens: Tensor, settings: Settings) -> Tensor:
+    if given is None:
+        if (pad := settings.pad_token) is None or pad in settings.end_tokens:
+            return torch.ones_like(tokens, dtype=torch.bool)
+        return tokens != pad
+    if (mask := _integers(given, "attention_mask")).shape != tokens.shape:
+        raise AscirError(
+            f"attention_mask has shape {list(mask.shape)}; expected {list(tokens.shape)}"
+        )
+    return mask != 0
+
+
+class _Sequences:
+    """One request's texts so far, as the entries take them."""
+
+    def __init__(self, decoding: Decoding, steps: Steps, kept: Tensor) -> None:
+        self._decoding, self._steps, self.request = decoding, steps, Request()
+        batch, self._prompt_length = kept.shape
+        room = decoding.max_length - self._prompt_length
+        positions = (kept.cumsum(1) - 1).masked_fill(~kept, 0)
+        later = positions[:, -1:] + torch.arange(1, room + 1, device=kept.device)
+        self._positions = torch.cat([positions, later], 1)
+        # These keep their addresses, so that a captured step copies none of them.
+        self._mask = torch.cat([kept, kept.new_ones(batch, room)], 1)
+        self._token, self._position = (positions[:, -1:].clone() for _ in range(2))
+        self._place = positions.new_full((), self._prompt_length - 1)
+
+    def scores(self, tokens: Tensor) -> Tensor:
+        """Of the next token. Each call after the first has one token more."""
+        (batch, length), steps = tokens.shape, self._steps
+        if length > self._prompt_length:
+            self._position.add_(1)
+            self._place.add_(1)
+        is_prompt = length == self._prompt_length or length in self._decoding.restarts
+        with steps.cache.step(self.request, batch, length, is_prompt):
+            if is_prompt:
+                rest = (x[:, :length].contiguous() for x in (self._positions, self._mask))
+                return steps.prefill(tokens.contiguous(), *rest)
+            token = self._token.copy_(tokens[:, -1:])
+            return steps.decode(token, self._position, self._mask, self._place)
 
 
 @torch.no_grad()
 def generate(
     decoding: Decoding,
-    prefill: Callable[..., Tensor],
-    decode: Callable[..., Tensor],
-    device: torch.device,
+    steps: Steps,
+    /,
     input_ids: Any,
     attention_mask: Any = None,
     *,
-    max_new_tokens: int = 20,
-    eos_token_id: int | list[int] | None = None,
-    pad_token_id: int | None = None,
-    logits_processor: Callable[[Tensor, Tensor], Tensor] | None = None,
-    do_sample: bool = False,
+    logits_processor: Any = None,
     streamer: Any = None,
+    **given: Any,
 ) -> Tensor:
     """The prompts with their new tokens. A sequence that has ended is padded."""
-    tokens = _integers(input_ids, "input_ids")
-    _check_limits(decoding, tokens, max_new_tokens)
-    ends = (
-        torch.tensor(decoding.end_tokens if eos_token_id is None else eos_token_id).long().view(-1)
-    )
-    pad = decoding.pad_token if pad_token_id is None else pad_token_id
-    if attention_mask is None:
-        attention_mask = torch.ones_like(tokens) if pad is None or pad in ends else tokens != pad
-    if (given := _integers(attention_mask, "attention_mask")).shape != tokens.shape:
-        raise AscirError(
-            f"attention_mask has shape {list(given.shape)}; expected {list(tokens.shape)}"
-        )
-    pad = int(ends[0]) if pad is None and len(ends) else pad or 0
-
+    settings, tokens = Settings.of(decoding.settings, given), _integers(input_ids, "input_ids")
     (batch, length), home = tokens.shape, tokens.device
-    tokens, kept, ends = tokens.to(device), given.to(device) != 0, ends.to(device)
-    positions = (kept.cumsum(1) - 1).masked_fill(~kept, 0)
-    if streamer:
-        streamer.put(tokens.cpu())
-    scores = prefill(tokens, positions, kept)
+    count = settings.new_tokens(length)
+    # The model's own count is often far more than a text takes, so it is no error in itself.
+    is_asked = any(given.get(name) is not None for name in ("max_new_tokens", "max_length"))
+    _check_limits(decoding, tokens, count if is_asked else 1)
+    kept = _mask(attention_mask, tokens, settings).to(steps.device)
+    tokens, ends = tokens.to(steps.device), settings.end_tokens.to(steps.device)
+    pad = int(ends[0]) if settings.pad_token is None and len(ends) else settings.pad_token or 0
+    processors = settings.processors(tokens, kept, decoding.vocabulary, logits_processor)
+    sequences, has_ended = _Sequences(decoding, steps, kept), kept.new_zeros(batch)
 
-    # These keep their addresses, so that a captured step copies none of them.
-    mask = torch.cat([kept, kept.new_ones(batch, decoding.max_length - length)], 1)
-    token, position = tokens[:, -1:].clone(), positions[:, -1:].clone()
-    place, has_ended = tokens.new_full((), length - 1), kept.new_zeros(batch)
-    for count in range(1, max_new_tokens + 1):
-        scores = scores.float()
-        if decoding.repetition_penalty != 1:
-            scores = _penalised(scores, tokens, decoding.repetition_penalty)
-        scores = scores if logits_processor is None else logits_processor(tokens, scores)
-        chosen = scores.softmax(-1).multinomial(1)[:, 0] if do_sample else scores.argmax(-1)
-        chosen = chosen.masked_fill(has_ended, pad)
-        tokens = torch.cat([tokens, chosen[:, None]], 1)
-        if streamer:
-            streamer.put(chosen.cpu())
-        has_ended |= (chosen[:, None] == ends).any(1)
-        if count == max_new_tokens or has_ended.all():
-            break
-        scores = decode(token.copy_(chosen[:, None]), position.add_(1), mask, place.add_(1))
-    if streamer:
+    with contextlib.ExitStack() as stack:
+        # The caller's code may generate too, or wait for a thread that does.
+        if logits_processor is None and streamer is None:
+            stack.enter_context(steps.cache.turn())
+        stack.callback(steps.cache.release, sequences.request)
+        if streamer is not None:
+            streamer.put(tokens.cpu())
+        for done in range(count):
+            if length + done == decoding.max_length:
+                _check_limits(decoding, tokens[:, :length], count)
+            scores = sequences.scores(tokens).float()
+            for processor in processors:
+                scores = processor(tokens, scores)
+            samples = settings.samples
+            chosen = scores.softmax(-1).multinomial(1)[:, 0] if samples else scores.argmax(-1)
+            chosen = chosen.masked_fill(has_ended, pad)
+            tokens = torch.cat([tokens, chosen[:, None]], 1)
+            if streamer is not None:
+                streamer.put(chosen.cpu())
+            has_ended |= (chosen[:, None] == ends).any(1)
+            if has_ended.all():
+                break
+    if streamer is not None:
         streamer.end()
     return tokens.to(home)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import mmap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -16,6 +16,9 @@ from torch._subclasses import FakeTensor
 from ascir.runtime.formats import base_format, is_private
 
 Key = TypeVar("Key")
+
+storage_address: Callable[[torch.Tensor], int] = torch._C._data_address  # type: ignore[attr-defined]
+"""Where the tensor's storage starts. torch takes a call of `data_ptr` for a write."""
 
 
 def storage_key(value: Any) -> int | None:
@@ -38,7 +41,7 @@ def has_memory(value: Any) -> bool:
     if isinstance(value, FakeTensor):
         return False
     try:
-        return value.untyped_storage().data_ptr() != 0
+        return storage_address(value) != 0
     except (RuntimeError, NotImplementedError):  # How the tensors of `torch.func` say so.
         return False
 
@@ -53,7 +56,7 @@ def overlap(left: torch.Tensor, right: torch.Tensor) -> bool:
 def _addresses(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     """An array in the tensor's place. That may be on a device, so it must not be read."""
     interface = {
-        "data": (tensor.data_ptr(), True),
+        "data": (storage_address(tensor) + tensor.storage_offset() * tensor.itemsize, True),
         "shape": tuple(tensor.shape),
         "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
         "typestr": f"|V{tensor.itemsize}",
@@ -64,8 +67,8 @@ def _addresses(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
 
 def storage_span(tensor: torch.Tensor) -> tuple[int, int]:
     """The first address of the tensor's storage, and the one after its last."""
-    storage = tensor.untyped_storage()
-    return (start := storage.data_ptr()), start + storage.nbytes()
+    start = storage_address(tensor)
+    return start, start + tensor.untyped_storage().nbytes()
 
 
 def neighbours(values: Mapping[Key, Any]) -> Iterator[list[Key]]:

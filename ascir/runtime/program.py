@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import copy
-import functools
 import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch._compile import _disable_dynamo
 
-from ascir.errors import AscirError, NoKernelCompiler
+from ascir.errors import AscirError, os_errors
 from ascir.report import Report
-from ascir.runtime import devices, loader
+from ascir.runtime import loader
 from ascir.runtime.artifact import Artifact, Entries
-from ascir.runtime.calling import Forward
-from ascir.runtime.capture import captured
-from ascir.runtime.inference_mode import writing_inference_tensors
-from ascir.runtime.memory import may_overlap_itself
-from ascir.runtime.reloading import Reads, reloading
-from ascir.runtime.sharing import checking_sharing, unless_inputs_overlap
+from ascir.runtime.loaded_module import load_module
+from ascir.runtime.reloading import aliases_of
+from ascir.runtime.shared_tensors import SharedTensors
+from ascir.runtime.state_dicts import with_state
 from ascir.runtime.weights import Weights
+
+if TYPE_CHECKING:
+    from ascir.runtime.checkpoints import Checkpoint
 
 _MOST_GRAPHS = 32
 
@@ -36,17 +37,14 @@ def most_graphs(capture: object) -> int:
     return _MOST_GRAPHS if capture is True else int(capture)
 
 
-def without_kernels_warning(cause: NoKernelCompiler) -> str:
-    return f"{cause}; running ATen calls in place of generated kernels, which is slower"
-
-
 class CompiledProgram:
     """Call it as the model was called. It gives no gradients."""
 
     source: str
     """The emitted Python module."""
     report: Report
-    _warn: Callable[[str], None] = warnings.warn
+    _prefix = ""
+    """What the names of its weights have before those of the model's `state_dict`."""
 
     def __init__(
         self,
@@ -56,72 +54,38 @@ class CompiledProgram:
         most_graphs: int,
         warn: Callable[[str], None] = warnings.warn,
     ) -> None:
-        self._artifact, self._device, self._most_graphs = artifact, device, most_graphs
-        self._signature, translation = artifact.signature, artifact.translation
-        try:
-            self._scope = loader.load_module(
-                translation, artifact.machine, simulate, most_graphs > 0
-            )
-        except NoKernelCompiler as error:
-            if artifact.without_kernels is None:
-                raise NoKernelCompiler(f"{error}; install it, or compile the model again") from None
-            warn(without_kernels_warning(error))
-            translation = artifact.without_kernels()
-            self._scope = loader.load_module(
-                translation, artifact.machine, simulate, most_graphs > 0
-            )
+        self._artifact, self._device, self._swapping = artifact, device, threading.RLock()
+        self._module = load_module(artifact, device, simulate, most_graphs, warn)
+        translation, self._signature = self._module.artifact.translation, artifact.signature
         self.source, self.report = translation.source, translation.report
-        self._facts, self._has_kernels = translation.capture, translation.has_kernels
-        self._simulate, self._warn = simulate, warn
-        self._joined, self._swapping = translation.joined, threading.Lock()
+        self._has_kernels = translation.has_kernels
         self._adopt(artifact.weights.to(device))
 
     def _adopt(self, weights: Weights) -> None:
-        weights.join(self._joined)
-        self._forward = self._forward_with(weights)
+        weights.join(self._module.artifact.joined)
+        self._forward = self._module.forward(weights)
         self._artifact = replace(self._artifact, weights=weights)
 
     @property
-    def _stored(self) -> Artifact | Entries:
+    def _weights(self) -> Weights:
+        return self._artifact.weights
+
+    @property
+    def _to_save(self) -> Artifact | Entries:
         return self._artifact
 
     @property
     def _state(self) -> frozenset[str]:
         """The weights that it writes."""
-        return frozenset(self._facts.written_weights)
+        return frozenset(self._artifact.translation.capture.written_weights)
 
-    def _with_weights(self, values: Mapping[str, Any]) -> CompiledProgram:
-        """A second program that shares the code, and runs on these very tensors."""
-        twin, weights = copy.copy(self), self._stored.weights
-        given = replace(weights, values={**weights.values, **values})
-        twin._adopt(replace(given, borrowed=frozenset(given.values)).to(self._device))
+    def _sharing(self, parameters: Mapping[str, torch.Tensor]) -> CompiledProgram:
+        """A second program with the same code, over the memory of these, which it does not hold."""
+        twin, weights = copy.copy(self), self._weights
+        self._module.relocate({**weights.values, **parameters}, has_model=True)
+        values = SharedTensors({**weights.values, **aliases_of(parameters)})
+        twin._adopt(replace(weights, values=values))
         return twin
-
-    def _forward_with(self, weights: Weights) -> Forward:
-        if absent := weights.absent:
-            return _refusing(absent[0])
-        # The program holds the result, so that must not hold the program.
-        scope, device, graphs = self._scope, self._device, self._most_graphs
-        facts, artifact = self._facts, replace(self._artifact, weights=weights)
-        cautious = functools.partial(_for_overlap, artifact, device, self._simulate, self._warn)
-        state = (weights.values[name] for name in facts.written_weights)
-        if artifact.without_kernels and any(map(may_overlap_itself, state)):
-            return cautious("a buffer")
-
-        def load() -> tuple[Forward, list[torch.Tensor]]:
-            with Reads() as reads:
-                forward = loader.load_forward(scope, weights.values, device)
-            if graphs:
-                forward = captured(forward, device, facts, weights.values, graphs)
-            return forward, reads.among(weights.values)
-
-        forward = reloading(load)
-        if facts.apart_inputs:
-            otherwise = functools.partial(cautious, "an input")
-            forward = unless_inputs_overlap(forward, frozenset(facts.apart_inputs), otherwise)
-        if not self._signature.knows_modes:
-            forward = writing_inference_tensors(forward, facts, weights.values)
-        return checking_sharing(forward, self._signature, facts, weights.values)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -137,29 +101,39 @@ class CompiledProgram:
         """Writes an artifact for `ascir.load`, with the weights and buffers as they are now."""
         from ascir.runtime import saving  # Only saving and loading need safetensors.
 
-        saving.save(self._stored, folder)
+        saving.save(self._to_save, folder)
 
     def state_dict(self) -> dict[str, Any]:
         """The parameters and persistent buffers that the program runs on. They are not copies."""
-        weights = self._stored.weights
-        return {name: v for name, v in weights.values.items() if name in weights.persistent}
+        with self._swapping:
+            if not (weights := self._weights).is_shared:  # From now on the caller may write them.
+                self._adopt(weights := replace(weights, values=SharedTensors(weights.values)))
+        own = weights.within(self._prefix)
+        return aliases_of({name: x for name, x in own.values.items() if name in own.persistent})
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
-        """Swaps in copies of these weights, all or none, and leaves the original model as it is."""
+        """Swaps in copies of these weights, all or none, and shares none with a model after it."""
         with self._swapping:
-            self._adopt(self._stored.weights.updated(state_dict, strict, self._device))
+            self._adopt(self._swap_in(state_dict, strict, self._prefix))
 
-    def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
-        """Swaps in the weights of a `.safetensors` file, or of a folder of them, one at a time.
+    def _swap_in(self, state: object, strict: bool, prefix: str) -> Weights:
+        return with_state(self._weights, state, strict, self._device, prefix)
 
-        A program from `meta` also gets the buffers that no checkpoint holds, such as `inv_freq`.
+    def load_checkpoint(
+        self, path: str | os.PathLike[str], *, trust_remote_code: bool = False
+    ) -> None:
+        """Swaps in the weights of a `.safetensors` file or of a folder, as `load_state_dict` does.
+
+        A model of transformers or diffusers is read by that library, and must be the program's.
         """
-        from ascir.runtime.checkpoints import state_for
+        from ascir.runtime.checkpoints import read_checkpoint
 
-        with self._swapping:
-            weights = self._stored.weights
-            state = state_for(weights, self._state, path, self._warn)
-            self._adopt(weights.updated(state, True, self._device))
+        with self._swapping, os_errors(f"read {path}"):
+            found = read_checkpoint(Path(path), self._weights, self._state, trust_remote_code)
+            self._adopt_checkpoint(found)
+
+    def _adopt_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self._adopt(self._swap_in(checkpoint.state, True, checkpoint.prefix))
 
     @property
     def entries(self) -> Mapping[str, Callable[..., Any]]:
@@ -178,48 +152,13 @@ class CompiledProgram:
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CompiledProgram:
-        with torch.inference_mode(False):
-            return self._with_weights(copy.deepcopy(self._stored.weights.values, memo))
+        twin = copy.copy(self)
+        twin._swapping = threading.RLock()
+        twin._adopt(self._to_save.weights.snapshot(self._device))
+        return twin
 
     def __reduce__(self) -> NoReturn:
         raise AscirError("a compiled program cannot be pickled; use its save and ascir.load")
 
     def __repr__(self) -> str:
         return f"<ascir.CompiledProgram for {self.report.target}>"
-
-
-def _for_overlap(
-    artifact: Artifact, device: torch.device, simulate: bool, warn: Callable[[str], None], what: str
-) -> Forward:
-    if artifact.without_kernels is None:
-        raise AscirError(f"{what} overlaps a cache that the program writes; pass a clone")
-    warn(f"{what} overlaps a cache that the program writes, so such calls run with few fusions")
-    plain = replace(artifact, translation=artifact.without_kernels(), without_kernels=None)
-    return CompiledProgram(plain, device, simulate, 0, warn)._forward
-
-
-def _refusing(absent: str) -> Forward:
-    def forward(*inputs: Any) -> Any:
-        raise AscirError(
-            f"the program has meta or fake weights, such as '{absent}', so it cannot be run; "
-            "give it real ones with load_state_dict"
-        )
-
-    return forward
-
-
-def load(
-    folder: str | os.PathLike[str], *, simulate: bool = False, capture: bool | int = False
-) -> CompiledProgram:
-    """Opens what `save` wrote, on the current device. This runs the artifact's Python source."""
-    from ascir.runtime import saving
-    from ascir.runtime.entries import CompiledEntries
-
-    graphs = most_graphs(capture)
-    stored = saving.read(folder)
-    stored.weights.join(stored.joined)
-    device = devices.find_device(stored.machine, simulate)
-    devices.check_soc(stored.machine, device)
-    if isinstance(stored, Entries):
-        return CompiledEntries(stored, device, simulate, graphs)
-    return CompiledProgram(stored, device, simulate, graphs)

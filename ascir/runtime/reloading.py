@@ -1,13 +1,14 @@
-"""Loads a program again after a write to a weight from which its `load` computed something.
+"""Loads a program again after a weight that it shares has changed.
 
-Other weights are read at each call. Without this, a program would mix old values with new.
+That is after any weight is replaced or moved, since `load` keeps addresses, and after a write to
+a source: a weight from which `load` computed something. Other weights are read at each call.
 """
 
 from __future__ import annotations
 
-import ctypes
-import operator
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,14 +16,23 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from ascir.runtime.calling import Forward
-from ascir.runtime.memory import extent, has_memory, storage_key
+from ascir.runtime.memory import has_memory, storage_key
+from ascir.runtime.shared_tensors import Places, SharedTensors
+from ascir.runtime.write_watch import WriteWatch
 
-_LAYOUT_QUERIES = ("__get__", "stride", "is_neg")
-_PROBED_BYTES = 32
-_version = operator.attrgetter("_version")
+Load = Callable[[Mapping[str, Any]], tuple[Forward, list[str]]]
+"""Gives a forward over the weights, and the names of the sources."""
+
+_LAYOUT_QUERIES = {
+    *("__get__", "__len__", "dim", "numel", "size", "stride", "storage_offset", "element_size"),
+    *("untyped_storage", "is_neg", "is_conj", "is_contiguous", "is_floating_point"),
+    "get_npu_format.default",
+}
+_NOTICEABLE_BYTES = 16 << 20
+OWN_WEIGHTS = "program.load_state_dict(program.state_dict()) gives it weights of its own"
 
 
-def _places(tree: Any) -> set[int]:
+def _storages(tree: Any) -> set[int]:
     return {storage_key(x) or id(x) for x in tree_leaves(tree) if isinstance(x, torch.Tensor)}
 
 
@@ -36,53 +46,80 @@ class Reads(TorchFunctionMode):
     def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = call(*args, **(kwargs or {}))
         if getattr(call, "__name__", "") not in _LAYOUT_QUERIES:
-            operands = _places((args, kwargs))
-            if _places(result) != operands:
+            operands = _storages((args, kwargs))
+            if _storages(result) != operands:
                 self._read |= operands
         return result
 
-    def among(self, weights: Mapping[str, Any]) -> list[torch.Tensor]:
-        return [x for x in weights.values() if _places(x) & self._read]
+    def among(self, weights: Mapping[str, Any]) -> list[str]:
+        read = (name for name, x in weights.items() if _storages(x) & self._read)
+        return [name for name in read if weights[name].numel()]
 
 
-def _probes(weight: torch.Tensor) -> list[Any]:
-    """Live views of its first and last bytes, if it is in the host's memory."""
-    if not (weight.is_cpu and weight.numel() and has_memory(weight)):
-        return []
-    span = extent(weight) * weight.itemsize
-    window = ctypes.c_char * min(span, _PROBED_BYTES)
-    return [window.from_address(weight.data_ptr() + n) for n in (0, span - ctypes.sizeof(window))]
+def can_be_watched(weight: torch.Tensor) -> bool:
+    """On a device nothing sees every write: torch_npu's operators pass torch's marks by."""
+    return weight.is_cpu and has_memory(weight)
 
 
-class _Watch:
-    """torch counts no write through `.data`, nor any to a tensor made in inference mode.
-
-    Such a write is seen all the same if it changes either end of a weight on the host.
-    """
-
-    def __init__(self, sources: Sequence[torch.Tensor]) -> None:
-        self._sources, self._counted = sources, [x for x in sources if not x.is_inference()]
-        self._versions = tuple(map(_version, self._counted))
-        self._probes = [probe for x in sources for probe in _probes(x)]
-        self._bytes = b"".join(self._probes)
-
-    def saw_a_write(self) -> bool:
-        is_counted = tuple(map(_version, self._counted)) != self._versions
-        return is_counted or b"".join(self._probes) != self._bytes
+def aliases_of(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """Tensors over the same memory, which keep their layout whatever happens to the originals."""
+    with torch.inference_mode(False):
+        return {n: x.detach() if isinstance(x, torch.Tensor) else x for n, x in weights.items()}
 
 
-def reloading(load: Callable[[], tuple[Forward, Sequence[torch.Tensor]]]) -> Forward:
-    """`load` gives a forward, and the weights whose present values it holds on to."""
-    first, sources = load()
-    if not sources:
-        return first
-    loaded = _Watch(sources), first
-    del first
+@dataclass(frozen=True)
+class _Loaded:
+    forward: Forward
+    places: Places
+    sources: Mapping[str, torch.Tensor]
+    watch: WriteWatch
 
-    def forward(*inputs: Any) -> Sequence[Any]:
-        nonlocal loaded
-        if loaded[0].saw_a_write():
-            loaded = _Watch(sources), load()[0]
-        return loaded[1](*inputs)
 
-    return forward
+class Reloading:
+    def __init__(
+        self,
+        weights: SharedTensors,
+        written: Collection[str],
+        load: Load,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._weights, self._written, self._load, self._warn = weights, written, load, warn
+        self._lock, self._has_warned = threading.Lock(), False
+        self._loaded = self._load_anew(())
+
+    def __call__(self, *inputs: Any) -> Sequence[Any]:
+        loaded = self._loaded
+        # The watch reads through addresses, so it is asked only if those still hold.
+        if not (loaded.places.are_unchanged() and loaded.watch.is_quiet()):
+            with self._lock:
+                loaded = self._loaded = self._refreshed(self._loaded)
+        return loaded.forward(*inputs)
+
+    def _refreshed(self, loaded: _Loaded) -> _Loaded:
+        if loaded.places.are_unchanged():
+            watch = self._watch(loaded.sources.values())
+            if watch.checksums == loaded.watch.checksums:
+                return replace(loaded, watch=watch)
+            return self._load_anew(loaded.sources, watch)
+        return self._load_anew(loaded.sources)
+
+    def _load_anew(self, expected: Collection[str], watch: WriteWatch | None = None) -> _Loaded:
+        """A watch from before the load also sees what another thread writes during it."""
+        self._weights.check_ties(self._written)
+        places, values = self._weights.places(), aliases_of(self._weights)
+        watch = watch or self._watch([values[name] for name in expected])
+        forward, names = self._load(values)
+        sources = {name: values[name] for name in names}
+        if names != list(expected):
+            watch = self._watch(sources.values())
+        return _Loaded(forward, places, sources, watch)
+
+    def _watch(self, sources: Collection[torch.Tensor]) -> WriteWatch:
+        watch = WriteWatch(sources)
+        if watch.bytes_read >= _NOTICEABLE_BYTES and not self._has_warned:
+            self._has_warned = True
+            self._warn(
+                f"each call reads {watch.bytes_read >> 20} MB of weights to see if they changed, "
+                f"since NumPy or another process may write them; {OWN_WEIGHTS}"
+            )
+        return watch

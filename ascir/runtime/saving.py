@@ -13,20 +13,23 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from ascir.checkpoints.origin import Origin
 from ascir.errors import AscirError, first_line
-from ascir.runtime.artifact import Artifact, Decoding, Entries, Translation, tuples
+from ascir.runtime.artifact import MODEL_PREFIX, Artifact, Decoding, Entries, Translation, tuples
 from ascir.runtime.devices import Machine
+from ascir.runtime.migrations import migrated
 from ascir.runtime.structures import signature_from_json, signature_to_json
+from ascir.runtime.tokenizer_folder import TokenizerUpdate, read_tokenizer
 from ascir.runtime.weight_file import read_weights, write_weights
 from ascir.runtime.weights import Weights
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FORMAT = "ascir-artifact"
 _MANIFEST = "manifest.json"
 _STAGING = ".ascir-partial"
@@ -65,18 +68,36 @@ def read(source: str | os.PathLike[str]) -> Artifact | Entries:
             described = manifest.get("entries", {"": manifest})
             code = {name: _checked(folder, entry["source"]) for name, entry in described.items()}
             weights = read_weights(manifest["tensors"], _checked(folder, manifest["weights"]))
+            weights = replace(weights, origin=_read_origin(manifest))
             programs = {
                 name: _read_program(entry, code[name].read_text("utf-8"), machine, weights)
                 for name, entry in described.items()
             }
+            programs = {k: migrated(x, manifest["format_version"]) for k, x in programs.items()}
             if "entries" not in manifest:
                 return programs[""]
-            given = manifest["decoding"]
-            return Entries(programs, given and Decoding(**{k: tuples(v) for k, v in given.items()}))
+            if manifest["decoding"] is None:
+                return Entries(programs)
+            tokenizer = read_tokenizer(folder, folder / _STAGING, manifest.get("tokenizer", {}))
+            return Entries(programs, _read_decoding(manifest["decoding"]), tokenizer)
     except OSError as error:
         raise AscirError(f"cannot load {folder}: {first_line(error)}") from None
     except AscirError as error:
         raise AscirError(f"cannot load {folder}: {error}") from None
+
+
+def _read_origin(manifest: Mapping[str, Any]) -> Origin | None:
+    if origin := manifest.get("origin"):
+        return Origin(**origin)
+    return Origin(None, MODEL_PREFIX) if manifest.get("decoding") else None
+
+
+def _read_decoding(given: dict[str, Any]) -> Decoding:
+    if "settings" not in given:  # Format 2 kept these three.
+        names = {"end_tokens": "eos_token_id", "pad_token": "pad_token_id"}
+        names["repetition_penalty"] = "repetition_penalty"
+        given["settings"] = json.dumps({new: given.pop(old) for old, new in names.items()})
+    return Decoding(**{key: tuples(value) for key, value in given.items()})
 
 
 def _describe_program(program: Artifact) -> dict[str, Any]:
@@ -140,7 +161,9 @@ def _is_manifest(path: Path) -> bool:
 def _write(
     artifact: Artifact | Entries, described: Mapping[str, dict[str, Any]], folder: Path
 ) -> None:
-    staging = folder / _STAGING
+    staging, old = folder / _STAGING, _last_manifest(folder)
+    files = artifact.tokenizer if isinstance(artifact, Entries) else {}
+    tokenizer = TokenizerUpdate.plan(folder, old.get("tokenizer", {}), files)
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     try:
@@ -158,6 +181,8 @@ def _write(
             "target": asdict(artifact.machine),
             "weights": parts[weights],
             "tensors": tensors,
+            "origin": artifact.weights.origin and asdict(artifact.weights.origin),
+            "tokenizer": tokenizer.listing,
         }
         if isinstance(artifact, Entries):
             manifest |= {
@@ -168,16 +193,34 @@ def _write(
             manifest |= described[""]
         manifest["sha256"] = _digest_of_json(manifest)
         (staging / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+        tokenizer.stage(staging)
         names = {path: part["file"] for path, part in parts.items()}
         for path, name in {**names, staging / _MANIFEST: _MANIFEST}.items():
             _flush(path)
             path.replace(folder / name)
             _flush(folder)
+        tokenizer.finish(staging)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+    known = {part["file"] for part in _parts_of(old)}
     for path in folder.iterdir():
-        if _PART.fullmatch(path.name) and path.name not in names.values():
+        is_old = _PART.fullmatch(path.name) and path.name not in names.values() and path.is_file()
+        # One that a killed save left is in no manifest, but is named after its content.
+        if is_old and (path.name in known or path.stem.endswith(_digest_of_file(path)[:12])):
             path.unlink(missing_ok=True)
+
+
+def _last_manifest(folder: Path) -> dict[str, Any]:
+    """Empty if there is none that can be read: then no file is known to be ascir's."""
+    try:
+        return _read_manifest(folder)
+    except AscirError:
+        return {}
+
+
+def _parts_of(manifest: Mapping[str, Any]) -> list[Mapping[str, str]]:
+    entries = manifest.get("entries", {"": manifest}).values()
+    return [manifest["weights"], *(entry["source"] for entry in entries)] if manifest else []
 
 
 def _flush(path: Path) -> None:

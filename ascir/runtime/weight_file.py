@@ -4,7 +4,7 @@ Each storage is stored once, under the name of its first weight: as that weight 
 contiguous and fills the storage, and otherwise as bytes.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import safetensors
 import safetensors.torch
 import torch
 
+from ascir.checkpoints.files import StoredTensors
 from ascir.errors import AscirError, first_line
 from ascir.runtime.memory import Layout, bytes_under, has_memory, untouched_zeros
 from ascir.runtime.weights import Weights, has_data, storage_groups
@@ -29,7 +30,7 @@ def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
     for name, value in weights.values.items():
         _check_storable(name, value)
     values = {
-        name: value.resolve_conj().resolve_neg()
+        name: value.detach().resolve_conj().resolve_neg()
         for name, value in weights.to(torch.device("cpu")).values.items()
     }
     stored, table = {}, {}
@@ -64,7 +65,7 @@ def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
 
 
 def _is_zero(tensor: torch.Tensor) -> bool:
-    return not bytes_under(tensor).numpy().any()
+    return not bytes_under(tensor).count_nonzero()
 
 
 def _check_storable(name: str, value: Any) -> None:
@@ -104,30 +105,3 @@ def read_weights(table: Mapping[str, Any], path: Path) -> Weights:
         frozenset(name for name, row in table.items() if row["persistent"]),
         frozenset(name for name, row in table.items() if row["on_host"]),
     )
-
-
-class StoredTensors(Mapping[str, torch.Tensor]):
-    """The tensors of safetensors files. Each maps its file anew, so its pages go when it does."""
-
-    def __init__(self, paths: Iterable[Path]) -> None:
-        self._paths: dict[str, Path] = {}
-        for path in paths:
-            try:
-                with safetensors.safe_open(path, "pt") as file:
-                    names = file.keys()
-            except safetensors.SafetensorError as error:
-                raise AscirError(f"{path} is no safetensors file: {first_line(error)}") from None
-            if twice := self._paths.keys() & names:
-                raise AscirError(f"'{min(twice)}' is in both {self._paths[min(twice)]} and {path}")
-            self._paths |= dict.fromkeys(names, path)
-
-    def __getitem__(self, name: str) -> torch.Tensor:
-        with safetensors.safe_open(self._paths[name], "pt") as file:
-            tensor: torch.Tensor = file.get_tensor(name)
-        return tensor
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
-
-    def __len__(self) -> int:
-        return len(self._paths)

@@ -84,6 +84,7 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
     add("--prompt", required=True)
     add("--max-new-tokens", type=_count, metavar="N", help="default: up to 128")
     add("--chat", action="store_true", help="put the prompt in the model's chat template")
+    add("--greedy", action="store_true", help="take the likeliest token, even if the model samples")
     add("--tokenizer", metavar="NAME", help="default: the one in the artifact")
     add("--simulate", action="store_true", help="run a device's source on the CPU")
     add("--capture", action="store_true", help="replay each step as a device graph")

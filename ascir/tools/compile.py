@@ -1,27 +1,23 @@
 """`ascir compile`: the report, an artifact and a page. Nothing runs, so it needs no device."""
 
 import argparse
-import shutil
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from ascir.checkpoints.tokenizers import tokenizer_files
 from ascir.compiler.api import build_entries, target_of
 from ascir.compiler.entries import import_entries
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError
 from ascir.import_fx import import_with_state
-from ascir.pretrained.loading import load_tokenizer
 from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.saving import save
 from ascir.targets.catalog import find_target
 from ascir.tools import console
 from ascir.tools.output import Output
-from ascir.tools.programs import TOKENIZER, open_programs, source_of
+from ascir.tools.programs import open_programs, source_of
 from ascir.utils.status import step
-
-_MARK = ".ascir"
 
 
 def _check_destinations(program: str | None, folder: str | None, html: str | None) -> None:
@@ -39,17 +35,6 @@ def _check_destinations(program: str | None, folder: str | None, html: str | Non
         raise AscirError(f"cannot write {html}: {cause}")
 
 
-def _save_tokenizer(tokenizer: Any, folder: Path) -> None:
-    """In place of the one that an earlier model left, which is known by its mark."""
-    if (folder / _MARK).exists():
-        shutil.rmtree(folder)
-    if tokenizer is not None:
-        if folder.exists():
-            raise AscirError(f"the tokenizer was not saved, since {folder} is not ascir's")
-        tokenizer.save_pretrained(folder)
-        (folder / _MARK).touch()
-
-
 def run(options: argparse.Namespace, output: Output) -> int:
     _check_destinations(options.program, options.output, options.report)
     checked_options(options.disable, (), options.fast_math, options.kernels)  # Before a download.
@@ -63,20 +48,22 @@ def run(options: argparse.Namespace, output: Output) -> int:
         imported = import_entries(exported.programs)
     origin = next(iter(imported.values())).device
     target = replace(named or target_of(origin), for_capture=options.capture)
-    tokenizer = load_tokenizer(source_of(options)) if exported.decoding and options.output else None
+    tokenizer = tokenizer_files(source_of(options)) if exported.decoding and options.output else {}
     recorder = None
     if options.report:
         from ascir.tools.page import Recorder
 
         recorder = Recorder(target)
     entries = build_entries(imported, target, chosen, recorder.observe if recorder else None)
+    if exported.origin is not None:
+        entries = entries.with_weights(replace(entries.weights, origin=exported.origin))
     artifact, report = entries.last, entries.last.report
     for name, entry in entries.programs.items():
         if options.capture:
             entry.translation.capture.check()
         output.say(*[f"{name}:"] * bool(name), str(entry.report))
     output.say(target=report.target, report=report.to_json(), page=None, artifact=None)
-    stored: Artifact | Entries = replace(entries, decoding=exported.decoding)
+    stored: Artifact | Entries = replace(entries, decoding=exported.decoding, tokenizer=tokenizer)
     if only is not None:
         signature = replace(artifact.signature, defaults=tuple(exported.defaults.items()))
         stored = replace(artifact, signature=signature)
@@ -92,7 +79,6 @@ def run(options: argparse.Namespace, output: Output) -> int:
     if options.output:
         step(f"saving to {options.output}")
         save(stored, options.output)
-        _save_tokenizer(tokenizer, Path(options.output, TOKENIZER))
         output.say(f"artifact: {options.output}", artifact=options.output)
         if absent := artifact.weights.absent:
             message = f"{len(absent)} weights are meta tensors, so only their shapes were saved"

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +51,16 @@ class _Stream:
         self.output.write(new)
 
 
-def _tokenizer(options: argparse.Namespace) -> Any:
-    from ascir.pretrained.loading import Source, load_tokenizer
+def _tokenizer(options: argparse.Namespace, files: Mapping[str, bytes]) -> Any:
+    from ascir.checkpoints.sources import Source
+    from ascir.checkpoints.tokenizers import load_tokenizer, write_files
 
-    folder = Path(options.artifact, programs.TOKENIZER)
-    name = options.tokenizer or (folder.is_dir() and str(folder))
-    if not name or (tokenizer := load_tokenizer(Source(name))) is None:
-        raise AscirError(
-            f"{name or options.artifact} holds no tokenizer; name one with --tokenizer"
-        )
+    with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
+        write_files(files, Path(folder))
+        tokenizer = load_tokenizer(Source(options.tokenizer or folder))
+    if tokenizer is None:
+        name = options.tokenizer or options.artifact
+        raise AscirError(f"{name} holds no tokenizer; name one with --tokenizer")
     if options.chat and not tokenizer.chat_template:
         raise AscirError("the tokenizer has no chat template; leave --chat out")
     return tokenizer
@@ -66,17 +69,18 @@ def _tokenizer(options: argparse.Namespace) -> Any:
 def run(options: argparse.Namespace, output: Output) -> int:
     programs.spare_torch_npu()
     step(f"loading {options.artifact}")
-    from ascir.runtime.program import load
+    from ascir.runtime.api import load
+    from ascir.runtime.language_model import CompiledLanguageModel
 
     try:
         model = load(options.artifact, simulate=options.simulate, capture=options.capture)
     except AscirError as error:
         raise AscirError(str(error).replace("simulate=True", "--simulate")) from error
-    if (decoding := getattr(model._stored, "decoding", None)) is None:
+    if not isinstance(model, CompiledLanguageModel):
         raise AscirError(
             f"{options.artifact} is no language model from `ascir compile --from-pretrained`"
         )
-    tokenizer = _tokenizer(options)
+    tokenizer, decoding = _tokenizer(options, model._entries.tokenizer), model._decoding
     if options.chat:
         turn = [{"role": "user", "content": options.prompt}]
         prompt = tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_dict=True)
@@ -91,6 +95,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
         [[1] * len(ids)],
         max_new_tokens=count,
         streamer=(stream := _Stream(tokenizer, output)),
+        **({"do_sample": False, "num_beams": 1} if options.greedy else {}),
     )
 
     start, first, *rest = stream.times

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from xdsl.dialects.builtin import ModuleOp
 
+    from ascir.checkpoints.sources import Source
     from ascir.pretrained.exporting import Exported
-    from ascir.pretrained.loading import Source
 
 _SHORT = {
     "fp32": "float32",
@@ -28,8 +28,6 @@ _SHORT = {
     "f16": "float16",
     "bf16": "bfloat16",
 }
-TOKENIZER = "tokenizer"
-"""The folder of an artifact that holds it."""
 DTYPES = {name: name for name in _SHORT.values()} | _SHORT
 
 
@@ -99,8 +97,8 @@ def open_programs(options: argparse.Namespace, prefilled: bool = False) -> Expor
         raise AscirError("give either a program (a .pt2) or --from-pretrained NAME")
     spare_torch_npu()
     step("importing torch")
+    from ascir.checkpoints.models import load_model
     from ascir.pretrained.exporting import Exported, export_model
-    from ascir.pretrained.loading import load_model
 
     if options.program is not None:
         for flag in ("subfolder", "dtype", "max_batch", "max_length", "trust_remote_code"):
@@ -120,7 +118,7 @@ def open_programs(options: argparse.Namespace, prefilled: bool = False) -> Expor
 def source_of(options: argparse.Namespace) -> Source:
     import torch
 
-    from ascir.pretrained.loading import Source
+    from ascir.checkpoints.sources import Source
     from ascir.targets.catalog import find_target
 
     target, dtype = find_target(options.target or "cpu"), DTYPES.get(options.dtype)

@@ -76,7 +76,7 @@ def test_the_files_are_readable(folder):
     (source,), (weights,) = folder.glob("*.py"), folder.glob("*.safetensors")
     assert "def forward(" in source.read_text()
     assert safetensors.torch.load_file(weights)["first.bias"].shape == (8,)
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 2
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 3
     assert len(contents(folder)) == 3
 
 
@@ -156,10 +156,11 @@ def test_a_sparse_weight_is_refused(tmp_path):
 
 def test_saving_again_replaces_the_artifact_and_keeps_other_files(folder):
     (folder / "tokenizer.json").write_text("{}")
+    (folder / "weights_0123456789ab.safetensors").write_text("only named like ascir's")
     running = ascir.load(folder)
     compiled, eager = counter()
     compiled.save(folder)
-    assert len(contents(folder)) == 4
+    assert len(contents(folder)) == 5
     CPU.compare(ascir.load(folder), eager, X)
     assert running(X).shape == (3, 8)
 
@@ -219,7 +220,7 @@ def test_a_full_disk_loses_nothing(folder, monkeypatch):
         ("*.json", lambda data: b"\xff\xfe\x00", "manifest.json is damaged"),
         ("*.json", lambda data: b"[]", "not that of an ascir artifact"),
         ("*.json", lambda data: data.replace(b'"offset": 8', b'"offset": 7'), "its checksum"),
-        ("*.json", lambda data: data.replace(b'version": 2', b'version": 3'), "3, which is newer"),
+        ("*.json", lambda data: data.replace(b'version": 3', b'version": 4'), "4, which is newer"),
         ("*.py", lambda data: data.replace(b"relu", b"tanh") + b"#", "py is damaged"),
         ("*.safetensors", lambda data: data[:-1], "safetensors is damaged"),
         ("*.safetensors", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "is damaged"),

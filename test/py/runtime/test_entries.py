@@ -1,14 +1,11 @@
-"""Several entries over one state, and weights that come from a checkpoint."""
+"""Several entries over one state."""
 
 import copy
-import subprocess
-import sys
 
 import pytest
 import safetensors.torch
 import torch
-import transformers
-from harness import assert_close, export
+from harness import assert_close
 
 import ascir
 
@@ -77,55 +74,20 @@ def test_mistakes_are_named():
         program.generate([[1]])
 
 
-def test_a_model_from_meta_runs_from_a_sharded_checkpoint_alone(tmp_path):
-    widths = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(
-        vocab_size=50, num_hidden_layers=1, use_cache=False, tie_word_embeddings=True, **widths
-    )
-    model, tokens = transformers.LlamaForCausalLM(config).eval(), torch.randint(50, (2, 7))
-    model.save_pretrained(tmp_path / "model", max_shard_size="10KB")
-    with torch.device("meta"):
-        hollow = transformers.LlamaForCausalLM(config).eval()
-    ascir.compile(export(hollow, tokens.to("meta")), "cpu").save(tmp_path / "artifact")
-    program = ascir.load(tmp_path / "artifact")
-    program.load_checkpoint(tmp_path / "model")
-    assert_close(program(tokens).logits, model(tokens).logits.detach())
-
-    (tmp_path / "model" / "config.json").unlink()
-    with pytest.raises(ascir.AscirError, match="inv_freq' is in no checkpoint"):
-        ascir.load(tmp_path / "artifact").load_checkpoint(tmp_path / "model")
+def test_state_that_only_starts_equal_is_not_taken_for_one(tmp_path):
+    model = Memory()
+    entries = entries_of(model) | {"read": entries_of(copy.deepcopy(model))["read"]}
+    with pytest.raises(ascir.AscirError, match="write 'total', but each has its own"):
+        ascir.compile(entries)
+    for name, entry in entries.items():
+        torch.export.save(entry, tmp_path / f"{name}.pt2")
+    assert_follows(ascir.compile({name: tmp_path / f"{name}.pt2" for name in entries}), model)
 
 
-class Wide(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.parts = torch.nn.ModuleList(torch.nn.Linear(1024, 1024, False) for _ in range(48))
-
-    def forward(self, x):
-        for gate, up in zip(self.parts[::2], self.parts[1::2], strict=True):
-            x = torch.nn.functional.silu(gate(x)) * up(x)
-        return x
-
-
-PEAK = """
-import re, sys, torch, ascir.runtime.entries, ascir.runtime.saving, ascir.runtime.checkpoints
-peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
-ascir.load(sys.argv[1] + "/hollow")
-before = peak()
-program = ascir.load(sys.argv[1] + "/" + sys.argv[2])
-if sys.argv[2] == "hollow":
-    program.load_checkpoint(sys.argv[1] + "/model.safetensors")
-program(torch.ones(1, 1024))
-print(peak() - before)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_loading_peaks_near_the_size_of_the_checkpoint(tmp_path):
-    model, x = Wide(), torch.ones(1, 1024)
-    safetensors.torch.save_file(model.state_dict(), file := tmp_path / "model.safetensors")
-    ascir.compile(export(model, x)).save(tmp_path / "whole")
-    ascir.compile(export(model.to("meta"), x.to("meta")), "cpu").save(tmp_path / "hollow")
-    for artifact in ("whole", "hollow"):
-        peak = int(subprocess.check_output([sys.executable, "-c", PEAK, tmp_path, artifact]))
-        assert 0.9 < peak / file.stat().st_size < 1.2, artifact
+@torch.no_grad()
+def test_entries_of_two_equal_models_follow_neither():
+    first, x = torch.nn.Linear(4, 4), torch.ones(4)
+    models = {"first": first, "second": copy.deepcopy(first)}
+    program = ascir.compile({name: torch.export.export(m, (x,)) for name, m in models.items()})
+    first.weight.add_(1)
+    assert_close(program["second"](x), models["second"](x))

@@ -9,59 +9,19 @@ from unittest import mock
 import diffusers
 import huggingface_hub
 import pytest
-import tokenizers
 import torch
 import transformers
 from harness import assert_close
+from pretrained_models import compiled, greedy, padded, save_tokenizer, saved
 
 import ascir
 from ascir.tools.cli import main
-
-SMALL = {
-    "vocab_size": 97,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 64,
-    "initializer_range": 0.2,
-    "pad_token_id": 0,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-}
-
-
-def saved(folder, family, kind=transformers.AutoModelForCausalLM, **options):
-    torch.manual_seed(0)
-    model = kind.from_config(getattr(transformers, f"{family}Config")(**SMALL | options)).eval()
-    model.save_pretrained(folder / "model")
-    return model
-
-
-def compiled(folder, *flags):
-    limits = ("--max-batch", "3", "--max-length", "24")
-    source, artifact = str(folder / "model"), str(folder / "artifact")
-    assert main(["compile", "--from-pretrained", source, "-o", artifact, *limits, *flags]) == 0
-    return ascir.load(artifact, simulate="--target" in flags)
-
-
-def padded(batch, length):
-    mask = torch.ones(batch, length, dtype=torch.long)
-    mask[1:, :3] = 0
-    return torch.randint(3, 97, mask.shape) * mask, mask
-
-
-def greedy(model, tokens, mask=None, **options):
-    return model.generate(tokens, attention_mask=mask, do_sample=False, **options)
 
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
     model = saved(folder := tmp_path_factory.mktemp("llama"), "Llama")
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{n}": n for n in range(97)}, "w0"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder / "model")
+    save_tokenizer(folder)
     return model, compiled(folder), folder
 
 
@@ -226,3 +186,48 @@ def test_a_checkpoint_that_lacks_weights_is_refused(llama, tmp_path, capsys):
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
     assert "lacks 9 weights" in error_of(capsys, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "message"),
+    [
+        ("config.json", ("LlamaFor", "LLaMAFor"), "no model LLaMAForCausalLM; did you mean 'Llama"),
+        ("config.json", ('"silu"', '"SILU"'), "gives hidden_act the unknown value 'SILU'"),
+        ("config.json", (": 97", ': "97"'), "expected int"),
+        ("config.json", ('"num_hidden_layers": 2', '"num_hidden_layers": 1'), "has no place"),
+        ("generation_config.json", ("\n}", ",\n}"), "generation_config.json is damaged"),
+        ("tokenizer_config.json", ("\n}", ",\n}"), "tokenizer_config.json is damaged"),
+    ],
+)
+def test_bad_settings_are_an_error_with_its_cause(llama, tmp_path, capsys, name, edit, message):
+    file = shutil.copytree(llama[2] / "model", tmp_path / "model") / name
+    file.write_text(file.read_text().replace(*edit))
+    assert message in error_of(capsys, file.parent, "-o", str(tmp_path / "artifact"))
+
+
+def test_attention_that_depends_on_the_length_of_the_cache_is_refused(tmp_path, capsys):
+    saved(tmp_path, "GPTNeo", num_layers=2, window_size=9, attention_types=[[["local"], 2]])
+    assert "over a cache of fixed length" in error_of(capsys, tmp_path / "model")
+
+
+def test_the_tokenizer_travels_and_no_file_of_the_users_is_lost(llama, tmp_path):
+    def files():
+        return {path.name: path.read_text() for path in (folder / "tokenizer").iterdir()}
+
+    ascir.load(llama[2] / "artifact").save(folder := tmp_path / "copy")
+    assert '"w5"' in files()["tokenizer.json"]
+    (folder / "tokenizer" / "chat_template.jinja").write_text("mine")
+    ascir.load(folder).save(folder)
+    ascir.load(folder).save(tmp_path / "second")
+    assert (tmp_path / "second" / "tokenizer" / "chat_template.jinja").read_text() == "mine"
+
+    saved(tmp_path, "Llama"), save_tokenizer(tmp_path, "b")
+    (tuned := ascir.load(llama[2] / "artifact")).load_checkpoint(tmp_path / "model")
+    tuned.save(folder)
+    assert '"b5"' in files()["tokenizer.json"] and files()["chat_template.jinja"] == "mine"
+
+    (folder / "tokenizer" / "tokenizer.json").write_text("edited")
+    with pytest.raises(ascir.AscirError, match=r"would overwrite tokenizer/tokenizer\.json"):
+        llama[1].save(folder)
+    ascir.compile(torch.export.export(torch.nn.Tanh(), (torch.ones(2),))).save(folder)
+    assert files() == {"chat_template.jinja": "mine", "tokenizer.json": "edited"}

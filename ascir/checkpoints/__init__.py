@@ -1,0 +1,1 @@
+"""What a folder of weights means: what transformers or diffusers takes it to mean."""

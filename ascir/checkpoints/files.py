@@ -1,0 +1,99 @@
+"""The files of weights in a folder, and the tensors in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import safetensors
+import torch
+
+from ascir.checkpoints.sources import read_settings
+from ascir.errors import AscirError, first_line, listed
+
+_INDEX = ".index.json"
+TRANSFORMERS_FILES = (
+    *("model.safetensors", f"model.safetensors{_INDEX}"),
+    *("pytorch_model.bin", f"pytorch_model.bin{_INDEX}"),
+)
+DIFFUSERS_FILES = (
+    *(f"diffusion_pytorch_model.safetensors{_INDEX}", "diffusion_pytorch_model.safetensors"),
+    *(f"diffusion_pytorch_model.bin{_INDEX}", "diffusion_pytorch_model.bin"),
+)
+"""Each library takes the first of its names that a folder has."""
+
+
+def shards_of(path: Path) -> list[Path]:
+    """Those that an index lists, or else the file itself."""
+    if not path.name.endswith(_INDEX):
+        return [path]
+    places = read_settings(path).get("weight_map")
+    if not isinstance(places, dict) or not all(isinstance(x, str) for x in places.values()):
+        raise AscirError(f"{path} is damaged: its weight_map does not name files")
+    return [path.parent / name for name in sorted(set(places.values()))]
+
+
+def first_of(folder: Path, names: Iterable[str]) -> Path | None:
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def plain_files(path: Path) -> list[Path]:
+    """Of a checkpoint that belongs to no library: a file, an index, or a folder of either."""
+    if not path.is_dir():
+        return shards_of(path)
+    if first := first_of(path, TRANSFORMERS_FILES[:2]):
+        return shards_of(first)
+    indices = sorted(path.glob(f"[!.]*.safetensors{_INDEX}"))
+    if len(indices) > 1:
+        raise AscirError(f"{path} holds {listed(x.name for x in indices)}; give one of them")
+    if not (files := shards_of(indices[0]) if indices else [*path.glob("[!.]*.safetensors")]):
+        raise AscirError(f"{path} holds no .safetensors file")
+    return sorted(files)
+
+
+class StoredTensors(Mapping[str, torch.Tensor]):
+    """The tensors of safetensors files. Each maps its file anew, so its pages go when it does."""
+
+    def __init__(
+        self, paths: Iterable[Path], others: Mapping[str, torch.Tensor] | None = None
+    ) -> None:
+        """`others` are given with them, as if they were in a file."""
+        self._paths: dict[str, Path] = {}
+        self._others = others or {}
+        for path in paths:
+            try:
+                with safetensors.safe_open(path, "pt") as file:
+                    names = file.keys()
+            except FileNotFoundError:
+                raise AscirError(f"{path} is missing") from None
+            except safetensors.SafetensorError as error:
+                raise AscirError(f"{path} is no safetensors file: {first_line(error)}") from None
+            if twice := self._paths.keys() & names:
+                raise AscirError(f"'{min(twice)}' is in both {self._paths[min(twice)]} and {path}")
+            self._paths |= dict.fromkeys(names, path)
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        if name in self._others:
+            return self._others[name]
+        with safetensors.safe_open(self._paths[name], "pt") as file:
+            tensor: torch.Tensor = file.get_tensor(name)
+        return tensor
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._paths or name in self._others
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self._paths, **self._others})
+
+    def __len__(self) -> int:
+        return len(self._paths.keys() | self._others.keys())
+
+
+def integer_tensors(path: Path) -> list[str]:
+    """The names of those in the file that hold no floats. It reads no element."""
+    if path.suffix != ".safetensors":
+        state = torch.load(path, map_location="meta", weights_only=True)
+        return [name for name, x in state.items() if not (x.is_floating_point() or x.is_complex())]
+    with safetensors.safe_open(path, "pt") as file:
+        names = file.keys()
+        return [x for x in names if file.get_slice(x).get_dtype().startswith(("I", "U", "BOOL"))]

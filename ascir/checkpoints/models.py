@@ -1,0 +1,188 @@
+"""Opens a model of transformers or diffusers, and refuses what they would drop or invent."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ascir.checkpoints import files
+from ascir.checkpoints.sources import Source, library, read_settings
+from ascir.errors import AscirError, listed, suggestion, whole_cause
+
+
+def is_of_a_library(configuration: Mapping[str, Any]) -> bool:
+    return "model_type" in configuration or "_class_name" in configuration
+
+
+def _is_of_diffusers(configuration: Mapping[str, Any]) -> bool:
+    return "_class_name" in configuration and "model_type" not in configuration
+
+
+def weights_file(folder: Path, configuration: Mapping[str, Any]) -> Path | None:
+    """The file of weights, or the index of several, that the library takes."""
+    if _is_of_diffusers(configuration):
+        return files.first_of(folder, files.DIFFUSERS_FILES)
+    named = configuration.get("transformers_weights")
+    return files.first_of(folder, [named] if named else files.TRANSFORMERS_FILES)
+
+
+def usual_file(configuration: Mapping[str, Any]) -> str:
+    """The name under which the library looks for one file of weights."""
+    if _is_of_diffusers(configuration):
+        return files.DIFFUSERS_FILES[1]
+    return str(configuration.get("transformers_weights") or files.TRANSFORMERS_FILES[0])
+
+
+def _config_file(source: Source) -> Path:
+    if path := source.file("config.json"):
+        return path
+    if index := source.file("model_index.json"):
+        parts = ", ".join(name for name, x in read_settings(index).items() if isinstance(x, list))
+        raise AscirError(f"{source} is a pipeline; name one part with --subfolder: {parts}")
+    if source.file("adapter_config.json"):
+        raise AscirError(f"{source} is an adapter; merge it into its model, and save that")
+    raise AscirError(f"{source} has no config.json")
+
+
+def load_model(source: Source, kind: str | None = None) -> Any:
+    """In evaluation mode, on the CPU. `kind` names another class than the configuration does."""
+    path = _config_file(source)
+    configuration = read_settings(path)
+    try:
+        load = _from_diffusers if _is_of_diffusers(configuration) else _from_transformers
+        model, found = load(source, configuration, kind)
+        if missing := found["missing_keys"]:  # They would be random numbers.
+            raise AscirError(f"{source} lacks {len(missing)} weights, such as '{min(missing)}'")
+        if getattr(model, "hf_quantizer", None) is None:
+            _refuse_integers(source, model, weights_file(path.parent, configuration))
+        _refuse_dropped(source, model, found["unexpected_keys"])
+    except AscirError:
+        raise
+    except Exception as error:  # The libraries and their file readers raise many kinds.
+        raise AscirError(f"cannot load {source}: {_explain(error, configuration)}") from error
+    return model.eval().requires_grad_(False)
+
+
+def _explain(error: Exception, configuration: Mapping[str, Any]) -> str:
+    for key, value in configuration.items() if isinstance(error, KeyError) else ():
+        if error.args == (value,):
+            return f"config.json gives {key} the unknown value {value!r}"
+    return whole_cause(error)
+
+
+def _model_class(module: Any, name: str, base: type) -> Any:
+    kind = getattr(module, name, None) if isinstance(name, str) else None
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        hint = suggestion(str(name), dir(module))
+        raise AscirError(f"{module.__name__} {module.__version__} has no model {name}{hint}")
+    return kind
+
+
+def _from_diffusers(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
+    diffusers = library("diffusers")
+    if kind not in (None, named := configuration["_class_name"]):
+        raise AscirError(f"{source} holds a {named}, and the program is a {kind}")
+    return _model_class(diffusers, named, diffusers.ModelMixin).from_pretrained(
+        source.name,
+        subfolder=source.subfolder or None,
+        torch_dtype=source.dtype,
+        output_loading_info=True,
+    )
+
+
+def _transformers_class(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
+    transformers = library("transformers")
+    named, own = kind or (configuration.get("architectures") or [None])[0], {}
+    if source.trust_remote_code:
+        own = configuration.get("auto_map", {})
+    elif "auto_map" in configuration and (
+        configuration.get("model_type") not in transformers.CONFIG_MAPPING
+    ):
+        raise AscirError(f"{source} runs code of its own; read it, then pass --trust-remote-code")
+    autos = [auto for auto in own if auto.startswith("AutoModel") and hasattr(transformers, auto)]
+    # Several may name one class, and only this one gives it `generate`.
+    for auto in sorted(autos, key=lambda auto: auto != "AutoModelForCausalLM"):
+        if named is None or str(own[auto]).endswith(f".{named}"):
+            return getattr(transformers, auto)
+    if named is None:
+        return transformers.AutoModel
+    found = _model_class(transformers, named, transformers.PreTrainedModel)
+    if kind and configuration.get("model_type") != found.config_class.model_type:
+        stated = configuration.get("model_type")
+        raise AscirError(f"{source} holds a model of type {stated}, and the program is a {kind}")
+    return found
+
+
+def _from_transformers(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
+    model, found = _transformers_class(source, configuration, kind).from_pretrained(
+        source.name,
+        subfolder=source.subfolder,
+        dtype=source.dtype or "auto",
+        trust_remote_code=source.trust_remote_code,
+        output_loading_info=True,
+    )
+    folder = Source(str(_config_file(source).parent))  # All that was read is there by now.
+    if folder.file("adapter_config.json"):
+        raise AscirError(f"{source} has an adapter; merge it into the model, and save that")
+    # transformers takes a file that it cannot parse for one that is absent.
+    if model.can_generate() and (path := folder.file("generation_config.json")):
+        model.generation_config = model.generation_config.from_dict(read_settings(path))
+    if "generate" in vars(model):
+        raise AscirError(f"{source} has a custom_generate of its own, which ascir cannot follow")
+    return model, found
+
+
+def _renaming(model: Any) -> Callable[[str], str]:
+    """From a name in a file to the name in the model."""
+    if not hasattr(model.config, "model_type"):
+        return lambda name: name
+    loading = library("transformers.core_model_loading")
+    rules = library("transformers.conversion_mapping").get_model_conversion_mapping(model)
+    kinds = loading.WeightRenaming, loading.WeightConverter
+    given = [[rule for rule in rules if isinstance(rule, kind)] for kind in kinds]
+    given += [model.base_model_prefix, model.state_dict()]
+    return lambda name: str(loading.rename_source_key(name, *given)[0])
+
+
+def _refuse_integers(source: Source, model: Any, file: Path | None) -> None:
+    shards = files.shards_of(file) if file else []
+    if not (integers := [name for shard in shards for name in files.integer_tensors(shard)]):
+        return
+    floats = {name for name, x in model.state_dict().items() if x.is_floating_point()}
+    renamed = _renaming(model)
+    if cast := [name for name in integers if renamed(name) in floats]:
+        raise AscirError(
+            f"{source} has integers where the model has floats, as in {listed(cast)}. "
+            "Its config.json names no scheme of quantisation that the library knows"
+        )
+
+
+def _refuse_dropped(source: Source, model: Any, unexpected: Collection[str]) -> None:
+    dropped = set(unexpected)
+    for names in _names_in_other_tasks(model) if dropped else ():
+        if not (dropped := dropped.difference(names)):
+            return
+    if dropped:
+        raise AscirError(
+            f"{source} has tensors for which {type(model).__name__} has no place: "
+            f"{listed(sorted(dropped))}"
+        )
+
+
+def _names_in_other_tasks(model: Any) -> Iterable[list[str]]:
+    """A checkpoint often keeps the head that it was trained with, such as BERT's pooler."""
+    if not hasattr(model.config, "model_type"):
+        return
+    transformers, config = library("transformers"), model.config
+    stated = (getattr(transformers, name, None) for name in config.architectures or ())
+    tasks = transformers.MODEL_MAPPING, transformers.MODEL_FOR_PRETRAINING_MAPPING
+    for kind in (*stated, *(task.get(type(config), None) for task in tasks)):
+        if isinstance(kind, type) and kind is not type(model):
+            with torch.device("meta"):
+                names = list(kind(copy.deepcopy(config)).state_dict())
+            base = f"{model.base_model_prefix}."
+            yield [*names, *(base + name for name in names)]

@@ -1,0 +1,61 @@
+"""The library's model that a program was exported from. A checkpoint must be one of that model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ascir.errors import AscirError
+
+# These say how a model was saved or trained, or only name things.
+_NOT_COMPUTED_WITH = {
+    *("architectures", "auto_map", "dtype", "torch_dtype", "use_cache", "initializer_range"),
+    *("id2label", "label2id", "problem_type", "finetuning_task", "task_specific_params"),
+    *("gradient_checkpointing", "tokenizer_class", "transformers_weights", "bos_token_id"),
+    *("eos_token_id", "router_aux_loss_coef"),
+}
+_NOR_THESE_ENDINGS = ("_version", "dropout", "_dropout_prob", "_pdrop", "dropout_rate", "layerdrop")
+
+
+@dataclass(frozen=True)
+class Origin:
+    kind: str | None
+    """The name of its class, if known."""
+    prefix: str = ""
+    """What the program's names have before the model's own, if it was exported in a wrapper."""
+    config: str | None = None
+    """As JSON. None if the model was not at hand, as for a `.pt2`."""
+
+    @staticmethod
+    def of(model: Any, prefix: str = "") -> Origin:
+        return Origin(type(model).__name__, prefix, config_of(model))
+
+    def check(self, model: Any, source: object) -> None:
+        """The settings are part of the compiled code, so no other can be swapped in."""
+        if self.config is None:
+            return
+        ours, theirs = json.loads(self.config), json.loads(config_of(model))
+        if differences := list(_differences(ours, theirs)):
+            lines = "\n  ".join(differences[:8])
+            raise AscirError(
+                f"the config.json of {source} is not the program's; compile that model:\n  {lines}"
+            )
+
+
+def config_of(model: Any) -> str:
+    if hasattr(model.config, "model_type"):
+        return str(model.config.to_json_string(use_diff=False))
+    return str(model.to_json_string())
+
+
+def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], at: str = "") -> Iterator[str]:
+    for key in sorted(ours.keys() | theirs.keys()):
+        if key.startswith("_") or key in _NOT_COMPUTED_WITH or key.endswith(_NOR_THESE_ENDINGS):
+            continue
+        old, new = ours.get(key), theirs.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _differences(old, new, f"{at}{key}.")
+        elif old != new:
+            yield f"{at}{key} is {json.dumps(new):.80}, and the program's {json.dumps(old):.80}"

@@ -1,0 +1,71 @@
+"""A model's files, in a folder or on the Hub."""
+
+from __future__ import annotations
+
+import importlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ascir.errors import AscirError, first_line, whole_cause
+
+
+def library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise AscirError(f"this needs {name}: pip install 'ascir[pretrained]' ({error})") from error
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        settings = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise AscirError(f"{path} is damaged: {whole_cause(error)}") from None
+    if not isinstance(settings, dict):
+        raise AscirError(f"{path} is damaged: it holds no JSON object")
+    return settings
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    subfolder: str = ""
+    dtype: torch.dtype | None = None
+    """None for the checkpoint's own."""
+    trust_remote_code: bool = False
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, (self.name, self.subfolder)))
+
+    def file(self, name: str) -> Path | None:
+        """Downloads it if need be. None if the model has no such file."""
+        if Path(self.name).is_dir():
+            path = Path(self.name, self.subfolder, name)
+            if path.is_symlink() and not path.exists():
+                raise AscirError(f"{path} is a link to a file that is missing")
+            return path if path.is_file() else None
+        if Path(self.name).exists():
+            raise AscirError(f"{self.name} is a file; give the folder that holds config.json")
+        hub, errors = library("huggingface_hub"), library("huggingface_hub.errors")
+        try:
+            return Path(hub.hf_hub_download(self.name, name, subfolder=self.subfolder or None))
+        except errors.GatedRepoError as error:
+            raise AscirError(
+                f"{self} is gated: accept its terms on the Hub, then run `hf auth login`"
+            ) from error
+        except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+            raise AscirError(
+                f"{self.name} is no folder, and no model on the Hub that you can see"
+            ) from error
+        except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+            if isinstance(error, errors.RemoteEntryNotFoundError):
+                return None
+            cause = first_line(error.__cause__ or error).removesuffix(": None.")
+            raise AscirError(
+                f"{self.name} is no folder, and the Hub does not give it ({cause}); "
+                "check the name, the network, and your access to the model"
+            ) from error

@@ -1,0 +1,106 @@
+"""Holds the two steps of a decoder against the model's own `generate`, before they are compiled.
+
+Some models take the query for the last key of the cache, or prepare their inputs in their own way.
+Nothing else shows that, since the compiled steps agree with the exported ones.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import logging
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from ascir.errors import AscirError
+from ascir.pretrained.decoders import Step, call_model
+from ascir.runtime.artifact import Decoding
+from ascir.runtime.generation import Steps, generate
+from ascir.runtime.kv_cache import KeyValueCache
+
+_PROMPT, _NEW_TOKENS = 5, 3
+_LATEST_SLOT = 8200
+"""Past the widest sliding windows and chunks. A later one would only take more memory."""
+
+
+def check_decoder(module: Step, decoding: Decoding) -> None:
+    module = module.with_a_new_cache(2)
+    length = min(_PROMPT, decoding.max_length - _NEW_TOKENS)
+    text = torch.randint(decoding.vocabulary, (2, length + _NEW_TOKENS))
+    mask = torch.ones(2, length, dtype=torch.long)
+    mask[1, : length // 2] = 0
+    with _quiet():
+        _compare(module, "its own generate", *_early_scores(module, decoding, text, mask))
+        _compare(module, "its own cache", *_late_scores(module, decoding.max_length, text[:1]))
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Of random tokens, and of settings that the user did not choose."""
+    log = logging.getLogger("transformers")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        log.setLevel(level)
+
+
+def _early_scores(
+    module: Step, decoding: Decoding, text: Tensor, mask: Tensor
+) -> tuple[Tensor, Tensor]:
+    seen: list[Tensor] = []
+
+    def follow(tokens: Tensor, scores: Tensor) -> Tensor:
+        seen.append(scores.clone())
+        chosen = text[:, tokens.shape[1], None] % scores.shape[1]
+        return torch.full_like(scores, -torch.inf).scatter(1, chosen, 0.0)
+
+    model, prompt = copy.copy(module.model), text[:, : mask.shape[1]]
+    model.generation_config = transformers.GenerationConfig()  # type: ignore[no-untyped-call]
+    processors = transformers.LogitsProcessorList([follow])
+    given: dict[str, Any] = {"max_new_tokens": _NEW_TOKENS, "logits_processor": processors}
+    plain = Decoding(2, decoding.max_length, decoding.vocabulary, "{}", decoding.restarts)
+    steps = Steps(module, module, KeyValueCache(module.cache), torch.device("cpu"))
+    generate(plain, steps, prompt, mask, **given)
+    model.generate(prompt, attention_mask=mask, **given)
+    return torch.cat(seen[:_NEW_TOKENS]), torch.cat(seen[_NEW_TOKENS:])
+
+
+def _late_scores(module: Step, length: int, text: Tensor) -> tuple[Tensor, Tensor]:
+    """Of steps near the cache's end. To spare a long prompt, a short one's keys are repeated."""
+    count = text.shape[1]
+    start, positions = max(min(length - 1, _LATEST_SLOT) - _NEW_TOKENS, 1), torch.arange(count)
+    module(text, positions[None], torch.ones_like(text, dtype=torch.bool))
+    picks = torch.randint(count, (start,)).sort().values
+    for tensor in module.cache:
+        tensor[:1, :, :start] = tensor[:1, :, picks]
+    own = transformers.DynamicCache(config=module.model.config)
+    for layer, (keys, values) in enumerate(zip(module.cache[::2], module.cache[1::2], strict=True)):
+        own.update(keys[:1, :, :start], values[:1, :, :start], layer)
+    mask, ours, theirs = torch.ones(1, length, dtype=torch.bool), [], []
+    for slot, token in enumerate(text[:, :_NEW_TOKENS, None].unbind(1), start):
+        position = torch.tensor([[slot]])
+        ours.append(module(token, position, mask, position[0, 0]))
+        theirs.append(call_model(module.model, own, token, position, mask[:, : slot + 1].long()))
+    return torch.cat(ours), torch.cat(theirs)
+
+
+def _compare(module: Step, reference: str, ours: Tensor, theirs: Tensor) -> None:
+    """Rounding may send a token to another expert, so a third of the rows may differ."""
+    ours, theirs = (x.float().nan_to_num(0, 0, 0).log_softmax(-1) for x in (ours, theirs))
+    ours, theirs = (x - x.mean(-1, keepdim=True) for x in (ours, theirs))
+    errors = (ours - theirs).norm(dim=-1) / theirs.norm(dim=-1).clamp(min=1e-20)
+    limit = max(16 * torch.finfo(module.model.dtype).eps, 1e-3)
+    if 3 * int((errors > limit).sum()) > len(errors):
+        raise AscirError(
+            f"over a cache of fixed length its scores are {float(errors.max()):.1%} off those of "
+            f"{reference}, so its attention or its inputs depend on the cache's length"
+        )

@@ -1,0 +1,24 @@
+"""`ascir.load`."""
+
+import os
+
+from ascir.runtime import devices, saving
+from ascir.runtime.artifact import Entries
+from ascir.runtime.entries import CompiledEntries
+from ascir.runtime.language_model import CompiledLanguageModel
+from ascir.runtime.program import CompiledProgram, most_graphs
+
+
+def load(
+    folder: str | os.PathLike[str], *, simulate: bool = False, capture: bool | int = False
+) -> CompiledProgram:
+    """Opens what `save` wrote, on the current device. This runs the artifact's Python source."""
+    graphs = most_graphs(capture)
+    stored = saving.read(folder)
+    stored.weights.join(stored.joined)
+    device = devices.find_device(stored.machine, simulate)
+    devices.check_soc(stored.machine, device)
+    if not isinstance(stored, Entries):
+        return CompiledProgram(stored, device, simulate, graphs)
+    kind = CompiledEntries if stored.decoding is None else CompiledLanguageModel
+    return kind(stored, device, simulate, graphs)

@@ -1,0 +1,113 @@
+"""Tells whether tensors on the CPU have been written, in any way.
+
+torch's version counter misses writes through `.data`, by fused optimisers and in inference mode, so
+this compares checksums of the memory. To spare most of them it marks a storage copy-on-write, with
+no second owner: torch then drops the mark, at no cost, before it hands out a writable pointer.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Iterable
+
+import torch
+from xxhash import xxh3_128_intdigest
+
+from ascir.runtime.memory import storage_address, storage_key
+
+_WORTH_A_MARK = 32 << 10
+"""Bytes. The checksum of fewer takes about a microsecond."""
+_is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+_marking = threading.RLock()
+
+
+def _memory(tensor: torch.Tensor) -> memoryview:
+    """Its whole storage, for as long as that does not move."""
+    array = ctypes.c_char * tensor.untyped_storage().nbytes()
+    return memoryview(array.from_address(storage_address(tensor)))
+
+
+def is_allocated_by_torch(tensor: torch.Tensor) -> bool:
+    """False for shared memory, a mapped file and another library's buffer, which take no mark."""
+    was_marked = _is_marked(tensor)
+    if (found := _mark(tensor)) and not was_marked:
+        tensor.data_ptr()  # A watch would take the new mark for its own.
+    return found
+
+
+def _mark(tensor: torch.Tensor) -> bool:
+    try:
+        with torch._C._DisableTorchDispatch():  # It is no operator of the program.
+            torch._lazy_clone(tensor)
+    except RuntimeError:
+        return False
+    return True
+
+
+def can_be_marked(tensor: torch.Tensor) -> bool:
+    """An array from `numpy()` may write at any later time. That call makes a storage fixed."""
+    return tensor.untyped_storage().resizable() and is_allocated_by_torch(tensor)
+
+
+def is_slow_to_watch(tensor: torch.Tensor) -> bool:
+    return tensor.untyped_storage().nbytes() >= _WORTH_A_MARK and not can_be_marked(tensor)
+
+
+class _Mark:
+    """The mark on one storage, which all its watches share, and the checksum that it stands for."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor, self._checksum = tensor, 0
+        self._watches: weakref.WeakSet[WriteWatch] = weakref.WeakSet()
+
+    def checksum(self, watch: WriteWatch) -> int:
+        if not (self._watches and _is_marked(self._tensor)):
+            for other in self._watches:  # They can no longer see that the mark was gone.
+                other.is_outdated = True
+            _mark(self._tensor)
+            self._checksum = xxh3_128_intdigest(_memory(self._tensor))
+        self._watches.add(watch)
+        return self._checksum
+
+    def __del__(self) -> None:
+        if _is_marked(self._tensor):
+            self._tensor.data_ptr()
+
+
+_marks: weakref.WeakValueDictionary[int | None, _Mark] = weakref.WeakValueDictionary()
+
+
+class WriteWatch:
+    """The tensors must keep their storages, and those their addresses, while it is asked."""
+
+    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
+        self.is_outdated = False
+        self.checksums: dict[int | None, int] = {}
+        self._marks: list[_Mark] = []
+        self._marked: list[torch.Tensor] = []
+        self._unmarked: dict[int | None, memoryview] = {}
+        with _marking:
+            for key, tensor in {storage_key(tensor): tensor for tensor in tensors}.items():
+                if tensor.untyped_storage().nbytes() >= _WORTH_A_MARK and can_be_marked(tensor):
+                    self._marks.append(mark := _marks.get(key) or _Mark(tensor))
+                    self._marked.append(tensor)
+                    _marks[key], self.checksums[key] = mark, mark.checksum(self)
+                else:
+                    self._unmarked[key] = memory = _memory(tensor)
+                    self.checksums[key] = xxh3_128_intdigest(memory)
+        self._expected = [self.checksums[key] for key in self._unmarked]
+
+    @property
+    def bytes_read(self) -> int:
+        """At each question."""
+        return sum(memory.nbytes for memory in self._unmarked.values())
+
+    def is_quiet(self) -> bool:
+        """If not, the checksums of a new watch tell whether anything was written."""
+        return (
+            all(map(_is_marked, self._marked))
+            and not self.is_outdated
+            and list(map(xxh3_128_intdigest, self._unmarked.values())) == self._expected
+        )

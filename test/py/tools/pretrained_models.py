@@ -1,0 +1,53 @@
+"""Small models of transformers, saved as folders and compiled by name."""
+
+import tokenizers
+import torch
+import transformers
+
+import ascir
+from ascir.tools.cli import main
+
+SMALL = {
+    "vocab_size": 97,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 64,
+    "initializer_range": 0.2,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+
+
+def saved(folder, family, kind=transformers.AutoModelForCausalLM, **options):
+    torch.manual_seed(0)
+    model = kind.from_config(getattr(transformers, f"{family}Config")(**SMALL | options)).eval()
+    model.save_pretrained(folder / "model")
+    return model
+
+
+def compiled(folder, *flags):
+    limits = ("--max-batch", "3", "--max-length", "24")
+    source, artifact = str(folder / "model"), str(folder / "artifact")
+    assert main(["compile", "--from-pretrained", source, "-o", artifact, *limits, *flags]) == 0
+    return ascir.load(artifact, simulate="--target" in flags)
+
+
+def padded(batch, length):
+    mask = torch.ones(batch, length, dtype=torch.long)
+    mask[1:, :3] = 0
+    return torch.randint(3, 97, mask.shape) * mask, mask
+
+
+def greedy(model, tokens, mask=None, **options):
+    return model.generate(tokens, attention_mask=mask, do_sample=False, **options)
+
+
+def save_tokenizer(folder, letter="w"):
+    vocabulary = {f"{letter}{n}": n for n in range(97)}
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, f"{letter}0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder / "model")
