@@ -128,9 +128,8 @@ def _plan(root: Node, shares: bool = True) -> Plan:
     require(cost.us < apart.us, f"{cost} costs more than {apart}")
     results = replace(kernel, purpose=_purpose(group)).call().results
     replacements = dict(zip(group.outputs, results, strict=True))
-    return Plan(
-        replacements, [f"{cost} in place of {apart}"], [*misses, *group.misses], recomputes=True
-    )
+    applied, missed = [f"{cost} in place of {apart}"], [*misses, *group.misses]
+    return Plan(replacements, applied, missed, recomputes=True, delays_users=True)
 
 
 @rule()

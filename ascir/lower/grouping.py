@@ -17,6 +17,8 @@ _VIEW_DEPTH = 0.25
 """Views take no stack, but each kernel that reads from a long chain of them would repeat it."""
 _LOOK_BACK = 32
 """How many earlier operations are asked whether they would like to share the launch."""
+_MOST_DELAYED = 4
+"""Of the views, side by side or in a chain, that move behind a kernel to free their source."""
 _LONG_ROW = 64
 _PASSED = ("aten.where.self", "aten.add.Tensor", "aten._to_copy")
 
@@ -143,9 +145,9 @@ class Group:
         has_others = value.has_user_besides(self.costs)
         is_output = (
             has_others
-            and not value.has_user_besides(self.costs, before=self.root.position)
             and not (value.is_pinned or value.is_constant)
             and launches_of(node) > 0
+            and not self._is_needed_early(value)
         )
         is_repeated = has_others and not is_output
         if (is_repeated and not _is_free_to_repeat(node)) or not (is_read or is_output):
@@ -161,6 +163,24 @@ class Group:
         except Refusal as refusal:
             if is_read and launches_of(node):
                 self.misses.append(Miss(node, f"{node.key}: {refusal}"))
+
+    def _is_needed_early(self, value: Value, views: int = _MOST_DELAYED) -> bool:
+        """Whether anything before the root uses it, but for views that can move behind the root.
+
+        Such a view stays behind when a later kernel takes over the user that it was sunk to.
+        """
+        place = self.root.position
+        if not value.has_user_besides(self.costs, before=place):
+            return False
+        if not views or value.has_more_uses_than(_MOST_DELAYED):
+            return True
+        early = (x for x in value.users if x.position < place and x not in self.costs)
+        return not all(self._can_wait(user, views - 1) for user in early)
+
+    def _can_wait(self, node: Node, views: int) -> bool:
+        is_view = has_formula(node) and not launches_of(node) and node.result.producer is not None
+        is_apart = is_view and node.result not in self._depths
+        return is_apart and not self._is_needed_early(node.result, views)
 
     def _absorb(
         self, node: Node, formula: Formula, is_replaced: bool, is_output: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -126,6 +127,9 @@ class Value(Term):
     def users(self) -> list[Node]:
         users = dict.fromkeys(use.operation for use in self._ssa.uses)
         return [self._graph.node(user) for user in users]
+
+    def has_more_uses_than(self, count: int) -> bool:
+        return any(itertools.islice(self._ssa.uses, count, None))
 
     def is_only_used_by(self, *nodes: Node) -> bool:
         allowed = [node._op for node in nodes]

@@ -66,6 +66,12 @@ FOUND = {
         ("x0", (2, 4), "f32"),
         twice=True,
     ),
+    "a view that a kernel has left behind holds its source in place": program(
+        "v0 = (x0 + x1).unsqueeze(-1); v1 = v0 * w2 + 1; v2 = -x3 @ x3; v1, v2.relu() + 1, v0",
+        *(("x0", (4, 3), "f32"), ("x1", (4, 3), "f32"), ("w2", (3,), "f32"), ("x3", (4, 4), "f32")),
+        precision="f32",
+        twice=True,
+    ),
     "an idle view hides that a write is private": program(
         "v0 = (x0 + 1)[:1]; v0.add_(1); v0", ("x0", (1, 6), "f32"), twice=True
     ),
