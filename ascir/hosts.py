@@ -1,5 +1,6 @@
 """What real Ascend hosts have. Imports no torch."""
 
+import os
 import re
 from typing import NamedTuple
 
@@ -23,6 +24,25 @@ SOFTWARE_SETS = (
 """The releases that Huawei and vllm-ascend pair."""
 
 OLDEST_TORCH_NPU = SOFTWARE_SETS[0].torch_npu
+
+LONGEST_AXIS = 65535
+"""Of a quantised product's weight."""
+
+RUN_ON_THE_HOST = {
+    "aten._int_mm": "copies its operands to the host and multiplies there",
+    "aten._grouped_mm": "reads its offsets on the host, and multiplies group by group",
+}
+"""What becomes of the operators that torch_npu lacks."""
+
+
+def settings_against_capture() -> list[str]:
+    """What must change in the environment before an NPU can capture a graph."""
+    found = []
+    if os.environ.get("TASK_QUEUE_ENABLE", "").strip() == "2":
+        found.append("TASK_QUEUE_ENABLE set to 0 or 1, since torch_npu captures nothing with 2")
+    if os.environ.get("TRITON_ENABLE_TASKQUEUE", "1").lower() not in ("1", "true"):
+        found.append("TRITON_ENABLE_TASKQUEUE unset, since each kernel now waits for the stream")
+    return found
 
 
 def refuse_first_generation(soc: str) -> None:

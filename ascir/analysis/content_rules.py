@@ -59,6 +59,12 @@ def is_clamped(term: Term, low: int, high: int) -> bool:
     return key == "aten.clamp" and all(type(x) in (int, float) and low <= x <= high for x in ends)  # type: ignore[operator]
 
 
+def is_index_into(term: Term, size: Size, bounds: Bounds) -> bool:
+    """Whether each element is proved to lie from 0 to below the size."""
+    low, high = contents_of(term, bounds).range
+    return low >= 0 and math.isfinite(high) and bounds.at_most(int(high) + 1, size)
+
+
 def _rule_for(key: str) -> Callable[..., Contents | None] | None:
     if Fact.RESHAPES in facts_of(key):
         return _viewed

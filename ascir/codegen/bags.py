@@ -153,10 +153,7 @@ class TritonBags(_Bags):
         row = f"first + (origin + inside * {self.at('width')})"
         add(f"vector = tl.load({row}{lanes}).to(tl.float32)")
         if self.has_faults:
-            add(
-                "fault = fault | (index ^ inside)",
-                'vector = tl.where(inside == index, vector, float("nan"))',
-            )
+            add("fault = fault | (index ^ inside)")
         if "weights" in self.read:
             self._value("weights", "weight")
             add("vector = vector * weight.to(tl.float32)")

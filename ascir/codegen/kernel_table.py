@@ -49,7 +49,7 @@ class KernelTable:
         self, kernel: Kernel, buffers: Sequence[str], text: Callable[[Size], str]
     ) -> tuple[str, list[str]]:
         """The callee and the arguments that run the kernel on the named tensors."""
-        key = (len(kernel.inputs), *kernel.dtypes, kernel.strides, kernel.segments)
+        key = (len(kernel.inputs), kernel.flags, *kernel.dtypes, kernel.strides, kernel.segments)
         if key not in self._printed:  # A model's layers repeat their kernels.
             printer = CPrinter(kernel) if self._prints_c() else TritonPrinter(kernel, self._target)
             self._printed[key] = self._define(printer, kernel.purpose), printer
@@ -63,7 +63,8 @@ class KernelTable:
             self._bindings[name] = f'library.kernel("{name}", {len(arguments)}{looks_up})'
             return name, arguments
         cores = self._target.vector_cores or _MOST_PROGRAMS
-        grid = text(sizes.apply("max", 1, sizes.apply("min", cores, printer.items)))
+        busy = sizes.apply("max", 1, sizes.apply("min", cores, printer.items))
+        grid = text(kernel.outputs[-1].shape[0] if kernel.flags else busy)
         buffers = list(map(_as_pointer, buffers, kernel.dtypes))
         arguments = [*buffers, *map(self._table, printer.tables), *map(text, printer.scalar_sizes)]
         return f"{name}[({grid},)]", arguments

@@ -23,15 +23,13 @@ from ascir.lower.cost import needed_bytes
 from ascir.lower.schedule import (
     Schedule,
     holds_whole_rows,
+    items_of,
     lanes_of,
     loops_over_lanes,
-    work_axes,
 )
 from ascir.targets.catalog import Target
 
 _SIGNATURE_NAMES = {DType.bool: "i8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
-
-_BF16_NAN = "tl.full([1, 1], 0x7FC0, tl.int16)"
 
 
 def signature_name(dtype: DType) -> str:
@@ -83,10 +81,6 @@ def _neutral(reduction: Step) -> str:
     return python_value(REDUCTIONS[reduction.function].neutral, str)
 
 
-def items_of(segment: Segment) -> Size:
-    return sizes.product(work_axes(segment).values())
-
-
 class TritonPrinter(KernelPrinter):
     DIVIDE = "//"
 
@@ -134,7 +128,11 @@ class TritonPrinter(KernelPrinter):
         head.add(*(f"    {scalar} = tl.cast({scalar}, tl.int64)" for scalar in scalars))
         head.add(*[f"    {self._two}"] * bool(self._two))
         head.add(*(f"    {name} = {code}" for name, code in self._ranges.items()))
-        return f"{head}\n{self.lines}"
+        if not self.kernel.flags:
+            return f"{head}\n{self.lines}"
+        head.add("    fault = program * 0")
+        tail = f"    tl.store({self.buffers[-1]} + program, (fault != 0).to(tl.int64))"
+        return f"{head}\n{self.lines}\n{tail}"
 
     def _segment(self, segment: Segment, shift: int) -> None:
         steps, schedule = segment.steps, Schedule(segment, self._target)
@@ -351,13 +349,9 @@ class TritonPrinter(KernelPrinter):
         pointer, mask = self._pointer(
             step.access, step.width, *self.scaled(f"{name}_row", step.access.scale)
         )
-        row, poison = f"tl.load({pointer}{mask})", Step("constant", step.dtype, constant="nan")
-        is_inside = f"{name}_row == {name}_index"
-        if step.dtype is DType.bf16:  # The 950's compiler cannot select bf16 by a scalar.
-            bits = f"tl.where({is_inside}, {row}.to(tl.int16, bitcast=True), {_BF16_NAN})"
-            add(f"{name} = {bits}.to(tl.bfloat16, bitcast=True)")
-        else:
-            add(f"{name} = tl.where({is_inside}, {row}, {_constant(poison)})")
+        add(f"{name} = tl.load({pointer}{mask})")
+        if self.kernel.flags:
+            add(f"fault = fault | ({name}_index ^ {name}_row)")
 
     def _accumulate(self, step: Step, name: str, start: str) -> None:
         shape = [self._current.tile[0], self._count(step.width)]

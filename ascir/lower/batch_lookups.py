@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ascir.analysis.content_rules import is_index_into
 from ascir.dialects.npu.embedding import COMPARISONS, POOLINGS, EmbeddingBagsOp
 from ascir.dialects.npu.quantized import FLOATS
 from ascir.dialects.torch import build
@@ -61,18 +62,14 @@ class _Bag:
         return self.table.dtype, self.pooling, *read
 
 
-def _is_inside(ids: Value, table: Value) -> bool:
-    low, high = ids.contents.range
-    return low >= 0 and high < sizes.typical(table.shape[0])
-
-
 def _lookup(x: Value, rows: Size, count: Size) -> _Bag | None:
     if not x.is_only_used_once or (node := x.made_by("aten.embedding")) is None:
         return None
     table, ids, *_ = node.all_args().values()
     if sizes.product(ids.shape) != rows * count:
         return None
-    return _Bag(table, "none", count, stream_of(ids, (rows, count)), _is_inside(ids, table))
+    is_inside = is_index_into(ids, table.shape[0], node.bounds)
+    return _Bag(table, "none", count, stream_of(ids, (rows, count)), is_inside)
 
 
 def _pooled(node: Node, rows: Size) -> _Bag | None:
@@ -116,7 +113,8 @@ def _of_a_bag(node: Node, rows: Size) -> _Bag | None:
         found = stream_of(x, shape)
         return found if is_fixed else replace(found, strides=(0, found.strides[1]))
 
-    bag = _Bag(table, POOLINGS[mode], shape[1], each(ids), is_fixed and _is_inside(ids, table))
+    is_inside = is_fixed and is_index_into(ids, table.shape[0], node.bounds)
+    bag = _Bag(table, POOLINGS[mode], shape[1], each(ids), is_inside)
     bag = replace(bag, padding=padding, weights=weights and each(weights))
     if is_fixed:
         return replace(bag, passes=2)  # Its ids are flattened first.

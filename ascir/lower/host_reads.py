@@ -6,20 +6,24 @@ a cache as a list on the host. What each layer needs is moved up, so that all of
 
 from __future__ import annotations
 
+import bisect
 import collections
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.rewriter import Rewriter
 
-from ascir.dialects.kernel import LaunchOp
+from ascir.analysis.content_rules import is_index_into
+from ascir.dialects.kernel import Kernel, LaunchOp
 from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.npu.host import CheckedIndexOp, ReadOnHostOp
 from ascir.dialects.torch import BindOp, build
 from ascir.dialects.torch.ops import overload_class
+from ascir.hosts import RUN_ON_THE_HOST
 from ascir.ir import (
     CallOp,
     DType,
@@ -34,6 +38,7 @@ from ascir.ir import (
     tensor_type,
 )
 from ascir.ir.types import IntListType
+from ascir.lower.schedule import items_of
 from ascir.report import Remark
 from ascir.rewrite import Pass, PassContext, Value, current_graphs
 from ascir.rewrite.commit import build_before
@@ -45,6 +50,8 @@ _LIBRARY = "aten.scaled_dot_product_attention"
 FLAGS = (1, 0)
 """In place of a range, for flags that a kernel sets. They are known only once it has run."""
 _MOST_MOVED = 64
+_GPU_PROGRAMS = 1024
+"""The most that run a kernel with flags, on a target that has no fixed number of cores."""
 _TOO_LATE = "all of the cache is read: its mask is not known where the step reads its lengths"
 
 
@@ -56,17 +63,72 @@ class _Need(NamedTuple):
 
 
 class ReadOnHost(Pass):
-    """Check the indices of caches, and give attention the lengths in use, in one read a call."""
+    """Check ids and indices, and give attention the lengths in use, in one read a call."""
 
     name = "read-on-host"
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
         for graph in current_graphs(module, context.target):
-            if not any(isinstance(op, ReadOnHostOp) for op in graph.block.ops):
-                needs = [need for op in graph.block.ops for need in _needs(graph, op)]
-                for need in _Step(graph).meet(needs) if needs else ():
-                    place = describe_location(need.user)
-                    context.remarks.append(Remark("attention", False, _TOO_LATE, place))
+            _add_flags(graph)
+        for graph in current_graphs(module, context.target):
+            needs = [need for op in graph.block.ops for need in _needs(graph, op)]
+            if any(
+                isinstance(op, ReadOnHostOp) for op in graph.block.ops
+            ):  # It was lowered before.
+                needs = [x for x in needs if x.limits == FLAGS and not x.value.first_use]
+            for need in _Step(graph).meet(needs) if needs else ():
+                place = describe_location(need.user)
+                context.remarks.append(Remark("attention", False, _TOO_LATE, place))
+        for graph in current_graphs(module, context.target) if context.target.series else ():
+            context.remarks += _other_waits(graph)
+
+
+def _other_waits(graph: Graph) -> Iterator[Remark]:
+    for op in graph.block.ops:
+        if isinstance(op, CallOp) and op.key in RUN_ON_THE_HOST and not graph.runs_at_load(op):
+            message = f"torch_npu lacks {op.key}, so each call {RUN_ON_THE_HOST[op.key]}"
+            yield Remark("on_the_device", False, message, describe_location(op))
+
+
+def _add_flags(graph: Graph) -> None:
+    """Gives flags to each Triton kernel that looks up ids which may be bad."""
+    # From the last, since the graph knows nothing of a new launch's results.
+    for op in [op for op in reversed(graph.block.ops) if _is_triton(graph, op)]:
+        kernel = graph.node(op).kernel()
+        if not kernel.flags and _may_meet_bad_ids(kernel, graph):
+            flags = TensorType.of((_programs(kernel, graph),), DType.i64)
+            outputs, strides = (*kernel.outputs, flags), (*kernel.strides, (1,))
+            call = replace(kernel, outputs=outputs, strides=strides, flags=True).call()
+            *results, added = build_before(op, call.results, op.location)
+            for old, new in zip(op.results, results, strict=True):
+                new.name_hint = old.name_hint
+            added.name_hint = "flags"
+            Rewriter.replace_op(op, [], results)
+
+
+def _is_triton(graph: Graph, op: Operation) -> bool:
+    kernels = graph.target.kernels
+    return isinstance(op, LaunchOp) and kernels is not None and kernels.language == "triton"
+
+
+def _may_meet_bad_ids(kernel: Kernel, graph: Graph) -> bool:
+    for segment in kernel.segments:
+        for steps in (segment.steps, *(step.body for step in segment.steps)):
+            for lookup in (step for step in steps if step.function == "lookup"):
+                load = steps[lookup.operands[0]].access
+                assert load is not None
+                if not is_index_into(
+                    kernel.inputs[load.buffer], lookup.picks[0].limit, graph.bounds
+                ):
+                    return True
+    return False
+
+
+def _programs(kernel: Kernel, graph: Graph) -> int:
+    most = graph.target.vector_cores or _GPU_PROGRAMS
+    is_tiled = all(segment.tile for segment in kernel.segments)
+    items = sizes.total(map(items_of, kernel.segments)) if is_tiled else most
+    return max(min(items, most), 1) if isinstance(items, int) else most
 
 
 def _needs(graph: Graph, op: Operation) -> Iterator[_Need]:
@@ -74,8 +136,10 @@ def _needs(graph: Graph, op: Operation) -> Iterator[_Need]:
         yield _Need(op, op.operands[0], (op.literal("lowest"), op.literal("limit")))
     elif isinstance(op, EmbeddingBagsOp) and tensor_type(op.results[1]).shape != (0,):
         yield _Need(op, op.results[1], FLAGS)
-    elif isinstance(op, LaunchOp):
+    elif isinstance(op, LaunchOp) and _is_triton(graph, op):
         yield from _indices_of(graph, op)
+        if op.literal("flags"):
+            yield _Need(op, op.results[-1], FLAGS)
     elif isinstance(op, CallOp) and op.key in (_VENDOR, _LIBRARY):
         given = op.arguments(graph.value)
         mask = given["atten_mask" if op.key == _VENDOR else "attn_mask"]
@@ -98,8 +162,7 @@ def _bounds_a_cache(mask: Value, given: dict[str, Value], graph: Graph) -> bool:
 
 
 def _indices_of(graph: Graph, op: LaunchOp) -> Iterator[_Need]:
-    assert graph.target.kernels is not None
-    if graph.target.kernels.language == "triton" and effects.written_operands(op):
+    if effects.written_operands(op):
         for segment in graph.node(op).kernel().segments:
             for store in map(segment.steps.__getitem__, segment.stores):
                 for load, pick in zip(store.indices, store.picks, strict=True):
@@ -124,33 +187,47 @@ def _whole_tensors(needs: Sequence[_Need]) -> list[_Need]:
     return list(map(whole, needs))
 
 
+def _must_precede(need: _Need) -> bool:
+    """A bad slot is skipped only under capture, so otherwise it must raise before its write."""
+    return isinstance(need.user, CheckedIndexOp) and bool(need.user.literal("skips"))
+
+
 class _Step:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.at = graph, graph.positions.__getitem__
         binds = (self.at(op) for op in graph.block.ops if isinstance(op, BindOp))
         self.last_bind = max(binds, default=-math.inf)
+        assert graph.block.last_op is not None
+        self.end: Operation = graph.block.last_op
+        self.state_writes = [
+            op
+            for op in graph.block.ops
+            if any(graph.value(x).is_state for x in effects.written_operands(op))
+        ]
 
     def meet(self, needs: Sequence[_Need]) -> list[_Need]:
         """Returns the masks that came too late. An index that does is checked at the end."""
-        needs, end = _whole_tensors(needs), self.graph.block.last_op
-        assert end is not None
-        anchor: Operation = next((x.user for x in needs if x.limits != FLAGS), end)
-        if (mask := next((x for x in needs if not x.limits), None)) and self._moves(
-            mask, anchor
-        ) is None:
-            anchor = mask.user
+        needs, end = _whole_tensors(needs), self.end
+        flags = [x for x in needs if x.limits == FLAGS]
+        needs = [x for x in needs if x.limits != FLAGS]
+        anchor = self._anchor(needs, flags)
         reads: dict[Operation, list[_Need]] = collections.defaultdict(list)
         moved, missed = set[Operation](), []
         for need in needs:
-            if need.limits == FLAGS:
-                reads[end].append(need)
-            elif (moves := self._moves(need, anchor)) is not None:
+            moves = self._moves(need, anchor)
+            if _must_precede(need) and (moves is None or self.at(need.user) < self.at(anchor)):
+                reads[need.user].append(need)
+            elif moves is not None:
                 moved |= moves
                 reads[anchor].append(need)
             elif need.limits:
                 reads[need.user if self._moves(need, end) is None else end].append(need)
             else:
                 missed.append(need)
+        for need in flags:
+            due = self._next_write(need.user)
+            in_time = (x for x in reads if self.at(need.user) < self.at(x) <= self.at(due))
+            reads[next(in_time, due)].append(need)
         for op in sorted(moved, key=self.at):
             self.graph.block.detach_op(op)
             self.graph.block.insert_op_before(op, anchor)
@@ -158,6 +235,24 @@ class _Step:
         for need, length in lengths:
             self._bound(need.user, length)
         return missed
+
+    def _anchor(self, needs: Sequence[_Need], flags: Sequence[_Need]) -> Operation:
+        """The operation before which the step reads all that it can."""
+        anchor: Operation = next((x.user for x in needs), self.end)
+        if (mask := next((x for x in needs if not x.limits), None)) and self._moves(
+            mask, anchor
+        ) is None:
+            anchor = mask.user
+        if flags and self.at(due := self._next_write(flags[0].user)) < self.at(anchor):
+            known = (x for x in needs if self._moves(x, anchor) is not None)
+            if all(self._moves(x, due) is not None for x in known):
+                return due
+        return anchor
+
+    def _next_write(self, op: Operation) -> Operation:
+        """The first later write to a buffer or an input, or the end. A bad id raises before it."""
+        place = bisect.bisect_right(self.state_writes, self.at(op), key=self.at)
+        return self.state_writes[place] if place < len(self.state_writes) else self.end
 
     def _moves(self, need: _Need, anchor: Operation) -> set[Operation] | None:
         """What must move before the anchor for the value to be known there, if it can."""

@@ -106,3 +106,7 @@ class Schedule:
         self.inner = {name: axes[name] for name in axes if name not in self.outer}
         fixed = {"tile", *self.outer}
         self.hoisted = [n for n, own in enumerate(self.reads) if own <= fixed and self.inner]
+
+
+def items_of(segment: Segment) -> Size:
+    return sizes.product(work_axes(segment).values())

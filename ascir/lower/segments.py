@@ -11,7 +11,18 @@ from dataclasses import dataclass
 
 from ascir.dialects.kernel import REDUCTIONS, Formula, formulas
 from ascir.dialects.kernel.launch import Access, Kernel, Pick, Segment, Step, cone, extract
-from ascir.ir import Bounds, DType, Size, Strides, TensorType, Term, layouts, represent, require
+from ascir.ir import (
+    Bounds,
+    DType,
+    Size,
+    Strides,
+    TensorType,
+    Term,
+    layouts,
+    represent,
+    require,
+    sizes,
+)
 from ascir.lower import indexing
 from ascir.lower.indexing import Domain, Index, NotAffine, Refine, combine
 
@@ -64,9 +75,25 @@ def build_kernel(
             except Refine as refinement:
                 pending += reversed(refinement.domains)
             require(len(emitted) + len(pending) <= _MAX_SEGMENTS, "it would have too many segments")
+    for term, lookup in definitions.items():
+        # Eager raises for a bad id in a row that nothing uses, and before it writes anything.
+        is_unproved = isinstance(lookup, formulas.Lookup) and lookup.may_be_outside
+        if is_unproved and (into or not any(lookup in x.read_in_full for x in emitted)):
+            raise Unfusable(_nearest_in_use(term, definitions, shared.in_use | {*outputs}))
     segments = tuple(_joined_siblings(emitter.finish() for emitter in emitted))
     types = tuple(TensorType.of(output.shape, output.dtype) for output in outputs)
     return Kernel(tuple(shared.inputs), types, (*shared.strides, *strides), segments, tuple(into))
+
+
+def _nearest_in_use(term: Term, definitions: Mapping[Term, Formula], in_use: set[Term]) -> Term:
+    """The term, or its nearest user that the kernel reads, which as an input keeps it alive."""
+    while term not in in_use:
+        term = next(
+            user
+            for user, formula in definitions.items()
+            if any(isinstance(x, formulas.Read) and x.term is term for x in formula.walk())
+        )
+    return term
 
 
 def _within(part: Formula, point: Point) -> Point:
@@ -112,6 +139,8 @@ class _Shared:
         self.inputs: dict[Term, int] = {}
         self.strides: list[Strides] = []
         self.ends: dict[Formula, list[Size]] = {}
+        self.in_use: set[Term] = set()
+        """The terms whose definitions a segment has followed."""
 
     def buffer_of(self, term: Term) -> int:
         if term not in self.inputs:
@@ -137,6 +166,8 @@ class _Emitter:
         self.numbers: dict[tuple[Step, tuple[int, Index] | None], int] = {}
         self.values: dict[tuple[Formula, Point], int] = {}
         self.reduction_loops: dict[Size, int] = {}
+        self.read_in_full: set[Formula] = set()
+        """The lookups of which this segment reads every id."""
 
     def store(self, output: Term, buffer: int, strides: Strides) -> None:
         point, formula = self.domain.point, self.shared.definitions[output]
@@ -153,9 +184,15 @@ class _Emitter:
         (rows, *indices), point = formula.parts, self.domain.point
         value, rank = self._value(rows, point, owner), len(indices[0].shape)
         loaded = [self._index(index, _within(index, point[:rank]), owner) for index in indices]
-        sizes = formula.shape
+        for index, load in zip(indices, loaded, strict=True):
+            assert isinstance(index, formulas.Read)
+            buffer_read, address = self.addresses[load]
+            source = list(self.shared.inputs)[buffer_read]
+            if source is not index.term and not self._covers([address], source.shape):
+                raise Unfusable(index.term)  # The host checks all of an operand.
+        shape = formula.shape
         picks = (
-            Pick(strides[a], -sizes[a] if formula.wraps else 0, sizes[a]) for a in formula.axes
+            Pick(strides[a], -shape[a] if formula.wraps else 0, shape[a]) for a in formula.axes
         )
         walked = (stride for axis, stride in enumerate(strides) if axis not in formula.axes)
         picking = Access(buffer, 0, (), picks=tuple(picks))
@@ -168,6 +205,11 @@ class _Emitter:
         if self.steps[index].function != "load":
             raise Unfusable(indices.term)
         return index
+
+    def _covers(self, point: Sequence[Index], shape: Sequence[Size]) -> bool:
+        """Whether the loops that a point follows have a turn for each element of the shape."""
+        loops = {loop for index in point for loop, _ in index.scales}
+        return sizes.product(self.domain.extents[loop] for loop in loops) == sizes.product(shape)
 
     def _add(self, step: Step, address: tuple[int, Index] | None = None) -> int:
         number = self.numbers.setdefault((step, address), len(self.steps))
@@ -186,7 +228,7 @@ class _Emitter:
                 except NotAffine:
                     raise Unfusable(owner) from None
             elif formula.term in self.shared.definitions:
-                owner = formula.term
+                self.shared.in_use.add(owner := formula.term)
                 formula = self.shared.definitions[owner]
             else:
                 buffer = self.shared.buffer_of(formula.term)
@@ -228,6 +270,8 @@ class _Emitter:
         if any(loop < 0 for index in point[:-1] for loop, _ in index.scales):
             raise Unfusable(owner)
         index = self._index(indices, point[:-1], owner)
+        if self._covers(point[:-1], indices.shape):
+            self.read_in_full.add(formula)
         buffer = self.shared.buffer_of(table.term)
         scale, stride = self.shared.strides[buffer]
         picking = Access(buffer, 0, (), scale, table.shape[0])

@@ -16,9 +16,11 @@ from typing import Any
 import torch
 
 from ascir.errors import AscirError, first_line
+from ascir.hosts import settings_against_capture
 from ascir.runtime.calling import Forward
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.formats import is_private
+from ascir.runtime.host_reads import DeferredChecks
 from ascir.runtime.legacy_operators import without_legacy_operators
 from ascir.runtime.memory import has_memory
 from ascir.runtime.replay import ALIGNMENT, Replay, storage_of
@@ -44,6 +46,8 @@ def captured(
             "as the cpu target and simulation do"
         )
     if device.type == "npu":
+        if settings := settings_against_capture():
+            raise AscirError(f"graph capture needs {'; and '.join(settings)}")
         forward = without_legacy_operators()(forward)
     return _Captured(forward, device, facts, weights, most_graphs)
 
@@ -160,13 +164,14 @@ class _Captured:
         return None
 
     def _capture(self, inputs: Sequence[Any], tensors: Sequence[int], stable: set[int]) -> Replay:
-        def record(own_inputs: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+        def record(own_inputs: Sequence[Any], checks: DeferredChecks) -> tuple[Any, Sequence[Any]]:
             graph = self._new_graph()
             capturing = self._api.graph(
                 graph, self._pool, self._capture_stream, capture_error_mode="thread_local"
             )
             # `graph` leaves its own stream current if the capture fails; the outer one undoes that.
-            with _CAPTURING, self._api.stream(self._api.current_stream()), capturing:
+            restoring = self._api.stream(self._api.current_stream())
+            with _CAPTURING, restoring, capturing, checks.collecting():
                 return graph, self._forward(*own_inputs)
 
         try:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ascir.runtime.host_reads import DeferredChecks
 from ascir.runtime.memory import Layout, extent, one_layer
 
 ALIGNMENT = 16
@@ -65,7 +66,7 @@ class Replay:
 
     def __init__(
         self,
-        record: Callable[[Sequence[Any]], tuple[Any, Sequence[Any]]],
+        record: Callable[[Sequence[Any], DeferredChecks], tuple[Any, Sequence[Any]]],
         inputs: Sequence[Any],
         tensors: Sequence[int],
         stable: Collection[int],
@@ -80,7 +81,8 @@ class Replay:
         for index, copy in self._copies.items():
             self._batches.setdefault(copy.dtype, {})[index] = one_layer(copy)
         own_inputs = [self._copies.get(index, value) for index, value in enumerate(inputs)]
-        self._graph, outputs = record(own_inputs)
+        self._checks = DeferredChecks()
+        self._graph, outputs = record(own_inputs, self._checks)
 
         # Each output is, or is a view of, a source: an input, or one of these after the inputs.
         self._sources: list[tuple[Any, bool]] = []
@@ -145,4 +147,5 @@ class Replay:
                 torch.autograd.graph.increment_version(inputs[index])
         values = [*inputs, *(x.clone() if overwritten else x for x, overwritten in self._sources)]
         values += [view.on(values[view.source]) for view in self._views]
+        self._checks.check()  # Last, so that the host has queued all its work before it waits.
         return tuple(values[place] for place in self._outputs)

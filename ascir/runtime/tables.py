@@ -1,26 +1,36 @@
 """The small vectors by which one kernel finds its way through many embedding tables."""
 
-import functools
+import collections
 from collections.abc import Sequence
 
 import torch
 
 from ascir.runtime.host_reads import is_capturing
 
-_captured: list[torch.Tensor] = []
-"""A graph reads these at each replay, so they must outlive the cache."""
-
-
-@functools.lru_cache(maxsize=256)
-def _cached(device: torch.device, numbers: tuple[int, ...]) -> torch.Tensor:
-    return torch.tensor(numbers, dtype=torch.int64, device=device)
+_MOST_UPLOADED = 256
+_uploaded = collections.OrderedDict[tuple[torch.device, tuple[int, ...]], torch.Tensor]()
+_captured: dict[tuple[torch.device, tuple[int, ...]], torch.Tensor] = {}
+"""A graph reads these at each replay, so they must outlive their place among the uploaded."""
 
 
 def numbers_on(device: torch.device, numbers: tuple[int, ...]) -> torch.Tensor:
-    found = _cached(device, numbers)
+    key = device, numbers
+    found = _uploaded.get(key)
     if is_capturing(device):
-        _captured.append(found)
+        return _filled(device, numbers) if found is None else _captured.setdefault(key, found)
+    if found is None:
+        found = _uploaded[key] = torch.tensor(numbers, dtype=torch.int64, device=device)
+        if len(_uploaded) > _MOST_UPLOADED:
+            _uploaded.popitem(last=False)
     return found
+
+
+def _filled(device: torch.device, numbers: tuple[int, ...]) -> torch.Tensor:
+    """Fills each element, since a copy from the host waits for the stream and ends a capture."""
+    vector = torch.empty(len(numbers), dtype=torch.int64, device=device)
+    for element, number in zip(vector, numbers, strict=True):
+        element.fill_(number)
+    return vector
 
 
 def table_places(tables: Sequence[torch.Tensor], keeps: bool = False) -> torch.Tensor:

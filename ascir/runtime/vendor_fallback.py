@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ascir.runtime import collectives
+from ascir.runtime import collectives, host_reads
 
 _TOP_LEFT_CAUSAL, _BOTTOM_RIGHT_CAUSAL, _BAND = 2, 3, 4
 _TO_BNSD = {"BNSD": (0, 1, 2, 3), "BSND": (0, 2, 1, 3), "SBH": (1, 2, 0, 3)}
@@ -267,3 +267,20 @@ def npu_geglu(
     gate, linear = (left, right) if activate_left else (right, left)
     activated = _gelu(gate, "tanh" if approximate else "none")
     return _rounded(activated * linear, input), _rounded(activated, input)
+
+
+def npu_scatter_pa_kv_cache(
+    key: Tensor, value: Tensor, keys: Tensor, values: Tensor, slots: Tensor, cache_mode: str
+) -> None:
+    """As the vendor's does, it skips a negative slot, which only a captured step can have."""
+    sources = None
+    if host_reads.is_capturing(slots.device) and len(slots):
+        # A graph cannot count the rows, so a skipped one repeats the write of a row that is kept.
+        own = torch.arange(len(slots), device=slots.device)
+        sources = torch.where(slots < 0, slots.argmax(), own)
+        slots = slots[sources]
+    for cache, rows in ((keys, key), (values, value)):
+        place = (slots // cache.shape[1], slots % cache.shape[1])
+        if sources is not None:  # If none is kept, the last slot gets what it holds.
+            rows = torch.where(slots[:, None, None] < 0, cache[-1, -1], rows[sources])
+        cache.index_put_(place, rows)

@@ -6,23 +6,16 @@ import warnings
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ascir.errors import AscirError
+from ascir.runtime import vendor_fallback
 from ascir.runtime.simulation.contracts import CONTRACTS
 
 _CALLED = re.compile(r"(?:\btorch_npu|else vendor_fallback\))\.(npu_\w+)\(")
 _STRING = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 
 
-def _write_slots(
-    key: Tensor, value: Tensor, keys: Tensor, values: Tensor, slots: Tensor, cache_mode: str
-) -> None:
-    for cache, rows in ((keys, key), (values, value)):
-        cache.flatten(0, 1).index_put_((slots,), rows)
-
-
-STAND_INS = {"npu_scatter_pa_kv_cache": ("cache_mode", _write_slots)}
+STAND_INS = {"npu_scatter_pa_kv_cache": ("cache_mode", vendor_fallback.npu_scatter_pa_kv_cache)}
 """For an operator that the oldest release has without an argument that ascir needs."""
 
 

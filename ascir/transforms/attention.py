@@ -152,7 +152,8 @@ def _over_a_cache(root: Node, plain: Call) -> Call:
     keys, values = pages_of(k), pages_of(v)
     if keys and values:
         require(keys.source is values.source, "keys and values are gathered by different tables")
-        call = PagedAttentionOp.plan(q, keys.cache, values.cache, keys.table, mask, scale=scale)
+        operands = q, keys.cache, values.cache, keys.table, mask
+        call = PagedAttentionOp.plan(*operands, scale=scale, wraps=keys.wraps and values.wraps)
         cost = "the blocks of the cache are copied"
     elif _is_a_cache(k) and not mask.is_constant:
         call, cost = (

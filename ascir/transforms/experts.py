@@ -10,6 +10,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ascir.analysis.content_rules import is_index_into
 from ascir.dialects.npu.experts import (
     CombineOp,
     ExpertMatmulOp,
@@ -53,6 +54,17 @@ def _lookup(node: Node | None) -> tuple[Value, Value] | None:
     return (table, given[0]) if is_vector else None
 
 
+def _has_strict_lookup(ids: Value) -> bool:
+    """Whether `index_select` takes the ids in some shape. It raises for a negative one."""
+    pending = [behind_reshapes(ids)]
+    while pending:
+        users = (x := pending.pop()).users
+        if any(user.key == "aten.index_select" and user.arg("index") is x for user in users):
+            return True
+        pending += (user.result for user in users if user.key == "aten.reshape")
+    return False
+
+
 def _upstream(x: Value) -> Iterable[Node]:
     """Among what has a row for each pair."""
     seen, pending = {x}, [x]
@@ -71,6 +83,8 @@ class _Routing:
         self.root, self.ids, self.experts, self.sort, self.k = root, ids, experts, sort, k
         self.tokens = required(sizes.exact_quotient(ids.shape[0], k), "the pairs are not by token")
         self.route: Call | None = None
+        self.wraps = not sort and not _has_strict_lookup(ids)
+        """Whether a negative id counts from the end."""
         self._known: dict[Value, Term] = {}
 
     def checked(self, call: Call) -> Call:
@@ -84,12 +98,11 @@ class _Routing:
         top = source.made_by("aten.topk")
         scores, _, dim, *_ = top.all_args().values() if top else (None, None, None)
         is_inside = scores and self.root.bounds.at_most(scores.shape[dim], self.experts)
-        low, high = source.contents.range
-        is_inside = is_inside or (low >= 0 and high < sizes.typical(self.experts))
+        is_inside = is_inside or is_index_into(source, self.experts, self.root.bounds)
         if self.sort and not is_inside:
             is_counted_only = self.sort.result.is_only_used_once
             require(is_counted_only, "an id may name no expert here, as under expert parallelism")
-        lowest = 0 if self.sort else -self.experts
+        lowest = -self.experts if self.wraps else 0
         ids = (
             build.cast(source, DType.i32)
             if is_inside
@@ -144,8 +157,10 @@ class _Routing:
         if node and (product := self._product(node)):
             return product
         if found := _lookup(node):
-            kind, index = x.type, self.sorted(found[1])
-            return build.aten("index.Tensor", found[0], (index,), gives=kind)
+            table, index = found[0], self.sorted(found[1])
+            if x.made_by("aten.index_select"):
+                return rows_of(table, index)
+            return build.aten("index.Tensor", table, (index,), gives=x.type)
         if node and self._is_by_row(node):
             return with_operands(node, lambda y: self.sorted(y) if _has_rows(y, x) else y).result
         name = node.key if node else "an input"

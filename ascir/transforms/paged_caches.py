@@ -21,6 +21,8 @@ class Pages(NamedTuple):
     table: Term
     source: Term
     """The table as the program has it."""
+    wraps: bool
+    """Whether a negative entry counts from the end, where `index_select` raises."""
 
 
 def _picked_by(gather: Node) -> tuple[Value, Value] | None:
@@ -83,5 +85,6 @@ def pages_of(x: Term) -> Pages | None:
         if layouts.same_strides(wanted, strides, layouts.dense_strides(wanted, order)):
             stored = build.reshape(cache, (cache.shape[0], *(wanted[axis] for axis in order[2:])))
             by_head = build.transpose(stored, 1, 2) if order[2] == 3 else stored
-            return Pages(by_head, build.reshape(table, (batch, count)), table)
+            wraps = gather.key == "aten.index.Tensor"
+            return Pages(by_head, build.reshape(table, (batch, count)), table, wraps)
     return None

@@ -127,6 +127,8 @@ class Reduce(Formula):
 class Lookup(Formula):
     """The rows of a matrix, the first part, that the indices in the second part name."""
 
+    may_be_outside: bool
+
 
 @dataclass(frozen=True, eq=False)
 class Scatter(Formula):

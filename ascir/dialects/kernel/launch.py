@@ -133,6 +133,8 @@ class Kernel:
     into: tuple[Term, ...] = ()
     """The tensors that are the first outputs. The others are new."""
     purpose: str = ""
+    flags: bool = False
+    """Whether the last output tells of bad indices."""
 
     @property
     def dtypes(self) -> list[DType]:
@@ -147,6 +149,7 @@ class Kernel:
             "strides": self.strides,
         }
         arguments |= {"purpose": self.purpose} if self.purpose else {}
+        arguments |= {"flags": True} if self.flags else {}
         return Call(LaunchOp, arguments, self.outputs, body=body)
 
 
@@ -215,8 +218,8 @@ def read_kernel(launch: LaunchOp, inputs: Sequence[Term], into: Sequence[Term]) 
         if isinstance(op, SegmentOp)
     )
     outputs = tuple(map(tensor_type, launch.results))
-    strides, purpose = launch.literal("strides"), launch.literal("purpose")
-    return Kernel(tuple(inputs), outputs, strides, tuple(segments), tuple(into), purpose)
+    strides, purpose, flags = map(launch.literal, ("strides", "purpose", "flags"))
+    return Kernel(tuple(inputs), outputs, strides, tuple(segments), tuple(into), purpose, flags)
 
 
 def _table(op: CallOp) -> Table:

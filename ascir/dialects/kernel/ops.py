@@ -90,14 +90,15 @@ class LaunchOp(CallOp):
     `strides` has an entry for each of those buffers. A symbol there that the function does not
     define is a stride taken at run time. With `into`, the first results are those tensors,
     which must not overlap each other. What is not stored stays, and inputs are read as they were.
-    `purpose` only names the kernel.
+    With `flags`, the last result has an i64 for each program that runs the kernel, which is not 0
+    if that program's lookups met a bad index. `purpose` only names the kernel.
     """
 
     name = "kernel.launch"
     traits = traits_def(IsolatedFromAbove(), NoTerminator(), PairedEffects())
     SCHEMA = parse_schema(
         "kernel::launch(Tensor[] inputs, *, Tensor(a!)[] into=[], int[][] strides, "
-        'str purpose="") -> Tensor(a!)[]'
+        'bool flags=False, str purpose="") -> Tensor(a!)[]'
     )
     REGIONS = 1
     planned_as: Any = None
@@ -116,12 +117,16 @@ class LaunchOp(CallOp):
         vars(self).setdefault("regions", ())
         super().drop_all_references()
 
-    def verify_call(self, inputs: Any, into: Any, strides: Any, purpose: Any) -> None:
+    def verify_call(self, inputs: Any, into: Any, strides: Any, flags: Any, purpose: Any) -> None:
         tensors = [*inputs, *self.results]
         check(self.results and all(map(is_tensor, tensors)), "inputs and results must be tensors")
         fits = [getattr(x, "type", None) for x in into] == list(self.result_types[: len(into)])
         check(fits, "'into' is not one tensor for each of the first results, of its type")
         types = [tensor_type(x) for x in tensors]
+        last = types[-1]
+        is_vector = last.dtype is DType.i64 and [type(n) for n in last.shape] == [int]
+        has_flags = is_vector and last.shape != (0,) and len(self.results) > len(into)
+        check(has_flags or not flags, "the flags are no new vector of i64 with a constant size")
         ranks = [len(t.shape) for t in types]
         check(list(map(len, strides)) == ranks, "there is not one stride for each axis")
         _check_sizes(strides)
@@ -193,7 +198,8 @@ def _check_index(index: SSAValue) -> None:
 class LookupOp(RowOp):
     """A load that is `index * scale` further on. The index is one lane, loaded as it is.
 
-    An index outside `0..limit` reads nothing foreign: C kernels raise, and Triton kernels give NaN.
+    An index outside `0..limit` reads nothing foreign. A C kernel raises. A Triton kernel takes the
+    nearest row and sets its launch's flag, for which the host raises.
     """
 
     name = "kernel.lookup"

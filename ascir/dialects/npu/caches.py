@@ -9,6 +9,7 @@ from xdsl.irdl import traits_def
 
 from ascir.dialects.kernel import Formula, formulas
 from ascir.dialects.npu.attention import AttentionOp, aten_attention
+from ascir.dialects.npu.experts import rows_of
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
@@ -114,20 +115,21 @@ def aten_writes(
 class PagedAttentionOp(FusedOp):
     """`npu.attention` over caches of `[blocks, heads, block, depth]`.
 
-    A sequence's keys and values are the blocks that its row of the table names, end to end. A
-    negative entry counts from the end, and one outside raises. A query with no key gives anything.
+    A sequence's keys and values are the blocks that its row of the table names, end to end. With
+    `wraps` a negative entry counts from the end. One outside raises. A query with no key gives
+    anything.
     """
 
     name = "npu.paged_attention"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::paged_attention(Tensor query, Tensor keys, Tensor values, Tensor table, Tensor mask, "
-        "*, float scale) -> Tensor"
+        "*, float scale, bool wraps=True) -> Tensor"
     )
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        query, keys, values, table, mask, scale = arguments
+        query, keys, values, table, mask, scale, _ = arguments
         check(len(table.shape) == 2, "the table is no matrix")
         check(table.dtype in INDEX_DTYPES, "the table is not i32 or i64")
         check(len(keys.shape) == 4 and keys == values, "the caches are not alike, and of rank 4")
@@ -142,10 +144,16 @@ def gathered_shape(cache: Shape, table: Shape) -> Shape:
 
 
 @PagedAttentionOp.decomposition
-def gather_and_attend(q: Term, k: Term, v: Term, table: Term, mask: Term, scale: float) -> Term:
+def gather_and_attend(q: Term, k: Term, v: Term, table: Term, *rest: Any) -> Term:
+    mask, scale, wraps = rest
+
     def gathered(cache: Term) -> Term:
         kind = TensorType.of((*table.shape, *cache.shape[1:]), cache.dtype)
-        blocks = build.aten("index.Tensor", cache, (table,), gives=kind)
+        if wraps:
+            blocks = build.aten("index.Tensor", cache, (table,), gives=kind)
+        else:
+            entries = build.reshape(table, (table.shape[0] * table.shape[1],))
+            blocks = build.reshape(rows_of(cache, entries), kind.shape)
         return build.reshape(
             build.transpose(blocks, 1, 2), gathered_shape(cache.shape, table.shape)
         )

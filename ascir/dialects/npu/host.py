@@ -33,15 +33,17 @@ class CheckedIndexOp(CallOp):
     """The index as `dtype`, counted from the start, for an operator that checks nothing.
 
     One outside `lowest` to `limit` raises. Until the host sees that, it names a place inside.
+    With `skips` it is -1 then, for a write that passes over a negative index.
     """
 
     name = "npu.checked_index"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
-        "npu::checked_index(Tensor index, SymInt lowest, SymInt limit, ScalarType dtype) -> Tensor"
+        "npu::checked_index(Tensor index, SymInt lowest, SymInt limit, ScalarType dtype, "
+        "bool skips=False) -> Tensor"
     )
 
-    def verify_call(self, index: Any, lowest: Any, limit: Any, dtype: Any) -> None:
+    def verify_call(self, index: Any, lowest: Any, limit: Any, dtype: Any, skips: Any) -> None:
         check(
             is_tensor(index) and index.type.dtype.is_integer, "the index is no tensor of integers"
         )
@@ -53,8 +55,10 @@ class CheckedIndexOp(CallOp):
         )
 
 
-def checked_index(index: Term, lowest: Size, limit: Size, dtype: DType) -> Term:
-    arguments = {"index": index, "lowest": lowest, "limit": limit, "dtype": dtype}
+def checked_index(
+    index: Term, lowest: Size, limit: Size, dtype: DType, skips: bool = False
+) -> Term:
+    arguments = {"index": index, "lowest": lowest, "limit": limit, "dtype": dtype, "skips": skips}
     return Call(CheckedIndexOp, arguments, [TensorType.of(index.shape, dtype)]).result
 
 
@@ -64,7 +68,7 @@ class ReadOnHostOp(CallOp):
     `indices` has `[count, lowest, limit]` for each run, and an index outside raises. With `lowest`
     above `limit` the run is of flags, and any but 0 raises. `lengths` has
     `[count, capacity]`, and a result: the lengths that reach those keys, or as one int the longest.
-    While a graph is captured it reads and checks nothing, and each length is its capacity.
+    In a captured graph each length is its capacity, and the indices are checked at each replay.
     """
 
     name = "npu.read_on_host"

@@ -131,7 +131,7 @@ def npu_fused_infer_attention_score(
 
 @implementation("npu.paged_attention", quality=Quality.VENDOR)
 def npu_paged_attention_score(
-    query: Query, q: Term, k: Term, v: Term, table: Term, mask: Term, scale: float
+    query: Query, q: Term, k: Term, v: Term, table: Term, mask: Term, scale: float, wraps: bool
 ) -> Term:
     """Fused inference attention with a block table. `read-on-host` then gives it the lengths."""
     require_series(query, "A2", "A3", lacking="paged attention")
@@ -140,6 +140,8 @@ def npu_paged_attention_score(
     grain = 16 if q.shape[2] == 1 else 128
     is_taken = isinstance(block, int) and 0 < block <= 512 and block % grain == 0
     require(is_taken, f"a block holds {block} tokens, not a multiple of {grain} up to 512")
+    # At other depths CANN 8.5 wants as many blocks as all sequences use, shared or not.
+    require(q.shape[2] == 1 or depth in (64, 128), "it takes several queries at depths 64 and 128")
     limits, capacity = Limits(query), table.shape[1] * block
     limits.within(q.shape[0], 65536, "the batch")
     limits.within(q.shape[2], 20_000_000, "the number of queries")
@@ -159,7 +161,7 @@ def npu_paged_attention_score(
             build.expand(build.aten("logical_not", of_rank_4(mask)), scores)
         ),
         actual_seq_lengths_kv=(capacity,),
-        block_table=checked_index(table, -blocks, blocks, DType.i32),
+        block_table=checked_index(table, -blocks if wraps else 0, blocks, DType.i32),
         block_size=block,
         scale=float(scale),
         input_layout=layout.name,

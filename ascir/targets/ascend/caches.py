@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ascir.dialects.npu.caches import CacheWriteOp
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, Term, layouts, require, required, sizes
@@ -16,32 +15,11 @@ _BLOCKS = (128, 16)
 """It counts slots through all blocks, so any size that its attention takes will do."""
 
 
-def _means(
-    key: Term, value: Term, key_cache: Term, value_cache: Term, slot_mapping: Term, **_: object
-) -> Sequence[Term]:
-    def write(cache: Term, rows: Term) -> Term:
-        block = cache.shape[1]
-        place = (
-            build.aten(
-                "div.Scalar_mode",
-                slot_mapping,
-                block,
-                rounding_mode="floor",
-                gives=slot_mapping.type,
-            ),
-            build.aten("remainder.Scalar", slot_mapping, block),
-        )
-        return CacheWriteOp.plan((cache,), (rows,), place, axes=(0, 1), wraps=True).result
-
-    return write(key_cache, key), write(value_cache, value)
-
-
 SCATTER_PA_KV_CACHE = VendorOperator(
     "npu::npu_scatter_pa_kv_cache(Tensor key, Tensor value, Tensor(a!) key_cache, "
     "Tensor(b!) value_cache, Tensor slot_mapping, *, Tensor? compress_lens=None, "
     'Tensor? compress_seq_offsets=None, Tensor? seq_lens=None, str? cache_mode="PA_NZ") -> ()',
     profile_types="ScatterPaKvCache",
-    means=_means,
 )
 
 
@@ -60,7 +38,7 @@ def npu_scatter_pa_kv_cache(
     require(is_pair, "it writes keys and values of one type together")
     require(caches[0].rank == 3 and axes == (0,), "the caches are not [slots, heads, depth]")
     require(all(map(layouts.is_contiguous, caches)), "the caches have gaps")
-    conditions.require_dtype(query, caches[0], DType.f16, DType.bf16, DType.f32, DType.i8)
+    conditions.require_dtype(query, caches[0], DType.f16, DType.bf16, DType.i8)
     (slots, *token), (index,) = caches[0].shape, indices
     require(query.bounds.at_most(1, slots), "the caches may be empty")
     cuts = ((count, n) for n in _BLOCKS if (count := sizes.exact_quotient(slots, n)) is not None)
@@ -68,7 +46,7 @@ def npu_scatter_pa_kv_cache(
     tokens = sizes.product(index.shape)
     keys, values = (build.contiguous(build.reshape(x, (tokens, *token))) for x in rows)
     places = checked_index(
-        build.reshape(index, (tokens,)), -slots if wraps else 0, slots, DType.i32
+        build.reshape(index, (tokens,)), -slots if wraps else 0, slots, DType.i32, skips=True
     )
     call = build.torch_npu(
         SCATTER_PA_KV_CACHE,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ascir.analysis.content_rules import is_clamped
+from ascir.analysis.content_rules import is_clamped, is_index_into
 from ascir.dialects.kernel import formulas
 from ascir.dialects.kernel.composites import as_int8
 from ascir.dialects.kernel.formulas import Axis, Formula, Lookup, Reindex, read
@@ -84,7 +84,9 @@ def embedding(query: Query, table: Term, indices: Term, *about_gradients: Any) -
     require(table.rank == 2 and table.dtype.is_float, "the table is no floating-point matrix")
     require(indices.dtype in (DType.i32, DType.i64), "the indices are not integers")
     require(query.bounds.at_most(1, table.shape[0]), "the table may be empty")
-    return Lookup((*indices.shape, table.shape[1]), table.dtype, (read(table), read(indices)))
+    may_be_outside = not is_index_into(indices, table.shape[0], query.bounds)
+    parts = read(table), read(indices)
+    return Lookup((*indices.shape, table.shape[1]), table.dtype, parts, may_be_outside)
 
 
 def _joined(query: Query, parts: list[Formula], axis: int) -> Formula:

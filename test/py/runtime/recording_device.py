@@ -19,6 +19,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if operator is torch.ops.aten.lift_fresh.default and args[0].dim():
+            raise RuntimeError("a copy from the host waits for the stream, which is capturing")
         if operator.is_view or torch.Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
         if torch.Tag.data_dependent_output in operator.tags:

@@ -15,7 +15,7 @@ from torch._higher_order_ops import map as map_rows
 import ascir
 from ascir.codegen.capturable import capture_facts
 from ascir.codegen.host import print_python
-from ascir.runtime import capture
+from ascir.runtime import capture, host_reads, tables
 from ascir.runtime.capture import captured
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.execution import execute
@@ -240,6 +240,55 @@ def test_inside_the_callers_own_capture(device):
     assert device.graphs == [outer]
 
 
+@pytest.fixture
+def checking(device, monkeypatch):
+    """A step that checks two runs of indices, one of which it then writes."""
+    for module in (host_reads, tables):
+        monkeypatch.setattr(module, "is_capturing", lambda _: device.is_current_stream_capturing())
+
+    def forward(places, flags):
+        host_reads.read_on_host(places, [(2, -4, 4)], [])
+        host_reads.read_on_host(flags, [(2, 1, 0)], [])
+        return (places.add_(4) * 2,)
+
+    return forward
+
+
+BAD = [([3, 4], [0, 0]), ([-5, 0], [0, 0]), ([3, -4], [0, 1])]
+
+
+def test_a_replay_raises_for_a_bad_index_and_the_next_is_good(device, checking):
+    run = wrap(checking, CaptureFacts(written_inputs=(0,)))
+    for bad in [None, None, *BAD]:
+        if bad:
+            with pytest.raises(IndexError, match="out of range"):
+                run(*map(torch.tensor, bad))
+        assert_close(run(torch.tensor([3, -4]), torch.tensor([0, 0])), torch.tensor([14, 0]))
+    assert device.replays == 6
+
+
+@pytest.mark.parametrize("bad", BAD)
+def test_the_caller_s_own_graph_asserts_its_indices(device, checking, bad):
+    given = torch.tensor([[3, -4], [0, 0]])
+    with device.graph(outer := device.NPUGraph()):
+        wrap(checking)(*given)
+    outer.replay()
+    given.copy_(torch.tensor(bad))
+    with pytest.raises(IndexError, match="out of range"):
+        outer.replay()
+
+
+@pytest.mark.usefixtures("checking")
+def test_the_places_of_tables_that_move_are_not_copied_from_the_host(device):
+    def forward(*given):
+        distance = (given[1].data_ptr() - given[0].data_ptr()) // 4
+        return (tables.table_places(given) - torch.arange(2) * distance,)
+
+    run, moved = wrap(forward), [(X.clone(), X.clone()) for _ in range(3)]
+    assert_close([run(*pair) for pair in moved], [torch.zeros(2, dtype=torch.int64)] * 3)
+    assert device.replays == 1
+
+
 def test_a_capture_that_the_device_refuses():
     run = wrap(lambda x: (x * x.sum().item(),))
     run(X)
@@ -251,6 +300,14 @@ def test_a_capture_that_the_device_refuses():
 def test_a_device_without_graphs(backend):
     with pytest.raises(ascir.AscirError, match="needs an NPU or a GPU"):
         backend.compile(export(torch.sin, X), capture=True)
+
+
+@pytest.mark.parametrize("setting", ["TASK_QUEUE_ENABLE=2", "TRITON_ENABLE_TASKQUEUE=0"])
+def test_a_setting_that_breaks_capture_raises_before_any_call(monkeypatch, setting):
+    name, value = setting.split("=")
+    monkeypatch.setenv(name, value)
+    with pytest.raises(ascir.AscirError, match=f"capture needs {name}"):
+        captured(torch.sin, SimpleNamespace(type="npu"), CaptureFacts(), {}, 1)
 
 
 def test_attention_takes_the_layout_that_can_be_captured():

@@ -11,6 +11,7 @@ from torch import nn
 
 import ascir
 from ascir.runtime import host_reads
+from ascir.runtime.simulation.operators import simulated_torch_npu
 from ascir.runtime.vendor_module import STAND_INS
 from benchmarks.launches import count_launches
 from examples import paged_cache
@@ -117,13 +118,21 @@ def test_a_bad_index_raises_and_writes_nothing(backend, write, start):
     assert_close(compiled.state_dict(), model.state_dict(), exact=True)
 
 
-def test_under_capture_a_bad_index_is_skipped_and_all_keys_count(ascend, monkeypatch):
+def test_in_the_caller_s_capture_a_bad_index_stops_the_step(ascend, monkeypatch):
     compiled, model = both(ascend, Cached(by_index_copy), *step(0))
     monkeypatch.setattr(host_reads, "is_capturing", lambda device: True)
-    compiled(*ascend.place(step(CAPACITY + 3)))
+    with pytest.raises(IndexError, match="out of range"):
+        compiled(*ascend.place(step(CAPACITY + 3)))
     assert_close(compiled.state_dict(), model.state_dict(), exact=True)
     assert_same_step(ascend, compiled, model, *step(4))
     assert not compiled._facts.refusals
+
+
+def test_only_the_indices_in_use_are_checked(backend):
+    compiled, model = both(backend, Cached(by_position), *step(0))
+    x, places, padding = step(4)
+    places[1:] = CAPACITY + 5
+    assert_same_step(backend, compiled, model, x, places, padding)
 
 
 def test_work_follows_the_tokens_in_use(backend):
@@ -387,12 +396,59 @@ def test_a_block_table_is_checked(ascend):
         compiled(*ascend.place(paged_inputs(table=((3, 0), (5, 8), (2, 2)))))
 
 
+def test_a_table_for_index_select_takes_no_negative_entry(backend):
+    compiled = backend.check(paged(gather_by_select), *paged_inputs())
+    with pytest.raises(IndexError, match="out of range"):
+        compiled(*backend.place(paged_inputs(table=((3, -1), (5, 1), (2, 2)))))
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+@pytest.mark.parametrize("slots", [(3, 128 + 8, -2), (-129, 2**32 + 3, 128)])
+def test_in_a_replay_a_bad_slot_writes_nothing(ascend, monkeypatch, slots, has_gaps):
+    compiled = ascend.compile(export(paged(gather_by_index), *paged_inputs()))
+    _, _, x, _, *rest = paged_inputs()
+    before = torch.randn(8, 16, 2, HEADS, D).half().unbind(2)
+    before = before if has_gaps else [cache.contiguous() for cache in before]
+    caches, slots = ascend.place(before), torch.tensor(slots)
+    monkeypatch.setattr(host_reads, "is_capturing", lambda device: True)
+    with (checks := host_reads.DeferredChecks()).collecting():
+        compiled(*caches, *ascend.place((x, slots, *rest)))
+    with pytest.raises(IndexError, match="out of range"):
+        checks.check()
+    is_good = (slots >= -128) & (slots < 128)
+    for cache, rows in zip(before, x[is_good, 2 * HEADS :].split(HEADS, 1), strict=True):
+        cache[slots[is_good] // 16, slots[is_good] % 16] = rows
+    assert_close(caches, before, exact=True)
+
+
 def test_paged_caches_with_gaps_are_written_in_place(ascend):
     compiled = ascend.check(paged(gather_by_index), *paged_inputs())
     wide = torch.randn(8, 16, 2, HEADS, D).half()
     ascend.compare(
         compiled, paged(gather_by_index), wide[:, :, 0], wide[:, :, 1], *paged_inputs()[2:]
     )
+
+
+def test_the_vendor_writes_no_pages_of_f32(ascend):
+    given = [x.float() if x.is_floating_point() else x for x in paged_inputs()]
+    assert "npu_scatter_pa_kv_cache" not in ascend.check(paged(gather_by_index), *given).source
+
+
+def test_the_simulator_counts_the_blocks_for_several_queries_as_cann_8_5_does():
+    def attend(blocks):
+        cache = torch.zeros(blocks, 128, 96).half()
+        return simulated_torch_npu("A2").npu_fused_infer_attention_score(
+            *(torch.zeros(2, 4, 1, 96).half(), cache, cache),
+            atten_mask=torch.zeros(2, 1, 4, 128, dtype=torch.bool),
+            actual_seq_lengths_kv=[128],
+            block_table=torch.zeros(2, 1, dtype=torch.int32),
+            block_size=128,
+            input_layout="BSND",
+        )
+
+    assert not attend(2)[0].any()
+    with pytest.raises(ascir.AscirError, match="fewer blocks than the sequences use"):
+        attend(1)
 
 
 def test_an_older_torch_npu_writes_the_pages_with_aten(monkeypatch, capsys):

@@ -248,6 +248,10 @@ def _without_pages(call: Invocation) -> Invocation:
         block % grain == 0 and 0 < block <= 512, f"block_size must be {grain}, {2 * grain}, ... 512"
     )
     require(((table >= 0) & (table < len(cache))).all(), "it does not check a block's number")
+    if grain == 128 and query.shape[3] not in (64, 128):  # CANN 8.5 checks this.
+        lengths = call["actual_seq_lengths_kv"]
+        used = sum(-(-n // block) for n in lengths) * (len(table) if len(lengths) == 1 else 1)
+        require(used <= len(cache), "the cache has fewer blocks than the sequences use together")
     dense = {x: vendor_fallback.gathered(call[x], table, query, layout) for x in ("key", "value")}
     return replace(
         call, arguments={**call.arguments, **dense, "block_table": None, "block_size": 0}

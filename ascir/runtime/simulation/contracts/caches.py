@@ -2,7 +2,8 @@
 
 import torch
 
-from ascir.runtime.simulation.contracts.invocation import FLOATS, Invocation, contract
+from ascir.runtime import host_reads
+from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation, contract
 
 
 @contract(
@@ -16,7 +17,7 @@ def npu_scatter_pa_kv_cache(call: Invocation) -> None:
     require, slots = call.require, call["slot_mapping"]
     require(call["cache_mode"] == "Norm", "only cache_mode='Norm' is simulated; the default is NZ")
     require(slots.dtype in (torch.int32, torch.int64), "slot_mapping must be int32 or int64")
-    require(call["key"].dtype in (*FLOATS, torch.int8), f"it does not take {call['key'].dtype}")
+    require(call["key"].dtype in (*HALVES, torch.int8), f"it does not take {call['key'].dtype}")
     for rows, cache in ((call["key"], call["key_cache"]), (call["value"], call["value_cache"])):
         require(rows.dtype is cache.dtype is call["key"].dtype, "the dtypes differ")
         require(
@@ -26,6 +27,12 @@ def npu_scatter_pa_kv_cache(call: Invocation) -> None:
         require(rows.shape == (*slots.shape, *cache.shape[2:]), "the rows do not fit the cache")
         require(slots.dim() == 1, "slot_mapping must be a vector")
         by_slot = cache.flatten(0, 1)
-        require(((slots >= 0) & (slots < len(by_slot))).all(), "it does not check a slot")
+        # The kernel's source skips a negative slot. The page is silent, so only a graph, which
+        # cannot raise first, may rely on that.
+        is_kept = slots >= 0
+        may_skip = host_reads.is_capturing(slots.device)
+        require(
+            slots.max() < len(by_slot) and (may_skip or is_kept.all()), "it does not check a slot"
+        )
         # The page leaves open which of two tokens with one slot stays, and so does eager.
-        by_slot[slots] = rows
+        by_slot[slots[is_kept]] = rows[is_kept]

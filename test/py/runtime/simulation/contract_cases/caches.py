@@ -1,7 +1,7 @@
 """Valid and invalid calls of the paged cache write."""
 
 import torch
-from torch import bfloat16, float16, float64
+from torch import bfloat16, float16, float32, float64
 
 from contract_cases.common import ON_310P, Operator, values
 
@@ -31,6 +31,7 @@ SCATTER_PA_KV_CACHE = Operator(
         "310P": ("does not have it", ON_310P),
         "the default layout": ("the default is NZ", {"cache_mode": "PA_NZ"}),
         "fp64": ("does not take", {"dtype": float64}),
+        "fp32": ("does not take", {"dtype": float32}),
         "mixed": ("dtypes differ", {"value": values(3, 2, 8, dtype=bfloat16)}),
         "strided rows": ("contiguous", {"key": values(3, 2, 16)[..., ::2]}),
         "fewer slots": ("do not fit", {"slots": (1, 2)}),
