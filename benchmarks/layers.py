@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
+from unittest import mock
 
 import torch
 
@@ -45,7 +46,9 @@ def compiled_hollow(build: Callable, layers: int):
     """The compiled program, the model, and a function that dry-runs either."""
     model, args, kwargs = hollow(lambda: build(layers))
     program = torch.export.export(model, args, kwargs)
-    compiled = hollow(lambda: ascir.compile(program, "ascend910b", simulate=True))
+    # The counts are for torch_npu 2.10.0 and later. 2.9.0 needs a cast after some experts' routing.
+    with mock.patch("ascir.runtime.loader.held_to_the_oldest", lambda torch_npu: torch_npu):
+        compiled = hollow(lambda: ascir.compile(program, "ascend910b", simulate=True))
     return compiled, model, lambda run: dry_run(lambda: run(*args, **kwargs))
 
 

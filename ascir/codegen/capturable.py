@@ -10,6 +10,7 @@ from ascir.analysis.storage import StorageAnalysis
 from ascir.dialects.torch import Fact, collectives, facts_of, vendor_operator
 from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
 from ascir.dialects.torch.traits import draws, is_wait
+from ascir.hosts import RUN_ON_THE_HOST
 from ascir.ir import Bounds, DType, describe_location, sizes
 from ascir.ir.call import tensors_in
 from ascir.ir.function import arguments_of, bounds_of, main_function
@@ -130,6 +131,8 @@ def _ascend_reason(op: TorchOp, target: Target) -> str | None:
     why_not = vendor and vendor.why_not_captured
     if why_not and (reason := why_not(target.series, op.arguments())):
         return f"{reason}; compile the model with capture=True"
+    if reason := RUN_ON_THE_HOST.get(op.key):
+        return f"{reason}, since torch_npu lacks it"
     if draws(op):
         return "draws random numbers, and a replay on Ascend may repeat them"
     return None

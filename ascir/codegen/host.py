@@ -30,7 +30,7 @@ from ascir.dialects.npu.host import ReadOnHostOp
 from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.dialects.npu.quantized import AtEachCallOp
 from ascir.dialects.registry import RUNTIME_CALLS
-from ascir.dialects.torch import BindOp, Fact, facts_of, find_schema
+from ascir.dialects.torch import BindOp, Fact, facts_of, find_schema, vendor_operator
 from ascir.dialects.torch.ops import (
     SCALAR_FUNCTIONS,
     ConstantOp,
@@ -246,6 +246,9 @@ class _BlockPrinter:
         nested = len(schema.returns) > 1 and any(result.is_list for result in schema.returns)
         with lines.block(f"if {condition}:") if fallback else contextlib.nullcontext():
             self._assign(op, lines, *spell_call(op, code, callee), nested, bool(fallback))
+            for place in vendor.changed_results if (vendor := vendor_operator(schema.name)) else ():
+                name, dtype = self.code(op.results[place]), tensor_type(op.results[place]).dtype
+                lines.add(f"{name} = with_dtype({name}, {self.code(dtype)})")
         if fallback:
             with lines.block("else:"):
                 name = self._region(schema.operator, fallback.body.block, lines)

@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from ascir.codegen.joins import joined_weights
 from ascir.dialects.kernel import Kernel, LaunchOp
 from ascir.dialects.npu.matmul import PackedLinearOp
+from ascir.dialects.npu.quantized import UnlessAllOp
 from ascir.ir import describe_location, effects, is_tensor, main_function, sizes
 from ascir.ir.function import bounds_of
 from ascir.lower.cost import cost_of
@@ -79,7 +80,9 @@ def _memory(graph: Graph, is_eager: bool) -> tuple[int, int]:
                 for source in (effects.sources_of(result) if sources else op.operands)[:1]:
                     owners[result] = owners.get(source, source)
         if is_eager or not graph.runs_at_load(op):
-            last_use.update((owners.get(x, x), place) for x in (*op.operands, *op.results))
+            # What is left for `npu.corrected` is nothing, for usual weights.
+            used = (x for x in (*op.operands, *op.results) if not isinstance(x.owner, UnlessAllOp))
+            last_use.update((owners.get(x, x), place) for x in used)
     weights = {argument.ssa for argument in graph.arguments if argument.is_weight}
     held, changes = 0, [0] * (len(ops) + 1)
     packed = {

@@ -14,7 +14,7 @@ from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.host import CheckedIndexOp, ReadOnHostOp
 from ascir.dialects.npu.matmul import LibraryLinearOp
-from ascir.dialects.npu.quantized import AtEachCallOp, Int8LinearOp
+from ascir.dialects.npu.quantized import AtEachCallOp, CorrectedOp, Int8LinearOp, UnlessAllOp
 from ascir.dialects.torch import BindOp
 from ascir.dialects.torch.ops import ConstantOp, ScalarOp, YieldOp, overload_class
 from ascir.ir import CallOp, LiteralAttr
@@ -30,7 +30,14 @@ TORCH = Dialect(
     [LiteralAttr, TensorType, ObjectType, IntListType, *NUMBER_TYPES],
 )
 """Without the overloads, of which there is no end."""
-RUNTIME_CALLS = (CheckedIndexOp, ReadOnHostOp, Int8LinearOp, LibraryLinearOp)
+RUNTIME_CALLS = (
+    CheckedIndexOp,
+    ReadOnHostOp,
+    Int8LinearOp,
+    LibraryLinearOp,
+    CorrectedOp,
+    UnlessAllOp,
+)
 """Each is the function of its name in `runtime.support`."""
 NPU = Dialect("npu", [*NPU_OPERATIONS, *RUNTIME_CALLS, AtEachCallOp, EmbeddingBagsOp])
 KERNEL = Dialect("kernel", [*OPERATIONS.values()], [BufferType, RowType])

@@ -10,7 +10,7 @@ from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.rewrite.nodes import Node
 from ascir.targets.catalog import Target
 from ascir.targets.timing import Cost
-from ascir.targets.work import computing_us, elements
+from ascir.targets.work import computing_us, elements, unread_bytes
 
 
 def bytes_of(term: Term) -> int:
@@ -52,7 +52,7 @@ def _cost(
     if Fact.SELECTS in facts_of(key):  # Nor is more of a table read than what is picked.
         moved = traffic(results) + min(traffic(read), traffic(results) + traffic(read[1:]))
     else:
-        moved = traffic((*read, *results))
+        moved = traffic((*read, *results)) - unread_bytes(key, arguments)
     cost = target.speeds.call(moved, computing_us(key, arguments, results[0], target))
     if key in ("aten.cat", "aten.stack") and target.device == "npu":
         copied = (x for x in read if is_tensor(x) and not layouts.is_contiguous(x))

@@ -7,6 +7,7 @@ from torch.utils._pytree import tree_leaves
 from ascir.runtime import collectives, vendor_fallback
 from ascir.runtime.c_library import load_c_library
 from ascir.runtime.control_flow import higher_order
+from ascir.runtime.corrections import corrected, unless_all
 from ascir.runtime.formats import base_format, fractal_nz
 from ascir.runtime.guards import (
     as_complex,
@@ -26,5 +27,6 @@ from ascir.runtime.host_reads import checked_index, read_on_host
 from ascir.runtime.memory import concatenated
 from ascir.runtime.packing import int8_linear, library_linear, packed_linear
 from ascir.runtime.tables import numbers_on, table_places
+from ascir.runtime.vendor_results import with_dtype
 
 flatten = tree_leaves

@@ -132,7 +132,7 @@ TARGETS = {
             vector_cores=56,
             unified_buffer=256 * 1024,
             reserved_buffer=8 * 1024,
-            chip=_24_CORES,  # No figure of its own is known.
+            chip=timing.ascend(1.54, 378, 378, 189),  # The Atlas 350's, with HF32 for f32.
         ),
         Target(
             "ascend310p",

@@ -78,3 +78,19 @@ def computing_us(key: str, arguments: Mapping[str, Any], result: Term, target: T
         return _sdpa_us(arguments, speeds, target.device == "npu")
     vendor = vendor_operator(key.removeprefix("torch."))
     return vendor.computing_us(arguments, speeds) if vendor and vendor.computing_us else 0
+
+
+def idle_bytes(x: Term, weight: Term) -> int:
+    """The weights of the experts that must be without a row, which a grouped product skips."""
+    experts = max(sizes.typical(weight.shape[0]), 1) if (x.rank, weight.rank) == (2, 3) else 1
+    idle = max(experts - max(sizes.typical(x.shape[0]), 1), 0)
+    return elements(weight) // experts * idle * weight.dtype.size
+
+
+def unread_bytes(key: str, arguments: Mapping[str, Any]) -> int:
+    if key == "aten._grouped_mm":
+        return idle_bytes(arguments["self"], arguments["mat2"])
+    if key == "npu.expert_matmul":
+        return idle_bytes(arguments["x"], arguments["weight"])
+    vendor = vendor_operator(key.removeprefix("torch."))
+    return vendor.unread_bytes(arguments) if vendor and vendor.unread_bytes else 0

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from ascir.hosts import OLDEST_TORCH_NPU, SOFTWARE_SETS
+from ascir.hosts import OLDEST_TORCH_NPU, SOFTWARE_SETS, settings_against_capture
 from ascir.tools.installation import AUTOLOAD, Installation, release_of
 
 Clash = tuple[str, str]
@@ -50,12 +50,14 @@ def needs_of(machine: Installation) -> dict[str, list[str]]:
         npu.append("a device" + (f" ({machine.errors['npu']})" if "npu" in machine.errors else ""))
     kernels = working("triton-ascend", "triton") + absent("pybind11")
     compiler = [] if machine.compiler else ["a C compiler for its kernels (install gcc, or set CC)"]
+    capture = settings_against_capture()
     return {
         "cpu": core + compiler,
         "simulation": core + extra("simulate", simulation),
         "ascir check": core + extra("check", check),
         "a real NPU": core + npu,
         "NPU kernels": [f"{', '.join(kernels)}; without, it runs slower"] * bool(kernels),
+        **({"NPU graph capture": capture} if capture else {}),
     }
 
 

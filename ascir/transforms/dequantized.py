@@ -31,14 +31,31 @@ class Dequantized:
         return Dequantized(*moved) if moved.count(None) == parts.count(None) else None
 
     def by_group(self, dtype: DType) -> tuple[Term, Term | None]:
-        """A weight's scale and zero, with blocks along its inner axis only."""
+        """A weight's scale and zero, with blocks along its inner axis only.
+
+        Each has `dtype` if that holds it exactly, and is f32 otherwise.
+        """
         scale = self.scale or build.full((1,) * self.levels.rank, 1, dtype)
         groups = max((x.shape[-2] for x in (scale, self.zero) if x), key=sizes.typical)
         shape = shapes.with_size(self.levels.shape, self.levels.rank - 2, groups)
         fits = all(shapes.broadcasts_to(x.shape, shape) for x in (scale, self.zero) if x)
         require(fits, "its scales are not one for each column, or for each group in a column")
-        zero = self.zero and build.expand(build.cast(self.zero, dtype), shape)
-        return build.expand(build.cast(scale, dtype), shape), zero
+        zero = self.zero and build.expand(held_in(self.zero, dtype), shape)
+        return build.expand(held_in(scale, dtype), shape), zero
+
+
+def held_in(x: Term, dtype: DType) -> Term:
+    """The factor in `dtype` if that is proved to lose nothing, and otherwise in f32."""
+    return build.cast(x, dtype if _fits(x, dtype) else DType.f32)
+
+
+def _fits(x: Term, dtype: DType) -> bool:
+    if x.dtype is dtype or x.dtype in (DType.i8, DType.u8):
+        return True
+    key, given = x.definition or ("", {})
+    is_moved = key in ("aten.reshape", "aten.permute", "aten.expand")
+    is_widened = key == "aten._to_copy" and x.dtype.size >= 4 > given["self"].dtype.size
+    return (is_moved or is_widened) and _fits(given["self"], dtype)
 
 
 def combined(name: str, left: Term | None, right: Term) -> Term:

@@ -18,6 +18,7 @@ from ascir.transforms.dequantized import (
     as_factor,
     combined,
     dequantized,
+    held_in,
     inverse,
     is_int4,
     negative,
@@ -71,6 +72,8 @@ class _Epilogue:
     row_scale: Term | None = None
     scale: Term | None = None
     bias: Term | None = None
+    adds_in_f32: bool = False
+    """Whether the program adds some of the bias in f32."""
 
     def times(self, factor: Term) -> _Epilogue:
         bias = self.bias and combined("mul", self.bias, factor)
@@ -89,11 +92,10 @@ def _with(inner: _Epilogue, node: Node, other: Any) -> _Epilogue | None:
         column = build.expand(build.reshape(factor, factor.shape[-1:]), shape[-1:])
         if node.result.dtype is DType.i32:
             return replace(inner, offset=combined("add", inner.offset, column)) if is_sum else None
-        return (
-            replace(inner, bias=combined("add", inner.bias, column))
-            if is_sum
-            else inner.times(column)
-        )
+        if not is_sum:
+            return inner.times(column)
+        adds_in_f32 = inner.adds_in_f32 or node.result.dtype is DType.f32
+        return replace(inner, bias=combined("add", inner.bias, column), adds_in_f32=adds_in_f32)
     if is_sum or factor.shape[-1] != 1 or inner.bias or not node.result.dtype.is_float:
         return None
     rows = build.reshape(build.expand(factor, (*shape[:-1], 1)), (*inner.core.result.shape[:-1], 1))
@@ -202,7 +204,8 @@ def _quantized_product(root: Node) -> tuple[Value, Dequantized, _Epilogue] | Non
         if after.row_scale:
             return None
         bias = combined("mul", after.scale, product.bias)
-        after = replace(after, bias=combined("add", after.bias, bias))
+        adds_in_f32 = after.adds_in_f32 or after.core.result.dtype is DType.f32
+        after = replace(after, bias=combined("add", after.bias, bias), adds_in_f32=adds_in_f32)
     weight = weight.mapped(build.transpose) if after.core.key == "aten.linear" else weight
     return None if weight is None else (product.x, weight, after)
 
@@ -249,7 +252,7 @@ def _weight_only_matmul(root: Node) -> Plan | None:
     if after.scale:
         column = build.reshape(after.scale, (1, *after.scale.shape))
         weight = replace(weight, scale=combined("mul", weight.scale, column))
-    bias = after.bias and build.cast(after.bias, dtype)
+    bias = after.bias and (held_in if after.adds_in_f32 else build.cast)(after.bias, dtype)
     call = WeightOnlyMatmulOp.plan(x, weight.levels, *weight.by_group(dtype), bias, bits=bits)
     return _planned(root, call, call.result, Quality.VENDOR)
 

@@ -166,7 +166,7 @@ def grouped_mm(x: Term, weight: Term, counts: Term, scale: Term | None, zero: Te
     ends = build.aten(
         "cumsum", counts, 0, dtype=DType.i32, gives=TensorType.of(counts.shape, DType.i32)
     )
-    wide = weight if scale is None else dequantized(weight, scale, zero)
+    wide = weight if scale is None else dequantized(weight, scale, zero, x.dtype)
     kind = TensorType.of((x.shape[0], weight.shape[2]), x.dtype)
     return build.aten("_grouped_mm", build.contiguous(x), wide, ends, gives=kind)
 

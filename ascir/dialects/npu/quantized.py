@@ -48,6 +48,48 @@ class Int8LinearOp(CallOp):
         check(list(self.result_types) == [result], f"the result type is {result}")
 
 
+class UnlessAllOp(CallOp):
+    """The operand, for `npu.corrected` to leave out if each of its elements is the value."""
+
+    name = "npu.unless_all"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema("npu::unless_all(Tensor(a) x, int value) -> Tensor(a)")
+
+    def verify_call(self, x: Any, value: Any) -> None:
+        check(is_tensor(x) and list(self.result_types) == [x.type], "the type changes")
+        users = (use.operation for use in self.results[0].uses)
+        check(all(isinstance(user, CorrectedOp) for user in users), "a user is no npu.corrected")
+
+
+def unless_all(x: Term, value: int) -> Term:
+    """Only a constant is looked at, since that waits for the device."""
+    return Call(UnlessAllOp, {"x": x, "value": value}, [x.type]).result if x.is_constant else x
+
+
+class CorrectedOp(CallOp):
+    """`product * factor + sums @ offsets + bias` in f32, with the sums of each group of `x`.
+
+    With `counts`, each expert has a factor and offsets for its run of rows. Where all three are
+    left out it is the product itself, and launches nothing.
+    """
+
+    name = "npu.corrected"
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema(
+        "npu::corrected(Tensor(a) product, Tensor? factor=None, Tensor? bias=None, "
+        "Tensor? offsets=None, Tensor? x=None, Tensor? counts=None) -> Tensor(a)"
+    )
+
+    def verify_call(self, product: Any, *rest: Any) -> None:
+        factor, bias, offsets, x, _ = rest
+        check(is_tensor(product) and list(self.result_types) == [product.type], "the type changes")
+        check(len(product.type.shape) == 2, "the product is no matrix")
+        for part in filter(None, (factor, bias, offsets)):
+            fits = is_tensor(part) and part.type.shape[-1:] == product.type.shape[1:]
+            check(fits and part.type.dtype is DType.f32, "a part is not f32, by column")
+        check((offsets is None) == (x is None), "the offsets and the input go together")
+
+
 def as_matrix(x: Term) -> Term:
     return build.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1]))
 
@@ -109,15 +151,16 @@ def int_mm(x: Term, weight: Term, offset: Term | None, *rest: Any) -> Term:
 
 
 def check_groups(weight: TensorType, dtype: DType, scale: TensorType, zero: Any) -> None:
-    """The scale has a row for each of some equal runs of the weight's rows."""
+    """The scale has a row for each of some equal runs of the weight's rows. It may be f32."""
     *experts, inner, columns = weight.shape
     fits = len(scale.shape) == len(weight.shape) and scale.shape[:-2] == tuple(experts)
     check(fits and scale.shape[-1] == columns, "the scale is not [groups, columns]")
     check(sizes.exact_quotient(inner, scale.shape[-2]) is not None, "the groups are not equal")
-    check(scale.dtype is dtype and zero in (None, scale), "the scale or the zero does not fit")
+    kinds = [TensorType.of(scale.shape, own) for own in (dtype, DType.f32)]
+    check(scale in kinds and zero in (None, *kinds), "the scale or the zero does not fit")
 
 
-def dequantized(weight: Term, scale: Term, zero: Term | None) -> Term:
+def dequantized(weight: Term, scale: Term, zero: Term | None, dtype: DType) -> Term:
     (*experts, inner, columns), groups = weight.shape, scale.shape[-2]
     grouped = (*experts, groups, sizes.exact_quotient(inner, groups) or 0, columns)
     result = build.cast(build.reshape(at_each_call(weight), grouped), DType.f32)
@@ -125,7 +168,7 @@ def dequantized(weight: Term, scale: Term, zero: Term | None) -> Term:
         if factor is not None:
             by_group = build.reshape(build.cast(factor, DType.f32), (*experts, groups, 1, columns))
             result = build.aten(f"{name}.Tensor", result, by_group)
-    return build.reshape(build.cast(result, scale.dtype), weight.shape)
+    return build.reshape(build.cast(result, dtype), weight.shape)
 
 
 class WeightOnlyMatmulOp(FusedOp):
@@ -144,13 +187,18 @@ class WeightOnlyMatmulOp(FusedOp):
         shape = _product_shape(x, weight)
         check(x.dtype in FLOATS and bits in (4, 8), "it takes floats, and 4 or 8 bits")
         check_groups(weight, x.dtype, scale, zero)
-        check(bias in (None, TensorType.of(shape[-1:], x.dtype)), "the bias is not [columns]")
+        kinds = (TensorType.of(shape[-1:], own) for own in (x.dtype, DType.f32))
+        check(bias in (None, *kinds), "the bias is not [columns]")
         return [TensorType.of(shape, x.dtype)]
 
 
 @WeightOnlyMatmulOp.decomposition
 def widened_product(x: Term, weight: Term, scale: Term, zero: Term | None, *rest: Any) -> Term:
-    return build.aten("linear", x, build.transpose(dequantized(weight, scale, zero)), rest[0])
+    bias = rest[0]
+    dtype = DType.f32 if any(y and y.dtype is DType.f32 for y in (scale, zero, bias)) else x.dtype
+    wide = build.transpose(dequantized(weight, scale, zero, dtype))
+    result = build.aten("linear", build.cast(x, dtype), wide, bias and build.cast(bias, dtype))
+    return build.cast(result, x.dtype)
 
 
 @samples

@@ -114,7 +114,9 @@ def contiguous(x: Term) -> Term:
 
 
 def cat(parts: Sequence[Term], axis: int) -> Term:
-    return aten("cat", tuple(parts), axis)
+    """Parts in half precision are widened beside one in f32, as ATen promotes them."""
+    is_wide = {x.dtype for x in parts if not x.dtype.is_half} == {DType.f32}
+    return aten("cat", tuple(parts), axis, gives=DType.f32 if is_wide else None)
 
 
 def where(condition: Term, chosen: Term | float, otherwise: Term | float, dtype: DType) -> Term:

@@ -34,10 +34,14 @@ class VendorOperator:
     """The argument that it is fastest with in NZ."""
     changed_defaults: tuple[str, ...] = ()
     """The arguments whose default differs between releases, so that a call must spell them."""
+    changed_results: tuple[int, ...] = ()
+    """The results whose dtype differs between releases, so that a call must cast them."""
     why_not_captured: Callable[[str | None, Mapping[str, Any]], str | None] | None = None
     """From the series and the arguments."""
     computing_us: Callable[[Mapping[str, Any], Any], float] | None = None
     """From the arguments and the chip's speeds, if that may outlast the transfers."""
+    unread_bytes: Callable[[Mapping[str, Any]], int] | None = None
+    """From the arguments, the part of its operands that it skips."""
 
     @property
     def name(self) -> str:

@@ -76,10 +76,11 @@ def held_to_the_oldest(torch_npu: types.ModuleType) -> types.ModuleType:
         known = parameters.index(CONTRACTS[name].first_newer)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            given = {*parameters[: len(args)], *kwargs}
-            if newer := sorted(given.intersection(parameters[known:])):
+            given = dict(zip(parameters, args, strict=False)) | kwargs
+            if newer := sorted(given.keys() & parameters[known:]):
                 raise ContractError(f"{name}: in {OLDEST_TORCH_NPU} it has no '{newer[0]}'")
-            return operator(*args, **kwargs)
+            results, as_of_old = operator(*args, **kwargs), CONTRACTS[name].oldest_results
+            return as_of_old(given, results) if as_of_old else results
 
         return call
 

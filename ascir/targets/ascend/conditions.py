@@ -32,7 +32,7 @@ class Limits:
         if limit is not None:
             self._below(size, limit + 1, f"{what}, {size}, is above {limit}")
 
-    def above(self, size: Size, limit: int, reason: str) -> None:
+    def above(self, size: Size, limit: Size, reason: str) -> None:
         self._below(limit, size, reason)
 
     def _below(self, left: Size, right: Size, reason: str) -> None:

@@ -10,6 +10,7 @@ from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, require, sizes
 from ascir.targets.ascend.conditions import Limits, not_empty, packed, require_dtype, require_series
 from ascir.targets.ascend.matmul import GROUPED_MATMUL
+from ascir.targets.ascend.narrowing import narrowed
 from ascir.targets.ascend.quantized import require_sizes
 from ascir.targets.inventory import Quality, Query, implementation
 
@@ -48,6 +49,7 @@ MOE_INIT_ROUTING_V2 = VendorOperator(
         RouteOp.plan(x, expert_idx, experts=expert_num).results
     ),
     changed_defaults=("quant_mode",),
+    changed_results=(2,),  # For 128 experts and a width of 2048, 2.9.0 counts in int32.
 )
 MOE_TOKEN_UNPERMUTE = VendorOperator(
     "npu::npu_moe_token_unpermute(Tensor permuted_tokens, Tensor sorted_indices, "
@@ -124,16 +126,18 @@ def npu_grouped_matmul(query: Query, x: Term, weight: Term, counts: Term, *rest:
     scale, zero = rest
     _require_experts(query, weight.shape[0])
     require_sizes(weight)
-    quantised = {}
+    quantised, parts, rows = {}, None, build.contiguous(x)
     if scale is not None:
         require_dtype(query, x, DType.f16, DType.bf16)
         require(scale.shape[1] == 1, "it takes groups only for int4")
+        parts = narrowed(x.dtype, scale, zero)
+        scale, zero = parts.scale, parts.zero
         offset = build.aten("neg", zero) if zero else build.full(scale.shape, 0, scale.dtype)
         for name, factor in (("antiquant_scale", scale), ("antiquant_offset", offset)):
             quantised[name] = (packed(build.reshape(factor, scale.shape[::2]), False),)
-    return build.torch_npu(
+    product = build.torch_npu(
         GROUPED_MATMUL,
-        (build.contiguous(x),),
+        (rows,),
         (packed(weight, transposed=weight.strides[1] == 1 and weight.strides[2] != 1),),
         **quantised,
         group_list=build.contiguous(counts),
@@ -143,6 +147,7 @@ def npu_grouped_matmul(query: Query, x: Term, weight: Term, counts: Term, *rest:
         gives=query.results,
         guards=not_empty(query, x),
     ).result
+    return parts.corrected(product, rows, counts) if parts else product
 
 
 @implementation("npu.combine", quality=Quality.VENDOR)

@@ -8,7 +8,7 @@ from ascir.ir import DType, TensorType, Term, layouts, require, sizes
 from ascir.targets.ascend.conditions import Limits, packed, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
 from ascir.targets.timing import Speeds
-from ascir.targets.work import GROUPING_LOSS, elements, product_us
+from ascir.targets.work import GROUPING_LOSS, elements, idle_bytes, product_us
 
 _MAX_GROUPS = 128
 _MAX_INNERMOST = 65535
@@ -17,7 +17,8 @@ _MAX_SIZE = 2**31 - 1
 
 def _grouped_us(given: Mapping[str, Any], speeds: Speeds) -> float:
     def alone(x: Term, weight: Term) -> float:
-        reading = speeds.moving(sum(y.dtype.size * elements(y) for y in (x, weight)))
+        size = sum(y.dtype.size * elements(y) for y in (x, weight))
+        reading = speeds.moving(size - idle_bytes(x, weight))
         return max(reading, product_us(x, weight.shape[-1], speeds))
 
     return GROUPING_LOSS * sum(map(alone, given["x"], given["weight"]))
@@ -35,6 +36,7 @@ GROUPED_MATMUL = VendorOperator(
     profile_types="GroupedMatmul",
     nz_weight="weight",
     computing_us=_grouped_us,
+    unread_bytes=lambda given: sum(map(idle_bytes, given["x"], given["weight"])),
 )
 MM_ALL_REDUCE_BASE = VendorOperator(
     'npu::npu_mm_all_reduce_base(Tensor x1, Tensor x2, str hcom, *, str reduce_op="sum", '

@@ -4,12 +4,12 @@ from typing import Any
 
 from ascir.dialects.npu.quantized import as_matrix, scaled_sums
 from ascir.dialects.torch import VendorOperator, build
+from ascir.hosts import LONGEST_AXIS
 from ascir.ir import DType, Size, TensorType, Term, layouts, require, sizes
 from ascir.targets.ascend.conditions import not_empty, packed, require_dtype, require_series
+from ascir.targets.ascend.narrowing import narrowed
 from ascir.targets.inventory import Quality, Query, implementation
 from ascir.targets.work import product_us
-
-_MAX_SIZE = 65535
 
 
 def _of_no_rows(x: Term, columns: Size, dtype: DType) -> list[Term]:
@@ -45,21 +45,28 @@ CONVERT_WEIGHT_TO_INT4PACK = VendorOperator(
 
 
 def require_sizes(weight: Term) -> None:
-    fits = all(isinstance(size, int) and 1 <= size <= _MAX_SIZE for size in weight.shape)
-    require(fits, f"a size of the weight is not a constant from 1 to {_MAX_SIZE}")
+    fits = all(isinstance(size, int) and 1 <= size <= LONGEST_AXIS for size in weight.shape)
+    require(fits, f"a size of the weight is not a constant from 1 to {LONGEST_AXIS}")
 
 
 @implementation("npu.int8_matmul", quality=Quality.VENDOR, device="npu")
 def npu_quant_matmul(query: Query, x: Term, weight: Term, offset: Term | None, *rest: Any) -> Term:
     scale, bias, row_scale, dtype = rest
     require_series(query, "A2", "A3", lacking="int8 product for plain weights")
-    require_sizes(weight)
+    inner, columns = weight.shape
+    require(isinstance(inner, int) and isinstance(columns, int), "the weight's size is symbolic")
+    require(0 not in weight.shape, "the weight is empty")
+    require(
+        sizes.typical(inner) <= LONGEST_AXIS, f"the inner size, {inner}, is above {LONGEST_AXIS}"
+    )
+    # The limit binds only the last axis as it is stored, so a wide weight is stored transposed.
+    stored = packed(weight, layouts.is_transposed(weight) or sizes.typical(columns) > LONGEST_AXIS)
     rows, ones = build.contiguous(as_matrix(x)), build.full(weight.shape[1:], 1, DType.f32)
 
     def call(dtype: DType, scale: Term, bias: Term | None, each: Term | None = None) -> Term:
         return build.torch_npu(
             QUANT_MATMUL,
-            *(rows, packed(weight, layouts.is_transposed(weight)), packed(scale, False)),
+            *(rows, stored, packed(scale, False)),
             pertoken_scale=each and build.contiguous(build.reshape(each, rows.shape[:1])),
             bias=bias and packed(bias, False),
             output_dtype=dtype,
@@ -101,15 +108,14 @@ def npu_weight_quant_batchmatmul(query: Query, x: Term, weight: Term, *rest: Any
             packed(factor, transposed) if size else packed(build.reshape(factor, (columns,)), False)
         )
 
-    rows = build.contiguous(as_matrix(x))
+    rows, parts = build.contiguous(as_matrix(x)), narrowed(x.dtype, scale, zero, bias)
     call = build.torch_npu(
         WEIGHT_QUANT_BATCHMATMUL,
-        *(rows, packed(weight, transposed), like_the_weight(scale)),
-        antiquant_offset=zero and like_the_weight(build.aten("neg", zero)),
-        bias=bias
-        and packed(build.cast(bias, DType.f32 if x.dtype is DType.bf16 else x.dtype), False),
+        *(rows, packed(weight, transposed), like_the_weight(parts.scale)),
+        antiquant_offset=parts.zero and like_the_weight(build.aten("neg", parts.zero)),
+        bias=parts.bias and packed(parts.bias, False),
         antiquant_group_size=size,
         gives=[TensorType.of((rows.shape[0], columns), x.dtype)],
         guards=not_empty(query, rows),
     )
-    return build.reshape(call.result, query.result.shape)
+    return build.reshape(parts.corrected(call.result, rows), query.result.shape)

@@ -89,6 +89,12 @@ def npu_rotary_mul_backward(query: Query, *arguments: Any) -> Term:
     require(not query.arguments["interleaved"], "its limits for neighbours are not documented")
 
     def turn_back(x: Term, tables: list[Term], guards: list[Size]) -> Term:
+        (batch, heads, length), limits = x.shape[:3], conditions.Limits(query)
+        if tables[0].shape[:3] == (batch, 1, length) and 1 not in (batch, heads, length):
+            limits.above(
+                length, batch, "with tables for each sample, the batch must be below the length"
+            )
+        guards = [*guards, *limits.guards]
         # Only the tables' gradients need the forward input, so any tensor of its type will do.
         gives = [y.type for y in (x, *tables)]
         call = build.torch_npu(ROTARY_MUL_BACKWARD, x, x, *tables, gives=gives, guards=guards)

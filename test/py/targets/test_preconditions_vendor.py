@@ -91,6 +91,12 @@ def rotary(rows="2, 3, 5", table="5", depth=128, unit="true", interleaved="false
 
 
 ROTARY = {
+    "npu_rotary_mul_backward": [
+        (
+            "the batch must be below the length",
+            rotary("{4|5}, 3, 5", "{4|5}, 1, 5").replace("rotary", "rotary_backward"),
+        ),
+    ],
     "npu_rotary_mul": [
         ("cpu has no rotary operator", rotary(), NOT_CPU),
         ("it takes ranks 1 to 4", rotary("{|2, }2, 3, 5")),
@@ -115,8 +121,15 @@ def sdpa(dtype="f16", depth=64, key_batch=2, mask="none"):
     return f"aten.scaled_dot_product_attention({q}, {k}, {k}, {mask}) : {q}"
 
 
+def paged(depth):
+    q, cache = f"f16[2, 4, 8, {depth}]", f"f16[3, 4, 128, {depth}]"
+    operands = f"{q}, {cache}, {cache}, i32[2, 2], bool[2, 1, 8, 256]"
+    return f"npu.paged_attention({operands}, scale=0.5) : {q}"
+
+
 CAUSAL = ", causal=true"
 ATTENTION = {
+    "npu_paged_attention_score": [("at depths 64 and 128", paged("{64|96}"))],
     "npu_fusion_attention": [
         ("the batch, 2000001,", attention(batch=up_to(2_000_000))),
         ("queries, 1000001,", attention(queries=up_to(1_000_000))),
@@ -160,7 +173,19 @@ def product(call, rows=4, inner=4, columns=4):
 GROUPED, REDUCED = "npu.grouped_matmul([{}], [{}])", 'npu.matmul_all_reduce({}, {}, group_name="0")'
 X = "f16[4, 4]"
 MANY = f"{'%x, ' * 127}%x{{|, %x}}"
+
+
+def int8_product(inner=4, columns=4):
+    operands = f"i8[4, {inner}], i8[{inner}, {columns}]"
+    return f"npu.int8_matmul({operands}, dtype=i32) : i32[4, {columns}]"
+
+
 PRODUCTS = {
+    "npu_quant_matmul": [
+        ("the inner size, 65536,", int8_product(inner=up_to(65535))),
+        ("the weight is empty", int8_product(columns="{65536|0}")),
+        ("the weight's size is symbolic", int8_product(columns="{4|n}")),
+    ],
     "npu_mm_all_reduce_base": [
         ("rows, 2147483648,", product(REDUCED, rows=up_to(2**31 - 1))),
         ("width, 2147483648,", product(REDUCED, columns=up_to(2**31 - 1))),

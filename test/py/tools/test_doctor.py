@@ -87,6 +87,11 @@ def test_the_sets_that_people_run(examine, paired):
     assert "a real NPU has all it needs NPU kernels has all it needs" in report
 
 
+def test_a_setting_that_breaks_capture(examine):
+    status, report = examine(VENDOR, soc="Ascend910B3", TASK_QUEUE_ENABLE="2")
+    assert status == 0 and "NPU graph capture needs TASK_QUEUE_ENABLE set to 0 or 1" in report
+
+
 def test_a_first_generation_910_has_no_target(examine):
     assert "Ascend910B (ascir has no target for it)" in examine(VENDOR, soc="Ascend910B")[1]
 

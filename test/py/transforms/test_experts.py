@@ -148,6 +148,57 @@ def test_int8_experts_with_a_bias_and_ids_that_are_inputs(ascend, widens_first):
         compiled(*ascend.place((x, ids * 0 + 8, weights)))
 
 
+def test_int8_experts_keep_small_scales(ascend):
+    model, x = Int8Experts(widens_first=True), torch.randn(6, 64).half() * 1000
+    model.scales, model.bias = model.scales.float() / 1000, model.bias.half()
+
+    def forward(x, ids, weights):
+        picked = (model.levels * model.scales).half()[ids.flatten()]
+        y = torch.bmm(picked, x.repeat_interleave(2, 0)[..., None])[..., 0]
+        return (y.view(-1, 2, 32) * weights[..., None]).sum(1)
+
+    given = x, torch.randint(8, (6, 2)), torch.rand(6, 2).half()
+    compiled = ascend.compile(export(forward, *given))
+    assert compiled.report.applied["experts"] == 1
+    wide = torch.bmm(
+        (model.levels * model.scales)[given[1].flatten()],
+        x.float().repeat_interleave(2, 0)[..., None],
+    )
+    expected = (wide.view(6, 2, 32) * given[2][..., None]).sum(1)
+    torch.testing.assert_close(
+        compiled(*ascend.place(given)).float().cpu(), expected, atol=4e-3, rtol=2e-3
+    )
+
+
+def test_index_select_takes_no_negative_expert(backend):
+    def mix(x, table, ids, weights):
+        picked = table.index_select(0, ids.flatten())
+        y = torch.bmm(x.repeat_interleave(2, 0)[:, None], picked)[:, 0]
+        return (y.view(-1, 2, 32) * weights[..., None]).sum(1)
+
+    given = [
+        torch.randn(6, 64),
+        torch.randn(8, 64, 32) / 8,
+        torch.randint(8, (6, 2)),
+        torch.rand(6, 2),
+    ]
+    compiled = backend.check(mix, *given, applied={"experts": int(backend.target != "cuda")})
+    given[2][0, 0] = -1
+    with pytest.raises(IndexError):
+        compiled(*backend.place(given))
+
+
+def test_128_experts_of_width_2048_run_on_the_oldest_torch_npu_and_few_are_read(ascend):
+    sizes = {"num_experts": 128, "hidden_size": 2048, "moe_intermediate_size": 8}
+    block, x = mixture("Qwen3Moe", "grouped_mm", **sizes), torch.randn(1, 1, 2048).bfloat16() / 8
+    ascend.check(block, x, applied={"experts": 1})
+
+    with torch.device("meta"):
+        block = mixture("Qwen3Moe", "grouped_mm", **sizes | {"moe_intermediate_size": 768})
+    estimate = ascend.compile(export(block, x.to("meta"))).report.estimate
+    assert estimate.device_us < 50  # All 128 would take 1,000.
+
+
 @pytest.mark.parametrize(
     "mixing", [lambda y: y.cumsum(0), lambda y: y - y.mean(0), lambda y: y.flip(0)]
 )
@@ -177,4 +228,6 @@ def test_ids_of_another_ranks_experts_are_left_to_the_model(ascend):
     experts = mixture("Mixtral", "grouped_mm").experts
     experts._is_expert_parallel = True
     given = tokens()[:, 0], torch.tensor([[0, 8], [8, 8], [3, 1], [8, 7], [2, 5]]), torch.rand(5, 2)
-    ascend.check(experts, *given, applied={"experts": 0})
+    compiled = ascend.check(experts, *given, applied={"experts": 0})
+    assert "reads its offsets on the host" in refusals(compiled, "on_the_device")[0]
+    assert any("_grouped_mm reads its offsets" in x for x in compiled._facts.refusals)

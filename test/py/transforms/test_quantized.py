@@ -295,3 +295,96 @@ def test_a_product_of_integers_fuses_only_if_its_sums_do_not_wrap(dtype):
 
     x = torch.randint(-100, 100, (5, 64), dtype=torch.int8)
     CPU.check(Layer(product, F32), x, applied={"int8_matmul": int(dtype is torch.int32)})
+
+
+def _before(x, m):
+    return F.linear(x, (m.w * m.s[:, None]).to(x.dtype))
+
+
+def _after(x, m):
+    return (F.linear(x.float(), m.w.float()) * m.s + m.b).to(x.dtype)
+
+
+def _wide_groups(x, m):
+    grouped = (unpacked(m).unflatten(1, (-1, 32)) - m.gz[..., None]) * m.gs[..., None]
+    return F.linear(x, grouped.flatten(1).to(x.dtype))
+
+
+def _cancelled(m, x):
+    m.s.fill_(1)
+    m.b.copy_(1 - F.linear(x[0].float(), m.w.float()))
+
+
+WIDE = {  # The program, the size of the input, and what takes the weights outside half precision.
+    "small scales": (_before, 100, lambda m, x: m.s.mul_(3e-4)),
+    "one small scale": (_after, 100, lambda m, x: (m.s[3:4].mul_(1e-5), m.b[3:4].mul_(1e-3))),
+    "large scales": (_after, 1e-4, lambda m, x: m.s.mul_(2e8)),
+    "small groups": (_wide_groups, 100, lambda m, x: m.gs.mul_(1e-3)),
+    "large zero points": (WEIGHT_ONLY["zero points"], 1, lambda m, x: m.z.add_(70_001)),
+    "fractional zero points": (
+        _wide_groups,
+        1,
+        lambda m, x: (m.gz.fill_(7.014), m.nibbles.fill_(0x77)),
+    ),
+    "a bias that cancels": (_after, 1, _cancelled),
+}
+
+
+@pytest.mark.parametrize("name", WIDE)
+@pytest.mark.parametrize("target", ["ascend910b", "cpu"])
+@torch.no_grad()
+def test_wide_factors_lose_nothing_when_they_are_swapped_in(target, name):
+    function, size, change = WIDE[name]
+    model = Layer(function, F32)
+    x = (torch.randn(1, 64) * size).half().repeat(3, 1)
+    compiled = Backend(target).compile(export(model, x))
+    if target != "cpu":
+        assert compiled.report.applied["weight_only_matmul"] == 1
+    change(changed := copy.deepcopy(model), x)
+    compiled.load_state_dict(changed.state_dict())
+    expected = changed(x.float())
+    limit = 4e-3 * (expected.abs() + expected.abs().median())
+    if name == "one small scale":
+        limit[:, 3] = 4e-3 * expected[:, 3].abs()
+    assert ((compiled(x) - expected).abs() <= limit).all()
+
+
+@pytest.mark.parametrize("dtype", [BF16, F16])
+@pytest.mark.parametrize("function", [_before, _after, WEIGHT_ONLY["zero points"]])
+def test_wide_factors_that_fit_cost_no_launch(ascend, function, dtype):
+    x = torch.randn(3, 64).to(dtype)
+    compiled, given = ascend.check(Layer(function, F32), x), ascend.place(x)
+    assert count_launches(lambda: compiled(given)).total() == 1
+
+
+@pytest.mark.parametrize("are_inputs", [True, False])
+def test_small_scales_beside_narrow_ones(ascend, are_inputs):
+    def products(x, w, narrow, small):
+        first, second = (F.linear(x, (w * s).to(x.dtype)) for s in (narrow, small))
+        return torch.minimum(first.abs() + 1, second) * 1024
+
+    model = Layer(lambda x, m: products(x, m.w, m.gs[:, :1], m.s[:, None] / 1000), F16)
+    x, rest = torch.randn(3, 64).half(), (model.w, model.gs[:, :1], model.s[:, None] / 1000)
+    function, given = (products, (x, *rest)) if are_inputs else (model, (x,))
+    compiled = ascend.compile(export(function, *given))
+    assert compiled.report.applied["weight_only_matmul"] == 2
+    assert compiled.report.applied["merge_projections"] == (not are_inputs)
+    assert_close(compiled(*ascend.place(given)), products(x.float(), *rest).half())
+
+
+@pytest.mark.parametrize("is_transposed", [True, False])
+def test_a_head_over_a_large_vocabulary_stays_on_the_device(monkeypatch, is_transposed):
+    simulated._register()
+    monkeypatch.setattr(formats, "allows_private_formats", lambda device: True)
+    model = Layer(lambda x, m: dynamic(x, m).bfloat16(), BF16, 32, 66_000)
+    model.w = model.w if is_transposed else model.w.t().contiguous().t()
+    compiled = Backend("ascend910b").check(model, torch.randn(2, 32))
+    assert "npu_quant_matmul(" in compiled.source and "_int_mm" not in compiled.source
+
+
+def test_a_product_that_goes_to_the_host_says_so_and_is_not_captured():
+    program = export(Layer(dynamic, BF16), torch.randn(2, 64))
+    remarks = refusals(Backend("ascend310p").compile(program), "on_the_device")
+    assert len(remarks) == 1 and "multiplies there" in remarks[0]
+    with pytest.raises(ascir.AscirError, match="_int_mm copies its operands to the host"):
+        Backend("ascend310p").compile(program, capture=True)

@@ -1,5 +1,6 @@
 """Contracts of the operators for a mixture of experts. The vendor leaves ties open."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -52,6 +53,15 @@ def npu_moe_gating_top_k(call: Invocation) -> tuple[Tensor, ...]:
     return weights.to(x.dtype), ids.int(), torch.full_like(scores, torch.nan)
 
 
+def _with_old_counts(given: Mapping[str, Any], results: Any) -> Any:
+    """At these sizes 2.9.0 switches to an older kernel, whose counts are int32."""
+    rows, places, counts, scales = results
+    if (given["expert_num"], given["x"].shape[1]) == (128, 2048):
+        with torch._C._DisableTorchDispatch():  # It is the operator's work, and no launch.
+            counts = counts.int()
+    return rows, places, counts, scales
+
+
 @contract(
     "(Tensor x, Tensor expert_idx, *, Tensor? scale=None, Tensor? offset=None, int active_num=-1, "
     "int expert_capacity=-1, int expert_num=-1, int drop_pad_mode=0, "
@@ -59,6 +69,7 @@ def npu_moe_gating_top_k(call: Invocation) -> tuple[Tensor, ...]:
     "int[2] active_expert_range=[], int row_idx_type=0, int? x_dtype=None) -> "
     "(Tensor, Tensor, Tensor, Tensor)",
     first_newer="x_dtype",
+    oldest_results=_with_old_counts,
 )
 def npu_moe_init_routing_v2(call: Invocation) -> tuple[Tensor, ...]:
     counting = ("expert_tokens_num_type", "expert_tokens_num_flag")

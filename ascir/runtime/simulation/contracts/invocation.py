@@ -69,6 +69,8 @@ class Contract:
     """The oldest release's schema ends before this argument."""
     inserted: tuple[str, ...] = ()
     """The keywords before that which it lacks too. They are not simulated."""
+    oldest_results: Callable[[Mapping[str, Any], Any], Any] | None = None
+    """From the arguments and the results, what the oldest release gives in their place."""
     has_legacy_form: bool = False
     """Then it takes any format."""
     nz_weight: str | None = None

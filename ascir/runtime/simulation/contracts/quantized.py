@@ -21,7 +21,6 @@ def _check_product(call: Invocation, x: Tensor, weight: Tensor) -> None:
     call.require(x.dim() == weight.dim() == 2, "only matrices are simulated")
     call.require(x.shape[1] == weight.shape[0], "K differs between x and the weight")
     call.require(x.numel() and weight.numel(), "the operands must not be empty")
-    call.require(max(weight.shape) <= 65535, "K and N must be below 65536")
     is_dense = x.is_contiguous() and (weight.is_contiguous() or weight.t().is_contiguous())
     call.require(is_dense, "x must be contiguous, and the weight that or transposed")
 
@@ -46,6 +45,9 @@ def npu_quant_matmul(call: Invocation) -> Any:
     dtype = _OUTPUTS[call["output_dtype"]]
     require(x.dtype is weight.dtype is torch.int8, "x1 and x2 must be int8")
     _check_product(call, x, weight)
+    is_by_column = format_of(weight) == 2 and not weight.is_contiguous()
+    last_axes = x.shape[1], weight.shape[0 if is_by_column else 1]
+    require(max(last_axes) <= 65535, "the last axis, as it is stored, must be below 65536")
     require(format_of(weight) == 2 or 1 not in weight.shape, "NZ takes no K or N of 1")
     require(scale.dtype is torch.float32, "only a float32 scale is simulated")
     require(scale.shape in ((1,), weight.shape[1:]), "the scale must be [1] or [N]")
@@ -105,6 +107,7 @@ def npu_weight_quant_batchmatmul(call: Invocation) -> Tensor:
     is_plain = weight.dtype is torch.int8 and not size
     require(is_plain or call.series != "310P", "310P takes neither groups nor int4")
     _check_product(call, x, weight)
+    require(max(weight.shape) <= 65535, "K and N must be below 65536")
     if weight.dtype is torch.int32:
         weight = ((((weight[..., None] >> _shifts()) & 15) ^ 8) - 8).flatten(1)
     inner, columns = weight.shape

@@ -89,6 +89,11 @@ def npu_rotary_mul_backward(call: Invocation) -> Any:
     _check_operands(call)
     x, grad = call["input"], call["grad"]
     call.require(grad.shape == x.shape, "grad must have the input's shape")
+    (batch, heads, length), table = x.shape[:3], call["r1"].shape[:3]
+    is_by_sample = table == (batch, 1, length) and min(batch, heads, length) > 1
+    call.require(
+        not is_by_sample or batch < length, "for tables of [B, 1, S, D], B must be below S"
+    )
     dy, cos, sin = (call[name].to(x.dtype).float() for name in ("grad", "r1", "r2"))
     first, second = (dy * sin).chunk(2, -1)
     dx = (dy * cos + torch.cat((second, -first), -1)).to(x.dtype).contiguous()

@@ -112,9 +112,10 @@ def rotary_reference(grad, input, r1, r2):
 ROTARY_MUL = Operator(
     rotary_arguments,
     rotary_reference,
-    valid=VALID | {"BS1D": {"table": (2, 3, 1)}},
+    valid=VALID | {"BS1D": {"table": (2, 3, 1)}, "B1SD": {"table": (2, 1, 5)}},
     invalid=NOT_ON_310P
     | {
+        "short samples": ("B must be below S", {"shape": (5, 3, 5), "table": (5, 1, 5)}),
         "neighbours": ("only rotary_mode 'half'", rotary.INTERLEAVE),
         "grad": ("the input's shape", {"grad": values(2, 3, 5, 4)}),
         "large tables": ("within [-1, 1]", {"r1": torch.full((1, 1, 5, 8), 2.0)}),

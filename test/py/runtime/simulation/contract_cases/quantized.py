@@ -30,6 +30,7 @@ def scaled(x1, x2, scale, output_dtype, pertoken_scale=None, bias=None):
 
 
 EACH = {"pertoken_scale": values(3, dtype=float32)}
+WIDE = {"scale": torch.ones(1), "output_dtype": int32}
 QUANT_MATMUL = Operator(
     int8_product,
     scaled,
@@ -38,8 +39,10 @@ QUANT_MATMUL = Operator(
         "by token, fp16": EACH | {"output_dtype": float16, "bias": values(5, dtype=float32)},
         "int32 bias": {"bias": integers(5, dtype=int32)},
         "sums": {"output_dtype": int32, "x2": integers(5, 8).t()},
+        "many columns, transposed": WIDE | {"x2": integers(65536, 8).t()},
     },
     invalid={
+        "many columns": ("as it is stored", WIDE | {"x2": integers(8, 65536)}),
         "310P": ("does not have it", ON_310P),
         "the default output": ("int8 output", {"output_dtype": None}),
         "floats": ("must be int8", {"x1": values(3, 8)}),
@@ -79,6 +82,7 @@ WEIGHT_QUANT = Operator(
     },
     invalid={
         "fp32": ("cannot be torch.float32", {"dtype": float32}),
+        "many columns": ("below 65536", {"x": values(3, 2), "weight": integers(2, 65536)}),
         "rank 3": ("only matrices", {"x": values(1, 3, 64)}),
         "groups of 16": ("a multiple of 32", GROUPS | {"antiquant_group_size": 16}),
         "groups on 310P": ("neither groups", GROUPS | ON_310P),
