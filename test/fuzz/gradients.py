@@ -53,13 +53,6 @@ def assert_trains_as_eager(program, tally):
     assert kinds[0] == kinds[1], f"the types are {kinds[0]}, and eager's {kinds[1]}"
     outputs = len(eager(**program.inputs()))
     assert sharing(got[:outputs]) == sharing(want[:outputs]), "storage is shared differently"
-    is_attention = any("attention" in rule for x in programs for rule in x.report.applied)
-    if is_attention and any(x.isnan().any() for x in want[:outputs]):
-        # Eager spreads the NaN of a query with no key to other gradients, as the mask's spelling
-        # has it. The fused gradient leaves that query out.
-        counts["steps with a query that is NaN"] += 1
-        pairs = zip(got[outputs:], want[outputs:], strict=True)
-        want[outputs:] = [y if y is None else x.where(y.isnan(), y) for x, y in pairs]
     for index, (ours, theirs) in enumerate(zip(got, want, strict=True)):
         if theirs is not None and not is_close(ours, theirs, program.precision or "f32"):
             counts["results of a step judged against fp64"] += 1

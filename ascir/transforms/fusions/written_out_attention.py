@@ -1,7 +1,10 @@
 """Attention as matmul, scale, mask, softmax and matmul."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
+from ascir.analysis.content_rules import contents_of
 from ascir.dialects.torch import build
 from ascir.ir import DType, Refusal, Term, require
 from ascir.rewrite import Node, Plan, Value, bindings_of, either, numbers, op, pattern, variables
@@ -64,6 +67,27 @@ def _steps_from_product(value: Value, budget: int = 10) -> list[str] | None:
     return None
 
 
+def _with_nan_gradients(attended: Term, keep: Term, v: Term, *scored: Term) -> Term:
+    """Makes the NaN of a query with no key from the operands whose gradients it reaches in eager.
+
+    Those are all the values. If the mask is added, and so stops no gradient, `scored` has the
+    queries and the keys: it reaches that query and all the keys too.
+    """
+
+    def total(x: Term, *from_the_end: int) -> Term:
+        axes = tuple(x.rank - n for n in from_the_end)
+        return build.cast(build.aten("sum.dim_IntList", x, axes, True), attended.dtype)
+
+    reached = total(v, 2)
+    if scored:
+        for part in (total(scored[0], 1), total(scored[1], 2, 1)):
+            reached = build.aten("add.Tensor", reached, part)
+    keep = build.expand(keep, (*keep.shape[:-1], v.shape[-2]))
+    has_key = build.aten("any.dim", keep, keep.rank - 1, True)
+    nan = build.aten("mul.Tensor", reached, build.where(has_key, 0.0, math.nan, attended.dtype))
+    return build.where(has_key, attended, nan, attended.dtype)
+
+
 @pattern(op(_PRODUCTS, either(weights, op("aten.clone", weights)), v), casts=True, stage=RECOGNISE)
 def written_out_attention(
     root: Node,
@@ -103,6 +127,16 @@ def written_out_attention(
     dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
     require(all(z.dtype.size <= 4 for z in (q, keys, v, root.result)), "it is in double precision")
     k = _transposed(keys)
-    return attend(
+    plan = attend(
         root, build.cast(q, dtype), build.cast(k, dtype), build.cast(v, dtype), mask, scale
     )
+    if mask is None or mask.is_finite or not root.is_differentiated:
+        return plan
+    kept = build.expand(mask.keep, softmax.result.shape)
+    if contents_of(kept, root.bounds).each_row_has_a_true:
+        return plan
+    require(root.bounds.at_most(1, v.shape[-2]), "there may be no key at all")
+    require(mask.bias is None, "under a bias, a query with no key has a gradient of its own")
+    added_to = () if selection else (q, k)
+    result = _with_nan_gradients(plan.replacements[root.result], mask.keep, v, *added_to)
+    return replace(plan, replacements={root.result: result})

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import run_passes
-from steps import SIMULATED, applied, assert_agree, check, compiled, step, trained
+from steps import SIMULATED, applied, check, compiled, step, trained, weighted
 from torch import nn
 
 from ascir.dialects.npu.attention_gradients import AttentionBackwardOp, AttentionForwardOp
@@ -156,18 +156,34 @@ def test_attention_that_the_vendors_gradient_would_change(function, last, reason
     assert not applied(graphs, "attention") and not ATTENTION & calls(graphs)
 
 
-def test_a_query_that_is_nan_for_want_of_a_key_adds_nothing_to_the_gradients():
-    keep = torch.eye(16).bool() & PADDING
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda scores, keep: scores + torch.where(keep, 0, -torch.inf).to(scores),
+        lambda scores, keep: scores.masked_fill(~keep, -torch.inf),
+    ],
+    ids=["added", "filled"],
+)
+def test_a_query_with_no_key_makes_the_gradients_nan_that_eager_does(masked):
+    def function(q, k, v, keep):
+        return masked((q @ k.mT) / 4, keep).softmax(-1) @ v
 
-    def function(q, k, v):
-        return ((q @ k.mT) / 4 + torch.where(keep, 0, -torch.inf).to(q)).softmax(-1) @ v
-
-    args = [trained(*HEADS, dtype=BF16) for _ in range(3)]
     run, graphs = compiled(function, SIMULATED)
-    result, *gradients = step(run, None, args)
-    assert calls(graphs) >= ATTENTION and result.isnan().any()
-    assert torch.equal(result.isnan(), function(*args).isnan())
-    assert_agree(gradients, step(lambda *x: attend(*x, keep), None, args)[1:])
+    args = *(trained(*HEADS) for _ in range(3)), torch.eye(16).bool() & PADDING
+    got, want = (step(f, None, args, lambda x: weighted(x[:, :, 5:])) for f in (run, function))
+    torch.testing.assert_close(got, want, equal_nan=True)
+    assert want[3][0].isfinite().all() and want[3][1].isnan().all()
+    assert calls(graphs) >= ATTENTION
+
+
+def test_written_out_attention_under_a_bias_is_not_fused():
+    def function(q, k, v, bias):
+        return (q @ k.mT + bias).softmax(-1) @ v
+
+    graphs = check(
+        function, *(trained(*HEADS) for _ in range(3)), trained(16, 16), options=SIMULATED
+    )
+    assert any("a query with no key" in message for message in misses(graphs, "attention"))
 
 
 @pytest.mark.parametrize("name", ["add_rms_norm", "add_layer_norm"])
