@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TorchDynamoException
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._subclasses.fake_tensor import get_plain_tensors
@@ -19,7 +20,7 @@ from torch.fx import GraphModule
 
 from ascir.compiler.api import compile_traced, machine_of, placed, target_of
 from ascir.compiler.registry import checked_options
-from ascir.errors import AscirError, suggestion
+from ascir.errors import AscirError, first_line, suggestion
 from ascir.frontend import dynamo, subclasses
 from ascir.frontend.dynamo_modes import InferenceSwitches
 from ascir.frontend.traced import Traced
@@ -27,10 +28,11 @@ from ascir.import_fx import CannotImport
 from ascir.rewrite import Options
 from ascir.runtime import devices
 from ascir.runtime.frozen import FrozenGraph
-from ascir.runtime.memory import Layout, neighbours, overlapping
+from ascir.runtime.memory import Layout, may_overlap_itself, neighbours, overlapping
 from ascir.runtime.output_layouts import with_eager_layouts
 from ascir.runtime.program import CompiledProgram, most_graphs
 from ascir.targets.catalog import Target, find_target
+from ascir.training.checkpoints import in_eager
 from ascir.training.pieces import compile_training, left_to_eager, needs_gradients
 from ascir.training.step import Backend
 
@@ -48,9 +50,11 @@ _DEFAULTS: Mapping[str, Any] = {
     "on_compile": None,
 }
 _MODES: Mapping[str | None, Mapping[str, Any]] = {None: {}, "reduce-overhead": {"capture": True}}
+_LEFT_TO_EAGER = "ascir leaves a graph to eager PyTorch, unoptimised"
 _OVERLAP = (
-    "inputs of this call share storage, and the graph writes to its inputs. On the path through "
-    "AOTAutograd that is not safe, so ascir leaves such calls to eager PyTorch, unoptimised"
+    "inputs of this call share storage or overlap themselves, and the graph writes to its inputs. "
+    "On the path through AOTAutograd that is not safe, so ascir leaves such calls to eager "
+    "PyTorch, unoptimised"
 )
 _log = logging.getLogger("ascir")
 
@@ -93,12 +97,16 @@ def backend(
             return switches.around(_compile(graph, example_inputs, settings))
         except (dynamo.NotPlain, CannotImport) as cause:
             _log.info("going through AOTAutograd, since %s", cause)
-            run, writes = _compile_through_aot(graph, example_inputs, settings)
+            run, written = _compile_through_aot(graph, example_inputs, settings)
     except dynamo.NeedsGradients:
         reason = "it uses forward-mode AD, torch.func or inference mode inside"
         return _unoptimised(switches.original, left_to_eager(reason))
+    except dynamo.NotPlain as cause:
+        return _unoptimised(switches.original, f"{_LEFT_TO_EAGER}: {cause}")
     run = switches.around(run)
-    return _unless_inputs_overlap(run, switches.original, example_inputs) if writes else run
+    if not written:
+        return run
+    return _unless_inputs_overlap(run, switches.original, example_inputs, written)
 
 
 def _settings(given: Mapping[str, Any], mode: str | None) -> _Settings:
@@ -195,36 +203,46 @@ def _where_it_runs(
 
 def _compile_through_aot(
     graph: GraphModule, inputs: Sequence[Any], settings: _Settings
-) -> tuple[Run, bool]:
+) -> tuple[Run, list[int]]:
     """AOTAutograd spells everything out in ATen calls, but slowly and at a lower level.
 
-    The second result is whether the graph writes to an input.
+    The second result has the places of the inputs that the graph writes to.
     """
-
-    writes = False
+    written: list[int] | None = None
 
     def for_inference(plain: GraphModule, examples: Sequence[Any]) -> Any:
-        nonlocal writes
+        nonlocal written
         metadata: Any = torch._guards.TracingContext.get().fw_metadata
-        writes = any(given.mutates_data or given.mutates_metadata for given in metadata.input_info)
+        writes = [given.mutates_data or given.mutates_metadata for given in metadata.input_info]
+        # AOTAutograd numbers them otherwise if it has merged some, or added the graph's own.
+        is_alike = len(writes) == len(inputs)
+        written = [n for n in range(len(inputs)) if (writes[n] if is_alike else any(writes))]
         try:
             return make_boxed_func(_compile(plain, examples, settings))
         except (dynamo.NotPlain, CannotImport) as reason:
-            message = f"ascir leaves a graph to eager PyTorch, unoptimised: {reason}"
-            return make_boxed_func(_unoptimised(plain, message))
+            return make_boxed_func(_unoptimised(plain, f"{_LEFT_TO_EAGER}: {reason}"))
 
     def for_training(plain: GraphModule, examples: Sequence[Any]) -> Any:
         raise dynamo.NeedsGradients
 
-    run: Run = aot_autograd(
+    compiler = aot_autograd(
         inference_compiler=for_inference,
         fw_compiler=for_training,
         keep_inference_input_mutations=True,
-    )(graph, inputs)
-    return run, writes
+    )
+    try:
+        run: Run = compiler(graph, inputs)
+    except RuntimeError as error:
+        if written is not None or isinstance(error, TorchDynamoException):
+            raise
+        # It cannot trace a write to a tensor that overlaps itself, for one.
+        raise dynamo.NotPlain(f"AOTAutograd failed with {first_line(error)}") from error
+    return run, written or []
 
 
-def _unless_inputs_overlap(run: Run, graph: GraphModule, examples: Sequence[Any]) -> Run:
+def _unless_inputs_overlap(
+    run: Run, graph: GraphModule, examples: Sequence[Any], written: Sequence[int]
+) -> Run:
     """AOTAutograd moves writes to the end, and takes every call to share storage as the first."""
 
     def sharing(tensors: Mapping[int, Any]) -> list[list[tuple[int, Layout]]]:
@@ -235,7 +253,9 @@ def _unless_inputs_overlap(run: Run, graph: GraphModule, examples: Sequence[Any]
 
     def run_or_fall_back(*inputs: Any) -> Any:
         tensors = _plain_tensors(inputs)
-        if not any(overlapping(tensors)) and (not assumed or sharing(tensors) == assumed):
+        targets = _plain_tensors([inputs[place] for place in written]).values()
+        is_apart = not any(overlapping(tensors)) and not any(map(may_overlap_itself, targets))
+        if is_apart and (not assumed or sharing(tensors) == assumed):
             return run(*inputs)
         warn(_OVERLAP)
         return graph.forward(*inputs)
@@ -254,7 +274,7 @@ def _plain_tensors(inputs: Sequence[Any]) -> dict[int, Any]:
 
 def _unoptimised(graph: GraphModule, message: str) -> Run:
     _warner()(message)
-    return graph.forward
+    return in_eager(graph)
 
 
 def _memory() -> _Memory:

@@ -69,6 +69,7 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
         results = list(results) if len(traced.output_specs) != 1 else [results]
         if any(not results[place].requires_grad for place in recording.differentiable):
             raise NotCompiled("a result's gradient depends on no input")
+        _keep_apart(results, recording)
         roots = _roots([results[place] for place in sorted(recording.differentiable)], inputs)
         opaque(boundary, (), lambda: None)
         tangents = [opaque(tangent, (), functools.partial(torch.empty_like, x)) for x in roots]
@@ -95,6 +96,15 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
         node.name = node.target = original.name
         node.meta.setdefault("val", original.meta["val"])
     return Joint(module, *module.graph.process_outputs(module.graph.output_node().args[0]))
+
+
+def _keep_apart(results: list[Any], recording: Recording) -> None:
+    """Equal views have become one tensor, where autograd tells eager's apart."""
+    first: dict[int, Any] = {}
+    for place in sorted(recording.differentiable):
+        x, eagers = results[place], recording.results[place]
+        if first.setdefault(id(x), eagers) is not eagers:
+            results[place] = x.view_as(x)
 
 
 def _roots(results: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[torch.Tensor]:

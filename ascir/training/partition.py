@@ -1,8 +1,8 @@
 """Cuts the joint graph into a forward, a backward, and the views that are made of the results."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
@@ -10,34 +10,66 @@ from torch.fx import GraphModule, Node
 from ascir.report import Saved
 from ascir.training import graphs
 from ascir.training.differentiation import Joint, boundary, tangent
+from ascir.training.finish import finish_graph
 from ascir.training.graphs import aten, behind, extract, storage_of
+from ascir.training.paths import Paths, find_paths, root_among
 from ascir.training.recording import NotCompiled, Recording, storage_bytes
 from ascir.training.saving import Saving
+from ascir.training.zeros import readers_of
 
 
 @dataclass(frozen=True)
 class Partition:
     forward: GraphModule
     """It gives the roots, then the other results, then what it saves."""
-    roots: Sequence[tuple[int, bool]]
-    """For each, the place of a result, and whether the root is its base and not itself."""
+    paths: Paths
     others: int
     saved_inputs: Sequence[int]
+    """The places of the inputs that are saved as they are. They come first of the saved values."""
+    inputs_saved_at: Mapping[int, int]
+    """For an input that is saved, as it is or as a copy, its place among the saved values."""
+    saved_groups: Sequence[tuple[frozenset[int], Sequence[int]]]
+    """The roots whose backward reads some saved values, with the places of those."""
     backward: GraphModule
-    """From the tangents, the saved inputs and what the forward saves, a gradient for each input."""
+    """From the tangents and the saved values, a gradient for each input."""
     finish: GraphModule
-    """From the inputs, the roots and the other results, the graph's own results."""
+    """From a call, the inputs, the roots and the other results, the graph's own results."""
     saved: Saved
     updated: frozenset[int]
     """The inputs that the forward writes, and whose old values decide nothing else."""
     overwritten: frozenset[int]
     """Any others that it writes."""
+    decisive: frozenset[int]
+    """The inputs that it does not write, and whose values the gradients depend on."""
+    unguarded: frozenset[int]
+    """Those of them that eager does not save, so that the caller may write them."""
+    reads_results: bool
+    """Whether the gradients depend on a result, so that their own gradients pass through it."""
     draws: bool
 
-    def roots_among(self, results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """Among the results of eager."""
-        pairs = ((results[place], is_base) for place, is_base in self.roots)
-        return [x._base if is_base and x._base is not None else x for x, is_base in pairs]
+    @functools.cached_property
+    def saved_positions(self) -> dict[int, tuple[int, int]]:
+        """For each saved value, its group and its position in that."""
+        groups = enumerate(self.saved_groups)
+        return {
+            place: (group, n) for group, (_, places) in groups for n, place in enumerate(places)
+        }
+
+    @functools.cached_property
+    def input_groups(self) -> dict[frozenset[int], list[int]]:
+        """The places of the inputs that get a gradient, by the roots that they lead to directly."""
+        roots = self.paths.roots
+        places = sorted(frozenset().union(*(root.inputs for root in roots)))
+        return _grouped(
+            (n, {r for r, root in enumerate(roots) if n in root.inputs}) for n in places
+        )
+
+
+def _grouped(pairs: Iterable[tuple[int, Iterable[int]]]) -> dict[frozenset[int], list[int]]:
+    groups: dict[frozenset[int], list[int]] = {}
+    for place, roots in pairs:
+        groups.setdefault(frozenset(roots), []).append(place)
+    return groups
 
 
 def partition(joint: Joint, recording: Recording) -> Partition:
@@ -71,30 +103,53 @@ def partition(joint: Joint, recording: Recording) -> Partition:
     numbers = [_as_input(node) for node in joint.symbols]
     given = (*tangents, *(inputs[n] for n in direct), *made, *numbers, *constants)
     steps = (x for x in graph.nodes if x in saving.recomputed or (x in later and x in live))
-    finish, others = _finish(joint, recording, inputs)
+    paths = _paths_of(joint, recording)
+    finish, others = finish_graph(joint, paths, inputs)
     results = (*joint.roots, *others, *(copies.get(x, x) for x in made), *joint.symbols)
-    written = {storage_of(x) for node in forward for x in graphs.written_by(node)}
+    writers = [node for node in forward if graphs.written_by(node)]
+    written = {storage_of(x) for node in writers for x in graphs.written_by(node)}
     changed = {n for n, x in enumerate(inputs) if storage_of(x) in written}
     updated = frozenset(n for n in changed if _is_only_updated(inputs[n]))
+    read = behind((*(x for x in forward if x in live), *writers), lambda x: x not in sizes)
+    decisive = frozenset(
+        n for n, x in enumerate(inputs) if x in read and storage_of(x) and n not in changed
+    )
+    saved = [*(inputs[n] for n in direct), *made]
+    module = extract(
+        joint.module, given, steps, joint.gradients[: len(inputs)], sizes | saving.standing_for
+    )
+    readers = dict(enumerate(readers_of(module, len(tangents))[: len(saved) + len(numbers)]))
+    inputs_saved_at = {inputs.index(x): n for n, x in enumerate(saved) if x.op == "placeholder"}
+    of_inputs = {n: readers.pop(n) for n in inputs_saved_at.values()}  # A replay may hold these.
     return Partition(
         extract(joint.module, placeholders, (*forward, *copies.values()), results),
-        [_place_of(root, joint.results, recording) for root in joint.roots],
+        paths,
         len(others),
         direct,
-        extract(
-            joint.module, given, steps, joint.gradients[: len(inputs)], sizes | saving.standing_for
-        ),
+        inputs_saved_at,
+        [*_grouped(of_inputs.items()).items(), *_grouped(readers.items()).items()],
+        module,
         finish,
         Saved(saving.bytes, recording.saved_bytes, _held_bytes(recording, inputs)),
         updated,
         frozenset(changed - updated),
+        decisive,
+        decisive - recording.saved_inputs,
+        bool(recording.saved_results) or any(root.sources for root in paths.roots),
         any(map(graphs.draws, forward)),
     )
 
 
-def _place_of(root: Node, results: Sequence[Any], recording: Recording) -> tuple[int, bool]:
-    sharing = [n for n in recording.differentiable if storage_of(results[n]) == storage_of(root)]
-    return sharing[0], len({results[n] for n in sharing}) > 1
+def _paths_of(joint: Joint, recording: Recording) -> Paths:
+    results, roots = {n: recording.results[n] for n in sorted(recording.differentiable)}, []
+    for root in joint.roots:
+        sharing = [n for n in results if storage_of(joint.results[n]) == storage_of(root)]
+        roots.append((sharing[0], len({id(results[n]) for n in sharing}) > 1))
+        pair = root.meta["val"], root_among(recording.results, *roots[-1])
+        is_alike = str(pair[0].shape) == str(pair[1].shape) or all(x.is_contiguous() for x in pair)
+        if not is_alike:
+            raise NotCompiled("results are views of a tensor that lies otherwise once it is fused")
+    return find_paths({n: recording.examples[n] for n in recording.trained}, results, roots)
 
 
 def _held_bytes(recording: Recording, inputs: Sequence[Node]) -> int:
@@ -150,36 +205,3 @@ def _is_only_updated(node: Node) -> bool:
         or (graphs.written_by(user) == [node] and _is_only_updated(user))
         for user in node.users
     )
-
-
-def _is_laid_out_as(node: Node, root: Node | None) -> bool:
-    """As a tensor is before and after a write to it."""
-    values = (n.meta["val"] for n in (node, root or node))
-    return bool(root) and len({str((x.dtype, x.shape, x.stride())) for x in values}) == 1
-
-
-def _finish(
-    joint: Joint, recording: Recording, inputs: Sequence[Node]
-) -> tuple[GraphModule, list[Node]]:
-    """With the values other than roots that it needs of the forward."""
-    roots = {storage_of(node): node for node in joint.roots}
-    views: set[Node] = set()
-    same: dict[Node, Any] = {}
-    ends = {*inputs, *joint.roots}
-    for node in (joint.results[place] for place in recording.differentiable):
-        while node not in ends:
-            if graphs.is_view(node) or node.target is aten.as_strided.default:
-                views.add(node)
-                node = node.all_input_nodes[0]
-            elif written := graphs.written_by(node)[:1]:
-                node = same.setdefault(node, written[0])
-            elif _is_laid_out_as(node, roots.get(storage_of(node))):
-                node = same.setdefault(node, roots[storage_of(node)])
-            else:
-                raise NotCompiled(f"{node.target} gives a view whose gradient is not known")
-    read = (*joint.results, *(x for view in views for x in view.all_input_nodes))
-    needed = (x for x in read if isinstance(x, Node) and x not in ends and x not in same)
-    others = [node for node in dict.fromkeys(needed) if node not in views]
-    steps = (node for node in joint.module.graph.nodes if node in views)
-    finish = extract(joint.module, (*inputs, *joint.roots, *others), steps, joint.results, same)
-    return finish, others

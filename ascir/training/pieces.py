@@ -7,7 +7,7 @@ stays a call, between compiled pieces. A checkpoint's body is compiled too.
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,14 +15,16 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
-from torch.utils.checkpoint import checkpoint
 
 from ascir.frontend import dynamo
+from ascir.training.checkpoints import checkpointed, context_of, in_eager, is_checkpoint
 from ascir.training.graphs import extract
+from ascir.training.held import without_callers_hooks
 from ascir.training.recording import as_a_leaf, reason_of
 from ascir.training.step import Backend, Run, compile_step
 
-_CHECKPOINT, _FUNCTION = "tag_activation_checkpoint", "autograd_function_apply"
+Options = Mapping[str, Any]
+_FUNCTION = "autograd_function_apply"
 _SWITCHES = (_enter_autocast, _exit_autocast, torch._C._set_grad_enabled)
 
 
@@ -41,12 +43,13 @@ def needs_gradients(graph: GraphModule) -> bool:
 
 def compile_training(graph: GraphModule, inputs: Sequence[Any], backend: Backend) -> Run:
     try:
-        if any(_name(node) in (_CHECKPOINT, _FUNCTION) for node in graph.graph.nodes):
-            return _in_pieces(graph, inputs, backend)
-        step = compile_step(graph, inputs, backend)
+        with without_callers_hooks():
+            if any(map(_is_for_autograd, graph.graph.nodes)):
+                return _in_pieces(graph, inputs, backend)
+            step = compile_step(graph, inputs, backend)
     except Exception as error:  # Whatever the cause, a program that trains in eager must train.
         backend.warn(left_to_eager(reason_of(error)))
-        return graph.forward
+        return in_eager(graph)
     backend.announce(step.program)
     return step.run
 
@@ -59,37 +62,49 @@ def _name(node: Node) -> str:
     return getattr(node.target, "__name__", "")
 
 
+def _is_for_autograd(node: Node) -> bool:
+    return is_checkpoint(node.target) or _name(node) == _FUNCTION
+
+
 def _stays_a_call(node: Node) -> bool:
     if not node.op.startswith("call") or node.target in _SWITCHES:
         return True
     source = node.all_input_nodes[0] if _name(node) == "getitem" else node
-    return _name(source) in (_CHECKPOINT, _FUNCTION)
+    return _is_for_autograd(source)
 
 
 class _Piece(torch.nn.Module):
-    """Runs its graph on fake tensors, and compiles it for those."""
+    """Runs its graph on fake tensors, and compiles it for those.
 
-    def __init__(self, graph: GraphModule, backend: Backend, is_checkpoint: bool) -> None:
+    If the graph is the body of a checkpoint, `options` are the keyword arguments of that.
+    """
+
+    def __init__(self, graph: GraphModule, backend: Backend, options: Options | None) -> None:
         super().__init__()
-        self.forward = functools.partial(self._compile, graph, backend)
-        self._is_checkpoint = is_checkpoint
+        self.forward = functools.partial(self._compile, graph, backend, options)
 
-    def _compile(self, graph: GraphModule, backend: Backend, *inputs: Any) -> Any:
-        run = compile_training(graph, list(map(as_a_leaf, inputs)), backend)
-        self.forward = functools.partial(_checkpointed, run) if self._is_checkpoint else run
-        return _Examples(graph).run(*inputs)
-
-
-def _checkpointed(run: Run, *inputs: Any) -> Any:
-    """Dynamo made operands of the weights too. A checkpoint would forbid writes to those."""
-    trained = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
-    given = [x for x in trained if not isinstance(x, torch.nn.Parameter)] or trained[:1]
-    return checkpoint(lambda *_: run(*inputs), *given, use_reentrant=False)
+    def _compile(
+        self, graph: GraphModule, backend: Backend, options: Options | None, *inputs: Any
+    ) -> Any:
+        tensors = {n: x for n, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
+        versions = {n: x._version for n, x in tensors.items() if not x.is_inference()}
+        if options is not None and context_of(graph):
+            # A selective policy decides for each of eager's operators.
+            backend.warn(left_to_eager("it is the body of a checkpoint with a context_fn"))
+            run = in_eager(graph)
+        else:
+            run = compile_training(graph, list(map(as_a_leaf, inputs)), backend)
+        results = _Examples(graph).run(*inputs)
+        if options is not None:
+            written = {n for n, version in versions.items() if inputs[n]._version != version}
+            run = functools.partial(checkpointed, run, graph, options, written)
+        self.forward = run
+        return results
 
 
 class _Examples(torch.fx.Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if getattr(target, "__name__", "") == _CHECKPOINT:
+        if is_checkpoint(target):
             return _Examples(args[0]).run(*args[1:])
         return super().call_function(target, args, kwargs)
 
@@ -103,8 +118,8 @@ def _in_pieces(whole: GraphModule, inputs: Sequence[Any], backend: Backend) -> R
         if isinstance(given, torch.SymInt)
     ]
 
-    def call(piece: GraphModule, operands: Sequence[Any], is_checkpoint: bool = False) -> Node:
-        pieces[name := f"piece_{len(pieces)}"] = _Piece(piece, backend, is_checkpoint)
+    def call(piece: GraphModule, operands: Sequence[Any], options: Options | None = None) -> Node:
+        pieces[name := f"piece_{len(pieces)}"] = _Piece(piece, backend, options)
         return graph.call_module(name, torch.fx.node.map_arg(tuple(operands), copies.__getitem__))
 
     for stays, group in itertools.groupby(list(whole.graph.nodes), _stays_a_call):
@@ -120,9 +135,9 @@ def _in_pieces(whole: GraphModule, inputs: Sequence[Any], backend: Backend) -> R
                 copies[node] = graph.call_function(operator.getitem, (made, place))
             continue
         for node in nodes:
-            if _name(node) == _CHECKPOINT:
+            if is_checkpoint(node.target):
                 body: Any = whole.get_submodule(node.args[0].target)
-                copies[node] = call(body, node.args[1:], is_checkpoint=True)
+                copies[node] = call(body, node.args[1:], node.kwargs)
                 continue
             copies[node] = graph.node_copy(node, copies.__getitem__)
             if node.op == "get_attr":

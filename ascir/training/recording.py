@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from ascir.errors import AscirError, first_line
 from ascir.frontend import dynamo, subclasses
 from ascir.frontend.traced import Traced
 from ascir.runtime.memory import storage_key
+from ascir.training.paths import functions_behind
 
 _STEER_AUTOGRAD = (
     *("backward", "grad", "retain_grad", "requires_grad_", "detach_"),
@@ -41,6 +42,8 @@ class Recording:
     traced: Traced
     examples: Sequence[Any]
     """Dynamo's own fake inputs, which know the values of floats."""
+    results: Sequence[Any]
+    """Fake results, with eager's autograd graph behind them."""
     leaves_gradients_on: bool
     trained: frozenset[int]
     """The places of the inputs that require a gradient."""
@@ -93,6 +96,7 @@ def record(graph: GraphModule, inputs: Sequence[Any], floats: dict[str, float]) 
     return Recording(
         traced,
         recorder.inputs,
+        recorder.results,
         leaves_gradients_on,
         recorder.trained,
         frozenset(n for n, x in enumerate(inputs) if _outlives_the_step(x)),
@@ -144,7 +148,7 @@ class _Recorder(dynamo.Interpreter):
             x.requires_grad and (x._version != version or not did) for x, did, version, _ in before
         ):
             raise NotCompiled("the graph writes to an input that has or gains a gradient")
-        for function in _functions_behind(self.results, {function for *_, function in before}):
+        for function in functions_behind(_tensors(self.results), (known for *_, known in before)):
             # That of an operator is one too, but the operator stays in the graph.
             name = type(function).__name__
             if isinstance(function, BackwardCFunction) and not _OF_AN_OPERATOR.search(name):
@@ -203,12 +207,3 @@ class _Recorder(dynamo.Interpreter):
 
 def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
     return [x for x in values if isinstance(x, torch.Tensor) and not x.is_inference()]
-
-
-def _functions_behind(results: Sequence[Any], seen: set[Any]) -> Iterator[Any]:
-    pending = [x.grad_fn for x in _tensors(results)]
-    while pending:
-        if (function := pending.pop()) is not None and function not in seen:
-            seen.add(function)
-            yield function
-            pending += (earlier for earlier, _ in function.next_functions)

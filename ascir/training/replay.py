@@ -1,7 +1,7 @@
-"""A step's gradients from eager PyTorch, for what the compiled backward cannot give."""
+"""Runs a step's forward again in eager PyTorch, for what the compiled backward cannot give."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,11 @@ import torch
 from torch.utils.checkpoint import get_device_states, set_device_states
 
 from ascir.errors import AscirError
+from ascir.training.held import Held
 from ascir.training.partition import Partition
+from ascir.training.rerun import Rerun
+
+Unpack = Callable[[Held], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -23,31 +27,57 @@ class Eager:
 
 
 class Replay:
-    """What one call must remember to run again. It costs no copy but of inputs that it writes."""
+    """What one call must remember to run again. It is made before the forward."""
 
     def __init__(self, eager: Eager, parts: Partition, inputs: Sequence[Any]) -> None:
-        self._eager, self._parts, self._inputs = eager, parts, list(inputs)
-        self._versions = []
-        for place, x in enumerate(inputs):
-            if place in parts.overwritten:
-                self._inputs[place] = x.clone()
-            elif (
-                isinstance(x, torch.Tensor) and place not in parts.updated and not x.is_inference()
-            ):
-                if x.grad_fn is not None:  # After `x += step(x)`, x would hold itself.
-                    self._inputs[place], x = _alias(x), x.detach()
-                self._versions.append((x, x._version))
+        self._eager, self._parts = eager, parts
+        self._inputs = [x.clone() if n in parts.overwritten else x for n, x in enumerate(inputs)]
+        self._versions: dict[int, tuple[torch.Tensor, int]] = {}
+        self._copied: set[int] = set()
+        self._values: dict[int, tuple[Held, int]] = {}
         if parts.draws:
             on_devices = () if eager.device == "cpu" else inputs
             self._random = torch.get_rng_state(), *get_device_states(*on_devices)
 
-    def gradients(self, tangents: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
-        """For each input. With the grad mode on, they have gradients themselves."""
-        if any(x._version != version for x, version in self._versions):
+    def keep_inputs(self, saved: Mapping[int, tuple[Held, int]], at_risk: frozenset[int]) -> None:
+        """`saved` says where the step itself saves some of them.
+
+        The caller may write an input that eager does not save. So such an input is copied if it is
+        an activation, or if it is `at_risk`.
+        """
+        parts = self._parts
+        for place, x in enumerate(self._inputs):
+            if not isinstance(x, torch.Tensor):
+                continue
+            is_activation = x.grad_fn is not None and x.layout is torch.strided
+            if place in parts.decisive and not x.is_inference():
+                self._versions[place] = _emptied(x.detach()) if is_activation else x, x._version
+            if is_activation:
+                # Its history is kept apart from its values, which the caller's hooks may move.
+                self._inputs[place] = _emptied(torch.ops.aten._unsafe_view.default(x, x.shape))
+                if is_copied := place in parts.unguarded:
+                    self._copied.add(place)
+                own = x.data  # It has a count of writes of its own, so autograd refuses none.
+                self._values[place] = saved.get(place) or (
+                    Held([own.clone() if is_copied else own]),
+                    0,
+                )
+            elif place in at_risk and not isinstance(x, torch.nn.Parameter):
+                self._inputs[place] = x.clone()
+                self._copied.add(place)
+
+    def written(self) -> set[int]:
+        """The places of the inputs that were written since the forward, of those that matter."""
+        return {place for place, (x, version) in self._versions.items() if x._version != version}
+
+    def run(self, unpack: Unpack, originals: Mapping[int, torch.Tensor]) -> Rerun:
+        if self.written() - self._copied:
             raise AscirError(
                 "this backward must run the forward again, but an input was written in between"
             )
-        written, has_graph = self._parts.updated | self._parts.overwritten, torch.is_grad_enabled()
+        for place, (held, position) in self._values.items():
+            self._inputs[place].data = unpack(held)[position]
+        written = self._parts.updated | self._parts.overwritten
         with torch.enable_grad():
             # Each is a tensor of its own, or one's gradient would pass on to another.
             inputs = [
@@ -55,14 +85,7 @@ class Replay:
                 for n, x in enumerate(self._inputs)
             ]
         with self._as_at_first():
-            roots = self._parts.roots_among(self._eager.run(*inputs))
-        pairs = [(x, given) for x, given in zip(roots, tangents, strict=True) if given is not None]
-        outputs, given = zip(*pairs, strict=True)
-        trained = list(filter(_is_trained, inputs))
-        found = iter(
-            torch.autograd.grad(outputs, trained, given, create_graph=has_graph, allow_unused=True)
-        )
-        return [next(found) if _is_trained(x) else None for x in inputs]
+            return Rerun(self._parts.paths, inputs, self._eager.run(*inputs), originals)
 
     @contextlib.contextmanager
     def _as_at_first(self) -> Iterator[None]:
@@ -84,8 +107,7 @@ def _is_trained(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.requires_grad
 
 
-def _alias(x: torch.Tensor) -> torch.Tensor:
-    """It has the gradient of `x` as that is now, and does not hold `x`."""
-    with torch.enable_grad():
-        alias: torch.Tensor = torch.ops.aten._unsafe_view.default(x, x.shape)
-    return alias
+def _emptied(x: torch.Tensor) -> torch.Tensor:
+    """Lets go of its storage. It keeps its history and its count of writes."""
+    x.data = x.new_empty(0)
+    return x

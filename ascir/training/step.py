@@ -1,4 +1,4 @@
-"""A graph's forward and backward, compiled, as one node of torch's autograd."""
+"""A graph's forward and backward, compiled, for torch's autograd to call."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -19,23 +19,21 @@ from ascir.ir import main_function
 from ascir.ir.function import TRAINED, mark_arguments
 from ascir.report import Report, Saved
 from ascir.rewrite import Options
-from ascir.runtime.memory import has_memory
-from ascir.runtime.output_layouts import arranged, order_of, with_eager_layouts
+from ascir.runtime.output_layouts import order_of, with_eager_layouts
 from ascir.runtime.program import CompiledProgram
 from ascir.targets.catalog import Target
 from ascir.training.differentiation import differentiate
+from ascir.training.held import without_callers_hooks
+from ascir.training.nodes import Backward, Call, Connector
 from ascir.training.partition import Partition, partition
-from ascir.training.recording import Recording, reason_of, record
+from ascir.training.recording import Recording, reason_of, record, storage_bytes
 from ascir.training.replay import Eager, Replay
 from ascir.training.zeros import without_tangents
 
 Run = Callable[..., Sequence[Any]]
 _SETTLED = frozenset({"merge_projections", "unflattened_product"})
 """Rules that ran before autograd. The products that it leaves are in their cheapest form."""
-_SECOND_ORDER = (
-    "ascir does not compile a backward that is itself differentiated or batched, as with "
-    "create_graph=True, so it runs that step again in eager PyTorch"
-)
+_SMALL_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -72,20 +70,27 @@ class Step:
         self.parts, self.eager, self.backend = parts, eager, backend
         self._weights, self._ranges = recording.traced.weights, recording.traced.ranges
         self._leaves_gradients_on = recording.leaves_gradients_on
-        self._backwards: dict[tuple[bool, ...], CompiledProgram | None] = {}
+        self._backwards: dict[frozenset[int], Backward | None] = {}
         self._compiling = threading.Lock()
         self._finish = parts.finish.forward
-        tangents = parts.backward.graph.find_nodes(op="placeholder")[: len(parts.roots)]
-        self.orders = [order_of(node.meta["val"]) or [] for node in tangents]
+        self.warn = backend.warn
+        self._written_inputs: set[int] = set()
+        most = max(recording.saved_bytes, _SMALL_BYTES)
+        self.inputs_at_risk = frozenset(
+            n
+            for n in parts.unguarded
+            if sum(storage_bytes([recording.examples[n]]).values()) <= most
+        )
+        """Those to copy in case of a replay. A backward shows which of them the caller writes."""
 
         self.program = program = self._compile(parts.forward, "forward")
         program.report = _with_earlier(program.report, fusing, parts.saved)
         # Only what the caller sees needs eager's layout.
         eagers = dynamo.results_of(recording.traced.graph_module)
         examples = [given.example for given in recording.traced.user_inputs]
-        own = dynamo.results_of(parts.forward)[: len(parts.roots) + parts.others]
-        for number, (place, is_base) in enumerate(parts.roots):
-            own[number] = own[number] if is_base else eagers[place]
+        own = dynamo.results_of(parts.forward)[: len(parts.paths.roots) + parts.others]
+        for number, root in enumerate(parts.paths.roots):
+            own[number] = own[number] if root.is_base else eagers[root.place]
         self.forward = with_eager_layouts(program, examples, own)
 
     def _compile(self, module: GraphModule, direction: Any) -> CompiledProgram:
@@ -96,28 +101,37 @@ class Step:
             return self.backend.compile(traced, options)
 
     def run(self, *inputs: Any) -> Sequence[Any]:
-        others: list[Any] = []
-        if self.parts.roots:
-            with torch.enable_grad():
-                roots = _Node.apply(self, others, *inputs)  # type: ignore[no-untyped-call]
-        else:
-            roots, others = (), list(self.forward(*inputs)[: self.parts.others])
+        parts = self.parts
+        end = len(parts.paths.roots) + parts.others
+        with torch.no_grad():
+            replay = Replay(self.eager, parts, inputs)
+            made = self.forward(*inputs)
         with torch.enable_grad():
-            results: Sequence[Any] = self._finish(*inputs, *roots, *others)
+            saved = [*(inputs[place] for place in parts.saved_inputs), *made[end:]]
+            nodes = Connector(Call(self, saved, replay), inputs) if parts.paths.roots else None
+            results: Sequence[Any] = self._finish(nodes, *inputs, *made[:end])
         torch._C._set_grad_enabled(self._leaves_gradients_on)
         return results
 
-    def backward_for(self, is_given: tuple[bool, ...]) -> CompiledProgram | None:
-        """Compiled at its first call, when it is known which results the loss depends on."""
-        with self._compiling:
-            if is_given not in self._backwards:
-                self._backwards[is_given] = self._compile_backward(is_given)
-            return self._backwards[is_given]
+    def note_writes(self, places: set[int]) -> None:
+        """Takes the inputs that the caller wrote between a forward and its backward."""
+        self._written_inputs |= places
+        self.inputs_at_risk = self.parts.unguarded & self._written_inputs
 
-    def _compile_backward(self, is_given: tuple[bool, ...]) -> CompiledProgram | None:
+    def backward_for(self, given: frozenset[int]) -> Backward | None:
+        """Compiled at its first call, when it is known which roots the loss depends on."""
+        with self._compiling:
+            if given not in self._backwards:
+                self._backwards[given] = self._compile_backward(given)
+            return self._backwards[given]
+
+    def _compile_backward(self, given: frozenset[int]) -> Backward | None:
+        roots, whole = self.parts.paths.roots, self.parts.backward
+        is_given = [number in given for number in range(len(roots))]
+        reached = frozenset().union(*(roots[number].reaches for number in given))
         try:
-            with _disable_current_modes():
-                module = without_tangents(self.parts.backward, is_given)
+            with _disable_current_modes(), without_callers_hooks():
+                module, reads = without_tangents(whole, is_given, reached)
                 program = self._compile(module, "backward")
         except Exception as error:  # As for the forward.
             reason = reason_of(error)
@@ -126,46 +140,9 @@ class Step:
         if estimate := program.report.estimate:  # It starts from fused gradients, not from eager's.
             program.report = replace(program.report, estimate=replace(estimate, eager=None))
         self.backend.announce(program)
-        return program
-
-
-class _Node(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, step: Step, others: list[Any], *inputs: Any) -> Any:
-        parts = step.parts
-        ctx.step, ctx.replay = step, Replay(step.eager, parts, inputs)
-        results, count = step.forward(*inputs), len(parts.roots)
-        others += results[count : count + parts.others]
-        saved = [*(inputs[place] for place in parts.saved_inputs), *results[count + parts.others :]]
-        ctx.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in saved))
-        ctx.numbers = [None if isinstance(x, torch.Tensor) else x for x in saved]
-        ctx.set_materialize_grads(False)
-        # Autograd would forbid a write to a result that is a view.
-        return tuple(root.detach() for root in results[:count])
-
-    @staticmethod
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, *tangents: torch.Tensor | None) -> Any:
-        step, replay = ctx.step, ctx.replay
-        given = [x for x in tangents if x is not None]
-        if is_plain := all(has_memory(x) or not x.numel() for x in given):
-            # Tracing dropped each `contiguous` that was idle for the layout that it assumed.
-            pairs = zip(tangents, step.orders, strict=True)
-            given = [arranged(x, order) for x, order in pairs if x is not None]
-        given += (
-            n if x is None else x for x, n in zip(ctx.saved_tensors, ctx.numbers, strict=True)
-        )
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
-            # The program then has the last hold on each saved tensor, and frees it when it can.
-            ctx.maybe_clear_saved_tensors()
-            ctx.replay = None
-        if not any(is_given := tuple(x is not None for x in tangents)):
-            return (None,) * len(ctx.needs_input_grad)
-        if torch.is_grad_enabled() or not is_plain:
-            step.backend.warn(_SECOND_ORDER)
-        elif program := step.backward_for(is_given):
-            return None, None, *program(given)
-        return None, None, *replay.gradients(tangents)
+        tangents = whole.graph.find_nodes(op="placeholder")
+        orders = {n: order_of(tangents[n].meta["val"]) or [] for n in sorted(given)}
+        return Backward(program, orders, [n for n in reads if n in self.parts.saved_positions])
 
 
 def _with_earlier(report: Report, fusing: Report, saved: Saved) -> Report:

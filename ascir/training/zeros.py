@@ -1,19 +1,42 @@
 """A backward without the tangents of results that the loss does not use."""
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from ascir.training.graphs import aten, extract, size_in, storage_of, written_by
+from ascir.training.graphs import aten, behind, extract, size_in, storage_of, written_by
 
 
-def without_tangents(backward: GraphModule, is_given: Sequence[bool]) -> GraphModule:
-    """It takes the given ones only. As in eager, a gradient that none of them reaches is None."""
+def readers_of(backward: GraphModule, roots: int) -> list[set[int]]:
+    """For each input after the tangents, the roots whose part of the backward reads it."""
+    inputs, nodes = backward.graph.find_nodes(op="placeholder"), list(backward.graph.nodes)[:-1]
+    reached = collections.defaultdict[Node, set[int]](set)
+    reached.update((node, {number}) for number, node in enumerate(inputs[:roots]))
+    for node in nodes:
+        reached[node].update(*(reached[x] for x in node.all_input_nodes))
+        for x in written_by(node):
+            reached[x] |= reached[node]
+    for node in reversed(nodes):
+        if not reached[node]:
+            reached[node].update(*(reached[user] for user in node.users))
+    return [reached[x] if _is_tensor(x) else set(range(roots)) for x in inputs[roots:]]
+
+
+def without_tangents(
+    backward: GraphModule, is_given: Sequence[bool], reached: Collection[int]
+) -> tuple[GraphModule, list[int]]:
+    """It gives a gradient only to the inputs that those reach in eager, and None to the others.
+
+    It takes the given tangents, and then the saved values whose places are the second result.
+    """
     graph = backward.graph
     inputs = graph.find_nodes(op="placeholder")
-    module = extract(backward, inputs, list(graph.nodes)[:-1], graph.output_node().args[0])  # type: ignore[arg-type]
+    gradients: Any = graph.output_node().args[0]
+    wanted = [x if place in reached else None for place, x in enumerate(gradients)]
+    module = extract(backward, inputs, list(graph.nodes)[:-1], wanted)
     graph = module.graph
     inputs, (*nodes, end) = graph.find_nodes(op="placeholder"), graph.nodes
     written = {storage_of(x) for node in nodes for x in written_by(node)}
@@ -32,8 +55,17 @@ def without_tangents(backward: GraphModule, is_given: Sequence[bool]) -> GraphMo
             for operand in operands & zero:
                 node.replace_input_with(operand, _zeros(operand, node))
     standing_for |= dict.fromkeys(zero)
-    kept = [node for node in inputs if node not in zero]
-    return extract(module, kept, list(graph.nodes)[:-1], end.args[0], standing_for)
+    effects = (node for node in nodes if written_by(node))
+    live = behind((end, *effects), lambda x: x not in zero)
+    saved = inputs[len(is_given) :]
+    reads = [n for n, x in enumerate(saved) if x in live or not _is_tensor(x)]
+    kept = [*(x for x in inputs[: len(is_given)] if x not in zero), *(saved[n] for n in reads)]
+    steps = (node for node in graph.nodes if node in live and node is not end)
+    return extract(module, kept, steps, end.args[0], standing_for), reads
+
+
+def _is_tensor(node: Node) -> bool:
+    return isinstance(node.meta["val"], torch.Tensor)
 
 
 def _other_addend(node: Node, zero: set[Node], written: set[int | None]) -> Node | None:

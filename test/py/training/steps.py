@@ -66,3 +66,13 @@ def check(model, *args, options=(), loss=weighted, **settings):
     assert_agree(step(run, model, args, loss), step(twin, twin, args, loss))
     assert len(graphs) >= 2
     return graphs
+
+
+def same_use(use, run, function, *args):
+    """`use` trains with a callable. What it returns and the arguments' gradients must agree."""
+    found = []
+    for call in (run, function):
+        leaves = [x.detach().requires_grad_() for x in args]
+        torch.manual_seed(1)
+        found.append([*(use(call, *leaves) or ()), *(x.grad for x in leaves)])
+    assert_agree(*found)

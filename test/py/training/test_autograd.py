@@ -12,8 +12,6 @@ from steps import SIMULATED, applied, assert_agree, check, compiled, step, train
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-import ascir
-
 
 def mlp(*inner):
     return nn.Sequential(nn.Linear(8, 16), nn.RMSNorm(16), *inner, nn.GELU(), nn.Linear(16, 4))
@@ -393,14 +391,6 @@ def test_a_double_backward_is_eagers_with_one_warning():
 
     (message,) = caught(train)
     assert "create_graph=True" in message and len(graphs) == 2
-
-
-def test_a_double_backward_after_a_write_to_an_input_says_why_it_cannot_run():
-    shift, x = torch.ones(3), trained(3)
-    result = compiled(lambda x, shift: (x + shift).sin())[0](x, shift)
-    shift.zero_()
-    with pytest.warns(UserWarning), pytest.raises(ascir.AscirError, match="written in between"):
-        torch.autograd.grad(result.sum(), x, create_graph=True)
 
 
 def test_a_batched_backward():
