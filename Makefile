@@ -6,7 +6,7 @@ MAIN := .venv/bin
 VENDOR := .venv-vendor/bin
 
 .PHONY: demo test lint test-lit test-py test-opinfo test-fuzz test-cuda test-vendor
-.PHONY: test-checkpoints test-asan fuzz fuzz-text mutants bench bench-scale
+.PHONY: test-checkpoints test-asan fuzz fuzz-uses fuzz-text mutants bench bench-scale
 .NOTPARALLEL:
 
 demo: .venv/.simulate
@@ -51,6 +51,9 @@ test-asan: .venv/.dev
 
 fuzz: .venv/.dev
 	$(MAIN)/python test/fuzz/run.py $(ARGS)
+
+fuzz-uses: .venv/.dev
+	$(MAIN)/python test/fuzz/uses.py $(ARGS)
 
 fuzz-text: .venv/.dev
 	ASCIR_FUZZ_TEXT=10 $(MAIN)/pytest test/py/text/test_parsers.py

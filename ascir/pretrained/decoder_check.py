@@ -9,13 +9,16 @@ from __future__ import annotations
 import contextlib
 import copy
 import logging
+import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ascir.errors import AscirError
 from ascir.pretrained.decoders import Step, call_model
@@ -24,19 +27,39 @@ from ascir.runtime.generation import Steps, generate
 from ascir.runtime.kv_cache import KeyValueCache
 
 _PROMPT, _NEW_TOKENS = 5, 3
+_TOLERANCE = 1e-3
 _LATEST_SLOT = 8200
 """Past the widest sliding windows and chunks. A later one would only take more memory."""
 
 
-def check_decoder(module: Step, decoding: Decoding) -> None:
-    module = module.with_a_new_cache(2)
+def check_decoder(model: Any, decoding: Decoding) -> None:
+    module = Step(_in_float32(model), 2, decoding.max_length)
     length = min(_PROMPT, decoding.max_length - _NEW_TOKENS)
     text = torch.randint(decoding.vocabulary, (2, length + _NEW_TOKENS))
     mask = torch.ones(2, length, dtype=torch.long)
     mask[1, : length // 2] = 0
     with _quiet():
-        _compare(module, "its own generate", *_early_scores(module, decoding, text, mask))
-        _compare(module, "its own cache", *_late_scores(module, decoding.max_length, text[:1]))
+        _compare("its own generate", *_early_scores(module, decoding, text, mask))
+        _compare("its own cache", *_late_scores(module, decoding.max_length, text[:1]))
+
+
+def _in_float32(model: Any) -> Any:
+    """A twin whose rounding hides no fault. Its layers share their weights, so it stays small."""
+    shared: dict[object, Tensor] = {}
+    twins: dict[int, Any] = {}
+    for name, weight in model.named_parameters():
+        if (role := (re.sub(r"\d+", "", name), weight.shape, weight.dtype)) not in shared:
+            plain = (
+                weight.dequantize() if is_traceable_wrapper_subclass(weight) else weight.detach()
+            )
+            wide = plain.float() if plain.is_floating_point() else plain
+            shared[role] = torch.nn.Parameter(wide, requires_grad=False)
+        twins[id(weight)] = shared[role]
+    twin = copy.deepcopy(model, twins)
+    torch.nn.Module.float(twin)  # For its buffers. Its own `float` refuses a quantised model.
+    twin.config.dtype = torch.float32
+    twin.generation_config = transformers.GenerationConfig()  # type: ignore[no-untyped-call]
+    return twin
 
 
 @contextlib.contextmanager
@@ -63,14 +86,13 @@ def _early_scores(
         chosen = text[:, tokens.shape[1], None] % scores.shape[1]
         return torch.full_like(scores, -torch.inf).scatter(1, chosen, 0.0)
 
-    model, prompt = copy.copy(module.model), text[:, : mask.shape[1]]
-    model.generation_config = transformers.GenerationConfig()  # type: ignore[no-untyped-call]
+    prompt = text[:, : mask.shape[1]]
     processors = transformers.LogitsProcessorList([follow])
     given: dict[str, Any] = {"max_new_tokens": _NEW_TOKENS, "logits_processor": processors}
-    plain = Decoding(2, decoding.max_length, decoding.vocabulary, "{}", decoding.restarts)
+    plain = replace(decoding, max_batch=2, settings="{}")
     steps = Steps(module, module, KeyValueCache(module.cache), torch.device("cpu"))
     generate(plain, steps, prompt, mask, **given)
-    model.generate(prompt, attention_mask=mask, **given)
+    module.model.generate(prompt, attention_mask=mask, **given)
     return torch.cat(seen[:_NEW_TOKENS]), torch.cat(seen[_NEW_TOKENS:])
 
 
@@ -93,13 +115,11 @@ def _late_scores(module: Step, length: int, text: Tensor) -> tuple[Tensor, Tenso
     return torch.cat(ours), torch.cat(theirs)
 
 
-def _compare(module: Step, reference: str, ours: Tensor, theirs: Tensor) -> None:
-    """Rounding may send a token to another expert, so a third of the rows may differ."""
-    ours, theirs = (x.float().nan_to_num(0, 0, 0).log_softmax(-1) for x in (ours, theirs))
-    ours, theirs = (x - x.mean(-1, keepdim=True) for x in (ours, theirs))
+def _compare(reference: str, ours: Tensor, theirs: Tensor) -> None:
+    """Rounding may send a token to another expert, so one row may differ."""
+    ours, theirs = (x.float().nan_to_num(0, 0, 0) for x in (ours, theirs))
     errors = (ours - theirs).norm(dim=-1) / theirs.norm(dim=-1).clamp(min=1e-20)
-    limit = max(16 * torch.finfo(module.model.dtype).eps, 1e-3)
-    if 3 * int((errors > limit).sum()) > len(errors):
+    if int((errors > _TOLERANCE).sum()) > 1:
         raise AscirError(
             f"over a cache of fixed length its scores are {float(errors.max()):.1%} off those of "
             f"{reference}, so its attention or its inputs depend on the cache's length"

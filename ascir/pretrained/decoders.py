@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -73,32 +71,20 @@ class Step(torch.nn.Module):
         call_model(model, probe, ids, ids, ids == 0)
         if not probe.layers:
             raise AscirError("it keeps no cache of keys and values")
-        self.layers, self.length = len(probe.layers), length
+        self.layers = len(probe.layers)
         # A spare row, since export would take a whole batch for a case of its own.
-        self._allocate(
-            [getattr(x, name) for x in probe.layers for name in _PARTS], batch + (batch > 1)
-        )
-
-    def _allocate(self, examples: Sequence[Tensor], rows: int) -> None:
-        for name, example in zip(self._names, examples, strict=True):
-            shape = (rows, example.shape[1], self.length, example.shape[3])
-            zeros = untouched_zeros(math.prod(shape) * example.itemsize).view(example.dtype)
-            self.register_buffer(name, zeros.view(shape), persistent=False)
-
-    @property
-    def _names(self) -> list[str]:
-        return [f"{name}{number}" for number in range(self.layers) for name in _PARTS]
+        rows = batch + 1 if batch > 1 else 1
+        for number, layer in enumerate(probe.layers):
+            for name in _PARTS:
+                seen = getattr(layer, name)
+                shape = (rows, seen.shape[1], length, seen.shape[3])
+                zeros = untouched_zeros(math.prod(shape) * seen.itemsize).view(seen.dtype)
+                self.register_buffer(f"{name}{number}", zeros.view(shape), persistent=False)
 
     @property
     def cache(self) -> list[Tensor]:
         """Each layer's keys, and then its values."""
-        return [getattr(self, name) for name in self._names]
-
-    def with_a_new_cache(self, rows: int) -> Step:
-        twin = copy.copy(self)
-        twin._buffers = {}
-        twin._allocate(self.cache, rows)
-        return twin
+        return list(self.buffers(recurse=False))
 
     def forward(
         self, tokens: Tensor, positions: Tensor, mask: Tensor, start: Tensor | None = None

@@ -101,7 +101,7 @@ def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
         raise AscirError("--max-length must be at least 4")
     module, (tokens, mask) = Step(model, batch, length), _tokens(model, batch, length)
     step("checking the steps against the model's own generate")
-    check_decoder(module, decoding := decoding_of(model, batch, length))
+    check_decoder(model, decoding := decoding_of(model, batch, length))
     mask[1:, 0] = False
     prompt = tokens, (mask.cumsum(1) - 1).clamp(min=0), mask
     whole = torch.nn.functional.pad(mask, (0, length - mask.shape[1]), value=True)

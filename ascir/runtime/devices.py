@@ -2,13 +2,16 @@
 
 import importlib
 import inspect
+import os
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
 from ascir.errors import AscirError, NoKernelCompiler, first_line
 from ascir.hosts import refuse_first_generation
+from ascir.runtime.cache import open_to_others
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,13 @@ def require_triton(kind: str) -> None:
             restore_slices()
     except Exception as error:  # One that is half overwritten fails in many ways.
         raise NoKernelCompiler(f"{name} is missing or broken ({first_line(error)})") from None
+    home = Path(os.environ.get("TRITON_HOME") or os.path.expanduser("~"))
+    folder = Path(os.environ.get("TRITON_CACHE_DIR") or home / ".triton" / "cache")
+    if place := open_to_others(folder):
+        raise NoKernelCompiler(
+            f"{name} would run code from {folder}, and other users may write {place} "
+            "(set TRITON_CACHE_DIR)"
+        )
 
 
 def restore_slices() -> None:

@@ -56,7 +56,7 @@ def overlap(left: torch.Tensor, right: torch.Tensor) -> bool:
 def _addresses(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     """An array in the tensor's place. That may be on a device, so it must not be read."""
     interface = {
-        "data": (storage_address(tensor) + tensor.storage_offset() * tensor.itemsize, True),
+        "data": (_span(tensor)[0], True),
         "shape": tuple(tensor.shape),
         "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
         "typestr": f"|V{tensor.itemsize}",
@@ -71,26 +71,38 @@ def storage_span(tensor: torch.Tensor) -> tuple[int, int]:
     return start, start + tensor.untyped_storage().nbytes()
 
 
-def neighbours(values: Mapping[Key, Any]) -> Iterator[list[Key]]:
-    """The groups of two or more tensors whose storages overlap."""
-    spans = {key: storage_span(x) for key, x in values.items() if has_memory(x)}
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    start = storage_address(tensor) + int(tensor.storage_offset()) * tensor.itemsize
+    return start, start + extent(tensor) * tensor.itemsize
+
+
+def _chains(spans: Mapping[Key, tuple[int, int]]) -> Iterator[list[Key]]:
+    """The groups of two or more ranges that overlap, directly or through others."""
     group: list[Key] = []
     reach = 0
     for key in sorted(spans, key=spans.__getitem__):
         start, end = spans[key]
         if start >= reach:
-            yield from [group] * (len(group) > 1)
+            if len(group) > 1:
+                yield group
             group = []
         group.append(key)
         reach = max(reach, end)
-    yield from [group] * (len(group) > 1)
+    if len(group) > 1:
+        yield group
+
+
+def neighbours(values: Mapping[Key, Any]) -> Iterator[list[Key]]:
+    """The groups of two or more tensors whose storages overlap."""
+    return _chains({key: storage_span(x) for key, x in values.items() if has_memory(x)})
 
 
 def overlapping(values: Mapping[Key, Any]) -> Iterator[tuple[Key, Key]]:
     for group in neighbours(values):
-        yield from (
-            p for p in itertools.combinations(group, 2) if overlap(values[p[0]], values[p[1]])
-        )
+        # All of a model's weights may be parts of one vector, which has too many pairs to try.
+        for near in _chains({key: _span(values[key]) for key in group}):
+            pairs = itertools.combinations(sorted(near, key=group.index), 2)
+            yield from (pair for pair in pairs if overlap(values[pair[0]], values[pair[1]]))
 
 
 def one_layer(tensor: torch.Tensor, strides: Sequence[int | None] | None = None) -> torch.Tensor:

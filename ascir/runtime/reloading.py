@@ -29,7 +29,7 @@ _LAYOUT_QUERIES = {
     "get_npu_format.default",
 }
 _NOTICEABLE_BYTES = 16 << 20
-OWN_WEIGHTS = "program.load_state_dict(program.state_dict()) gives it weights of its own"
+OWN_WEIGHTS = "a saved artifact or a deep copy has weights of its own, and is spared that"
 
 
 def _storages(tree: Any) -> set[int]:

@@ -14,7 +14,7 @@ from harness import assert_close, export
 
 import ascir
 from ascir.compiler import translation
-from ascir.runtime import c_library
+from ascir.runtime import c_library, devices
 from ascir.runtime import cache as entries
 from examples.snake import snake
 
@@ -207,3 +207,11 @@ def test_an_entry_that_others_may_write_is_made_again(cache, work):
     compile_and_run()
     compile_and_run()
     assert work == ["translate", "_build"] * 2
+
+
+def test_no_kernel_comes_from_a_triton_cache_that_others_may_write(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    devices.require_triton("cuda")
+    tmp_path.chmod(0o777)
+    with pytest.raises(ascir.AscirError, match="other users may write"):
+        devices.require_triton("cuda")

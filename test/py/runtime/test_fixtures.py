@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from harness import Backend, assert_close, assert_round_trips, run_passes
 from torch.utils._pytree import tree_leaves
 
@@ -57,3 +58,18 @@ def test_format_2_runs_without_a_c_compiler(monkeypatch):
     Backend("cpu").compare(loaded, model, *args)
     with pytest.raises(ascir.AscirError, match=r"no C compiler.*compile the model again"):
         ascir.load(FIXTURES / "format-1" / "cpu")
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_a_language_model_opens_with_its_settings_and_tokenizer(version, tmp_path):
+    folder = FIXTURES / f"format-{version}" / "decoder"
+    ascir.load(folder).save(tmp_path)
+    loaded, prompt = ascir.load(tmp_path), torch.tensor([[5, 6, 7]])
+    sizes = {"vocab_size": 20, "hidden_size": 16, "intermediate_size": 16}
+    config = transformers.LlamaConfig(num_hidden_layers=1, num_attention_heads=2, **sizes)
+    model = transformers.LlamaForCausalLM(config)
+    model.load_state_dict(loaded.state_dict())
+    expected = model.generate(prompt, max_new_tokens=8, repetition_penalty=1.5)
+    assert torch.equal(loaded.generate(prompt, max_new_tokens=8), expected)
+    name = "tokenizer/tokenizer.json"
+    assert (tmp_path / name).read_bytes() == (folder / name).read_bytes()
