@@ -271,7 +271,9 @@ class Node:
     def kernel(self) -> Kernel:
         """The contents of a `kernel.launch`."""
         assert isinstance(self._op, LaunchOp)
-        return read_kernel(self._op, *self.args("inputs", "into", "strides", "purpose")[:2])
+        return read_kernel(
+            self._op, *self.args("inputs", "into", "strides", "flags", "purpose")[:2]
+        )
 
     def is_spelled_as(self, term: Term) -> bool:
         """Whether a planned term is this very call again."""

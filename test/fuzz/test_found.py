@@ -72,6 +72,11 @@ FOUND = {
         precision="f32",
         twice=True,
     ),
+    "a kernel gets its flags before its tile": program(
+        "F.embedding(x2, w1) + 2",
+        *(("w1", (3, 2), "f16"), ("x2", (2,), "i64", "dense", "positive")),
+        shuffle=13,
+    ),
     "an idle view hides that a write is private": program(
         "v0 = (x0 + 1)[:1]; v0.add_(1); v0", ("x0", (1, 6), "f32"), twice=True
     ),
