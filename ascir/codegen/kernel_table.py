@@ -1,6 +1,6 @@
 """The distinct kernels of a module: their definitions, and how the host launches each."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 
 from ascir.codegen.bags import CBags, TritonBags
 from ascir.codegen.c import CPrinter, translation_unit
@@ -46,9 +46,16 @@ class KernelTable:
         return self._target.kernels.language == "c"
 
     def launch(
-        self, kernel: Kernel, buffers: Sequence[str], text: Callable[[Size], str]
+        self,
+        kernel: Kernel,
+        buffers: Sequence[str],
+        text: Callable[[Size], str],
+        watched: Container[str],
     ) -> tuple[str, list[str]]:
-        """The callee and the arguments that run the kernel on the named tensors."""
+        """The callee and the arguments that run the kernel on the named tensors.
+
+        The runtime may watch some for writes, and would take a call of their `data_ptr` for one.
+        """
         key = (len(kernel.inputs), kernel.flags, *kernel.dtypes, kernel.strides, kernel.segments)
         if key not in self._printed:  # A model's layers repeat their kernels.
             printer = CPrinter(kernel) if self._prints_c() else TritonPrinter(kernel, self._target)
@@ -56,7 +63,7 @@ class KernelTable:
         name, printer = self._printed[key]
         self.launched.append(name)
         if isinstance(printer, CPrinter):
-            arguments = [f"{buffer}.data_ptr()" for buffer in buffers]
+            arguments = [f"address_of({x})" if x in watched else f"{x}.data_ptr()" for x in buffers]
             arguments += [*map(text, printer.scalar_sizes), "torch.get_num_threads()"]
             steps = (step for segment in kernel.segments for step in segment.steps)
             looks_up = ", looks_up=True" * any(step.indices for step in steps)

@@ -1,6 +1,7 @@
 """Prints the host's side of a generated kernel: its operands, its results and the launch."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
@@ -20,7 +21,11 @@ from ascir.ir import (
 )
 from ascir.ir.types import tensor_type
 from ascir.lower.schedule import widths_of
+from ascir.rewrite.costs import bytes_of
 from ascir.rewrite.graph import Graph
+
+_LARGE = 32 << 10
+"""Bytes. The runtime watches a smaller weight by its checksum alone."""
 
 
 class LaunchPrinter:
@@ -61,7 +66,11 @@ class LaunchPrinter:
             def size(size: Size) -> str:
                 return python_size(size, lambda name: pitches.get(name) or self.module.symbol(name))
 
-            callee, arguments = self.module.kernels.launch(kernel, buffers, size)
+            weights = map(
+                self._is_large_weight, op.operands if lines is not self.module.load else ()
+            )
+            watched = set(itertools.compress(read, weights))
+            callee, arguments = self.module.kernels.launch(kernel, buffers, size, watched)
             lines.add_wrapped(f"{callee}(", arguments, ")")
 
     def bags(self, op: EmbeddingBagsOp, lines: Lines) -> None:
@@ -89,6 +98,10 @@ class LaunchPrinter:
         rows = self.code(tensor_type(op.results[0]).shape[0])
         callee, arguments = self.module.kernels.launch_bags(printer, buffers, rows)
         lines.add_wrapped(f"{callee}(", arguments, ")")
+
+    def _is_large_weight(self, operand: SSAValue) -> bool:
+        value = self.graph.value(operand)
+        return value.is_constant and bytes_of(value) >= _LARGE
 
     def _allocation(self, result: SSAValue, strides: Strides) -> str:
         kind = tensor_type(result)

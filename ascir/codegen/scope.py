@@ -22,7 +22,7 @@ RUNTIME = (
     *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
     *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
     *("concatenated", "packed_linear", "checked_index", "read_on_host", "corrected", "unless_all"),
-    "with_dtype",
+    *("with_dtype", "address_of"),
     *("fractal_nz", "int8_linear", "library_linear", "numbers_on", "table_places"),
 )
 _GLOBALS = (

@@ -49,9 +49,8 @@ def _in_float32(model: Any) -> Any:
     twins: dict[int, Any] = {}
     for name, weight in model.named_parameters():
         if (role := (re.sub(r"\d+", "", name), weight.shape, weight.dtype)) not in shared:
-            plain = (
-                weight.dequantize() if is_traceable_wrapper_subclass(weight) else weight.detach()
-            )
+            is_quantised = bool(is_traceable_wrapper_subclass(weight))
+            plain = weight.dequantize() if is_quantised else weight.detach()
             wide = plain.float() if plain.is_floating_point() else plain
             shared[role] = torch.nn.Parameter(wide, requires_grad=False)
         twins[id(weight)] = shared[role]

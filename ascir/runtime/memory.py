@@ -56,7 +56,7 @@ def overlap(left: torch.Tensor, right: torch.Tensor) -> bool:
 def _addresses(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     """An array in the tensor's place. That may be on a device, so it must not be read."""
     interface = {
-        "data": (_span(tensor)[0], True),
+        "data": (address_of(tensor), True),
         "shape": tuple(tensor.shape),
         "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
         "typestr": f"|V{tensor.itemsize}",
@@ -71,8 +71,13 @@ def storage_span(tensor: torch.Tensor) -> tuple[int, int]:
     return start, start + tensor.untyped_storage().nbytes()
 
 
+def address_of(tensor: torch.Tensor) -> int:
+    """Of its first element, for a reader."""
+    return storage_address(tensor) + int(tensor.storage_offset()) * tensor.itemsize
+
+
 def _span(tensor: torch.Tensor) -> tuple[int, int]:
-    start = storage_address(tensor) + int(tensor.storage_offset()) * tensor.itemsize
+    start = address_of(tensor)
     return start, start + extent(tensor) * tensor.itemsize
 
 

@@ -24,7 +24,7 @@ from ascir.runtime.guards import (
     size_of,
 )
 from ascir.runtime.host_reads import checked_index, read_on_host
-from ascir.runtime.memory import concatenated
+from ascir.runtime.memory import address_of, concatenated
 from ascir.runtime.packing import int8_linear, library_linear, packed_linear
 from ascir.runtime.tables import numbers_on, table_places
 from ascir.runtime.vendor_results import with_dtype

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from ascir.runtime.host_reads import is_capturing
+from ascir.runtime.memory import address_of
 
 _MOST_UPLOADED = 256
 _uploaded = collections.OrderedDict[tuple[torch.device, tuple[int, ...]], torch.Tensor]()
@@ -35,8 +36,8 @@ def _filled(device: torch.device, numbers: tuple[int, ...]) -> torch.Tensor:
 
 def table_places(tables: Sequence[torch.Tensor], keeps: bool = False) -> torch.Tensor:
     """Where each starts, in elements from the first. So none is copied, or is an argument."""
-    first = tables[0]
-    distances = tuple((x.data_ptr() - first.data_ptr()) // first.itemsize for x in tables)
+    first, start = tables[0], address_of(tables[0])
+    distances = tuple((address_of(x) - start) // first.itemsize for x in tables)
     places = numbers_on(first.device, distances).detach()
     # The spans are for the simulator, which checks each address.
     vars(places).update(spans=[(n, x.numel()) for n, x in zip(distances, tables, strict=True)])

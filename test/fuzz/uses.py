@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
+    invariant,
     precondition,
     rule,
     run_state_machine_as_test,
@@ -89,7 +90,13 @@ MOVES = {
 NAMES = [name for name, x in Block(0).state_dict().items() if x.dim()]
 
 
+takes_its_own = precondition(lambda self: self.steps >= self.shares_for)
+"""Otherwise most programs would stop sharing before their model has changed."""
+
+
 class _Machine(RuleBasedStateMachine):
+    steps = shares_for = 0
+
     def __init__(self):
         super().__init__()
         self._folder = tempfile.TemporaryDirectory()
@@ -98,12 +105,14 @@ class _Machine(RuleBasedStateMachine):
     def teardown(self):
         self._folder.cleanup()
 
+    @takes_its_own
     @rule()
     def save_and_load(self):
         self.program.save(self.folder / "artifact")
         self.program = ascir.load(self.folder / "artifact", simulate=True)
         self.took_its_own("save and load")
 
+    @takes_its_own
     @rule()
     def deep_copy(self):
         self.program = copy.deepcopy(self.program)
@@ -116,8 +125,11 @@ class _Machine(RuleBasedStateMachine):
 class Weights(_Machine):
     """`eager` has the weights that the program should have. It came from `model`."""
 
-    @initialize(chip=st.sampled_from(TARGETS))
-    def compile(self, chip):
+    @initialize(
+        chip=st.sampled_from(TARGETS), shares_for=st.integers(0, 10), every=st.integers(1, 3)
+    )
+    def compile(self, chip, shares_for, every):
+        self.shares_for, self.calls_every = shares_for, every
         self.model, self.eager, self.is_shared = Block(0), Block(0), True
         sizes = ({0: torch.export.Dim("batch")},)
         exported = torch.export.export(self.model, (self.ids(4),), dynamic_shapes=sizes)
@@ -155,6 +167,7 @@ class Weights(_Machine):
             WRITES[how](holder.state_dict()[name])
         done["write the state_dict"] += 1
 
+    @takes_its_own
     @rule(seed=SEEDS, names=st.none() | st.sets(st.sampled_from(NAMES), min_size=1, max_size=3))
     def load_state_dict(self, seed, names):
         state = {k: x for k, x in Block(seed).state_dict().items() if names is None or k in names}
@@ -162,6 +175,7 @@ class Weights(_Machine):
             holder.load_state_dict(state, strict=names is None)
         self.took_its_own("load_state_dict")
 
+    @takes_its_own
     @rule(seed=SEEDS)
     def load_checkpoint(self, seed):
         safetensors.torch.save_model(tuned := Block(seed), file := self.folder / "a.safetensors")
@@ -174,10 +188,11 @@ class Weights(_Machine):
         assert_close(self.program(self.ids(rows)), self.eager(self.ids(rows)), atol=1e-3, rtol=1e-3)
         done["call"] += 1
 
-    def teardown(self):
-        if hasattr(self, "program"):
+    @invariant()
+    def call_between_steps(self):
+        self.steps += 1
+        if self.steps % self.calls_every == 0:
             self.call(6)
-        super().teardown()
 
 
 def _llama(seed):

@@ -266,3 +266,13 @@ def test_the_addresses_of_tables_follow_their_storage():
     assert compiled.report.applied["embedding_bags"] == 1
     tables.share_memory()[1].weight.data.add_(1)
     assert_close(compiled(ids), tables(ids).detach())
+    assert not compiled._forward._loaded.sources
+
+
+def test_a_kernel_that_reads_a_packed_weight_keeps_its_mark():
+    model = torch.nn.Sequential(torch.nn.Embedding(256, 256), torch.nn.Tanh())
+    model.append(torch.nn.Linear(256, 256))[2].weight = model[0].weight
+    compiled = ascir.compile(export(model, ids := torch.arange(128)))
+    assert compiled.report.applied["packed_linear"] == 1 and "address_of(" in compiled.source
+    assert_close(compiled(ids), model(ids).detach())
+    assert compiled._forward._loaded.sources and compiled._forward._loaded.watch.is_quiet()
