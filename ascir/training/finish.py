@@ -16,7 +16,7 @@ from ascir.training.recording import NotCompiled
 def finish_graph(
     joint: Joint, paths: Paths, inputs: Sequence[Node]
 ) -> tuple[GraphModule, list[Node]]:
-    """Returns it with the values other than roots that it needs of the forward.
+    """Returns the graph, and the values other than roots that it needs of the forward.
 
     It takes a call, the inputs, the roots and those values. It has the call `connect` each root
     to its sources, and makes the results that are views, each from the one that eager made it from.
@@ -48,7 +48,7 @@ class _Builder:
             self._take(node)
 
     def value(self, node: Any) -> Any:
-        """As the caller or the forward gives it."""
+        """Returns the placeholder for a value that the caller or the forward gives."""
         if not isinstance(node, Node):
             return node
         if node not in self._given:
@@ -83,7 +83,7 @@ class _Builder:
             self._given[node] = self._last = self.graph.placeholder(f"given_{len(self._given)}")
 
     def _end(self, node: Node) -> Node:
-        """An input as it is, or a root with its node of autograd."""
+        """Returns an input as it is, or a root with its node of autograd."""
         if node in self._joint.roots and node not in self._connected:
             number = self._joint.roots.index(node)
             sources = [self.results[place] for place in self._paths.roots[number].sources]
@@ -92,7 +92,7 @@ class _Builder:
         return self._connected.get(node, self._given[node])
 
     def _chain(self, node: Node) -> list[Node]:
-        """The views that lead back from a result, and then the root or the input that they view."""
+        """Returns the views that lead back from a result, and last the root or input under them."""
         views = []
         while node not in self._ends:
             if graphs.is_view(node) or node.target is aten.as_strided.default:
@@ -122,6 +122,6 @@ class _Builder:
 
 
 def _is_laid_out_as(node: Node, root: Node | None) -> bool:
-    """As a tensor is before and after a write to it."""
+    """Says whether the two lie alike, as a tensor does before and after a write to it."""
     values = (n.meta["val"] for n in (node, root or node))
     return bool(root) and len({str((x.dtype, x.shape, x.stride())) for x in values}) == 1

@@ -1,9 +1,15 @@
-"""Tensors that are saved for a backward, apart from the nodes that read them."""
+"""Saves tensors for a backward, apart from the nodes that read them."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+
+FREED = (
+    "Trying to backward through the graph a second time, after its saved tensors were freed. "
+    "Specify retain_graph=True in the first backward."
+)
+"""torch says so in a RuntimeError, which callers may expect."""
 
 
 def without_callers_hooks() -> torch.autograd.graph.saved_tensors_hooks:
@@ -12,7 +18,7 @@ def without_callers_hooks() -> torch.autograd.graph.saved_tensors_hooks:
 
 
 class Held:
-    """Autograd saves them, so the caller's saved-tensor hooks and the check for writes apply.
+    """Autograd saves these values, so the caller's saved-tensor hooks and its own checks apply.
 
     Its node is in no backward. So the tensors live as long as this object, and no longer.
     """

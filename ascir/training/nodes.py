@@ -1,4 +1,4 @@
-"""One call of a compiled step, as nodes of torch's autograd.
+"""Turns one call of a compiled step into nodes of torch's autograd.
 
 The nodes have the edges of eager's graph: there is one for each root, and one for each group of
 inputs that the same roots reach. So autograd visits only what it would in eager, in that order.
@@ -15,7 +15,7 @@ import torch
 
 from ascir.runtime.memory import has_memory
 from ascir.runtime.output_layouts import arranged
-from ascir.training.held import Held
+from ascir.training.held import FREED, Held
 from ascir.training.observers import Observers, Probe
 from ascir.training.partition import Partition
 from ascir.training.replay import Replay
@@ -29,20 +29,16 @@ _OBSERVED = (
     "a hook, retain_grad or torch.autograd.grad takes the gradient of a result that leads to "
     "another result of its graph, so ascir runs that step again in eager PyTorch"
 )
-_FREED = (
-    "Trying to backward through the graph a second time, after its saved tensors were freed. "
-    "Specify retain_graph=True in the first backward."
-)
 _WITHOUT_VALUES = torch.autograd.graph.saved_tensors_hooks(
     lambda x: (x.shape, x.dtype, x.device),
     lambda kind: torch.empty((), dtype=kind[1], device=kind[2]).expand(kind[0]),
 )
-"""For a tensor that is saved only for its place in autograd's graph."""
+"""These hooks serve a tensor that is saved only for its place in autograd's graph."""
 
 
 @dataclass(frozen=True)
 class Backward:
-    """A compiled backward, for the tangents of certain roots."""
+    """A backward is compiled for the tangents of certain roots."""
 
     program: Callable[[list[Any]], Sequence[Any]]
     orders: Mapping[int, list[int]]
@@ -61,7 +57,7 @@ class Step(Protocol):
 
 
 class Call:
-    """What the nodes of one call share."""
+    """A call holds what its nodes share."""
 
     def __init__(self, step: Step, saved: Sequence[Any], replay: Replay) -> None:
         self.step, self.parts = step, step.parts
@@ -83,19 +79,19 @@ class Call:
     def where_saved(self, place: int) -> tuple[Held, int]:
         group, position = self.parts.saved_positions[place]
         if group not in self.held:
-            raise RuntimeError(_FREED)  # As torch's own.
+            raise RuntimeError(FREED)
         return self.held[group], position
 
-    def current_pass(self, tangent: torch.Tensor | None = None) -> "_Pass":
+    def current_pass(self, root: int | None = None, tangent: torch.Tensor | None = None) -> "_Pass":
         task = torch._C._current_graph_task_id()
         if task not in self._passes:
-            self._passes[task] = _Pass(self, tangent)
+            self._passes[task] = _Pass(self, root, tangent)
             engine = torch.autograd.Variable._execution_engine
             engine.queue_callback(lambda: self._passes.pop(task).close_probes())
         return self._passes[task]
 
     def results(self) -> dict[int, torch.Tensor]:
-        """By their places, tensors with the history of the results that the caller can reach."""
+        """Returns a tensor with the history of each result that the caller can still reach."""
         found = {place: x for place, own in self.observers.items() if (x := own.result) is not None}
         for number, root in enumerate(self.parts.paths.roots):
             node = None if number in self.passed else self.nodes[number]()
@@ -113,7 +109,7 @@ class Call:
 
 
 class Connector:
-    """Makes the nodes. They hold the call, which therefore must not hold them."""
+    """A connector makes the nodes. They hold the call, which therefore must not hold them."""
 
     def __init__(self, call: Call, inputs: Sequence[Any]) -> None:
         self._call = call
@@ -145,7 +141,8 @@ class _Root(torch.autograd.Function):
     @staticmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, tangent: torch.Tensor | None) -> Any:
-        found = ctx.call.current_pass(tangent).at_root(ctx.number, tangent, ctx.next_functions)
+        current = ctx.call.current_pass(ctx.number, tangent)
+        found = current.at_root(ctx.number, tangent, ctx.next_functions)
         return None, None, None, *found, *[None] * (len(ctx.next_functions) - len(found))
 
 
@@ -167,9 +164,9 @@ def _is_plain(tangent: torch.Tensor | None) -> bool:
 
 
 class _Pass:
-    """One run of autograd's engine through the nodes of a call."""
+    """A pass is one run of autograd's engine through the nodes of a call."""
 
-    def __init__(self, call: Call, first: torch.Tensor | None) -> None:
+    def __init__(self, call: Call, first: int | None, tangent: torch.Tensor | None) -> None:
         self._call, self._roots = call, call.parts.paths.roots
         self._tangents: dict[int, torch.Tensor] = {}
         self._visited: set[int] = set()
@@ -180,9 +177,11 @@ class _Pass:
         self._keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph()
         self._why_eager = None
         """If there is a reason, each gradient goes from result to result through autograd."""
-        if torch.is_grad_enabled() or not _is_plain(first):
+        if torch.is_grad_enabled() or not _is_plain(tangent):
             self._why_eager = _SECOND_ORDER
-        elif any(call.observers.values()):
+        elif any(
+            self._has_observed_source(n) and (n == first or self._is_to_come(n)) for n in call.nodes
+        ):
             self._why_eager = _OBSERVED
 
     def at_root(
@@ -258,6 +257,9 @@ class _Pass:
         where = map(self._call.where_saved, backward.reads)
         return [*tangents, *(self._unpack(held)[position] for held, position in where)]
 
+    def _has_observed_source(self, number: int) -> bool:
+        return any(self._call.observers[place] for place in self._roots[number].sources)
+
     def _is_to_come(self, number: int) -> bool:
         node = None if number in self._visited else self._call.nodes[number]()
         return node is not None and bool(torch._C._will_engine_execute_node(node))
@@ -270,7 +272,7 @@ class _Pass:
 
     def _run_again(self, reason: str | None) -> Rerun:
         if self._call.replay is None:
-            raise RuntimeError(_FREED)
+            raise RuntimeError(FREED)
         if reason:
             self._call.step.warn(reason)
         if self._rerun is None:

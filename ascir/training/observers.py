@@ -11,7 +11,7 @@ import torch
 
 
 class Observers:
-    """The hooks of a result. They outlive the tensor, as they do in autograd."""
+    """Observers are a result's hooks. They outlive the tensor, as they do in autograd."""
 
     def __init__(self, result: Any) -> None:
         self._result: weakref.ref[torch.Tensor] = weakref.ref(result)
@@ -23,7 +23,7 @@ class Observers:
 
     @property
     def result(self) -> torch.Tensor | None:
-        """Unless it is gone, or has been written and so has another history."""
+        """Returns the result, unless it is gone, or was written and so has another history."""
         result = self._result()
         return result if result is not None and result._version == self._version else None
 
@@ -33,14 +33,14 @@ class Observers:
 
 
 def _table_of(register: Callable[[Any], Any]) -> dict[Any, Any]:
-    """Where torch keeps all the hooks of one kind."""
+    """Returns the table in which torch keeps all the hooks of one kind."""
     with register(print) as handle:
         table: dict[Any, Any] = handle.hooks_dict_ref()
     return table
 
 
 class Probe:
-    """Zeros that stand for the gradient from inside the step, under `torch.autograd.grad`.
+    """A probe's zeros stand for the gradient from inside the step, under `torch.autograd.grad`.
 
     torch does not say which gradients that call is to return. But it keeps hold of those, so
     what arrived at the result is one of them if it is still held once the result's node has run.
@@ -64,7 +64,7 @@ class Probe:
         return *gradients[:number], outside, *gradients[number + 1 :]
 
     def close(self) -> torch.Tensor | None:
-        """The tensor that the caller is going to get, if any."""
+        """Returns the tensor that the caller is going to get, if any."""
         del self._tensor_hooks[id(self)]
         self._handle.remove()
         is_held = self.arrived is not None and self.arrived._use_count() > 1

@@ -49,7 +49,7 @@ class Partition:
 
     @functools.cached_property
     def saved_positions(self) -> dict[int, tuple[int, int]]:
-        """For each saved value, its group and its position in that."""
+        """Maps each saved value to its group and its position in that."""
         groups = enumerate(self.saved_groups)
         return {
             place: (group, n) for group, (_, places) in groups for n, place in enumerate(places)
@@ -57,7 +57,7 @@ class Partition:
 
     @functools.cached_property
     def input_groups(self) -> dict[frozenset[int], list[int]]:
-        """The places of the inputs that get a gradient, by the roots that they lead to directly."""
+        """Groups the inputs that get a gradient by the roots that they lead to directly."""
         roots = self.paths.roots
         places = sorted(frozenset().union(*(root.inputs for root in roots)))
         return _grouped(

@@ -13,12 +13,12 @@ from typing import Any
 import torch
 
 Edge = tuple[Any, int]
-"""A node of autograd's graph, and the number of one of its outputs."""
+"""An edge is a node of autograd's graph, and the number of one of its outputs."""
 
 
 @dataclass(frozen=True)
 class Root:
-    """A tensor whose gradient the backward takes. Inputs and results are given by their places."""
+    """A root is a tensor whose gradient the backward takes. Inputs and results go by place."""
 
     place: int
     is_base: bool

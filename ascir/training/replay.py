@@ -27,7 +27,7 @@ class Eager:
 
 
 class Replay:
-    """What one call must remember to run again. It is made before the forward."""
+    """A replay remembers what one call needs to run again. It is made before the forward."""
 
     def __init__(self, eager: Eager, parts: Partition, inputs: Sequence[Any]) -> None:
         self._eager, self._parts = eager, parts
@@ -40,7 +40,7 @@ class Replay:
             self._random = torch.get_rng_state(), *get_device_states(*on_devices)
 
     def keep_inputs(self, saved: Mapping[int, tuple[Held, int]], at_risk: frozenset[int]) -> None:
-        """`saved` says where the step itself saves some of them.
+        """Keeps the inputs after the forward. `saved` says where the step itself saves some.
 
         The caller may write an input that eager does not save. So such an input is copied if it is
         an activation, or if it is `at_risk`.
@@ -67,7 +67,7 @@ class Replay:
                 self._copied.add(place)
 
     def written(self) -> set[int]:
-        """The places of the inputs that were written since the forward, of those that matter."""
+        """Returns the places of the decisive inputs that were written since the forward."""
         return {place for place, (x, version) in self._versions.items() if x._version != version}
 
     def run(self, unpack: Unpack, originals: Mapping[int, torch.Tensor]) -> Rerun:
@@ -108,6 +108,6 @@ def _is_trained(x: Any) -> bool:
 
 
 def _emptied(x: torch.Tensor) -> torch.Tensor:
-    """Lets go of its storage. It keeps its history and its count of writes."""
+    """Makes a tensor let go of its storage. It keeps its history and its count of writes."""
     x.data = x.new_empty(0)
     return x

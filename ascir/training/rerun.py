@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
+from ascir.training.held import FREED
 from ascir.training.paths import Edge, Paths, edge_of, next_edges, root_among
 
 Tangents = Mapping[int, torch.Tensor]
-"""By the numbers of their roots."""
+"""Tangents are keyed by the numbers of their roots."""
 Gradients = Sequence[torch.Tensor | None]
 Twins = Sequence[tuple[torch.Tensor, torch.Tensor]]
-"""Tensors of the second graph, each with the one that stands for it in the caller's."""
+"""Each pair is a tensor of the second graph and the one that stands for it in the caller's."""
 
 
 class Rerun:
@@ -34,7 +35,7 @@ class Rerun:
     def gradients(
         self, tangents: Tangents, targets: Sequence[torch.Tensor], stops_at_results: bool
     ) -> Gradients:
-        """With the grad mode on, they have gradients themselves.
+        """Returns the targets' gradients, which have gradients themselves if the grad mode is on.
 
         With `stops_at_results`, what reaches a result goes no further. The caller's autograd has
         then carried it on from there, so that it is part of the tangents.
@@ -102,11 +103,14 @@ class _Detour(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *tangents: torch.Tensor | None) -> Any:
-        pairs = [
-            (x, given) for x, given in zip(ctx.found, tangents, strict=True) if given is not None
-        ]
+        if ctx.found is None:
+            raise RuntimeError(FREED)
+        found, reached, twins = ctx.found, ctx.reached, ctx.twins
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.found = ctx.reached = ctx.twins = None
+        pairs = [(x, given) for x, given in zip(found, tangents, strict=True) if given is not None]
         if not pairs:
             return (None,) * len(ctx.needs_input_grad)
         outputs, seeds = zip(*pairs, strict=True)
-        ends = [x for x, _ in ctx.reached]
-        return None, None, None, *_gradients(outputs, seeds, ends, ends, ctx.twins)
+        ends = [x for x, _ in reached]
+        return None, None, None, *_gradients(outputs, seeds, ends, ends, twins)

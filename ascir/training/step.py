@@ -119,7 +119,7 @@ class Step:
         self.inputs_at_risk = self.parts.unguarded & self._written_inputs
 
     def backward_for(self, given: frozenset[int]) -> Backward | None:
-        """Compiled at its first call, when it is known which roots the loss depends on."""
+        """A backward is compiled at its first call, which shows the roots that the loss uses."""
         with self._compiling:
             if given not in self._backwards:
                 self._backwards[given] = self._compile_backward(given)

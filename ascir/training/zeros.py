@@ -11,7 +11,7 @@ from ascir.training.graphs import aten, behind, extract, size_in, storage_of, wr
 
 
 def readers_of(backward: GraphModule, roots: int) -> list[set[int]]:
-    """For each input after the tangents, the roots whose part of the backward reads it."""
+    """Returns, for each input after the tangents, the roots whose part of the backward reads it."""
     inputs, nodes = backward.graph.find_nodes(op="placeholder"), list(backward.graph.nodes)[:-1]
     reached = collections.defaultdict[Node, set[int]](set)
     reached.update((node, {number}) for number, node in enumerate(inputs[:roots]))
@@ -28,7 +28,7 @@ def readers_of(backward: GraphModule, roots: int) -> list[set[int]]:
 def without_tangents(
     backward: GraphModule, is_given: Sequence[bool], reached: Collection[int]
 ) -> tuple[GraphModule, list[int]]:
-    """It gives a gradient only to the inputs that those reach in eager, and None to the others.
+    """Returns a backward that gives None to each input that is not `reached` in eager.
 
     It takes the given tangents, and then the saved values whose places are the second result.
     """

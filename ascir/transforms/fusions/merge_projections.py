@@ -207,7 +207,7 @@ def merge_projections(root: Node) -> Plan | None:
     meeting = _meeting_points(root)
     is_free = _is_host_bound(root) and not root.is_differentiated
     if root.is_differentiated and not meeting:
-        return None  # If the loss used only some, the others would get zeros for a gradient.
+        return None  # The loss may use only some, and the backward would pay for all.
     products = [
         p
         for p in siblings

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import warnings
 import weakref
 
 import pytest
@@ -325,6 +326,27 @@ def test_wrapped_calls_are_still_fused(function):
     x = torch.randn(4, 3)
     assert_close(run(x), function(x))
     assert applied(graphs)
+
+
+@pytest.mark.parametrize(
+    "overlapping",
+    [lambda x: x.unfold(0, 4, 2), lambda x: x[:4].expand(5, 4)],
+    ids=["windows", "expanded"],
+)
+@pytest.mark.parametrize("is_input", [True, False])
+def test_a_written_tensor_that_overlaps_itself_beside_vmap(overlapping, is_input):
+    def function(x):
+        rows = x if is_input else overlapping(x)
+        rows[0].add_(1)
+        return torch.vmap(torch.sin)(rows)
+
+    found = []
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*to eager PyTorch")
+        for call in (compiled(function)[0], function):
+            x = torch.arange(12.0)
+            found.append((call(overlapping(x) if is_input else x), x))
+    assert_close(*found)
 
 
 def test_a_tensor_subclass():

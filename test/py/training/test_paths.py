@@ -134,6 +134,15 @@ def test_one_compiled_backward_serves_while_nobody_looks_at_that_path(function):
     assert len(graphs) == 2
 
 
+def test_a_hook_costs_nothing_if_the_loss_skips_what_its_result_leads_to():
+    def train(call, *leaves):
+        logits, _unused = call(*leaves)
+        logits.register_hook(lambda given: given * 2)
+        weighted(logits).backward()
+
+    same_use(train, compiled(logits_and_loss)[0], logits_and_loss, trained(4, 8), trained(8, 8))
+
+
 def test_a_look_at_that_path_says_what_it_costs():
     logits, loss = compiled(logits_and_loss)[0](trained(4, 8), trained(8, 8))
     logits.retain_grad()
