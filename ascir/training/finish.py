@@ -22,6 +22,7 @@ def finish_graph(
     to its sources, and makes the results that are views, each from the one that eager made it from.
     """
     builder = _Builder(joint, paths, inputs)
+    builder.results |= {n: builder.value(inputs[place]) for n, place in paths.returned.items()}
     for place in paths.order:
         builder.add_result(place)
     results = [builder.results.get(n) or builder.value(x) for n, x in enumerate(joint.results)]
@@ -65,8 +66,7 @@ class _Builder:
         if (parent := paths.parents.get(place)) is None:
             result = self._apply(views, self._end(end))
             is_root = any(root.result == place for root in paths.roots)
-            is_own = bool(views) or is_root or end not in self._joint.roots
-            self.results[place] = result if is_own else self._viewed_again(result, result)
+            self.results[place] = result if views or is_root else self._viewed_again(result, result)
             return
         # Canonical views skip one another, and equal ones have become one.
         above, source = self._chain(self._joint.results[parent])[:-1], self.results[parent]

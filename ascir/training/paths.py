@@ -44,6 +44,8 @@ class Paths:
     """For a result that is a view of other results, the nearest of those."""
     repeats: Mapping[int, int]
     """For a result that is the same tensor as an earlier one, the place of that."""
+    returned: Mapping[int, int]
+    """For a result that is an input, the place of that. It is in none of the above."""
 
 
 def edge_of(x: torch.Tensor) -> Edge:
@@ -72,6 +74,8 @@ def find_paths(
 ) -> Paths:
     """`inputs` and `results` are those of eager that have a gradient."""
     given = {edge_of(x): place for place, x in inputs.items()}
+    returned = {n: given[edge] for n, x in results.items() if (edge := edge_of(x)) in given}
+    results = {n: x for n, x in results.items() if n not in returned}
     made: dict[Edge, int] = {}
     repeats = {n: m for n, x in results.items() if (m := made.setdefault(edge_of(x), n)) != n}
     starts = [edge_of(root_among(results, *root)) for root in roots]  # type: ignore[arg-type]
@@ -118,13 +122,12 @@ def find_paths(
             if (edge := earlier[0]) in made:
                 parents[place] = made[edge]
                 break
-    return Paths(
-        described, sorted(results, key=lambda n: _age(results[n].grad_fn)), parents, repeats
-    )
+    order = sorted(results, key=lambda n: _age(results[n].grad_fn))
+    return Paths(described, order, parents, repeats, returned)
 
 
 def _age(function: Any) -> int:
-    return -1 if function is None else int(function._sequence_nr())
+    return int(function._sequence_nr())
 
 
 def next_edges(function: Any) -> list[Edge]:
