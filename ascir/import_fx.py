@@ -5,7 +5,7 @@ eager's own, and no program is traced again for their sake.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Region, SSAValue
 
 from ascir.errors import AscirError
+from ascir.frontend.assumptions import assumptions_of
 from ascir.frontend.autocast import Autocast
 from ascir.frontend.blocks import BlockImporter
 from ascir.frontend.guards import Arithmetic, read_guards
@@ -69,13 +70,18 @@ def import_with_state(source: ProgramSource) -> Imported:
 @collecting_only_young_cycles()
 def import_traced(traced: Traced) -> Imported:
     try:
-        return Imported(ModuleOp([_import_function(traced)]), traced)
+        values = Values(Symbols(traced), traced.device)
+        autocast = Autocast.around(traced.graph_module)
+        main = _import_function(traced, values, autocast)
     except AscirError as error:
         raise CannotImport(str(error)) from None
+    if traced.code is not None:
+        assumptions = assumptions_of(main, values, traced.code, autocast)
+        traced = replace(traced, signature=replace(traced.signature, assumptions=assumptions))
+    return Imported(ModuleOp([main]), traced)
 
 
-def _import_function(traced: Traced) -> FuncOp:
-    values = Values(Symbols(traced), traced.device)
+def _import_function(traced: Traced, values: Values, autocast: Autocast | None) -> FuncOp:
     importer = BlockImporter(values)
     names = {given.node: given.name for given in traced.user_inputs}
     # Two storages may have one memory too, as after `from_numpy`.
@@ -103,7 +109,7 @@ def _import_function(traced: Traced) -> FuncOp:
     for guard in guards:
         if isinstance(guard, Arithmetic):
             importer.assume(guard, nodes[-1])
-    outputs = importer.run(traced.graph_module, inputs, Autocast.around(traced.graph_module))
+    outputs = importer.run(traced.graph_module, inputs, autocast)
     results = []
     written: dict[Any, SSAValue] = {}
     for value, output in zip(outputs, traced.output_specs, strict=True):

@@ -14,6 +14,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from ascir.codegen.all_reduces import print_all_reduces
 from ascir.codegen.capturable import capture_facts
 from ascir.codegen.host import print_python
 from ascir.codegen.joins import joins_of
@@ -65,7 +66,8 @@ def translate(
     remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
     report = Report(target.name, before, after, remarks, rewrites, context.near_misses, ours)
     facts = capture_facts(module, target), joins_of(module, target)
-    return Translation(print_python(module, target, options.direction), report, *facts)
+    source = print_python(module, target, options.direction) + print_all_reduces(module)
+    return Translation(source, report, *facts)
 
 
 @collecting_only_young_cycles()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +18,8 @@ from ascir.ir import leaves
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _HALVES = (torch.float16, torch.bfloat16)
+_NO_PRODUCTS = re.compile(r"norm$|softmax|dropout|pool|upsample|pad|^(cat|stack|index|embedding)")
+_MOVES = Fact.KEEPS_LAYOUT | Fact.LIKE | Fact.SELECTS | Fact.VIEW_OR_COPY
 
 _casting: dict[Hashable, bool] = {}
 
@@ -32,6 +36,25 @@ def _outside_regions_of_their_own(module: GraphModule) -> Iterator[Node]:
             body = getattr(module, str(operand.target), None) if operand.op == "get_attr" else None
             if isinstance(body, GraphModule):
                 yield from _outside_regions_of_their_own(body)
+
+
+def idle_modes(module: GraphModule, around: Autocast | None) -> Iterator[tuple[bool, str]]:
+    """Yield the modes under which the model computes what the program does.
+
+    Each is whether it is the CPU's, and its dtype. A device's own list of operators may not be
+    loaded, so CUDA's stands in for it too.
+    """
+    calls = set()
+    for node in _outside_regions_of_their_own(module):
+        examples = leaves([operand.meta.get("val") for operand in node.all_input_nodes])
+        dtypes = {getattr(example, "dtype", None) for example in examples}
+        if floats := frozenset(dtypes & {*_HALVES, torch.float32}):
+            calls.add((node.target, floats))
+    for devices, dtype in itertools.product((("cpu",), ("cuda", "npu")), _HALVES):
+        modes = [Autocast(device, dtype) for device in devices]
+        may_cast = (mode.may_cast(*call) for mode in modes for call in calls)
+        if around.dtype is dtype if around else not any(may_cast):
+            yield devices == ("cpu",), str(dtype)
 
 
 @dataclass(frozen=True)
@@ -78,6 +101,19 @@ class Autocast:
             self._has_policy(operator) or operator._can_decompose()
         )
         return given.pop() if may_cast and len(given) == 1 and not is_asked else None
+
+    def may_cast(self, operator: Any, given: frozenset[Any]) -> bool:
+        """Whether the mode may change a call whose floating-point operands have these dtypes."""
+        if not isinstance(operator, torch._ops.OpOverload):
+            return getattr(operator, "__name__", "") == "flex_attention" and given != {self.dtype}
+        facts, name = facts_of(str(operator)), operator._opname
+        if Fact.AUTOCAST_NARROWS in facts or name == "scaled_dot_product_attention":
+            return given != {self.dtype}
+        if self._has_policy(operator):
+            is_promoted = name.startswith(("cat", "stack", "index_"))
+            return len(given) > 1 or not is_promoted
+        is_simple = operator.is_view or torch.Tag.pointwise in operator.tags or facts & _MOVES
+        return operator._can_decompose() and not (is_simple or _NO_PRODUCTS.search(name))
 
     def _has_policy(self, operator: Any) -> bool:
         key = getattr(torch._C.DispatchKey, _KEYS.get(self.device, "AutocastPrivateUse1"))

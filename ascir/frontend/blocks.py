@@ -52,6 +52,7 @@ class BlockImporter:
         self.block = Block(arg_types=[self.values.type_of(node.meta.get("val")) for node in nodes])
         for argument, node in zip(self.block.args, nodes, strict=True):
             argument.name_hint = _name_hint(node)
+            self.values.examples[argument] = node.meta.get("val")
         return self.block.args
 
     def run(
@@ -257,7 +258,9 @@ class BlockImporter:
         regions: Sequence[Region] = (),
     ) -> Any:
         kinds = [self.values.type_of(leaf) for leaf in leaves(example)]
-        results = iter(self.emit(name, arguments, kinds, attributes, regions))
+        made = self.emit(name, arguments, kinds, attributes, regions)
+        self.values.examples.update(zip(made, leaves(example), strict=True))
+        results = iter(made)
         return map_leaves(lambda _: next(results), example)
 
     def assume(self, guard: Arithmetic, node: Node) -> None:

@@ -7,10 +7,10 @@ import json
 import logging
 import os
 import re
-import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -73,11 +73,13 @@ def _read(path: Path) -> ExportedProgram:
         raise AscirError(f"{path}: {cause}") from error
     finally:
         logger.removeFilter(intercept)
-    if empty := _without_data(path, program):
-        warnings.warn(
-            f"{path}: {len(empty)} weights, such as {empty[0]!r}, were saved without data "
-            "(fake tensors?), and torch reads them as zeros",
-            stacklevel=1,
+    # torch reads as zeros what was saved without data. It is absent, as on the meta device.
+    for name in _without_data(path, program):
+        table: Any = program.state_dict if name in program.state_dict else program.constants
+        absent = table[name].detach().to("meta")
+        is_parameter = isinstance(table[name], torch.nn.Parameter)
+        table[name] = (
+            torch.nn.Parameter(absent, table[name].requires_grad) if is_parameter else absent
         )
     return program
 

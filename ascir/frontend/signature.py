@@ -9,10 +9,14 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves
 
+from ascir.frontend.model_code import ModelCode
 from ascir.runtime.calling import Signature, children_of
+from ascir.runtime.memory import has_memory, same_values
 
 
-def signature_of(program: ExportedProgram, weights: Mapping[str, Any]) -> Signature:
+def signature_of(
+    program: ExportedProgram, weights: Mapping[str, Any], code: ModelCode
+) -> Signature:
     in_spec, out_spec = program.call_spec
     positional, keywords = children_of(in_spec)
     call = program.module_call_graph[0].signature if program.module_call_graph else None
@@ -28,7 +32,7 @@ def signature_of(program: ExportedProgram, weights: Mapping[str, Any]) -> Signat
         (*children_of(positional), *children_of(keywords)),
         out_spec,
         None if slots[: len(names)] == names else slots,
-        tuple(_conflated(program, weights)),
+        tuple(_conflated(program, weights, code)),
         any(output.kind is OutputKind.USER_INPUT_MUTATION for output in outputs),
     )
 
@@ -60,7 +64,7 @@ def _subclasses(kind: type[torch.nn.Module]) -> Iterator[type[torch.nn.Module]]:
 
 
 def _conflated(
-    program: ExportedProgram, weights: Mapping[str, Any]
+    program: ExportedProgram, weights: Mapping[str, Any], code: ModelCode
 ) -> Iterator[tuple[int, int | str]]:
     """Export takes a tensor that its example has twice for one, and reads it under one name."""
     nodes = program.graph.find_nodes(op="placeholder")
@@ -71,9 +75,35 @@ def _conflated(
     examples = tree_leaves(program.example_inputs or ())
     if len(examples) != len(used):
         return
+    in_use = {
+        id(weights[s.target])
+        for n, s in zip(nodes, specs, strict=True)
+        if s.target in weights and n.users
+    }
+    unread = {name: weight for name, weight in weights.items() if id(weight) not in in_use}
     first: dict[int, int | str] = {id(weight): name for name, weight in weights.items()}
     read = {id(example) for example, is_used in zip(examples, used, strict=True) if is_used}
     for index, example in enumerate(examples):
         is_read = isinstance(example, torch.Tensor) and id(example) in read
         if is_read and (twin := first.setdefault(id(example), index)) != index:
             yield index, twin
+        elif is_read:
+            yield from ((index, name) for name, x in unread.items() if _was(example, name, x, code))
+
+
+def _was(example: torch.Tensor, name: str, weight: Any, code: ModelCode) -> bool:
+    """Whether the example was this weight, which the graph never reads. A `.pt2` has a copy."""
+    if not (has_memory(example) and has_memory(weight)):
+        return False
+    is_alike = (example.shape, example.dtype, example.device) == (
+        weight.shape,
+        weight.dtype,
+        weight.device,
+    )
+    if not is_alike or not same_values(example, weight):
+        return False
+    # A counter that is idle and an input may both be zero by chance.
+    is_telling = isinstance(example, torch.nn.Parameter) or not same_values(
+        example, example.flatten()[0]
+    )
+    return is_telling or code.unread is not None or code.mentions(name.rpartition(".")[2])

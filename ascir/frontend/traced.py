@@ -12,6 +12,7 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputSpec
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
+from ascir.frontend.model_code import ModelCode
 from ascir.frontend.signature import signature_of
 from ascir.runtime.calling import Signature, leaf_paths
 
@@ -42,6 +43,8 @@ class Traced:
     """A `ValueRanges` for each of sympy's symbols."""
     guards: Sequence[str] = ()
     """Python expressions: what the tracer assumed of the inputs, and nothing else checks."""
+    code: ModelCode | None = None
+    """The source that export ran. Dynamo needs none, since it guards what the source asks."""
 
     @property
     def placeholders(self) -> list[tuple[Node, InputSpec]]:
@@ -80,7 +83,8 @@ def from_export(program: ExportedProgram) -> Traced:
     stored = {**program.constants, **program.state_dict}
     specs = program.graph_signature.input_specs
     weights = {spec.target: stored[spec.target] for spec in specs if spec.target is not None}
-    signature = signature_of(program, stored)
+    code = ModelCode(program.graph_module)
+    signature = signature_of(program, stored, code)
     # Strict export leaves out a weight that it took for an input.
     weights |= {twin: stored[twin] for _, twin in signature.conflated if isinstance(twin, str)}
     return Traced(
@@ -92,6 +96,7 @@ def from_export(program: ExportedProgram) -> Traced:
         frozenset(weights.keys() & program.state_dict.keys()),
         {symbol: _from_zero(limits) for symbol, limits in program.range_constraints.items()},
         getattr(program, "_guards_code", ()),
+        code,
     )
 
 

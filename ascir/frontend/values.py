@@ -3,12 +3,12 @@
 import functools
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from xdsl.dialects.builtin import FileLineColLoc
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 
 from ascir.errors import AscirError
 from ascir.frontend.symbols import Symbols
@@ -27,6 +27,8 @@ _TORCH_FOLDER = f"{os.sep}torch{os.sep}"
 class Values:
     symbols: Symbols
     device: torch.device
+    examples: dict[SSAValue, Any] = field(default_factory=dict)
+    """The example of each argument and result that has been imported."""
 
     def type_of(self, example: Any) -> Attribute:
         if _is_plain_tensor(example):
@@ -55,14 +57,19 @@ class Values:
         """The axes, outermost first, of a tensor that has neither gaps nor repeats."""
         if not _is_plain_tensor(example):
             return None
+        shape, strides = self.example_layout(example)
+        order = layouts.order_of(shape, strides)
+        is_dense = layouts.same_strides(shape, strides, layouts.dense_strides(shape, order))
+        return order if is_dense else None
+
+    def example_layout(self, example: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Return a tensor's shape and strides at the example's sizes, or else at typical ones."""
         given = (example.shape, example.stride())
         if any(isinstance(n, torch.SymInt) and n.node.hint is None for n in leaves(given)):
             shape, strides = (tuple(sizes.typical(self.symbols.size(n)) for n in x) for x in given)
         else:
             shape, strides = (tuple(map(_hint, x)) for x in given)
-        order = layouts.order_of(shape, strides)
-        is_dense = layouts.same_strides(shape, strides, layouts.dense_strides(shape, order))
-        return order if is_dense else None
+        return shape, strides
 
     def literal(self, value: Any) -> Any:
         match value:

@@ -11,6 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ascir.errors import AscirError
+from ascir.runtime.assumptions import Assumptions
 
 Forward = Callable[..., Sequence[Any]]
 """Takes the flat inputs, and gives the flat results."""
@@ -34,6 +35,8 @@ class Signature:
     """Inputs that a call may leave out. Each is then like the first, and full of its number."""
     knows_modes: bool = False
     """Whether the caller switches inference mode as the model does. Export does not record it."""
+    assumptions: Assumptions | None = None
+    """None under torch.compile, where Dynamo's guards stand in their place."""
 
     @cached_property
     def flat_names(self) -> list[str]:
@@ -74,6 +77,12 @@ class Signature:
             raise AscirError(
                 f"{'; '.join(problems)}: the program was exported with ({', '.join(spelled)}){hint}"
             )
+        ordered = self.assumptions.ordered_keywords if self.assumptions else ()
+        if ordered and (order := tuple(name for name in kwargs if name in ordered)) != ordered:
+            raise AscirError(
+                f"the keyword arguments come as {list(order)}, but the model may read their "
+                f"order, which was {list(ordered)} at export"
+            )
         return [given[name] for name in self.names]
 
     @cached_property
@@ -86,7 +95,10 @@ class Signature:
 
     @cached_property
     def _flatteners(self) -> list[_Flatten]:
-        return list(map(_flattener, self.structures, self.names))
+        reads_order = self.assumptions.reads_order if self.assumptions else None
+        return [
+            _flattener(*pair, reads_order) for pair in zip(self.structures, self.names, strict=True)
+        ]
 
 
 def children_of(structure: Any) -> list[pytree.TreeSpec]:
@@ -116,13 +128,17 @@ def leaf_paths(structure: pytree.TreeSpec) -> list[str]:
     return [step + path for step, child in children for path in leaf_paths(child)]
 
 
-def _flattener(structure: pytree.TreeSpec, name: str) -> _Flatten:
+def _flattener(structure: pytree.TreeSpec, name: str, reads_order: str | None) -> _Flatten:
     if structure.is_leaf():
         return lambda value, flat: flat.append(value)
     children = children_of(structure)
     steps = _child_paths(structure)
-    inner = [_flattener(child, name + step) for child, step in zip(children, steps, strict=True)]
+    inner = [
+        _flattener(child, name + step, reads_order)
+        for child, step in zip(children, steps, strict=True)
+    ]
     all_leaves = all(child.is_leaf() for child in children)
+    keeps_order = reads_order is not None and structure.type is dict
 
     def flatten(value: Any, flat: list[Any]) -> None:
         items = _items(structure, value)
@@ -133,6 +149,11 @@ def _flattener(structure: pytree.TreeSpec, name: str) -> _Flatten:
             raise AscirError(
                 f"input '{name}' must be a {kind} of {len(inner)}{keys}, "
                 f"not a {type(value).__name__}{size}"
+            )
+        if keeps_order and list(value) != structure.context:
+            raise AscirError(
+                f"input '{name}' has its keys in another order than at export, and {reads_order}; "
+                f"give them as {structure.context}"
             )
         if all_leaves:
             flat.extend(items)

@@ -3,7 +3,7 @@
 import os
 import warnings
 import weakref
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.distributed as dist
@@ -14,6 +14,9 @@ from ascir.errors import AscirError
 
 _communicators: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
 """For each group, the name that the vendor's fused operators know it by, if they can use it."""
+_fused_calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+held_apart: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The groups in which the current call must not fuse, since another rank's program does not."""
 
 
 def find_group(name: str) -> Any:
@@ -29,6 +32,39 @@ def find_group(name: str) -> Any:
             f"the program communicates on process group '{name}', which this process lacks; "
             "create the groups as they were created before the export, and in the same order"
         ) from error
+
+
+class Group(NamedTuple):
+    """A process group as it was when the program was compiled. Export records only its name."""
+
+    name: str
+    members: tuple[int, ...] | None
+    """None if the compiling process lacked the group."""
+    rank: int | None
+    """The process's own, if the model asks for it."""
+
+    def check(self) -> None:
+        found = find_group(self.name)
+        if self.members is None:
+            raise AscirError(
+                f"process group '{self.name}' did not exist when the program was compiled, so its "
+                "members are not known; compile the program where the groups exist"
+            )
+        if (members := members_of(found)) != self.members:
+            raise AscirError(
+                f"the program was compiled for ranks {list(self.members)} in process group "
+                f"'{self.name}', not {list(members)}; create the groups as they were then, and in "
+                "the same order"
+            )
+        if self.rank is not None and self.rank != dist.get_rank():
+            raise AscirError(
+                f"the program is that of rank {self.rank}, and its model asks for its rank; "
+                f"compile one on rank {dist.get_rank()}"
+            )
+
+
+def members_of(found: Any) -> tuple[int, ...]:
+    return tuple(dist.get_process_group_ranks(found))
 
 
 def group(name: str, size: int | None = None) -> str:
@@ -87,7 +123,16 @@ def _communicator(name: str) -> str | None:
 
 
 def can_fuse(name: str) -> bool:
-    return _communicator(name) is not None
+    if _communicator(name) is None or (found := find_group(name)) in held_apart:
+        return False
+    _fused_calls[found] = _fused_calls.get(found, 0) + 1
+    return True
+
+
+def calls_so_far(found: Any) -> int:
+    """Return a count of the group's collectives. torch's own may miss the fused ones."""
+    counter = _hccl_backend(found) or found
+    return int(counter._get_sequence_number_for_group()) + _fused_calls.get(found, 0)
 
 
 def hcom(name: str) -> str:

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from ascir.errors import AscirError
+from ascir.runtime.agreement import agreeing
 from ascir.runtime.artifact import Translation
 from ascir.runtime.calling import Forward, Signature
 from ascir.runtime.devices import Machine, require_triton
 from ascir.runtime.execution import Importer, execute
 from ascir.runtime.memory import has_memory
+from ascir.runtime.output_layouts import laid_out
 from ascir.runtime.simulation.interpreter import simulated_triton
 from ascir.runtime.simulation.operators import held_to_the_oldest, simulated_torch_npu
 from ascir.runtime.vendor_module import for_source
@@ -43,6 +45,8 @@ def load_module(
     if "torch_npu" in scope:
         is_captured = is_captured and not simulate and not translation.capture.refusals
         scope["torch_npu"] = for_source(scope["torch_npu"], translation.source, is_captured)
+    if plans := scope.get("FUSED_ALL_REDUCES"):
+        scope["load"] = agreeing(scope["load"], plans)
     return scope
 
 
@@ -97,15 +101,22 @@ def call(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
 ) -> Any:
-    inputs = signature.flatten(args, kwargs)
+    inputs, assumptions = signature.flatten(args, kwargs), signature.assumptions
+    had_gradients, has_autocast = torch.is_grad_enabled(), torch._C._is_any_autocast_enabled()
+    if assumptions is not None:
+        assumptions.check(inputs, signature.flat_names, had_gradients)
+        if has_autocast:
+            assumptions.check_autocast(device.type)
     # These models are bound by the host, and `torch.no_grad()` alone costs as much as a launch.
-    had_gradients = torch.is_grad_enabled()
     torch._C._set_grad_enabled(False)
     try:
-        if device.index is None and not torch._C._is_any_autocast_enabled():
-            return signature.unflatten(forward(*inputs))
-        # The program's dtypes were fixed at export.
-        with torch._C._DisableAutocast(), current_device(device):
-            return signature.unflatten(forward(*inputs))
+        if device.index is None and not has_autocast:
+            results = forward(*inputs)
+        else:  # The program has its casts written out.
+            with torch._C._DisableAutocast(), current_device(device):
+                results = forward(*inputs)
+        if assumptions is not None:
+            results = laid_out(assumptions.result_layouts, inputs, results)
+        return signature.unflatten(results)
     finally:
         torch._C._set_grad_enabled(had_gradients)

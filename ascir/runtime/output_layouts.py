@@ -1,21 +1,61 @@
 """Gives a graph's results the order of strides that eager gives them.
 
-After a graph break, code that the compiler has not seen may `view` them.
+Code that the compiler has not seen may `view` them.
 """
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
-from ascir.runtime.calling import Forward
 from ascir.runtime.memory import storage_key
 
 
-def with_eager_layouts(run: Forward, inputs: Sequence[Any], results: Sequence[Any]) -> Forward:
+class ResultLayout(NamedTuple):
+    """How eager lays out a flat result of an exported program."""
+
+    place: int
+    order: tuple[int, ...]
+    """Its axes at export, outermost first."""
+    source: int | None = None
+    """The flat input whose layout it follows, if any."""
+    source_order: tuple[int, ...] = ()
+    axes: tuple[int | None, ...] = ()
+    """For each of its axes, that of the input."""
+    is_by_format: bool = False
+    """Whether it follows the input only if that is channels-last, as a convolution does."""
+
+    def order_for(self, inputs: Sequence[Any]) -> Sequence[int]:
+        if self.source is None or lies_in_order(x := inputs[self.source], self.source_order):
+            return self.order
+        if (given := order_of(x)) is None:
+            return self.order
+        if self.is_by_format:
+            last = [0, *range(2, len(given)), 1]
+            is_last = [a for a in given if x.shape[a] != 1] == [a for a in last if x.shape[a] != 1]
+            given = last if is_last else sorted(given)
+        ranks = [-1 if axis is None else given.index(axis) for axis in self.axes]
+        return sorted(range(len(ranks)), key=ranks.__getitem__)
+
+
+def laid_out(
+    layouts: Sequence[ResultLayout], inputs: Sequence[Any], results: Sequence[Any]
+) -> Sequence[Any]:
+    """Return the results, each copied if it does not lie as eager's does for these inputs."""
+    for layout in layouts:
+        result, order = results[layout.place], layout.order_for(inputs)
+        if not lies_in_order(result, order) and result.dim() == len(order):
+            results = [*results]
+            results[layout.place] = arranged(result, order)
+    return results
+
+
+def with_eager_layouts(
+    run: Callable[..., Sequence[Any]], inputs: Sequence[Any], results: Sequence[Any]
+) -> Callable[..., Sequence[Any]]:
     """`inputs` and `results` are examples. A result that shares storage cannot be copied."""
     users = collections.Counter(map(storage_key, (*inputs, *results)))
     orders = {
@@ -44,13 +84,23 @@ def order_of(example: torch.Tensor) -> list[int] | None:
     return sorted(range(example.dim()), key=lambda axis: -(strides[axis] or float("inf")))
 
 
-def arranged(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
-    strides, step = tensor.stride(), 1
-    for axis in reversed(order):
-        if (size := tensor.shape[axis]) != 1 and strides[axis] != step and tensor.numel():
-            fresh = torch.empty_permuted(
-                tensor.shape, order, dtype=tensor.dtype, device=tensor.device
-            )
-            return fresh.copy_(tensor)
-        step *= size
-    return tensor
+_PLAIN_ORDERS = frozenset(tuple(range(rank)) for rank in range(9))
+
+
+def lies_in_order(tensor: torch.Tensor, order: Sequence[int]) -> bool:
+    """Whether it has neither gaps nor repeats, and its axes lie so, outermost first."""
+    if tuple(order) in _PLAIN_ORDERS:
+        return tensor.is_contiguous()
+    shape, strides, step = tensor.shape, tensor.stride(), 1
+    for axis in reversed(order) if len(order) == len(shape) else ():
+        if shape[axis] != 1 and strides[axis] != step:
+            return not tensor.numel()
+        step *= shape[axis]
+    return True
+
+
+def arranged(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    if lies_in_order(tensor, order):
+        return tensor
+    fresh = torch.empty_permuted(tensor.shape, [*order], dtype=tensor.dtype, device=tensor.device)
+    return fresh.copy_(tensor)

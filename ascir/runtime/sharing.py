@@ -43,8 +43,8 @@ def checking_sharing(
         checks.append(_Apart(names, written, weights))
     if signature.is_functionalized:
         checks.append(functools.partial(_check_functionalized, names, written))
-    for index, twin in signature.conflated:
-        checks.append(functools.partial(_check_conflated, names, written, weights, index, twin))
+    if signature.conflated:
+        checks.append(functools.partial(check_conflated, signature, written, weights))
     if not checks:
         return forward
 
@@ -132,7 +132,17 @@ def _check_functionalized(
             )
 
 
-def _check_conflated(
+def check_conflated(
+    signature: Signature,
+    written: Collection[int],
+    weights: Mapping[str, Any],
+    inputs: Sequence[Any],
+) -> None:
+    for index, twin in signature.conflated:
+        _check_twins(signature.flat_names, written, weights, index, twin, inputs)
+
+
+def _check_twins(
     names: Sequence[str],
     written: Collection[int],
     weights: Mapping[str, Any],

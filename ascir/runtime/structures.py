@@ -9,12 +9,14 @@ import functools
 import importlib
 import sys
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from torch.utils import _pytree as pytree
 
 from ascir.errors import AscirError, first_line
 from ascir.runtime.artifact import tuples
+from ascir.runtime.assumptions import Assumptions
 from ascir.runtime.calling import Signature, children_of
 
 _PLAIN_FIELDS = ("by_position", "conflated", "is_functionalized", "defaults")
@@ -27,14 +29,17 @@ def signature_to_json(signature: Signature) -> dict[str, Any]:
         "inputs": [[name, _to_json(structure)] for name, structure in inputs],
         "output": _to_json(signature.output),
         **{name: getattr(signature, name) for name in _PLAIN_FIELDS},
+        "assumptions": signature.assumptions and asdict(signature.assumptions),
     }
 
 
 def signature_from_json(data: Mapping[str, Any]) -> Signature:
+    recorded = {name: tuples(x) for name, x in (data.get("assumptions") or {}).items()}
     return Signature(
         tuple(name for name, _ in data["inputs"]),
         tuple(_from_json(structure) for _, structure in data["inputs"]),
         _from_json(data["output"]),
+        assumptions=Assumptions.from_json(recorded) if recorded else Assumptions(),
         **{name: tuples(data[name]) for name in _PLAIN_FIELDS if name in data},
     )
 

@@ -91,8 +91,11 @@ def test_text_does_not_replace_the_program_that_it_came_from(good, capfd):
 
 def test_a_weight_without_data_is_not_silently_zero(good, tmp_path):
     repacked("weight_0", lambda _: b"")(good, path := tmp_path / "hollow.pt2")
-    with pytest.warns(UserWarning, match="such as 'weight', were saved without data"):
-        ascir.import_program(path)
+    compiled, model, x = ascir.compile(path), torch.nn.Linear(4, 4), torch.ones(2, 4)
+    with pytest.raises(ascir.AscirError, match="such as 'weight'"):
+        compiled(x)
+    compiled.load_state_dict(model.state_dict())
+    torch.testing.assert_close(compiled(x), model(x))
 
 
 def test_a_newer_archive_opens_if_torch_can_read_it(good, tmp_path):

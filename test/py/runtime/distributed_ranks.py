@@ -1,6 +1,5 @@
 """What each of two gloo ranks runs. Only `test_distributed.py` starts these tests."""
 
-import contextlib
 import copy
 import datetime
 import os
@@ -167,13 +166,30 @@ def test_a_residual_on_one_rank_leaves_both_fused():
     assert compiled.report.launches_after == 1
 
 
-def test_simulation_notices_a_rank_that_did_not_fuse():
+@pytest.mark.parametrize("unfused", [(None, 0), (0, 1)], ids=["one rank", "each another"])
+def test_ranks_that_fuse_differently_all_raise(unfused):
+    def layers(x, w):
+        for number in range(2):
+            product = x @ w
+            x = summed(product.neg() if number == unfused[RANK] else product)
+        return x
+
+    x, w = own(3, 8), own(8, 8)
+    compiled = ASCEND.compile(export(layers, x, w))
+    for _ in range(2):
+        with pytest.raises(ascir.AscirError, match="were compiled differently"):
+            compiled(x, w)
+
+
+def test_a_rank_that_fuses_nothing_raises_too_but_waits_for_none():
+    def layer(x, w):
+        return summed(x @ w)
+
     x, w = own(3, 8), own(8, 4)
-    disabled = list(FUSED) * RANK
-    compiled = ASCEND.compile(export(lambda x, w: summed(x @ w), x, w), disable=disabled)
-    refused = pytest.raises(ascir.AscirError, match="only 1 of 2 ranks make this call")
-    with contextlib.nullcontext() if disabled else refused:
+    compiled = ASCEND.compile(export(layer, x, w), disable=list(FUSED) * RANK)
+    with pytest.raises(ascir.AscirError, match=r"fuses \[1\]"):
         compiled(x, w)
+    assert_close((compiled if RANK else layer)(x, w), layer(x, w))
 
 
 def test_a_rank_with_an_empty_shard_fuses_too():

@@ -54,9 +54,9 @@ def test_two_gloo_ranks(tmp_path):
 
 
 @contextlib.contextmanager
-def world_of(size):
+def world_of(size, rank=0):
     """A group whose other ranks do not exist. Its all-reduce leaves a tensor as it is."""
-    dist.init_process_group("fake", rank=0, world_size=size, store=FakeStore())
+    dist.init_process_group("fake", rank=rank, world_size=size, store=FakeStore())
     try:
         yield dist.group.WORLD
     finally:
@@ -93,6 +93,34 @@ def test_another_group_than_at_export_is_an_error(size, name, message):
     compiled = CPU.compile(export(gather, halves(3)))
     with world_of(2), pytest.raises(ascir.AscirError, match=message):
         compiled(halves(3))
+
+
+def test_a_group_must_have_the_members_that_it_had(tmp_path):
+    def total(x):
+        return operators.wait_tensor(operators.all_reduce(x, "sum", "1"))
+
+    program, x = export(total, halves(3)), halves(3)
+    without_group = CPU.compile(program)
+    with world_of(3):
+        dist.new_group([0, 1])
+        CPU.compile(program).save(tmp_path)
+        assert_close(ascir.load(tmp_path)(x), x)
+        with pytest.raises(ascir.AscirError, match="its members are not known"):
+            without_group(x)
+    with world_of(3):
+        dist.new_group([0, 2])
+        with pytest.raises(ascir.AscirError, match=r"ranks \[0, 1\] in .* '1', not \[0, 2\]"):
+            ascir.load(tmp_path)(x)
+
+
+def test_a_model_that_asks_for_its_rank_runs_on_no_other():
+    def shifted(x):
+        return operators.wait_tensor(operators.all_reduce(x + dist.get_rank(), "sum", "0"))
+
+    with world_of(2):
+        compiled = CPU.compile(export(shifted, x := halves(3)))
+    with world_of(2, rank=1), pytest.raises(ascir.AscirError, match="is that of rank 0"):
+        compiled(x)
 
 
 def test_three_ranks_run_apart_and_are_told():

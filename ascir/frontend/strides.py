@@ -1,0 +1,196 @@
+"""Works out what the strides of a call's inputs decide in eager.
+
+They decide the strides of the results. Export also drops a `contiguous()` that its example does
+not need, and answers `is_contiguous()` from the example.
+"""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from ascir.analysis.storage import StorageAnalysis
+from ascir.dialects.torch import Fact, TorchOp, facts_of
+from ascir.dialects.torch.traits import follows_operands
+from ascir.frontend.model_code import ModelCode, callee_name, function_name, lines_of
+from ascir.frontend.values import Values
+from ascir.ir import TorchName, arguments_of, effects, is_tensor, tensor_type
+from ascir.runtime.assumptions import FixedLayout
+from ascir.runtime.output_layouts import ResultLayout
+
+_QUESTIONS = ("is_contiguous", "stride", "dim_order")
+_RESHAPES = ("reshape", "flatten", "ravel")
+"""`run_decompositions` makes each a view if it is one for the example."""
+_KEEPS_CHANNELS_LAST = re.compile(
+    r"conv(olution|[23]d|_transpose[23]d)|.*(batch|group)_norm.*|.*(avg|max)_pool[23]d.*"
+    r"|upsample.*|pixel_(un)?shuffle|channel_shuffle|pad|.*_pad[23_].*|cat"
+)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A value's axes lie in the order of these axes of a flat input."""
+
+    place: int
+    axes: tuple[int | None, ...]
+    is_by_format: bool = False
+    """Whether an operator on the way tells only channels-last from any other order."""
+
+
+class Strides:
+    def __init__(self, function: FuncOp, values: Values, code: ModelCode) -> None:
+        self._values, self._code, self._block = values, code, function.body.block
+        arguments = arguments_of(function)
+        apart = [replace(argument, has_own_storage=True) for argument in arguments]
+        self._storage = StorageAnalysis(self._block, apart)
+        self._inputs = [argument.ssa for argument in arguments if not argument.is_weight]
+        self._sources: dict[SSAValue, _Source] = {}
+        self._deciders: dict[SSAValue, frozenset[int]] = {}
+        """Every input that may have a say in a value's strides."""
+        for place, value in enumerate(self._inputs):
+            if is_tensor(value) and (rank := len(tensor_type(value).shape)):
+                self._sources[value] = _Source(place, tuple(range(rank)))
+                self._deciders[value] = frozenset([place])
+        for op in self._block.ops:
+            if isinstance(op, TorchOp) and any(x in self._deciders for x in op.operands):
+                self._follow(op)
+        self._copies = list(
+            filter(self._may_have_been_dropped, code.calls("contiguous", "to", *_RESHAPES))
+        )
+
+    def fixed_layouts(self) -> Iterator[FixedLayout]:
+        places, cause = self._decisive_inputs()
+        for place in sorted(places):
+            example = self._values.examples[self._inputs[place]]
+            strides = self._values.example_layout(example)[1]
+            yield FixedLayout(place, self._values.dense_order(example), strides, cause)
+
+    def result_layouts(self) -> Iterator[ResultLayout]:
+        """A result that shares storage is a view as in eager, and cannot be copied."""
+        assert self._block.last_op is not None
+        results = list(self._block.last_op.operands)
+        for place, result in enumerate(results):
+            order, storage = self._order(result), self._storage.of(result)
+            is_alone = not storage.is_argument and storage.outputs == results.count(result) == 1
+            if order is None or len(order) < 2 or not is_alone:
+                continue
+            # A `contiguous()` that export dropped would have given export's strides.
+            if self._copies or (source := self._sources.get(result)) is None:
+                yield ResultLayout(place, order)
+            elif (given := self._order(self._inputs[source.place])) is not None:
+                yield ResultLayout(
+                    place, order, source.place, given, source.axes, source.is_by_format
+                )
+
+    def _order(self, value: SSAValue) -> tuple[int, ...] | None:
+        return self._values.dense_order(self._values.examples.get(value))
+
+    def _follow(self, op: TorchOp) -> None:
+        operands, facts = [x for x in op.operands if is_tensor(x)], facts_of(op.key)
+        if op.arguments().get("memory_format") not in (None, TorchName("preserve_format")):
+            return
+        is_by_format = bool(_KEEPS_CHANNELS_LAST.fullmatch(op.schema.operator))
+        viewed = effects.aliased_operands(op)
+        is_elementwise = follows_operands(op.schema) or facts & (Fact.LIKE | Fact.ELEMENTWISE)
+        if op.schema.operator == "contiguous" or not (viewed or is_elementwise or is_by_format):
+            return
+        deciders = frozenset[int]().union(*(self._deciders.get(x, ()) for x in viewed or operands))
+        for result in filter(is_tensor, op.results if deciders else ()):
+            self._deciders[result] = deciders
+            if viewed:
+                source = self._through_view(viewed[0], result, may_copy=Fact.RESHAPES in facts)
+            elif is_by_format:
+                source = self._by_format(operands, result)
+            else:  # The first operand that is not broadcast decides.
+                shape = tensor_type(result).shape
+                whole = (self._sources.get(x) for x in operands if tensor_type(x).shape == shape)
+                source = next(whole, None)
+            if source is not None:
+                self._sources[result] = source
+
+    def _through_view(self, base: SSAValue, view: SSAValue, may_copy: bool) -> _Source | None:
+        """An axis of a view is the one of its base that has the same stride."""
+        examples = [self._values.examples.get(x) for x in (base, view)]
+        if (source := self._sources.get(base)) is None or any(x is None for x in examples):
+            return None
+        before, after = (list(zip(*self._values.example_layout(x), strict=True)) for x in examples)
+        if may_copy and [x for x in before if x[0] != 1] != [x for x in after if x[0] != 1]:
+            return None
+        axes = {
+            step: axis for (size, step), axis in zip(before, source.axes, strict=True) if size != 1
+        }
+        if any(size != 1 and step not in axes for size, step in after):
+            return None
+        return replace(
+            source, axes=tuple(None if size == 1 else axes[step] for size, step in after)
+        )
+
+    def _by_format(self, operands: Sequence[SSAValue], result: SSAValue) -> _Source | None:
+        """A convolution's weight that is channels-last decides too."""
+        source, rank = self._sources.get(operands[0]), len(tensor_type(result).shape)
+        others = (self._order(x) or () for x in operands[1:] if x not in self._sources)
+        if source is None or rank not in (4, 5) or any(list(x) != sorted(x) for x in others):
+            return None
+        is_plain = all(axis in (None, own) for own, axis in enumerate(source.axes))
+        return _Source(source.place, tuple(range(rank)), True) if is_plain else None
+
+    def _may_have_been_dropped(self, call: ast.Call) -> bool:
+        """Whether it copies only for some strides, and the graph does not show that it is kept."""
+        name, names = callee_name(call), self._code.names
+        if name in _RESHAPES:
+            return self._values.symbols.traced.signature.is_functionalized
+        if name == "to" and "memory_format" not in ast.dump(call):
+            return False
+        statement, function = names.statement_around(call), names.function_around(call)
+        lines = lines_of(statement)
+        scope = self._code.scopes.get(function) if function else None
+        is_kept = scope and any(at in lines and function_name(x) == name for at, x in scope.nodes)
+        return not is_kept or ast.dump(statement).count(f"attr='{name}'") > 1
+
+    def _decisive_inputs(self) -> tuple[frozenset[int], str]:
+        names = self._code.names
+        for call in self._code.calls(*_QUESTIONS):
+            if not self._only_spares_a_copy(call):
+                places = frozenset(n for n, x in enumerate(self._inputs) if x in self._deciders)
+                return places, f"{names.location(call)} asks for strides"
+        if not (self._copies or self._code.unread):
+            return frozenset(), ""
+        has_twins = any(map(self._leaves_its_operand_in_use, self._copies))
+        places = frozenset()
+        for value, deciders in self._deciders.items():
+            storage = self._storage.of(value)
+            users = (x.operation for x in value.uses if isinstance(x.operation, TorchOp))
+            is_read = (Fact.READS_STRIDES in facts_of(op.key) for op in users)
+            if (storage.is_shared and (storage.is_argument or has_twins)) or any(is_read):
+                places |= deciders
+        dense = frozenset(n for n in places if self._order(self._inputs[n]) is not None)
+        if self._copies:
+            return dense, f"they may decide whether {names.location(self._copies[0])} copies it"
+        return (
+            dense,
+            f"the source of {self._code.unread} is not here to show that it is never copied",
+        )
+
+    def _only_spares_a_copy(self, question: ast.Call) -> bool:
+        """Whether it is that of `x if x.is_contiguous() else x.contiguous()`."""
+        branches = (
+            x for x in self._code.names.ancestors(question) if isinstance(x, ast.If | ast.IfExp)
+        )
+        if (branch := next(branches, None)) is None or question not in ast.walk(branch.test):
+            return False
+        subject = ast.unparse(getattr(question.func, "value", question))
+        copy = f"{subject}.contiguous()"
+        arms = {ast.unparse(arm) for arm in (branch.body, branch.orelse)}  # type: ignore[arg-type]
+        return arms in ({subject, copy}, {f"{subject} = {copy}", ""})
+
+    def _leaves_its_operand_in_use(self, call: ast.Call) -> bool:
+        """It does not in `(x * 2).contiguous()`, nor in `y = y.t().contiguous()`."""
+        operand: ast.expr = call
+        while isinstance(operand, ast.Call | ast.Attribute | ast.Subscript):
+            operand = operand.func if isinstance(operand, ast.Call) else operand.value
+        statement = self._code.names.statement_around(call)
+        targets = map(ast.unparse, getattr(statement, "targets", ()))
+        return isinstance(operand, ast.Name) and operand.id not in targets

@@ -1,0 +1,113 @@
+"""What export assumed of a call and left out of its graph. Each call is checked against it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd import forward_ad
+
+from ascir.errors import AscirError
+from ascir.runtime.collectives import Group
+from ascir.runtime.output_layouts import ResultLayout, lies_in_order
+
+
+class LeastSize(NamedTuple):
+    """Below this size of a flat input's axis, the program may not be its model."""
+
+    place: int
+    axis: int
+    size: int
+    cause: str
+
+    def check(self, inputs: Sequence[Any], names: Sequence[str]) -> None:
+        shape = getattr(inputs[self.place], "shape", ())
+        if len(shape) > self.axis and shape[self.axis] < self.size:
+            raise AscirError(
+                f"input '{names[self.place]}' has size {shape[self.axis]} on axis {self.axis}, but "
+                f"the program holds only from {self.size}: export takes a dynamic size to be at "
+                f"least 2, and {self.cause}. Export the model for this size, or use torch.compile"
+            )
+
+
+class FixedLayout(NamedTuple):
+    """With other strides of this flat input, the model may do something else than at export."""
+
+    place: int
+    order: tuple[int, ...] | None
+    """The axes, outermost first, if the example had neither gaps nor repeats."""
+    strides: tuple[int, ...]
+    cause: str
+
+    def check(self, inputs: Sequence[Any], names: Sequence[str]) -> None:
+        x = inputs[self.place]
+        if not isinstance(x, torch.Tensor) or x.layout is not torch.strided or x.is_nested:
+            return
+        if x.stride() == self.strides or x.dim() != len(self.strides):
+            return
+        if self.order is None or not lies_in_order(x, self.order):
+            raise AscirError(
+                f"input '{names[self.place]}' has strides {list(x.stride())}, unlike export's "
+                f"example with {list(self.strides)}, and {self.cause}. Lay it out as the example "
+                "was, or export with an example like it"
+            )
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """The defaults suit an artifact from before these were recorded."""
+
+    least_sizes: tuple[LeastSize, ...] = ()
+    fixed_layouts: tuple[FixedLayout, ...] = ()
+    groups: tuple[Group, ...] = ()
+    result_layouts: tuple[ResultLayout, ...] = ()
+    reads_order: str | None = "nothing shows that the model ignores it"
+    """Why a dict must have its keys in export's order, if it must."""
+    ordered_keywords: tuple[str, ...] = ()
+    """The keyword arguments whose order the model may read."""
+    autocasts: tuple[tuple[bool, str], ...] = ()
+    """Each mode that changes nothing around a call: whether it is the CPU's, and its dtype."""
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Assumptions:
+        """The lists of `dataclasses.asdict` must be tuples again."""
+        kinds: dict[str, Any] = {"least_sizes": LeastSize, "fixed_layouts": FixedLayout}
+        kinds |= {"groups": Group, "result_layouts": ResultLayout}
+        rows: Any = {name: tuple(map(kind._make, data[name])) for name, kind in kinds.items()}
+        return Assumptions(**{**data, **rows})
+
+    def check(self, inputs: Sequence[Any], names: Sequence[str], has_gradients: bool) -> None:
+        if (
+            has_gradients and torch._C._any_requires_grad(*inputs)
+        ) or forward_ad._current_level >= 0:
+            _check_gradients(inputs, names, has_gradients)
+        for size in self.least_sizes:
+            size.check(inputs, names)
+        for layout in self.fixed_layouts:
+            layout.check(inputs, names)
+        for group in self.groups:
+            group.check()
+
+    def check_autocast(self, kind: str) -> None:
+        if not torch.is_autocast_enabled(kind):
+            return
+        dtype = str(torch.get_autocast_dtype(kind))
+        if (kind == "cpu", dtype) not in self.autocasts:
+            raise AscirError(
+                f"autocast to {dtype} is on around the call, but the program has the dtypes of its "
+                "export. Switch it off for the call, export a forward that has torch.autocast "
+                "inside, or use torch.compile"
+            )
+
+
+def _check_gradients(inputs: Sequence[Any], names: Sequence[str], has_gradients: bool) -> None:
+    for name, x in zip(names, inputs, strict=True):
+        if isinstance(x, torch.Tensor) and (
+            (has_gradients and x.requires_grad) or forward_ad.unpack_dual(x).tangent is not None
+        ):
+            raise AscirError(
+                f"input '{name}' needs a gradient, and a compiled program gives none; call it "
+                'under torch.no_grad(), detach the input, or use torch.compile(backend="ascir")'
+            )
