@@ -46,6 +46,13 @@ def _as_real(x: Tensor) -> Tensor:
     return (torch.view_as_real(x.resolve_conj()) if x.is_complex() else x).double()
 
 
+def has_a_number(value: Any) -> bool:
+    value = _as_tensor(value)
+    return (
+        bool(_as_real(value).isfinite().any()) if isinstance(value, Tensor) else value is not None
+    )
+
+
 def identical(a: Any, b: Any) -> bool:
     if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
         return type(a) is type(b) and bool(a == b)

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from ascir.errors import AscirError
 from ascir.verification.accuracy import identical
-from ascir.verification.references import References
+from ascir.verification.references import BLANK, References
 from ascir.verification.state import seeded
 from ascir.verification.subject import Subject
 from ascir.verification.tracing import Trace
@@ -20,6 +21,8 @@ class LiveCheck:
         self._subject, self._live = subject, subject.state(None)
         self._initial = self._live.copy(subject.origin, subject.origin)
         self._references = References(subject, self._initial)
+        if self._references.is_blank:
+            raise AscirError(f"the results cannot be checked, since {BLANK}")
 
     def restore(self) -> None:
         initial = self._subject.named_state(self._initial)

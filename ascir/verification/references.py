@@ -2,9 +2,11 @@
 
 from ascir.errors import AscirError, first_line
 from ascir.utils.status import step
-from ascir.verification.accuracy import Finding, compare, identical
+from ascir.verification.accuracy import Finding, compare, has_a_number, identical
 from ascir.verification.state import State
 from ascir.verification.subject import Run, Subject
+
+BLANK = "eager's results for these inputs are empty, or all NaN or infinite"
 
 
 class References:
@@ -22,6 +24,12 @@ class References:
             self._wide = subject.run_wide(state, self.narrow)
         except Exception as error:
             raise AscirError(f"the wider reference fails: {first_line(error)}") from error
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether eager gives and writes no finite number, so that agreement would show nothing."""
+        changed = (x for n, x in self.eager.state.items() if not identical(x, self._initial[n]))
+        return not any(map(has_a_number, (*self.eager.outputs.values(), *changed)))
 
     def findings(self, run: Run) -> dict[str, Finding]:
         """For each output, and each input or buffer that a call changes."""

@@ -27,7 +27,8 @@ class Layer:
 
     @property
     def ok(self) -> bool:
-        return not self.failures
+        """A layer that was not checked is not."""
+        return not (self.failures or self.skipped)
 
     def __str__(self) -> str:
         verdict = "not checked" if self.skipped else "ok" if self.ok else "FAILED"
@@ -57,20 +58,18 @@ class Verification:
 
     @property
     def first_failure(self) -> str | None:
-        failures = (f"{layer.name}: {text}" for layer in self.layers for text in layer.failures)
-        return next(failures, None)
+        """The first error, or else the first layer that was not checked."""
+        failures = [f"{layer.name}: {text}" for layer in self.layers for text in layer.failures]
+        failures += (f"{x.name}: not checked: {x.details[-1]}" for x in self.layers if x.skipped)
+        return next(iter(failures), None)
 
     def __bool__(self) -> bool:
         """So that `assert ascir.verify(...)` can fail."""
         return self.ok
 
     def __str__(self) -> str:
-        verdict = "verified" + "".join(f", except {x.name}" for x in self.layers if x.skipped)
-        if self.first_failure:
-            verdict = f"FAILED at {self.first_failure.splitlines()[0]}"
-        lines = [f"target: {self.report.target}", *map(str, self.layers)]
-        if self.model.skipped:
-            lines.append("WARNING: the results were NOT CHECKED, and may be wrong")
-        return "\n".join((*lines, verdict))
+        failure = self.first_failure
+        verdict = f"FAILED at {failure.splitlines()[0]}" if failure else "verified"
+        return "\n".join((f"target: {self.report.target}", *map(str, self.layers), verdict))
 
     __repr__ = __str__

@@ -20,6 +20,7 @@ from ascir.runtime import devices, loader
 from ascir.runtime.artifact import Translation
 from ascir.runtime.calling import leaf_paths
 from ascir.runtime.memory import overlapping
+from ascir.runtime.sharing import check_conflated
 from ascir.runtime.weights import has_data
 from ascir.targets.catalog import find_target
 from ascir.utils.status import step
@@ -85,9 +86,14 @@ class Subject:
         weights = self._imported.weights
         if not all(map(has_data, weights.values())):
             raise AscirError("the program has meta or fake weights, so it cannot be run")
-        flat = self._imported.signature.flatten(*self._arguments(inputs))
+        signature = self._imported.signature
+        flat = signature.flatten(*self._arguments(inputs))
         if not all(map(has_data, flat)):
             raise AscirError("the inputs are meta or fake tensors; pass real ones as inputs=")
+        # The reference is the exported graph, which is not the model where a call would raise.
+        if signature.assumptions is not None:
+            signature.assumptions.check(flat, signature.flat_names, has_gradients=False)
+        check_conflated(signature, (), weights, flat)
         module = self._imported.module
         graph = next(current_graphs(module, self.target))
         frozen = frozenset(

@@ -5,7 +5,7 @@ import bisect
 from ascir.errors import AscirError
 from ascir.report import Remark
 from ascir.utils.status import step
-from ascir.verification.references import References
+from ascir.verification.references import BLANK, References
 from ascir.verification.result import Layer, listed
 from ascir.verification.state import State
 from ascir.verification.subject import Build, Run, Subject
@@ -44,6 +44,8 @@ class WholeModel:
         details += listed("not widened in the reference", sorted(self.references.narrow))
         if self._subject.options.fast_math:
             details.append("fast_math: lossy rewrites were allowed; the limits are the same")
+        if not failures and self.references.is_blank:
+            return Layer("whole model", (), (*details, BLANK), skipped=True), None
         culprit = None
         if failures:
             blame, culprit = self._blame()

@@ -315,19 +315,31 @@ def profiled(program, tmp_path):
 def test_a_profile_needs_no_device(profiled, monkeypatch):
     monkeypatch.setattr("ascir.verification.layers.missing_device", lambda _: "none here")
     result = profiled(table(CALL, CALL))
-    assert result.ok and "calls in the profile: 2" in str(result), result
-    assert str(result).endswith("verified, except whole model")
+    assert result.kernels.ok and "calls in the profile: 2" in str(result), result
+    assert not result.ok and not result.model.ok and "verified" not in str(result)
 
 
-def test_results_that_were_not_checked_are_plain_to_see(archive, tmp_path, monkeypatch, capsys):
+def test_results_that_were_not_checked_fail(archive, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("ascir.verification.layers.missing_device", lambda _: "none here")
     (path := tmp_path / "kernel_details.csv").write_text(text(table(CALL)))
     words = ["verify", archive, "--target=ascend910b", f"--profile={path}"]
-    assert main(words) == 0 and "results were NOT CHECKED" in capsys.readouterr().out
-    assert main([*words, "--json"]) == 0
+    assert main(words) == 1 and "FAILED at whole model: not checked" in capsys.readouterr().out
+    assert main([*words, "--json"]) == 1
     found = json.loads(capsys.readouterr().out)
     assert [layer["status"] for layer in found["layers"].values()] == ["ok", "ok", "not checked"]
-    assert found["ok"] and not found["complete"]
+    assert not found["ok"] and not found["complete"]
+
+
+@pytest.mark.parametrize("x", [torch.ones(0, 8), torch.full((2, 8), torch.nan)])
+def test_results_without_a_number_show_nothing(x):
+    result = ascir.verify(export(lambda x: x * 2 + 1, x), kernels=False)
+    assert not result.ok and "empty, or all NaN" in result.first_failure
+
+
+def test_inputs_that_a_call_refuses_are_not_verified():
+    program = export(lambda x: x.contiguous().add_(1), torch.randn(4, 4))
+    with pytest.raises(ascir.AscirError, match="unlike export's example"):
+        ascir.verify(program, (torch.randn(4, 4).t(),))
 
 
 @pytest.mark.parametrize("name", [f"{KERNEL}_0", f"{KERNEL}_12_aiv"])
