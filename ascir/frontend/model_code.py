@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import torch
 from torch.fx import GraphModule, Node
 
 from ascir.frontend.python_names import Function, Names, is_library, package_of
@@ -257,7 +258,7 @@ class ModelCode:
         # It may be one of torch's own, such as an activation, which some file then names.
         if operators and operators.isdisjoint(_words(x.tree for x in self.names.opened.values())):
             self.unread = f"a function that {self.names.location(calls[0])} calls"
-        return set().union(*closures) if self._named_by_the_caller else set()
+        return self._reached(filter(_may_make_no_node, self._named_by_the_caller))
 
     @cached_property
     def _named_by_the_caller(self) -> set[Function]:
@@ -304,6 +305,16 @@ def alternatives(node: ast.AST) -> Iterator[ast.AST]:
         yield from (x for part in parts for x in alternatives(part))
     else:
         yield node
+
+
+def _may_make_no_node(function: Function) -> bool:
+    """Whether it may return its argument, or what a module gives."""
+    results = (x for result in results_of(function) for x in alternatives(result))
+    return any(
+        isinstance(x, ast.Name | ast.Tuple)
+        or (isinstance(x, ast.Call) and not hasattr(torch.Tensor, getattr(x.func, "attr", "")))
+        for x in results
+    )
 
 
 def callee_name(call: ast.Call) -> str:
