@@ -37,11 +37,22 @@ class Origin:
         if self.config is None:
             return
         ours, theirs = json.loads(self.config), json.loads(config_of(model))
+        if not _computes_with_padding(model):
+            theirs["pad_token_id"] = ours.get("pad_token_id")
         if differences := list(_differences(ours, theirs)):
             lines = "\n  ".join(differences[:8])
             raise AscirError(
                 f"the config.json of {source} is not the program's; compile that model:\n  {lines}"
             )
+
+
+def _computes_with_padding(model: Any) -> bool:
+    """Fine-tunes often choose a new pad token, which to most decoders is like any other."""
+    if not (hasattr(model, "can_generate") and model.can_generate()):
+        return True
+    parts = (x for x in model.modules() if not hasattr(x, "from_pretrained"))
+    tokens = model.get_input_embeddings()
+    return any(x is not tokens and getattr(x, "padding_idx", None) is not None for x in parts)
 
 
 def config_of(model: Any) -> str:
@@ -52,7 +63,8 @@ def config_of(model: Any) -> str:
 
 def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], at: str = "") -> Iterator[str]:
     for key in sorted(ours.keys() | theirs.keys()):
-        if key.startswith("_") or key in _NOT_COMPUTED_WITH or key.endswith(_NOR_THESE_ENDINGS):
+        is_note = key.startswith("_") or not key.isidentifier()
+        if is_note or key in _NOT_COMPUTED_WITH or key.endswith(_NOR_THESE_ENDINGS):
             continue
         old, new = ours.get(key), theirs.get(key)
         if isinstance(old, dict) and isinstance(new, dict):

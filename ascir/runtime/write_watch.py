@@ -29,14 +29,6 @@ def _memory(tensor: torch.Tensor) -> memoryview:
     return memoryview(array.from_address(storage_address(tensor)))
 
 
-def is_allocated_by_torch(tensor: torch.Tensor) -> bool:
-    """False for shared memory, a mapped file and another library's buffer, which take no mark."""
-    was_marked = _is_marked(tensor)
-    if (found := _mark(tensor)) and not was_marked:
-        tensor.data_ptr()  # A watch would take the new mark for its own.
-    return found
-
-
 def _mark(tensor: torch.Tensor) -> bool:
     try:
         with torch._C._DisableTorchDispatch():  # It is no operator of the program.
@@ -46,13 +38,21 @@ def _mark(tensor: torch.Tensor) -> bool:
     return True
 
 
-def can_be_marked(tensor: torch.Tensor) -> bool:
+def is_allocated_by_torch(tensor: torch.Tensor) -> bool:
+    """Of a tensor that nothing watches. A mapped file and another library's buffer are not."""
+    if found := _mark(tensor):
+        tensor.data_ptr()  # Drops the mark again.
+    return found
+
+
+def _wants_a_mark(tensor: torch.Tensor) -> bool:
     """An array from `numpy()` may write at any later time. That call makes a storage fixed."""
-    return tensor.untyped_storage().resizable() and is_allocated_by_torch(tensor)
+    storage = tensor.untyped_storage()
+    return storage.nbytes() >= _WORTH_A_MARK and storage.resizable()
 
 
 def is_slow_to_watch(tensor: torch.Tensor) -> bool:
-    return tensor.untyped_storage().nbytes() >= _WORTH_A_MARK and not can_be_marked(tensor)
+    return tensor.untyped_storage().nbytes() >= _WORTH_A_MARK and not _wants_a_mark(tensor)
 
 
 class _Mark:
@@ -62,11 +62,13 @@ class _Mark:
         self._tensor, self._checksum = tensor, 0
         self._watches: weakref.WeakSet[WriteWatch] = weakref.WeakSet()
 
-    def checksum(self, watch: WriteWatch) -> int:
+    def checksum(self, watch: WriteWatch) -> int | None:
+        """None if the storage takes no mark, as shared memory does not."""
         if not (self._watches and _is_marked(self._tensor)):
-            for other in self._watches:  # They can no longer see that the mark was gone.
+            for other in self._watches:  # They could no longer see that the mark was gone.
                 other.is_outdated = True
-            _mark(self._tensor)
+            if not _mark(self._tensor):
+                return None
             self._checksum = xxh3_128_intdigest(_memory(self._tensor))
         self._watches.add(watch)
         return self._checksum
@@ -90,10 +92,11 @@ class WriteWatch:
         self._unmarked: dict[int | None, memoryview] = {}
         with _marking:
             for key, tensor in {storage_key(tensor): tensor for tensor in tensors}.items():
-                if tensor.untyped_storage().nbytes() >= _WORTH_A_MARK and can_be_marked(tensor):
-                    self._marks.append(mark := _marks.get(key) or _Mark(tensor))
+                mark = _marks.get(key) or _Mark(tensor)
+                if _wants_a_mark(tensor) and (checksum := mark.checksum(self)) is not None:
+                    self._marks.append(mark)
                     self._marked.append(tensor)
-                    _marks[key], self.checksums[key] = mark, mark.checksum(self)
+                    _marks[key], self.checksums[key] = mark, checksum
                 else:
                     self._unmarked[key] = memory = _memory(tensor)
                     self.checksums[key] = xxh3_128_intdigest(memory)

@@ -114,7 +114,7 @@ def wrapped(tmp_path_factory):
 
 
 def test_a_wrapped_model_takes_a_fine_tune_under_any_file_name(wrapped, tmp_path):
-    compiled, tuned = ascir.load(wrapped / "artifact"), llama(attention_dropout=0.1)
+    compiled, tuned = ascir.load(wrapped / "artifact"), llama(attention_dropout=0.1, pad_token_id=2)
     tuned.save_pretrained(tmp_path)
     compiled.load_checkpoint(tmp_path)
     assert_close(compiled(TOKENS), tuned(TOKENS).logits)
