@@ -141,6 +141,8 @@ class Group:
         value = node.result
         if value.is_constant and not _is_a_fill(node):
             return
+        if any(x.has_user_besides(self.costs) for x in node.results[1:]):
+            return  # It would stay for that user, and need what the kernel does away with.
         is_read = value in self._depths
         has_others = value.has_user_besides(self.costs)
         is_output = (

@@ -126,6 +126,12 @@ def test_other_fusions_fire_and_have_eagers_gradients(rule, options):
     assert applied(graphs[:1], rule) and (applied(graphs[1:]) or "norm" in rule)
 
 
+@pytest.mark.parametrize("options", [{}, SIMULATED], ids=["cpu", "ascend"])
+def test_a_gate_before_a_residual_has_a_compiled_backward(options):
+    gate, up, scale = nn.Linear(32, 32), nn.Linear(32, 32), torch.randn(2, 4, 32)
+    check(lambda x: (x + F.silu(gate(x)) * up(x)) * scale, trained(2, 4, 32), options=options)
+
+
 @pytest.mark.parametrize("target", ["ascend310p", "ascend950", "cuda"])
 def test_targets_without_some_backward_operators(target):
     def block(x, y, w, q):
