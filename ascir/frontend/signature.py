@@ -93,7 +93,7 @@ def _conflated(
 
 def _was(example: torch.Tensor, name: str, weight: Any, code: ModelCode) -> bool:
     """Whether the example was this weight, which the graph never reads. A `.pt2` has a copy."""
-    if not (has_memory(example) and has_memory(weight)):
+    if not (has_memory(example) and has_memory(weight) and example.numel()):
         return False
     is_alike = (example.shape, example.dtype, example.device) == (
         weight.shape,

@@ -17,7 +17,7 @@ from ascir.dialects.torch import Fact, TorchOp, facts_of
 from ascir.dialects.torch.traits import follows_operands
 from ascir.frontend.model_code import ModelCode, callee_name, function_name, lines_of
 from ascir.frontend.values import Values
-from ascir.ir import TorchName, arguments_of, effects, is_tensor, tensor_type
+from ascir.ir import TorchName, arguments_of, effects, is_tensor, layouts, tensor_type
 from ascir.runtime.assumptions import FixedLayout
 from ascir.runtime.output_layouts import ResultLayout
 
@@ -38,6 +38,21 @@ class _Source:
     axes: tuple[int | None, ...]
     is_by_format: bool = False
     """Whether an operator on the way tells only channels-last from any other order."""
+    merged: tuple[tuple[int, ...], ...] = ()
+    """The runs of the input's axes that a reshape on the way makes one."""
+
+
+def _reshaped(source: _Source, old: tuple[int, ...], new: tuple[int, ...]) -> _Source | None:
+    if (groups := layouts.matching_axes(old, new)) is None:
+        return None
+    axes: list[int | None] = [None] * len(new)
+    merged = source.merged
+    for before, after in groups:
+        run = tuple(dict.fromkeys(axis for n in before if (axis := source.axes[n]) is not None))
+        merged += (run,) if len(run) > 1 else ()
+        for n in after:
+            axes[n] = next(iter(run), None)
+    return replace(source, axes=tuple(axes), merged=merged)
 
 
 class Strides:
@@ -82,7 +97,13 @@ class Strides:
                 yield ResultLayout(place, order)
             elif (given := self._order(self._inputs[source.place])) is not None:
                 yield ResultLayout(
-                    place, order, source.place, given, source.axes, source.is_by_format
+                    place,
+                    order,
+                    source.place,
+                    given,
+                    source.axes,
+                    source.is_by_format,
+                    source.merged,
                 )
 
     def _order(self, value: SSAValue) -> tuple[int, ...] | None:
@@ -101,7 +122,7 @@ class Strides:
         for result in filter(is_tensor, op.results if deciders else ()):
             self._deciders[result] = deciders
             if viewed:
-                source = self._through_view(viewed[0], result, may_copy=Fact.RESHAPES in facts)
+                source = self._through_view(viewed[0], result, Fact.RESHAPES in facts)
             elif is_by_format:
                 source = self._by_format(operands, result)
             else:  # The first operand that is not broadcast decides.
@@ -111,14 +132,14 @@ class Strides:
             if source is not None:
                 self._sources[result] = source
 
-    def _through_view(self, base: SSAValue, view: SSAValue, may_copy: bool) -> _Source | None:
+    def _through_view(self, base: SSAValue, view: SSAValue, is_reshape: bool) -> _Source | None:
         """An axis of a view is the one of its base that has the same stride."""
         examples = [self._values.examples.get(x) for x in (base, view)]
         if (source := self._sources.get(base)) is None or any(x is None for x in examples):
             return None
         before, after = (list(zip(*self._values.example_layout(x), strict=True)) for x in examples)
-        if may_copy and [x for x in before if x[0] != 1] != [x for x in after if x[0] != 1]:
-            return None
+        if is_reshape:
+            return _reshaped(source, *(tuple(size for size, _ in x) for x in (before, after)))
         axes = {
             step: axis for (size, step), axis in zip(before, source.axes, strict=True) if size != 1
         }

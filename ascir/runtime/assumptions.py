@@ -75,7 +75,7 @@ class Assumptions:
         """The lists of `dataclasses.asdict` must be tuples again."""
         kinds: dict[str, Any] = {"least_sizes": LeastSize, "fixed_layouts": FixedLayout}
         kinds |= {"groups": Group, "result_layouts": ResultLayout}
-        rows: Any = {name: tuple(map(kind._make, data[name])) for name, kind in kinds.items()}
+        rows: Any = {name: tuple(kind(*row) for row in data[name]) for name, kind in kinds.items()}
         return Assumptions(**{**data, **rows})
 
     def check(self, inputs: Sequence[Any], names: Sequence[str], has_gradients: bool) -> None:

@@ -27,6 +27,8 @@ class ResultLayout(NamedTuple):
     """For each of its axes, that of the input."""
     is_by_format: bool = False
     """Whether it follows the input only if that is channels-last, as a convolution does."""
+    merged: tuple[tuple[int, ...], ...] = ()
+    """Runs of the input's axes that a reshape makes one. It copies unless they lie in a row."""
 
     def order_for(self, inputs: Sequence[Any]) -> Sequence[int]:
         if self.source is None or lies_in_order(x := inputs[self.source], self.source_order):
@@ -37,8 +39,11 @@ class ResultLayout(NamedTuple):
             last = [0, *range(2, len(given)), 1]
             is_last = [a for a in given if x.shape[a] != 1] == [a for a in last if x.shape[a] != 1]
             given = last if is_last else sorted(given)
+        places = ([given.index(axis) for axis in run] for run in self.merged)
+        if any(run != [*range(run[0], run[0] + len(run))] for run in places):
+            return self.order
         ranks = [-1 if axis is None else given.index(axis) for axis in self.axes]
-        return sorted(range(len(ranks)), key=ranks.__getitem__)
+        return sorted(self.order, key=ranks.__getitem__)
 
 
 def laid_out(

@@ -286,6 +286,7 @@ LAID_OUT = {
     "a broadcast first": lambda x: x[:1, :, :1, :1] * x.sigmoid(),
     "views": lambda x: x.transpose(1, 3)[0].unsqueeze(1).tanh() + 1,
     "a copy that export drops": lambda x: (x.sin() + 1).contiguous(),
+    "patches": lambda x: x.flatten(2).transpose(1, 2).unflatten(2, (2, 4)).exp(),
     "a reduction": lambda x: x.softmax(1) * 2,
     "a convolution": nn.Sequential(nn.Conv2d(8, 4, 1), nn.BatchNorm2d(4).eval(), nn.MaxPool2d(2)),
 }
