@@ -30,13 +30,16 @@ class Origin:
 
     @staticmethod
     def of(model: Any, prefix: str = "") -> Origin:
-        return Origin(type(model).__name__, prefix, config_of(model))
+        return Origin(type(model).__name__, prefix, json.dumps(_settings(model)))
 
     def check(self, model: Any, source: object) -> None:
         """The settings are part of the compiled code, so no other can be swapped in."""
         if self.config is None:
             return
-        ours, theirs = json.loads(self.config), json.loads(config_of(model))
+        ours, theirs = json.loads(self.config), _settings(model)
+        if ours.get("transformers_version") != theirs.get("transformers_version"):
+            # Another release may have more settings, or spell them otherwise.
+            ours = _public(type(model.config).from_dict(ours).to_json_string(use_diff=False))
         if not _computes_with_padding(model):
             theirs["pad_token_id"] = ours.get("pad_token_id")
         if differences := list(_differences(ours, theirs)):
@@ -55,16 +58,24 @@ def _computes_with_padding(model: Any) -> bool:
     return any(x is not tokens and getattr(x, "padding_idx", None) is not None for x in parts)
 
 
-def config_of(model: Any) -> str:
+def _settings(model: Any) -> dict[str, Any]:
     if hasattr(model.config, "model_type"):
-        return str(model.config.to_json_string(use_diff=False))
-    return str(model.to_json_string())
+        return _public(model.config.to_json_string(use_diff=False))
+    return _public(model.to_json_string())
+
+
+def _public(text: str) -> dict[str, Any]:
+    """Without the library's own entries, which hold such things as the folder's path."""
+
+    def kept(entries: dict[str, Any]) -> dict[str, Any]:
+        return {key: x for key, x in entries.items() if not key.startswith("_")}
+
+    return dict(json.loads(text, object_hook=kept))
 
 
 def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], at: str = "") -> Iterator[str]:
     for key in sorted(ours.keys() | theirs.keys()):
-        is_note = key.startswith("_") or not key.isidentifier()
-        if is_note or key in _NOT_COMPUTED_WITH or key.endswith(_NOR_THESE_ENDINGS):
+        if not key.isidentifier() or key in _NOT_COMPUTED_WITH or key.endswith(_NOR_THESE_ENDINGS):
             continue
         old, new = ours.get(key), theirs.get(key)
         if isinstance(old, dict) and isinstance(new, dict):

@@ -10,7 +10,7 @@ import torch
 from ascir.checkpoints.origin import Origin
 from ascir.frontend.traced import Traced
 from ascir.runtime.reloading import aliases_of
-from ascir.runtime.shared_tensors import SharedTensors, find_model
+from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.weights import Weights, has_data
 
 _LIBRARIES = ("transformers.models.", "diffusers.models.")
@@ -21,18 +21,13 @@ def weights_of(traced: Traced) -> Weights:
     values = traced.weights
     tensors = {name: x for name, x in values.items() if isinstance(x, torch.Tensor)}
     on_host = frozenset(name for name, x in tensors.items() if x.device.type != traced.device.type)
-    model = find_model(values, traced.persistent or tensors.keys() & _buffer_names(traced))
-    shared = SharedTensors(values, model if all(map(has_data, tensors.values())) else None)
-    return Weights(shared, traced.persistent, on_host, _origin(traced, model))
+    shared = SharedTensors(values, traced.model if all(map(has_data, tensors.values())) else None)
+    return Weights(shared, traced.persistent, on_host, _origin(traced))
 
 
 def as_its_own(weights: Weights) -> Weights:
     """For tensors that nobody else holds, such as those just read from a file."""
     return replace(weights, values=aliases_of(weights.values))
-
-
-def _buffer_names(traced: Traced) -> set[str | None]:
-    return {spec.target for spec in traced.input_specs if spec.kind.name == "BUFFER"}
 
 
 def _modules(traced: Traced) -> Iterator[tuple[str, str]]:
@@ -42,7 +37,7 @@ def _modules(traced: Traced) -> Iterator[tuple[str, str]]:
             yield path, str(kind)
 
 
-def _origin(traced: Traced, model: torch.nn.Module | None) -> Origin | None:
+def _origin(traced: Traced) -> Origin | None:
     if not traced.persistent:
         return None
     found = (module for module in _modules(traced) if module[1].startswith(_LIBRARIES))
@@ -50,6 +45,8 @@ def _origin(traced: Traced, model: torch.nn.Module | None) -> Origin | None:
     prefix = path and f"{path}."
     if not kind or not all(name.startswith(prefix) for name in traced.persistent):
         return None
-    if model is not None and hasattr(part := model.get_submodule(path), "from_pretrained"):
+    if traced.model is not None and hasattr(
+        part := traced.model.get_submodule(path), "from_pretrained"
+    ):
         return Origin.of(part, prefix)
     return Origin(kind.rpartition(".")[2], prefix)

@@ -19,7 +19,10 @@ from ascir.runtime.calling import Signature
 from ascir.runtime.collectives import Group, find_group, members_of
 
 _VIEWS_OF_A_DICT = ("keys", "values", "items", "popitem")
-_ITERATING = ("list", "tuple", "iter", "zip", "enumerate", "map", "filter", "reversed", "chain")
+_ITERATING = (
+    *("list", "tuple", "iter", "zip", "enumerate", "map", "filter", "reversed", "chain"),
+    *("reduce", "accumulate", "starmap", "islice", "zip_longest", "deque", "extend"),
+)
 _DEFAULT_GROUP = "0"
 
 

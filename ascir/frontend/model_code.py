@@ -22,6 +22,7 @@ from ascir.frontend.python_names import Function, Names, is_library, package_of
 from ascir.ir import leaves
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)(?:\n +(?!File ")(.*))?')
+_LAYOUT_READS = {"shape", "size", "numel", "len", "stride", "storage_offset"}
 _OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.MatMult: "matmul",
     ast.Pow: "pow", ast.USub: "neg", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
@@ -65,7 +66,7 @@ def _frames(stack_trace: str | None) -> tuple[Frame, ...]:
 
 
 class ModelCode:
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, model: torch.nn.Module | None) -> None:
         self.names, self._module = Names(), module
         self.scopes: dict[Function, Scope] = collections.defaultdict(Scope)
         self.unread: str | None = None
@@ -74,8 +75,11 @@ class ModelCode:
         self._callees: dict[Function, set[Function]] = {}
         self._callers = self._stack_of_export()
         self._record_nodes()
+        recorded = list(self.scopes)
         # Strict export records every frame, and so the functions that a wrapper was given.
-        is_whole = any(getattr(function, "name", "") != "forward" for function in self.scopes)
+        is_whole = any(getattr(function, "name", "") != "forward" for function in recorded)
+        if model is not None:
+            self._record_hooks(model)
         for function, scope in self.scopes.items():
             scope.functions = self._reached([function])
             nodes = (node for part in scope.functions for node in body_of(part))
@@ -171,6 +175,16 @@ class ModelCode:
                 record(source[max(last, 0) :], operand, is_given=False)
                 record(stack[last + 1 :], operand, is_given=True)
 
+    def _record_hooks(self, model: torch.nn.Module) -> None:
+        """A hook leaves no frame, and no source need name it. It may have held any value."""
+        tables = (x for m in model.modules() for x in (m._forward_pre_hooks, m._forward_hooks))
+        for hook in (hook for table in tables for hook in table.values()):
+            hook = getattr(hook, "func", hook)
+            code = getattr(hook, "__code__", None) or getattr(type(hook).__call__, "__code__", None)
+            frame = code and Frame(code.co_filename, code.co_firstlineno, code.co_name, "")
+            if frame and (function := self._function_at(frame)) and function not in self.scopes:
+                self.scopes[function].values.update((0, node) for node in nodes_of(self._module))
+
     def _reached(self, functions: Iterable[Function]) -> set[Function]:
         """Return the functions, with those that they name, and so on."""
         found, pending = set(), list(functions)
@@ -252,9 +266,17 @@ class ModelCode:
         numbers = {x for node in nodes for x in leaves(node.args) if isinstance(x, int | float)}
         candidates = self._named_by_the_caller or (self._unrecorded_values() if operators else ())
         closures = [self._reached([x]) for x in set(candidates)]
-        scores = [(len(operators & x), len(numbers & x)) for x in map(_words, closures)]
-        if (best := max(scores, default=(0, 0)))[0]:
-            return set().union(*(x for x, n in zip(closures, scores, strict=True) if n == best))
+        words = list(map(_words, closures))
+        if best := max((len(operators & x) for x in words), default=0):
+            fitting = [
+                pair
+                for pair in zip(closures, words, strict=True)
+                if len(operators & pair[1]) == best
+            ]
+            # Numbers rule a function out only if another spells them all. A layout may give any.
+            if any(numbers <= x for _, x in fitting):
+                fitting = [(c, x) for c, x in fitting if numbers <= x or x & _LAYOUT_READS]
+            return set().union(*(closure for closure, _ in fitting))
         # It may be one of torch's own, such as an activation, which some file then names.
         if operators and operators.isdisjoint(_words(x.tree for x in self.names.opened.values())):
             self.unread = f"a function that {self.names.location(calls[0])} calls"

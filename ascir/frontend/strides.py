@@ -21,7 +21,7 @@ from ascir.ir import TorchName, arguments_of, effects, is_tensor, layouts, tenso
 from ascir.runtime.assumptions import FixedLayout
 from ascir.runtime.output_layouts import ResultLayout
 
-_QUESTIONS = ("is_contiguous", "stride", "dim_order")
+_QUESTIONS = ("is_contiguous", "stride", "dim_order", "storage_offset")
 _RESHAPES = ("reshape", "flatten", "ravel")
 """`run_decompositions` makes each a view if it is one for the example."""
 _KEEPS_CHANNELS_LAST = re.compile(
@@ -81,7 +81,9 @@ class Strides:
         for place in sorted(places):
             example = self._values.examples[self._inputs[place]]
             strides = self._values.example_layout(example)[1]
-            yield FixedLayout(place, self._values.dense_order(example), strides, cause)
+            start = example.storage_offset() if self._code.calls("storage_offset") else None
+            offset = start if isinstance(start, int) else None
+            yield FixedLayout(place, self._values.dense_order(example), strides, offset, cause)
 
     def result_layouts(self) -> Iterator[ResultLayout]:
         """A result that shares storage is a view as in eager, and cannot be copied."""

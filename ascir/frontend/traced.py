@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 from ascir.frontend.model_code import ModelCode
 from ascir.frontend.signature import signature_of
 from ascir.runtime.calling import Signature, leaf_paths
+from ascir.runtime.shared_tensors import find_model
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Traced:
     """Python expressions: what the tracer assumed of the inputs, and nothing else checks."""
     code: ModelCode | None = None
     """The source that export ran. Dynamo needs none, since it guards what the source asks."""
+    model: torch.nn.Module | None = None
+    """The module that was exported, if it still holds the weights."""
 
     @property
     def placeholders(self) -> list[tuple[Node, InputSpec]]:
@@ -83,10 +86,13 @@ def from_export(program: ExportedProgram) -> Traced:
     stored = {**program.constants, **program.state_dict}
     specs = program.graph_signature.input_specs
     weights = {spec.target: stored[spec.target] for spec in specs if spec.target is not None}
-    code = ModelCode(program.graph_module)
+    buffers = [spec.target for spec in specs if spec.target and spec.kind is InputKind.BUFFER]
+    model = find_model(stored, program.state_dict.keys() or buffers)
+    code = ModelCode(program.graph_module, model)
     signature = signature_of(program, stored, code)
-    # Strict export leaves out a weight that it took for an input.
+    # Strict export leaves out a weight that it took for an input, or that nothing reads.
     weights |= {twin: stored[twin] for _, twin in signature.conflated if isinstance(twin, str)}
+    weights |= program.state_dict
     return Traced(
         program.graph_module,
         specs,
@@ -97,6 +103,7 @@ def from_export(program: ExportedProgram) -> Traced:
         {symbol: _from_zero(limits) for symbol, limits in program.range_constraints.items()},
         getattr(program, "_guards_code", ()),
         code,
+        model,
     )
 
 

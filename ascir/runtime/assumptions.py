@@ -39,12 +39,19 @@ class FixedLayout(NamedTuple):
     order: tuple[int, ...] | None
     """The axes, outermost first, if the example had neither gaps nor repeats."""
     strides: tuple[int, ...]
+    offset: int | None
+    """In its storage, if the model asks for that."""
     cause: str
 
     def check(self, inputs: Sequence[Any], names: Sequence[str]) -> None:
         x = inputs[self.place]
         if not isinstance(x, torch.Tensor) or x.layout is not torch.strided or x.is_nested:
             return
+        if self.offset not in (None, x.storage_offset()):
+            raise AscirError(
+                f"input '{names[self.place]}' starts at element {x.storage_offset()} of its "
+                f"storage, unlike export's example at {self.offset}, and {self.cause}; pass a clone"
+            )
         if x.stride() == self.strides or x.dim() != len(self.strides):
             return
         if self.order is None or not lies_in_order(x, self.order):

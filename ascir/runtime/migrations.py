@@ -6,6 +6,7 @@ printers of format 1 can no longer change, so their source is matched as text.
 
 import ast
 import re
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -43,6 +44,7 @@ def migrated(artifact: Artifact, version: int) -> Artifact:
     if version > 1:
         return artifact
     old = artifact.translation
+    _warn_of_what_left_no_trace(artifact)
     # A guessed size could start a loop below zero. Any other shift only rotates the programs.
     source = _NEGATIVE_SHIFT.sub("", old.source)
     source = "".join(map(_with_exact_means, _KERNEL.split(source)))
@@ -51,6 +53,21 @@ def migrated(artifact: Artifact, version: int) -> Artifact:
         source = _ATEN_CENTRING.sub(r"\g<0>" + again, source)
     facts = replace(old.capture, written_weights=_written_weights(source))
     return replace(artifact, translation=replace(old, source=source, capture=facts))
+
+
+def _warn_of_what_left_no_trace(artifact: Artifact) -> None:
+    """Nearly all such artifacts are right, and each must still open."""
+    cases = []
+    if re.search(r"= (size_of|integer_of)\(", artifact.source):
+        cases.append("its model branches on a dynamic size through / or **")
+    if len(artifact.signature.names) > 1:
+        cases.append("a call gives by position what was exported by keyword")
+    if cases:
+        warnings.warn(
+            f"this artifact of format 1 gives wrong results if {', or if '.join(cases)}; "
+            "compile such a model again",
+            stacklevel=5,
+        )
 
 
 def _with_exact_means(kernel: str) -> str:

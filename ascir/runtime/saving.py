@@ -73,9 +73,8 @@ def read(source: str | os.PathLike[str]) -> Artifact | Entries:
                 name: _read_program(entry, code[name].read_text("utf-8"), machine, weights)
                 for name, entry in described.items()
             }
-            programs = {k: migrated(x, manifest["format_version"]) for k, x in programs.items()}
-            if "entries" not in manifest:
-                return programs[""]
+            if "entries" not in manifest:  # Format 1 had no entries.
+                return migrated(programs[""], manifest["format_version"])
             if manifest["decoding"] is None:
                 return Entries(programs)
             tokenizer = read_tokenizer(folder, folder / _STAGING, manifest.get("tokenizer", {}))

@@ -12,8 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from ascir.runtime import vendor_fallback
 
-# The entry's checks and copies are not operations of the IR.
-_ENTRY_HELPERS = ("check_tensor", "check_value", "fit", "integer_of", "size_of")
+# The entry's checks and copies, and corrections that seldom launch, are no calls of the IR.
+_ENTRY_HELPERS = (
+    *("check_tensor", "check_value", "fit", "integer_of", "size_of"),
+    *("corrected", "with_dtype"),
+)
 
 
 class Trace(TorchDispatchMode):

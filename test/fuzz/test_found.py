@@ -95,7 +95,7 @@ def test_it_stays_fixed(name):
 
 
 FAULTS_OF_EXPORT = {
-    "calls that raise, as the exported program does": program(
+    "calls refused at size 0 or 1": program(
         "v0 = x0.squeeze(0); v0[...] = x1; v0",
         *(("x0", ("n", 4), "f32"), ("x1", ("n", 4), "f32")),
         tracer="symbolic",

@@ -1,5 +1,6 @@
 """What export assumes and leaves out of its graph holds at the call, or the call raises."""
 
+import contextlib
 import copy
 import sys
 
@@ -354,3 +355,22 @@ def test_a_weight_as_the_example_of_a_pt2(name, tmp_path):
     with pytest.raises(ascir.AscirError, match=f"'x' differs from '{name}'"):
         compiled(B)
     assert_close(stored(export(model, copy.deepcopy(weight)), tmp_path)(B), model(B))
+
+
+def test_a_hook_that_tests_a_size():
+    model = nn.Sequential(nn.Linear(8, 8))
+    model[0].register_forward_hook(lambda module, given, y: y if y.shape[0] > 1 else y * 0)
+    compiled = ascir.compile(export(model, torch.randn(4, 8), dynamic=({0: BATCH},)))
+    with pytest.raises(ascir.AscirError, match="tests the size"):
+        compiled(torch.randn(1, 8))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x * 8, lambda x: x * x.stride(0), lambda x: x * (x.storage_offset() + 1)]
+)
+def test_a_number_that_came_from_a_layout(function):
+    compiled, x = ascir.compile(export(function, torch.randn(8, 8))), torch.randn(200)
+    for other in (x[8:72].view(8, 8), x[:128].view(8, 16)[:, :8]):
+        with contextlib.suppress(ascir.AscirError):
+            assert_close(compiled(other), function(other))
+    assert_close(compiled(plain := x[:64].view(8, 8)), function(plain))

@@ -15,6 +15,7 @@ from torch import nn
 from torchao import quantization
 
 import ascir
+from ascir.checkpoints.origin import Origin
 
 X, TOKENS = torch.randn(4, 32), torch.randint(3, 50, (2, 7))
 WIDTHS = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
@@ -70,6 +71,23 @@ def test_a_weight_in_another_form_is_refused_even_if_not_strict():
             ascir.compile(export(model, X)).load_state_dict(other.state_dict(), strict=False)
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_program_takes_and_gives_its_models_state_dict(strict):
+    class Spare(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.used, self.unused = block(), block()
+            self.again = self.used
+
+        def forward(self, x):
+            return self.again(x)
+
+    compiled, other = ascir.compile(torch.export.export(Spare(), (X,), strict=strict)), Spare()
+    compiled.load_state_dict(other.state_dict())
+    assert_close(compiled(X), other(X))
+    Spare().load_state_dict(compiled.state_dict())
+
+
 class Lowest(nn.Module):
     def __init__(self):
         super().__init__()
@@ -121,6 +139,16 @@ def test_a_wrapped_model_takes_a_fine_tune_under_any_file_name(wrapped, tmp_path
     save_file((other := llama()).state_dict(), tmp_path / "other.safetensors")
     compiled.load_checkpoint(tmp_path / "other.safetensors")
     assert_close(compiled(TOKENS), other(TOKENS).logits)
+
+
+def test_a_configuration_from_another_release_of_transformers_agrees():
+    origin = Origin.of(model := llama())
+    older = json.loads(origin.config) | {"transformers_version": "5.0.0"}
+    del older["mlp_bias"]
+    origin = Origin(origin.kind, "", json.dumps(older))
+    origin.check(model, "the folder")
+    with pytest.raises(ascir.AscirError, match="mlp_bias is true, and the program's false"):
+        origin.check(llama(mlp_bias=True), "the folder")
 
 
 def test_another_configuration_is_refused(wrapped, tmp_path):

@@ -17,6 +17,7 @@ from ascir.runtime.saving import FORMAT_VERSION
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 
+pytestmark = pytest.mark.filterwarnings("ignore:this artifact of format 1")
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 

@@ -13,7 +13,8 @@ FAULTY = Path(__file__).parents[2] / "fixtures" / "format-1" / "faulty"
 
 @pytest.mark.parametrize("name", ["cpu", "ascend910b", "aten"])
 def test_format_1_is_mended(name):
-    loaded = ascir.load(FAULTY / name, simulate=name == "ascend910b")
+    with pytest.warns(UserWarning, match=r"format 1 gives wrong results if .* through / or \*\*"):
+        loaded = ascir.load(FAULTY / name, simulate=name == "ascend910b")
     scope = runpy.run_path(FAULTY / "model.py")
     rows, _, *rest = inputs = scope["inputs"](6)
     assert_close(loaded(*inputs), scope["Model"]()(*inputs))
