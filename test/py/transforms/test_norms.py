@@ -187,9 +187,5 @@ def test_lookups_join_their_norm_and_never_read_outside_their_table(backend):
     assert compiled.report.launches_after == 1
     for outside in (50, -1, 2**40):
         words[1, 2] = outside
-        if backend.target == "cpu":
-            with pytest.raises(IndexError, match="out of range"):
-                compiled(words, places)
-        else:
-            poisoned = compiled(*backend.place((words, places))).isnan().all(-1)
-            assert poisoned.nonzero().tolist() == [[1, 2]]
+        with pytest.raises(IndexError, match="out of range"):
+            compiled(*backend.place((words, places)))
