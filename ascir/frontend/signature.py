@@ -41,20 +41,25 @@ def _positional_parameters(
     program: ExportedProgram, leading: Sequence[str], keywords: Sequence[str]
 ) -> tuple[str, ...]:
     """Export lists keywords in the caller's order. The model's own is in its class, if loaded."""
+    answers = set()
+    for kind in model_classes(program):
+        is_static = isinstance(inspect.getattr_static(kind, "forward"), staticmethod)
+        parameters = [*inspect.signature(kind.forward).parameters.values()][not is_static :]
+        slots = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+        takes = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        takes |= {p.name for p in parameters}.issuperset(keywords)
+        # Otherwise export traced another function, such as one set on the instance.
+        fits = takes and slots[: len(leading)] == tuple(leading)
+        answers.add(slots if fits else tuple(leading))
+    return answers.pop() if len(answers) == 1 else tuple(leading)
+
+
+def model_classes(program: ExportedProgram) -> set[type[torch.nn.Module]]:
+    """The loaded classes that have the name which export recorded for the model's."""
     stacks = (node.meta.get("nn_module_stack") or {} for node in program.graph.nodes)
     root = next((kind for stack in stacks for path, kind in stack.values() if not path), None)
-    answers = set()
-    for kind in _subclasses(torch.nn.Module):
-        if f"{kind.__module__}.{kind.__qualname__}" == root:
-            is_static = isinstance(inspect.getattr_static(kind, "forward"), staticmethod)
-            parameters = [*inspect.signature(kind.forward).parameters.values()][not is_static :]
-            slots = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
-            takes = any(p.kind is p.VAR_KEYWORD for p in parameters)
-            takes |= {p.name for p in parameters}.issuperset(keywords)
-            # Otherwise export traced another function, such as one set on the instance.
-            fits = takes and slots[: len(leading)] == tuple(leading)
-            answers.add(slots if fits else tuple(leading))
-    return answers.pop() if len(answers) == 1 else tuple(leading)
+    kinds: list[type[torch.nn.Module]] = [torch.nn.Module, *_subclasses(torch.nn.Module)]
+    return {kind for kind in kinds if f"{kind.__module__}.{kind.__qualname__}" == root}
 
 
 def _subclasses(kind: type[torch.nn.Module]) -> Iterator[type[torch.nn.Module]]:

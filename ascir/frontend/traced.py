@@ -13,7 +13,7 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from ascir.frontend.model_code import ModelCode
-from ascir.frontend.signature import signature_of
+from ascir.frontend.signature import model_classes, signature_of
 from ascir.runtime.calling import Signature, leaf_paths
 from ascir.runtime.shared_tensors import find_model
 
@@ -87,7 +87,7 @@ def from_export(program: ExportedProgram) -> Traced:
     specs = program.graph_signature.input_specs
     weights = {spec.target: stored[spec.target] for spec in specs if spec.target is not None}
     buffers = [spec.target for spec in specs if spec.target and spec.kind is InputKind.BUFFER]
-    model = find_model(stored, program.state_dict.keys() or buffers)
+    model = find_model(model_classes(program), stored, program.state_dict.keys() or buffers)
     code = ModelCode(program.graph_module, model)
     signature = signature_of(program, stored, code)
     # Strict export leaves out a weight that it took for an input, or that nothing reads.

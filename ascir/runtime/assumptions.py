@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -84,6 +85,11 @@ class Assumptions:
         kinds |= {"groups": Group, "result_layouts": ResultLayout}
         rows: Any = {name: tuple(kind(*row) for row in data[name]) for name, kind in kinds.items()}
         return Assumptions(**{**data, **rows})
+
+    @cached_property
+    def limits_inputs(self) -> bool:
+        """Whether `check` has anything to do for a call without gradients."""
+        return bool(self.least_sizes or self.fixed_layouts or self.groups)
 
     def check(self, inputs: Sequence[Any], names: Sequence[str], has_gradients: bool) -> None:
         if (

@@ -62,7 +62,7 @@ class LoadedModule:
     def forward(self, weights: Weights) -> Forward:
         if absent := weights.absent:
             return _refusing(absent[0])
-        if not isinstance(values := weights.values, SharedTensors):
+        if not (isinstance(values := weights.values, SharedTensors) and values):
             return self._load(aliases_of(values), is_shared=False)[0]
         self.relocate(values, values.has_model)
         written = self.artifact.translation.capture.written_weights

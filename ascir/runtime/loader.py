@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from ascir.errors import AscirError
 from ascir.runtime.agreement import agreeing
@@ -104,11 +105,13 @@ def call(
     inputs, assumptions = signature.flatten(args, kwargs), signature.assumptions
     had_gradients, has_autocast = torch.is_grad_enabled(), torch._C._is_any_autocast_enabled()
     if assumptions is not None:
-        assumptions.check(inputs, signature.flat_names, had_gradients)
+        if had_gradients or assumptions.limits_inputs or forward_ad._current_level >= 0:
+            assumptions.check(inputs, signature.flat_names, had_gradients)
         if has_autocast:
             assumptions.check_autocast(device.type)
     # These models are bound by the host, and `torch.no_grad()` alone costs as much as a launch.
-    torch._C._set_grad_enabled(False)
+    if had_gradients:
+        torch._C._set_grad_enabled(False)
     try:
         if device.index is None and not has_autocast:
             results = forward(*inputs)
@@ -119,4 +122,5 @@ def call(
             results = laid_out(assumptions.result_layouts, inputs, results)
         return signature.unflatten(results)
     finally:
-        torch._C._set_grad_enabled(had_gradients)
+        if had_gradients:
+            torch._C._set_grad_enabled(True)

@@ -51,7 +51,8 @@ def laid_out(
 ) -> Sequence[Any]:
     """Return the results, each copied if it does not lie as eager's does for these inputs."""
     for layout in layouts:
-        result, order = results[layout.place], layout.order_for(inputs)
+        result = results[layout.place]
+        order = layout.order if layout.source is None else layout.order_for(inputs)
         if not lies_in_order(result, order) and result.dim() == len(order):
             results = [*results]
             results[layout.place] = arranged(result, order)

@@ -90,7 +90,7 @@ class Reloading:
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         loaded = self._loaded
         # The watch reads through addresses, so it is asked only if those still hold.
-        if not (loaded.places.are_unchanged() and loaded.watch.is_quiet()):
+        if not (loaded.places.are_unchanged() and (not loaded.sources or loaded.watch.is_quiet())):
             with self._lock:
                 loaded = self._loaded = self._refreshed(self._loaded)
         return loaded.forward(*inputs)

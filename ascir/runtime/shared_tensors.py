@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import itertools
 import operator
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -20,13 +19,6 @@ _REMEDY = (
     "The program shares its weights with the model; compile the model again, "
     "or keep a copy.deepcopy of the program from before the change"
 )
-_PLACE = (
-    storage_address,
-    torch.Tensor.storage_offset,
-    torch.Tensor.size,
-    torch.Tensor.stride,
-)
-"""None of these is an operator, or counts as a write."""
 
 
 def _slots(model: Module, name: str) -> list[_Slot]:
@@ -42,18 +34,19 @@ def _slots(model: Module, name: str) -> list[_Slot]:
     return slots
 
 
-def find_model(weights: Mapping[str, Any], names: Collection[str]) -> Module | None:
-    """The module that has these very tensors under those names. Export keeps no reference to it."""
+def find_model(
+    kinds: Collection[type[Module]], weights: Mapping[str, Any], names: Collection[str]
+) -> Module | None:
+    """The module of one of these classes that has these very tensors under those names.
+
+    Export keeps no reference to it. But each object refers to its class, so the collector knows.
+    """
 
     def holds(module: Module, name: str) -> bool:
         return any(table[key] is weights[name] for table, key in _slots(module, name))
 
-    objects = gc.get_objects() if names else []
-    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, Module)}
-    modules = itertools.compress(objects, map(kinds.__contains__, map(type, objects)))
-    found = [module for module in modules if all(holds(module, name) for name in names)]
-    # The module of an exported program holds them too, but the model is what its user changes.
-    return min(found, key=lambda m: isinstance(m, torch.fx.GraphModule), default=None)
+    modules = (x for x in gc.get_referrers(*kinds) if type(x) in kinds) if kinds and names else ()
+    return next((x for x in modules if all(holds(x, name) for name in names)), None)
 
 
 def _describe(value: Any) -> str:
@@ -128,8 +121,9 @@ class Places:
         self._held, self._dense = [table[key] for table, key in slots], dense
         self._places = self._look()
 
-    def _look(self) -> list[list[Any]]:
-        return [list(map(query, self._dense)) for query in _PLACE]
+    def _look(self) -> list[object]:
+        """None of these questions is an operator, or counts as a write."""
+        return [(storage_address(x), x.storage_offset(), x.shape, x.stride()) for x in self._dense]
 
     def are_unchanged(self) -> bool:
         held = map(dict.get, self._tables, self._keys)
