@@ -96,11 +96,17 @@ class Settings:
 
     @property
     def end_tokens(self) -> Tensor:
-        return torch.as_tensor(self.values.get("eos_token_id", ())).long().view(-1)
+        return self._tokens("eos_token_id")
 
     @property
     def pad_token(self) -> int | None:
-        return None if (pad := self.values.get("pad_token_id")) is None else int(pad)
+        return int(pads[0]) if len(pads := self._tokens("pad_token_id")) else None
+
+    def _tokens(self, name: str) -> Tensor:
+        try:
+            return torch.as_tensor(self.values.get(name, ())).long().view(-1)
+        except (TypeError, ValueError, RuntimeError):
+            raise AscirError(f"{name} must hold integers, not {self.values[name]!r:.60}") from None
 
     def new_tokens(self, length: int) -> int:
         """The most that may follow a prompt of this length."""

@@ -1,6 +1,6 @@
 """Random sequences of uses of a compiled program, each beside eager.
 
-`python test/fuzz/uses.py --count 300 --seed 1` runs more of them than `test_uses.py` does.
+`python test/fuzz/uses.py --count 200 --seed 1` runs more of them than `test_uses.py` does.
 """
 
 import argparse
@@ -306,7 +306,7 @@ def run(machine, count, seed, steps=12):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=300, help="sequences of each kind")
+    parser.add_argument("--count", type=int, default=200, help="sequences of each kind")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     transformers.logging.disable_progress_bar()

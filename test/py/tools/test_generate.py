@@ -65,6 +65,8 @@ def test_a_setting_that_is_not_implemented_is_refused_until_it_is_switched_off(l
     assert torch.equal(program.generate(PROMPT, **given), model.generate(PROMPT, **given))
     with pytest.raises(ascir.AscirError, match="temprature=2; did you mean 'temperature'"):
         program.generate(PROMPT, temprature=2, **given)
+    with pytest.raises(ascir.AscirError, match="eos_token_id must hold integers"):
+        program.generate(PROMPT, eos_token_id=["2"], **given)
 
 
 def test_the_models_own_count_is_an_error_only_once_the_cache_is_full(llama, tmp_path):
