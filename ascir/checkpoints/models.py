@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,23 +49,70 @@ def _config_file(source: Source) -> Path:
     raise AscirError(f"{source} has no config.json")
 
 
-def load_model(source: Source, kind: str | None = None) -> Any:
-    """In evaluation mode, on the CPU. `kind` names another class than the configuration does."""
-    path = _config_file(source)
-    configuration = read_settings(path)
+@contextlib.contextmanager
+def _reading(source: Source) -> Iterator[dict[str, Any]]:
+    configuration = read_settings(_config_file(source))
     try:
-        load = _from_diffusers if _is_of_diffusers(configuration) else _from_transformers
-        model, found = load(source, configuration, kind)
-        if missing := found["missing_keys"]:  # They would be random numbers.
-            raise AscirError(f"{source} lacks {len(missing)} weights, such as '{min(missing)}'")
-        if getattr(model, "hf_quantizer", None) is None:
-            _refuse_integers(source, model, weights_file(path.parent, configuration))
-        _refuse_dropped(source, model, found["unexpected_keys"])
+        yield configuration
     except AscirError:
         raise
     except Exception as error:  # The libraries and their file readers raise many kinds.
         raise AscirError(f"cannot load {source}: {_explain(error, configuration)}") from error
+
+
+def load_model(
+    source: Source, kind: str | None = None, needed: Container[str] | None = None
+) -> Any:
+    """In evaluation mode, on the CPU. `kind` names another class than the configuration does.
+
+    With `needed`, the folder may lack the other weights, and the model then lacks them too.
+    """
+    with _reading(source) as configuration:
+        model, found = _load(source, configuration, kind)
+        # They would be random numbers.
+        if missing := [x for x in found["missing_keys"] if needed is None or x in needed]:
+            raise AscirError(f"{source} lacks {len(missing)} weights, such as '{min(missing)}'")
+        if getattr(model, "hf_quantizer", None) is None:
+            file = weights_file(_config_file(source).parent, configuration)
+            _refuse_integers(source, model, file)
+        _refuse_dropped(source, model, found["unexpected_keys"])
+    for owner, _, name in (name.rpartition(".") for name in found["missing_keys"]):
+        setattr(model.get_submodule(owner), name, None)
     return model.eval().requires_grad_(False)
+
+
+def load_for_buffers(source: Source, kind: str | None) -> Any:
+    """For what follows from the folder's settings. Its weights may be wrong, or random."""
+    with _reading(source) as configuration, torch.random.fork_rng(devices=()):
+        return _load(source, configuration, kind, ignore_mismatched_sizes=True)[0]
+
+
+def load_skeleton(source: Source, kind: str | None) -> Any:
+    """On `meta`, from the configuration alone."""
+    with _reading(source) as configuration, torch.device("meta"):
+        if _is_of_diffusers(configuration):
+            return _diffusers_class(source, configuration, kind).from_config(configuration)
+        trusts = {"trust_remote_code": source.trust_remote_code}
+        found = _transformers_class(source, configuration, kind)
+        config = library("transformers").AutoConfig.from_pretrained(source.name, **trusts)
+        return (
+            found(config)
+            if issubclass(found, torch.nn.Module)
+            else found.from_config(config, **trusts)
+        )
+
+
+def takes_as_they_are(model: Any, names: Iterable[str]) -> bool:
+    """Whether its library would leave the values of tensors of these names as they are stored."""
+    if getattr(model.config, "quantization_config", None):
+        return False
+    rename = _renaming(model)
+    return all(rename(name)[1] is None for name in names)
+
+
+def _load(source: Source, configuration: dict[str, Any], kind: str | None, **options: Any) -> Any:
+    load = _from_diffusers if _is_of_diffusers(configuration) else _from_transformers
+    return load(source, configuration, kind, output_loading_info=True, **options)
 
 
 def _explain(error: Exception, configuration: Mapping[str, Any]) -> str:
@@ -82,15 +130,18 @@ def _model_class(module: Any, name: str, base: type) -> Any:
     return kind
 
 
-def _from_diffusers(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
+def _diffusers_class(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
     diffusers = library("diffusers")
     if kind not in (None, named := configuration["_class_name"]):
         raise AscirError(f"{source} holds a {named}, and the program is a {kind}")
-    return _model_class(diffusers, named, diffusers.ModelMixin).from_pretrained(
-        source.name,
-        subfolder=source.subfolder or None,
-        torch_dtype=source.dtype,
-        output_loading_info=True,
+    return _model_class(diffusers, named, diffusers.ModelMixin)
+
+
+def _from_diffusers(
+    source: Source, configuration: dict[str, Any], kind: str | None, **options: Any
+) -> Any:
+    return _diffusers_class(source, configuration, kind).from_pretrained(
+        source.name, subfolder=source.subfolder or None, torch_dtype=source.dtype, **options
     )
 
 
@@ -117,13 +168,15 @@ def _transformers_class(source: Source, configuration: dict[str, Any], kind: str
     return found
 
 
-def _from_transformers(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
+def _from_transformers(
+    source: Source, configuration: dict[str, Any], kind: str | None, **options: Any
+) -> Any:
     model, found = _transformers_class(source, configuration, kind).from_pretrained(
         source.name,
         subfolder=source.subfolder,
         dtype=source.dtype or "auto",
         trust_remote_code=source.trust_remote_code,
-        output_loading_info=True,
+        **options,
     )
     folder = Source(str(_config_file(source).parent))  # All that was read is there by now.
     if folder.file("adapter_config.json"):
@@ -136,16 +189,16 @@ def _from_transformers(source: Source, configuration: dict[str, Any], kind: str 
     return model, found
 
 
-def _renaming(model: Any) -> Callable[[str], str]:
-    """From a name in a file to the name in the model."""
+def _renaming(model: Any) -> Callable[[str], tuple[str, str | None]]:
+    """From a name in a file to the name in the model, and the rule that converts it, if any."""
     if not hasattr(model.config, "model_type"):
-        return lambda name: name
+        return lambda name: (name, None)
     loading = library("transformers.core_model_loading")
     rules = library("transformers.conversion_mapping").get_model_conversion_mapping(model)
     kinds = loading.WeightRenaming, loading.WeightConverter
     given = [[rule for rule in rules if isinstance(rule, kind)] for kind in kinds]
     given += [model.base_model_prefix, model.state_dict()]
-    return lambda name: str(loading.rename_source_key(name, *given)[0])
+    return lambda name: loading.rename_source_key(name, *given)
 
 
 def _refuse_integers(source: Source, model: Any, file: Path | None) -> None:
@@ -154,7 +207,7 @@ def _refuse_integers(source: Source, model: Any, file: Path | None) -> None:
         return
     floats = {name for name, x in model.state_dict().items() if x.is_floating_point()}
     renamed = _renaming(model)
-    if cast := [name for name in integers if renamed(name) in floats]:
+    if cast := [name for name in integers if renamed(name)[0] in floats]:
         raise AscirError(
             f"{source} has integers where the model has floats, as in {listed(cast)}. "
             "Its config.json names no scheme of quantisation that the library knows"

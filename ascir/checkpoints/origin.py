@@ -13,10 +13,11 @@ from ascir.errors import AscirError
 _NOT_COMPUTED_WITH = {
     *("architectures", "auto_map", "dtype", "torch_dtype", "use_cache", "initializer_range"),
     *("id2label", "label2id", "problem_type", "finetuning_task", "task_specific_params"),
-    *("gradient_checkpointing", "tokenizer_class", "transformers_weights", "bos_token_id"),
-    *("eos_token_id", "router_aux_loss_coef"),
+    *("gradient_checkpointing", "tokenizer_class", "transformers_weights"),
+    "router_aux_loss_coef",
 }
-_NOR_THESE_ENDINGS = ("_version", "dropout", "_dropout_prob", "_pdrop", "dropout_rate", "layerdrop")
+_SPECIAL_TOKENS = ("pad_token_id", "bos_token_id", "eos_token_id")
+_RATES = ("dropout", "_dropout_prob", "_pdrop", "dropout_rate", "layerdrop")
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ class Origin:
         if ours.get("transformers_version") != theirs.get("transformers_version"):
             # Another release may have more settings, or spell them otherwise.
             ours = _public(type(model.config).from_dict(ours).to_json_string(use_diff=False))
-        if not _computes_with_padding(model):
-            theirs["pad_token_id"] = ours.get("pad_token_id")
+        if not _computes_with_special_tokens(model):
+            theirs |= {name: ours.get(name) for name in _SPECIAL_TOKENS}
         if differences := list(_differences(ours, theirs)):
             lines = "\n  ".join(differences[:8])
             raise AscirError(
@@ -49,8 +50,8 @@ class Origin:
             )
 
 
-def _computes_with_padding(model: Any) -> bool:
-    """Fine-tunes often choose a new pad token, which to most decoders is like any other."""
+def _computes_with_special_tokens(model: Any) -> bool:
+    """Fine-tunes often choose new ones, which to most decoders are like any other."""
     if not (hasattr(model, "can_generate") and model.can_generate()):
         return True
     parts = (x for x in model.modules() if not hasattr(x, "from_pretrained"))
@@ -75,9 +76,15 @@ def _public(text: str) -> dict[str, Any]:
 
 def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], at: str = "") -> Iterator[str]:
     for key in sorted(ours.keys() | theirs.keys()):
-        if not key.isidentifier() or key in _NOT_COMPUTED_WITH or key.endswith(_NOR_THESE_ENDINGS):
-            continue
         old, new = ours.get(key), theirs.get(key)
+        is_rate = key.endswith(_RATES) and not isinstance(old, bool)
+        if (
+            is_rate
+            or not key.isidentifier()
+            or key in _NOT_COMPUTED_WITH
+            or key.endswith("_version")
+        ):
+            continue
         if isinstance(old, dict) and isinstance(new, dict):
             yield from _differences(old, new, f"{at}{key}.")
         elif old != new:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,18 @@ from ascir.checkpoints.sources import Source, library, read_settings
 from ascir.errors import AscirError, whole_cause
 
 _SETTINGS = ("tokenizer_config.json", "tokenizer.json", "vocab.json")
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    added: frozenset[str] = frozenset()
+    """The files that the user added or edited."""
+
+    def replaced_by(self, files: Mapping[str, bytes]) -> Tokenizer:
+        """The user's files stay, unless the new tokenizer has its own."""
+        kept = {name: self.files[name] for name in self.added - files.keys()}
+        return Tokenizer({**files, **kept}, frozenset(kept)) if files else self
 
 
 def load_tokenizer(source: Source) -> Any:

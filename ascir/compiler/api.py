@@ -15,7 +15,6 @@ from ascir.compiler.estimate import Example
 from ascir.compiler.inputs import assume_caches_apart
 from ascir.compiler.registry import checked_options
 from ascir.compiler.translation import Observer, cached_translation, translate
-from ascir.compiler.weights import as_its_own, weights_of
 from ascir.dialects.torch.schemas import vendor_operators
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.frontend.loading import ProgramSource, load_program
@@ -27,8 +26,9 @@ from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.entries import CompiledEntries
 from ascir.runtime.loaded_module import without_kernels_warning
 from ascir.runtime.program import CompiledProgram, most_graphs
+from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.vendor_module import is_too_old
-from ascir.runtime.weights import stored_bytes
+from ascir.runtime.weights import Weights, has_data, stored_bytes
 from ascir.targets.catalog import Target, find_target, target_of_soc
 from ascir.utils.collector import collecting_only_young_cycles
 from ascir.utils.status import step
@@ -63,7 +63,7 @@ def compile(
         machine, device = placed(chosen, origin, simulate, options, graphs)
         built = build_entries(entries, machine, options)
         if not any(isinstance(entry, ExportedProgram) for entry in program.values()):
-            built = built.with_weights(as_its_own(built.weights))
+            built = built.with_weights(built.weights.as_its_own())
         elif not are_of_one_model(program.values()):  # It could follow only one of the models.
             built = built.with_weights(built.weights.snapshot(device))
         return CompiledEntries(built, device, simulate, graphs)
@@ -84,7 +84,7 @@ def compile_traced(
     target, device = placed(target, traced.device, simulate, options, most_graphs, warn)
     artifact = build(import_traced(traced), target, options)
     if not is_shared:
-        artifact = replace(artifact, weights=as_its_own(artifact.weights))
+        artifact = replace(artifact, weights=artifact.weights.as_its_own())
     return CompiledProgram(artifact, device, simulate, most_graphs, warn)
 
 
@@ -155,6 +155,16 @@ def build_entries(
         step(f"compiling {name} for {target}" if name else f"compiling for {target}")
         built[name] = build(imported, target, options, observe if number == len(entries) else None)
     return Entries(built).with_weights(built[name].weights)
+
+
+def weights_of(traced: Traced) -> Weights:
+    """Shared with the model. One on `meta` has nothing to share, and may be filled later."""
+    tensors = {name: x for name, x in traced.weights.items() if isinstance(x, torch.Tensor)}
+    on_host = frozenset(name for name, x in tensors.items() if x.device.type != traced.device.type)
+    shared = SharedTensors(
+        traced.weights, traced.slots if all(map(has_data, tensors.values())) else {}
+    )
+    return Weights(shared, traced.persistent, on_host, traced.origin, traced.schemes)
 
 
 def example_of(imported: Imported) -> Example:

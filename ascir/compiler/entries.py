@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -33,10 +34,15 @@ def import_entries(programs: Mapping[Any, Any]) -> dict[str, Imported]:
     if len({entry.device for entry in traced.values()}) > 1:
         raise AscirError("the entries were exported on different devices")
     persistent = frozenset[str]().union(*(entry.persistent for entry in traced.values()))
-    imported = {
-        name: import_traced(replace(entry, weights=weights, persistent=persistent))
-        for name, entry in traced.items()
+    slots = collections.ChainMap(*(dict(entry.slots) for entry in traced.values()))
+    common: dict[str, Any] = {
+        "weights": weights,
+        "persistent": persistent,
+        "slots": {name: x for name, x in slots.items() if x[0].chain()[-1] is weights[name]},
+        "origin": next(filter(None, (entry.origin for entry in traced.values())), None),
+        "schemes": {k: x for entry in traced.values() for k, x in entry.schemes.items()},
     }
+    imported = {name: import_traced(replace(entry, **common)) for name, entry in traced.items()}
     written = {name for entry in imported.values() for name in _written_weights(entry)}
     state = {
         name for group in storage_groups(weights) if written.intersection(group) for name in group

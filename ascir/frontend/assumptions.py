@@ -37,7 +37,7 @@ def assumptions_of(
     elif code.unread:
         reads_order = f"the source of {code.unread} is not here to show that it ignores the order"
     return Assumptions(
-        tuple(least_sizes(traced, code)),
+        tuple(least_sizes(traced, code, strides.tests_of_contiguity())),
         tuple(strides.fixed_layouts()),
         tuple(_groups(function, code)),
         tuple(strides.result_layouts()),

@@ -78,8 +78,7 @@ class ModelCode:
         recorded = list(self.scopes)
         # Strict export records every frame, and so the functions that a wrapper was given.
         is_whole = any(getattr(function, "name", "") != "forward" for function in recorded)
-        if model is not None:
-            self._record_hooks(model)
+        self._record_unseen(model)
         for function, scope in self.scopes.items():
             scope.functions = self._reached([function])
             nodes = (node for part in scope.functions for node in body_of(part))
@@ -175,15 +174,27 @@ class ModelCode:
                 record(source[max(last, 0) :], operand, is_given=False)
                 record(stack[last + 1 :], operand, is_given=True)
 
-    def _record_hooks(self, model: torch.nn.Module) -> None:
-        """A hook leaves no frame, and no source need name it. It may have held any value."""
-        tables = (x for m in model.modules() for x in (m._forward_pre_hooks, m._forward_hooks))
-        for hook in (hook for table in tables for hook in table.values()):
-            hook = getattr(hook, "func", hook)
-            code = getattr(hook, "__code__", None) or getattr(type(hook).__call__, "__code__", None)
-            frame = code and Frame(code.co_filename, code.co_firstlineno, code.co_name, "")
-            if frame and (function := self._function_at(frame)) and function not in self.scopes:
-                self.scopes[function].values.update((0, node) for node in nodes_of(self._module))
+    def _record_unseen(self, model: torch.nn.Module | None) -> None:
+        """A hook leaves no frame, nor does a `forward` that made no node, and only the caller
+        names the modules of a library's container. Each may have held any value.
+        """
+        found: list[Function | None] = []
+        for module in () if model is None else model.modules():
+            hooks = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
+            found += map(self._function_of, hooks)
+            if (forward := self._function_of(module.forward)) and self._may_run_unrecorded(forward):
+                found.append(forward)
+        if self.root is None:
+            found += (x for x in self._named_by_the_caller if self._may_run_unrecorded(x))
+        for function in set(filter(None, found)) - self.scopes.keys():
+            self.scopes[function].values.update((0, node) for node in nodes_of(self._module))
+
+    def _function_of(self, called: Any) -> Function | None:
+        called = getattr(called, "func", called)
+        code = getattr(called, "__code__", None) or getattr(type(called).__call__, "__code__", None)
+        if code is None or package_of(code.co_filename) == "python":
+            return None
+        return self._function_at(Frame(code.co_filename, code.co_firstlineno, code.co_name, ""))
 
     def _reached(self, functions: Iterable[Function]) -> set[Function]:
         """Return the functions, with those that they name, and so on."""

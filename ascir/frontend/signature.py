@@ -58,8 +58,12 @@ def model_classes(program: ExportedProgram) -> set[type[torch.nn.Module]]:
     """The loaded classes that have the name which export recorded for the model's."""
     stacks = (node.meta.get("nn_module_stack") or {} for node in program.graph.nodes)
     root = next((kind for stack in stacks for path, kind in stack.values() if not path), None)
+    return classes_named(root)
+
+
+def classes_named(name: object) -> set[type[torch.nn.Module]]:
     kinds: list[type[torch.nn.Module]] = [torch.nn.Module, *_subclasses(torch.nn.Module)]
-    return {kind for kind in kinds if f"{kind.__module__}.{kind.__qualname__}" == root}
+    return {kind for kind in kinds if f"{kind.__module__}.{kind.__qualname__}" == name}
 
 
 def _subclasses(kind: type[torch.nn.Module]) -> Iterator[type[torch.nn.Module]]:

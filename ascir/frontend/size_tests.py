@@ -155,6 +155,12 @@ class SizeTests:
                 return of(*(x for function in functions for x in results_of(function)))
             case ast.Subscript(shape, ast.Constant(index)) if index is ...:  # A loop's variable.
                 return item(of(shape), [ast.Constant(axis) for axis in range(4)])
+            case ast.Subscript(table, ast.Constant(str(key))):
+                dicts = (
+                    x for x in (table, *self._names.definitions(table)) if isinstance(x, ast.Dict)
+                )
+                pairs = (pair for x in dicts for pair in zip(x.keys, x.values, strict=True))
+                return of(*(value for name, value in pairs if getattr(name, "value", key) == key))
             case ast.IfExp() | ast.BoolOp():
                 return of(*alternatives(node))
             case ast.arg():
@@ -187,7 +193,9 @@ class SizeTests:
         function = self._names.function_around(parameter)
         if function is None or not (function in scope.functions or function in self._code.scopes):
             return
-        positional = [x for x in function.args.args if x.arg != "self"]
+        is_method = isinstance(self._names.parent(function), ast.ClassDef)
+        is_static = "staticmethod" in map(ast.unparse, getattr(function, "decorator_list", ()))
+        positional = function.args.args[int(is_method and not is_static) :]
         defaults = zip(positional[::-1], function.args.defaults[::-1], strict=False)
         yield from (value for x, value in defaults if x is parameter)
         for call in self._code.calls(getattr(function, "name", "")):

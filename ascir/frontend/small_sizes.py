@@ -4,7 +4,7 @@ Export traces as if each were at least 2, and keeps no guard for what follows fr
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +34,9 @@ _AXES_BESIDE_STATISTICS: dict[Any, tuple[int, ...]] = {
 _SIZE_READS = ("shape", "size", "numel", "nelement", "dim", "ndim", "ndimension")
 
 
-def least_sizes(traced: Traced, code: ModelCode) -> Iterator[LeastSize]:
+def least_sizes(
+    traced: Traced, code: ModelCode, layout_tests: Iterable[str]
+) -> Iterator[LeastSize]:
     axes = {}
     for place, given in reversed(list(enumerate(traced.user_inputs))):
         for axis, size in enumerate(shape_of(given.example)):
@@ -43,6 +45,7 @@ def least_sizes(traced: Traced, code: ModelCode) -> Iterator[LeastSize]:
     if not axes:
         return
     findings = [*SizeTests(traced, code).findings(), *_views(traced, code), *_norms(traced)]
+    findings += ((x, 1, f"{test} tests a layout") for test in layout_tests for x in axes)
     findings += _reductions(traced, code.unread) if code.unread else ()
     for symbol, value, cause in sorted(findings, key=lambda finding: -finding[1]):
         if symbol in axes and value >= getattr(traced.ranges.get(symbol), "lower", 0):

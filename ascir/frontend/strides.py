@@ -85,6 +85,14 @@ class Strides:
             offset = start if isinstance(start, int) else None
             yield FixedLayout(place, self._values.dense_order(example), strides, offset, cause)
 
+    def tests_of_contiguity(self) -> Iterator[str]:
+        """Yield the place of each that may choose a branch. A size of 1 can change its answer."""
+        names = self._code.names
+        for call in self._code.calls("is_contiguous"):
+            is_asserted = isinstance(names.statement_around(call), ast.Assert)
+            if not (is_asserted or self._only_spares_a_copy(call)):
+                yield names.location(call)
+
     def result_layouts(self) -> Iterator[ResultLayout]:
         """A result that shares storage is a view as in eager, and cannot be copied."""
         assert self._block.last_op is not None

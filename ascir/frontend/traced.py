@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +12,13 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputSpec
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
+from ascir.checkpoints.origin import Origin
+from ascir.frontend.library_models import origin_of
 from ascir.frontend.model_code import ModelCode
 from ascir.frontend.signature import model_classes, signature_of
+from ascir.frontend.wrapped_weights import SCHEMES
 from ascir.runtime.calling import Signature, leaf_paths
-from ascir.runtime.shared_tensors import find_model
+from ascir.runtime.holders import Slot, find_model, find_slots
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,10 @@ class Traced:
     """Python expressions: what the tracer assumed of the inputs, and nothing else checks."""
     code: ModelCode | None = None
     """The source that export ran. Dynamo needs none, since it guards what the source asks."""
-    model: torch.nn.Module | None = None
-    """The module that was exported, if it still holds the weights."""
+    slots: Mapping[str, Sequence[Slot]] = field(default_factory=dict)
+    """Where the model keeps each weight, if it still does."""
+    origin: Origin | None = None
+    schemes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def placeholders(self) -> list[tuple[Node, InputSpec]]:
@@ -87,7 +92,7 @@ def from_export(program: ExportedProgram) -> Traced:
     specs = program.graph_signature.input_specs
     weights = {spec.target: stored[spec.target] for spec in specs if spec.target is not None}
     buffers = [spec.target for spec in specs if spec.target and spec.kind is InputKind.BUFFER]
-    model = find_model(model_classes(program), stored, program.state_dict.keys() or buffers)
+    model = find_model(model_classes(program), stored, own := program.state_dict.keys() or buffers)
     code = ModelCode(program.graph_module, model)
     signature = signature_of(program, stored, code)
     # Strict export leaves out a weight that it took for an input, or that nothing reads.
@@ -103,7 +108,9 @@ def from_export(program: ExportedProgram) -> Traced:
         {symbol: _from_zero(limits) for symbol, limits in program.range_constraints.items()},
         getattr(program, "_guards_code", ()),
         code,
-        model,
+        find_slots(model, weights) if own else {},
+        origin_of(program, model),
+        program.graph_module.meta.get(SCHEMES, {}),
     )
 
 

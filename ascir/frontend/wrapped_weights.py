@@ -10,8 +10,11 @@ from torch.export.graph_signature import ExportGraphSignature, InputSpec, Tensor
 from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from ascir.runtime.shared_tensors import scheme_of
 from ascir.runtime.weights import parts_of
 
+SCHEMES = "ascir_schemes"
+"""The key in the graph module's `meta` that describes each wrapper that was taken apart."""
 _READERS = ("access_subclass_inner_tensor.default", "_assert_tensor_metadata.default")
 
 
@@ -67,7 +70,8 @@ def unwrapped(program: ExportedProgram) -> ExportedProgram:
 
     result = copy.copy(program)
     result._graph_module = GraphModule(program.graph_module, graph)
-    result._graph_module.meta = program.graph_module.meta
+    schemes = {name: scheme_of(stored[name]) for name in filter(None, wrapped)}
+    result._graph_module.meta = {**program.graph_module.meta, SCHEMES: schemes}
     result._graph_signature = ExportGraphSignature(plain, program.graph_signature.output_specs)
     result._state_dict, result._constants = map(
         taken_apart, (program.state_dict, program.constants)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from ascir.checkpoints.tokenizers import Tokenizer
 from ascir.report import Report
 from ascir.runtime.calling import Signature
 from ascir.runtime.capture_facts import CaptureFacts
@@ -87,8 +88,7 @@ class Entries:
 
     programs: Mapping[str, Artifact]
     decoding: Decoding | None = None
-    tokenizer: Mapping[str, bytes] = field(default_factory=dict)
-    """Its files, by name."""
+    tokenizer: Tokenizer = field(default_factory=Tokenizer)
 
     @property
     def last(self) -> Artifact:

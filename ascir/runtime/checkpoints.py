@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,9 @@ from typing import Any
 import torch
 
 from ascir.checkpoints import files, models
+from ascir.checkpoints.origin import Origin
 from ascir.checkpoints.sources import Source, read_settings
 from ascir.errors import AscirError, listed
-from ascir.runtime.relocation import in_private_files
 from ascir.runtime.weights import Weights, has_data
 
 
@@ -36,16 +38,17 @@ def read_checkpoint(
     folder, origin = path if path.is_dir() else path.parent, weights.origin
     config = folder / "config.json"
     configuration = read_settings(config) if config.is_file() else {}
-    prefix = origin.prefix if origin else ""
     if models.is_of_a_library(configuration) and (origin or not _is_complete(path, weights)):
-        source = Source(str(folder), "", _float_dtype(weights), trust_remote_code)
-        file = _file_of(path, configuration)
-        found = _through_the_library(source, file, configuration, weights, written)
+        source, file = (
+            Source(str(folder), "", None, trust_remote_code),
+            _file_of(path, configuration),
+        )
+        with _as_a_folder(source, file, configuration) as opened:
+            found = replace(_through_the_library(opened, file, weights, written), source=source)
     else:
         stored = files.StoredTensors(files.plain_files(path))
-        # The file may be of the model, or of the wrapper that it was exported in.
-        is_of_the_wrapper = all(name in weights.values for name in stored)
-        found = Checkpoint(stored, "" if is_of_the_wrapper else prefix)
+        prefix = _prefix_of(stored, weights)
+        found = Checkpoint(stored, (origin.prefix if origin else "") if prefix is None else prefix)
     given = {found.prefix + name for name in found.state}
     if lacking := [x for x in weights.absent if x not in given and x not in weights.persistent]:
         raise AscirError(
@@ -56,6 +59,12 @@ def read_checkpoint(
     return found
 
 
+def _prefix_of(names: Collection[str], weights: Weights) -> str | None:
+    """A file may have the names of the program, or of the model inside it. None for neither."""
+    prefixes = ("", weights.origin.prefix if weights.origin else "")
+    return next((x for x in prefixes if all(x + name in weights.values for name in names)), None)
+
+
 def _is_complete(path: Path, weights: Weights) -> bool:
     """Whether the files give a program of no library all that it needs, under its own names."""
     if path.is_dir() and not any(path.glob("*.safetensors")):
@@ -64,14 +73,13 @@ def _is_complete(path: Path, weights: Weights) -> bool:
     return names <= weights.values.keys() and weights.persistent.issuperset(weights.absent)
 
 
-def _float_dtype(weights: Weights) -> torch.dtype | None:
-    """That of most parameters. A few, such as norms, may be kept wider."""
-    tensors = (weights.values[name] for name in weights.values if name in weights.persistent)
+def _float_dtypes(weights: Weights) -> list[torch.dtype]:
+    """Those of the parameters, the commonest first. A few, such as norms, may be kept wider."""
     counts = collections.Counter[torch.dtype]()
-    for tensor in tensors:
+    for tensor in (weights.values[name] for name in weights.persistent):
         if tensor.is_floating_point() and tensor.itemsize > 1:
             counts[tensor.dtype] += tensor.numel()
-    return max(counts, key=counts.__getitem__, default=None)
+    return [dtype for dtype, _ in counts.most_common()] or [torch.float32]
 
 
 def _file_of(path: Path, configuration: Mapping[str, Any]) -> Path:
@@ -85,51 +93,65 @@ def _file_of(path: Path, configuration: Mapping[str, Any]) -> Path:
     return first
 
 
-def _load_model(
-    source: Source, file: Path, configuration: Mapping[str, Any], kind: str | None
-) -> Any:
+@contextlib.contextmanager
+def _as_a_folder(source: Source, file: Path, configuration: Mapping[str, Any]) -> Iterator[Source]:
+    """The libraries know a file of weights only by its name."""
     folder = Path(source.name)
     if file == models.weights_file(folder, configuration):
-        return models.load_model(source, kind)
-    # The libraries know a file of weights only by its name.
+        yield source
+        return
     with tempfile.TemporaryDirectory(prefix="ascir-") as links:
         for path in (*folder.glob("*config.json"), *folder.glob("*.py")):
             Path(links, path.name).symlink_to(path.resolve())
         Path(links, models.usual_file(configuration)).symlink_to(file.resolve())
         try:
-            return models.load_model(replace(source, name=links), kind)
+            yield replace(source, name=links)
         except AscirError as error:
             raise AscirError(str(error).replace(links, str(file))) from error
 
 
 def _through_the_library(
-    source: Source,
-    file: Path,
-    configuration: Mapping[str, Any],
-    weights: Weights,
-    written: Collection[str],
+    source: Source, file: Path, weights: Weights, written: Collection[str]
 ) -> Checkpoint:
-    origin = weights.origin
-    model = _load_model(source, file, configuration, origin.kind if origin else None)
-    prefix = origin.prefix if origin else ""
-    if origin:
-        origin.check(model, source)
-    own, state = weights.within(prefix), dict(model.state_dict())
-    buffers = {}
+    origin = weights.origin or Origin(None)
+    skeleton, shards = models.load_skeleton(source, origin.kind), files.shards_of(file)
+    origin.check(skeleton, source)
+    own, dtypes = weights.within(origin.prefix), _float_dtypes(weights)
+    names = (
+        list(files.StoredTensors(shards)) if all(x.suffix == ".safetensors" for x in shards) else []
+    )
+    prefix = _prefix_of(names, weights) if names else None
+    if prefix is not None and models.takes_as_they_are(skeleton, names):
+        # Read one at a time, the tensors never stand in memory twice.
+        model = models.load_for_buffers(replace(source, dtype=dtypes[0]), origin.kind)
+        inner = origin.prefix.removeprefix(prefix)
+        buffers = {inner + k: x for k, x in _buffers(model, weights, written, source).items()}
+        state: Mapping[str, Any] = files.StoredTensors(shards, buffers)
+    else:
+        # A quantised model's dtype is part of its scheme. Otherwise, no weight may be rounded.
+        dtype = dtypes[0] if weights.schemes else functools.reduce(torch.promote_types, dtypes)
+        needed = {name.rpartition(".")[0] for name in own.values} | own.values.keys()
+        model = models.load_model(replace(source, dtype=dtype), origin.kind, needed)
+        # The program may have been built without a head, as BERT often is without its pooler.
+        heads = {name.partition(".")[0] for name in own.values}
+        kept = {k: x for k, x in model.state_dict().items() if k.partition(".")[0] in heads}
+        prefix, state = origin.prefix, kept | _buffers(model, weights, written, source)
+    return Checkpoint(state, prefix, source, getattr(model, "generation_config", None))
+
+
+def _buffers(
+    model: Any, weights: Weights, written: Collection[str], source: Source
+) -> dict[str, torch.Tensor]:
+    """Those that no file holds and the program has no value for, under the model's names."""
+    origin, found = weights.origin or Origin(None), {}
     for name, buffer in model.named_buffers(remove_duplicate=False):
-        if name in state or name not in own.values:
+        if (own := origin.prefix + name) not in weights.values or own in weights.persistent:
             continue
-        if not has_data(ours := own.values[name]):
-            buffers[name] = buffer
-        elif prefix + name not in written and not (origin and origin.config):
-            _check_buffer(name, ours, buffer, source)
-    given: Mapping[str, Any] = state | buffers
-    if all(shard.suffix == ".safetensors" for shard in files.shards_of(file)):
-        stored, is_mapped = files.StoredTensors(files.shards_of(file), buffers), in_private_files()
-        # The library has not read these. Reading one at a time keeps their pages out of memory.
-        if all(name in buffers or (name in state and is_mapped(state[name])) for name in stored):
-            given = stored
-    return Checkpoint(given, prefix, source, getattr(model, "generation_config", None))
+        if not has_data(weights.values[own]):
+            found[name] = buffer
+        elif own not in written and origin.config is None:
+            _check_buffer(name, weights.values[own], buffer, source)
+    return found
 
 
 def _check_buffer(name: str, ours: torch.Tensor, theirs: torch.Tensor, source: Source) -> None:

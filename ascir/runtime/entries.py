@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -60,7 +59,7 @@ class CompiledEntries(CompiledProgram):
 
     def _adopt(self, weights: Weights) -> None:
         weights.join(self._entries.joined)
-        programs = {name: copy.copy(program) for name, program in self._programs.items()}
+        programs = {name: program._twin() for name, program in self._programs.items()}
         for program in programs.values():
             program._adopt(weights)
         self._programs, self._entries = programs, self._entries.with_weights(weights)

@@ -76,8 +76,9 @@ class Settings:
     @staticmethod
     def of(stored: str, given: Mapping[str, Any]) -> Settings:
         own = json.loads(stored)
-        # For these, None has always stood for the model's.
-        chosen = {k: x for k, x in given.items() if x is not None or not k.endswith("_token_id")}
+        chosen = dict(given)
+        if (config := chosen.pop("generation_config", None)) is not None:
+            chosen = json.loads(stored_settings(config)) | chosen
         values = {name: x for name, x in (own | chosen).items() if _is_on(name, x)}
         for name in sorted(values.keys() - _KNOWN):
             if name not in chosen:

@@ -86,7 +86,7 @@ class CompiledLanguageModel(CompiledEntries):
         entries = self._entries
         if checkpoint.source is not None:
             settings = stored_settings(checkpoint.generation_config)
-            tokenizer = tokenizer_files(checkpoint.source) or entries.tokenizer
+            tokenizer = entries.tokenizer.replaced_by(tokenizer_files(checkpoint.source))
             decoding = replace(self._decoding, settings=settings)
             entries = replace(entries, decoding=decoding, tokenizer=tokenizer)
         super()._adopt_checkpoint(checkpoint)

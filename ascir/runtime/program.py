@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import threading
 import warnings
@@ -81,7 +80,7 @@ class CompiledProgram:
 
     def _sharing(self, parameters: Mapping[str, torch.Tensor]) -> CompiledProgram:
         """A second program with the same code, over the memory of these, which it does not hold."""
-        twin, weights = copy.copy(self), self._weights
+        twin, weights = self._twin(), self._weights
         self._module.relocate({**weights.values, **parameters}, has_model=True)
         values = SharedTensors({**weights.values, **aliases_of(parameters)})
         twin._adopt(replace(weights, values=values))
@@ -105,11 +104,15 @@ class CompiledProgram:
 
     def state_dict(self) -> dict[str, Any]:
         """The parameters and persistent buffers that the program runs on. They are not copies."""
-        with self._swapping:
-            if not (weights := self._weights).is_shared:  # From now on the caller may write them.
-                self._adopt(weights := replace(weights, values=SharedTensors(weights.values)))
-        own = weights.within(self._prefix)
+        own = self._share().within(self._prefix)
         return aliases_of({name: x for name, x in own.values.items() if name in own.persistent})
+
+    def _share(self) -> Weights:
+        """From now on, others may write the weights."""
+        with self._swapping:
+            if not (weights := self._weights).is_shared:
+                self._adopt(weights := replace(weights, values=SharedTensors(weights.values)))
+        return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Swaps in copies of these weights, all or none, and shares none with a model after it."""
@@ -147,12 +150,16 @@ class CompiledProgram:
         )
 
     def __copy__(self) -> CompiledProgram:
+        self._share()
+        return self._twin()
+
+    def _twin(self) -> CompiledProgram:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CompiledProgram:
-        twin = copy.copy(self)
+        twin = self._twin()
         twin._swapping = threading.RLock()
         twin._adopt(self._to_save.weights.snapshot(self._device))
         return twin

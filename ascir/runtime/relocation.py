@@ -33,7 +33,7 @@ def _move(weight: torch.Tensor, to: torch.Tensor) -> None:
         weight.data = to
 
 
-def in_private_files() -> Callable[[torch.Tensor], bool]:
+def _in_private_files() -> Callable[[torch.Tensor], bool]:
     """Tells whether a tensor lies in a file that is mapped for this process alone."""
     maps = Path("/proc/self/maps")
     rows = [line.split() for line in maps.read_bytes().splitlines()] if maps.exists() else []
@@ -73,7 +73,7 @@ def move_to_own_memory(
         if _is_movable(x) and can_be_watched(x) and is_slow_to_watch(x)
     }
     if has_model and slow:
-        is_in_file = in_private_files()
+        is_in_file = _in_private_files()
         slow = {name: x for name, x in slow.items() if is_in_file(x) or is_allocated_by_torch(x)}
     for name in slow.keys() & sources() if slow else ():
         with torch.inference_mode(slow[name].is_inference()):

@@ -68,7 +68,9 @@ def read(source: str | os.PathLike[str]) -> Artifact | Entries:
             described = manifest.get("entries", {"": manifest})
             code = {name: _checked(folder, entry["source"]) for name, entry in described.items()}
             weights = read_weights(manifest["tensors"], _checked(folder, manifest["weights"]))
-            weights = replace(weights, origin=_read_origin(manifest))
+            weights = replace(
+                weights, origin=_read_origin(manifest), schemes=manifest.get("schemes", {})
+            )
             programs = {
                 name: _read_program(entry, code[name].read_text("utf-8"), machine, weights)
                 for name, entry in described.items()
@@ -77,7 +79,7 @@ def read(source: str | os.PathLike[str]) -> Artifact | Entries:
                 return migrated(programs[""], manifest["format_version"])
             if manifest["decoding"] is None:
                 return Entries(programs)
-            tokenizer = read_tokenizer(folder, folder / _STAGING, manifest.get("tokenizer", {}))
+            tokenizer = read_tokenizer(folder, folder / _STAGING, manifest.get("tokenizer"))
             return Entries(programs, _read_decoding(manifest["decoding"]), tokenizer)
     except OSError as error:
         raise AscirError(f"cannot load {folder}: {first_line(error)}") from None
@@ -161,8 +163,8 @@ def _write(
     artifact: Artifact | Entries, described: Mapping[str, dict[str, Any]], folder: Path
 ) -> None:
     staging, old = folder / _STAGING, _last_manifest(folder)
-    files = artifact.tokenizer if isinstance(artifact, Entries) else {}
-    tokenizer = TokenizerUpdate.plan(folder, old.get("tokenizer", {}), files)
+    new = artifact.tokenizer if isinstance(artifact, Entries) and artifact.decoding else None
+    tokenizer = TokenizerUpdate.plan(folder, old.get("tokenizer", {}), new)
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     try:
@@ -181,6 +183,7 @@ def _write(
             "weights": parts[weights],
             "tensors": tensors,
             "origin": artifact.weights.origin and asdict(artifact.weights.origin),
+            "schemes": artifact.weights.schemes,
             "tokenizer": tokenizer.listing,
         }
         if isinstance(artifact, Entries):

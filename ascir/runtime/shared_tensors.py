@@ -2,56 +2,33 @@
 
 from __future__ import annotations
 
-import gc
 import operator
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.nn import Module
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ascir.errors import AscirError
+from ascir.runtime.holders import Slot
 from ascir.runtime.memory import has_memory, overlap, overlapping, storage_address
 
-_Slot = tuple[dict[str, Any], str]
-"""A dict of an object's attributes, and a key in it."""
 _REMEDY = (
     "The program shares its weights with the model; compile the model again, "
     "or keep a copy.deepcopy of the program from before the change"
 )
 
 
-def _slots(model: Module, name: str) -> list[_Slot]:
-    """Where the tensor is kept: in its module and then, if it is part of a wrapper, in that."""
-    slots, owner = [], model
-    for key in name.split("."):
-        own = getattr(owner, "__dict__", {})
-        tables = (*(own.get(kind, {}) for kind in ("_parameters", "_buffers", "_modules")), own)
-        if (table := next((table for table in tables if key in table), None)) is None:
-            return []
-        if isinstance(owner := table[key], torch.Tensor):
-            slots.append((table, key))
-    return slots
-
-
-def find_model(
-    kinds: Collection[type[Module]], weights: Mapping[str, Any], names: Collection[str]
-) -> Module | None:
-    """The module of one of these classes that has these very tensors under those names.
-
-    Export keeps no reference to it. But each object refers to its class, so the collector knows.
-    """
-
-    def holds(module: Module, name: str) -> bool:
-        return any(table[key] is weights[name] for table, key in _slots(module, name))
-
-    modules = (x for x in gc.get_referrers(*kinds) if type(x) in kinds) if kinds and names else ()
-    return next((x for x in modules if all(holds(x, name) for name in names)), None)
+def scheme_of(wrapper: Any) -> str:
+    """What a wrapper such as torchao's computes with its parts is in its class and its settings."""
+    return f"{type(wrapper).__name__} with {wrapper.__tensor_flatten__()[1]!r}"
 
 
 def _describe(value: Any) -> str:
     if not isinstance(value, torch.Tensor):
         return "absent" if value is None else f"a {type(value).__name__}"
+    if is_traceable_wrapper_subclass(value):
+        return f"a {value.dtype} {list(value.shape)} {scheme_of(value)} on {value.device}"
     kind = "tensor" if type(value) is torch.nn.Parameter else type(value).__name__
     kind = "tensor" if kind == "Tensor" else kind
     shape = "" if value.is_nested else f" {list(value.shape)}"
@@ -61,25 +38,25 @@ def _describe(value: Any) -> str:
 class SharedTensors(Mapping[str, Any]):
     """Gives what the model holds now, or raises if the program was not compiled for that."""
 
-    def __init__(self, values: Mapping[str, Any], model: Module | None = None) -> None:
-        self.has_model = model is not None
+    def __init__(self, values: Mapping[str, Any], slots: Mapping[str, Sequence[Slot]] = {}) -> None:
+        self.has_model = bool(slots)
         self._slots = {
-            name: (_slots(model, name) if model is not None else []) or [({name: value}, name)]
-            for name, value in values.items()
+            name: slots.get(name) or [Slot({name: x}, name)] for name, x in values.items()
         }
-        self._kinds = {name: _describe(value) for name, value in values.items()}
+        self._kinds = {name: [*map(_describe, x[0].chain())] for name, x in self._slots.items()}
         self._dense = {name for name, value in values.items() if has_memory(value)}
         self._tied = set(map(frozenset, overlapping(values)))
 
     def __getitem__(self, name: str) -> Any:
-        (table, key), *parts = self._slots[name]
-        value = table.get(key)
-        for _, part in parts:
-            value = getattr(value, part, None)
-        if (kind := _describe(value)) != self._kinds[name]:
+        chain, *others = (slot.chain() for slot in self._slots[name])
+        value = chain[-1]
+        if any(other[-1] is not value for other in others):
             raise AscirError(
-                f"the weight '{name}' was {self._kinds[name]}, and is now {kind}. {_REMEDY}"
+                f"several modules held the weight '{name}', and one has replaced it. {_REMEDY}"
             )
+        for old, new in zip(self._kinds[name], map(_describe, chain), strict=True):
+            if old != new:
+                raise AscirError(f"the weight '{name}' was {old}, and is now {new}. {_REMEDY}")
         if name in self._dense and not has_memory(value):
             raise AscirError(f"the memory of the weight '{name}' has been freed")
         return value
@@ -104,21 +81,20 @@ class SharedTensors(Mapping[str, Any]):
                 raise AscirError(f"the weights '{one}' and '{other}' now overlap. {_REMEDY}")
 
     def places(self) -> Places:
-        slots: list[_Slot] = []
-        for (table, key), *parts in self._slots.values():
-            slots.append((table, key))
-            for _, part in parts:
-                table, key = table[key].__dict__, part
-                slots.append((table, key))
-        return Places(slots, [self[name] for name in self._dense])
+        dense = [value for name, value in self.items() if name in self._dense]
+        slots: list[Slot] = []
+        for slot in (slot for own in self._slots.values() for slot in own):
+            wrappers = zip(slot.chain(), slot.parts, strict=False)
+            slots += [slot, *(Slot(vars(wrapper), part) for wrapper, part in wrappers)]
+        return Places(slots, dense)
 
 
 class Places:
     """Which tensors the model held at one moment, and where their memory was."""
 
-    def __init__(self, slots: Collection[_Slot], dense: Collection[torch.Tensor]) -> None:
-        self._tables, self._keys = [table for table, _ in slots], [key for _, key in slots]
-        self._held, self._dense = [table[key] for table, key in slots], dense
+    def __init__(self, slots: Collection[Slot], dense: Collection[torch.Tensor]) -> None:
+        self._tables, self._keys = [slot.table for slot in slots], [slot.key for slot in slots]
+        self._held, self._dense = [slot.table[slot.key] for slot in slots], dense
         self._places = self._look()
 
     def _look(self) -> list[object]:

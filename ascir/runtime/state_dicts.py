@@ -11,6 +11,7 @@ import torch
 from ascir.checkpoints.files import StoredTensors
 from ascir.errors import AscirError, listed, suggestion
 from ascir.runtime.memory import Layout, bytes_under, one_layer, same_values
+from ascir.runtime.shared_tensors import scheme_of
 from ascir.runtime.weights import Weights, are_one_tensor, has_data, parts_of, storage_groups
 
 _MOST_PROBLEMS = 8
@@ -28,7 +29,7 @@ def with_state(
     problems = []
     if not isinstance(state, StoredTensors):  # That reads a file for each tensor.
         wrappers = own.values.keys() - parts_of(own.values).keys()
-        problems = list(_other_forms(own.values, state, wrappers))
+        problems = list(_other_forms(own, state, wrappers))
         state = parts_of(state, kept=wrappers)
     groups = storage_groups(own.values)
     problems = problems or [*_other_names(own, state, strict, groups), *_misfits(own, state)]
@@ -65,12 +66,10 @@ def _refilled(
     return fresh
 
 
-def _other_forms(
-    values: Mapping[str, Any], state: Mapping[Any, Any], wrappers: Container[str]
-) -> Iterator[str]:
+def _other_forms(own: Weights, state: Mapping[Any, Any], wrappers: Container[str]) -> Iterator[str]:
     """Weights that one side has as parts, as torchao's are, and the other whole or in others."""
     parts: dict[str, set[str]] = {}
-    for name in values:
+    for name in own.values:
         steps = name.split(".")
         for depth in range(1, len(steps) + 1):
             parts.setdefault(".".join(steps[:depth]), set()).add(name)
@@ -78,6 +77,8 @@ def _other_forms(
         given = set(parts_of({name: value}, kept=wrappers))
         if (wanted := parts.get(name, given)) != given:
             yield f"it has {listed(sorted(given))} where the program has {listed(sorted(wanted))}"
+        elif name in own.schemes and scheme_of(value) != own.schemes[name]:
+            yield f"'{name}' is a {scheme_of(value)}; the program's is a {own.schemes[name]}"
 
 
 def _other_names(

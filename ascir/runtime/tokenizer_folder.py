@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ascir.checkpoints.tokenizers import files_in, write_files
+from ascir.checkpoints.tokenizers import Tokenizer, files_in, write_files
 from ascir.errors import AscirError
 
 _FOLDER = "tokenizer"
@@ -18,13 +18,16 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def read_tokenizer(artifact: Path, staging: Path, listing: Mapping[str, str]) -> dict[str, bytes]:
+def read_tokenizer(artifact: Path, staging: Path, listing: Mapping[str, str] | None) -> Tokenizer:
     """With the user's changes. What a killed save had yet to move is still in `staging`."""
-    waiting = files_in(staging / _FOLDER).items()
     files = files_in(artifact / _FOLDER)
-    files |= {name: content for name, content in waiting if listing.get(name) == _digest(content)}
     files.pop(_MARK_OF_FORMAT_2, None)
-    return files
+    if listing is None:
+        return Tokenizer(files)
+    waiting = files_in(staging / _FOLDER).items()
+    files |= {name: content for name, content in waiting if listing.get(name) == _digest(content)}
+    added = (name for name, content in files.items() if listing.get(name) != _digest(content))
+    return Tokenizer(files, frozenset(added))
 
 
 @dataclass(frozen=True)
@@ -37,21 +40,28 @@ class TokenizerUpdate:
     deleted: frozenset[str]
 
     @staticmethod
-    def plan(artifact: Path, old: Mapping[str, str], files: Mapping[str, bytes]) -> TokenizerUpdate:
-        folder = artifact / _FOLDER
-        if files and folder.exists() and not folder.is_dir():
-            raise AscirError(f"cannot save to {artifact}: its '{_FOLDER}' is no folder")
-        present = files_in(folder) if files or old else {}
+    def plan(
+        artifact: Path, old: Mapping[str, str], tokenizer: Tokenizer | None
+    ) -> TokenizerUpdate:
+        """`tokenizer` is None for a program that is no language model."""
+        folder, files = artifact / _FOLDER, tokenizer.files if tokenizer else {}
+        present = files_in(folder) if tokenizer or old else {}
         ours = {name for name, content in present.items() if old.get(name) == _digest(content)}
-        theirs = present.keys() - ours
-        for name in sorted(theirs & files.keys()):
-            if present[name] != files[name]:
-                raise AscirError(
-                    f"cannot save to {artifact}: it would overwrite {_FOLDER}/{name}, which ascir "
-                    "has no record of writing; move that file away"
-                )
+        if folder.is_symlink():  # What it leads to may be another artifact's.
+            ours.clear()
+        theirs = present.keys() - ours - {_MARK_OF_FORMAT_2}
         written = {name: content for name, content in files.items() if name not in theirs}
-        listing = {name: _digest(content) for name, content in written.items()}
+        if written and (folder.is_symlink() or (folder.exists() and not folder.is_dir())):
+            raise AscirError(f"cannot save to {artifact}: its '{_FOLDER}' is a link or a file")
+        # Format 2 did not list its files, so any of them may be the last model's.
+        unlisted = theirs if tokenizer and _MARK_OF_FORMAT_2 in present else theirs & files.keys()
+        for name in sorted(name for name in unlisted if present[name] != files.get(name)):
+            raise AscirError(
+                f"cannot save to {artifact}: it would replace {_FOLDER}/{name}, which ascir has "
+                "no record of writing; move that file away"
+            )
+        added = tokenizer.added if tokenizer else frozenset()
+        listing = {name: _digest(content) for name, content in written.items() if name not in added}
         return TokenizerUpdate(folder, listing, written, frozenset(ours - files.keys()))
 
     def stage(self, staging: Path) -> None:

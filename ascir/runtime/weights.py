@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import torch
@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ascir.checkpoints.origin import Origin
 from ascir.runtime.memory import Layout, bytes_under, has_memory, storage_key
+from ascir.runtime.reloading import aliases_of
 from ascir.runtime.shared_tensors import SharedTensors
 
 
@@ -63,6 +64,8 @@ class Weights:
     on_host: frozenset[str]
     """Those that stay on the CPU, whichever device the program runs on."""
     origin: Origin | None = None
+    schemes: Mapping[str, str] = field(default_factory=dict)
+    """Of each wrapper whose parts are weights, since the code was compiled for it."""
 
     @property
     def is_shared(self) -> bool:
@@ -83,7 +86,13 @@ class Weights:
             return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
         values = {name: self.values[prefix + name] for name in inside(self.values)}
-        return Weights(values, frozenset(inside(self.persistent)), frozenset(inside(self.on_host)))
+        persistent, on_host = frozenset(inside(self.persistent)), frozenset(inside(self.on_host))
+        schemes = {name: self.schemes[prefix + name] for name in inside(self.schemes)}
+        return Weights(values, persistent, on_host, None, schemes)
+
+    def as_its_own(self) -> Weights:
+        """For tensors that nobody else holds, such as those just read from a file."""
+        return replace(self, values=aliases_of(self.values))
 
     def to(self, device: torch.device) -> Weights:
         """If any must move, they all become the program's own."""

@@ -7,8 +7,10 @@ no second owner: torch then drops the mark, at no cost, before it hands out a wr
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import threading
+import time
 import weakref
 from collections.abc import Iterable
 
@@ -19,6 +21,8 @@ from ascir.runtime.memory import storage_address, storage_key
 
 _WORTH_A_MARK = 32 << 10
 """Bytes. The checksum of fewer takes about a microsecond."""
+_SETTLING_SECONDS = 2.0
+"""How long a storage must stay as it is, if a thread may have had its pointer before the mark."""
 _is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 _marking = threading.RLock()
 
@@ -55,23 +59,54 @@ def is_slow_to_watch(tensor: torch.Tensor) -> bool:
     return tensor.untyped_storage().nbytes() >= _WORTH_A_MARK and not _wants_a_mark(tensor)
 
 
+def _time_of_threads() -> dict[int, int]:
+    """The processor time of each thread of Python's."""
+    times = {}
+    for number in filter(None, (thread.native_id for thread in threading.enumerate())):
+        # This is Linux's clock for it. `pthread_getcpuclockid` may crash if it has just ended.
+        with contextlib.suppress(OSError):
+            times[number] = time.clock_gettime_ns(~number << 3 | 6)
+    return times
+
+
 class _Mark:
     """The mark on one storage, which all its watches share, and the checksum that it stands for."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor, self._checksum = tensor, 0
         self._watches: weakref.WeakSet[WriteWatch] = weakref.WeakSet()
+        self._times: dict[int, int] = {}
+        self._settles_at: float | None = None
 
     def checksum(self, watch: WriteWatch) -> int | None:
         """None if the storage takes no mark, as shared memory does not."""
+        if not self._watches:
+            self._times, self._settles_at = _time_of_threads(), None
         if not (self._watches and _is_marked(self._tensor)):
             for other in self._watches:  # They could no longer see that the mark was gone.
                 other.is_outdated = True
             if not _mark(self._tensor):
                 return None
-            self._checksum = xxh3_128_intdigest(_memory(self._tensor))
+            self._read(may_be_written=bool(self._watches) and self._did_others_run())
+        elif self._settles_at is not None:
+            self._read(may_be_written=False)
+        watch.is_outdated |= self._settles_at is not None
         self._watches.add(watch)
         return self._checksum
+
+    def _did_others_run(self) -> bool:
+        """If so, one may be in the middle of the operator that dropped the mark."""
+        before, self._times = self._times, _time_of_threads()
+        others = self._times.keys() - {threading.get_native_id()}
+        return any(self._times[number] != before.get(number) for number in others)
+
+    def _read(self, may_be_written: bool) -> None:
+        start, old = time.monotonic(), self._checksum
+        self._checksum = xxh3_128_intdigest(_memory(self._tensor))
+        if may_be_written or (self._settles_at is not None and self._checksum != old):
+            self._settles_at = time.monotonic() + _SETTLING_SECONDS
+        elif self._settles_at is not None and start > self._settles_at:
+            self._settles_at = None
 
     def __del__(self) -> None:
         if _is_marked(self._tensor):

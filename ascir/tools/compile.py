@@ -5,7 +5,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-from ascir.checkpoints.tokenizers import tokenizer_files
+from ascir.checkpoints.tokenizers import Tokenizer, tokenizer_files
 from ascir.compiler.api import build_entries, target_of
 from ascir.compiler.entries import import_entries
 from ascir.compiler.registry import checked_options
@@ -63,7 +63,9 @@ def run(options: argparse.Namespace, output: Output) -> int:
             entry.translation.capture.check()
         output.say(*[f"{name}:"] * bool(name), str(entry.report))
     output.say(target=report.target, report=report.to_json(), page=None, artifact=None)
-    stored: Artifact | Entries = replace(entries, decoding=exported.decoding, tokenizer=tokenizer)
+    stored: Artifact | Entries = replace(
+        entries, decoding=exported.decoding, tokenizer=Tokenizer(tokenizer)
+    )
     if only is not None:
         signature = replace(artifact.signature, defaults=tuple(exported.defaults.items()))
         stored = replace(artifact, signature=signature)

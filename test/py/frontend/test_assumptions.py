@@ -374,3 +374,23 @@ def test_a_number_that_came_from_a_layout(function):
         with contextlib.suppress(ascir.AscirError):
             assert_close(compiled(other), function(other))
     assert_close(compiled(plain := x[:64].view(8, 8)), function(plain))
+
+
+class InADict(nn.Module):
+    def forward(self, x):
+        facts = {"rows": x.size(0)}
+        return x * 2 if facts["rows"] > 1 else x * 3
+
+
+class ByLayout(nn.Module):
+    def forward(self, x):
+        return x * 2 if x.t().is_contiguous() else x * 3
+
+
+@pytest.mark.parametrize(
+    "build", [InADict, ByLayout, lambda: nn.Sequential(Unrecorded(), nn.Linear(8, 8))]
+)
+def test_a_test_that_is_out_of_the_way(build):
+    compiled = ascir.compile(export(build(), torch.randn(4, 8), dynamic=({0: BATCH},)))
+    with pytest.raises(ascir.AscirError, match="holds only from 2"):
+        compiled(torch.randn(1, 8))

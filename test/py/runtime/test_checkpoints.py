@@ -71,6 +71,18 @@ def test_a_weight_in_another_form_is_refused_even_if_not_strict():
             ascir.compile(export(model, X)).load_state_dict(other.state_dict(), strict=False)
 
 
+def test_so_is_a_weight_of_another_scheme_with_the_same_parts(tmp_path):
+    model, other = block(), block()
+    quantization.quantize_(model, quantization.Int8WeightOnlyConfig())
+    quantization.quantize_(other, quantization.Int8DynamicActivationInt8WeightConfig())
+    (compiled := ascir.compile(export(model, X))).save(tmp_path)
+    with pytest.raises(ascir.AscirError, match="the program's is a Int8Tensor with"):
+        ascir.load(tmp_path).load_state_dict(other.state_dict())
+    model.load_state_dict(other.state_dict(), assign=True)
+    with pytest.raises(ascir.AscirError, match="and is now"):
+        compiled(X)
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_program_takes_and_gives_its_models_state_dict(strict):
     class Spare(nn.Module):
@@ -163,7 +175,7 @@ def test_another_configuration_is_refused(wrapped, tmp_path):
 @pytest.mark.parametrize(
     ("name", "dtype", "message"),
     [
-        ("model.layers.0.mlp.up_proj.weight", torch.int8, "integers where the model has floats"),
+        ("model.layers.0.mlp.up_proj.weight", torch.int8, "has dtype torch.int8"),
         ("layers.0.mlp.up_proj.weight", torch.uint8, "integers where the model has floats"),
         ("model.layers.0.mlp.up_proj.weight_scale", torch.float32, "has no place"),
         ("model.layers.1.mlp.up_proj.weight", torch.float32, "has no place"),
@@ -192,6 +204,33 @@ def test_keys_are_renamed_and_another_tasks_head_is_left_as_transformers_does(tm
     compiled = ascir.compile(export(llama().model, TOKENS))
     compiled.load_checkpoint(tmp_path)
     assert_close(compiled(TOKENS), tuned.model(TOKENS))
+
+
+def test_a_model_that_was_changed_takes_its_own_folder_unrounded(tmp_path):
+    class Headed(transformers.LlamaForCausalLM):
+        def __init__(self, config):
+            super().__init__(config)
+            self.bfloat16().lm_head = nn.Linear(32, 3)
+
+        def forward(self, tokens):
+            return self.lm_head(self.model(tokens)[0].float())
+
+    compiled, tuned = ascir.compile(export(Headed(llama().config), TOKENS)), Headed(llama().config)
+    tuned.save_pretrained(tmp_path)
+    compiled.load_checkpoint(tmp_path)
+    assert_close(compiled.state_dict(), dict(tuned.state_dict()), exact=True)
+    Headed(llama(hidden_act="relu").config).save_pretrained(tmp_path)
+    with pytest.raises(ascir.AscirError, match="hidden_act is"):
+        compiled.load_checkpoint(tmp_path)
+
+
+def test_an_encoder_without_its_pooler_takes_a_folder_of_another_task(tmp_path):
+    config = transformers.BertConfig(num_hidden_layers=1, vocab_size=50, **WIDTHS)
+    model = transformers.BertModel(config, add_pooling_layer=False).eval()
+    compiled, tuned = ascir.compile(export(model, TOKENS)), transformers.BertForMaskedLM(config)
+    tuned.eval().save_pretrained(tmp_path)
+    compiled.load_checkpoint(tmp_path)
+    assert_close(compiled(TOKENS), tuned.bert(TOKENS))
 
 
 def test_a_folder_of_diffusers(tmp_path):

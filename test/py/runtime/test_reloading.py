@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import ctypes
 import gc
+import threading
 import weakref
 
 import numpy as np
@@ -276,3 +278,51 @@ def test_a_kernel_that_reads_a_packed_weight_keeps_its_mark():
     assert compiled.report.applied["packed_linear"] == 1 and "address_of(" in compiled.source
     assert_close(compiled(ids), model(ids).detach())
     assert compiled._forward._loaded.sources and compiled._forward._loaded.watch.is_quiet()
+
+
+def test_a_write_that_another_thread_is_in_the_middle_of_is_seen_to_its_end(monkeypatch):
+    (model, compiled), steps = gated(), threading.Barrier(2, timeout=60)
+
+    def write():
+        row = (ctypes.c_float * 96).from_address(model.gate.weight.data_ptr())
+        steps.wait(), steps.wait()
+        row[:] = [1] * 96
+
+    (writer := threading.Thread(target=write)).start()
+    monkeypatch.setattr(write_watch, "_SETTLING_SECONDS", 600)
+    steps.wait(), compiled(ROWS), steps.wait(), writer.join()
+    monkeypatch.setattr(write_watch, "_SETTLING_SECONDS", 0)
+    for _ in range(3):
+        assert_close(compiled(ROWS), model(ROWS))
+    assert compiled._forward._loaded.watch.is_quiet()
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_model_is_followed_when_its_wrapper_is_gone(is_frozen):
+    model = Gated().requires_grad_(False)
+    program = export(torch.nn.Sequential(model), ROWS)
+    gc.collect()
+    if is_frozen:
+        gc.freeze()
+    try:
+        compiled = ascir.compile(program)
+    finally:
+        gc.unfreeze()
+    WRITES["assign"](model)
+    assert_close(compiled(ROWS), model(ROWS))
+
+
+def test_entries_follow_each_of_their_models():
+    gate, other = Gated().requires_grad_(False), torch.nn.Linear(96, 96).requires_grad_(False)
+    program = ascir.compile({"gate": export(gate, ROWS), "other": export(other, ROWS)})
+    WRITES["assign"](gate)
+    assert_close(program["gate"](ROWS), gate(ROWS))
+
+
+def test_a_shallow_copy_shares_the_weights_and_sees_writes_to_them():
+    model, compiled = gated()
+    own = copy.deepcopy(compiled)
+    for holder in (copy.copy(own), model):
+        holder.state_dict()["shift"].add_(1), holder.state_dict()["up.weight"].mul_(2)
+    assert_close(own(ROWS), model(ROWS))
+    assert own._weights.is_shared

@@ -74,7 +74,7 @@ def test_the_models_own_count_is_an_error_only_once_the_cache_is_full(llama, tmp
     model, program = tuned(llama, tmp_path, max_new_tokens=1000, eos_token_id=end)
     assert torch.equal(program.generate(PROMPT), model.generate(PROMPT))
     with pytest.raises(ascir.AscirError, match="larger --max-length"):
-        program.generate(PROMPT, eos_token_id=[])
+        program.generate(PROMPT, eos_token_id=None)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import diffusers
@@ -227,7 +228,20 @@ def test_the_tokenizer_travels_and_no_file_of_the_users_is_lost(llama, tmp_path)
     assert '"b5"' in files()["tokenizer.json"] and files()["chat_template.jinja"] == "mine"
 
     (folder / "tokenizer" / "tokenizer.json").write_text("edited")
-    with pytest.raises(ascir.AscirError, match=r"would overwrite tokenizer/tokenizer\.json"):
+    with pytest.raises(ascir.AscirError, match=r"would replace tokenizer/tokenizer\.json"):
         llama[1].save(folder)
     ascir.compile(torch.export.export(torch.nn.Tanh(), (torch.ones(2),))).save(folder)
     assert files() == {"chat_template.jinja": "mine", "tokenizer.json": "edited"}
+
+
+def test_a_tokenizer_that_is_linked_or_unlisted_is_neither_deleted_nor_inherited(llama, tmp_path):
+    llama[1].save(first := tmp_path / "first"), llama[1].save(second := tmp_path / "second")
+    shutil.rmtree(second / "tokenizer")
+    (second / "tokenizer").symlink_to(first / "tokenizer")
+    ascir.compile(torch.export.export(torch.nn.Tanh(), (torch.ones(2),))).save(second)
+    assert (first / "tokenizer" / "tokenizer.json").exists()
+
+    shutil.rmtree(first / "tokenizer")
+    old = shutil.copytree(Path(__file__).parents[2] / "fixtures/format-2/decoder", tmp_path / "old")
+    with pytest.raises(ascir.AscirError, match="no record of writing"):
+        ascir.load(first).save(old)
