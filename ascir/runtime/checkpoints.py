@@ -116,7 +116,7 @@ def _through_the_library(
     origin = weights.origin or Origin(None)
     skeleton, shards = models.load_skeleton(source, origin.kind), files.shards_of(file)
     origin.check(skeleton, source)
-    own, dtypes = weights.within(origin.prefix), _float_dtypes(weights)
+    own, dtypes = weights.under(origin.prefix), _float_dtypes(weights)
     names = (
         list(files.StoredTensors(shards)) if all(x.suffix == ".safetensors" for x in shards) else []
     )

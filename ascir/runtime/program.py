@@ -104,7 +104,7 @@ class CompiledProgram:
 
     def state_dict(self) -> dict[str, Any]:
         """The parameters and persistent buffers that the program runs on. They are not copies."""
-        own = self._share().within(self._prefix)
+        own = self._share().under(self._prefix)
         return aliases_of({name: x for name, x in own.values.items() if name in own.persistent})
 
     def _share(self) -> Weights:

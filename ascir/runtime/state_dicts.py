@@ -25,7 +25,7 @@ def with_state(
     """With copies of the given tensors, whose names lack the prefix. All are then the program's."""
     if not isinstance(state, Mapping):
         raise AscirError(f"expected a state_dict, got {type(state).__name__}")
-    own = weights.within(prefix)
+    own = weights.under(prefix)
     problems = []
     if not isinstance(state, StoredTensors):  # That reads a file for each tensor.
         wrappers = own.values.keys() - parts_of(own.values).keys()

@@ -79,7 +79,7 @@ class Weights:
     def home(self, name: str, device: torch.device) -> torch.device:
         return torch.device("cpu") if name in self.on_host else device
 
-    def within(self, prefix: str) -> Weights:
+    def under(self, prefix: str) -> Weights:
         """Those whose names start with the prefix, named without it."""
 
         def inside(names: Iterable[str]) -> list[str]:

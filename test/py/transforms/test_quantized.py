@@ -388,3 +388,9 @@ def test_a_product_that_goes_to_the_host_says_so_and_is_not_captured():
     assert len(remarks) == 1 and "multiplies there" in remarks[0]
     with pytest.raises(ascir.AscirError, match="_int_mm copies its operands to the host"):
         Backend("ascend310p").compile(program, capture=True)
+
+
+def test_a_weight_only_product_with_an_axis_past_the_vendors_limit_stays_as_written(ascend):
+    model = Layer(lambda x, m: F.linear(x, m.w.to(x.dtype) * m.s[:, None].half()), F16, 32, 65536)
+    compiled = ascend.compile(export(model, torch.randn(2, 32).half()))
+    assert any("not a constant from 1 to" in x for x in refusals(compiled, "weight_only_matmul"))
