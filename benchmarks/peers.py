@@ -1,6 +1,7 @@
 """The other ways to run a model fast on a CPU."""
 
 import contextlib
+import copy
 import io
 from collections.abc import Callable
 
@@ -22,7 +23,9 @@ def onnx_runtime(model, args: tuple, kwargs: dict) -> Callable[[], object]:
     import onnxruntime
 
     with contextlib.redirect_stdout(io.StringIO()):
-        exported = torch.onnx.export(model, args, kwargs=kwargs, dynamo=True, verbose=False)
+        # It hands weights to NumPy, after which a program that shares them must watch them closely.
+        own = copy.deepcopy(model)
+        exported = torch.onnx.export(own, args, kwargs=kwargs, dynamo=True, verbose=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Its threads spin within a call, as by default, but not on into the next contestant's turn.
