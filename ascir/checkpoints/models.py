@@ -50,10 +50,11 @@ def _config_file(source: Source) -> Path:
 
 
 @contextlib.contextmanager
-def _reading(source: Source) -> Iterator[dict[str, Any]]:
-    configuration = read_settings(_config_file(source))
+def _reading(source: Source) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Gives the folder into which the model's files are downloaded, and its configuration."""
+    configuration = read_settings(path := _config_file(source))
     try:
-        yield configuration
+        yield path.parent, configuration
     except AscirError:
         raise
     except Exception as error:  # The libraries and their file readers raise many kinds.
@@ -67,14 +68,13 @@ def load_model(
 
     With `needed`, the folder may lack the other weights, and the model then lacks them too.
     """
-    with _reading(source) as configuration:
-        model, found = _load(source, configuration, kind)
+    with _reading(source) as (folder, configuration):
+        model, found = _load(source, folder, configuration, kind)
         # They would be random numbers.
         if missing := [x for x in found["missing_keys"] if needed is None or x in needed]:
             raise AscirError(f"{source} lacks {len(missing)} weights, such as '{min(missing)}'")
         if getattr(model, "hf_quantizer", None) is None:
-            file = weights_file(_config_file(source).parent, configuration)
-            _refuse_integers(source, model, file)
+            _refuse_integers(source, model, weights_file(folder, configuration))
         _refuse_dropped(source, model, found["unexpected_keys"])
     for owner, _, name in (name.rpartition(".") for name in found["missing_keys"]):
         setattr(model.get_submodule(owner), name, None)
@@ -83,13 +83,13 @@ def load_model(
 
 def load_for_buffers(source: Source, kind: str | None) -> Any:
     """For what follows from the folder's settings. Its weights may be wrong, or random."""
-    with _reading(source) as configuration, torch.random.fork_rng(devices=()):
-        return _load(source, configuration, kind, ignore_mismatched_sizes=True)[0]
+    with _reading(source) as (folder, configuration), torch.random.fork_rng(devices=()):
+        return _load(source, folder, configuration, kind, ignore_mismatched_sizes=True)[0]
 
 
 def load_skeleton(source: Source, kind: str | None) -> Any:
     """On `meta`, from the configuration alone."""
-    with _reading(source) as configuration, torch.device("meta"):
+    with _reading(source) as (_, configuration), torch.device("meta"):
         if _is_of_diffusers(configuration):
             return _diffusers_class(source, configuration, kind).from_config(configuration)
         trusts = {"trust_remote_code": source.trust_remote_code}
@@ -110,9 +110,13 @@ def takes_as_they_are(model: Any, names: Iterable[str]) -> bool:
     return all(rename(name)[1] is None for name in names)
 
 
-def _load(source: Source, configuration: dict[str, Any], kind: str | None, **options: Any) -> Any:
-    load = _from_diffusers if _is_of_diffusers(configuration) else _from_transformers
-    return load(source, configuration, kind, output_loading_info=True, **options)
+def _load(
+    source: Source, folder: Path, configuration: dict[str, Any], kind: str | None, **options: Any
+) -> Any:
+    options["output_loading_info"] = True
+    if _is_of_diffusers(configuration):
+        return _from_diffusers(source, configuration, kind, **options)
+    return _from_transformers(source, folder, configuration, kind, **options)
 
 
 def _explain(error: Exception, configuration: Mapping[str, Any]) -> str:
@@ -169,7 +173,7 @@ def _transformers_class(source: Source, configuration: dict[str, Any], kind: str
 
 
 def _from_transformers(
-    source: Source, configuration: dict[str, Any], kind: str | None, **options: Any
+    source: Source, folder: Path, configuration: dict[str, Any], kind: str | None, **options: Any
 ) -> Any:
     model, found = _transformers_class(source, configuration, kind).from_pretrained(
         source.name,
@@ -178,11 +182,11 @@ def _from_transformers(
         trust_remote_code=source.trust_remote_code,
         **options,
     )
-    folder = Source(str(_config_file(source).parent))  # All that was read is there by now.
-    if folder.file("adapter_config.json"):
+    local = Source(str(folder))  # All that was read is there by now.
+    if local.file("adapter_config.json"):
         raise AscirError(f"{source} has an adapter; merge it into the model, and save that")
     # transformers takes a file that it cannot parse for one that is absent.
-    if model.can_generate() and (path := folder.file("generation_config.json")):
+    if model.can_generate() and (path := local.file("generation_config.json")):
         model.generation_config = model.generation_config.from_dict(read_settings(path))
     if "generate" in vars(model):
         raise AscirError(f"{source} has a custom_generate of its own, which ascir cannot follow")

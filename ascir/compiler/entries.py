@@ -18,7 +18,7 @@ from ascir.frontend.traced import Traced, from_export
 from ascir.import_fx import Imported, import_traced
 from ascir.ir import arguments_of, main_function
 from ascir.ir.function import STATE, mark_arguments
-from ascir.runtime.memory import Layout, same_values, storage_key
+from ascir.runtime.memory import Layout, are_alike, same_values, storage_key
 from ascir.runtime.weights import has_data, storage_groups
 
 
@@ -83,7 +83,7 @@ def _is_one(left: Any, right: Any) -> bool:
 def _is_same(left: Any, right: Any) -> bool:
     if not (isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor)):
         return left is right
-    if (left.shape, left.dtype, left.device) != (right.shape, right.dtype, right.device):
+    if not are_alike(left, right):
         return False
     return _is_one(left, right) or not has_data(left) or same_values(left, right)
 

@@ -4,7 +4,7 @@ import torch
 from torch.export import ExportedProgram
 
 from ascir.checkpoints.origin import Origin
-from ascir.frontend.signature import classes_named
+from ascir.frontend.signature import called_modules, classes_named
 from ascir.runtime.holders import find_model
 
 _LIBRARIES = ("transformers.models.", "diffusers.models.")
@@ -12,9 +12,8 @@ _LIBRARIES = ("transformers.models.", "diffusers.models.")
 
 def origin_of(program: ExportedProgram, model: torch.nn.Module | None) -> Origin | None:
     """That of the first and outermost such module that ran."""
-    stacks = (node.meta.get("nn_module_stack") or {} for node in program.graph.nodes)
-    modules = ((path, str(kind)) for stack in stacks for path, kind in stack.values())
-    path, kind = next((x for x in modules if x[1].startswith(_LIBRARIES)), ("", ""))
+    found = (module for module in called_modules(program) if module[1].startswith(_LIBRARIES))
+    path, kind = next(found, ("", ""))
     prefix, kinds = path and f"{path}.", classes_named(kind) if kind else set()
     state = {
         k.removeprefix(prefix): x for k, x in program.state_dict.items() if k.startswith(prefix)

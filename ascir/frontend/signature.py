@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from ascir.frontend.model_code import ModelCode
 from ascir.runtime.calling import Signature, children_of
-from ascir.runtime.memory import has_memory, same_values
+from ascir.runtime.memory import are_alike, has_memory, same_values
 
 
 def signature_of(
@@ -54,11 +54,15 @@ def _positional_parameters(
     return answers.pop() if len(answers) == 1 else tuple(leading)
 
 
+def called_modules(program: ExportedProgram) -> Iterator[tuple[str, str]]:
+    """Yield the path and the class's name of the modules around each node, outermost first."""
+    stacks = (node.meta.get("nn_module_stack") or {} for node in program.graph.nodes)
+    return ((path, str(kind)) for stack in stacks for path, kind in stack.values())
+
+
 def model_classes(program: ExportedProgram) -> set[type[torch.nn.Module]]:
     """The loaded classes that have the name which export recorded for the model's."""
-    stacks = (node.meta.get("nn_module_stack") or {} for node in program.graph.nodes)
-    root = next((kind for stack in stacks for path, kind in stack.values() if not path), None)
-    return classes_named(root)
+    return classes_named(next((kind for path, kind in called_modules(program) if not path), None))
 
 
 def classes_named(name: object) -> set[type[torch.nn.Module]]:
@@ -104,12 +108,7 @@ def _was(example: torch.Tensor, name: str, weight: Any, code: ModelCode) -> bool
     """Whether the example was this weight, which the graph never reads. A `.pt2` has a copy."""
     if not (has_memory(example) and has_memory(weight) and example.numel()):
         return False
-    is_alike = (example.shape, example.dtype, example.device) == (
-        weight.shape,
-        weight.dtype,
-        weight.device,
-    )
-    if not is_alike or not same_values(example, weight):
+    if not (are_alike(example, weight) and same_values(example, weight)):
         return False
     # A counter that is idle and an input may both be zero by chance.
     is_telling = isinstance(example, torch.nn.Parameter) or not same_values(

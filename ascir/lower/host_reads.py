@@ -72,9 +72,8 @@ class ReadOnHost(Pass):
             _add_flags(graph)
         for graph in current_graphs(module, context.target):
             needs = [need for op in graph.block.ops for need in _needs(graph, op)]
-            if any(
-                isinstance(op, ReadOnHostOp) for op in graph.block.ops
-            ):  # It was lowered before.
+            was_lowered = any(isinstance(op, ReadOnHostOp) for op in graph.block.ops)
+            if was_lowered:
                 needs = [x for x in needs if x.limits == FLAGS and not x.value.first_use]
             for need in _Step(graph).meet(needs) if needs else ():
                 place = describe_location(need.user)

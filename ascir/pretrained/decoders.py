@@ -117,9 +117,10 @@ def _restarts(model: Any, length: int) -> tuple[int, ...]:
     if prepare.__func__ is GenerationMixin.prepare_inputs_for_generation:
         return ()
     tokens, name = torch.zeros(1, length, dtype=torch.long), _cache_argument(model)
+    mask = torch.ones_like(tokens)
 
     def drops_it(count: int) -> bool:
-        given = {name: _FilledCache(count - 1), "attention_mask": tokens[:, :count] + 1}
+        given = {name: _FilledCache(count - 1), "attention_mask": mask[:, :count]}
         return prepare(tokens[:, :count], next_sequence_length=1, **given).get(name) is None
 
     return tuple(filter(drops_it, range(2, length)))

@@ -129,6 +129,11 @@ def may_overlap_itself(value: Any) -> bool:
     return False
 
 
+def are_alike(left: torch.Tensor, right: torch.Tensor) -> bool:
+    """Whether they have one shape, dtype and device."""
+    return (left.shape, left.dtype, left.device) == (right.shape, right.dtype, right.device)
+
+
 def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:
     return bool(((left == right) | ((left != left) & (right != right))).all())
 

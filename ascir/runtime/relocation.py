@@ -40,7 +40,7 @@ def _in_private_files() -> Callable[[torch.Tensor], bool]:
     starts = [int(row[0].partition(b"-")[0], 16) for row in rows]
 
     def is_inside(tensor: torch.Tensor) -> bool:
-        if not rows or not tensor.is_cpu or not has_memory(tensor):
+        if not rows:
             return False
         _, mode, _, _, inode, *_ = rows[bisect.bisect(starts, storage_address(tensor)) - 1]
         return mode.endswith(b"p") and inode != b"0"

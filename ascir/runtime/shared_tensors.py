@@ -29,8 +29,7 @@ def _describe(value: Any) -> str:
         return "absent" if value is None else f"a {type(value).__name__}"
     if is_traceable_wrapper_subclass(value):
         return f"a {value.dtype} {list(value.shape)} {scheme_of(value)} on {value.device}"
-    kind = "tensor" if type(value) is torch.nn.Parameter else type(value).__name__
-    kind = "tensor" if kind == "Tensor" else kind
+    kind = "tensor" if type(value) in (torch.Tensor, torch.nn.Parameter) else type(value).__name__
     shape = "" if value.is_nested else f" {list(value.shape)}"
     return f"a {value.dtype}{shape} {kind} on {value.device}"
 

@@ -18,6 +18,7 @@ from ascir.errors import AscirError
 from ascir.runtime.calling import Forward, Signature
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.memory import (
+    are_alike,
     has_memory,
     may_overlap_itself,
     neighbours,
@@ -154,8 +155,7 @@ def _check_twins(
     name, other = (twin, weights[twin]) if isinstance(twin, str) else (names[twin], inputs[twin])
     if value is other or not all(isinstance(x, torch.Tensor) and x.numel() for x in (value, other)):
         return
-    is_alike = (value.shape, value.dtype, value.device) == (other.shape, other.dtype, other.device)
-    if is_alike and has_memory(value) and has_memory(other):
+    if are_alike(value, other) and has_memory(value) and has_memory(other):
         if (value.data_ptr(), value.stride()) == (other.data_ptr(), other.stride()):
             return
         if index not in written and twin not in written and same_values(value, other):
