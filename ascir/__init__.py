@@ -1,4 +1,4 @@
-"""ascir compiles PyTorch inference programs for Huawei Ascend NPUs."""
+"""ascir compiles PyTorch programs for Huawei Ascend NPUs."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

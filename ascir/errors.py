@@ -1,4 +1,4 @@
-"""Errors that users can cause."""
+"""The errors that ascir raises, and the parts of their messages."""
 
 import contextlib
 import difflib
@@ -11,6 +11,10 @@ class AscirError(Exception):
 
 class NoKernelCompiler(AscirError):
     """This host cannot build generated kernels. The program can still run without them."""
+
+
+class Crash(RuntimeError):
+    """A bug in a pass or in a user's pattern. The message says where, and how to repeat it."""
 
 
 def describe_os_error(error: OSError) -> str:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ascir.utils.paths import shorten_place
+
 _FIGURE = re.compile(r"\d[\d.]* (?:us|[kMG]?B|launch(?:es)?)\b")
 _PLACES = 2
 _LINES = 5
@@ -21,10 +23,20 @@ class Remark:
     message: str
     location: str
 
-    def __str__(self) -> str:
+    @property
+    def text(self) -> str:
         verdict = "applied" if self.applied else "missed"
         detail = f": {self.message}" if self.message else ""
-        return f"{self.location}: {verdict} {self.rule}{detail}"
+        return f"{verdict} {self.rule}{detail}"
+
+    def __str__(self) -> str:
+        return f"{shorten_place(self.location)}: {self.text}"
+
+
+def each_once(remarks: Iterable[Remark]) -> Iterator[str]:
+    """A line for each different remark. Layers share their source lines, so they repeat them."""
+    for line, count in collections.Counter(map(str, remarks)).items():
+        yield f"{line} ({count} times)" if count > 1 else line
 
 
 def summarise(remarks: Iterable[Remark]) -> Iterator[str]:
@@ -83,7 +95,7 @@ class Estimate:
         yield f"{self.title}:"
         yield from (f"  {label}: {figure}" for label, figure in self.figures())
         for place, time in self.by_line[:_LINES]:
-            yield f"  {time / self.device_us:4.0%} of the device's time at {place}"
+            yield f"  {time / self.device_us:4.0%} of the device's time at {shorten_place(place)}"
 
 
 @dataclass(frozen=True)
@@ -120,7 +132,7 @@ class Report:
 
     def nearest_miss(self, rule: str) -> str | None:
         """Where the pattern came closest to a match that it did not make, and why it stopped."""
-        return self._near_misses.get(rule, (0, None))[1]
+        return shorten_place(self._near_misses[rule][1]) if rule in self._near_misses else None
 
     @property
     def applied(self) -> Mapping[str, int]:

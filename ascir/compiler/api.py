@@ -14,6 +14,7 @@ from ascir.compiler.entries import are_of_one_model, import_entries
 from ascir.compiler.estimate import Example
 from ascir.compiler.inputs import assume_caches_apart
 from ascir.compiler.registry import checked_options
+from ascir.compiler.reproducer import leaving_reproducer
 from ascir.compiler.translation import Observer, cached_translation, translate
 from ascir.dialects.torch.schemas import vendor_operators
 from ascir.errors import AscirError, NoKernelCompiler
@@ -22,7 +23,7 @@ from ascir.frontend.traced import Traced, from_export
 from ascir.import_fx import Imported, import_traced
 from ascir.rewrite import Options, Rule
 from ascir.runtime import devices
-from ascir.runtime.artifact import Artifact, Entries
+from ascir.runtime.artifact import Artifact, Entries, Translation
 from ascir.runtime.entries import CompiledEntries
 from ascir.runtime.loaded_module import without_kernels_warning
 from ascir.runtime.program import CompiledProgram, most_graphs
@@ -126,11 +127,22 @@ def build(
     bare, machine = replace(target, kernels=None), machine_of(target, imported.module)
     target, spare = target if options.kernels else bare, imported.module.clone()
     example, assumes = example_of(imported), assume_caches_apart(imported.module)
-    if observe is None:
-        translation = cached_translation(imported.module, target, options, example)
-    else:
-        translation = translate(imported.module, target, options, observe, example)
-    fallback = functools.cache(lambda: cached_translation(spare.clone(), bare, options, example))
+
+    def as_given() -> ModuleOp:
+        assume_caches_apart(module := spare.clone())
+        return module
+
+    with leaving_reproducer(as_given):
+        if observe is None:
+            translation = cached_translation(imported.module, target, options, example)
+        else:
+            translation = translate(imported.module, target, options, observe, example)
+
+    @functools.cache
+    def fallback() -> Translation:
+        with leaving_reproducer(spare.clone):
+            return cached_translation(spare.clone(), bare, options, example)
+
     signature = imported.signature
     if options.direction == "backward":  # Its inputs come as one list.
         signature = replace(signature, names=("given",), structures=signature.structures[:1])

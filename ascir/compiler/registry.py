@@ -20,16 +20,16 @@ from ascir.utils.discovery import members_of
 ALIASES = {"respell": "canonicalize-ops"}
 
 
+@cache
 def built_in_passes() -> dict[str, type[Pass]]:
     members = members_of("ascir.rewrite", "ascir.transforms", "ascir.lower", pipeline.__name__)
     kinds = (x for x in members if isinstance(x, type) and issubclass(x, Pass))
     return {kind.name: kind for kind in kinds if "name" in vars(kind)}
 
 
-@cache
 def all_passes() -> dict[str, type[Pass]]:
     """With one for each pattern, whatever package it comes from."""
-    found = built_in_passes()
+    found = dict(built_in_passes())
     for kind in map(pattern_pass, all_patterns()):
         if found.setdefault(kind.name, kind) is not kind:
             raise AscirError(f"a pattern's flag, --{kind.name}, is that of a pass")
@@ -80,6 +80,16 @@ def make_pass(name: str, options: str = "") -> Pass:
             raise AscirError(f"{name}: option '{key}' is given twice")
         values[field.name] = _value(f"{name}: {key}", field.default, text if has_value else None)
     return kind(**values)
+
+
+def spell_pass(step: Pass) -> str:
+    """As its flag has it, without the dashes: `expand-npu=keep-kernels=false`."""
+    items = " ".join(
+        f"{key}={','.join(value) if isinstance(value, tuple) else str(value).lower()}"
+        for key, field in options_of(type(step)).items()
+        if (value := getattr(step, field.name)) != field.default
+    )
+    return f"{step.name}={items}" if items else step.name
 
 
 def make_pipeline(text: str) -> list[Pass]:

@@ -1,11 +1,12 @@
 """IR to emitted source, by running the passes or from the persistent cache."""
 
+import contextlib
 import hashlib
 import importlib.metadata
 import itertools
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,7 @@ from ascir.codegen.capturable import capture_facts
 from ascir.codegen.host import print_python
 from ascir.codegen.joins import joins_of
 from ascir.compiler.estimate import Example, estimate
+from ascir.compiler.pass_manager import PassManager
 from ascir.compiler.pipeline import BeforeAutograd, Lower, after_autograd, fusions
 from ascir.ir import describe_location
 from ascir.report import Report
@@ -50,11 +52,12 @@ def translate(
     """Optimises and lowers the module in place, and prints it."""
     context, observe = PassContext(target, options), observe or (lambda name, module: None)
 
-    def run(*passes: Pass) -> None:
-        for step in (step for outer in passes for step in outer.steps()):
-            step.run(context, module)
-            observe(step.name, module)
+    @contextlib.contextmanager
+    def observing(step: Pass, module: ModuleOp) -> Iterator[None]:
+        yield
+        observe(step.name, module)
 
+    run = PassManager(context, module, observing).run
     observe("import", module)
     run(Canonicalize())
     before = count_launches(module, target, with_constants=True)
@@ -77,10 +80,11 @@ def fused_for_autograd(
 ) -> Report:
     """Fuses the module in place. The launches and the estimate are eager's."""
     context = PassContext(target, options)
-    Canonicalize().run(context, module)
+    run = PassManager(context, module).run
+    run(Canonicalize())
     before = count_launches(module, target, with_constants=True)
     eager = estimate(module, target, example, is_eager=True)
-    BeforeAutograd().run(context, module)
+    run(BeforeAutograd())
     remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
     return Report(target.name, before, before, remarks, rewrites, context.near_misses, eager)
 

@@ -16,7 +16,7 @@ _ROOTS = (*PRODUCTS, *sorted({f"aten.{name}" for name, _ in EPILOGUES.values()})
 
 
 class PackWeights(RulePass):
-    """Use the CPU library's packed product, with the activation after it."""
+    """Use the CPU library's packed matmul, with the activation after it."""
 
     name = "pack-weights"
     backward = True
@@ -26,7 +26,7 @@ class PackWeights(RulePass):
 
 
 class ChooseLibrary(RulePass):
-    """Let the CPU's faster library take a product with a large weight that is trained."""
+    """Let the CPU's faster library take a matmul with a large weight that is trained."""
 
     name = "choose-library"
 

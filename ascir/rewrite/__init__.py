@@ -3,8 +3,6 @@
 # ruff: noqa: F401
 from ascir.rewrite.context import Options, PassContext
 from ascir.rewrite.launches import launches_of, planned_launches
-from ascir.rewrite.matching.pattern_rule import bindings_of, pattern
-from ascir.rewrite.matching.syntax import either, numbers, op, variables
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import Pass, RulePass, option
 from ascir.rewrite.reuse import current_graphs

@@ -1,5 +1,6 @@
 """What the passes of one compilation share."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -35,6 +36,8 @@ class PassContext:
         """For each pattern, how far its best failed match got, and where and why it stopped."""
         self.rewrites: list[Remark] = []
         """One for each committed plan, in order, those of exact rules aside."""
+        self.commits: Counter[str] = Counter()
+        """How many plans of each rule were committed, those of exact rules too."""
         self.remarks: list[Remark] = []
         self.claims: dict[Operation, Remark] = {}
         """For each fused operation, the remark that says that it was made."""

@@ -109,6 +109,7 @@ class _Sweep:
         if plan.unfuses:
             context.retract(op, plan.unfuses)
         created = self._commit(plan, delayed)
+        context.commits[rule.name] += 1
         fused = [new for new in created if isinstance(new, FusedOp)]
         if not rule.is_exact and len(fused) == len(plan.applied) == 1:
             context.claims[fused[0]] = context.rewrites[-1]

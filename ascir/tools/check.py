@@ -10,7 +10,9 @@ from dataclasses import asdict
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.codegen.host import print_python
+from ascir.compiler.pass_manager import PassManager
 from ascir.compiler.pipeline import Lower, Optimize
+from ascir.compiler.reproducer import leaving_reproducer
 from ascir.errors import AscirError
 from ascir.rewrite import PassContext
 from ascir.targets.catalog import TARGETS, Target, find_target
@@ -60,9 +62,9 @@ def _emitted_sources(path: str, target_name: str | None) -> tuple[list[str], Tar
 
 def _compiled(module: ModuleOp, target: Target) -> str:
     step(f"compiling for {target}")
-    context = PassContext(target)
-    for pipeline in (Optimize(), Lower()):
-        pipeline.run(context, module)
+    original = module.clone()
+    with leaving_reproducer(lambda: original):
+        PassManager(PassContext(target), module).run(Optimize(), Lower())
     return print_python(module, target)
 
 

@@ -23,10 +23,6 @@ _COMMANDS = {
 }
 
 
-def _items(word: str) -> list[str]:
-    return [item.strip() for item in word.split(",") if item.strip()]
-
-
 def _seconds(word: str) -> float:
     try:
         if 0 <= float(word) < math.inf:
@@ -40,7 +36,7 @@ def _add_compiling(parser: argparse.ArgumentParser, program: str) -> None:
     add = parser.add_argument
     add("program", nargs="?", help=program)
     add("--target", help="default: the device that it was exported on")
-    add("--disable", action="extend", type=_items, default=[], metavar="RULES",
+    add("--disable", action="extend", type=console.items, default=[], metavar="RULES",
         help="switch these rules off")  # fmt: skip
     add("--fast-math", action="store_true", help="allow lossy rewrites")
     add("--no-kernels", dest="kernels", action="store_false",
@@ -106,8 +102,8 @@ def _add_verify(parser: argparse.ArgumentParser) -> None:
     _add_pretrained(parser, 2, 64)
     add = parser.add_argument
     add("--simulate", action="store_true", help="run a device's source on the CPU")
-    add("--expect", action="extend", nargs="+", type=_items, default=[], metavar="RULE=N",
-        help="fail unless the rule applies exactly N times")  # fmt: skip
+    add("--expect", action="extend", nargs="+", type=console.items, default=[],
+        metavar="RULE=N", help="fail unless the rule applies exactly N times")  # fmt: skip
     add("--gradients", action="store_true", help="also check a training step's gradients")
     add("--profile", metavar="CSV", help="read the Ascend profiler's kernel_details.csv, no trace")
 
@@ -140,7 +136,7 @@ def _add_doctor(parser: argparse.ArgumentParser) -> None:
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = console.ArgumentParser(
-        "ascir", description="Compiles PyTorch inference for Ascend NPUs.", allow_abbrev=False
+        "ascir", description="Compiles PyTorch programs for Ascend NPUs.", allow_abbrev=False
     )
     parser.add_version()
     group = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
@@ -172,10 +168,9 @@ def _run(argv: Sequence[str], output: Output) -> int:
     options = _parse(argv)
     if options.command is None:
         return 2
-    with output.working():
-        if "program" in options:
-            programs.spare_torch_npu()
-            programs.import_modules(options.imports)
+    if "program" in options:
+        programs.spare_torch_npu()
+    with output.working(), programs.importing(getattr(options, "imports", ())):
         step("starting")
         status: int = importlib.import_module(f"ascir.tools.{options.command}").run(options, output)
     return status

@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NoReturn
 
-from ascir.errors import AscirError, describe_os_error, first_line, suggestion
+from ascir.errors import AscirError, Crash, describe_os_error, first_line, suggestion
 from ascir.text.limits import HEAD, MAX_TEXT, check_text
 from ascir.utils.encoding import decode
 
@@ -40,6 +40,11 @@ class ArgumentParser(argparse.ArgumentParser):
         if unknown:
             self.error(f"unexpected argument '{unknown[0]}'")
         return options
+
+
+def items(word: str) -> list[str]:
+    """The value of a flag that takes a list, such as `a,b`."""
+    return [item.strip() for item in word.split(",") if item.strip()]
 
 
 def is_archive(path: str) -> bool:
@@ -134,6 +139,8 @@ def run_command(
         _drop_unwritten_output()
     except KeyboardInterrupt:
         status, kind, message = 130, "interrupted", "interrupted"
+    except Crash as error:
+        status, kind, message = 70, "internal", str(error)
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         status, kind = 70, "internal"

@@ -11,6 +11,7 @@ from ascir.ir.call import is_default
 from ascir.ir.literals import to_text
 from ascir.rewrite import PassContext, current_graphs
 from ascir.targets.inventory import Query, Selection, pools
+from ascir.utils.paths import shorten_place
 
 
 def _brief(value: Any) -> str:
@@ -50,7 +51,8 @@ class Explanation:
 
     def _record(self, op: Operation, selection: Selection) -> None:
         if selection.query.operation in pools():
-            self._entries[f"{describe_location(op)}: {describe_selection(selection)}"] = None
+            place = shorten_place(describe_location(op))
+            self._entries[f"{place}: {describe_selection(selection)}"] = None
 
     def __str__(self) -> str:
         return "".join(self._entries)

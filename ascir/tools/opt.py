@@ -4,177 +4,165 @@ import argparse
 import dataclasses
 import re
 import sys
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.codegen.host import print_python
+from ascir.compiler.pass_manager import Instrument, PassManager
 from ascir.compiler.pipeline import Lower
-from ascir.compiler.registry import (
-    ALIASES,
-    all_passes,
-    checked_options,
-    make_pass,
-    make_pipeline,
-    options_of,
-)
-from ascir.dialects.verify import verify
-from ascir.errors import AscirError
-from ascir.rewrite import Pass, PassContext
-from ascir.targets.catalog import TARGETS, Target, find_target
+from ascir.compiler.registry import checked_options
+from ascir.compiler.reproducer import leaving_reproducer, read_reproducer
+from ascir.errors import AscirError, suggestion
+from ascir.report import each_once
+from ascir.rewrite import Options, Pass, PassContext
+from ascir.targets.catalog import Target, find_target
+from ascir.text.parser import parse_module
 from ascir.text.printer import print_module
-from ascir.tools import console, programs
+from ascir.tools import console, instruments, opt_flags, programs
+from ascir.tools.diagnostics import Diagnostic, mismatches, read_expectations
 from ascir.tools.explain import Explanation
-from ascir.tools.terminal import table
-
-_PROGRAM = "ascir-opt"
-_SEPARATOR = "// -----"
-_PASSES = 'passes, run in the order given; options go as --pass="name=value name=value":'
-_EXAMPLES = """examples:
-  ascir-opt model.pt2 --canonicalize --fuse-grouped-matmul="min-groups=8" --remarks
-  ascir-opt model.pt2 --optimize --lower --emit=python -o model.py
-  ascir-opt model.pt2 --canonicalize --decompose=legal-ops= --emit=fx -o plain.pt2
-  ascir-opt in.mlir --target=cpu -p 'canonicalize,fuse-stack-sum{max-operands=8},lower'"""
+from ascir.tools.opt_flags import PROGRAM, SEPARATOR
+from ascir.utils.paths import shorten_place
 
 
-def _pass_help() -> Iterator[tuple[str, str]]:
-    for name, kind in all_passes().items():
-        yield f"--{name}", (kind.__doc__ or "").partition("\n")[0]
-        for option, field in options_of(kind).items():
-            default = "..." if field.default is None else str(field.default).lower()
-            yield f"    {option}={default}", field.metadata["help"]
+class _Driver:
+    """The passes and the flags of one run, which may take several modules."""
 
+    def __init__(
+        self, flags: argparse.Namespace, passes: Sequence[Pass], target: Target, options: Options
+    ) -> None:
+        self.flags, self.target, self.options = flags, target, options
+        is_lowered = flags.emit != "python" or (passes and isinstance(passes[-1], Lower))
+        self.passes = passes if is_lowered else (*passes, Lower())
+        every = range(sum(len(given.steps()) for given in self.passes))
+        before, after = (
+            self._places(flags.print_ir_before, 0),
+            self._places(flags.print_ir_after, -1),
+        )
+        after_all = flags.print_ir_after_all or (flags.print_ir_after_change and not after)
+        self.printed = every if flags.print_ir_before_all else before, every if after_all else after
 
-def _parser() -> console.ArgumentParser:
-    parser = console.ArgumentParser(
-        _PROGRAM,
-        usage="%(prog)s [INPUT] [PASS ...] [OPTION ...]",
-        description="Reads IR or an exported program, runs passes on it, and prints the result.",
-        epilog=f"{_PASSES}\n{table(_pass_help(), indent=2)}\n\n{_EXAMPLES}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    def _places(self, names: Sequence[str], end: int) -> list[int]:
+        """Of the steps with these names. A pipeline's name stands for the step at this end."""
+        named: list[tuple[str, int]] = []
+        count = 0
+        for given in self.passes:
+            steps = [(step.name, place) for place, step in enumerate(given.steps(), count)]
+            named += (*steps, (given.name, steps[end][1]))
+            count += len(steps)
+        for name in names:
+            if name not in (known := dict(named)):
+                raise AscirError(f"there is no pass '{name}' in this run{suggestion(name, known)}")
+        return [place for name, place in named if name in names]
 
-    def switch(*flags: str, does: str) -> None:
-        parser.add_argument(*flags, action="store_true", help=does)
+    def transform(self, context: PassContext, module: ModuleOp) -> None:
+        flags = self.flags
+        explanation = Explanation(context, module) if flags.explain_selection else ""
+        statistics, timing = instruments.Statistics(context), instruments.Timing()
+        printing = instruments.Printing(
+            *self.printed, flags.print_ir_after_change, flags.print_debuginfo
+        )
+        wanted: list[tuple[bool, Instrument]] = [  # The outermost first.
+            (True, printing),
+            (flags.verify_unchanged, instruments.forbidding_changes),
+            (flags.pass_statistics, statistics),
+            (True, instruments.verifying),
+            (flags.time_passes, timing),
+        ]
+        try:
+            PassManager(context, module, *(x for is_on, x in wanted if is_on)).run(*self.passes)
+        finally:
+            if flags.remarks and not flags.verify_diagnostics:
+                sys.stderr.writelines(f"{line}\n" for line in each_once(context.remarks))
+        sys.stderr.writelines(f"{_nearest_miss(rule, context)}\n" for rule in flags.nearest_miss)
+        sys.stderr.write(str(explanation))
+        sys.stderr.write(str(statistics) if flags.pass_statistics else "")
+        sys.stderr.write(str(timing) if flags.time_passes else "")
 
-    add = parser.add_argument
-    add("input", nargs="?", default="-", help="a .mlir or .pt2 file; by default, standard input")
-    add(
-        "-o",
-        "--output",
-        default="-",
-        metavar="FILE",
-        help="write here; an error leaves it as it was",
-    )
-    add(
-        "--target",
-        default="ascend910b",
-        help=f"{', '.join(TARGETS)} or a SoC (default: %(default)s)",
-    )
-    add(
-        "--emit",
-        choices=("mlir", "generic", "python", "fx"),
-        default="mlir",
-        help="IR in custom or generic form; the module that runs it, which implies --lower; "
-        "or the source of an FX module, and with -o FILE.pt2 an exported program",
-    )
-    add("--print-op-generic", "--mlir-print-op-generic", dest="emit", action="store_const",
-        const="generic", help="the same as --emit=generic")  # fmt: skip
-    add("-p", "--passes", metavar="PIPELINE", help="passes as 'name,name{option=value}'")
-    add("--disable", action="append", default=[], metavar="RULES", help="switch rules off, by name")
-    add("--nearest-miss", action="append", default=[], metavar="RULE",
-        help="say on stderr where a pattern came closest without matching")  # fmt: skip
-    programs.add_import_flag(parser)
-    switch("--fast-math", does="allow rewrites that change the function a little")
-    switch("--no-kernels", does="use only vendor operators and ATen, for a host without Triton")
-    switch("--remarks", does="say on stderr what each rule applied or refused, and why")
-    switch(
-        "--explain-selection", does="say on stderr how each operation runs, and why no other way"
-    )
-    switch("--split-input-file", does=f"treat the parts between '{_SEPARATOR}' lines separately")
-    switch(
-        "--print-ir-after-all",
-        "--mlir-print-ir-after-all",
-        does="print IR on stderr after each pass",
-    )
-    switch("--print-debuginfo", "--mlir-print-debuginfo", does="print each operation's location")
-    switch("--time-passes", "--mlir-timing", does="print the time of each pass on stderr")
-    parser.add_version()
-    return parser
+    def text_of(self, module: ModuleOp) -> str:
+        if self.flags.emit == "python":
+            return print_python(module, self.target)
+        if self.flags.emit == "fx":
+            from ascir.export_fx import print_fx
 
+            return print_fx(module)
+        is_generic = self.flags.emit == "generic"
+        return print_module(module, generic=is_generic, locations=self.flags.print_debuginfo)
 
-def _take_passes(argv: Sequence[str]) -> tuple[list[Pass], list[str]]:
-    """argparse cannot do this: with an optional value, `--cse in.mlir` would eat the file name."""
-    passes, rest, words = [], [], iter(argv)
-    for word in words:
-        flag, has_value, options = word.partition("=")
-        if flag in ("-p", "--passes"):
-            if (pipeline := options if has_value else next(words, None)) is None:
-                raise AscirError(f"{flag} needs a pipeline, such as 'canonicalize,cse'")
-            passes += make_pipeline(pipeline)
-        elif word.startswith("-") and flag.lstrip("-") in (*all_passes(), *ALIASES):
-            passes.append(make_pass(flag.lstrip("-"), options))
+    def run_on_archive(self, path: str) -> None:
+        program, output = programs.open_program(path), self.flags.output
+        from ascir.import_fx import import_program, import_with_state
+
+        imported = import_with_state(program)
+        with leaving_reproducer(lambda: import_program(program), self.flags.crash_reproducer):
+            self.transform(PassContext(self.target, self.options), imported.module)
+        if _saves_program(self.flags):
+            _save(imported.module, imported.weights, output)
         else:
-            rest.append(word)
-    return passes, rest
+            console.write_text(output, self.text_of(imported.module))
+
+    def run_on_text(self, text: str, name: str) -> int:
+        flags = self.flags
+        if _saves_program(flags):
+            return self._run_part(text, name, 0, lambda module: _save(module, None, flags.output))
+        outputs: list[str] = []
+        status = 0
+        for part, line in _parts(text) if flags.split_input_file else [(text, 0)]:
+            status |= self._run_part(part, name, line, lambda x: outputs.append(self.text_of(x)))
+        if flags.output == "-" or (outputs and not status):
+            separator = "# -----" if flags.emit in ("python", "fx") else SEPARATOR
+            console.write_text(flags.output, f"{separator}\n".join(outputs))
+        return status
+
+    def _run_part(self, text: str, name: str, line: int, emit: Callable[[ModuleOp], None]) -> int:
+        flags, context = self.flags, PassContext(self.target, self.options)
+        expected = read_expectations(text, name, line) if flags.verify_diagnostics else []
+        errors = []
+        try:
+            with (
+                leaving_reproducer(lambda: parse_module(text, name, line), flags.crash_reproducer),
+                programs.parsed(text, name, line) as module,
+            ):
+                self.transform(context, module)
+                emit(module)
+        except instruments.UnwantedChange as error:
+            console.report_error(PROGRAM, error)
+            return 1
+        except AscirError as error:
+            errors.append(str(error))
+        if flags.verify_diagnostics:
+            found = [Diagnostic("error", error) for error in errors]
+            if flags.remarks or any(x.kind == "remark" for x in expected):
+                found += (Diagnostic("remark", f"{x.location}: {x.text}") for x in context.remarks)
+            is_lenient = flags.verify_diagnostics == "only-expected"
+            errors = list(mismatches(expected, found, name, is_lenient))
+        for message in errors:
+            console.report_error(PROGRAM, message)
+        return int(bool(errors))
 
 
-def _chunks(text: str) -> Iterator[tuple[str, int]]:
+def _nearest_miss(rule: str, context: PassContext) -> str:
+    """A whole match that was refused is nearer than any that stopped on the way."""
+    if refused := next((x for x in context.remarks if x.rule == rule and not x.applied), None):
+        return shorten_place(f"{refused.location}: {rule} matched, but refused: {refused.message}")
+    if rule in context.near_misses:
+        return shorten_place(context.near_misses[rule][1])
+    return f"{rule}: nothing that it left comes near its pattern"
+
+
+def _parts(text: str) -> Iterator[tuple[str, int]]:
     """Each part, with the number of lines before it."""
     line = 0
-    for chunk in re.split(rf"(?m)^[ \t]*{_SEPARATOR}[ \t]*$", text):
-        yield chunk, line
-        line += chunk.count("\n")
+    for part in re.split(rf"(?m)^[ \t]*{SEPARATOR}[ \t]*$", text):
+        yield part, line
+        line += part.count("\n")
 
 
-def _target(options: argparse.Namespace) -> Target:
-    target = find_target(options.target)
-    return dataclasses.replace(target, kernels=None) if options.no_kernels else target
-
-
-def _transform(module: ModuleOp, passes: Sequence[Pass], options: argparse.Namespace) -> ModuleOp:
-    disabled = [name for names in options.disable for name in names.split(",") if name]
-    chosen = checked_options(disabled, (), options.fast_math)
-    checked_options(options.nearest_miss, (), False)
-    context = PassContext(_target(options), chosen)
-    explanation = Explanation(context, module) if options.explain_selection else None
-    timings = []
-    for step in (step for given in passes for step in given.steps()):
-        start = time.perf_counter()
-        step.run(context, module)
-        timings.append((time.perf_counter() - start, step.name))
-        verify(module)
-        if options.remarks:
-            sys.stderr.writelines(f"{remark}\n" for remark in context.remarks)
-        context.remarks.clear()
-        if options.print_ir_after_all:
-            text = print_module(module, locations=options.print_debuginfo)
-            sys.stderr.write(f"// IR after {step.name}\n{text}")
-    for rule in options.nearest_miss:
-        nothing = f"{rule}: nothing that it left comes near its pattern"
-        print(context.near_misses.get(rule, (0, nothing))[1], file=sys.stderr)
-    if explanation is not None:
-        sys.stderr.write(str(explanation))
-    if options.time_passes:
-        timings.append((sum(seconds for seconds, _ in timings), "total"))
-        sys.stderr.writelines(f"{seconds * 1000:10.1f} ms  {name}\n" for seconds, name in timings)
-    return module
-
-
-def _text(module: ModuleOp, options: argparse.Namespace) -> str:
-    if options.emit == "python":
-        return print_python(module, _target(options))
-    if options.emit == "fx":
-        from ascir.export_fx import print_fx
-
-        return print_fx(module)
-    return print_module(
-        module, generic=options.emit == "generic", locations=options.print_debuginfo
-    )
+def _saves_program(flags: argparse.Namespace) -> bool:
+    return bool(flags.emit == "fx" and flags.output.endswith(".pt2"))
 
 
 def _save(module: ModuleOp, weights: Mapping[str, Any] | None, path: str) -> None:
@@ -184,51 +172,40 @@ def _save(module: ModuleOp, weights: Mapping[str, Any] | None, path: str) -> Non
     console.write_file(path, lambda file: save_program(program, file))
 
 
-def _run(argv: Sequence[str]) -> int:
-    passes, rest = _take_passes(argv)
-    options = _parser().parse_strictly(rest, [f"--{name}" for name in all_passes()])
-    _target(options)
-    if options.emit == "python" and not (passes and isinstance(passes[-1], Lower)):
-        passes.append(Lower())
-    saves_program = options.emit == "fx" and options.output.endswith(".pt2")
-    if saves_program and options.split_input_file:
+def _check_files(flags: argparse.Namespace, is_archive: bool) -> None:
+    def is_the_input(path: str | None) -> bool:
+        return path is not None and Path(path).resolve() == Path(flags.input).resolve()
+
+    if _saves_program(flags) and flags.split_input_file:
         raise AscirError("a .pt2 holds one program, so it cannot take --split-input-file")
-    programs.import_modules(options.imports)
-    if console.is_archive(options.input):
-        if not saves_program and Path(options.output).resolve() == Path(options.input).resolve():
-            raise AscirError(f"-o {options.output} would overwrite the program with text")
-        program = programs.open_program(options.input)
-        from ascir.import_fx import import_with_state
+    if is_the_input(flags.crash_reproducer):
+        raise AscirError(f"a reproducer at {flags.crash_reproducer} would overwrite the input")
+    if is_archive and not _saves_program(flags) and is_the_input(flags.output):
+        raise AscirError(f"-o {flags.output} would overwrite the program with text")
+    if is_archive and (flags.verify_diagnostics or flags.run_reproducer):
+        raise AscirError("--verify-diagnostics and --run-reproducer read comments; a .pt2 has none")
 
-        imported = import_with_state(program)
-        module = _transform(imported.module, passes, options)
-        if saves_program:
-            _save(module, imported.weights, options.output)
-        else:
-            console.write_text(options.output, _text(module, options))
-        return 0
 
-    text, name = console.read_text(options.input)
-    if saves_program:
-        with programs.parsed(text, name) as module:
-            _save(_transform(module, passes, options), None, options.output)
-        return 0
-    outputs, failed = [], False
-    for chunk, line in _chunks(text) if options.split_input_file else [(text, 0)]:
-        try:
-            with programs.parsed(chunk, name, line) as module:
-                outputs.append(_text(_transform(module, passes, options), options))
-        except AscirError as error:
-            console.report_error(_PROGRAM, error)
-            failed = True
-    if not failed or options.output == "-":
-        separator = "# -----" if options.emit in ("python", "fx") else _SEPARATOR
-        console.write_text(options.output, f"{separator}\n".join(outputs))
-    return int(failed)
+def _run(argv: Sequence[str]) -> int:
+    with programs.importing(opt_flags.imports_in(argv)):
+        passes, flags = opt_flags.parse(argv)
+        target = find_target(flags.target)
+        target = dataclasses.replace(target, kernels=None) if flags.no_kernels else target
+        options = checked_options(flags.disable, (), flags.fast_math)
+        checked_options(flags.nearest_miss, (), False)
+        _check_files(flags, is_archive := console.is_archive(flags.input))
+        if is_archive:
+            _Driver(flags, passes, target, options).run_on_archive(flags.input)
+            return 0
+        text, name = console.read_text(flags.input)
+        if flags.run_reproducer:
+            recorded, target, options = read_reproducer(text, name)
+            passes = recorded + passes
+        return _Driver(flags, passes, target, options).run_on_text(text, name)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return console.run_command(_PROGRAM, lambda: _run(sys.argv[1:] if argv is None else argv))
+    return console.run_command(PROGRAM, lambda: _run(sys.argv[1:] if argv is None else argv))
 
 
 if __name__ == "__main__":

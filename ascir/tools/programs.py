@@ -7,8 +7,9 @@ import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ascir.errors import AscirError, first_line
@@ -38,7 +39,7 @@ def add_import_flag(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="MODULE",
-        help="first import this module or .py file, for its custom operators or pytree types",
+        help="first import this module or .py file, for its patterns, operators or pytree types",
     )
 
 
@@ -48,29 +49,39 @@ def spare_torch_npu() -> None:
         os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
 
 
-def import_modules(names: Iterable[str]) -> None:
+@contextlib.contextmanager
+def importing(names: Sequence[str]) -> Iterator[None]:
+    """Imports the modules. Inside, their patterns run as those of an installed package do."""
+    if not names:
+        yield
+        return
+    from ascir.transforms.fuse_patterns import adding_patterns
+
+    spare_torch_npu()
+    modules = []
     for name in names:
-        spare_torch_npu()
         step(f"importing {name}")
         try:
-            _import(name)
+            modules.append(_import(name))
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise AscirError(f"--import {name} fails ({cause})") from error
+    with adding_patterns(modules):
+        yield
 
 
-def _import(name: str) -> None:
+def _import(name: str) -> ModuleType:
     """Under the name that the exporting process knew it by, which a .pt2 may have recorded."""
     if not name.endswith(".py"):
         # Last, so that a stray file in the working folder cannot hide an installed package.
         sys.path.append(os.getcwd())
-        importlib.import_module(name)
-        return
+        return importlib.import_module(name)
     path = Path(name).resolve(strict=True)
     sys.path.append(str(path.parent))
-    found = getattr(importlib.import_module(path.stem), "__file__", None)
-    if found is None or Path(found).resolve() != path:
+    module = importlib.import_module(path.stem)
+    if (found := getattr(module, "__file__", None)) is None or Path(found).resolve() != path:
         raise ImportError(f"another module is called {path.stem}; rename the file")
+    return module
 
 
 @contextlib.contextmanager

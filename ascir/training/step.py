@@ -11,10 +11,11 @@ from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ascir.compiler.api import example_of
+from ascir.compiler.reproducer import leaving_reproducer
 from ascir.compiler.translation import fused_for_autograd
 from ascir.frontend import dynamo
 from ascir.frontend.traced import Traced
-from ascir.import_fx import import_traced
+from ascir.import_fx import Imported, import_traced
 from ascir.ir import main_function
 from ascir.ir.function import TRAINED, mark_arguments
 from ascir.report import Report, Saved
@@ -51,12 +52,20 @@ class Backend:
 def compile_step(graph: GraphModule, inputs: Sequence[Any], backend: Backend) -> "Step":
     recording = record(graph, inputs, backend.floats)
     traced = recording.traced
+
+    def import_step() -> Imported:
+        with unset_fake_temporarily():
+            imported = import_traced(traced)
+        function = main_function(imported.module)
+        mark_arguments(function, [function.args[place] for place in recording.trained], TRAINED)
+        return imported
+
     with unset_fake_temporarily():
-        target, imported = backend.target_for(traced), import_traced(traced)
-    function = main_function(imported.module)
-    mark_arguments(function, [function.args[place] for place in recording.trained], TRAINED)
-    fusing = fused_for_autograd(imported.module, target, backend.options, example_of(imported))
-    joint = differentiate(function, recording, target)
+        target = backend.target_for(traced)
+    imported = import_step()
+    with leaving_reproducer(lambda: import_step().module):
+        fusing = fused_for_autograd(imported.module, target, backend.options, example_of(imported))
+    joint = differentiate(main_function(imported.module), recording, target)
     device, is_cast = traced.device.type, torch.is_autocast_enabled(traced.device.type)
     autocast = torch.get_autocast_dtype(device) if is_cast else None
     eager = Eager(graph.forward, device, autocast, torch.is_grad_enabled())

@@ -1,4 +1,4 @@
-"""Casts, fills, selections, concatenations, reductions and 2-D products in one spelling each."""
+"""Casts, fills, selections, concatenations, reductions and 2-D matmuls in one spelling each."""
 
 from typing import Any
 

@@ -10,7 +10,7 @@ from ascir.transforms.functionalize import Functionalize, functionalize
 
 
 class CanonicalizeOps(RulePass):
-    """Give views, casts, fills and 2-D products one spelling each."""
+    """Give views, casts, fills and 2-D matmuls one spelling each."""
 
     name = "canonicalize-ops"
 

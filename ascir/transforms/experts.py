@@ -34,7 +34,7 @@ _ALONG_AN_AXIS = ("aten.slice.Tensor", "aten.select.int", "aten.mean.dim", "aten
 
 
 class FuseExperts(RulePass):
-    """Route tokens to their experts, and run those as grouped products."""
+    """Route tokens to their experts, and run those as grouped matmuls."""
 
     name = "fuse-experts"
     backward = True
@@ -210,7 +210,7 @@ class _Routing:
         rows = build.reshape(self.sorted(x), (x.shape[0], sizes.product(x.shape[1:])))
         counts = self._routed[2]
         if narrow := dequantized(weight, lookup):
-            require(self.root.target.device == "npu", "torch has no grouped product for int8")
+            require(self.root.target.device == "npu", "torch has no grouped matmul for int8")
             narrow, _ = as_signed(
                 required(narrow.mapped(build.transpose) if is_transposed else narrow, "")
             )
@@ -224,7 +224,7 @@ class _Routing:
             table = required(lookup(weight.producer), "a weight is not picked by the ids")
             is_aligned = all(n % (16 // x.dtype.size) == 0 for n in table.shape[1:])
             is_npu = self.root.target.device == "npu"
-            require(is_npu or is_aligned, "torch's grouped product takes rows of 16 bytes")
+            require(is_npu or is_aligned, "torch's grouped matmul takes rows of 16 bytes")
             table = table if is_npu else build.contiguous(table)
         table = build.transpose(table) if is_transposed else table
         return self.checked(ExpertMatmulOp.plan(rows, table, counts)).result
@@ -315,7 +315,7 @@ def _routing(root: Node, rows: Value, k: Any) -> tuple[_Routing, Value] | None:
             if picked := next((x for x in lookups if x[0].rank == 3), None):
                 require(
                     root.target.device != "cuda",
-                    "torch's grouped product on cuda reads its counts on the host",
+                    "torch's grouped matmul on cuda reads its counts on the host",
                 )
                 return _Routing(root, picked[1], picked[0].shape[0], None, k), rows
     return None

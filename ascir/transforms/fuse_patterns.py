@@ -1,22 +1,37 @@
-"""Runs the patterns: those in `fusions/`, those of installed packages, and the caller's own."""
+"""Runs the patterns: those in `fusions/`, those of other packages, and the caller's own."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import cache
 from importlib import metadata
+from types import ModuleType
 from typing import ClassVar
 
 from ascir.errors import AscirError, first_line
+from ascir.patterns import Stage
 from ascir.rewrite import Pass, Rule, RulePass
-from ascir.transforms.helpers import GROUP
 from ascir.utils.discovery import members_of
 
 ENTRY_POINTS = "ascir.patterns"
+_imported: ContextVar[tuple[Rule, ...]] = ContextVar("patterns of --import", default=())
 
 
 def _rules_in(found: object) -> list[Rule]:
-    members = found if isinstance(found, Iterable) else vars(found).values()
-    return [found] if isinstance(found, Rule) else [x for x in members if isinstance(x, Rule)]
+    """Of a rule, a list, or a module. A package has those of the modules that it imported too."""
+    if isinstance(found, ModuleType):
+        inner = (
+            x for name, x in sys.modules.copy().items() if name.startswith(f"{found.__name__}.")
+        )
+        members = [
+            x for module in (found, *inner) for x in getattr(module, "__dict__", {}).values()
+        ]
+    else:
+        members = list(found) if isinstance(found, Iterable) else [found]
+    # isinstance would set off lazy objects, and the warnings of deprecated ones.
+    return list(dict.fromkeys(x for x in members if type(x) is Rule))
 
 
 @cache
@@ -26,8 +41,8 @@ def built_in_patterns() -> tuple[Rule, ...]:
 
 
 @cache
-def installed_patterns() -> tuple[Rule, ...]:
-    found = list(built_in_patterns())
+def _entry_point_patterns() -> tuple[Rule, ...]:
+    found = []
     for entry in sorted(metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
         label = f"entry point '{entry.name} = {entry.value}' of {ENTRY_POINTS}"
         try:
@@ -38,6 +53,20 @@ def installed_patterns() -> tuple[Rule, ...]:
             raise AscirError(f"{label} holds no rule")
         found += rules
     return tuple(found)
+
+
+def installed_patterns() -> tuple[Rule, ...]:
+    """Those that run in every compilation."""
+    return (*built_in_patterns(), *_entry_point_patterns(), *_imported.get())
+
+
+@contextlib.contextmanager
+def adding_patterns(modules: Iterable[ModuleType]) -> Iterator[None]:
+    token = _imported.set((*_imported.get(), *(x for module in modules for x in _rules_in(module))))
+    try:
+        yield
+    finally:
+        _imported.reset(token)
 
 
 def all_patterns(own: Iterable[Rule] = ()) -> list[Rule]:
@@ -68,7 +97,7 @@ class FuseDifferentiable(FusePatterns):
 
     def rules(self) -> Sequence[Rule]:
         # Nothing says that another's pattern keeps gradients. Those run on what autograd makes.
-        return [rule for rule in built_in_patterns() if rule.stage < GROUP]
+        return [rule for rule in built_in_patterns() if rule.stage < Stage.GROUP]
 
     def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
         return _by_stage(self.rules())
@@ -86,6 +115,7 @@ class _OnePattern(RulePass):
         return [self.pattern]
 
 
+@cache
 def pattern_pass(rule: Rule) -> type[Pass]:
     name = f"fuse-{rule.name.replace('_', '-')}"
     return type(rule.name, (_OnePattern,), {"name": name, "pattern": rule, "__doc__": rule.summary})

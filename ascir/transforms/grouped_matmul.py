@@ -19,15 +19,15 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class FuseGroupedMatmul(RulePass):
-    """Group independent 2-D products that feed one column cat."""
+    """Group independent 2-D matmuls that feed one column cat."""
 
     name = "fuse-grouped-matmul"
 
     # The vendor measured a group of three wide products 12% slower than the separate calls, and
     # three times the host cost for each group beyond 32.
-    min_groups: int = option(8, "fewer like products than this stay apart", least=1)
-    max_groups: int = option(32, "the most products in one call", least=1)
-    max_rows: int = option(4096, "products with more static rows than this stay apart", least=0)
+    min_groups: int = option(8, "fewer similar matmuls than this stay apart", least=1)
+    max_groups: int = option(32, "the most matmuls in one call", least=1)
+    max_rows: int = option(4096, "matmuls with more static rows than this stay apart", least=0)
 
     def rules(self) -> Sequence[Rule]:
         return [grouped_matmul.given(self)]
@@ -47,7 +47,7 @@ def _member(node: Node) -> Product:
     if node.key == "aten.add.Tensor":
         product, bias = next(products_under(node, "aten.mm"))
         require(node.arg("alpha") == 1, "alpha or beta is not 1")
-        require(product.result.is_only_used_by(node), "the product has another user")
+        require(product.result.is_only_used_by(node), "the matmul has another user")
         member = replace(read_product(product), node=node, bias=bias)
     else:
         member = read_product(node)
@@ -106,8 +106,8 @@ def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
     for node in products:
         try:
             require(node not in feeding, "another member depends on this one")
-            require(node not in shared, "the product has another user")
-            require(not node.result.is_constant, "the product is computed once, at load")
+            require(node not in shared, "the matmul has another user")
+            require(not node.result.is_constant, "the matmul is computed once, at load")
             member = _member(node)
             alone = cost_of_node(node)
             loss = (GROUPING_LOSS - 1) * alone.device_us
@@ -122,7 +122,7 @@ def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
     applied = []
     for members in buckets.values():
         try:
-            few = f"{len(members)} like products are fewer than min-groups={options.min_groups}"
+            few = f"{len(members)} similar matmuls are fewer than min-groups={options.min_groups}"
             require(len(members) >= options.min_groups, few)
             calls = [(group, _call(group)) for group in evenly(members, options.max_groups)]
             for _, call in calls:
@@ -132,5 +132,5 @@ def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
             continue
         for group, call in calls:
             replacements.update(zip((m.node.result for m in group), call.results, strict=True))
-            applied.append(f"{len(group)} products in one call")
+            applied.append(f"{len(group)} matmuls in one call")
     return Plan(replacements, applied, misses)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Size, Term, map_leaves
-from ascir.rewrite import Node, Plan, Value
+from ascir.rewrite import Node, Value
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.targets.inventory import Quality, operations_with
 
@@ -13,17 +13,7 @@ VIEWS = ("aten.reshape", "aten.expand", "aten.slice.Tensor", "aten.permute", "at
 """Those that are left once the program is canonical."""
 COPIES = ("aten.clone", "aten.contiguous")
 
-RECOGNISE, COMBINE, GATE, LEFTOVERS, GROUP = range(10, 60, 10)
-"""The stages of the built-in patterns. Each builds on what the earlier ones made."""
-
 Member = TypeVar("Member")
-
-
-def fused(root: Node, call: Call, note: str = "") -> Plan:
-    """Replaces the root by an npu operation, if the target can do better than to take it apart."""
-    chosen = root.implementations(call).require(Quality.KERNEL)
-    result = build.reshape(call.results[0], root.result.shape)
-    return Plan({root.result: result}, [f"{chosen.name}{note}"])
 
 
 def viewed(node: Node) -> Value:

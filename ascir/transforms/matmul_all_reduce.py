@@ -12,7 +12,7 @@ from ascir.transforms.products import PRODUCTS, Product, product_of, product_plu
 
 
 class FuseMatmulAllReduce(RulePass):
-    """Fuse a matrix product with the all-reduce that sums it over the ranks."""
+    """Fuse a matmul with the all-reduce that sums it over the ranks."""
 
     name = "fuse-matmul-all-reduce"
 
@@ -32,7 +32,7 @@ def _product(value: Value) -> Product | None:
     if add := value.made_by("aten.add.Tensor"):
         return product_plus_bias(add)
     if node := value.made_by(*PRODUCTS):
-        return required(product_of(node), "the product is not `x @ matrix + bias`")
+        return required(product_of(node), "the matmul is not `x @ matrix + bias`")
     return None
 
 

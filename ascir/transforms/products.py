@@ -50,7 +50,7 @@ def read_product(node: Node) -> Product:
         require(beta == alpha == 1, "alpha or beta is not 1")
     else:
         x, weight, bias = (*arguments, None)[:3]
-    require(weight.rank == 2 and x.rank >= 2, "it is no product with a matrix")
+    require(weight.rank == 2 and x.rank >= 2, "it is no matmul with a matrix")
     return Product(node, x, build.transpose(weight) if node.key == "aten.linear" else weight, bias)
 
 

@@ -33,7 +33,7 @@ _LONGEST = 12
 
 
 class FuseQuantized(RulePass):
-    """Run quantised products on their integers, and keep every quantised weight narrow."""
+    """Run quantised matmuls on their integers, and keep every quantised weight narrow."""
 
     name = "fuse-quantized"
     backward = True
@@ -237,7 +237,7 @@ def _int8_matmul(root: Node) -> Plan | None:
     fits = all(shapes.broadcasts_to(y.shape, by_row) for y in (levels.scale, levels.zero) if y)
     require(fits, "the input's scale is not one for each row")
     require(weight.by_group(DType.f32)[0].shape[0] == 1, "the weight's scales are in groups")
-    require(device != "cuda", "torch's int8 product on cuda takes only some sizes")
+    require(device != "cuda", "torch's int8 matmul on cuda takes only some sizes")
     return _planned(root, *_of_dequantized(levels, weight, after, dtype), least)
 
 

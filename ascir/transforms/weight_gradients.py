@@ -24,7 +24,7 @@ _MOST = 6 * FuseGroupedMatmul.max_groups
 
 
 class GroupWeightGradients(RulePass):
-    """Group the products and sums over rows that give small parameters their gradients."""
+    """Group the matmuls and sums over rows that give small parameters their gradients."""
 
     name = "group-weight-gradients"
     backward = True

@@ -28,7 +28,7 @@ def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], tra
     products = [sum(calls.get(name, 0) for name in _PRODUCTS) for calls in (eager, trace.calls)]
     promised = sum(after[name].most for name in _PRODUCTS if name in after)
     if products[0] > promised < products[1]:
-        failures.append(f"{products[1]} matrix products ran, but the rewrites leave {promised}")
+        failures.append(f"{products[1]} matmuls ran, but the rewrites leave {promised}")
     for name, original in sorted(before.items()):
         count, left = trace.calls[name], after.get(name, Promise(name, ())).most
         if name in _PRODUCTS:
@@ -41,7 +41,7 @@ def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], tra
             failures.append(f"{name}: {count} ran, but the rewrites leave {left} of {eager[name]}")
     details = listed("ran", ran) + listed("replaced", replaced)
     if products[1] < products[0]:
-        details.append(f"merged or grouped: {products[0] - products[1]} of {products[0]} products")
+        details.append(f"merged or grouped: {products[0] - products[1]} of {products[0]} matmuls")
     return Layer(
         "kernels", tuple(failures), tuple(details or ["nothing is fused"] * (not failures))
     )

@@ -93,7 +93,7 @@ class PackedLinearOp(FusedOp):
     def infer(*arguments: Any) -> list[TensorType]:
         x, weight, bias, activation, _ = arguments
         check(activation in ("none", *EPILOGUES), "the activation is unknown")
-        check(len(x.shape) >= 2 and len(weight.shape) == 2, "it is no product with a matrix")
+        check(len(x.shape) >= 2 and len(weight.shape) == 2, "it is no matmul with a matrix")
         check(x.shape[-1] == weight.shape[1], "the inner sizes differ")
         check(all(y is None or y.dtype is DType.f32 for y in (x, weight, bias)), "it takes f32")
         check(bias is None or bias.shape == weight.shape[:1], "the bias is not [columns]")
@@ -145,7 +145,7 @@ class MatmulAllReduceOp(FusedOp):
         check(all(y is None or y.dtype is x.dtype for y in others), "the dtypes differ")
         check(bias is None or bias.shape == weight.shape[1:], "the bias is not [columns]")
         shape = (*x.shape[:-1], weight.shape[1])
-        check(addend is None or addend.shape == shape, "the addend is not of the product's shape")
+        check(addend is None or addend.shape == shape, "the addend is not of the matmul's shape")
         return [TensorType.of(shape, x.dtype)]
 
 

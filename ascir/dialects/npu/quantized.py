@@ -83,7 +83,7 @@ class CorrectedOp(CallOp):
     def verify_call(self, product: Any, *rest: Any) -> None:
         factor, bias, offsets, x, _ = rest
         check(is_tensor(product) and list(self.result_types) == [product.type], "the type changes")
-        check(len(product.type.shape) == 2, "the product is no matrix")
+        check(len(product.type.shape) == 2, "the matmul gives no matrix")
         for part in filter(None, (factor, bias, offsets)):
             fits = is_tensor(part) and part.type.shape[-1:] == product.type.shape[1:]
             check(fits and part.type.dtype is DType.f32, "a part is not f32, by column")
@@ -95,7 +95,7 @@ def as_matrix(x: Term) -> Term:
 
 
 def _product_shape(x: TensorType, weight: TensorType) -> sizes.Shape:
-    check(len(x.shape) >= 2 and len(weight.shape) == 2, "it is no product with a matrix")
+    check(len(x.shape) >= 2 and len(weight.shape) == 2, "it is no matmul with a matrix")
     check(x.shape[-1] == weight.shape[0], "the inner sizes differ")
     check(weight.dtype is DType.i8, "the weight is not i8")
     return (*x.shape[:-1], weight.shape[1])

@@ -49,6 +49,57 @@ def before_widening(value: Value) -> Value:
     return value
 
 
+class Casts:
+    """Looks through no cast, and remembers whether one stood in the way."""
+
+    met_one = False
+
+    def passes(self, node: Node) -> bool:
+        return False
+
+    def behind(self, value: Value) -> tuple[Node, Value] | None:
+        """The cast that gives this value, and its source, if the match may go through it."""
+        if (node := value.made_by(CAST)) is None:
+            return None
+        if self.passes(node):
+            return node, node.operands[0]
+        self.met_one = True
+        return None
+
+    def bound(self, value: Value) -> Value:
+        """What a variable that stands at this value binds."""
+        return value
+
+
+class FloatCasts(Casts):
+    def passes(self, node: Node) -> bool:
+        return float_cast(node.result) is not None
+
+    def bound(self, value: Value) -> Value:
+        return before_widening(value)
+
+
+class AllCasts(Casts):
+    """Such a match is never rewritten. It only shows that a cast was the cause of a miss."""
+
+    def passes(self, node: Node) -> bool:
+        return True
+
+
+def casts_between(first: Any, second: Any) -> list[Node]:
+    """The casts by which two values differ, if they differ by nothing else."""
+    chains = []
+    for value in (first, second):
+        chain = [value]
+        while isinstance(value, Value) and (node := value.made_by(CAST)):
+            chain.append(value := node.operands[0])
+        chains.append(chain)
+    if chains[0][-1] is not chains[1][-1]:
+        return []
+    own = [x for chain, other in (chains, chains[::-1]) for x in chain if x not in other]
+    return [x.producer for x in own]
+
+
 def as_number(operand: Any) -> float | None:
     """A Python number, or a 0-d tensor that is proved to hold one."""
     if isinstance(operand, Value) and operand.rank == 0:
@@ -56,13 +107,13 @@ def as_number(operand: Any) -> float | None:
     return float(operand) if isinstance(operand, int | float) else None
 
 
-def as_power(leaf: Leaf, through_casts: bool) -> Iterator[tuple[Value, float, tuple[Node, ...]]]:
+def as_power(leaf: Leaf, casts: Casts) -> Iterator[tuple[Value, float, tuple[Node, ...]]]:
     """Each reading of a leaf as `base ** exponent`, with the nodes that it looks through."""
     value, sign = (leaf.value, -1.0) if isinstance(leaf, Divisor) else (leaf, 1.0)
     nodes: tuple[Node, ...] = ()
     while True:
         yield value, sign, nodes
-        if through_casts and (cast := float_cast(value)):
+        if cast := casts.behind(value):
             nodes, value = (*nodes, cast[0]), cast[1]
             continue
         if (node := value.made_by(*POWERS, "aten.pow.Tensor_Scalar")) is None:
@@ -76,8 +127,8 @@ def as_power(leaf: Leaf, through_casts: bool) -> Iterator[tuple[Value, float, tu
 
 
 class Reader:
-    def __init__(self, through_casts: bool) -> None:
-        self.through_casts = through_casts
+    def __init__(self, casts: Casts) -> None:
+        self.casts = casts
         self._expansions: dict[Value, tuple[Node, Terms] | None] = {}
 
     def _terms(self, operand: Any) -> Terms | None:
@@ -85,11 +136,11 @@ class Reader:
             return {(): number}
         if not isinstance(operand, Value) or not operand.dtype.is_float:
             return None
-        return {(before_widening(operand) if self.through_casts else operand,): 1.0}
+        return {(self.casts.bound(operand),): 1.0}
 
     def _expansion(self, value: Value) -> tuple[Node, Terms] | None:
-        if self.through_casts and (cast := float_cast(value)):
-            return cast[0], {(before_widening(cast[1]),): 1.0}
+        if cast := self.casts.behind(value):
+            return cast[0], {(self.casts.bound(cast[1]),): 1.0}
         if not value.dtype.is_float or (node := value.made_by(*ARITHMETIC)) is None:
             return None
         operands = [self._terms(operand) for operand in node.all_args().values()]

@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 
 from ascir.ir.call import CallOp, is_default
 from ascir.rewrite.matching import expressions, polynomials
-from ascir.rewrite.matching.expressions import MOST_OPERATIONS, Divisor, Leaf, Reader
+from ascir.rewrite.matching.expressions import (
+    MOST_OPERATIONS,
+    AllCasts,
+    Casts,
+    Divisor,
+    Leaf,
+    Reader,
+)
 from ascir.rewrite.matching.polynomials import Terms
 from ascir.rewrite.matching.syntax import Arithmetic, Either, Number, Op, Pattern, Power, Variable
 from ascir.rewrite.nodes import Node, Value
@@ -101,10 +108,10 @@ def _describe(leaf: Any) -> str:
 
 
 class Matcher:
-    def __init__(self, root: Node, through_casts: bool) -> None:
+    def __init__(self, root: Node, casts: Casts) -> None:
         self.root = root
-        self.through_casts = through_casts
-        self.reader = Reader(through_casts)
+        self.casts = casts
+        self.reader = Reader(casts)
         self.nearest: NearMiss | None = None
 
     def _stop(self, match: Match, at: Any, reason: Any, bonus: float = 0) -> None:
@@ -121,7 +128,7 @@ class Matcher:
             for choice in pattern.choices:
                 yield from self.matches(choice, value, match)
         elif isinstance(pattern, Power) and isinstance(value, Value | Divisor):
-            for base, exponent, nodes in expressions.as_power(value, self.through_casts):
+            for base, exponent, nodes in expressions.as_power(value, self.casts):
                 if exponent == pattern.exponent:
                     yield from self.matches(pattern.base, base, match.through(*nodes))
             self._stop(match, value, lambda: f"expected a power of {pattern.exponent:g}")
@@ -152,19 +159,21 @@ class Matcher:
     def _variable(self, variable: Variable, value: Any, match: Match) -> Iterator[Match]:
         if isinstance(variable, Number):
             value = expressions.as_number(value)
-        elif isinstance(value, Value) and self.through_casts:
-            value = expressions.before_widening(value)
+        elif isinstance(value, Value):
+            value = self.casts.bound(value)
         is_unfit = isinstance(value, Divisor) or (value is None and isinstance(variable, Number))
         if not is_unfit and (bound := match.bind(variable.name, value)):
             yield bound
-        else:
-            self._stop(
-                match, None, lambda: f"'{variable}' is not the same here as in its other use"
-            )
+            return
+        if between := expressions.casts_between(match.bindings.get(variable.name), value):
+            self.casts.met_one = True
+            if isinstance(self.casts, AllCasts):
+                yield match.through(*between)
+        self._stop(match, None, lambda: f"'{variable}' is not the same here as in its other use")
 
     def _operation(self, pattern: Op, value: Value, match: Match) -> Iterator[Match]:
         while (node := value.made_by(*pattern.keys)) is None:
-            if not self.through_casts or (cast := expressions.float_cast(value)) is None:
+            if (cast := self.casts.behind(value)) is None:
                 self._stop(
                     match, value, lambda v=value: f"expected {pattern}, found {_describe(v)}"
                 )

@@ -8,11 +8,11 @@ from typing import Any
 
 from ascir.errors import AscirError
 from ascir.ir import DType, Refusal, require
-from ascir.rewrite.matching.expressions import CAST
+from ascir.rewrite.matching.expressions import CAST, AllCasts, Casts, FloatCasts
 from ascir.rewrite.matching.matcher import Match, Matcher, first_operations, keys_behind
 from ascir.rewrite.matching.syntax import Pattern
 from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rules import Outcome, Rule
+from ascir.rewrite.rules import NearMiss, Outcome, Rule
 
 
 def bindings_of(
@@ -20,22 +20,43 @@ def bindings_of(
 ) -> Iterator[Mapping[str, Any]]:
     """Each way in which a value matches, for a rule that looks further than its own pattern."""
     if (node := value.producer) is not None:
-        for match in Matcher(node, casts).matches(shape, value, Match()):
+        for match in Matcher(node, FloatCasts() if casts else Casts()).matches(
+            shape, value, Match()
+        ):
             if _other_precision(match, value) is None:
                 yield match.bindings
 
 
 def _other_precision(match: Match, result: Value) -> str | None:
     """A step whose precision fusing would change: a fused operation is f32 up to its result."""
-    for node in match.nodes:
+    for node in sorted(match.nodes, key=lambda node: node.key != CAST):
         dtype = node.result.dtype
         if not dtype.is_float or dtype is result.dtype:
             continue
         if dtype.size <= result.dtype.size:
-            return f"it rounds to {dtype} on the way"
+            return f"{'a cast' if node.key == CAST else 'it'} rounds to {dtype} on the way"
         if dtype is DType.f64 and node.key != CAST:
             return f"it computes in {dtype} on the way"
     return None
+
+
+def _cast_in_the_way(shape: Pattern, failed: Matcher) -> NearMiss | None:
+    """The cast without which the pattern would have matched, if there is one."""
+    if not failed.casts.met_one:
+        return None
+    root = failed.root
+    match = next(Matcher(root, AllCasts()).matches(shape, root.result, Match()), Match())
+
+    def blame(node: Node) -> tuple[bool, bool]:
+        return not failed.casts.passes(node), node.result.dtype.size < node.operands[0].dtype.size
+
+    cast = max((x for x in reversed(match.nodes) if x.key == CAST), key=blame, default=None)
+    if cast is None:
+        return None
+    reason = f"a cast from {cast.operands[0].dtype} to {cast.result.dtype} is in the way"
+    if not failed.casts.passes(cast) and FloatCasts().passes(cast):
+        reason += "; a pattern with casts=True looks through it"
+    return NearMiss(len(match.nodes), cast, reason)
 
 
 def pattern(
@@ -64,7 +85,7 @@ def pattern(
                 return None  # Nothing is gained by taking in a widening.
             if near and near not in (keys_behind(result) or (near,)):
                 return None
-            matcher, refusals = Matcher(root, casts), []
+            matcher, refusals = Matcher(root, FloatCasts() if casts else Casts()), []
             for match in matcher.matches(shape, result, Match()):
                 if any(bound is result for bound in match.bindings.values()):
                     continue
@@ -79,7 +100,7 @@ def pattern(
                     refusals.append(refusal)
             if refusals:
                 raise refusals[0]
-            return matcher.nearest
+            return _cast_in_the_way(shape, matcher) or matcher.nearest
 
         keys = tuple(sorted(roots | ({CAST} if casts else set())))
         return Rule(

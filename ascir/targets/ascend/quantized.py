@@ -52,7 +52,7 @@ def require_sizes(weight: Term) -> None:
 @implementation("npu.int8_matmul", quality=Quality.VENDOR, device="npu")
 def npu_quant_matmul(query: Query, x: Term, weight: Term, offset: Term | None, *rest: Any) -> Term:
     scale, bias, row_scale, dtype = rest
-    require_series(query, "A2", "A3", lacking="int8 product for plain weights")
+    require_series(query, "A2", "A3", lacking="int8 matmul for plain weights")
     inner, columns = weight.shape
     require(isinstance(inner, int) and isinstance(columns, int), "the weight's size is symbolic")
     require(0 not in weight.shape, "the weight is empty")
@@ -88,7 +88,7 @@ def npu_quant_matmul(query: Query, x: Term, weight: Term, offset: Term | None, *
 @implementation("npu.weight_only_matmul", quality=Quality.VENDOR, device="npu")
 def npu_weight_quant_batchmatmul(query: Query, x: Term, weight: Term, *rest: Any) -> Term:
     scale, zero, bias, bits = rest
-    require_series(query, "A2", "A3", "310P", lacking="documented weight-only product")
+    require_series(query, "A2", "A3", "310P", lacking="documented weight-only matmul")
     require_dtype(query, x, DType.f16, DType.bf16)
     require_sizes(weight)
     (inner, columns), groups = weight.shape, scale.shape[0]

@@ -10,8 +10,8 @@ from ascir.targets.inventory import Quality, Query, implementation
 def int8_linear(
     query: Query, x: Term, weight: Term, scale: Term, zero: Term | None, bias: Term | None
 ) -> Term:
-    require(scale.shape[0] == 1, "torch's int8 product takes no groups")
-    require(zero is None, "torch's int8 product takes no zero point")
+    require(scale.shape[0] == 1, "torch's int8 matmul takes no groups")
+    require(zero is None, "torch's int8 matmul takes no zero point")
     dtype = bias.dtype if bias else x.dtype  # A wide bias is added to a product that is as wide.
     rows, scales = build.cast(as_matrix(x), dtype), build.reshape(scale, scale.shape[1:])
     if dtype is DType.bf16:  # Torch's product for a few rows wants this, and it has f32's range.

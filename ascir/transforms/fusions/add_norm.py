@@ -4,13 +4,12 @@ from typing import Any
 
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.norms import AddLayerNormOp, AddRmsNormOp
-from ascir.dialects.torch import build
-from ascir.ir import require
-from ascir.rewrite import Node, Plan, Value, launches_of, planned_launches, rule
+from ascir.patterns import Node, Plan, Stage, Value, build, require, rule
 from ascir.rewrite.costs import bytes_of
+from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.targets.inventory import Quality
 from ascir.targets.timing import Cost
-from ascir.transforms.helpers import LEFTOVERS, is_quantised, operand_of
+from ascir.transforms.helpers import is_quantised, operand_of
 
 
 def _is_better_as_a_kernel(root: Node, *summands: Value) -> bool:
@@ -56,14 +55,14 @@ def _with_the_add(
     )
 
 
-@rule("npu.rms_norm", stage=LEFTOVERS)
+@rule("npu.rms_norm", stage=Stage.LEFTOVERS)
 def add_rms_norm(root: Node) -> Plan | None:
     """A residual add, then RMSNorm."""
     total, weight, eps, _ = root.args("x", "weight", "eps", "dtype")
     return _with_the_add(root, total, AddRmsNormOp, weight, eps=eps)
 
 
-@rule("aten.layer_norm", stage=LEFTOVERS)
+@rule("aten.layer_norm", stage=Stage.LEFTOVERS)
 def add_layer_norm(root: Node) -> Plan | None:
     """A residual add, then LayerNorm over the last axis."""
     total, axes, weight, bias, eps, _ = root.all_args().values()

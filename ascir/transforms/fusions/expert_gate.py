@@ -6,12 +6,22 @@ import math
 from typing import Any
 
 from ascir.dialects.npu.experts import SigmoidGateOp, SoftmaxGateOp
-from ascir.dialects.torch import build
-from ascir.ir import Call, DType, Refusal, require, required
-from ascir.rewrite import Node, Plan, Value, rule
-from ascir.rewrite.matching.expressions import before_widening
+from ascir.patterns import (
+    Call,
+    DType,
+    Node,
+    Plan,
+    Refusal,
+    Stage,
+    Value,
+    before_widening,
+    build,
+    require,
+    required,
+    rule,
+)
 from ascir.targets.inventory import Quality
-from ascir.transforms.helpers import RECOGNISE, behind_reshapes, operand_of, per_channel
+from ascir.transforms.helpers import behind_reshapes, operand_of, per_channel
 
 _ARITHMETIC = ("aten.add.Tensor", "aten.mul.Tensor", "aten.div.Tensor", "aten._to_copy")
 _LOOP = (
@@ -130,7 +140,7 @@ def _sigmoid(top: Node) -> tuple[Call, Value] | None:
     return SigmoidGateOp.plan(logits, bias, k=found[1], **options), result
 
 
-@rule("aten.topk", stage=RECOGNISE)
+@rule("aten.topk", stage=Stage.RECOGNISE)
 def expert_gate(root: Node) -> Plan | None:
     """A softmax or a sigmoid, and the choice of the best experts."""
     ids = root.results[1]

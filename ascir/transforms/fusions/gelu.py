@@ -3,9 +3,8 @@
 import math
 
 from ascir.dialects.npu.activations import GeluOp
-from ascir.rewrite import Node, Plan, Value, either, op, pattern, variables
+from ascir.patterns import Node, Plan, Stage, Value, either, fused, op, pattern, variables
 from ascir.targets.inventory import Quality
-from ascir.transforms.helpers import RECOGNISE, fused
 
 x, approximate = variables("x approximate")
 cubic = math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
@@ -20,7 +19,7 @@ cubic = math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
         x * op("aten.sigmoid", 1.702 * x, bind="quick"),
     ),
     casts=True,
-    stage=RECOGNISE,
+    stage=Stage.RECOGNISE,
 )
 def gelu(
     root: Node, x: Value, approximate: str | None, tanh: Node | None, quick: Node | None

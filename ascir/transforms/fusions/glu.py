@@ -1,8 +1,8 @@
 """Gated linear units. The vendor's operators take both operands as the halves of one tensor."""
 
 from ascir.dialects.npu.activations import GluOp
-from ascir.rewrite import Node, Plan, Value, either, op, pattern, variables
-from ascir.transforms.helpers import GATE, fused, half_of
+from ascir.patterns import Node, Plan, Stage, Value, either, fused, op, pattern, variables
+from ascir.transforms.helpers import half_of
 
 gate, up, kind, dtype = variables("gate up kind dtype")
 
@@ -18,14 +18,16 @@ def _glu(root: Node, gate: Value, up: Value, activation: str) -> Plan | None:
 
 
 @pattern(
-    either(op("aten.silu", gate) * up, gate * op("aten.sigmoid", gate) * up), casts=True, stage=GATE
+    either(op("aten.silu", gate) * up, gate * op("aten.sigmoid", gate) * up),
+    casts=True,
+    stage=Stage.GATE,
 )
 def swiglu(root: Node, gate: Value, up: Value) -> Plan | None:
     """SwiGLU, `silu(gate) * up`."""
     return _glu(root, gate, up, "silu")
 
 
-@pattern(op("npu.gelu", gate, kind, dtype) * up, casts=True, stage=GATE)
+@pattern(op("npu.gelu", gate, kind, dtype) * up, casts=True, stage=Stage.GATE)
 def geglu(root: Node, gate: Value, up: Value, kind: str) -> Plan | None:
     """GeGLU, `gelu(gate) * up`."""
     return _glu(root, gate, up, kind)

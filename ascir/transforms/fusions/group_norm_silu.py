@@ -1,14 +1,15 @@
 """GroupNorm with the SiLU after it, as in each block of a diffusion U-Net."""
 
 from ascir.dialects.npu.norms import GroupNormSiluOp
-from ascir.rewrite import Node, Plan, Value, either, op, pattern, variables
-from ascir.transforms.helpers import RECOGNISE, fused
+from ascir.patterns import Node, Plan, Stage, Value, either, fused, op, pattern, variables
 
 x, groups, weight, bias, eps, cudnn = variables("x groups weight bias eps cudnn")
 normed = op("aten.group_norm", x, groups, weight, bias, eps, cudnn)
 
 
-@pattern(either(op("aten.silu", normed), normed * op("aten.sigmoid", normed)), stage=RECOGNISE)
+@pattern(
+    either(op("aten.silu", normed), normed * op("aten.sigmoid", normed)), stage=Stage.RECOGNISE
+)
 def group_norm_silu(
     root: Node, x: Value, groups: int, weight: Value, bias: Value, eps: float
 ) -> Plan:

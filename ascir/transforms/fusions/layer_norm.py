@@ -2,10 +2,22 @@
 
 from typing import Any
 
-from ascir.dialects.torch import build
-from ascir.ir import TensorType, require
-from ascir.rewrite import Node, Plan, Value, bindings_of, either, numbers, op, pattern, variables
-from ascir.transforms.helpers import RECOGNISE, per_channel
+from ascir.ir import TensorType
+from ascir.patterns import (
+    Node,
+    Plan,
+    Stage,
+    Value,
+    bindings_of,
+    build,
+    either,
+    numbers,
+    op,
+    pattern,
+    require,
+    variables,
+)
+from ascir.transforms.helpers import per_channel
 
 x, centred, weight, bias, axes = variables("x centred weight bias axes")
 (eps,) = numbers("eps")
@@ -19,7 +31,7 @@ centring = x - op("aten.mean.dim", x, axes, True)
 affine = either(normed * weight + bias, normed * weight, normed)
 
 
-@pattern(affine, casts=True, stage=RECOGNISE - 1, near="aten.mean.dim")
+@pattern(affine, casts=True, stage=Stage.RECOGNISE - 1, near="aten.mean.dim")
 def layer_norm(
     root: Node,
     centred: Value,

@@ -1,24 +1,21 @@
 """A bias, or an inference BatchNorm, goes into the product or convolution before it."""
 
-from ascir.dialects.torch import build
-from ascir.ir import DType, Term, require
-from ascir.rewrite import Node, Plan, rule
-from ascir.transforms.helpers import RECOGNISE
+from ascir.patterns import DType, Node, Plan, Stage, Term, build, require, rule
 from ascir.transforms.products import PRODUCTS, linear, product_of, product_plus_bias
 
 _CONVOLUTIONS = ("aten.conv1d", "aten.conv2d", "aten.conv3d", "aten.convolution")
 _PADDED = tuple(f"{key}.padding" for key in _CONVOLUTIONS[:3])
 
 
-@rule("aten.add.Tensor", stage=RECOGNISE + 1)
+@rule("aten.add.Tensor", stage=Stage.RECOGNISE + 1)
 def matmul_bias(root: Node) -> Plan | None:
-    """A matrix product plus one value for each column."""
+    """A matmul plus one value for each column."""
     if (product := product_plus_bias(root)) is None:
         return None
     return Plan({root.result: linear(product.x, product.weight, product.bias)})
 
 
-@rule("aten.batch_norm", "aten._native_batch_norm_legit_no_training", stage=RECOGNISE + 1)
+@rule("aten.batch_norm", "aten._native_batch_norm_legit_no_training", stage=Stage.RECOGNISE + 1)
 def batch_norm(root: Node) -> Plan | None:
     """Inference BatchNorm, folded at load into the weights of the layer before it."""
     norm = root.all_args()
@@ -29,7 +26,7 @@ def batch_norm(root: Node) -> Plan | None:
     result, given = root.result, layer.all_args()
     if layer.key in PRODUCTS:
         product = product_of(layer)
-        require(product and result.rank == 2, "its channels are not the product's columns")
+        require(product and result.rank == 2, "its channels are not the matmul's columns")
         assert product is not None
         weight, bias, axis = product.weight, product.bias, 1
     else:

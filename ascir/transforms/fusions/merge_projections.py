@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from ascir.dialects.torch import build
-from ascir.ir import Refusal, TensorType, Term, calls_behind, layouts, require, sizes
-from ascir.rewrite import Node, Plan, Value, launches_of, planned_launches, rule
+from ascir.ir import TensorType, calls_behind, layouts, sizes
+from ascir.patterns import Node, Plan, Refusal, Stage, Term, Value, build, require, rule
 from ascir.rewrite.costs import bytes_of, cost_of_node, cost_of_terms
+from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.targets.inventory import Quality, operations_with
 from ascir.targets.work import GROUPING_LOSS
-from ascir.transforms.helpers import COMBINE, VIEWS
+from ascir.transforms.helpers import VIEWS
 from ascir.transforms.products import (
     PRODUCTS,
     QUANTIZED,
@@ -194,9 +194,9 @@ def _candidate(node: Node) -> Product | None:
     return None if is_tower else product_of(node)
 
 
-@rule(*_PRODUCTS, stage=COMBINE)
+@rule(*_PRODUCTS, stage=Stage.COMBINE)
 def merge_projections(root: Node) -> Plan | None:
-    """Projections of one input become one product, where that is estimated to be faster."""
+    """Projections of one input become one matmul, where that is estimated to be faster."""
     if (last := _candidate(root)) is None or last.x.is_only_used_once:
         return None
     near = takewhile(lambda node: node.position > last.x.position, root.preceding(_LOOK_BACK))
@@ -238,7 +238,7 @@ def merge_projections(root: Node) -> Plan | None:
             loss = max(-_gain_us(members), members[-1].extra_us - saving)
             raise Refusal(
                 "it stays apart from the other projections of its input: with the copies that "
-                f"their users would need, one product would take an estimated {loss:.0f} us more"
+                f"their users would need, one matmul would take an estimated {loss:.0f} us more"
             )
     merged = _merged([member.product for member in cheap])
     if root.key in QUANTIZED and root.target.device == "npu":
@@ -249,7 +249,7 @@ def merge_projections(root: Node) -> Plan | None:
         width = product.weight.shape[1]
         replacements[product.node.result] = build.narrow(merged, merged.rank - 1, start, width)
         start = start + width
-    applied = f"{len(cheap)} projections in one product, an estimated {gain:.0f} us less"
+    applied = f"{len(cheap)} projections in one matmul, an estimated {gain:.0f} us less"
     return Plan(replacements, [applied], delays_users=True)
 
 

@@ -3,9 +3,7 @@
 from typing import Any
 
 from ascir.dialects.npu.norms import AdaLayerNormOp, GatedResidualOp
-from ascir.ir import require
-from ascir.rewrite import Node, Plan, Value, either, op, pattern, variables
-from ascir.transforms.helpers import GATE, RECOGNISE, fused
+from ascir.patterns import Node, Plan, Stage, Value, either, fused, op, pattern, require, variables
 
 x, y, gate, factor, shift = variables("x y gate factor shift")
 axes, weight, bias, eps, cudnn = variables("axes weight bias eps cudnn")
@@ -13,7 +11,7 @@ normed = op("aten.layer_norm", x, axes, weight, bias, eps, cudnn)
 update = op("aten.mul.Tensor", y, gate, bind="product")
 
 
-@pattern(normed * factor + shift, casts=True, stage=RECOGNISE)
+@pattern(normed * factor + shift, casts=True, stage=Stage.RECOGNISE)
 def ada_layer_norm(
     root: Node, x: Value, factor: Value, shift: Value, axes: Any, weight: Any, bias: Any, eps: float
 ) -> Plan:
@@ -26,7 +24,7 @@ def ada_layer_norm(
 @pattern(
     either(op("aten.add.Tensor", x, update), op("aten.add.Tensor", update, x)),
     casts=True,
-    stage=GATE + 1,
+    stage=Stage.GATE + 1,
 )
 def gated_residual(root: Node, x: Any, y: Any, gate: Any, product: Node) -> Plan | None:
     """A residual with a gate, `x + y * gate`, on hidden states."""

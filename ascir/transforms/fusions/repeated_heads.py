@@ -1,15 +1,13 @@
 """Grouped heads in attention that stays written out, as under a soft cap or with sinks."""
 
-from ascir.dialects.torch import build
 from ascir.ir import sizes
-from ascir.rewrite import Node, Plan, rule
+from ascir.patterns import Node, Plan, Stage, build, rule
 from ascir.transforms.attention import before_repeat
-from ascir.transforms.helpers import LEFTOVERS
 
 
-@rule("aten.matmul", stage=LEFTOVERS)
+@rule("aten.matmul", stage=Stage.LEFTOVERS)
 def repeated_heads(root: Node) -> Plan | None:
-    """A product with repeated heads of keys or values reads each once, for all of its queries."""
+    """A matmul with repeated heads of keys or values reads each once, for all of its queries."""
     left, repeated = root.args("self", "other")
     if not left.rank == repeated.rank == 4 or left.shape[:2] != repeated.shape[:2]:
         return None

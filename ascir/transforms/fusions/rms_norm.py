@@ -4,10 +4,23 @@ import math
 from typing import Any
 
 from ascir.dialects.npu.norms import RmsNormOp
-from ascir.dialects.torch import build
-from ascir.ir import Term, require, sizes
-from ascir.rewrite import Node, Plan, Value, either, numbers, op, pattern, variables
-from ascir.transforms.helpers import RECOGNISE, fused, per_channel
+from ascir.ir import sizes
+from ascir.patterns import (
+    Node,
+    Plan,
+    Stage,
+    Term,
+    Value,
+    build,
+    either,
+    fused,
+    numbers,
+    op,
+    pattern,
+    require,
+    variables,
+)
+from ascir.transforms.helpers import per_channel
 
 _DEFAULT_EPS = 2**-23
 
@@ -26,7 +39,7 @@ unweighted = op("aten.rms_norm", x, normalized, None, given_eps)
         op("aten.rms_norm", x, normalized, weight, given_eps),
     ),
     casts=True,
-    stage=RECOGNISE,
+    stage=Stage.RECOGNISE,
 )
 def rms_norm(
     root: Node,

@@ -5,12 +5,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ascir.dialects.npu.rotary import RotaryOp
-from ascir.dialects.torch import build
-from ascir.ir import Term, require, shapes, sizes
-from ascir.rewrite import Node, Plan, Value, bindings_of, either, op, pattern, variables
-from ascir.rewrite.matching.expressions import before_widening, float_cast
+from ascir.ir import shapes, sizes
+from ascir.patterns import (
+    Node,
+    Plan,
+    Stage,
+    Term,
+    Value,
+    before_widening,
+    bindings_of,
+    build,
+    either,
+    fused,
+    op,
+    pattern,
+    require,
+    variables,
+)
+from ascir.rewrite.matching.expressions import float_cast
 from ascir.targets.work import elements
-from ascir.transforms.helpers import RECOGNISE, fused, half_of, viewed
+from ascir.transforms.helpers import half_of, viewed
 
 x, cos, sin, a, b, first, second = variables("x cos sin a b first second")
 axis, shape, pairs, turns = variables("axis shape pairs turns")
@@ -193,7 +207,7 @@ def _by_matrices(total: Node) -> Iterator[_Rotation]:
         op("aten.reshape", op("aten.add.Tensor", by_first, by_second, bind="matrices"), shape),
     ),
     casts=True,
-    stage=RECOGNISE,
+    stage=Stage.RECOGNISE,
 )
 def rope(
     root: Node,

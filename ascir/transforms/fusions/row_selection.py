@@ -1,9 +1,8 @@
 """A choice between whole rows and zeros moves behind a product, where a kernel can take it in."""
 
-from ascir.dialects.torch import build
-from ascir.ir import Term, sizes
-from ascir.rewrite import Node, Plan, Value, rule
-from ascir.transforms.helpers import COMBINE, is_quantised, viewed, viewed_alike
+from ascir.ir import sizes
+from ascir.patterns import Node, Plan, Stage, Term, Value, build, rule
+from ascir.transforms.helpers import is_quantised, viewed, viewed_alike
 from ascir.transforms.products import PRODUCTS, product_of
 
 
@@ -60,7 +59,7 @@ def _behind_the_merged_heads(root: Node) -> Plan | None:
     return Plan({root.result: build.where(*found, 0, source.dtype)})
 
 
-@rule(*PRODUCTS, "npu.weight_only_matmul", "aten.reshape", stage=COMBINE - 1)
+@rule(*PRODUCTS, "npu.weight_only_matmul", "aten.reshape", stage=Stage.COMBINE - 1)
 def row_selection(root: Node) -> Plan | None:
     """Attention's zeros for a query with no key are chosen after the output projection."""
     if root.key == "aten.reshape":

@@ -5,12 +5,12 @@ from __future__ import annotations
 from itertools import islice
 
 from ascir.dialects.npu.matmul import GroupedMatmulOp
-from ascir.dialects.torch import build
-from ascir.ir import Call, layouts, require, sizes
-from ascir.rewrite import Node, Plan, planned_launches, rule
+from ascir.ir import layouts, sizes
+from ascir.patterns import Call, Node, Plan, Stage, build, require, rule
+from ascir.rewrite.launches import planned_launches
 from ascir.targets.inventory import Quality
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
-from ascir.transforms.helpers import GROUP, independent_before
+from ascir.transforms.helpers import independent_before
 from ascir.transforms.products import PRODUCTS, Product, is_launch_bound, product_of
 
 _LOOK_BACK = 400
@@ -29,9 +29,9 @@ def _kind(product: Product) -> tuple[object, ...]:
     return product.weight.dtype, product.bias is None, layouts.is_transposed(product.weight)
 
 
-@rule(*PRODUCTS, stage=GROUP)
+@rule(*PRODUCTS, stage=Stage.GROUP)
 def independent_matmuls(root: Node) -> Plan | None:
-    """Small products of one input, or eight and more of any, become one grouped matmul."""
+    """Small matmuls of one input, or eight and more of any, become one grouped matmul."""
     if (last := _small_product(root)) is None:
         return None
 
@@ -59,4 +59,4 @@ def independent_matmuls(root: Node) -> Plan | None:
     require(launches < len(members), "the grouped call would need as many copies as it saves")
     pairs = zip((product.node.result for product in members), call.results, strict=True)
     replacements = {old: build.reshape(new, old.shape) for old, new in pairs}
-    return Plan(replacements, [f"{len(members)} products in one call"], delays_users=True)
+    return Plan(replacements, [f"{len(members)} matmuls in one call"], delays_users=True)

@@ -5,13 +5,26 @@ from dataclasses import replace
 from typing import Any
 
 from ascir.analysis.content_rules import contents_of
-from ascir.dialects.torch import build
-from ascir.ir import DType, Refusal, Term, require
-from ascir.rewrite import Node, Plan, Value, bindings_of, either, numbers, op, pattern, variables
+from ascir.patterns import (
+    DType,
+    Node,
+    Plan,
+    Refusal,
+    Stage,
+    Term,
+    Value,
+    bindings_of,
+    build,
+    either,
+    numbers,
+    op,
+    pattern,
+    require,
+    variables,
+)
 from ascir.rewrite.matching.expressions import ARITHMETIC, CAST
 from ascir.transforms import attention_masks
 from ascir.transforms.attention import attend
-from ascir.transforms.helpers import RECOGNISE
 
 q, keys, v, keep, drop, bias = variables("q keys v keep drop bias")
 axis, wide, x, unread, second = variables("axis wide x unread second")
@@ -88,7 +101,9 @@ def _with_nan_gradients(attended: Term, keep: Term, v: Term, *scored: Term) -> T
     return build.where(has_key, attended, nan, attended.dtype)
 
 
-@pattern(op(_PRODUCTS, either(weights, op("aten.clone", weights)), v), casts=True, stage=RECOGNISE)
+@pattern(
+    op(_PRODUCTS, either(weights, op("aten.clone", weights)), v), casts=True, stage=Stage.RECOGNISE
+)
 def written_out_attention(
     root: Node,
     q: Value,

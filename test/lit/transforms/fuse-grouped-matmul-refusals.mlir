@@ -64,17 +64,17 @@ func.func @dependent_member(%x: !x, %w: !w) -> !r {
 }
 
 func.func @members_have_other_users(%x: !x, %w: !w, %b: !b) -> (!r, !x, !x) {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed grouped_matmul: the product has another user
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed grouped_matmul: the matmul has another user
   %p = torch.aten.mm(%x, %w) : !x
   %m = torch.aten.mm(%x, %w) : !x
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed grouped_matmul: the product has another user
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed grouped_matmul: the matmul has another user
   %q = torch.aten.add.Tensor(%m, %b) : !x
   %r = torch.aten.cat([%p, %q], dim=1) : !r
   func.return %r, %p, %m : !r, !x, !x
 }
 
 func.func @product_of_weights(%c: !w {torch.weight = #torch.literal<"c">}, %w: !w) -> !torch.tensor<[8, 16], f16> {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed grouped_matmul: the product is computed once, at load
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed grouped_matmul: the matmul is computed once, at load
   %p = torch.aten.mm(%c, %c) : !w
   %q = torch.aten.mm(%c, %w) : !w
   %r = torch.aten.cat([%p, %q], dim=1) : !torch.tensor<[8, 16], f16>

@@ -7,7 +7,7 @@
 !b = !torch.tensor<[8], f16>
 !y = !torch.tensor<[batch, 8], f16>
 
-// DEFAULT: missed grouped_matmul: 2 like products are fewer than min-groups=8
+// DEFAULT: missed grouped_matmul: 2 similar matmuls are fewer than min-groups=8
 // CHECK-LABEL: @inner_sizes_differ(
 // CHECK-NEXT: %p, %q = npu.grouped_matmul([%x, %z], [%w, %v]) : !torch.tensor<[batch, 8], f16>, !torch.tensor<[batch, 8], f16>
 // CHECK-NEXT: %r = torch.aten.cat([%p, %q], dim=1)

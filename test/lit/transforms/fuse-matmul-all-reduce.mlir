@@ -104,7 +104,7 @@ func.func @input_is_overwritten(%x: !t, %w: !t) -> !t {
 
 func.func @scaled_product(%x: !t, %w: !t, %b: !torch.tensor<[8], f16>) -> !t {
   %p = torch.aten.addmm(%b, %x, %w, alpha=2) : !t
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: the product is not `x @ matrix + bias`
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: the matmul is not `x @ matrix + bias`
   %s = torch._c10d_functional.all_reduce(%p, "sum", "0") attributes {torch.schema = #sum} : !t
   %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !t
   func.return %r : !t

@@ -60,8 +60,8 @@ def test_a_member_with_another_user_stays(ascend):
         return torch.cat(parts, 1), parts[3] * 2
 
     compiled = ascend.check(reused, *operands(16)[:2], exact=True, applied={"grouped_matmul": 1})
-    assert refusals(compiled, "grouped_matmul") == ["the product has another user"]
-    assert "15 products in one call" in [remark.message for remark in compiled.report.remarks]
+    assert refusals(compiled, "grouped_matmul") == ["the matmul has another user"]
+    assert "15 matmuls in one call" in [remark.message for remark in compiled.report.remarks]
 
 
 def test_a_bf16_bias_is_widened_once_at_load():

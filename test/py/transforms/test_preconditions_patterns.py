@@ -78,7 +78,7 @@ NORMS = {
         ("the mean is not over the last axis", rms_norm(axis="{1|0}", reduced="f16[{8, 1|1, 8}]")),
         ("the squares are not averaged", rms_norm("{mean.dim|sum.dim_IntList}")),
         ("a row holds at least 32 bytes", rms_norm(), NOT_310P),
-        ("it rounds to f16 on the way", ROUNDED_SCALE),
+        ("rounds to f16 on the way", ROUNDED_SCALE),
         ("it computes in f64 on the way", WIDE_NORM),
     ],
     "layer-norm": [
@@ -150,7 +150,7 @@ PRODUCTS = {
                 ("a weight is no vector", batch_norm(mean="weight f16[{8|8, 1}]")),
                 ("the convolution is transposed", batch_norm(CONVOLUTION % "{false|true}", CUBE)),
                 (
-                    "its channels are not the product's columns",
+                    "its channels are not the matmul's columns",
                     batch_norm(f"aten.matmul({RANK_2_OR_3}, weight {X})", RANK_2_OR_3),
                 ),
                 (
@@ -292,6 +292,6 @@ def test_max_groups_does_not_lift_the_vendors_limit():
             f"%x = {X}\n{products}aten.cat([{', '.join(names)}], 1) : f16[8, {8 * count}]"
         )
 
-    for count, message in ((128, "128 products in one call"), (129, "more than 128 groups")):
+    for count, message in ((128, "128 matmuls in one call"), (129, "more than 128 groups")):
         _, (remark,) = run_passes(towers(count), "fuse-grouped-matmul=max-groups=200")
         assert message in remark.message

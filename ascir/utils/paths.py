@@ -1,0 +1,23 @@
+"""Source paths as messages show them."""
+
+import os
+import re
+
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+_PLACE = re.compile(r"(.*?)(:\d+(?::.*)?)?", re.DOTALL)
+
+
+def shorten_path(path: str) -> str:
+    """From its package on if it is installed, and else relative, unless that is longer."""
+    if not os.path.isabs(path):
+        return path
+    if installed := _INSTALLED.match(path):
+        return path[installed.end() :]
+    return min(os.path.relpath(path), path, key=len)
+
+
+def shorten_place(text: str) -> str:
+    """The same for `path:line`, and for a message that starts with one."""
+    parts = _PLACE.fullmatch(text)
+    assert parts is not None
+    return shorten_path(parts[1]) + (parts[2] or "")
