@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 
 class AscirError(Exception):
-    """The program, its inputs, an option or the environment is at fault; the message says how."""
+    """The program, an input, an option or the environment is at fault. The message says how."""
 
 
 class NoKernelCompiler(AscirError):

@@ -26,9 +26,10 @@ from ascir.ir.function import Argument, arguments_of, main_function
 
 
 def export_program(module: ModuleOp, weights: Mapping[str, Any] | None = None) -> ExportedProgram:
-    """The inverse of `import_program`, for IR that holds only the torch dialect.
+    """Converts IR that holds only the torch dialect to an `ExportedProgram` with flat inputs.
 
-    `weights` become the program's state, and are not copied. Without them, the weights are inputs.
+    Pass `{**program.state_dict, **program.constants}` as `weights`, which are not copied. Without
+    `weights`, the weights become the leading inputs.
     """
     function = _main(module)
     arguments = arguments_of(function)

@@ -59,7 +59,7 @@ class Imported:
 
 
 def import_program(program: ProgramSource) -> ModuleOp:
-    """The IR of an ExportedProgram, or of the `.pt2` file at a path."""
+    """Returns the IR of an `ExportedProgram` or a `.pt2` file, as an xDSL `ModuleOp`."""
     return import_with_state(program).module
 
 

@@ -41,10 +41,7 @@ __all__ = [
 
 
 class Stage(enum.IntEnum):
-    """When a pattern runs. Each stage builds on what the earlier ones made.
-
-    A pattern that names no stage runs before all of these.
-    """
+    """The order in which patterns run. A pattern that names no stage runs first."""
 
     RECOGNISE = 10
     COMBINE = 20
@@ -54,11 +51,11 @@ class Stage(enum.IntEnum):
 
 
 def call(operator: Any, /, *args: Any, like: Term, **kwargs: Any) -> Term:
-    """A call of an operator whose one result has the shape and dtype of `like`.
+    """Returns a call of `operator`, whose one result has the shape and dtype of `like`.
 
     The operator is the name of an ATen overload or an npu operation (`"aten.mish"`), the schema of
-    a custom operator (`"audio::snake(Tensor x) -> Tensor"`), or the operator itself. With a name
-    or a schema, the pattern's file need not import torch.
+    a custom operator (`"audio::snake(Tensor x) -> Tensor"`), or the operator itself. With a name or
+    a schema, the pattern's file need not import torch.
     """
     kind = None
     if not isinstance(operator, str):
@@ -98,10 +95,10 @@ def _parsed_schema(line: str) -> Schema:
 
 
 def fused(root: Node, call: Call, note: str = "") -> Plan:
-    """A plan that replaces the root by an npu operation.
+    """Returns a plan that replaces `root` with a planned npu operation.
 
-    It refuses if the target would only take the operation apart again. The remark names the
-    target's implementation, and ends with `note`.
+    It refuses if the target would only decompose the operation again. The remark names the target's
+    implementation, and ends with `note`.
     """
     chosen = root.implementations(call).require(Quality.KERNEL)
     result = build.reshape(call.results[0], root.result.shape)

@@ -18,6 +18,8 @@ _LINES = 5
 
 @dataclass(frozen=True)
 class Remark:
+    """One decision of a rule, with its `rule`, `applied`, `message` and source `location`."""
+
     rule: str
     applied: bool
     message: str
@@ -54,21 +56,22 @@ def summarise(remarks: Iterable[Remark]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of one call, by a model of the chip. Nothing in it was measured."""
+    """The cost model's estimate for one call. Nothing in it was measured."""
 
     device_us: float
+    """The device's time, in microseconds."""
     host_us: float
-    """The two overlap, so a call takes about the larger."""
+    """The host's time. It overlaps the device's, so a call takes about the larger of the two."""
     weight_bytes: int
-    """What a loaded artifact holds: its weights, and what is derived from them."""
+    """The size of the weights, and of the tensors that are derived from them at load."""
     peak_bytes: int
-    """Those, and the most that inputs, temporaries and outputs take at once."""
+    """`weight_bytes` plus the peak size of the live inputs, temporaries and outputs."""
     by_line: tuple[tuple[str, float], ...] = ()
-    """The device's time at each source line, the longest first."""
+    """Pairs of a source line and its device time, the longest first."""
     sizes: tuple[tuple[str, int], ...] = ()
-    """The values that were taken for the symbolic sizes."""
+    """The value that was assumed for each symbolic size."""
     eager: Estimate | None = None
-    """The same for the exported program, run one operator at a time."""
+    """The same estimate for the exported program, run one operator at a time."""
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Estimate:
@@ -100,13 +103,14 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Saved:
-    """What the forward of a training step keeps for its backward, at the first call's sizes."""
+    """The memory that a training step saves for its backward, at the first call's sizes."""
 
     bytes: int
-    """Besides the inputs and the parameters, as is `eager_bytes`."""
+    """The bytes that the step saves, not counting inputs and parameters."""
     eager_bytes: int
+    """The bytes that eager saves, counted in the same way."""
     held_input_bytes: int
-    """The inputs that eager lets go, and that stay in case of a double backward."""
+    """The bytes of inputs that eager frees, but the step keeps in case it must rerun in eager."""
 
     def __str__(self) -> str:
         held = f", and {in_bytes(self.held_input_bytes)} of inputs" * bool(self.held_input_bytes)
@@ -117,29 +121,34 @@ class Saved:
 
 @dataclass(frozen=True)
 class Report:
+    """What a compilation did and did not do. Print it for a summary."""
+
     target: str
     launches_before: int
-    """Estimated from the IR, as is `launches_after`, which leaves out work done once at load."""
+    """The number of launches before fusion, estimated from the IR."""
     launches_after: int
+    """The number of launches after fusion, not counting work that runs once at load."""
     remarks: tuple[Remark, ...]
+    """A `Remark` for each rewrite that was applied or missed."""
     rewrites: tuple[Remark, ...]
-    """One remark for each step that changed the program, in order."""
+    """A `Remark` for each rewrite that changed the program, in order."""
     _near_misses: Mapping[str, tuple[float, str]]
     estimate: Estimate | None = None
-    """An artifact of format 1 has none."""
+    """The `Estimate` of time and memory. It is None for an artifact of format 1."""
     saved: Saved | None = None
-    """Only the forward of a training step has it."""
+    """The `Saved` memory, for the forward of a training step. Otherwise it is None."""
 
     def nearest_miss(self, rule: str) -> str | None:
-        """Where the pattern came closest to a match that it did not make, and why it stopped."""
+        """Returns where a pattern came closest to matching, and why it stopped."""
         return shorten_place(self._near_misses[rule][1]) if rule in self._near_misses else None
 
     @property
     def applied(self) -> Mapping[str, int]:
-        """How often each rule applied. A rule that never did counts 0."""
+        """The number of times that each rule applied."""
         return collections.Counter(remark.rule for remark in self.remarks if remark.applied)
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the report as plain data."""
         return {
             "target": self.target,
             "launches_before": self.launches_before,

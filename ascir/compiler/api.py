@@ -46,15 +46,13 @@ def compile(
     capture: bool | int = False,
     kernels: bool = True,
 ) -> CompiledProgram:
-    """Compiles an ExportedProgram, or the `.pt2` file at a path.
+    """Compiles an `ExportedProgram`, a `.pt2` file, or a mapping from entry names to either.
 
-    A mapping of several gives one program with those `entries`, which share weights by name.
-
-    `target` defaults to the device that the program was exported on. With `simulate`, the source
-    emitted for a device runs on CPU tensors instead. `disable` names rules to switch off, `rules`
-    adds patterns, and `fast_math` allows rewrites that change the function a little. `capture`
-    replays calls from device graphs; a number says how many graphs to keep. Without `kernels`, the
-    program is only vendor operators and ATen calls, for a host that has no Triton or C compiler.
+    `target` names a target or a SoC, and defaults to the device that the program was exported on.
+    `simulate` runs the emitted code on CPU tensors. `disable` names rules to switch off, and
+    `rules` adds your own patterns. `fast_math` allows rewrites that change results slightly.
+    `capture` replays calls from device graphs, and a number says how many graphs to keep.
+    `kernels=False` generates no kernels, for a host without Triton or a C compiler.
     """
     options, graphs = checked_options(disable, rules, fast_math, kernels), most_graphs(capture)
     chosen = None if target is None else find_target(target)

@@ -68,7 +68,7 @@ class Optimize(Pipeline):
 
 
 class BeforeAutograd(Pipeline):
-    """Run the fusions that keep gradients, on a canonical program that will be differentiated."""
+    """Run the fusions that preserve gradients, on a canonical program that will be trained."""
 
     name = "before-autograd"
 
@@ -98,7 +98,7 @@ def after_autograd() -> Sequence[Pass]:
 
 
 class Lower(Pipeline):
-    """Leave only calls and tiled kernels: expand npu operations, then fuse and tile kernels."""
+    """Lower the program to library calls and tiled kernels."""
 
     name = "lower"
 

@@ -8,7 +8,7 @@ from enum import Enum
 
 
 class DType(Enum):
-    """Each member's name is its spelling in IR; its value has torch's name, a kind and a size."""
+    """An element type, named as in the IR: `DType.f16`, `DType.i64`, `DType.bool` and so on."""
 
     bool = ("bool", "bool", 1)
     u8 = ("uint8", "unsigned", 1)

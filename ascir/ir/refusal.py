@@ -6,15 +6,17 @@ T = TypeVar("T")
 
 
 class Refusal(Exception):
-    """Its message is the reason, as the user will read it."""
+    """A rule raises this to decline a match. Its message becomes the remark's reason."""
 
 
 def require(fact: object, reason: str) -> None:
+    """Refuses the match with `reason` unless `fact` is true."""
     if not fact:
         raise Refusal(reason)
 
 
 def required(value: T | None, reason: str) -> T:
+    """Returns `value`, or refuses the match with `reason` if it is None."""
     if value is None:
         raise Refusal(reason)
     return value

@@ -22,7 +22,7 @@ from ascir.ir.sizes import Shape
 
 
 class Term:
-    """A value of the program, or one that a plan would create."""
+    """A tensor that the program has, or that a plan would create."""
 
     type: Any
     analysed: Any = None
@@ -35,16 +35,19 @@ class Term:
 
     @property
     def shape(self) -> Shape:
+        """The sizes, which may be symbolic. `==` between sizes means proved equal."""
         shape: Shape = self.type.shape
         return shape
 
     @property
     def dtype(self) -> DType:
+        """The `DType` of the elements."""
         dtype: DType = self.type.dtype
         return dtype
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
@@ -54,7 +57,7 @@ class Term:
 
     @property
     def is_constant(self) -> bool:
-        """Whether it follows from the weights alone, and so costs nothing at each call."""
+        """Whether it depends only on weights, and so is computed once at load."""
         return False
 
 
@@ -75,7 +78,7 @@ class Body(NamedTuple):
 
 
 class Call:
-    """An operation that does not exist yet. Tensor arguments are terms."""
+    """A planned operation, which is not in the IR yet. Its `results` are terms."""
 
     _serials = itertools.count()
 

@@ -36,7 +36,10 @@ def _fault_of(shape: Shape) -> str | None:
 
 @irdl_attr_definition
 class TensorType(Data[_Tensor], TypeAttribute):
-    """`!torch.tensor<[15*batch, 64], f16>`, with a device if it is not the program's own."""
+    """A tensor, such as `!torch.tensor<[15*batch, 64], f16>`.
+
+    It names a device only if that is not the program's own.
+    """
 
     name = "torch.tensor"
 
@@ -77,27 +80,35 @@ class TensorType(Data[_Tensor], TypeAttribute):
 
 @irdl_attr_definition
 class IntType(ParametrizedAttribute, TypeAttribute):
+    """A Python integer."""
+
     name = "torch.int"
 
 
 @irdl_attr_definition
 class FloatType(ParametrizedAttribute, TypeAttribute):
+    """A Python float."""
+
     name = "torch.float"
 
 
 @irdl_attr_definition
 class BoolType(ParametrizedAttribute, TypeAttribute):
+    """A Python bool."""
+
     name = "torch.bool"
 
 
 @irdl_attr_definition
 class IntListType(ParametrizedAttribute, TypeAttribute):
+    """A list of Python integers."""
+
     name = "torch.ints"
 
 
 @irdl_attr_definition
 class ObjectType(ParametrizedAttribute, TypeAttribute):
-    """Any other Python value, None included. The compiler only passes it along."""
+    """Any other Python value, including None. The compiler only passes it along."""
 
     name = "torch.object"
 

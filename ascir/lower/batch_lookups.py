@@ -29,7 +29,7 @@ _WEIGHTS = (*FLOATS, DType.bool, DType.i32, DType.i64)
 
 
 class BatchLookups(RulePass):
-    """Look up and pool in all the embedding tables of a concatenation with one kernel."""
+    """Run the embedding lookups and pooling that feed one concatenation as one kernel."""
 
     name = "batch-lookups"
 

@@ -12,10 +12,10 @@ from ascir.rewrite.graph import Graph
 
 
 class ClusterLaunches(Pass):
-    """Move operations on inputs earlier, and those that only make results later.
+    """Move casts and concatenations of weights and gradients together, so they share launches.
 
-    A step casts or joins its weights anew, and casts or sums their gradients, all through the
-    graph. Together they can share launches, and they break no chain.
+    Operations on inputs move earlier, and those that only make results move later. A training step
+    has them all through its graph, where they would break chains of fusible operations.
     """
 
     name = "cluster-launches"

@@ -40,7 +40,7 @@ class _Counter(NamedTuple):
 
 
 class BatchCounters(Pass):
-    """Read and advance the small integer buffers beside a cache together, once a call."""
+    """Update the position counters of all layers' caches together, once a call."""
 
     name = "batch-counters"
 

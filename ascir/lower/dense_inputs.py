@@ -8,7 +8,7 @@ from ascir.rewrite import Node, Rule, RulePass, exact_rule
 
 
 class DenseInputs(RulePass):
-    """Copy a strided input of rank 3 or more before its matmul with a matrix."""
+    """Make a strided input of rank 3 or more contiguous before its matmul with a matrix."""
 
     name = "dense-inputs"
 

@@ -63,7 +63,7 @@ class _Need(NamedTuple):
 
 
 class ReadOnHost(Pass):
-    """Check ids and indices, and give attention the lengths in use, in one read a call."""
+    """Read indices and sequence lengths on the host in one transfer, and check the indices."""
 
     name = "read-on-host"
 

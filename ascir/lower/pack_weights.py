@@ -16,7 +16,7 @@ _ROOTS = (*PRODUCTS, *sorted({f"aten.{name}" for name, _ in EPILOGUES.values()})
 
 
 class PackWeights(RulePass):
-    """Use the CPU library's packed matmul, with the activation after it."""
+    """Give fp32 matmuls on `cpu` to a library that packs the weight and fuses the activation."""
 
     name = "pack-weights"
     backward = True
@@ -26,7 +26,7 @@ class PackWeights(RulePass):
 
 
 class ChooseLibrary(RulePass):
-    """Let the CPU's faster library take a matmul with a large weight that is trained."""
+    """Give matmuls with large trained weights on `cpu` to the faster library."""
 
     name = "choose-library"
 

@@ -7,7 +7,7 @@ from ascir.rewrite import Pass, PassContext, current_graphs, launches_of
 
 
 class SinkViews(Pass):
-    """Move each view down to its first use, so that it does not hold its source in place."""
+    """Move each view down to its first use, so that it does not block kernel fusion."""
 
     name = "sink-views"
 

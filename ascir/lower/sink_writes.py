@@ -12,7 +12,7 @@ _LOOK_AHEAD = 32
 
 
 class SinkWrites(Pass):
-    """Move a cache's write past the work on the query, so that the two can share a launch."""
+    """Move a cache write below the work on the query, so that the two can share a launch."""
 
     name = "sink-writes"
 

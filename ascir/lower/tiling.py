@@ -29,7 +29,7 @@ _LANE_GRAIN = 256
 
 
 class TileKernels(RulePass):
-    """Roll repeated segments and sums into table loops, and choose tiles for the target."""
+    """Roll repeated code in kernels into loops, and choose tile sizes for the target."""
 
     name = "tile-kernels"
 

@@ -26,7 +26,7 @@ class DCE(Pass):
 
 
 class CSE(Pass):
-    """Merge equal pure operations, unless a write or a shared output would show it."""
+    """Merge equal pure operations, unless a write or an aliased output would expose the change."""
 
     name = "cse"
 

@@ -28,7 +28,7 @@ _PARTS_OF_THEIR_SOURCE = ("aten.select.int", "aten.slice.Tensor", "aten.view", "
 
 
 class Value(Term):
-    """An SSA value. One object stands for each, so `is` and hashing work."""
+    """A `Term` that is in the program. Each SSA value has one object, so `is` compares them."""
 
     def __init__(self, graph: Graph, ssa: SSAValue) -> None:
         self._graph = graph
@@ -112,12 +112,13 @@ class Value(Term):
 
     @property
     def producer(self) -> Node | None:
-        """The node that computes it, unless computing it again at the root could differ."""
+        """The `Node` that computes it. It is None for an argument, or if a write is in the way."""
         if not isinstance(self._ssa, OpResult):
             return None
         return self._graph.look_through(self._ssa.op)
 
     def made_by(self, *keys: str) -> Node | None:
+        """Returns the producer if it is one of the named operations, and otherwise None."""
         owner = self._ssa.owner
         if isinstance(owner, CallOp) and owner.key in keys:
             return self._graph.look_through(owner)
@@ -125,6 +126,7 @@ class Value(Term):
 
     @property
     def users(self) -> list[Node]:
+        """The nodes that use it."""
         users = dict.fromkeys(use.operation for use in self._ssa.uses)
         return [self._graph.node(user) for user in users]
 
@@ -165,7 +167,7 @@ def _selections(ssa: SSAValue) -> dict[tuple[SSAValue, int], int]:
 
 
 class Node:
-    """An operation. A rule must ask `args` for every argument that is not at its default."""
+    """A read-only view of an operation. Its `key` is its name, such as `aten.add.Tensor`."""
 
     def __init__(self, graph: Graph, op: Operation) -> None:
         self._graph = graph
@@ -186,10 +188,12 @@ class Node:
 
     @property
     def result(self) -> Value:
+        """The first result, as a `Value`."""
         return self.results[0]
 
     @property
     def operands(self) -> list[Value]:
+        """The operands, each as a `Value`."""
         self._follow_operands()
         return self._values
 
@@ -208,7 +212,7 @@ class Node:
 
     @property
     def fast_math(self) -> bool:
-        """Whether the user allows rewrites that change the function a little."""
+        """Whether the user allows rewrites that change results slightly."""
         return self._graph.fast_math
 
     @property
@@ -243,7 +247,7 @@ class Node:
         return None
 
     def args(self, *names: str) -> tuple[Any, ...]:
-        """The named arguments. Asking for one says that the rule accounts for it."""
+        """Returns the named arguments. A rule must read each one that is not at its default."""
         self._graph.mentions.setdefault(self._op, set()).update(names)
         arguments = self._bound()
         return tuple(arguments[name] for name in names)

@@ -22,9 +22,12 @@ class Miss:
 
 @dataclass(frozen=True)
 class Plan:
+    """A proposed rewrite. The driver checks it before it changes the IR."""
+
     replacements: Mapping[Value, Term] = field(default_factory=dict)
+    """The term that replaces each value."""
     applied: Sequence[str] = ("",)
-    """A line for each fused operation that the plan makes."""
+    """The message of a remark for each fused operation that the plan makes."""
     misses: Sequence[Miss] = ()
     recomputes: bool = False
     """Whether a matched operation may stay behind for another user. A view always may."""
@@ -88,7 +91,10 @@ class Rule:
 
 
 def rule(*roots: str, **traits: Any) -> Callable[[Callable[..., Outcome]], Rule]:
-    """Makes a pure function of a node a rule, under the function's name."""
+    """Makes a rule from a function that takes a `Node` and returns its replacement or None.
+
+    `roots` names the operations at which the rule is tried. The rule gets the function's name.
+    """
     return lambda function: Rule(
         function.__name__.rstrip("_"),
         roots,

@@ -12,7 +12,7 @@ from ascir.runtime.program import CompiledProgram, most_graphs
 def load(
     folder: str | os.PathLike[str], *, simulate: bool = False, capture: bool | int = False
 ) -> CompiledProgram:
-    """Opens what `save` wrote, on the current device. This runs the artifact's Python source."""
+    """Loads an artifact onto the current device. This executes the artifact's Python source."""
     graphs = most_graphs(capture)
     stored = saving.read(folder)
     stored.weights.join(stored.joined)

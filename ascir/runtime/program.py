@@ -37,11 +37,12 @@ def most_graphs(capture: object) -> int:
 
 
 class CompiledProgram:
-    """Call it as the model was called. It gives no gradients."""
+    """A compiled model. Call it with the model's own arguments. It computes no gradients."""
 
     source: str
     """The emitted Python module."""
     report: Report
+    """The `Report` of its compilation."""
     _prefix = ""
     """What the names of its weights have before those of the model's `state_dict`."""
 
@@ -97,13 +98,13 @@ class CompiledProgram:
     _call_after_a_graph_break = _disable_dynamo(__call__)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes an artifact for `ascir.load`, with the weights and buffers as they are now."""
+        """Writes an artifact for `ascir.load`, with the current weights and buffers."""
         from ascir.runtime import saving  # Only saving and loading need safetensors.
 
         saving.save(self._to_save, folder)
 
     def state_dict(self) -> dict[str, Any]:
-        """The parameters and persistent buffers that the program runs on. They are not copies."""
+        """Returns the program's parameters and persistent buffers, without copying them."""
         own = self._share().under(self._prefix)
         return aliases_of({name: x for name, x in own.values.items() if name in own.persistent})
 
@@ -115,7 +116,7 @@ class CompiledProgram:
         return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
-        """Swaps in copies of these weights, all or none, and shares none with a model after it."""
+        """Replaces the weights with copies of these tensors. An error changes nothing."""
         with self._swapping:
             self._adopt(self._swap_in(state_dict, strict, self._prefix))
 
@@ -125,9 +126,9 @@ class CompiledProgram:
     def load_checkpoint(
         self, path: str | os.PathLike[str], *, trust_remote_code: bool = False
     ) -> None:
-        """Swaps in the weights of a `.safetensors` file or of a folder, as `load_state_dict` does.
+        """Replaces the weights from a `.safetensors` file, an index of shards or a folder.
 
-        A model of transformers or diffusers is read by that library, and must be the program's.
+        A transformers or diffusers folder is read by that library, and must hold the same model.
         """
         from ascir.runtime.checkpoints import read_checkpoint
 
@@ -140,11 +141,14 @@ class CompiledProgram:
 
     @property
     def entries(self) -> Mapping[str, Callable[..., Any]]:
-        """By name, if it was compiled from several programs. `program[name]` gives one too."""
+        """The entries by name, if several programs were compiled together."""
         return {}
 
     def generate(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        """`generate(input_ids, attention_mask=None, *, max_new_tokens, ...)`: see the manual."""
+        """Generates tokens with a language model from `ascir compile --from-pretrained`.
+
+        It takes `input_ids`, an optional `attention_mask`, and transformers' generation settings.
+        """
         raise AscirError(
             "only a language model from `ascir compile --from-pretrained` can generate"
         )

@@ -17,7 +17,7 @@ _LOOK_BACK = 32
 
 
 class FuseCacheWrites(RulePass):
-    """Write keys and values to their caches in one kernel, or in one of the vendor's calls."""
+    """Fuse the writes of keys and values to a KV cache into one operation."""
 
     name = "fuse-cache-writes"
     backward = True

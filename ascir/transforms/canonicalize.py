@@ -19,7 +19,7 @@ class CanonicalizeOps(RulePass):
 
 
 class CanonicalizeToFixpoint(CanonicalizeOps):
-    """Dropping an idle view can make a write private, whose pure form may not be canonical."""
+    """Rewrite views, casts, fills and 2-D matmuls into one canonical form each."""
 
     def run(self, context: PassContext, module: Any) -> None:
         super().run(context, module)
@@ -28,7 +28,7 @@ class CanonicalizeToFixpoint(CanonicalizeOps):
 
 
 class Canonicalize(Pipeline):
-    """Bring the program into the form that fusions match: functionalize, canonicalize-ops."""
+    """Bring the program into the canonical form that fusions match."""
 
     name = "canonicalize"
 

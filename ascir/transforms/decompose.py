@@ -17,7 +17,7 @@ def _operator(name: str) -> str:
 
 @dataclass(frozen=True)
 class Decompose(RulePass):
-    """Expand the operations that the target cannot take."""
+    """Expand the operations that the target cannot run into simpler ones."""
 
     name = "decompose"
 

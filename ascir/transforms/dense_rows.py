@@ -12,7 +12,7 @@ _LOOK_AHEAD = 8
 
 
 class DenseRows(RulePass):
-    """Make a transposed tensor contiguous if elementwise operations carry it into a norm."""
+    """Make a transposed tensor contiguous if it reaches a norm through elementwise operations."""
 
     name = "dense-rows"
 

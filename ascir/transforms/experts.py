@@ -34,7 +34,7 @@ _ALONG_AN_AXIS = ("aten.slice.Tensor", "aten.select.int", "aten.mean.dim", "aten
 
 
 class FuseExperts(RulePass):
-    """Route tokens to their experts, and run those as grouped matmuls."""
+    """Fuse a mixture of experts into routing, grouped matmuls and a weighted sum."""
 
     name = "fuse-experts"
     backward = True

@@ -15,7 +15,7 @@ from ascir.transforms.pure_forms import pure_form
 
 
 class Functionalize(Pass):
-    """Replace an in-place operation on a private temporary by its pure form."""
+    """Replace an in-place operation on a temporary with its out-of-place form."""
 
     name = "functionalize"
 

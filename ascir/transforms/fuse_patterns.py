@@ -91,7 +91,7 @@ class FusePatterns(RulePass):
 
 
 class FuseDifferentiable(FusePatterns):
-    """Run the built-in patterns that come before autograd."""
+    """Run the built-in patterns that preserve gradients, before autograd."""
 
     name = "fuse-differentiable"
 

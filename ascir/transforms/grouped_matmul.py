@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class FuseGroupedMatmul(RulePass):
-    """Group independent 2-D matmuls that feed one column cat."""
+    """Group independent 2-D matmuls whose results are concatenated by columns."""
 
     name = "fuse-grouped-matmul"
 

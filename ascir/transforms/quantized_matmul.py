@@ -33,7 +33,7 @@ _LONGEST = 12
 
 
 class FuseQuantized(RulePass):
-    """Run quantised matmuls on their integers, and keep every quantised weight narrow."""
+    """Run quantised matmuls on their integer weights, and keep those weights quantised."""
 
     name = "fuse-quantized"
     backward = True

@@ -7,7 +7,7 @@ from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule
 
 
 class AddSkippedGradients(RulePass):
-    """Let LayerNorm's gradient add that of the residual."""
+    """Fold the add of a residual's gradient into LayerNorm's backward."""
 
     name = "add-skipped-gradients"
 

@@ -19,7 +19,7 @@ _MOST_OVERLAP = 16
 
 
 class FuseSliceGradients(RulePass):
-    """Join the gradients of a tensor's slices without padding each."""
+    """Concatenate the gradients of a tensor's slices, instead of padding and adding them."""
 
     name = "fuse-slice-gradients"
     backward = True

@@ -24,7 +24,7 @@ _NORMS = {
 
 
 class KeepStatistics(RulePass):
-    """Have norms and attention also give the statistics that the vendor's gradients take."""
+    """Make norms and attention return the statistics that the vendor's backward operators need."""
 
     name = "keep-statistics"
 

@@ -24,7 +24,7 @@ _MOST = 6 * FuseGroupedMatmul.max_groups
 
 
 class GroupWeightGradients(RulePass):
-    """Group the matmuls and sums over rows that give small parameters their gradients."""
+    """Compute the gradients of many small weights and biases with grouped matmuls."""
 
     name = "group-weight-gradients"
     backward = True

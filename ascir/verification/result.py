@@ -20,6 +20,8 @@ def listed(title: str, entries: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Layer:
+    """One check of a verification, with its `failures` and `details` as lines of text."""
+
     name: str
     failures: tuple[str, ...] = ()
     details: tuple[str, ...] = ()
@@ -27,7 +29,7 @@ class Layer:
 
     @property
     def ok(self) -> bool:
-        """A layer that was not checked is not."""
+        """Whether the check ran and passed."""
         return not (self.failures or self.skipped)
 
     def __str__(self) -> str:
@@ -39,14 +41,20 @@ class Layer:
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of `ascir.verify`. It is true if `ok` is, and prints as the command does."""
+
     report: Report
+    """The `Report` of the compilation."""
     hit: Layer
+    """The `Layer` that checks how often each rule applied."""
     kernels: Layer
+    """The `Layer` that checks that the fused operations ran."""
     model: Layer
+    """The `Layer` that checks the accuracy of the results."""
     culprit: Remark | None = None
-    """After a mismatch, the rewrite at which the results start to differ."""
+    """After a mismatch, the first rewrite that makes the results differ."""
     gradients: Layer | None = None
-    """If they were asked for."""
+    """The `Layer` that checks the gradients, if they were asked for."""
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -54,6 +62,7 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether every layer was checked and passed."""
         return all(layer.ok for layer in self.layers)
 
     @property

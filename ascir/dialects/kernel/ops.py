@@ -27,7 +27,7 @@ from ascir.ir.types import is_tensor, tensor_type
 
 @irdl_attr_definition
 class BufferType(Data[DType], TypeAttribute):
-    """The memory of one operand or result, from its first element on."""
+    """The memory of one operand or result of a launch, such as `!kernel.buffer<f16>`."""
 
     name = "kernel.buffer"
 
@@ -42,7 +42,7 @@ class BufferType(Data[DType], TypeAttribute):
 
 @irdl_attr_definition
 class RowType(Data[tuple[Size, DType]], TypeAttribute):
-    """`!kernel.row<128, f32>`."""
+    """A vector of lanes inside a kernel, such as `!kernel.row<128, f32>`."""
 
     name = "kernel.row"
 
@@ -85,13 +85,13 @@ def _check_table(variables: tuple[Any, ...], table: tuple[tuple[Any, ...], ...])
 
 
 class LaunchOp(CallOp):
-    """The body takes a buffer for each input, then one for each result.
+    """Runs one generated kernel. The body takes a buffer for each input and each result.
 
     `strides` has an entry for each of those buffers. A symbol there that the function does not
-    define is a stride taken at run time. With `into`, the first results are those tensors,
-    which must not overlap each other. What is not stored stays, and inputs are read as they were.
-    With `flags`, the last result has an i64 for each program that runs the kernel, which is not 0
-    if that program's lookups met a bad index. `purpose` only names the kernel.
+    define is a stride taken at run time. With `into`, the first results are those tensors, which
+    must not overlap each other. What is not stored stays, and inputs are read as they were. With
+    `flags`, the last result has an i64 for each program that runs the kernel, which is not 0 if
+    that program's lookups met a bad index. `purpose` only names the kernel.
     """
 
     name = "kernel.launch"
@@ -137,9 +137,10 @@ class LaunchOp(CallOp):
 
 
 class SegmentOp(CallOp):
-    """With a `table`, the segment runs once for each entry, its `variables` set from it.
+    """Runs its body for each point of the loop nest `rows`, on vectors of `width` lanes.
 
-    Tiling sets `tile`: how many points of the last row axis, and how many lanes, go together.
+    With a `table`, the segment runs once for each entry, which sets its `variables`. Tiling sets
+    `tile`: how many points of the last row axis, and how many lanes, go together.
     """
 
     name = "kernel.segment"
@@ -183,6 +184,8 @@ class RowOp(CallOp):
 
 
 class LoadOp(RowOp):
+    """Loads a row from a buffer, with one stride for each loop and one for the lanes."""
+
     name = "kernel.load"
     SCHEMA = parse_schema("kernel::load(Buffer buffer, *, int offset=0, int[] strides) -> Row")
 
@@ -196,10 +199,11 @@ def _check_index(index: SSAValue) -> None:
 
 
 class LookupOp(RowOp):
-    """A load that is `index * scale` further on. The index is one lane, loaded as it is.
+    """Loads a row at the extra offset `index * scale`, as an embedding lookup does.
 
-    An index outside `0..limit` reads nothing foreign. A C kernel raises. A Triton kernel takes the
-    nearest row and sets its launch's flag, for which the host raises.
+    The index is one lane, loaded as it is. An index outside `0..limit` reads no other memory. A C
+    kernel raises. A Triton kernel takes the nearest row and sets its launch's flag, for which the
+    host raises.
     """
 
     name = "kernel.lookup"
@@ -217,6 +221,8 @@ class LookupOp(RowOp):
 
 
 class ReduceOp(RowOp):
+    """Reduces the lanes of a row to one lane."""
+
     def verify_call(self, *arguments: Any) -> None:
         row = row_type(arguments[0])
         check(row.dtype.is_float and not row.dtype.is_half, "it takes f32 or f64")
@@ -225,10 +231,11 @@ class ReduceOp(RowOp):
 
 
 class StoreOp(RowOp):
-    """Each of `indices`, one loaded integer, moves the row on by itself times a scale.
+    """Stores a row. Each of `indices` adds a scaled offset, as in a cache write.
 
-    `picks` has `[scale, lowest, limit]` for each. A negative index counts back from the limit. With
-    one outside its range nothing is stored: C kernels raise, and for Triton the host must check.
+    Each index is one loaded integer, and `picks` has `[scale, lowest, limit]` for it. A negative
+    index counts back from the limit. If an index is out of range, nothing is stored: C kernels
+    raise, and for Triton the host must check.
     """
 
     name = "kernel.store"
@@ -253,7 +260,7 @@ class StoreOp(RowOp):
 
 
 class SplatOp(RowOp):
-    """A symbolic value is passed at launch, and rounded to f32."""
+    """Gives a constant of one lane. A symbolic value is passed at launch and rounded to f32."""
 
     name = "kernel.constant"
     SCHEMA = parse_schema("kernel::constant(Scalar value) -> Row")
@@ -267,7 +274,7 @@ class SplatOp(RowOp):
 
 
 class ApplyOp(RowOp):
-    """One of the scalar functions in `primitives`, lane by lane."""
+    """Applies a scalar function to each lane."""
 
     def verify_call(self, *arguments: Any) -> None:
         function = self.name.removeprefix("kernel.")
@@ -309,13 +316,15 @@ class RegroupOp(RowOp):
 
 
 class SliceOp(RegroupOp):
+    """Takes consecutive lanes, beginning at `start`."""
+
     name = "kernel.slice"
     SCHEMA = parse_schema("kernel::slice(Row value, *, int start) -> Row")
     fits = staticmethod(lambda start, whole, part: start + part <= whole)
 
 
 class AlternateOp(RegroupOp):
-    """Every other lane, from the first or the second."""
+    """Takes every other lane, beginning at lane 0 or 1."""
 
     name = "kernel.alternate"
     SCHEMA = parse_schema("kernel::alternate(Row value, *, int start) -> Row")
@@ -323,19 +332,23 @@ class AlternateOp(RegroupOp):
 
 
 class ConcatOp(RegroupOp):
+    """Joins two rows end to end."""
+
     name = "kernel.concat"
     SCHEMA = parse_schema("kernel::concat(Row a, Row b) -> Row")
     fits = staticmethod(lambda _, a, b, whole: a + b == whole)
 
 
 class InterleaveOp(RegroupOp):
+    """Joins two rows, taking a lane from each in turn."""
+
     name = "kernel.interleave"
     SCHEMA = parse_schema("kernel::interleave(Row a, Row b) -> Row")
     fits = staticmethod(lambda _, a, b, whole: 2 * a == 2 * b == whole)
 
 
 class RepeatOp(RegroupOp):
-    """The whole row, several times in a row."""
+    """Repeats the whole row to fill a wider one."""
 
     name = "kernel.repeat"
     SCHEMA = parse_schema("kernel::repeat(Row value) -> Row")
@@ -343,7 +356,7 @@ class RepeatOp(RegroupOp):
 
 
 class AccumulateOp(RowOp):
-    """`start` plus what the body yields for each entry of the table, added in order."""
+    """Adds to `start` what the body yields for each entry of the table, in order."""
 
     name = "kernel.accumulate"
     SCHEMA = parse_schema("kernel::accumulate(Row start, *, str[] variables, int[][] table) -> Row")
@@ -363,6 +376,8 @@ class AccumulateOp(RowOp):
 
 
 class YieldOp(RowOp):
+    """Returns one term of the sum from the body of `kernel.accumulate`."""
+
     name = "kernel.yield"
     traits = traits_def(IsTerminator())
     SCHEMA = parse_schema("kernel::yield(Row value) -> ()")

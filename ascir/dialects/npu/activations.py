@@ -15,7 +15,7 @@ GELUS = ("erf", "tanh", "quick")
 
 
 class GeluOp(FusedOp):
-    """`kind` is "erf", "tanh", or "quick" for `x * sigmoid(1.702 * x)`."""
+    """Computes GELU. `kind` is "erf", "tanh", or "quick" for `x * sigmoid(1.702 * x)`."""
 
     name = "npu.gelu"
     traits = traits_def(SchemaEffects(), KeepsLayout())
@@ -33,7 +33,7 @@ def any_gelu(x: Formula, kind: str, dtype: DType) -> Formula:
 
 
 class ActivationBackwardOp(FusedOp):
-    """`gradient * activation'(x)`, for "silu" or a kind of GELU."""
+    """Computes `gradient * activation'(x)`, for "silu" or a kind of GELU."""
 
     name = "npu.activation_backward"
     traits = traits_def(SchemaEffects(), KeepsLayout())
@@ -59,9 +59,10 @@ def _of_gelu(gradients: Sequence[Term], _: Any, x: Term, kind: str, dtype: DType
 
 
 class GluOp(FusedOp):
-    """`activation(x) * up`, by "silu" or a kind of GELU.
+    """Computes `activation(x) * up`, for "silu" or a kind of GELU.
 
-    Without `up`, the two are the halves of x's last axis, and `gate_first` says which is activated.
+    Without `up`, the two operands are the halves of the last axis of `x`, and `gate_first` says
+    which half is activated.
     """
 
     name = "npu.glu"
@@ -100,7 +101,7 @@ def _of_gate_and_up(gradient: Formula, gate: Formula, up: Formula, kind: str) ->
 
 
 class GateBackwardOp(FusedOp):
-    """The gradients of a GLU's two operands."""
+    """Computes the gradients of an `npu.glu` that has two operands."""
 
     name = "npu.gate_backward"
     traits = traits_def(SchemaEffects())
@@ -123,7 +124,7 @@ def gate_backward(gradient: Formula, x: Formula, up: Formula, activation: str) -
 
 
 class GluBackwardOp(FusedOp):
-    """The gradient of a GLU's one operand."""
+    """Computes the gradient of an `npu.glu` that has one operand."""
 
     name = "npu.glu_backward"
     traits = traits_def(SchemaEffects())

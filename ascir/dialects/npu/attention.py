@@ -13,12 +13,12 @@ from ascir.ir.effects import SchemaEffects
 
 
 class AttentionOp(FusedOp):
-    """`softmax(scale * query @ key^T) @ value` on `[batch, heads, length, depth]`.
+    """Computes `softmax(scale * query @ key^T) @ value` on `[batch, heads, length, depth]`.
 
     A true mask element keeps a key, and `causal` keeps keys up to the query's own index. `before`
     and `after` keep those no further from that index; a mask beside them must keep no others.
-    `bias` is added to the scaled scores, and is never -inf. A query that keeps no key gives zeros,
-    or without `zeroes_empty` anything. Each key head serves a run of adjacent query heads.
+    `bias` is added to the scaled scores, and is never -inf. A query that keeps no key gives zeros
+    with `zeroes_empty`, and otherwise anything. Each key head serves a run of adjacent query heads.
     `cached` only advises that the keys are a cache, whose end the mask is likely to leave out.
     """
 

@@ -19,7 +19,7 @@ _FORM = "Tensor? mask=None, *, float scale, bool causal=False, int? before=None,
 
 
 class AttentionForwardOp(FusedOp):
-    """`npu.attention` in which each query keeps a key, then each query's maximum and sum."""
+    """Computes attention, and each query's softmax maximum and sum. Each query must keep a key."""
 
     name = "npu.attention_forward"
     traits = traits_def(SchemaEffects())
@@ -55,7 +55,7 @@ def attention_and_statistics(q: Term, k: Term, v: Term, *form: Any) -> Sequence[
 
 
 class AttentionBackwardOp(FusedOp):
-    """The gradients of query, key and value, from the results of `npu.attention_forward`."""
+    """Computes the gradients of query, key and value from `npu.attention_forward`'s results."""
 
     name = "npu.attention_backward"
     traits = traits_def(SchemaEffects())

@@ -37,11 +37,11 @@ class _AsTheCaches(LayoutRule):
 
 
 class CacheWriteOp(FusedOp):
-    """`cache[indices] = rows` for each cache, where the indices stand for `axes`.
+    """Does `cache[indices] = rows` for each cache. The indices apply to `axes`.
 
     The rows have the shape to which the indices broadcast, and then the cache's other axes. With
-    `wraps` a negative index counts from the end. One outside its axis raises. Which of two rows
-    with one index stays is open, as in eager. The caches do not overlap.
+    `wraps` a negative index counts from the end. An index outside its axis raises. If two rows have
+    the same index, either may stay, as in eager. The caches do not overlap.
     """
 
     name = "npu.cache_write"
@@ -113,11 +113,11 @@ def aten_writes(
 
 
 class PagedAttentionOp(FusedOp):
-    """`npu.attention` over caches of `[blocks, heads, block, depth]`.
+    """Computes attention over paged caches of shape `[blocks, heads, block, depth]`.
 
     A sequence's keys and values are the blocks that its row of the table names, end to end. With
-    `wraps` a negative entry counts from the end. One outside raises. A query with no key gives
-    anything.
+    `wraps` a negative entry counts from the end. An entry out of range raises. A query with no key
+    gives anything.
     """
 
     name = "npu.paged_attention"

@@ -26,13 +26,13 @@ def column_names(id_steps: Sequence[str], weight_steps: Sequence[str]) -> list[s
 
 
 class EmbeddingBagsOp(CallOp):
-    """For each row, a bag of each table's rows, pooled in f32, and the tables side by side.
+    """Looks up and pools a bag of rows from each table, and concatenates the results.
 
-    The ids, offsets and weights of all tables are vectors, and `layout` has a row for each table
-    that says where its own are. A bag has `count` ids. With offsets, the table has so many in all,
-    and `bounds` offsets. The `padding` id is left out of a bag. A bad id reads nothing outside its
-    table. The second result is not all zeros after one, or after a bad offset; where that is empty,
-    the kernel raises by itself or none can be bad.
+    Pooling is in f32. The ids, offsets and weights of all tables are vectors, and `layout` has a
+    row for each table that says where its own are. A bag has `count` ids. With offsets, the table
+    has so many in all, and `bounds` offsets. The `padding` id is left out of a bag. A bad id reads
+    nothing outside its table. The second result is not all zeros after one, or after a bad offset;
+    where that is empty, the kernel raises by itself or none can be bad.
     """
 
     name = "npu.embedding_bags"

@@ -32,7 +32,10 @@ def _top(x: Term, k: int) -> tuple[Term, ...]:
 
 
 class SoftmaxGateOp(FusedOp):
-    """The `k` largest of a softmax in f32, and their experts. Their order is open, as are ties."""
+    """Returns the `k` largest values of a softmax in f32, and their experts.
+
+    Their order is unspecified, and so is the choice between ties.
+    """
 
     name = "npu.softmax_gate"
     traits = traits_def(SchemaEffects())
@@ -47,8 +50,10 @@ def softmax_and_topk(logits: Term, k: int) -> list[Term]:
 
 
 class SigmoidGateOp(FusedOp):
-    """The `k` experts whose sigmoid plus bias is largest, within the `kept` groups whose best two
-    are. Their sigmoids are scaled to a sum of `factor`. Their order is open, as are ties.
+    """Picks the `k` experts with the largest sigmoid plus bias, from the `kept` best groups.
+
+    A group is scored by its best two experts. The chosen sigmoids are scaled to a sum of `factor`.
+    Their order is unspecified, and so is the choice between ties.
     """
 
     name = "npu.sigmoid_gate"
@@ -92,9 +97,9 @@ def sigmoid_and_topk(logits: Term, bias: Term | None, k: int, *rest: Any) -> lis
 
 
 class RouteOp(FusedOp):
-    """A row for each pair, sorted stably by expert; each pair's place; and each expert's count.
+    """Makes a row for each (token, expert) pair, and sorts the rows stably by expert.
 
-    Each id must name an expert.
+    It also returns each pair's position and each expert's count. Each id must name an expert.
     """
 
     name = "npu.route"
@@ -139,7 +144,7 @@ def sort_and_gather(x: Term, ids: Term, experts: int) -> list[Term]:
 
 
 class ExpertMatmulOp(FusedOp):
-    """Each expert's run of rows times its weight, or times `(weight - zero) * scale`."""
+    """Multiplies each expert's rows by its weight, or by `(weight - zero) * scale`."""
 
     name = "npu.expert_matmul"
     traits = traits_def(SchemaEffects())
@@ -172,7 +177,7 @@ def grouped_mm(x: Term, weight: Term, counts: Term, scale: Term | None, zero: Te
 
 
 class CombineOp(FusedOp):
-    """For each token, the sum in f32 of its pairs' rows, each times its weight."""
+    """Computes the weighted sum of each token's expert rows, in f32."""
 
     name = "npu.combine"
     traits = traits_def(SchemaEffects())

@@ -30,10 +30,11 @@ def _check_sizes(rows: Any, width: int) -> None:
 
 
 class CheckedIndexOp(CallOp):
-    """The index as `dtype`, counted from the start, for an operator that checks nothing.
+    """Checks the bounds of an index and converts it, for an operator that checks nothing.
 
-    One outside `lowest` to `limit` raises. Until the host sees that, it names a place inside.
-    With `skips` it is -1 then, for a write that passes over a negative index.
+    The result has `dtype` and counts from the start. An index outside `lowest` to `limit` raises.
+    Until the host sees that, the result names a place inside. With `skips` it is -1 instead, for a
+    write that passes over a negative index.
     """
 
     name = "npu.checked_index"
@@ -63,12 +64,13 @@ def checked_index(
 
 
 class ReadOnHostOp(CallOp):
-    """Waits for a vector of integers, which holds runs of indices and then runs of last keys.
+    """Copies a vector of integers to the host, to check indices and to get sequence lengths.
 
-    `indices` has `[count, lowest, limit]` for each run, and an index outside raises. With `lowest`
-    above `limit` the run is of flags, and any but 0 raises. `lengths` has
-    `[count, capacity]`, and a result: the lengths that reach those keys, or as one int the longest.
-    In a captured graph each length is its capacity, and the indices are checked at each replay.
+    The vector holds runs of indices and then runs of last keys. `indices` has `[count, lowest,
+    limit]` for each run, and an index outside raises. With `lowest` above `limit` the run is of
+    flags, and any but 0 raises. `lengths` has `[count, capacity]`, and a result: the lengths that
+    reach those keys, or as one int the longest. In a captured graph each length is its capacity,
+    and the indices are checked at each replay.
     """
 
     name = "npu.read_on_host"

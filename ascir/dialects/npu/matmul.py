@@ -23,7 +23,7 @@ _WAIT = "_c10d_functional::wait_tensor(Tensor tensor) -> Tensor"
 
 
 class GroupedMatmulOp(FusedOp):
-    """`inputs[i] @ weights[i] + biases[i]` for each i. `biases` may be empty."""
+    """Computes `inputs[i] @ weights[i] + biases[i]` for each i. `biases` may be empty."""
 
     name = "npu.grouped_matmul"
     traits = traits_def(SchemaEffects())
@@ -80,7 +80,7 @@ def _of_products(gradients: Gradients, _: Any, *arguments: Sequence[Term]) -> Se
 
 
 class PackedLinearOp(FusedOp):
-    """`activation(x @ weight^T + bias)`, by a library that `packs` a copy of the weight, or not."""
+    """Computes `activation(x @ weight^T + bias)` in a CPU library, which may pack the weight."""
 
     name = "npu.packed_linear"
     traits = traits_def(SchemaEffects())
@@ -110,7 +110,7 @@ def plain_linear(x: Term, weight: Term, bias: Term | None, activation: str, pack
 
 
 class LibraryLinearOp(CallOp):
-    """`x @ weight^T + bias` for matrices, by whichever of the CPU's libraries suits it."""
+    """Computes `x @ weight^T + bias` for matrices, in the CPU library that suits the host."""
 
     name = "npu.library_linear"
     traits = traits_def(SchemaEffects())
@@ -122,7 +122,7 @@ class LibraryLinearOp(CallOp):
 
 
 class MatmulAllReduceOp(FusedOp):
-    """The sum of `input @ weight + bias + addend` over the ranks of a process group.
+    """Sums `input @ weight + bias + addend` over the ranks of a process group.
 
     Each rank's bias and addend are terms of that sum. The result needs no wait.
     """

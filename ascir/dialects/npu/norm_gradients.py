@@ -50,7 +50,7 @@ def _check_backward(gradient: TensorType, x: TensorType, *statistics: TensorType
 
 
 class RmsNormForwardOp(FusedOp):
-    """`npu.rms_norm`, then the reciprocal root mean square of each row."""
+    """Computes `npu.rms_norm`, and each row's reciprocal root mean square."""
 
     name = "npu.rms_norm_forward"
     traits = traits_def(SchemaEffects())
@@ -70,7 +70,7 @@ def rms_norm_and_rstd(x: Term, weight: Term | None, eps: float, dtype: DType) ->
 
 
 class AddRmsNormForwardOp(FusedOp):
-    """`npu.add_rms_norm`, then the reciprocal root mean square of each row of the sum."""
+    """Computes `npu.add_rms_norm`, and the reciprocal root mean square of each row of the sum."""
 
     name = "npu.add_rms_norm_forward"
     traits = traits_def(SchemaEffects())
@@ -91,7 +91,7 @@ def add_rms_norm_and_rstd(x: Term, y: Term, weight: Term | None, eps: float) -> 
 
 
 class RmsNormBackwardOp(FusedOp):
-    """The gradients of RMSNorm's operand and, in f32, of its weight."""
+    """Computes the gradient of RMSNorm's input, and that of its weight in f32."""
 
     name = "npu.rms_norm_backward"
     traits = traits_def(SchemaEffects())
@@ -138,7 +138,7 @@ def _of_the_sum(gradients: Gradients, results: Sequence[Term], *arguments: Any) 
 
 
 class AddLayerNormForwardOp(FusedOp):
-    """`npu.add_layer_norm`, then each row's mean and reciprocal standard deviation."""
+    """Computes `npu.add_layer_norm`, and each row's mean and reciprocal standard deviation."""
 
     name = "npu.add_layer_norm_forward"
     traits = traits_def(SchemaEffects())
@@ -160,7 +160,10 @@ def add_layer_norm_and_statistics(*arguments: Any) -> Sequence[Term]:
 
 
 class LayerNormBackwardOp(FusedOp):
-    """The gradient of LayerNorm's operand plus `skipped`, then those of weight and bias in f32."""
+    """Computes LayerNorm's input gradient plus `skipped`, and its weight and bias gradients.
+
+    The last two are in f32.
+    """
 
     name = "npu.layer_norm_backward"
     traits = traits_def(SchemaEffects())

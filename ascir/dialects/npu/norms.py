@@ -28,7 +28,7 @@ def _check_fits(x: TensorType, what: str, *others: TensorType) -> None:
 
 
 class RmsNormOp(FusedOp):
-    """`x * rsqrt(mean(x^2) + eps) * weight` over the last axis."""
+    """Computes `x * rsqrt(mean(x^2) + eps) * weight` over the last axis."""
 
     name = "npu.rms_norm"
     traits = traits_def(SchemaEffects(), KeepsLayout())
@@ -63,6 +63,8 @@ class _AddNormOp(FusedOp):
 
 
 class AddRmsNormOp(_AddNormOp):
+    """Returns the RMSNorm of `x + y` over the last axis, and the sum `x + y`."""
+
     name = "npu.add_rms_norm"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
@@ -78,6 +80,8 @@ def add_then_rms_norm(x: Term, y: Term, weight: Term | None, eps: float) -> Sequ
 
 
 class AddLayerNormOp(_AddNormOp):
+    """Returns the LayerNorm of `x + y` over the last axis, and the sum `x + y`."""
+
     name = "npu.add_layer_norm"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
@@ -95,7 +99,7 @@ def add_then_layer_norm(
 
 
 class GroupNormSiluOp(FusedOp):
-    """`silu(group_norm(x))`, with the channels on axis 1."""
+    """Computes `silu(group_norm(x))`, with the channels on axis 1."""
 
     name = "npu.group_norm_silu"
     traits = traits_def(SchemaEffects())
@@ -122,7 +126,7 @@ def group_norm_then_silu(
 
 
 class AdaLayerNormOp(FusedOp):
-    """`layer_norm(x, weight, bias) * factor + shift`. The usual factor is `1 + scale`."""
+    """Computes `layer_norm(x, weight, bias) * factor + shift`. `factor` is often `1 + scale`."""
 
     name = "npu.ada_layer_norm"
     traits = traits_def(SchemaEffects(), KeepsLayout())
@@ -173,7 +177,7 @@ def layer_norm_then_modulate(
 
 
 class GatedResidualOp(FusedOp):
-    """`x + y * gate`, the product rounded to `product` first."""
+    """Computes `x + y * gate`. It rounds `y * gate` to the dtype `product` first."""
 
     name = "npu.gated_residual"
     traits = traits_def(SchemaEffects(), KeepsLayout())

@@ -16,7 +16,7 @@ FLOATS = (DType.f16, DType.bf16, DType.f32)
 
 
 class AtEachCallOp(CallOp):
-    """The operand itself. What follows from it is not worked out at load, and so not kept."""
+    """Returns `x`, and keeps the operations that use it from being moved to load time."""
 
     name = "npu.at_each_call"
     traits = traits_def(SchemaEffects())
@@ -32,7 +32,7 @@ def at_each_call(x: Term) -> Term:
 
 
 class Int8LinearOp(CallOp):
-    """`(x @ weight^T) * scale` for matrices, by whichever of torch's products suits the rows."""
+    """Computes `(x @ weight^T) * scale` with the torch matmul that suits the number of rows."""
 
     name = "npu.int8_linear"
     traits = traits_def(SchemaEffects())
@@ -49,7 +49,7 @@ class Int8LinearOp(CallOp):
 
 
 class UnlessAllOp(CallOp):
-    """The operand, for `npu.corrected` to leave out if each of its elements is the value."""
+    """Passes `x` to `npu.corrected`, which skips it if every element equals `value`."""
 
     name = "npu.unless_all"
     traits = traits_def(SchemaEffects())
@@ -67,10 +67,11 @@ def unless_all(x: Term, value: int) -> Term:
 
 
 class CorrectedOp(CallOp):
-    """`product * factor + sums @ offsets + bias` in f32, with the sums of each group of `x`.
+    """Applies to a quantised matmul the scales and offsets that the vendor's call cannot take.
 
-    With `counts`, each expert has a factor and offsets for its run of rows. Where all three are
-    left out it is the product itself, and launches nothing.
+    It computes `product * factor + sums @ offsets + bias` in f32, with the sums of each group of
+    `x`. With `counts`, each expert has a factor and offsets for its run of rows. If all three are
+    left out, it returns the product itself and launches nothing.
     """
 
     name = "npu.corrected"
@@ -102,7 +103,7 @@ def _product_shape(x: TensorType, weight: TensorType) -> sizes.Shape:
 
 
 class Int8MatmulOp(FusedOp):
-    """`(x @ weight + offset) * row_scale * scale + bias`: in i32, and then in f32.
+    """Computes `(x @ weight + offset) * row_scale * scale + bias`, in i32 and then in f32.
 
     With `dtype=i32` it is the sum alone.
     """
@@ -172,7 +173,7 @@ def dequantized(weight: Term, scale: Term, zero: Term | None, dtype: DType) -> T
 
 
 class WeightOnlyMatmulOp(FusedOp):
-    """`x @ ((weight - zero) * scale) + bias`. With `bits=4`, each weight is from -8 to 7."""
+    """Computes `x @ ((weight - zero) * scale) + bias`. With `bits=4`, weights are -8 to 7."""
 
     name = "npu.weight_only_matmul"
     traits = traits_def(SchemaEffects())

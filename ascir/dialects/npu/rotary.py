@@ -13,7 +13,7 @@ from ascir.ir.effects import SchemaEffects
 
 
 class RotaryOp(FusedOp):
-    """`x * cos + turned * sin`, where turning takes each pair (a, b) to (-b, a).
+    """Computes RoPE, `x * cos + rotated * sin`, where rotation maps each pair (a, b) to (-b, a).
 
     A pair is neighbours if `interleaved`, else an element of each half of the last axis. The tables
     hold a value for each element, or for each pair. `unit_tables` says that they lie in [-1, 1].
@@ -64,7 +64,7 @@ def _paired(first: Formula, second: Formula, interleaved: bool, dtype: DType) ->
 
 
 class RotaryBackwardOp(FusedOp):
-    """The gradient of the rotated tensor, from that of the result."""
+    """Computes the gradient of `npu.rotary`'s input from the gradient of its result."""
 
     name = "npu.rotary_backward"
     traits = traits_def(SchemaEffects(), KeepsLayout())

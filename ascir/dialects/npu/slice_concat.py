@@ -14,7 +14,7 @@ from ascir.ir.call import check, leaves
 
 
 class MultiSliceConcatOp(FusedOp):
-    """Column ranges side by side, bit for bit.
+    """Concatenates column slices of several tensors, and zeroes the masked rows.
 
     Segment i is `widths[i]` columns of `sources[source_indices[i]]` from `offsets[i]` on. It is +0
     in the rows where `masks[mask_indices[i]]` is true; a mask index of -1 means no mask.

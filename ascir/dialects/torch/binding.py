@@ -10,9 +10,10 @@ from ascir.ir.types import FloatType, IntType
 
 
 class BindOp(CallOp):
-    """The number equals `size`. If that is a new symbol, the rest of the block may use it.
+    """Declares that a run-time number equals `size`, which may be a new symbol.
 
-    Only kernel fusion binds a float, and only for use as a scalar argument.
+    The rest of the block may use a new symbol. Only kernel fusion binds a float, and only for use
+    as a scalar argument.
     """
 
     name = "torch.bind"

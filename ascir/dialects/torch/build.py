@@ -1,4 +1,7 @@
-"""Builders of planned calls, in canonical spelling. One that would change nothing is left out."""
+"""This module builds planned ATen calls for replacements, such as `build.cast(x, dtype)`.
+
+The calls are in canonical form. A call that would change nothing is left out.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -122,7 +122,7 @@ class TorchOp(CallOp):
 
 
 class ConstantOp(CallOp):
-    """A literal as a value, for a program that returns one."""
+    """Turns a literal into a value, so that a program can return it."""
 
     name = "torch.constant"
     traits = traits_def(SchemaEffects())
@@ -133,7 +133,7 @@ class ConstantOp(CallOp):
 
 
 class ScalarOp(CallOp):
-    """Arithmetic on Python numbers that a size cannot express."""
+    """Does arithmetic on Python numbers that a symbolic size cannot express."""
 
     name = "torch.scalar"
     traits = traits_def(SchemaEffects())
@@ -167,7 +167,7 @@ class HigherOrderOp(CallOp):
 
 
 class YieldOp(CallOp):
-    """What a region returns: one value, or a list."""
+    """Returns one value, or a list of values, from a region."""
 
     name = "torch.yield"
     traits = traits_def(IsTerminator(), SchemaEffects())

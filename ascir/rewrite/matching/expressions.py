@@ -44,6 +44,7 @@ def float_cast(value: Value) -> tuple[Node, Value] | None:
 
 
 def before_widening(value: Value) -> Value:
+    """Returns the value as it was before any casts to a wider floating-point dtype."""
     while (cast := float_cast(value)) and cast[1].dtype.size < value.dtype.size:
         value = cast[1]
     return value

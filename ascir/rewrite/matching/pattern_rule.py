@@ -18,7 +18,7 @@ from ascir.rewrite.rules import NearMiss, Outcome, Rule
 def bindings_of(
     shape: Pattern, value: Value, *, casts: bool = False
 ) -> Iterator[Mapping[str, Any]]:
-    """Each way in which a value matches, for a rule that looks further than its own pattern."""
+    """Yields the bindings of each way in which `value` matches the pattern `shape`."""
     if (node := value.producer) is not None:
         for match in Matcher(node, FloatCasts() if casts else Casts()).matches(
             shape, value, Match()
@@ -62,12 +62,12 @@ def _cast_in_the_way(shape: Pattern, failed: Matcher) -> NearMiss | None:
 def pattern(
     shape: Pattern, *, casts: bool = False, stage: int = 0, near: str | None = None
 ) -> Callable[[Callable[..., Outcome]], Rule]:
-    """Decorates a function that takes the pattern's variables by name, and returns the replacement.
+    """Makes a rule from a function that takes the pattern's variables and returns a replacement.
 
-    It may also take `root`, the last matched node. If it refuses or returns None, the next way to
-    match is tried. With `casts`, floating-point casts anywhere in the pattern are looked through,
-    and a variable binds the value before any widening. Lower stages run first. `near` saves time:
-    it names an operation that the arithmetic must read, though the pattern does not say so.
+    The function may also take `root`, the last matched node. If it refuses or returns None, the
+    next way to match is tried. With `casts=True`, the match looks through floating-point casts, and
+    a variable binds the value before any widening. Lower stages run first. `near` speeds up
+    matching: it names an operation that must feed the matched arithmetic.
     """
     if not (roots := first_operations(shape)):
         raise AscirError("a pattern must be more than a variable")

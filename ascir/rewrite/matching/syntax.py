@@ -125,24 +125,27 @@ class Arithmetic(Pattern):
 
 
 def variables(names: str) -> tuple[Pattern, ...]:
+    """Returns a variable for each name in `"x y"`. Each binds a tensor, or an argument of `op`."""
     return tuple(map(Variable, names.split()))
 
 
 def numbers(names: str) -> tuple[Pattern, ...]:
+    """Returns a variable for each name in `"eps scale"`. Each binds a constant number."""
     return tuple(map(Number, names.split()))
 
 
 def either(*choices: Pattern) -> Pattern:
-    """The first that matches and is not refused. What it leaves unbound is None."""
+    """Matches the first choice that is not refused. Variables that it leaves unbound are None."""
     return Either(choices)
 
 
 def op(
     keys: str | Sequence[str], /, *arguments: Any, bind: str | None = None, **keywords: Any
 ) -> Pattern:
-    """A call such as `op("aten.softmax.int", x, dim)`. Arguments left out must be at their default.
+    """Matches a call, such as `op("aten.softmax.int", x, dim)`.
 
-    `bind` names the call's node for the rule.
+    Arguments that are left out must be at their default. `bind` names a parameter of the rule's
+    function, which then receives the matched node.
     """
     names = (keys,) if isinstance(keys, str) else tuple(keys)
     for key in names:

@@ -57,14 +57,14 @@ def _with_the_add(
 
 @rule("npu.rms_norm", stage=Stage.LEFTOVERS)
 def add_rms_norm(root: Node) -> Plan | None:
-    """A residual add, then RMSNorm."""
+    """Fuse a residual add with the RMSNorm after it."""
     total, weight, eps, _ = root.args("x", "weight", "eps", "dtype")
     return _with_the_add(root, total, AddRmsNormOp, weight, eps=eps)
 
 
 @rule("aten.layer_norm", stage=Stage.LEFTOVERS)
 def add_layer_norm(root: Node) -> Plan | None:
-    """A residual add, then LayerNorm over the last axis."""
+    """Fuse a residual add with the LayerNorm after it."""
     total, axes, weight, bias, eps, _ = root.all_args().values()
     if len(axes) != 1:
         return None

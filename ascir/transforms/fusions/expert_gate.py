@@ -142,7 +142,7 @@ def _sigmoid(top: Node) -> tuple[Call, Value] | None:
 
 @rule("aten.topk", stage=Stage.RECOGNISE)
 def expert_gate(root: Node) -> Plan | None:
-    """A softmax or a sigmoid, and the choice of the best experts."""
+    """Fuse the softmax or sigmoid of an expert router with its top-k."""
     ids = root.results[1]
     if (routed := _routed(ids)) is None:
         is_gate = root.operands[0].made_by("aten.softmax.int", "aten._softmax", "aten.sigmoid")

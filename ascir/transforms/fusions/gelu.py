@@ -24,7 +24,7 @@ cubic = math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
 def gelu(
     root: Node, x: Value, approximate: str | None, tanh: Node | None, quick: Node | None
 ) -> Plan:
-    """GELU by erf or tanh, and quick GELU."""
+    """Recognise GELU in its erf, tanh and quick forms."""
     kind = "quick" if quick else "tanh" if tanh or approximate == "tanh" else "erf"
     dtype = root.result.dtype
     if root.fast_math and kind != "quick":

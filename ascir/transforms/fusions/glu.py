@@ -23,11 +23,11 @@ def _glu(root: Node, gate: Value, up: Value, activation: str) -> Plan | None:
     stage=Stage.GATE,
 )
 def swiglu(root: Node, gate: Value, up: Value) -> Plan | None:
-    """SwiGLU, `silu(gate) * up`."""
+    """Fuse SwiGLU, `silu(gate) * up`."""
     return _glu(root, gate, up, "silu")
 
 
 @pattern(op("npu.gelu", gate, kind, dtype) * up, casts=True, stage=Stage.GATE)
 def geglu(root: Node, gate: Value, up: Value, kind: str) -> Plan | None:
-    """GeGLU, `gelu(gate) * up`."""
+    """Fuse GeGLU, `gelu(gate) * up`."""
     return _glu(root, gate, up, kind)

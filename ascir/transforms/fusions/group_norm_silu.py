@@ -13,5 +13,5 @@ normed = op("aten.group_norm", x, groups, weight, bias, eps, cudnn)
 def group_norm_silu(
     root: Node, x: Value, groups: int, weight: Value, bias: Value, eps: float
 ) -> Plan:
-    """GroupNorm, then SiLU."""
+    """Fuse a GroupNorm with the SiLU after it."""
     return fused(root, GroupNormSiluOp.plan(x, weight, bias, groups=groups, eps=eps))

@@ -41,7 +41,7 @@ def layer_norm(
     axes: Any,
     eps: float,
 ) -> Plan | None:
-    """LayerNorm over the last axis, written out with a mean and a variance."""
+    """Recognise a LayerNorm over the last axis that is written with a mean and a variance."""
     if (found := next(bindings_of(centring, centred, casts=True), None)) is None:
         return None
     source, result = found["x"], root.result

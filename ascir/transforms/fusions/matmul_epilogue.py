@@ -9,7 +9,7 @@ _PADDED = tuple(f"{key}.padding" for key in _CONVOLUTIONS[:3])
 
 @rule("aten.add.Tensor", stage=Stage.RECOGNISE + 1)
 def matmul_bias(root: Node) -> Plan | None:
-    """A matmul plus one value for each column."""
+    """Fold the add of a bias into the matmul before it."""
     if (product := product_plus_bias(root)) is None:
         return None
     return Plan({root.result: linear(product.x, product.weight, product.bias)})
@@ -17,7 +17,7 @@ def matmul_bias(root: Node) -> Plan | None:
 
 @rule("aten.batch_norm", "aten._native_batch_norm_legit_no_training", stage=Stage.RECOGNISE + 1)
 def batch_norm(root: Node) -> Plan | None:
-    """Inference BatchNorm, folded at load into the weights of the layer before it."""
+    """Fold an inference BatchNorm into the weights of the layer before it, at load."""
     norm = root.all_args()
     if (layer := norm["input"].made_by(*PRODUCTS, *_CONVOLUTIONS, *_PADDED)) is None:
         return None

@@ -196,7 +196,7 @@ def _candidate(node: Node) -> Product | None:
 
 @rule(*_PRODUCTS, stage=Stage.COMBINE)
 def merge_projections(root: Node) -> Plan | None:
-    """Projections of one input become one matmul, where that is estimated to be faster."""
+    """Merge the projections of one input into one matmul, if that is estimated to be faster."""
     if (last := _candidate(root)) is None or last.x.is_only_used_once:
         return None
     near = takewhile(lambda node: node.position > last.x.position, root.preceding(_LOOK_BACK))

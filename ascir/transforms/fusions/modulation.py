@@ -15,7 +15,7 @@ update = op("aten.mul.Tensor", y, gate, bind="product")
 def ada_layer_norm(
     root: Node, x: Value, factor: Value, shift: Value, axes: Any, weight: Any, bias: Any, eps: float
 ) -> Plan:
-    """LayerNorm, scaled and shifted for each sample or each token."""
+    """Fuse a LayerNorm with a scale and a shift for each sample or each token."""
     require(len(axes) == 1, "the norm is not over the last axis alone")
     dtype = root.result.dtype
     return fused(root, AdaLayerNormOp.plan(x, factor, shift, weight, bias, eps=eps, dtype=dtype))
@@ -27,7 +27,7 @@ def ada_layer_norm(
     stage=Stage.GATE + 1,
 )
 def gated_residual(root: Node, x: Any, y: Any, gate: Any, product: Node) -> Plan | None:
-    """A residual with a gate, `x + y * gate`, on hidden states."""
+    """Fuse a gated residual, `x + y * gate`, on hidden states."""
     result = root.result
     if not all(isinstance(z, Value) and z.rank and z.dtype.is_float for z in (x, y, gate)):
         return None

@@ -7,7 +7,7 @@ from ascir.transforms.attention import before_repeat
 
 @rule("aten.matmul", stage=Stage.LEFTOVERS)
 def repeated_heads(root: Node) -> Plan | None:
-    """A matmul with repeated heads of keys or values reads each once, for all of its queries."""
+    """Avoid copying repeated key or value heads for a matmul, as in grouped-query attention."""
     left, repeated = root.args("self", "other")
     if not left.rank == repeated.rank == 4 or left.shape[:2] != repeated.shape[:2]:
         return None

@@ -52,7 +52,7 @@ def rms_norm(
     axes: Any,
     normalized: Any,
 ) -> Plan:
-    """RMSNorm over the last axes, with any weight or none."""
+    """Recognise RMSNorm over the last axes, with or without a weight."""
     count = len(axes or ()) if reduction else len(normalized)
     channels = sizes.product(x.shape[x.rank - count :])
     if reduction:

@@ -222,7 +222,10 @@ def rope(
     turns: Value,
     matrices: Node | None,
 ) -> Plan | None:
-    """RoPE on halves or on neighbours: by a turned copy, in pairs, by matrices or as complex."""
+    """Recognise rotary embedding (RoPE), on halves or on interleaved pairs.
+
+    It may be written with a rotated copy, pair by pair, with matrices or with complex numbers.
+    """
     result = root.result
     if matrices is not None:
         rotations = _by_matrices(matrices)

@@ -61,7 +61,7 @@ def _behind_the_merged_heads(root: Node) -> Plan | None:
 
 @rule(*PRODUCTS, "npu.weight_only_matmul", "aten.reshape", stage=Stage.COMBINE - 1)
 def row_selection(root: Node) -> Plan | None:
-    """Attention's zeros for a query with no key are chosen after the output projection."""
+    """Move the `where` that zeroes fully masked queries below attention's output projection."""
     if root.key == "aten.reshape":
         return _behind_the_merged_heads(root)
     product = product_of(root)

@@ -31,7 +31,7 @@ def _kind(product: Product) -> tuple[object, ...]:
 
 @rule(*PRODUCTS, stage=Stage.GROUP)
 def independent_matmuls(root: Node) -> Plan | None:
-    """Small matmuls of one input, or eight and more of any, become one grouped matmul."""
+    """Group small matmuls that share an input, or any eight or more, into one grouped matmul."""
     if (last := _small_product(root)) is None:
         return None
 

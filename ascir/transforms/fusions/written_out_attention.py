@@ -120,7 +120,7 @@ def written_out_attention(
     selection: Node | None,
     unread: Value | None,
 ) -> Plan | None:
-    """Attention as matmul, scale, mask, softmax and matmul, where the mask's meaning is proved."""
+    """Recognise attention that is written as matmul, scale, mask, softmax and matmul."""
     if unread is not None:
         if not (steps := _steps_from_product(unread)):
             return None
