@@ -1,4 +1,11 @@
-"""pytest finds options only this near the root when it is run with no path."""
+"""What all suites share. pytest finds options only this near the root when it has no path."""
+
+import gc
+
+import pytest
+
+# At Python's default of 700, a tenth of the suites' time goes to collections.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):
@@ -9,3 +16,14 @@ def pytest_addoption(parser):
         help="run the numeric suite on a real device in place of the simulator",
     )
     parser.addoption("--soc", default="ascend910b", help="the Ascend target to simulate")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Hides all that is imported from collections, and from each compile's search for its model."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # Or Triton's bindings report their objects as leaks.
