@@ -1,4 +1,4 @@
-"""Holds the model of time against a profile of a real device.
+"""Compares the cost model with a profile of a real device.
 
 python -m benchmarks.time_model kernel_details.csv Ascend910B2
 """

@@ -11,7 +11,7 @@ from ascir.targets.inventory import Quality
 
 @dataclass(frozen=True)
 class ExpandNpu(RulePass):
-    """Replace npu operations by torch_npu or ATen calls."""
+    """Replace npu operations with torch_npu or ATen calls."""
 
     name = "expand-npu"
 

@@ -1,4 +1,4 @@
-"""The model of time that every choice between plans asks. It gives estimates, never measurements.
+"""The cost model, which decides between plans. It gives estimates, never measurements.
 
 `docs/estimates.md` has the source of each figure, and the model's error on a published trace.
 """

@@ -10,7 +10,7 @@ from ascir.transforms.functionalize import Functionalize, functionalize
 
 
 class CanonicalizeOps(RulePass):
-    """Give views, casts, fills and 2-D matmuls one spelling each."""
+    """Rewrite views, casts, fills and 2-D matmuls into one canonical form each."""
 
     name = "canonicalize-ops"
 
@@ -19,7 +19,7 @@ class CanonicalizeOps(RulePass):
 
 
 class CanonicalizeToFixpoint(CanonicalizeOps):
-    """Rewrite views, casts, fills and 2-D matmuls into one canonical form each."""
+    """Dropping an idle view can make a write private, whose pure form may not be canonical."""
 
     def run(self, context: PassContext, module: Any) -> None:
         super().run(context, module)
