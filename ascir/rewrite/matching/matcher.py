@@ -223,7 +223,9 @@ class Matcher:
                     found = polynomials.describe(terms, names.__getitem__)
                     return f"expected {pattern}, found {found}"
 
-                self._stop(match, value, reason, bonus=_likeness(pattern.terms, terms, pairs))
+                # Of two readings that are as like it, `1.5*x` says more than the unread `x`.
+                likeness = _likeness(pattern.terms, terms, pairs) + (0.001 if nodes else 0)
+                self._stop(match, value, reason, bonus=likeness)
         if not found:
             self._stop(match, value, lambda: f"expected {pattern}, found {_describe(value)}")
 

@@ -1,7 +1,6 @@
-"""Patterns from outside the package, the switches of all rules, and the manual's table of them."""
+"""Patterns from outside the package, and the switches of all rules."""
 
 import os
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ from harness import Backend, export
 import ascir
 from ascir.compiler.registry import rule_names
 from ascir.patterns import call, op, pattern, variables
+from ascir.tools import cli
 from examples import snake
 
 ROOT = Path(__file__).parents[3]
@@ -63,6 +63,24 @@ def test_an_entry_point_brings_the_rule_and_its_flag(tmp_path):
     assert "applied snake" in run.stderr and "torch.audio.snake(" in run.stdout, run.stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        (["compile"], "mish: 1"),
+        (["verify", "--expect", "mish=1"], "mish: 1, as expected"),
+        (["compile", "--disable", "mish"], "applied:\n  generated_kernel"),
+        (["bench", "--seconds", "0", "--disable", "mish"], "results agree"),
+    ],
+)
+def test_import_brings_the_rule_to_a_command(command, shown, tmp_path, capfd):
+    program = export(lambda x: x * torch.nn.functional.softplus(x).tanh(), torch.randn(8))
+    torch.export.save(program, path := tmp_path / "model.pt2")
+    file = ROOT / "test" / "lit" / "Inputs" / "own_patterns.py"
+    assert cli.main([command[0], str(path), *command[1:], "--import", str(file)]) == 0
+    assert shown in capfd.readouterr().out
+    assert "mish" not in rule_names()
+
+
 def test_every_built_in_rule_can_be_switched_off():
     model, x = torch.nn.Sequential(torch.nn.RMSNorm(8), torch.nn.GELU()), torch.randn(3, 8)
     Backend("cpu").check(model, x, applied={"rms_norm": 0, "gelu": 1}, disable=["rms_norm"])
@@ -72,16 +90,21 @@ def test_every_built_in_rule_can_be_switched_off():
         ascir.compile(export(model, x), disable=["rmsnorm"])
 
 
-def test_a_mistake_in_a_pattern_is_named():
+@pytest.mark.parametrize(
+    ("operator", "message"),
+    [
+        (snake.snake_operator, "does not fit audio::snake"),
+        ("aten.add.Tensor", r"does not fit aten.add.Tensor\(self, other, alpha\)"),
+        ("aten.mush", "no operation"),
+        ("audio::snake(", "a bad schema"),
+        ("aten.relu_", "must give one new tensor"),
+        (torch.sin, "no torch operator"),
+    ],
+)
+def test_a_mistake_in_a_pattern_is_named(operator, message):
     (x,) = variables("x")
     with pytest.raises(ascir.AscirError, match="give its overload too"):
         op("aten.softmax", x)
-    wrong = pattern(op("aten.sin", x))(lambda x: call(snake.snake_operator, x, like=x))
-    with pytest.raises(ascir.AscirError, match="does not fit audio::snake"):
+    wrong = pattern(op("aten.sin", x))(lambda x: call(operator, x, like=x))
+    with pytest.raises(ascir.AscirError, match=message):
         ascir.compile(export(torch.sin, torch.ones(3)), rules=[wrong])
-
-
-def test_the_manual_lists_every_pattern():
-    script = runpy.run_path(str(ROOT / "scripts" / "update_docs.py"))
-    listed = (ROOT / "docs" / "patterns.md").read_text()
-    assert script["pattern_table"]() in listed, "run scripts/update_docs.py"

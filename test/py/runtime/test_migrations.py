@@ -1,5 +1,6 @@
-"""What ascir 0.1 emitted wrongly is mended at load."""
+"""What the release of format 1 emitted wrongly is mended at load."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from harness import assert_close
 
 import ascir
+from ascir.runtime.saving import FORMAT_VERSION
 
 FAULTY = Path(__file__).parents[2] / "fixtures" / "format-1" / "faulty"
 
@@ -20,3 +22,8 @@ def test_format_1_is_mended(name):
     assert_close(loaded(*inputs), scope["Model"]()(*inputs))
     with pytest.raises(ascir.AscirError, match="shares storage with the program's own 'seen'"):
         loaded(rows, loaded.state_dict()["seen"][:3], *rest)
+
+
+def test_a_new_format_comes_with_a_new_version():
+    project = (Path(__file__).parents[3] / "pyproject.toml").read_text()
+    assert re.search(r'(?m)^version = "\d+\.(\d+)\.', project)[1] == str(FORMAT_VERSION)

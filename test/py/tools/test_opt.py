@@ -184,6 +184,8 @@ def test_text_does_not_import_torch(tmp_path):
         ("--fuse-slice-concat=max-masks=1 max-masks=2", "'max-masks' is given twice"),
         ("--expand-npu=keep-kernels=maybe", "takes true or false, not 'maybe'"),
         ("--decompose=legal-ops=aten.sofmax", "did you mean 'aten.softmax'?"),
+        ("--print-ir-after=cse", "there is no pass 'cse' in this run"),
+        ("--import=missing.py", "--import missing.py fails"),
         ("first.mlir", "unexpected argument 'in.mlir'"),
     ],
 )
@@ -222,6 +224,74 @@ def test_remarks_go_to_stderr_only_when_asked(opt):
     quiet, told = (opt("--fuse-stack-sum", *flag, text=GOOD) for flag in ((), ("--remarks",)))
     assert (quiet.err, quiet.out) == ("", told.out)
     assert told.err.startswith("in.mlir:4:3: applied stack_sum")
+
+
+def test_a_remark_is_said_once_with_a_short_path(opt, tmp_path):
+    def at(name, path):
+        return GOOD.replace("main", name).replace("[0]) : !x", f'[0]) : !x loc("{path}":7:0)')
+
+    own, installed = tmp_path / "src" / "model.py", "/env/site-packages/library/model.py"
+    functions = (at("a", own), at("b", installed), at("c", own))
+    text = functions[0] + "".join(x.partition("\n")[2] for x in functions[1:])
+    first, second = opt("--fuse-stack-sum", "--remarks", text=text).err.splitlines()
+    assert re.fullmatch(r"src/model\.py:7: applied stack_sum.* \(2 times\)", first)
+    assert second.startswith("library/model.py:7: applied stack_sum") and "times" not in second
+
+
+def with_comment(comment, text=GOOD):
+    """On line 4, above the sum."""
+    return text.replace("  %r =", f"  // {comment}\n  %r =")
+
+
+@pytest.mark.parametrize(
+    ("text", "messages"),
+    [
+        (
+            with_comment("expected-remark @below {{missed}}"),
+            [":5: unexpected remark: applied stack_sum", ':4: expected remark "missed" was not'],
+        ),
+        (
+            with_comment("expected-remark {{applied}}"),
+            [":5: unexpected remark", ':4: expected remark "applied" was not produced'],
+        ),
+        (with_comment("expected-error @+1 {{applied}}"), ['expected error "applied" was not']),
+        (BAD, ["in.mlir:3: unexpected error: %z is used before"]),
+        (
+            BAD.replace("8], f16>\n  %r", "8], f16> // expected-error {{stack}}\n  %r"),
+            [":3: unexpected error", 'expected error "stack" was not produced'],
+        ),
+        (
+            with_comment("expected-remark @next {{x}}"),
+            ["in.mlir:4: expected-remark takes {{text}}"],
+        ),
+        (with_comment("expected-remark @below {x}"), ["in.mlir:4: expected-remark takes {{text}}"]),
+        (with_comment("expected-remrak {{x}}"), ["did you mean 'remark'?"]),
+        (with_comment("expected-remark-re {{{{(}}}}"), ["bad regular expression"]),
+    ],
+    ids=["text", "line", "kind", "none", "quoted", "place", "braces", "misspelt", "regex"],
+)
+def test_verify_diagnostics_fails(opt, text, messages):
+    run = opt("--fuse-stack-sum", "--verify-diagnostics", "-o", "out.mlir", text=text)
+    assert run.status == 1 and not Path("out.mlir").exists()
+    lines = run.err.splitlines()
+    assert all(message in line for message, line in zip(messages, lines, strict=True)), run.err
+
+
+def test_which_remarks_must_be_expected(opt):
+    def status(*flags):
+        return opt("--fuse-stack-sum", *flags, text=GOOD).status
+
+    assert status("--verify-diagnostics") == 0
+    assert status("--verify-diagnostics", "--remarks") == 1
+    assert status("--verify-diagnostics=only-expected", "--remarks") == 0
+
+
+def test_verify_unchanged(opt):
+    assert opt("--cse", "--verify-unchanged", text=GOOD).status == 0
+    text = f"// expected-error @unknown {{{{changes}}}}\n{GOOD}"
+    run = opt("--fuse-stack-sum", "--verify-unchanged", "--verify-diagnostics", text=text)
+    assert run.status == 1
+    assert "fuse-stack-sum changes the IR" in run.err and "-    %s = torch.aten.stack" in run.err
 
 
 def test_explain_selection(opt):
