@@ -1,4 +1,4 @@
-# ruff: noqa: F821  (lit provides `config`)
+# ruff: noqa: F821  (lit provides `config` and `lit_config`)
 import os
 import sys
 from pathlib import Path
@@ -8,8 +8,14 @@ import lit.formats
 _SOURCES = Path(__file__).parent
 
 config.name = "ascir"
-# lit's own shell, which has `not` and `diff` built in.
-config.test_format = lit.formats.ShTest(execute_external=False)
+# Both use lit's own shell, which has `not` and `diff` built in.
+sys.path.append(str(_SOURCES))
+if lit_config.params.get("exec"):  # `lit -Dexec=1` starts each command as a shell would.
+    config.test_format = lit.formats.ShTest()
+else:
+    from forking_format import ForkingShTest
+
+    config.test_format = ForkingShTest()
 config.suffixes = [".mlir"]
 config.test_source_root = str(_SOURCES)
 config.test_exec_root = str(_SOURCES.parents[1] / "build" / "lit")
