@@ -25,13 +25,14 @@ snake_operator.register_fake(lambda x, alpha, eps: torch.empty_like(x))
 
 x, alpha = variables("x alpha")
 (eps,) = numbers("eps")
+SNAKE = "audio::snake(Tensor x, Tensor alpha, float eps) -> Tensor"
 
 
 @pattern(x + op("aten.sin", alpha * x) ** 2 / (alpha + eps))
 def snake(x, alpha, eps):
     """Snake, with a frequency for each channel."""
     require(x.rank == 3 and alpha.shape == (1, x.shape[1], 1), "alpha is not one value a channel")
-    return call(snake_operator, x, alpha, eps, like=x)
+    return call(SNAKE, x, alpha, eps, like=x)
 
 
 def main() -> None:

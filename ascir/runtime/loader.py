@@ -61,8 +61,20 @@ def load_forward(
         torch._C._DisableAutocast(),
         current_device(device),
     ):
-        forward: Forward = scope["load"](weights, device)
+        try:
+            forward: Forward = scope["load"](weights, device)
+        except AttributeError as error:
+            _name_missing_operator(error)
+            raise
     return forward
+
+
+def _name_missing_operator(error: AttributeError) -> None:
+    if isinstance(error.obj, torch._ops._OpNamespace):
+        raise AscirError(
+            f"the operator {error.obj.name}.{error.name} is not registered; "
+            "import the library that defines it"
+        ) from None
 
 
 def current_device(device: torch.device) -> contextlib.AbstractContextManager[Any]:
@@ -121,6 +133,9 @@ def call(
         if assumptions is not None:
             results = laid_out(assumptions.result_layouts, inputs, results)
         return signature.unflatten(results)
+    except AttributeError as error:
+        _name_missing_operator(error)
+        raise
     finally:
         if had_gradients:
             torch._C._set_grad_enabled(True)

@@ -1,6 +1,8 @@
 """Patterns from outside the package, and the switches of all rules."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +30,43 @@ def test_the_manuals_example(capsys):
         .partition("\n\n\ndef main")[0]
     )
     assert rule in (ROOT / "docs" / "patterns.md").read_text()
+
+
+def test_the_manuals_patterns_could_be_built_in(tmp_path):
+    shutil.copytree(ROOT / "ascir", tmp_path / "ascir", ignore=shutil.ignore_patterns("*.pyc"))
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    for number, page in enumerate(("patterns.md", "tutorial-pattern.md")):
+        text = (ROOT / "docs" / page).read_text()
+        (source,) = re.findall(r"```python\n(from ascir.patterns .*?)```", text, re.S)
+        (tmp_path / f"ascir/transforms/fusions/new_{number}.py").write_text(source)
+
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    run(Path(sys.executable).with_name("lint-imports"))
+    flags = run(sys.executable, "-m", "ascir.tools.opt", "--help")
+    assert "--fuse-mish" in flags and "--fuse-snake" in flags
+
+
+def test_an_operator_may_stand_for_its_schema(ascend):
+    x, alpha = variables("x alpha")
+    rule = pattern(x + op("aten.sin", alpha * x) ** 2 / (alpha + 1.0))(
+        lambda x, alpha: call(snake.snake_operator, x, alpha, 1.0, like=x)
+    )
+    args = torch.randn(2, 4), torch.rand(4)
+    compiled = ascend.check(lambda x, a: x + (a * x).sin() ** 2 / (a + 1), *args, rules=[rule])
+    assert "audio.snake" in compiled.source
+
+
+def test_a_schema_of_no_registered_operator_is_named():
+    (x,) = variables("x")
+    rule = pattern(op("aten.sin", x))(
+        lambda x: call("audio::absent(Tensor x) -> Tensor", x, like=x)
+    )
+    with pytest.raises(ascir.AscirError, match=r"audio.absent.* not registered"):
+        ascir.compile(export(torch.sin, torch.ones(3)), rules=[rule])(torch.ones(3))
 
 
 def test_a_rule_can_refuse_miss_or_be_switched_off(ascend):
