@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from ascir.tools import opt
+
 DOCS = Path(__file__).parents[3] / "docs"
 BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.S)
 
@@ -42,3 +44,15 @@ def test_a_tutorial_prints_what_it_shows(page, tmp_path):
             is_same = doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS)
             assert is_same, f"$ {command}\n{printed}"
     assert commands > 4
+
+
+def test_the_readme_shows_a_real_fusion(tmp_path, capfd):
+    before, after = re.findall(r"```mlir\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.S)
+    types = "!x = !torch.tensor<[8, 64], f16>\n!row = !torch.tensor<[8, 1], f16>\n"
+    head = "func.func @main(%x: !x, %w: !torch.tensor<[64], f16>) -> !x"
+    printed = []
+    for body, flags in ((before, ["--optimize"]), (after, [])):
+        (path := tmp_path / "in.mlir").write_text(f"{types}{head} {{{body} func.return %y : !x}}")
+        assert opt.main([str(path), *flags]) == 0
+        printed.append(capfd.readouterr().out)
+    assert printed[0] == printed[1]
