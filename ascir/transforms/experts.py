@@ -66,7 +66,7 @@ def _has_strict_lookup(ids: Value) -> bool:
 
 
 def _upstream(x: Value) -> Iterable[Node]:
-    """Among what has a row for each pair."""
+    """Yields the producers that have one row for each (token, expert) pair."""
     seen, pending = {x}, [x]
     while pending and len(seen) < _LOOK_BACK:
         if node := pending.pop(0).producer:
@@ -211,9 +211,9 @@ class _Routing:
         counts = self._routed[2]
         if narrow := dequantized(weight, lookup):
             require(self.root.target.device == "npu", "torch has no grouped matmul for int8")
-            narrow, _ = as_signed(
-                required(narrow.mapped(build.transpose) if is_transposed else narrow, "")
-            )
+            narrow = narrow.mapped(build.transpose) if is_transposed else narrow
+            assert narrow is not None  # Every part has a transpose.
+            narrow, _ = as_signed(narrow)
             call = ExpertMatmulOp.plan(rows, narrow.levels, counts, *narrow.by_group(x.dtype))
             return self.checked(call).result
         table: Term = weight

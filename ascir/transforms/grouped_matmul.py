@@ -122,7 +122,8 @@ def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
     applied = []
     for members in buckets.values():
         try:
-            few = f"{len(members)} similar matmuls are fewer than min-groups={options.min_groups}"
+            count = f"{len(members)} similar matmuls are" if members[1:] else "a lone matmul is"
+            few = f"{count} fewer than min-groups={options.min_groups}"
             require(len(members) >= options.min_groups, few)
             calls = [(group, _call(group)) for group in evenly(members, options.max_groups)]
             for _, call in calls:

@@ -107,4 +107,5 @@ def slice_gradients(root: Node) -> Plan | None:
         return None
     total = _total([*(_joined(pieces, root) for pieces in by_axis.values()), *others])
     count = sum(map(len, by_axis.values()))
-    return Plan({root.result: total}, [f"{count} gradients in one copy"], recomputes=True)
+    note = f"{count} gradients in one copy" if count > 1 else "one gradient, padded in one copy"
+    return Plan({root.result: total}, [note], recomputes=True)

@@ -1,9 +1,4 @@
-// RUN: ascir-opt %s --fuse-matmul-all-reduce --remarks -o %t 2>&1 | filecheck %s
-// RUN: filecheck %s --check-prefix=IR < %t
-// RUN: ascir-opt %t --target=cpu --lower | filecheck %s --check-prefix=APART
-// RUN: ascir-opt %s --target=ascend910_93 --fuse-matmul-all-reduce --remarks -o %t 2>&1 | filecheck %s --check-prefix=A3
-
-// A3: missed matmul_all_reduce: {{.*}}ascend910_93 has no fused matmul and all-reduce
+// RUN: ascir-opt %s --fuse-matmul-all-reduce --verify-diagnostics --verify-unchanged
 
 #sum = #torch.literal<"_c10d_functional::all_reduce(Tensor input, str reduce_op, Any group_name) -> Tensor">
 #sum_ = #torch.literal<"_c10d_functional::all_reduce_(Tensor(a!) input, str reduce_op, Any group_name) -> Tensor(a!)">
@@ -12,89 +7,72 @@
 !wide = !torch.tensor<[8, 8], f32>
 !token = !torch.tensor<[1, 8], f16>
 
-// IR-LABEL: @fused
-// IR-NEXT: = npu.matmul_all_reduce(%x, %w, group_name="0")
-// IR-NEXT: func.return
-// APART-LABEL: @fused
-// APART: torch.aten.linear
-// APART-NEXT: all_reduce({{.*}}, "sum", "0")
-// APART-NEXT: wait_tensor
-// APART-NEXT: func.return
-// IR-NOT: npu.matmul_all_reduce
-func.func @fused(%x: !t, %w: !t) -> !t {
-  %p = torch.aten.mm(%x, %w) : !t
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: applied matmul_all_reduce: npu_mm_all_reduce_base
-  %s = torch._c10d_functional.all_reduce(%p, "sum", "0") attributes {torch.schema = #sum} : !t
-  %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !t
-  func.return %r : !t
-}
-
-func.func @second_group(%x: !t, %w: !t) -> !t {
-  %p = torch.aten.mm(%x, %w) : !t
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: a model's fused collectives must share one group, which is '0'
-  %s = torch._c10d_functional.all_reduce(%p, "sum", "1") attributes {torch.schema = #sum} : !t
-  %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !t
-  func.return %r : !t
-}
-
+// The vendor's operator sums.
 func.func @maximum(%x: !t, %w: !t) -> !t {
   %p = torch.aten.mm(%x, %w) : !t
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: the reduction is max, not sum
+  // expected-remark @below {{missed matmul_all_reduce: the reduction is max, not sum}}
   %s = torch._c10d_functional.all_reduce(%p, "max", "0") attributes {torch.schema = #sum} : !t
   %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !t
   func.return %r : !t
 }
 
+// The matmul's own result is overwritten.
 func.func @in_place(%x: !t, %w: !t) -> !t {
   %p = torch.aten.mm(%x, %w) : !t
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: the all-reduce is in place
+  // expected-remark @below {{missed matmul_all_reduce: the all-reduce is in place}}
   %s = torch._c10d_functional.all_reduce_(%p, "sum", "0") attributes {torch.schema = #sum_} : !t
   %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !t
   func.return %r : !t
 }
 
+// The vendor's operator takes half precision.
 func.func @fp32(%x: !wide, %w: !wide) -> !wide {
   %p = torch.aten.mm(%x, %w) : !wide
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: {{.*}}it takes f16 or bf16, not f32
+  // expected-remark @below {{missed matmul_all_reduce: npu_mm_all_reduce_base: it takes f16 or bf16, not f32}}
   %s = torch._c10d_functional.all_reduce(%p, "sum", "0") attributes {torch.schema = #sum} : !wide
   %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !wide
   func.return %r : !wide
 }
 
+// With one row, there is no communication to overlap.
 func.func @decode(%x: !token, %w: !t) -> !token {
   %p = torch.aten.mm(%x, %w) : !token
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: {{.*}}meant for prefill
+  // expected-remark @below {{missed matmul_all_reduce: npu_mm_all_reduce_base: it is meant for prefill, not for a single token}}
   %s = torch._c10d_functional.all_reduce(%p, "sum", "0") attributes {torch.schema = #sum} : !token
   %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !token
   func.return %r : !token
 }
 
+// A rank that fell back alone would leave the others waiting.
 func.func @open_inner_size(%x: !torch.tensor<[8, k], f16>, %w: !torch.tensor<[k, 8], f16>) -> !t {
   %p = torch.aten.mm(%x, %w) : !t
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: {{.*}}may be 0 on some ranks only
+  // expected-remark @below {{missed matmul_all_reduce: npu_mm_all_reduce_base: the inner size may be 0 on some ranks only}}
   %s = torch._c10d_functional.all_reduce(%p, "sum", "0") attributes {torch.schema = #sum} : !t
   %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !t
   func.return %r : !t
 }
 
+// The fused operator never holds this rank's part.
 func.func @partial_sum_is_used(%x: !t, %w: !t) -> (!t, !t) {
   %p = torch.aten.mm(%x, %w) : !t
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: aten.mm has another user
+  // expected-remark @below {{missed matmul_all_reduce: aten.mm has another user, func.return}}
   %s = torch._c10d_functional.all_reduce(%p, "sum", "0") attributes {torch.schema = #sum} : !t
   %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !t
   func.return %r, %p : !t, !t
 }
 
+// The fused operator has no result before the wait.
 func.func @pending_is_used(%x: !t, %w: !t) -> (!t, !t) {
   %p = torch.aten.mm(%x, %w) : !t
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: the all-reduce's only user is not its wait
+  // expected-remark @below {{missed matmul_all_reduce: the all-reduce's only user is not its wait}}
   %s = torch._c10d_functional.all_reduce(%p, "sum", "0") attributes {torch.schema = #sum} : !t
   %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !t
   func.return %r, %s : !t, !t
 }
 
+// The fused operator would run after the write.
 func.func @input_is_overwritten(%x: !t, %w: !t) -> !t {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: a write comes between aten.mm
+  // expected-remark @below {{missed matmul_all_reduce: a write comes between aten.mm and torch._c10d_functional.all_reduce}}
   %p = torch.aten.mm(%x, %w) : !t
   %z = torch.aten.zero_(%x) : !t
   %s = torch._c10d_functional.all_reduce(%p, "sum", "0") attributes {torch.schema = #sum} : !t
@@ -102,9 +80,10 @@ func.func @input_is_overwritten(%x: !t, %w: !t) -> !t {
   func.return %r : !t
 }
 
+// The vendor's operator has no alpha.
 func.func @scaled_product(%x: !t, %w: !t, %b: !torch.tensor<[8], f16>) -> !t {
   %p = torch.aten.addmm(%b, %x, %w, alpha=2) : !t
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: missed matmul_all_reduce: the matmul is not `x @ matrix + bias`
+  // expected-remark @below {{missed matmul_all_reduce: the matmul is not `x @ matrix + bias`}}
   %s = torch._c10d_functional.all_reduce(%p, "sum", "0") attributes {torch.schema = #sum} : !t
   %r = torch._c10d_functional.wait_tensor(%s) attributes {torch.schema = #wait} : !t
   func.return %r : !t

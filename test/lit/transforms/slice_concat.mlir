@@ -4,9 +4,10 @@
 !s = !torch.tensor<[batch, 5], f16>
 !m = !torch.tensor<[batch, 1], bool>
 
-// CHECK-LABEL: @sources_are_listed_once(
-// CHECK-NEXT: %r = npu.multi_slice_concat([%x, %y], [], source_indices=[0, 1, 0], offsets=[3, 10, 59], widths=[5, 7, 5], mask_indices=[-1, -1, -1])
-// CHECK-NEXT: func.return %r
+// Three slices of two tensors become one copy.
+// CHECK-LABEL: func.func @sources_are_listed_once(
+// CHECK-NEXT:  %[[R:.*]] = npu.multi_slice_concat([%x, %y], [], source_indices=[0, 1, 0], offsets=[3, 10, 59], widths=[5, 7, 5], mask_indices=[-1, -1, -1])
+// CHECK-NEXT:  func.return %[[R]]
 func.func @sources_are_listed_once(%x: !x, %y: !x) -> !torch.tensor<[batch, 17], f16> {
   %p = torch.aten.slice.Tensor(%x, dim=1, start=3, end=8) : !s
   %q = torch.aten.narrow(%y, 1, 10, 7) : !torch.tensor<[batch, 7], f16>
@@ -15,18 +16,20 @@ func.func @sources_are_listed_once(%x: !x, %y: !x) -> !torch.tensor<[batch, 17],
   func.return %r : !torch.tensor<[batch, 17], f16>
 }
 
-// CHECK-LABEL: @split_and_a_whole_source(
-// CHECK-NEXT: %r = npu.multi_slice_concat([%x, %y], [], source_indices=[0, 1, 0], offsets=[3, 0, 0], widths=[5, 2, 3], mask_indices=[-1, -1, -1])
-// CHECK-NEXT: func.return %r
+// A whole input is a segment too.
+// CHECK-LABEL: func.func @split_and_a_whole_source(
+// CHECK-NEXT:  %[[R:.*]] = npu.multi_slice_concat([%x, %y], [], source_indices=[0, 1, 0], offsets=[3, 0, 0], widths=[5, 2, 3], mask_indices=[-1, -1, -1])
+// CHECK-NEXT:  func.return %[[R]]
 func.func @split_and_a_whole_source(%x: !torch.tensor<[4, 8], f32>, %y: !torch.tensor<[4, 2], f32>) -> !torch.tensor<[4, 10], f32> {
   %p, %q = torch.aten.split_with_sizes(%x, [3, 5], dim=1) : !torch.tensor<[4, 3], f32>, !torch.tensor<[4, 5], f32>
   %r = torch.aten.cat([%q, %y, %p], dim=1) : !torch.tensor<[4, 10], f32>
   func.return %r : !torch.tensor<[4, 10], f32>
 }
 
-// CHECK-LABEL: @masked_and_bare_segments_mix(
-// CHECK-NEXT: %r = npu.multi_slice_concat([%x, %whole], [%m, %n], source_indices=[0, 0, 1, 0], offsets=[0, 9, 0, 9], widths=[5, 5, 5, 5], mask_indices=[0, -1, 1, 0])
-// CHECK-NEXT: func.return %r
+// Each spelling of "zero these rows" becomes a mask of its segment.
+// CHECK-LABEL: func.func @masked_and_bare_segments_mix(
+// CHECK-NEXT:  %[[R:.*]] = npu.multi_slice_concat([%x, %whole], [%m, %n], source_indices=[0, 0, 1, 0], offsets=[0, 9, 0, 9], widths=[5, 5, 5, 5], mask_indices=[0, -1, 1, 0])
+// CHECK-NEXT:  func.return %[[R]]
 func.func @masked_and_bare_segments_mix(%x: !x, %whole: !s, %m: !m, %n: !m) -> !torch.tensor<[batch, 20], f16> {
   %p = torch.aten.narrow(%x, 1, 0, 5) : !s
   %q = torch.aten.narrow(%x, 1, 9, 5) : !s
@@ -38,9 +41,10 @@ func.func @masked_and_bare_segments_mix(%x: !x, %whole: !s, %m: !m, %n: !m) -> !
   func.return %r : !torch.tensor<[batch, 20], f16>
 }
 
-// CHECK-LABEL: @mask_under_reshape_and_expand(
-// CHECK-NEXT: %r = npu.multi_slice_concat([%x, %y], [%m], source_indices=[0, 1], offsets=[0, 0], widths=[5, 5], mask_indices=[0, 0])
-// CHECK-NEXT: func.return %r
+// A row mask is found under the views that broadcast it.
+// CHECK-LABEL: func.func @mask_under_reshape_and_expand(
+// CHECK-NEXT:  %[[R:.*]] = npu.multi_slice_concat([%x, %y], [%m], source_indices=[0, 1], offsets=[0, 0], widths=[5, 5], mask_indices=[0, 0])
+// CHECK-NEXT:  func.return %[[R]]
 func.func @mask_under_reshape_and_expand(%x: !s, %y: !s, %m: !m) -> !torch.tensor<[batch, 10], f16> {
   %flat = torch.aten.view(%m, [-1]) : !torch.tensor<[batch], bool>
   %column = torch.aten.unsqueeze(%flat, 1) : !m
@@ -51,10 +55,11 @@ func.func @mask_under_reshape_and_expand(%x: !s, %y: !s, %m: !m) -> !torch.tenso
   func.return %r : !torch.tensor<[batch, 10], f16>
 }
 
-// CHECK-LABEL: @equal_views_are_one_mask(
-// CHECK-NEXT: %m = torch.aten.reshape(%flags, [batch, 1])
-// CHECK-NEXT: %r = npu.multi_slice_concat([%x, %y], [%m], source_indices=[0, 1], offsets=[0, 0], widths=[5, 5], mask_indices=[0, 0])
-// CHECK-NEXT: func.return %r
+// Two equal views of one tensor count as one mask.
+// CHECK-LABEL: func.func @equal_views_are_one_mask(
+// CHECK-NEXT:  %[[M:.*]] = torch.aten.reshape(%flags, [batch, 1])
+// CHECK-NEXT:  %[[R:.*]] = npu.multi_slice_concat([%x, %y], [%[[M]]], source_indices=[0, 1], offsets=[0, 0], widths=[5, 5], mask_indices=[0, 0])
+// CHECK-NEXT:  func.return %[[R]]
 func.func @equal_views_are_one_mask(%x: !s, %y: !s, %flags: !torch.tensor<[batch], bool>) -> !torch.tensor<[batch, 10], f16> {
   %m = torch.aten.unsqueeze(%flags, 1) : !m
   %n = torch.aten.view(%flags, [-1, 1]) : !m
@@ -65,10 +70,10 @@ func.func @equal_views_are_one_mask(%x: !s, %y: !s, %flags: !torch.tensor<[batch
 }
 
 // The mask is the expanded value, not the [1, 1] under it.
-// CHECK-LABEL: @single_flag_is_no_row_mask(
-// CHECK-NEXT: %m = torch.aten.expand(%flag, [batch, 1])
-// CHECK-NEXT: %r = npu.multi_slice_concat([%x, %y], [%m], source_indices=[0, 1], offsets=[0, 0], widths=[5, 5], mask_indices=[0, 0])
-// CHECK-NEXT: func.return %r
+// CHECK-LABEL: func.func @single_flag_is_no_row_mask(
+// CHECK-NEXT:  %[[M:.*]] = torch.aten.expand(%flag, [batch, 1])
+// CHECK-NEXT:  %[[R:.*]] = npu.multi_slice_concat([%x, %y], [%[[M]]], source_indices=[0, 1], offsets=[0, 0], widths=[5, 5], mask_indices=[0, 0])
+// CHECK-NEXT:  func.return %[[R]]
 func.func @single_flag_is_no_row_mask(%x: !s, %y: !s, %flag: !torch.tensor<[1, 1], bool>) -> !torch.tensor<[batch, 10], f16> {
   %m = torch.aten.expand(%flag, [batch, 1]) : !m
   %p = torch.aten.masked_fill.Scalar(%x, %m, 0) : !s
@@ -77,12 +82,13 @@ func.func @single_flag_is_no_row_mask(%x: !s, %y: !s, %flag: !torch.tensor<[1, 1
   func.return %r : !torch.tensor<[batch, 10], f16>
 }
 
-// CHECK-LABEL: @other_operand_ends_the_run(
-// CHECK-NEXT: %other = torch.aten.relu(%y)
-// CHECK-NEXT: %multi_slice_concat = npu.multi_slice_concat([%x], [], source_indices=[0, 0], offsets=[0, 9], widths=[5, 5], mask_indices=[-1, -1])
-// CHECK-NEXT: %multi_slice_concat_1 = npu.multi_slice_concat([%x], [], source_indices=[0, 0], offsets=[9, 0], widths=[5, 5], mask_indices=[-1, -1])
-// CHECK-NEXT: %r = torch.aten.cat([%multi_slice_concat, %other, %multi_slice_concat_1], dim=1)
-// CHECK-NEXT: func.return %r
+// A computed operand stays in the cat, between two copies.
+// CHECK-LABEL: func.func @other_operand_ends_the_run(
+// CHECK-NEXT:  %[[OTHER:.*]] = torch.aten.relu(%y)
+// CHECK-NEXT:  %[[BEFORE:.*]] = npu.multi_slice_concat([%x], [], source_indices=[0, 0], offsets=[0, 9], widths=[5, 5], mask_indices=[-1, -1])
+// CHECK-NEXT:  %[[AFTER:.*]] = npu.multi_slice_concat([%x], [], source_indices=[0, 0], offsets=[9, 0], widths=[5, 5], mask_indices=[-1, -1])
+// CHECK-NEXT:  %[[R:.*]] = torch.aten.cat([%[[BEFORE]], %[[OTHER]], %[[AFTER]]], dim=1)
+// CHECK-NEXT:  func.return %[[R]]
 func.func @other_operand_ends_the_run(%x: !x, %y: !s) -> !torch.tensor<[batch, 25], f16> {
   %p = torch.aten.narrow(%x, 1, 0, 5) : !s
   %q = torch.aten.narrow(%x, 1, 9, 5) : !s
@@ -91,10 +97,11 @@ func.func @other_operand_ends_the_run(%x: !x, %y: !s) -> !torch.tensor<[batch, 2
   func.return %r : !torch.tensor<[batch, 25], f16>
 }
 
-// CHECK-LABEL: @slice_with_another_user_stays(
-// CHECK-NEXT: %kept = torch.aten.slice.Tensor(%x, dim=1, start=0, end=5)
-// CHECK-NEXT: %r = npu.multi_slice_concat([%x], [], source_indices=[0, 0], offsets=[0, 9], widths=[5, 5], mask_indices=[-1, -1]) : !torch.tensor<[batch, 10], f16>
-// CHECK-NEXT: func.return %r, %kept
+// A slice is only a view, so it may stay for its other user.
+// CHECK-LABEL: func.func @slice_with_another_user_stays(
+// CHECK-NEXT:  %[[KEPT:.*]] = torch.aten.slice.Tensor(%x, dim=1, start=0, end=5)
+// CHECK-NEXT:  %[[R:.*]] = npu.multi_slice_concat([%x], [], source_indices=[0, 0], offsets=[0, 9], widths=[5, 5], mask_indices=[-1, -1])
+// CHECK-NEXT:  func.return %[[R]], %[[KEPT]]
 func.func @slice_with_another_user_stays(%x: !x) -> (!torch.tensor<[batch, 10], f16>, !s) {
   %kept = torch.aten.narrow(%x, 1, 0, 5) : !s
   %q = torch.aten.narrow(%x, 1, 9, 5) : !s
@@ -103,9 +110,10 @@ func.func @slice_with_another_user_stays(%x: !x) -> (!torch.tensor<[batch, 10], 
 }
 
 // For old programs' sake, cat skips an operand of shape [0].
-// CHECK-LABEL: @empty_vector_is_no_source(
-// CHECK-NEXT: = npu.multi_slice_concat([%x],
-// CHECK-NEXT: %r = torch.aten.cat([%{{.*}}, %empty], dim=1)
+// CHECK-LABEL: func.func @empty_vector_is_no_source(
+// CHECK-NEXT:  %[[COPY:.*]] = npu.multi_slice_concat([%x], [], source_indices=[0, 0], offsets=[0, 8], widths=[4, 4], mask_indices=[-1, -1])
+// CHECK-NEXT:  %[[R:.*]] = torch.aten.cat([%[[COPY]], %empty], dim=1)
+// CHECK-NEXT:  func.return %[[R]]
 func.func @empty_vector_is_no_source(%x: !torch.tensor<[4, 64], f16>, %empty: !torch.tensor<[0], f16>) -> !torch.tensor<[4, 8], f16> {
   %p = torch.aten.slice.Tensor(%x, dim=1, start=0, end=4) : !torch.tensor<[4, 4], f16>
   %q = torch.aten.slice.Tensor(%x, dim=1, start=8, end=12) : !torch.tensor<[4, 4], f16>
