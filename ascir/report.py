@@ -67,7 +67,8 @@ class Estimate:
     peak_bytes: int
     """`weight_bytes` plus the peak size of the live inputs, temporaries and outputs."""
     by_line: tuple[tuple[str, float], ...] = ()
-    """Pairs of a source line and its device time, the longest first."""
+    """Pairs of a source line and its device time, the longest first. A fused launch's time is
+    divided among its lines, in proportion to what their operations would take apart."""
     sizes: tuple[tuple[str, int], ...] = ()
     """The value that was assumed for each symbolic size."""
     eager: Estimate | None = None

@@ -12,13 +12,14 @@ from ascir.codegen.joins import joined_weights
 from ascir.dialects.kernel import Kernel, LaunchOp
 from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.dialects.npu.quantized import UnlessAllOp
-from ascir.ir import describe_location, effects, is_tensor, main_function, sizes
+from ascir.ir import effects, is_tensor, main_function, sizes
 from ascir.ir.function import bounds_of
 from ascir.lower.cost import cost_of
 from ascir.report import Estimate
 from ascir.rewrite import Node, current_graphs, launches_of
 from ascir.rewrite.costs import bytes_of, cost_of_node
 from ascir.rewrite.graph import Graph
+from ascir.rewrite.provenance import lines_of
 from ascir.targets.catalog import Target
 from ascir.targets.timing import Cost
 
@@ -39,9 +40,9 @@ def estimate(module: ModuleOp, target: Target, example: Example, *, is_eager: bo
         for graph in graphs:
             for op in graph.block.ops:
                 if is_eager or not graph.runs_at_load(op):
-                    total += (cost := _cost(op, graph))
-                    if cost.launches:
-                        by_line[describe_location(op)] += cost.device_us
+                    total += (cost := cost_of_operation(op, graph))
+                    for line, share in lines_of(op).items() if cost.launches else ():
+                        by_line[line] += share * cost.device_us
         held, peak = _memory(graphs[0], is_eager)
         names = sorted(bounds_of(main_function(module)).ranges)
         taken = tuple((name, sizes.typical(sizes.symbol(name))) for name in names)
@@ -50,7 +51,7 @@ def estimate(module: ModuleOp, target: Target, example: Example, *, is_eager: bo
     return Estimate(total.device_us, total.host_us, held, held + peak, lines, taken)
 
 
-def _cost(op: Operation, graph: Graph) -> Cost:
+def cost_of_operation(op: Operation, graph: Graph) -> Cost:
     node, speeds = graph.node(op), graph.target.speeds
     if isinstance(op, LaunchOp):
         allocations = Cost(host_us=speeds.view_us * len(op.results))

@@ -118,6 +118,8 @@ def model_line(stack_trace: str | None) -> FileLineColLoc | None:
     frames = [f for f in _FRAME.findall(stack_trace or "") if not f[0].startswith(_GENERATED)]
     own = [frame for frame in frames if _TORCH_FOLDER not in frame[0]] or frames
     modules = [file for file, _, function in own if function == "forward"]
-    models = modules[:-1] or modules
+    last = next((frame for frame in reversed(frames) if frame[2] == "forward"), None)
+    # The module that it calls may be one of torch's, as when a model ends in a Linear.
+    models = (modules[:-1] if last in own else modules) or modules
     own = [f for f in own if f[0] in models or not _INSTALLED.search(f[0])] or own
     return source_location(own[-1][0], int(own[-1][1])) if own else None

@@ -12,10 +12,10 @@ from ascir.analysis.content_rules import is_index_into
 from ascir.dialects.npu.embedding import COMPARISONS, POOLINGS, EmbeddingBagsOp
 from ascir.dialects.npu.quantized import FLOATS
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, Refusal, Size, TensorType, Term, require, shapes, sizes
+from ascir.ir import Call, DType, Refusal, Shape, Size, TensorType, Term, require, shapes, sizes
 from ascir.lower.streams import Stream, stream_of
 from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, rule
-from ascir.rewrite.costs import cost_of_node, cost_of_terms
+from ascir.rewrite.costs import UNFUSED, cost_of_node, cost_of_terms
 from ascir.targets.timing import Cost
 from ascir.transforms.helpers import viewed
 
@@ -209,18 +209,22 @@ def embedding_bags(root: Node) -> Plan | None:
             cost, apart = cost_of_terms([pooled], target), _cost_apart(root, bags, rows)
             apart += cost_of_node(root) if len(bags) == len(parts) else Cost()
         if cost.us >= apart.us:
-            misses.append(Miss(root, f"the vendor's gather is faster: {cost} against {apart}"))
+            reason = f"the vendor's gather is faster: {cost} against {apart} {UNFUSED}"
+            misses.append(Miss(root, reason))
             continue
         ends = itertools.accumulate((bag.table.shape[1] for bag in bags), initial=0)
         places |= {
             n: (pooled, *span) for n, span in zip(members, itertools.pairwise(ends), strict=True)
         }
-        applied.append(f"{len(bags)} tables: {cost} in place of {apart}")
+        applied.append(f"{len(bags)} tables: {cost} in place of {apart} {UNFUSED}")
     if not applied:
         return Plan(misses=misses)
 
     def extent(number: int) -> Size:
-        return 1 if root.key == "aten.stack" else parts[number].shape[axis]
+        if root.key == "aten.stack":
+            return 1
+        own: Shape = parts[number].shape
+        return 0 if own == (0,) else own[axis]  # cat takes an empty vector at any rank.
 
     pieces = []
     for pooled, found in itertools.groupby(range(len(parts)), lambda n: places.get(n, (n,))[0]):
@@ -230,7 +234,8 @@ def embedding_bags(root: Node) -> Plan | None:
             start, end = places[run[0]][1], places[run[-1]][2]
             piece = build.narrow(pooled, 1, start, end - start)
         own = shapes.with_size(shape, axis, sizes.total(map(extent, run)))
-        require(sizes.product(own) == sizes.product(piece.shape), "an operand is skipped as empty")
+        fits = sizes.product(own) == sizes.product(piece.shape)
+        require(fits, "an operand is not proved to have the result's rows")
         pieces.append(build.reshape(piece, own))
     result = (
         build.aten("cat", tuple(pieces), axis, gives=root.result.type) if pieces[1:] else pieces[0]

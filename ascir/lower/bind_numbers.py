@@ -10,6 +10,7 @@ from ascir.dialects.torch import BindOp, TorchOp
 from ascir.ir import Polynomial, sizes
 from ascir.ir.types import FloatType, IntType, is_tensor, tensor_type
 from ascir.rewrite.graph import blocks_of
+from ascir.rewrite.provenance import inherit
 from ascir.targets.inventory import Quality, operations_with
 
 
@@ -39,6 +40,7 @@ def bind_numbers(module: ModuleOp) -> None:
             for name, value in op.arguments().items()
         }
         twin = op.call(arguments, op.result_types, attributes=op.attributes, location=op.location)
+        inherit(twin, op)
         Rewriter.replace_op(op, twin)
 
 

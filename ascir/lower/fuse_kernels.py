@@ -7,16 +7,15 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ascir.analysis import specialization
 from ascir.dialects.kernel import Kernel, formulas
-from ascir.ir import Refusal, Term, describe_location, layouts, require
+from ascir.ir import Refusal, Term, layouts, require
 from ascir.lower.bind_numbers import bind_numbers
 from ascir.lower.cost import cost_of, is_costly, needed_bytes
 from ascir.lower.grouping import Group, formula_of, has_formula
 from ascir.lower.rolling import code_size
 from ascir.lower.segments import Unfusable, build_kernel
 from ascir.lower.tiling import tiled
-from ascir.report import Remark
 from ascir.rewrite import Node, PassContext, RulePass, current_graphs, launches_of
-from ascir.rewrite.costs import traffic
+from ascir.rewrite.costs import UNFUSED, traffic
 from ascir.rewrite.rules import Miss, Plan, Rule, rule
 from ascir.targets.inventory import Quality, operations_with
 from ascir.targets.timing import Cost
@@ -37,9 +36,7 @@ class FuseKernels(RulePass):
         for graph in current_graphs(module, context.target):
             for op in dict.fromkeys(op for x, op in graph.specialized.items() if x.owner is not op):
                 message = f"{graph.node(op).key}: {specialization.REASON}"
-                context.remarks.append(
-                    Remark(generated_kernel.name, False, message, describe_location(op))
-                )
+                context.miss(generated_kernel.name, op, message)
 
     def rules(self) -> Sequence[Rule]:
         return [generated_kernel.at(operations_with(Quality.KERNEL))]
@@ -62,8 +59,10 @@ def _wasteful_member(group: Group, kernel: Kernel, cost: Cost) -> Miss | None:
         if launches_of(node) and any(_is_gathered(x, node.result) for x in node.operands):
             return Miss(node, f"{node.key}: a kernel would gather it element by element")
     for node in others:
-        parts = group.definitions[node.result].walk()
-        if any(is_costly(part) or isinstance(part, formulas.Lookup) for part in parts):
+        parts = list(group.definitions[node.result].walk())
+        if any(isinstance(part, formulas.Lookup) for part in parts):
+            return Miss(node, f"{node.key}: a kernel would look its rows up one by one")
+        if any(map(is_costly, parts)):
             return Miss(node, f"{node.key}: its user's kernel would compute it many times")
     return None
 
@@ -125,10 +124,10 @@ def _plan(root: Node, shares: bool = True) -> Plan:
         misses.append(miss)
     if cost.us >= apart.us and group.guests:
         return _plan(root, shares=False)
-    require(cost.us < apart.us, f"{cost} costs more than {apart}")
+    require(cost.us < apart.us, f"{cost} costs more than {apart} {UNFUSED}")
     results = replace(kernel, purpose=_purpose(group)).call().results
     replacements = dict(zip(group.outputs, results, strict=True))
-    applied, missed = [f"{cost} in place of {apart}"], [*misses, *group.misses]
+    applied, missed = [f"{cost} in place of {apart} {UNFUSED}"], [*misses, *group.misses]
     return Plan(replacements, applied, missed, recomputes=True, delays_users=True)
 
 

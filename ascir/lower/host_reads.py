@@ -31,7 +31,6 @@ from ascir.ir import (
     Size,
     TensorType,
     Term,
-    describe_location,
     effects,
     shapes,
     sizes,
@@ -39,10 +38,10 @@ from ascir.ir import (
 )
 from ascir.ir.types import IntListType
 from ascir.lower.schedule import items_of
-from ascir.report import Remark
 from ascir.rewrite import Pass, PassContext, Value, current_graphs
 from ascir.rewrite.commit import build_before
 from ascir.rewrite.graph import Graph
+from ascir.rewrite.provenance import inherit
 from ascir.targets.ascend.attention_inference import FUSED_INFER_ATTENTION_SCORE
 
 _VENDOR = f"torch.npu.{FUSED_INFER_ATTENTION_SCORE.name}"
@@ -76,17 +75,16 @@ class ReadOnHost(Pass):
             if was_lowered:
                 needs = [x for x in needs if x.limits == FLAGS and not x.value.first_use]
             for need in _Step(graph).meet(needs) if needs else ():
-                place = describe_location(need.user)
-                context.remarks.append(Remark("attention", False, _TOO_LATE, place))
+                context.miss("attention", need.user, _TOO_LATE)
         for graph in current_graphs(module, context.target) if context.target.series else ():
-            context.remarks += _other_waits(graph)
+            _remark_on_other_waits(context, graph)
 
 
-def _other_waits(graph: Graph) -> Iterator[Remark]:
+def _remark_on_other_waits(context: PassContext, graph: Graph) -> None:
     for op in graph.block.ops:
         if isinstance(op, CallOp) and op.key in RUN_ON_THE_HOST and not graph.runs_at_load(op):
             message = f"torch_npu lacks {op.key}, so each call {RUN_ON_THE_HOST[op.key]}"
-            yield Remark("on_the_device", False, message, describe_location(op))
+            context.miss("on_the_device", op, message)
 
 
 def _add_flags(graph: Graph) -> None:
@@ -102,6 +100,8 @@ def _add_flags(graph: Graph) -> None:
             for old, new in zip(op.results, results, strict=True):
                 new.name_hint = old.name_hint
             added.name_hint = "flags"
+            assert isinstance(added, OpResult)
+            inherit(added.op, op)
             Rewriter.replace_op(op, [], results)
 
 
@@ -303,6 +303,7 @@ class _Step:
                 name: self._start_of(given[name], axis, lengths, op) for name, axis in axes.items()
             }
         twin = op.call(given, op.result_types, attributes=op.attributes, location=op.location)
+        inherit(twin, op)
         Rewriter.replace_op(op, twin)
 
     def _start_of(self, x: SSAValue, axis: int, length: SSAValue, user: CallOp) -> SSAValue:

@@ -2,13 +2,12 @@
 
 import collections
 import functools
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, IRNode, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
 from ascir.dialects.kernel import LaunchOp
 from ascir.ir import CallOp, effects, map_leaves
@@ -21,20 +20,6 @@ from ascir.rewrite.rules import Plan
 _LEAST_GAP = 1e-7
 _WIDE = 64
 """Operands. Setting them all for each one that changes would be quadratic."""
-
-
-class Listener(Protocol):
-    def replaced(
-        self, root: Operation, plan: Plan, created: Sequence[Operation], erased: Sequence[Operation]
-    ) -> None: ...
-
-
-_listeners: weakref.WeakValueDictionary[IRNode, Listener] = weakref.WeakValueDictionary()
-
-
-def listen(module: ModuleOp, listener: Listener) -> None:
-    """Tells the listener of each commit in the module, until it dies or another takes its place."""
-    _listeners[module] = listener
 
 
 class _Builder:
@@ -72,8 +57,10 @@ class _Builder:
         return Region(block)
 
 
-def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Operation]:
-    """Builds the plan's calls before the root and redirects the uses. Returns the new ones."""
+def commit(
+    graph: Graph, plan: Plan, delayed: Sequence[Operation]
+) -> tuple[list[Operation], list[Operation]]:
+    """Builds the plan's calls before the root. Returns the created and the erased operations."""
     root = graph.root
     assert root is not None
     builder = _Builder(root.location)
@@ -95,9 +82,7 @@ def commit(graph: Graph, plan: Plan, delayed: Sequence[Operation]) -> list[Opera
     for user in delayed:
         graph.refresh(user)
     erased = erase_dead(value.op for value in replacements if isinstance(value, OpResult))
-    if listener := _listeners.get(graph.block.get_toplevel_object()):
-        listener.replaced(root, plan, created, erased)
-    return [*created]
+    return [*created], erased
 
 
 def build_before(

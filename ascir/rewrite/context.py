@@ -7,7 +7,9 @@ from typing import Literal
 
 from xdsl.ir import Operation
 
+from ascir.ir import describe_location
 from ascir.report import Remark
+from ascir.rewrite.provenance import attach
 from ascir.rewrite.rules import Rule
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
@@ -44,7 +46,13 @@ class PassContext:
         self.on_selection: Callable[[Operation, Selection], None] | None = None
         """Hears each answer of the inventory, with the operation on whose account a rule asked."""
 
+    def miss(self, rule: str, op: Operation, reason: str) -> None:
+        """Record a missed remark for a pass that does not go through the driver."""
+        self.remarks.append(Remark(rule, False, reason, describe_location(op)))
+        attach(op, self.remarks[-1])
+
     def retract(self, op: Operation, reason: str) -> None:
         if (claim := self.claims.pop(op, None)) is not None:
             place = next(n for n, remark in enumerate(self.remarks) if remark is claim)
             self.remarks[place] = replace(claim, applied=False, message=reason)
+            attach(op, self.remarks[place])

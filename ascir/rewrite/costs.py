@@ -12,6 +12,9 @@ from ascir.targets.catalog import Target
 from ascir.targets.timing import Cost
 from ascir.targets.work import computing_us, elements, unread_bytes
 
+UNFUSED = "unfused (host plus device time)"
+"""Ends a remark that compares a plan's `Cost.us` with that of the operations that it replaces."""
+
 
 def bytes_of(term: Term) -> int:
     real = (size for size, stride in zip(term.shape, term.strides, strict=True) if stride != 0)

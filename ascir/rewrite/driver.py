@@ -13,6 +13,7 @@ from ascir.rewrite.checks import check_plan, superseded_effects
 from ascir.rewrite.commit import commit, erase_dead
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import Graph, blocks_of
+from ascir.rewrite.provenance import attach, hand_over, is_launched
 from ascir.rewrite.reuse import current_graph
 from ascir.rewrite.rules import NearMiss, Plan, Rule
 
@@ -102,47 +103,58 @@ class _Sweep:
                 delayed = check_plan(graph, rule, plan)
         except Refusal as error:
             plan, refusal = Plan(), str(error)
-        if not rule.is_exact:
-            self._remark(rule, op, plan, refusal)
+        applied = [] if rule.is_exact else self._remark(rule, op, plan, refusal)
         if not plan.replacements:
             return None
         if plan.unfuses:
             context.retract(op, plan.unfuses)
-        created = self._commit(plan, delayed)
+        created = self._commit(plan, delayed, applied)
         context.commits[rule.name] += 1
         fused = [new for new in created if isinstance(new, FusedOp)]
         if not rule.is_exact and len(fused) == len(plan.applied) == 1:
             context.claims[fused[0]] = context.rewrites[-1]
         return created
 
-    def _commit(self, plan: Plan, delayed: Sequence[Operation]) -> list[Operation]:
+    def _commit(
+        self, plan: Plan, delayed: Sequence[Operation], applied: Sequence[Remark]
+    ) -> list[Operation]:
         superseded = superseded_effects(self.graph, plan)
-        created, writers = commit(self.graph, plan, delayed), self.graph.storage.writers
+        (created, erased), writers = commit(self.graph, plan, delayed), self.graph.storage.writers
         for node in plan.postpones:  # What follows still knows the writes by their old makers.
             writers[superseded[len(plan.postpones)]] += writers[node._op]
         for op in reversed(superseded):
             producers = [x.op for x in op.operands if isinstance(x, OpResult)]
             self.graph.block.erase_op(op)
-            erase_dead(producers)
+            erased += (op, *erase_dead(producers))
+        hand_over(self.graph, plan, erased, created, applied)
         return created
 
-    def _remark(self, rule: Rule, op: CallOp, plan: Plan, refusal: str | None) -> None:
-        def remark(place: Operation, message: str, applied: bool = False) -> Remark:
-            return Remark(rule.name, applied, message, describe_location(place))
+    def _remark(self, rule: Rule, op: CallOp, plan: Plan, refusal: str | None) -> list[Remark]:
+        """Records what the rule said. Returns the remarks that say that it applied."""
+
+        def missed(place: Operation, message: str) -> Remark:
+            remark = Remark(rule.name, False, message, describe_location(place))
+            # A view is no launch, so a miss at one is about the launch that the match was for.
+            launched = (x for x in (place, op, *graph.mentions) if is_launched(graph, x))
+            attach(next(launched, place), remark)
+            return remark
 
         graph = self.graph
         if refusal is not None:
-            self.remarks.append((remark(op, refusal), list(graph.mentions)))
+            self.remarks.append((missed(op, refusal), list(graph.mentions)))
         misses = [(miss.node._op, miss.reason) for miss in plan.misses]
         blocked = graph.blocked if refusal is None else []
         if blocked and not (plan.replacements or self._matches_but_for_writes(rule, op)):
             blocked = []
         for hidden in blocked:
             misses.append((hidden, f"a write comes between {graph.node(hidden).key} and {op.key}"))
-        self.remarks += ((remark(*miss), ()) for miss in dict.fromkeys(misses))
-        if plan.replacements:
-            self.remarks += ((remark(op, line, applied=True), ()) for line in plan.applied)
-            self.context.rewrites.append(self.remarks[-1][0])
+        self.remarks += ((missed(*miss), ()) for miss in dict.fromkeys(misses))
+        if not plan.replacements:
+            return []
+        applied = [Remark(rule.name, True, line, describe_location(op)) for line in plan.applied]
+        self.remarks += ((remark, ()) for remark in applied)
+        self.context.rewrites.append(self.remarks[-1][0])
+        return applied
 
     def _matches_but_for_writes(self, rule: Rule, op: CallOp) -> bool:
         """A search meets writes in code that is nothing like its pattern too."""

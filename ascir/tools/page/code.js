@@ -24,41 +24,42 @@ function highlighted(text, language) {
 }
 
 /** A row is `{text, line, mark}`, or `{hidden}` for rows that a click reveals. */
-function codeRow(row, language) {
+function codeRow(row, language, query) {
   if (row.hidden) {
-    const reveal = () => button.replaceWith(codeRows(row.hidden, language));
-    const button = el(
-      "button.gap",
-      { onclick: reveal },
-      counted(row.hidden.length, "unchanged line"),
-    );
-    return button;
+    function onclick() {
+      const rows = codeRows(row.hidden, language);
+      this.replaceWith(rows);
+      takeFocus(rows);
+    }
+    return el("button.gap", { onclick }, counted(row.hidden.length, "unchanged line"));
   }
   const text = row.text.trimStart();
-  const style = `padding-left:${row.text.length - text.length + 2}ch`;
-  const code = el("code", { style }, highlighted(text.slice(0, LONG_LINE), language));
-  if (text.length > LONG_LINE) {
-    const onclick = () => show(code, highlighted(text, language));
-    code.append(
-      el("button.more", { onclick }, `${number(text.length - LONG_LINE)} more characters`),
-    );
+  const code = el("code", { style: `padding-left:${row.text.length - text.length + 2}ch` });
+  const showUpTo = (end) => marked(show(code, highlighted(text.slice(0, end), language)), query);
+  const last = query && [...text.matchAll(patternOf(query))].at(-1);
+  const shown = last && last.index + last[0].length > LONG_LINE ? text.length : LONG_LINE;
+  showUpTo(shown);
+  if (text.length > shown) {
+    const onclick = () => takeFocus(showUpTo(text.length));
+    code.append(el("button.more", { onclick }, `${number(text.length - shown)} more characters`));
   }
   return el(`div.line.${row.mark ?? "same"}`, el("span.gutter", row.line), code);
 }
 
-const codeRows = (rows, language) => lazily(rows, (row) => codeRow(row, language), 200);
-const listing = (rows, language) => el("div.listing", codeRows(rows, language));
+const codeRows = (rows, language, query) =>
+  lazily(rows, (row) => codeRow(row, language, query), 200);
+const listing = (...given) => el("div.listing", codeRows(...given));
 const numbered = (lines, first = 1) => lines.map((text, i) => ({ text, line: first + i }));
 
 /** The browser's own search cannot see rows that are not built yet, so a listing has its own. */
 function searchable(controls, rowsFor, language) {
   const body = el("div");
-  let query = "";
   function refresh() {
+    const query = address().q?.trim();
     const rows = rowsFor(Boolean(query)).filter((row) => !query || matches(row.text, query));
-    show(body, rows.length ? listing(rows, language) : note("No line matches."));
+    show(body, rows.length ? listing(rows, language, query) : note("No line matches."));
   }
-  const box = search("Filter lines", (text) => ((query = text), refresh()));
+  const box = search("Filter lines", (q) => (remember({ q }, true), refresh()), address().q);
   refresh();
   return [el("div.controls", controls(refresh), box), body];
 }
@@ -66,6 +67,22 @@ function searchable(controls, rowsFor, language) {
 function placeName(data, place) {
   const { file, line } = data.excerpts.get(place);
   return file ? `${file.split(/[\\/]/).at(-1)}:${line}` : place;
+}
+
+/** A row of a chart for each `[place, us]`: the line, its source, and its time. */
+function lineRows(data, lines) {
+  return lines.map(([place, us]) => {
+    const { lines: source, first, line } = data.excerpts.get(place);
+    const text = source?.[line - first].trim();
+    const bar = el("i.bar.vendor", { style: `width:${(100 * us) / lines[0][1]}%` });
+    return el(
+      "a.row",
+      { href: hashOf({ view: "graph", line: place }), title: place },
+      el("span", placeName(data, place)),
+      el("div.track", { title: text }, bar, el("code", text)),
+      el("span", inTime(us)),
+    );
+  });
 }
 
 /** The model's lines around a place, with `under` set in right below that line. */

@@ -61,10 +61,8 @@ function regionPicture(data, node) {
 }
 
 function nodeDetail(data, node) {
-  const led = (remark) =>
-    node.remarks?.some(([at, text]) => at === remark.place && text === remark.message);
-  const remarks = data.remarks.filter((r) => (r.applied ? led(r) : r.place === node.place));
-  const kernel = node.kind === "kernel" && link("kernels", node.op, "Show its code");
+  const remarks = (node.remarks ?? []).map((index) => data.remarks[index]);
+  const kernel = node.kind === "kernel" && link({ view: "kernels", at: node.op }, "Show its code");
   const line = node.result && statementOf(data, node.result);
   const origins = originsOf(data, node);
   const others = node.region ? node.region.after - node.launches : 0;
@@ -76,6 +74,10 @@ function nodeDetail(data, node) {
     el("h2", node.op, " ", el("small", KINDS[node.kind]), " ", el("small", kernel)),
     node.kind === "boundary" && listing(numbered(node.values, 0), "IR"),
     node.place && excerpt(data, node.place),
+    node.lines && [
+      el("h3", "Device time ", el("small", `an estimated ${inTime(node.us)}`)),
+      el("div.chart", lineRows(data, node.lines.map(([place, share]) => [place, share * node.us]))),
+    ],
     origins.length > 1 && [
       el(
         "h3",
@@ -86,6 +88,7 @@ function nodeDetail(data, node) {
     ],
     remarks.length > 0 && el("h3", "Remarks"),
     remarks.map((remark) => remarkLine(remark, placeName(data, remark.place))),
+    remarkTimes(data, remarks),
     line && [el("h3", "In the final IR"), listing([{ text: line.trim() }], "IR")],
   ];
 }

@@ -13,7 +13,8 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
-_SCRIPTS = ("dom", "code", "summary", "graph", "detail", "remarks", "passes", "kernels", "main")
+_SHARED = ("dom", "address", "code")
+_SCRIPTS = (*_SHARED, "summary", "graph", "detail", "remarks", "passes", "kernels", "main")
 
 
 def _asset(name: str) -> str:

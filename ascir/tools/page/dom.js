@@ -28,6 +28,8 @@ const number = (n) => n.toLocaleString("en-US");
 const signed = (n) => (n < 0 ? "\u2212" : "+") + number(Math.abs(n));
 const counted = (n, one, many = `${one}s`) => `${number(n)} ${n === 1 ? one : many}`;
 const launches = (n) => counted(n, "launch", "launches");
+const inTime = (us) =>
+  us < 999.5 ? `${us.toFixed(us < 9.95 ? 1 : 0)} us` : `${(us / 1000).toFixed(us < 1e4 ? 2 : 1)} ms`;
 const times = (n) => (n > 1 ? ` \u00d7${number(n)}` : "");
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 const note = (...text) => el("p.note", ...text);
@@ -46,10 +48,7 @@ function groupBy(items, keyOf) {
 /** `aten.add.Tensor` is `add`. */
 const shortName = (op) => op.replace(/^(aten|torch\.npu)\.(\w+).*/, "$2").replace(/^torch\./, "");
 
-const link = (view, argument, ...text) =>
-  el("a", { href: `#${view}/${encodeURIComponent(argument)}` }, ...text);
-
-function choice(labels, onChoose, chosen = labels[0]) {
+function choice(labels, onChoose, chosen) {
   const buttons = labels.map((label) =>
     el("button", { "aria-pressed": String(label === chosen), onclick: () => choose(label) }, label),
   );
@@ -60,7 +59,7 @@ function choice(labels, onChoose, chosen = labels[0]) {
   return el("div.choice", buttons);
 }
 
-const search = (label, onChange, value = "") =>
+const search = (label, onChange, value) =>
   el("input", {
     type: "search",
     placeholder: label,
@@ -69,7 +68,38 @@ const search = (label, onChange, value = "") =>
     oninput: (event) => onChange(event.target.value),
   });
 
-const matches = (text, query) => text.toLowerCase().includes(query.trim().toLowerCase());
+const patternOf = (query) => new RegExp(query.trim().replace(/[^\w\s]/gu, escaped), "giu");
+const escaped = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
+const matches = (text, query) => patternOf(query).test(text);
+
+/** Marks each match in the element's text, also one that runs across its children. */
+function marked(element, query) {
+  if (!query?.trim()) return element;
+  const found = [...element.textContent.matchAll(patternOf(query))];
+  const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  const texts = [];
+  while (walker.nextNode()) texts.push(walker.currentNode);
+  let start = 0;
+  for (const text of texts) {
+    const { length } = text;
+    for (const match of found.toReversed()) {
+      const from = Math.max(match.index - start, 0);
+      const to = Math.min(match.index + match[0].length - start, length);
+      if (from >= to) continue;
+      const part = text.splitText(from);
+      part.splitText(to - from);
+      part.replaceWith(el("mark", part.data));
+    }
+    start += length;
+  }
+  return element;
+}
+
+/** For what takes the place of a button, so that the keyboard goes on from there. */
+function takeFocus(element) {
+  element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
 
 /** Builds items a batch at a time, as the reader nears the end of those that are there. */
 function lazily(items, build, batch) {
@@ -86,13 +116,4 @@ function lazily(items, build, batch) {
   }
   more();
   return list;
-}
-
-/** A list to choose from at the side, and the chosen thing. */
-function browser(view, entries, chosen, body) {
-  const items = entries.map(({ key, label, aside, isQuiet }) => {
-    const item = link(view, key, el("span", label), el("small", aside));
-    return fill(item, { class: isQuiet && "quiet", "aria-current": key === chosen && "true" }, []);
-  });
-  return el("div.browser", el("nav.list", items), body);
 }

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ascir.utils.paths import shorten_path, shorten_place
+
 _PLACE = re.compile(r"(.+?):(\d{1,9})(?::\d+)?", re.S | re.ASCII)
 _CONTEXT_LINES = 3
 _MOST_COLUMNS = 200
@@ -30,13 +32,22 @@ class _Source:
 class Excerpts:
     def __init__(self) -> None:
         self._sources: dict[str, _Source | str] = {}
+        self._names: dict[str, str] = {}
+        self.added: dict[str, dict[str, Any]] = {}
+
+    def add(self, place: str) -> str:
+        """Return the short name by which the page knows the place, and keep its excerpt."""
+        if place not in self._names:
+            self._names[place] = shorten_place(place)
+            self.added[self._names[place]] = self.at(place)
+        return self._names[place]
 
     def at(self, place: str) -> dict[str, Any]:
         """The `lines` from line `first` on, or why they are `missing`."""
         if (match := _PLACE.fullmatch(place)) is None:
-            return {"place": place, "missing": "the program records no source line"}
+            return {"missing": "the program records no source line"}
         file, line = match[1], int(match[2])
-        where = {"place": place, "file": file, "line": line}
+        where = {"file": shorten_path(file), "line": line}
         if file not in self._sources:
             self._sources[file] = _read(Path(file))
         if isinstance(source := self._sources[file], str):

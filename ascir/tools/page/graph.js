@@ -2,12 +2,20 @@
 
 const ROW_HEIGHT = 52;
 const RAIL_WIDTH = 96;
-const unfolded = new Set();
 
 const originsOf = (data, node) => (node.origins ?? []).map((index) => data.origins[index]);
 
+/** The indices of the nodes that a remark is about, that work for a line, or that have a name. */
+function launchesFor(data, { remark, line, op }) {
+  const isMeant = (node) =>
+    node.remarks.includes(parseInt(remark)) ||
+    node.lines.some(([place]) => place === line) ||
+    shortName(node.op) === op;
+  return data.nodes.flatMap((node, index) => (node.launches && isMeant(node) ? [index] : []));
+}
+
 /** A row for each node, but one row for all the later rounds of a folded repeat. */
-function graphRows(data) {
+function graphRows(data, unfolded) {
   const rows = [];
   const rowOf = [];
   const repeats = new Map(data.repeats.map((repeat) => [repeat[0] + repeat[1], repeat]));
@@ -76,7 +84,7 @@ function nodeLabel(data, node) {
   const { before, after } = node.region ?? {};
   const together = after > node.launches && el("small", " together");
   const names = [...groupBy(work, (origin) => shortName(origin.op))];
-  const isFused = node.remarks?.length > 0 || work.length > 1;
+  const isFused = node.remarks?.some((index) => data.remarks[index].applied) || work.length > 1;
   const values = node.values.slice(0, 3).join(", ") + (node.values.length > 3 ? ", \u2026" : "");
   const isAdded = node.launches && !origins.length;
   return [
@@ -85,7 +93,7 @@ function nodeLabel(data, node) {
       el("b", shortName(node.op)),
       el("span.types", values),
       before > 0 && before !== after
-        ? el("span.saving", { title: "launches" }, `${before} \u2192 ${after}`, together)
+        ? el("span.saving", { title: "launches in eager, and compiled" }, `${before} \u2192 ${after}`, together)
         : node.launches > 1 && el("span.saving", launches(node.launches)),
     ),
     el(
@@ -97,22 +105,67 @@ function nodeLabel(data, node) {
   ];
 }
 
-function graphView(data, argument) {
+function graphView(data) {
+  const given = address();
+  const found = launchesFor(data, given);
+  const asked = data.nodes[parseInt(given.at)] ? parseInt(given.at) : found[0];
   const firstFused = data.nodes.findIndex((node) => node.remarks?.length);
-  const asked = data.nodes[parseInt(argument)] ? parseInt(argument) : null;
   let chosen = asked ?? Math.max(0, firstFused);
-  for (const repeat of data.repeats) {
-    const [start, period, count] = repeat;
-    if (chosen >= start + period && chosen < start + period * count) unfolded.add(repeat);
-  }
+  const unfolded = new Set(data.repeats.filter((_, i) => given.open?.split("-").includes(`${i}`)));
   const flow = el("div.flow");
   const detail = el("div");
-  const close = el("button.close", { onclick: () => panel.classList.remove("open") }, "Close");
-  const panel = el(`aside.card.detail${asked === null ? "" : ".open"}`, close, detail);
-  const foldAll = el("button", { onclick: () => (unfolded.clear(), draw()) }, "Fold repeats");
+  const close = el("button.close", { onclick: closeSheet }, "Close");
+  const isOpen = asked !== undefined && !given.closed;
+  const panel = el(`aside.card.detail${isOpen ? ".open" : ""}`, close, detail);
+  const foldAll = el("button", { onclick: foldRepeats }, "Fold repeats");
+  const current = () => flow.querySelector("[aria-current]");
+  const scrollToCurrent = () => current().scrollIntoView();
+
+  function save() {
+    const open = data.repeats.flatMap((repeat, i) => (unfolded.has(repeat) ? [i] : [])).join("-");
+    remember({ at: chosen, open, closed: !panel.classList.contains("open") && 1 });
+  }
+  function closeSheet() {
+    panel.classList.remove("open");
+    current().focus();
+    save();
+  }
+  function foldRepeats() {
+    const repeat = foldOver(chosen);
+    if (repeat) chosen = repeat[0] + ((chosen - repeat[0]) % repeat[1]);
+    unfolded.clear();
+    draw();
+    current().focus();
+    save();
+  }
+  function foldOver(index) {
+    return data.repeats.find(([start, n, count]) => index >= start + n && index < start + n * count);
+  }
+  /** Steps through the launches that a remark, a line or a name led to. */
+  function stepper() {
+    const place = found.indexOf(chosen);
+    const subject = data.remarks[given.remark]?.rule ?? given.op ?? placeName(data, given.line);
+    const step = (label, index) => {
+      function onclick() {
+        chosen = index;
+        draw();
+        scrollToCurrent();
+        detail.querySelector(`.${label}`).focus();
+        save();
+      }
+      return found.length > 1 && el(`button.${label}`, { onclick }, label);
+    };
+    return el(
+      "div.controls.stepper",
+      el("span", place >= 0 && found.length > 1 && `${place + 1} of `, `${launches(found.length)} for ${subject}`),
+      step("Previous", found.findLast((index) => index < chosen) ?? found.at(-1)),
+      step("Next", found.find((index) => index > chosen) ?? found[0]),
+    );
+  }
 
   function draw() {
-    const rows = graphRows(data);
+    if (foldOver(chosen)) unfolded.add(foldOver(chosen));
+    const rows = graphRows(data, unfolded);
     const { picture, light } = rail(data, rows);
     const inRepeat = (index) =>
       data.repeats.some((r) => !unfolded.has(r) && index >= r[0] && index < r[0] + r[1]);
@@ -120,7 +173,7 @@ function graphView(data, argument) {
       if (repeat) {
         const [, period, count] = repeat;
         const label = `The ${period > 1 ? `${period} steps` : "step"} above, ${counted(count - 1, "more time")}`;
-        const onclick = () => (unfolded.add(repeat), draw());
+        const onclick = () => (unfolded.add(repeat), draw()[i].focus(), save());
         return el(
           "button.node.fold.repeated",
           { onclick },
@@ -129,32 +182,29 @@ function graphView(data, argument) {
         );
       }
       const node = data.nodes[index];
-      const onclick = () => {
-        choose(i);
-        panel.classList.add("open");
-        history.replaceState(null, "", `#graph/${index}`);
-      };
-      const selector = `button.node.${node.kind}${inRepeat(index) ? ".repeated" : ""}`;
+      const onclick = () => (panel.classList.add("open"), choose(i), save());
+      const states = [inRepeat(index) && "repeated", found.includes(index) && "found"];
       return el(
-        selector,
+        ["button.node", node.kind, ...states.filter(Boolean)].join("."),
         { onclick, style: `padding-left:${10 + 20 * node.depth}px` },
         nodeLabel(data, node),
       );
     });
     function choose(i) {
       chosen = rows[i].index;
-      flow.querySelector("[aria-current]")?.removeAttribute("aria-current");
+      current()?.removeAttribute("aria-current");
       buttons[i].setAttribute("aria-current", "true");
       light(i);
-      show(detail, nodeDetail(data, data.nodes[chosen]));
+      show(detail, found.length > 0 && stepper(), nodeDetail(data, data.nodes[chosen]));
+      panel.scrollTop = 0;
     }
     show(flow, picture, el("div.nodes", buttons));
     foldAll.hidden = !unfolded.size;
-    choose(rows.findLastIndex((row) => !row.repeat && row.index <= chosen));
+    choose(rows.findIndex((row) => row.index === chosen));
+    return buttons;
   }
   draw();
-  if (asked !== null)
-    requestAnimationFrame(() => flow.querySelector("[aria-current]").scrollIntoView());
+  if (asked !== undefined) requestAnimationFrame(scrollToCurrent);
   const kinds = Object.keys(KINDS).filter((kind) => data.nodes.some((node) => node.kind === kind));
   const help = note(
     "Each launch in order, with the operations fused into it. Lines follow the data.",

@@ -1,9 +1,9 @@
 // The generated kernels, and the module that launches them.
 
-function kernelsView(data, argument) {
+function kernelsView(data) {
   const whole = { name: "module", language: "Python", text: data.source };
   const kernel =
-    [...data.kernels, whole].find(({ name }) => name === argument) ?? data.kernels[0] ?? whole;
+    [...data.kernels, whole].find(({ name }) => name === address().at) ?? data.kernels[0] ?? whole;
   const users = groupBy(
     data.nodes.filter((node) => node.kind === "kernel"),
     (node) => node.op,
@@ -19,7 +19,7 @@ function kernelsView(data, argument) {
   const about = user
     ? note(
         "First launched for ",
-        link("graph", data.nodes.indexOf(user), placeName(data, user.place)),
+        link({ view: "graph", at: data.nodes.indexOf(user) }, placeName(data, user.place)),
         ".",
       )
     : !data.kernels.length && note("No kernel was generated for this program.");
@@ -32,5 +32,5 @@ function kernelsView(data, argument) {
     () => rows,
     kernel.language,
   );
-  return browser("kernels", entries, kernel.name, card(title, code));
+  return browser(entries, kernel.name, card(title, code));
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,29 +12,42 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.disjoint_set import DisjointSet
 
+from ascir.codegen.host import kernels_launched
+from ascir.compiler.estimate import cost_of_operation
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.torch import HigherOrderOp
 from ascir.ir import TensorType, arguments_of, describe_location, effects, functions_of
 from ascir.ir.literals import to_text
 from ascir.rewrite import current_graphs, launches_of
+from ascir.rewrite.graph import Graph
+from ascir.rewrite.provenance import is_launched, lines_of, provenance_of
+from ascir.targets.catalog import Target
+from ascir.tools.page.excerpts import Excerpts
 from ascir.tools.page.history import History
-from ascir.tools.page.lineage import Lineage
 
 _LEAST_FOLDED = 4
 _MOST_PERIODS = 64
 
 
 def launch_graph(
-    module: ModuleOp, lineage: Lineage, history: History, launched: Sequence[str]
+    module: ModuleOp,
+    target: Target,
+    originals: Sequence[dict[str, Any]],
+    history: History,
+    excerpts: Excerpts,
+    remark_numbers: Mapping[int, int],
 ) -> list[dict[str, Any]]:
-    """Nodes in program order. Edges pass through views, and work done at load is left out."""
-    builder = _Builder(module, lineage, history, launched)
+    """Nodes in program order. Edges pass through views, and work done at load is left out.
+
+    `remark_numbers` has the page's number for the `id` of each remark that the report kept.
+    """
+    builder = _Builder(module, target, history, excerpts, remark_numbers)
     for function in functions_of(module):
         builder.function(function)
     for region in _regions(builder.nodes):
-        originals = {index for node in region for index in node["origins"]}
-        before = sum(lineage.originals[index]["launches"] for index in originals)
+        replaced = {index for node in region for index in node["origins"]}
+        before = sum(originals[index]["launches"] for index in replaced)
         totals = {"before": before, "after": sum(node["launches"] for node in region)}
         for node in region:
             node["region"] = totals
@@ -42,7 +55,7 @@ def launch_graph(
 
 
 def _regions(nodes: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
-    """Launches that share an original belong together, as when 80 products become three calls."""
+    """Launches that share an original belong together, as when 80 matmuls become three calls."""
     launches = {index: node for index, node in enumerate(nodes) if "origins" in node}
     sets, first_heir = DisjointSet(list(launches)), dict[int, int]()
     for index, node in launches.items():
@@ -56,13 +69,17 @@ def _regions(nodes: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
 
 class _Builder:
     def __init__(
-        self, module: ModuleOp, lineage: Lineage, history: History, launched: Sequence[str]
+        self,
+        module: ModuleOp,
+        target: Target,
+        history: History,
+        excerpts: Excerpts,
+        remark_numbers: Mapping[int, int],
     ) -> None:
         self.nodes: list[dict[str, Any]] = []
-        self._lineage = lineage
-        self._history = history
-        self._launched = iter(launched)
-        self._graphs = {graph.block: graph for graph in current_graphs(module, lineage.target)}
+        self._history, self._excerpts, self._remark_numbers = history, excerpts, remark_numbers
+        self._launched = iter(kernels_launched(module, target))
+        self._graphs = {graph.block: graph for graph in current_graphs(module, target)}
         self._makers: dict[SSAValue, set[int]] = {}
 
     def function(self, function: FuncOp) -> None:
@@ -79,7 +96,6 @@ class _Builder:
     def _block(self, block: Block, depth: int) -> set[int]:
         graph, made = self._graphs[block], set[int]()
         for op in block.ops:
-            node = graph.node(op)
             made = set().union(*(self._makers.get(operand, ()) for operand in op.operands))
             if op.next_op is None:
                 values = list(map(_type_of, op.operands))
@@ -87,23 +103,27 @@ class _Builder:
                 made = self._add("boundary", name, depth, made, values=values)
             elif isinstance(op, HigherOrderOp):
                 made = self._control_flow(op, depth, made)
-            elif (launches := launches_of(node)) and not graph.runs_at_load(op):
-                made = self._launch(op, node.key, depth, made, launches)
+            elif is_launched(graph, op):
+                made = self._launch(op, graph, depth, made)
                 self._makers.update(dict.fromkeys(effects.written_operands(op), made))
             self._makers.update(dict.fromkeys(op.results, made))
         return made
 
     def _control_flow(self, op: HigherOrderOp, depth: int, reads: set[int]) -> set[int]:
         name, values = op.name.rpartition(".")[2], list(map(_type_of, op.results))
-        head = self._add("boundary", name, depth, reads, values=values, place=describe_location(op))
+        place = self._excerpts.add(describe_location(op))
+        head = self._add("boundary", name, depth, reads, values=values, place=place)
         ends: set[int] = set()
         for region in op.regions:
             self._makers.update(dict.fromkeys(region.block.args, head))
             ends |= self._block(region.block, depth + 1)
         return ends or head
 
-    def _launch(self, op: Operation, key: str, depth: int, reads: set[int], count: int) -> set[int]:
-        descent = self._lineage.of(op)
+    def _launch(self, op: Operation, graph: Graph, depth: int, reads: set[int]) -> set[int]:
+        provenance, key = provenance_of(op), graph.node(op).key
+        shares = sorted(lines_of(op).items(), key=lambda pair: -round(pair[1], 6))
+        lines = [(self._excerpts.add(line), share) for line, share in shares]
+        numbers = (self._remark_numbers.get(id(remark)) for remark in provenance.remarks)
         if isinstance(op, LaunchOp | EmbeddingBagsOp):
             kind, key = "kernel", next(self._launched, key)
         else:
@@ -114,11 +134,13 @@ class _Builder:
             depth,
             reads,
             values=list(map(_type_of, op.results)),
-            place=describe_location(op),
-            launches=count,
+            place=lines[0][0],
+            lines=lines,
+            us=cost_of_operation(op, graph).device_us,
+            launches=launches_of(graph.node(op)),
             result=self._history.name_of(op.results[0]) if op.results else None,
-            origins=sorted(descent.originals),
-            remarks=descent.remarks,
+            origins=sorted(provenance.originals),
+            remarks=[number for number in dict.fromkeys(numbers) if number is not None],
         )
 
 
@@ -127,14 +149,17 @@ def _type_of(value: SSAValue) -> str:
     return f"{kind.dtype}{to_text(kind.shape)}" if isinstance(kind, TensorType) else str(kind)
 
 
-def repeats_in(nodes: Sequence[dict[str, Any]], lineage: Lineage) -> list[tuple[int, int, int]]:
+def repeats_in(
+    nodes: Sequence[dict[str, Any]], originals: Sequence[dict[str, Any]]
+) -> list[tuple[int, int, int]]:
     """The start, period and count of each run of like nodes from like lines. Shapes may differ."""
 
     def likeness(node: dict[str, Any]) -> Hashable:
-        originals = (lineage.originals[index] for index in node.get("origins", ()))
-        work = sorted(original["op"] for original in originals if original["launches"])
+        replaced = (originals[index] for index in node.get("origins", ()))
+        work = sorted(original["op"] for original in replaced if original["launches"])
+        lines = frozenset(line for line, _ in node.get("lines", ())) or node.get("place")
         name = "kernel" if node["kind"] == "kernel" else node["op"]
-        return name, node["depth"], node.get("place"), tuple(work)
+        return name, node["depth"], lines, tuple(work)
 
     numbers: dict[Hashable, int] = {}
     kinds = [numbers.setdefault(likeness(node), len(numbers)) for node in nodes]

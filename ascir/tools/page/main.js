@@ -1,4 +1,4 @@
-// Unpacks the data, and builds the view that the address names: `#passes/3`.
+// Unpacks the data, and builds the view that the address names.
 
 const VIEWS = new Map([
   ["Summary", summaryView],
@@ -14,12 +14,12 @@ async function unpack() {
   );
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   const data = await new Response(stream).json();
-  return { ...data, excerpts: new Map(data.excerpts.map((each) => [each.place, each])) };
+  return { ...data, excerpts: new Map(data.excerpts) };
 }
 
 function route(data) {
-  const [name] = location.hash.slice(1).split("/");
-  const argument = new URLSearchParams(`a=${location.hash.slice(name.length + 2)}`).get("a");
+  const { view: name } = address();
+  const nav = document.activeElement.closest("header nav, .list");
   const current = [...VIEWS.keys()].find((view) => view.toLowerCase() === name) ?? "Summary";
   const tabs = [...VIEWS.keys()].map((view) =>
     el("a", { href: `#${view.toLowerCase()}`, "aria-current": view === current && "page" }, view),
@@ -27,17 +27,23 @@ function route(data) {
   const heading = el("h1", { title: data.title }, data.title);
   const target = el("span.target", `ascir \u00b7 ${data.target}`);
   show(document.querySelector("header"), el("div", heading, target, el("nav", tabs)));
-  show(document.querySelector("main"), VIEWS.get(current)(data, argument));
+  show(document.querySelector("main"), VIEWS.get(current)(data));
   document
     .querySelector(".list [aria-current]")
     ?.scrollIntoView({ block: "nearest", inline: "center" });
+  if (nav) document.querySelector(`${nav.className ? ".list" : "header"} [aria-current]`)?.focus();
   scrollTo(0, 0);
 }
 
 try {
   const data = await unpack();
   document.title = `${data.title} \u00b7 ascir`;
-  addEventListener("hashchange", () => route(data));
+  // Unlike hashchange, this comes before the browser restores the scroll of an earlier view.
+  addEventListener("popstate", () => route(data));
+  addEventListener("keydown", ({ key }) => {
+    const close = document.querySelector(".close");
+    if (key === "Escape" && close?.offsetParent) close.click();
+  });
   route(data);
 } catch (error) {
   show(

@@ -52,22 +52,27 @@ function editCounts({ edits }) {
   return [el("span.plus", `+${number(added)}`), " ", el("span.minus", `\u2212${number(removed)}`)];
 }
 
-function passesView(data, argument) {
+function passesView(data) {
   const { passes } = data;
   const firstGain = passes.findIndex(
     (pass, i) => !pass.prelude && pass.launches < passes[i - 1].launches,
   );
-  const index = passes[parseInt(argument)] ? parseInt(argument) : Math.max(0, firstGain);
+  const asked = parseInt(address().at);
+  const index = passes[asked] ? asked : Math.max(0, firstGain);
   const pass = passes[index];
   const hasDiff = index > 0 && pass.edits.length > 0;
-  let showsDiff = hasDiff;
+  const showsDiff = () => hasDiff && !address().whole;
   function rowsFor(isFiltered) {
-    if (!showsDiff) return numbered(linesAfter(data, index));
+    if (!showsDiff()) return numbered(linesAfter(data, index));
     return isFiltered ? diffRows(data, index) : withoutUnchanged(diffRows(data, index));
   }
   const controls = (refresh) =>
     hasDiff &&
-    choice(["Changes", "Whole IR"], (label) => ((showsDiff = label === "Changes"), refresh()));
+    choice(
+      ["Changes", "Whole IR"],
+      (label) => (remember({ whole: label !== "Changes" && 1 }), refresh()),
+      showsDiff() ? "Changes" : "Whole IR",
+    );
   const entries = passes.map((each, key) => ({
     key,
     label: each.name,
@@ -78,11 +83,15 @@ function passesView(data, argument) {
         ? editCounts(each)
         : "unchanged",
   }));
-  const effect = hasDiff
-    ? `${number(passes[index - 1].launches)} \u2192 ${launches(pass.launches)}`
-    : index
-      ? "changed nothing"
-      : launches(pass.launches);
-  const body = card([pass.name, " ", el("small", effect)], searchable(controls, rowsFor, "IR"));
-  return browser("passes", entries, index, body);
+  const body = card(
+    [pass.name, " ", el("small", index > 0 && !hasDiff && "changed nothing")],
+    note(
+      pass.prelude
+        ? eagerCount(data)
+        : `${number(passes[index - 1].launches)} \u2192 ${launches(pass.launches)} in one call. ` +
+            "Work at load time is not counted.",
+    ),
+    searchable(controls, rowsFor, "IR"),
+  );
+  return browser(entries, index, body);
 }

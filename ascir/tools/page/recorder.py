@@ -5,8 +5,8 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.codegen.host import kernels_launched
-from ascir.report import Report, in_time
+from ascir.ir import sizes
+from ascir.report import Report
 from ascir.rewrite.launches import count_launches
 from ascir.targets.catalog import Target
 from ascir.tools.page.document import document
@@ -14,7 +14,7 @@ from ascir.tools.page.excerpts import Excerpts
 from ascir.tools.page.history import History
 from ascir.tools.page.kernel_sources import kernels_of
 from ascir.tools.page.launch_graph import launch_graph, repeats_in
-from ascir.tools.page.lineage import Lineage
+from ascir.tools.page.originals import number_originals
 from ascir.transforms.canonicalize import Canonicalize
 
 # A report counts its launches "before" once these have run, so fused regions start there too.
@@ -34,7 +34,7 @@ class Recorder:
         edits = self._history.advance(module)
         is_prelude = name in _PRELUDE and len(self._passes) < len(_PRELUDE)
         if edits and is_prelude:
-            self._lineage = Lineage(module, self._target)
+            self._originals = number_originals(module, self._target)
         launches = (
             count_launches(module, self._target, with_constants=False)
             if edits
@@ -45,16 +45,16 @@ class Recorder:
         )
 
     def render(self, title: str, source: str, report: Report) -> str:
-        nodes = launch_graph(
-            self._module, self._lineage, self._history, kernels_launched(self._module, self._target)
-        )
-        remarks = collections.Counter(report.remarks)
-        excerpts = Excerpts()
-        places = [remark.location for remark in remarks]
-        places += (node["place"] for node in nodes if "place" in node)
         estimate = report.estimate
         assert estimate is not None and estimate.eager is not None
-        places += (place for place, _ in estimate.by_line)
+        excerpts, remarks = Excerpts(), collections.Counter(report.remarks)
+        # Layers repeat a remark, and the report may have dropped one copy. So it goes by identity.
+        numbers = {remark: number for number, remark in enumerate(remarks)}
+        kept = {id(remark): numbers[remark] for remark in report.remarks}
+        with sizes.guessing(dict(estimate.sizes)):
+            nodes = launch_graph(
+                self._module, self._target, self._originals, self._history, excerpts, kept
+            )
         return document(
             title,
             {
@@ -64,25 +64,24 @@ class Recorder:
                 "estimate": {
                     "title": estimate.title,
                     "figures": list(estimate.figures()),
-                    "lines": [
-                        (x, us / estimate.device_us, in_time(us)) for x, us in estimate.by_line
-                    ],
+                    "eager_us": estimate.eager.host_us + estimate.eager.device_us,
+                    "lines": [(excerpts.add(line), us) for line, us in estimate.by_line],
                 },
                 "passes": self._passes,
-                "origins": self._lineage.originals,
+                "origins": self._originals,
                 "nodes": nodes,
-                "repeats": repeats_in(nodes, self._lineage),
+                "repeats": repeats_in(nodes, self._originals),
                 "remarks": [
                     {
                         "rule": remark.rule,
                         "applied": remark.applied,
                         "message": remark.message,
-                        "place": remark.location,
+                        "place": excerpts.add(remark.location),
                         "count": count,
                     }
                     for remark, count in remarks.items()
                 ],
-                "excerpts": [excerpts.at(place) for place in dict.fromkeys(places)],
+                "excerpts": list(excerpts.added.items()),
                 "kernels": kernels_of(source),
                 "source": source,
             },

@@ -9,12 +9,21 @@ const legend = (kinds, label = (kind) => KINDS[kind]) =>
     kinds.map((kind) => el(`span.${kind}`, el("i.dot"), label(kind))),
   );
 
+const launchesAtStart = (data) => data.passes.findLast((pass) => pass.prelude).launches;
+
+/** Every tab starts from this count. Before canonicalization, idle casts would look like launches. */
+function eagerCount(data) {
+  const start = launchesAtStart(data);
+  const rest = ` ${number(data.before - start)} of them move to load time, which leaves ${number(start)} for the passes.`;
+  return `Eager makes ${launches(data.before)} in one call, counted after canonicalize-ops.${start < data.before ? rest : ""}`;
+}
+
 function waterfall(data) {
-  const start = data.passes.findLast((pass) => pass.prelude).launches;
+  const start = launchesAtStart(data);
   const steps = [{ label: "moved to load time", from: data.before, to: start }];
   data.passes.forEach((pass, i) => {
     if (pass.prelude) return;
-    const label = link("passes", i, pass.name);
+    const label = link({ view: "passes", at: i }, pass.name);
     steps.push({ label, from: data.passes[i - 1].launches, to: pass.launches });
   });
   const widest = Math.max(1, data.before, ...steps.map((step) => step.to));
@@ -47,12 +56,12 @@ function waterfall(data) {
     el(
       "div.chart",
       row(
-        el("b", "Before"),
+        el("b", "Eager"),
         data.before > 0 && bar("aten", 0, data.before),
         el("b", number(data.before)),
       ),
       changes,
-      row(el("b", "After"), after, el("b", number(data.after))),
+      row(el("b", "Compiled"), after, el("b", number(data.after))),
     ),
     legend(kinds, (kind) => counted(launchesOf(kind), KINDS[kind])),
   ];
@@ -70,16 +79,14 @@ function ranking(rows, whenEmpty) {
 
 function timeCard(data) {
   const { title, figures, lines } = data.estimate;
-  const rows = lines.map(([place, share, time]) => [
-    el("span", placeName(data, place)),
-    el("div.track", el("i.bar.vendor", { style: `left:0;width:${(100 * share) / lines[0][1]}%` })),
-    el("span", time),
-  ]);
+  const rows = lineRows(data, lines);
   const rest = rows.splice(MOST_ROWS);
   return card(
     `Time and memory: an ${title}`,
     figures.map(([label, figure]) => el("div.ranked", el("span", label), el("span", figure))),
-    note("The device's estimated time, by source line:"),
+    note("Host and device overlap, so one call takes about the larger of the two."),
+    el("h3", "Device time by source line"),
+    note("A fused launch is divided among the lines that do its work. Choose a line to see its launches."),
     el("div.chart", rows),
     rest.length > 0 && el("details", el("summary", `${rest.length} more`), el("div.chart", rest)),
   );
@@ -99,9 +106,9 @@ function summaryView(data) {
     ),
   ];
   const remarkRows = (groups) =>
-    groups.map(([key, all]) => [link("remarks", key, key), total(all)]);
+    groups.map(([key, all]) => [link({ view: "remarks", at: all[0].applied ? "applied" : "missed", q: key }, key), total(all)]);
   const launchRows = left.map(([name, nodes]) => [
-    link("graph", data.nodes.indexOf(nodes[0]), el(`i.dot.${nodes[0].kind}`), name),
+    link({ view: "graph", op: name }, el(`i.dot.${nodes[0].kind}`), name),
     sum(nodes, (node) => node.launches),
   ]);
   return [
@@ -110,7 +117,7 @@ function summaryView(data) {
       figure(
         "graph",
         `${number(data.before)} \u2192 ${number(data.after)}`,
-        "Launches in one call",
+        "Launches, eager \u2192 compiled",
       ),
       figure("remarks/applied", number(total(applied)), "Fusions applied"),
       figure("remarks/missed", number(total(missed)), "Fusions missed"),
@@ -118,7 +125,7 @@ function summaryView(data) {
     ),
     timeCard(data),
     card(
-      "Launches",
+      "Launches in one call",
       waterfall(data),
       note("Estimated from the IR, not timed. Views are free, and each region counts once."),
     ),

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from ascir.ir import TensorType, calls_behind, layouts, sizes
 from ascir.patterns import Node, Plan, Refusal, Stage, Term, Value, build, require, rule
-from ascir.rewrite.costs import bytes_of, cost_of_node, cost_of_terms
+from ascir.rewrite.costs import UNFUSED, bytes_of, cost_of_node, cost_of_terms
 from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.targets.inventory import Quality, operations_with
 from ascir.targets.work import GROUPING_LOSS
@@ -250,7 +250,7 @@ def merge_projections(root: Node) -> Plan | None:
         replacements[product.node.result] = build.narrow(merged, merged.rank - 1, start, width)
         start = start + width
     applied = f"{len(cheap)} projections in one matmul, an estimated {gain:.0f} us less"
-    return Plan(replacements, [applied], delays_users=True)
+    return Plan(replacements, [f"{applied} than {UNFUSED}"], delays_users=True)
 
 
 def _is_host_bound(node: Node) -> bool:

@@ -14,6 +14,7 @@ from ascir.import_fx import import_with_state
 from ascir.report import Remark, summarise
 from ascir.rewrite import Options
 from ascir.targets.catalog import find_target
+from ascir.utils.paths import shorten_place
 
 SPEEDS = find_target("ascend910b").speeds
 
@@ -80,9 +81,21 @@ def test_the_report_calls_it_an_estimate_and_survives_saving(tmp_path):
     found = compiled.report.estimate
     assert sum(time for _, time in found.by_line) == pytest.approx(found.device_us)
     assert "estimate, not a measurement" in str(compiled.report)
-    assert f"of the device's time at {found.by_line[0][0]}" in str(compiled.report)
+    assert f"of the device's time at {shorten_place(found.by_line[0][0])}" in str(compiled.report)
     compiled.save(tmp_path)
     assert ascir.load(tmp_path, simulate=True).report.estimate == found
+
+
+def test_a_fused_launch_is_divided_among_its_lines_by_their_work():
+    def forward(small, large):
+        scale = small.exp()
+        return large * scale
+
+    found = estimate(forward, meta(1, 4096), meta(4096, 4096))
+    (heavy, most), (light, least) = found.by_line
+    first = forward.__code__.co_firstlineno
+    assert (heavy, light) == (f"{__file__}:{first + 2}", f"{__file__}:{first + 1}")
+    assert most > 10 * least and most + least == pytest.approx(found.device_us)
 
 
 def test_remarks_that_differ_in_place_or_figures_are_one_line():
@@ -95,11 +108,12 @@ def test_remarks_that_differ_in_place_or_figures_are_one_line():
     ]
 
 
-def test_a_place_is_in_the_model_and_not_in_a_helper_of_its_library():
+@pytest.mark.parametrize("called", ["zoo/activations.py", "torch/nn/modules/linear.py"])
+def test_a_place_is_in_the_model_and_not_in_a_helper_of_its_library(called):
     frames = [
         ("/app/run.py", "forward"),
         ("/lib/site-packages/zoo/model.py", "forward"),
-        ("/lib/site-packages/zoo/activations.py", "forward"),
+        (f"/lib/site-packages/{called}", "forward"),
         ("/lib/site-packages/zoo/utils.py", "helper"),
     ]
     trace = "".join(f'  File "{file}", line 7, in {name}\n    code\n' for file, name in frames)

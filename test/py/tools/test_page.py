@@ -9,6 +9,7 @@ from html.parser import HTMLParser
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from ascir.compiler.api import build
@@ -19,6 +20,7 @@ from ascir.text.parser import parse_module
 from ascir.text.printer import print_module
 from ascir.tools.page import Recorder
 from ascir.tools.page.excerpts import Excerpts
+from ascir.utils.paths import shorten_path
 
 AWKWARD = "a\"'`\n</script><!--<script>$data ${x} \u2028\\ <img src=x>"
 
@@ -26,7 +28,7 @@ AWKWARD = "a\"'`\n</script><!--<script>$data ${x} \u2028\\ <img src=x>"
 class Page(HTMLParser):
     """Compiles a program, and reads the page about it as a browser would."""
 
-    def __init__(self, program, target="ascend910b", title="model"):
+    def __init__(self, program, target="ascend910b", title="model", **options):
         super().__init__()
         self.tags, self.texts, self.printed = [], [], []
         recorder = Recorder(find_target(target))
@@ -35,7 +37,8 @@ class Page(HTMLParser):
             recorder.observe(name, module)
             self.printed.append(anonymous(module.clone()))
 
-        self.artifact = build(import_with_state(program), find_target(target), Options(), observe)
+        imported, options = import_with_state(program), Options(**options)
+        self.artifact = build(imported, find_target(target), options, observe)
         self.html = recorder.render(title, self.artifact.source, self.artifact.report)
         self.feed(self.html)
         *_, self.packed, self.script = self.texts
@@ -51,6 +54,18 @@ class Page(HTMLParser):
     def replaced_by(self, node):
         originals = (self.data["origins"][index] for index in node["origins"])
         return [original["op"].split(".")[1] for original in originals if original["launches"]]
+
+    def remarks_of(self, node):
+        remarks = (self.data["remarks"][index] for index in node["remarks"])
+        return [(remark["rule"], remark["applied"]) for remark in remarks]
+
+    def source_at(self, place):
+        excerpt = dict(self.data["excerpts"])[place]
+        return excerpt["lines"][excerpt["line"] - excerpt["first"]].strip()
+
+    def shares_of(self, node):
+        """Return them by the first word of each line."""
+        return {self.source_at(place).split()[0]: share for place, share in node["lines"]}
 
     def texts_after_passes(self):
         lines = []
@@ -131,6 +146,7 @@ def test_calls_that_share_their_originals_are_counted_together():
     page = Page(exported(towers, xs, [torch.randn(x.shape[1], 16).half() for x in xs]))
     grouped = [node for node in page.launches if node["kind"] == "vendor"]
     assert [node["region"] for node in grouped] == [{"before": 40, "after": 2}] * 2
+    assert [page.remarks_of(node) for node in grouped] == [[("grouped_matmul", True)]] * 2
 
 
 def test_layers_fold(page):
@@ -140,10 +156,88 @@ def test_layers_fold(page):
 
 def test_a_remark_is_at_its_line(page):
     (remark,) = (remark for remark in page.data["remarks"] if remark["applied"])
-    (excerpt,) = (each for each in page.data["excerpts"] if each["place"] == remark["place"])
-    assert excerpt["function"] == "Layer.forward"
-    assert "torch.sigmoid(y)" in excerpt["lines"][excerpt["line"] - excerpt["first"]]
-    assert [remark["place"], remark["message"]] in page.launches[1]["remarks"]
+    assert dict(page.data["excerpts"])[remark["place"]]["function"] == "Layer.forward"
+    assert "torch.sigmoid(y)" in page.source_at(remark["place"])
+    assert page.remarks_of(page.launches[1]) == [("generated_kernel", True)]
+
+
+def rotated(x, cos, sin):
+    return x * cos + torch.cat([-x[..., 32:], x[..., :32]], -1) * sin
+
+
+@pytest.fixture(scope="module")
+def attention():
+    def forward(qkv, cos, sin):  # Export records only the frames of this name.
+        q, k, v = (x.view(1, 128, 4, 64).transpose(1, 2) for x in qkv.chunk(3, -1))
+        turned = rotated(q, cos, sin), rotated(k, cos, sin)
+        mask = torch.ones(128, 128, dtype=torch.bool).tril()
+        return F.scaled_dot_product_attention(*turned, v, mask)
+
+    shapes = (1, 128, 768), (128, 64), (128, 64)
+    return Page(exported(forward, *(torch.ones(shape).half() for shape in shapes)))
+
+
+def test_a_remark_is_on_the_launch_that_its_rule_made(attention):
+    rotary, attend = attention.launches
+    assert attention.remarks_of(rotary) == [("rope", True), ("generated_kernel", True)]
+    assert attention.remarks_of(attend) == [("attention", True)]
+
+
+def test_a_kernel_is_charged_to_the_lines_that_do_its_work(attention):
+    rotary, attend = attention.launches
+    # The kernel's root is the copy of V that the attention call needs.
+    shares = attention.shares_of(rotary)
+    assert list(shares) == ["turned", "return"] and shares["turned"] > 0.6
+    assert sum(shares.values()) == pytest.approx(1)
+    by_line = attention.artifact.report.estimate.by_line
+    assert [us for _, us in by_line] == pytest.approx(
+        [attend["us"] + rotary["us"] * shares["return"], rotary["us"] * shares["turned"]]
+    )
+
+
+def test_a_mask_that_was_proved_causal_is_no_part_of_attention(attention):
+    attend = attention.launches[-1]
+    assert attention.replaced_by(attend) == ["scaled_dot_product_attention"]
+    assert attention.shares_of(attend) == {"return": 1}
+
+
+def test_a_miss_is_on_the_refused_launch_and_not_on_others_of_its_line():
+    def towers(xs, weights):
+        return torch.cat([x @ weight for x, weight in zip(xs, weights, strict=True)], 1)
+
+    page = Page(exported(towers, *([torch.ones(16, 16).half() for _ in range(50)] for _ in "xw")))
+    *grouped, cat = page.launches
+    assert {tuple(page.remarks_of(node)) for node in grouped} == {(("grouped_matmul", True),)}
+    assert page.remarks_of(cat) == [("generated_kernel", False)]
+
+
+def test_a_fusion_that_is_undone_shows_as_missed():
+    program = exported(rotated, *torch.ones(3, 4, 64))
+    page = Page(program, disabled=frozenset({"generated_kernel"}))
+    assert {x for node in page.launches for x in page.remarks_of(node)} == {("rope", False)}
+
+
+def test_a_kernel_that_gains_flags_keeps_its_provenance():
+    page = Page(
+        exported(lambda ids, x: F.embedding(ids, x).sin(), torch.arange(8), torch.ones(9, 64))
+    )
+    (kernel,) = (node for node in page.launches if node["kind"] == "kernel")
+    assert kernel["values"][-1].startswith("i64")
+    assert page.replaced_by(kernel) == ["embedding", "sin"]
+    assert page.remarks_of(kernel) == [("generated_kernel", True)]
+
+
+def test_a_write_is_part_of_the_kernel_that_makes_it():
+    def update(cache, x):
+        cache.index_copy_(2, torch.tensor([3]), (x * 2).sin())
+
+    page = Page(exported(update, torch.zeros(1, 2, 8, 64), torch.ones(1, 2, 1, 64)))
+    assert page.replaced_by(page.launches[-1]) == ["mul", "sin", "index_copy_"]
+
+
+def test_paths_are_short(page):
+    assert {excerpt["file"] for _, excerpt in page.data["excerpts"]} == {shorten_path(__file__)}
+    assert all(node["place"].startswith(shorten_path(__file__)) for node in page.launches)
 
 
 def test_the_edits_give_the_ir_after_each_pass(page):
@@ -211,8 +305,8 @@ def test_names_from_the_model_stay_text(tmp_path, page):
     assert awkward.html.replace(awkward.packed, page.packed) == page.html
     assert awkward.data["title"] == AWKWARD
     assert "</script><!--" in awkward.data["nodes"][0]["values"][0]
-    (excerpt,) = awkward.data["excerpts"]
-    assert excerpt["file"] == str(file)
+    ((_, excerpt),) = awkward.data["excerpts"]
+    assert excerpt["file"] == shorten_path(str(file))
     assert excerpt["lines"] == file.read_text(encoding="utf-8").splitlines()
     assert [anonymous(parse_module(t)) for t in awkward.texts_after_passes()] == awkward.printed
     assert not any(way in page.script for way in ("innerHTML", "outerHTML", "AdjacentHTML"))
