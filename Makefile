@@ -35,6 +35,11 @@ test-opinfo: .venv/.dev
 test-fuzz: .venv/.dev
 	$(MAIN)/pytest -n $(JOBS) test/fuzz
 
+# This needs chromium on PATH.
+.PHONY: test-browser
+test-browser: .venv/.dev
+	$(MAIN)/pytest test/browser
+
 test-cuda: test-py
 	$(MAIN)/pytest -n $(JOBS) test/cuda
 
