@@ -1,7 +1,7 @@
 """A bias, or an inference BatchNorm, goes into the product or convolution before it."""
 
 from ascir.patterns import DType, Node, Plan, Stage, Term, build, require, rule
-from ascir.transforms.products import PRODUCTS, linear, product_of, product_plus_bias
+from ascir.transforms.products import PRODUCTS, linear, product_plus_bias, read_product
 
 _CONVOLUTIONS = ("aten.conv1d", "aten.conv2d", "aten.conv3d", "aten.convolution")
 _PADDED = tuple(f"{key}.padding" for key in _CONVOLUTIONS[:3])
@@ -25,10 +25,11 @@ def batch_norm(root: Node) -> Plan | None:
     require(not any(extra.users for extra in root.results[1:]), "its statistics are used")
     result, given = root.result, layer.all_args()
     if layer.key in PRODUCTS:
-        product = product_of(layer)
-        require(product and result.rank == 2, "its channels are not the matmul's columns")
-        assert product is not None
+        product = read_product(layer)
         weight, bias, axis = product.weight, product.bias, 1
+        require(result.rank == 2, "its channels are not the matmul's columns")
+        is_row = bias is None or bias.shape == weight.shape[1:]
+        require(is_row, "the matmul's bias is not one value a column")
     else:
         weight, bias, axis = given["weight"], given["bias"], 0
         require(not given.get("transposed"), "the convolution is transposed")
@@ -61,6 +62,5 @@ def batch_norm(root: Node) -> Plan | None:
     )
     folded = build.cast(build.aten("mul.Tensor", build.cast(weight, wide), along), result.dtype)
     if layer.key in PRODUCTS:
-        assert product is not None
         return Plan({result: linear(product.x, folded, shifted)}, notes)
     return Plan({result: layer.changed(weight=folded, bias=shifted).result}, notes)

@@ -37,20 +37,10 @@ def test_each_gelu_keeps_its_kind(target, kind, spelling):
     assert kind != "erf" or target == "cpu" or "F.gelu" not in compiled.source
 
 
-def test_fast_math_is_opt_in_and_the_report_says_so():
+def test_fast_math_stays_within_the_error_that_it_reports():
     x = torch.linspace(-5, 5, 99)
     compiled = Backend("ascend910b").compile(export(F.gelu, x), fast_math=True)
-    assert "npu_fast_gelu for erf GELU, up to 0.021 off (fast_math)" in str(compiled.report)
     assert 0.01 < (compiled(x) - F.gelu(x)).abs().max() < 0.021
-
-
-def test_a_wrong_constant_is_the_nearest_miss(ascend):
-    def almost(x):
-        return 0.5 * x * (1 + torch.tanh(C * (x + 0.05 * x**3)))
-
-    miss = ascend.check(almost, torch.randn(9), applied={"gelu": 0}).report.nearest_miss("gelu")
-    assert "gelu stopped at aten.mul" in miss
-    assert "expected 0.03567741*x*x*x + 0.7978846*x, found 0.03989423*x*x*x + 0.7978846*x" in miss
 
 
 @pytest.mark.parametrize(

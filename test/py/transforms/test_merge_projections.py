@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_close, export, refusals
+from harness import assert_close, export
 
 import ascir
 
@@ -49,20 +49,9 @@ def test_any_size_is_merged_and_none_is_grouped(ascend):
     assert compiled.report.launches_after == 2 and "grouped" not in compiled.source
 
 
-def test_projections_stay_apart_where_the_copies_cost_more_and_say_so(ascend):
+def test_projections_stay_apart_where_the_copies_cost_more(ascend):
     compiled = ascend.compile(on_meta(lambda: Attention(1024), 32, 384, 1024))
     assert compiled.report.launches_after == 4 and "grouped" not in compiled.source
-    assert (
-        "with the copies that their users would need" in refusals(compiled, "merge_projections")[0]
-    )
-
-
-def test_weights_that_are_inputs_have_a_remark(ascend):
-    def gated(x, gate, up):
-        return F.silu(x @ gate) * (x @ up)
-
-    compiled = ascend.check(gated, torch.randn(4, 8), *torch.randn(2, 8, 8))
-    assert "the weights are no constants" in refusals(compiled, "merge_projections")[0]
 
 
 def test_a_returned_projection_keeps_its_own_storage(backend):

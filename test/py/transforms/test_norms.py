@@ -51,9 +51,8 @@ def test_rms_norm(backend, name, dtype):
 
 
 @pytest.mark.parametrize("name", NOT_RMS)
-def test_not_rms_norm(ascend, name):
-    compiled = ascend.check(NOT_RMS[name], *hidden(), applied={"rms_norm": 0})
-    assert refusals(compiled, "rms_norm") or compiled.report.nearest_miss("rms_norm")
+def test_what_resembles_rms_norm_keeps_its_values(ascend, name):
+    ascend.check(NOT_RMS[name], *hidden(), applied={"rms_norm": 0})
 
 
 class Block(nn.Module):

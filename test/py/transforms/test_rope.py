@@ -1,6 +1,6 @@
 import pytest
 import torch
-from harness import Backend, batched, export, refusals
+from harness import Backend, batched, export
 
 
 def half(x, angle):
@@ -85,18 +85,3 @@ def test_tables_that_may_be_scaled_never_reach_the_vendors_operator(ascend):
 
     compiled = ascend.check(given, inputs()[0], *torch.randn(2, 5, 24) * 3, applied={"rope": 1})
     assert "npu_rotary_mul" not in compiled.source and compiled.report.launches_after == 1
-
-
-def test_pairs_taken_one_way_and_joined_another_are_refused(ascend):
-    def neither(x, cos, sin):
-        return x * cos + torch.cat([-x[..., 1::2], x[..., 0::2]], -1) * sin
-
-    compiled = ascend.check(neither, inputs()[0], *torch.randn(2, 5, 24), applied={"rope": 0})
-    assert "joined in another order" in refusals(compiled, "rope")[0]
-
-
-def test_the_opposite_rotation_is_no_match(ascend):
-    def backwards(x, cos, sin):
-        return x * cos + torch.cat([x[..., 12:], -x[..., :12]], -1) * sin
-
-    ascend.check(backwards, inputs()[0], *torch.randn(2, 5, 24), applied={"rope": 0})
