@@ -36,9 +36,13 @@ class Remark:
 
 
 def each_once(remarks: Iterable[Remark]) -> Iterator[str]:
-    """A line for each different remark. Layers share their source lines, so they repeat them."""
-    for line, count in collections.Counter(map(str, remarks)).items():
-        yield f"{line} ({count} times)" if count > 1 else line
+    """A line for each thing that is said at a place. Layers share their lines, and repeat it."""
+    groups = collections.defaultdict(list)
+    for remark in remarks:
+        gist = remark.text if remark.applied else _FIGURE.sub("", remark.text)
+        groups[remark.location, gist].append(remark)
+    for first, *others in groups.values():
+        yield f"{first} ({len(others) + 1} times)" if others else str(first)
 
 
 def summarise(remarks: Iterable[Remark]) -> Iterator[str]:

@@ -45,11 +45,20 @@ class PassContext:
         """For each fused operation, the remark that says that it was made."""
         self.on_selection: Callable[[Operation, Selection], None] | None = None
         """Hears each answer of the inventory, with the operation on whose account a rule asked."""
+        self._missed: set[tuple[str, Operation, str]] = set()
+
+    def say(self, remark: Remark, op: Operation) -> None:
+        """Record a remark, unless the rule has already missed this operation for this reason."""
+        miss = remark.rule, op, remark.message.removeprefix(f"{getattr(op, 'key', '')}: ")
+        if remark.applied or miss not in self._missed:
+            self.remarks.append(remark)
+        if not remark.applied:
+            self._missed.add(miss)
 
     def miss(self, rule: str, op: Operation, reason: str) -> None:
         """Record a missed remark for a pass that does not go through the driver."""
-        self.remarks.append(Remark(rule, False, reason, describe_location(op)))
-        attach(op, self.remarks[-1])
+        self.say(remark := Remark(rule, False, reason, describe_location(op)), op)
+        attach(op, remark)
 
     def retract(self, op: Operation, reason: str) -> None:
         if (claim := self.claims.pop(op, None)) is not None:

@@ -50,8 +50,8 @@ class _Sweep:
         self.context = context
         self.graph = graph
         graph.on_selection, graph.fast_math = context.on_selection, context.options.fast_math
-        self.remarks: list[tuple[Remark, Collection[Operation]]] = []
-        """Each with the operations that were matched for it."""
+        self.remarks: list[tuple[Remark, Operation, Collection[Operation]]] = []
+        """Each with the operation that it is about, and those that were matched for it."""
         self.near_misses: list[tuple[Rule, NearMiss, Operation]] = []
 
     def run(self, by_root: Mapping[str, Sequence[Rule]], backward: bool) -> None:
@@ -75,14 +75,14 @@ class _Sweep:
         self._report(backward)
 
     def _report(self, backward: bool) -> None:
-        for remark, matched in self.remarks:
+        for remark, place, matched in self.remarks:
             # A large match may be refused where a part of it is then fused. That is no miss.
             if not backward or all(op.parent for op in matched):
-                self.context.remarks.append(remark)
+                self.context.say(remark, place)
         for rule, miss, root in self.near_misses:
             if root.parent and miss.node._op.parent:
-                place = describe_location(miss.node._op)
-                text = f"{place}: {rule.name} stopped at {miss.node.key}: {miss.reason}"
+                line = describe_location(miss.node._op)
+                text = f"{line}: {rule.name} stopped at {miss.node.key}: {miss.reason}"
                 best = self.context.near_misses.get(rule.name, (-1.0, ""))
                 self.context.near_misses[rule.name] = max(best, (miss.progress, text))
 
@@ -141,18 +141,18 @@ class _Sweep:
 
         graph = self.graph
         if refusal is not None:
-            self.remarks.append((missed(op, refusal), list(graph.mentions)))
+            self.remarks.append((missed(op, refusal), op, list(graph.mentions)))
         misses = [(miss.node._op, miss.reason) for miss in plan.misses]
         blocked = graph.blocked if refusal is None else []
         if blocked and not (plan.replacements or self._matches_but_for_writes(rule, op)):
             blocked = []
         for hidden in blocked:
             misses.append((hidden, f"a write comes between {graph.node(hidden).key} and {op.key}"))
-        self.remarks += ((missed(*miss), ()) for miss in dict.fromkeys(misses))
+        self.remarks += ((missed(*miss), miss[0], ()) for miss in dict.fromkeys(misses))
         if not plan.replacements:
             return []
         applied = [Remark(rule.name, True, line, describe_location(op)) for line in plan.applied]
-        self.remarks += ((remark, ()) for remark in applied)
+        self.remarks += ((remark, op, ()) for remark in applied)
         self.context.rewrites.append(self.remarks[-1][0])
         return applied
 

@@ -249,7 +249,7 @@ def merge_projections(root: Node) -> Plan | None:
         width = product.weight.shape[1]
         replacements[product.node.result] = build.narrow(merged, merged.rank - 1, start, width)
         start = start + width
-    applied = f"{len(cheap)} projections in one matmul, an estimated {gain:.0f} us less"
+    applied = f"{len(cheap)} projections in one matmul, an estimated {gain:.1f} us less"
     return Plan(replacements, [f"{applied} than {UNFUSED}"], delays_users=True)
 
 
