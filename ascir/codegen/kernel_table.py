@@ -14,6 +14,7 @@ from ascir.ir import DType, Size, sizes
 from ascir.targets.catalog import Target
 
 _MOST_PROGRAMS = 65535
+"""The largest grid. Ascend gets one looping program for each core, as Huawei's guide advises."""
 
 
 def _as_pointer(buffer: str, dtype: DType) -> str:

@@ -6,7 +6,8 @@ from ascir.ir import Size, sizes
 from ascir.targets.catalog import Target
 
 EXACT_GRAIN = 8
-"""Huawei's compiler takes any width. One that is no multiple of this is padded and masked."""
+"""Huawei's compiler takes any width. One that is no multiple of this is padded and masked.
+Others keep their exact width, because a mask costs buffer space and a fill before each load."""
 _ITEMS_A_CORE = 4
 """From so many tiles of rows on, those alone keep the cores evenly busy."""
 

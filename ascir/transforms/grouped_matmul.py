@@ -24,7 +24,7 @@ class FuseGroupedMatmul(RulePass):
     name = "fuse-grouped-matmul"
 
     # The vendor measured a group of three wide products 12% slower than the separate calls, and
-    # three times the host cost for each group beyond 32.
+    # three times the host cost for each group beyond 32. Tall matmuls are not bound by launches.
     min_groups: int = option(8, "fewer similar matmuls than this stay apart", least=1)
     max_groups: int = option(32, "the most matmuls in one call", least=1)
     max_rows: int = option(4096, "matmuls with more static rows than this stay apart", least=0)

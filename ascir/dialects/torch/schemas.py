@@ -2,6 +2,7 @@
 
 ATen's are in `aten.txt`, which `scripts/update_schemas.py` writes. torch_npu's are declared beside
 their implementations, in the package that `_VENDOR` names, and are loaded when one is first met.
+The table is that of torch 2.13. An operator whose schema differs carries its own in the IR.
 """
 
 from collections.abc import Callable, Mapping, Sequence

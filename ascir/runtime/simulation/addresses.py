@@ -2,6 +2,7 @@
 
 Masks count as Huawei's compiler takes them. It keeps upper bounds on an `arange`, joined by `&`.
 It drops any other mask, and then touches the memory of every lane.
+The gaps inside a strided operand count as part of it, so an access to one goes unnoticed.
 """
 
 from __future__ import annotations
