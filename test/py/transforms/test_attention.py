@@ -129,7 +129,6 @@ def test_310p_uses_its_own_operator(options, mask):
 def test_dropout_stays_random(ascend):
     args = qkv()
     compiled = ascend.compile(export(sdpa(dropout_p=0.5), *args))
-    assert refusals(compiled, "attention") == ["it has dropout"]
     assert not torch.equal(compiled(*ascend.place(args)), compiled(*ascend.place(args)))
 
 

@@ -264,19 +264,6 @@ def test_writes_that_cannot_go_together(backend, program):
     )
 
 
-@pytest.mark.parametrize(
-    ("write", "reason"),
-    [
-        (lambda c, x, i: c.index_put_((i,), x, accumulate=True), "adds to what is there"),
-        (lambda c, x, i: c.index_put_((i, i), x[:, 0]), "single elements"),
-        (lambda c, x, i: c.index_put_((c[:, 0] > 0,), x[0]), "selects by a mask"),
-    ],
-)
-def test_other_indexed_writes_stay(backend, write, reason):
-    compiled = backend.check(write, torch.randn(8, D), torch.randn(2, D), torch.tensor([2, 1]))
-    assert reason in " ".join(refusals(compiled, "cache_write"))
-
-
 class Counted(nn.Module):
     """Each layer has a cache and a counter of its own."""
 

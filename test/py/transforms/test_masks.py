@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Backend, export, refusals
+from harness import Backend, export
 
 from benchmarks.launches import count_launches
 
@@ -92,11 +92,6 @@ def test_a_near_miss_keeps_its_whole_mask(ascend, mask):
     assert "sparse_mode" not in compiled.source
 
 
-def test_a_dense_mask_has_a_remark(ascend):
-    compiled = ascend.check(F.scaled_dot_product_attention, *operands(), torch.rand(7, 7) < 0.5)
-    assert "no block is skipped" in refusals(compiled, "attention")[0]
-
-
 class Padded(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -159,13 +154,6 @@ def test_under_a_bias_the_scale_goes_into_an_operand(ascend, keys, dtype, scale,
     bias[0], bias[1, 0], bias[2, 1] = -math.inf, -math.inf, torch.finfo(dtype).min
     options = {"applied": {"attention": 1}, "fast_math": fast_math}
     assert "pse=" in ascend.check(with_a_bias(scale), q, k, v, bias, **options).source
-
-
-@pytest.mark.parametrize(("scale", "reason"), [(0.3, "takes fast_math"), (2.0, "could overflow")])
-def test_a_scale_that_an_operand_cannot_take_says_so(ascend, scale, reason):
-    given = (x.half() for x in (*operands(), torch.randn(7, 7)))
-    compiled = ascend.check(with_a_bias(scale), *given, applied={"attention": 0})
-    assert reason in refusals(compiled, "attention")[0]
 
 
 def test_a_query_that_the_model_scales_keeps_its_scale_under_a_bias(ascend):

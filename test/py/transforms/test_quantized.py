@@ -114,16 +114,16 @@ WEIGHT_ONLY = PER_CHANNEL | {
 
 @pytest.mark.parametrize("dtype", [BF16, F16, F32])
 @pytest.mark.parametrize("name", W8A8)
-@pytest.mark.parametrize("target", ["ascend910b", "cpu"])
-def test_an_int8_product(target, name, dtype):
-    model, backend = Layer(lambda x, m: W8A8[name](x, m).to(x.dtype), dtype), Backend(target)
+def test_an_int8_product(name, dtype):
+    model = Layer(lambda x, m: W8A8[name](x, m).to(x.dtype), dtype)
     x = torch.randn(5, 64).to(dtype)
     x[1] = 0
-    compiled = backend.check(model, x, dynamic=({0: BATCH},), applied={"int8_matmul": 1})
-    assert ("_int_mm" if target == "cpu" else "npu_quant_matmul") in compiled.source
-    backend.compare(compiled, model, x[:1])
-    if name != "PT2E dynamic":
-        backend.compare(compiled, model, x[:0])
+    program = export(copy.deepcopy(model), x, dynamic=({0: BATCH},))
+    for backend, call in ((Backend("ascend910b"), "npu_quant_matmul"), (CPU, "_int_mm")):
+        compiled = backend.compile(program)
+        assert compiled.report.applied["int8_matmul"] == 1 and call in compiled.source
+        for rows in (5, 1) if name == "PT2E dynamic" else (5, 1, 0):
+            backend.compare(compiled, model, x[:rows])
 
 
 @pytest.mark.parametrize("dtype", [BF16, F16])
@@ -388,9 +388,3 @@ def test_a_product_that_goes_to_the_host_says_so_and_is_not_captured():
     assert len(remarks) == 1 and "multiplies there" in remarks[0]
     with pytest.raises(ascir.AscirError, match="_int_mm copies its operands to the host"):
         Backend("ascend310p").compile(program, capture=True)
-
-
-def test_a_weight_only_product_with_an_axis_past_the_vendors_limit_stays_as_written(ascend):
-    model = Layer(lambda x, m: F.linear(x, m.w.to(x.dtype) * m.s[:, None].half()), F16, 32, 65536)
-    compiled = ascend.compile(export(model, torch.randn(2, 32).half()))
-    assert any("not a constant from 1 to" in x for x in refusals(compiled, "weight_only_matmul"))

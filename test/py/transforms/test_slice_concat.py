@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 from harness import Backend, batched, export
@@ -80,19 +82,25 @@ def test_reads_a_wider_table_in_place():
     assert count_launches(lambda: compiled(window)) == {"triton kernel": 1}
 
 
-@pytest.mark.parametrize(
-    "plan",
-    [
-        [(7 * i, 1 + i % 5) for i in range(200)],
-        [(3 * i, 1) for i in range(200)],
-        [(1, 100_000), (0, 99_999), (5, 3)],
-        [(i, 1000 - i) for i in range(4)],
-    ],
-    ids=["200 segments", "width 1", "100000 columns", "odd widths"],
-)
-def test_extremes_are_one_short_kernel(backend, plan):
-    x = torch.randn(3, 100_001).half()
-    compiled = backend.check(lambda x: gather(x, plan), x, dynamic=batched(x), exact=True)
+EXTREMES = {
+    "200 segments": [(7 * i, 1 + i % 5) for i in range(200)],
+    "width 1": [(3 * i, 1) for i in range(200)],
+    "100000 columns": [(1, 100_000), (0, 99_999), (5, 3)],
+    "odd widths": [(i, 1000 - i) for i in range(4)],
+}
+
+
+@functools.cache
+def exported_extreme(name):
+    """Export costs more than compiling, so the backends share it."""
+    x = torch.empty(3, 100_001).half()
+    return export(lambda x: gather(x, EXTREMES[name]), x, dynamic=batched(x))
+
+
+@pytest.mark.parametrize("name", EXTREMES)
+def test_extremes_are_one_short_kernel(backend, name):
+    compiled, x = backend.compile(exported_extreme(name)), torch.randn(3, 100_001).half()
+    backend.compare(compiled, lambda x: gather(x, EXTREMES[name]), x, exact=True)
     assert compiled.report.applied["slice_concat"] >= 1
     assert compiled.report.launches_after == 1
     assert compiled.source.count("tl.store") <= 3

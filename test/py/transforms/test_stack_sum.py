@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 from harness import batched, export
@@ -15,19 +17,27 @@ def slices(x, count, width=9):
     return [x[:, 5 * i : 5 * i + width] for i in range(count)]
 
 
+@functools.cache
+def exported_pool(spelling, count, width, dtype, decomposed=False):
+    """The function and its program. Export costs more than compiling, so the backends share it."""
+
+    def pool(x):
+        return SPELLINGS[spelling](slices(x, count, width))
+
+    x = torch.randn(4, 5 * count + width, dtype=dtype)
+    program = export(pool, x, dynamic=batched(x))
+    return pool, program.run_decompositions() if decomposed else program
+
+
 @pytest.mark.parametrize("spelling", SPELLINGS)
 @pytest.mark.parametrize("decomposed", [False, True])
 def test_is_one_kernel_at_any_batch(backend, spelling, decomposed):
-    def pool(x):
-        return SPELLINGS[spelling](slices(x, 6))
-
-    x = torch.randn(4, 80).half()
-    program = export(pool, x, dynamic=batched(x))
-    compiled = backend.compile(program.run_decompositions() if decomposed else program)
+    pool, program = exported_pool(spelling, 6, 9, torch.float16, decomposed)
+    compiled = backend.compile(program)
     assert compiled.report.applied["stack_sum"] == 1
     assert compiled.report.launches_after == 1
     for rows in (2, 133):
-        backend.compare(compiled, pool, torch.randn(rows, 80).half())
+        backend.compare(compiled, pool, torch.randn(rows, 5 * 6 + 9).half())
 
 
 def test_28_fp16_operands_are_within_an_ulp_of_eager(backend):
@@ -51,11 +61,10 @@ def test_two_pools_and_their_product_share_a_kernel(backend):
 
 @pytest.mark.parametrize("width", [1, 33, 5000])
 def test_64_summands(backend, width):
-    def pool(x):
-        return torch.stack(slices(x, 64, width)).sum(0)
-
-    x = torch.randn(3, 6000).bfloat16()
-    compiled = backend.check(pool, x, dynamic=batched(x), applied={"stack_sum": 1})
+    pool, program = exported_pool("stack", 64, width, torch.bfloat16)
+    compiled = backend.compile(program)
+    backend.compare(compiled, pool, torch.randn(3, 5 * 64 + width).bfloat16())
+    assert compiled.report.applied["stack_sum"] == 1
     assert compiled.report.launches_after == 1
     assert compiled.source.count("tl.load") <= 3
 
