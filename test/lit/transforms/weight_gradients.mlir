@@ -6,7 +6,7 @@
 !w = !torch.tensor<[8, 8], f16>
 !b = !torch.tensor<[8], f16>
 
-// The left factors of four layers are transposed in one copy. A bias's gradient is a matmul with ones.
+// Four left factors are transposed in one copy, and a bias's gradient is a matmul with ones.
 // CHECK-LABEL: func.func @four_linear_layers(
 // CHECK:       %[[JOINED:.*]] = torch.aten.cat([%dy0, %dy1, %dy2, %dy3], dim=1)
 // CHECK-NEXT:  %[[TURNED:.*]] = torch.aten.permute(%[[JOINED]], [1, 0])
