@@ -32,6 +32,8 @@ _PRELUDE = """#include <stdint.h>
 _RUN = 1024
 _WORK_FOR_THREADS = 200_000
 """Elements times steps. Below this, waking a second thread costs more than it saves."""
+_MOST_STRIDED_LOADS = 16
+"""In a vectorised loop. With 64, gcc needs over 20 s for code that is no faster than scalar."""
 
 
 def c_type(dtype: DType) -> str:
@@ -157,9 +159,11 @@ class CPrinter(KernelPrinter):
             if step.function == "load" and step.width != 1 and step.access:
                 ahead = " + ".join(self.address_terms(step.access, "(r + 1)", None)) or "0"
                 self.lines.add(f"__builtin_prefetch({self.buffers[step.access.buffer]} + {ahead});")
-        self.lines.add("#pragma omp simd")
+        body = wide_cone(steps, *segment.stores)
+        if sum(_is_strided_load(steps[number]) for number in body) <= _MOST_STRIDED_LOADS:
+            self.lines.add("#pragma omp simd")
         with self._tile_loop("lane", column, segment.width, segment.tile[1]):
-            self._steps(steps, "v", wide_cone(steps, *segment.stores))
+            self._steps(steps, "v", body)
 
     def _check_index(self, steps: Sequence[Step], number: int) -> None:
         ranges = {
@@ -240,6 +244,10 @@ class CPrinter(KernelPrinter):
             return _constant(step)
         source = steps[step.operands[0]].dtype
         return spell(FUNCTIONS[step.function].c, source, step.dtype, operands)
+
+
+def _is_strided_load(step: Step) -> bool:
+    return step.function == "load" and bool(step.access and step.access.strides[-1] not in (0, 1))
 
 
 def _row_loop(segment: Segment) -> Hashable:

@@ -1,11 +1,16 @@
 """Generated kernels, function by function and view by view."""
 
+import functools
+import os
 import re
+import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
 from harness import Backend, refusals
+
+from ascir.runtime import c_library
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 1e-4, -3e-8, 20.0, -20.0, 100.0, -100.0, 60000.0, 1e-40]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32]
@@ -160,13 +165,28 @@ def test_channels_last_stays_so(backend):
     assert compiled(*backend.place(args)).stride() == x.stride()
 
 
-def test_threads_share_the_work():
-    before = torch.get_num_threads()
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize(("rows", "helpers"), [(2, 0), (1001, 2)])
+def test_threads_share_the_work_if_there_is_enough(request, rows, helpers):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(3)
-    try:
-        Backend("cpu").check(VIEWS["rotate half"], torch.randn(1001, 67, 12), exact=True)
-    finally:
-        torch.set_num_threads(before)
+    function, x = VIEWS["rotate half"], torch.randn(rows, 67, 12)
+    compiled = Backend("cpu").check(function, x, exact=True, applied={"generated_kernel": 1})
+    x = torch.randn_like(x)  # No freed memory holds the result for this one.
+    c_library._end_idle_threads()
+    before = set(os.listdir("/proc/self/task"))
+    result = compiled(x)
+    assert len(set(os.listdir("/proc/self/task")) - before) == helpers
+    assert torch.equal(result, function(x))
+
+
+def test_a_loop_of_many_strided_loads_is_left_scalar():
+    def pool(x, count):
+        return torch.stack([x[:, 5 * i : 5 * i + 1] for i in range(count)]).sum(0)
+
+    x = torch.randn(300, 200)
+    few, many = (Backend("cpu").check(functools.partial(pool, count=n), x) for n in (4, 40))
+    assert "omp simd" in few.source and "omp simd" not in many.source
 
 
 def test_a_large_temporary_is_overwritten_but_an_input_or_a_shared_value_is_not():
