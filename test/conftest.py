@@ -16,6 +16,7 @@ def pytest_addoption(parser):
         help="run the numeric suite on a real device in place of the simulator",
     )
     parser.addoption("--soc", default="ascend910b", help="the Ascend target to simulate")
+    parser.addoption("--whole", action="store_true", help="run all of a sweep, not its sample")
 
 
 @pytest.fixture(scope="module", autouse=True)

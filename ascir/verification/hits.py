@@ -36,7 +36,7 @@ def check_hits(report: Report, expect: Mapping[str, int], options: Options) -> L
     applied = report.applied
     failures, details = [], []
     for rule in sorted({*applied, *expect}):
-        count, wanted = applied[rule], expect.get(rule)
+        count, wanted = applied.get(rule, 0), expect.get(rule)
         if wanted is None or wanted == count:
             details.append(f"{rule}: {count}{', as expected' * (wanted is not None)}")
             continue

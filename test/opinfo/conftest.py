@@ -1,6 +1,6 @@
 """Options and counts. Importing the database changes torch's settings, so run this folder alone."""
 
-import gc
+import itertools
 import sys
 import warnings
 from collections import Counter, defaultdict
@@ -13,7 +13,6 @@ sys.path.append(str(Path(__file__).parents[1] / "py"))
 
 
 def pytest_addoption(parser):
-    parser.addoption("--whole", action="store_true", help="run every operator, not a slice")
     parser.addoption("--samples", type=int, help="the most of each kind for an operator and dtype")
     parser.addoption("--seed", type=int, default=0, help="of the slice and of the values")
 
@@ -21,7 +20,6 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     torch.set_num_threads(1)
-    gc.freeze()  # Or each collection walks the whole database.
     # This also fills new memory with NaN, so a kernel that skips an element cannot pass by luck.
     torch.use_deterministic_algorithms(True, warn_only=True)
     with pytest.MonkeyPatch.context() as patch:
@@ -29,7 +27,6 @@ def isolated(tmp_path_factory):
         # Export spends a fifth of its time on these.
         patch.setattr(torch.fx.config, "do_not_emit_stack_traces", True, raising=False)
         yield
-    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +37,8 @@ def quiet_and_seeded(request):
 
 def pytest_terminal_summary(terminalreporter):
     totals, operators = defaultdict(Counter), defaultdict(set)
-    for report in (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")):
+    reports = map(terminalreporter.getreports, ("passed", "failed", "skipped"))
+    for report in itertools.chain(*reports):
         for _, (name, counts) in report.user_properties:
             suite = report.head_line.partition("[")[0]
             totals[suite].update(counts)

@@ -9,7 +9,7 @@ from audit import Audit
 from exclusions import Exclusion
 from running import Outcome, outcomes_of
 from samples import OPERATORS, sample_of
-from test_opinfo import judge
+from test_opinfo import is_any_usable, judge, require_evidence
 
 from ascir.dialects.kernel.formulas import Formula
 from ascir.dialects.kernel.primitives import FUNCTIONS
@@ -58,3 +58,10 @@ def test_an_exclusion_covers_only_its_own_fault(monkeypatch, faults, verdict):
     monkeypatch.setattr("exclusions.EXCLUSIONS", [Exclusion("why", "abs", "known", ("cpu",))])
     counts, _ = judge({sample_of(OPERATORS["abs"], torch.ones(3)): Outcome(faults=faults)})
     assert counts == Counter(["samples", verdict])
+
+
+def test_an_operator_fails_if_none_of_its_samples_can_be_exported(monkeypatch):
+    monkeypatch.setattr(torch.export, "export", lambda *args: 1 / 0)
+    outcomes = outcomes_of([sample_of(OPERATORS["abs"], torch.ones(3))])
+    with pytest.raises(pytest.fail.Exception, match="no sample of abs was usable"):
+        require_evidence("test_operator", "abs", is_any_usable(outcomes))

@@ -7,7 +7,7 @@ import pytest
 import torch
 from audit import Audit
 from chains import GENERATED, chains_of, must_reach_a_kernel
-from exclusions import exclusion_of
+from exclusions import exclusion_of, why_untestable
 from running import TARGETS, outcomes_of
 from samples import OPERATORS, copied, dtypes_of, in_place, pick, samples_of, usual_dtype
 
@@ -61,42 +61,70 @@ def judge(outcomes):
     return counts, complaints
 
 
+def is_any_usable(outcomes):
+    return any(not outcome.unusable for outcome in outcomes.values())
+
+
+def require_evidence(test, name, has_any):
+    """A test that compared nothing must not pass. It is skipped if that is known, or else fails."""
+    reason = why_untestable(test, name)
+    if has_any:
+        assert reason is None, f"{name} is listed as untestable ({reason}), but was tested"
+    elif reason is None:
+        pytest.fail(f"no sample of {name} was usable", pytrace=False)
+    else:
+        pytest.skip(reason)
+
+
 @pytest.fixture
-def check(record_property):
+def check(record_property, request):
     def run(name, outcomes):
         counts, complaints = judge(outcomes)
         record_property("counts", (name, dict(counts)))
         if complaints:
             pytest.fail("\n".join(complaints), pytrace=False)
+        require_evidence(request.function.__name__, name, is_any_usable(outcomes))
 
     return run
 
 
 def test_operator(name, most, seed, check):
     op = OPERATORS[name]
-    check(name, outcomes_of(samples_of(op, usual_dtype(op), most["samples"], seed)))
+    for count in (most["samples"], None):  # A few may all be unusable.
+        outcomes = outcomes_of(samples_of(op, usual_dtype(op), count, seed))
+        if is_any_usable(outcomes):
+            break
+    check(name, outcomes)
 
 
 def test_in_place(name, most, seed, check):
     """On a temporary, where the compiler may use the pure form, whose dtype could be another."""
     op = in_place(OPERATORS[name])
-    dtypes = (torch.float16, torch.float32, torch.int32, torch.bool)
-    found = (samples_of(op, d, most["chained samples"], seed) for d in dtypes if d in dtypes_of(op))
-    check(name, outcomes_of([sample for samples in found for sample in samples]))
+    usual = (torch.float16, torch.float32, torch.int32, torch.bool)
+    for count, dtypes in ((most["chained samples"], usual), (None, dtypes_of(op))):
+        found = (samples_of(op, d, count, seed) for d in dtypes if d in dtypes_of(op))
+        outcomes = outcomes_of([sample for samples in found for sample in samples])
+        if is_any_usable(outcomes):
+            break
+    check(name, outcomes)
 
 
 @torch.inference_mode()
 def test_effects(name, most, seed, record_property):
     op, audit = OPERATORS[name], Audit()
-    for sample in samples_of(op, usual_dtype(op), most["samples"], seed):
-        try:
-            sample.function(copied(sample.calls[0]))
-        except Exception:
-            continue
-        with audit:
-            sample.function(sample.calls[0])
+    for count in (most["samples"], None):
+        for sample in samples_of(op, usual_dtype(op), count, seed):
+            try:
+                sample.function(copied(sample.calls[0]))
+            except Exception:
+                continue
+            with audit:
+                sample.function(sample.calls[0])
+        if audit.calls:
+            break
     record_property("counts", (name, {"calls": audit.calls}))
     assert not audit.surprises
+    require_evidence("test_effects", name, audit.calls)
 
 
 def test_chain(name, dtype, most, seed, check):
@@ -104,7 +132,8 @@ def test_chain(name, dtype, most, seed, check):
     # A few samples may all be of kinds that kernels refuse, such as empty ones.
     for count in (most["chained samples"], None):
         outcomes = outcomes_of(chains_of(name, dtype, count, seed))
-        if not (missing := wanted.difference(*(o.in_kernel for o in outcomes.values()))):
+        missing = wanted.difference(*(o.in_kernel for o in outcomes.values()))
+        if is_any_usable(outcomes) and not missing:
             break
     check(name, outcomes)
     assert not missing, f"no kernel took it on {missing}"

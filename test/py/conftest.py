@@ -1,5 +1,6 @@
 """Backends for the numeric suite, and a record of all that it emits for the vendors' tools."""
 
+import functools
 import hashlib
 import json
 import os
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import Backend
+from harness import Backend, RuleCounts
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ascir
@@ -18,14 +19,12 @@ EMITTED = Path(__file__).parents[2] / "build" / "emitted"
 
 
 def pytest_configure(config):
-    config.cache_folder = tempfile.TemporaryDirectory(prefix="ascir-test-")
-    os.environ["ASCIR_CACHE_DIR"] = config.cache_folder.name
-    if hasattr(config, "workerinput"):
+    if hasattr(config, "workerinput"):  # It shares the cache of the process that started it.
         torch.set_num_threads(1)
-
-
-def pytest_unconfigure(config):
-    config.cache_folder.cleanup()
+        return
+    folder = tempfile.TemporaryDirectory(prefix="ascir-test-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["ASCIR_CACHE_DIR"] = folder.name
 
 
 def _ascend(config):
@@ -57,6 +56,13 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def only_real_rules_are_counted(monkeypatch):
+    count = ascir.Report.applied.fget
+    monkeypatch.setattr(ascir.Report, "applied", property(lambda report: RuleCounts(count(report))))
+
+
+@functools.cache
 def _record(folder, text, suffix):
     path = EMITTED / folder / (hashlib.sha256(text.encode()).hexdigest()[:16] + suffix)
     path.parent.mkdir(parents=True, exist_ok=True)

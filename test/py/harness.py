@@ -1,6 +1,7 @@
 """Holds compiled programs against eager PyTorch on the CPU."""
 
 import copy
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import pytest
@@ -9,9 +10,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ascir
 from ascir.compiler.api import build
-from ascir.compiler.registry import make_pass
+from ascir.compiler.registry import make_pass, rule_names
 from ascir.dialects.verify import verify
-from ascir.errors import first_line
+from ascir.errors import first_line, suggestion
 from ascir.import_fx import import_with_state
 from ascir.rewrite.context import Options, PassContext
 from ascir.targets.catalog import find_target
@@ -61,6 +62,20 @@ def assert_close(actual, expected, exact=False):
         if exact and want.is_floating_point():
             numbers = ~want.isnan()
             assert torch.equal(got.signbit()[numbers], want.signbit()[numbers]), "a sign differs"
+
+
+def assert_is_a_rule(name, extra=()):
+    """Any program has applied a misspelt rule 0 times, and has never refused it."""
+    known = rule_names(extra)
+    assert name in known, f"no rule that makes remarks is named '{name}'{suggestion(name, known)}"
+
+
+class RuleCounts(Counter):
+    """Stands for `report.applied` in tests."""
+
+    def __missing__(self, name):
+        assert_is_a_rule(name)
+        return 0
 
 
 def _observe(run, args):
@@ -119,7 +134,9 @@ class Backend:
         reference = copy.deepcopy(function)
         program = export(function, *Backend("cpu").place(args), dynamic=dynamic)
         compiled = self.compile(program, **options)
-        counts = {rule: compiled.report.applied[rule] for rule in applied or ()}
+        for rule in applied or ():
+            assert_is_a_rule(rule, options.get("rules", ()))
+        counts = {rule: compiled.report.applied.get(rule, 0) for rule in applied or ()}
         assert counts == (applied or {}), compiled.report
         self.compare(compiled, reference, *args, exact=exact)
         return compiled
@@ -146,4 +163,7 @@ def assert_round_trips(module):
 
 
 def refusals(compiled, rule):
-    return [r.message for r in compiled.report.remarks if r.rule == rule and not r.applied]
+    remarks = [remark for remark in compiled.report.remarks if remark.rule == rule]
+    if not remarks:
+        assert_is_a_rule(rule)
+    return [remark.message for remark in remarks if not remark.applied]
