@@ -4,15 +4,30 @@ JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, os.cpu_count()))')
 DEVICE ?= cpu
 MAIN := .venv/bin
 VENDOR := .venv-vendor/bin
+# Nine tenths of the installed modules are never imported, so Python compiles them on demand.
+INSTALL := pip install -q --no-compile
+# For a suite that runs beside test/py: half the cores, and no workers where that is one.
+SOME_WORKERS = $(filter-out 1,$(shell expr $(JOBS) / 2))
+# A failing stage does not stop the others, and each prints its output in one piece.
+SIDE_BY_SIDE := --no-print-directory --jobs --keep-going \
+	$(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
 
-.PHONY: demo test lint test-lit test-py test-opinfo test-fuzz test-cuda test-vendor
-.PHONY: test-checkpoints test-asan fuzz fuzz-uses fuzz-text mutants bench bench-scale
-.NOTPARALLEL:
+.PHONY: demo test test-quick lint test-lit test-py test-py-quick test-opinfo test-fuzz test-cuda
+.PHONY: test-vendor test-kernels test-browser test-checkpoints test-asan
+.PHONY: fuzz fuzz-uses fuzz-text mutants bench bench-scale
+
+# The stages keep every core busy, so a thread that spins while it waits only takes their time.
+test test-quick: export OMP_WAIT_POLICY = passive
+test test-quick: export OPENBLAS_NUM_THREADS = 1
 
 demo: .venv/.simulate
 	$(MAIN)/python -m examples.demo
 
-test: lint test-lit test-py test-opinfo test-fuzz test-cuda test-vendor
+test:
+	$(MAKE) $(SIDE_BY_SIDE) lint test-lit test-py test-opinfo test-fuzz test-cuda test-vendor
+
+test-quick:
+	$(MAKE) $(SIDE_BY_SIDE) lint test-lit test-py-quick
 
 lint: .venv/.dev
 	$(MAIN)/ruff check .
@@ -23,25 +38,27 @@ lint: .venv/.dev
 test-lit: .venv/.dev
 	$(MAIN)/lit -sv -j $(JOBS) test/lit
 
-# This records the kernels and torch_npu calls that the next two put through the vendors' tools.
-test-py: .venv/.dev
+# This records the kernels and torch_npu calls that test-cuda and test-vendor check.
+test-py: .venv/.bytecode
 	rm -rf build/emitted
 	$(MAIN)/pytest -n $(JOBS) --dist worksteal test/py
 
+test-py-quick: .venv/.bytecode
+	$(MAIN)/pytest -n $(JOBS) --dist worksteal --quick test/py
+
 # Importing PyTorch's database changes torch's settings, so it has a process of its own.
-test-opinfo: .venv/.dev
+test-opinfo: .venv/.bytecode
 	$(MAIN)/pytest test/opinfo $(ARGS)
 
-test-fuzz: .venv/.dev
-	$(MAIN)/pytest -n $(JOBS) test/fuzz
+test-fuzz: .venv/.bytecode
+	$(MAIN)/pytest $(addprefix -n,$(SOME_WORKERS)) test/fuzz
 
 # This needs chromium on PATH.
-.PHONY: test-browser
-test-browser: .venv/.dev
+test-browser: .venv/.bytecode
 	$(MAIN)/pytest test/browser
 
 test-cuda: test-py
-	$(MAIN)/pytest -n $(JOBS) test/cuda
+	$(MAIN)/pytest test/cuda
 
 test-vendor: test-py .venv-vendor/.installed
 	$(VENDOR)/pytest test/vendor
@@ -49,6 +66,11 @@ test-vendor: test-py .venv-vendor/.installed
 # `make test` leaves out the rest: this one downloads models, and the others are slow.
 test-checkpoints: .venv/.dev
 	$(MAIN)/pytest test/checkpoints
+
+# Every recorded kernel through the vendors' compilers, where `make test` takes a sample.
+test-kernels: test-py .venv-vendor/.installed
+	$(MAIN)/pytest --whole test/cuda
+	$(VENDOR)/pytest --whole test/vendor/test_kernels.py
 
 test-asan: .venv/.dev
 	$(MAIN)/python scripts/under_asan.py -m pytest -k cpu \
@@ -75,19 +97,24 @@ bench: .venv/.bench
 $(MAIN)/python:
 	$(PYTHON) -m venv .venv
 
+# Or each of the processes that start together would compile the same modules.
+.venv/.bytecode: .venv/.dev
+	$(MAIN)/python -c 'import pytest, torch._dynamo, triton.language, ascir.compiler.api'
+	touch $@
+
 .venv/.%: pyproject.toml requirements/main.txt | $(MAIN)/python
-	$(MAIN)/pip install -q -c requirements/main.txt torch==2.13.0
-	$(MAIN)/pip install -q -c requirements/main.txt -e '.[$*]'
+	$(MAIN)/$(INSTALL) -c requirements/main.txt torch==2.13.0
+	$(MAIN)/$(INSTALL) -c requirements/main.txt -e '.[$*]'
 	touch $@
 
 # triton-ascend overwrites upstream Triton, so Huawei's tools get an environment of their own.
 .venv-vendor/.installed: pyproject.toml requirements/vendor.txt
 	$(PYTHON) -m venv .venv-vendor
-	$(VENDOR)/pip install -q -c requirements/vendor.txt torch==2.13.0
-	$(VENDOR)/pip install -q --no-deps -r requirements/vendor.txt
-	$(VENDOR)/pip install -q --no-deps -e .
+	$(VENDOR)/$(INSTALL) -c requirements/vendor.txt torch==2.13.0
+	$(VENDOR)/$(INSTALL) --no-deps -r requirements/vendor.txt
+	$(VENDOR)/$(INSTALL) --no-deps -e .
 	for release in 2.9.0 2.10.0; do \
-		$(VENDOR)/pip install -q -U --no-deps --target .venv-vendor/releases/$$release \
+		$(VENDOR)/$(INSTALL) -U --no-deps --target .venv-vendor/releases/$$release \
 			torch_npu==$$release || exit 1; \
 	done
 	touch $@

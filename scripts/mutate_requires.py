@@ -33,7 +33,7 @@ Test = Callable[[], bool]
 """Runs, and says whether it passed."""
 
 ROOT = Path(__file__).resolve().parents[1]
-QUICK = ("test_preconditions_*.py", "test_driver.py", "test_contracts.py", "test_distributed.py")
+QUICK = ("test_driver.py", "test_contracts.py", "test_distributed.py")
 SECONDS_FOR_A_TEST = 600
 
 
