@@ -1,5 +1,6 @@
 """What an earlier release stored still opens, whole, and gives the model's results."""
 
+import copy
 import runpy
 from pathlib import Path
 
@@ -38,17 +39,61 @@ def test_an_artifact_opens(version, target):
     Backend("cpu").compare(loaded, model, *args)
 
 
-@pytest.mark.parametrize("stage", ["imported", "optimized", "lowered"])
-def test_ir_text_opens(stage):
-    folder = FIXTURES / "format-1"
-    (model, args), text = original(folder), (folder / f"{stage}.mlir").read_text()
+def compiled_from(path):
+    """The module that today's pipeline makes of IR that was stored at any level."""
+    text, (level, *labels) = path.read_text(), path.stem.split(".")
+    target = find_target("cpu" if "cpu" in labels else "ascend910b")
     assert_round_trips(parse_module(text))
-    module, _ = run_passes(text, *["optimize"] * (stage == "imported"), "lower")
-    source = print_python(module, find_target("ascend910b"))
+    is_fused = level in ("optimized", "lowered")
+    passes = ["lower"] if is_fused else ["optimize", "lower"]
+    source = print_python(run_passes(text, *passes, target=target.name)[0], target)
+    return execute(source, loader.simulating_import(target.series) if target.series else None)
+
+
+def assert_ir_computes(path, model, args):
     weights = {name: value.clone() for name, value in model.state_dict().items()}
-    scope = execute(source, loader.simulating_import("A2"))
-    forward = loader.load_forward(scope, weights, torch.device("cpu"))
-    assert_close(forward(*tree_leaves(args)), model(*args))
+    forward = loader.load_forward(compiled_from(path), weights, torch.device("cpu"))
+    assert_close(forward(*tree_leaves(copy.deepcopy(args))), model(*args))
+
+
+def each_of(paths):
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda x: x.relative_to(FIXTURES).as_posix())
+
+
+STORED_IR = sorted([*FIXTURES.glob("format-1/*.mlir"), *FIXTURES.glob("format-2/ir/*/*.mlir")])
+OF_THE_MODEL = [path for path in STORED_IR if path.parent.name in ("format-1", "model")]
+# These need autograd or other ranks to run.
+ONLY_COMPILED = [
+    x for x in STORED_IR if x.parent.name in ("training", "parallel") or "forward" in x.name
+]
+
+
+@each_of(OF_THE_MODEL)
+def test_ir_text_opens_at_each_level(path):
+    assert_ir_computes(path, *original(FIXTURES / "format-1"))
+
+
+@each_of([path for path in STORED_IR if path not in OF_THE_MODEL + ONLY_COMPILED])
+def test_ir_text_of_each_kind_of_program_opens(path):
+    name = path.parent.name
+    model = runpy.run_path(FIXTURES / "format-2" / "ir" / "programs.py")[name.title()]()
+    model = model.to(torch.float32 if name == "wide" else torch.float16).requires_grad_(False)
+    assert_ir_computes(path, model, model.inputs())
+
+
+@each_of(ONLY_COMPILED)
+def test_ir_text_of_training_and_of_collectives_compiles(path):
+    assert callable(compiled_from(path)["load"])
+
+
+def test_a_stored_lookup_raises_for_a_bad_id():
+    """That release's kernels gave NaN for one, and its launches have no flags."""
+    model, (tokens, *rest) = original(FIXTURES / "format-1")
+    scope = compiled_from(FIXTURES / "format-2" / "ir" / "model" / "lowered.ascend910b.mlir")
+    forward = loader.load_forward(scope, model.state_dict(), torch.device("cpu"))
+    with pytest.raises(IndexError, match="out of range"):
+        forward(tokens + 10, *tree_leaves(rest))
 
 
 def test_format_2_runs_without_a_c_compiler(monkeypatch):
