@@ -48,6 +48,12 @@ class Lexer(MLIRLexer):
                     raise self._error(position, f"Unexpected character: {character}")
         return super()._form_token(kind, start_pos)
 
+    def _lex_prefixed_ident(self, start_pos: int) -> MLIRToken:
+        # xDSL's message has a placeholder that it never fills in.
+        if not self._suffix_id.match(self.input.content, self.pos):
+            raise self._error(start_pos, f"expected a name after '{self.input.at(start_pos)}'")
+        return super()._lex_prefixed_ident(start_pos)
+
     def _lex_string_literal(self, start_pos: int) -> MLIRToken:
         start = _STRING_START.match(self.input.content, start_pos)
         if start and self.input.at(start.end()) == "\\":

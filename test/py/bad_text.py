@@ -134,13 +134,16 @@ def follow(text, target):
 def valid_programs():
     """Each function of the lit tests on its own, the stored texts, and some in generic form."""
     found = [path.read_text() for path in sorted(TEST.glob("fixtures/format-1/*.mlir"))]
-    for path in sorted(TEST.glob("lit/*/*.mlir")):
-        for part in [] if "invalid" in path.name else path.read_text().split("// -----"):
+    for path in sorted(TEST.glob("lit/*/**/*.mlir")):
+        for part in path.read_text().split("// -----"):
+            if "expected-error" in part:
+                continue
             code = re.sub(r"(?m)^ *//.*\n", "", part)
             aliases = re.findall(r"(?m)^(([!#]\w+) = .*\n)", code)
             for function in re.findall(r"(?ms)^func\.func.*?^}\n", code):
                 found.append("".join(a for a, name in aliases if name in function) + function)
-    generic = (print_module(parse_module(t), generic=True, locations=True) for t in found[2::8])
+    some = found[2 :: len(found) // 30]
+    generic = (print_module(parse_module(t), generic=True, locations=True) for t in some)
     return [*found, *generic]
 
 

@@ -59,7 +59,7 @@ class CacheWriteOp(FusedOp):
         check(all(x.dtype in INDEX_DTYPES for x in indices), "an index is not i32 or i64")
         check(len({len(x.shape) for x in indices}) == 1, "the indices differ in rank")
         is_vector = [(len(x.shape), x.dtype) for x in indices] == [(1, DType.i64)]
-        check(wraps or is_vector, "only one vector of i64 may be refused its negative values")
+        check(wraps or is_vector, "without 'wraps' the index must be one vector of i64")
         picked = shapes.broadcast(*(x.shape for x in indices))
         check(picked is not None, "the indices are not proved to broadcast")
         for cache, given in zip(caches, rows, strict=True):

@@ -69,7 +69,8 @@ class EmbeddingBagsOp(CallOp):
         width = sum(shape[1] for shape in shapes)
         check(getattr(pooled, "shape", ())[1:] == (width,), f"the result is not [rows, {width}]")
         check(getattr(faults, "dtype", None) is DType.i64, "the faults are not i64")
-        check(pooling in POOLINGS and {*id_steps, *weight_steps} <= {*STEPS}, "a step is unknown")
+        check(pooling in POOLINGS, f"the pooling is not one of {', '.join(POOLINGS)}")
+        check({*id_steps, *weight_steps} <= {*STEPS}, "a step is unknown")
         lengths = [len(row) for row in layout] == [len(column_names(id_steps, weight_steps))] * len(
             tables
         )

@@ -7,6 +7,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ascir.dialects.kernel import Formula
 from ascir.ir import Call, CallOp, DType, Refusal, Term, check, leaves
+from ascir.ir.shapes import ShapeError
 from ascir.ir.types import TensorType, is_tensor, tensor_type
 
 _FLOATS = (DType.f16, DType.bf16, DType.f32)
@@ -40,6 +41,10 @@ class FusedOp(CallOp):
 
     @classmethod
     def gradient(cls, function: Definition) -> Definition:
+        """Registers a function of the results' gradients, the results and the arguments.
+
+        It returns a term for each leading argument. What it reads is saved for the backward.
+        """
         cls.GRADIENT = function
         return function
 
@@ -62,7 +67,10 @@ class FusedOp(CallOp):
                 is_number = parameter.type != "float" or isinstance(value, int | float)
                 check(is_number, f"the {parameter.name} is not a number")
             typed.append(value)
-        return cls.infer(*typed)
+        try:
+            return cls.infer(*typed)
+        except ShapeError as error:
+            raise VerifyException(str(error)) from None
 
     @classmethod
     def plan(cls, *args: Any, **kwargs: Any) -> Call:

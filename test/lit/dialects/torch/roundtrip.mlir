@@ -1,18 +1,16 @@
-// The custom form prints as it is written here, also by way of the generic form.
-// RUN: ascir-opt %s -o %t.custom
-// RUN: filecheck %s < %t.custom
-// RUN: ascir-opt %t.custom | diff %t.custom -
-// RUN: ascir-opt %s --emit=generic -o %t.generic
-// RUN: filecheck %s --check-prefix=GENERIC < %t.generic
-// RUN: ascir-opt %t.generic | diff %t.custom -
-// RUN: ascir-opt %s --print-debuginfo | ascir-opt | diff %t.custom -
+// Each operation prints as it is written here, also by way of the generic form.
+// RUN: ascir-opt %s | filecheck %s
+// RUN: ascir-opt %s --emit=generic --print-debuginfo -o %t
+// RUN: filecheck %s --check-prefix=GENERIC < %t
+// RUN: ascir-opt %t | filecheck %s
+// RUN: ascir-opt %s --print-debuginfo | ascir-opt | filecheck %s
 
 // GENERIC: "torch.aten.cat"(%x, %x) <{tensors = #torch.literal<[_, _]>, dim = #torch.literal<1>}>
-// GENERIC: "npu.attention"(
-// GENERIC: "kernel.launch"(
+// GENERIC: "torch.higher_order.cond"(%p, %x) <{arguments = #torch.literal<[_, region, region, [_]]>}>
 
 !x = !torch.tensor<[batch, 8], f32>
 
+// Tensors are operands, and other arguments are literals. A call may give several results, or none.
 // CHECK-LABEL: @calls(
 // CHECK-NEXT: %c = torch.aten.cat([%x, %x], dim=1) : !torch.tensor<[batch, 16], f32>
 // CHECK-NEXT: %i = torch.aten.index.Tensor(%x, [none, %c]) : !torch.tensor<[batch, batch, 16], f32>
@@ -32,6 +30,7 @@ func.func @calls(%x: !x) -> !torch.tensor<[batch, 16], f32> {
   func.return %c : !torch.tensor<[batch, 16], f32>
 }
 
+// Every kind of literal keeps its type and its bits.
 // CHECK-LABEL: @literals(
 // CHECK-NEXT{LITERAL}: %words = torch.constant([none, true, false, [], [[1], [2, 3]]]) : !torch.object
 // CHECK-NEXT: %integers = torch.constant([0, -1, 9223372036854775807, -9223372036854775808]) : !torch.object
@@ -53,6 +52,7 @@ func.func @literals() -> !torch.object {
   func.return %words : !torch.object
 }
 
+// A size is a polynomial in normal form, and a name from the model may be in any script.
 // CHECK-LABEL: @sizes(
 // CHECK-SAME: %x: !torch.tensor<[15*batch, size("批"), size("none")], f16> {torch.input = #torch.literal<"dense[\22é\22]">}
 // CHECK-SAME: %w: !torch.tensor<[], i64, "cpu"> {torch.weight = #torch.literal<"层.0.weight">}
@@ -63,6 +63,7 @@ func.func @sizes(%x: !torch.tensor<[15*batch, size("批"), size("none")], f16> {
   func.return
 }
 
+// An operator from another library carries its schema.
 // CHECK-LABEL: @custom_operator(
 // CHECK-NEXT: %r = torch.demo.scale.out(%x, 2.0, mode="fast") attributes {torch.schema = #torch.literal<"demo::scale.out(Tensor x, float by, *, str mode=\22exact\22) -> Tensor">} : !torch.tensor<[batch, 8], f32>
 func.func @custom_operator(%x: !x) -> !x {
@@ -70,6 +71,7 @@ func.func @custom_operator(%x: !x) -> !x {
   func.return %r : !x
 }
 
+// A function argument of a higher-order operator is a region.
 // CHECK-LABEL: @regions(
 // CHECK-NEXT: %r = torch.higher_order.cond([%p, region, region, [%x]]) {
 // CHECK-NEXT: {{.bb[0-9]+}}(%y: !torch.tensor<[batch, 8], f32>):
@@ -91,50 +93,32 @@ func.func @regions(%p: !torch.tensor<[], bool>, %x: !x) -> !x {
   func.return %r : !x
 }
 
-// CHECK-LABEL: @npu(
-// CHECK-NEXT: %u, %v = npu.grouped_matmul([%x, %x], [%w, %w], biases=[%b, %b]) : !torch.tensor<[batch, 8], f32>, !torch.tensor<[batch, 8], f32>
-// CHECK-NEXT: %c = npu.multi_slice_concat([%u, %v], [%m], source_indices=[1, 0], offsets=[2, 0], widths=[3, 5], mask_indices=[0, -1]) : !torch.tensor<[batch, 8], f32>
-// CHECK-NEXT: %r = npu.attention(%q, %q, %q, scale=0.25, causal=true) : !torch.tensor<[batch, 2, 4, 8], f16>
-func.func @npu(%x: !x, %w: !torch.tensor<[8, 8], f32>, %b: !torch.tensor<[8], f32>, %m: !torch.tensor<[batch, 1], bool>, %q: !torch.tensor<[batch, 2, 4, 8], f16>) -> (!x, !torch.tensor<[batch, 2, 4, 8], f16>) {
-  %u, %v = npu.grouped_matmul([%x, %x], [%w, %w], biases=[%b, %b]) : !x, !x
-  %c = npu.multi_slice_concat([%u, %v], [%m], source_indices=[1, 0], offsets=[2, 0], widths=[3, 5], mask_indices=[0, -1]) : !x
-  %r = npu.attention(%q, %q, %q, scale=0.25, causal=true) : !torch.tensor<[batch, 2, 4, 8], f16>
-  func.return %c, %r : !x, !torch.tensor<[batch, 2, 4, 8], f16>
+// A number that depends on data gets a name, which later types may use.
+// CHECK-LABEL: @bind(
+// CHECK-NEXT: %count = torch.aten.item(%n) : !torch.int
+// CHECK-NEXT: torch.bind(%count, rows, lowest=0)
+// CHECK-NEXT: %r = torch.aten.zeros([rows], dtype=f32, device=device) : !torch.tensor<[rows], f32>
+func.func @bind(%n: !torch.tensor<[], i64>) {
+  %count = torch.aten.item(%n) : !torch.int
+  torch.bind(%count, rows, lowest=0)
+  %r = torch.aten.zeros([rows], dtype=f32, device=device) : !torch.tensor<[rows], f32>
+  func.return
 }
 
-// CHECK-LABEL: @kernel(
-// CHECK-NEXT{LITERAL}: %r = kernel.launch([%x], strides=[[pitch, 1], [8, 1]]) {
-// CHECK-NEXT: {{.bb[0-9]+}}(%in: !kernel.buffer<f16>, %out: !kernel.buffer<f32>):
-// CHECK-NEXT{LITERAL}: kernel.segment(rows=[batch], width=4, variables=["to"], table=[[0], [4]], tile=[16, 4]) {
-// CHECK-NEXT: %zero = kernel.constant(-0.0) : !kernel.row<1, f32>
-// CHECK-NEXT: %first = kernel.load(%in, strides=[pitch, 1]) : !kernel.row<4, f16>
-// CHECK-NEXT: %start = kernel.cast(%first) : !kernel.row<4, f32>
-// CHECK-NEXT{LITERAL}: %sum = kernel.accumulate(%start, variables=["at"], table=[[8], [24]]) {
-// CHECK-NEXT: %half = kernel.load(%in, offset=at, strides=[pitch, 1]) : !kernel.row<4, f16>
-// CHECK-NEXT: %term = kernel.cast(%half) : !kernel.row<4, f32>
-// CHECK-NEXT: kernel.yield(%term)
-// CHECK-NEXT: } : !kernel.row<4, f32>
-// CHECK-NEXT: %low = kernel.lt(%sum, %zero) : !kernel.row<4, bool>
-// CHECK-NEXT: %kept = kernel.select(%low, %zero, %sum) : !kernel.row<4, f32>
-// CHECK-NEXT: kernel.store(%kept, %out, offset=to, strides=[8, 1])
-// CHECK-NEXT: }
-// CHECK-NEXT: } : !torch.tensor<[batch, 8], f32>
-func.func @kernel(%x: !torch.tensor<[batch, 64], f16>) -> !x {
-  %r = kernel.launch([%x], strides=[[pitch, 1], [8, 1]]) {
-  ^bb0(%in: !kernel.buffer<f16>, %out: !kernel.buffer<f32>):
-    kernel.segment(rows=[batch], width=4, variables=["to"], table=[[0], [4]], tile=[16, 4]) {
-      %zero = kernel.constant(-0.0) : !kernel.row<1, f32>
-      %first = kernel.load(%in, strides=[pitch, 1]) : !kernel.row<4, f16>
-      %start = kernel.cast(%first) : !kernel.row<4, f32>
-      %sum = kernel.accumulate(%start, variables=["at"], table=[[8], [24]]) {
-        %half = kernel.load(%in, offset=at, strides=[pitch, 1]) : !kernel.row<4, f16>
-        %term = kernel.cast(%half) : !kernel.row<4, f32>
-        kernel.yield(%term)
-      } : !kernel.row<4, f32>
-      %low = kernel.lt(%sum, %zero) : !kernel.row<4, bool>
-      %kept = kernel.select(%low, %zero, %sum) : !kernel.row<4, f32>
-      kernel.store(%kept, %out, offset=to, strides=[8, 1])
-    }
-  } : !x
+// torch_npu's schemas are known without the library. A call may carry guards and an order of axes.
+// CHECK-LABEL: @vendor_operator(
+// CHECK-NEXT: %r = torch.npu.npu_gelu(%x, approximate="tanh")
+// CHECK-SAME: attributes {torch.guards = #torch.literal<[lt(0, batch)]>, torch.order = #torch.literal<[0, 1]>}
+func.func @vendor_operator(%x: !x) -> !x {
+  %r = torch.npu.npu_gelu(%x, approximate="tanh")
+      attributes {torch.guards = #torch.literal<[lt(0, batch)]>, torch.order = #torch.literal<[0, 1]>} : !x
   func.return %r : !x
+}
+
+// A list of integers is the type of the lengths that the host reads.
+// CHECK-LABEL: @lengths(
+// CHECK-NEXT: %lengths = npu.read_on_host(%last_keys, {{.*}}) : !torch.ints
+func.func @lengths(%last_keys: !torch.tensor<[batch], i64>) {
+  %lengths = npu.read_on_host(%last_keys, lengths=[[batch, 32]]) : !torch.ints
+  func.return
 }
