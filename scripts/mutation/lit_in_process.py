@@ -58,7 +58,8 @@ def _run(command: Command, given: bytes) -> tuple[int, bytes]:
 def passes(test: Path) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         for line in re.findall(r"// RUN: (.*)", test.read_text(encoding="utf-8")):
-            line = line.replace("%s", str(test)).replace("%t", f"{folder}/t")
+            line = line.replace("%s", str(test)).replace("%S", str(test.parent))
+            line = line.replace("%t", f"{folder}/t")
             piped = b""
             for command in ShParser(line).parse().commands:
                 status, piped = _run(command, piped)

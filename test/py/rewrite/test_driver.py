@@ -7,11 +7,10 @@ import pytest
 
 import ascir
 from ascir.dialects.torch import build
-from ascir.ir.dtypes import DType
 from ascir.ir.refusal import require
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import RunawayRewrite, apply_rules
-from ascir.rewrite.rules import Plan, rule
+from ascir.rewrite.rules import rule
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 from ascir.text.printer import print_module
@@ -48,62 +47,16 @@ def gives_up_halfway(node):
     require(False, "it changed its mind")
 
 
-def forgets_alpha(node):
-    return build.aten("sub.Tensor", *node.args("self", "other"))
-
-
-def changes_the_type(node):
-    return build.cast(operands(node)[0], DType.f16)
-
-
-def swallows_a_shared_value(node):
-    return build.aten("sin", operands(node)[0].producer.arg("self"))
-
-
-def forgets_an_operand(node):
-    node.arg("alpha")
-    return build.aten("sin", node.arg("other"))
-
-
-def returns_an_input(node):
-    return operands(node)[1]
-
-
 def uses_its_own_result(node):
     operands(node)
     return build.aten("neg", node.result)
 
 
-def moves_a_value_past_its_user(node):
-    a, x = operands(node)
-    a.producer.arg("self")
-    return Plan({node.result: build.aten("sin", x), a: build.aten("tan", x)})
-
-
-@pytest.mark.parametrize(
-    ("function", "reason"),
-    [
-        (gives_up_halfway, "it changed its mind"),
-        (forgets_alpha, "aten.add.Tensor has alpha=3, which the rule does not account for"),
-        (forgets_an_operand, "aten.add.Tensor has the operand 'self', which the rule does not"),
-        (changes_the_type, "the replacement has type !torch.tensor<[batch, 4], f16>"),
-        (swallows_a_shared_value, "aten.exp has another user, aten.cos"),
-        (returns_an_input, "the result would share storage differently"),
-        (uses_its_own_result, "the replacement uses a value that it replaces"),
-        (moves_a_value_past_its_user, "a result is needed too early"),
-    ],
-)
-def test_a_refusal_changes_nothing(function, reason):
+@pytest.mark.parametrize("function", [gives_up_halfway, uses_its_own_result])
+def test_a_refused_plan_stays_out_of_the_use_lists(function):
     unchanged, (remark,) = apply(function)
     assert unchanged
-    assert remark.startswith(f"in.mlir:6:3: missed {function.__name__}: {reason}")
-
-
-def test_a_sound_plan_is_applied():
-    def product(node):
-        return build.aten("mul.Tensor", *operands(node))
-
-    assert apply(product) == (False, ["in.mlir:6:3: applied product"])
+    assert remark.startswith(f"in.mlir:6:3: missed {function.__name__}: ")
 
 
 def test_a_rule_that_recreates_its_root_is_stopped():

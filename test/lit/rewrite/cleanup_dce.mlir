@@ -2,6 +2,7 @@
 
 !x = !torch.tensor<[batch, 8], f32>
 
+// Dropout that is switched off draws no numbers, so it goes with the rest.
 // CHECK-LABEL: @unused_chain_goes(
 // CHECK-NEXT: func.return %x
 func.func @unused_chain_goes(%x: !x, %w: !torch.tensor<[8, 8], f32>) -> !x {
@@ -11,6 +12,7 @@ func.func @unused_chain_goes(%x: !x, %w: !torch.tensor<[8, 8], f32>) -> !x {
   func.return %x : !x
 }
 
+// The indices are unused, but the values are returned.
 // CHECK-LABEL: @one_used_result_keeps_the_operation(
 // CHECK-NEXT: %values, %indices = torch.aten.sort(%x)
 // CHECK-NEXT: func.return %values
@@ -19,6 +21,7 @@ func.func @one_used_result_keeps_the_operation(%x: !x) -> !x {
   func.return %values : !x
 }
 
+// A write, a random draw, an assertion and an unknown operator may all be observed.
 // CHECK-LABEL: @effects_stay(
 // CHECK-NEXT: %w = torch.aten.relu_(%x)
 // CHECK-NEXT: %n = torch.aten.rand_like(%x)
@@ -33,6 +36,7 @@ func.func @effects_stay(%x: !x, %ok: !torch.tensor<[], bool>) -> !x {
   func.return %x : !x
 }
 
+// A region is cleaned like a function.
 // CHECK-LABEL: @inside_a_region(
 // CHECK-NEXT: %r = torch.higher_order.wrap([region, %x]) {
 // CHECK-NEXT: ^bb0(%y: !torch.tensor<[batch, 8], f32>):
