@@ -3,10 +3,12 @@
 Each has a root of its own, so that it sees only the functions that were written for it.
 """
 
+from ascir.dialects.npu.activations import GeluOp
 from ascir.dialects.npu.matmul import MatmulAllReduceOp
 from ascir.dialects.torch import build, collectives
 from ascir.ir import DType
 from ascir.rewrite import Plan, rule
+from ascir.targets.inventory import Quality
 
 
 @rule("aten.reciprocal")
@@ -119,3 +121,24 @@ def takes_a_collective(node):
     wait.all_args()
     fused = MatmulAllReduceOp.plan(x, x, group_name=group)
     return Plan({wait.result: fused.result}, recomputes=True)
+
+
+@rule("aten.erfc")
+def plans_an_unknown_gelu(node):
+    return GeluOp.plan(node.arg("self"), kind="fast", dtype=DType.f32).result
+
+
+@rule("aten.hypot")
+def adds_unproved_shapes(node):
+    return build.aten("add.Tensor", *node.args("self", "other"))
+
+
+@rule("aten.log1p")
+def needs_a_kernel(node):
+    node.implementations(build.aten("log", node.arg("self")).call).require(Quality.KERNEL)
+
+
+@rule("aten.expm1")
+def needs_the_vendor(node):
+    call = GeluOp.plan(node.arg("self"), kind="erf", dtype=DType.f32)
+    node.implementations(call).require_tier(Quality.VENDOR)

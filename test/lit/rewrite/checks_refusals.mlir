@@ -172,3 +172,31 @@ func.func @one_tensor_twice(%x: !x) -> (!scalar, !scalar) {
   %lowest, %highest = torch.aten.aminmax(%x) : !scalar, !scalar
   func.return %lowest, %highest : !scalar, !scalar
 }
+
+// An npu operation is verified when it is planned.
+func.func @invalid_npu_call(%x: !x) -> !x {
+  // expected-remark @below {{missed plans_an_unknown_gelu: the kind is not one of erf, tanh, quick}}
+  %r = torch.aten.erfc(%x) : !x
+  func.return %r : !x
+}
+
+// Either of `m` and `n` may be 1.
+func.func @unproved_shape(%x: !torch.tensor<[m], f32>, %y: !torch.tensor<[n], f32>) {
+  // expected-remark @below {{missed adds_unproved_shapes: the shape of aten.add.Tensor cannot be proved}}
+  %r = torch.aten.hypot(%x, %y) : !torch.tensor<[m], f32>
+  func.return
+}
+
+// A rule that asks for a kernel hears why there is none.
+func.func @no_kernel(%x: !torch.tensor<[4], f64>) {
+  // expected-remark @below {{missed needs_a_kernel: function_kernel: kernels for ascend910b do not take f64}}
+  %r = torch.aten.log1p(%x) : !torch.tensor<[4], f64>
+  func.return
+}
+
+// One that asks for a vendor's operator hears the reason of each.
+func.func @no_vendor_operator(%x: !torch.tensor<[0], f32>) {
+  // expected-remark-re @below {{missed needs_the_vendor: npu_gelu says {{.*}}; a size is 0}}
+  %r = torch.aten.expm1(%x) : !torch.tensor<[0], f32>
+  func.return
+}

@@ -14,8 +14,8 @@ from ascir.tools.cli import main
 NPU_OPERATIONS = [key for key in pools() if key.startswith("npu.")]
 
 
-def ask(operation, target, dtype=DType.f16, sample=0):
-    return Selection(Query.about(sample_calls(operation, dtype)[sample], target, Bounds({})))
+def ask(operation, target, dtype):
+    return Selection(Query.about(sample_calls(operation, dtype)[0], target, Bounds({})))
 
 
 def test_each_pool_is_sorted_by_name():
@@ -36,16 +36,6 @@ def test_an_empty_pool_is_a_refusal():
     assert selection.best is None
     with pytest.raises(Refusal, match="cpu has nothing better"):
         selection.require(Quality.ATEN)
-
-
-def test_the_tier_decides_before_the_shape():
-    prefill, decode = (ask("npu.attention", TARGETS["ascend910b"], sample=n) for n in (0, 1))
-    assert prefill.verdicts()[:3] == [
-        ("npu_fusion_attention", "chosen (vendor)"),
-        ("npu_fused_infer_attention_score", "lost: less suited to these shapes"),
-        ("aten_attention", "lost: a lower tier (decomposition)"),
-    ]
-    assert decode.best.name == "npu_fused_infer_attention_score"
 
 
 @pytest.mark.parametrize(

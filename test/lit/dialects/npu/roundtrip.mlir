@@ -170,13 +170,13 @@ func.func @experts(%x: !x, %logits: !wide, %bias: !wide_row, %w: !torch.tensor<[
 // CHECK-LABEL: @ranking(
 func.func @ranking(%table: !w, %ids: !torch.tensor<[2*batch], i64>, %x: !x,
     %mask: !torch.tensor<[batch, 1], bool>) {
-  // CHECK-NEXT{LITERAL}: npu.embedding_bags([%table], %ids, pooling="sum", layout=[[2, -1, 0, 0, 2, 1, 0,
-  // CHECK-SAME: 0, 0, 0, 0, 0]])
+  // CHECK-NEXT: npu.embedding_bags([%table], %ids, pooling="sum",
+  // CHECK-SAME{LITERAL}: layout=[[2, -1, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0]])
   %pooled, %faults = npu.embedding_bags(
       [%table], %ids, pooling="sum", layout=[[2, -1, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0]])
       : !x, !torch.tensor<[0], i64>
-  // CHECK-NEXT: npu.multi_slice_concat([%x, %pooled], [%mask], source_indices=[1, 0], offsets=[2,
-  // CHECK-SAME: 0], widths=[3, 5], mask_indices=[0, -1])
+  // CHECK-NEXT: npu.multi_slice_concat([%x, %pooled], [%mask], source_indices=[1, 0],
+  // CHECK-SAME: offsets=[2, 0], widths=[3, 5], mask_indices=[0, -1])
   %r = npu.multi_slice_concat(
       [%x, %pooled], [%mask], source_indices=[1, 0], offsets=[2, 0], widths=[3, 5], mask_indices=[0, -1])
       : !x

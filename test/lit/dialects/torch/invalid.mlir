@@ -529,3 +529,26 @@ func.func @way_out_of_torch_ops() {
   %r = torch.constant(torch.ops.aten.__class__) : !torch.object
   func.return
 }
+
+// -----
+
+func.func @needless_region() {
+  // expected-error @below {{torch.constant: takes 0 regions}}
+  %r = "torch.constant"() <{value = #torch.literal<1>}> ({^bb0:}) : () -> !torch.int
+  func.return
+}
+
+// -----
+
+func.func @region_without_a_block() {
+  // expected-error @below {{torch.higher_order.wrap: a region needs one block}}
+  "torch.higher_order.wrap"() <{arguments = #torch.literal<[region]>}> ({}) : () -> ()
+  func.return
+}
+
+// -----
+
+// expected-error @below {{func.func: the argument attributes are miscounted}}
+"func.func"() <{sym_name = "extra_attributes", function_type = () -> (), arg_attrs = [{}]}> ({
+  func.return
+}) : () -> ()

@@ -381,3 +381,12 @@ func.func @combine(%rows: !torch.tensor<[8, 16], f16>, %places: !torch.tensor<[8
   %r = npu.combine(%rows, %places, %weights) : !x
   func.return
 }
+
+// Where a series lacks the operator, that is the reason given, whatever else is wrong.
+func.func @first_reason(%q: !q) {
+  // CHECK: :[[# @LINE + 3]]:3: npu.attention
+  // A2: npu_fusion_attention: refused: it takes no lengths for a cache
+  // A310P: npu_fusion_attention: refused: ascend310p has no fusion attention
+  %r = npu.attention(%q, %q, %q, scale=0.5, cached=true) : !q
+  func.return
+}
