@@ -8,7 +8,7 @@ import logging
 import os
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,17 @@ import torch
 from torch.export import ExportedProgram
 
 from ascir.errors import AscirError, first_line
+from ascir.frontend.library_types import register_library_types
 from ascir.frontend.wrapped_weights import unwrapped
 from ascir.text.limits import check_text
 
 ProgramSource = ExportedProgram | str | os.PathLike[str]
+WITHOUT_MODEL = "ascir_without_model"
+"""The key in the graph module's `meta` which says that no module holds the program's weights."""
 _GRAPH = re.compile(r"models/[^/]+\.json$|^serialized_exported_program\.json$")
 _TABLE = re.compile(r"/model_(weights|constants)_config\.json$")
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+"""What reading a damaged graph raises. torch reads it too, and its error is the one reported."""
 _HOW_TO_EXPORT = "export the model first: torch.export.export(model, example_inputs)"
 
 
@@ -53,6 +58,10 @@ def _read(path: Path) -> ExportedProgram:
         raise AscirError(f"{path}: the archive is damaged: {damaged} fails its checksum")
     if not any(map(_GRAPH.search, names)):
         raise AscirError(f"{path}: holds no exported program (torch.save?); {_HOW_TO_EXPORT}")
+    try:
+        register_library_types(_containers(path))
+    except AscirError as error:
+        raise AscirError(f"{path}: {error}") from error
 
     # torch logs the real cause with a traceback, then raises an error that only points to the log.
     causes: list[BaseException] = []
@@ -63,8 +72,13 @@ def _read(path: Path) -> ExportedProgram:
         causes.extend(found)
         return not found
 
-    logger = logging.getLogger("torch.export")
+    def is_news(record: logging.LogRecord) -> bool:
+        """An example input such as a cache needs pickle, and torch fails to format its note."""
+        return not str(record.msg).startswith("Fallback to weights_only=False succeeded")
+
+    logger, reader = map(logging.getLogger, ("torch.export", "torch._export.serde.serialize"))
     logger.addFilter(intercept)
+    reader.addFilter(is_news)
     try:
         with path.open("rb") as file:
             program = torch.export.load(file)
@@ -73,6 +87,7 @@ def _read(path: Path) -> ExportedProgram:
         raise AscirError(f"{path}: {cause}") from error
     finally:
         logger.removeFilter(intercept)
+        reader.removeFilter(is_news)
     # torch reads as zeros what was saved without data. It is absent, as on the meta device.
     for name in _without_data(path, program):
         table: Any = program.state_dict if name in program.state_dict else program.constants
@@ -81,7 +96,24 @@ def _read(path: Path) -> ExportedProgram:
         table[name] = (
             torch.nn.Parameter(absent, table[name].requires_grad) if is_parameter else absent
         )
+    program.graph_module.meta[WITHOUT_MODEL] = True
     return program
+
+
+def _containers(path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield the type's name and the context of each container among the inputs and outputs."""
+
+    def walk(node: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(node["type"], str):
+            yield node["type"], node["context"]
+        for child in node["children_spec"]:
+            yield from walk(child)
+
+    with zipfile.ZipFile(path) as archive, contextlib.suppress(*_UNREADABLE):
+        for name in filter(_GRAPH.search, archive.namelist()):
+            for call in json.loads(archive.read(name))["graph_module"]["module_call_graph"]:
+                for key in ("in_spec", "out_spec") if call.get("signature") else ():
+                    yield from walk(json.loads(call["signature"][key])[1])
 
 
 def _without_data(path: Path, program: ExportedProgram) -> list[str]:
@@ -114,8 +146,7 @@ def _newer_writer(path: Path) -> str | None:
     def release(version: str) -> list[int]:
         return [int(number) for number in version.split(".")[:2]]
 
-    unreadable = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-    with zipfile.ZipFile(path) as archive, contextlib.suppress(*unreadable):
+    with zipfile.ZipFile(path) as archive, contextlib.suppress(*_UNREADABLE):
         models = [name for name in archive.namelist() if name.endswith("models/model.json")]
         version: str = json.loads(archive.read(models[0]))["torch_version"]
         if release(version) > release(torch.__version__):

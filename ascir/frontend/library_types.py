@@ -1,0 +1,92 @@
+"""Registers the output types and caches of transformers and diffusers that a `.pt2` uses.
+
+A name in the file only selects from a fixed list of those packages' own modules. No other module
+is imported on its account.
+"""
+
+import importlib.util
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from torch.utils import _pytree as pytree
+
+from ascir.checkpoints.sources import library
+from ascir.errors import AscirError
+
+_MODULES = {
+    "transformers": (
+        "*modeling_outputs.py",
+        "cache_utils.py",
+        "configuration_utils.py",
+        "generation/utils.py",
+        "models/*/configuration_*.py",
+        "models/*/modeling_*.py",
+    ),
+    "diffusers": ("models/**/*.py", "pipelines/**/pipeline_output.py", "schedulers/*.py"),
+}
+"""The files in each package that define outputs, caches and what a cache holds."""
+_DYNAMIC_CACHE = "transformers.cache_utils.DynamicCache"
+
+
+def register_library_types(containers: Iterable[tuple[str, Any]]) -> None:
+    """Takes each type's name and its context. torch reports any type that is still unknown."""
+    for name, context in containers:
+        if _is_stored_whole(name):
+            _check_state(name, context)
+        if name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+            _register(name)
+
+
+def _is_stored_whole(name: str) -> bool:
+    """The exporter of transformers spells a cache `module:class`, and stores its whole state."""
+    return name.startswith("transformers.") and ":" in name
+
+
+def _register(name: str) -> None:
+    """An output type registers itself when its module is imported, but a cache does not."""
+    if (kind := _listed_class(name)) is None:
+        return
+    if name == _DYNAMIC_CACHE:
+        library("transformers.integrations.executorch").register_dynamic_cache_export_support()
+    elif _is_stored_whole(name):
+        library("transformers.exporters.exporter_dynamo").register_pytree_node(kind)
+
+
+def _check_state(cache: str, context: Any) -> None:
+    """To rebuild the cache, transformers would import the module of each class in its state."""
+    try:
+        names = set(_classes_in(json.loads(context)))
+    except (ValueError, TypeError, RecursionError):
+        raise AscirError(f"the state of its {cache} is damaged") from None
+    for name in sorted(names):
+        module, _, attribute = name.partition(":")
+        is_loaded = attribute in getattr(sys.modules.get(module), "__dict__", ())
+        if not is_loaded and _listed_class(name) is None:
+            raise AscirError(f"{cache} holds a {name}, which is not registered")
+
+
+def _classes_in(state: Any) -> Iterator[str]:
+    if isinstance(state, dict):
+        if "_t" in state and "p" in state:
+            yield str(state["p"])
+        state = list(state.values())
+    for part in state if isinstance(state, list) else ():
+        yield from _classes_in(part)
+
+
+def _listed_class(name: str) -> Any:
+    module, _, attribute = name.replace(":", ".").rpartition(".")
+    if (package := module.partition(".")[0]) not in _MODULES:
+        return None
+    if (spec := importlib.util.find_spec(package)) is None or spec.origin is None:
+        raise AscirError(f"it uses {name}, which needs {package}: pip install 'ascir[pretrained]'")
+    folder = Path(spec.origin).parent
+    for file in (file for pattern in _MODULES[package] for file in folder.glob(pattern)):
+        if (
+            listed := ".".join((package, *file.relative_to(folder).with_suffix("").parts))
+        ) == module:
+            return vars(library(listed)).get(attribute)
+    return None
