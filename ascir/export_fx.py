@@ -34,20 +34,39 @@ def export_program(module: ModuleOp, weights: Mapping[str, Any] | None = None) -
     function = _main(module)
     arguments = arguments_of(function)
     state = {} if weights is None else _state(arguments, weights)
-    device = _device(arguments, state)
-    graph = graph_module(function, device)
-    examples = Examples(function, device)
+    examples = Examples(function, _device(arguments, state))
     is_input = [weights is None or not argument.is_weight for argument in arguments]
     inputs = [argument for argument, given in zip(arguments, is_input, strict=True) if given]
     values, dynamic = tuple(map(examples.value, inputs)), tuple(map(examples.dynamic, inputs))
+    program = _export(function, is_input, state, values, dynamic)
+    program.example_inputs = None  # They are uninitialised memory, which must not reach a file.
+    return program
+
+
+def export_call(module: ModuleOp, values: Sequence[Any]) -> ExportedProgram:
+    """The program for one call, with a value for each argument. Its sizes are fixed."""
+    function = _main(module)
+    pairs = list(zip(arguments_of(function), values, strict=True))
+    state = {a.name: torch.nn.Parameter(x, requires_grad=False) for a, x in pairs if a.is_weight}
+    inputs = tuple(x for argument, x in pairs if not argument.is_weight)
+    return _export(function, [not argument.is_weight for argument, _ in pairs], state, inputs)
+
+
+def _export(
+    function: FuncOp,
+    is_input: Sequence[bool],
+    state: Mapping[str, Any],
+    inputs: tuple[Any, ...],
+    dynamic: tuple[Any, ...] | None = None,
+) -> ExportedProgram:
+    arguments = arguments_of(function)
+    graph = graph_module(function, _device(arguments, state))
     try:
         model = _model(graph, arguments, is_input, state)
         with torch.no_grad():
-            program = torch.export.export(model, values, dynamic_shapes=dynamic, strict=False)
+            return torch.export.export(model, inputs, dynamic_shapes=dynamic, strict=False)
     except Exception as error:
         raise AscirError(f"torch cannot export the program: {first_line(error)}") from error
-    program.example_inputs = None  # They are uninitialised memory, which must not reach a file.
-    return program
 
 
 def print_fx(module: ModuleOp) -> str:

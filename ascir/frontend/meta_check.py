@@ -71,8 +71,10 @@ def _fault(op: TorchOp, known: Mapping[str, int], guess: int) -> str | None:
     if len(results) != len(declared):
         return f"it has {len(results)} results, not {len(declared)}"
     is_guessed = len(values) > len(known) or not all(map(is_tensor, op.operands))
-    for found, wanted in zip(results, declared, strict=True):
-        if isinstance(found, torch.Tensor) and isinstance(wanted, torch.Tensor):
+    for found, wanted, value in zip(results, declared, op.results, strict=True):
+        # What an operator saves for its backward varies with the device.
+        is_saved = value.index and not value.first_use
+        if not is_saved and isinstance(found, torch.Tensor) and isinstance(wanted, torch.Tensor):
             same_shape = found.dim() == wanted.dim() if is_guessed else found.shape == wanted.shape
             if not same_shape or found.dtype != wanted.dtype:
                 return f"torch gives {_describe(found)}, not {_describe(wanted)}"

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import math
 import sys
 from collections.abc import Sequence
 
@@ -21,15 +20,6 @@ _COMMANDS = {
     "targets": "list the targets, or show what one would use and why",
     "doctor": "report versions, devices, what is missing and what clashes",
 }
-
-
-def _seconds(word: str) -> float:
-    try:
-        if 0 <= float(word) < math.inf:
-            return float(word)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"takes a number of seconds, not '{word}'")
 
 
 def _add_compiling(parser: argparse.ArgumentParser, program: str) -> None:
@@ -98,9 +88,11 @@ def _add_compile(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_verify(parser: argparse.ArgumentParser) -> None:
-    _add_compiling(parser, "a .pt2 with example inputs")
+    _add_compiling(parser, "a .pt2 with example inputs, or a .mlir, which gets random ones")
     _add_pretrained(parser, 2, 64)
     add = parser.add_argument
+    add("--function", dest="functions", action="extend", type=console.items, default=[],
+        metavar="NAMES", help="of a .mlir, verify only these functions")  # fmt: skip
     add("--simulate", action="store_true", help="run a device's source on the CPU")
     add("--expect", action="extend", nargs="+", type=console.items, default=[],
         metavar="RULE=N", help="fail unless the rule applies exactly N times")  # fmt: skip
@@ -114,7 +106,7 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--inductor", action="store_true", help="time torch.compile's default backend too")
     add("--capture", action="store_true", help="replay the program as a device graph")
-    add("--seconds", type=_seconds, default=2.0, help="how long to time (default: 2)")
+    add("--seconds", type=console.seconds, default=2.0, help="how long to time (default: 2)")
     add("--simulate", action="store_true", help=argparse.SUPPRESS)  # Refused, with the reason.
 
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import math
 import os
 import sys
 import tempfile
@@ -45,6 +46,15 @@ class ArgumentParser(argparse.ArgumentParser):
 def items(word: str) -> list[str]:
     """The value of a flag that takes a list, such as `a,b`."""
     return [item.strip() for item in word.split(",") if item.strip()]
+
+
+def seconds(word: str) -> float:
+    try:
+        if 0 <= float(word) < math.inf:
+            return float(word)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"takes a number of seconds, not '{word}'")
 
 
 def is_archive(path: str) -> bool:

@@ -43,7 +43,9 @@ class Output:
     def for_each(self, entries: Mapping[str, T], run: Callable[[T], int]) -> int:
         """The worst status. Each one's findings stand under `entries`, and the worst's on top."""
         outcomes: dict[str, tuple[int, dict[str, Any]]] = {}
+        shared = self._fields
         for name, entry in entries.items():
+            self._fields = dict(shared)
             self.say(*[f"{name}:"] * bool(name))
             outcomes[name] = run(entry), dict(self._fields)
         status, self._fields = max(reversed(outcomes.values()), key=lambda outcome: outcome[0])

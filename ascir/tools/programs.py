@@ -112,9 +112,7 @@ def open_programs(options: argparse.Namespace, prefilled: bool = False) -> Expor
     from ascir.pretrained.exporting import Exported, export_model
 
     if options.program is not None:
-        for flag in ("subfolder", "dtype", "max_batch", "max_length", "trust_remote_code"):
-            if getattr(options, flag):
-                raise AscirError(f"--{flag.replace('_', '-')} goes with --from-pretrained")
+        refuse_pretrained_flags(options)
         return Exported({"": open_program(options.program)})
     source, (batch, longest) = source_of(options), options.default_limits
     step(f"loading {source}")
@@ -124,6 +122,12 @@ def open_programs(options: argparse.Namespace, prefilled: bool = False) -> Expor
     if exported.decoding:  # Packed copies would double the memory, to no gain for one token.
         options.disable.append("packed_linear")
     return exported
+
+
+def refuse_pretrained_flags(options: argparse.Namespace) -> None:
+    for flag in ("subfolder", "dtype", "max_batch", "max_length", "trust_remote_code"):
+        if getattr(options, flag):
+            raise AscirError(f"--{flag.replace('_', '-')} goes with --from-pretrained")
 
 
 def source_of(options: argparse.Namespace) -> Source:

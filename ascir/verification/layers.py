@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ascir.compiler.registry import checked_options
@@ -12,6 +13,7 @@ from ascir.runtime.devices import missing_device
 from ascir.utils.status import step
 from ascir.verification.gradients import check_gradients
 from ascir.verification.hits import check_hits, checked_expectations
+from ascir.verification.ir_program import IRProgram
 from ascir.verification.profile import check_profile
 from ascir.verification.profile_csv import read_profile
 from ascir.verification.result import Layer, Verification
@@ -21,7 +23,7 @@ from ascir.verification.whole_model import WholeModel
 
 
 def verify(
-    program: ProgramSource,
+    program: ProgramSource | IRProgram,
     inputs: tuple[Any, ...] | Mapping[str, Any] | None = None,
     *,
     target: str | None = None,
@@ -44,7 +46,12 @@ def verify(
     options = checked_options(disable, rules, fast_math, kernels)
     expected = checked_expectations(expect, options)
     profiled = None if profile is None else read_profile(profile)
-    subject = Subject(load_program(program), target, simulate, options, inputs)
+    notes: tuple[str, ...] = ()
+    if isinstance(program, IRProgram):
+        subject = Subject(program.reference, target, simulate, options, inputs, program.module)
+        notes = program.notes
+    else:
+        subject = Subject(load_program(program), target, simulate, options, inputs)
     if profiled is not None and subject.target.device != "npu":
         raise AscirError(
             f"a profile comes from an Ascend device, but the target is {subject.target}; "
@@ -71,4 +78,6 @@ def verify(
         eager, trace = whole.references.eager.trace.calls, whole.compiled.trace
         ran = check_trace(subject.original, build.promises, eager, trace)
     step_layer = check_gradients(subject, subject.state(inputs)) if gradients else None
-    return Verification(build.report, hit, ran, *whole.check(), step_layer)
+    model, culprit = whole.check()
+    model = replace(model, details=(*notes, *model.details))
+    return Verification(build.report, hit, ran, model, culprit, step_layer)

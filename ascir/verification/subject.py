@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
+from xdsl.dialects.builtin import ModuleOp
 
 from ascir.compiler.api import example_of, machine_of, target_of
 from ascir.compiler.inputs import assume_caches_apart
@@ -59,12 +60,15 @@ class Subject:
         simulate: bool,
         options: Options,
         inputs: Any = None,
+        module: ModuleOp | None = None,
     ) -> None:
+        """If `module` is given, it is compiled in place of the program's own graph."""
         self.program, self.simulate, self.options = program, simulate, options
         given = tree_leaves(program.example_inputs if inputs is None else inputs)
         self._inputs_overlap = any(overlapping(dict(enumerate(given))))
         step("importing the graph")
-        self._imported = import_with_state(program)
+        imported = import_with_state(program)
+        self._imported = imported if module is None else replace(imported, module=module)
         self.origin = self._imported.device
         self.target = target_of(self.origin) if target is None else find_target(target)
         if not options.kernels:
@@ -72,7 +76,7 @@ class Subject:
         self.original = promises_of(self._imported.module, self.target)
 
     def build(self, most_rewrites: int | None = None) -> Build:
-        imported = import_with_state(self.program)
+        imported = replace(self._imported, module=self._imported.module.clone())
         if not self._inputs_overlap:
             assume_caches_apart(imported.module)
         options = replace(self.options, most_rewrites=most_rewrites)
