@@ -32,7 +32,6 @@ class Builder:
         self.replay()
 
     def pick(self, *options):
-        """Shrinks towards the first."""
         return options[self._draw(0, len(options) - 1)]
 
     def chance(self, percent):

@@ -123,9 +123,6 @@ class Program:
         options = "".join(f", {f.name}={getattr(self, f.name)!r}" for f in changed)
         return f'Program("""\n{self.source}"""{options})'
 
-    def _repr_pretty_(self, printer, cycle):
-        printer.text(repr(self))  # Or Hypothesis prints the fields, with the source on one line.
-
     def _functions(self, wide):
         names = scope(wide)
         exec(self.source, names)

@@ -18,34 +18,44 @@ from hypothesis import HealthCheck, Phase
 sys.path.append(str(Path(__file__).parents[1] / "py"))
 
 from properties import Tally, check, isolated
+from shrinking import shrunk
 from strategies import COSTLY, RULES, Programs
 
 _FREE_FORM_SHARE = 10
 """Free-form chains get as many graphs as this many patterns."""
 
 
-def for_each_program(rule, count, seed, visit, shrink=True, costly=COSTLY):
-    """Visits distinct programs. If that raises, Hypothesis raises it again for a smaller one."""
-    phases = [Phase.generate, *[Phase.shrink] * shrink]
+class _Found(BaseException):
+    """Takes a program and its error past Hypothesis, which only generates."""
+
+
+def for_each_program(rule, count, seed, visit, costly=COSTLY):
+    """Visits distinct programs. If that raises, so does this, with a smaller program as a note."""
     passed = set()
 
     @hypothesis.seed(f"{rule} {seed}")
     @hypothesis.settings(
         max_examples=count,
-        phases=phases,
+        phases=[Phase.generate],
         database=None,
         deadline=None,
-        print_blob=False,  # The default depends on $CI, and a printed program is its own recipe.
-        report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
     @hypothesis.given(Programs(rule, costly))
     def visit_new(program):
         hypothesis.assume(program.source not in passed)
-        visit(program)
+        try:
+            visit(program)
+        except Exception as error:
+            raise _Found(program, error) from None
         passed.add(program.source)
 
-    visit_new()
+    try:
+        return visit_new()
+    except _Found as found:
+        program, error = shrunk(*found.args, visit)
+    error.add_note(repr(program))
+    raise error
 
 
 def count_for(rule, total):
@@ -94,9 +104,7 @@ def main():
         for rule in [options.rule] if options.rule else RULES:
             count = options.count if options.rule else count_for(rule, options.count)
             try:
-                for_each_program(
-                    rule, count, options.seed, visit, not options.no_shrink, options.costly
-                )
+                for_each_program(rule, count, options.seed, visit, options.costly)
             except Exception as error:
                 report(error)
     print(f"seed {options.seed}, {time.process_time():.0f} s of CPU")

@@ -78,9 +78,7 @@ def test_a_miscompile_shrinks_to_a_short_program_that_fails_again(monkeypatch):
     monkeypatch.setattr(Rule, "plan_for", negated)
     with pytest.raises(AssertionError, match="rms error") as failure:
         for_each_program("swiglu", 10, 0, check)
-    printed = "\n".join(failure.value.__notes__)
-    program = eval(printed[printed.index("Program(") : printed.rindex(",")], {"Program": Program})
-    assert program.source in printed
+    program = eval(failure.value.__notes__[-1], {"Program": Program})
     assert len(program.source.splitlines()) <= 12
     with pytest.raises(AssertionError, match="rms error"):
         check(program)

@@ -1,0 +1,1 @@
+"""Shrinks a program while it keeps failing. See docs/reduce.md."""

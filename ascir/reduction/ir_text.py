@@ -1,0 +1,151 @@
+"""Reduces IR text: first to few functions, then each of those."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
+
+from ascir.dialects.torch.binding import bounds_after, new_symbol
+from ascir.dialects.verify import InvalidIR, verify
+from ascir.ir import LiteralAttr, Polynomial, arguments_of, guards_in, leaves, sizes
+from ascir.ir.call import literal_attribute
+from ascir.ir.function import GUARDS_ATTRIBUTE, RANGES, bounds_of
+from ascir.ir.types import TensorType
+from ascir.reduction import dataflow
+from ascir.reduction.dataflow import Graph, Value
+from ascir.reduction.search import reduce_graph, reduce_list
+from ascir.text.parts import SEPARATOR, functions_in
+from ascir.text.printer import print_module
+
+_LEADING_COMMENTS = re.compile(r"(?:\s*//.*\n)*")
+
+
+class IRText:
+    def __init__(self, text: str, name: str) -> None:
+        comments = _LEADING_COMMENTS.match(text)
+        self._header = comments[0] if comments else ""  # A reproducer has its settings there.
+        self._has_locations = " loc(" in text
+        self._graphs = {f: _read(f) for f in functions_in(text, name)}
+
+    @property
+    def operations(self) -> int:
+        return _count(self._graphs)
+
+    def reduce(self, fails: Callable[[str, int], bool]) -> None:
+        """`fails` gets the text of a candidate, which verifies, and its number of operations."""
+
+        def keeps(graphs: Mapping[FuncOp, Graph]) -> bool:
+            text = self._text(graphs)
+            if text is None or not fails(text, _count(graphs)):
+                return False
+            self._graphs = dict(graphs)
+            return True
+
+        reduce_list(self._graphs, lambda kept: keeps({f: self._graphs[f] for f in kept}))
+        for function, graph in self._graphs.items():
+            reduce_graph(graph, lambda new: keeps(self._graphs | {function: new}))  # noqa: B023
+
+    def _text(self, graphs: Mapping[FuncOp, Graph]) -> str | None:
+        texts = []
+        for _, functions in itertools.groupby(graphs, Operation.parent_op):
+            module = ModuleOp([_write(function, graphs[function]) for function in functions])
+            try:
+                verify(module)
+            except InvalidIR:
+                return None
+            texts.append(print_module(module, locations=self._has_locations))
+        return self._header + f"{SEPARATOR}\n".join(texts) if texts else None
+
+
+def _count(graphs: Mapping[FuncOp, Graph]) -> int:
+    return sum(len(graph.operations) for graph in graphs.values())
+
+
+def _shape_symbols(value: SSAValue) -> frozenset[str]:
+    return sizes.symbols_of(*getattr(value.type, "shape", ()))
+
+
+def _symbols_in(op: Operation) -> Iterator[str]:
+    for inner in op.walk():
+        given = (*inner.properties.values(), *inner.attributes.values())
+        literals = leaves([x.value for x in given if isinstance(x, LiteralAttr)])
+        yield from sizes.symbols_of(*(x for x in literals if isinstance(x, Polynomial)))
+        for value in (*inner.operands, *inner.results):
+            yield from _shape_symbols(value)
+
+
+def _read(function: FuncOp) -> Graph:
+    """A `torch.bind` counts as an operand of each later operation that uses its size."""
+    bounds = given = bounds_of(function)
+    values: dict[SSAValue, Value] = {}
+    bound: dict[str, Value] = {}
+
+    def define(value: SSAValue) -> Value:
+        kind = value.type if isinstance(value.type, TensorType) else None
+        values[value] = Value(value, kind, not _shape_symbols(value) <= given.ranges.keys())
+        return values[value]
+
+    arguments, operations = list(map(define, function.body.block.args)), []
+    *body, end = function.body.block.ops
+    for op in body:
+        binds = (bound[name] for name in sorted(set(_symbols_in(op))) if name in bound)
+        operands = (*(values[x] for x in op.operands), *binds)
+        results = list(map(define, op.results))
+        if name := new_symbol(op, bounds):
+            results.append(bound.setdefault(name, Value(op, None)))
+            bounds = bounds_after(op, bounds)
+        operations.append(dataflow.Operation(op, operands, tuple(results)))
+    return Graph.of(arguments, operations, (values[x] for x in end.operands))
+
+
+def _arguments(function: FuncOp, graph: Graph) -> list[SSAValue]:
+    """Those of the graph, and any of the function's that is the only one to give a size."""
+    own = {argument.ssa: argument.sizes for argument in arguments_of(function)}
+    chosen: dict[SSAValue, sizes.Shape] = {
+        x.source: own[x.source] if x.source in own else getattr(x.type, "shape", ())
+        for x in graph.arguments
+    }
+    needed = {name for shape in chosen.values() for name in sizes.symbols_of(*shape)}
+    ops = (x.source for x in graph.operations)
+    needed.update(name for op in ops for name in _symbols_in(op))
+    # An argument that has the size by itself is the better source.
+    for gives in (lambda size: {sizes.name_of(size)}, sizes.symbols_of):
+        for value, shape in (*chosen.items(), *own.items()):
+            if found := {name for size in shape for name in gives(size)} & needed:
+                chosen[value] = shape
+                needed -= found
+    return [*(x for x in own if x in chosen), *(x for x in chosen if x not in own)]
+
+
+def _write(function: FuncOp, graph: Graph) -> FuncOp:
+    arguments = _arguments(function, graph)
+    block = Block(arg_types=[x.type for x in arguments])
+    new: dict[SSAValue, SSAValue] = dict(zip(arguments, block.args, strict=True))
+    for operation in graph.operations:
+        op = operation.source
+        block.add_op(copy := op.clone())
+        copy.operands = [new[x.source] for x in operation.operands[: len(op.operands)]]
+        new.update(zip(op.results, copy.results, strict=True))
+    for old, value in new.items():
+        value.name_hint = old.name_hint
+    block.add_op(end := ReturnOp(*(new[x.source] for x in graph.results)))
+    described = function.arg_attrs and ArrayAttr(
+        function.arg_attrs.data[x.index] if isinstance(x, BlockArgument) else DictionaryAttr({})
+        for x in arguments
+    )
+    kind = (block.arg_types, end.operand_types)
+    copy = FuncOp(function.sym_name.data, kind, Region(block), arg_attrs=described or None)
+    known = bounds_of(copy).ranges.keys()
+    ranges = literal_attribute(function.attributes, RANGES, ())
+    facts = {
+        RANGES: tuple(entry for entry in ranges if entry[0] in known),
+        GUARDS_ATTRIBUTE: tuple(
+            x for x in guards_in(function.attributes) if sizes.symbols_of(x) <= known
+        ),
+    }
+    copy.attributes.update({k: x for k, x in function.attributes.items() if k not in facts})
+    copy.attributes.update({key: LiteralAttr.of(fact) for key, fact in facts.items() if fact})
+    return copy
