@@ -5,14 +5,14 @@ import difflib
 import itertools
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.dialects.verify import verify
-from ascir.errors import AscirError
+from ascir.errors import AscirError, suggestion
 from ascir.rewrite import Pass, PassContext
 from ascir.text.printer import print_module
 
@@ -37,6 +37,20 @@ def forbidding_changes(step: Pass, module: ModuleOp) -> Iterator[None]:
         lines = difflib.unified_diff(before, after, n=1, lineterm="")
         shown = "\n".join(itertools.islice(lines, 2, 2 + _LINES_OF_A_DIFF))
         raise UnwantedChange(f"--verify-unchanged: {step.name} changes the IR\n{shown}")
+
+
+def places_of(names: Collection[str], passes: Sequence[Pass], end: int) -> list[int]:
+    """Find the steps with these names. A pipeline's name stands for its step at this end."""
+    named: list[tuple[str, int]] = []
+    count = 0
+    for given in passes:
+        steps = [(step.name, place) for place, step in enumerate(given.steps(), count)]
+        named += (*steps, (given.name, steps[end][1]))
+        count += len(steps)
+    for name in names:
+        if name not in (known := dict(named)):
+            raise AscirError(f"there is no pass '{name}' in this run{suggestion(name, known)}")
+    return [place for name, place in named if name in names]
 
 
 @dataclass

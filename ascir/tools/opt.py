@@ -1,10 +1,10 @@
 """ascir-opt: reads IR or an exported program, runs passes on it, and prints the result."""
 
 import argparse
-import dataclasses
-import re
+import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,18 @@ from ascir.compiler.pass_manager import Instrument, PassManager
 from ascir.compiler.pipeline import Lower
 from ascir.compiler.registry import checked_options
 from ascir.compiler.reproducer import leaving_reproducer, read_reproducer
-from ascir.errors import AscirError, suggestion
+from ascir.errors import AscirError
 from ascir.report import each_once
 from ascir.rewrite import Options, Pass, PassContext
-from ascir.targets.catalog import Target, find_target
+from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.text.parser import parse_module
+from ascir.text.parts import SEPARATOR, split_parts
 from ascir.text.printer import print_module
 from ascir.tools import console, instruments, opt_flags, programs
 from ascir.tools.diagnostics import Diagnostic, mismatches, read_expectations
 from ascir.tools.explain import Explanation
-from ascir.tools.opt_flags import PROGRAM, SEPARATOR
+from ascir.tools.instruments import places_of
+from ascir.tools.opt_flags import PROGRAM
 from ascir.utils.paths import shorten_place
 
 
@@ -35,35 +37,22 @@ class _Driver:
         self, flags: argparse.Namespace, passes: Sequence[Pass], target: Target, options: Options
     ) -> None:
         self.flags, self.target, self.options = flags, target, options
-        is_lowered = flags.emit != "python" or (passes and isinstance(passes[-1], Lower))
-        self.passes = passes if is_lowered else (*passes, Lower())
+        is_complete = flags.emit != "python" or (passes and isinstance(passes[-1], Lower))
+        self.passes = passes if is_complete else (*passes, Lower())
+        self.before: Collection[int] = places_of(flags.print_ir_before, self.passes, 0)
+        self.after: Collection[int] = places_of(flags.print_ir_after, self.passes, -1)
         every = range(sum(len(given.steps()) for given in self.passes))
-        before, after = (
-            self._places(flags.print_ir_before, 0),
-            self._places(flags.print_ir_after, -1),
-        )
-        after_all = flags.print_ir_after_all or (flags.print_ir_after_change and not after)
-        self.printed = every if flags.print_ir_before_all else before, every if after_all else after
-
-    def _places(self, names: Sequence[str], end: int) -> list[int]:
-        """Of the steps with these names. A pipeline's name stands for the step at this end."""
-        named: list[tuple[str, int]] = []
-        count = 0
-        for given in self.passes:
-            steps = [(step.name, place) for place, step in enumerate(given.steps(), count)]
-            named += (*steps, (given.name, steps[end][1]))
-            count += len(steps)
-        for name in names:
-            if name not in (known := dict(named)):
-                raise AscirError(f"there is no pass '{name}' in this run{suggestion(name, known)}")
-        return [place for name, place in named if name in names]
+        if flags.print_ir_before_all:
+            self.before = every
+        if flags.print_ir_after_all or (flags.print_ir_after_change and not self.after):
+            self.after = every
 
     def transform(self, context: PassContext, module: ModuleOp) -> None:
         flags = self.flags
         explanation = Explanation(context, module) if flags.explain_selection else ""
         statistics, timing = instruments.Statistics(context), instruments.Timing()
         printing = instruments.Printing(
-            *self.printed, flags.print_ir_after_change, flags.print_debuginfo
+            self.before, self.after, flags.print_ir_after_change, flags.print_debuginfo
         )
         wanted: list[tuple[bool, Instrument]] = [  # The outermost first.
             (True, printing),
@@ -110,22 +99,30 @@ class _Driver:
             return self._run_part(text, name, 0, lambda module: _save(module, None, flags.output))
         outputs: list[str] = []
         status = 0
-        for part, line in _parts(text) if flags.split_input_file else [(text, 0)]:
+        for part, line in split_parts(text) if flags.split_input_file else [(text, 0)]:
             status |= self._run_part(part, name, line, lambda x: outputs.append(self.text_of(x)))
         if flags.output == "-" or (outputs and not status):
             separator = "# -----" if flags.emit in ("python", "fx") else SEPARATOR
             console.write_text(flags.output, f"{separator}\n".join(outputs))
         return status
 
+    @contextlib.contextmanager
+    def _parsed(self, text: str, name: str, line: int) -> Iterator[ModuleOp]:
+        if self.flags.run_reproducer and not self.flags.crash_reproducer:
+            yield parse_module(text, name, line)  # The crash is known, and has its file.
+            return
+        with (
+            leaving_reproducer(lambda: parse_module(text, name, line), self.flags.crash_reproducer),
+            programs.parsed(text, name, line) as module,
+        ):
+            yield module
+
     def _run_part(self, text: str, name: str, line: int, emit: Callable[[ModuleOp], None]) -> int:
         flags, context = self.flags, PassContext(self.target, self.options)
         expected = read_expectations(text, name, line) if flags.verify_diagnostics else []
         errors = []
         try:
-            with (
-                leaving_reproducer(lambda: parse_module(text, name, line), flags.crash_reproducer),
-                programs.parsed(text, name, line) as module,
-            ):
+            with self._parsed(text, name, line) as module:
                 self.transform(context, module)
                 emit(module)
         except instruments.UnwantedChange as error:
@@ -153,14 +150,6 @@ def _nearest_miss(rule: str, context: PassContext) -> str:
     return f"{rule}: nothing that it left comes near its pattern"
 
 
-def _parts(text: str) -> Iterator[tuple[str, int]]:
-    """Each part, with the number of lines before it."""
-    line = 0
-    for part in re.split(rf"(?m)^[ \t]*{SEPARATOR}[ \t]*$", text):
-        yield part, line
-        line += part.count("\n")
-
-
 def _saves_program(flags: argparse.Namespace) -> bool:
     return bool(flags.emit == "fx" and flags.output.endswith(".pt2"))
 
@@ -186,22 +175,33 @@ def _check_files(flags: argparse.Namespace, is_archive: bool) -> None:
         raise AscirError("--verify-diagnostics and --run-reproducer read comments; a .pt2 has none")
 
 
+def _with_flags(
+    flags: argparse.Namespace, target: Target, options: Options
+) -> tuple[Target, Options]:
+    """The flags go on top of the defaults, or of what a reproducer recorded."""
+    target = target if flags.target is None else find_target(flags.target)
+    disabled = (*options.disabled, *flags.disable)
+    chosen = checked_options(disabled, (), options.fast_math or flags.fast_math)
+    return (
+        replace(target, kernels=None) if flags.no_kernels else target,
+        replace(chosen, direction=options.direction),
+    )
+
+
 def _run(argv: Sequence[str]) -> int:
     with programs.importing(opt_flags.imports_in(argv)):
         passes, flags = opt_flags.parse(argv)
-        target = find_target(flags.target)
-        target = dataclasses.replace(target, kernels=None) if flags.no_kernels else target
-        options = checked_options(flags.disable, (), flags.fast_math)
+        settings = _with_flags(flags, TARGETS[opt_flags.DEFAULT_TARGET], Options())
         checked_options(flags.nearest_miss, (), False)
         _check_files(flags, is_archive := console.is_archive(flags.input))
         if is_archive:
-            _Driver(flags, passes, target, options).run_on_archive(flags.input)
+            _Driver(flags, passes, *settings).run_on_archive(flags.input)
             return 0
         text, name = console.read_text(flags.input)
         if flags.run_reproducer:
             recorded, target, options = read_reproducer(text, name)
-            passes = recorded + passes
-        return _Driver(flags, passes, target, options).run_on_text(text, name)
+            passes, settings = recorded + passes, _with_flags(flags, target, options)
+        return _Driver(flags, passes, *settings).run_on_text(text, name)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

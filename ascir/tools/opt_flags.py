@@ -7,11 +7,12 @@ from ascir.compiler.registry import ALIASES, all_passes, make_pass, make_pipelin
 from ascir.errors import AscirError
 from ascir.rewrite import Pass
 from ascir.targets.catalog import TARGETS
+from ascir.text.parts import SEPARATOR
 from ascir.tools import console, programs
 from ascir.tools.terminal import table
 
 PROGRAM = "ascir-opt"
-SEPARATOR = "// -----"
+DEFAULT_TARGET = "ascend910b"
 _PASSES = 'passes, run in the order given; options go as --pass="name=value name=value":'
 _EXAMPLES = """examples:
   ascir-opt model.pt2 --canonicalize --fuse-grouped-matmul="min-groups=8" --remarks
@@ -80,8 +81,7 @@ def _add_compiling(parser: argparse.ArgumentParser) -> None:
     add("input", nargs="?", default="-", help="a .mlir or .pt2 file; by default, standard input")
     add("-o", "--output", default="-", metavar="FILE",
         help="write here; an error leaves it as it was")
-    add("--target", default="ascend910b",
-        help=f"{', '.join(TARGETS)} or a SoC (default: %(default)s)")
+    add("--target", help=f"{', '.join(TARGETS)} or a SoC (default: {DEFAULT_TARGET})")
     add("--emit", choices=("mlir", "generic", "python", "fx"), default="mlir",
         help="IR in custom or generic form; the module that runs it, which implies --lower; "
         "or the source of an FX module, and with -o FILE.pt2 an exported program")

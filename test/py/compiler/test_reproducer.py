@@ -55,6 +55,14 @@ def test_of_ascir_opt(capfd):
     assert "torch.aten.neg" in text
 
 
+def test_flags_go_on_top_of_a_reproducer_which_leaves_no_further_file():
+    crash = ["--import", FAULTY, "--fuse-faulty", "--crash-reproducer=crash.mlir"]
+    again = ["crash.mlir", "--run-reproducer", "--import", FAULTY]
+    assert opt.main(["in.mlir", *crash]) == opt.main(again) == 70
+    assert opt.main([*again, "--disable=faulty"]) == 0
+    assert sorted(path.name for path in Path().glob("*.mlir")) == ["crash.mlir", "in.mlir"]
+
+
 @pytest.mark.parametrize("command", [["compile"], ["check"], []], ids=["compile", "check", "opt"])
 def test_of_a_command_on_an_exported_program(command, capfd):
     torch.export.save(export(torch.tan, torch.ones(4)), "in.pt2")
