@@ -6,6 +6,7 @@ MAIN := .venv/bin
 VENDOR := .venv-vendor/bin
 # Nine tenths of the installed modules are never imported, so Python compiles them on demand.
 INSTALL := pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 # For a suite that runs beside test/py: half the cores, and no workers where that is one.
 SOME_WORKERS = $(filter-out 1,$(shell expr $(JOBS) / 2))
 # A failing stage does not stop the others, and each prints its output in one piece.
@@ -99,7 +100,7 @@ $(MAIN)/python:
 
 # Or each of the processes that start together would compile the same modules.
 .venv/.bytecode: .venv/.dev
-	$(MAIN)/python -c 'import pytest, torch._dynamo, triton.language, ascir.compiler.api'
+	$(MAIN)/python -c 'import pytest, transformers.modeling_utils, ascir.compiler.api'
 	touch $@
 
 .venv/.%: pyproject.toml requirements/main.txt | $(MAIN)/python
