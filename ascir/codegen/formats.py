@@ -5,7 +5,7 @@ from xdsl.ir import OpResult, SSAValue
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.torch import TorchOp, vendor_operator
 from ascir.hosts import LONGEST_AXIS
-from ascir.ir import DType, effects, sizes, tensor_type
+from ascir.ir import DType, effects, is_tensor, sizes, tensor_type
 
 
 def operands_to_cast(op: TorchOp) -> list[SSAValue]:
@@ -18,11 +18,11 @@ def operands_to_cast(op: TorchOp) -> list[SSAValue]:
 
 def weights_for_nz(op: TorchOp) -> list[SSAValue]:
     """Only for int8 has NZ been seen to pay on these chips."""
-    vendor = vendor_operator(op.schema.name)
-    is_int8 = tensor_type(op.operands[0]).dtype is DType.i8
-    weights = (
-        op.tensors_named([vendor.nz_weight]) if vendor and vendor.nz_weight and is_int8 else []
-    )
+    if (vendor := vendor_operator(op.schema.name)) is None or vendor.nz_weight is None:
+        return []
+    x = next(iter(op.arguments().values()))
+    is_int8 = is_tensor(x) and tensor_type(x).dtype is DType.i8
+    weights = filter(is_tensor, op.tensors_named([vendor.nz_weight]) if is_int8 else [])
     # NZ stores the columns last, however the weight was stored.
     return [x for x in weights if sizes.typical(tensor_type(x).shape[-1]) <= LONGEST_AXIS]
 

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ascir.dialects.torch import BindOp, TorchOp
+from ascir.dialects.torch import BindOp, Fact, TorchOp, facts_of
 from ascir.ir import Polynomial, sizes
 from ascir.ir.types import FloatType, IntType, is_tensor, tensor_type
 from ascir.rewrite.graph import blocks_of
@@ -52,12 +52,10 @@ def _takes_a_scalar(op: TorchOp) -> bool:
     """Whether it has numbers among its operands, each of which stands for an element."""
     if not (count := sum(map(_is_number, op.operands))):
         return False
-    arguments = op.arguments()
-    elements = (
-        arguments[p.name]
-        for p in op.schema.parameters
-        if p.type.rstrip("?") in ("Scalar", "Tensor")
-    )
+    arguments, parameters = op.arguments(), op.schema.parameters
+    if Fact.KEEPS_LAYOUT in facts_of(op.key):
+        parameters = parameters[1:]  # The first gives the result its shape and strides.
+    elements = (arguments[p.name] for p in parameters if p.type.rstrip("?") in ("Scalar", "Tensor"))
     return count == sum(isinstance(x, SSAValue) and _is_number(x) for x in elements)
 
 

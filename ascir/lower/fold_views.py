@@ -28,7 +28,7 @@ _ROWWISE = (
 
 
 class FoldViews(RulePass):
-    """Give each launch its tensors in the shape that they have, so that no view is needed."""
+    """Fold reshapes into the launches around them, so that the host dispatches fewer views."""
 
     name = "fold-views"
 
@@ -114,8 +114,9 @@ def flat_product(node: Node) -> Plan | None:
 
 @exact_rule()
 def flat_rows(node: Node) -> Plan | None:
-    shape, given = node.operands[0].shape, node.all_args()
+    given = node.all_args()
     rows = {name: x for name, x in given.items() if isinstance(x, Value) and x.rank > 1}
+    shape = next((x.shape for x in rows.values()), ())
     if len(shape) < 3 or any(
         x.shape != shape or not layouts.is_contiguous(x) for x in rows.values()
     ):

@@ -75,7 +75,9 @@ def _by_the_library(root: Node, packs: bool) -> Plan | None:
     product = product_of(node)
     if product is None or product.x.is_constant or not activation:
         return None
-    if not all(y.is_constant and not y.is_observed for y in node.operands if y is not product.x):
+    parameters = list(node.operands)
+    parameters.remove(product.x)  # Only once, since it may be the weight as well.
+    if not all(y.is_constant and not y.is_observed for y in parameters):
         return None
     rows, weights = (sizes.product(x) for x in (product.x.shape[:-1], product.weight.shape))
     if rows == 0 or (packs and rows == 1) or 1 in product.weight.shape:
