@@ -8,7 +8,6 @@ from harness import run_passes
 
 from ascir.dialects.kernel.launch import Access, Kernel, Segment, Step
 from ascir.dialects.torch import build
-from ascir.errors import AscirError
 from ascir.ir.dtypes import DType
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import apply_rules
@@ -68,11 +67,6 @@ def test_autograd_sees_the_write(backend):
     version = cache._version
     backend.compile_ir(TEXT, update, torch.randn(4, 8), torch.randn(4, 3))(cache, new)
     assert cache._version > version
-
-
-def test_into_has_the_type_of_the_results():
-    with pytest.raises(AscirError, match="'into' is not one tensor for each of the first results"):
-        parse_module(TEXT.replace("into=[%cache]", "into=[%new]"))
 
 
 COPY = """

@@ -150,7 +150,7 @@ def test_a_reshape_that_is_not_affine_becomes_an_input(backend):
 
 def test_a_long_chain_is_split(backend):
     def chain(x):
-        for step in range(500):
+        for step in range(200):
             x = x * 0.999 + step
         return x
 

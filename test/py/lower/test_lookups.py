@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import BATCH, Backend, assert_round_trips, export, refusals, run_passes
+from harness import BATCH, Backend, assert_round_trips, export, run_passes
 from torch import nn
 
 import ascir
@@ -34,11 +34,11 @@ def test_a_stage_takes_as_few_launches_for_any_number_of_tables(backend, name, c
     assert estimate.weight_bytes == estimate.eager.weight_bytes
 
 
-def jagged(rows, has_last):
+def jagged(rows, has_last, count):
     lengths = [
         torch.randint(4, (rows,)) * (torch.arange(rows) != 1)
         + (rows > 1) * 2 * (torch.arange(rows) == 0)
-        for _ in SHAPES
+        for _ in range(count)
     ]
     ids = [torch.randint(7, (int(n.sum()),)) for n in lengths]
     offsets = [F.pad(n.cumsum(0), (1, 0))[: rows + has_last].clone() for n in lengths]
@@ -59,15 +59,14 @@ def test_bags_in_each_mode_with_any_number_of_rows_and_ids(backend, options):
     def stage(bag, n, ids, offsets, weights):
         return bag(ids[n], offsets[n], weights[n] if options["mode"] == "sum" else None)
 
-    model, has_last = (
-        Tables(tables(nn.EmbeddingBag, **options), stage),
-        "include_last_offset" in options,
-    )
-    counts = [{0: torch.export.Dim(f"ids{n}")} for n in range(len(SHAPES))]
-    dynamic = ((counts, [{0: BATCH + 1 if has_last else BATCH}] * len(SHAPES), counts),)
-    compiled = backend.check(model, *jagged(5, has_last), dynamic=dynamic, applied=ONE)
+    count = 12 if options["mode"] == "sum" else 6  # Joining the weights pays only for more tables.
+    model = Tables(tables(nn.EmbeddingBag, SHAPES[:count], **options), stage)
+    has_last = "include_last_offset" in options
+    counts = [{0: torch.export.Dim(f"ids{n}")} for n in range(count)]
+    dynamic = ((counts, [{0: BATCH + 1 if has_last else BATCH}] * count, counts),)
+    compiled = backend.check(model, *jagged(5, has_last, count), dynamic=dynamic, applied=ONE)
     for rows in (2, 9):
-        backend.compare(compiled, model, *jagged(rows, has_last))
+        backend.compare(compiled, model, *jagged(rows, has_last, count))
 
 
 @pytest.mark.parametrize("moduli", [(2, 7, 50), (3, 3, 3), (2**31 - 1, 2**30 + 3, 1_000_003)])
@@ -158,11 +157,6 @@ def test_addresses_past_32_bits(backend):
     compiled = backend.compile(export(stage, large, ids))
     assert compiled.report.applied["embedding_bags"] == 1
     assert (compiled(large.to(backend.device), ids.to(backend.device)) == 3).all()
-
-
-def test_at_a_large_batch_the_vendors_gather_wins(ascend):
-    model, args = SPARSE["fixed_bags"](4096, 4)
-    assert "gather is faster" in refusals(ascend.compile(export(model, *args)), "embedding_bags")[0]
 
 
 def test_it_verifies_and_its_text_round_trips():

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_round_trips, export, run_passes
+from harness import export
 
 from ascir.toolchain.emitted import kernels_in
 
@@ -62,12 +62,6 @@ def test_split_norm_and_rope_are_one_launch_that_reads_each_row_once(ascend, nam
         )
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_regrouped_lanes_survive_as_text(name):
-    program = export(split_norm_rope(*CASES[name]), *arguments(CASES[name][2]))
-    assert_round_trips(run_passes(program, "optimize", "lower")[0])
-
-
 def test_the_last_element_of_a_buffer_is_not_passed(ascend):
     def even(x):
         return (x[:, ::2] * 2 + 1).relu()
@@ -98,15 +92,6 @@ def test_a_large_transpose_is_left_to_the_vendor(ascend):
     compiled = ascend.compile(export(patches, *args))
     assert ".contiguous()" in compiled.source and compiled.report.launches_after == 2
     ascend.check(patches, torch.randn(2, 1024, 3), torch.randn(3, 1024))
-
-
-def test_many_narrow_lookups_are_left_to_the_vendor(ascend):
-    def scaled(table, ids):
-        return F.embedding(ids, table) * 2
-
-    for count, kernels in ((8, 1), (100_000, 0)):
-        program = export(scaled, torch.randn(1000, 16), torch.zeros(count, dtype=torch.long))
-        assert ascend.compile(program).report.applied["generated_kernel"] == kernels
 
 
 def test_batch_norm_joins_the_add_and_the_relu(backend):

@@ -1,0 +1,77 @@
+// RUN: ascir-opt %s --split-input-file --emit=python | filecheck %s
+
+// Static sizes need no guard, and an argument at its default is left out.
+// CHECK-LABEL: def load(
+// CHECK-NOT:   {{if |vendor_fallback}}
+// CHECK:       (p, q) = torch_npu.npu_grouped_matmul(
+// CHECK-NOT:   {{bias|split_item}}
+// CHECK:       group_type=-1
+!x = !torch.tensor<[8, 8], f16>
+func.func @main(%x: !x) -> (!x, !x) {
+  %p, %q = npu.grouped_matmul([%x, %x], [%x, %x]) : !x, !x
+  func.return %p, %q : !x, !x
+}
+
+// -----
+
+// The vendor takes no empty batch, so a guard chooses the runtime's stand-in. A bias is widened at load.
+// CHECK-LABEL: def load(
+// CHECK:       [[WIDE:\w+]] = aten._to_copy.default(b, dtype=torch.float32)
+// CHECK:       [[BIAS:\w+]] = base_format([[WIDE]])
+// CHECK:       def forward(x):
+// CHECK:       (p, q) = (torch_npu if (0 < batch) else vendor_fallback).npu_grouped_matmul(
+// CHECK:       bias={{\[}}[[BIAS]], [[BIAS]]],
+!x = !torch.tensor<[batch, 8], bf16>
+!w = !torch.tensor<[8, 8], bf16>
+!b = !torch.tensor<[8], bf16>
+func.func @main(%x: !x, %w: !w {torch.weight = #torch.literal<"w">}, %b: !b {torch.weight = #torch.literal<"b">}) -> (!x, !x) {
+  %p, %q = npu.grouped_matmul([%x, %x], [%w, %w], biases=[%b, %b]) : !x, !x
+  func.return %p, %q : !x, !x
+}
+
+// -----
+
+// An operator that says what it means has its fallback in the module. For no rows, that is a fill.
+// CHECK-LABEL: def load(
+// CHECK:       if (0 < batch):
+// CHECK-NEXT:  r = torch_npu.npu_quant_matmul(
+// CHECK:       else:
+// CHECK-NEXT:  def [[FALLBACK:\w+]](
+// CHECK-NEXT:  {{^ *}}[[EMPTY:\w+]] = aten.full.default([batch, 64], 0.0, dtype=torch.float16,
+// CHECK-NEXT:  return ([[EMPTY]],)
+// CHECK:       (r,) = [[FALLBACK]](
+!x = !torch.tensor<[batch, 64], i8>
+!w = !torch.tensor<[64, 64], i8>
+!scale = !torch.tensor<[64], f32>
+!y = !torch.tensor<[batch, 64], f16>
+func.func @main(%x: !x, %w: !w {torch.weight = #torch.literal<"w">}, %scale: !scale {torch.weight = #torch.literal<"scale">}) -> !y {
+  %r = npu.int8_matmul(%x, %w, scale=%scale, dtype=f16) : !y
+  func.return %r : !y
+}
+
+// -----
+
+// A write to a dense copy would be lost, so strided caches take the fallback.
+// CHECK-LABEL: def load(
+// CHECK:       read_on_host(slots, {{\[}}[4, 0, 1024]], [])
+// CHECK:       [[K:\w+]] = keys.reshape(
+// CHECK-NEXT:  {{^ *}}[[V:\w+]] = values.reshape(
+// CHECK-NEXT:  (torch_npu if [[K]].is_contiguous() and [[V]].is_contiguous() else vendor_fallback).npu_scatter_pa_kv_cache(
+// CHECK-NEXT:  base_format({{\w+}}), base_format({{\w+}}), [[K]], [[V]],
+!cache = !torch.tensor<[1024, 8, 128], f16>
+!new = !torch.tensor<[4, 8, 128], f16>
+func.func @main(%keys: !cache {torch.weight = #torch.literal<"keys">}, %values: !cache {torch.weight = #torch.literal<"values">}, %k: !new, %v: !new, %slots: !torch.tensor<[4], i64>) {
+  %0, %1 = npu.cache_write([%keys, %values], [%k, %v], [%slots], axes=[0]) : !cache, !cache
+  func.return
+}
+
+// -----
+
+// A call with no tensor is printed as it is, for torch_npu to refuse.
+// CHECK-LABEL: def load(
+// CHECK:       r = torch_npu.npu_fast_gelu(2)
+!x = !torch.tensor<[8, 8], f32>
+func.func @main() -> !x {
+  %r = torch.npu.npu_fast_gelu(2) : !x
+  func.return %r : !x
+}

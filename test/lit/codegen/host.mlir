@@ -1,0 +1,108 @@
+// RUN: ascir-opt %s --split-input-file --emit=python | filecheck %s
+// RUN: ascir-opt %s --split-input-file --emit=python --target=cpu | filecheck %s
+
+// Work on weights alone runs at load, and a name from the model stays a string.
+// CHECK-LABEL: def load(
+// CHECK-NEXT:  {{^ *}}[[W:\w+]] = weights['it\'s "w"']
+// CHECK-NEXT:  sums = aten.cumsum.default([[W]], 0)
+// CHECK:       def forward(x):
+// CHECK-NOT:   cumsum
+// CHECK:       r = torch.mm(x, sums)
+// CHECK-NEXT:  return (r,)
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x, %w: !x {torch.weight = #torch.literal<"it's \"w\"">}) -> !x {
+  %sums = torch.aten.cumsum(%w, 0) : !x
+  %r = torch.aten.mm(%x, %sums) : !x
+  func.return %r : !x
+}
+
+// -----
+
+// A buffer that the program writes is read in each call.
+// CHECK-LABEL: def load(
+// CHECK-NOT:   cumsum
+// CHECK:       def forward(x):
+// CHECK:       sums = aten.cumsum.default(w, 0)
+// CHECK-NEXT:  aten.add_.Tensor(w, x)
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x, %w: !x {torch.weight = #torch.literal<"w">}) -> !x {
+  %sums = torch.aten.cumsum(%w, 0) : !x
+  %written = torch.aten.add_.Tensor(%w, %x) : !x
+  %r = torch.aten.mm(%x, %sums) : !x
+  func.return %r : !x
+}
+
+// -----
+
+// Each temporary is freed after its last use. An input is the caller's.
+// CHECK-LABEL: def load(
+// CHECK:       first = torch.mm(x, x)
+// CHECK-NEXT:  second = torch.mm(first, x)
+// CHECK-NEXT:  r = torch.mm(first, second)
+// CHECK-NEXT:  del first, second{{$}}
+// CHECK-NEXT:  return (r,)
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x) -> !x {
+  %first = torch.aten.mm(%x, %x) : !x
+  %second = torch.aten.mm(%first, %x) : !x
+  %r = torch.aten.mm(%first, %second) : !x
+  func.return %r : !x
+}
+
+// -----
+
+// A temporary of 64 KiB is overwritten by its only user. An input or a shared value is not.
+// CHECK-LABEL: def load(
+// CHECK:       a = aten.relu_.default(own)
+// CHECK:       c = torch.relu(x)
+// CHECK:       d = torch.relu(shared)
+!x = !torch.tensor<[128, 128], f32>
+func.func @main(%x: !x) -> (!x, !x, !x, !x) {
+  %own = torch.aten.mm(%x, %x) : !x
+  %a = torch.aten.relu(%own) : !x
+  %b = torch.aten.cumsum(%a, 0) : !x
+  %c = torch.aten.relu(%x) : !x
+  %shared = torch.aten.mm(%b, %c) : !x
+  %d = torch.aten.relu(%shared) : !x
+  func.return %b, %c, %shared, %d : !x, !x, !x, !x
+}
+
+// -----
+
+// A smaller one is not worth it.
+// CHECK-LABEL: def load(
+// CHECK:       r = torch.relu(own)
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x) -> !x {
+  %own = torch.aten.mm(%x, %x) : !x
+  %r = torch.aten.relu(%own) : !x
+  func.return %r : !x
+}
+
+// -----
+
+// A call first reads its sizes, and checks its inputs, their ranges and the guards.
+// CHECK-LABEL: def load(
+// CHECK:       def forward(x, y):
+// CHECK-NEXT:  batch = size_of(x, "x", 0, 2)
+// CHECK-NEXT:  check_tensor(x, "x", (batch, 8), torch.float32,
+// CHECK-NEXT:  check_tensor(y, "y", (2 * batch + 1,), torch.int64,
+// CHECK-NEXT:  check_range(batch, "x", "batch", 2, 64)
+// CHECK-NEXT:  check_guard((4 < batch), ["x"],
+// CHECK-NEXT:  cumsum
+!x = !torch.tensor<[batch, 8], f32>
+func.func @main(%x: !x, %y: !torch.tensor<[2*batch + 1], i64>) -> !x attributes {torch.ranges = #torch.literal<[["batch", 2, 64]]>, torch.guards = #torch.literal<[lt(4, batch)]>} {
+  %r = torch.aten.cumsum(%x, 0) : !x
+  func.return %r : !x
+}
+
+// -----
+
+// An operation that no pass knows is the call that it was.
+// CHECK-LABEL: def load(
+// CHECK:       (r, indices) = aten.sort.default(x, descending=True)
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x) -> !x {
+  %r, %indices = torch.aten.sort(%x, descending=true) : !x, !torch.tensor<[8, 8], i64>
+  func.return %r : !x
+}

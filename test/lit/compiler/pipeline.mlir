@@ -1,0 +1,66 @@
+// RUN: ascir-opt %s --optimize | filecheck %s --check-prefix=OPTIMIZE
+// RUN: ascir-opt %s --before-autograd | filecheck %s --check-prefix=TRAIN
+// RUN: ascir-opt %s --optimize --lower | filecheck %s --check-prefix=LOWER
+
+!x = !torch.tensor<[batch, 64], f32>
+!row = !torch.tensor<[batch, 1], f32>
+!w = !torch.tensor<[64], f32>
+!part = !torch.tensor<[batch, 16], f32>
+!cache = !torch.tensor<[4, 8], f16>
+
+// A norm is fused, for training with its statistics, and alone it ends as the vendor's call.
+// OPTIMIZE-LABEL: func.func @norm(
+// OPTIMIZE-NEXT:    %[[R:.*]] = npu.rms_norm(%x, weight=%w,
+// OPTIMIZE-NEXT:    func.return %[[R]]
+// TRAIN-LABEL:    func.func @norm(
+// TRAIN-NEXT:       %[[R:\w+]], %{{\w+}} = npu.rms_norm_forward(%x, weight=%w,
+// TRAIN-NEXT:       func.return %[[R]]
+// LOWER-LABEL:    func.func @norm(
+// LOWER:            %[[R:\w+]], %{{\w+}} = torch.npu.npu_rms_norm(
+// LOWER-NEXT:       func.return %[[R]]
+func.func @norm(%x: !x {torch.trained = #torch.literal<true>}, %w: !w) -> !x {
+  %squares = torch.aten.pow.Tensor_Scalar(%x, 2) : !x
+  %mean = torch.aten.mean.dim(%squares, [-1], true) : !row
+  %padded = torch.aten.add.Tensor(%mean, 1.0e-06) : !row
+  %scale = torch.aten.rsqrt(%padded) : !row
+  %normed = torch.aten.mul.Tensor(%x, %scale) : !x
+  %r = torch.aten.mul.Tensor(%w, %normed) : !x
+  func.return %r : !x
+}
+
+// A sum of a stack becomes adds, and then one tiled kernel that reads the slices in place.
+// OPTIMIZE-LABEL: func.func @stack_sum(
+// OPTIMIZE-NOT:     torch.aten.stack
+// OPTIMIZE:         torch.aten.add.Tensor(
+// TRAIN-LABEL:    func.func @stack_sum(
+// TRAIN-NOT:        torch.aten.stack
+// TRAIN:            torch.aten.add.Tensor(
+// LOWER-LABEL:    func.func @stack_sum(
+// LOWER-NEXT:       %[[R:.*]] = kernel.launch([%x],
+// LOWER:            kernel.segment(rows=[batch], width=16, tile=
+// LOWER-NOT:        {{kernel.launch|torch.aten}}
+// LOWER:            func.return %[[R]]
+func.func @stack_sum(%x: !x) -> !part {
+  %a, %b, %c, %d = torch.aten.split.Tensor(%x, 16, dim=1) : !part, !part, !part, !part
+  %stack = torch.aten.stack([%a, %b, %c, %d]) : !torch.tensor<[4, batch, 16], f32>
+  %r = torch.aten.sum.dim_IntList(%stack, [0]) : !part
+  func.return %r : !part
+}
+
+// A launch that writes stays without a user, and the reads around it are not merged.
+// LOWER-LABEL:    func.func @kernel_write(
+// LOWER-NEXT:       torch.aten.cumsum(%cache, 1)
+// LOWER-NEXT:       kernel.launch([%new], into=[%cache],
+// LOWER:            torch.aten.cumsum(%cache, 1)
+func.func @kernel_write(%cache: !cache, %new: !torch.tensor<[4, 3], f16>) -> (!cache, !cache) {
+  %before = torch.aten.cumsum(%cache, 1) : !cache
+  %written = kernel.launch([%new], into=[%cache], strides=[[3, 1], [8, 1]]) {
+  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+    kernel.segment(rows=[4], width=3) {
+      %row = kernel.load(%from, strides=[3, 1]) : !kernel.row<3, f16>
+      kernel.store(%row, %to, offset=2, strides=[8, 1])
+    }
+  } : !cache
+  %after = torch.aten.cumsum(%cache, 1) : !cache
+  func.return %before, %after : !cache, !cache
+}
