@@ -76,6 +76,9 @@ class _Hollow(TorchDispatchMode):
                 return op.redispatch(on_cpu, *args, **kwargs)
         name = op._schema.name.partition("::")[2]
         is_small = all(x.numel() <= _LARGE for x in _tensors((args, kwargs)))
+        if name == "to" and not is_small:  # Its schema says that it is a view, but it may copy.
+            with _Hollow():
+                return op.decompose(*args, **kwargs)
         if op.is_view or name == "_unsafe_view" or is_small:
             result = op(*args, **kwargs)
             return _blank(result, "cpu") if "empty" in name and result.is_cpu else result
