@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 
 from ascir.checkpoints.origin import Origin
 from ascir.frontend.library_models import origin_of
+from ascir.frontend.loading import WITHOUT_MODEL
 from ascir.frontend.model_code import ModelCode
 from ascir.frontend.signature import model_classes, signature_of
 from ascir.frontend.wrapped_weights import SCHEMES
@@ -92,7 +93,9 @@ def from_export(program: ExportedProgram) -> Traced:
     specs = program.graph_signature.input_specs
     weights = {spec.target: stored[spec.target] for spec in specs if spec.target is not None}
     buffers = [spec.target for spec in specs if spec.target and spec.kind is InputKind.BUFFER]
-    model = find_model(model_classes(program), stored, own := program.state_dict.keys() or buffers)
+    # To look for a model is to walk the whole heap, and a program from a file has none.
+    own = () if WITHOUT_MODEL in program.graph_module.meta else program.state_dict.keys() or buffers
+    model = find_model(model_classes(program), stored, own)
     code = ModelCode(program.graph_module, model)
     signature = signature_of(program, stored, code)
     # Strict export leaves out a weight that it took for an input, or that nothing reads.

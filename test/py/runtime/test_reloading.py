@@ -312,6 +312,14 @@ def test_a_model_is_followed_when_its_wrapper_is_gone(is_frozen):
     assert_close(compiled(ROWS), model(ROWS))
 
 
+def test_no_model_is_looked_for_when_the_program_comes_from_a_file(tmp_path, monkeypatch):
+    model = Gated().requires_grad_(False)
+    torch.export.save(export(model, ROWS), tmp_path / "model.pt2")
+    for walk in ("get_objects", "get_referrers"):
+        monkeypatch.delattr(gc, walk)
+    assert_close(ascir.compile(tmp_path / "model.pt2")(ROWS), model(ROWS))
+
+
 def test_entries_follow_each_of_their_models():
     gate, other = Gated().requires_grad_(False), torch.nn.Linear(96, 96).requires_grad_(False)
     program = ascir.compile({"gate": export(gate, ROWS), "other": export(other, ROWS)})
