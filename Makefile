@@ -9,12 +9,13 @@ INSTALL := pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 # For a suite that runs beside test/py: half the cores, and no workers where that is one.
 SOME_WORKERS = $(filter-out 1,$(shell expr $(JOBS) / 2))
+STAGES := lint test-lit test-py test-opinfo test-fuzz test-cuda test-vendor
 # A failing stage does not stop the others, and each prints its output in one piece.
 SIDE_BY_SIDE := --no-print-directory --jobs --keep-going \
 	$(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
 
 .PHONY: demo test test-quick lint test-lit test-py test-py-quick test-opinfo test-fuzz test-cuda
-.PHONY: test-vendor test-kernels test-browser test-checkpoints test-asan
+.PHONY: test-vendor test-vendor-tools test-kernels test-browser test-checkpoints test-asan
 .PHONY: fuzz fuzz-uses fuzz-text mutants bench bench-scale
 
 # The stages keep every core busy, so a thread that spins while it waits only takes their time.
@@ -24,8 +25,9 @@ test test-quick: export OPENBLAS_NUM_THREADS = 1
 demo: .venv/.simulate
 	$(MAIN)/python -m examples.demo
 
+# `make test ALSO=test-browser` adds a stage.
 test:
-	$(MAKE) $(SIDE_BY_SIDE) lint test-lit test-py test-opinfo test-fuzz test-cuda test-vendor
+	$(MAKE) $(SIDE_BY_SIDE) $(STAGES) $(ALSO)
 
 test-quick:
 	$(MAKE) $(SIDE_BY_SIDE) lint test-lit test-py-quick
@@ -61,8 +63,12 @@ test-browser: .venv/.bytecode
 test-cuda: test-py
 	$(MAIN)/pytest test/cuda
 
-test-vendor: test-py .venv-vendor/.installed
-	$(VENDOR)/pytest test/vendor
+test-vendor: test-py test-vendor-tools
+	$(VENDOR)/pytest test/vendor -k recorded
+
+# The part of test-vendor that need not wait for test-py.
+test-vendor-tools: .venv-vendor/.installed
+	$(VENDOR)/pytest test/vendor -k 'not recorded'
 
 # `make test` leaves out the rest: this one downloads models, and the others are slow.
 test-checkpoints: .venv/.dev
@@ -100,7 +106,7 @@ $(MAIN)/python:
 
 # Or each of the processes that start together would compile the same modules.
 .venv/.bytecode: .venv/.dev
-	$(MAIN)/python -c 'import pytest, transformers.modeling_utils, ascir.compiler.api'
+	$(MAIN)/python -c 'import pytest, torch._dynamo, triton.language, ascir.compiler.api'
 	touch $@
 
 .venv/.%: pyproject.toml requirements/main.txt | $(MAIN)/python

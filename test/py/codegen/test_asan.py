@@ -71,6 +71,7 @@ def logs(tmp_path_factory):
     return {name: (folder / f"{name}.log").read_text() for name in sources}
 
 
+@pytest.mark.slow
 def test_kernels_stay_inside_their_operands_and_broken_ones_are_reported(logs):
     assert logs["right"].endswith("finished\n"), logs["right"]
     for access in ("read", "write"):

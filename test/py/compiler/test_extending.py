@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[3]
 ROWS = {
     "FUNCTIONS = {\n": '    "exp2": Function(1, T.F32, "tl.exp2({0})", '
@@ -41,6 +43,7 @@ def add_in_place(cache, x):
 """
 
 
+@pytest.mark.slow
 def test_a_vendor_operator_takes_three_files_and_a_primitive_one_row(tmp_path):
     shutil.copytree(ROOT / "ascir", tmp_path / "ascir")
     manual = (ROOT / "docs" / "architecture.md").read_text()

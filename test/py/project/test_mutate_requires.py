@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[3]
 
 
+@pytest.mark.slow
 def test_it_lists_the_preconditions_that_the_given_tests_do_not_miss():
     source, test = ROOT / "ascir/transforms/attention_masks.py", "attention_refusals.mlir"
     before = source.read_bytes()

@@ -26,6 +26,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_installs(tmp_path, source):
     pip, site = (sys.executable, "-m", "pip"), tmp_path / "site"
     checkout = tmp_path / "checkout"

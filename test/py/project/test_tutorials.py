@@ -31,6 +31,7 @@ def run(command, folder):
 
 
 @pytest.mark.parametrize("page", ["tutorial.md", "tutorial-pattern.md"])
+@pytest.mark.slow
 def test_a_tutorial_prints_what_it_shows(page, tmp_path):
     commands = 0
     for name, language, body in BLOCK.findall((DOCS / page).read_text()):

@@ -293,6 +293,7 @@ print(peak() - before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.slow
 def test_loading_peaks_near_the_size_of_the_checkpoint(tmp_path):
     model, x = Wide(), torch.ones(1, 1024)
     safetensors.torch.save_file(model.state_dict(), file := tmp_path / "model.safetensors")

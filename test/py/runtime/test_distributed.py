@@ -22,6 +22,7 @@ ASCEND, CPU = Backend("ascend910b"), Backend("cpu")
 operators = torch.ops._c10d_functional
 
 
+@pytest.mark.slow
 def test_two_gloo_ranks(tmp_path):
     cases = Path(__file__).with_name("distributed_ranks.py")
     shared = {

@@ -27,6 +27,7 @@ def run(tmp_path, capsys, *flags):
     return status, json.loads((tmp_path / "out.json").read_text()), capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_every_vendor_operator_and_kernel_is_right_in_simulation(tmp_path, capsys):
     status, found, text = run(tmp_path, capsys)
     cases = found["self_test"]["cases"]
@@ -51,6 +52,7 @@ def test_other_targets_skip_what_they_lack(tmp_path, target, operator):
     assert any(operator in row["calls"] for row in rows)
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_a_crash_and_tells_the_faults_apart(tmp_path, capsys, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         f"import sys\nif '-c' not in sys.orig_argv: exec({FAULTY!r})"
