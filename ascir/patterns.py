@@ -4,7 +4,6 @@ import enum
 from typing import Any
 
 from ascir.dialects.npu.fused import FusedOp
-from ascir.dialects.registry import find_operation
 from ascir.dialects.torch import build
 from ascir.dialects.torch.schemas import schema_in_effect
 from ascir.errors import AscirError, first_line
@@ -12,7 +11,7 @@ from ascir.ir import Call, DType, Refusal, Schema, Term, require, required
 from ascir.rewrite import Node, Plan, Value, rule
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.rewrite.matching.pattern_rule import bindings_of, pattern
-from ascir.rewrite.matching.syntax import either, numbers, op, variables
+from ascir.rewrite.matching.syntax import Pattern, either, named_operation, numbers, op, variables
 from ascir.targets.inventory import Quality
 
 __all__ = [
@@ -62,10 +61,15 @@ def call(operator: Any, /, *args: Any, like: Term, **kwargs: Any) -> Term:
         schema = schema_in_effect(line := _schema_line(operator))
     elif "::" in operator:
         schema = _parsed_schema(line := operator)
-    elif (kind := find_operation(line := operator)) is not None and kind.SCHEMA is not None:
-        schema = kind.SCHEMA
+    elif (known := (kind := named_operation(line := operator)).SCHEMA) is not None:
+        schema = known
     else:
-        raise AscirError(f"a pattern calls '{line}', which is no operation; give its overload too")
+        raise AscirError(f"give the custom operator '{line}' by its schema, or as the operator")
+    if unmatched := [x for x in (*args, *kwargs.values(), like) if isinstance(x, Pattern)]:
+        raise AscirError(
+            f"'{unmatched[0]}' is a part of the formula, not what it matched; "
+            "give the function a parameter with the variable's name"
+        )
     arguments = dict(zip(schema.defaults, args, strict=False)) | kwargs
     missing = [p.name for p in schema.parameters if p.is_required and p.name not in arguments]
     if missing or len(args) > len(schema.defaults) or arguments.keys() - schema.defaults.keys():

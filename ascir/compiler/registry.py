@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterable
 from functools import cache
 from itertools import starmap
@@ -18,6 +19,8 @@ from ascir.transforms.fuse_patterns import all_patterns, pattern_pass
 from ascir.utils.discovery import members_of
 
 ALIASES = {"respell": "canonicalize-ops"}
+_NESTING = re.compile(r"\b(builtin\.module|func\.func|any)\(|\)")
+"""mlir-opt's pipelines say what each pass runs on. Ours all run on the module."""
 
 
 @cache
@@ -32,7 +35,7 @@ def all_passes() -> dict[str, type[Pass]]:
     found = dict(built_in_passes())
     for kind in map(pattern_pass, all_patterns()):
         if found.setdefault(kind.name, kind) is not kind:
-            raise AscirError(f"a pattern's flag, --{kind.name}, is that of a pass")
+            raise AscirError(f"--{kind.name} already names a pass; give the pattern another name")
     return dict(sorted(found.items()))
 
 
@@ -95,7 +98,7 @@ def spell_pass(step: Pass) -> str:
 def make_pipeline(text: str) -> list[Pass]:
     """Passes as xdsl-opt takes them: `canonicalize,fuse-grouped-matmul{min-groups=4}`."""
     try:
-        specs = list(parse_pipeline(text))
+        specs = list(parse_pipeline(_NESTING.sub("", text)))
     except ArgSpecParseError as error:
         *_, cause = str(error).strip().splitlines()
         raise AscirError(f"cannot read the pipeline '{text}': {cause.strip()}") from None

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,10 +13,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ascir.compiler.pass_manager import PassCrash
 from ascir.compiler.registry import checked_options, make_pass, spell_pass
-from ascir.errors import AscirError, Crash, describe_os_error, first_line
+from ascir.errors import AscirError, Crash, describe_os_error, first_line, listed
 from ascir.rewrite import Options, Pass
 from ascir.targets.catalog import Target, find_target
 from ascir.text.printer import print_module
+from ascir.transforms.fuse_patterns import foreign_patterns, installed_patterns
 
 _MARK = "// reproducer: "
 
@@ -28,16 +30,23 @@ def leaving_reproducer(original: Callable[[], ModuleOp], path: str | None = None
     except PassCrash as crash:
         text = _header(crash) + print_module(original(), locations=True)
         try:
-            advice = f"to run it again: ascir-opt {_write(text, path)} --run-reproducer"
+            command = ["ascir-opt", _write(text, path), "--run-reproducer", *_imports(crash)]
+            advice = f"to run it again: {shlex.join(command)}"
         except OSError as error:
             advice = f"cannot write a reproducer: {describe_os_error(error)}"
         raise Crash(f"{crash}\n  {advice}") from crash.__cause__
+
+
+def _imports(crash: PassCrash) -> Iterator[str]:
+    for home in dict.fromkeys(x.home for x in foreign_patterns(crash.context.options.rules)):
+        yield from ("--import", home)
 
 
 def _header(crash: PassCrash) -> str:
     target, options = crash.context.target, crash.context.options
     settings = {
         "passes": list(map(spell_pass, crash.steps)),
+        "patterns": [rule.name for rule in foreign_patterns(options.rules)],
         "target": target.name,
         "kernels": target.kernels is not None,
         "for_capture": target.for_capture,
@@ -64,6 +73,8 @@ def read_reproducer(text: str, name: str) -> tuple[list[Pass], Target, Options]:
         raise AscirError(f"{name} is no reproducer: no line starts with '{_MARK.strip()}'")
     try:
         settings = json.loads(line[1])
+        if absent := set(settings["patterns"]) - {rule.name for rule in installed_patterns()}:
+            raise AscirError(f"{name} needs the pattern {listed(sorted(absent))}; add its --import")
         passes = [make_pass(*spelled.split("=", 1)) for spelled in settings["passes"]]
         target = find_target(settings["target"])
         target = replace(

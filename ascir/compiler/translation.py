@@ -6,14 +6,14 @@ import importlib.metadata
 import itertools
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ascir.codegen.all_reduces import print_all_reduces
 from ascir.codegen.capturable import capture_facts
@@ -22,16 +22,18 @@ from ascir.codegen.joins import joins_of
 from ascir.compiler.estimate import Example, estimate
 from ascir.compiler.pass_manager import PassManager
 from ascir.compiler.pipeline import BeforeAutograd, Lower, after_autograd, fusions
+from ascir.errors import AscirError
+from ascir.frontend.meta_check import check_replacement
 from ascir.ir import describe_location
 from ascir.report import Report
-from ascir.rewrite import Options, Pass, PassContext
+from ascir.rewrite import Options, Pass, PassContext, Rule
 from ascir.rewrite.launches import count_launches
 from ascir.rewrite.reuse import reusing_graphs
 from ascir.runtime.artifact import Translation
 from ascir.runtime.cache import entry_name, fetch, store
 from ascir.targets.catalog import Target
 from ascir.transforms.canonicalize import Canonicalize
-from ascir.transforms.fuse_patterns import built_in_patterns, installed_patterns
+from ascir.transforms.fuse_patterns import foreign_patterns
 from ascir.utils.collector import collecting_only_young_cycles
 
 Observer = Callable[[str, ModuleOp], None]
@@ -57,6 +59,8 @@ def translate(
         yield
         observe(step.name, module)
 
+    if foreign := foreign_patterns(options.rules):
+        context.on_commit = partial(_check_declared_types, foreign)
     run = PassManager(context, module, observing).run
     observe("import", module)
     run(Canonicalize())
@@ -71,6 +75,12 @@ def translate(
     facts = capture_facts(module, target), joins_of(module, target)
     source = print_python(module, target, options.direction) + print_all_reduces(module)
     return Translation(source, report, *facts)
+
+
+def _check_declared_types(foreign: Sequence[Rule], rule: Rule, made: Sequence[Operation]) -> None:
+    """Passes take a result's type on trust, so a wrong `like=` would change the program."""
+    if rule in foreign and (fault := check_replacement(made)):
+        raise AscirError(f"{rule}: {fault}")
 
 
 @collecting_only_young_cycles()
@@ -94,7 +104,7 @@ def cached_translation(
     module: ModuleOp, target: Target, options: Options, example: Example
 ) -> Translation:
     # Nothing tells whether a user's pattern, which may call anything, is the same as last time.
-    if options.rules or installed_patterns() != built_in_patterns():
+    if foreign_patterns(options.rules):
         return translate(module, target, options, None, example)
     name = entry_name(_key(module, target, options, example), ".translation")
     if (entry := fetch(name)) is not None:

@@ -1,4 +1,4 @@
-"""Asks torch whether the ATen calls of hand-written IR make sense, by running them on meta tensors.
+"""Asks torch whether calls that a person wrote make sense, by running them on meta tensors.
 
 The verifier works without torch, so it knows the shapes of only some operators, and passes take
 the other calls on trust, as export makes no wrong ones.
@@ -6,13 +6,14 @@ the other calls on trust, as export makes no wrong ones.
 
 import collections
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
 
 from ascir.dialects.torch import TorchOp
 from ascir.dialects.verify import InvalidIR
@@ -39,6 +40,31 @@ def check_calls(module: ModuleOp) -> None:
                     raise InvalidIR(f"{describe_location(op)}: {op.name}: {faults[0]}")
 
 
+def check_replacement(operations: Sequence[Operation]) -> str | None:
+    """Say what is wrong with the types that a user's pattern declared for these calls."""
+    for op in operations:
+        if isinstance(op, TorchOp) and _runs_on_meta(op):
+            function = op.parent_op()
+            while not isinstance(function, FuncOp):
+                function = function and function.parent_op()
+            values = example_sizes(function)
+            if all(faults := [_fault(op, values, guess) for guess in _GUESSES]):
+                return f"{op.key}: {faults[0]}"
+    return None
+
+
+def _overload(op: TorchOp) -> Any:
+    schema = op.schema
+    return under_torch(f"ops.{schema.namespace}.{schema.operator}.{schema.overload or 'default'}")
+
+
+def _runs_on_meta(op: TorchOp) -> bool:
+    """Without a fake implementation, a custom operator might launch its kernel on no memory."""
+    if op.schema.namespace in ("aten", "npu"):
+        return op.schema.namespace == "aten"
+    return bool(_overload(op).has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta))
+
+
 def _fault(op: TorchOp, known: Mapping[str, int], guess: int) -> str | None:
     values = collections.defaultdict(lambda: guess, known)
 
@@ -52,10 +78,10 @@ def _fault(op: TorchOp, known: Mapping[str, int], guess: int) -> str | None:
             return torch.empty(shape, dtype=torch_dtype(kind.dtype), device=_META)
         return _NUMBERS[type(kind)](guess) if type(kind) in _NUMBERS else None
 
-    schema, given = op.schema, op.arguments()
+    given = op.arguments()
     if not any(map(is_tensor, op.results)):
         return None  # It may print, assert or read data.
-    overload = under_torch(f"ops.aten.{schema.operator}.{schema.overload or 'default'}")
+    overload = _overload(op)
     try:
         keywords = {name: map_leaves(example, given[name]) for name in op.properties}
         keywords |= {"device": _META} if "device" in given else {}
@@ -66,7 +92,7 @@ def _fault(op: TorchOp, known: Mapping[str, int], guess: int) -> str | None:
     except NotImplementedError:
         return None
     except Exception as error:
-        needs_data = "meta" in str(error).lower()
+        needs_data = any(word in str(error).lower() for word in ("meta", "fake impl"))
         return None if needs_data else f"torch rejects the call: {first_line(error)}"
     if len(results) != len(declared):
         return f"it has {len(results)} results, not {len(declared)}"

@@ -1,7 +1,7 @@
 """What the passes of one compilation share."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -38,6 +38,8 @@ class PassContext:
         """For each pattern, how far its best failed match got, and where and why it stopped."""
         self.rewrites: list[Remark] = []
         """One for each committed plan, in order, those of exact rules aside."""
+        self.tried: set[str] = set()
+        """The rules that were offered an operation."""
         self.commits: Counter[str] = Counter()
         """How many plans of each rule were committed, those of exact rules too."""
         self.remarks: list[Remark] = []
@@ -45,6 +47,8 @@ class PassContext:
         """For each fused operation, the remark that says that it was made."""
         self.on_selection: Callable[[Operation, Selection], None] | None = None
         """Hears each answer of the inventory, with the operation on whose account a rule asked."""
+        self.on_commit: Callable[[Rule, Sequence[Operation]], None] | None = None
+        """Hears of the operations that each plan created."""
         self._missed: set[tuple[str, Operation, str]] = set()
 
     def say(self, remark: Remark, op: Operation) -> None:

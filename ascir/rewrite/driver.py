@@ -93,6 +93,7 @@ class _Sweep:
         if is_spent or not graph.has_known_tensors(op):
             return None
         graph.begin_match(op)
+        context.tried.add(rule.name)
         delayed, refusal = [], None
         try:
             plan = rule.plan_for(graph.node(op))
@@ -110,6 +111,8 @@ class _Sweep:
             context.retract(op, plan.unfuses)
         created = self._commit(plan, delayed, applied)
         context.commits[rule.name] += 1
+        if context.on_commit is not None:
+            context.on_commit(rule, created)
         fused = [new for new in created if isinstance(new, FusedOp)]
         if not rule.is_exact and len(fused) == len(plan.applied) == 1:
             context.claims[fused[0]] = context.rewrites[-1]

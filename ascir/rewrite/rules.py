@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ascir.errors import AscirError
 from ascir.ir import Call, Term, calls_behind
 from ascir.rewrite.nodes import Node, Value
+from ascir.utils.paths import shorten_path
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,11 @@ class Rule:
     stage: int = 0
     """Among patterns, the lower stages run first."""
     summary: str = ""
+    home: str = ""
+    """What `--import` takes to load it: the name of a package's module, or else a file."""
+
+    def __str__(self) -> str:
+        return f"the rule '{self.name}' in {shorten_path(self.home)}"
 
     def given(self, *options: Any) -> Rule:
         """The rule with the arguments that follow the node fixed."""
@@ -83,11 +90,29 @@ class Rule:
         return replace(self, roots=tuple(roots))
 
     def plan_for(self, node: Node) -> Plan | NearMiss | None:
-        outcome = self.function(node)
+        try:
+            outcome = self.function(node)
+        except AscirError as error:
+            raise AscirError(f"{self}: {error}") from error
         if outcome is None or isinstance(outcome, Plan | NearMiss):
             return outcome
         terms = [outcome] if isinstance(outcome, Term) else outcome
+        if not isinstance(terms, list | tuple) or not all(isinstance(x, Term) for x in terms):
+            raise AscirError(
+                f"{self}: it returns a value of type {type(outcome).__name__}; "
+                "return what call() gives, a matched tensor, a Plan or None"
+            )
         return Plan(dict(zip(node.results, terms, strict=True)))
+
+
+def make_rule(function: Callable[..., Outcome], roots: tuple[str, ...], **traits: Any) -> Rule:
+    scope = getattr(function, "__globals__", {})
+    is_in_package = scope.get("__package__") and function.__module__ != "__main__"
+    home = function.__module__ if is_in_package else scope.get("__file__", function.__module__)
+    summary = inspect.getdoc(function) or ""
+    return Rule(
+        function.__name__.rstrip("_"), roots, function, summary=summary, home=home, **traits
+    )
 
 
 def rule(*roots: str, **traits: Any) -> Callable[[Callable[..., Outcome]], Rule]:
@@ -95,13 +120,7 @@ def rule(*roots: str, **traits: Any) -> Callable[[Callable[..., Outcome]], Rule]
 
     `roots` names the operations at which the rule is tried. The rule gets the function's name.
     """
-    return lambda function: Rule(
-        function.__name__.rstrip("_"),
-        roots,
-        function,
-        summary=inspect.getdoc(function) or "",
-        **traits,
-    )
+    return lambda function: make_rule(function, roots, **traits)
 
 
 exact_rule = functools.partial(rule, is_exact=True)

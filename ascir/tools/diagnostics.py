@@ -86,13 +86,15 @@ def mismatches(
 ) -> Iterator[str]:
     """A message for each diagnostic that nothing expects, and each expectation that none meets."""
     was_met = dict.fromkeys(expectations, False)
-    for diagnostic in dict.fromkeys(diagnostics):
+    unexpected = []
+    for diagnostic in diagnostics:
         line, message = diagnostic.located_in(name)
         wanted = (x for x in was_met if (x.kind, x.line) == (diagnostic.kind, line))
-        met = dict.fromkeys((x for x in wanted if x.pattern.search(message)), True)
-        was_met |= met
-        if not met and not only_expected:
+        if fitting := [x for x in wanted if x.pattern.search(message)]:
+            was_met[min(fitting, key=was_met.__getitem__)] = True  # It meets only one.
+        elif not only_expected:
             place = name if line is None else f"{name}:{line}"
-            yield f"{place}: unexpected {diagnostic.kind}: {message}"
+            unexpected.append(f"{place}: unexpected {diagnostic.kind}: {message}")
+    yield from dict.fromkeys(unexpected)
     for x in (x for x, is_met in was_met.items() if not is_met):
         yield f'{name}:{x.written_at}: expected {x.kind} "{x.text}" was not produced'

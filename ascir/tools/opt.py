@@ -147,7 +147,9 @@ def _nearest_miss(rule: str, context: PassContext) -> str:
         return shorten_place(f"{refused.location}: {rule} matched, but refused: {refused.message}")
     if rule in context.near_misses:
         return shorten_place(context.near_misses[rule][1])
-    return f"{rule}: nothing that it left comes near its pattern"
+    if rule not in context.tried:
+        return f"{rule} was never tried: no pass ran it, or no operation can end its pattern"
+    return f"{rule} has no near miss"
 
 
 def _saves_program(flags: argparse.Namespace) -> bool:

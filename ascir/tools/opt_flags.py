@@ -1,6 +1,7 @@
 """The command line of `ascir-opt`."""
 
 import argparse
+import re
 from collections.abc import Iterator, Sequence
 
 from ascir.compiler.registry import ALIASES, all_passes, make_pass, make_pipeline, options_of
@@ -13,6 +14,7 @@ from ascir.tools.terminal import table
 
 PROGRAM = "ascir-opt"
 DEFAULT_TARGET = "ascend910b"
+_LONG_FLAG = r"-([a-np-z][^=]|optimize$|output\b)"
 _PASSES = 'passes, run in the order given; options go as --pass="name=value name=value":'
 _EXAMPLES = """examples:
   ascir-opt model.pt2 --canonicalize --fuse-grouped-matmul="min-groups=8" --remarks
@@ -26,13 +28,18 @@ def imports_in(argv: Sequence[str]) -> list[str]:
     """They are read first, since a pattern in one of them brings a flag of its own."""
     parser = console.ArgumentParser(PROGRAM, add_help=False, allow_abbrev=False)
     programs.add_import_flag(parser)
-    names: list[str] = parser.parse_known_args(argv)[0].imports
+    names: list[str] = parser.parse_known_args(_with_two_dashes(argv))[0].imports
     return names
 
 
 def parse(argv: Sequence[str]) -> tuple[list[Pass], argparse.Namespace]:
-    passes, rest = _take_passes(argv)
+    passes, rest = _take_passes(_with_two_dashes(argv))
     return passes, _parser().parse_strictly(rest, [f"--{name}" for name in all_passes()])
+
+
+def _with_two_dashes(argv: Sequence[str]) -> list[str]:
+    """mlir-opt takes a long flag with one dash too. Only `-o` may be joined to its value."""
+    return [f"-{word}" if re.match(_LONG_FLAG, word) else word for word in argv]
 
 
 def _take_passes(argv: Sequence[str]) -> tuple[list[Pass], list[str]]:
@@ -40,7 +47,7 @@ def _take_passes(argv: Sequence[str]) -> tuple[list[Pass], list[str]]:
     passes, rest, words, known = [], [], iter(argv), (*all_passes(), *ALIASES)
     for word in words:
         flag, has_value, options = word.partition("=")
-        if flag in ("-p", "--passes"):
+        if flag in ("-p", "--passes", "--pass-pipeline"):
             if (pipeline := options if has_value else next(words, None)) is None:
                 raise AscirError(f"{flag} needs a pipeline, such as 'canonicalize,cse'")
             passes += make_pipeline(pipeline)
@@ -89,7 +96,8 @@ def _add_compiling(parser: argparse.ArgumentParser) -> None:
         const="generic", help="the same as --emit=generic")
     add("--print-debuginfo", "--mlir-print-debuginfo", action="store_true",
         help="print each operation's location")
-    add("-p", "--passes", metavar="PIPELINE", help="passes as 'name,name{option=value}'")
+    add("-p", "--passes", "--pass-pipeline", metavar="PIPELINE",
+        help="passes as 'name,name{option=value}'")
     add("--disable", action="extend", type=console.items, default=[], metavar="RULES",
         help="switch rules off, by name")
     programs.add_import_flag(parser)
@@ -121,7 +129,7 @@ def _add_testing(group: argparse._ArgumentGroup) -> None:
     add = group.add_argument
     add("--split-input-file", action="store_true",
         help=f"treat the parts between '{SEPARATOR}' lines separately")
-    add("--verify-diagnostics", action="store_const", const="all",
+    add("--verify-diagnostics", "--verify-diagnostics=all", action="store_const", const="all",
         help="check errors and remarks against expected-error and expected-remark comments")
     add("--verify-diagnostics=only-expected", dest="verify_diagnostics", action="store_const",
         const="only-expected", help="the same, but allow those that no comment expects")

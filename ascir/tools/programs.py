@@ -7,12 +7,15 @@ import contextlib
 import importlib
 import os
 import sys
+import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ascir.errors import AscirError, first_line
+from ascir.utils.paths import shorten_path
 from ascir.utils.status import step
 
 if TYPE_CHECKING:
@@ -55,19 +58,32 @@ def importing(names: Sequence[str]) -> Iterator[None]:
     if not names:
         yield
         return
-    from ascir.transforms.fuse_patterns import adding_patterns
+    from ascir.patterns import pattern
+    from ascir.transforms.fuse_patterns import adding_patterns, rules_in
 
     spare_torch_npu()
-    modules = []
+    rules = []
     for name in names:
         step(f"importing {name}")
         try:
-            modules.append(_import(name))
+            module = _import(name)
         except (Exception, SystemExit) as error:
-            cause = f"{type(error).__name__}: {first_line(error)}"
-            raise AscirError(f"--import {name} fails ({cause})") from error
-    with adding_patterns(modules):
+            raise AscirError(f"--import {name} fails{_cause(error)}") from error
+        rules += (found := rules_in(module))
+        # Without torch, it cannot have been meant for an operator or a pytree type.
+        if not found and (vars(module).get("pattern") is pattern or "torch" not in sys.modules):
+            advice = "define one with @pattern, or import one by its name"
+            warnings.warn(f"--import {name} gives no pattern; {advice}", stacklevel=1)
+    with adding_patterns(rules):
         yield
+
+
+def _cause(error: BaseException) -> str:
+    """With the line of the module that was being run."""
+    frames = [x for x in traceback.extract_tb(error.__traceback__) if x.name == "<module>"]
+    place = f" at {shorten_path(frames[0].filename)}:{frames[0].lineno}" if frames else ""
+    kind = "" if isinstance(error, AscirError) else f"{type(error).__name__}: "
+    return f"{place} ({kind}{first_line(error)})"
 
 
 def _import(name: str) -> ModuleType:
@@ -77,6 +93,8 @@ def _import(name: str) -> ModuleType:
         sys.path.append(os.getcwd())
         return importlib.import_module(name)
     path = Path(name).resolve(strict=True)
+    if "." in path.stem:
+        raise ImportError("a module's name cannot hold a dot; rename the file")
     sys.path.append(str(path.parent))
     module = importlib.import_module(path.stem)
     if (found := getattr(module, "__file__", None)) is None or Path(found).resolve() != path:

@@ -19,7 +19,7 @@ ENTRY_POINTS = "ascir.patterns"
 _imported: ContextVar[tuple[Rule, ...]] = ContextVar("patterns of --import", default=())
 
 
-def _rules_in(found: object) -> list[Rule]:
+def rules_in(found: object) -> list[Rule]:
     """Of a rule, a list, or a module. A package has those of the modules that it imported too."""
     if isinstance(found, ModuleType):
         inner = (
@@ -36,7 +36,7 @@ def _rules_in(found: object) -> list[Rule]:
 
 @cache
 def built_in_patterns() -> tuple[Rule, ...]:
-    found = _rules_in(members_of("ascir.transforms.fusions"))
+    found = rules_in(members_of("ascir.transforms.fusions"))
     return tuple(sorted(found, key=lambda rule: (rule.stage, rule.name)))
 
 
@@ -46,7 +46,7 @@ def _entry_point_patterns() -> tuple[Rule, ...]:
     for entry in sorted(metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
         label = f"entry point '{entry.name} = {entry.value}' of {ENTRY_POINTS}"
         try:
-            rules = _rules_in(entry.load())
+            rules = rules_in(entry.load())
         except Exception as error:
             raise AscirError(f"{label} does not load: {first_line(error)}") from error
         if not rules:
@@ -60,9 +60,14 @@ def installed_patterns() -> tuple[Rule, ...]:
     return (*built_in_patterns(), *_entry_point_patterns(), *_imported.get())
 
 
+def foreign_patterns(own: Iterable[Rule]) -> list[Rule]:
+    """Those that are not ascir's."""
+    return [rule for rule in all_patterns(own) if rule not in built_in_patterns()]
+
+
 @contextlib.contextmanager
-def adding_patterns(modules: Iterable[ModuleType]) -> Iterator[None]:
-    token = _imported.set((*_imported.get(), *(x for module in modules for x in _rules_in(module))))
+def adding_patterns(rules: Iterable[Rule]) -> Iterator[None]:
+    token = _imported.set((*_imported.get(), *rules))
     try:
         yield
     finally:
@@ -72,8 +77,8 @@ def adding_patterns(modules: Iterable[ModuleType]) -> Iterator[None]:
 def all_patterns(own: Iterable[Rule] = ()) -> list[Rule]:
     by_name: dict[str, Rule] = {}
     for rule in (*own, *installed_patterns()):
-        if by_name.setdefault(rule.name, rule) is not rule:
-            raise AscirError(f"two rules are named '{rule.name}'")
+        if (other := by_name.setdefault(rule.name, rule)) is not rule:
+            raise AscirError(f"{rule} has the same name as {other}; rename one, or load it once")
     return sorted(by_name.values(), key=lambda rule: (rule.stage, rule.name))
 
 

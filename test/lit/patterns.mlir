@@ -37,3 +37,18 @@ func.func @custom_operator(%x: !x) -> !x {
   %r = torch.aten.mul.Tensor(%cos, %sin) : !x
   func.return %r : !x
 }
+
+// A number may divide, and must then be the same number as where it multiplies.
+// CHECK-LABEL: func.func @divisor(
+// CHECK-SAME:    %[[X:\w+]]:
+// CHECK-NEXT:    torch.demo.soft_cap(%[[X]], 49.0)
+// CHECK-NOT:     torch.demo.soft_cap
+func.func @divisor(%x: !x) -> (!x, !x) {
+  %scaled = torch.aten.div.Tensor(%x, 49) : !x
+  %tanh = torch.aten.tanh(%scaled) : !x
+  %same = torch.aten.mul.Tensor(%tanh, 49) : !x
+  %halved = torch.aten.div.Tensor(%x, 2) : !x
+  %other_tanh = torch.aten.tanh(%halved) : !x
+  %other = torch.aten.mul.Tensor(%other_tanh, 49) : !x
+  func.return %same, %other : !x, !x
+}

@@ -19,7 +19,16 @@ from ascir.rewrite.matching.expressions import (
     Reader,
 )
 from ascir.rewrite.matching.polynomials import Terms
-from ascir.rewrite.matching.syntax import Arithmetic, Either, Number, Op, Pattern, Power, Variable
+from ascir.rewrite.matching.syntax import (
+    Arithmetic,
+    Either,
+    Number,
+    Op,
+    Pattern,
+    Power,
+    Reciprocal,
+    Variable,
+)
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rules import NearMiss
 
@@ -40,6 +49,15 @@ class Match(NamedTuple):
         if name in self.bindings:
             return self if self.bindings[name] == value else None
         return Match({**self.bindings, name: value}, self.nodes)
+
+    def bind_number(self, number: Number, found: float) -> Match | None:
+        if isinstance(number, Reciprocal):
+            if not found:
+                return None
+            found = float(f"{1 / found:.15g}")  # Inverting twice must give the divisor back.
+        known = self.bindings.get(number.name)
+        is_known = isinstance(known, float) and math.isclose(known, found, rel_tol=_TOLERANCE)
+        return self if is_known else self.bind(number.name, found)
 
 
 @lru_cache(maxsize=1024)
@@ -159,10 +177,11 @@ class Matcher:
     def _variable(self, variable: Variable, value: Any, match: Match) -> Iterator[Match]:
         if isinstance(variable, Number):
             value = expressions.as_number(value)
-        elif isinstance(value, Value):
-            value = self.casts.bound(value)
-        is_unfit = isinstance(value, Divisor) or (value is None and isinstance(variable, Number))
-        if not is_unfit and (bound := match.bind(variable.name, value)):
+            bound = None if value is None else match.bind_number(variable, value)
+        else:
+            value = self.casts.bound(value) if isinstance(value, Value) else value
+            bound = None if isinstance(value, Divisor) else match.bind(variable.name, value)
+        if bound:
             yield bound
             return
         if between := expressions.casts_between(match.bindings.get(variable.name), value):
@@ -244,11 +263,11 @@ def _solve(wanted: Terms, found: Terms, pairs: dict[Pattern, Leaf], match: Match
     remaining = dict(found)
     for atoms, coefficient in wanted.items():
         actual = remaining.pop(_renamed(atoms, pairs), 0.0) / coefficient
-        unknown = [atom.name for atom in atoms if isinstance(atom, Number)]
+        unknown = [atom for atom in atoms if isinstance(atom, Number)]
         if not unknown and not math.isclose(actual, 1, rel_tol=_TOLERANCE):
             return None
         if unknown:
-            if len(unknown) > 1 or (bound := match.bind(unknown[0], actual)) is None:
+            if len(unknown) > 1 or (bound := match.bind_number(unknown[0], actual)) is None:
                 return None
             match = bound
     return None if remaining else match

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from ascir.errors import AscirError
+from ascir.errors import AscirError, suggestion
 from ascir.ir import DType, Refusal, require
 from ascir.rewrite.matching.expressions import CAST, AllCasts, Casts, FloatCasts
 from ascir.rewrite.matching.matcher import Match, Matcher, first_operations, keys_behind
-from ascir.rewrite.matching.syntax import Pattern
+from ascir.rewrite.matching.syntax import Pattern, names_in
 from ascir.rewrite.nodes import Node, Value
-from ascir.rewrite.rules import NearMiss, Outcome, Rule
+from ascir.rewrite.rules import NearMiss, Outcome, Rule, make_rule
 
 
 def bindings_of(
@@ -54,9 +55,21 @@ def _cast_in_the_way(shape: Pattern, failed: Matcher) -> NearMiss | None:
     if cast is None:
         return None
     reason = f"a cast from {cast.operands[0].dtype} to {cast.result.dtype} is in the way"
-    if not failed.casts.passes(cast) and FloatCasts().passes(cast):
+    if any(Matcher(root, FloatCasts()).matches(shape, root.result, Match())):
         reason += "; a pattern with casts=True looks through it"
     return NearMiss(len(match.nodes), cast, reason)
+
+
+def _parameters_of(function: Callable[..., Outcome], names: set[str]) -> dict[str, Any]:
+    """Each with the value that it gets if a match leaves its name unbound."""
+    found = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        has_default = parameter.default is not parameter.empty
+        if name not in names and not has_default:
+            hint = suggestion(name, names)
+            raise AscirError(f"{function.__name__}: the pattern has no variable '{name}'{hint}")
+        found[name] = parameter.default if has_default else None
+    return found
 
 
 def pattern(
@@ -69,11 +82,13 @@ def pattern(
     a variable binds the value before any widening. Lower stages run first. `near` speeds up
     matching: it names an operation that must feed the matched arithmetic.
     """
+    if not isinstance(shape, Pattern):
+        raise AscirError("@pattern takes the formula to match, as in @pattern(x * x)")
     if not (roots := first_operations(shape)):
         raise AscirError("a pattern must be more than a variable")
 
     def decorate(function: Callable[..., Outcome]) -> Rule:
-        parameters = list(inspect.signature(function).parameters)
+        parameters = _parameters_of(function, {"root", *names_in(shape)})
 
         def offer(root: Node) -> Outcome:
             result = root.result
@@ -86,25 +101,26 @@ def pattern(
             if near and near not in (keys_behind(result) or (near,)):
                 return None
             matcher, refusals = Matcher(root, FloatCasts() if casts else Casts()), []
+            declined = None
             for match in matcher.matches(shape, result, Match()):
                 if any(bound is result for bound in match.bindings.values()):
                     continue
                 known = {"root": root, **match.bindings}
                 try:
-                    outcome = function(*(known.get(name) for name in parameters))
+                    outcome = function(*map(known.get, parameters, parameters.values()))
                     if outcome is not None:
                         change = _other_precision(match, result) if casts else None
                         require(not change, str(change))
                         return outcome
+                    reason = "it matched, but the pattern's function returned None"
+                    declined = NearMiss(len(match.nodes) + 1, root, reason)
                 except Refusal as refusal:
                     refusals.append(refusal)
             if refusals:
                 raise refusals[0]
-            return _cast_in_the_way(shape, matcher) or matcher.nearest
+            return declined or _cast_in_the_way(shape, matcher) or matcher.nearest
 
         keys = tuple(sorted(roots | ({CAST} if casts else set())))
-        return Rule(
-            function.__name__, keys, offer, stage=stage, summary=inspect.getdoc(function) or ""
-        )
+        return replace(make_rule(function, keys, stage=stage), function=offer)
 
     return decorate

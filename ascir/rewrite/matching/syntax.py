@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ascir.dialects.registry import find_operation
-from ascir.errors import AscirError
+from ascir.dialects.registry import FIXED_OPERATIONS, find_operation
+from ascir.dialects.torch.schemas import aten_table
+from ascir.errors import AscirError, listed, suggestion
+from ascir.ir import CallOp
 from ascir.rewrite.matching import polynomials
 from ascir.rewrite.matching.polynomials import Terms
 
@@ -77,6 +79,17 @@ class Variable(Pattern):
 class Number(Variable):
     """Binds a constant. In arithmetic, that is whatever the constants there come to."""
 
+    def __pow__(self, exponent: float) -> Pattern:
+        return Reciprocal(self.name) if exponent == -1 else super().__pow__(exponent)
+
+
+@dataclass(frozen=True, eq=False)
+class Reciprocal(Number):
+    """A number that divides. It is a constant factor too, as the program's divisor is."""
+
+    def __str__(self) -> str:
+        return f"(1/{self.name})"
+
 
 @dataclass(frozen=True, eq=False)
 class Op(Pattern):
@@ -124,6 +137,36 @@ class Arithmetic(Pattern):
         return polynomials.describe(self.terms, str)
 
 
+def names_in(pattern: Any) -> set[str]:
+    """Return every name that a match of the pattern can bind."""
+    match pattern:
+        case Variable():
+            return {pattern.name}
+        case Op():
+            own = {pattern.name} if pattern.name else set()
+            return own | names_in((*pattern.arguments, *pattern.keywords.values()))
+        case Power():
+            return names_in(pattern.base)
+        case Either():
+            return names_in(pattern.choices)
+        case Arithmetic():
+            return names_in(polynomials.atoms(pattern.terms))
+        case tuple() | list():
+            return {name for part in pattern for name in names_in(part)}
+    return set()
+
+
+def named_operation(name: str) -> type[CallOp]:
+    """Look up an operation by its name in the IR. ATen's may leave out `torch.`."""
+    kind = find_operation(name) or find_operation(f"torch.{name}")
+    if kind is None or (kind.SCHEMA is None and kind.key.startswith("aten.")):
+        key, known = name.removeprefix("torch."), (*aten_table(), *FIXED_OPERATIONS)
+        overloads = [other for other in known if other.rpartition(".")[0] == key]
+        hint = f"; give its overload too: {listed(overloads)}" if overloads else ""
+        raise AscirError(f"'{name}' is no operation{hint or suggestion(key, known)}")
+    return kind
+
+
 def variables(names: str) -> tuple[Pattern, ...]:
     """Returns a variable for each name in `"x y"`. Each binds a tensor, or an argument of `op`."""
     return tuple(map(Variable, names.split()))
@@ -147,14 +190,9 @@ def op(
     Arguments that are left out must be at their default. `bind` names a parameter of the rule's
     function, which then receives the matched node.
     """
-    names = (keys,) if isinstance(keys, str) else tuple(keys)
-    for key in names:
-        kind = find_operation(key)
-        if kind is None or (kind.SCHEMA is None and key.startswith("aten.")):
-            raise AscirError(
-                f"a pattern names '{key}', which is no operation; give its overload too"
-            )
+    kinds = [named_operation(key) for key in ((keys,) if isinstance(keys, str) else keys)]
+    for kind in kinds:
         known = kind.SCHEMA.defaults if kind.SCHEMA else None
         if known is not None and (len(arguments) > len(known) or keywords.keys() - known.keys()):
-            raise AscirError(f"a pattern's arguments do not fit {key}({', '.join(known)})")
-    return Op(names, arguments, keywords, bind)
+            raise AscirError(f"a pattern's arguments do not fit {kind.key}({', '.join(known)})")
+    return Op(tuple(kind.key for kind in kinds), arguments, keywords, bind)

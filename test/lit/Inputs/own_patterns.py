@@ -1,11 +1,12 @@
 """Patterns as a user writes them, with each way to name the replacement."""
 
-from ascir.patterns import call, op, pattern, variables
+from ascir.patterns import call, numbers, op, pattern, require, variables
 
 (x,) = variables("x")
+(cap,) = numbers("cap")
 
 
-@pattern(x * op("aten.tanh", op("aten.softplus", x)))
+@pattern(x * op("aten.tanh", op("torch.aten.softplus", x)))
 def mish(x):
     return call("aten.mish", x, like=x)
 
@@ -18,3 +19,9 @@ def rough_gelu(x):
 @pattern(op("aten.sin", x) * op("aten.cos", x), casts=True)
 def sin_cos(x):
     return call("demo::sin_cos(Tensor x, float scale=1.) -> Tensor", x, like=x)
+
+
+@pattern(cap * op("aten.tanh", x / cap))
+def soft_cap(x, cap):
+    require(cap != 1, "it is a plain tanh")
+    return call("demo::soft_cap(Tensor x, float cap) -> Tensor", x, cap, like=x)

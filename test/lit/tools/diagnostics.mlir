@@ -6,8 +6,7 @@ func.func @places(%x: !x) -> (!x, !x, !x, !x, !x) {
   %s0 = torch.aten.stack([%x, %x]) : !torch.tensor<[2, 4, 8], f32>
   %same = torch.aten.sum.dim_IntList(%s0, [0]) : !x  // expected-remark {{applied stack_sum}}
   %s1 = torch.aten.stack([%x, %x]) : !torch.tensor<[2, 4, 8], f32>
-  // expected-remark @below {{applied}}
-  // expected-remark @below {{stack_sum}}
+  // expected-remark @below {{applied stack_sum}}
   %below = torch.aten.sum.dim_IntList(%s1, [0]) : !x
   %s2 = torch.aten.stack([%x, %x]) : !torch.tensor<[2, 4, 8], f32>
   %above = torch.aten.sum.dim_IntList(%s2, [0]) : !x

@@ -16,6 +16,7 @@ import ascir
 from ascir.compiler import translation
 from ascir.runtime import c_library, devices
 from ascir.runtime import cache as entries
+from ascir.transforms.fuse_patterns import adding_patterns
 from examples.snake import snake
 
 
@@ -98,10 +99,9 @@ def test_another_processor_or_ascir_misses(work, monkeypatch):
 def test_a_users_pattern_is_never_cached(work, monkeypatch):
     for _ in range(2):
         ascir.compile(export(chain, X), rules=[snake])
-    installed = (*translation.built_in_patterns(), snake)
-    monkeypatch.setattr(translation, "installed_patterns", lambda: installed)
-    for _ in range(2):
-        ascir.compile(export(chain, X))
+    with adding_patterns([snake]):
+        for _ in range(2):
+            ascir.compile(export(chain, X))
     assert work.count("translate") == 4
 
 

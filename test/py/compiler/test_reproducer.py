@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -37,8 +38,8 @@ def folder(tmp_path, monkeypatch):
 def assert_repeats(message, capfd):
     """Follows the message's advice, and returns the reproducer's text."""
     assert CAUSE.search(message), message
-    path, flag = re.search(r"to run it again: ascir-opt (\S+) (\S+)", message).groups()
-    assert opt.main([path, flag, "--import", FAULTY, "--crash-reproducer=again.mlir"]) == 70
+    path, *flags = shlex.split(message.partition("to run it again: ascir-opt ")[2])
+    assert opt.main([path, *flags, "--crash-reproducer=again.mlir"]) == 70
     assert CAUSE.search(capfd.readouterr().err)
     text = Path(path).read_text()
     assert Path("again.mlir").read_text().splitlines()[1] == text.splitlines()[1]
@@ -101,7 +102,7 @@ def test_the_crash_is_told_even_if_no_file_can_be_written(capfd):
     [
         ("", "--run-reproducer", "in.mlir is no reproducer"),
         ("// reproducer: {\n", "--run-reproducer", "settings are damaged"),
-        ('// reproducer: {"passes": ["fuse-faulty"]}\n', "--run-reproducer", "unknown pass"),
+        ('// reproducer: {"patterns": ["own"]}\n', "--run-reproducer", "needs the pattern 'own'"),
         ("", "--crash-reproducer=in.mlir", "would overwrite the input"),
     ],
 )

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from harness import Backend, export
 import ascir
 from ascir.compiler.registry import rule_names
 from ascir.patterns import call, op, pattern, variables
-from ascir.tools import cli
+from ascir.tools import cli, opt
 from examples import snake
 
 ROOT = Path(__file__).parents[3]
@@ -60,13 +61,60 @@ def test_an_operator_may_stand_for_its_schema(ascend):
     assert "audio.snake" in compiled.source
 
 
-def test_a_schema_of_no_registered_operator_is_named():
+def test_an_operator_that_is_not_registered_is_named(tmp_path):
     (x,) = variables("x")
-    rule = pattern(op("aten.sin", x))(
-        lambda x: call("audio::absent(Tensor x) -> Tensor", x, like=x)
-    )
-    with pytest.raises(ascir.AscirError, match=r"audio.absent.* not registered"):
-        ascir.compile(export(torch.sin, torch.ones(3)), rules=[rule])(torch.ones(3))
+    schema = "absent::sin(Tensor x) -> Tensor"
+    rule = pattern(op("aten.sin", x))(lambda x: call(schema, x, like=x))
+    program = export(torch.sin, torch.ones(3))
+    with pytest.raises(ascir.AscirError, match=r"absent\.sin.* import the library"):
+        ascir.compile(program, rules=[rule])
+    with torch.library._scoped_library("absent", "DEF") as library:
+        library.define("sin(Tensor x) -> Tensor")
+        ascir.compile(program, rules=[rule]).save(tmp_path / "saved")
+    with pytest.raises(ascir.AscirError, match=r"absent\.sin is not registered"):
+        ascir.load(tmp_path / "saved")(torch.ones(3))
+
+
+@pytest.mark.parametrize(("operator", "more"), [("aten.sin", 0), (snake.SNAKE, 1)])
+def test_a_result_type_that_torch_does_not_give_is_an_error(operator, more):
+    (x,) = variables("x")
+
+    @pattern(op("aten.sin", x), casts=True)
+    def narrow(root, x):
+        return call(operator, x, *[x, 1.0] * more, like=root.result)
+
+    program = export(lambda x: x.float().sin(), torch.ones(3).half())
+    with pytest.raises(ascir.AscirError, match=r"'narrow' in .* gives float16\[3\], not float32"):
+        ascir.compile(program, rules=[narrow])
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("def own(x): return x", 0, "own.py gives no pattern"),
+        ("@pattern\ndef own(x): return x", 1, "own.py:3 (@pattern takes the formula"),
+        ("@pattern(-x)\ndef own(inp): return inp", 1, "own: the pattern has no variable 'inp'"),
+        ("@pattern(op('aten.negg', x))\ndef own(x): ...", 1, "did you mean 'aten.neg'?"),
+        ("@pattern(-x)\ndef own(): return call('aten.abs', x, like=x)", 1, "not what it matched"),
+        ("@pattern(-x)\ndef own(x): return op('aten.abs', x)", 1, "returns a value of type Op"),
+        ("@pattern(-x)\ndef gelu(x): return x", 1, "own.py has the same name as the rule 'gelu'"),
+        ("@pattern(-x)\ndef own(x): pass", 0, "the pattern's function returned None"),
+        ("@pattern(op('aten.abs', x))\ndef own(x): pass", 0, "own was never tried"),
+    ],
+)
+def test_a_newcomers_mistake_is_named(line, status, message, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("own.py").write_text(f"from ascir.patterns import *\n(x,) = variables('x')\n{line}\n")
+    kind = "!torch.tensor<[4], f32>"
+    body = f"%r = torch.aten.neg(%x) : {kind} func.return %r : {kind}"
+    Path("in.mlir").write_text(f"func.func @main(%x: {kind}) -> {kind} {{ {body} }}")
+    flags = ["--nearest-miss", "own"] if line.endswith("pass") else []
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        assert opt.main(["in.mlir", "--import", "own.py", "--fuse-patterns", *flags]) == status
+    sys.modules.pop("own", None)
+    assert message in capfd.readouterr().err + "".join(str(x.message) for x in warned)
 
 
 def test_a_rule_can_refuse_miss_or_be_switched_off(ascend):

@@ -186,6 +186,7 @@ def test_text_does_not_import_torch(tmp_path):
         ("--decompose=legal-ops=aten.sofmax", "did you mean 'aten.softmax'?"),
         ("--print-ir-after=cse", "there is no pass 'cse' in this run"),
         ("--import=missing.py", "--import missing.py fails"),
+        ("-pnonsense", "unknown flag"),
         ("first.mlir", "unexpected argument 'in.mlir'"),
     ],
 )
@@ -211,6 +212,12 @@ def test_passes_run_in_the_order_given(opt):
     run = opt("--dce", "--fuse-stack-sum", "--cse", "--dce", "--time-passes", text=GOOD)
     names = re.findall(r"(?m)^ *\d+\.\d ms  (\S+)$", run.err)
     assert names == ["dce", "fuse-stack-sum", "cse", "dce", "total"]
+
+
+def test_the_spellings_of_mlir_opt(opt):
+    pipeline = "-pass-pipeline=builtin.module(func.func(dce,fuse-stack-sum{max-operands=4}))"
+    theirs = opt(pipeline, "-split-input-file", "-print-ir-after-all", text=GOOD)
+    assert theirs == opt("--dce", "--fuse-stack-sum", "--print-ir-after-all", text=GOOD)
 
 
 def test_print_ir_after_all(opt):
@@ -255,6 +262,12 @@ def with_comment(comment, text=GOOD):
             [":5: unexpected remark", ':4: expected remark "applied" was not produced'],
         ),
         (with_comment("expected-error @+1 {{applied}}"), ['expected error "applied" was not']),
+        (
+            with_comment(
+                "expected-remark @below {{a}}", with_comment("expected-remark @below {{a}}")
+            ),
+            [':5: expected remark "a" was not produced'],
+        ),
         (BAD, ["in.mlir:3: unexpected error: %z is used before"]),
         (
             BAD.replace("8], f16>\n  %r", "8], f16> // expected-error {{stack}}\n  %r"),
@@ -268,7 +281,7 @@ def with_comment(comment, text=GOOD):
         (with_comment("expected-remrak {{x}}"), ["did you mean 'remark'?"]),
         (with_comment("expected-remark-re {{{{(}}}}"), ["bad regular expression"]),
     ],
-    ids=["text", "line", "kind", "none", "quoted", "place", "braces", "misspelt", "regex"],
+    ids=["text", "line", "kind", "twice", "none", "quoted", "place", "braces", "misspelt", "regex"],
 )
 def test_verify_diagnostics_fails(opt, text, messages):
     run = opt("--fuse-stack-sum", "--verify-diagnostics", "-o", "out.mlir", text=text)

@@ -17,7 +17,7 @@ func.func @widened(%x: !torch.tensor<[8], f16>) -> !torch.tensor<[8], f16> {
 
 // One use of x is rounded, so the two are different tensors.
 func.func @one_use_is_rounded(%x: !torch.tensor<[8], f32>) -> !torch.tensor<[8], f32> {
-  // CHECK: :[[# @LINE + 1]]:3: mish stopped at aten._to_copy: a cast from f32 to f16 is in the way
+  // CHECK: :[[# @LINE + 1]]:3: mish stopped at aten._to_copy: a cast from f32 to f16 is in the way{{$}}
   %narrow = torch.aten._to_copy(%x, dtype=f16) : !torch.tensor<[8], f16>
   %softplus = torch.aten.softplus(%narrow) : !torch.tensor<[8], f16>
   %tanh = torch.aten.tanh(%softplus) : !torch.tensor<[8], f16>
