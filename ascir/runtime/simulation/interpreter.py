@@ -59,10 +59,34 @@ class _SimulatedKernel:
 
         def launch(*arguments: Any) -> None:
             checked = checked_addresses(self.fn.__name__, self._names, arguments)
-            with _ONE_AT_A_TIME, _exact_interpreter(), self._language(), checked:
+            with _ONE_AT_A_TIME, _exact_interpreter(), _less_overhead(), self._language(), checked:
                 interpreter.GridExecutor(self.fn, self._names, grid)(*arguments)
 
         return launch
+
+
+@contextlib.contextmanager
+def _less_overhead() -> Iterator[None]:
+    """Skips work of the interpreter's that changes no result.
+
+    It builds its table of dtypes anew for each operation. It also tests each integer operation for
+    overflow, and then drops the answer unless it is debugging.
+    """
+    from triton.runtime import interpreter
+
+    stock, options = interpreter._get_np_dtype, interpreter.interpreter_builder.options
+    known: dict[str, Any] = {}
+
+    def numpy_dtype(kind: Any) -> Any:
+        if (name := kind.scalar.name) not in known:
+            known[name] = stock(kind)
+        return known[name]
+
+    with (
+        mock.patch.object(interpreter, "_get_np_dtype", numpy_dtype),
+        mock.patch.dict(vars(options), sanitize_overflow=options.debug),
+    ):
+        yield
 
 
 @contextlib.contextmanager
