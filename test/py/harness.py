@@ -95,17 +95,19 @@ class Backend:
     target: str
     device: str = "cpu"
 
+    @property
+    def is_simulated(self):
+        return self.device == "cpu" and self.target != "cpu"
+
     def compile(self, program, **options):
-        simulate = self.device == "cpu" and self.target != "cpu"
-        return ascir.compile(program, self.target, simulate=simulate, **options)
+        return ascir.compile(program, self.target, simulate=self.is_simulated, **options)
 
     def compile_ir(self, text, reference, *args, **options):
         """Hand-written IR, called as the function that it stands for."""
         imported = import_with_state(export(reference, *Backend("cpu").place(args)))
         imported = replace(imported, module=parse_module(text))
         artifact = build(imported, find_target(self.target), Options(**options))
-        simulate = self.device == "cpu" and self.target != "cpu"
-        return ascir.CompiledProgram(artifact, torch.device(self.device), simulate, 0)
+        return ascir.CompiledProgram(artifact, torch.device(self.device), self.is_simulated, 0)
 
     def place(self, tree):
         """A copy on the device with the same strides, in which shared storage is still shared."""

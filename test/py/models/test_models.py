@@ -51,7 +51,9 @@ def test_one_compile_of_the_ranker_serves_any_batch(backend):
     assert compiled.report.applied["grouped_matmul"] == (
         3 if "ascend" in backend.target.lower() else 0
     )
-    for rows in (2, 37) if backend == Backend("cuda") else (2, 37, 4096):
+    # The interpreter is slow. At 700 rows there are already more tiles of 16 than vector cores.
+    largest = 700 if backend.is_simulated else 4096
+    for rows in (2, 37) if backend == Backend("cuda") else (2, 37, largest):
         args, scores = batch_and_scores(rows)
         with torch.no_grad():
             assert_close(compiled(*backend.place(args)), scores)

@@ -25,25 +25,28 @@ def run(*command, **options):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+def files_in(folder):
+    return {x.relative_to(folder): x.read_bytes() for x in folder.rglob("*") if x.is_file()}
+
+
 @pytest.mark.slow
-def test_installs(tmp_path, source):
-    pip, site = (sys.executable, "-m", "pip"), tmp_path / "site"
-    checkout = tmp_path / "checkout"
+def test_installs_from_a_wheel_and_from_git(tmp_path):
+    pip, checkout = (sys.executable, "-m", "pip"), tmp_path / "checkout"
+    site, from_git = tmp_path / "site", tmp_path / "from_git"
     shutil.copytree(
         ROOT / "ascir", checkout / "ascir", ignore=shutil.ignore_patterns("__pycache__")
     )
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, checkout)
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, checkout)
-        (requirement,) = tmp_path.glob("*.whl")
-    else:
-        identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
-        for step in (["init"], ["add", "."], ["commit", "-m", "Everything"]):
-            run("git", *identity, *step, cwd=checkout)
-        requirement = f"git+{checkout.as_uri()}"
-    run(*pip, "install", "--no-deps", "--no-build-isolation", "--target", site, requirement)
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for step in (["init"], ["add", "."], ["commit", "-m", "Everything"]):
+        run("git", *identity, *step, cwd=checkout)
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, checkout)
+    install = (*pip, "install", "--no-deps", "--no-build-isolation", "--no-compile", "--target")
+    run(*install, site, *tmp_path.glob("*.whl"))
+    run(*install, from_git, f"git+{checkout.as_uri()}")
+    for folder in ("ascir", "bin"):
+        assert files_in(from_git / folder) == files_in(site / folder)
     shutil.rmtree(checkout)
     shutil.copy(ROOT / "benchmarks" / "workloads" / "ranker.py", tmp_path)
     environment = {**os.environ, "PYTHONPATH": str(site)}
