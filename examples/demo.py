@@ -14,7 +14,7 @@ from benchmarks.workloads import ranker
 
 ROWS = 200
 ABOUT = """\
-The demo's model ranks candidates for a recommender, and has random weights. Two parts of it are timed:
+The demo's model ranks candidates for a recommender, and has random weights. Two parts are timed:
   features  cuts a table of 69,876 columns into blocks, and concatenates or pools them
   ranker    is the whole model: those features, 80 small linear towers, and an MLP on both
 In eager PyTorch it spends its time launching small kernels, so fusion gains much.

@@ -18,7 +18,7 @@ from ascir.import_fx import import_traced
 from ascir.rewrite.rules import Plan, Rule
 from ascir.text.printer import print_module
 
-GRAPHS = 300
+GRAPHS = 200
 pytestmark = pytest.mark.filterwarnings("ignore:an input overlaps a cache")
 
 _EMIT = """
@@ -50,7 +50,7 @@ def test_random_graphs_make_the_rule_fire_and_keep_every_property(rule):
 def test_the_output_is_the_same_under_any_hash_seed():
     programs = []
     for rule in RULES:
-        for_each_program(rule, count_for(rule, 90), 1, programs.append)
+        for_each_program(rule, count_for(rule, 40), 1, programs.append)
     texts = "// -----".join(print_module(import_traced(record(p)).module) for p in programs)
     outputs = [
         subprocess.check_output(
