@@ -44,7 +44,7 @@ test-lit: .venv/.dev
 # This records the kernels and torch_npu calls that test-cuda and test-vendor check.
 test-py: .venv/.bytecode
 	rm -rf build/emitted
-	$(MAIN)/pytest -n $(JOBS) --dist worksteal test/py
+	$(MAIN)/pytest -n $(JOBS) --dist worksteal $(WHOLE) test/py
 
 test-py-quick: .venv/.bytecode
 	$(MAIN)/pytest -n $(JOBS) --dist worksteal --quick test/py
@@ -74,7 +74,8 @@ test-vendor-tools: .venv-vendor/.installed
 test-checkpoints: .venv/.dev
 	$(MAIN)/pytest test/checkpoints
 
-# Every recorded kernel through the vendors' compilers, where `make test` takes a sample.
+# Every case for cuda, and every kernel through the vendors' compilers. `make test` takes samples.
+test-kernels: WHOLE = --whole
 test-kernels: test-py .venv-vendor/.installed
 	$(MAIN)/pytest --whole test/cuda
 	$(VENDOR)/pytest --whole test/vendor/test_kernels.py

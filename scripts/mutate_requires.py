@@ -56,7 +56,7 @@ def in_fork(function: Callable[[], T]) -> T | None:
 
 def isolated(function: Callable[[], T]) -> T | None:
     def run() -> T:
-        os.environ["ASCIR_CACHE_DIR"] = cache
+        os.environ["ASCIR_CACHE_DIR"] = tempfile.tempdir = cache  # Mutants leave reproducers.
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         return function()

@@ -1,5 +1,6 @@
 """What all suites share. pytest finds options only this near the root when it has no path."""
 
+import atexit
 import gc
 import zlib
 from collections import defaultdict
@@ -8,6 +9,7 @@ import pytest
 
 # At Python's default of 700, a tenth of the suites' time goes to collections.
 gc.set_threshold(50_000)
+atexit.register(gc.unfreeze)  # Or Triton's bindings report their objects as leaks.
 
 
 def pytest_addoption(parser):
@@ -24,15 +26,27 @@ def pytest_addoption(parser):
     )
 
 
+def _is_sampled(item, config):
+    """cuda's kernels come from Ascend's printer, so without a GPU one case of each test will do."""
+    if config.getoption("quick"):
+        return True
+    backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    is_interpreted = backend == "cuda" and config.getoption("device") != "cuda"
+    return is_interpreted and not (config.getoption("whole") or config.getoption("keyword"))
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("quick"):
-        return
     cases = defaultdict(list)
     for item in items:
-        if not item.get_closest_marker("slow"):
+        if _is_sampled(item, config):
             cases[item.nodeid.partition("[")[0]].append(item)
-    # The name picks the case, so that it is the same in each run and all backends get some.
-    items[:] = [own[zlib.crc32(name.encode()) % len(own)] for name, own in cases.items()]
+    dropped = {item for own in cases.values() for item in own}
+    for name, own in cases.items():
+        if not (config.getoption("quick") and own[0].get_closest_marker("slow")):
+            # The name picks the case, so that it is the same in each run and all backends get some.
+            dropped.remove(own[zlib.crc32(name.encode()) % len(own)])
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -40,7 +54,3 @@ def frozen_heap():
     """Hides all that is imported from collections, and from each compile's search for its model."""
     gc.collect()
     gc.freeze()
-
-
-def pytest_unconfigure():
-    gc.unfreeze()  # Or Triton's bindings report their objects as leaks.

@@ -15,9 +15,7 @@ class ExpandNpu(RulePass):
 
     name = "expand-npu"
 
-    keep_kernels: bool = option(
-        True, "leave those that a generated kernel could run to fuse-kernels"
-    )
+    keep_kernels: bool = option(True, "keep the operations that a generated kernel could run")
 
     def rules(self) -> Sequence[Rule]:
         return [expand_npu.given(self.keep_kernels)]

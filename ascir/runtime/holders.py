@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import gc
 import itertools
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -42,14 +41,9 @@ def _slot_by_name(model: Module, name: str) -> Slot | None:
     return None if table is None else Slot(table, path[0], tuple(path[1:]))
 
 
-def _is_frozen() -> bool:
-    """`gc.get_freeze_count` would walk every frozen object. This looks for one of the oldest."""
-    return not any(x is sys.modules for x in gc.get_objects())
-
-
 def _with_frozen_objects(search: Callable[[], list[Any]]) -> list[Any]:
     """Servers freeze the collector's objects before they fork, which hides them from it."""
-    if not _is_frozen():
+    if not gc.get_freeze_count():
         return search()
     gc.collect()  # Or this garbage would be frozen with them.
     gc.unfreeze()
@@ -73,7 +67,7 @@ def find_model(
         return [x for x in instances if all(holds(x, name) for name in names)]
 
     found = search() if kinds and names else []
-    if kinds and names and not found and _is_frozen():
+    if kinds and names and not found and gc.get_freeze_count():
         found = _with_frozen_objects(search)
     return found[0] if found else None
 

@@ -57,7 +57,8 @@ def _run(command: Command, given: bytes) -> tuple[int, bytes]:
 
 def passes(test: Path) -> bool:
     with tempfile.TemporaryDirectory() as folder:
-        for line in re.findall(r"// RUN: (.*)", test.read_text(encoding="utf-8")):
+        text = test.read_text(encoding="utf-8").replace("\\\n// RUN:", "")
+        for line in re.findall(r"// RUN: (.*)", text):
             line = line.replace("%s", str(test)).replace("%S", str(test.parent))
             line = line.replace("%t", f"{folder}/t")
             piped = b""

@@ -3,44 +3,51 @@
 import doctest
 import os
 import re
+import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from ascir.tools import opt
+from ascir.tools import cli, opt
 
 DOCS = Path(__file__).parents[3] / "docs"
 BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.S)
 
 
-def run(command, folder):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = subprocess.run(
-        command,
-        shell=True,
-        cwd=folder,
-        env=os.environ | {"PATH": path},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    assert done.returncode == 0, f"$ {command}\n{done.stdout}"
-    return done.stdout
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """Only lit gets a new process. Each of the other commands would import torch again."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+    def run(command):
+        program, *arguments = shlex.split(command)
+        if program == "python":
+            runpy.run_path(*arguments, run_name="__main__")
+        elif program == "lit":
+            subprocess.run([program, *arguments], check=True)
+        else:
+            assert {"ascir": cli.main, "ascir-opt": opt.main}[program](arguments) == 0, command
+        printed = capfd.readouterr()
+        return printed.err + printed.out
+
+    return run
 
 
 @pytest.mark.parametrize("page", ["tutorial.md", "tutorial-pattern.md"])
-@pytest.mark.slow
-def test_a_tutorial_prints_what_it_shows(page, tmp_path):
+def test_a_tutorial_prints_what_it_shows(page, run):
     commands = 0
     for name, language, body in BLOCK.findall((DOCS / page).read_text()):
         if name:
-            (tmp_path / name).write_text(body)
+            Path(name).write_text(body)
             continue
         assert language == "console", f"nothing checks this block:\n{body}"
         for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", body):
-            printed, commands = run(command, tmp_path).strip(), commands + 1
+            printed, commands = run(command).strip(), commands + 1
             shown = re.sub(r"\s*\.\.\.\s*", "...", shown.strip())
             is_same = doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS)
             assert is_same, f"$ {command}\n{printed}"

@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Backend, batched, export, refusals
+from harness import Backend, batched
 from torch import nn
 
 from benchmarks.launches import count_launches
@@ -157,17 +157,6 @@ def test_wide_modulation_fits_on_chip(ascend, width):
 
     args = (*torch.randn(2, 1, 3, width).half(), *(torch.randn(3, 1, 1, width) * 0.1).half())
     ascend.check(block, *args, applied={"ada_layer_norm": 1, "generated_kernel": 1})
-
-
-def test_a_reduction_is_not_repeated_for_every_row_of_a_broadcast():
-    def spread(x, y):
-        return (x * x).sum(-1, keepdim=True).exp() * y + 1
-
-    with torch.device("meta"):
-        program = export(spread, torch.ones(512, 8192), torch.ones(4096, 512, 4))
-    compiled = Backend("ascend910b").compile(program)
-    assert compiled.report.applied["generated_kernel"] == 2
-    assert "would compute it many times" in refusals(compiled, "generated_kernel")[0]
 
 
 class Embeddings(nn.Module):

@@ -118,7 +118,8 @@ def test_an_int8_product(name, dtype):
     model = Layer(lambda x, m: W8A8[name](x, m).to(x.dtype), dtype)
     x = torch.randn(5, 64).to(dtype)
     x[1] = 0
-    program = export(copy.deepcopy(model), x, dynamic=({0: BATCH},))
+    exported = copy.deepcopy(model)
+    program = export(exported, x, dynamic=({0: BATCH},))
     for backend, call in ((Backend("ascend910b"), "npu_quant_matmul"), (CPU, "_int_mm")):
         compiled = backend.compile(program)
         assert compiled.report.applied["int8_matmul"] == 1 and call in compiled.source
