@@ -21,9 +21,8 @@ def bindings_of(
 ) -> Iterator[Mapping[str, Any]]:
     """Yields the bindings of each way in which `value` matches the pattern `shape`."""
     if (node := value.producer) is not None:
-        for match in Matcher(node, FloatCasts() if casts else Casts()).matches(
-            shape, value, Match()
-        ):
+        matcher = Matcher(node, FloatCasts() if casts else Casts())
+        for match in matcher.matches(shape, value, Match()):
             if _other_precision(match, value) is None:
                 yield match.bindings
 
