@@ -34,10 +34,10 @@ def check_calls(module: ModuleOp) -> None:
     for function in functions_of(module):
         values = example_sizes(function)
         for op in function.walk():
-            if isinstance(op, TorchOp) and op.schema.namespace == "aten" and op.SCHEMA:
-                faults = [_fault(op, values, guess) for guess in _GUESSES]
-                if all(faults):
-                    raise InvalidIR(f"{describe_location(op)}: {op.name}: {faults[0]}")
+            if not (isinstance(op, TorchOp) and op.schema.namespace == "aten" and op.SCHEMA):
+                continue
+            if fault := _fault_for_every_guess(op, values):
+                raise InvalidIR(f"{describe_location(op)}: {op.name}: {fault}")
 
 
 def check_replacement(operations: Sequence[Operation]) -> str | None:
@@ -47,10 +47,15 @@ def check_replacement(operations: Sequence[Operation]) -> str | None:
             function = op.parent_op()
             while not isinstance(function, FuncOp):
                 function = function and function.parent_op()
-            values = example_sizes(function)
-            if all(faults := [_fault(op, values, guess) for guess in _GUESSES]):
-                return f"{op.key}: {faults[0]}"
+            if fault := _fault_for_every_guess(op, example_sizes(function)):
+                return f"{op.key}: {fault}"
     return None
+
+
+def _fault_for_every_guess(op: TorchOp, known: Mapping[str, int]) -> str | None:
+    faults = (_fault(op, known, guess) for guess in _GUESSES)
+    first = next(faults)
+    return first if first and all(faults) else None
 
 
 def _overload(op: TorchOp) -> Any:
