@@ -1,6 +1,13 @@
-"""What every dialect is made of: sizes, types, calls by schema, effects, and planned terms."""
+"""What every dialect is made of: sizes, types, calls by schema, effects, and planned terms.
+
+xDSL's classes are here for the passes, which read the IR but may not import xDSL's rewriter.
+"""
 
 # ruff: noqa: F401
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
+
 from ascir.ir.call import CallOp, check, leaves, map_leaves
 from ascir.ir.dtypes import DType, represent
 from ascir.ir.effects import SchemaEffects

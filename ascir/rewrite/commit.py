@@ -22,9 +22,9 @@ _WIDE = 64
 """Operands. Setting them all for each one that changes would be quadratic."""
 
 
-class _Builder:
-    def __init__(self, location: LocationAttr) -> None:
-        self.location = location
+class Builder:
+    def __init__(self, location: LocationAttr | None = None) -> None:
+        self.location = location or UnknownLoc()
         self.built: dict[Term, SSAValue] = {}
 
     def ssa(self, leaf: Any) -> Any:
@@ -43,7 +43,7 @@ class _Builder:
             location=self.location,
         )
         if (body := call.body) and isinstance(op, LaunchOp):
-            op.defer_body(body.planned_as, functools.partial(_Builder(self.location).region, body))
+            op.defer_body(body.planned_as, functools.partial(Builder(self.location).region, body))
         elif body:
             op.add_region(self.region(body))
         self.built.update(zip(call.results, op.results, strict=True))
@@ -63,7 +63,7 @@ def commit(
     """Builds the plan's calls before the root. Returns the created and the erased operations."""
     root = graph.root
     assert root is not None
-    builder = _Builder(root.location)
+    builder = Builder(root.location)
     created = [builder.operation(call) for call in plan.calls]
     for op in created:
         graph.storage.add(op)
@@ -78,7 +78,7 @@ def commit(
                 builder.ssa(term).name_hint = old._ssa.name_hint
     for op in created:
         graph.refresh(op)
-        _name_results(op)
+        name_results(op)
     for user in delayed:
         graph.refresh(user)
     erased = erase_dead(value.op for value in replacements if isinstance(value, OpResult))
@@ -89,15 +89,15 @@ def build_before(
     anchor: Operation, terms: Sequence[Term], location: LocationAttr | None = None
 ) -> list[SSAValue]:
     """For a pass that changes the program as no rule can. The graph is stale afterwards."""
-    builder = _Builder(location or anchor.location)
+    builder = Builder(location or anchor.location)
     assert anchor.parent is not None
     for call in calls_behind(terms):
         anchor.parent.insert_op_before(op := builder.operation(call), anchor)
-        _name_results(op)
+        name_results(op)
     return list(map(builder.ssa, terms))
 
 
-def _name_results(op: CallOp) -> None:
+def name_results(op: CallOp) -> None:
     operator = op.key.removeprefix("torch.").split(".")[1].strip("_")
     for result in op.results:
         result.name_hint = result.name_hint or operator
@@ -155,7 +155,7 @@ def erase_dead(candidates: Iterable[Operation]) -> list[Operation]:
 
 def module_of(parameters: Sequence[Term], results: Sequence[Term]) -> ModuleOp:
     """A program of its own that computes the terms."""
-    builder = _Builder(UnknownLoc())
+    builder = Builder()
     region = builder.region(Body(parameters, calls_behind(results)))
     region.block.add_op(ReturnOp(*map(builder.ssa, results)))
     kind = (region.block.arg_types, [result.type for result in results])
