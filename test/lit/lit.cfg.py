@@ -23,3 +23,5 @@ config.environment["PATH"] = os.pathsep.join(
     [str(Path(sys.executable).parent), config.environment["PATH"]]
 )
 config.environment["PYTHONUTF8"] = "1"
+if "PYTHONPATH" in os.environ:  # Or a second checkout would test the installed one.
+    config.environment["PYTHONPATH"] = os.environ["PYTHONPATH"]
