@@ -28,6 +28,10 @@ OLDEST_TORCH_NPU = SOFTWARE_SETS[0].torch_npu
 LONGEST_AXIS = 65535
 """Of a quantised product's weight."""
 
+LARGE_WEIGHT_BYTES = 32 << 10
+"""The size from which the runtime watches a shared weight by a copy-on-write mark, which a call
+of its `data_ptr` would drop. The checksum of a smaller one takes about a microsecond."""
+
 RUN_ON_THE_HOST = {
     "aten._int_mm": "copies its operands to the host and multiplies there",
     "aten._grouped_mm": "reads its offsets on the host, and multiplies group by group",

@@ -12,6 +12,7 @@ from ascir.codegen.source import Lines, python_size
 from ascir.dialects.kernel import Kernel, LaunchOp
 from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.npu.matmul import PackedLinearOp
+from ascir.hosts import LARGE_WEIGHT_BYTES
 from ascir.ir import (
     Bounds,
     Size,
@@ -23,9 +24,6 @@ from ascir.ir.types import tensor_type
 from ascir.lower.schedule import widths_of
 from ascir.rewrite.costs import bytes_of
 from ascir.rewrite.graph import Graph
-
-_LARGE = 32 << 10
-"""Bytes. The runtime watches a smaller weight by its checksum alone."""
 
 
 class LaunchPrinter:
@@ -101,7 +99,7 @@ class LaunchPrinter:
 
     def _is_large_weight(self, operand: SSAValue) -> bool:
         value = self.graph.value(operand)
-        return value.is_constant and bytes_of(value) >= _LARGE
+        return value.is_constant and bytes_of(value) >= LARGE_WEIGHT_BYTES
 
     def _allocation(self, result: SSAValue, strides: Strides) -> str:
         kind = tensor_type(result)

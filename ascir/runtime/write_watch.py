@@ -17,10 +17,9 @@ from collections.abc import Iterable
 import torch
 from xxhash import xxh3_128_intdigest
 
+from ascir.hosts import LARGE_WEIGHT_BYTES
 from ascir.runtime.memory import storage_address, storage_key
 
-_WORTH_A_MARK = 32 << 10
-"""Bytes. The checksum of fewer takes about a microsecond."""
 _SETTLING_SECONDS = 2.0
 """How long a storage must stay as it is, if a thread may have had its pointer before the mark."""
 _is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
@@ -52,11 +51,11 @@ def is_allocated_by_torch(tensor: torch.Tensor) -> bool:
 def _wants_a_mark(tensor: torch.Tensor) -> bool:
     """An array from `numpy()` may write at any later time. That call makes a storage fixed."""
     storage = tensor.untyped_storage()
-    return storage.nbytes() >= _WORTH_A_MARK and storage.resizable()
+    return storage.nbytes() >= LARGE_WEIGHT_BYTES and storage.resizable()
 
 
 def is_slow_to_watch(tensor: torch.Tensor) -> bool:
-    return tensor.untyped_storage().nbytes() >= _WORTH_A_MARK and not _wants_a_mark(tensor)
+    return tensor.untyped_storage().nbytes() >= LARGE_WEIGHT_BYTES and not _wants_a_mark(tensor)
 
 
 def _time_of_threads() -> dict[int, int]:
