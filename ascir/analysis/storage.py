@@ -12,11 +12,11 @@ from functools import cached_property
 from xdsl.ir import Block, Operation, SSAValue
 
 from ascir.dialects.torch import Fact, TorchOp, facts_of
-from ascir.dialects.torch.traits import follows_operands, takes_memory_as_it_lies
+from ascir.dialects.torch.traits import depends_on_strides, follows_operands
 from ascir.ir import ObjectType, effects, is_tensor, layouts, tensor_type
 from ascir.ir.call import CallOp, tensors_in
 from ascir.ir.function import Argument
-from ascir.ir.operands import remembered
+from ascir.ir.operands import cached_per_op
 
 
 @dataclass(eq=False)
@@ -110,7 +110,7 @@ class StorageAnalysis:
 
     def _pin_operands(self, op: Operation, lifetimes: _Lifetimes) -> None:
         assert isinstance(op, TorchOp)
-        if not effects.is_pure(op) and takes_memory_as_it_lies(op.schema, op.arguments()):
+        if not effects.is_pure(op) and depends_on_strides(op.schema, op.arguments()):
             # The importer has seen to the other operands. For these, no copy would do.
             self.pinned.update(effects.written_operands(op), effects.aliased_operands(op))
         if Fact.READS_STRIDES in facts_of(op.schema.name):
@@ -166,7 +166,7 @@ class _Lifetimes:
         return end == math.inf or (start < len(writes) and writes[start] <= end)
 
 
-@remembered
+@cached_per_op
 def _places_of_sources(op: Operation) -> Sequence[tuple[int, int]]:
     """Each result's number, with the place of an operand whose storage it may share."""
     # A sparse tensor, for one, may wrap another's storage.
@@ -182,13 +182,13 @@ def _places_of_sources(op: Operation) -> Sequence[tuple[int, int]]:
     return list(itertools.product(range(len(op.results)), places))
 
 
-@remembered
+@cached_per_op
 def _is_involved(op: Operation) -> bool:
     """Most operations give new tensors and see only values, and cost the analysis nothing."""
     return bool(_places_of_sources(op) or _may_pin(op) or effects.written_operands(op))
 
 
-@remembered
+@cached_per_op
 def _may_pin(op: Operation) -> bool:
     if not isinstance(op, TorchOp) or not op.operands:
         return False

@@ -9,13 +9,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from ascir.analysis.storage import StorageAnalysis
 from ascir.dialects.torch import Fact, collectives, facts_of, vendor_operator
 from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
-from ascir.dialects.torch.traits import draws, is_wait
+from ascir.dialects.torch.traits import is_wait, uses_rng
 from ascir.hosts import RUN_ON_THE_HOST
 from ascir.ir import Bounds, DType, describe_location, sizes
 from ascir.ir.call import tensors_in
 from ascir.ir.function import arguments_of, bounds_of, main_function
 from ascir.ir.types import NUMBER_TYPES, ObjectType, is_tensor, tensor_type
-from ascir.rewrite.graph import bind_symbol, own_copy
+from ascir.rewrite.graph import bind_symbol
 from ascir.rewrite.reuse import current_graph
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.targets.catalog import Target
@@ -59,7 +59,7 @@ def _refusals(
     block: Block, bounds: Bounds, target: Target, storage: StorageAnalysis
 ) -> Iterator[tuple[Operation, str]]:
     """Each reason, with the operation of this block that is or holds its cause."""
-    bounds = own_copy(bounds)
+    bounds = bounds.copy()
     for op in block.ops:
         bind_symbol(op, bounds)
         reason = None
@@ -133,6 +133,6 @@ def _ascend_reason(op: TorchOp, target: Target) -> str | None:
         return f"{reason}; compile the model with capture=True"
     if reason := RUN_ON_THE_HOST.get(op.key):
         return f"{reason}, since torch_npu lacks it"
-    if draws(op):
+    if uses_rng(op):
         return "draws random numbers, and a replay on Ascend may repeat them"
     return None

@@ -53,7 +53,7 @@ from ascir.ir.literals import NextRegion
 from ascir.ir.types import NUMBER_TYPES, tensor_type
 from ascir.lower.fallback import fallback_of
 from ascir.rewrite.costs import bytes_of
-from ascir.rewrite.graph import bind_symbol, own_copy
+from ascir.rewrite.graph import bind_symbol
 from ascir.rewrite.reuse import current_graph
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality
@@ -126,10 +126,10 @@ def _header(module: ModuleScope, code: str) -> str:
 class _BlockPrinter:
     def __init__(self, module: ModuleScope, block: Block, bounds: Bounds, lines: Lines) -> None:
         self.module = module
-        self.bounds = own_copy(bounds)
+        self.bounds = bounds.copy()
         """Of the symbols that are defined so far."""
         self.code = module.code
-        self.graph = current_graph(block, own_copy(bounds), module.target)
+        self.graph = current_graph(block, bounds.copy(), module.target)
         self.forward = lines
         self.launches = LaunchPrinter(module, self.graph, self.bounds)
 

@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from ascir.dialects.torch import collectives
 from ascir.dialects.torch.schemas import find_schema, schema_in_effect
-from ascir.dialects.torch.traits import takes_memory_as_it_lies
+from ascir.dialects.torch.traits import depends_on_strides
 from ascir.errors import AscirError
 from ascir.ir import Schema, leaves
 
@@ -49,7 +49,7 @@ def read_as_they_lie(node: Node) -> list[Node]:
         return []
     schema = _live_schema(target)
     given = schema.bind(node.args, node.kwargs)
-    if not takes_memory_as_it_lies(schema, given) or collectives.receives_in_place(schema):
+    if not depends_on_strides(schema, given) or collectives.receives_in_place(schema):
         return []
     if f"torch.{schema.name}" == collectives.ALL_REDUCE:
         return []  # It starts with a contiguous copy of its own.

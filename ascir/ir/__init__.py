@@ -18,5 +18,5 @@ from ascir.ir.locations import describe_location
 from ascir.ir.refusal import Refusal, require, required
 from ascir.ir.schema import Schema, parse_schema
 from ascir.ir.sizes import Bounds, Polynomial, Shape, Size
-from ascir.ir.terms import Call, Term, calls_behind, terms_in
+from ascir.ir.terms import Call, Term, ancestor_calls, terms_in
 from ascir.ir.types import IntType, ObjectType, TensorType, is_tensor, tensor_type

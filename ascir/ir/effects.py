@@ -6,7 +6,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 
 from ascir.ir.call import CallOp, tensors_in
-from ascir.ir.operands import remembered
+from ascir.ir.operands import cached_per_op
 
 
 class SchemaEffects(MemoryEffect):
@@ -74,7 +74,7 @@ def sources_of(result: OpResult) -> list[SSAValue]:
     return sources[result.index :][:1] if pairs_results(type(result.op)) else sources
 
 
-@remembered
+@cached_per_op
 def may_alias(op: Operation) -> bool:
     return bool(aliased_operands(op))
 
@@ -83,7 +83,7 @@ def is_ordered(op: Operation) -> bool:
     return not (isinstance(op, CallOp) and op.results) or _effects_of(type(op)).is_ordered(op)
 
 
-@remembered
+@cached_per_op
 def is_pure(op: Operation) -> bool:
     """Whether the operation may be erased, merged with its like, or run at load."""
     return isinstance(op, CallOp) and not (is_ordered(op) or _effects_of(type(op)).writes(op))

@@ -15,7 +15,7 @@ def version_of(op: Operation) -> object:
     return object() if type(operands) is list else operands
 
 
-def remembered(fact: Callable[[Operation], T]) -> Callable[[Operation], T]:
+def cached_per_op(fact: Callable[[Operation], T]) -> Callable[[Operation], T]:
     """For a fact that the operands' types decide, and that so outlasts any change of operands."""
     key = f"_{fact.__module__}.{fact.__name__}"
 

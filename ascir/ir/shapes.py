@@ -54,14 +54,16 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
 
 
 def covers(pieces: Sequence[tuple[Any, Any, Any]], size: Size) -> str | None:
-    """How slices (start, end, step), in order, make up an axis: "in turn", "in a row" or not."""
+    """Return how slices (start, end, step) cover an axis: "interleaved", "consecutive" or None."""
     if not isinstance(size, int) or any(
         isinstance(n, Polynomial) for piece in pieces for n in piece
     ):
         return None
     spans, count = [range(size)[slice(*piece)] for piece in pieces], len(pieces)
     if size % count == 0 and spans == [range(start, size, count) for start in range(count)]:
-        return "in turn"
+        return "interleaved"
     ends = [0, *(span.stop for span in spans)]
-    in_a_row = spans == [range(*pair) for pair in itertools.pairwise(ends)] and ends[-1] == size
-    return "in a row" if in_a_row else None
+    are_consecutive = (
+        spans == [range(*pair) for pair in itertools.pairwise(ends)] and ends[-1] == size
+    )
+    return "consecutive" if are_consecutive else None

@@ -285,6 +285,9 @@ class Bounds:
 
     ranges: Mapping[str, Interval]
 
+    def copy(self) -> Bounds:
+        return Bounds(dict(self.ranges))
+
     def knows(self, *sizes: Size) -> bool:
         """Whether the emitted code can compute the sizes."""
         return all(name in self.ranges for name in symbols_of(*sizes))

@@ -168,7 +168,7 @@ def terms_in(trees: Iterable[Any]) -> list[Term]:
     return [leaf for leaf in leaves(tuple(trees)) if isinstance(leaf, Term)]
 
 
-def calls_behind(terms: Iterable[Term]) -> list[Call]:
+def ancestor_calls(terms: Iterable[Term]) -> list[Call]:
     """The calls that the terms need, in an order in which they can run."""
     found: set[Call] = set()
     pending = list(terms)

@@ -64,7 +64,7 @@ def _has_sure_strides(value: Value) -> bool:
         assert node is not None
         value = _source(node)
     if node is None or node.key in _VIEWS:
-        return value.is_new_from_a_kernel
+        return value.is_fresh_kernel_output
     is_vendor = vendor_operator(node.key.removeprefix("torch.")) is not None
     is_new = is_vendor or node.key in ("aten.contiguous", *_NEW)
     return node.key == "kernel.launch" or (is_new and layouts.is_contiguous(value))

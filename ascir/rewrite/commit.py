@@ -12,7 +12,7 @@ from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 from ascir.dialects.kernel import LaunchOp
 from ascir.ir import CallOp, effects, map_leaves
 from ascir.ir.operands import rewire
-from ascir.ir.terms import Body, Call, Overwritten, Result, Term, calls_behind
+from ascir.ir.terms import Body, Call, Overwritten, Result, Term, ancestor_calls
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.nodes import Value
 from ascir.rewrite.rules import Plan
@@ -91,7 +91,7 @@ def build_before(
     """For a pass that changes the program as no rule can. The graph is stale afterwards."""
     builder = Builder(location or anchor.location)
     assert anchor.parent is not None
-    for call in calls_behind(terms):
+    for call in ancestor_calls(terms):
         anchor.parent.insert_op_before(op := builder.operation(call), anchor)
         name_results(op)
     return list(map(builder.ssa, terms))
@@ -156,7 +156,7 @@ def erase_dead(candidates: Iterable[Operation]) -> list[Operation]:
 def module_of(parameters: Sequence[Term], results: Sequence[Term]) -> ModuleOp:
     """A program of its own that computes the terms."""
     builder = Builder()
-    region = builder.region(Body(parameters, calls_behind(results)))
+    region = builder.region(Body(parameters, ancestor_calls(results)))
     region.block.add_op(ReturnOp(*map(builder.ssa, results)))
     kind = (region.block.arg_types, [result.type for result in results])
     return ModuleOp([FuncOp("main", kind, region)])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ascir.ir import Call, CallOp, Term, calls_behind
+from ascir.ir import Call, CallOp, Term, ancestor_calls
 from ascir.ir.call import literal_attribute
 from ascir.rewrite.commit import Builder, name_results
 from ascir.rewrite.context import PassContext
@@ -76,7 +76,7 @@ class _Editor:
     def build(self, call: Call, before: Operation, origin: Operation) -> Operation:
         assert before.parent is not None
         self._builder.location = origin.location
-        for each in (*calls_behind(call.operands), call):
+        for each in (*ancestor_calls(call.operands), call):
             if each not in self._built:
                 op = self._built[each] = self._builder.operation(each)
                 before.parent.insert_op_before(op, before)

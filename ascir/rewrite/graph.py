@@ -19,7 +19,7 @@ from ascir.ir import Bounds, Polynomial, TensorType, effects, layouts, sizes, te
 from ascir.ir.call import CallOp, leaves, literal_attribute
 from ascir.ir.function import arguments_of, bounds_of, functions_of, guards_in
 from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
-from ascir.ir.operands import remembered, settle
+from ascir.ir.operands import cached_per_op, settle
 from ascir.rewrite.nodes import Node, Value
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
@@ -49,7 +49,7 @@ class Graph:
     def analyse(self, bounds: Bounds) -> None:
         """Works every fact out anew. `bounds` are those at the start of the block."""
         self.end_sweep()
-        ops, self.bounds, self.serials = list(self.block.ops), own_copy(bounds), itertools.count()
+        ops, self.bounds, self.serials = list(self.block.ops), bounds.copy(), itertools.count()
         binds = (op for op in ops if isinstance(op, BindOp))
         self._binders = {name: op for op in binds if (name := bind_symbol(op, self.bounds))}
         self.storage = StorageAnalysis(self.block, self.arguments)
@@ -219,7 +219,7 @@ class Graph:
         return bool(storages)
 
 
-@remembered
+@cached_per_op
 def _symbols_of_tensors(op: Operation) -> frozenset[str] | None:
     """None unless each operand and result is a tensor on the device."""
     shapes: list[sizes.Size] = []
@@ -230,16 +230,11 @@ def _symbols_of_tensors(op: Operation) -> frozenset[str] | None:
     return sizes.symbols_of(*shapes)
 
 
-@remembered
+@cached_per_op
 def _is_static(op: Operation) -> bool:
     assert isinstance(op, CallOp)
     shapes = [tensor_type(result).shape for result in op.results]
     return not any(isinstance(x, Polynomial) for x in leaves((*shapes, *op.arguments().values())))
-
-
-def own_copy(bounds: Bounds) -> Bounds:
-    """One that `bind_symbol` may extend."""
-    return Bounds(dict(bounds.ranges))
 
 
 def bind_symbol(op: Operation, bounds: Bounds) -> str | None:
@@ -257,9 +252,9 @@ def blocks_of(module: ModuleOp) -> Iterator[tuple[Block, Bounds]]:
         while pending:
             block, bounds = pending.pop()
             yield block, bounds
-            bounds = own_copy(bounds)
+            bounds = bounds.copy()
             for op in block.ops:
                 if isinstance(op, BindOp):
                     bind_symbol(op, bounds)
                 elif isinstance(op, HigherOrderOp):
-                    pending += [(region.block, own_copy(bounds)) for region in op.regions]
+                    pending += [(region.block, bounds.copy()) for region in op.regions]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.dialects.torch import Fact, HigherOrderOp, facts_of
-from ascir.ir import Call, CallOp, Term, calls_behind, effects, is_tensor, layouts
+from ascir.ir import Call, CallOp, Term, ancestor_calls, effects, is_tensor, layouts
 from ascir.rewrite.nodes import Node
 from ascir.rewrite.reuse import current_graphs
 from ascir.targets.catalog import Target
@@ -43,7 +43,7 @@ def planned_launches(terms: Sequence[Term]) -> list[Call]:
     """The calls behind the terms that would be launches."""
     return [
         call
-        for call in calls_behind(terms)
+        for call in ancestor_calls(terms)
         if call.written
         or (
             not call.results[0].is_constant

@@ -81,7 +81,7 @@ class Value(Term):
         return storage.is_argument and storage.is_written
 
     @property
-    def is_new_from_a_kernel(self) -> bool:
+    def is_fresh_kernel_output(self) -> bool:
         return (
             isinstance(self._ssa.owner, LaunchOp)
             and not self._graph.storage.of(self._ssa).is_written

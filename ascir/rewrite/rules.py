@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ascir.errors import AscirError
-from ascir.ir import Call, Term, calls_behind
+from ascir.ir import Call, Term, ancestor_calls
 from ascir.rewrite.nodes import Node, Value
 from ascir.utils.paths import shorten_path
 
@@ -46,7 +46,7 @@ class Plan:
 
     @functools.cached_property
     def calls(self) -> list[Call]:
-        return calls_behind(self.replacements.values())
+        return ancestor_calls(self.replacements.values())
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ascir.frontend.fx_graph import torch_dtype, torch_value, under_torch
 from ascir.frontend.fx_sizes import SizeNodes
 from ascir.frontend.operators import fused_call
 from ascir.frontend.symbols import Symbols
-from ascir.ir import Bounds, Call, Polynomial, Strides, Term, calls_behind, layouts, map_leaves
+from ascir.ir import Bounds, Call, Polynomial, Strides, Term, ancestor_calls, layouts, map_leaves
 from ascir.ir.terms import Placeholder
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality, Query, Selection
@@ -66,7 +66,7 @@ class Evaluator:
         return term
 
     def evaluate(self, terms: Sequence[Term], values: Values) -> list[torch.Tensor]:
-        for call in calls_behind(terms):
+        for call in ancestor_calls(terms):
             if issubclass(call.kind, FusedOp):
                 results = self.apply(call, [values[x] for x in call.operands])
             else:
@@ -138,7 +138,7 @@ class _Fused(torch.autograd.Function):
         stated = _stated(call, given, ctx.results)
         terms = {x: own for x in wanted if (own := stated.get(x))}
         unstated = [x for x in wanted if x not in stated]
-        read = [x for own in calls_behind(terms.values()) for x in own.operands]
+        read = [x for own in ancestor_calls(terms.values()) for x in own.operands]
         for term in (*read, *call.operands) if unstated else read:
             if term in ctx.versions and values[term]._version != ctx.versions[term]:
                 raise NotCompiled(f"a tensor is overwritten that the gradient of {call.key} needs")

@@ -130,7 +130,7 @@ def _for_empty_rows(root: Node, attended: Term, keep: Term, v: Term, idle: float
     if otherwise is None:
         mean = build.aten("mean.dim", v, (2,), True)
         otherwise = build.permute(
-            build.repeat_each(mean, 1, attended.shape[1] // v.shape[1]), BY_TOKEN
+            build.repeat_interleave(mean, 1, attended.shape[1] // v.shape[1]), BY_TOKEN
         )
     stands = build.aten("any.dim", keep, 3, True)
     if idle != 0 and not root.bounds.at_most(1, v.shape[2]):  # With no key, eager sums nothing.

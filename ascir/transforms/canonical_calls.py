@@ -198,7 +198,7 @@ def repeat_interleave(node: Node) -> Term | None:
     require(
         dim is not None and x.rank and isinstance(times, int) and times > 1, "it is no plain repeat"
     )
-    return build.repeat_each(x, dim % x.rank, times)
+    return build.repeat_interleave(x, dim % x.rank, times)
 
 
 @exact_rule("aten.index.Tensor")
@@ -261,9 +261,9 @@ def covering_writes(node: Node) -> Term | None:
         )
         if order:
             _require_no_gradient(node, base)
-        if order == "in a row" or (order and len(parts) == 1):
+        if order == "consecutive" or (order and len(parts) == 1):
             return build.cat(parts, axis)
-        if order == "in turn":
+        if order == "interleaved":
             return build.reshape(build.aten("stack", tuple(parts), axis + 1), base.shape)
         write = base.made_by("aten.slice_scatter")
     return None

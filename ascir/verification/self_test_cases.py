@@ -15,7 +15,7 @@ from ascir.dialects.registry import NPU_OPERATIONS
 from ascir.dialects.samples import sample_calls, tensor
 from ascir.dialects.torch import build, vendor_operator
 from ascir.frontend.fx_graph import graph_module, torch_dtype
-from ascir.ir import Bounds, Call, DType, calls_behind, sizes
+from ascir.ir import Bounds, Call, DType, ancestor_calls, sizes
 from ascir.lower.fallback import in_aten
 from ascir.rewrite.commit import module_of
 from ascir.targets.catalog import Target
@@ -192,7 +192,7 @@ def sampled_cases(target: Target) -> Iterator[Case]:
         halves, singles = (sample_calls(kind.name, dtype) for dtype in (DType.f16, DType.f32))
         for call, wide in zip(halves, singles if halves else (), strict=True):
             best = Selection(Query.about(call, target, Bounds({}))).best_call
-            planned = calls_behind(best.terms if best else ())
+            planned = ancestor_calls(best.terms if best else ())
             if (
                 new := {c.schema.operator for c in planned if vendor_operator(c.schema.name)}
                 - reached

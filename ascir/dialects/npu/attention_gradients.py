@@ -35,7 +35,7 @@ class AttentionForwardOp(FusedOp):
 
 
 def _for_each_query(x: Term, q: Term) -> Term:
-    return build.repeat_each(build.cast(x, DType.f32), 1, q.shape[1] // x.shape[1])
+    return build.repeat_interleave(build.cast(x, DType.f32), 1, q.shape[1] // x.shape[1])
 
 
 def _scores(q: Term, k: Term, mask: Term | None, scale: float, causal: bool, *band: Any) -> Term:

@@ -136,7 +136,7 @@ def arange(end: Size, dtype: DType) -> Term:
     return aten("arange", end, dtype=dtype, device=Device(), gives=kind)
 
 
-def repeat_each(x: Term, axis: int, times: Size) -> Term:
+def repeat_interleave(x: Term, axis: int, times: Size) -> Term:
     """Each element along an axis, several times in a row."""
     if times == 1:
         return x

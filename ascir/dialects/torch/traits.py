@@ -26,13 +26,13 @@ def _is_switched_on(schema: Schema, arguments: Mapping[str, Any]) -> bool:
     return not switches or any(value is None or bool(value) for value in switches)
 
 
-def draws(op: CallOp) -> bool:
+def uses_rng(op: CallOp) -> bool:
     return "nondeterministic_seeded" in op.schema.tags and _is_switched_on(
         op.schema, op.arguments()
     )
 
 
-def takes_memory_as_it_lies(schema: Schema, arguments: Mapping[str, Any]) -> bool:
+def depends_on_strides(schema: Schema, arguments: Mapping[str, Any]) -> bool:
     """A foreign operator may count on eager's strides, and random numbers come in stored order."""
     if schema.is_foreign:
         return not collectives.is_wait(schema)
@@ -76,7 +76,9 @@ class TorchEffects(SchemaEffects):
         schema = op.schema
         if schema.is_foreign and op.SCHEMA is None:
             return True  # A custom operator may keep state or communicate.
-        return collectives.communicates(schema) or Fact.CHECKS in facts_of(schema.name) or draws(op)
+        return (
+            collectives.communicates(schema) or Fact.CHECKS in facts_of(schema.name) or uses_rng(op)
+        )
 
 
 class RegionEffects(OrderedEffects):

@@ -191,7 +191,7 @@ def npu_prompt_flash_attention(
     _require_plain_mask(query)
     # On inference cards it takes no grouped heads.
     query_heads, key_heads, _ = static_heads(q, k, v, max_depth=512)
-    k, v = (build.repeat_each(x, 1, query_heads // key_heads) for x in (k, v))
+    k, v = (build.repeat_interleave(x, 1, query_heads // key_heads) for x in (k, v))
     heads = _inference_heads(q, k, v, mask)
     limits = Limits(query)
     limits.within(q.shape[0], 128, "the batch")

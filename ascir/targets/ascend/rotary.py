@@ -45,7 +45,9 @@ def _full_width(table: Term, depth: sizes.Size, interleaved: bool) -> Term:
     if table.shape[-1] == depth:
         return table
     last = table.rank - 1
-    return build.repeat_each(table, last, 2) if interleaved else build.cat([table, table], last)
+    return (
+        build.repeat_interleave(table, last, 2) if interleaved else build.cat([table, table], last)
+    )
 
 
 def _rotating(query: Query, turn: Callable[[Term, list[Term], list[Size]], Term]) -> Term:

@@ -6,7 +6,7 @@ from typing import Any
 from ascir.dialects.npu.attention import aten_attention
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, Term, calls_behind, require, required, shapes, sizes
+from ascir.ir import Call, DType, Term, ancestor_calls, require, required, shapes, sizes
 from ascir.targets.ascend.conditions import require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
 
@@ -31,7 +31,7 @@ def _for_each_query_head(x: Term, q: Term) -> Term:
     require(min(x.rank, q.rank) >= 3, "enable_gqa needs a head axis")
     reason = "the query heads are not proved to be a multiple of the key heads"
     groups = required(sizes.exact_quotient(q.shape[-3], x.shape[-3]), reason)
-    return build.repeat_each(x, x.rank - 3, groups)
+    return build.repeat_interleave(x, x.rank - 3, groups)
 
 
 def _scaled(scores: Term, scale: Any, depth: sizes.Size) -> Term:
@@ -90,7 +90,7 @@ def matmul_softmax_matmul(
 def _with_and_without_a_bias(dtype: DType) -> list[Call]:
     x, bias = tensor(dtype, 2, 8, 128, 64), tensor(dtype, 128, 128)
     name = SDPA.removeprefix("aten.")
-    return calls_behind(build.aten(name, x, x, x, mask, gives=x.type) for mask in (None, bias))
+    return ancestor_calls(build.aten(name, x, x, x, mask, gives=x.type) for mask in (None, bias))
 
 
 @implementation("npu.attention", quality=Quality.VENDOR, device="cpu")

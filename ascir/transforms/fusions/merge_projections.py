@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from ascir.ir import TensorType, calls_behind, layouts, sizes
+from ascir.ir import TensorType, ancestor_calls, layouts, sizes
 from ascir.patterns import Node, Plan, Refusal, Stage, Term, Value, build, require, rule
 from ascir.rewrite.costs import UNFUSED, bytes_of, cost_of_node, cost_of_terms
 from ascir.rewrite.launches import launches_of, planned_launches
@@ -242,7 +242,7 @@ def merge_projections(root: Node) -> Plan | None:
             )
     merged = _merged([member.product for member in cheap])
     if root.key in QUANTIZED and root.target.device == "npu":
-        root.implementations(calls_behind([merged])[-1]).require(Quality.VENDOR)
+        root.implementations(ancestor_calls([merged])[-1]).require(Quality.VENDOR)
     replacements: dict[Value, Term] = {}
     start: sizes.Size = 0
     for product in (member.product for member in cheap):

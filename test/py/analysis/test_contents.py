@@ -17,7 +17,7 @@ from ascir.ir.call import map_leaves
 from ascir.ir.dtypes import DType
 from ascir.ir.literals import Device
 from ascir.ir.sizes import Bounds, Polynomial
-from ascir.ir.terms import Placeholder, Term, calls_behind
+from ascir.ir.terms import Placeholder, Term, ancestor_calls
 from ascir.ir.types import TensorType
 from ascir.rewrite.reuse import current_graphs
 from ascir.targets.catalog import find_target
@@ -143,7 +143,7 @@ def evaluate(term, symbols):
             return torch_dtype(x)
         return values[x] if isinstance(x, Term) else "cpu" if isinstance(x, Device) else x
 
-    for call in calls_behind([term]):
+    for call in ancestor_calls([term]):
         operator = getattr(torch.ops.aten, call.schema.operator)
         given = {p: map_leaves(real, call.arguments[p.name]) for p in call.schema.parameters}
         values[call.result] = getattr(operator, call.schema.overload or "default")(
