@@ -14,7 +14,6 @@ from xdsl.ir import TypeAttribute
 
 import ascir
 from ascir import patterns
-from ascir.compiler.pipeline import after_autograd
 from ascir.compiler.registry import built_in_passes, options_of, spell_pass
 from ascir.dialects.registry import KERNEL, NPU, TORCH
 from ascir.ir.schema import Parameter, Schema
@@ -135,13 +134,17 @@ def own_rules(kind: type[Pass]) -> list[str]:
     return [] if names.keys() & {rule.name for rule in built_in_patterns()} else list(names)
 
 
-def pass_entry(kind: type[Pass]) -> tuple[str, str]:
-    rules = f" (rule {code(own_rules(kind))})" if own_rules(kind) else ""
+def option_bullets(kind: type[Pass], indent: str = "") -> str:
     options = [
         (f"`{name}`" if x.default is None else f"`{name}={x.default}`".lower(), x.metadata["help"])
         for name, x in options_of(kind).items()
     ]
-    text = f"{summary(kind)}\n{bullets(options, indent='  ')}"
+    return bullets(options, indent)
+
+
+def pass_entry(kind: type[Pass]) -> tuple[str, str]:
+    rules = f" (rule {code(own_rules(kind))})" if own_rules(kind) else ""
+    text = f"{summary(kind)}\n{option_bullets(kind, indent='  ')}"
     return pass_flag(kind) + rules, text.strip()
 
 
@@ -158,8 +161,8 @@ def passes_page() -> Iterator[str]:
     for kind in pipelines:
         steps = code(map(spell_pass, kind().steps()))
         yield f"**{pass_flag(kind)}**: {summary(kind)} The steps are {steps}."
-    steps = code(map(spell_pass, after_autograd()))
-    yield f"After autograd, the forward and the backward of a training step each run {steps}."
+        if options_of(kind):
+            yield option_bullets(kind)
     yield "## Passes"
     yield (
         "Options are listed with their defaults. They follow the flag, as in "

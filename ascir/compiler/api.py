@@ -10,12 +10,12 @@ import torch
 from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
+from ascir.compiler.driver import Observer, compile_cached, compile_module
 from ascir.compiler.entries import are_of_one_model, import_entries
 from ascir.compiler.estimate import Example
 from ascir.compiler.inputs import assume_caches_apart
 from ascir.compiler.registry import checked_options
 from ascir.compiler.reproducer import leaving_reproducer
-from ascir.compiler.translation import Observer, cached_translation, translate
 from ascir.dialects.torch.schemas import vendor_operators
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.frontend.loading import ProgramSource, load_program
@@ -23,7 +23,7 @@ from ascir.frontend.traced import Traced, from_export
 from ascir.import_fx import Imported, import_traced
 from ascir.rewrite import Options, Rule
 from ascir.runtime import devices
-from ascir.runtime.artifact import Artifact, Entries, Translation
+from ascir.runtime.artifact import Artifact, CompiledModule, Entries
 from ascir.runtime.entries import CompiledEntries
 from ascir.runtime.loaded_module import without_kernels_warning
 from ascir.runtime.program import CompiledProgram, most_graphs
@@ -132,24 +132,24 @@ def build(
 
     with leaving_reproducer(as_given):
         if observe is None:
-            translation = cached_translation(imported.module, target, options, example)
+            compiled = compile_cached(imported.module, target, options, example)
         else:
-            translation = translate(imported.module, target, options, observe, example)
+            compiled = compile_module(imported.module, target, options, observe, example)
 
     @functools.cache
-    def fallback() -> Translation:
+    def fallback() -> CompiledModule:
         with leaving_reproducer(spare.clone):
-            return cached_translation(spare.clone(), bare, options, example)
+            return compile_cached(spare.clone(), bare, options, example)
 
     signature = imported.signature
     if options.direction == "backward":  # Its inputs come as one list.
         signature = replace(signature, names=("given",), structures=signature.structures[:1])
     return Artifact(
-        translation,
+        compiled,
         machine,
         signature,
         weights_of(imported.traced),
-        fallback if translation.has_kernels or assumes else None,
+        fallback if compiled.has_kernels or assumes else None,
     )
 
 

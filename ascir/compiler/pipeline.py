@@ -1,6 +1,7 @@
-"""The order in which `ascir.compile` runs the passes."""
+"""The named pipelines, which fix the order of the passes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ascir.lower.batch_lookups import BatchLookups
 from ascir.lower.cluster_launches import ClusterLaunches
@@ -15,7 +16,7 @@ from ascir.lower.sink_views import SinkViews
 from ascir.lower.sink_writes import SinkWrites
 from ascir.lower.tiling import TileKernels
 from ascir.rewrite.cleanup import CSE, DCE
-from ascir.rewrite.passes import Pass, Pipeline
+from ascir.rewrite.passes import Pass, Pipeline, option
 from ascir.transforms.attention import FuseAttention
 from ascir.transforms.cache_writes import FuseCacheWrites
 from ascir.transforms.canonicalize import Canonicalize, CanonicalizeToFixpoint
@@ -34,28 +35,77 @@ from ascir.transforms.statistics import KeepStatistics
 from ascir.transforms.weight_gradients import GroupWeightGradients
 
 
-def fusions() -> Sequence[Pass]:
-    # CSE comes after the rules that want single users: merging two equal products or stacks would
-    # give them a second one. A decomposed stack is a cat, so stack-sum precedes slice-concat.
-    return (
-        DCE(),
-        FuseExperts(),
-        FuseQuantized(),
-        FuseMatmulAllReduce(),
-        FuseGroupedMatmul(),
-        FuseStackSum(),
-        FuseSliceConcat(),
-        CSE(),
-        FuseCacheWrites(),
-        DenseRows(),
-        FuseAttention(),
-        FusePatterns(),
-        Decompose(),
-        # A plan's views and constants are its own, and may repeat those around it.
-        CanonicalizeToFixpoint(),
-        CSE(),
-        BatchCounters(),
+class FuseGradients(Pipeline):
+    """Fuse the forms that autograd gives to gradients."""
+
+    name = "fuse-gradients"
+
+    def steps(self) -> Sequence[Pass]:
+        return (DCE(), CSE(), FuseSliceGradients(), AddSkippedGradients(), GroupWeightGradients())
+
+
+@dataclass(frozen=True)
+class Fuse(Pipeline):
+    """Run every fusion with its default options, on a canonical program."""
+
+    name = "fuse"
+    training: bool = option(False, "the program came from autograd, so fuse gradients first")
+
+    def steps(self) -> Sequence[Pass]:
+        # CSE comes after the rules that want single users: merging two equal matmuls or stacks
+        # would give them a second one. A decomposed stack is a cat, so stack-sum precedes
+        # slice-concat.
+        return (
+            *(FuseGradients().steps() if self.training else ()),
+            DCE(),
+            FuseExperts(),
+            FuseQuantized(),
+            FuseMatmulAllReduce(),
+            FuseGroupedMatmul(),
+            FuseStackSum(),
+            FuseSliceConcat(),
+            CSE(),
+            FuseCacheWrites(),
+            DenseRows(),
+            FuseAttention(),
+            FusePatterns(),
+            Decompose(),
+            # A plan's views and constants are its own, and may repeat those around it.
+            CanonicalizeToFixpoint(),
+            CSE(),
+            BatchCounters(),
+        )
+
+
+@dataclass(frozen=True)
+class LowerToKernels(Pipeline):
+    """Lower each operation to a library call or a tiled kernel."""
+
+    name = "lower-to-kernels"
+    training: bool = option(
+        False, "the program came from autograd, so cluster launches and choose matmul libraries"
     )
+
+    def steps(self) -> Sequence[Pass]:
+        return (
+            BatchLookups(),
+            ExpandNpu(),
+            DenseInputs(),
+            CSE(),
+            DCE(),
+            *([ClusterLaunches()] if self.training else []),
+            SinkViews(),
+            SinkWrites(),
+            FuseKernels(),
+            ExpandNpu(keep_kernels=False),
+            *([ChooseLibrary()] if self.training else []),
+            PackWeights(),
+            FoldViews(),
+            DCE(),
+            CSE(),
+            TileKernels(),
+            ReadOnHost(),
+        )
 
 
 class Optimize(Pipeline):
@@ -64,7 +114,16 @@ class Optimize(Pipeline):
     name = "optimize"
 
     def steps(self) -> Sequence[Pass]:
-        return (*Canonicalize().steps(), *fusions())
+        return (*Canonicalize().steps(), *Fuse().steps())
+
+
+class Lower(Pipeline):
+    """Lower the program to library calls and tiled kernels."""
+
+    name = "lower"
+
+    def steps(self) -> Sequence[Pass]:
+        return LowerToKernels().steps()
 
 
 class BeforeAutograd(Pipeline):
@@ -88,35 +147,14 @@ class BeforeAutograd(Pipeline):
         )
 
 
-def after_autograd() -> Sequence[Pass]:
-    """The fusions and the lowering of a training step's forward or backward."""
-    lowering = list(Lower().steps())
-    lowering.insert(lowering.index(SinkViews()), ClusterLaunches())
-    lowering.insert(lowering.index(PackWeights()), ChooseLibrary())
-    of_gradients = (FuseSliceGradients(), AddSkippedGradients(), GroupWeightGradients())
-    return (DCE(), CSE(), *of_gradients, *fusions(), *lowering)
+class AfterAutograd(Pipeline):
+    """Optimize and lower the forward or the backward of a training step."""
 
-
-class Lower(Pipeline):
-    """Lower the program to library calls and tiled kernels."""
-
-    name = "lower"
+    name = "after-autograd"
 
     def steps(self) -> Sequence[Pass]:
         return (
-            BatchLookups(),
-            ExpandNpu(),
-            DenseInputs(),
-            CSE(),
-            DCE(),
-            SinkViews(),
-            SinkWrites(),
-            FuseKernels(),
-            ExpandNpu(keep_kernels=False),
-            PackWeights(),
-            FoldViews(),
-            DCE(),
-            CSE(),
-            TileKernels(),
-            ReadOnHost(),
+            *Canonicalize().steps(),
+            *Fuse(training=True).steps(),
+            *LowerToKernels(training=True).steps(),
         )

@@ -18,7 +18,6 @@ from ascir.rewrite import Options, Pass, Rule, RulePass
 from ascir.transforms.fuse_patterns import all_patterns, pattern_pass
 from ascir.utils.discovery import members_of
 
-ALIASES = {"respell": "canonicalize-ops"}
 _NESTING = re.compile(r"\b(builtin\.module|func\.func|any)\(|\)")
 """mlir-opt's pipelines say what each pass runs on. Ours all run on the module."""
 
@@ -70,7 +69,7 @@ def options_of(kind: type[Pass]) -> dict[str, dataclasses.Field[Any]]:
 
 def make_pass(name: str, options: str = "") -> Pass:
     """A pass from its name and options as mlir-opt takes them: `min-groups=8 legal-ops=a,b`."""
-    if (name := ALIASES.get(name, name)) not in all_passes():
+    if name not in all_passes():
         raise AscirError(f"unknown pass '{name}'{suggestion(name, all_passes())}")
     kind = all_passes()[name]
     fields, values = options_of(kind), {}

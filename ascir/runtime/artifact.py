@@ -18,8 +18,8 @@ MODEL_PREFIX = "model."
 
 
 @dataclass(frozen=True)
-class Translation:
-    """The part that follows from the IR alone."""
+class CompiledModule:
+    """The emitted source and its facts, which follow from the IR alone."""
 
     source: str
     report: Report
@@ -39,34 +39,34 @@ class Translation:
         }
 
     @staticmethod
-    def from_json(source: str, facts: Mapping[str, Any]) -> Translation:
+    def from_json(source: str, facts: Mapping[str, Any]) -> CompiledModule:
         capture = CaptureFacts(**{key: tuples(v) for key, v in facts["capture"].items()})
-        return Translation(
+        return CompiledModule(
             source, Report.from_json(facts["report"]), capture, tuples(facts.get("joined", []))
         )
 
 
 @dataclass(frozen=True)
 class Artifact:
-    translation: Translation
+    compiled: CompiledModule
     machine: Machine
     signature: Signature
     weights: Weights
-    without_kernels: Callable[[], Translation] | None = None
+    without_kernels: Callable[[], CompiledModule] | None = None
     """The same program for a host that cannot build kernels, and for inputs that overlap a cache.
     It is compiled only when asked for."""
 
     @property
     def source(self) -> str:
-        return self.translation.source
+        return self.compiled.source
 
     @property
     def report(self) -> Report:
-        return self.translation.report
+        return self.compiled.report
 
     @property
     def joined(self) -> Sequence[tuple[tuple[str, ...], int]]:
-        return self.translation.joined
+        return self.compiled.joined
 
 
 @dataclass(frozen=True)

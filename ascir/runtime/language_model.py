@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def _cache_names(entries: Entries) -> list[str]:
-    written = entries.last.translation.capture.written_weights
+    written = entries.last.compiled.capture.written_weights
     return [name for name in written if not name.startswith(MODEL_PREFIX)]
 
 

@@ -37,13 +37,13 @@ def load_module(
     artifact = replace(artifact, weights=replace(artifact.weights, values={}))
     given = artifact.machine, simulate, most_graphs > 0
     try:
-        scope = loader.load_module(artifact.translation, *given)
+        scope = loader.load_module(artifact.compiled, *given)
     except NoKernelCompiler as error:
         if artifact.without_kernels is None:
             raise NoKernelCompiler(f"{error}; install it, or compile the model again") from None
         warn(without_kernels_warning(error))
-        artifact = replace(artifact, translation=artifact.without_kernels())
-        scope = loader.load_module(artifact.translation, *given)
+        artifact = replace(artifact, compiled=artifact.without_kernels())
+        scope = loader.load_module(artifact.compiled, *given)
     return LoadedModule(artifact, scope, device, simulate, most_graphs, warn)
 
 
@@ -65,7 +65,7 @@ class LoadedModule:
         if not (isinstance(values := weights.values, SharedTensors) and values):
             return self._load(aliases_of(values), is_shared=False)[0]
         self.relocate(values, values.has_model)
-        written = self.artifact.translation.capture.written_weights
+        written = self.artifact.compiled.capture.written_weights
         return Reloading(values, written, self._load, self.warn)
 
     def relocate(self, values: Mapping[str, Any], has_model: bool) -> None:
@@ -80,7 +80,7 @@ class LoadedModule:
         return forward, reads.among(values)
 
     def _load(self, values: Mapping[str, Any], is_shared: bool = True) -> tuple[Forward, list[str]]:
-        signature, facts = self.artifact.signature, self.artifact.translation.capture
+        signature, facts = self.artifact.signature, self.artifact.compiled.capture
         cautious = functools.partial(self._for_overlap, values, is_shared)
         state = (values[name] for name in facts.written_weights)
         if self.artifact.without_kernels and any(map(may_overlap_itself, state)):
@@ -112,8 +112,8 @@ class LoadedModule:
         if artifact.without_kernels is None:
             raise AscirError(f"{problem}; pass a clone")
         self.warn(f"{problem}, so such calls run with few fusions")
-        plain = replace(artifact, translation=artifact.without_kernels(), without_kernels=None)
-        scope = loader.load_module(plain.translation, plain.machine, self.simulate)
+        plain = replace(artifact, compiled=artifact.without_kernels(), without_kernels=None)
+        scope = loader.load_module(plain.compiled, plain.machine, self.simulate)
         module = replace(self, artifact=plain, scope=scope, most_graphs=0)
         own = SharedTensors(values) if is_shared else values
         return module.forward(replace(artifact.weights, values=own))

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from ascir.errors import AscirError
 from ascir.runtime.agreement import agreeing
-from ascir.runtime.artifact import Translation
+from ascir.runtime.artifact import CompiledModule
 from ascir.runtime.calling import Forward, Signature
 from ascir.runtime.devices import Machine, require_triton
 from ascir.runtime.execution import Importer, execute
@@ -36,16 +36,16 @@ def simulating_import(series: str | None, is_oldest: bool = False) -> Importer:
 
 
 def load_module(
-    translation: Translation, machine: Machine, simulate: bool, is_captured: bool = False
+    compiled: CompiledModule, machine: Machine, simulate: bool, is_captured: bool = False
 ) -> dict[str, Any]:
     """The globals of the emitted module. Raises NoKernelCompiler if its kernels cannot be built."""
-    if translation.has_kernels and machine.device != "cpu" and not simulate:
+    if compiled.has_kernels and machine.device != "cpu" and not simulate:
         require_triton(machine.device)
     importer = simulating_import(machine.series, not machine.needs_newer_torch_npu)
-    scope = execute(translation.source, importer if simulate else None)
+    scope = execute(compiled.source, importer if simulate else None)
     if "torch_npu" in scope:
-        is_captured = is_captured and not simulate and not translation.capture.refusals
-        scope["torch_npu"] = for_source(scope["torch_npu"], translation.source, is_captured)
+        is_captured = is_captured and not simulate and not compiled.capture.refusals
+        scope["torch_npu"] = for_source(scope["torch_npu"], compiled.source, is_captured)
     if plans := scope.get("FUSED_ALL_REDUCES"):
         scope["load"] = agreeing(scope["load"], plans)
     return scope

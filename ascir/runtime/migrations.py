@@ -43,7 +43,7 @@ def migrated(artifact: Artifact, version: int) -> Artifact:
     """Return the program of an artifact of this format version as it should run today."""
     if version > 1:
         return artifact
-    old = artifact.translation
+    old = artifact.compiled
     _warn_of_what_left_no_trace(artifact)
     # A guessed size could start a loop below zero. Any other shift only rotates the programs.
     source = _NEGATIVE_SHIFT.sub("", old.source)
@@ -52,7 +52,7 @@ def migrated(artifact: Artifact, version: int) -> Artifact:
         again = r"\g<indent>\g<centred> -= aten.mean.dim(\g<centred>\g<axes>)\n"
         source = _ATEN_CENTRING.sub(r"\g<0>" + again, source)
     facts = replace(old.capture, written_weights=_written_weights(source))
-    return replace(artifact, translation=replace(old, source=source, capture=facts))
+    return replace(artifact, compiled=replace(old, source=source, capture=facts))
 
 
 def _warn_of_what_left_no_trace(artifact: Artifact) -> None:

@@ -56,9 +56,9 @@ class CompiledProgram:
     ) -> None:
         self._artifact, self._device, self._swapping = artifact, device, threading.RLock()
         self._module = load_module(artifact, device, simulate, most_graphs, warn)
-        translation, self._signature = self._module.artifact.translation, artifact.signature
-        self.source, self.report = translation.source, translation.report
-        self._has_kernels = translation.has_kernels
+        compiled, self._signature = self._module.artifact.compiled, artifact.signature
+        self.source, self.report = compiled.source, compiled.report
+        self._has_kernels = compiled.has_kernels
         self._adopt(artifact.weights.to(device))
 
     def _adopt(self, weights: Weights) -> None:
@@ -77,7 +77,7 @@ class CompiledProgram:
     @property
     def _state(self) -> frozenset[str]:
         """The weights that it writes."""
-        return frozenset(self._artifact.translation.capture.written_weights)
+        return frozenset(self._artifact.compiled.capture.written_weights)
 
     def _sharing(self, parameters: Mapping[str, torch.Tensor]) -> CompiledProgram:
         """A second program with the same code, over the memory of these, which it does not hold."""

@@ -21,7 +21,7 @@ import torch
 
 from ascir.checkpoints.origin import Origin
 from ascir.errors import AscirError, first_line
-from ascir.runtime.artifact import MODEL_PREFIX, Artifact, Decoding, Entries, Translation, tuples
+from ascir.runtime.artifact import MODEL_PREFIX, Artifact, CompiledModule, Decoding, Entries, tuples
 from ascir.runtime.devices import Machine
 from ascir.runtime.migrations import migrated
 from ascir.runtime.structures import signature_from_json, signature_to_json
@@ -104,7 +104,7 @@ def _read_decoding(given: dict[str, Any]) -> Decoding:
 def _describe_program(program: Artifact) -> dict[str, Any]:
     entry = {
         "signature": signature_to_json(program.signature),
-        **program.translation.facts_to_json(),
+        **program.compiled.facts_to_json(),
     }
     if program.without_kernels is not None:
         bare = program.without_kernels()
@@ -117,11 +117,11 @@ def _read_program(
 ) -> Artifact:
     bare: Any = entry.get("without_kernels")
     return Artifact(
-        Translation.from_json(source, entry),
+        CompiledModule.from_json(source, entry),
         machine,
         signature_from_json(entry["signature"]),
         weights,
-        bare and (lambda: Translation.from_json(bare["source"], bare)),
+        bare and (lambda: CompiledModule.from_json(bare["source"], bare)),
     )
 
 

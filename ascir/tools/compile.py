@@ -60,7 +60,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
     artifact, report = entries.last, entries.last.report
     for name, entry in entries.programs.items():
         if options.capture:
-            entry.translation.capture.check()
+            entry.compiled.capture.check()
         output.say(*[f"{name}:"] * bool(name), str(entry.report))
     output.say(target=report.target, report=report.to_json(), page=None, artifact=None)
     stored: Artifact | Entries = replace(

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ascir.codegen.host import print_python
 from ascir.compiler.pass_manager import Instrument, PassManager
-from ascir.compiler.pipeline import Lower
+from ascir.compiler.pipeline import AfterAutograd, Lower
 from ascir.compiler.registry import checked_options
 from ascir.compiler.reproducer import leaving_reproducer, read_reproducer
 from ascir.errors import AscirError
@@ -37,8 +37,8 @@ class _Driver:
         self, flags: argparse.Namespace, passes: Sequence[Pass], target: Target, options: Options
     ) -> None:
         self.flags, self.target, self.options = flags, target, options
-        is_complete = flags.emit != "python" or (passes and isinstance(passes[-1], Lower))
-        self.passes = passes if is_complete else (*passes, Lower())
+        is_lowered = passes and isinstance(passes[-1], Lower | AfterAutograd)
+        self.passes = passes if is_lowered or flags.emit != "python" else (*passes, Lower())
         self.before: Collection[int] = places_of(flags.print_ir_before, self.passes, 0)
         self.after: Collection[int] = places_of(flags.print_ir_after, self.passes, -1)
         every = range(sum(len(given.steps()) for given in self.passes))

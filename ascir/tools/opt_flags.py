@@ -4,7 +4,7 @@ import argparse
 import re
 from collections.abc import Iterator, Sequence
 
-from ascir.compiler.registry import ALIASES, all_passes, make_pass, make_pipeline, options_of
+from ascir.compiler.registry import all_passes, make_pass, make_pipeline, options_of
 from ascir.errors import AscirError
 from ascir.rewrite import Pass
 from ascir.targets.catalog import TARGETS
@@ -44,7 +44,7 @@ def _with_two_dashes(argv: Sequence[str]) -> list[str]:
 
 def _take_passes(argv: Sequence[str]) -> tuple[list[Pass], list[str]]:
     """argparse cannot do this: with an optional value, `--cse in.mlir` would eat the file name."""
-    passes, rest, words, known = [], [], iter(argv), (*all_passes(), *ALIASES)
+    passes, rest, words, known = [], [], iter(argv), all_passes()
     for word in words:
         flag, has_value, options = word.partition("=")
         if flag in ("-p", "--passes", "--pass-pipeline"):

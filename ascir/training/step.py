@@ -11,8 +11,8 @@ from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ascir.compiler.api import example_of
+from ascir.compiler.driver import fused_for_autograd
 from ascir.compiler.reproducer import leaving_reproducer
-from ascir.compiler.translation import fused_for_autograd
 from ascir.frontend import dynamo
 from ascir.frontend.traced import Traced
 from ascir.import_fx import Imported, import_traced

@@ -62,7 +62,7 @@ def _outcome(case: Case, target: Target, device: torch.device, simulate: bool) -
     imported = replace(imported, module=case.module or imported.module)
     artifact = build(imported, replace(target, for_capture=case.captured), options)
     calls = sorted(set(re.findall(r"\.(npu_\w+)\(", artifact.source)))
-    calls += [KERNEL] * artifact.translation.has_kernels
+    calls += [KERNEL] * artifact.compiled.has_kernels
     if set(calls).isdisjoint(case.reaches):
         detail = f"{target} has no {' or '.join(case.reaches)} for it here"
         return {"status": "skipped", "calls": [], "detail": detail}

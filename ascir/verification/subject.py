@@ -10,15 +10,15 @@ from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.compiler.api import example_of, machine_of, target_of
+from ascir.compiler.driver import compile_module
 from ascir.compiler.inputs import assume_caches_apart
-from ascir.compiler.translation import translate
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.import_fx import import_with_state
 from ascir.ir import arguments_of, functions_of
 from ascir.report import Report
 from ascir.rewrite import Options, current_graphs
 from ascir.runtime import devices, loader
-from ascir.runtime.artifact import Translation
+from ascir.runtime.artifact import CompiledModule
 from ascir.runtime.calling import leaf_paths
 from ascir.runtime.memory import overlapping
 from ascir.runtime.sharing import check_conflated
@@ -35,12 +35,12 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Build:
-    translation: Translation
+    compiled: CompiledModule
     promises: Promises
 
     @property
     def report(self) -> Report:
-        return self.translation.report
+        return self.compiled.report
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ class Subject:
         if not self._inputs_overlap:
             assume_caches_apart(imported.module)
         options = replace(self.options, most_rewrites=most_rewrites)
-        translation = translate(imported.module, self.target, options, None, example_of(imported))
-        return Build(translation, promises_of(imported.module, self.target, is_lowered=True))
+        compiled = compile_module(imported.module, self.target, options, None, example_of(imported))
+        return Build(compiled, promises_of(imported.module, self.target, is_lowered=True))
 
     def device(self) -> torch.device:
         return devices.find_device(machine_of(self.target), self.simulate, self.origin)
@@ -131,7 +131,7 @@ class Subject:
         device, trace = self.device(), Trace()
         machine = machine_of(self.target, self._imported.module)
         try:
-            scope = loader.load_module(build.translation, machine, self.simulate)
+            scope = loader.load_module(build.compiled, machine, self.simulate)
         except NoKernelCompiler as error:
             # `ascir.compile` would run ATen calls instead, and those are not what is in question.
             cure = "gcc or clang, or set CC" if self.target.device == "cpu" else "it"

@@ -27,11 +27,11 @@ from ascir.text.parser import parse_module
 from ascir.text.printer import print_module
 from ascir.rewrite.context import Options
 from ascir.targets.catalog import find_target
-from ascir.compiler.translation import translate
+from ascir.compiler.driver import compile_module
 
 for index, text in enumerate(sys.stdin.read().split("// -----")):
     module = parse_module(text)
-    made = translate(module, find_target("ascend910b" if index % 4 else "cpu"), Options())
+    made = compile_module(module, find_target("ascend910b" if index % 4 else "cpu"), Options())
     print(print_module(module), made.source, made.facts_to_json())
 """
 

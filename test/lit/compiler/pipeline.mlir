@@ -1,6 +1,8 @@
 // RUN: ascir-opt %s --optimize | filecheck %s --check-prefix=OPTIMIZE
 // RUN: ascir-opt %s --before-autograd | filecheck %s --check-prefix=TRAIN
 // RUN: ascir-opt %s --optimize --lower | filecheck %s --check-prefix=LOWER
+// RUN: ascir-opt %s --canonicalize --fuse | filecheck %s --check-prefix=OPTIMIZE
+// RUN: ascir-opt %s --optimize --lower-to-kernels | filecheck %s --check-prefix=LOWER
 
 !x = !torch.tensor<[batch, 64], f32>
 !row = !torch.tensor<[batch, 1], f32>

@@ -13,7 +13,7 @@ import torch
 from harness import assert_close, export
 
 import ascir
-from ascir.compiler import translation
+from ascir.compiler import driver
 from ascir.runtime import c_library, devices
 from ascir.runtime import cache as entries
 from ascir.transforms.fuse_patterns import adding_patterns
@@ -37,7 +37,7 @@ def cache(tmp_path, monkeypatch):
 def work(monkeypatch):
     """What was translated or built, and so was not found."""
     done = []
-    for module, name in ((translation, "translate"), (c_library, "_build")):
+    for module, name in ((driver, "compile_module"), (c_library, "_build")):
         original = getattr(module, name)
 
         def counted(*args, original=original, name=name):
@@ -56,7 +56,7 @@ def compile_and_run():
 
 def test_a_second_compile_does_no_work(work):
     first, second = compile_and_run(), compile_and_run()
-    assert work == ["translate", "_build"]
+    assert work == ["compile_module", "_build"]
     assert (second.source, second.report) == (first.source, first.report)
 
 
@@ -64,7 +64,7 @@ def test_other_weights_use_the_same_entry(work):
     for _ in range(2):
         model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU())
         assert_close(ascir.compile(export(model, X))(X), model(X))
-    assert work.count("translate") == 1
+    assert work.count("compile_module") == 1
 
 
 def test_whatever_changes_the_output_changes_the_key(work):
@@ -84,16 +84,16 @@ def test_whatever_changes_the_output_changes_the_key(work):
     ]
     for program, options in variants * 2:
         ascir.compile(program, **options)
-    assert work.count("translate") == len(variants)
+    assert work.count("compile_module") == len(variants)
 
 
 def test_another_processor_or_ascir_misses(work, monkeypatch):
     compile_and_run()
     monkeypatch.setattr(c_library, "_processor", lambda: "x86_64 flags: sse2")
     compile_and_run()
-    monkeypatch.setattr(translation, "_compiler_digest", lambda: "edited")
+    monkeypatch.setattr(driver, "_compiler_digest", lambda: "edited")
     compile_and_run()
-    assert work == ["translate", "_build", "_build", "translate"]
+    assert work == ["compile_module", "_build", "_build", "compile_module"]
 
 
 def test_a_users_pattern_is_never_cached(work, monkeypatch):
@@ -102,7 +102,7 @@ def test_a_users_pattern_is_never_cached(work, monkeypatch):
     with adding_patterns([snake]):
         for _ in range(2):
             ascir.compile(export(chain, X))
-    assert work.count("translate") == 4
+    assert work.count("compile_module") == 4
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_a_damaged_entry_is_made_again(cache, work, damage):
         entry.write_bytes(damage(whole))
     compile_and_run()
     compile_and_run()
-    assert work == ["translate", "_build"] * 2
+    assert work == ["compile_module", "_build"] * 2
 
 
 def test_an_unwritable_cache_warns(cache):
@@ -197,7 +197,7 @@ def test_a_cache_that_others_may_write_is_not_used(cache, work, place, mode):
     (cache / place).chmod(mode)
     with pytest.warns(UserWarning, match="other users may write"):
         compile_and_run()
-    assert work == ["translate", "_build"] * 2
+    assert work == ["compile_module", "_build"] * 2
 
 
 def test_an_entry_that_others_may_write_is_made_again(cache, work):
@@ -206,7 +206,7 @@ def test_an_entry_that_others_may_write_is_made_again(cache, work):
         entry.chmod(0o666)
     compile_and_run()
     compile_and_run()
-    assert work == ["translate", "_build"] * 2
+    assert work == ["compile_module", "_build"] * 2
 
 
 def test_no_kernel_comes_from_a_triton_cache_that_others_may_write(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import ascir
-from ascir.compiler.translation import translate
+from ascir.compiler.driver import compile_module
 from ascir.dialects.verify import verify
 from ascir.import_fx import import_traced
 from ascir.lower import grouping
@@ -50,7 +50,7 @@ def calls_by_function(shape, size):
 @pytest.fixture(scope="module")
 def warmed_up():
     """Loading the rules and schemas would count as work on the first program."""
-    translate(parse_module(TWINS), ASCEND, Options())
+    compile_module(parse_module(TWINS), ASCEND, Options())
 
 
 @pytest.mark.usefixtures("warmed_up")
@@ -130,7 +130,7 @@ def test_positions_keep_their_order_however_much_is_inserted_at_one_place():
 
 def test_the_collector_is_left_as_it_was():
     before = gc.isenabled(), gc.get_threshold(), sys.getrecursionlimit()
-    translate(parse_module(TWINS), ASCEND, Options())
+    compile_module(parse_module(TWINS), ASCEND, Options())
     assert (gc.isenabled(), gc.get_threshold(), sys.getrecursionlimit()) == before
 
 
@@ -142,7 +142,7 @@ def test_a_near_miss_at_a_wide_cat_is_short():
         return [call(aten.add.Tensor, call(aten.mul.Tensor, x, cos), turned)]
 
     module = import_traced(large.Recording(negated_part, 5, torch.float16).traced).module
-    reason = translate(module, ASCEND, Options()).report.nearest_miss("rope")
+    reason = compile_module(module, ASCEND, Options()).report.nearest_miss("rope")
     assert reason.endswith("expected a list of 2, found a list of 5")
 
 

@@ -264,7 +264,7 @@ def test_load_state_dict_swaps_weights_and_touches_no_other_model(backend, monke
     original, other = Counter(), Counter().requires_grad_(False)
     before = {name: value.clone() for name, value in original.state_dict().items()}
     compiled = backend.compile(export(original, X))
-    monkeypatch.setattr("ascir.compiler.translation.translate", None)
+    monkeypatch.setattr("ascir.compiler.driver.compile_module", None)
     compiled.load_state_dict(other.state_dict())
     backend.compare(compiled, other, X)
     assert_close(dict(original.state_dict()), before, exact=True)

@@ -67,22 +67,22 @@ def test_format_1_says_which_operator_an_old_torch_npu_lacks(monkeypatch):
 def test_capture_asks_for_what_a_graph_takes(target, lacks, operator):
     artifact = built(target, for_capture=True, lacks=frozenset(lacks))
     assert f"torch_npu.{operator}(" in artifact.source
-    assert not artifact.translation.capture.refusals
+    assert not artifact.compiled.capture.refusals
     compiled = ascir.CompiledProgram(artifact, torch.device("cpu"), True, 0)
     assert_close(compiled(Q, KV), attention(Q, KV))
 
 
 def test_loading_for_capture_chooses_the_newer_attention():
     artifact, torch_npu = built("ascend910b"), simulated_torch_npu("A2")
-    assert not artifact.translation.capture.refusals
-    scope = loader.load_module(artifact.translation, artifact.machine, simulate=True)
+    assert not artifact.compiled.capture.refusals
+    scope = loader.load_module(artifact.compiled, artifact.machine, simulate=True)
     del torch_npu.npu_fusion_attention
     scope["torch_npu"] = for_source(torch_npu, artifact.source, is_captured=True)
     (result,) = loader.load_forward(scope, {}, torch.device("cpu"))(Q, KV)
     assert_close(result, attention(Q, KV))
     with pytest.raises(ascir.AscirError, match="npu_fusion_attention_v3"):
         for_source(held_to_the_oldest(torch_npu), artifact.source, is_captured=True)
-    assert "on the 950" in built("ascend950").translation.capture.refusals[0]
+    assert "on the 950" in built("ascend950").compiled.capture.refusals[0]
 
 
 def test_310p_gets_a_key_head_for_each_query_head():
@@ -97,7 +97,7 @@ def test_310p_captures_no_legacy_rope():
 
     program, target = export(rope, *torch.randn(2, 1, 2, 4, 128).half()), find_target("ascend310p")
     plain, captured = (
-        build(import_with_state(program), replace(target, for_capture=flag), Options()).translation
+        build(import_with_state(program), replace(target, for_capture=flag), Options()).compiled
         for flag in (False, True)
     )
     assert "npu_rotary_mul is a legacy operator" in plain.capture.refusals[0]

@@ -91,7 +91,11 @@ def test_a_custom_operator_needs_ascirs_parser(xdsl_opt, tmp_path):
             ["--canonicalize", "--fuse-grouped-matmul=min-groups=4"],
         ),
         (
-            ["--respell", "--passes=fuse-grouped-matmul{min_groups=2 max-groups=2}", "--lower"],
+            [
+                "--canonicalize-ops",
+                "--passes=fuse-grouped-matmul{min_groups=2 max-groups=2}",
+                "--lower",
+            ],
             ["--canonicalize-ops", "--fuse-grouped-matmul=min-groups=2 max-groups=2", "--lower"],
         ),
     ],

@@ -125,7 +125,7 @@ def test_in_the_caller_s_capture_a_bad_index_stops_the_step(ascend, monkeypatch)
         compiled(*ascend.place(step(CAPACITY + 3)))
     assert_close(compiled.state_dict(), model.state_dict(), exact=True)
     assert_same_step(ascend, compiled, model, *step(4))
-    assert not compiled._module.artifact.translation.capture.refusals
+    assert not compiled._module.artifact.compiled.capture.refusals
 
 
 def test_only_the_indices_in_use_are_checked(backend):

@@ -68,13 +68,13 @@ def archive(program, tmp_path_factory):
 
 
 def edit_source(monkeypatch, edit):
-    translate = subject.translate
+    compile_module = subject.compile_module
 
     def edited(*args):
-        translation = translate(*args)
-        return dataclasses.replace(translation, source=edit(translation.source))
+        compiled = compile_module(*args)
+        return dataclasses.replace(compiled, source=edit(compiled.source))
 
-    monkeypatch.setattr(subject, "translate", edited)
+    monkeypatch.setattr(subject, "compile_module", edited)
 
 
 def test_passes_correct_fusions(program, backend):

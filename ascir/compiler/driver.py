@@ -1,4 +1,4 @@
-"""IR to emitted source, by running the passes or from the persistent cache."""
+"""Compiles IR to emitted source, by running the passes or from the persistent cache."""
 
 import contextlib
 import hashlib
@@ -21,7 +21,7 @@ from ascir.codegen.host import print_python
 from ascir.codegen.joins import joins_of
 from ascir.compiler.estimate import Example, estimate
 from ascir.compiler.pass_manager import PassManager
-from ascir.compiler.pipeline import BeforeAutograd, Lower, after_autograd, fusions
+from ascir.compiler.pipeline import BeforeAutograd, Fuse, LowerToKernels
 from ascir.errors import AscirError
 from ascir.frontend.meta_check import check_replacement
 from ascir.ir import describe_location
@@ -29,7 +29,7 @@ from ascir.report import Report
 from ascir.rewrite import Options, Pass, PassContext, Rule
 from ascir.rewrite.launches import count_launches
 from ascir.rewrite.reuse import reusing_graphs
-from ascir.runtime.artifact import Translation
+from ascir.runtime.artifact import CompiledModule
 from ascir.runtime.cache import entry_name, fetch, store
 from ascir.targets.catalog import Target
 from ascir.transforms.canonicalize import Canonicalize
@@ -44,13 +44,13 @@ _log = logging.getLogger("ascir")
 
 @collecting_only_young_cycles()
 @reusing_graphs()
-def translate(
+def compile_module(
     module: ModuleOp,
     target: Target,
     options: Options,
     observe: Observer | None = None,
     example: Example | None = None,
-) -> Translation:
+) -> CompiledModule:
     """Optimises and lowers the module in place, and prints it."""
     context, observe = PassContext(target, options), observe or (lambda name, module: None)
 
@@ -67,14 +67,15 @@ def translate(
     before = count_launches(module, target, with_constants=True)
     example = example or Example()
     eager = estimate(module, target, example, is_eager=True)
-    run(*after_autograd() if options.direction else (*fusions(), Lower()))
+    is_training = options.direction is not None
+    run(Fuse(is_training), LowerToKernels(is_training))
     ours = replace(estimate(module, target, example, is_eager=False), eager=eager)
     after = count_launches(module, target, with_constants=False)
     remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
     report = Report(target.name, before, after, remarks, rewrites, context.near_misses, ours)
     facts = capture_facts(module, target), joins_of(module, target)
     source = print_python(module, target, options.direction) + print_all_reduces(module)
-    return Translation(source, report, *facts)
+    return CompiledModule(source, report, *facts)
 
 
 def _check_declared_types(foreign: Sequence[Rule], rule: Rule, made: Sequence[Operation]) -> None:
@@ -100,19 +101,19 @@ def fused_for_autograd(
 
 
 @collecting_only_young_cycles()
-def cached_translation(
+def compile_cached(
     module: ModuleOp, target: Target, options: Options, example: Example
-) -> Translation:
+) -> CompiledModule:
     # Nothing tells whether a user's pattern, which may call anything, is the same as last time.
     if foreign_patterns(options.rules):
-        return translate(module, target, options, None, example)
+        return compile_module(module, target, options, None, example)
     name = entry_name(_key(module, target, options, example), ".translation")
     if (entry := fetch(name)) is not None:
         _log.info("found %s in the cache", name)
-        return Translation.from_json(*json.loads(entry))
-    translation = translate(module, target, options, None, example)
-    store(name, json.dumps([translation.source, translation.facts_to_json()]).encode())
-    return translation
+        return CompiledModule.from_json(*json.loads(entry))
+    compiled = compile_module(module, target, options, None, example)
+    store(name, json.dumps([compiled.source, compiled.facts_to_json()]).encode())
+    return compiled
 
 
 def _key(module: ModuleOp, target: Target, options: Options, example: Example) -> str:
