@@ -191,7 +191,7 @@ def _cost_apart(root: Node, bags: Sequence[_Bag], rows: Size) -> Cost:
 def embedding_bags(root: Node) -> Plan | None:
     target, shape = root.target, root.result.shape
     parts, axis = root.args("tensors", "dim")
-    if target.kernels is None or target.device == "cuda" or not 0 < axis < len(shape):
+    if not (target.kernels and target.kernels.batches_lookups) or not 0 < axis < len(shape):
         return None
     rows, misses = sizes.product(shape[:axis]), []
     kinds = collections.defaultdict[object, dict[int, _Bag]](dict)

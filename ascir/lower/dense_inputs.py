@@ -23,7 +23,8 @@ def dense_input(node: Node) -> Term | None:
     if x.rank < 3 or weight.rank != 2 or layouts.is_contiguous(x):
         return None
     rows = (sizes.product(x.shape[:-1]), x.shape[-1])
-    is_flattened = node.key == "aten.matmul" or (weight.is_constant and node.target.device != "cpu")
+    is_folded = weight.is_constant and not node.target.has_cheap_dispatch
+    is_flattened = node.key == "aten.matmul" or is_folded
     if is_flattened and layouts.view_strides(x.shape, x.strides, rows):
         return None
     return node.changed(**{name: build.contiguous(x)}).result

@@ -100,7 +100,7 @@ def flat_product(node: Node) -> Plan | None:
     x, weight, *rest = node.all_args().values()
     bias = rest[0] if rest else None
     # On a CPU that costs less than the views do, but for odd strides it copies the weight.
-    is_cheap = node.target.device == "cpu" and bytes_of(weight) < 1 << 22
+    is_cheap = node.target.has_cheap_dispatch and bytes_of(weight) < 1 << 22
     if is_cheap or x.rank < 3 or weight.rank != 2 or x.is_constant:
         return None
     is_viewable = layouts.view_strides(x.shape, x.strides, _flat(x.shape)) is not None
@@ -205,7 +205,7 @@ def one_view(node: Node) -> Term | None:
     """Views of a new tensor become one. An Ascend tensor's memory may not be as its strides say."""
     result, views, offset = node.result, 0, 0
     is_last = not all(map(_is_alias, result.users)) and all(x.results for x in result.users)
-    if node.target.device != "cpu" or not is_last or sizes.symbols_of(*result.shape):
+    if not node.target.has_exact_strides or not is_last or sizes.symbols_of(*result.shape):
         return None
     value = result
     while (view := value.producer) and _is_alias(view):

@@ -36,7 +36,7 @@ class ChooseLibrary(RulePass):
 
 @exact_rule("aten.mm", "aten.addmm")
 def library_linear(root: Node) -> Term | None:
-    if root.target.device != "cpu" or root.result.dtype is not DType.f32:
+    if not root.target.has_packed_matmul or root.result.dtype is not DType.f32:
         return None
     if (product := product_of(root)) is None or 0 in (*product.x.shape, *product.weight.shape):
         return None
@@ -60,7 +60,7 @@ def unpacked_linear(root: Node) -> Plan | None:
 
 
 def _by_the_library(root: Node, packs: bool) -> Plan | None:
-    if root.target.device != "cpu" or root.result.dtype is not DType.f32:
+    if not root.target.has_packed_matmul or root.result.dtype is not DType.f32:
         return None
     node, activation = root, "none"
     if root.key not in PRODUCTS:

@@ -62,7 +62,7 @@ def _tiled(
     assert target.kernels is not None
     name = Bounds(dict.fromkeys(taken, (0, 0))).unused_name
     segments = roll_segments(given, name)
-    if target.kernels.language == "triton":  # A C compiler vectorises the unrolled sum better.
+    if not target.kernels.prefers_unrolled_sums:
         segments = [roll_sums(segment, name) for segment in segments]
     if target.unified_buffer:
         whole = [_with_best_tile(segment, target) for segment in coalesced(segments, lasts)]
@@ -129,10 +129,9 @@ def _with_tile(segment: Segment, target: Target) -> Segment:
     whole = max(lanes_for(width, target) for width in widths_of(segment))
     widths = [whole, *(n for n in _counts(width, most, _LANE_GRAIN, target) if n < whole)]
     lanes = next((count for count in widths if fits(1, count)), 1)
-    # Ascend reads through a vector of indices element by element, and unmasked.
     steps = segment.steps
     indices = (steps[n].access for step in steps for n in step.indices)
-    is_flat = target.kernels.language == "triton" and (
+    is_flat = not target.kernels.gathers_tiles and (
         any(step.function == "lookup" for step in steps)
         or any(index and index.strides[-2] != 0 for index in indices)
     )

@@ -57,7 +57,7 @@ def _cost(
     else:
         moved = traffic((*read, *results)) - unread_bytes(key, arguments)
     cost = target.speeds.call(moved, computing_us(key, arguments, results[0], target))
-    if key in ("aten.cat", "aten.stack") and target.device == "npu":
+    if key in ("aten.cat", "aten.stack") and target.copies_strided_operands:
         copied = (x for x in read if is_tensor(x) and not layouts.is_contiguous(x))
         return sum((target.speeds.call(2 * bytes_of(x)) for x in copied), cost)
     return cost

@@ -23,7 +23,7 @@ def launches_of(node: Node) -> int:
         return int(bool(effects.written_operands(op)))
     if Fact.ALLOCATES in facts_of(op.schema.name):
         return 0
-    if node.key in ("aten.cat", "aten.stack") and node.target.device == "npu":
+    if node.key in ("aten.cat", "aten.stack") and node.target.copies_strided_operands:
         return 1 + sum(not layouts.is_contiguous(x) for x in node.operands if is_tensor(x))
     if not effects.may_alias(op) or effects.written_operands(op):
         return 1

@@ -1,4 +1,7 @@
-"""What the compiler knows of each machine."""
+"""The description of each machine.
+
+A pass asks a target for a capability. Only the inventory reads its device and its series.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -23,16 +26,26 @@ class KernelSupport:
     computes: frozenset[DType]
     """The dtypes in which it may do arithmetic, compare and cast."""
     max_tile: int
-    """Elements in one piece of work."""
+    """The most elements in one tile."""
     shares_launches: bool = True
     """Whether unrelated small kernels are worth merging, though each merger must be built."""
     max_operands: int = 40
     max_operations: int = 400
     """A cap on a kernel's code after its loops are rolled, which bounds the time to build it."""
-
-    @property
-    def slow_functions(self) -> list[str]:
-        return [name for name, f in FUNCTIONS.items() if f.is_slow_in_c and self.language == "c"]
+    slow_functions: frozenset[str] = frozenset()
+    """The primitives that ATen computes faster than a kernel does."""
+    prefers_unrolled_sums: bool = False
+    """Whether the compiler vectorises an unrolled sum better than a loop."""
+    gathers_tiles: bool = False
+    """Whether one load may gather several rows. Ascend would read them unmasked, as scalars."""
+    batches_lookups: bool = True
+    """Whether a kernel that loops over the ids of many tables is used in place of the library."""
+    can_raise: bool = False
+    """Whether a kernel reports a bad index itself. Otherwise it sets flags for the host to read."""
+    miscompiles_stride_two: bool = False
+    """Whether the compiler takes any constant stride of 2 for an interleaved pair of accesses."""
+    saturates_int8: bool = False
+    """Whether a cast to int8 should saturate, because one that wraps fills the buffer."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,25 @@ class Target:
     lacks: frozenset[str] = frozenset()
     """The operators that the installed torch_npu is too old for, where that is known."""
 
+    has_vendor_library: bool = False
+    """Whether torch_npu supplies the fused operators, attention among them, in place of ATen."""
+    has_private_formats: bool = False
+    """Whether the library may hold a tensor in a blocked format, such as NZ."""
+    has_exact_strides: bool = False
+    """Whether a new tensor is known to lie in memory as its predicted strides say."""
+    copies_strided_operands: bool = False
+    """Whether each operator of the library first copies an operand that is not contiguous."""
+    has_cheap_dispatch: bool = False
+    """Whether a matmul of a high rank costs the host less than the views that would flatten it."""
+    has_packed_matmul: bool = False
+    """Whether a library packs f32 weights ahead of time, and fuses the activation."""
+    has_general_matmuls: bool = True
+    """Whether the int8 and grouped matmuls take any number of rows, and wait for no transfer."""
+    has_general_sdpa: bool = False
+    """Whether torch's attention fuses any dtype, grouped heads and a mask, as an additive bias."""
+    replays_rng: bool = True
+    """Whether a captured graph draws new random numbers at each replay."""
+
     chip: Speeds = timing.CPU
 
     def __str__(self) -> str:
@@ -79,6 +111,19 @@ _ASCEND_KERNELS = KernelSupport(
     moves=_PLAIN - {DType.f64, DType.u8, DType.i64},
     computes=_HALF | {DType.bool, DType.f32, DType.i32},
     max_tile=16384,
+    miscompiles_stride_two=True,
+    saturates_int8=True,
+)
+_C_KERNELS = KernelSupport(
+    "c",
+    moves=_PLAIN,
+    computes=_PLAIN,
+    max_tile=2048,
+    shares_launches=False,
+    slow_functions=frozenset(name for name, f in FUNCTIONS.items() if f.is_slow_in_c),
+    prefers_unrolled_sums=True,
+    gathers_tiles=True,
+    can_raise=True,
 )
 _24_CORES = timing.ascend(1.76, 376, 354, 99.5)
 _ASCEND_910B = Target(
@@ -91,6 +136,10 @@ _ASCEND_910B = Target(
     vector_cores=40,
     unified_buffer=192 * 1024,
     alignment=32,
+    has_vendor_library=True,
+    has_private_formats=True,
+    copies_strided_operands=True,
+    replays_rng=False,
     chip=timing.ascend(1.76, 313, 295, 83),
 )
 _ASCEND_950_CORES = {
@@ -134,29 +183,34 @@ TARGETS = {
             reserved_buffer=8 * 1024,
             chip=timing.ascend(1.54, 378, 378, 189),  # The Atlas 350's, with HF32 for f32.
         ),
-        Target(
-            "ascend310p",
-            "npu",
-            _PLAIN - {DType.bf16},
+        replace(
+            _ASCEND_910B,
+            name="ascend310p",
+            dtypes=_PLAIN - {DType.bf16},
+            kernels=None,
             series="310P",
             socs=tuple(f"Ascend310P{n}" for n in (1, 2, 3, 4, 5, 7)),
             vector_cores=8,
             unified_buffer=256 * 1024,
-            alignment=32,
             chip=timing.ascend(0.2, 70, 70, 18),
         ),
         Target(
             "cuda",
             "cuda",
             _EVERY,
-            KernelSupport("triton", _PLAIN, _PLAIN, max_tile=1024),
+            KernelSupport("triton", _PLAIN, _PLAIN, max_tile=1024, batches_lookups=False),
+            has_general_matmuls=False,
             chip=timing.CUDA,
         ),
         Target(
             "cpu",
             "cpu",
             _EVERY,
-            KernelSupport("c", _PLAIN, _PLAIN, 2048, shares_launches=False),
+            _C_KERNELS,
+            has_exact_strides=True,
+            has_cheap_dispatch=True,
+            has_packed_matmul=True,
+            has_general_sdpa=True,
         ),
     )
 }

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache, cached_property
 from typing import Any
@@ -78,6 +78,14 @@ class Implementation:
     """Whether static shapes make this one the pick of its tier."""
     device: str | None = None
     """Targets of any other device neither ask it nor hear why not."""
+    series: tuple[str, ...] = ()
+    """The product lines that have it, if only some do."""
+    summary: str = ""
+    """What a target of another series is said to lack."""
+
+    def exists_on(self, target: Target) -> bool:
+        is_listed = not self.series or target.series in self.series
+        return is_listed and self.device in (None, target.device)
 
     @cached_property
     def _arity(self) -> int | None:
@@ -91,6 +99,7 @@ class Implementation:
         for name, value in given[len(taken) :]:
             default = operation_class(query.operation).schema_given({}).defaults.get(name)
             require(is_default(value, default), f"'{name}' is not at its default")
+        require(self.exists_on(query.target), f"{query.target} has no {self.summary}")
         if self.quality is Quality.KERNEL:
             require(query.target.kernels, f"{query.target} has no kernel compiler")
         recipe = self.build(query, *(value for _, value in taken))
@@ -208,6 +217,14 @@ def implementation(
     )
 
 
+def vendor(
+    operation: str, *series: str, summary: str, **options: Any
+) -> Callable[[Callable[..., Recipe]], Implementation]:
+    """Make a function the entry for an operator of torch_npu that the given series have."""
+    entry = implementation(operation, quality=Quality.VENDOR, **options)
+    return lambda build: replace(entry(build), series=series, summary=summary)
+
+
 def kernel(*operations: str) -> Callable[[Callable[..., Recipe]], Implementation]:
     """Makes a formula an entry of the inventory."""
     return lambda build: Implementation(
@@ -257,6 +274,11 @@ def pools() -> dict[str, tuple[Implementation, ...]]:
 @cache
 def operations_with(quality: Quality) -> frozenset[str]:
     return frozenset(k for k, pool in pools().items() if any(e.quality is quality for e in pool))
+
+
+def has_vendor_operator(operation: str, target: Target) -> bool:
+    """Return whether the target's library has an operator for this, given suitable operands."""
+    return any(x.quality is Quality.VENDOR and x.exists_on(target) for x in pools()[operation])
 
 
 def _shape_rank(candidate: Candidate, query: Query) -> int:

@@ -51,13 +51,13 @@ def attention_us(query: Term, queries: Size, keys: Size, band: Band, speeds: Spe
     return both_products / speeds.attention_share
 
 
-def _sdpa_us(arguments: Mapping[str, Any], speeds: Speeds, is_npu: bool) -> float:
+def _sdpa_us(arguments: Mapping[str, Any], speeds: Speeds, unfuses_bias: bool) -> float:
     query, key, mask = (arguments[name] for name in ("query", "key", "attn_mask"))
     # Export writes out the mask of a model that would pass `is_causal`.
     is_causal = arguments["is_causal"] or (mask is not None and mask.contents.is_causal)
     band = Band(None, 0 if is_causal else None)
     time = attention_us(query, query.shape[-2], key.shape[-2], band, speeds)
-    if is_npu and mask is not None and mask.dtype.is_float:
+    if unfuses_bias and mask is not None and mask.dtype.is_float:
         scores = sizes.typical(sizes.product((*query.shape[:-1], key.shape[-2])))
         time += speeds.moving(_SCORE_PASSES * scores * query.dtype.size)
     return time
@@ -75,7 +75,7 @@ def computing_us(key: str, arguments: Mapping[str, Any], result: Term, target: T
         one = product_us(arguments["input"] if is_transposed else result, taps, speeds)
         return one * sum(map(bool, wanted[:2]))  # A backward has a product for each gradient.
     if key == "aten.scaled_dot_product_attention":
-        return _sdpa_us(arguments, speeds, target.device == "npu")
+        return _sdpa_us(arguments, speeds, target.has_vendor_library)
     vendor = vendor_operator(key.removeprefix("torch."))
     return vendor.computing_us(arguments, speeds) if vendor and vendor.computing_us else 0
 

@@ -186,7 +186,7 @@ def attend(
         (k, v), grouped = _each_head_once(k, v), True
     q, factor = _as_projected(q, takes_a_factor=not (mask and mask.bias))
     k, v, scale = _as_projected(k)[0], _as_projected(v)[0], scale * factor
-    if mask and mask.bias and scale != 1 and root.target.series:
+    if mask and mask.bias and scale != 1 and root.target.has_vendor_library:
         (q, k), scale = _scaled_ahead(root, q, k, scale, mask.why_biased), 1.0
     q, k, v = (_with_heads(x, result.rank, grouped) for x in (q, k, v))
     require(grouped or k.shape[1] in (1, q.shape[1]), "the heads differ without enable_gqa")
@@ -241,11 +241,11 @@ def _for_the_library(node: Node, mask: Mask | None) -> Plan | None:
     keys, values = _each_head_once(k, v)
     is_unmasked = (given | changes)["attn_mask"] is None
     # On a GPU, only the kernel for half precision and no mask takes grouped heads.
-    is_fused = node.target.device == "cpu" or (is_unmasked and q.dtype.is_half)
+    is_fused = node.target.has_general_sdpa or (is_unmasked and q.dtype.is_half)
     if keys is not k and is_fused and k.shape[1] == q.shape[1]:
         changes |= {"key": keys, "value": values, "enable_gqa": True}
     is_bool = not is_unmasked and given["attn_mask"].dtype is DType.bool
-    if node.target.device == "cpu" and is_bool and not given["is_causal"] and q.dtype.is_float:
+    if node.target.has_general_sdpa and is_bool and not given["is_causal"] and q.dtype.is_float:
         # The library would do this in each layer. Here it is done once, and often in a kernel.
         changes["attn_mask"] = build.where(given["attn_mask"], 0.0, -math.inf, q.dtype)
     if not changes:
@@ -259,7 +259,7 @@ def _for_the_library(node: Node, mask: Mask | None) -> Plan | None:
 def attention(node: Node) -> Plan | None:
     q, k, v, given, dropout, causal, scale, grouped = node.all_args().values()
     require(dropout == 0, "it has dropout")
-    if node.target.series is None:
+    if not node.target.has_vendor_library:
         with contextlib.suppress(Refusal):  # The library takes any other bias as it is.
             is_bool = given is None or given.dtype is DType.bool
             return _for_the_library(node, (given and Mask(given)) if is_bool else additive(given))

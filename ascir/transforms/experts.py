@@ -88,8 +88,8 @@ class _Routing:
         self._known: dict[Value, Term] = {}
 
     def checked(self, call: Call) -> Call:
-        is_npu = self.root.target.device == "npu"
-        self.root.implementations(call).require(Quality.VENDOR if is_npu else Quality.DECOMPOSITION)
+        least = Quality.VENDOR if self.root.target.has_vendor_library else Quality.DECOMPOSITION
+        self.root.implementations(call).require(least)
         return call
 
     @functools.cached_property
@@ -210,7 +210,7 @@ class _Routing:
         rows = build.reshape(self.sorted(x), (x.shape[0], sizes.product(x.shape[1:])))
         counts = self._routed[2]
         if narrow := dequantized(weight, lookup):
-            require(self.root.target.device == "npu", "torch has no grouped matmul for int8")
+            require(self.root.target.has_vendor_library, "torch has no grouped matmul for int8")
             narrow = narrow.mapped(build.transpose) if is_transposed else narrow
             assert narrow is not None  # Every part has a transpose.
             narrow, _ = as_signed(narrow)
@@ -223,9 +223,9 @@ class _Routing:
                 weight, is_transposed = viewed(turn), not is_transposed
             table = required(lookup(weight.producer), "a weight is not picked by the ids")
             is_aligned = all(n % (16 // x.dtype.size) == 0 for n in table.shape[1:])
-            is_npu = self.root.target.device == "npu"
-            require(is_npu or is_aligned, "torch's grouped matmul takes rows of 16 bytes")
-            table = table if is_npu else build.contiguous(table)
+            if not self.root.target.has_vendor_library:
+                require(is_aligned, "torch's grouped matmul takes rows of 16 bytes")
+                table = build.contiguous(table)
         table = build.transpose(table) if is_transposed else table
         return self.checked(ExpertMatmulOp.plan(rows, table, counts)).result
 
@@ -306,7 +306,7 @@ def _routing(root: Node, rows: Value, k: Any) -> tuple[_Routing, Value] | None:
         rows, order = found
         products = (node for node in _upstream(rows) if node.key == "aten._grouped_mm")
         counted = next((_sort_behind(node.arg("offs")) for node in products), None)
-        if not counted or counted[0].results[1] is not order or root.target.device != "npu":
+        if not counted or counted[0].results[1] is not order or not root.target.has_vendor_library:
             return None
         return _Routing(root, counted[0].operands[0], counted[1], counted[0], k), rows
     for node in _upstream(rows):
@@ -314,7 +314,7 @@ def _routing(root: Node, rows: Value, k: Any) -> tuple[_Routing, Value] | None:
             lookups = filter(None, map(_lookup, _upstream(product[1])))
             if picked := next((x for x in lookups if x[0].rank == 3), None):
                 require(
-                    root.target.device != "cuda",
+                    root.target.has_general_matmuls,
                     "torch's grouped matmul on cuda reads its counts on the host",
                 )
                 return _Routing(root, picked[1], picked[0].shape[0], None, k), rows

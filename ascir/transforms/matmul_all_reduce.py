@@ -56,7 +56,7 @@ def _terms(part: Value) -> tuple[Product, Term | None] | None:
 @rule(collectives.ALL_REDUCE, f"{collectives.ALL_REDUCE}_")
 def matmul_all_reduce(root: Node, fused_groups: list[str]) -> Plan | None:
     part, reduction, group = root.args("input", "reduce_op", "group_name")
-    if root.target.device != "npu" or (terms := _terms(part)) is None:
+    if not root.target.has_vendor_library or (terms := _terms(part)) is None:
         return None
     product, addend = terms
     require(root.key == collectives.ALL_REDUCE, "the all-reduce is in place")

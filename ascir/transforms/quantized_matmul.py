@@ -223,10 +223,10 @@ def _int8_matmul(root: Node) -> Plan | None:
         found = _quantized_product(root)
     if found is None:
         return None
-    (x, weight, after), dtype, device = found, root.result.dtype, root.target.device
-    least = Quality.VENDOR if device == "npu" else Quality.DECOMPOSITION
+    (x, weight, after), dtype, target = found, root.result.dtype, root.target
+    least = Quality.VENDOR if target.has_vendor_library else Quality.DECOMPOSITION
     if after.core.key == "aten._int_mm":
-        if root is after.core and device != "npu":
+        if root is after.core and not target.has_vendor_library:
             return None
         return _planned(
             root, call := _int8_call(x, weight.levels, after, dtype), call.result, least
@@ -237,7 +237,7 @@ def _int8_matmul(root: Node) -> Plan | None:
     fits = all(shapes.broadcasts_to(y.shape, by_row) for y in (levels.scale, levels.zero) if y)
     require(fits, "the input's scale is not one for each row")
     require(weight.by_group(DType.f32)[0].shape[0] == 1, "the weight's scales are in groups")
-    require(device != "cuda", "torch's int8 matmul on cuda takes only some sizes")
+    require(target.has_general_matmuls, "torch's int8 matmul on cuda takes only some sizes")
     return _planned(root, *_of_dequantized(levels, weight, after, dtype), least)
 
 

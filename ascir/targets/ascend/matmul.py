@@ -6,7 +6,7 @@ from typing import Any
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, layouts, require, sizes
 from ascir.targets.ascend.conditions import Limits, packed, require_dtype, require_series
-from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.inventory import Quality, Query, implementation, vendor
 from ascir.targets.timing import Speeds
 from ascir.targets.work import GROUPING_LOSS, elements, idle_bytes, product_us
 
@@ -52,11 +52,10 @@ MM_ALL_REDUCE_BASE = VendorOperator(
 )
 
 
-@implementation("npu.grouped_matmul", quality=Quality.VENDOR)
+@vendor("npu.grouped_matmul", "A2", "A3", "950", summary="multi-tensor grouped matmul")
 def npu_grouped_matmul(
     query: Query, inputs: Sequence[Term], weights: Sequence[Term], biases: Sequence[Term]
 ) -> Sequence[Term]:
-    require_series(query, "A2", "A3", "950", lacking="multi-tensor grouped matmul")
     # The vendor's pages disagree on fp32 with several tensors.
     require_dtype(query, inputs[0], DType.f16, DType.bf16)
     require(len(inputs) <= _MAX_GROUPS, f"there are more than {_MAX_GROUPS} groups")

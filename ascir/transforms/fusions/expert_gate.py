@@ -149,7 +149,7 @@ def expert_gate(root: Node) -> Plan | None:
         uses = {node.key.split(".")[1] for node in _readers(ids)}
         require(not (is_gate and uses & {"one_hot", "eq"}), _LOOP)
         return None
-    if root.target.device != "npu":
+    if not root.target.has_vendor_library:
         return None
     reason = "the vendor's gates choose by a softmax alone, or by a sigmoid and a bias"
     call, weights = required(_softmax(root) or _sigmoid(root), reason)

@@ -8,7 +8,7 @@ from ascir.ir import TensorType, ancestor_calls, layouts, sizes
 from ascir.patterns import Node, Plan, Refusal, Stage, Term, Value, build, require, rule
 from ascir.rewrite.costs import UNFUSED, bytes_of, cost_of_node, cost_of_terms
 from ascir.rewrite.launches import launches_of, planned_launches
-from ascir.targets.inventory import Quality, operations_with
+from ascir.targets.inventory import Quality, has_vendor_operator, operations_with
 from ascir.targets.work import GROUPING_LOSS
 from ascir.transforms.helpers import VIEWS
 from ascir.transforms.products import (
@@ -77,7 +77,7 @@ def _assess(product: Product) -> _Member | None:
                 member.extra_us += speeds.moving(2 * bytes_of(view)) * (1 / speeds.kernel_share - 1)
             else:
                 member.has_kernel |= user.key.startswith("npu.")
-        elif target.device == "npu" or user.key not in (*_ATTENTION, *_PRODUCTS):
+        elif target.copies_strided_operands or user.key not in (*_ATTENTION, *_PRODUCTS):
             member.copied += 2 * bytes_of(view) * (user.key not in _PRODUCTS)
             member.extra_us += speeds.moving(2 * bytes_of(view)) / speeds.kernel_share
     return member
@@ -169,11 +169,8 @@ def _gain_us(members: list[_Member]) -> float:
     target = members[0].product.node.target
     speeds, call = target.speeds, target.speeds.call(0)
     apart = sum(cost_of_node(member.product.node).us for member in members)
-    if (
-        target.series
-        and target.series != "310P"
-        and all(_may_be_grouped(m.product) for m in members)
-    ):
+    can_group = has_vendor_operator("npu.grouped_matmul", target)
+    if can_group and all(_may_be_grouped(m.product) for m in members):
         apart -= (len(members) - 1) * call.us  # They would be grouped.
         apart += (GROUPING_LOSS - 1) * (apart - call.us)
     merged = cost_of_terms([_merged([member.product for member in members])], target).us
@@ -241,7 +238,7 @@ def merge_projections(root: Node) -> Plan | None:
                 f"their users would need, one matmul would take an estimated {loss:.0f} us more"
             )
     merged = _merged([member.product for member in cheap])
-    if root.key in QUANTIZED and root.target.device == "npu":
+    if root.key in QUANTIZED and root.target.has_vendor_library:
         root.implementations(ancestor_calls([merged])[-1]).require(Quality.VENDOR)
     replacements: dict[Value, Term] = {}
     start: sizes.Size = 0

@@ -1,0 +1,31 @@
+"""Passes ask a target for a capability, never for its device or its series."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import ascir
+from ascir.targets.catalog import TARGETS
+from ascir.targets.inventory import has_vendor_operator
+
+ROOT = Path(ascir.__file__).parent
+IDENTITY = re.compile(r"\btarget\.(device|name|socs)\b|\.(series|language)\b")
+EXEMPT = {"lower/host_reads.py"}
+
+
+@pytest.mark.parametrize("package", ["analysis", "lower", "rewrite", "transforms"])
+def test_no_pass_asks_which_target_it_has(package):
+    found = [
+        f"{name}:{number}: {line.strip()}"
+        for path in (ROOT / package).rglob("*.py")
+        if (name := str(path.relative_to(ROOT))) not in EXEMPT
+        for number, line in enumerate(path.read_text().splitlines(), 1)
+        if IDENTITY.search(line)
+    ]
+    assert not found
+
+
+def test_the_inventory_knows_which_series_have_an_operator():
+    having = [name for name, x in TARGETS.items() if has_vendor_operator("npu.grouped_matmul", x)]
+    assert having == ["ascend910b", "ascend910_93", "ascend950"]
