@@ -54,14 +54,14 @@ def estimated_us(row: Mapping[str, str], speeds: Speeds) -> float:
     elif "MatMul" in kind:
         (left, dtype), (right, _), (result, _) = *inputs[:2], outputs[0]
         inner = math.sqrt(math.prod(left[-2:]) * math.prod(right[-2:]) / math.prod(result[-2:]))
-        computing = speeds.multiplying(2 * math.prod(result) * inner, dtype)
+        computing = speeds.matmul_time(2 * math.prod(result) * inner, dtype)
     elif kind.startswith("FlashAttentionScore"):  # In the SBH layout; the fixed mask means causal.
         (query, dtype), (key, _) = inputs[:2]
         is_causal = ([2048, 2048], DType.bool) in inputs
         share = share_inside(Band(None, 0 if is_causal else None), query[0], key[0])
         products = 5 if kind.endswith("Grad") else 2
         flops = 2 * products * math.prod(query) * key[0] * share
-        computing = speeds.multiplying(flops, dtype) / speeds.attention_share
+        computing = speeds.matmul_time(flops, dtype) / speeds.attention_share
     return speeds.call(moved, computing).device_us
 
 

@@ -33,11 +33,11 @@ class Load(NamedTuple):
 
     moved: int
     moving_us: float
-    computing_us: float
+    compute_time: float
 
     @property
     def busy_us(self) -> float:
-        return max(self.moving_us, self.computing_us)
+        return max(self.moving_us, self.compute_time)
 
 
 def is_costly(formula: Formula) -> bool:
@@ -69,7 +69,7 @@ def cost_alone(node: Node, work: float) -> Cost:
             cost += speeds.call(0)
     else:
         cost = Cost() if node.result.is_constant else cost_of_node(node)
-    waiting = speeds.moving(max(work - cost.moved, 0))
+    waiting = speeds.memory_time(max(work - cost.moved, 0))
     return cost + Cost(device_us=waiting) if cost.launches else cost
 
 
@@ -118,7 +118,9 @@ def _load_of(segment: Segment, target: Target, guesses: object) -> Load:
             padded += size * max(speeds.shortest_burst / burst, 1)
             waiting += speeds.transfer_us * times * width / lanes
             waiting += 2 * speeds.scalar_read_us * times * len(step.indices)
-    return Load(int(moved), max(speeds.moving(padded), waiting / cores), speeds.moving(work))
+    return Load(
+        int(moved), max(speeds.memory_time(padded), waiting / cores), speeds.memory_time(work)
+    )
 
 
 def _arithmetic(step: Step) -> float:

@@ -46,12 +46,12 @@ def _wasteful_member(group: Group, kernel: Kernel, cost: Cost) -> Miss | None:
     """A member to leave out, if the kernel repeats or gathers more than a second one would cost."""
     speeds = group.root.target.speeds
     needed = min(needed_bytes(kernel), cost.moved)
-    least = speeds.kernel(needed, speeds.moving(max(needed, group.work)))
+    least = speeds.kernel(needed, speeds.memory_time(max(needed, group.work)))
     made = (
         *group.outputs[len(kernel.into) :],
         *(group.root.operands[len(kernel.into) :] if kernel.into else ()),
     )
-    second = speeds.kernel(0, speeds.moving(2 * traffic(made)))
+    second = speeds.kernel(0, speeds.memory_time(2 * traffic(made)))
     if cost.us <= least.us + second.us:
         return None
     others = [node for node in group.costs if node is not group.root]

@@ -88,7 +88,7 @@ def _gains_from_sharing(node: Node) -> bool:
     if _is_worth_a_kernel(node):
         return True
     speeds, alone = node.target.speeds, cost_alone(node, 0)
-    return speeds.moving(alone.moved) / speeds.kernel_share < alone.us
+    return speeds.memory_time(alone.moved) / speeds.kernel_share < alone.us
 
 
 class Group:

@@ -10,7 +10,7 @@ from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.rewrite.nodes import Node
 from ascir.targets.catalog import Target
 from ascir.targets.timing import Cost
-from ascir.targets.work import computing_us, elements, unread_bytes
+from ascir.targets.work import compute_time, elements, unread_bytes
 
 UNFUSED = "unfused (host plus device time)"
 """Ends a remark that compares a plan's `Cost.us` with that of the operations that it replaces."""
@@ -34,7 +34,9 @@ def _cost_of_bags(given: Mapping[str, Any], pooled: Term, target: Target) -> Cos
     reads = sum(counts) * (1 + bool(given["weights"]))
     reads += 2 * len(counts) * sizes.typical(pooled.shape[0]) * bool(given["offsets"])
     waiting = 2 * speeds.scalar_read_us * reads + speeds.transfer_us * sum(counts)
-    return speeds.kernel(moved, max(speeds.moving(moved), waiting / (target.vector_cores or 1)))
+    return speeds.kernel(
+        moved, max(speeds.memory_time(moved), waiting / (target.vector_cores or 1))
+    )
 
 
 def _cost(
@@ -56,7 +58,7 @@ def _cost(
         moved = traffic(results) + min(traffic(read), traffic(results) + traffic(read[1:]))
     else:
         moved = traffic((*read, *results)) - unread_bytes(key, arguments)
-    cost = target.speeds.call(moved, computing_us(key, arguments, results[0], target))
+    cost = target.speeds.call(moved, compute_time(key, arguments, results[0], target))
     if key in ("aten.cat", "aten.stack") and target.copies_strided_operands:
         copied = (x for x in read if is_tensor(x) and not layouts.is_contiguous(x))
         return sum((target.speeds.call(2 * bytes_of(x)) for x in copied), cost)

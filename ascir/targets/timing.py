@@ -64,10 +64,10 @@ class Speeds:
     scalar_read_us: float = 0.136
     """For one core to read an address, and wait for it."""
 
-    def moving(self, size: float) -> float:
+    def memory_time(self, size: float) -> float:
         return size / self.bandwidth
 
-    def multiplying(self, flops: float, dtype: DType) -> float:
+    def matmul_time(self, flops: float, dtype: DType) -> float:
         rates = {
             DType.f16: self.f16_flops,
             DType.bf16: self.bf16_flops,
@@ -75,9 +75,11 @@ class Speeds:
         }
         return flops / rates.get(dtype, self.f32_flops)
 
-    def call(self, moved: int, computing_us: float = 0) -> Cost:
+    def call(self, moved: int, compute_time: float = 0) -> Cost:
         """Of a library's operator. Its transfers overlap its arithmetic."""
-        return Cost(1, moved, self.launch_us + max(self.moving(moved), computing_us), self.call_us)
+        return Cost(
+            1, moved, self.launch_us + max(self.memory_time(moved), compute_time), self.call_us
+        )
 
     def kernel(self, moved: int, busy_us: float) -> Cost:
         return Cost(1, moved, self.launch_us + busy_us / self.kernel_share, self.kernel_us)

@@ -30,8 +30,8 @@ def elements(term: Term) -> int:
     return sizes.typical(sizes.product(term.shape))
 
 
-def product_us(x: Term, columns: Size, speeds: Speeds) -> float:
-    return speeds.multiplying(2 * elements(x) * sizes.typical(columns), x.dtype)
+def linear_time(x: Term, columns: Size, speeds: Speeds) -> float:
+    return speeds.matmul_time(2 * elements(x) * sizes.typical(columns), x.dtype)
 
 
 def share_inside(band: Band, queries: Size, keys: Size) -> float:
@@ -46,38 +46,38 @@ def share_inside(band: Band, queries: Size, keys: Size) -> float:
     return max(1 - (left + right) / (rows * columns), 0)
 
 
-def attention_us(query: Term, queries: Size, keys: Size, band: Band, speeds: Speeds) -> float:
-    both_products = 2 * product_us(query, keys, speeds) * share_inside(band, queries, keys)
+def attention_time(query: Term, queries: Size, keys: Size, band: Band, speeds: Speeds) -> float:
+    both_products = 2 * linear_time(query, keys, speeds) * share_inside(band, queries, keys)
     return both_products / speeds.attention_share
 
 
-def _sdpa_us(arguments: Mapping[str, Any], speeds: Speeds, unfuses_bias: bool) -> float:
+def _sdpa_time(arguments: Mapping[str, Any], speeds: Speeds, unfuses_bias: bool) -> float:
     query, key, mask = (arguments[name] for name in ("query", "key", "attn_mask"))
     # Export writes out the mask of a model that would pass `is_causal`.
     is_causal = arguments["is_causal"] or (mask is not None and mask.contents.is_causal)
     band = Band(None, 0 if is_causal else None)
-    time = attention_us(query, query.shape[-2], key.shape[-2], band, speeds)
+    time = attention_time(query, query.shape[-2], key.shape[-2], band, speeds)
     if unfuses_bias and mask is not None and mask.dtype.is_float:
         scores = sizes.typical(sizes.product((*query.shape[:-1], key.shape[-2])))
-        time += speeds.moving(_SCORE_PASSES * scores * query.dtype.size)
+        time += speeds.memory_time(_SCORE_PASSES * scores * query.dtype.size)
     return time
 
 
-def computing_us(key: str, arguments: Mapping[str, Any], result: Term, target: Target) -> float:
+def compute_time(key: str, arguments: Mapping[str, Any], result: Term, target: Target) -> float:
     speeds = target.speeds
     if key in _LEFT_FACTORS:
         x = arguments[_LEFT_FACTORS[key]]
-        return speeds.multiplying(2 * elements(result) * sizes.typical(x.shape[-1]), x.dtype)
+        return speeds.matmul_time(2 * elements(result) * sizes.typical(x.shape[-1]), x.dtype)
     if key.startswith("aten.conv") and "weight" in arguments:
         is_transposed = "transpose" in key or arguments.get("transposed")
         taps = math.prod(map(sizes.typical, arguments["weight"].shape[1:]))
         result, wanted = arguments.get("grad_output", result), arguments.get("output_mask", [1])
-        one = product_us(arguments["input"] if is_transposed else result, taps, speeds)
+        one = linear_time(arguments["input"] if is_transposed else result, taps, speeds)
         return one * sum(map(bool, wanted[:2]))  # A backward has a product for each gradient.
     if key == "aten.scaled_dot_product_attention":
-        return _sdpa_us(arguments, speeds, target.has_vendor_library)
+        return _sdpa_time(arguments, speeds, target.has_vendor_library)
     vendor = vendor_operator(key.removeprefix("torch."))
-    return vendor.computing_us(arguments, speeds) if vendor and vendor.computing_us else 0
+    return vendor.compute_time(arguments, speeds) if vendor and vendor.compute_time else 0
 
 
 def idle_bytes(x: Term, weight: Term) -> int:

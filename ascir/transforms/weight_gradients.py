@@ -58,7 +58,9 @@ def _small_gradient(node: Node) -> _Gradient | None:
     if left is None or layouts.is_transposed(left) or node.result.is_pinned:
         return None
     speeds = node.target.speeds
-    loss = speeds.moving(4 * bytes_of(left)) + (GROUPING_LOSS - 1) * cost_of_node(node).device_us
+    loss = (
+        speeds.memory_time(4 * bytes_of(left)) + (GROUPING_LOSS - 1) * cost_of_node(node).device_us
+    )
     return _Gradient(node, left, right) if loss < speeds.call(0).us else None
 
 

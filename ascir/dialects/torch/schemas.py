@@ -39,7 +39,7 @@ class VendorOperator:
     """The results whose dtype differs between releases, so that a call must cast them."""
     why_not_captured: Callable[[str | None, Mapping[str, Any]], str | None] | None = None
     """From the series and the arguments."""
-    computing_us: Callable[[Mapping[str, Any], Any], float] | None = None
+    compute_time: Callable[[Mapping[str, Any], Any], float] | None = None
     """From the arguments and the chip's speeds, if that may outlast the transfers."""
     unread_bytes: Callable[[Mapping[str, Any]], int] | None = None
     """From the arguments, the part of its operands that it skips."""

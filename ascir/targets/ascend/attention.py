@@ -18,11 +18,11 @@ from ascir.targets.ascend.attention_operands import (
     TOP_LEFT_CAUSAL,
     Layout,
     above_diagonal,
-    attending_us,
     dropped_keys,
     fewest_copies,
     mask_to_zero,
     static_heads,
+    vendor_attention_time,
     with_shallow_values,
 )
 from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
@@ -48,7 +48,7 @@ FUSION_ATTENTION = VendorOperator(
     "int seed=0, int offset=0) -> (Tensor, Tensor, Tensor, Tensor, int, int, "
     "int)\tnondeterministic_seeded",
     profile_types="FlashAttentionScore",
-    computing_us=attending_us,
+    compute_time=vendor_attention_time,
     why_not_captured=_why_not_captured,
 )
 FUSION_ATTENTION_V3 = VendorOperator(
@@ -60,7 +60,7 @@ FUSION_ATTENTION_V3 = VendorOperator(
     'bool sync=False, str softmax_layout="", Tensor? sink=None) -> (Tensor, Tensor, Tensor, '
     "Tensor, Tensor, Tensor)\tnondeterministic_seeded",
     profile_types="FlashAttentionScore",
-    computing_us=attending_us,
+    compute_time=vendor_attention_time,
     why_not_captured=_why_not_captured,
 )
 

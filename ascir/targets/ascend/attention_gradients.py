@@ -6,7 +6,7 @@ from typing import Any
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, ObjectType, TensorType, Term, require
 from ascir.targets.ascend.attention import Fusion
-from ascir.targets.ascend.attention_operands import attending_us
+from ascir.targets.ascend.attention_operands import vendor_attention_time
 from ascir.targets.inventory import Quality, Query, implementation
 
 FUSION_ATTENTION_GRAD = VendorOperator(
@@ -21,7 +21,7 @@ FUSION_ATTENTION_GRAD = VendorOperator(
     "(Tensor, Tensor, Tensor, Tensor, Tensor)",
     profile_types="FlashAttentionScoreGrad",
     # Five products, where the forward has two.
-    computing_us=lambda given, speeds: 2.5 * attending_us(given, speeds),
+    compute_time=lambda given, speeds: 2.5 * vendor_attention_time(given, speeds),
 )
 
 

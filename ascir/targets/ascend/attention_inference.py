@@ -13,12 +13,12 @@ from ascir.targets.ascend.attention_operands import (
     CORRECT_MASKED_ROWS,
     TOP_LEFT_CAUSAL,
     above_diagonal,
-    attending_us,
     dropped_keys,
     fewest_copies,
     keeps_a_key,
     mask_to_zero,
     static_heads,
+    vendor_attention_time,
     with_shallow_values,
 )
 from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
@@ -43,7 +43,7 @@ FUSED_INFER_ATTENTION_SCORE = VendorOperator(
     "int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, "
     "bool softmax_lse_flag=False) -> (Tensor, Tensor)",
     profile_types="FusedInferAttentionScore",
-    computing_us=attending_us,
+    compute_time=vendor_attention_time,
 )
 PROMPT_FLASH_ATTENTION = VendorOperator(
     "npu::npu_prompt_flash_attention(Tensor query, Tensor key, Tensor value, *, "
@@ -54,7 +54,7 @@ PROMPT_FLASH_ATTENTION = VendorOperator(
     'str input_layout="BSH", int num_key_value_heads=0, int[]? actual_seq_lengths_kv=None, '
     "int sparse_mode=0) -> Tensor",
     profile_types="PromptFlashAttention",
-    computing_us=attending_us,
+    compute_time=vendor_attention_time,
 )
 
 

@@ -15,14 +15,14 @@ from ascir.dialects.torch import build
 from ascir.ir import DType, Term, layouts, require
 from ascir.targets.inventory import Query
 from ascir.targets.timing import Speeds
-from ascir.targets.work import attention_us
+from ascir.targets.work import attention_time
 
 CAUSAL_MASK_SIZE = 2048
 TOP_LEFT_CAUSAL, BOTTOM_RIGHT_CAUSAL, BAND = 2, 3, 4
 CORRECT_MASKED_ROWS = 2
 
 
-def attending_us(given: Mapping[str, Any], speeds: Speeds) -> float:
+def vendor_attention_time(given: Mapping[str, Any], speeds: Speeds) -> float:
     query, axis = given["query"], given["input_layout"].index("S")
     queries, keys, mode = query.shape[axis], given["key"].shape[axis], given["sparse_mode"]
     if given.get("block_table") is not None:
@@ -30,7 +30,7 @@ def attending_us(given: Mapping[str, Any], speeds: Speeds) -> float:
     shift = keys - queries if mode > TOP_LEFT_CAUSAL else 0
     before, after = (given.get(f"{x}_tockens", given.get(f"{x}_tokens")) for x in ("pre", "next"))
     band = Band(before - shift, after + shift) if mode in (0, BAND) else Band(None, shift)
-    return attention_us(query, queries, keys, band, speeds)
+    return attention_time(query, queries, keys, band, speeds)
 
 
 @dataclass(frozen=True)

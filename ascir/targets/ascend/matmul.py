@@ -8,18 +8,18 @@ from ascir.ir import DType, TensorType, Term, layouts, require, sizes
 from ascir.targets.ascend.conditions import Limits, packed, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation, vendor
 from ascir.targets.timing import Speeds
-from ascir.targets.work import GROUPING_LOSS, elements, idle_bytes, product_us
+from ascir.targets.work import GROUPING_LOSS, elements, idle_bytes, linear_time
 
 _MAX_GROUPS = 128
 _MAX_INNERMOST = 65535
 _MAX_SIZE = 2**31 - 1
 
 
-def _grouped_us(given: Mapping[str, Any], speeds: Speeds) -> float:
+def _grouped_time(given: Mapping[str, Any], speeds: Speeds) -> float:
     def alone(x: Term, weight: Term) -> float:
         size = sum(y.dtype.size * elements(y) for y in (x, weight))
-        reading = speeds.moving(size - idle_bytes(x, weight))
-        return max(reading, product_us(x, weight.shape[-1], speeds))
+        reading = speeds.memory_time(size - idle_bytes(x, weight))
+        return max(reading, linear_time(x, weight.shape[-1], speeds))
 
     return GROUPING_LOSS * sum(map(alone, given["x"], given["weight"]))
 
@@ -35,7 +35,7 @@ GROUPED_MATMUL = VendorOperator(
     "int? per_token_scale_dtype=None) -> Tensor[]",
     profile_types="GroupedMatmul",
     nz_weight="weight",
-    computing_us=_grouped_us,
+    compute_time=_grouped_time,
     unread_bytes=lambda given: sum(map(idle_bytes, given["x"], given["weight"])),
 )
 MM_ALL_REDUCE_BASE = VendorOperator(
@@ -48,7 +48,7 @@ MM_ALL_REDUCE_BASE = VendorOperator(
     "int? pertoken_scale_dtype=None, int comm_quant_mode=0, str? comm_mode=None) -> Tensor",
     profile_types="MatmulAllReduce",
     nz_weight="x2",
-    computing_us=lambda given, speeds: product_us(given["x1"], given["x2"].shape[1], speeds),
+    compute_time=lambda given, speeds: linear_time(given["x1"], given["x2"].shape[1], speeds),
 )
 
 

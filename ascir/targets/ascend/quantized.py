@@ -9,7 +9,7 @@ from ascir.ir import DType, Size, TensorType, Term, layouts, require, sizes
 from ascir.targets.ascend.conditions import not_empty, packed, require_dtype, require_series
 from ascir.targets.ascend.narrowing import narrowed
 from ascir.targets.inventory import Quality, Query, implementation
-from ascir.targets.work import product_us
+from ascir.targets.work import linear_time
 
 
 def _of_no_rows(x: Term, columns: Size, dtype: DType) -> list[Term]:
@@ -25,7 +25,7 @@ QUANT_MATMUL = VendorOperator(
     profile_types="QuantBatchMatmul",
     means=lambda x1, x2, output_dtype, **_: _of_no_rows(x1, x2.shape[1], output_dtype),
     nz_weight="x2",
-    computing_us=lambda given, speeds: product_us(given["x1"], given["x2"].shape[1], speeds),
+    compute_time=lambda given, speeds: linear_time(given["x1"], given["x2"].shape[1], speeds),
 )
 WEIGHT_QUANT_BATCHMATMUL = VendorOperator(
     "npu::npu_weight_quant_batchmatmul(Tensor x, Tensor weight, Tensor antiquant_scale, "
@@ -34,7 +34,7 @@ WEIGHT_QUANT_BATCHMATMUL = VendorOperator(
     "int? weight_dtype=None) -> Tensor",
     profile_types="WeightQuantBatchMatmul",
     means=lambda x, antiquant_scale, **_: _of_no_rows(x, antiquant_scale.shape[-1], x.dtype),
-    computing_us=lambda given, speeds: product_us(
+    compute_time=lambda given, speeds: linear_time(
         given["x"], given["antiquant_scale"].shape[-1], speeds
     ),
 )

@@ -26,7 +26,7 @@ def _is_better_as_a_kernel(root: Node, *summands: Value) -> bool:
         if node and launches_of(node) and node.implementations().of_quality(Quality.KERNEL):
             spared += speeds.call(2 * bytes_of(summand))
     moved = 4 * bytes_of(root.result)
-    return speeds.kernel(moved, speeds.moving(moved)).us < (speeds.call(moved) + spared).us
+    return speeds.kernel(moved, speeds.memory_time(moved)).us < (speeds.call(moved) + spared).us
 
 
 def _with_the_add(

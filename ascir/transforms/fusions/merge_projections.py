@@ -74,12 +74,14 @@ def _assess(product: Product) -> _Member | None:
             onward = (n for n, _ in _readers(user.result) if launches_of(n) and _has_kernel(n))
             if user.key.startswith("npu.") and _is_one_call(user) and not any(onward):
                 member.vendor_calls += 1
-                member.extra_us += speeds.moving(2 * bytes_of(view)) * (1 / speeds.kernel_share - 1)
+                member.extra_us += speeds.memory_time(2 * bytes_of(view)) * (
+                    1 / speeds.kernel_share - 1
+                )
             else:
                 member.has_kernel |= user.key.startswith("npu.")
         elif target.copies_strided_operands or user.key not in (*_ATTENTION, *_PRODUCTS):
             member.copied += 2 * bytes_of(view) * (user.key not in _PRODUCTS)
-            member.extra_us += speeds.moving(2 * bytes_of(view)) / speeds.kernel_share
+            member.extra_us += speeds.memory_time(2 * bytes_of(view)) / speeds.kernel_share
     return member
 
 
