@@ -13,7 +13,7 @@ from ascir.dialects.npu.embedding import COMPARISONS, POOLINGS, EmbeddingBagsOp
 from ascir.dialects.npu.quantized import FLOATS
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Refusal, Shape, Size, TensorType, Term, require, shapes, sizes
-from ascir.lower.streams import Stream, stream_of
+from ascir.lower.index_views import IndexView, index_view_of
 from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, rule
 from ascir.rewrite.costs import UNFUSED, cost_of_node, cost_of_terms
 from ascir.targets.timing import Cost
@@ -42,23 +42,23 @@ class _Bag:
     table: Value
     pooling: str
     count: Size
-    ids: Stream
+    ids: IndexView
     is_inside: bool
     passes: int = 1
     """The launches that move its rows, as it is written."""
-    offsets: Stream | None = None
-    weights: Stream | None = None
+    offsets: IndexView | None = None
+    weights: IndexView | None = None
     bounds: Size = 0
     padding: int = -1
 
     @property
-    def streams(self) -> tuple[Stream | None, ...]:
+    def views(self) -> tuple[IndexView | None, ...]:
         return self.ids, self.offsets, self.weights
 
     @property
     def kind(self) -> object:
         """Bags of one kind can share a kernel."""
-        read = (x and (x.source.dtype, *(name for name, _ in x.steps)) for x in self.streams)
+        read = (x and (x.source.dtype, *(name for name, _ in x.steps)) for x in self.views)
         return self.table.dtype, self.pooling, *read
 
 
@@ -69,7 +69,7 @@ def _lookup(x: Value, rows: Size, count: Size) -> _Bag | None:
     if sizes.product(ids.shape) != rows * count:
         return None
     is_inside = is_index_into(ids, table.shape[0], node.bounds)
-    return _Bag(table, "none", count, stream_of(ids, (rows, count)), is_inside)
+    return _Bag(table, "none", count, index_view_of(ids, (rows, count)), is_inside)
 
 
 def _pooled(node: Node, rows: Size) -> _Bag | None:
@@ -90,7 +90,7 @@ def _pooled(node: Node, rows: Size) -> _Bag | None:
             is_each = weights.shape == (*x.shape[:-1], 1) and weights.dtype in _WEIGHTS
             require(is_each, "its weights are not one for each id")
             return replace(
-                bag, pooling=pooling, passes=3, weights=stream_of(weights, (rows, count))
+                bag, pooling=pooling, passes=3, weights=index_view_of(weights, (rows, count))
             )
     return None
 
@@ -109,8 +109,8 @@ def _of_a_bag(node: Node, rows: Size) -> _Bag | None:
     is_fixed = rows * count == total and node.bounds.at_most(0, count)
     shape = (rows, count) if is_fixed else (1, total)
 
-    def each(x: Value) -> Stream:
-        found = stream_of(x, shape)
+    def each(x: Value) -> IndexView:
+        found = index_view_of(x, shape)
         return found if is_fixed else replace(found, strides=(0, found.strides[1]))
 
     is_inside = is_fixed and is_index_into(ids, table.shape[0], node.bounds)
@@ -118,8 +118,8 @@ def _of_a_bag(node: Node, rows: Size) -> _Bag | None:
     bag = replace(bag, padding=padding, weights=weights and each(weights))
     if is_fixed:
         return replace(bag, passes=2)  # Its ids are flattened first.
-    found = stream_of(offsets, (*offsets.shape, 1))
-    plain = Stream(offsets, 0, (1, 0)) if found.steps else found
+    found = index_view_of(offsets, (*offsets.shape, 1))
+    plain = IndexView(offsets, 0, (1, 0)) if found.steps else found
     return replace(bag, offsets=plain, bounds=offsets.shape[0])
 
 
@@ -141,22 +141,22 @@ def _bag(x: Value, rows: Size) -> _Bag | None:
     return bag
 
 
-def _joined(streams: Sequence[Stream | None]) -> tuple[Term | None, list[tuple[Size, ...]]]:
-    """One vector of all their sources, and each stream's part of the layout."""
-    sources = list(dict.fromkeys(x.source for x in streams if x))
+def _joined(views: Sequence[IndexView | None]) -> tuple[Term | None, list[tuple[Size, ...]]]:
+    """One vector of all their sources, and each view's part of the layout."""
+    sources = list(dict.fromkeys(x.source for x in views if x))
     lengths = [sizes.product(x.shape) for x in sources]
     starts = dict(zip(sources, itertools.accumulate(lengths, initial=0), strict=False))
     flat = [build.reshape(x, (n,)) for x, n in zip(sources, lengths, strict=True)]
     rows = [
         (starts[x.source] + x.start, *x.strides, *(n for _, n in x.steps)) if x else (0, 0, 0)
-        for x in streams
+        for x in views
     ]
     return build.cat(flat, 0) if flat[1:] else next(iter(flat), None), rows
 
 
 def _call(root: Node, bags: Sequence[_Bag], rows: Size) -> Call:
     (ids, offsets, weights), parts = zip(
-        *map(_joined, zip(*(bag.streams for bag in bags), strict=True)), strict=True
+        *map(_joined, zip(*(bag.views for bag in bags), strict=True)), strict=True
     )
     layout = tuple(
         (bag.count, bag.padding, bag.bounds, *itertools.chain(*own))
@@ -169,8 +169,8 @@ def _call(root: Node, bags: Sequence[_Bag], rows: Size) -> Call:
         "offsets": offsets,
         "weights": weights,
     }
-    for name, stream in (("id_steps", first.ids), ("weight_steps", first.weights)):
-        arguments[name] = tuple(step for step, _ in stream.steps) if stream else ()
+    for name, view in (("id_steps", first.ids), ("weight_steps", first.weights)):
+        arguments[name] = tuple(step for step, _ in view.steps) if view else ()
     pooled = TensorType.of((rows, sum(table.shape[1] for table in tables)), first.table.dtype)
     flags = 0 if all(bag.is_inside for bag in bags) else root.target.vector_cores or 0
     arguments |= {"pooling": first.pooling, "layout": layout}
@@ -182,7 +182,7 @@ def _cost_apart(root: Node, bags: Sequence[_Bag], rows: Size) -> Cost:
     for bag in bags:
         ids = sizes.typical(bag.count if bag.offsets else bag.count * rows)
         moved = 2 * ids * sizes.typical(bag.table.shape[1]) * bag.table.dtype.size
-        steps = sum(len(stream.steps) for stream in bag.streams if stream)
+        steps = sum(len(view.steps) for view in bag.views if view)
         total = sum([speeds.call(moved)] * bag.passes + [speeds.call(16 * ids)] * steps, total)
     return total
 

@@ -40,7 +40,7 @@ class FoldViews(RulePass):
             reshape,
             idle_permute,
             idle_copy,
-            flat_product,
+            flat_matmul,
             unused_result,
             rowwise,
             plain_inputs,
@@ -95,7 +95,7 @@ def _flat(shape: Shape) -> Shape:
 
 
 @exact_rule("aten.linear", "aten.matmul")
-def flat_product(node: Node) -> Plan | None:
+def flat_matmul(node: Node) -> Plan | None:
     """At a higher rank, ATen dispatches a transpose and two views besides the product."""
     x, weight, *rest = node.all_args().values()
     bias = rest[0] if rest else None

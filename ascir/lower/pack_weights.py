@@ -7,12 +7,12 @@ from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Term, layouts, sizes
 from ascir.rewrite import Node, Plan, Rule, RulePass, exact_rule, rule
 from ascir.targets.work import elements
-from ascir.transforms.products import PRODUCTS, product_of
+from ascir.transforms.matmuls import MATMULS, matmul_of
 
 _FEWEST_WEIGHTS = 1 << 14
 """Below this, the plain call was measured to be as fast."""
 _FEWEST_UNPACKED, _FEWEST_TRAINED = 1 << 18, 1 << 20
-_ROOTS = (*PRODUCTS, *sorted({f"aten.{name}" for name, _ in EPILOGUES.values()}))
+_ROOTS = (*MATMULS, *sorted({f"aten.{name}" for name, _ in EPILOGUES.values()}))
 
 
 class PackWeights(RulePass):
@@ -38,7 +38,7 @@ class ChooseLibrary(RulePass):
 def library_linear(root: Node) -> Term | None:
     if not root.target.has_packed_matmul or root.result.dtype is not DType.f32:
         return None
-    if (product := product_of(root)) is None or 0 in (*product.x.shape, *product.weight.shape):
+    if (product := matmul_of(root)) is None or 0 in (*product.x.shape, *product.weight.shape):
         return None
     # Only in this layout, which is a Linear's forward, was the other library measured to gain.
     is_forward = layouts.is_contiguous(product.x) and layouts.is_transposed(product.weight)
@@ -63,16 +63,16 @@ def _by_the_library(root: Node, packs: bool) -> Plan | None:
     if not root.target.has_packed_matmul or root.result.dtype is not DType.f32:
         return None
     node, activation = root, "none"
-    if root.key not in PRODUCTS:
+    if root.key not in MATMULS:
         x, *options = root.all_args().values()
-        if (maker := x.made_by(*PRODUCTS)) is None or not x.is_only_used_once:
+        if (maker := x.made_by(*MATMULS)) is None or not x.is_only_used_once:
             return None
         spelled = root.key.removeprefix("aten."), options
         kinds = (
             k for k, (name, given) in EPILOGUES.items() if (name, [*given.values()]) == spelled
         )
         node, activation = maker, next(kinds, "")
-    product = product_of(node)
+    product = matmul_of(node)
     if product is None or product.x.is_constant or not activation:
         return None
     parameters = list(node.operands)

@@ -32,7 +32,7 @@ from ascir.training.replay import Eager, Replay
 from ascir.training.zeros import without_tangents
 
 Run = Callable[..., Sequence[Any]]
-_SETTLED = frozenset({"merge_projections", "unflattened_product"})
+_SETTLED = frozenset({"merge_projections", "unflattened_matmul"})
 """Rules that ran before autograd. The products that it leaves are in their cheapest form."""
 _SMALL_BYTES = 1 << 20
 

@@ -17,7 +17,7 @@ from ascir.ir import (
 )
 from ascir.rewrite import Node, Plan, Value, exact_rule
 from ascir.transforms.helpers import viewed
-from ascir.transforms.products import linear, product_of
+from ascir.transforms.matmuls import linear, matmul_of
 
 _FILLS = {
     "aten.zeros": 0, "aten.zeros_like": 0, "aten.new_zeros": 0, "aten.zero": 0,
@@ -132,7 +132,7 @@ def reduction_axes(node: Node) -> Term | None:
 
 
 @exact_rule("aten.matmul", "aten.linalg_matmul", "aten.linear")
-def matrix_product(node: Node) -> Term | None:
+def matrix_matmul(node: Node) -> Term | None:
     x, weight, *rest = node.all_args().values()
     if x.rank != 2 or weight.rank != 2:
         return None
@@ -142,7 +142,7 @@ def matrix_product(node: Node) -> Term | None:
 
 
 @exact_rule("aten.bmm")
-def product_with_one_matrix(node: Node) -> Term | None:
+def matmul_with_one_matrix(node: Node) -> Term | None:
     """Where decomposition cannot flatten the batch, it repeats the weight instead."""
     x, weights = node.args("self", "mat2")
     if (repeat := weights.made_by("aten.expand")) is None:
@@ -163,11 +163,11 @@ def norm_without_statistics(node: Node) -> Plan | None:
 
 
 @exact_rule("aten.reshape")
-def unflattened_product(node: Node) -> Term | None:
-    """Decomposition writes a product of higher rank as one of flattened operands."""
+def unflattened_matmul(node: Node) -> Term | None:
+    """Decomposition writes a matmul of higher rank as one of flattened operands."""
     flat, shape = node.args("self", "shape")
-    product = flat.made_by("aten.bmm", "aten.mm", "aten.addmm")
-    if product is None or node.result.rank <= flat.rank or not flat.is_only_used_by(node):
+    matmul = flat.made_by("aten.bmm", "aten.mm", "aten.addmm")
+    if matmul is None or node.result.rank <= flat.rank or not flat.is_only_used_by(node):
         return None
 
     def unflattened(x: Value) -> Value:
@@ -175,8 +175,8 @@ def unflattened_product(node: Node) -> Term | None:
             x = viewed(step) if (step := x.made_by(key)) else x
         return x
 
-    if product.key == "aten.bmm":
-        left, right = map(unflattened, product.args("self", "mat2"))
+    if matmul.key == "aten.bmm":
+        left, right = map(unflattened, matmul.args("self", "mat2"))
         batch = shape[:-2]
         fits = (left.shape[:-1], right.shape[:-2], right.shape[-1:]) == (
             shape[:-1],
@@ -184,7 +184,7 @@ def unflattened_product(node: Node) -> Term | None:
             shape[-1:],
         )
         return build.matmul(left, right) if fits and shape[-2:] == flat.shape[1:] else None
-    if (found := product_of(product)) is None or shape[-1] != flat.shape[-1]:
+    if (found := matmul_of(matmul)) is None or shape[-1] != flat.shape[-1]:
         return None
     x = unflattened(found.x)
     return (
@@ -271,7 +271,7 @@ def covering_writes(node: Node) -> Term | None:
 
 RULES = (
     norm_without_statistics,
-    unflattened_product,
+    unflattened_matmul,
     repeat_interleave,
     covering_writes,
     index_of_everything,
@@ -284,6 +284,6 @@ RULES = (
     where,
     concatenate,
     reduction_axes,
-    matrix_product,
-    product_with_one_matrix,
+    matrix_matmul,
+    matmul_with_one_matrix,
 )

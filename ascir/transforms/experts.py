@@ -1,7 +1,7 @@
 """A mixture of experts as transformers writes it, from the chosen ids to the weighted sum.
 
 The grouped form sorts the pairs by expert for `_grouped_mm`. The batched form gathers a weight for
-each pair. Between the products, both may have anything that treats each row by itself.
+each pair. Between the matmuls, both may have anything that treats each row by itself.
 """
 
 from __future__ import annotations
@@ -154,8 +154,8 @@ class _Routing:
         node = x.producer
         if self.sort and x in self.sort.results:
             return self._order if x is self.sort.results[1] else rows_of(self.ids, self._order)
-        if node and (product := self._product(node)):
-            return product
+        if node and (matmul := self._planned_matmul(node)):
+            return matmul
         if found := _lookup(node):
             table, index = found[0], self.sorted(found[1])
             if x.made_by("aten.index_select"):
@@ -184,7 +184,7 @@ class _Routing:
             return node.operands[0].shape[:1] == x.shape[:1]
         return "pointwise" in getattr(find_schema(node.key), "tags", ())
 
-    def _product(self, node: Node) -> Term | None:
+    def _planned_matmul(self, node: Node) -> Term | None:
         if node.key == "aten._grouped_mm" and self.sort:
             x, weight, ends, bias, dtype = node.all_args().values()
             require(
@@ -251,9 +251,9 @@ def _sort_behind(ends: Value | None) -> tuple[Node, int] | None:
     return None if sort.all_args()["descending"] else (sort, bins)
 
 
-def _batched(product: Node) -> tuple[Value, Value, bool] | None:
+def _batched(matmul: Node) -> tuple[Value, Value, bool] | None:
     """The rows, their weights, and whether those stand on the left."""
-    left, right = product.all_args().values()
+    left, right = matmul.all_args().values()
     if right.shape[2] == 1:
         return right, left, True
     return (left, right, False) if left.shape[1] == 1 else None
@@ -304,14 +304,14 @@ def _weighted(total: Node) -> tuple[Value, Value, Any] | None:
 def _routing(root: Node, rows: Value, k: Any) -> tuple[_Routing, Value] | None:
     if found := _unsorted(rows):
         rows, order = found
-        products = (node for node in _upstream(rows) if node.key == "aten._grouped_mm")
-        counted = next((_sort_behind(node.arg("offs")) for node in products), None)
+        matmuls = (node for node in _upstream(rows) if node.key == "aten._grouped_mm")
+        counted = next((_sort_behind(node.arg("offs")) for node in matmuls), None)
         if not counted or counted[0].results[1] is not order or not root.target.has_vendor_library:
             return None
         return _Routing(root, counted[0].operands[0], counted[1], counted[0], k), rows
     for node in _upstream(rows):
-        if node.key == "aten.bmm" and (product := _batched(node)):
-            lookups = filter(None, map(_lookup, _upstream(product[1])))
+        if node.key == "aten.bmm" and (matmul := _batched(node)):
+            lookups = filter(None, map(_lookup, _upstream(matmul[1])))
             if picked := next((x for x in lookups if x[0].rank == 3), None):
                 require(
                     root.target.has_general_matmuls,

@@ -1,4 +1,4 @@
-"""Independent small products that feed one column `cat` become `npu.grouped_matmul`."""
+"""Independent small matmuls that feed one column `cat` become `npu.grouped_matmul`."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, option, rule
 from ascir.rewrite.costs import cost_of_node
 from ascir.targets.inventory import Quality
 from ascir.targets.work import GROUPING_LOSS
-from ascir.transforms.products import Product, products_under, read_product
+from ascir.transforms.matmuls import Matmul, matmuls_under, read_matmul
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ class FuseGroupedMatmul(RulePass):
 
     name = "fuse-grouped-matmul"
 
-    # The vendor measured a group of three wide products 12% slower than the separate calls, and
+    # The vendor measured a group of three wide matmuls 12% slower than the separate calls, and
     # three times the host cost for each group beyond 32. Tall matmuls are not bound by launches.
     min_groups: int = option(8, "fewer similar matmuls than this stay apart", least=1)
     max_groups: int = option(32, "the most matmuls in one call", least=1)
@@ -33,24 +33,24 @@ class FuseGroupedMatmul(RulePass):
         return [grouped_matmul.given(self)]
 
 
-def _bucket(member: Product) -> tuple[object, ...]:
+def _bucket(member: Matmul) -> tuple[object, ...]:
     result = member.node.result
     return (result.shape, result.dtype, member.bias is None, layouts.is_transposed(member.weight))
 
 
-def _is_product(node: Node) -> bool:
-    return node.key != "aten.add.Tensor" or any(products_under(node, "aten.mm"))
+def _is_matmul(node: Node) -> bool:
+    return node.key != "aten.add.Tensor" or any(matmuls_under(node, "aten.mm"))
 
 
-def _member(node: Node) -> Product:
+def _member(node: Node) -> Matmul:
     """With the node that gives the cat its operand, and the bias as a vector."""
     if node.key == "aten.add.Tensor":
-        product, bias = next(products_under(node, "aten.mm"))
+        matmul, bias = next(matmuls_under(node, "aten.mm"))
         require(node.arg("alpha") == 1, "alpha or beta is not 1")
-        require(product.result.is_only_used_by(node), "the matmul has another user")
-        member = replace(read_product(product), node=node, bias=bias)
+        require(matmul.result.is_only_used_by(node), "the matmul has another user")
+        member = replace(read_matmul(matmul), node=node, bias=bias)
     else:
-        member = read_product(node)
+        member = read_matmul(node)
     if (bias := member.bias) is None:
         return member
     columns = member.weight.shape[1]
@@ -59,11 +59,11 @@ def _member(node: Node) -> Product:
     return replace(member, bias=build.reshape(bias, (columns,)))
 
 
-def _feeding(products: Sequence[Node]) -> set[Node]:
-    """The nodes from which a product's operands are computed, as far back as the first product."""
-    first = min(node.position for node in products)
+def _feeding(matmuls: Sequence[Node]) -> set[Node]:
+    """The nodes from which a matmul's operands are computed, as far back as the first matmul."""
+    first = min(node.position for node in matmuls)
     found: set[Node] = set()
-    pending = list(products)
+    pending = list(matmuls)
     while pending:
         for operand in pending.pop().operands:
             node = operand.producer
@@ -73,7 +73,7 @@ def _feeding(products: Sequence[Node]) -> set[Node]:
     return found
 
 
-def _call(members: Sequence[Product]) -> Call:
+def _call(members: Sequence[Matmul]) -> Call:
     biases = tuple(member.bias for member in members if member.bias is not None)
     inputs, weights = tuple(m.x for m in members), tuple(m.weight for m in members)
     return GroupedMatmulOp.plan(inputs, weights, biases)
@@ -92,18 +92,18 @@ def evenly(members: list[T], most: int) -> Iterator[list[T]]:
 def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
     parts, axis = cat.args("tensors", "dim")
     makers = (part.made_by("aten.mm", "aten.addmm", "aten.add.Tensor") for part in parts)
-    products = [node for node in dict.fromkeys(makers) if node and _is_product(node)]
-    if len(products) < min(2, options.min_groups) or cat.result.is_constant:
+    matmuls = [node for node in dict.fromkeys(makers) if node and _is_matmul(node)]
+    if len(matmuls) < min(2, options.min_groups) or cat.result.is_constant:
         return None
     require(cat.result.rank == 2 and axis % 2 == 1, "the cat is not along columns")
     rows = cat.result.shape[0]
     too_tall = isinstance(rows, int) and rows > options.max_rows
     require(not too_tall, f"{rows} rows are more than max-rows={options.max_rows}")
 
-    shared = {node for node in products if not node.result.is_only_used_by(cat)}
-    feeding = _feeding(products) if shared else set()
+    shared = {node for node in matmuls if not node.result.is_only_used_by(cat)}
+    feeding = _feeding(matmuls) if shared else set()
     buckets, misses = collections.defaultdict(list), []
-    for node in products:
+    for node in matmuls:
         try:
             require(node not in feeding, "another member depends on this one")
             require(node not in shared, "the matmul has another user")

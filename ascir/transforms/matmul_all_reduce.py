@@ -1,4 +1,4 @@
-"""A row-parallel layer's product and the all-reduce of its result become one operation."""
+"""A row-parallel layer's matmul and the all-reduce of its result become one operation."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from ascir.ir import Term, require, required
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.helpers import viewed
-from ascir.transforms.products import PRODUCTS, Product, product_of, product_plus_bias
+from ascir.transforms.matmuls import MATMULS, Matmul, matmul_of, matmul_plus_bias
 
 
 class FuseMatmulAllReduce(RulePass):
@@ -26,20 +26,20 @@ def _unshaped(value: Value) -> Value:
     return value
 
 
-def _product(value: Value) -> Product | None:
+def _matmul(value: Value) -> Matmul | None:
     if value.is_constant:
         return None
     if add := value.made_by("aten.add.Tensor"):
-        return product_plus_bias(add)
-    if node := value.made_by(*PRODUCTS):
-        return required(product_of(node), "the matmul is not `x @ matrix + bias`")
+        return matmul_plus_bias(add)
+    if node := value.made_by(*MATMULS):
+        return required(matmul_of(node), "the matmul is not `x @ matrix + bias`")
     return None
 
 
-def _terms(part: Value) -> tuple[Product, Term | None] | None:
-    """The product in a rank's part of the sum, and what else it adds, such as a residual."""
-    if product := _product(part := _unshaped(part)):
-        return product, None
+def _terms(part: Value) -> tuple[Matmul, Term | None] | None:
+    """The matmul in a rank's part of the sum, and what else it adds, such as a residual."""
+    if matmul := _matmul(part := _unshaped(part)):
+        return matmul, None
     if (add := part.made_by("aten.add.Tensor")) is None:
         return None
     left, right, alpha = add.args("self", "other", "alpha")
@@ -47,9 +47,9 @@ def _terms(part: Value) -> tuple[Product, Term | None] | None:
         return None
     for side, addend in ((left, right), (right, left)):
         is_free = side.type == part.type and side.is_only_used_once
-        if is_free and (product := _product(_unshaped(side))):
+        if is_free and (matmul := _matmul(_unshaped(side))):
             spread = build.expand(addend, part.shape)
-            return product, build.reshape(spread, product.node.result.shape)
+            return matmul, build.reshape(spread, matmul.node.result.shape)
     return None
 
 
@@ -58,13 +58,13 @@ def matmul_all_reduce(root: Node, fused_groups: list[str]) -> Plan | None:
     part, reduction, group = root.args("input", "reduce_op", "group_name")
     if not root.target.has_vendor_library or (terms := _terms(part)) is None:
         return None
-    product, addend = terms
+    matmul, addend = terms
     require(root.key == collectives.ALL_REDUCE, "the all-reduce is in place")
     require(reduction == "sum", f"the reduction is {reduction}, not sum")
     users = root.result.users
     is_awaited = len(users) == 1 and users[0].key == collectives.WAIT
     require(is_awaited, "the all-reduce's only user is not its wait")
-    operands = (product.x, product.weight, product.bias, addend)
+    operands = (matmul.x, matmul.weight, matmul.bias, addend)
     call = MatmulAllReduceOp.plan(*operands, group_name=group)
     chosen = root.implementations(call).require(Quality.VENDOR)
     fused_groups.append(group)

@@ -1,4 +1,4 @@
-"""A quantised weight that no product takes as it is stays narrow: it is widened at each call."""
+"""A quantised weight that no matmul takes as it is stays narrow: it is widened at each call."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from ascir.rewrite import Node, Plan, Value, rule
 from ascir.rewrite.costs import bytes_of
 from ascir.transforms.dequantized import combined, dequantized, negative
 from ascir.transforms.helpers import with_operands
-from ascir.transforms.products import PRODUCTS
+from ascir.transforms.matmuls import MATMULS
 
 _LEAST_BYTES = 1 << 16
 _MOST_STEPS = 64
 _READERS = (
-    *PRODUCTS,
+    *MATMULS,
     *(f"aten.{name}" for name in ("bmm", "baddbmm", "einsum", "_grouped_mm", "_int_mm")),
     *(f"aten.conv{kind}" for kind in ("1d", "2d", "3d", "olution", "_transpose2d.input")),
     *("aten.embedding", "aten.index.Tensor", "aten.index_select"),

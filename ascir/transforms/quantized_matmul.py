@@ -1,4 +1,4 @@
-"""Products of integers, or of what was dequantised from them, with the scales and bias after."""
+"""Matmuls of integers, or of what was dequantised from them, with the scales and bias after."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ from ascir.transforms.dequantized import (
     negative,
 )
 from ascir.transforms.helpers import operand_of
+from ascir.transforms.matmuls import MATMULS, matmul_of
 from ascir.transforms.narrow_weights import is_narrow, narrow_weight, stored_behind
-from ascir.transforms.products import PRODUCTS, product_of
 
-_CORES = (*PRODUCTS, "aten._int_mm")
+_CORES = (*MATMULS, "aten._int_mm")
 _ARITHMETIC = ("aten.mul.Tensor", "aten.div.Tensor", "aten.add.Tensor", "aten.sub.Tensor")
 _LONGEST = 12
 
@@ -43,16 +43,16 @@ class FuseQuantized(RulePass):
         return [int8_matmul, weight_only_matmul, narrow_weight]
 
     def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
-        return [[signed_product], [int8_matmul, weight_only_matmul], [narrow_weight]]
+        return [[signed_matmul], [int8_matmul, weight_only_matmul], [narrow_weight]]
 
 
 @exact_rule("aten.sub.Tensor")
-def signed_product(root: Node) -> Term | None:
+def signed_matmul(root: Node) -> Term | None:
     """On x86, torchao adds 128 to make the input unsigned, and takes that off the sums again."""
     sums, surplus, alpha = root.all_args().values()
-    if alpha != 1 or not isinstance(sums, Value) or not (product := sums.made_by("aten._int_mm")):
+    if alpha != 1 or not isinstance(sums, Value) or not (matmul := sums.made_by("aten._int_mm")):
         return None
-    unsigned, weight = product.all_args().values()
+    unsigned, weight = matmul.all_args().values()
     wide = operand_of(operand_of(unsigned, "aten._to_copy", DType.u8), "aten.add.Tensor", 128, 1)
     x, totals = (
         operand_of(wide, "aten._to_copy", DType.i32),
@@ -182,14 +182,14 @@ def _of_dequantized(
     return call, scaled_sums(result, x.levels, *factors, dtype)
 
 
-def _quantized_product(root: Node) -> tuple[Value, Dequantized, _Epilogue] | None:
-    """The input, the weight and what follows, if the root ends a product with such a weight."""
+def _quantized_matmul(root: Node) -> tuple[Value, Dequantized, _Epilogue] | None:
+    """The input, the weight and what follows, if the root ends a matmul with such a weight."""
     if (after := _epilogue(root)) is None or root.result.is_constant:
         return None
     if after.core.key == "aten._int_mm":
         x, levels = after.core.all_args().values()
         return x, Dequantized(levels), after
-    if (product := product_of(after.core)) is None or root.result.dtype not in FLOATS:
+    if (matmul := matmul_of(after.core)) is None or root.result.dtype not in FLOATS:
         return None
     if after.core.result.dtype not in (*FLOATS, DType.i32):  # Narrower sums wrap.
         return None
@@ -200,14 +200,14 @@ def _quantized_product(root: Node) -> tuple[Value, Dequantized, _Epilogue] | Non
             not is_quantised, "its weight is not (integers - zero) * scale, so it runs as written"
         )
         return None
-    if product.bias is not None:
+    if matmul.bias is not None:
         if after.row_scale:
             return None
-        bias = combined("mul", after.scale, product.bias)
+        bias = combined("mul", after.scale, matmul.bias)
         adds_in_f32 = after.adds_in_f32 or after.core.result.dtype is DType.f32
         after = replace(after, bias=combined("add", after.bias, bias), adds_in_f32=adds_in_f32)
     weight = weight.mapped(build.transpose) if after.core.key == "aten.linear" else weight
-    return None if weight is None else (product.x, weight, after)
+    return None if weight is None else (matmul.x, weight, after)
 
 
 def _planned(root: Node, call: Call, result: Term, least: Quality) -> Plan:
@@ -220,7 +220,7 @@ def _planned(root: Node, call: Call, result: Term, least: Quality) -> Plan:
 def _int8_matmul(root: Node) -> Plan | None:
     found = None
     with contextlib.suppress(Refusal):  # The other rule says why.
-        found = _quantized_product(root)
+        found = _quantized_matmul(root)
     if found is None:
         return None
     (x, weight, after), dtype, target = found, root.result.dtype, root.target
@@ -242,7 +242,7 @@ def _int8_matmul(root: Node) -> Plan | None:
 
 
 def _weight_only_matmul(root: Node) -> Plan | None:
-    if (found := _quantized_product(root)) is None:
+    if (found := _quantized_matmul(root)) is None:
         return None
     (x, weight, after), dtype = found, root.result.dtype
     x = x if x.dtype is dtype else before_widening(x)
@@ -273,8 +273,8 @@ def as_signed(weight: Dequantized) -> tuple[Dequantized, int]:
     return Dequantized(build.aten("sub.Tensor", levels, 8), weight.scale, zero), 4
 
 
-def _quietly_above_the_product(root: Node, plan: Any) -> Plan | None:
-    """A part of the match is offered next, so only the product itself says why it is refused."""
+def _quietly_above_the_matmul(root: Node, plan: Any) -> Plan | None:
+    """A part of the match is offered next, so only the matmul itself says why it is refused."""
     with contextlib.suppress(*[Refusal] * (root.key not in _CORES)):
         found: Plan | None = plan(root)
         return found
@@ -283,9 +283,9 @@ def _quietly_above_the_product(root: Node, plan: Any) -> Plan | None:
 
 @rule(*_CORES, *_ARITHMETIC, "aten._to_copy")
 def int8_matmul(root: Node) -> Plan | None:
-    return _quietly_above_the_product(root, _int8_matmul)
+    return _quietly_above_the_matmul(root, _int8_matmul)
 
 
-@rule(*PRODUCTS, *_ARITHMETIC, "aten._to_copy")
+@rule(*MATMULS, *_ARITHMETIC, "aten._to_copy")
 def weight_only_matmul(root: Node) -> Plan | None:
-    return _quietly_above_the_product(root, _weight_only_matmul)
+    return _quietly_above_the_matmul(root, _weight_only_matmul)

@@ -1,7 +1,7 @@
-"""A bias, or an inference BatchNorm, goes into the product or convolution before it."""
+"""A bias, or an inference BatchNorm, goes into the matmul or convolution before it."""
 
 from ascir.patterns import DType, Node, Plan, Stage, Term, build, require, rule
-from ascir.transforms.products import PRODUCTS, linear, product_plus_bias, read_product
+from ascir.transforms.matmuls import MATMULS, linear, matmul_plus_bias, read_matmul
 
 _CONVOLUTIONS = ("aten.conv1d", "aten.conv2d", "aten.conv3d", "aten.convolution")
 _PADDED = tuple(f"{key}.padding" for key in _CONVOLUTIONS[:3])
@@ -10,23 +10,23 @@ _PADDED = tuple(f"{key}.padding" for key in _CONVOLUTIONS[:3])
 @rule("aten.add.Tensor", stage=Stage.RECOGNISE + 1)
 def matmul_bias(root: Node) -> Plan | None:
     """Fold the add of a bias into the matmul before it."""
-    if (product := product_plus_bias(root)) is None:
+    if (matmul := matmul_plus_bias(root)) is None:
         return None
-    return Plan({root.result: linear(product.x, product.weight, product.bias)})
+    return Plan({root.result: linear(matmul.x, matmul.weight, matmul.bias)})
 
 
 @rule("aten.batch_norm", "aten._native_batch_norm_legit_no_training", stage=Stage.RECOGNISE + 1)
 def batch_norm(root: Node) -> Plan | None:
     """Fold an inference BatchNorm into the weights of the layer before it, at load."""
     norm = root.all_args()
-    if (layer := norm["input"].made_by(*PRODUCTS, *_CONVOLUTIONS, *_PADDED)) is None:
+    if (layer := norm["input"].made_by(*MATMULS, *_CONVOLUTIONS, *_PADDED)) is None:
         return None
     require(not norm.get("training"), "it is in training mode")
     require(not any(extra.users for extra in root.results[1:]), "its statistics are used")
     result, given = root.result, layer.all_args()
-    if layer.key in PRODUCTS:
-        product = read_product(layer)
-        weight, bias, axis = product.weight, product.bias, 1
+    if layer.key in MATMULS:
+        matmul = read_matmul(layer)
+        weight, bias, axis = matmul.weight, matmul.bias, 1
         require(result.rank == 2, "its channels are not the matmul's columns")
         is_row = bias is None or bias.shape == weight.shape[1:]
         require(is_row, "the matmul's bias is not one value a column")
@@ -61,6 +61,6 @@ def batch_norm(root: Node) -> Plan | None:
         factor, tuple(size if a == axis else 1 for a, size in enumerate(weight.shape))
     )
     folded = build.cast(build.aten("mul.Tensor", build.cast(weight, wide), along), result.dtype)
-    if layer.key in PRODUCTS:
-        return Plan({result: linear(product.x, folded, shifted)}, notes)
+    if layer.key in MATMULS:
+        return Plan({result: linear(matmul.x, folded, shifted)}, notes)
     return Plan({result: layer.changed(weight=folded, bias=shifted).result}, notes)

@@ -1,4 +1,4 @@
-"""Projections of one input, such as Q, K and V or gate and up, become one product."""
+"""Projections of one input, such as Q, K and V or gate and up, become one matmul."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,16 +11,16 @@ from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.targets.inventory import Quality, has_vendor_operator, operations_with
 from ascir.targets.work import GROUPING_LOSS
 from ascir.transforms.helpers import VIEWS
-from ascir.transforms.products import (
-    PRODUCTS,
+from ascir.transforms.matmuls import (
+    MATMULS,
     QUANTIZED,
-    Product,
+    Matmul,
     is_launch_bound,
     linear,
-    product_of,
+    matmul_of,
 )
 
-_PRODUCTS = (*PRODUCTS, *QUANTIZED)
+_MATMULS = (*MATMULS, *QUANTIZED)
 _LOOK_BACK = 400
 _LOOK_AHEAD = 64
 _TYPICAL_BATCH = 8
@@ -31,7 +31,7 @@ _ATTENTION = ("npu.attention", "npu.paged_attention", "aten.scaled_dot_product_a
 class _Member:
     """A projection, and what its users would make of a slice of columns."""
 
-    product: Product
+    matmul: Matmul
     copied: int = 0
     """The bytes of the dense copies that they would need."""
     vendor_calls: int = 0
@@ -64,10 +64,10 @@ def _readers(value: Value) -> list[tuple[Node, Value]]:
     return found
 
 
-def _assess(product: Product) -> _Member | None:
-    member, target = _Member(product), product.node.target
+def _assess(matmul: Matmul) -> _Member | None:
+    member, target = _Member(matmul), matmul.node.target
     speeds = target.speeds
-    for user, view in _readers(product.node.result):
+    for user, view in _readers(matmul.node.result):
         if not user.results:  # It is returned or written, so it keeps a storage of its own.
             return None
         if user.key != "aten.contiguous" and _has_kernel(user):
@@ -79,20 +79,20 @@ def _assess(product: Product) -> _Member | None:
                 )
             else:
                 member.has_kernel |= user.key.startswith("npu.")
-        elif target.copies_strided_operands or user.key not in (*_ATTENTION, *_PRODUCTS):
-            member.copied += 2 * bytes_of(view) * (user.key not in _PRODUCTS)
+        elif target.copies_strided_operands or user.key not in (*_ATTENTION, *_MATMULS):
+            member.copied += 2 * bytes_of(view) * (user.key not in _MATMULS)
             member.extra_us += speeds.memory_time(2 * bytes_of(view)) / speeds.kernel_share
     return member
 
 
 def _meeting_points(node: Node) -> set[Node]:
-    """The first attention or product downstream. An adapter's second factor is not one."""
+    """The first attention or matmul downstream. An adapter's second factor is not one."""
     found, seen, pending = set(), {node}, [node]
     while pending and len(seen) < _LOOK_AHEAD:
         for user in (user for result in pending.pop(0).results for user in result.users):
-            product = product_of(user) if user.key in _PRODUCTS else None
-            inner, columns = map(sizes.typical, product.weight.shape) if product else (0, 0)
-            if user.key in _ATTENTION or (user.key in _PRODUCTS and 8 * inner >= columns):
+            matmul = matmul_of(user) if user.key in _MATMULS else None
+            inner, columns = map(sizes.typical, matmul.weight.shape) if matmul else (0, 0)
+            if user.key in _ATTENTION or (user.key in _MATMULS and 8 * inner >= columns):
                 found.add(user)
             elif user not in seen and user.key != "aten.detach":
                 seen.add(user)
@@ -107,22 +107,22 @@ def _side_by_side(parts: Sequence[Term]) -> Term:
     return build.cat(parts, parts[-1].rank - 1)
 
 
-def _scheme(product: Product) -> object:
-    """What products must share to become one."""
-    if (columns := QUANTIZED.get(product.node.key)) is None:
+def _scheme(matmul: Matmul) -> object:
+    """What matmuls must share to become one."""
+    if (columns := QUANTIZED.get(matmul.node.key)) is None:
         # A frozen weight would get a gradient along with the others.
-        return product.node.is_differentiated and _is_trained(product.weight)
-    given = product.node.all_args()
-    rows = [x and x.shape[:-1] for x in product.node.args("scale")]
-    return product.node.key, rows, [x for name, x in given.items() if name not in columns]
+        return matmul.node.is_differentiated and _is_trained(matmul.weight)
+    given = matmul.node.all_args()
+    rows = [x and x.shape[:-1] for x in matmul.node.args("scale")]
+    return matmul.node.key, rows, [x for name, x in given.items() if name not in columns]
 
 
-def _merged_quantized(products: list[Product]) -> Term:
-    node, joined = products[-1].node, {}
+def _merged_quantized(matmuls: list[Matmul]) -> Term:
+    node, joined = matmuls[-1].node, {}
     for name in QUANTIZED[node.key]:
-        parts = [product.node.arg(name) for product in products]
+        parts = [matmul.node.arg(name) for matmul in matmuls]
         if like := next(filter(None, parts), None):
-            shapes = ((*like.shape[:-1], p.weight.shape[1]) for p in products)
+            shapes = ((*like.shape[:-1], p.weight.shape[1]) for p in matmuls)
             joined[name] = _side_by_side(
                 [
                     x or build.full(shape, 0, like.dtype)
@@ -133,16 +133,16 @@ def _merged_quantized(products: list[Product]) -> Term:
     return node.changed([TensorType.of(shape, node.result.dtype)], **joined).result
 
 
-def _merged(products: list[Product]) -> Term:
-    if (last := products[-1]).node.key in QUANTIZED:
-        return _merged_quantized(products)
-    weight = _side_by_side([product.weight for product in products])
-    biases = [p.bias or build.full(p.weight.shape[1:], 0, last.x.dtype) for p in products]
-    return linear(last.x, weight, build.cat(biases, 0) if any(p.bias for p in products) else None)
+def _merged(matmuls: list[Matmul]) -> Term:
+    if (last := matmuls[-1]).node.key in QUANTIZED:
+        return _merged_quantized(matmuls)
+    weight = _side_by_side([matmul.weight for matmul in matmuls])
+    biases = [p.bias or build.full(p.weight.shape[1:], 0, last.x.dtype) for p in matmuls]
+    return linear(last.x, weight, build.cat(biases, 0) if any(p.bias for p in matmuls) else None)
 
 
-def _may_be_grouped(product: Product) -> bool:
-    return product.node.key in PRODUCTS and is_launch_bound(product.node)
+def _may_be_grouped(matmul: Matmul) -> bool:
+    return matmul.node.key in MATMULS and is_launch_bound(matmul.node)
 
 
 def _is_trained(x: Term) -> bool | None:
@@ -154,28 +154,28 @@ def _is_trained(x: Term) -> bool | None:
 
 def _gain_in_training_us(members: list[_Member]) -> float:
     """The weights are joined in both directions, and the gradients of the results once."""
-    last, spared = members[-1].product, len(members) - 1
+    last, spared = members[-1].matmul, len(members) - 1
     speeds = last.node.target.speeds
     launches = 2 + sum(bool(_is_trained(x)) for x in last.parameters)
     apart = spared * launches * speeds.call(0).us
     apart += speeds.call((len(members) + 1) * bytes_of(last.x)).us  # The sum of x's gradients.
-    weights = sum(bytes_of(member.product.weight) for member in members)
-    results = sum(bytes_of(member.product.node.result) for member in members)
+    weights = sum(bytes_of(member.matmul.weight) for member in members)
+    results = sum(bytes_of(member.matmul.node.result) for member in members)
     merged = speeds.call(4 * weights).us + speeds.call(2 * results).us
     return apart - merged - sum(member.extra_us for member in members)
 
 
 def _gain_us(members: list[_Member]) -> float:
-    if members[0].product.node.is_differentiated:
+    if members[0].matmul.node.is_differentiated:
         return _gain_in_training_us(members)
-    target = members[0].product.node.target
+    target = members[0].matmul.node.target
     speeds, call = target.speeds, target.speeds.call(0)
-    apart = sum(cost_of_node(member.product.node).us for member in members)
+    apart = sum(cost_of_node(member.matmul.node).us for member in members)
     can_group = has_vendor_operator("npu.grouped_matmul", target)
-    if can_group and all(_may_be_grouped(m.product) for m in members):
+    if can_group and all(_may_be_grouped(m.matmul) for m in members):
         apart -= (len(members) - 1) * call.us  # They would be grouped.
         apart += (GROUPING_LOSS - 1) * (apart - call.us)
-    merged = cost_of_terms([_merged([member.product for member in members])], target).us
+    merged = cost_of_terms([_merged([member.matmul for member in members])], target).us
     merged += sum(member.extra_us for member in members)
     copies, calls = sum(bool(m.copied) for m in members), sum(m.vendor_calls for m in members)
     if target.kernels is None or not target.kernels.shares_launches:
@@ -185,21 +185,21 @@ def _gain_us(members: list[_Member]) -> float:
     return apart + calls * call.us - merged
 
 
-def _candidate(node: Node) -> Product | None:
+def _candidate(node: Node) -> Matmul | None:
     if node.result.is_constant or node.result.is_pinned:
         return None
     # Towers that feed a cat are for fuse-grouped-matmul to decide.
     is_tower = node.result.rank == 2 and any(user.key == "aten.cat" for user in node.result.users)
-    return None if is_tower else product_of(node)
+    return None if is_tower else matmul_of(node)
 
 
-@rule(*_PRODUCTS, stage=Stage.COMBINE)
+@rule(*_MATMULS, stage=Stage.COMBINE)
 def merge_projections(root: Node) -> Plan | None:
     """Merge the projections of one input into one matmul, if that is estimated to be faster."""
     if (last := _candidate(root)) is None or last.x.is_only_used_once:
         return None
     near = takewhile(lambda node: node.position > last.x.position, root.preceding(_LOOK_BACK))
-    siblings = [_candidate(n) for n in near if n.key in _PRODUCTS and last.x in n.operands]
+    siblings = [_candidate(n) for n in near if n.key in _MATMULS and last.x in n.operands]
     if not any(siblings):
         return None
     # A large result that waits for a later user would only hold memory.
@@ -207,7 +207,7 @@ def merge_projections(root: Node) -> Plan | None:
     is_free = _is_host_bound(root) and not root.is_differentiated
     if root.is_differentiated and not meeting:
         return None  # The loss may use only some, and the backward would pay for all.
-    products = [
+    matmuls = [
         p
         for p in siblings
         if p
@@ -215,10 +215,10 @@ def merge_projections(root: Node) -> Plan | None:
         and _scheme(p) == _scheme(last)
         and ((is_free and _is_host_bound(p.node)) or meeting == _meeting_points(p.node))
     ][::-1]
-    if not products:
+    if not matmuls:
         return None
-    products.append(last)
-    is_fixed = all(x.is_constant for p in products for x in p.parameters)
+    matmuls.append(last)
+    is_fixed = all(x.is_constant for p in matmuls for x in p.parameters)
     if root.is_differentiated and _is_trained(last.weight) is None:
         return None
     is_fixed |= root.is_differentiated
@@ -226,27 +226,27 @@ def merge_projections(root: Node) -> Plan | None:
     # With a symbolic length too, a batch is taken to be small.
     symbols = [name for name in map(sizes.name_of, last.x.shape) if name]
     with sizes.guessing(dict.fromkeys(symbols[:-1], _TYPICAL_BATCH)):
-        members = [member for member in map(_assess, products) if member]
-        if len(members) < 2 or members[-1].product is not last:
+        members = [member for member in map(_assess, matmuls) if member]
+        if len(members) < 2 or members[-1].matmul is not last:
             return None
         saving = root.target.speeds.call(0).us
         cheap = [m for m in members if m.extra_us < saving * (1 + m.vendor_calls)]
         if members[-1] not in cheap or len(cheap) < 2 or (gain := _gain_us(cheap)) <= 0:
-            if not root.is_differentiated and all(map(_may_be_grouped, products)):
+            if not root.is_differentiated and all(map(_may_be_grouped, matmuls)):
                 return None  # They may still be grouped.
             loss = max(-_gain_us(members), members[-1].extra_us - saving)
             raise Refusal(
                 "it stays apart from the other projections of its input: with the copies that "
                 f"their users would need, one matmul would take an estimated {loss:.0f} us more"
             )
-    merged = _merged([member.product for member in cheap])
+    merged = _merged([member.matmul for member in cheap])
     if root.key in QUANTIZED and root.target.has_vendor_library:
         root.implementations(ancestor_calls([merged])[-1]).require(Quality.VENDOR)
     replacements: dict[Value, Term] = {}
     start: sizes.Size = 0
-    for product in (member.product for member in cheap):
-        width = product.weight.shape[1]
-        replacements[product.node.result] = build.narrow(merged, merged.rank - 1, start, width)
+    for matmul in (member.matmul for member in cheap):
+        width = matmul.weight.shape[1]
+        replacements[matmul.node.result] = build.narrow(merged, merged.rank - 1, start, width)
         start = start + width
     applied = f"{len(cheap)} projections in one matmul, an estimated {gain:.1f} us less"
     return Plan(replacements, [f"{applied} than {UNFUSED}"], delays_users=True)

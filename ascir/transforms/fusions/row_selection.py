@@ -1,9 +1,9 @@
-"""A choice between whole rows and zeros moves behind a product, where a kernel can take it in."""
+"""A choice between whole rows and zeros moves behind a matmul, where a kernel can take it in."""
 
 from ascir.ir import sizes
 from ascir.patterns import Node, Plan, Stage, Term, Value, build, rule
 from ascir.transforms.helpers import is_quantised, viewed, viewed_alike
-from ascir.transforms.products import PRODUCTS, product_of
+from ascir.transforms.matmuls import MATMULS, matmul_of
 
 
 def _by_row(condition: Term, shape: sizes.Shape, views: list[Node]) -> Term | None:
@@ -59,20 +59,20 @@ def _behind_the_merged_heads(root: Node) -> Plan | None:
     return Plan({root.result: build.where(*found, 0, source.dtype)})
 
 
-@rule(*PRODUCTS, "npu.weight_only_matmul", "aten.reshape", stage=Stage.COMBINE - 1)
+@rule(*MATMULS, "npu.weight_only_matmul", "aten.reshape", stage=Stage.COMBINE - 1)
 def row_selection(root: Node) -> Plan | None:
     """Move the `where` that zeroes fully masked queries below attention's output projection."""
     if root.key == "aten.reshape":
         return _behind_the_merged_heads(root)
-    product = product_of(root)
-    if product is None or not all(x.is_constant for x in product.parameters):
+    matmul = matmul_of(root)
+    if matmul is None or not all(x.is_constant for x in matmul.parameters):
         return None
-    if (found := _selected(product.x, [])) is None:
+    if (found := _selected(matmul.x, [])) is None:
         return None
-    (rows, kept), (inner, columns) = found, product.weight.shape
+    (rows, kept), (inner, columns) = found, matmul.weight.shape
     is_absorbed = root.target.kernels and all(map(_is_or_feeds_a_sum, root.result.users))
     if not is_absorbed or sizes.typical(columns) > 2 * sizes.typical(inner):
         return None
     # Computed once, at load. It is the bias, unless a weight is infinite.
-    of_zeros = product.of(build.full((1, inner), 0, kept.dtype))
-    return Plan({root.result: build.where(rows, product.of(kept), of_zeros, root.result.dtype)})
+    of_zeros = matmul.of(build.full((1, inner), 0, kept.dtype))
+    return Plan({root.result: build.where(rows, matmul.of(kept), of_zeros, root.result.dtype)})

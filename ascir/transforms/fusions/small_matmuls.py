@@ -1,4 +1,4 @@
-"""Products so small that their launch costs more than their arithmetic share one."""
+"""Matmuls so small that their launch costs more than their arithmetic share one."""
 
 from __future__ import annotations
 
@@ -11,35 +11,35 @@ from ascir.rewrite.launches import planned_launches
 from ascir.targets.inventory import Quality
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
 from ascir.transforms.helpers import independent_before
-from ascir.transforms.products import PRODUCTS, Product, is_launch_bound, product_of
+from ascir.transforms.matmuls import MATMULS, Matmul, is_launch_bound, matmul_of
 
 _LOOK_BACK = 400
 
 
-def _small_product(node: Node) -> Product | None:
-    if node.key not in PRODUCTS or node.result.is_constant or node.result.is_pinned:
+def _small_matmul(node: Node) -> Matmul | None:
+    if node.key not in MATMULS or node.result.is_constant or node.result.is_pinned:
         return None
     # Those that feed a cat are for fuse-grouped-matmul to decide.
     if any(user.key == "aten.cat" for user in node.result.users) or not is_launch_bound(node):
         return None
-    return product_of(node)
+    return matmul_of(node)
 
 
-def _kind(product: Product) -> tuple[object, ...]:
-    return product.weight.dtype, product.bias is None, layouts.is_transposed(product.weight)
+def _kind(matmul: Matmul) -> tuple[object, ...]:
+    return matmul.weight.dtype, matmul.bias is None, layouts.is_transposed(matmul.weight)
 
 
-@rule(*PRODUCTS, stage=Stage.GROUP)
+@rule(*MATMULS, stage=Stage.GROUP)
 def independent_matmuls(root: Node) -> Plan | None:
     """Group small matmuls that share an input, or any eight or more, into one grouped matmul."""
-    if (last := _small_product(root)) is None:
+    if (last := _small_matmul(root)) is None:
         return None
 
-    def alike(node: Node) -> Product | None:
-        product = _small_product(node)
-        return product if product is not None and _kind(product) == _kind(last) else None
+    def alike(node: Node) -> Matmul | None:
+        matmul = _small_matmul(node)
+        return matmul if matmul is not None and _kind(matmul) == _kind(last) else None
 
-    def grouped(members: list[Product]) -> Call:
+    def grouped(members: list[Matmul]) -> Call:
         inputs = (
             build.reshape(p.x, (sizes.product(p.x.shape[:-1]), p.x.shape[-1])) for p in members
         )
@@ -51,12 +51,12 @@ def independent_matmuls(root: Node) -> Plan | None:
     earlier = independent_before(root, _LOOK_BACK, alike)
     members = [last, *islice(earlier, FuseGroupedMatmul.max_groups - 1)][::-1]
     if len(members) < FuseGroupedMatmul.min_groups:
-        members = [product for product in members if product.x is last.x]
+        members = [matmul for matmul in members if matmul.x is last.x]
     if len(members) < 2:
         return None
     call = grouped(members)
     launches = len(planned_launches(root.implementations(call).require(Quality.KERNEL).terms))
     require(launches < len(members), "the grouped call would need as many copies as it saves")
-    pairs = zip((product.node.result for product in members), call.results, strict=True)
+    pairs = zip((matmul.node.result for matmul in members), call.results, strict=True)
     replacements = {old: build.reshape(new, old.shape) for old, new in pairs}
     return Plan(replacements, [f"{len(members)} matmuls in one call"], delays_users=True)

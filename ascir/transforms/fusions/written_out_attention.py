@@ -29,13 +29,13 @@ from ascir.transforms.attention import attend
 q, keys, v, keep, drop, bias = variables("q keys v keep drop bias")
 axis, wide, x, unread, second = variables("axis wide x unread second")
 scale, fill, factor = numbers("scale fill factor")
-_PRODUCTS = ("aten.matmul", "aten.bmm", "aten.mm")
+_MATMULS = ("aten.matmul", "aten.bmm", "aten.mm")
 _STEPS = (
     *(*ARITHMETIC, CAST, "aten.tanh", "aten.clamp", "aten.maximum"),
     *("aten.where.self", "aten.reshape"),
 )
 
-scaled = scale * op(_PRODUCTS, q, keys)
+scaled = scale * op(_MATMULS, q, keys)
 # A bias that is switched off is often the number 0.
 scores = either(scaled, op("aten.add.Tensor", scaled, 0))
 masked = either(
@@ -65,17 +65,17 @@ def _transposed(x: Value) -> Term:
     return build.transpose(x)
 
 
-def _steps_from_product(value: Value, budget: int = 10) -> list[str] | None:
-    """The operations that lead from a product of two activations to this value, if any do."""
+def _steps_from_matmul(value: Value, budget: int = 10) -> list[str] | None:
+    """The operations that lead from a matmul of two activations to this value, if any do."""
     if (node := value.producer) is None or value.is_constant or budget == 0:
         return None
-    if node.key in _PRODUCTS:
+    if node.key in _MATMULS:
         return None if any(operand.is_constant for operand in node.operands) else []
     if node.key == "aten.baddbmm":
         return ["baddbmm"]
     if node.key in _STEPS:
         for operand in dict.fromkeys(node.operands):
-            if (steps := _steps_from_product(operand, budget - 1)) is not None:
+            if (steps := _steps_from_matmul(operand, budget - 1)) is not None:
                 return [*steps, node.key.split(".")[1]]
     return None
 
@@ -102,7 +102,7 @@ def _with_nan_gradients(attended: Term, keep: Term, v: Term, *scored: Term) -> T
 
 
 @pattern(
-    op(_PRODUCTS, either(weights, op("aten.clone", weights)), v), casts=True, stage=Stage.RECOGNISE
+    op(_MATMULS, either(weights, op("aten.clone", weights)), v), casts=True, stage=Stage.RECOGNISE
 )
 def written_out_attention(
     root: Node,
@@ -122,7 +122,7 @@ def written_out_attention(
 ) -> Plan | None:
     """Recognise attention that is written as matmul, scale, mask, softmax and matmul."""
     if unread is not None:
-        if not (steps := _steps_from_product(unread)):
+        if not (steps := _steps_from_matmul(unread)):
             return None
         raise Refusal(f"the scores take more than a scale and a mask: {', '.join(steps)}")
     require(min(q.rank, keys.rank, v.rank) >= 2, "an operand is a vector")

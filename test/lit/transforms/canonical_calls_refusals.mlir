@@ -95,7 +95,7 @@ func.func @statistics_are_used(%x: !x) -> (!x, !torch.tensor<[batch, 1], f32>) {
 }
 
 // The flat product is needed too.
-func.func @flat_product_has_another_user(%x: !deep, %w: !w) -> (!deep, !w) {
+func.func @flat_matmul_has_another_user(%x: !deep, %w: !w) -> (!deep, !w) {
   %flat = torch.aten.reshape(%x, [8, 8]) : !w
   %product = torch.aten.mm(%flat, %w) : !w
   %r = torch.aten.reshape(%product, [2, 4, 8]) : !deep

@@ -11,7 +11,7 @@ from ascir.rewrite.costs import cost_of_node
 from ascir.targets.work import GROUPING_LOSS
 from ascir.transforms.helpers import per_channel
 
-PRODUCTS = ("aten.mm", "aten.addmm", "aten.matmul", "aten.linear")
+MATMULS = ("aten.mm", "aten.addmm", "aten.matmul", "aten.linear")
 QUANTIZED = {
     "npu.int8_matmul": ("weight", "offset", "scale", "bias"),
     "npu.weight_only_matmul": ("weight", "scale", "zero", "bias"),
@@ -20,7 +20,7 @@ QUANTIZED = {
 
 
 @dataclass(frozen=True)
-class Product:
+class Matmul:
     node: Node
     x: Value
     weight: Term
@@ -33,57 +33,57 @@ class Product:
         return terms_in([self.node.args(*names), self.weight, self.bias])
 
     def of(self, x: Term) -> Term:
-        """The same product of another input."""
+        """The same matmul of another input."""
         if self.node.key not in QUANTIZED:
             return linear(x, self.weight, self.bias)
         kind = TensorType.of((*x.shape[:-1], self.weight.shape[1]), self.node.result.dtype)
         return self.node.changed([kind], x=x).result
 
 
-def read_product(node: Node) -> Product:
+def read_matmul(node: Node) -> Matmul:
     """The bias is as the call has it, of any shape."""
     arguments = list(node.all_args().values())
     if node.key in QUANTIZED:
-        return Product(node, *node.args("x", "weight", "bias"))
+        return Matmul(node, *node.args("x", "weight", "bias"))
     if node.key == "aten.addmm":
         bias, x, weight, beta, alpha = arguments
         require(beta == alpha == 1, "alpha or beta is not 1")
     else:
         x, weight, bias = (*arguments, None)[:3]
     require(weight.rank == 2 and x.rank >= 2, "it is no matmul with a matrix")
-    return Product(node, x, build.transpose(weight) if node.key == "aten.linear" else weight, bias)
+    return Matmul(node, x, build.transpose(weight) if node.key == "aten.linear" else weight, bias)
 
 
-def product_of(node: Node) -> Product | None:
+def matmul_of(node: Node) -> Matmul | None:
     try:
-        product = read_product(node)
+        matmul = read_matmul(node)
     except Refusal:
         return None
-    bias = product.bias
-    return product if bias is None or bias.shape == product.weight.shape[1:] else None
+    bias = matmul.bias
+    return matmul if bias is None or bias.shape == matmul.weight.shape[1:] else None
 
 
-def products_under(add: Node, *keys: str) -> Iterator[tuple[Node, Any]]:
-    """Each side of an `aten.add` that is one of these products, with the other side."""
+def matmuls_under(add: Node, *keys: str) -> Iterator[tuple[Node, Any]]:
+    """Each side of an `aten.add` that is one of these matmuls, with the other side."""
     left, right = add.args("self", "other")
     for side, addend in ((left, right), (right, left)):
         if isinstance(side, Value) and (node := side.made_by(*keys)):
             yield node, addend
 
 
-def product_plus_bias(add: Node) -> Product | None:
-    """The product that an `aten.add` gives one value for each column, with that as its bias."""
+def matmul_plus_bias(add: Node) -> Matmul | None:
+    """The matmul that an `aten.add` gives one value for each column, with that as its bias."""
     alpha = add.arg("alpha")
-    for node, addend in products_under(add, *PRODUCTS):
+    for node, addend in matmuls_under(add, *MATMULS):
         side = node.result
-        product = None if side.is_constant else product_of(node)
-        if product is None or product.bias is not None or not isinstance(addend, Value):
+        matmul = None if side.is_constant else matmul_of(node)
+        if matmul is None or matmul.bias is not None or not isinstance(addend, Value):
             continue
         bias = per_channel(addend, side.shape[-1])
         if bias is not None and bias.shape == side.shape[-1:] and side.shape == add.result.shape:
             require(alpha == 1, "the add has an alpha")
             require(bias.dtype is side.dtype, "the bias has another dtype")
-            return replace(product, bias=bias)
+            return replace(matmul, bias=bias)
     return None
 
 

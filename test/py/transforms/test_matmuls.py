@@ -1,4 +1,4 @@
-"""Biases and BatchNorm folded into products, small products grouped, and written-out attention."""
+"""Biases and BatchNorm folded into matmuls, small matmuls grouped, and written-out attention."""
 
 import pytest
 import torch

@@ -18,7 +18,7 @@ Steps = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
-class Stream:
+class IndexView:
     source: Value
     start: Size
     strides: Strides
@@ -59,8 +59,8 @@ def _skipped(node: Node, x: Value) -> Size | None:
     return first if at_most(0, first) and at_most(last + 1, x.shape[given["dim"]]) else None
 
 
-def _followed(x: Value, depth: int = _DEPTH) -> Stream:
-    node, own = x.producer, Stream(x, 0, layouts.dense_strides(x.shape))
+def _followed(x: Value, depth: int = _DEPTH) -> IndexView:
+    node, own = x.producer, IndexView(x, 0, layouts.dense_strides(x.shape))
     if node is None or not depth or not node.key.startswith("aten.") or len(node.operands) != 1:
         return own
     if (source := viewed(node)) is not node.operands[0]:
@@ -81,11 +81,11 @@ def _followed(x: Value, depth: int = _DEPTH) -> Stream:
     return replace(found, start=start, strides=strides)
 
 
-def stream_of(x: Value, shape: Shape) -> Stream:
+def index_view_of(x: Value, shape: Shape) -> IndexView:
     """Of the tensor, once it is reshaped."""
     while node := x.made_by("aten.reshape", *COPIES):
         x = viewed(node)
     found = _followed(x)
     if (strides := layouts.view_strides(x.shape, found.strides, shape)) is None:
-        return Stream(x, 0, layouts.dense_strides(shape))
+        return IndexView(x, 0, layouts.dense_strides(shape))
     return replace(found, strides=strides)
