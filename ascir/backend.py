@@ -11,11 +11,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.exc import TorchDynamoException
-from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch._subclasses.fake_tensor import get_plain_tensors
 from torch.fx import GraphModule
 
 from ascir.compiler.api import compile_traced, machine_of, placed, target_of
@@ -32,6 +27,15 @@ from ascir.runtime.memory import Layout, may_overlap_itself, neighbours, overlap
 from ascir.runtime.output_layouts import with_eager_layouts
 from ascir.runtime.program import CompiledProgram, most_graphs
 from ascir.targets.catalog import Target, find_target
+from ascir.torch_internals.autograd import is_forward_ad_active
+from ascir.torch_internals.dispatch import get_plain_tensors, unset_fake_temporarily
+from ascir.torch_internals.dynamo import (
+    InstructionTranslator,
+    TorchDynamoException,
+    aot_autograd,
+    make_boxed_func,
+)
+from ascir.torch_internals.tracing import TracingContext
 from ascir.training.checkpoints import in_eager
 from ascir.training.pieces import compile_training, left_to_eager, needs_gradients
 from ascir.training.step import Backend
@@ -90,7 +94,7 @@ def backend(
     """Takes the options of `ascir.compile`, and `freeze` and `on_compile`."""
     settings = _settings(options or {}, mode)
     switches = InferenceSwitches(graph)
-    if needs_gradients(graph) and not switches and torch.autograd.forward_ad._current_level < 0:
+    if needs_gradients(graph) and not switches and not is_forward_ad_active():
         return compile_training(graph, example_inputs, _for_training(settings))
     try:
         try:
@@ -133,7 +137,7 @@ def _settings(given: Mapping[str, Any], mode: str | None) -> _Settings:
 
 def _compile(graph: GraphModule, inputs: Sequence[Any], settings: _Settings) -> Run:
     traced, leaves_gradients_on = dynamo.trace(graph, inputs, settings.freeze)
-    with torch._subclasses.fake_tensor.unset_fake_temporarily():
+    with unset_fake_temporarily():
         target, graphs = _where_it_runs(traced, settings, warn := _warner())
         program = compile_traced(traced, target, settings.simulate, settings.options, graphs, warn)
     _announce(settings, program)
@@ -212,7 +216,7 @@ def _compile_through_aot(
 
     def for_inference(plain: GraphModule, examples: Sequence[Any]) -> Any:
         nonlocal written
-        metadata: Any = torch._guards.TracingContext.get().fw_metadata
+        metadata: Any = TracingContext.get().fw_metadata
         writes = [given.mutates_data or given.mutates_metadata for given in metadata.input_info]
         # AOTAutograd numbers them otherwise if it has merged some, or added the graph's own.
         is_alike = len(writes) == len(inputs)

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import GraphModule, Node
 
 from ascir.dialects.torch import Fact, facts_of
 from ascir.frontend.subgraphs import trace
 from ascir.ir import leaves
+from ascir.torch_internals.operators import DispatchKey, OpOverload, is_composite, name_of
+from ascir.torch_internals.tracing import enter_autocast, exit_autocast
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _HALVES = (torch.float16, torch.bfloat16)
@@ -28,7 +29,7 @@ def _outside_regions_of_their_own(module: GraphModule) -> Iterator[Node]:
     """The nodes, with those of control flow, that no `with torch.autocast` in the model covers."""
     depth = 0
     for node in module.graph.nodes:
-        depth += (node.target is _enter_autocast) - (node.target is _exit_autocast)
+        depth += (node.target is enter_autocast) - (node.target is exit_autocast)
         if depth or getattr(node.target, "__name__", "") == "wrap_with_autocast":
             continue
         yield node
@@ -92,31 +93,31 @@ class Autocast:
     def _cast_from(self, node: Node, dtype: torch.dtype) -> torch.dtype | None:
         """The dtype of an operand from which the call could not get this one by itself."""
         operator, given = node.target, set(self._dtypes(*node.all_input_nodes))
-        if not isinstance(operator, torch._ops.OpOverload) or not given - {dtype}:
+        if not isinstance(operator, OpOverload) or not given - {dtype}:
             return None
         if Fact.AUTOCAST_NARROWS in facts_of(str(operator)) and dtype in _HALVES:
             return (given - {dtype}).pop()
         is_asked = any(isinstance(x, torch.dtype) for x in (*node.args, *node.kwargs.values()))
         may_cast = operator.namespace == "aten" and (
-            self._has_policy(operator) or operator._can_decompose()
+            self._has_policy(operator) or is_composite(operator)
         )
         return given.pop() if may_cast and len(given) == 1 and not is_asked else None
 
     def may_cast(self, operator: Any, given: frozenset[Any]) -> bool:
         """Whether the mode may change a call whose floating-point operands have these dtypes."""
-        if not isinstance(operator, torch._ops.OpOverload):
+        if not isinstance(operator, OpOverload):
             return getattr(operator, "__name__", "") == "flex_attention" and given != {self.dtype}
-        facts, name = facts_of(str(operator)), operator._opname
+        facts, name = facts_of(str(operator)), name_of(operator)[0]
         if Fact.AUTOCAST_NARROWS in facts or name == "scaled_dot_product_attention":
             return given != {self.dtype}
         if self._has_policy(operator):
             is_promoted = name.startswith(("cat", "stack", "index_"))
             return len(given) > 1 or not is_promoted
         is_simple = operator.is_view or torch.Tag.pointwise in operator.tags or facts & _MOVES
-        return operator._can_decompose() and not (is_simple or _NO_PRODUCTS.search(name))
+        return is_composite(operator) and not (is_simple or _NO_PRODUCTS.search(name))
 
     def _has_policy(self, operator: Any) -> bool:
-        key = getattr(torch._C.DispatchKey, _KEYS.get(self.device, "AutocastPrivateUse1"))
+        key = getattr(DispatchKey, _KEYS.get(self.device, "AutocastPrivateUse1"))
         return bool(operator.has_kernel_for_dispatch_key(key))
 
     def is_eligible(self, example: Any) -> bool:
@@ -134,7 +135,7 @@ class Autocast:
     def explicit(self, node: Node) -> GraphModule | None:
         """The node with its casts written out, as a graph of its inputs. None if it has none."""
         operator, inputs = node.target, node.all_input_nodes
-        if not isinstance(operator, torch._ops.OpOverload) or operator.is_view:
+        if not isinstance(operator, OpOverload) or operator.is_view:
             return None
         results, given = self._dtypes(node), self._dtypes(*inputs)
         if not results or not given:
@@ -142,7 +143,7 @@ class Autocast:
         is_uniform = set(given) == {results[0]}
         if self._has_policy(operator):
             return None if is_uniform else self._with_cast_inputs(node, results[0])
-        if not operator._can_decompose():
+        if not is_composite(operator):
             return None
         return None if is_uniform and not self._casts_inside(node) else self._traced(node)
 

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import Graph, GraphModule, Node
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Block, OpResult, Region, SSAValue
@@ -29,6 +28,8 @@ from ascir.ir import Polynomial, Size, effects, leaves, map_leaves, sizes
 from ascir.ir.literals import Device, LiteralAttr, NextRegion
 from ascir.ir.locations import node_location
 from ascir.ir.types import IntType, TensorType, is_tensor, tensor_type
+from ascir.torch_internals.operators import HigherOrderOperator, OpOverload
+from ascir.torch_internals.tracing import enter_autocast, exit_autocast
 
 _SIZE_QUERIES = ("aten.sym_size.int", "aten.sym_numel.default")
 
@@ -82,9 +83,9 @@ class BlockImporter:
                     known[node] = operator.attrgetter(str(node.target))(module)
                 elif node.op == "output":
                     return map_leaves(convert, node.args[0])
-                elif node.target is _enter_autocast:  # Export leaves these around control flow.
+                elif node.target is enter_autocast:  # Export leaves these around control flow.
                     known[node], autocast = autocast, Autocast.entered(node.args, autocast)
-                elif node.target is _exit_autocast:
+                elif node.target is exit_autocast:
                     autocast = convert(node.args[0])
                 elif is_flex_attention(node):
                     spelled = flex_attention(node)
@@ -122,11 +123,11 @@ class BlockImporter:
         if name == "with_effects":
             results = self._overload(node.args[1], positional[2:], keywords, tuple(example[1:]))
             return (None, *results)
-        if isinstance(target, torch._ops.HigherOrderOperator):
+        if isinstance(target, HigherOrderOperator):
             return self._higher_order(name, positional, keywords, example, autocast)
         if target is torch.ops.aten._assert_tensor_metadata.default:
             return None  # The types say the same, and emitted code checks them where it matters.
-        is_overload = isinstance(target, torch._ops.OpOverload)
+        is_overload = isinstance(target, OpOverload)
         has_operands = any(isinstance(leaf, SSAValue) for leaf in leaves(positional))
         is_query = str(target) in _SIZE_QUERIES and not self._must_be_read(node, positional)
         if is_query or not (is_overload or has_operands):

@@ -11,9 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses import FakeTensor
-from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.export.graph_signature import (
     InputKind,
     InputSpec,
@@ -22,18 +19,28 @@ from torch.export.graph_signature import (
     TensorArgument,
 )
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
-from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts, guard_or_false
-from torch.utils import _pytree as pytree
 
 from ascir.errors import AscirError, first_line
 from ascir.frontend import subclasses
 from ascir.frontend.autocast import Autocast
 from ascir.frontend.traced import Traced
 from ascir.runtime.calling import Signature
+from ascir.torch_internals import pytree
+from ascir.torch_internals.autograd import is_forward_ad_active, set_grad_enabled
+from ascir.torch_internals.dispatch import DisableTorchFunction, FakeTensor, is_any_autocast_enabled
+from ascir.torch_internals.operators import HigherOrderOperator
+from ascir.torch_internals.symbolic_shapes import PropagateUnbackedSymInts, guard_or_false
+from ascir.torch_internals.tracing import (
+    TracingContext,
+    enable_python_dispatcher,
+    enter_autocast,
+    exit_autocast,
+    get_proxy_mode,
+    make_fx,
+)
 
 _AUTOCAST = "ascir_autocast"
-_AUTOCAST_SWITCHES = (_enter_autocast, _exit_autocast)
+_AUTOCAST_SWITCHES = (enter_autocast, exit_autocast)
 
 
 class NeedsGradients(Exception):
@@ -52,7 +59,7 @@ def trace(
 ) -> tuple[Traced, bool]:
     """The program, and the grad mode that it leaves. With `freeze`, parameters are its weights."""
     _check_plain(graph, inputs)
-    mode: Any = torch._guards.TracingContext.get().fake_mode
+    mode: Any = TracingContext.get().fake_mode
     examples = [fake(value) for value in inputs]
     originals = graph.graph.find_nodes(op="placeholder")
     parts = [
@@ -119,7 +126,7 @@ def results_of(module: GraphModule) -> list[Any]:
 
 
 def _check_plain(graph: GraphModule, inputs: Sequence[Any]) -> None:
-    if torch.autograd.forward_ad._current_level >= 0:
+    if is_forward_ad_active():
         raise NeedsGradients
     plain = (torch.Tensor, torch.nn.Parameter, FakeTensor)
     for value in inputs:
@@ -143,7 +150,7 @@ def _examples_of(nodes: Sequence[Node]) -> list[Any]:
 def fake(value: Any) -> Any:
     if not isinstance(value, torch.Tensor) or isinstance(value, FakeTensor):
         return value
-    context: Any = torch._guards.TracingContext.get()
+    context: Any = TracingContext.get()
     # With the same context, the tensor gets the symbols that Dynamo gave it.
     symbolic = context.tensor_to_context.get(value)
     source = getattr(symbolic, "tensor_source", None)
@@ -164,9 +171,9 @@ class Interpreter(PropagateUnbackedSymInts):
         try:
             return tuple(super().run(*args, **kwargs))
         finally:
-            with torch._C.DisableTorchFunction():
+            with DisableTorchFunction():
                 for autocast in reversed(self._open_autocasts):
-                    _exit_autocast(autocast)
+                    exit_autocast(autocast)
 
     def run_node(self, n: Node) -> Any:
         if n.target in _AUTOCAST_SWITCHES:
@@ -197,9 +204,9 @@ class Interpreter(PropagateUnbackedSymInts):
         return super().call_function(target, args, kwargs)
 
     def _switch_autocast(self, node: Node) -> Any:
-        with torch._C.DisableTorchFunction():  # So that the tracer records no node.
+        with DisableTorchFunction():  # So that the tracer records no node.
             result = super().run_node(node)
-        if node.target is _enter_autocast:
+        if node.target is enter_autocast:
             self._open_autocasts.append(result)
         else:
             self._open_autocasts.pop()
@@ -207,7 +214,7 @@ class Interpreter(PropagateUnbackedSymInts):
 
 
 def _autocast_for(node: Node) -> Autocast | None:
-    if not torch._C._is_any_autocast_enabled():
+    if not is_any_autocast_enabled():
         return None
     examples = pytree.tree_leaves([operand.meta.get("val") for operand in node.all_input_nodes])
     for device in sorted({x.device.type for x in examples if isinstance(x, torch.Tensor)}):
@@ -221,9 +228,9 @@ def _make_modes_explicit(module: GraphModule, outer: Autocast | None) -> None:
     graph = module.graph
     for node in list(graph.nodes):
         autocast = node.meta.get(_AUTOCAST, outer)
-        if node.target is torch._C._set_grad_enabled:
+        if node.target is set_grad_enabled:
             graph.erase_node(node)
-        elif isinstance(node.target, torch._ops.HigherOrderOperator):
+        elif isinstance(node.target, HigherOrderOperator):
             for operand in node.all_input_nodes:
                 region = getattr(module, str(operand.target)) if operand.op == "get_attr" else None
                 if isinstance(region, GraphModule):

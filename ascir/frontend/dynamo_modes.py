@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
-from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
 from torch.fx import GraphModule, Node
 
 from ascir.runtime.calling import Forward
 from ascir.runtime.inference_mode import as_made_in
 from ascir.runtime.memory import storage_key
+from ascir.torch_internals.autograd import set_grad_enabled
+from ascir.torch_internals.tracing import enter_inference_mode, exit_inference_mode
 
 _Mode = bool | Literal["caller's"] | None
 """None for an input, or a view of one."""
@@ -22,7 +23,7 @@ class InferenceSwitches:
     """Takes them out of the graph, and leaves what they do to the grad mode."""
 
     def __init__(self, graph: GraphModule) -> None:
-        switches = graph.graph.find_nodes(op="call_function", target=_enter_inference_mode)
+        switches = graph.graph.find_nodes(op="call_function", target=enter_inference_mode)
         self._switched_to = {bool(switch.args[0]) for switch in switches}
         self.original = GraphModule(graph, copy.deepcopy(graph.graph)) if switches else graph
         self._result_modes = _result_modes(graph) if switches else []
@@ -56,9 +57,9 @@ def _result_modes(graph: GraphModule) -> list[_Mode]:
     made: dict[Any, _Mode] = {}
     stack: list[_Mode] = ["caller's"]
     for node in graph.graph.nodes:
-        if node.target is _enter_inference_mode:
+        if node.target is enter_inference_mode:
             stack.append(bool(node.args[0]))
-        elif node.target is _exit_inference_mode:
+        elif node.target is exit_inference_mode:
             stack.pop()
         else:
             made.setdefault(place(node), None if node.op == "placeholder" else stack[-1])
@@ -69,13 +70,13 @@ def _result_modes(graph: GraphModule) -> list[_Mode]:
 def _leave_grad_switches(graph: GraphModule) -> None:
     stack = [torch.is_grad_enabled()]
     for node in graph.graph.nodes:
-        if node.target is _enter_inference_mode:
+        if node.target is enter_inference_mode:
             stack.append(not node.args[0])
-        elif node.target is _exit_inference_mode:
+        elif node.target is exit_inference_mode:
             stack.pop()
-        elif node.target is torch._C._set_grad_enabled:
+        elif node.target is set_grad_enabled:
             stack[-1] = bool(node.args[0])
         else:
             continue
-        node.target, node.args = torch._C._set_grad_enabled, (stack[-1],)
+        node.target, node.args = set_grad_enabled, (stack[-1],)
     graph.recompile()

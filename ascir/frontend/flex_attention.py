@@ -14,14 +14,14 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from ascir.frontend.subgraphs import Expansion, trace
+from ascir.torch_internals.dispatch import disable_current_modes
+from ascir.torch_internals.operators import HigherOrderOperator
 
 aten = torch.ops.aten
 
 
 def is_flex_attention(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.HigherOrderOperator) and (
-        node.target.name() == "flex_attention"
-    )
+    return isinstance(node.target, HigherOrderOperator) and node.target.name() == "flex_attention"
 
 
 class _Scalars(torch.fx.Interpreter):
@@ -31,7 +31,7 @@ class _Scalars(torch.fx.Interpreter):
         value = super().get_attr(target, args, kwargs)
         if not isinstance(value, Tensor):
             return value
-        with torch.utils._python_dispatch._disable_current_modes():
+        with disable_current_modes():
             numbers = value.flatten().tolist()
         fills = [torch.full((), x, dtype=value.dtype, device=value.device) for x in numbers]
         return torch.stack(fills).reshape(value.shape) if value.dim() else fills[0]

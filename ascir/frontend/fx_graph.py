@@ -9,9 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torch._higher_order_ops  # Registers them.
 from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import tree_leaves
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -24,6 +22,7 @@ from ascir.ir import CallOp, DType, Polynomial, TensorType, describe_location, m
 from ascir.ir.function import arguments_of, guards_in
 from ascir.ir.literals import Device, NextRegion, TorchName
 from ascir.ir.schema import is_plain_keyword
+from ascir.torch_internals.pytree import tree_leaves
 
 _LOWERED = "it comes from --lower, and FX takes the IR as it is before that pass"
 _FUSED = "FX has no such operation; expand it first with --decompose=legal-ops="

@@ -11,10 +11,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from torch.utils import _pytree as pytree
-
 from ascir.checkpoints.sources import library
 from ascir.errors import AscirError
+from ascir.torch_internals import pytree
 
 _MODULES = {
     "transformers": (

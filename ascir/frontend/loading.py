@@ -19,6 +19,7 @@ from ascir.errors import AscirError, first_line
 from ascir.frontend.library_types import register_library_types
 from ascir.frontend.wrapped_weights import unwrapped
 from ascir.text.limits import check_text
+from ascir.torch_internals.tracing import DESERIALIZER_LOGGER
 
 ProgramSource = ExportedProgram | str | os.PathLike[str]
 WITHOUT_MODEL = "ascir_without_model"
@@ -76,7 +77,7 @@ def _read(path: Path) -> ExportedProgram:
         """An example input such as a cache needs pickle, and torch fails to format its note."""
         return not str(record.msg).startswith("Fallback to weights_only=False succeeded")
 
-    logger, reader = map(logging.getLogger, ("torch.export", "torch._export.serde.serialize"))
+    logger, reader = map(logging.getLogger, ("torch.export", DESERIALIZER_LOGGER))
     logger.addFilter(intercept)
     reader.addFilter(is_news)
     try:

@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
@@ -22,6 +21,8 @@ from ascir.frontend.examples import evaluate, example_sizes
 from ascir.frontend.fx_graph import torch_dtype, torch_value, under_torch
 from ascir.ir import Polynomial, describe_location, functions_of, map_leaves
 from ascir.ir.types import BoolType, FloatType, IntType, TensorType, is_tensor
+from ascir.torch_internals.operators import DispatchKey
+from ascir.torch_internals.pytree import tree_leaves
 
 _META = torch.device("meta")
 _NUMBERS = {IntType: int, FloatType: float, BoolType: bool}
@@ -67,7 +68,7 @@ def _runs_on_meta(op: TorchOp) -> bool:
     """Without a fake implementation, a custom operator might launch its kernel on no memory."""
     if op.schema.namespace in ("aten", "npu"):
         return op.schema.namespace == "aten"
-    return bool(_overload(op).has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta))
+    return bool(_overload(op).has_kernel_for_dispatch_key(DispatchKey.Meta))
 
 
 def _fault(op: TorchOp, known: Mapping[str, int], guess: int) -> str | None:

@@ -12,6 +12,7 @@ from ascir.dialects.torch.schemas import find_schema, schema_in_effect
 from ascir.dialects.torch.traits import depends_on_strides
 from ascir.errors import AscirError
 from ascir.ir import Schema, leaves
+from ascir.torch_internals.operators import OpOverload, schema_of
 
 _TAGS = ("maybe_aliasing_or_mutating", "nondeterministic_seeded", "pointwise")
 
@@ -23,7 +24,7 @@ def fused_call(name: str, *arguments: Any) -> list[torch.Tensor]:
 
 def schema_line(overload: Any) -> str:
     tags = sorted(tag.name for tag in overload.tags if tag.name in _TAGS)
-    return f"{overload._schema}\t{' '.join(tags)}".rstrip("\t")
+    return f"{schema_of(overload)}\t{' '.join(tags)}".rstrip("\t")
 
 
 @cache
@@ -45,7 +46,7 @@ def read_as_they_lie(node: Node) -> list[Node]:
     target = node.target
     if getattr(target, "__name__", "").startswith(("with_effects", "auto_functionalized")):
         return node.all_input_nodes
-    if not isinstance(target, torch._ops.OpOverload):
+    if not isinstance(target, OpOverload):
         return []
     schema = _live_schema(target)
     given = schema.bind(node.args, node.kwargs)

@@ -7,23 +7,23 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ascir.frontend.subgraphs import trace
+from ascir.torch_internals.operators import OpOverload, is_composite, name_of, quantizer_definition
 
 _GRANULARITIES = ("tensor", "channel", "token", "channel_group")
 _NAMES = {f"{way}quantize_per_{x}" for way in ("", "de") for x in _GRANULARITIES}
 
 
 def _definition(operator: Any) -> Callable[..., Any] | None:
-    if not isinstance(operator, torch._ops.OpOverload):
+    if not isinstance(operator, OpOverload):
         return None
-    if operator.namespace == "torchao" and operator._can_decompose():
+    if operator.namespace == "torchao" and is_composite(operator):
         return operator
-    if operator.namespace != "quantized_decomposed" or operator._opname not in _NAMES:
+    name, overload = name_of(operator)
+    if operator.namespace != "quantized_decomposed" or name not in _NAMES:
         return None
-    from torch.ao.quantization.fx import _decomposed
-
-    function: Callable[..., Any] = getattr(_decomposed, operator._opname)
-    if operator._overloadname != "tensor":
-        return function if operator._overloadname == "default" else None
+    function: Callable[..., Any] = quantizer_definition(name)
+    if overload != "tensor":
+        return function if overload == "default" else None
     # Its own definition reads these two on the host. With no axis they promote as numbers do.
     return lambda x, scale, zero, *rest, **options: function(
         x, scale.reshape(()), zero.reshape(()), *rest, **options

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils._pytree import tree_leaves
 
 from ascir.frontend.model_code import ModelCode
 from ascir.runtime.calling import Signature, children_of
 from ascir.runtime.memory import are_alike, has_memory, same_values
+from ascir.torch_internals.pytree import tree_leaves
 
 
 def signature_of(

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import get_plain_tensors
 from torch.distributed.device_mesh import DeviceMesh
-from torch.fx.experimental.proxy_tensor import (
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ascir.torch_internals.dispatch import get_plain_tensors, is_traceable_wrapper_subclass
+from ascir.torch_internals.pytree import tree_leaves
+from ascir.torch_internals.tracing import (
     ProxyTorchDispatchMode,
     disable_proxy_modes_tracing,
     get_proxy_mode,
 )
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
-from torch.utils._pytree import tree_leaves
-from torch.utils.weak import WeakIdKeyDictionary
 
 
 def is_wrapped_parameter(value: Any) -> bool:

@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._functorch.vmap import vmap_increment_nesting
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from ascir.errors import AscirError, first_line
+from ascir.torch_internals.tracing import (
+    VMAP_MODULE,
+    detect_fake_mode,
+    enable_python_dispatcher,
+    make_fx,
+    vmap_increment_nesting,
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Expansion:
 
 def trace(function: Callable[..., Any], examples: Sequence[Any], origin: Node) -> GraphModule:
     """Its nodes get the source line of `origin`."""
-    mode: Any = torch._guards.detect_fake_mode([*examples, origin.meta.get("val")])
+    mode: Any = detect_fake_mode([*examples, origin.meta.get("val")])
     with torch.no_grad(), mode, enable_python_dispatcher():
         module: GraphModule = make_fx(lambda *x: function(*x))(*examples)
     for node in module.graph.nodes:
@@ -57,7 +61,7 @@ def steps_of(module: GraphModule) -> Iterator[Node | list[Node]]:
 
 
 def _transform_step(node: Node) -> str:
-    is_one = getattr(node.target, "__module__", "") == "torch._functorch.predispatch"
+    is_one = getattr(node.target, "__module__", "") == VMAP_MODULE
     return getattr(node.target, "__name__", "") if is_one else ""
 
 

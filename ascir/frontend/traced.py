@@ -10,7 +10,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputSpec
 from torch.fx import GraphModule, Node
-from torch.utils import _pytree as pytree
 
 from ascir.checkpoints.origin import Origin
 from ascir.frontend.library_models import origin_of
@@ -20,6 +19,7 @@ from ascir.frontend.signature import model_classes, signature_of
 from ascir.frontend.wrapped_weights import SCHEMES
 from ascir.runtime.calling import Signature, leaf_paths
 from ascir.runtime.holders import Slot, find_model, find_slots
+from ascir.torch_internals import pytree
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ascir.frontend.symbols import Symbols
 from ascir.ir import Device, DType, LiteralAttr, TorchName, layouts, leaves, sizes, types
 from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.ir.locations import source_location
+from ascir.torch_internals.operators import OpOverload
 
 _DTYPES = {getattr(torch, d.torch_name): d for d in DType if hasattr(torch, d.torch_name)}
 _FRAME = re.compile(r'File "(.*)", line (\d+)(?:, in (\w+))?')
@@ -87,7 +88,7 @@ class Values:
                 return Device(self._named(value))
             case torch.layout() | torch.memory_format() | torch.qscheme():
                 return TorchName(str(value).removeprefix("torch."))
-            case torch._ops.OpOverload():
+            case OpOverload():
                 return TorchName(f"ops.{value}")
         raise AscirError(f"an argument of type {type(value).__name__} cannot be written as text")
 

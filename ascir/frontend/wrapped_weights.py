@@ -1,6 +1,5 @@
 """A weight that wraps plain tensors, as torchao's do, gives way to those in an exported program."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +7,11 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ExportGraphSignature, InputSpec, TensorArgument
 from torch.fx import GraphModule, Node
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ascir.runtime.shared_tensors import scheme_of
 from ascir.runtime.weights import parts_of
+from ascir.torch_internals.dispatch import is_traceable_wrapper_subclass
+from ascir.torch_internals.tracing import replace_program
 
 SCHEMES = "ascir_schemes"
 """The key in the graph module's `meta` that describes each wrapper that was taken apart."""
@@ -68,12 +68,13 @@ def unwrapped(program: ExportedProgram) -> ExportedProgram:
         kept = {name: x for name, x in values.items() if name not in wrapped}
         return kept | parts_of({name: x for name, x in values.items() if name in wrapped})
 
-    result = copy.copy(program)
-    result._graph_module = GraphModule(program.graph_module, graph)
+    module = GraphModule(program.graph_module, graph)
     schemes = {name: scheme_of(stored[name]) for name in filter(None, wrapped)}
-    result._graph_module.meta = {**program.graph_module.meta, SCHEMES: schemes}
-    result._graph_signature = ExportGraphSignature(plain, program.graph_signature.output_specs)
-    result._state_dict, result._constants = map(
-        taken_apart, (program.state_dict, program.constants)
+    module.meta = {**program.graph_module.meta, SCHEMES: schemes}
+    return replace_program(
+        program,
+        graph_module=module,
+        graph_signature=ExportGraphSignature(plain, program.graph_signature.output_specs),
+        state_dict=taken_apart(program.state_dict),
+        constants=taken_apart(program.constants),
     )
-    return result

@@ -18,13 +18,13 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ascir.errors import AscirError
 from ascir.pretrained.decoders import Step, call_model
 from ascir.runtime.artifact import Decoding
 from ascir.runtime.generation import Steps, generate
 from ascir.runtime.kv_cache import KeyValueCache
+from ascir.torch_internals.dispatch import is_traceable_wrapper_subclass
 
 _PROMPT, _NEW_TOKENS = 5, 3
 _TOLERANCE = 1e-3

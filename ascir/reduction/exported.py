@@ -15,14 +15,14 @@ from torch.export.graph_signature import (
     TensorArgument,
 )
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
-from torch.utils._pytree import tree_leaves, tree_structure
 
 from ascir.errors import first_line
 from ascir.import_fx import import_program
 from ascir.reduction.dataflow import Graph, Operation, Value
 from ascir.reduction.search import reduce_graph
 from ascir.runtime.weights import has_data
+from ascir.torch_internals.pytree import tree_leaves, tree_structure
+from ascir.torch_internals.symbolic_shapes import free_symbols, free_unbacked_symbols
 from ascir.verification.reference import Eager, run_graph, under_autocast_of
 from ascir.verification.state import State, seeded
 

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from ascir.errors import AscirError, first_line
 from ascir.runtime import collectives
 from ascir.runtime.calling import Forward
+from ascir.torch_internals.distributed import store_of
 
 _MAY_FUSE = "hccl|gloo"
 """The backends of devices and of their simulation."""
@@ -55,7 +56,7 @@ def agreeing(
 @contextlib.contextmanager
 def _compared(name: str, group: Any, fused: Sequence[int]) -> Iterator[None]:
     """If the plans differ, the call runs unfused to its end, so that every rank gets to raise."""
-    store, plan = dist.distributed_c10d._get_process_group_store(group), str(list(fused))
+    store, plan = store_of(group), str(list(fused))
     prefix = f"ascir/plan/{collectives.calls_so_far(group)}"
     keys = {rank: f"{prefix}/{rank}" for rank in collectives.members_of(group)}
     store.set(keys[dist.get_rank()], plan)

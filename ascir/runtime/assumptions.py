@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from ascir.errors import AscirError
 from ascir.runtime.collectives import Group
 from ascir.runtime.output_layouts import ResultLayout, lies_in_order
+from ascir.torch_internals.autograd import any_requires_grad, is_forward_ad_active
 
 
 class LeastSize(NamedTuple):
@@ -92,9 +93,7 @@ class Assumptions:
         return bool(self.least_sizes or self.fixed_layouts or self.groups)
 
     def check(self, inputs: Sequence[Any], names: Sequence[str], has_gradients: bool) -> None:
-        if (
-            has_gradients and torch._C._any_requires_grad(*inputs)
-        ) or forward_ad._current_level >= 0:
+        if (has_gradients and any_requires_grad(*inputs)) or is_forward_ad_active():
             _check_gradients(inputs, names, has_gradients)
         for size in self.least_sizes:
             size.check(inputs, names)

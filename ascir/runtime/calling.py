@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ascir.errors import AscirError
 from ascir.runtime.assumptions import Assumptions
+from ascir.torch_internals import pytree
 
 Forward = Callable[..., Sequence[Any]]
 """Takes the flat inputs, and gives the flat results."""
@@ -171,7 +171,7 @@ def _items(structure: pytree.TreeSpec, value: Any) -> Sequence[Any] | None:
     if structure.type is dict:
         fits = isinstance(value, Mapping) and value.keys() == set(structure.context)
         return [value[key] for key in structure.context] if fits else None
-    if pytree._get_node_type(value) is not structure.type:
+    if pytree.get_node_type(value) is not structure.type:
         return None
     items, context = pytree.SUPPORTED_NODES[structure.type].flatten_fn(value)
     same_fields = getattr(context, "_fields", context) == getattr(

@@ -3,14 +3,15 @@
 import os
 import warnings
 import weakref
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ascir.errors import AscirError
+from ascir.torch_internals.distributed import backend_of, count_collectives, resolve_process_group
+from ascir.torch_internals.pytree import tree_leaves
 
 _communicators: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
 """For each group, the name that the vendor's fused operators know it by, if they can use it."""
@@ -26,7 +27,7 @@ def find_group(name: str) -> Any:
             "call torch.distributed.init_process_group first, or start it with torchrun"
         )
     try:
-        return torch._C._distributed_c10d._resolve_process_group(cast(Any, name))
+        return resolve_process_group(name)
     except RuntimeError as error:
         raise AscirError(
             f"the program communicates on process group '{name}', which this process lacks; "
@@ -86,17 +87,11 @@ def run_to_end(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     return results
 
 
-def _hccl_backend(found: Any) -> Any:
-    """None where the group has no NPU, as in simulation."""
-    npus = [device for device in found._device_types if device.type == "npu"]
-    return found._get_backend(npus[0]) if npus else None
-
-
 def _obstacle(found: Any) -> str | None:
     """Why fused operators cannot use the group. Each rank of it comes to the same answer."""
     if found.size() not in (1, 2, 4, 8):
         return f"it has {found.size()} ranks, not 1, 2, 4 or 8"
-    if (backend := _hccl_backend(found)) is None:
+    if (backend := backend_of(found, "npu")) is None:
         return None
     if not hasattr(backend, "get_hccl_comm_name"):
         return "its backend is not HCCL"
@@ -115,7 +110,7 @@ def _communicator(name: str) -> str | None:
                 stacklevel=3,
             )
             _communicators[found] = None
-        elif (backend := _hccl_backend(found)) is None:
+        elif (backend := backend_of(found, "npu")) is None:
             _communicators[found] = name
         else:
             _communicators[found] = backend.get_hccl_comm_name(dist.get_rank())
@@ -131,8 +126,8 @@ def can_fuse(name: str) -> bool:
 
 def calls_so_far(found: Any) -> int:
     """Return a count of the group's collectives. torch's own may miss the fused ones."""
-    counter = _hccl_backend(found) or found
-    return int(counter._get_sequence_number_for_group()) + _fused_calls.get(found, 0)
+    counter = backend_of(found, "npu") or found
+    return count_collectives(counter) + _fused_calls.get(found, 0)
 
 
 def hcom(name: str) -> str:

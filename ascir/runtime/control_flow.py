@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from ascir.errors import AscirError
+from ascir.torch_internals.operators import find_higher_order
+from ascir.torch_internals.pytree import tree_leaves
 
 Function = Callable[..., Any]
 
@@ -96,9 +97,7 @@ _OWN: dict[str, Function] = {
 def higher_order(name: str) -> Function:
     if name in _OWN:
         return _OWN[name]
-    import torch._higher_order_ops  # Registers them, at a cost that most programs need not pay.
-
-    operator = torch._ops._higher_order_ops.get(name)
+    operator = find_higher_order(name)
     if operator is None:
         raise AscirError(f"torch {torch.__version__} has no higher-order operator '{name}'")
     return operator

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ascir.runtime.memory import storage_address
 from ascir.runtime.program import CompiledProgram
+from ascir.torch_internals.storage import storage_address
 
 
 def _addresses(parameters: list[torch.Tensor]) -> list[object]:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
 
 from ascir.errors import AscirError
 from ascir.runtime.formats import base_format
 from ascir.runtime.memory import has_memory, one_layer, overlap
+from ascir.torch_internals.dispatch import FakeTensor
 
 
 def _not_a_tensor(value: object, name: str) -> AscirError:

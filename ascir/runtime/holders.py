@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.nn import Module
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from ascir.torch_internals.dispatch import is_traceable_wrapper_subclass
 
 
 class Slot(NamedTuple):

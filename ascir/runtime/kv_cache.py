@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import torch
 
+from ascir.torch_internals.operators import foreach_copy_, foreach_zero_
+
 
 @dataclass(eq=False)
 class Request:
@@ -64,7 +66,7 @@ class KeyValueCache:
             self._zero(holder.rows, holder.slots)
         self._holder = request
         if request.swapped_out:
-            torch._foreach_copy_(self._parts(request.rows, request.slots), request.swapped_out)
+            foreach_copy_(self._parts(request.rows, request.slots), request.swapped_out)
         request.swapped_out = None
 
     def _clear(self, request: Request, rows: int) -> None:
@@ -74,4 +76,4 @@ class KeyValueCache:
 
     def _zero(self, rows: int, slots: int) -> None:
         if parts := self._parts(rows, slots):
-            torch._foreach_zero_(parts)
+            foreach_zero_(parts)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from ascir.errors import AscirError
 from ascir.runtime.agreement import agreeing
@@ -19,6 +18,16 @@ from ascir.runtime.output_layouts import laid_out
 from ascir.runtime.simulation.interpreter import simulated_triton
 from ascir.runtime.simulation.operators import held_to_the_oldest, simulated_torch_npu
 from ascir.runtime.vendor_module import for_source
+from ascir.torch_internals.autograd import is_forward_ad_active, set_grad_enabled
+from ascir.torch_internals.dispatch import (
+    DisableAutocast,
+    are_functorch_transforms_active,
+    count_dispatch_modes,
+    has_fake_or_proxy_mode,
+    is_any_autocast_enabled,
+    is_jit_tracing,
+)
+from ascir.torch_internals.operators import OpNamespace
 
 
 def simulating_import(series: str | None, is_oldest: bool = False) -> Importer:
@@ -58,7 +67,7 @@ def load_forward(
     with (
         torch.inference_mode(False),
         torch.no_grad(),
-        torch._C._DisableAutocast(),
+        DisableAutocast(),
         current_device(device),
     ):
         try:
@@ -70,7 +79,7 @@ def load_forward(
 
 
 def _name_missing_operator(error: AttributeError) -> None:
-    if isinstance(error.obj, torch._ops._OpNamespace):
+    if isinstance(error.obj, OpNamespace):
         raise AscirError(
             f"the operator {error.obj.name}.{error.name} is not registered; "
             "import the library that defines it"
@@ -89,16 +98,13 @@ def current_device(device: torch.device) -> contextlib.AbstractContextManager[An
 
 def check_modes() -> None:
     """A kernel works on memory, behind the back of any tracer or transform."""
-    has_modes = torch._C._len_torch_dispatch_stack()
-    keys = torch._C._TorchDispatchModeKey
-    if torch._C._is_tracing() or (
-        has_modes and any(torch._C._get_dispatch_mode(key) for key in (keys.FAKE, keys.PROXY))
-    ):
+    has_modes = count_dispatch_modes()
+    if is_jit_tracing() or (has_modes and has_fake_or_proxy_mode()):
         raise AscirError(
             "a compiled program cannot be traced or run on fake tensors, since torch does not "
             "see its kernels; trace the model itself"
         )
-    if (has_modes or torch._C._are_functorch_transforms_active()) and not has_memory(
+    if (has_modes or are_functorch_transforms_active()) and not has_memory(
         torch.empty(1, device="cpu")
     ):
         raise AscirError(
@@ -115,20 +121,20 @@ def call(
     kwargs: Mapping[str, Any],
 ) -> Any:
     inputs, assumptions = signature.flatten(args, kwargs), signature.assumptions
-    had_gradients, has_autocast = torch.is_grad_enabled(), torch._C._is_any_autocast_enabled()
+    had_gradients, has_autocast = torch.is_grad_enabled(), is_any_autocast_enabled()
     if assumptions is not None:
-        if had_gradients or assumptions.limits_inputs or forward_ad._current_level >= 0:
+        if had_gradients or assumptions.limits_inputs or is_forward_ad_active():
             assumptions.check(inputs, signature.flat_names, had_gradients)
         if has_autocast:
             assumptions.check_autocast(device.type)
     # These models are bound by the host, and `torch.no_grad()` alone costs as much as a launch.
     if had_gradients:
-        torch._C._set_grad_enabled(False)
+        set_grad_enabled(False)
     try:
         if device.index is None and not has_autocast:
             results = forward(*inputs)
         else:  # The program has its casts written out.
-            with torch._C._DisableAutocast(), current_device(device):
+            with DisableAutocast(), current_device(device):
                 results = forward(*inputs)
         if assumptions is not None:
             results = laid_out(assumptions.result_layouts, inputs, results)
@@ -138,4 +144,4 @@ def call(
         raise
     finally:
         if had_gradients:
-            torch._C._set_grad_enabled(True)
+            set_grad_enabled(True)

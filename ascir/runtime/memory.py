@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import itertools
 import mmap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch._subclasses import FakeTensor
 
 from ascir.runtime.formats import base_format, is_private
+from ascir.torch_internals.dispatch import (
+    DisableTorchFunction,
+    FakeTensor,
+    is_functorch_wrapped_tensor,
+)
+from ascir.torch_internals.operators import neg_view
+from ascir.torch_internals.storage import storage_address
 
 Key = TypeVar("Key")
-
-storage_address: Callable[[torch.Tensor], int] = torch._C._data_address  # type: ignore[attr-defined]
-"""Where the tensor's storage starts. torch takes a call of `data_ptr` for a write."""
 
 
 def storage_key(value: Any) -> int | None:
     """Equal for dense tensors with one storage, even an empty or a fake one. Otherwise None."""
     is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
-    has_one = is_dense and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+    has_one = is_dense and not is_functorch_wrapped_tensor(value)
     return value.untyped_storage()._cdata if has_one else None
 
 
@@ -173,13 +176,13 @@ class Layout:
         view = torch.empty(0, dtype=self.dtype, device=base.device)
         view.set_(base.untyped_storage(), self.offset, self.shape, self.strides)
         view = view.conj() if self.is_conj else view
-        return torch._neg_view(view) if self.is_neg else view
+        return neg_view(view) if self.is_neg else view
 
 
 def concatenated(parts: Sequence[torch.Tensor], axis: int) -> torch.Tensor:
     """A view if the parts lie end to end in one storage, and otherwise a copy."""
     first = parts[0]
-    with torch._C.DisableTorchFunction():  # These questions read no element.
+    with DisableTorchFunction():  # These questions read no element.
         is_whole = all(has_memory(x) and storage_key(x) == storage_key(first) for x in parts)
         if is_whole and not is_private(first):
             ends = list(itertools.accumulate((x.shape[axis] for x in parts), initial=0))

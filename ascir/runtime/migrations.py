@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from ascir.runtime.artifact import Artifact
+from ascir.torch_internals.operators import OpOverload, schema_of
 
 _KERNEL = re.compile(r"(?=^@triton\.jit|^static __attribute__\(\(noinline\)\)|^def load\()", re.M)
 _NEGATIVE_SHIFT = re.compile(r"(?<=range\(\(program \+ )-(?=\d+\) % programs)")
@@ -126,9 +127,9 @@ def _aliased_operands(call: ast.Call) -> list[tuple[ast.expr, bool]]:
     operator: Any = torch.ops
     for step in path if len(path) == 3 else ():
         operator = getattr(operator, step, None)
-    if not isinstance(operator, torch._ops.OpOverload):
+    if not isinstance(operator, OpOverload):
         return []
-    parameters = operator._schema.arguments
+    parameters = schema_of(operator).arguments
     given = dict(zip((p.name for p in parameters), call.args, strict=False))
     given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
     # No schema says that a norm in training updates its statistics.

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from ascir.errors import AscirError
 from ascir.runtime.guards import fit
 from ascir.runtime.memory import has_memory
+from ascir.torch_internals.operators import weight_int8pack_mm
 
 Linear = Callable[[torch.Tensor], torch.Tensor]
 _IN_PLACE: dict[str, Linear] = {
@@ -117,7 +118,7 @@ def int8_linear(x: torch.Tensor, weight: torch.Tensor, scale: torch.Tensor) -> t
     is_aligned = weight.is_contiguous() and not (inner % 32 or weight.data_ptr() % 16)
     if x.dtype is torch.bfloat16 and 0 < rows <= _FEW_ROWS and is_aligned:
         aligned = x if x.data_ptr() % 64 == 0 else x.clone()
-        return torch._weight_int8pack_mm(aligned, weight, scale.contiguous())
+        return weight_int8pack_mm(aligned, weight, scale.contiguous())
     wide, height = x.float(), max(_CACHED // max(inner, 1), 64)
     parts = [_product(wide, part.float()) for part in weight.split(height)]
     return (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).mul_(scale).to(x.dtype)

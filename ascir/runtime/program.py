@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
-from torch._compile import _disable_dynamo
 
 from ascir.errors import AscirError, os_errors
 from ascir.report import Report
@@ -22,6 +21,7 @@ from ascir.runtime.reloading import aliases_of
 from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.state_dicts import with_state
 from ascir.runtime.weights import Weights
+from ascir.torch_internals.dispatch import disable_dynamo
 
 if TYPE_CHECKING:
     from ascir.runtime.checkpoints import Checkpoint
@@ -95,7 +95,7 @@ class CompiledProgram:
         return loader.call(self._forward, self._signature, self._device, args, kwargs)
 
     # The public `torch.compiler.disable` would import Dynamo, which takes a second.
-    _call_after_a_graph_break = _disable_dynamo(__call__)
+    _call_after_a_graph_break = disable_dynamo(__call__)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes an artifact for `ascir.load`, with the current weights and buffers."""

@@ -13,12 +13,12 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from ascir.runtime.calling import Forward
 from ascir.runtime.memory import has_memory, storage_key
 from ascir.runtime.shared_tensors import Places, SharedTensors
 from ascir.runtime.write_watch import WriteWatch
+from ascir.torch_internals.pytree import tree_leaves
 
 Load = Callable[[Mapping[str, Any]], tuple[Forward, list[str]]]
 """Gives a forward over the weights, and the names of the sources."""

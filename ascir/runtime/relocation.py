@@ -13,17 +13,16 @@ from typing import Any
 import torch
 
 from ascir.runtime.formats import is_private
-from ascir.runtime.memory import has_memory, storage_address
+from ascir.runtime.memory import has_memory
 from ascir.runtime.reloading import can_be_watched
 from ascir.runtime.write_watch import is_allocated_by_torch, is_slow_to_watch
+from ascir.torch_internals.storage import is_only_owner, storage_address
 
 
 def _is_movable(weight: Any) -> bool:
     if type(weight) not in (torch.Tensor, torch.nn.Parameter) or not has_memory(weight):
         return False
-    storage = weight.untyped_storage()
-    # The second user is the storage's Python object.
-    is_alone = torch._C._storage_Use_Count(storage._cdata) == 2
+    is_alone, storage = is_only_owner(weight), weight.untyped_storage()
     is_whole = weight.is_contiguous() and weight.nbytes == storage.nbytes()
     return is_alone and is_whole and not (weight.is_cpu and storage.is_shared())
 

@@ -10,6 +10,7 @@ import torch
 
 from ascir.runtime.host_reads import DeferredChecks
 from ascir.runtime.memory import Layout, extent, one_layer
+from ascir.torch_internals.operators import foreach_copy_
 
 ALIGNMENT = 16
 """Triton builds another kernel for a pointer that is not a multiple of this."""
@@ -138,7 +139,7 @@ class Replay:
 
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         for batch in self._batches.values():
-            torch._foreach_copy_(list(batch.values()), [one_layer(inputs[i]) for i in batch])
+            foreach_copy_(list(batch.values()), [one_layer(inputs[i]) for i in batch])
         self._graph.replay()
         for index in self._written:
             if index in self._copies:

@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ascir.errors import AscirError
 from ascir.runtime.holders import Slot
-from ascir.runtime.memory import has_memory, overlap, overlapping, storage_address
+from ascir.runtime.memory import has_memory, overlap, overlapping
+from ascir.torch_internals.dispatch import is_traceable_wrapper_subclass
+from ascir.torch_internals.storage import storage_address
 
 _REMEDY = (
     "The program shares its weights with the model; compile the model again, "

@@ -12,12 +12,11 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from torch.utils import _pytree as pytree
-
 from ascir.errors import AscirError, first_line
 from ascir.runtime.artifact import tuples
 from ascir.runtime.assumptions import Assumptions
 from ascir.runtime.calling import Signature, children_of
+from ascir.torch_internals import pytree
 
 _PLAIN_FIELDS = ("by_position", "conflated", "is_functionalized", "defaults")
 """Format 1 has none of them."""

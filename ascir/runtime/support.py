@@ -2,8 +2,6 @@
 
 # ruff: noqa: F401
 
-from torch.utils._pytree import tree_leaves
-
 from ascir.runtime import collectives, vendor_fallback
 from ascir.runtime.c_library import load_c_library
 from ascir.runtime.control_flow import higher_order
@@ -28,5 +26,6 @@ from ascir.runtime.memory import address_of, concatenated
 from ascir.runtime.packing import int8_linear, library_linear, packed_linear
 from ascir.runtime.tables import numbers_on, table_places
 from ascir.runtime.vendor_results import with_dtype
+from ascir.torch_internals.pytree import tree_leaves
 
 flatten = tree_leaves

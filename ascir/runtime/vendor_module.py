@@ -10,6 +10,7 @@ import torch
 from ascir.errors import AscirError
 from ascir.runtime import vendor_fallback
 from ascir.runtime.simulation.contracts import CONTRACTS
+from ascir.torch_internals.operators import schema_of
 
 _CALLED = re.compile(r"(?:\btorch_npu|else vendor_fallback\))\.(npu_\w+)\(")
 _STRING = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
@@ -22,7 +23,7 @@ STAND_INS = {"npu_scatter_pa_kv_cache": ("cache_mode", vendor_fallback.npu_scatt
 def is_too_old(name: str) -> bool:
     if name not in STAND_INS or not hasattr(torch.ops.npu, name):
         return False
-    arguments = getattr(torch.ops.npu, name).default._schema.arguments
+    arguments = schema_of(getattr(torch.ops.npu, name).default).arguments
     return STAND_INS[name][0] not in (argument.name for argument in arguments)
 
 

@@ -11,13 +11,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import torch
-from torch._subclasses import FakeTensor
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ascir.checkpoints.origin import Origin
 from ascir.runtime.memory import Layout, bytes_under, has_memory, storage_key
 from ascir.runtime.reloading import aliases_of
 from ascir.runtime.shared_tensors import SharedTensors
+from ascir.torch_internals.dispatch import FakeTensor, is_traceable_wrapper_subclass
 
 
 def has_data(value: Any) -> bool:

@@ -18,11 +18,12 @@ import torch
 from xxhash import xxh3_128_intdigest
 
 from ascir.hosts import LARGE_WEIGHT_BYTES
-from ascir.runtime.memory import storage_address, storage_key
+from ascir.runtime.memory import storage_key
+from ascir.torch_internals.dispatch import DisableTorchDispatch
+from ascir.torch_internals.storage import is_copy_on_write, lazy_clone, storage_address
 
 _SETTLING_SECONDS = 2.0
 """How long a storage must stay as it is, if a thread may have had its pointer before the mark."""
-_is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 _marking = threading.RLock()
 
 
@@ -34,8 +35,8 @@ def _memory(tensor: torch.Tensor) -> memoryview:
 
 def _mark(tensor: torch.Tensor) -> bool:
     try:
-        with torch._C._DisableTorchDispatch():  # It is no operator of the program.
-            torch._lazy_clone(tensor)
+        with DisableTorchDispatch():  # It is no operator of the program.
+            lazy_clone(tensor)
     except RuntimeError:
         return False
     return True
@@ -81,7 +82,7 @@ class _Mark:
         """None if the storage takes no mark, as shared memory does not."""
         if not self._watches:
             self._times, self._settles_at = _time_of_threads(), None
-        if not (self._watches and _is_marked(self._tensor)):
+        if not (self._watches and is_copy_on_write(self._tensor)):
             for other in self._watches:  # They could no longer see that the mark was gone.
                 other.is_outdated = True
             if not _mark(self._tensor):
@@ -108,7 +109,7 @@ class _Mark:
             self._settles_at = None
 
     def __del__(self) -> None:
-        if _is_marked(self._tensor):
+        if is_copy_on_write(self._tensor):
             self._tensor.data_ptr()
 
 
@@ -144,7 +145,7 @@ class WriteWatch:
     def is_quiet(self) -> bool:
         """If not, the checksums of a new watch tell whether anything was written."""
         return (
-            all(map(_is_marked, self._marked))
+            all(map(is_copy_on_write, self._marked))
             and not self.is_outdated
             and list(map(xxh3_128_intdigest, self._unmarked.values())) == self._expected
         )

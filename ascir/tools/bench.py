@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
-from torch.utils._pytree import tree_map_only
 
 from ascir.compiler import api
 from ascir.compiler.registry import checked_options
@@ -21,6 +20,7 @@ from ascir.tools.output import Output
 from ascir.tools.programs import open_programs
 from ascir.tools.terminal import table
 from ascir.tools.timing import cold_caches, sample_in_turns, timed
+from ascir.torch_internals.pytree import tree_map_only
 from ascir.utils.status import step
 from ascir.verification.live import LiveCheck
 from ascir.verification.reference import under_autocast_of

@@ -49,8 +49,8 @@ def cold_caches(*, inductor: bool) -> Iterator[None]:
         folders = {"ASCIR_CACHE_DIR": folder, "TRITON_CACHE_DIR": os.path.join(folder, "triton")}
         stack.enter_context(mock.patch.dict(os.environ, folders))
         if inductor:
-            from torch._inductor.utils import fresh_cache
+            from ascir.torch_internals.dynamo import fresh_inductor_cache
 
-            torch._dynamo.reset()
-            stack.enter_context(fresh_cache())
+            torch.compiler.reset()
+            stack.enter_context(fresh_inductor_cache())
         yield

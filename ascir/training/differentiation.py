@@ -9,12 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
 from torch.fx import GraphModule, Node
-from torch.fx._lazy_graph_module import _use_lazy_graph_module
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode, make_fx
-from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
-from torch.utils import _pytree as pytree
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
@@ -25,6 +20,17 @@ from ascir.ir import Call, Polynomial, arguments_of, describe_location
 from ascir.ir.function import bounds_of
 from ascir.ir.terms import Placeholder
 from ascir.targets.catalog import Target
+from ascir.torch_internals import pytree
+from ascir.torch_internals.dispatch import DisableAutocast
+from ascir.torch_internals.symbolic_shapes import PropagateUnbackedSymInts
+from ascir.torch_internals.tracing import (
+    TracingContext,
+    disable_proxy_modes_tracing,
+    enable_python_dispatcher,
+    get_proxy_mode,
+    make_fx,
+    use_lazy_graph_module,
+)
 from ascir.training.evaluation import Evaluator, opaque
 from ascir.training.recording import NotCompiled, Recording, as_a_leaf
 
@@ -57,7 +63,7 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
     evaluator = Evaluator(target, bounds_of(function), Symbols(traced))
     runner = _Runner(built(function, _Builder(evaluator)))
     constants = (node.meta["val"] for node, _ in traced.placeholders[len(recording.examples) :])
-    mode: Any = torch._guards.TracingContext.get().fake_mode
+    mode: Any = TracingContext.get().fake_mode
 
     def joint(*inputs: Any) -> Any:
         for argument, given in zip(arguments_of(function), inputs, strict=True):
@@ -84,9 +90,9 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
         mode.shape_env.ignore_fresh_unbacked_symbols(),
         enable_python_dispatcher(),
         torch.enable_grad(),
-        torch._C._DisableAutocast(),
+        DisableAutocast(),
         torch.autograd.set_multithreading_enabled(False),
-        _use_lazy_graph_module(True),
+        use_lazy_graph_module(True),
     ):
         inputs = [*map(as_a_leaf, recording.examples), *constants]
         module = make_fx(joint)(*inputs)

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx.experimental import proxy_tensor
-from torch.utils import _pytree as pytree
 
 from ascir.dialects.npu.fused import FusedOp
 from ascir.frontend.fx_graph import torch_dtype, torch_value, under_torch
@@ -17,6 +15,12 @@ from ascir.ir import Bounds, Call, Polynomial, Strides, Term, ancestor_calls, la
 from ascir.ir.terms import Placeholder
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality, Query, Selection
+from ascir.torch_internals import pytree
+from ascir.torch_internals.tracing import (
+    disable_proxy_modes_tracing,
+    get_proxy_mode,
+    track_tensor_tree,
+)
 from ascir.training.recording import NotCompiled
 
 Values = dict[Term, torch.Tensor]
@@ -24,12 +28,12 @@ Values = dict[Term, torch.Tensor]
 
 def opaque(target: Callable[..., Any], arguments: Sequence[Any], make: Callable[[], Any]) -> Any:
     """Adds a node that the tracer does not look into, whose value `make` gives."""
-    tracer: Any = proxy_tensor.get_proxy_mode().tracer  # type: ignore[union-attr]
+    tracer: Any = get_proxy_mode().tracer  # type: ignore[union-attr]
     operands = pytree.tree_map(tracer.unwrap_proxy, tuple(arguments))
-    with proxy_tensor.disable_proxy_modes_tracing():
+    with disable_proxy_modes_tracing():
         value = make()
     proxy = tracer.create_proxy("call_function", target, operands, {})
-    return proxy_tensor.track_tensor_tree(value, proxy, constant=None, tracer=tracer)
+    return track_tensor_tree(value, proxy, constant=None, tracer=tracer)
 
 
 @dataclass(eq=False, repr=False)

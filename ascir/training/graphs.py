@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.node import map_arg
 
 from ascir.ir import leaves
 from ascir.runtime.memory import storage_key
+from ascir.torch_internals.operators import OpOverload, schema_of
+from ascir.torch_internals.tracing import LazyGraphModule
 
 aten = torch.ops.aten
 
@@ -29,9 +30,9 @@ def is_view(node: Node) -> bool:
 
 def arguments_of(node: Node) -> dict[str, Any]:
     """By name, for a call of an operator."""
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if not isinstance(node.target, OpOverload):
         return {}
-    names = (argument.name for argument in node.target._schema.arguments)
+    names = (argument.name for argument in schema_of(node.target).arguments)
     return {**dict(zip(names, node.args, strict=False)), **node.kwargs}
 
 
@@ -43,9 +44,9 @@ def updated_statistics(node: Node) -> list[Node]:
 
 
 def written_by(node: Node) -> list[Node]:
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if not isinstance(node.target, OpOverload):
         return []
-    given, parameters = arguments_of(node), node.target._schema.arguments
+    given, parameters = arguments_of(node), schema_of(node.target).arguments
     names = (p.name for p in parameters if p.alias_info and p.alias_info.is_write)
     written = leaves(list(map(given.get, names)))
     return [*filter(None, written), *updated_statistics(node)]
@@ -53,7 +54,7 @@ def written_by(node: Node) -> list[Node]:
 
 def draws(node: Node) -> bool:
     is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    if is_seeded and any(p.name == "dropout_p" for p in node.target._schema.arguments):  # type: ignore[union-attr]
+    if is_seeded and any(p.name == "dropout_p" for p in schema_of(node.target).arguments):
         return bool(arguments_of(node).get("dropout_p"))
     return is_seeded
 
@@ -100,4 +101,4 @@ def extract(
         if node not in copies and node not in standing_for:
             copies[node] = graph.node_copy(node, copy_of)
     graph.output(tuple(map_arg(tuple(results), copy_of)))
-    return _LazyGraphModule(owner, graph)
+    return LazyGraphModule(owner, graph)

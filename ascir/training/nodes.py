@@ -15,6 +15,13 @@ import torch
 
 from ascir.runtime.memory import has_memory
 from ascir.runtime.output_layouts import arranged
+from ascir.torch_internals.autograd import (
+    call_after_backward,
+    current_graph_task_id,
+    is_checkpoint_valid,
+    is_graph_retained,
+    will_engine_execute_node,
+)
 from ascir.training.held import FREED, Held
 from ascir.training.observers import Observers, Probe
 from ascir.training.partition import Partition
@@ -83,11 +90,10 @@ class Call:
         return self.held[group], position
 
     def current_pass(self, root: int | None = None, tangent: torch.Tensor | None = None) -> "_Pass":
-        task = torch._C._current_graph_task_id()
+        task = current_graph_task_id()
         if task not in self._passes:
             self._passes[task] = _Pass(self, root, tangent)
-            engine = torch.autograd.Variable._execution_engine
-            engine.queue_callback(lambda: self._passes.pop(task).close_probes())
+            call_after_backward(lambda: self._passes.pop(task).close_probes())
         return self._passes[task]
 
     def results(self) -> dict[int, torch.Tensor]:
@@ -174,7 +180,7 @@ class _Pass:
         self._probes: dict[int, Probe] = {}
         self._unpacked: dict[Held, Sequence[Any]] = {}
         self._rerun: Rerun | None = None
-        self._keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph()
+        self._keeps_graph = is_graph_retained()
         self._why_eager = None
         """If there is a reason, each gradient goes from result to result through autograd."""
         if torch.is_grad_enabled() or not _is_plain(tangent):
@@ -198,7 +204,7 @@ class _Pass:
             rerun = self._run_again(self._why_eager)
             targets = [rerun.results[place] for place in sources]
             return rerun.gradients({number: tangent}, targets, stops_at_results=True)
-        is_for_leaves = torch.autograd._is_checkpoint_valid()  # As in a plain `backward()`.
+        is_for_leaves = is_checkpoint_valid()  # As in a plain `backward()`.
         if self._why_eager or is_for_leaves or not self._tangents:
             return ()
         return [self._probe(place, *edge) for place, edge in zip(sources, edges, strict=False)]
@@ -220,7 +226,7 @@ class _Pass:
                 returned.data = returned.clone() if inside is None else returned + inside
 
     def _probe(self, place: int, node: Any, output: int) -> torch.Tensor | None:
-        if place in self._probes or not torch._C._will_engine_execute_node(node):
+        if place in self._probes or not will_engine_execute_node(node):
             return None
         self._probes[place] = probe = Probe(self._call.observers[place], node, output)
         return probe.zeros
@@ -262,7 +268,7 @@ class _Pass:
 
     def _is_to_come(self, number: int) -> bool:
         node = None if number in self._visited else self._call.nodes[number]()
-        return node is not None and bool(torch._C._will_engine_execute_node(node))
+        return node is not None and bool(will_engine_execute_node(node))
 
     def _in_eager(self, rerun: Rerun, tangents: Tangents) -> list[torch.Tensor | None]:
         places = sorted(frozenset().union(*(self._roots[n].reaches for n in tangents)))

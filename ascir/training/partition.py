@@ -8,6 +8,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ascir.report import Saved
+from ascir.torch_internals.operators import OpOverload, schema_of
 from ascir.training import graphs
 from ascir.training.differentiation import Joint, boundary, tangent
 from ascir.training.finish import finish_graph
@@ -167,7 +168,7 @@ def _forget_running_statistics(backward: Sequence[Node]) -> None:
 
 def _check_seeds(node: Node) -> None:
     """torch_npu's attention gives its seed as an int, which tracing takes for a constant."""
-    returns = node.target._schema.returns if isinstance(node.target, torch._ops.OpOverload) else ()
+    returns = schema_of(node.target).returns if isinstance(node.target, OpOverload) else ()
     gives_numbers = any(isinstance(result.type, torch.IntType) for result in returns)
     if gives_numbers and graphs.arguments_of(node).get("keep_prob", 1) != 1:
         raise NotCompiled(f"the backward would not get the dropout seed of {node.target}")

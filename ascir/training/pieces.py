@@ -11,12 +11,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import Graph, GraphModule, Node
-from torch.utils import _pytree as pytree
 
 from ascir.frontend import dynamo
+from ascir.torch_internals import pytree
+from ascir.torch_internals.autograd import set_grad_enabled
+from ascir.torch_internals.tracing import (
+    TracingContext,
+    enable_python_dispatcher,
+    enter_autocast,
+    exit_autocast,
+)
 from ascir.training.checkpoints import checkpointed, context_of, in_eager, is_checkpoint
 from ascir.training.graphs import extract
 from ascir.training.held import without_callers_hooks
@@ -25,14 +30,14 @@ from ascir.training.step import Backend, Run, compile_step
 
 Options = Mapping[str, Any]
 _FUNCTION = "autograd_function_apply"
-_SWITCHES = (_enter_autocast, _exit_autocast, torch._C._set_grad_enabled)
+_SWITCHES = (enter_autocast, exit_autocast, set_grad_enabled)
 
 
 def needs_gradients(graph: GraphModule) -> bool:
     """Whether a call has an operand that requires them while they are on."""
     is_on = torch.is_grad_enabled()
     for node in graph.graph.nodes:
-        if node.target is torch._C._set_grad_enabled:
+        if node.target is set_grad_enabled:
             is_on = bool(node.args[0])
         elif is_on and node.op.startswith("call"):
             examples = [x.meta.get("example_value") for x in (node, *node.all_input_nodes)]
@@ -145,7 +150,7 @@ def _in_pieces(whole: GraphModule, inputs: Sequence[Any], backend: Backend) -> R
     if any(_name(node) == _FUNCTION for node in whole.graph.nodes):
         backend.warn("ascir leaves a custom autograd.Function to eager, and compiles around it")
     outer = GraphModule(pieces, graph)
-    mode: Any = torch._guards.TracingContext.get().fake_mode
+    mode: Any = TracingContext.get().fake_mode
     examples = list(map(dynamo.fake, inputs))
     with mode, enable_python_dispatcher(), torch.set_grad_enabled(torch.is_grad_enabled()):
         outer.forward(*examples)

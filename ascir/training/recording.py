@@ -9,15 +9,17 @@ from typing import Any
 import torch
 from torch.autograd.function import BackwardCFunction
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.fx.experimental.symbolic_shapes import guard_float
-from torch.utils import _pytree as pytree
 
 from ascir.dialects.torch import Fact, facts_of
 from ascir.errors import AscirError, first_line
 from ascir.frontend import dynamo, subclasses
 from ascir.frontend.traced import Traced
 from ascir.runtime.memory import storage_key
+from ascir.torch_internals import pytree
+from ascir.torch_internals.autograd import set_grad_enabled
+from ascir.torch_internals.operators import OpOverload
+from ascir.torch_internals.symbolic_shapes import guard_float
+from ascir.torch_internals.tracing import get_proxy_mode
 from ascir.training.paths import functions_behind
 
 _STEER_AUTOGRAD = (
@@ -85,7 +87,7 @@ def record(graph: GraphModule, inputs: Sequence[Any], floats: dict[str, float]) 
     recorder = _Recorder(graph, floats)
     traced, leaves_gradients_on = dynamo.trace(graph, inputs, False, recorder)
     for node in traced.graph_module.graph.nodes:
-        is_call = isinstance(node.target, torch._ops.OpOverload)
+        is_call = isinstance(node.target, OpOverload)
         if is_call and Fact.CHANGES_METADATA in facts_of(str(node.target)):
             raise NotCompiled(f"{node.target} changes the shape or the storage of a tensor")
 
@@ -198,8 +200,8 @@ class _Recorder(dynamo.Interpreter):
     def check(self, node: Node, result: Any) -> None:
         mode: Any = get_proxy_mode()
         graph = mode.tracer.graph
-        switches = graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
-        if switches and node.target is not torch._C._set_grad_enabled:
+        switches = graph.find_nodes(op="call_function", target=set_grad_enabled)
+        if switches and node.target is not set_grad_enabled:
             raise NotCompiled(f"{node.name} switches gradients off inside")
         for switch in switches:
             graph.erase_node(switch)

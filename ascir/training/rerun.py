@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ascir.torch_internals.autograd import is_graph_retained
 from ascir.training.held import FREED
 from ascir.training.paths import Edge, Paths, edge_of, next_edges, root_among
 
@@ -106,7 +107,7 @@ class _Detour(torch.autograd.Function):
         if ctx.found is None:
             raise RuntimeError(FREED)
         found, reached, twins = ctx.found, ctx.reached, ctx.twins
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not is_graph_retained():
             ctx.found = ctx.reached = ctx.twins = None
         pairs = [(x, given) for x, given in zip(found, tangents, strict=True) if given is not None]
         if not pairs:

@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule
-from torch.utils._python_dispatch import _disable_current_modes
 
 from ascir.compiler.api import example_of
 from ascir.compiler.driver import fused_for_autograd
@@ -23,6 +21,8 @@ from ascir.rewrite import Options
 from ascir.runtime.output_layouts import order_of, with_eager_layouts
 from ascir.runtime.program import CompiledProgram
 from ascir.targets.catalog import Target
+from ascir.torch_internals.autograd import set_grad_enabled
+from ascir.torch_internals.dispatch import disable_current_modes, unset_fake_temporarily
 from ascir.training.differentiation import differentiate
 from ascir.training.held import without_callers_hooks
 from ascir.training.nodes import Backward, Call, Connector
@@ -119,7 +119,7 @@ class Step:
             saved = [*(inputs[place] for place in parts.saved_inputs), *made[end:]]
             nodes = Connector(Call(self, saved, replay), inputs) if parts.paths.roots else None
             results: Sequence[Any] = self._finish(nodes, *inputs, *made[:end])
-        torch._C._set_grad_enabled(self._leaves_gradients_on)
+        set_grad_enabled(self._leaves_gradients_on)
         return results
 
     def note_writes(self, places: set[int]) -> None:
@@ -139,7 +139,7 @@ class Step:
         is_given = [number in given for number in range(len(roots))]
         reached = frozenset().union(*(roots[number].reaches for number in given))
         try:
-            with _disable_current_modes(), without_callers_hooks():
+            with disable_current_modes(), without_callers_hooks():
                 module, reads = without_tangents(whole, is_given, reached)
                 program = self._compile(module, "backward")
         except Exception as error:  # As for the forward.

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from ascir.errors import AscirError
+from ascir.torch_internals.pytree import tree_leaves
 from ascir.verification.accuracy import identical
 from ascir.verification.references import BLANK, References
 from ascir.verification.state import seeded

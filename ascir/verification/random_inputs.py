@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
@@ -24,6 +23,7 @@ from ascir.errors import AscirError, first_line
 from ascir.frontend.examples import Examples, evaluate, example_sizes
 from ascir.frontend.fx_graph import graph_module
 from ascir.ir import TensorType, arguments_of, effects
+from ascir.torch_internals.pytree import tree_leaves
 from ascir.verification.reference import eager_call
 from ascir.verification.state import State, seeded
 

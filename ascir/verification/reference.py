@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Interpreter, Node
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from ascir.frontend.autocast import Autocast
 from ascir.runtime.control_flow import higher_order
+from ascir.torch_internals.operators import OpOverload, schema_of
+from ascir.torch_internals.pytree import tree_leaves, tree_map, tree_map_only
 from ascir.verification.state import State, wider
 
 _CPU = torch.device("cpu")
@@ -93,7 +94,7 @@ class Wide(Eager):
         args, kwargs = self.fetch_args_kwargs_from_env(n)
         if getattr(n.target, "__name__", "") == "wrap_with_autocast":
             return self._autocast_region(n, args)
-        if not isinstance(n.target, torch._ops.OpOverload):
+        if not isinstance(n.target, OpOverload):
             return self.call_function(n.target, args, kwargs)
         if n.target is torch.ops.aten._assert_tensor_metadata.default:
             return None
@@ -135,7 +136,7 @@ class Wide(Eager):
         given = {x: like(self.env[x], x.meta.get("val")) for x in node.all_input_nodes}
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
         result = operator(*args, **kwargs)
-        for position, parameter in enumerate(operator._schema.arguments):
+        for position, parameter in enumerate(schema_of(operator).arguments):
             if parameter.alias_info and parameter.alias_info.is_write:
                 is_positional = position < len(node.args)
                 written = node.args[position] if is_positional else node.kwargs.get(parameter.name)

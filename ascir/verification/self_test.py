@@ -11,7 +11,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ascir.compiler.api import build, machine_of, on_this_host
 from ascir.errors import first_line
@@ -21,6 +20,7 @@ from ascir.runtime import devices
 from ascir.runtime.program import CompiledProgram
 from ascir.runtime.simulation.formats import InternalFormats
 from ascir.targets.catalog import Target, find_target
+from ascir.torch_internals.pytree import tree_leaves
 from ascir.verification.accuracy import compare
 from ascir.verification.self_test_cases import CASES, KERNEL, Case, sampled_cases
 from ascir.verification.state import seeded, wider
@@ -43,7 +43,7 @@ def _surroundings(case: Case, device: torch.device) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if case.is_collective:
             backend = {"npu": "cpu:gloo,npu:hccl", "cuda": "cpu:gloo,cuda:nccl"}.get(device.type)
-            store = torch._C._distributed_c10d.HashStore()
+            store = dist.HashStore()  # type: ignore[attr-defined]
             dist.init_process_group(backend or "gloo", store=store, rank=0, world_size=1)
             stack.callback(dist.destroy_process_group)
         if case.has_private_formats and device.type == "npu":

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.compiler.api import example_of, machine_of, target_of
@@ -24,6 +23,8 @@ from ascir.runtime.memory import overlapping
 from ascir.runtime.sharing import check_conflated
 from ascir.runtime.weights import has_data
 from ascir.targets.catalog import find_target
+from ascir.torch_internals.dispatch import DisableAutocast
+from ascir.torch_internals.pytree import tree_leaves
 from ascir.utils.status import step
 from ascir.verification.promises import Promises, promises_of
 from ascir.verification.reference import eager_call, run_graph, wide_call
@@ -143,7 +144,7 @@ class Subject:
         state = state.copy(self.origin, device)
         try:
             forward = loader.load_forward(scope, state.weights, device)
-            with seeded(device), loader.current_device(device), torch._C._DisableAutocast():
+            with seeded(device), loader.current_device(device), DisableAutocast():
                 with trace.recording():
                     outputs = forward(*state.inputs)
                 return self.named(outputs, state, trace)
@@ -153,14 +154,14 @@ class Subject:
     def run_eager(self, state: State) -> Run:
         origin, trace = self.origin, Trace()
         state = state.copy(origin, origin)
-        with seeded(origin), torch._C._DisableAutocast(), trace.recording():
+        with seeded(origin), DisableAutocast(), trace.recording():
             outputs = run_graph(self.program, state, eager_call(self.program.graph_module))
         return self.named(outputs, state, trace)
 
     def run_wide(self, state: State, narrow: set[str]) -> Run:
         origin = self.origin
         state = state.copy(origin, _CPU, widen=True)
-        with seeded(origin), torch._C._DisableAutocast(), torch.inference_mode():
+        with seeded(origin), DisableAutocast(), torch.inference_mode():
             outputs = run_graph(self.program, state, wide_call(self.program.graph_module, narrow))
         return self.named(outputs, state, Trace())
 

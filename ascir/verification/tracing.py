@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from ascir.runtime import vendor_fallback
+from ascir.torch_internals.dispatch import TorchDispatchMode, disable_current_modes
+from ascir.torch_internals.operators import OpOverload, schema_of
 
 # The entry's checks and copies, and corrections that seldom launch, are no calls of the IR.
 _ENTRY_HELPERS = (
@@ -30,8 +31,8 @@ class Trace(TorchDispatchMode):
         """The torch_npu calls whose guard sent them to ATen."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if isinstance(op, torch._ops.OpOverload):
-            self.calls[op._schema.name.replace("::", ".")] += 1
+        if isinstance(op, OpOverload):
+            self.calls[schema_of(op).name.replace("::", ".")] += 1
         return op(*args, **(kwargs or {}))
 
     @contextlib.contextmanager
@@ -51,7 +52,7 @@ class Trace(TorchDispatchMode):
 
 def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        with _disable_current_modes():
+        with disable_current_modes():
             return function(*args, **kwargs)
 
     return call

@@ -8,11 +8,12 @@ import functools
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from ascir.runtime import formats
 from ascir.runtime.memory import Layout, has_memory
+from ascir.torch_internals.dispatch import TorchDispatchMode
+from ascir.torch_internals.operators import schema_of
+from ascir.torch_internals.pytree import tree_leaves
 
 NC1HWC0, FRACTAL_NZ = 3, formats.FRACTAL_NZ
 
@@ -50,7 +51,7 @@ class InternalFormats(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
-        if not has_memory(result) or op.is_view or op._schema.is_mutable:
+        if not has_memory(result) or op.is_view or schema_of(op).is_mutable:
             return result
         if op.__name__.startswith(("convolution", "conv2d")) and result.dim() == 4:
             return _marked(result, NC1HWC0)

@@ -13,6 +13,7 @@ import torch
 from ascir.errors import AscirError
 from ascir.hosts import OLDEST_TORCH_NPU
 from ascir.runtime.simulation.contracts import CONTRACTS, ContractError, Invocation
+from ascir.torch_internals.operators import schema_of
 
 _series: contextvars.ContextVar[str] = contextvars.ContextVar("series", default="A2")
 
@@ -36,7 +37,7 @@ def _register() -> torch.library.Library:
     for name, contract in CONTRACTS.items():
         if not hasattr(torch.ops.npu, name):
             library.define(name + contract.signature)
-        library.impl(name, _kernel(name, getattr(torch.ops.npu, name).default._schema), "CPU")
+        library.impl(name, _kernel(name, schema_of(getattr(torch.ops.npu, name).default)), "CPU")
     return library
 
 
@@ -70,8 +71,8 @@ def held_to_the_oldest(torch_npu: types.ModuleType) -> types.ModuleType:
     """Without the operators and arguments that came after the oldest supported release."""
 
     def holding(name: str, operator: Callable[..., Any]) -> Callable[..., Any]:
-        parameters = [
-            argument.name for argument in getattr(torch.ops.npu, name).default._schema.arguments
+        parameters: list[Any] = [
+            argument.name for argument in schema_of(getattr(torch.ops.npu, name).default).arguments
         ]
         known = parameters.index(CONTRACTS[name].first_newer)
 

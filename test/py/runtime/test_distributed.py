@@ -133,7 +133,7 @@ def test_three_ranks_run_apart_and_are_told():
 
 def test_the_communicator_is_hccls_and_lies_on_one_host(monkeypatch):
     hccl = types.SimpleNamespace(get_hccl_comm_name=lambda rank: f"hccl_{rank}")
-    monkeypatch.setattr(collectives, "_hccl_backend", lambda group: hccl)
+    monkeypatch.setattr(collectives, "backend_of", lambda group, device_type: hccl)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     with world_of(8):
         near = dist.new_group([0, 1])

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ascir.runtime import collectives
 from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation, contract
+from ascir.torch_internals.distributed import store_of
 
 
 def _compute_together(call: Invocation, group: Any) -> Tensor:
@@ -14,7 +15,7 @@ def _compute_together(call: Invocation, group: Any) -> Tensor:
     if dist.get_backend(group) == "fake":
         alone: Tensor = call.compute()
         return alone
-    store = dist.distributed_c10d._get_process_group_store(group)
+    store = store_of(group)
     key = f"ascir/{call.name}/{group._get_sequence_number_for_group()}"
     store.add(key, 1)
     result: Tensor = call.compute()

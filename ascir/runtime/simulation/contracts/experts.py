@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ascir.runtime.simulation.contracts.invocation import Invocation, contract
+from ascir.torch_internals.dispatch import DisableTorchDispatch
 
 
 def _matrix(call: Invocation, name: str) -> Tensor:
@@ -57,7 +58,7 @@ def _with_old_counts(given: Mapping[str, Any], results: Any) -> Any:
     """At these sizes 2.9.0 switches to an older kernel, whose counts are int32."""
     rows, places, counts, scales = results
     if (given["expert_num"], given["x"].shape[1]) == (128, 2048):
-        with torch._C._DisableTorchDispatch():  # It is the operator's work, and no launch.
+        with DisableTorchDispatch():  # It is the operator's work, and no launch.
             counts = counts.int()
     return rows, places, counts, scales
 

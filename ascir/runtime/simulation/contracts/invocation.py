@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ascir.errors import AscirError
 from ascir.hosts import OLDEST_TORCH_NPU
 from ascir.runtime import vendor_fallback
 from ascir.runtime.formats import ND
 from ascir.runtime.simulation.formats import FRACTAL_NZ, format_of
+from ascir.torch_internals.pytree import tree_leaves
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32)

@@ -1,0 +1,39 @@
+"""Operators, their schemas, and those with private names. Read against torch 2.13."""
+
+from typing import Any
+
+from torch import _foreach_copy_ as foreach_copy_
+from torch import _foreach_zero_ as foreach_zero_
+from torch import _neg_view as neg_view
+from torch import _weight_int8pack_mm as weight_int8pack_mm
+from torch._C import DispatchKey, FunctionSchema
+from torch._ops import HigherOrderOperator, OpOverload
+from torch._ops import _OpNamespace as OpNamespace
+
+
+def schema_of(operator: Any) -> FunctionSchema:
+    schema: FunctionSchema = operator._schema
+    return schema
+
+
+def name_of(operator: OpOverload) -> tuple[str, str]:
+    """Return the operator's name and its overload's, as in ("add", "Tensor")."""
+    return operator._opname, operator._overloadname
+
+
+def is_composite(operator: OpOverload) -> bool:
+    """Return whether the operator is defined by calls of other operators."""
+    return bool(operator._can_decompose())
+
+
+def find_higher_order(name: str) -> HigherOrderOperator | None:
+    import torch._higher_order_ops  # Registers them, if torch has not done so yet.
+
+    return torch._ops._higher_order_ops.get(name)
+
+
+def quantizer_definition(name: str) -> Any:
+    """Return the Python function that defines an operator of `quantized_decomposed`."""
+    from torch.ao.quantization.fx import _decomposed
+
+    return getattr(_decomposed, name)
