@@ -35,26 +35,21 @@ class Remark:
         return f"{shorten_place(self.location)}: {self.text}"
 
 
-def each_once(remarks: Iterable[Remark]) -> Iterator[str]:
-    """A line for each thing that is said at a place. Layers share their lines, and repeat it."""
+def summarise(remarks: Iterable[Remark], *, by_location: bool = False) -> Iterator[str]:
+    """Yield one line for each distinct remark, since layers repeat theirs with other figures.
+
+    With `by_location`, each source line is listed apart, and so is each rewrite's own figure.
+    """
     groups = collections.defaultdict(list)
     for remark in remarks:
-        gist = remark.text if remark.applied else _FIGURE.sub("", remark.text)
-        groups[remark.location, gist].append(remark)
-    for first, *others in groups.values():
-        yield f"{first} ({len(others) + 1} times)" if others else str(first)
-
-
-def summarise(remarks: Iterable[Remark]) -> Iterator[str]:
-    """A line for each thing that is said. Layers repeat it, at other places and other sizes."""
-    groups = collections.defaultdict(list)
-    for remark in remarks:
-        groups[remark.rule, remark.applied, _FIGURE.sub("", remark.message)].append(remark)
+        gist = remark.text if by_location and remark.applied else _FIGURE.sub("", remark.text)
+        groups[remark.location if by_location else None, gist].append(remark)
     for first, *others in groups.values():
         places = dict.fromkeys(r.location for r in others if r.location != first.location)
         named = [os.path.basename(place) for place in list(places)[:_PLACES]]
-        named += [f"{len(places) - _PLACES} more"] * (len(places) > _PLACES)
-        elsewhere = f"; also at {', '.join(named)}" * bool(named)
+        if len(places) > _PLACES:
+            named.append(f"{len(places) - _PLACES} more")
+        elsewhere = f"; also at {', '.join(named)}" if named else ""
         yield f"{first} ({len(others) + 1} times{elsewhere})" if others else str(first)
 
 

@@ -15,7 +15,6 @@ from typing import NoReturn
 
 from ascir.errors import AscirError, Crash, describe_os_error, first_line, suggestion
 from ascir.text.limits import HEAD, MAX_TEXT, check_text
-from ascir.utils.encoding import decode
 
 
 class ArgumentParser(argparse.ArgumentParser):
@@ -71,7 +70,7 @@ def is_archive(path: str) -> bool:
 
 
 def read_text(path: str) -> tuple[str, str]:
-    """The text, with any byte-order mark and line ending, and the name to give in messages."""
+    """Return the UTF-8 text of a file or of standard input, and its name for messages."""
     name = "<stdin>" if path == "-" else path
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
@@ -81,9 +80,9 @@ def read_text(path: str) -> tuple[str, str]:
     if len(content) > MAX_TEXT:
         check_text(name, len(content), content[:HEAD].decode(errors="replace"))
     try:
-        text = decode(content)
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise AscirError(f"{name}:{line}: not UTF-8 text; give IR, or the path of a .pt2") from None
     return text.replace("\r\n", "\n").replace("\r", "\n"), name
 

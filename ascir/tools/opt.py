@@ -16,7 +16,7 @@ from ascir.compiler.pipeline import AfterAutograd, Lower
 from ascir.compiler.registry import checked_options
 from ascir.compiler.reproducer import leaving_reproducer, read_reproducer
 from ascir.errors import AscirError
-from ascir.report import each_once
+from ascir.report import summarise
 from ascir.rewrite import Options, Pass, PassContext
 from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.text.parser import parse_module
@@ -65,7 +65,8 @@ class _Driver:
             PassManager(context, module, *(x for is_on, x in wanted if is_on)).run(*self.passes)
         finally:
             if flags.remarks and not flags.verify_diagnostics:
-                sys.stderr.writelines(f"{line}\n" for line in each_once(context.remarks))
+                lines = summarise(context.remarks, by_location=True)
+                sys.stderr.writelines(f"{line}\n" for line in lines)
         sys.stderr.writelines(f"{_nearest_miss(rule, context)}\n" for rule in flags.nearest_miss)
         sys.stderr.write(str(explanation))
         sys.stderr.write(str(statistics) if flags.pass_statistics else "")

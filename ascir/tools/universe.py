@@ -23,7 +23,6 @@ from ascir.rewrite import Pass, PassContext
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 from ascir.transforms.fuse_patterns import built_in_patterns, pattern_pass
-from ascir.utils.encoding import decode
 
 _HIGHER_ORDER = ("cond", "while_loop", "map_impl", "scan", "associative_scan")
 
@@ -42,7 +41,7 @@ class _Parser(Frontend):
     name = "ascir"
 
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
-        return parse_module(decode(input.read()), input_name)
+        return parse_module(input.read().decode("utf-8-sig"), input_name)
 
 
 @dataclass(frozen=True)

@@ -100,14 +100,13 @@ def test_reads_standard_input(opt, arguments):
     "content",
     [
         codecs.BOM_UTF8 + GOOD.encode(),
-        GOOD.encode("utf-16"),
         GOOD.replace("\n", "\r\n"),
         GOOD.replace("\n", "\r"),
         GOOD.replace(" ", "\t"),
         GOOD.rstrip(),
         f"// 注释\n{GOOD}// no newline",
     ],
-    ids=["bom", "utf-16", "crlf", "cr", "tabs", "no-last-newline", "comments"],
+    ids=["bom", "crlf", "cr", "tabs", "no-last-newline", "comments"],
 )
 def test_reads_what_editors_write(opt, content):
     assert opt(text=content) == Run(0, opt(text=GOOD).out, "")
@@ -124,6 +123,7 @@ def test_reads_what_editors_write(opt, content):
         pytest.param(GOOD[:100], "in.mlir:3:", id="cut-short"),
         pytest.param("import torch\n", "in.mlir:1:", id="python"),
         pytest.param(b"\n\x80\x04\x95", "in.mlir:2: not UTF-8 text", id="binary"),
+        pytest.param(GOOD.encode("utf-16"), "in.mlir:1: not UTF-8 text", id="utf-16"),
         pytest.param(b"\0" * 64, "in.mlir:1:1: ", id="zeros"),
         pytest.param("x" * 100_000, "in.mlir:1:", id="long-line"),
         pytest.param("builtin.module {" * 2000, "nests too deeply", id="deep"),

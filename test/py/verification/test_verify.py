@@ -373,19 +373,15 @@ def test_every_vendor_operator_has_a_profiler_type():
 
 SAVED = {
     "bom and crlf": lambda rows: codecs.BOM_UTF8 + text(rows).replace("\n", "\r\n").encode(),
-    "semicolons": lambda rows: ("sep=;\n" + text(rows, ";").replace(".5", ",5")).encode(),
-    "unicode text": lambda rows: text(rows, "\t").replace("5\t\t", "5\t").encode("utf-16"),
     "reordered": lambda rows: text([row[::-1] for row in rows]).encode(),
     "upper case": lambda rows: text([[cell.upper() for cell in HEADER], *rows[1:]]).encode(),
-    "title": lambda rows: ("性能,,\n\n" + text(rows) + ",,,,,,\n").encode("gbk"),
-    "decimal steps": lambda rows: text(rows).replace("\n1,", "\n1.0,").encode(),
     "no types": lambda rows: text([HEADER, *([*r[:3], "N/A", *r[4:]] for r in rows[1:])]).encode(),
     "between steps": lambda rows: text([*rows, ["", *rows[1][1:]]]).encode(),
 }
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_reads_a_profile_that_a_spreadsheet_saved(tmp_path, form):
+def test_reads_a_profile_by_the_names_of_its_columns(tmp_path, form):
     (path := tmp_path / "saved.csv").write_bytes(SAVED[form](table(CALL, [PRODUCT] * 2)))
     assert read_profile(path) == {
         "device 0, step 1": {kind: 1 for _, kind in CALL},
@@ -397,14 +393,19 @@ def test_reads_a_profile_that_a_spreadsheet_saved(tmp_path, form):
     ("content", "message"),
     [
         ("", "no header with Name and Type"),
-        ("PK\x03\x04", "save it as CSV"),
+        (text(table(CALL), ";"), "as the profiler wrote it"),
+        ("A title\n" + text(table(CALL)), "as the profiler wrote it"),
+        (text(table(CALL)).encode("utf-16"), "not CSV in UTF-8"),
+        (text(table(CALL)).replace('16"\n', "16\n", 1), "not CSV in UTF-8"),
         (text([HEADER]), "lists no kernel"),
         (text(table(CALL)) + "1,0,kern", "csv:5: 3 cells, but the header has 7"),
         (text(table(CALL)).replace("\n1,", "\n1.5,"), "csv:2: the step is '1.5'"),
     ],
 )
 def test_rejects_a_damaged_profile(tmp_path, content, message):
-    (path := tmp_path / "bad.csv").write_text(content)
+    (path := tmp_path / "bad.csv").write_bytes(
+        content if type(content) is bytes else content.encode()
+    )
     with pytest.raises(ascir.AscirError, match=message):
         read_profile(path)
 
