@@ -149,7 +149,7 @@ def build(
         machine,
         signature,
         weights_of(imported.traced),
-        fallback if compiled.has_kernels or assumes else None,
+        fallback if compiled.kernel_language or assumes else None,
     )
 
 

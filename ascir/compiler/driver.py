@@ -15,11 +15,11 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ascir.codegen.all_reduces import print_all_reduces
 from ascir.codegen.capturable import capture_facts
 from ascir.codegen.host import print_python
 from ascir.codegen.joins import joins_of
 from ascir.compiler.estimate import Example, estimate
+from ascir.compiler.facts import fused_all_reduces, kernel_language, vendor_calls
 from ascir.compiler.pass_manager import PassManager
 from ascir.compiler.pipeline import BeforeAutograd, Fuse, LowerToKernels
 from ascir.errors import AscirError
@@ -73,9 +73,15 @@ def compile_module(
     after = count_launches(module, target, with_constants=False)
     remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
     report = Report(target.name, before, after, remarks, rewrites, context.near_misses, ours)
-    facts = capture_facts(module, target), joins_of(module, target)
-    source = print_python(module, target, options.direction) + print_all_reduces(module)
-    return CompiledModule(source, report, *facts)
+    return CompiledModule(
+        capture=capture_facts(module, target),
+        joined=joins_of(module, target),
+        vendor_calls=vendor_calls(module, target),
+        kernel_language=kernel_language(module, target),
+        fused_all_reduces=fused_all_reduces(module),
+        source=print_python(module, target, options.direction),
+        report=report,
+    )
 
 
 def _check_declared_types(foreign: Sequence[Rule], rule: Rule, made: Sequence[Operation]) -> None:
@@ -110,9 +116,9 @@ def compile_cached(
     name = entry_name(_key(module, target, options, example), ".translation")
     if (entry := fetch(name)) is not None:
         _log.info("found %s in the cache", name)
-        return CompiledModule.from_json(*json.loads(entry))
+        return CompiledModule.from_json(json.loads(entry))
     compiled = compile_module(module, target, options, None, example)
-    store(name, json.dumps([compiled.source, compiled.facts_to_json()]).encode())
+    store(name, json.dumps(compiled.to_json()).encode())
     return compiled
 
 

@@ -24,26 +24,24 @@ class CompiledModule:
     source: str
     report: Report
     capture: CaptureFacts
-    joined: tuple[tuple[tuple[str, ...], int], ...] = ()
-    """The weights that `load` concatenates, and along which axis."""
+    joined: tuple[tuple[tuple[str, ...], int], ...]
+    """The groups of weights that `load` concatenates, each with its axis."""
+    vendor_calls: tuple[str, ...]
+    """The names of the functions of `torch_npu` that the source calls."""
+    kernel_language: str | None
+    """The language of the generated kernels, `triton` or `c`. It is None if there are none."""
+    fused_all_reduces: Mapping[str, Sequence[int]]
+    """The positions of the fused ones among each process group's all-reduces."""
 
-    @property
-    def has_kernels(self) -> bool:
-        return "\nimport triton\n" in self.source or "\nlibrary = load_c_library(" in self.source
-
-    def facts_to_json(self) -> dict[str, Any]:
-        return {
-            "capture": asdict(self.capture),
-            "report": self.report.to_json(),
-            "joined": self.joined,
-        }
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"report": self.report.to_json(), "capture": asdict(self.capture)}
 
     @staticmethod
-    def from_json(source: str, facts: Mapping[str, Any]) -> CompiledModule:
-        capture = CaptureFacts(**{key: tuples(v) for key, v in facts["capture"].items()})
-        return CompiledModule(
-            source, Report.from_json(facts["report"]), capture, tuples(facts.get("joined", []))
-        )
+    def from_json(data: Mapping[str, Any]) -> CompiledModule:
+        report, capture = Report.from_json(data["report"]), CaptureFacts(**tuples(data["capture"]))
+        joined, calls = tuples(data["joined"]), tuples(data["vendor_calls"])
+        language, fused = data["kernel_language"], data["fused_all_reduces"]
+        return CompiledModule(data["source"], report, capture, joined, calls, language, fused)
 
 
 @dataclass(frozen=True)
@@ -114,5 +112,7 @@ class Entries:
 
 
 def tuples(value: Any) -> Any:
-    """JSON's lists as the tuples that they were."""
+    """Return JSON data with its lists turned back into tuples."""
+    if isinstance(value, dict):
+        return {key: tuples(item) for key, item in value.items()}
     return tuple(map(tuples, value)) if isinstance(value, list) else value

@@ -22,8 +22,8 @@ class Machine:
     device: str
     series: str | None
     socs: tuple[str, ...]
-    needs_newer_torch_npu: bool = True
-    """Whether it may call what the oldest supported release lacks, as format 1 does."""
+    needs_newer_torch_npu: bool
+    """Whether the code may call what the oldest supported release lacks."""
 
 
 def missing_device(kind: str) -> str | None:

@@ -17,7 +17,7 @@ from ascir.runtime.memory import has_memory
 from ascir.runtime.output_layouts import laid_out
 from ascir.runtime.simulation.interpreter import simulated_triton
 from ascir.runtime.simulation.operators import held_to_the_oldest, simulated_torch_npu
-from ascir.runtime.vendor_module import for_source
+from ascir.runtime.vendor_module import checked_torch_npu
 from ascir.torch_internals.autograd import is_forward_ad_active, set_grad_enabled
 from ascir.torch_internals.dispatch import (
     DisableAutocast,
@@ -48,14 +48,14 @@ def load_module(
     compiled: CompiledModule, machine: Machine, simulate: bool, is_captured: bool = False
 ) -> dict[str, Any]:
     """The globals of the emitted module. Raises NoKernelCompiler if its kernels cannot be built."""
-    if compiled.has_kernels and machine.device != "cpu" and not simulate:
+    if compiled.kernel_language == "triton" and not simulate:
         require_triton(machine.device)
     importer = simulating_import(machine.series, not machine.needs_newer_torch_npu)
     scope = execute(compiled.source, importer if simulate else None)
-    if "torch_npu" in scope:
+    if calls := compiled.vendor_calls:
         is_captured = is_captured and not simulate and not compiled.capture.refusals
-        scope["torch_npu"] = for_source(scope["torch_npu"], compiled.source, is_captured)
-    if plans := scope.get("FUSED_ALL_REDUCES"):
+        scope["torch_npu"] = checked_torch_npu(scope["torch_npu"], calls, is_captured)
+    if plans := compiled.fused_all_reduces:
         scope["load"] = agreeing(scope["load"], plans)
     return scope
 

@@ -58,7 +58,7 @@ class CompiledProgram:
         self._module = load_module(artifact, device, simulate, most_graphs, warn)
         compiled, self._signature = self._module.artifact.compiled, artifact.signature
         self.source, self.report = compiled.source, compiled.report
-        self._has_kernels = compiled.has_kernels
+        self._has_kernels = compiled.kernel_language is not None
         self._adopt(artifact.weights.to(device))
 
     def _adopt(self, weights: Weights) -> None:

@@ -21,15 +21,15 @@ import torch
 
 from ascir.checkpoints.origin import Origin
 from ascir.errors import AscirError, first_line
-from ascir.runtime.artifact import MODEL_PREFIX, Artifact, CompiledModule, Decoding, Entries, tuples
+from ascir.runtime.artifact import Artifact, CompiledModule, Decoding, Entries, tuples
 from ascir.runtime.devices import Machine
-from ascir.runtime.migrations import migrated
+from ascir.runtime.migrations import migrate_manifest, migrated_module
 from ascir.runtime.structures import signature_from_json, signature_to_json
 from ascir.runtime.tokenizer_folder import TokenizerUpdate, read_tokenizer
 from ascir.runtime.weight_file import read_weights, write_weights
 from ascir.runtime.weights import Weights
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _FORMAT = "ascir-artifact"
 _MANIFEST = "manifest.json"
 _STAGING = ".ascir-partial"
@@ -64,65 +64,48 @@ def read(source: str | os.PathLike[str]) -> Artifact | Entries:
     try:
         with _locked(folder, fcntl.LOCK_SH):
             manifest = _read_manifest(folder)
-            machine = Machine(**{key: tuples(value) for key, value in manifest["target"].items()})
-            described = manifest.get("entries", {"": manifest})
-            code = {name: _checked(folder, entry["source"]) for name, entry in described.items()}
+            for entry in _entries_of(manifest).values():
+                entry["source"] = _checked(folder, entry["source"]).read_text("utf-8")
+            migrate_manifest(manifest)
             weights = read_weights(manifest["tensors"], _checked(folder, manifest["weights"]))
-            weights = replace(
-                weights, origin=_read_origin(manifest), schemes=manifest.get("schemes", {})
-            )
+            origin = manifest["origin"] and Origin(**manifest["origin"])
+            weights = replace(weights, origin=origin, schemes=manifest["schemes"])
             programs = {
-                name: _read_program(entry, code[name].read_text("utf-8"), machine, weights)
-                for name, entry in described.items()
+                name: _read_program(manifest, entry, weights)
+                for name, entry in _entries_of(manifest).items()
             }
-            if "entries" not in manifest:  # Format 1 had no entries.
-                return migrated(programs[""], manifest["format_version"])
+            if "entries" not in manifest:
+                return programs[""]
             if manifest["decoding"] is None:
                 return Entries(programs)
-            tokenizer = read_tokenizer(folder, folder / _STAGING, manifest.get("tokenizer"))
-            return Entries(programs, _read_decoding(manifest["decoding"]), tokenizer)
+            tokenizer = read_tokenizer(folder, folder / _STAGING, manifest["tokenizer"])
+            return Entries(programs, Decoding(**tuples(manifest["decoding"])), tokenizer)
     except OSError as error:
         raise AscirError(f"cannot load {folder}: {first_line(error)}") from None
     except AscirError as error:
         raise AscirError(f"cannot load {folder}: {error}") from None
 
 
-def _read_origin(manifest: Mapping[str, Any]) -> Origin | None:
-    if origin := manifest.get("origin"):
-        return Origin(**origin)
-    return Origin(None, MODEL_PREFIX) if manifest.get("decoding") else None
-
-
-def _read_decoding(given: dict[str, Any]) -> Decoding:
-    if "settings" not in given:  # Format 2 kept these three.
-        names = {"end_tokens": "eos_token_id", "pad_token": "pad_token_id"}
-        names["repetition_penalty"] = "repetition_penalty"
-        given["settings"] = json.dumps({new: given.pop(old) for old, new in names.items()})
-    return Decoding(**{key: tuples(value) for key, value in given.items()})
+def _entries_of(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return the programs by name. A single program lies at the manifest's top level."""
+    return dict(manifest.get("entries", {"": manifest}))
 
 
 def _describe_program(program: Artifact) -> dict[str, Any]:
-    entry = {
-        "signature": signature_to_json(program.signature),
-        **program.compiled.facts_to_json(),
-    }
-    if program.without_kernels is not None:
-        bare = program.without_kernels()
-        entry["without_kernels"] = {"source": bare.source, **bare.facts_to_json()}
-    return entry | {"source": program.source}
+    bare = program.without_kernels and program.without_kernels().to_json()
+    signature = signature_to_json(program.signature)
+    return {"signature": signature, **program.compiled.to_json(), "without_kernels": bare}
 
 
-def _read_program(
-    entry: Mapping[str, Any], source: str, machine: Machine, weights: Weights
-) -> Artifact:
-    bare: Any = entry.get("without_kernels")
-    return Artifact(
-        CompiledModule.from_json(source, entry),
-        machine,
-        signature_from_json(entry["signature"]),
-        weights,
-        bare and (lambda: CompiledModule.from_json(bare["source"], bare)),
-    )
+def _read_program(manifest: dict[str, Any], entry: dict[str, Any], weights: Weights) -> Artifact:
+    version, bare = manifest["format_version"], entry.get("without_kernels")
+
+    def module(data: Any) -> CompiledModule:
+        return CompiledModule.from_json(migrated_module(data, version))
+
+    machine = Machine(**tuples(manifest["target"]))
+    signature = signature_from_json(entry["signature"])
+    return Artifact(module(entry), machine, signature, weights, bare and (lambda: module(bare)))
 
 
 def _path(given: object) -> Path:
@@ -204,7 +187,8 @@ def _write(
         tokenizer.finish(staging)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-    known = {part["file"] for part in _parts_of(old)}
+    old_parts = [old["weights"], *(x["source"] for x in _entries_of(old).values())] if old else []
+    known = {part["file"] for part in old_parts}
     for path in folder.iterdir():
         is_old = _PART.fullmatch(path.name) and path.name not in names.values() and path.is_file()
         # One that a killed save left is in no manifest, but is named after its content.
@@ -218,11 +202,6 @@ def _last_manifest(folder: Path) -> dict[str, Any]:
         return _read_manifest(folder)
     except AscirError:
         return {}
-
-
-def _parts_of(manifest: Mapping[str, Any]) -> list[Mapping[str, str]]:
-    entries = manifest.get("entries", {"": manifest}).values()
-    return [manifest["weights"], *(entry["source"] for entry in entries)] if manifest else []
 
 
 def _flush(path: Path) -> None:

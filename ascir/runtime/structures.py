@@ -33,7 +33,7 @@ def signature_to_json(signature: Signature) -> dict[str, Any]:
 
 
 def signature_from_json(data: Mapping[str, Any]) -> Signature:
-    recorded = {name: tuples(x) for name, x in (data.get("assumptions") or {}).items()}
+    recorded = tuples(data.get("assumptions"))
     return Signature(
         tuple(name for name, _ in data["inputs"]),
         tuple(_from_json(structure) for _, structure in data["inputs"]),

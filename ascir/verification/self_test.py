@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -61,8 +60,9 @@ def _outcome(case: Case, target: Target, device: torch.device, simulate: bool) -
     imported = import_with_state(program)
     imported = replace(imported, module=case.module or imported.module)
     artifact = build(imported, replace(target, for_capture=case.captured), options)
-    calls = sorted(set(re.findall(r"\.(npu_\w+)\(", artifact.source)))
-    calls += [KERNEL] * artifact.compiled.has_kernels
+    calls = list(artifact.compiled.vendor_calls)
+    if artifact.compiled.kernel_language:
+        calls.append(KERNEL)
     if set(calls).isdisjoint(case.reaches):
         detail = f"{target} has no {' or '.join(case.reaches)} for it here"
         return {"status": "skipped", "calls": [], "detail": detail}

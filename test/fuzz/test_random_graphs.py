@@ -32,7 +32,7 @@ from ascir.compiler.driver import compile_module
 for index, text in enumerate(sys.stdin.read().split("// -----")):
     module = parse_module(text)
     made = compile_module(module, find_target("ascend910b" if index % 4 else "cpu"), Options())
-    print(print_module(module), made.source, made.facts_to_json())
+    print(print_module(module), made.to_json())
 """
 
 

@@ -76,7 +76,7 @@ def test_the_files_are_readable(folder):
     (source,), (weights,) = folder.glob("*.py"), folder.glob("*.safetensors")
     assert "def forward(" in source.read_text()
     assert safetensors.torch.load_file(weights)["first.bias"].shape == (8,)
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 3
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 4
     assert len(contents(folder)) == 3
 
 

@@ -20,7 +20,7 @@ from ascir.runtime import devices, loader
 from ascir.runtime.legacy_operators import without_legacy_operators
 from ascir.runtime.simulation.contracts import ContractError
 from ascir.runtime.simulation.operators import held_to_the_oldest, simulated_torch_npu
-from ascir.runtime.vendor_module import for_source
+from ascir.runtime.vendor_module import checked_torch_npu
 from ascir.targets.catalog import find_target, target_of_soc
 from ascir.tools.cli import main
 from ascir.verification.state import full_fp32
@@ -76,12 +76,13 @@ def test_loading_for_capture_chooses_the_newer_attention():
     artifact, torch_npu = built("ascend910b"), simulated_torch_npu("A2")
     assert not artifact.compiled.capture.refusals
     scope = loader.load_module(artifact.compiled, artifact.machine, simulate=True)
+    calls = artifact.compiled.vendor_calls
     del torch_npu.npu_fusion_attention
-    scope["torch_npu"] = for_source(torch_npu, artifact.source, is_captured=True)
+    scope["torch_npu"] = checked_torch_npu(torch_npu, calls, is_captured=True)
     (result,) = loader.load_forward(scope, {}, torch.device("cpu"))(Q, KV)
     assert_close(result, attention(Q, KV))
     with pytest.raises(ascir.AscirError, match="npu_fusion_attention_v3"):
-        for_source(held_to_the_oldest(torch_npu), artifact.source, is_captured=True)
+        checked_torch_npu(held_to_the_oldest(torch_npu), calls, is_captured=True)
     assert "on the 950" in built("ascend950").compiled.capture.refusals[0]
 
 
