@@ -107,7 +107,7 @@ $(MAIN)/python:
 
 # Or each of the processes that start together would compile the same modules.
 .venv/.bytecode: .venv/.dev
-	$(MAIN)/python -c 'import pytest, torch._dynamo, triton.language, ascir.compiler.api'
+	$(MAIN)/python -c 'import pytest, torch._dynamo, triton.language, ascir.compiler.building'
 	touch $@
 
 .venv/.%: pyproject.toml requirements/main.txt | $(MAIN)/python

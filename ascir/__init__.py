@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ascir.errors import AscirError
 
 if TYPE_CHECKING:
-    from ascir.compiler.api import compile
+    from ascir.compiler.graph_compiler import compile
     from ascir.export_fx import export_program
     from ascir.import_fx import import_program
     from ascir.report import Report
@@ -31,7 +31,7 @@ _HOMES = {
     "CompiledProgram": "runtime.program",
     "Report": "report",
     "Verification": "verification",
-    "compile": "compiler.api",
+    "compile": "compiler.graph_compiler",
     "export_program": "export_fx",
     "import_program": "import_fx",
     "load": "runtime.api",

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from ascir.compiler.api import compile_traced, machine_of, placed, target_of
+from ascir.compiler.building import machine_of, target_of
+from ascir.compiler.graph_compiler import compile_traced, placed
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, first_line, suggestion
 from ascir.frontend import dynamo, subclasses

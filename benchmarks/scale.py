@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import torch
 
 import ascir
-from ascir.compiler.api import build
+from ascir.compiler.building import build
 from ascir.import_fx import import_traced
 from ascir.rewrite.context import Options
 from ascir.runtime.artifact import Artifact

@@ -173,7 +173,11 @@ def warm_up() -> None:
     from ascir.targets import inventory
 
     # A lit test's mutant needs torch too if it crashes: ascir-opt then checks its input with it.
-    for module in ("torch._dynamo", "ascir.compiler.api", "ascir.runtime.simulation.operators"):
+    for module in (
+        "torch._dynamo",
+        "ascir.compiler.graph_compiler",
+        "ascir.runtime.simulation.operators",
+    ):
         importlib.import_module(module)
     registry.all_passes()
     inventory.pools()

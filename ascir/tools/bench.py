@@ -12,7 +12,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
-from ascir.compiler import api
+from ascir.compiler import graph_compiler
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, first_line
 from ascir.runtime.devices import missing_device
@@ -117,7 +117,7 @@ def _time(subject: Subject, options: argparse.Namespace, output: Output) -> int:
         timings=None,
     )
     builders: dict[str, Callable[[], Callable[..., Any]]] = {
-        "ascir": lambda: api.compile(
+        "ascir": lambda: graph_compiler.compile(
             program,
             subject.target.name,
             disable=options.disable,

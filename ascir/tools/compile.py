@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ascir.checkpoints.tokenizers import Tokenizer, tokenizer_files
-from ascir.compiler.api import build_entries, target_of
+from ascir.compiler.building import build_entries, target_of
 from ascir.compiler.entries import import_entries
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from ascir.compiler.api import example_of
+from ascir.compiler.building import example_of
 from ascir.compiler.driver import fused_for_autograd
 from ascir.compiler.reproducer import leaving_reproducer
 from ascir.frontend import dynamo

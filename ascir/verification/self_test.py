@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ascir.compiler.api import build, machine_of, on_this_host
+from ascir.compiler.building import build, machine_of, on_this_host
 from ascir.errors import first_line
 from ascir.import_fx import import_with_state
 from ascir.rewrite import Options

@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.compiler.api import example_of, machine_of, target_of
+from ascir.compiler.building import example_of, machine_of, target_of
 from ascir.compiler.driver import compile_module
 from ascir.compiler.inputs import assume_caches_apart
 from ascir.errors import AscirError, NoKernelCompiler

@@ -10,7 +10,7 @@ import torch
 import transformers
 from playwright.sync_api import sync_playwright
 
-from ascir.compiler.api import build
+from ascir.compiler.building import build
 from ascir.import_fx import import_with_state
 from ascir.rewrite import Options
 from ascir.targets.catalog import find_target

@@ -18,7 +18,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from tracing import export, record
 
 import ascir
-from ascir.compiler.api import build
+from ascir.compiler.building import build
 from ascir.compiler.registry import all_passes, make_pass
 from ascir.dialects.verify import verify
 from ascir.frontend.traced import from_export

@@ -14,7 +14,7 @@ from harness import Function, assert_round_trips
 from samples import copied
 from xdsl.dialects.builtin import NameLoc
 
-from ascir.compiler.api import build
+from ascir.compiler.building import build
 from ascir.import_fx import import_with_state
 from ascir.ir.function import main_function
 from ascir.rewrite.context import Options

@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ascir
-from ascir.compiler.api import build
+from ascir.compiler.building import build
 from ascir.compiler.registry import make_pass, rule_names
 from ascir.dialects.verify import verify
 from ascir.errors import first_line, suggestion

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from harness import export, refusals
 
 import ascir
-from ascir.compiler.api import build
+from ascir.compiler.building import build
 from ascir.frontend.values import model_line
 from ascir.import_fx import import_with_state
 from ascir.report import Remark, summarise

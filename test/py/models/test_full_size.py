@@ -8,7 +8,7 @@ import torch
 from harness import IS_PINNED_TORCH
 
 import ascir
-from ascir.compiler.api import compile_traced
+from ascir.compiler.graph_compiler import compile_traced
 from ascir.frontend.traced import from_export
 from ascir.rewrite import Options
 from ascir.targets.catalog import find_target

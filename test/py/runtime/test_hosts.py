@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from harness import Backend, assert_close, export
 
 import ascir
-from ascir.compiler.api import build, on_this_host
+from ascir.compiler.building import build, on_this_host
 from ascir.import_fx import import_with_state
 from ascir.rewrite.context import Options
 from ascir.runtime import devices, loader

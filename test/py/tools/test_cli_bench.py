@@ -6,7 +6,7 @@ import os
 import pytest
 import torch
 
-from ascir.compiler import api
+from ascir.compiler import graph_compiler
 from ascir.tools import timing
 from ascir.tools.bench import describe, summarise
 from ascir.tools.cli import main
@@ -59,7 +59,7 @@ def test_wrong_results_are_not_timed_and_options_arrive(bench, monkeypatch):
         given.update(options)
         return lambda x, cache: program.module()(x, cache=cache.clone())
 
-    monkeypatch.setattr(api, "compile", forgets_the_cache)
+    monkeypatch.setattr(graph_compiler, "compile", forgets_the_cache)
     status, found = bench("--capture", "--fast-math", "--disable=attention")
     assert given == {"capture": True, "fast_math": True, "disable": ["attention"], "kernels": True}
     assert (status, found["timings"], found["error"]) == (1, None, None)

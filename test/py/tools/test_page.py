@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ascir.compiler.api import build
+from ascir.compiler.building import build
 from ascir.import_fx import import_with_state
 from ascir.rewrite.context import Options
 from ascir.targets.catalog import find_target
