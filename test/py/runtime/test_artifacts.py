@@ -220,7 +220,7 @@ def test_a_full_disk_loses_nothing(folder, monkeypatch):
         ("*.json", lambda data: b"\xff\xfe\x00", "manifest.json is damaged"),
         ("*.json", lambda data: b"[]", "not that of an ascir artifact"),
         ("*.json", lambda data: data.replace(b'"offset": 8', b'"offset": 7'), "its checksum"),
-        ("*.json", lambda data: data.replace(b'version": 3', b'version": 4'), "4, which is newer"),
+        ("*.json", lambda data: data.replace(b'version": 4', b'version": 5'), "5, which is newer"),
         ("*.py", lambda data: data.replace(b"relu", b"tanh") + b"#", "py is damaged"),
         ("*.safetensors", lambda data: data[:-1], "safetensors is damaged"),
         ("*.safetensors", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "is damaged"),
