@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascir.lower.batch_lookups import BatchLookups
+from ascir.lower.bind_numbers import BindNumbers
 from ascir.lower.cluster_launches import ClusterLaunches
 from ascir.lower.counters import BatchCounters
 from ascir.lower.dense_inputs import DenseInputs
@@ -96,6 +97,7 @@ class LowerToKernels(Pipeline):
             *([ClusterLaunches()] if self.training else []),
             SinkViews(),
             SinkWrites(),
+            BindNumbers(),
             FuseKernels(),
             ExpandNpu(keep_kernels=False),
             *([ChooseLibrary()] if self.training else []),
@@ -104,7 +106,7 @@ class LowerToKernels(Pipeline):
             DCE(),
             CSE(),
             TileKernels(),
-            ReadOnHost(),
+            *ReadOnHost().steps(),
         )
 
 

@@ -12,7 +12,7 @@ from xdsl.ir import Dialect, Operation
 from ascir.dialects.kernel.ops import OPERATIONS, BufferType, RowType
 from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.npu.fused import FusedOp
-from ascir.dialects.npu.host import CheckedIndexOp, ReadOnHostOp
+from ascir.dialects.npu.host import HOST_REQUESTS, CheckedIndexOp, ReadOnHostOp
 from ascir.dialects.npu.matmul import LibraryLinearOp
 from ascir.dialects.npu.quantized import AtEachCallOp, CorrectedOp, Int8LinearOp, UnlessAllOp
 from ascir.dialects.torch import BindOp
@@ -39,7 +39,9 @@ RUNTIME_CALLS = (
     UnlessAllOp,
 )
 """Each is the function of its name in `runtime.support`."""
-NPU = Dialect("npu", [*NPU_OPERATIONS, *RUNTIME_CALLS, AtEachCallOp, EmbeddingBagsOp])
+NPU = Dialect(
+    "npu", [*NPU_OPERATIONS, *RUNTIME_CALLS, *HOST_REQUESTS, AtEachCallOp, EmbeddingBagsOp]
+)
 KERNEL = Dialect("kernel", [*OPERATIONS.values()], [BufferType, RowType])
 FIXED_OPERATIONS = {
     kind.name: kind

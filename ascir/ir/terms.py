@@ -60,6 +60,11 @@ class Term:
         """Whether it depends only on weights, and so is computed once at load."""
         return False
 
+    @property
+    def is_state(self) -> bool:
+        """Whether it lies in a buffer or an input that the program writes, as a cache does."""
+        return False
+
 
 @dataclass(eq=False, repr=False)
 class Placeholder(Term):
@@ -144,9 +149,13 @@ class Result(Term):
 
     @cached_property
     def is_constant(self) -> bool:
-        static = not sizes.symbols_of(*self.shape) and not self.call.written
-        static &= self.call.kind.MAY_RUN_AT_LOAD
-        return static and all(operand.is_constant for operand in self.call.operands)
+        call = self.call
+        is_static = call.kind.MAY_RUN_AT_LOAD and not sizes.symbols_of(*self.shape)
+        return is_static and not call.written and all(x.is_constant for x in call.operands)
+
+    @property
+    def is_state(self) -> bool:
+        return (source := self.source) is not None and source.is_state
 
 
 class Overwritten(Result):

@@ -1,17 +1,16 @@
-"""Reorders a part of a training step, so that fewer kernels take its small operations."""
+"""This pass reorders a training step, so that fewer kernels take its small operations."""
 
 import math
+from collections.abc import Iterator
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, OpResult
-
+from ascir.ir import ModuleOp, Operation, OpResult
 from ascir.lower.grouping import has_formula
-from ascir.rewrite import Node, Pass, PassContext, current_graphs, launches_of
+from ascir.rewrite import Edit, EditPass, Move, Node, PassContext, current_graphs, launches_of
 from ascir.rewrite.costs import cost_of_node
 from ascir.rewrite.graph import Graph
 
 
-class ClusterLaunches(Pass):
+class ClusterLaunches(EditPass):
     """Move casts and concatenations of weights and gradients together, so they share launches.
 
     Operations on inputs move earlier, and those that only make results move later. A training step
@@ -20,7 +19,7 @@ class ClusterLaunches(Pass):
 
     name = "cluster-launches"
 
-    def run(self, context: PassContext, module: ModuleOp) -> None:
+    def edits(self, context: PassContext, module: ModuleOp) -> Iterator[Edit]:
         if (support := context.target.kernels) is None:
             return
         for graph in current_graphs(module, context.target):
@@ -45,9 +44,7 @@ class ClusterLaunches(Pass):
                     next_call = places[op]
             ordered = sorted(ops, key=lambda op: -math.inf if op in early else places[op])
             if ordered != ops:
-                for op in ordered:
-                    graph.block.detach_op(op)
-                graph.block.insert_ops_before(ordered, end)
+                yield Move(ordered, end)
 
 
 def _may_move(op: Operation, graph: Graph) -> bool:

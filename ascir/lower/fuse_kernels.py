@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xdsl.dialects.builtin import ModuleOp
-
 from ascir.analysis import specialization
 from ascir.dialects.kernel import Kernel, formulas
-from ascir.ir import Refusal, Term, layouts, require
-from ascir.lower.bind_numbers import bind_numbers
+from ascir.ir import ModuleOp, Refusal, Term, layouts, require
 from ascir.lower.cost import cost_of, is_costly, needed_bytes
 from ascir.lower.grouping import Group, formula_of, has_formula
 from ascir.lower.rolling import code_size
@@ -30,8 +27,6 @@ class FuseKernels(RulePass):
     backward = True
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
-        if context.target.kernels is not None:
-            bind_numbers(module)
         super().run(context, module)
         for graph in current_graphs(module, context.target):
             for op in dict.fromkeys(op for x, op in graph.specialized.items() if x.owner is not op):

@@ -1,83 +1,73 @@
-"""Gives a step its one wait for the device, in which the host checks indices and learns lengths.
+"""This module gives a step its one wait for the device, to check indices and to learn lengths.
 
-Triton kernels and the vendor's operators raise for no index, and its attention takes the lengths of
-a cache as a list on the host. What each layer needs is moved up, so that all of it is read at once.
+Earlier passes ask for each of these with an operation of its own. The requests of all layers are
+hoisted, with what computes their operands, so that one `npu.read_on_host` serves them.
 """
-
-from __future__ import annotations
 
 import bisect
 import collections
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, OpResult, SSAValue
-from xdsl.rewriter import Rewriter
-
-from ascir.analysis.content_rules import is_index_into
-from ascir.dialects.kernel import Kernel, LaunchOp
-from ascir.dialects.npu.embedding import EmbeddingBagsOp
-from ascir.dialects.npu.host import CheckedIndexOp, ReadOnHostOp
+from ascir.dialects.npu.host import (
+    CheckFlagsOp,
+    CheckRangeOp,
+    HostRequestOp,
+    KeyLengthsOp,
+    ReadOnHostOp,
+)
 from ascir.dialects.torch import BindOp, build
-from ascir.dialects.torch.ops import overload_class
+from ascir.dialects.torch.ops import ConstantOp
 from ascir.hosts import RUN_ON_THE_HOST
 from ascir.ir import (
+    Call,
     CallOp,
     DType,
     IntType,
+    ModuleOp,
+    Operation,
+    OpResult,
     Size,
+    SSAValue,
     TensorType,
     Term,
     effects,
-    shapes,
     sizes,
     tensor_type,
 )
-from ascir.ir.types import IntListType
-from ascir.lower.schedule import items_of
-from ascir.rewrite import Pass, PassContext, Value, current_graphs
-from ascir.rewrite.commit import build_before
+from ascir.lower.index_checks import CheckIndices
+from ascir.lower.slice_caches import SliceCaches
+from ascir.rewrite import Edit, EditPass, Erase, Insert, Move, Name, PassContext, current_graphs
 from ascir.rewrite.graph import Graph
-from ascir.rewrite.provenance import inherit
-from ascir.targets.ascend.attention_inference import FUSED_INFER_ATTENTION_SCORE
+from ascir.rewrite.passes import Pass, Pipeline
 
-_VENDOR = f"torch.npu.{FUSED_INFER_ATTENTION_SCORE.name}"
-_LIBRARY = "aten.scaled_dot_product_attention"
-FLAGS = (1, 0)
-"""In place of a range, for flags that a kernel sets. They are known only once it has run."""
-_MOST_MOVED = 64
-_GPU_PROGRAMS = 1024
-"""The most that run a kernel with flags, on a target that has no fixed number of cores."""
+_FLAGS = (1, 0)
+"""The range by which `npu.read_on_host` knows a run of flags."""
+_MAX_HOISTED = 64
 _TOO_LATE = "all of the cache is read: its mask is not known where the step reads its lengths"
 
 
-class _Need(NamedTuple):
-    user: CallOp
-    value: SSAValue
-    limits: tuple[Size, Size] | None = None
-    """The range of an index. A mask has none."""
-
-
-class ReadOnHost(Pass):
+class ReadOnHost(Pipeline):
     """Read indices and sequence lengths on the host in one transfer, and check the indices."""
 
     name = "read-on-host"
 
-    def run(self, context: PassContext, module: ModuleOp) -> None:
+    def steps(self) -> Sequence[Pass]:
+        return (SliceCaches(), CheckIndices(), HoistHostReads())
+
+
+class HoistHostReads(EditPass):
+    """Merge the checks and the requests for key lengths into as few host reads as possible."""
+
+    name = "hoist-host-reads"
+
+    def edits(self, context: PassContext, module: ModuleOp) -> Iterator[Edit]:
         for graph in current_graphs(module, context.target):
-            _add_flags(graph)
-        for graph in current_graphs(module, context.target):
-            needs = [need for op in graph.block.ops for need in _needs(graph, op)]
-            was_lowered = any(isinstance(op, ReadOnHostOp) for op in graph.block.ops)
-            if was_lowered:
-                needs = [x for x in needs if x.limits == FLAGS and not x.value.first_use]
-            for need in _Step(graph).meet(needs) if needs else ():
-                context.miss("attention", need.user, _TOO_LATE)
-        for graph in current_graphs(module, context.target) if context.target.series else ():
-            _remark_on_other_waits(context, graph)
+            if requests := _whole_tensors(list(_requests(graph))):
+                yield from _Hoisting(graph).edits(context, requests)
+            if context.target.has_vendor_library:
+                _remark_on_other_waits(context, graph)
 
 
 def _remark_on_other_waits(context: PassContext, graph: Graph) -> None:
@@ -87,241 +77,161 @@ def _remark_on_other_waits(context: PassContext, graph: Graph) -> None:
             context.miss("on_the_device", op, message)
 
 
-def _add_flags(graph: Graph) -> None:
-    """Gives flags to each Triton kernel that looks up ids which may be bad."""
-    # From the last, since the graph knows nothing of a new launch's results.
-    for op in [op for op in reversed(graph.block.ops) if _is_triton(graph, op)]:
-        kernel = graph.node(op).kernel()
-        if not kernel.flags and _may_meet_bad_ids(kernel, graph):
-            flags = TensorType.of((_programs(kernel, graph),), DType.i64)
-            outputs, strides = (*kernel.outputs, flags), (*kernel.strides, (1,))
-            call = replace(kernel, outputs=outputs, strides=strides, flags=True).call()
-            *results, added = build_before(op, call.results, op.location)
-            for old, new in zip(op.results, results, strict=True):
-                new.name_hint = old.name_hint
-            added.name_hint = "flags"
-            assert isinstance(added, OpResult)
-            inherit(added.op, op)
-            Rewriter.replace_op(op, [], results)
+class _Request(NamedTuple):
+    op: HostRequestOp
+    site: Operation
+    """The first of the adjacent requests that include this one. They count as one place."""
+    value: SSAValue
+    limits: tuple[Size, Size] | None
+    """The range that a check allows, or None for a request for lengths."""
 
 
-def _is_triton(graph: Graph, op: Operation) -> bool:
-    kernels = graph.target.kernels
-    return isinstance(op, LaunchOp) and kernels is not None and kernels.language == "triton"
-
-
-def _may_meet_bad_ids(kernel: Kernel, graph: Graph) -> bool:
-    for segment in kernel.segments:
-        for steps in (segment.steps, *(step.body for step in segment.steps)):
-            for lookup in (step for step in steps if step.function == "lookup"):
-                load = steps[lookup.operands[0]].access
-                assert load is not None
-                if not is_index_into(
-                    kernel.inputs[load.buffer], lookup.picks[0].limit, graph.bounds
-                ):
-                    return True
-    return False
-
-
-def _programs(kernel: Kernel, graph: Graph) -> int:
-    most = graph.target.vector_cores or _GPU_PROGRAMS
-    is_tiled = all(segment.tile for segment in kernel.segments)
-    items = sizes.total(map(items_of, kernel.segments)) if is_tiled else most
-    return max(min(items, most), 1) if isinstance(items, int) else most
-
-
-def _needs(graph: Graph, op: Operation) -> Iterator[_Need]:
-    if isinstance(op, CheckedIndexOp):
-        yield _Need(op, op.operands[0], (op.literal("lowest"), op.literal("limit")))
-    elif isinstance(op, EmbeddingBagsOp) and tensor_type(op.results[1]).shape != (0,):
-        yield _Need(op, op.results[1], FLAGS)
-    elif isinstance(op, LaunchOp) and _is_triton(graph, op):
-        yield from _indices_of(graph, op)
-        if op.literal("flags"):
-            yield _Need(op, op.results[-1], FLAGS)
-    elif isinstance(op, CallOp) and op.key in (_VENDOR, _LIBRARY):
-        given = op.arguments(graph.value)
-        mask = given["atten_mask" if op.key == _VENDOR else "attn_mask"]
-        if op.key == _LIBRARY:
-            fits = not (graph.target.series or given["is_causal"] or given["dropout_p"])
-        else:
-            fits = given["sparse_mode"] == 0 and (
-                given["actual_seq_lengths_kv"] is None or given["block_table"]
+def _requests(graph: Graph) -> Iterator[_Request]:
+    for op in graph.block.ops:
+        if not isinstance(op.prev_op, HostRequestOp):
+            site = op
+        if isinstance(op, CheckRangeOp):
+            yield _Request(op, site, op.operands[0], (op.literal("lowest"), op.literal("limit")))
+        elif isinstance(op, HostRequestOp):
+            yield _Request(
+                op, site, op.operands[0], _FLAGS if isinstance(op, CheckFlagsOp) else None
             )
-        if fits and mask and graph.is_plain(op) and _bounds_a_cache(mask, given, graph):
-            yield _Need(op, mask._ssa)
 
 
-def _bounds_a_cache(mask: Value, given: dict[str, Value], graph: Graph) -> bool:
-    key = given["key"]
-    if given.get("block_table") is not None:
-        return True
-    is_whole = mask.rank == key.rank == 4 and mask.shape[3] in key.shape[1:3] and mask.shape[3] != 1
-    return is_whole and key.is_state and not mask.is_constant
-
-
-def _indices_of(graph: Graph, op: LaunchOp) -> Iterator[_Need]:
-    if effects.written_operands(op):
-        for segment in graph.node(op).kernel().segments:
-            for store in map(segment.steps.__getitem__, segment.stores):
-                for load, pick in zip(store.indices, store.picks, strict=True):
-                    access = segment.steps[load].access
-                    assert access is not None
-                    yield _Need(op, op.operands[access.buffer], (pick.lowest, pick.limit))
-
-
-def _whole_tensors(needs: Sequence[_Need]) -> list[_Need]:
-    """In place of all the rows of a tensor, as of the layers' positions, that tensor."""
+def _whole_tensors(requests: Sequence[_Request]) -> list[_Request]:
+    """Check a tensor in place of its rows if all are checked, as the layers' positions are."""
     rows = collections.defaultdict(set)
-    for need in needs:
-        rows[need.value.owner, need.limits].add(need.value)
+    for request in requests:
+        rows[request.value.owner, request.limits].add(request.value)
 
-    def whole(need: _Need) -> _Need:
-        op = need.value.owner
-        is_split = isinstance(op, CallOp) and op.key == "aten.unbind.int" and need.limits
-        if isinstance(op, CallOp) and is_split and len(rows[op, need.limits]) == len(op.results):
-            return need._replace(value=op.operands[0])
-        return need
+    def whole(request: _Request) -> _Request:
+        op, limits = request.value.owner, request.limits
+        is_split = isinstance(op, CallOp) and op.key == "aten.unbind.int" and limits
+        if isinstance(op, CallOp) and is_split and len(rows[op, limits]) == len(op.results):
+            return request._replace(value=op.operands[0])
+        return request
 
-    return list(map(whole, needs))
-
-
-def _must_precede(need: _Need) -> bool:
-    """A bad slot is skipped only under capture, so otherwise it must raise before its write."""
-    return isinstance(need.user, CheckedIndexOp) and bool(need.user.literal("skips"))
+    return list(map(whole, requests))
 
 
-class _Step:
+class _Hoisting:
+    """The placement of one block's reads."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph, self.at = graph, graph.positions.__getitem__
-        binds = (self.at(op) for op in graph.block.ops if isinstance(op, BindOp))
+        *ops, self.end = graph.block.ops
+        binds = (self.at(op) for op in ops if isinstance(op, BindOp))
         self.last_bind = max(binds, default=-math.inf)
-        assert graph.block.last_op is not None
-        self.end: Operation = graph.block.last_op
         self.state_writes = [
             op
-            for op in graph.block.ops
-            if any(graph.value(x).is_state for x in effects.written_operands(op))
+            for op, written in graph.storage.writers.items()
+            if any(graph.value(x).is_state for x in written)
         ]
 
-    def meet(self, needs: Sequence[_Need]) -> list[_Need]:
-        """Returns the masks that came too late. An index that does is checked at the end."""
-        needs, end = _whole_tensors(needs), self.end
-        flags = [x for x in needs if x.limits == FLAGS]
-        needs = [x for x in needs if x.limits != FLAGS]
-        anchor = self._anchor(needs, flags)
-        reads: dict[Operation, list[_Need]] = collections.defaultdict(list)
-        moved, missed = set[Operation](), []
-        for need in needs:
-            moves = self._moves(need, anchor)
-            if _must_precede(need) and (moves is None or self.at(need.user) < self.at(anchor)):
-                reads[need.user].append(need)
-            elif moves is not None:
-                moved |= moves
-                reads[anchor].append(need)
-            elif need.limits:
-                reads[need.user if self._moves(need, end) is None else end].append(need)
+    def edits(self, context: PassContext, requests: Sequence[_Request]) -> Iterator[Edit]:
+        """Yield one read for all that can be hoisted. Other checks wait for the end if they may."""
+        flags = [x for x in requests if isinstance(x.op, CheckFlagsOp)]
+        requests = [x for x in requests if not isinstance(x.op, CheckFlagsOp)]
+        anchor, hoisted = self._anchor(requests, flags), set[Operation]()
+        reads: dict[Operation, list[_Request]] = collections.defaultdict(list)
+        for request in requests:
+            op, site = request.op, request.site
+            producers = self._to_hoist(request, anchor)
+            is_blocking = isinstance(op, CheckRangeOp) and op.literal("blocking")
+            if is_blocking and (producers is None or self.at(site) < self.at(anchor)):
+                reads[site].append(request)
+            elif producers is not None:
+                hoisted |= producers
+                reads[anchor].append(request)
+            elif request.limits:
+                may_wait = self._to_hoist(request, self.end) is not None
+                reads[self.end if may_wait else site].append(request)
             else:
-                missed.append(need)
-        for need in flags:
-            due = self._next_write(need.user)
-            in_time = (x for x in reads if self.at(need.user) < self.at(x) <= self.at(due))
-            reads[next(in_time, due)].append(need)
-        for op in sorted(moved, key=self.at):
-            self.graph.block.detach_op(op)
-            self.graph.block.insert_op_before(op, anchor)
-        lengths = [pair for place, met in reads.items() for pair in self._read(place, met)]
-        for need, length in lengths:
-            self._bound(need.user, length)
-        return missed
+                for attention in sorted(set(_consumers(op)), key=self.at):
+                    context.miss("attention", attention, _TOO_LATE)
+                yield Erase(op, [_full_length(op)])
+        for request in flags:
+            due = self._next_write(request.site)
+            in_time = (x for x in reads if self.at(request.site) <= self.at(x) <= self.at(due))
+            reads[next(in_time, due)].append(request)
+        yield Move(sorted(hoisted, key=self.at), anchor)
+        for place, served in reads.items():
+            yield from _read(self.graph, place, served)
 
-    def _anchor(self, needs: Sequence[_Need], flags: Sequence[_Need]) -> Operation:
-        """The operation before which the step reads all that it can."""
-        anchor: Operation = next((x.user for x in needs), self.end)
-        if (mask := next((x for x in needs if not x.limits), None)) and self._moves(
-            mask, anchor
-        ) is None:
-            anchor = mask.user
-        if flags and self.at(due := self._next_write(flags[0].user)) < self.at(anchor):
-            known = (x for x in needs if self._moves(x, anchor) is not None)
-            if all(self._moves(x, due) is not None for x in known):
+    def _anchor(self, requests: Sequence[_Request], flags: Sequence[_Request]) -> Operation:
+        """Return the operation before which the step reads all that it can."""
+        anchor = requests[0].site if requests else self.end
+        lengths = next((x for x in requests if not x.limits), None)
+        if lengths and self._to_hoist(lengths, anchor) is None:
+            anchor = lengths.site
+        if flags and self.at(due := self._next_write(flags[0].site)) < self.at(anchor):
+            known = (x for x in requests if self._to_hoist(x, anchor) is not None)
+            if all(self._to_hoist(x, due) is not None for x in known):
                 return due
         return anchor
 
     def _next_write(self, op: Operation) -> Operation:
-        """The first later write to a buffer or an input, or the end. A bad id raises before it."""
+        """Return the next write to a buffer or an input, or the end. A bad id raises before it."""
         place = bisect.bisect_right(self.state_writes, self.at(op), key=self.at)
         return self.state_writes[place] if place < len(self.state_writes) else self.end
 
-    def _moves(self, need: _Need, anchor: Operation) -> set[Operation] | None:
-        """What must move before the anchor for the value to be known there, if it can."""
-        graph, first, last = self.graph, *sorted((anchor, need.user), key=self.at)
-        found: set[Operation] = set()
-        pending, values = [need.value], []
+    def _to_hoist(self, request: _Request, anchor: Operation) -> set[Operation] | None:
+        """Return what must move for the value to be known at the anchor, or None if it cannot."""
+        graph, found = self.graph, set[Operation]()
+        pending, values = [request.value], []
         while pending:
             values.append(value := pending.pop())
-            if (
-                isinstance(value, OpResult)
-                and self.at(value.op) >= self.at(anchor)
-                and value.op not in found
-            ):
-                if not graph.is_plain(value.op) or value.op is anchor or len(found) == _MOST_MOVED:
+            if not isinstance(value, OpResult) or (op := value.op) in found:
+                continue
+            if self.at(op) >= self.at(anchor):
+                is_movable = graph.is_plain(op) and not isinstance(op, HostRequestOp)
+                if not is_movable or len(found) == _MAX_HOISTED:
                     return None
-                found.add(value.op)
-                pending += value.op.operands
-        is_unbound = self.at(anchor) <= self.last_bind < self.at(need.user)
+                found.add(op)
+                pending += op.operands
+        first, last = sorted((anchor, request.site), key=self.at)
+        is_unbound = self.at(anchor) <= self.last_bind < self.at(request.site)
         return None if is_unbound or graph.is_written_between(values, first, last) else found
 
-    def _read(self, anchor: Operation, needs: Sequence[_Need]) -> Iterator[tuple[_Need, SSAValue]]:
-        graph, location = self.graph, needs[0].user.location
-        checks = dict.fromkeys((graph.value(x.value), x.limits) for x in needs if x.limits)
-        masks = {x.value: x.user.key == _VENDOR for x in needs if not x.limits}
-        lasts = [_last_keys(graph.value(mask), drops) for mask, drops in masks.items()]
-        parts = [*(index for index, _ in checks), *lasts]
-        flat = [build.reshape(build.cast(x, DType.i64), (sizes.product(x.shape),)) for x in parts]
-        (numbers,) = build_before(anchor, [build.cat(flat, 0) if flat[1:] else flat[0]], location)
-        arguments = {
-            "numbers": numbers,
-            "indices": tuple((sizes.product(x.shape), *limits) for x, limits in checks),
-            "lengths": tuple((tensor_type(x).shape[0], tensor_type(x).shape[3]) for x in masks),
-        }
-        types = [IntListType() if drops else IntType() for drops in masks.values()]
-        read = ReadOnHostOp.call(arguments, types, location=location)
-        graph.block.insert_op_before(read, anchor)
-        for result in read.results:
-            result.name_hint = "lengths"
-        lengths = dict(zip(masks, read.results, strict=True))
-        return ((need, lengths[need.value]) for need in needs if not need.limits)
 
-    def _bound(self, op: CallOp, lengths: SSAValue) -> None:
-        given = op.arguments()
-        if op.key == _VENDOR:
-            given["actual_seq_lengths_kv"] = lengths
-        else:
-            axes = {"key": 2, "value": 2, "attn_mask": 3}
-            given |= {
-                name: self._start_of(given[name], axis, lengths, op) for name, axis in axes.items()
-            }
-        twin = op.call(given, op.result_types, attributes=op.attributes, location=op.location)
-        inherit(twin, op)
-        Rewriter.replace_op(op, twin)
+def _consumers(op: Operation) -> Iterator[Operation]:
+    """Yield the users of the operation's result, looking through views."""
+    for user in (use.operation for use in op.results[0].uses):
+        yield from _consumers(user) if effects.may_alias(user) else [user]
 
-    def _start_of(self, x: SSAValue, axis: int, length: SSAValue, user: CallOp) -> SSAValue:
-        assert isinstance(length, OpResult)
-        used = sizes.symbol(self.graph.bounds.unused_name(f"used{length.index}"))
-        kind = TensorType.of(
-            shapes.with_size(tensor_type(x).shape, axis, used), tensor_type(x).dtype
-        )
-        arguments = {"self": x, "dim": axis, "start": 0, "end": length}
-        view = overload_class("torch.aten.slice.Tensor").call(
-            arguments, [kind], location=user.location
-        )
-        self.graph.block.insert_op_before(view, user)
-        return view.results[0]
+
+def _full_length(op: Operation) -> Term:
+    capacity, kind = tensor_type(op.operands[0]).shape[3], op.result_types[0]
+    value = capacity if isinstance(kind, IntType) else (capacity,)
+    return Call(ConstantOp, {"value": value}, [kind]).result
+
+
+def _read(graph: Graph, place: Operation, requests: Sequence[_Request]) -> Iterator[Edit]:
+    """Yield the edits that replace the requests with one read before `place`."""
+    checks = dict.fromkeys((graph.value(x.value), x.limits) for x in requests if x.limits)
+    lengths: dict[Operation, tuple[Term, bool, object]] = {
+        x.op: (graph.value(x.value), x.op.literal("drops"), x.op.result_types[0])
+        for x in requests
+        if isinstance(x.op, KeyLengthsOp)
+    }
+    masks = dict.fromkeys(lengths.values())
+    parts = [*(index for index, _ in checks), *(_last_keys(x, drops) for x, drops, _ in masks)]
+    flat = [build.reshape(build.cast(x, DType.i64), (sizes.product(x.shape),)) for x in parts]
+    arguments = {
+        "numbers": build.cat(flat, 0) if flat[1:] else flat[0],
+        "indices": tuple((sizes.product(x.shape), *limits) for x, limits in checks),
+        "lengths": tuple((x.shape[0], x.shape[3]) for x, _, _ in masks),
+    }
+    read = Call(ReadOnHostOp, arguments, [kind for _, _, kind in masks])
+    yield Insert(read, place, requests[0].op)
+    results = dict(zip(masks, read.results, strict=True))
+    for op, *_ in requests:
+        yield Erase(op, [results[lengths[op]]] if op in lengths else [])
+    yield from (Name(result, "lengths") for result in read.results)
 
 
 def _last_keys(mask: Term, drops: bool) -> Term:
-    """For each sequence, the index of the last key that any query keeps, or 0."""
+    """Return, for each sequence, the index of the last key that any query keeps, or 0."""
     batch, keys = mask.shape[0], mask.shape[3]
     if mask.dtype is not DType.bool:
         mask, drops = build.aten("eq.Scalar", mask, -math.inf, gives=DType.bool), True

@@ -98,9 +98,8 @@ def build_before(
 
 
 def name_results(op: CallOp) -> None:
-    operator = op.key.removeprefix("torch.").split(".")[1].strip("_")
     for result in op.results:
-        result.name_hint = result.name_hint or operator
+        result.name_hint = result.name_hint or op.schema.operator.strip("_")
 
 
 def _insert(graph: Graph, created: list[Operation], root: Operation) -> None:

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ascir.ir import Call, CallOp, Term, ancestor_calls
 from ascir.ir.call import literal_attribute
+from ascir.ir.terms import Result
 from ascir.rewrite.commit import Builder, name_results
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.passes import Pass
@@ -36,6 +37,20 @@ class Replace(NamedTuple):
     """What stands for each result, if that is not the call's own. An unused result may get None."""
 
 
+class Erase(NamedTuple):
+    """Removes an operation. The calls that its results' stand-ins still need take its place."""
+
+    op: Operation
+    results: Sequence[Term | SSAValue | None] = ()
+
+
+class Name(NamedTuple):
+    """Names a result of an earlier edit, in the IR's text and in emitted code."""
+
+    term: Term
+    name: str
+
+
 class Move(NamedTuple):
     """Puts the operations before another, in the given order."""
 
@@ -43,7 +58,7 @@ class Move(NamedTuple):
     before: Operation
 
 
-Edit = Insert | Replace | Move
+Edit = Insert | Replace | Erase | Name | Move
 
 
 def call_like(op: CallOp, /, **changes: Any) -> Call:
@@ -59,8 +74,13 @@ def apply_edits(edits: Iterable[Edit]) -> None:
         match edit:
             case Insert(call, before, origin):
                 editor.build(call, before, origin or before)
-            case Replace():
-                editor.replace(*edit)
+            case Replace(op, call, results):
+                inherit(editor.build(call, op, op), op)
+                editor.erase(op, call.results if results is None else results)
+            case Erase(op, results):
+                editor.erase(op, results)
+            case Name(term, name):
+                editor.builder.ssa(term).name_hint = name
             case Move(ops, before):
                 assert before.parent is not None
                 before.parent.insert_ops_before(list(map(detached, ops)), before)
@@ -69,26 +89,29 @@ def apply_edits(edits: Iterable[Edit]) -> None:
 
 class _Editor:
     def __init__(self) -> None:
-        self._builder, self._built = Builder(), dict[Call, Operation]()
+        self.builder, self._built = Builder(), dict[Call, Operation]()
         self._replaced: list[Operation] = []
         self._replacements: dict[SSAValue, SSAValue] = {}
 
     def build(self, call: Call, before: Operation, origin: Operation) -> Operation:
+        if call in self._built:
+            return self._built[call]
         assert before.parent is not None
-        self._builder.location = origin.location
+        self.builder.location = origin.location
         for each in (*ancestor_calls(call.operands), call):
             if each not in self._built:
-                op = self._built[each] = self._builder.operation(each)
+                op = self._built[each] = self.builder.operation(each)
                 before.parent.insert_op_before(op, before)
                 name_results(op)
         return self._built[call]
 
-    def replace(self, op: Operation, call: Call, results: Sequence[Any] | None) -> None:
-        inherit(self.build(call, op, op), op)
+    def erase(self, op: Operation, results: Sequence[Term | SSAValue | None]) -> None:
         self._replaced.append(op)
-        for old, term in zip(op.results, call.results if results is None else results, strict=True):
+        for old, term in zip(op.results, results, strict=True):
+            if isinstance(term, Result):
+                self.build(term.call, op, op)
             if term is not None:
-                new = self._builder.ssa(term)
+                new = self.builder.ssa(term)
                 self._replacements[old] = self._replacements.get(new, new)
             if isinstance(term, Term):
                 new.name_hint = old.name_hint or new.name_hint

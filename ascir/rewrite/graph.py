@@ -20,6 +20,7 @@ from ascir.ir.call import CallOp, leaves, literal_attribute
 from ascir.ir.function import arguments_of, bounds_of, functions_of, guards_in
 from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
 from ascir.ir.operands import cached_per_op, settle
+from ascir.ir.types import IntListType
 from ascir.rewrite.nodes import Node, Value
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Selection
@@ -221,9 +222,11 @@ class Graph:
 
 @cached_per_op
 def _symbols_of_tensors(op: Operation) -> frozenset[str] | None:
-    """None unless each operand and result is a tensor on the device."""
+    """Return the symbols in the operation's shapes, or None unless all are of device tensors."""
     shapes: list[sizes.Size] = []
     for x in (*op.operands, *op.results):
+        if isinstance(x.type, IntListType) and op.name.startswith(("npu.", "torch.npu.")):
+            continue  # Key lengths decide no shape.
         if not isinstance(kind := x.type, TensorType) or kind.device is not None:
             return None
         shapes += kind.shape

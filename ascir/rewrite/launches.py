@@ -46,7 +46,8 @@ def planned_launches(terms: Sequence[Term]) -> list[Call]:
         for call in ancestor_calls(terms)
         if call.written
         or (
-            not call.results[0].is_constant
+            is_tensor(call.results[0])
+            and not call.results[0].is_constant
             and (not call.aliased or _copies(call.key, call.operands[0], call.results[0]))
         )
     ]

@@ -76,7 +76,6 @@ class Value(Term):
 
     @property
     def is_state(self) -> bool:
-        """Whether it lies in a buffer or an input that the program writes, as a cache does."""
         storage = self._graph.storage.of(self._ssa)
         return storage.is_argument and storage.is_written
 

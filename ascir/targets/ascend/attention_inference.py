@@ -3,7 +3,7 @@
 from typing import Any
 
 from ascir.dialects.npu.attention import of_rank_4
-from ascir.dialects.npu.host import checked_index
+from ascir.dialects.npu.host import checked_index, key_lengths, masks_a_cache
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, Size, TensorType, Term, require, sizes
 from ascir.targets.ascend.attention_operands import (
@@ -116,6 +116,8 @@ def npu_fused_infer_attention_score(
         masking = {"atten_mask": dropped, "inner_precise": _for_masked_rows(query, q)}
     layout = fewest_copies((k, v) if query.arguments["cached"] else (q, k, v), BSND, BNSD)
     operands = [layout.operand(x) for x in (q, k, v)]
+    if mask is not None and masks_a_cache(dropped, k):
+        masking["actual_seq_lengths_kv"] = key_lengths(dropped, drops=True)
     call = build.torch_npu(
         FUSED_INFER_ATTENTION_SCORE,
         *operands,
@@ -133,7 +135,7 @@ def npu_fused_infer_attention_score(
 def npu_paged_attention_score(
     query: Query, q: Term, k: Term, v: Term, table: Term, mask: Term, scale: float, wraps: bool
 ) -> Term:
-    """Fused inference attention with a block table. `read-on-host` then gives it the lengths."""
+    """Fused inference attention with a block table."""
     require_series(query, "A2", "A3", lacking="paged attention")
     require_dtype(query, q, DType.f16, DType.bf16)
     heads, (blocks, key_heads, block, depth) = _inference_heads(q, k, v, mask), k.shape
@@ -153,15 +155,15 @@ def npu_paged_attention_score(
     if layout is BSND:
         caches = [build.reshape(x, (blocks, block, key_heads * depth)) for x in caches]
     scores = (q.shape[0], 1, q.shape[2], capacity)
+    queries = layout.operand(q)
+    dropped = build.contiguous(build.expand(build.aten("logical_not", of_rank_4(mask)), scores))
     call = build.torch_npu(
         FUSED_INFER_ATTENTION_SCORE,
-        queries := layout.operand(q),
+        queries,
         *caches,
-        atten_mask=build.contiguous(
-            build.expand(build.aten("logical_not", of_rank_4(mask)), scores)
-        ),
-        actual_seq_lengths_kv=(capacity,),
+        atten_mask=dropped,
         block_table=checked_index(table, -blocks if wraps else 0, blocks, DType.i32),
+        actual_seq_lengths_kv=key_lengths(dropped, drops=True),
         block_size=block,
         scale=float(scale),
         input_layout=layout.name,

@@ -43,6 +43,7 @@
 // CHECK-NEXT: dce
 // CHECK-NEXT: sink-views
 // CHECK-NEXT: sink-writes
+// CHECK-NEXT: bind-numbers
 // CHECK-NEXT: fuse-kernels
 // CHECK-NEXT: expand-npu
 // CHECK-NEXT: pack-weights
@@ -50,7 +51,9 @@
 // CHECK-NEXT: dce
 // CHECK-NEXT: cse
 // CHECK-NEXT: tile-kernels
-// CHECK-NEXT: read-on-host
+// CHECK-NEXT: slice-caches
+// CHECK-NEXT: check-indices
+// CHECK-NEXT: hoist-host-reads
 // CHECK-NOT: {{.+}}
 
 func.func @empty() {

@@ -1,5 +1,5 @@
-// RUN: ascir-opt %s --fuse-kernels --verify-diagnostics=only-expected | filecheck %s
-// RUN: ascir-opt %s --fuse-kernels --no-kernels --verify-unchanged
+// RUN: ascir-opt %s --bind-numbers --fuse-kernels --verify-diagnostics=only-expected | filecheck %s
+// RUN: ascir-opt %s --bind-numbers --fuse-kernels --no-kernels --verify-unchanged
 
 !x = !torch.tensor<[4, 8], f16>
 !t = !torch.tensor<[8, 4], f16>

@@ -1,7 +1,7 @@
-// RUN: ascir-opt %s --read-on-host --verify-diagnostics | filecheck %s
+// RUN: ascir-opt %s --check-indices --hoist-host-reads --verify-diagnostics | filecheck %s
 // RUN: ascir-opt %s --read-on-host --read-on-host | filecheck %s
 
-// The second run shows that the pass adds nothing to its own output.
+// The second run shows that the passes add nothing to their own output.
 
 !table = !torch.tensor<[20, 16], f32>
 !ids = !torch.tensor<[4], i64>
@@ -140,24 +140,28 @@ func.func @rows_of_one_tensor(%both: !torch.tensor<[2, 4], i64>) -> (!slots, !sl
 // CHECK-NEXT:    %[[LENGTHS:.*]] = npu.read_on_host(%[[LAST]], lengths={{\[}}[2, 32]]) : !torch.ints
 // CHECK-NEXT:    npu_fused_infer_attention_score({{.*}}, actual_seq_lengths_kv=%[[LENGTHS]],
 // CHECK-NEXT:    npu_fused_infer_attention_score({{.*}}, actual_seq_lengths_kv=%[[LENGTHS]],
-func.func @lengths(%q: !q, %cache: !cache {torch.weight = #torch.literal<"cache">}, %mask: !mask) -> !q {
-  %written = torch.aten.add_.Tensor(%cache, 1) : !cache
-  %hidden, %hidden_lse = torch.npu.npu_fused_infer_attention_score(%q, %cache, %cache, atten_mask=%mask, num_heads=4, input_layout="BNSD") : !q, !torch.tensor<[1], f32>
-  %r, %r_lse = torch.npu.npu_fused_infer_attention_score(%hidden, %cache, %cache, atten_mask=%mask, num_heads=4, input_layout="BNSD") : !q, !torch.tensor<[1], f32>
+func.func @lengths(%q: !q, %cache: !cache, %mask: !mask) -> !q {
+  %first = npu.key_lengths(%mask, drops=true) : !torch.ints
+  %hidden, %hidden_lse = torch.npu.npu_fused_infer_attention_score(%q, %cache, %cache, atten_mask=%mask, actual_seq_lengths_kv=%first, num_heads=4, input_layout="BNSD") : !q, !torch.tensor<[1], f32>
+  %second = npu.key_lengths(%mask, drops=true) : !torch.ints
+  %r, %r_lse = torch.npu.npu_fused_infer_attention_score(%hidden, %cache, %cache, atten_mask=%mask, actual_seq_lengths_kv=%second, num_heads=4, input_layout="BNSD") : !q, !torch.tensor<[1], f32>
   func.return %r : !q
 }
 
-// This second mask is not known at the read, so its attention gets no lengths.
+// This second mask is not known at the read, so its attention gets the cache's capacity.
 // CHECK-LABEL: func.func @late_mask(
 // CHECK:         %[[LENGTHS:.*]] = npu.read_on_host(
 // CHECK-NEXT:    npu_fused_infer_attention_score({{.*}}, actual_seq_lengths_kv=%[[LENGTHS]],
-// CHECK-NOT:     {{read_on_host|actual_seq_lengths_kv}}
-func.func @late_mask(%q: !q, %cache: !cache {torch.weight = #torch.literal<"cache">}, %mask: !mask) -> !q {
-  %written = torch.aten.add_.Tensor(%cache, 1) : !cache
-  %hidden, %hidden_lse = torch.npu.npu_fused_infer_attention_score(%q, %cache, %cache, atten_mask=%mask, num_heads=4, input_layout="BNSD") : !q, !torch.tensor<[1], f32>
+// CHECK-NEXT:    torch.aten.bernoulli.p(
+// CHECK-NEXT:    %[[ALL:.*]] = torch.constant([32]) : !torch.ints
+// CHECK-NEXT:    npu_fused_infer_attention_score({{.*}}, actual_seq_lengths_kv=%[[ALL]],
+func.func @late_mask(%q: !q, %cache: !cache, %mask: !mask) -> !q {
+  %first = npu.key_lengths(%mask, drops=true) : !torch.ints
+  %hidden, %hidden_lse = torch.npu.npu_fused_infer_attention_score(%q, %cache, %cache, atten_mask=%mask, actual_seq_lengths_kv=%first, num_heads=4, input_layout="BNSD") : !q, !torch.tensor<[1], f32>
   %other = torch.aten.bernoulli.p(%mask, 0.5) : !mask
+  %second = npu.key_lengths(%other, drops=true) : !torch.ints
   // expected-remark @below {{missed attention: all of the cache is read: its mask is not known where the step reads its lengths}}
-  %r, %r_lse = torch.npu.npu_fused_infer_attention_score(%hidden, %cache, %cache, atten_mask=%other, num_heads=4, input_layout="BNSD") : !q, !torch.tensor<[1], f32>
+  %r, %r_lse = torch.npu.npu_fused_infer_attention_score(%hidden, %cache, %cache, atten_mask=%other, actual_seq_lengths_kv=%second, num_heads=4, input_layout="BNSD") : !q, !torch.tensor<[1], f32>
   func.return %r : !q
 }
 
@@ -215,11 +219,31 @@ func.func @flags_and_index(%table: !table, %ids: !ids, %places: !ids, %state: !r
   func.return %r : !slots
 }
 
-// Paged attention gets the lengths in use in place of its table's capacity.
-// CHECK-LABEL: func.func @paged(
-// CHECK:         %[[LENGTHS:.*]] = npu.read_on_host(
-// CHECK-NEXT:    npu_fused_infer_attention_score({{.*}}, actual_seq_lengths_kv=%[[LENGTHS]],
-func.func @paged(%q: !q, %blocks: !cache, %table: !torch.tensor<[2, 1], i32>, %mask: !mask) -> !q {
-  %r, %lse = torch.npu.npu_fused_infer_attention_score(%q, %blocks, %blocks, atten_mask=%mask, actual_seq_lengths_kv=[32, 32], block_table=%table, num_heads=4, input_layout="BNSD", block_size=32) : !q, !torch.tensor<[1], f32>
-  func.return %r : !q
+// A mask that depends on attention with lengths cannot move above the read that gives them.
+// CHECK-LABEL: func.func @mask_from_attention(
+// CHECK-NEXT:    torch.aten.arange(
+// CHECK:         npu.read_on_host(%{{\w+}}, lengths={{\[}}[2, 32]])
+// CHECK-NOT:     npu.read_on_host
+func.func @mask_from_attention(%q: !q, %cache: !cache, %mask: !mask) -> !torch.ints {
+  %first = npu.key_lengths(%mask, drops=true) : !torch.ints
+  %hidden, %hidden_lse = torch.npu.npu_fused_infer_attention_score(%q, %cache, %cache, atten_mask=%mask, actual_seq_lengths_kv=%first, num_heads=4, input_layout="BNSD") : !q, !torch.tensor<[1], f32>
+  %any = torch.aten.any(%hidden) : !torch.tensor<[], bool>
+  %other = torch.aten.logical_and(%mask, %any) : !mask
+  %second = npu.key_lengths(%other, drops=true) : !torch.ints
+  // expected-remark @below {{missed attention: all of the cache is read: its mask is not known where the step reads its lengths}}
+  func.return %second : !torch.ints
+}
+
+// Adjacent checks that can neither move nor wait share a read.
+// CHECK-LABEL: func.func @adjacent_checks(
+// CHECK:         torch.aten.randint_like(
+// CHECK-NEXT:    torch.aten.cat(
+// CHECK-NEXT:    npu.read_on_host(%{{\w+}}, indices={{\[}}[4, 0, 8], [4, 0, 9]])
+// CHECK-NEXT:    func.return
+func.func @adjacent_checks(%ids: !ids) {
+  npu.check_range(%ids, 0, 20)
+  %next = torch.aten.randint_like(%ids, 9) : !ids
+  npu.check_range(%next, 0, 8, blocking=true)
+  npu.check_range(%next, 0, 9, blocking=true)
+  func.return
 }

@@ -1329,6 +1329,38 @@ func.func @result_without_lengths(%numbers: !torch.tensor<[4], i64>) {
 
 // -----
 
+func.func @range_of_floats(%x: !torch.tensor<[4], f32>) {
+  // expected-error @below {{npu.check_range: the index is no tensor of integers}}
+  npu.check_range(%x, 0, 8)
+  func.return
+}
+
+// -----
+
+func.func @float_flags(%x: !torch.tensor<[4], f32>) {
+  // expected-error @below {{npu.check_flags: the index is no tensor of integers}}
+  npu.check_flags(%x)
+  func.return
+}
+
+// -----
+
+func.func @flat_mask(%x: !torch.tensor<[4], bool>) {
+  // expected-error @below {{npu.key_lengths: the mask is not of rank 4}}
+  %r = npu.key_lengths(%x) : !torch.ints
+  func.return
+}
+
+// -----
+
+func.func @float_key_lengths(%x: !torch.tensor<[1, 1, 1, 4], bool>) {
+  // expected-error @below {{npu.key_lengths: the result is no length}}
+  %r = npu.key_lengths(%x) : !torch.float
+  func.return
+}
+
+// -----
+
 func.func @float_length(%numbers: !torch.tensor<[4], i64>) {
   // expected-error @below {{npu.read_on_host: a result is no length}}
   %r = npu.read_on_host(%numbers, lengths=[[4, 8]]) : !torch.float

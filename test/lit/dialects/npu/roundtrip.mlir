@@ -193,3 +193,15 @@ func.func @host(%slots: !torch.tensor<[batch], i64>, %numbers: !torch.tensor<[ba
       : !torch.ints, !torch.int
   func.return
 }
+
+// Until they are merged, each of its questions is an operation.
+// CHECK-LABEL: @host_requests(
+func.func @host_requests(%ids: !torch.tensor<[batch], i64>, %mask: !torch.tensor<[batch, 1, 1, 32], bool>) {
+  // CHECK-NEXT: npu.check_range(%ids, 0, 96, blocking=true)
+  npu.check_range(%ids, 0, 96, blocking=true)
+  // CHECK-NEXT: npu.check_flags(%ids)
+  npu.check_flags(%ids)
+  // CHECK-NEXT: npu.key_lengths(%mask, drops=true) : !torch.ints
+  %lengths = npu.key_lengths(%mask, drops=true) : !torch.ints
+  func.return
+}

@@ -29,14 +29,29 @@ func.func @cached_prefill(%q: !q, %cache: !q, %mask: !mask) -> !q {
   func.return %r : !q
 }
 
+// It asks for the lengths of a cache that the program writes, but not under a constant mask.
+// CHECK-LABEL: @lengths(
+// CHECK: %[[LENGTHS:.*]] = npu.key_lengths(%[[DROPPED:.*]], drops=true) : !torch.ints
+// CHECK-NEXT: atten_mask=%[[DROPPED]], actual_seq_lengths_kv=%[[LENGTHS]],
+// CHECK-NOT: lengths
+// CHECK: func.return
+func.func @lengths(%q: !q, %cache: !q {torch.weight = #torch.literal<"cache">}, %mask: !mask,
+    %fixed: !mask {torch.weight = #torch.literal<"fixed">}) -> !q {
+  %written = torch.aten.add_.Tensor(%cache, 1) : !q
+  %hidden = npu.attention(%q, %cache, %cache, %mask, scale=0.5, zeroes_empty=false, cached=true) : !q
+  %r = npu.attention(%hidden, %cache, %cache, %fixed, scale=0.5, zeroes_empty=false, cached=true) : !q
+  func.return %r : !q
+}
+
 // A paged cache is read where it is. The operator checks no entry of the table, so the host does.
 // CHECK-LABEL: @paged(
 // CHECK-DAG: %[[TABLE:.*]] = npu.checked_index(%table, -3, 3, i32)
 // CHECK-DAG: %[[Q:.*]] = torch.aten.contiguous(%q)
 // CHECK-DAG: %[[KEYS:.*]] = torch.aten.contiguous(%keys)
 // CHECK-DAG: %[[VALUES:.*]] = torch.aten.contiguous(%values)
+// CHECK-DAG: %[[LENGTHS:.*]] = npu.key_lengths(
 // CHECK: torch.npu.npu_fused_infer_attention_score(%[[Q]], %[[KEYS]], %[[VALUES]],
-// CHECK-SAME: actual_seq_lengths_kv=[32], block_table=%[[TABLE]], {{.*}}block_size=16)
+// CHECK-SAME: actual_seq_lengths_kv=%[[LENGTHS]], block_table=%[[TABLE]], {{.*}}block_size=16)
 func.func @paged(%q: !one, %keys: !cache, %values: !cache, %table: !torch.tensor<[2, 2], i64>,
     %mask: !torch.tensor<[2, 1, 1, 32], bool>) -> !one {
   %r = npu.paged_attention(%q, %keys, %values, %table, %mask, scale=0.5) : !one

@@ -1,10 +1,17 @@
+// RUN: ascir-opt %s --slice-caches --target=cpu | filecheck %s --check-prefix=ASKED
 // RUN: ascir-opt %s --read-on-host --target=cpu | filecheck %s
+
+// On Ascend, only the vendor's attention is given lengths.
+// RUN: ascir-opt %s --slice-caches --verify-unchanged
 
 !q = !torch.tensor<[2, 4, 1, 64], f16>
 !cache = !torch.tensor<[2, 4, 32, 64], f16>
 !mask = !torch.tensor<[2, 1, 1, 32], bool>
 
 // The library's attention gets slices of the caches and the mask, as long as the longest sequence.
+// ASKED-LABEL: func.func @lengths(
+// ASKED:         %[[LENGTH:.*]] = npu.key_lengths(%mask) : !torch.int{{$}}
+// ASKED-NEXT:    torch.aten.slice.Tensor(%cache, dim=2, start=0, end=%[[LENGTH]])
 // CHECK-LABEL: func.func @lengths(
 // CHECK:         %[[PLACES:.*]] = torch.aten.arange(32,
 // CHECK:         torch.aten.where.self(%{{\w+}}, %[[PLACES]], %{{\w+}})
