@@ -230,8 +230,8 @@ class _BlockPrinter:
         schema, callee, code, fallback = op.schema, None, self.code, None
         if schema.namespace == "npu" and op.SCHEMA is schema and self.module.target.device == "npu":
             callee = f"torch_npu.{schema.operator}"
-            if (condition := vendor_condition(op, code)) and not (fallback := fallback_of(op)):
-                callee = f"(torch_npu if {condition} else vendor_fallback).{schema.operator}"
+            if condition := vendor_condition(op, code):
+                fallback = fallback_of(op)
             casts = {x: self._in_base_format(x) for x in formats.operands_to_cast(op)}
             for weight in formats.weights_for_nz(op):
                 if self.graph.value(weight).is_constant:

@@ -19,7 +19,7 @@ from ascir.targets.catalog import Target
 
 RUNTIME = (
     *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
-    *("higher_order", "integer_of", "load_c_library", "size_of", "vendor_fallback"),
+    *("higher_order", "integer_of", "load_c_library", "size_of"),
     *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
     *("concatenated", "packed_linear", "checked_index", "read_on_host", "corrected", "unless_all"),
     *("with_dtype", "address_of"),

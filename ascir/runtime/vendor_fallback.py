@@ -1,8 +1,7 @@
-"""The torch_npu operators that stored modules call by name here, computed with ATen.
+"""Some of torch_npu's operators, computed with ATen, for the simulator and for stored modules.
 
-An emitted module calls these for sizes outside the vendor's contract, such as an empty batch. The
-simulator calls them once it has checked that contract. A new operator needs none: see `means` in
-its declaration.
+Modules from earlier releases call these by name, for sizes outside the vendor's contract. The
+compiler emits each operator's `means`, which shares no code with them, so each checks the other.
 """
 
 import math

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from ascir.runtime import vendor_fallback
 from ascir.torch_internals.dispatch import TorchDispatchMode, disable_current_modes
 from ascir.torch_internals.operators import OpOverload, schema_of
 
@@ -27,8 +26,6 @@ class Trace(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.calls: collections.Counter[str] = collections.Counter()
         """Operators as `aten.cat`, without the overload, and generated kernels by name."""
-        self.fallbacks: collections.Counter[str] = collections.Counter()
-        """The torch_npu calls whose guard sent them to ATen."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if isinstance(op, OpOverload):
@@ -39,7 +36,6 @@ class Trace(TorchDispatchMode):
     def recording(self) -> Iterator[None]:
         """In inference mode a composite operator such as `linear` arrives whole, as in the IR."""
         self.calls.clear()  # `load` may have launched kernels too.
-        self.fallbacks.clear()
         with torch.inference_mode(), self:
             yield
 
@@ -47,7 +43,6 @@ class Trace(TorchDispatchMode):
         """Hooks the globals of an emitted module, for what bypasses the dispatcher."""
         scope.update({name: _Kernel(name, scope[name], self) for name in kernels if name in scope})
         scope.update({name: _unseen(scope[name]) for name in _ENTRY_HELPERS if name in scope})
-        scope["vendor_fallback"] = _Fallback(self)
 
 
 def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -70,13 +65,3 @@ class _Kernel:
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         _unseen(self._kernel)(*args, **kwargs)
         self._trace.calls[self._name] += 1
-
-
-class _Fallback:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
-
-    def __getattr__(self, name: str) -> Any:
-        operator = getattr(vendor_fallback, name)
-        self._trace.fallbacks[f"npu.{name}"] += 1
-        return operator

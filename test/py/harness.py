@@ -1,6 +1,7 @@
 """Holds compiled programs against eager PyTorch on the CPU."""
 
 import copy
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -162,6 +163,11 @@ def assert_round_trips(module):
             print_module(parse_module(print_module(module, generic=generic, locations=True)))
             == text
         )
+
+
+def without_fallbacks(source):
+    """Return emitted source without the branches that run outside a vendor call's guards."""
+    return re.sub(r"(?m)^( +)else:\n(\1 .*\n)+", "", source)
 
 
 def refusals(compiled, rule):

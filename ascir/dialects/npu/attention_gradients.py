@@ -47,7 +47,10 @@ def _scores(q: Term, k: Term, mask: Term | None, scale: float, causal: bool, *ba
 
 @AttentionForwardOp.decomposition
 def attention_and_statistics(q: Term, k: Term, v: Term, *form: Any) -> Sequence[Term]:
-    maxima = build.aten("amax", scores := _scores(q, k, *form), (3,), True)
+    scores = padded = _scores(q, k, *form)
+    if not (isinstance(k.shape[2], int) and k.shape[2]):  # `amax` refuses an empty axis.
+        padded = build.cat([scores, build.full((*q.shape[:3], 1), -math.inf, DType.f32)], 3)
+    maxima = build.aten("amax", padded, (3,), True)
     powers = build.aten("exp", build.aten("sub.Tensor", scores, maxima))
     sums = build.aten("sum.dim_IntList", powers, (3,), True)
     attended = build.aten("div.Tensor", build.matmul(powers, _for_each_query(v, q)), sums)

@@ -143,22 +143,23 @@ def gathered_shape(cache: Shape, table: Shape) -> Shape:
     return table[0], cache[1], table[1] * cache[2], cache[3]
 
 
+def gathered(cache: Term, table: Term, wraps: bool) -> Term:
+    """Plan the blocks of each sequence end to end, as [batch, heads, length, depth]."""
+    kind = TensorType.of((*table.shape, *cache.shape[1:]), cache.dtype)
+    if wraps:
+        blocks = build.aten("index.Tensor", cache, (table,), gives=kind)
+    else:
+        entries = build.reshape(table, (table.shape[0] * table.shape[1],))
+        blocks = build.reshape(rows_of(cache, entries), kind.shape)
+    return build.reshape(build.transpose(blocks, 1, 2), gathered_shape(cache.shape, table.shape))
+
+
 @PagedAttentionOp.decomposition
-def gather_and_attend(q: Term, k: Term, v: Term, table: Term, *rest: Any) -> Term:
-    mask, scale, wraps = rest
-
-    def gathered(cache: Term) -> Term:
-        kind = TensorType.of((*table.shape, *cache.shape[1:]), cache.dtype)
-        if wraps:
-            blocks = build.aten("index.Tensor", cache, (table,), gives=kind)
-        else:
-            entries = build.reshape(table, (table.shape[0] * table.shape[1],))
-            blocks = build.reshape(rows_of(cache, entries), kind.shape)
-        return build.reshape(
-            build.transpose(blocks, 1, 2), gathered_shape(cache.shape, table.shape)
-        )
-
-    return aten_attention(q, gathered(k), gathered(v), mask, scale, False, None, None, None)
+def gather_and_attend(
+    q: Term, k: Term, v: Term, table: Term, mask: Term, scale: float, wraps: bool
+) -> Term:
+    k, v = (gathered(cache, table, wraps) for cache in (k, v))
+    return aten_attention(q, k, v, mask, scale, False, None, None, None)
 
 
 @samples

@@ -127,6 +127,11 @@ def where(condition: Term, chosen: Term | float, otherwise: Term | float, dtype:
     return aten("where.self", condition, *sides, gives=dtype)
 
 
+def compare(name: str, x: Term, number: float) -> Term:
+    """Plan a comparison with a number, such as "lt"."""
+    return aten(f"{name}.Scalar", x, number, gives=DType.bool)
+
+
 def matmul(left: Term, right: Term) -> Term:
     return aten("mm" if left.rank == right.rank == 2 else "matmul", left, right)
 

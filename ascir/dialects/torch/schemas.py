@@ -25,8 +25,10 @@ class VendorOperator:
     profile_types: str
     """The Ascend profiler lists each call as one launch of one of these."""
     means: Callable[..., Sequence[Term]] | None = None
-    """Its leading results as npu operations, from its arguments by name. A call outside its guards
-    runs their ATen form. Without this it runs `runtime.vendor_fallback`, as stored modules do."""
+    """A function that plans its leading results as npu or ATen calls, which run outside its guards.
+    It gets the arguments that it names, and a call that sets any other is refused."""
+    means_options: tuple[str, ...] = ()
+    """The further arguments that `means` implements, which it takes through `**`."""
     has_legacy_form: bool = False
     """Then it takes operands in a private format, and its results may be in one."""
     is_rowwise: bool = False

@@ -1,8 +1,9 @@
 """Ways to run `npu.gelu` and `npu.glu`."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from ascir.dialects.npu.activations import GluBackwardOp
+from ascir.dialects.npu.activations import GeluOp, GluBackwardOp, GluOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, parse_schema, require
 from ascir.targets.ascend import conditions
@@ -10,24 +11,41 @@ from ascir.targets.inventory import Quality, Query, implementation
 
 _APPROXIMATE = {"erf": "none", "tanh": "tanh"}
 _WITH_NPU_GELU = ("A2", "310P")
+
+
+def _gelu(input: Term, approximate: str) -> Sequence[Term]:
+    kind = "erf" if approximate == "none" else approximate
+    return GeluOp.plan(input, kind=kind, dtype=input.dtype).results
+
+
+def _geglu(input: Term, approximate: int, activate_left: bool) -> Sequence[Term]:
+    kind = "tanh" if approximate else "erf"
+    return GluOp.plan(input, activation=kind, gate_first=activate_left, dtype=input.dtype).results
+
+
 GELU = VendorOperator(
     'npu::npu_gelu(Tensor input, *, str approximate="none") -> Tensor',
     profile_types="Gelu",
+    means=_gelu,
     is_rowwise=True,
 )
 FAST_GELU = VendorOperator(
     "npu::npu_fast_gelu(Tensor input) -> Tensor",
     profile_types="FastGelu",
+    means=lambda input: GeluOp.plan(input, kind="quick", dtype=input.dtype).results,
     is_rowwise=True,
     has_legacy_form=True,
 )
 SWIGLU = VendorOperator(
-    "npu::npu_swiglu(Tensor input, int dim=-1) -> Tensor", profile_types="SwiGlu", is_rowwise=True
+    "npu::npu_swiglu(Tensor input, int dim=-1) -> Tensor",
+    profile_types="SwiGlu",
+    means=lambda input: GluOp.plan(input, activation="silu", dtype=input.dtype).results,
+    is_rowwise=True,
 )
 SWIGLU_BACKWARD = VendorOperator(
     "npu::npu_swiglu_backward(Tensor grad_output, Tensor input, int dim=-1) -> Tensor",
     profile_types="SwiGluGrad",
-    means=lambda grad_output, input, dim: (
+    means=lambda grad_output, input: (
         GluBackwardOp.plan(grad_output, input, activation="silu").results
     ),
 )
@@ -35,6 +53,7 @@ GEGLU = VendorOperator(
     "npu::npu_geglu(Tensor input, int dim=-1, int approximate=1, "
     "bool activate_left=False) -> (Tensor, Tensor)",
     profile_types="GeGlu",
+    means=_geglu,
     is_rowwise=True,
 )
 

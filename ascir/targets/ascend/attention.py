@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ascir.dialects.npu.attention import of_rank_4
+from ascir.dialects.npu.attention import AttentionOp, of_rank_4
+from ascir.dialects.npu.attention_gradients import AttentionForwardOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import Call, DType, IntType, Size, TensorType, Term, require
 from ascir.targets.ascend.attention_operands import (
@@ -14,13 +15,16 @@ from ascir.targets.ascend.attention_operands import (
     BSND,
     CAUSAL_MASK_SIZE,
     CORRECT_MASKED_ROWS,
+    MASK_OPTIONS,
     SBH,
     TOP_LEFT_CAUSAL,
     Layout,
     above_diagonal,
+    by_head,
     dropped_keys,
     fewest_copies,
     mask_to_zero,
+    masking_of,
     static_heads,
     vendor_attention_time,
     with_shallow_values,
@@ -38,6 +42,18 @@ def _why_not_captured(series: str | None, arguments: Mapping[str, Any]) -> str |
     )
 
 
+def _meaning(query: Term, key: Term, value: Term, scale: float, **given: Any) -> Sequence[Term]:
+    layout, (q, k, v) = by_head(given["input_layout"], given["head_num"], query, key, value)
+    form = {"scale": scale, **masking_of(given, q.shape[2], k.shape[2])}
+    if (bias := given["pse"]) is not None and scale != 1:  # The vendor scales it too.
+        bias = build.aten("mul.Tensor", bias, scale)
+    attended = AttentionOp.plan(q, k, v, bias=bias, zeroes_empty=False, **form).result
+    # Only the statistics need the scores in memory, and only training reads them.
+    statistics = () if bias else AttentionForwardOp.plan(q, k, v, **form).results[1:]
+    return layout.operand(attended), *statistics
+
+
+FUSION_OPTIONS = ("head_num", "input_layout", "pre_tockens", "next_tockens", *MASK_OPTIONS)
 FUSION_ATTENTION = VendorOperator(
     "npu::npu_fusion_attention(Tensor query, Tensor key, Tensor value, int head_num, "
     "str input_layout, Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None, "
@@ -48,6 +64,8 @@ FUSION_ATTENTION = VendorOperator(
     "int seed=0, int offset=0) -> (Tensor, Tensor, Tensor, Tensor, int, int, "
     "int)\tnondeterministic_seeded",
     profile_types="FlashAttentionScore",
+    means=_meaning,
+    means_options=("pse", *FUSION_OPTIONS),
     compute_time=vendor_attention_time,
     why_not_captured=_why_not_captured,
 )
@@ -60,6 +78,8 @@ FUSION_ATTENTION_V3 = VendorOperator(
     'bool sync=False, str softmax_layout="", Tensor? sink=None) -> (Tensor, Tensor, Tensor, '
     "Tensor, Tensor, Tensor)\tnondeterministic_seeded",
     profile_types="FlashAttentionScore",
+    means=_meaning,
+    means_options=("pse", *FUSION_OPTIONS),
     compute_time=vendor_attention_time,
     why_not_captured=_why_not_captured,
 )

@@ -3,11 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ascir.dialects.npu.attention_gradients import AttentionBackwardOp
 from ascir.dialects.torch import VendorOperator, build
-from ascir.ir import DType, ObjectType, TensorType, Term, require
-from ascir.targets.ascend.attention import Fusion
-from ascir.targets.ascend.attention_operands import vendor_attention_time
+from ascir.ir import DType, ObjectType, TensorType, Term, require, required
+from ascir.targets.ascend.attention import FUSION_OPTIONS, Fusion
+from ascir.targets.ascend.attention_operands import by_head, masking_of, vendor_attention_time
 from ascir.targets.inventory import Quality, Query, implementation
+
+_IN_LAYOUT = ("query", "key", "value", "dy", "attention_in")
+
+
+def _meaning(softmax_max: Term, softmax_sum: Term, scale_value: float, **given: Any) -> list[Term]:
+    operands = [required(given[name], f"it has no '{name}'") for name in _IN_LAYOUT]
+    layout, (q, k, v, gradient, attended) = by_head(
+        given["input_layout"], given["head_num"], *operands
+    )
+    form = {"scale": scale_value, **masking_of(given, q.shape[2], k.shape[2])}
+    call = AttentionBackwardOp.plan(gradient, attended, softmax_max, softmax_sum, q, k, v, **form)
+    return list(map(layout.operand, call.results))
+
 
 FUSION_ATTENTION_GRAD = VendorOperator(
     "npu::npu_fusion_attention_grad(Tensor query, Tensor key, Tensor value, Tensor dy, "
@@ -20,6 +34,8 @@ FUSION_ATTENTION_GRAD = VendorOperator(
     'bool gen_mask_parallel=True, bool sync=False, str softmax_layout="", Tensor? sink=None) -> '
     "(Tensor, Tensor, Tensor, Tensor, Tensor)",
     profile_types="FlashAttentionScoreGrad",
+    means=_meaning,
+    means_options=(*_IN_LAYOUT, *FUSION_OPTIONS),
     # Five products, where the forward has two.
     compute_time=lambda given, speeds: 2.5 * vendor_attention_time(given, speeds),
 )

@@ -2,21 +2,26 @@
 
 from typing import Any
 
-from ascir.dialects.npu.attention import of_rank_4
+from ascir.dialects.npu.attention import AttentionOp, of_rank_4
+from ascir.dialects.npu.caches import gathered
 from ascir.dialects.npu.host import checked_index, key_lengths, masks_a_cache
 from ascir.dialects.torch import VendorOperator, build
-from ascir.ir import DType, Size, TensorType, Term, require, sizes
+from ascir.ir import DType, Size, TensorType, Term, leaves, require, sizes
 from ascir.targets.ascend.attention_operands import (
     BNSD,
     BSND,
     CAUSAL_MASK_SIZE,
     CORRECT_MASKED_ROWS,
+    MASK_OPTIONS,
     TOP_LEFT_CAUSAL,
+    UNLIMITED,
     above_diagonal,
+    by_head,
     dropped_keys,
     fewest_copies,
     keeps_a_key,
     mask_to_zero,
+    masking_of,
     static_heads,
     vendor_attention_time,
     with_shallow_values,
@@ -24,7 +29,26 @@ from ascir.targets.ascend.attention_operands import (
 from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation
 
-_UNLIMITED = 2147483647
+_OPTIONS = (
+    *("input_layout", "num_heads", "num_key_value_heads", "actual_seq_lengths_kv"),
+    *("pre_tokens", "next_tokens", *MASK_OPTIONS),
+)
+
+
+def _meaning(query: Term, key: Term, value: Term, scale: float, **given: Any) -> list[Term]:
+    layout, (q, k, v) = by_head(given["input_layout"], given["num_heads"], query, key, value)
+    if (table := given.get("block_table")) is not None:
+        # A paged cache of rank 3 is [blocks, block, width], whatever the query's layout is.
+        caches = (BSND.by_head(x, q.shape[3]) if x.rank == 3 else x for x in (key, value))
+        k, v = (gathered(cache, table, wraps=False) for cache in caches)
+    form = masking_of(given, q.shape[2], k.shape[2])
+    # Lengths that are read at run time come from the mask, which drops the keys beyond them.
+    for length in leaves(given["actual_seq_lengths_kv"] or ()):
+        is_implied = "mask" in form if isinstance(length, Term) else length == k.shape[2]
+        require(is_implied, "a length is neither the mask's nor that of all keys")
+    attended = AttentionOp.plan(q, k, v, scale=scale, zeroes_empty=False, **form).result
+    return [layout.operand(attended)]
+
 
 FUSED_INFER_ATTENTION_SCORE = VendorOperator(
     "npu::npu_fused_infer_attention_score(Tensor query, Tensor key, Tensor value, *, "
@@ -43,6 +67,8 @@ FUSED_INFER_ATTENTION_SCORE = VendorOperator(
     "int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, "
     "bool softmax_lse_flag=False) -> (Tensor, Tensor)",
     profile_types="FusedInferAttentionScore",
+    means=_meaning,
+    means_options=("block_table", "block_size", *_OPTIONS),
     compute_time=vendor_attention_time,
 )
 PROMPT_FLASH_ATTENTION = VendorOperator(
@@ -54,6 +80,8 @@ PROMPT_FLASH_ATTENTION = VendorOperator(
     'str input_layout="BSH", int num_key_value_heads=0, int[]? actual_seq_lengths_kv=None, '
     "int sparse_mode=0) -> Tensor",
     profile_types="PromptFlashAttention",
+    means=lambda scale_value, **given: _meaning(scale=scale_value, **given),
+    means_options=("query", "key", "value", *_OPTIONS),
     compute_time=vendor_attention_time,
 )
 
@@ -216,7 +244,7 @@ def npu_prompt_flash_attention(
         *map(build.contiguous, (q, k, v)),
         atten_mask=dropped,
         scale_value=float(scale),
-        next_tokens=_UNLIMITED,
+        next_tokens=UNLIMITED,
         input_layout="BNSD",
         **heads,
         gives=[q.type],

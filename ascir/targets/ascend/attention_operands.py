@@ -10,16 +10,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from ascir.analysis.contents import Band
-from ascir.dialects.npu.attention import of_rank_4
+from ascir.dialects.npu.attention import inside_band, of_rank_4
 from ascir.dialects.torch import build
-from ascir.ir import DType, Term, layouts, require
+from ascir.ir import DType, Size, Term, layouts, require, required
 from ascir.targets.inventory import Query
 from ascir.targets.timing import Speeds
 from ascir.targets.work import attention_time
 
 CAUSAL_MASK_SIZE = 2048
-TOP_LEFT_CAUSAL, BOTTOM_RIGHT_CAUSAL, BAND = 2, 3, 4
+UNLIMITED = 2147483647
+WINDOWED_MASK, WHOLE_MASK, TOP_LEFT_CAUSAL, BOTTOM_RIGHT_CAUSAL, BAND = range(5)
 CORRECT_MASKED_ROWS = 2
+MASK_OPTIONS = ("atten_mask", "sparse_mode", "inner_precise")
+"""The arguments about masks that all of them share. The last chooses only the precision."""
+
+
+def _windows(given: Mapping[str, Any]) -> list[Any]:
+    """Return the keys kept before and after the diagonal, which one family spells 'tockens'."""
+    return [given.get(f"{x}_tockens", given.get(f"{x}_tokens")) for x in ("pre", "next")]
 
 
 def vendor_attention_time(given: Mapping[str, Any], speeds: Speeds) -> float:
@@ -28,8 +36,10 @@ def vendor_attention_time(given: Mapping[str, Any], speeds: Speeds) -> float:
     if given.get("block_table") is not None:
         keys = given["atten_mask"].shape[-1]
     shift = keys - queries if mode > TOP_LEFT_CAUSAL else 0
-    before, after = (given.get(f"{x}_tockens", given.get(f"{x}_tokens")) for x in ("pre", "next"))
-    band = Band(before - shift, after + shift) if mode in (0, BAND) else Band(None, shift)
+    before, after = _windows(given)
+    band = (
+        Band(before - shift, after + shift) if mode in (WINDOWED_MASK, BAND) else Band(None, shift)
+    )
     return attention_time(query, queries, keys, band, speeds)
 
 
@@ -51,11 +61,46 @@ class Layout:
             result = build.where(
                 build.permute(keeps_a_key(mask), self.order), result, 0, result.dtype
             )
-        return build.permute(result, [self.order.index(axis) for axis in range(4)])
+        return self.by_head(result, q.shape[3])
+
+    def by_head(self, x: Term, depth: Size) -> Term:
+        """Undo `operand`: view a tensor in this layout as [batch, heads, length, depth]."""
+        if x.rank == 3:
+            x = build.reshape(x, (*x.shape[:2], x.shape[2] // depth, depth))
+        return build.permute(x, [self.order.index(axis) for axis in range(4)])
 
 
 BSND, BNSD = Layout("BSND", (0, 2, 1, 3)), Layout("BNSD", (0, 1, 2, 3))
 SBH = Layout("SBH", (2, 0, 1, 3))
+
+
+def by_head(layout_name: str, heads: int, *operands: Term) -> tuple[Layout, list[Term]]:
+    """Return a vendor call's layout, and its operands in BNSD. The first is the query."""
+    known = (x for x in (BSND, BNSD, SBH) if x.name == layout_name)
+    layout, width = (
+        required(next(known, None), f"the layout is {layout_name}"),
+        operands[0].shape[-1],
+    )
+    return layout, [layout.by_head(x, width // heads if layout is SBH else width) for x in operands]
+
+
+def masking_of(given: Mapping[str, Any], queries: Size, keys: Size) -> dict[str, Any]:
+    """Translate a vendor call's mask, sparse mode and windows to arguments of `npu.attention`."""
+    dropped, mode, (before, after) = given["atten_mask"], given["sparse_mode"], _windows(given)
+    require(mode in range(BAND + 1), f"the sparse mode is {mode}")
+    if dropped is None:  # The vendor then ignores the mode and the windows.
+        return {}
+    if mode == TOP_LEFT_CAUSAL:
+        return {"causal": True}
+    if mode == BOTTOM_RIGHT_CAUSAL:
+        return {"after": keys - queries}
+    if mode == BAND:
+        return {"before": before + queries - keys, "after": after + keys - queries}
+    require(dropped.rank != 3 or dropped.shape[0] == 1, "the mask has no axis for the heads")
+    kept = build.aten("logical_not", dropped, gives=DType.bool)
+    if mode == WINDOWED_MASK and (before, after) != (UNLIMITED, UNLIMITED):
+        kept = build.aten("logical_and", kept, inside_band(queries, keys, before, after))
+    return {"mask": kept}
 
 
 def _takes_any_layout(x: Term) -> bool:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ascir.dialects.npu.caches import CacheWriteOp
+from ascir.dialects.npu.experts import rows_of
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import VendorOperator, build
-from ascir.ir import DType, Term, layouts, require, required, sizes
+from ascir.ir import DType, TensorType, Term, layouts, require, required, sizes
 from ascir.ir.terms import Overwritten
 from ascir.targets.ascend import conditions
 from ascir.targets.inventory import Quality, Query, implementation
@@ -15,11 +17,38 @@ _BLOCKS = (128, 16)
 """It counts slots through all blocks, so any size that its attention takes will do."""
 
 
+def _scatter(
+    key: Term, value: Term, key_cache: Term, value_cache: Term, slot_mapping: Term, cache_mode: str
+) -> Sequence[Term]:
+    """Plan the write. Like the vendor's it skips a negative slot, which a captured step may have.
+
+    A graph cannot count rows, so a skipped row repeats the write of a row that is kept. If none is
+    kept, the last slot gets what it holds.
+    """
+    require(cache_mode == "Norm", f"the cache mode is {cache_mode!r}")
+    (tokens,), block, caches = slot_mapping.shape, key_cache.shape[1], (key_cache, value_cache)
+    padded = build.cat([slot_mapping, build.full((1,), -2, slot_mapping.dtype)], 0)  # Never empty.
+    kept = build.aten("argmax", padded, gives=TensorType.of((), DType.i64))
+    is_skipped = build.compare("lt", slot_mapping, 0)
+    sources = build.where(is_skipped, kept, build.arange(tokens, DType.i64), DType.i64)
+    slots = rows_of(slot_mapping, sources)
+    is_idle = build.reshape(build.compare("lt", slots, 0), (tokens, 1, 1))
+    lasts = (build.select(build.select(cache, 0, -1), 0, -1) for cache in caches)
+    rows = tuple(
+        build.where(is_idle, last, rows_of(given, sources), given.dtype)
+        for given, last in zip((key, value), lasts, strict=True)
+    )
+    blocks = build.aten("div.Scalar_mode", slots, block, rounding_mode="floor")
+    places = blocks, build.aten("remainder.Scalar", slots, block)
+    return CacheWriteOp.plan(caches, rows, places, axes=(0, 1), wraps=True).results
+
+
 SCATTER_PA_KV_CACHE = VendorOperator(
     "npu::npu_scatter_pa_kv_cache(Tensor key, Tensor value, Tensor(a!) key_cache, "
     "Tensor(b!) value_cache, Tensor slot_mapping, *, Tensor? compress_lens=None, "
     'Tensor? compress_seq_offsets=None, Tensor? seq_lens=None, str? cache_mode="PA_NZ") -> ()',
     profile_types="ScatterPaKvCache",
+    means=_scatter,
 )
 
 

@@ -1,7 +1,7 @@
 """Checks that the contracts of torch_npu's operators have in common."""
 
 from ascir.dialects.torch import build
-from ascir.ir import DType, Size, layouts, require, sizes
+from ascir.ir import DType, Size, TensorType, layouts, require, sizes
 from ascir.ir.terms import Result, Term
 from ascir.targets.inventory import Query
 
@@ -62,6 +62,13 @@ def not_empty(query: Query, x: Term) -> list[Size]:
     for size in x.shape:
         limits.within(size, None, "a size")
     return limits.guards
+
+
+def no_rows(x: Term, columns: Size, dtype: DType) -> list[Term]:
+    """Plan the fallback of a matmul whose only guard is that `x` has a row. It raises for any."""
+    empty = TensorType.of((0, columns), dtype)
+    result = build.aten("new_empty", x, empty.shape, dtype=dtype, gives=empty)
+    return [build.reshape(result, (x.shape[0], columns))]
 
 
 def widest_dtype(query: Query, *operands: Term) -> DType:

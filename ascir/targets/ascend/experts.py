@@ -14,21 +14,39 @@ from ascir.targets.ascend.narrowing import narrowed
 from ascir.targets.ascend.quantized import require_sizes
 from ascir.targets.inventory import Quality, Query, implementation
 
-_COUNTS, _SIGMOID, _BEST_TWO, _UNQUANTISED = 1, 1, 1, -1
+_COUNTS, _SIGMOID, _BEST_TWO = 1, 1, 1
 _MOST_EXPERTS, _MOST_PAIRS = 1024, 16777214
+_GATE_OPTIONS = {"group_count": "groups", "k_group": "kept", "routed_scaling_factor": "factor"}
 
 
-def _sigmoid_gate(x: Term, k: int, bias: Term | None, **given: Any) -> Sequence[Term]:
-    names = {"groups": "group_count", "kept": "k_group", "factor": "routed_scaling_factor"}
-    options = {ours: given[theirs] for ours, theirs in names.items()}
-    return SigmoidGateOp.plan(x, bias, k=k, eps=given["eps"], **options).results
+def _sigmoid_gate(x: Term, k: int, bias: Term | None, eps: float, **given: Any) -> Sequence[Term]:
+    modes = given["norm_type"], given["group_select_mode"]
+    require(modes == (_SIGMOID, _BEST_TWO), "it does not choose by the best two sigmoids")
+    options = {ours: given[theirs] for theirs, ours in _GATE_OPTIONS.items()}
+    return SigmoidGateOp.plan(x, bias, k=k, eps=eps, **options).results
+
+
+def _route(x: Term, expert_idx: Term, expert_num: int, **given: Any) -> Sequence[Term]:
+    routed = RouteOp.plan(x, expert_idx, experts=expert_num).results
+    is_whole = given == _routing_options(routed[0].shape[0], expert_num)
+    require(is_whole, "it does not route and count every pair")
+    return routed
+
+
+def _routing_options(pairs: sizes.Size, experts: int) -> dict[str, Any]:
+    return {
+        "active_num": pairs,
+        "expert_tokens_num_type": _COUNTS,
+        "expert_tokens_num_flag": True,
+        "active_expert_range": (0, experts),
+    }
 
 
 MOE_GATING_TOP_K_SOFTMAX = VendorOperator(
     "npu::npu_moe_gating_top_k_softmax(Tensor x, Tensor? finished=None, int k=1) -> "
     "(Tensor, Tensor, Tensor)",
     profile_types="MoeGatingTopKSoftmax",
-    means=lambda x, finished, k: SoftmaxGateOp.plan(x, k=k).results,
+    means=lambda x, k: SoftmaxGateOp.plan(x, k=k).results,
 )
 MOE_GATING_TOP_K = VendorOperator(
     "npu::npu_moe_gating_top_k(Tensor x, int k, *, Tensor? bias=None, Tensor? input_ids=None, "
@@ -37,6 +55,7 @@ MOE_GATING_TOP_K = VendorOperator(
     "float eps=1e-20) -> (Tensor, Tensor, Tensor)",
     profile_types="MoeGatingTopK",
     means=_sigmoid_gate,
+    means_options=("norm_type", "group_select_mode", *_GATE_OPTIONS),
 )
 MOE_INIT_ROUTING_V2 = VendorOperator(
     "npu::npu_moe_init_routing_v2(Tensor x, Tensor expert_idx, *, Tensor? scale=None, "
@@ -45,9 +64,8 @@ MOE_INIT_ROUTING_V2 = VendorOperator(
     "int quant_mode=-1, int[2] active_expert_range=[], int row_idx_type=0, int? x_dtype=None) -> "
     "(Tensor, Tensor, Tensor, Tensor)",
     profile_types="MoeInitRouting",
-    means=lambda x, expert_idx, expert_num, **_: (
-        RouteOp.plan(x, expert_idx, experts=expert_num).results
-    ),
+    means=_route,
+    means_options=tuple(_routing_options(0, 0)),
     changed_defaults=("quant_mode",),
     changed_results=(2,),  # For 128 experts and a width of 2048, 2.9.0 counts in int32.
 )
@@ -55,7 +73,7 @@ MOE_TOKEN_UNPERMUTE = VendorOperator(
     "npu::npu_moe_token_unpermute(Tensor permuted_tokens, Tensor sorted_indices, "
     "Tensor? probs=None, bool padded_mode=False, int[]? restore_shape=None) -> Tensor",
     profile_types="MoeTokenUnpermute",
-    means=lambda permuted_tokens, sorted_indices, probs, **_: (
+    means=lambda permuted_tokens, sorted_indices, probs: (
         CombineOp.plan(permuted_tokens, sorted_indices, probs).results
     ),
 )
@@ -110,12 +128,8 @@ def npu_moe_init_routing_v2(query: Query, x: Term, ids: Term, experts: int) -> S
     return build.torch_npu(
         MOE_INIT_ROUTING_V2,
         *map(build.contiguous, (x, ids)),
-        active_num=pairs,
         expert_num=experts,
-        expert_tokens_num_type=_COUNTS,
-        expert_tokens_num_flag=True,
-        quant_mode=_UNQUANTISED,
-        active_expert_range=(0, experts),
+        **_routing_options(pairs, experts),
         gives=[*query.results, TensorType.of((pairs,), DType.f32)],
         guards=not_empty(query, x),
     ).results[:3]

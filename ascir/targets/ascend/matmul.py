@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ascir.dialects.npu.matmul import GroupedMatmulOp, MatmulAllReduceOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, layouts, require, sizes
-from ascir.targets.ascend.conditions import Limits, packed, require_dtype, require_series
+from ascir.targets.ascend.conditions import Limits, no_rows, packed, require_dtype, require_series
 from ascir.targets.inventory import Quality, Query, implementation, vendor
 from ascir.targets.timing import Speeds
 from ascir.targets.work import GROUPING_LOSS, elements, idle_bytes, linear_time
@@ -24,6 +25,16 @@ def _grouped_time(given: Mapping[str, Any], speeds: Speeds) -> float:
     return GROUPING_LOSS * sum(map(alone, given["x"], given["weight"]))
 
 
+def _grouped(x: Sequence[Term], weight: Sequence[Term], bias: Any, **given: Any) -> Sequence[Term]:
+    if given["group_type"] == 0:
+        require(len(x) == 1 and given["split_item"] in (2, 3), "the experts' rows are not joined")
+        return no_rows(x[0], weight[0].shape[-1], x[0].dtype)
+    is_plain = given.pop("group_type") == -1 and not any(given.values())
+    require(is_plain, "the groups are not separate, unquantised matrices")
+    biases = tuple(build.cast(part, x[0].dtype) for part in bias or ())
+    return GroupedMatmulOp.plan(x, weight, biases).results
+
+
 GROUPED_MATMUL = VendorOperator(
     "npu::npu_grouped_matmul(Tensor[] x, Tensor[] weight, *, Tensor[]? bias=None, "
     "Tensor[]? scale=None, Tensor[]? offset=None, Tensor[]? antiquant_scale=None, "
@@ -34,6 +45,11 @@ GROUPED_MATMUL = VendorOperator(
     "int? x_dtype=None, int? weight_dtype=None, int? scale_dtype=None, "
     "int? per_token_scale_dtype=None) -> Tensor[]",
     profile_types="GroupedMatmul",
+    means=_grouped,
+    means_options=(
+        *("group_type", "group_list", "group_list_type", "split_item"),
+        *("antiquant_scale", "antiquant_offset"),
+    ),
     nz_weight="weight",
     compute_time=_grouped_time,
     unread_bytes=lambda given: sum(map(idle_bytes, given["x"], given["weight"])),
@@ -47,6 +63,9 @@ MM_ALL_REDUCE_BASE = VendorOperator(
     "int? x1_dtype=None, int? x2_dtype=None, int? dequant_scale_dtype=None, "
     "int? pertoken_scale_dtype=None, int comm_quant_mode=0, str? comm_mode=None) -> Tensor",
     profile_types="MatmulAllReduce",
+    means=lambda x1, x2, hcom, bias, x3: (
+        MatmulAllReduceOp.plan(x1, x2, bias, x3, group_name=hcom).results
+    ),
     nz_weight="x2",
     compute_time=lambda given, speeds: linear_time(given["x1"], given["x2"].shape[1], speeds),
 )

@@ -53,7 +53,7 @@ def narrowed(dtype: DType, scale: Term, zero: Term | None, bias: Term | None = N
     if dtype is DType.f16 and scale.dtype is not dtype:
         largest = build.aten("amax", build.aten("abs", scale), (scale.rank - 2,), True)
         ratio = build.aten("div.Tensor", largest, build.aten("clamp", largest, *_F16_SCALES))
-        factor = build.where(_compared("gt", largest, 0), ratio, 1, DType.f32)
+        factor = build.where(build.compare("gt", largest, 0), ratio, 1, DType.f32)
         scale = build.aten("div.Tensor", scale, factor)
     if bias is not None and dtype is DType.bf16:
         bias = build.cast(bias, DType.f32)
@@ -66,18 +66,14 @@ def _split_bias(bias: Term, scale: Term, factor: Term | None) -> tuple[Term, Ter
     held = build.aten("clamp", bias, *_F16_BIASES)
     if factor is None:
         return build.cast(held, DType.f16), build.aten("sub.Tensor", bias, _rounded(held))
-    is_unscaled = _compared("eq", build.reshape(factor, bias.shape), 1)
+    is_unscaled = build.compare("eq", build.reshape(factor, bias.shape), 1)
     held = build.where(is_unscaled, held, 0, DType.f32)  # The factor would scale it too.
     # Beside a rounded scale, the rounding of a bias is too small to be worth a launch.
     error = build.aten("abs", build.aten("sub.Tensor", scale, _rounded(scale)))
-    is_rounded = _compared("gt", build.aten("amax", error, (0,)), 0)
+    is_rounded = build.compare("gt", build.aten("amax", error, (0,)), 0)
     counted = build.where(is_rounded, held, _rounded(held), DType.f32)
     return build.cast(held, DType.f16), build.aten("sub.Tensor", bias, counted)
 
 
 def _rounded(x: Term) -> Term:
     return build.cast(build.cast(x, DType.f16), DType.f32)
-
-
-def _compared(name: str, x: Term, number: float) -> Term:
-    return build.aten(f"{name}.Scalar", x, number, gives=DType.bool)

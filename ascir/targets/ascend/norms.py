@@ -2,16 +2,35 @@
 
 from collections.abc import Sequence
 
-from ascir.dialects.npu.norm_gradients import LayerNormBackwardOp, RmsNormBackwardOp, statistic_of
+from ascir.dialects.npu.norm_gradients import (
+    AddLayerNormForwardOp,
+    AddRmsNormForwardOp,
+    LayerNormBackwardOp,
+    RmsNormBackwardOp,
+    RmsNormForwardOp,
+    statistic_of,
+)
+from ascir.dialects.npu.norms import GroupNormSiluOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, require
 from ascir.targets.ascend import conditions
 from ascir.targets.inventory import Quality, Query, implementation
 
 F32 = DType.f32
+
+
+def _sum_last(results: Sequence[Term]) -> Sequence[Term]:
+    """Reorder an npu operation's results as the vendor has them."""
+    normed, total, *statistics = results
+    return normed, *statistics, total
+
+
 RMS_NORM = VendorOperator(
     "npu::npu_rms_norm(Tensor input, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
     profile_types="RmsNorm",
+    means=lambda input, gamma, epsilon: (
+        RmsNormForwardOp.plan(input, gamma, eps=epsilon, dtype=input.dtype).results
+    ),
     is_rowwise=True,
     has_legacy_form=True,
 )
@@ -19,6 +38,9 @@ ADD_RMS_NORM = VendorOperator(
     "npu::npu_add_rms_norm(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06) -> (Tensor, "
     "Tensor, Tensor)",
     profile_types="AddRmsNorm",
+    means=lambda x1, x2, gamma, epsilon: _sum_last(
+        AddRmsNormForwardOp.plan(x1, x2, gamma, eps=epsilon).results
+    ),
     is_rowwise=True,
     has_legacy_form=True,
 )
@@ -26,6 +48,10 @@ ADD_LAYER_NORM = VendorOperator(
     "npu::npu_add_layer_norm(Tensor x1, Tensor x2, Tensor gamma, Tensor beta, "
     "float epsilon=1e-05, bool additional_output=False) -> (Tensor, Tensor, Tensor, Tensor)",
     profile_types="AddLayerNorm",
+    # Without `additional_output` the sum is undefined, so it may as well be right.
+    means=lambda x1, x2, gamma, beta, epsilon, additional_output: _sum_last(
+        AddLayerNormForwardOp.plan(x1, x2, gamma, beta, eps=epsilon).results
+    ),
     is_rowwise=True,
     has_legacy_form=True,
 )
@@ -37,9 +63,11 @@ RMS_NORM_BACKWARD = VendorOperator(
 )
 
 
-def _layer_norm_backward(**given: Term) -> Sequence[Term]:
-    dy, x1, x2, rstd, mean, gamma, dsum = given.values()
-    call = LayerNormBackwardOp.plan(dy, build.aten("add.Tensor", x1, x2), mean, rstd, gamma, dsum)
+def _layer_norm_backward(
+    dy_opt: Term, x1: Term, x2: Term, rstd: Term, mean: Term, gamma: Term, dsum_opt: Term | None
+) -> Sequence[Term]:
+    total = build.aten("add.Tensor", x1, x2)
+    call = LayerNormBackwardOp.plan(dy_opt, total, mean, rstd, gamma, dsum_opt)
     return call.results[0], *call.results
 
 
@@ -54,6 +82,9 @@ GROUP_NORM_SILU = VendorOperator(
     "npu::npu_group_norm_silu(Tensor input, Tensor? weight, Tensor? bias, int group, "
     "float eps=1e-05) -> (Tensor, Tensor, Tensor)",
     profile_types="GroupNormSilu",
+    means=lambda input, weight, bias, group, eps: (
+        GroupNormSiluOp.plan(input, weight, bias, groups=group, eps=eps).results
+    ),
 )
 
 

@@ -5,17 +5,17 @@ from typing import Any
 from ascir.dialects.npu.quantized import as_matrix, scaled_sums
 from ascir.dialects.torch import VendorOperator, build
 from ascir.hosts import LONGEST_AXIS
-from ascir.ir import DType, Size, TensorType, Term, layouts, require, sizes
-from ascir.targets.ascend.conditions import not_empty, packed, require_dtype, require_series
+from ascir.ir import DType, TensorType, Term, layouts, require, sizes
+from ascir.targets.ascend.conditions import (
+    no_rows,
+    not_empty,
+    packed,
+    require_dtype,
+    require_series,
+)
 from ascir.targets.ascend.narrowing import narrowed
 from ascir.targets.inventory import Quality, Query, implementation
 from ascir.targets.work import linear_time
-
-
-def _of_no_rows(x: Term, columns: Size, dtype: DType) -> list[Term]:
-    """That there is a row is the only guard of these calls."""
-    return [build.full((x.shape[0], columns), 0, dtype)]
-
 
 QUANT_MATMUL = VendorOperator(
     "npu::npu_quant_matmul(Tensor x1, Tensor x2, Tensor scale, *, Tensor? offset=None, "
@@ -23,7 +23,8 @@ QUANT_MATMUL = VendorOperator(
     "int? x2_dtype=None, int? pertoken_scale_dtype=None, int? scale_dtype=None, "
     "int[]? group_sizes=None, Tensor? y_scale=None) -> Tensor",
     profile_types="QuantBatchMatmul",
-    means=lambda x1, x2, output_dtype, **_: _of_no_rows(x1, x2.shape[1], output_dtype),
+    means=lambda x1, x2, output_dtype, **_: no_rows(x1, x2.shape[1], output_dtype),
+    means_options=("scale", "pertoken_scale", "bias"),
     nz_weight="x2",
     compute_time=lambda given, speeds: linear_time(given["x1"], given["x2"].shape[1], speeds),
 )
@@ -33,7 +34,8 @@ WEIGHT_QUANT_BATCHMATMUL = VendorOperator(
     "Tensor? bias=None, int antiquant_group_size=0, int inner_precise=0, "
     "int? weight_dtype=None) -> Tensor",
     profile_types="WeightQuantBatchMatmul",
-    means=lambda x, antiquant_scale, **_: _of_no_rows(x, antiquant_scale.shape[-1], x.dtype),
+    means=lambda x, antiquant_scale, **_: no_rows(x, antiquant_scale.shape[-1], x.dtype),
+    means_options=("weight", "antiquant_offset", "bias", "antiquant_group_size"),
     compute_time=lambda given, speeds: linear_time(
         given["x"], given["antiquant_scale"].shape[-1], speeds
     ),

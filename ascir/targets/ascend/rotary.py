@@ -1,9 +1,10 @@
 """Ways to run `npu.rotary` and its gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ascir.dialects.npu.rotary import RotaryBackwardOp
+from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.npu.rotary import RotaryBackwardOp, RotaryOp
 from ascir.dialects.torch import build
 from ascir.dialects.torch.schemas import HiddenWrites, VendorOperator
 from ascir.ir import Shape, Size, Term, require, required, sizes
@@ -11,10 +12,19 @@ from ascir.targets.ascend import conditions
 from ascir.targets.inventory import Quality, Query, implementation
 
 _LEGACY = "is a legacy operator on 310P, which no graph takes"
+
+
+def _meaning(kind: type[FusedOp], x: Term, cos: Term, sin: Term, mode: str) -> Sequence[Term]:
+    require(mode in ("half", "interleave"), f"the rotary mode is {mode!r}")
+    tables = (build.cast(table, x.dtype) for table in (cos, sin))
+    return kind.plan(x, *tables, interleaved=mode == "interleave", dtype=x.dtype).results
+
+
 ROTARY_MUL = VendorOperator(
     'npu::npu_rotary_mul(Tensor input, Tensor r1, Tensor r2, str rotary_mode="half", '
     "Tensor? rotate=None) -> Tensor",
     profile_types="RotaryPositionEmbedding RotaryMul",
+    means=lambda input, r1, r2, rotary_mode: _meaning(RotaryOp, input, r1, r2, rotary_mode),
     has_legacy_form=True,
     why_not_captured=lambda series, _: _LEGACY if series == "310P" else None,
 )
@@ -22,7 +32,9 @@ ROTARY_MUL_BACKWARD = VendorOperator(
     "npu::npu_rotary_mul_backward(Tensor grad, Tensor input, Tensor r1, Tensor r2, "
     'str rotary_mode="half") -> (Tensor, Tensor, Tensor)',
     profile_types="RotaryPositionEmbeddingGrad",
-    means=lambda grad, r1, r2, **_: RotaryBackwardOp.plan(grad, r1, r2, dtype=grad.dtype).results,
+    means=lambda grad, input, r1, r2, rotary_mode: _meaning(
+        RotaryBackwardOp, grad, r1, r2, rotary_mode
+    ),
     has_legacy_form=True,
 )
 APPLY_ROTARY_POS_EMB = HiddenWrites("npu_apply_rotary_pos_emb", ("query", "key"))

@@ -2,7 +2,7 @@
 
 // Static sizes need no guard, and an argument at its default is left out.
 // CHECK-LABEL: def load(
-// CHECK-NOT:   {{if |vendor_fallback}}
+// CHECK-NOT:   {{if }}
 // CHECK:       (p, q) = torch_npu.npu_grouped_matmul(
 // CHECK-NOT:   {{bias|split_item}}
 // CHECK:       group_type=-1
@@ -14,13 +14,16 @@ func.func @main(%x: !x) -> (!x, !x) {
 
 // -----
 
-// The vendor takes no empty batch, so a guard chooses the runtime's stand-in. A bias is widened at load.
+// The vendor takes no empty batch, so a guard chooses ATen's calls. A bias is widened at load.
 // CHECK-LABEL: def load(
 // CHECK:       [[WIDE:\w+]] = aten._to_copy.default(b, dtype=torch.float32)
 // CHECK:       [[BIAS:\w+]] = base_format([[WIDE]])
 // CHECK:       def forward(x):
-// CHECK:       (p, q) = (torch_npu if (0 < batch) else vendor_fallback).npu_grouped_matmul(
+// CHECK:       if (0 < batch):
+// CHECK-NEXT:  (p, q) = torch_npu.npu_grouped_matmul(
 // CHECK:       bias={{\[}}[[BIAS]], [[BIAS]]],
+// CHECK:       else:
+// CHECK:       addmm
 !x = !torch.tensor<[batch, 8], bf16>
 !w = !torch.tensor<[8, 8], bf16>
 !b = !torch.tensor<[8], bf16>
@@ -31,14 +34,14 @@ func.func @main(%x: !x, %w: !w {torch.weight = #torch.literal<"w">}, %b: !b {tor
 
 // -----
 
-// An operator that says what it means has its fallback in the module. For no rows, that is a fill.
+// A quantised matmul falls back only for no rows, so its fallback raises for any.
 // CHECK-LABEL: def load(
 // CHECK:       if (0 < batch):
 // CHECK-NEXT:  r = torch_npu.npu_quant_matmul(
 // CHECK:       else:
 // CHECK-NEXT:  def [[FALLBACK:\w+]](
-// CHECK-NEXT:  {{^ *}}[[EMPTY:\w+]] = aten.full.default([batch, 64], 0.0, dtype=torch.float16,
-// CHECK-NEXT:  return ([[EMPTY]],)
+// CHECK-NEXT:  {{^ *}}[[EMPTY:\w+]] = {{.*}}new_empty{{.*}}[0, 64], dtype=torch.float16
+// CHECK-NEXT:  = [[EMPTY]].reshape([batch, 64])
 // CHECK:       (r,) = [[FALLBACK]](
 !x = !torch.tensor<[batch, 64], i8>
 !w = !torch.tensor<[64, 64], i8>
@@ -56,7 +59,8 @@ func.func @main(%x: !x, %w: !w {torch.weight = #torch.literal<"w">}, %scale: !sc
 // CHECK:       read_on_host(slots, {{\[}}[4, 0, 1024]], [])
 // CHECK:       [[K:\w+]] = keys.reshape(
 // CHECK-NEXT:  {{^ *}}[[V:\w+]] = values.reshape(
-// CHECK-NEXT:  (torch_npu if [[K]].is_contiguous() and [[V]].is_contiguous() else vendor_fallback).npu_scatter_pa_kv_cache(
+// CHECK-NEXT:  if [[K]].is_contiguous() and [[V]].is_contiguous():
+// CHECK-NEXT:  torch_npu.npu_scatter_pa_kv_cache(
 // CHECK-NEXT:  base_format({{\w+}}), base_format({{\w+}}), [[K]], [[V]],
 !cache = !torch.tensor<[1024, 8, 128], f16>
 !new = !torch.tensor<[4, 8, 128], f16>

@@ -12,7 +12,6 @@ from ascir.dialects.samples import tensor
 from ascir.dialects.torch.facts import ROWS, Fact, facts_of
 from ascir.dialects.torch.schemas import aten_table, vendor_operators
 from ascir.ir.dtypes import DType
-from ascir.runtime import vendor_fallback
 
 
 def test_each_name_has_one_row_and_names_an_operator():
@@ -46,4 +45,4 @@ def test_each_primitive_names_an_aten_overload(name):
 def test_each_vendor_operator_has_a_fallback():
     unguarded = "npu_convert_weight_to_int4pack"  # It runs at load, on constant sizes.
     operators = (x for x in vendor_operators().values() if x.name != unguarded)
-    assert all(x.means or hasattr(vendor_fallback, x.name) for x in operators)
+    assert all(x.means for x in operators)

@@ -11,7 +11,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.nn.functional as F
 import transformers
-from harness import Backend, Function, assert_close, export
+from harness import Backend, Function, assert_close, export, without_fallbacks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
@@ -50,7 +50,8 @@ def summed(x):
 
 
 def collectives_in(compiled):
-    return re.findall(r"(?:_c10d_functional|vendor_fallback\))\.(\w+)", compiled.source)
+    source = without_fallbacks(compiled.source)
+    return re.findall(r"(?:_c10d_functional\.|torch_npu\.(?=npu_mm_all))(\w+)", source)
 
 
 def sharded_block(dtype):
