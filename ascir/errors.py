@@ -40,6 +40,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"; choose from {', '.join(known)}" if 0 < len(known) <= 12 else ""
 
 
+def unregistered(operator: str) -> str:
+    return f"the operator {operator} is not registered; import the library that defines it"
+
+
 def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit in one of ours."""
     lines = str(error).strip().splitlines()

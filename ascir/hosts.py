@@ -55,3 +55,8 @@ def refuse_first_generation(soc: str) -> None:
             f"this device is an {soc}, a first-generation 910, for which ascir has no target; "
             "'ascend910b' is the Atlas A2, whose names end in a digit, as Ascend910B3 does"
         )
+
+
+def release_of(version: str, parts: int = 2) -> tuple[int, ...]:
+    numbers = re.match(r"\d+(\.\d+)*", version)
+    return tuple(map(int, numbers[0].split(".")[:parts])) if numbers else ()

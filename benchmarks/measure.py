@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ascir.tools.timing import sample_in_turns
+from ascir.tools.timing import sample_interleaved
 
 
 def converted(tree: Any, dtype: torch.dtype | None = None, device: str | None = None) -> Any:
@@ -32,7 +32,7 @@ def interleaved(
     calls: Mapping[str, Callable[[], object]], device: str = "cpu", seconds: float = 2.0
 ) -> dict[str, float]:
     """The median seconds of one call of each."""
-    samples = sample_in_turns(calls, device, seconds)
+    samples = sample_interleaved(calls, device, seconds)
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

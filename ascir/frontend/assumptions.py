@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from ascir.dialects.torch import TorchOp
 from ascir.dialects.torch.collectives import is_functional
 from ascir.errors import AscirError
-from ascir.frontend.autocast import Autocast, idle_modes
+from ascir.frontend.autocast import Autocast, neutral_modes
 from ascir.frontend.model_code import ModelCode, callee_name
 from ascir.frontend.small_sizes import least_sizes
 from ascir.frontend.strides import Strides
@@ -18,11 +18,12 @@ from ascir.runtime.assumptions import Assumptions
 from ascir.runtime.calling import Signature
 from ascir.runtime.collectives import Group, find_group, members_of
 
-_VIEWS_OF_A_DICT = ("keys", "values", "items", "popitem")
+_DICT_VIEWS = ("keys", "values", "items", "popitem")
 _ITERATING = (
     *("list", "tuple", "iter", "zip", "enumerate", "map", "filter", "reversed", "chain"),
     *("reduce", "accumulate", "starmap", "islice", "zip_longest", "deque", "extend"),
 )
+_FORWARDING = ("dict", "OrderedDict", "copy", "get", "pop")
 _DEFAULT_GROUP = "0"
 
 
@@ -43,7 +44,7 @@ def assumptions_of(
         tuple(strides.result_layouts()),
         reads_order,
         _collected_keywords(code, traced.signature) if iterations else (),
-        tuple(idle_modes(traced.graph_module, autocast)),
+        tuple(neutral_modes(traced.graph_module, autocast)),
     )
 
 
@@ -52,7 +53,7 @@ def _iterations_over_inputs(code: ModelCode, signature: Signature) -> Iterator[a
     for node in code.syntax:
         operands: list[ast.expr] = []
         match node:
-            case ast.Call(ast.Attribute(subject, name)) if name in _VIEWS_OF_A_DICT:
+            case ast.Call(ast.Attribute(subject, name)) if name in _DICT_VIEWS:
                 operands = [subject]
             case ast.Call(_, given) if (name := callee_name(node)) in _ITERATING or "tree_" in name:
                 operands = given
@@ -69,13 +70,11 @@ def _iterations_over_inputs(code: ModelCode, signature: Signature) -> Iterator[a
 
 
 def _is_starred_parameter(node: ast.AST, code: ModelCode) -> bool:
-    """Whether it is the `args` of `*args`, which is a tuple whatever that holds."""
-    given = code.names.definitions(node)
-    return (
-        len(given) == 1
-        and isinstance(x := given[0], ast.arg)
-        and x is getattr(code.names.parent(x), "vararg", None)
-    )
+    """Return whether the node is the `args` of `*args`, which is a tuple whatever that holds."""
+    match code.names.definitions(node):
+        case [ast.arg() as parameter]:
+            return parameter is getattr(code.names.parent(parameter), "vararg", None)
+    return False
 
 
 def _may_be_a_given_dict(
@@ -87,23 +86,15 @@ def _may_be_a_given_dict(
             structure = dict(zip(signature.names, signature.structures, strict=True)).get(name)
             return name != "self" and (structure is None or "dict" in str(structure))
         case ast.arg(name):
-            return (
-                name != "self"
-                and getattr(code.names.function_around(node), "name", "") != "__init__"
-            )
+            function = code.names.function_around(node)
+            return name != "self" and getattr(function, "name", "") != "__init__"
         case ast.Attribute(_, "shape"):
             return False
         case ast.Name():
             parts = code.names.definitions(node)
         case ast.Attribute(owner) | ast.Subscript(owner):
             parts = [owner]
-        case ast.Call(callee, operands) if callee_name(node) in (
-            "dict",
-            "OrderedDict",
-            "copy",
-            "get",
-            "pop",
-        ):
+        case ast.Call(callee, operands) if callee_name(node) in _FORWARDING:
             parts = [callee, *operands]
         case ast.Call(callee, operands) if code.names.definitions(callee):
             parts = [*operands]  # The model's own function may hand its argument back.

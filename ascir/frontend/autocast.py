@@ -12,21 +12,21 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ascir.dialects.torch import Fact, facts_of
-from ascir.frontend.subgraphs import trace
+from ascir.frontend.subgraphs import trace_call
 from ascir.ir import leaves
 from ascir.torch_internals.operators import DispatchKey, OpOverload, is_composite, name_of
 from ascir.torch_internals.tracing import enter_autocast, exit_autocast
 
 _KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 _HALVES = (torch.float16, torch.bfloat16)
-_NO_PRODUCTS = re.compile(r"norm$|softmax|dropout|pool|upsample|pad|^(cat|stack|index|embedding)")
+_NO_MATMULS = re.compile(r"norm$|softmax|dropout|pool|upsample|pad|^(cat|stack|index|embedding)")
 _MOVES = Fact.KEEPS_LAYOUT | Fact.LIKE | Fact.SELECTS | Fact.VIEW_OR_COPY
 
-_casting: dict[Hashable, bool] = {}
+_casts_inside_cache: dict[Hashable, bool] = {}
 
 
-def _outside_regions_of_their_own(module: GraphModule) -> Iterator[Node]:
-    """The nodes, with those of control flow, that no `with torch.autocast` in the model covers."""
+def _nodes_outside_autocast(module: GraphModule) -> Iterator[Node]:
+    """Yield the nodes, with those in control flow, that no `with torch.autocast` covers."""
     depth = 0
     for node in module.graph.nodes:
         depth += (node.target is enter_autocast) - (node.target is exit_autocast)
@@ -36,17 +36,17 @@ def _outside_regions_of_their_own(module: GraphModule) -> Iterator[Node]:
         for operand in node.all_input_nodes:
             body = getattr(module, str(operand.target), None) if operand.op == "get_attr" else None
             if isinstance(body, GraphModule):
-                yield from _outside_regions_of_their_own(body)
+                yield from _nodes_outside_autocast(body)
 
 
-def idle_modes(module: GraphModule, around: Autocast | None) -> Iterator[tuple[bool, str]]:
+def neutral_modes(module: GraphModule, around: Autocast | None) -> Iterator[tuple[bool, str]]:
     """Yield the modes under which the model computes what the program does.
 
     Each is whether it is the CPU's, and its dtype. A device's own list of operators may not be
     loaded, so CUDA's stands in for it too.
     """
     calls = set()
-    for node in _outside_regions_of_their_own(module):
+    for node in _nodes_outside_autocast(module):
         examples = leaves([operand.meta.get("val") for operand in node.all_input_nodes])
         dtypes = {getattr(example, "dtype", None) for example in examples}
         if floats := frozenset(dtypes & {*_HALVES, torch.float32}):
@@ -65,9 +65,9 @@ class Autocast:
 
     @staticmethod
     def around(module: GraphModule) -> Autocast | None:
-        """The mode under which export was called. It leaves only results of the wrong dtype."""
+        """Infer the mode under which export ran, from results that have an unexpected dtype."""
         found = None
-        for node in _outside_regions_of_their_own(module):
+        for node in _nodes_outside_autocast(module):
             results = leaves(node.meta.get("val"))
             if not results or not isinstance(result := results[0], torch.Tensor):
                 continue
@@ -75,13 +75,13 @@ class Autocast:
             if mode.is_eligible(result) and (given := mode._cast_from(node, result.dtype)):
                 if result.dtype in _HALVES:
                     return mode
-                # Only a result that was narrowed would tell the mode's dtype, or depend on it.
+                # Only a result that was narrowed would reveal the mode's dtype, or depend on it.
                 found = Autocast(mode.device, given)
         return found
 
     @staticmethod
     def entered(arguments: Sequence[Any], outer: Autocast | None) -> Autocast | None:
-        """The mode inside `torch.autocast(*arguments)`."""
+        """Return the mode inside `torch.autocast(*arguments)`."""
         device, dtype, enabled = arguments[:3]
         if enabled:
             return Autocast(device, dtype)
@@ -91,7 +91,7 @@ class Autocast:
         return torch.autocast(self.device, self.dtype, enabled, cache_enabled=False)
 
     def _cast_from(self, node: Node, dtype: torch.dtype) -> torch.dtype | None:
-        """The dtype of an operand from which the call could not get this one by itself."""
+        """Return an operand's dtype from which the call could not get `dtype` without a cast."""
         operator, given = node.target, set(self._dtypes(*node.all_input_nodes))
         if not isinstance(operator, OpOverload) or not given - {dtype}:
             return None
@@ -104,7 +104,7 @@ class Autocast:
         return given.pop() if may_cast and len(given) == 1 and not is_asked else None
 
     def may_cast(self, operator: Any, given: frozenset[Any]) -> bool:
-        """Whether the mode may change a call whose floating-point operands have these dtypes."""
+        """Return whether the mode may change a call whose floating operands have these dtypes."""
         if not isinstance(operator, OpOverload):
             return getattr(operator, "__name__", "") == "flex_attention" and given != {self.dtype}
         facts, name = facts_of(str(operator)), name_of(operator)[0]
@@ -114,7 +114,7 @@ class Autocast:
             is_promoted = name.startswith(("cat", "stack", "index_"))
             return len(given) > 1 or not is_promoted
         is_simple = operator.is_view or torch.Tag.pointwise in operator.tags or facts & _MOVES
-        return is_composite(operator) and not (is_simple or _NO_PRODUCTS.search(name))
+        return is_composite(operator) and not (is_simple or _NO_MATMULS.search(name))
 
     def _has_policy(self, operator: Any) -> bool:
         key = getattr(DispatchKey, _KEYS.get(self.device, "AutocastPrivateUse1"))
@@ -133,7 +133,7 @@ class Autocast:
         return [example.dtype for example in examples if self.is_eligible(example)]
 
     def explicit(self, node: Node) -> GraphModule | None:
-        """The node with its casts written out, as a graph of its inputs. None if it has none."""
+        """Return the node as a graph of its inputs with explicit casts, or None if it has none."""
         operator, inputs = node.target, node.all_input_nodes
         if not isinstance(operator, OpOverload) or operator.is_view:
             return None
@@ -148,15 +148,15 @@ class Autocast:
         return None if is_uniform and not self._casts_inside(node) else self._traced(node)
 
     def _casts_inside(self, node: Node) -> bool:
-        """As a recurrent cell does, whose result is as wide as its state again."""
+        """Return whether a composite casts down and up again, as a recurrent cell does."""
         key = (self, node.target, *self._dtypes(*node.all_input_nodes))
-        if key not in _casting:
+        if key not in _casts_inside_cache:
             graphs = (self._traced(node, enabled).graph for enabled in (False, True))
-            _casting[key] = len({len(graph.nodes) for graph in graphs}) > 1
-        return _casting[key]
+            _casts_inside_cache[key] = len({len(graph.nodes) for graph in graphs}) > 1
+        return _casts_inside_cache[key]
 
     def _with_cast_inputs(self, node: Node, dtype: torch.dtype) -> GraphModule:
-        """Whichever policy an operator has, it runs in the dtype of its result."""
+        """Cast the node's inputs to its result's dtype, in which it runs under any policy."""
         graph = torch.fx.Graph()
         given = {old: graph.placeholder(old.name) for old in node.all_input_nodes}
         for old, new in list(given.items()):
@@ -172,13 +172,5 @@ class Autocast:
         return GraphModule({}, graph)
 
     def _traced(self, node: Node, enabled: bool = True) -> GraphModule:
-        """A composite operator such as einsum casts somewhere inside, which only tracing shows."""
-        inputs = node.all_input_nodes
-
-        def call(*values: Any) -> Any:
-            lookup = dict(zip(inputs, values, strict=True)).__getitem__
-            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lookup)
-            with self.mode(enabled):
-                return node.target(*args, **kwargs)  # type: ignore[operator]
-
-        return trace(call, [old.meta["val"] for old in inputs], node)
+        """Trace a composite such as einsum, since nothing else shows where it casts."""
+        return trace_call(node, self.mode(enabled)(node.target))

@@ -21,8 +21,8 @@ from ascir.frontend import operators
 from ascir.frontend.autocast import Autocast
 from ascir.frontend.flex_attention import flex_attention, is_flex_attention
 from ascir.frontend.guards import Arithmetic, Expression
-from ascir.frontend.quantizers import written_out
-from ascir.frontend.subgraphs import expanded, steps_of
+from ascir.frontend.quantizers import decompose_quantizer
+from ascir.frontend.subgraphs import expand_transform, grouped_nodes
 from ascir.frontend.values import Values, model_line
 from ascir.ir import Polynomial, Size, effects, leaves, map_leaves, sizes
 from ascir.ir.literals import Device, LiteralAttr, NextRegion
@@ -35,7 +35,7 @@ _SIZE_QUERIES = ("aten.sym_size.int", "aten.sym_numel.default")
 
 
 class BlockImporter:
-    """Fills one block. A node maps to an SSA value, a literal, a graph or a tuple of those."""
+    """A builder of one block. A node maps to an SSA value, a literal, a graph or a tuple."""
 
     def __init__(self, values: Values, outer: BlockImporter | None = None) -> None:
         self.values = values
@@ -43,13 +43,13 @@ class BlockImporter:
         self._is_region = outer is not None
         self.node: Node | None = None
         self.symbols: set[str] = set(outer.symbols if outer else values.symbols.input_symbols)
-        """Those that the block can compute so far."""
+        """The symbols that the block can compute so far."""
         self._read_sizes: set[tuple[SSAValue, int]] = set()
         """Each tensor and axis from which a symbol was bound."""
         self._asserted: set[Node] = set()
 
     def add_arguments(self, nodes: Sequence[Node]) -> Sequence[SSAValue]:
-        """All at once, to the empty block: xDSL copies them for each that is added later."""
+        """Give the empty block all its arguments, since xDSL copies them for each later one."""
         self.block = Block(arg_types=[self.values.type_of(node.meta.get("val")) for node in nodes])
         for argument, node in zip(self.block.args, nodes, strict=True):
             argument.name_hint = _name_hint(node)
@@ -68,14 +68,14 @@ class BlockImporter:
                 return self.values.literal(leaf)
             return self._in_eager_order(known[leaf], leaf) if leaf in exposed else known[leaf]
 
-        for node in steps_of(module):
+        for node in grouped_nodes(module):
             if isinstance(node, list):
                 mode = autocast.mode() if autocast else contextlib.nullcontext()
-                spelled = expanded(module, node, mode)
-                results = self.run(spelled.module, [known[given] for given in spelled.inputs])
-                known.update(zip(spelled.outputs, results, strict=True))
+                expansion = expand_transform(module, node, mode)
+                results = self.run(expansion.module, [known[given] for given in expansion.inputs])
+                known.update(zip(expansion.outputs, results, strict=True))
                 continue
-            self.node, exposed = node, operators.read_as_they_lie(node)
+            self.node, exposed = node, operators.stride_sensitive_inputs(node)
             try:
                 if node.op == "placeholder":
                     known[node] = next(remaining)
@@ -88,14 +88,16 @@ class BlockImporter:
                 elif node.target is exit_autocast:
                     autocast = convert(node.args[0])
                 elif is_flex_attention(node):
-                    spelled = flex_attention(node)
-                    known[node] = self.run(spelled.module, [known[n] for n in spelled.inputs])
-                elif explicit := written_out(node) or (autocast and autocast.explicit(node)):
+                    expansion = flex_attention(node)
+                    known[node] = self.run(expansion.module, [known[n] for n in expansion.inputs])
+                elif explicit := decompose_quantizer(node) or (
+                    autocast and autocast.explicit(node)
+                ):
                     known[node] = self.run(explicit, [known[n] for n in node.all_input_nodes])
                 else:
                     keywords = {k: map_leaves(convert, v) for k, v in node.kwargs.items()}
                     result = self._call(node, map_leaves(convert, node.args), keywords, autocast)
-                    known[node] = self._bound(result, node.meta.get("val"))
+                    known[node] = self._bind_new_sizes(result, node.meta.get("val"))
             except AscirError as error:
                 raise AscirError(f"cannot import '{node.name}' ({node.target}): {error}") from None
         raise AscirError("the graph has no output node")
@@ -147,7 +149,7 @@ class BlockImporter:
         return self._results("torch.scalar", {"function": scalar, "operands": positional}, example)
 
     def _in_eager_order(self, value: Any, source: Node) -> Any:
-        """Idle as imported. If a fusion lays the value out in another way, this copies it back."""
+        """Add a copy to eager's layout, which does nothing unless a fusion changes the layout."""
         order = self.values.dense_order(source.meta.get("val"))
         if not order or (not self._is_region and _views_an_argument(value)):
             return value
@@ -164,12 +166,12 @@ class BlockImporter:
         return permuted(dense, [order.index(axis) for axis in range(len(order))])
 
     def _must_be_read(self, query: Node, arguments: tuple[Any, ...]) -> bool:
-        """Types hold what assertions promise, so an assertion on a type would always pass."""
+        """Return whether an asserted size must be read, since its type assumes the assertion."""
         is_input = not isinstance(arguments[0], OpResult)
         return query in self._asserted and not is_input and arguments not in self._read_sizes
 
-    def _bound(self, value: Any, example: Any) -> Any:
-        """Names the sizes that first appear in the value. An integer becomes its name."""
+    def _bind_new_sizes(self, value: Any, example: Any) -> Any:
+        """Bind the sizes that first appear in the value. An integer becomes its symbol."""
         if not isinstance(value, SSAValue):
             return value
         if isinstance(value.type, TensorType):
@@ -203,7 +205,7 @@ class BlockImporter:
             if isinstance(size, Polynomial) and size.symbols <= self.symbols and not may_vary:
                 self._bind(argument, size)
                 return size
-        return self._bound(argument, example)
+        return self._bind_new_sizes(argument, example)
 
     def _overload(
         self, overload: Any, positional: tuple[Any, ...], keywords: dict[str, Any], example: Any
@@ -265,7 +267,7 @@ class BlockImporter:
         return map_leaves(lambda _: next(results), example)
 
     def assume(self, guard: Arithmetic, node: Node) -> None:
-        """Asserts a guard that is no size. The operations take their name from the node."""
+        """Assert a guard that is no size. The operations take their name from the node."""
 
         def value_of(part: Expression) -> Any:
             if not isinstance(part, Arithmetic):
@@ -311,7 +313,7 @@ def _views_an_argument(value: SSAValue) -> bool:
 
 
 def _asserted_numbers(graph: Graph) -> set[Node]:
-    """What run-time assertions test, back to where it is read from a tensor."""
+    """Return the numbers that run-time assertions test, back to their reads from tensors."""
     pending = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
     found: set[Node] = set()
     while pending:
@@ -323,5 +325,5 @@ def _asserted_numbers(graph: Graph) -> set[Node]:
 
 
 def _name_hint(node: Node) -> str:
-    """xDSL numbers values that share a name, so FX's own numbers go."""
+    """Return the node's name without FX's number, since xDSL adds its own."""
     return re.sub(r"(_\d+)+$", "", re.sub(r"\W|^(?=\d)", "_", node.name, flags=re.ASCII)) or "v"

@@ -57,7 +57,7 @@ class Examples:
         )
 
     def dynamic(self, argument: Argument) -> Any:
-        """The argument's entry in `dynamic_shapes`."""
+        """Return the argument's entry in `dynamic_shapes`."""
         if isinstance(argument.ssa.type, TensorType):
             axes = enumerate(argument.sizes)
             return {axis: self._dim(size) for axis, size in axes if isinstance(size, Polynomial)}
@@ -66,7 +66,7 @@ class Examples:
         return Dim.DYNAMIC if argument.value is Free else None
 
     def _dim(self, size: Polynomial) -> Any:
-        """A named Dim where export has one for the size: `scale * symbol + offset`."""
+        """Return a named Dim if the size is `scale * symbol + offset`, or else an unnamed one."""
         offset = dict(size.terms).get((), 0)
         match sizes.terms_of(size - offset):
             case [((str(name),), scale)] if scale > 0 and name in self._dims:
@@ -92,7 +92,7 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
 
 
 def example_sizes(function: FuncOp) -> dict[str, int]:
-    """Values that meet every guard, and make no size 0 or 1, which export would take as fixed."""
+    """Return values that meet every guard and make no size 0 or 1, which export would fix."""
     ranges, guards = bounds_of(function).ranges, guards_in(function.attributes)
     shapes = [size for argument in arguments_of(function) for size in argument.sizes]
     symbolic = [size for size in dict.fromkeys(shapes) if isinstance(size, Polynomial)]
@@ -100,7 +100,7 @@ def example_sizes(function: FuncOp) -> dict[str, int]:
         raise AscirError(f"a guard uses the size '{unknown[0]}', which no input has")
     generator = random.Random(0)
 
-    def draw(low: float, high: float, spread: int) -> int:
+    def sample(low: float, high: float, spread: int) -> int:
         lowest = int(min(max(low, 2), high))
         if spread > 16 and generator.random() < 0.25:  # Guards often ask for a round number.
             return int(min(-(-lowest // spread) * spread, high))
@@ -108,7 +108,7 @@ def example_sizes(function: FuncOp) -> dict[str, int]:
 
     spreads = itertools.cycle([16 << shift for shift in range(13) for _ in range(64)])
     for spread in itertools.islice(spreads, _ATTEMPTS):
-        values = {name: draw(*limits, spread) for name, limits in ranges.items()}
+        values = {name: sample(*limits, spread) for name, limits in ranges.items()}
         try:
             fits = all(evaluate(size, values) > 1 for size in symbolic)
             if fits and all(evaluate(guard, values) for guard in guards):

@@ -24,8 +24,8 @@ def is_flex_attention(node: Node) -> bool:
     return isinstance(node.target, HigherOrderOperator) and node.target.name() == "flex_attention"
 
 
-class _Scalars(torch.fx.Interpreter):
-    """Runs a `score_mod` or `mask_mod`. The tensors that it spells out become fills."""
+class _ModifierInterpreter(torch.fx.Interpreter):
+    """An interpreter of a `score_mod` or `mask_mod`, whose constant tensors become fills."""
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
         value = super().get_attr(target, args, kwargs)
@@ -51,7 +51,7 @@ class _Modifier:
 
     @property
     def keeps_all(self) -> bool:
-        """Of a mask: whether it is the one that stands for no mask."""
+        """Return whether this is the `mask_mod` that stands for no mask."""
         return getattr(self.result, "target", None) in (aten.new_ones.default, aten.ones.default)
 
     @property
@@ -60,7 +60,7 @@ class _Modifier:
 
     @property
     def adds_a_bias(self) -> bool:
-        """Whether the score only has terms added to it, or taken from it."""
+        """Return whether the score only has terms added to it, or taken from it."""
         node = self.parameters[0]
         while node is not self.result:
             if len(node.users) != 1:
@@ -76,12 +76,12 @@ class _Modifier:
     def over(
         self, shape: Sequence[int], device: torch.device, score: Sequence[Tensor], *buffers: Any
     ) -> Tensor:
-        """At each [batch, head, query, key]. An axis that it does not ask about has size 1."""
+        """Evaluate at each [batch, head, query, key]. An axis that is not read has size 1."""
         asked = [bool(node.users) for node in self.parameters[len(score) :]]
         is_whole = any(x.dim() for x in score)
         lengths = (size if is_whole or asked[a] else 1 for a, size in enumerate(shape))
         indices = [torch.arange(length, device=device) for length in lengths]
-        run = _Scalars(self.module).run
+        run = _ModifierInterpreter(self.module).run
         function: Callable[..., Tensor] = lambda *scalars: run(*scalars, *buffers)  # noqa: E731
         for axis in reversed(range(4)):
             mapped = [0 if is_whole else None] * len(score) + [None] * 4
@@ -91,7 +91,7 @@ class _Modifier:
 
 
 def flex_attention(node: Node) -> Expansion:
-    """Attention that only masks its scores, or adds to them, is `scaled_dot_product_attention`."""
+    """Expand the node, to `scaled_dot_product_attention` if it only masks or biases scores."""
     owner = node.graph.owning_module
     arguments: Any = node.args
     _, _, _, score_mod, (*_, mask_mod), scale, _, *captured = arguments
@@ -123,7 +123,7 @@ def flex_attention(node: Node) -> Expansion:
 
         k, v = (x.expand(q.shape[0], *x.shape[1:]) for x in (k, v))
         if not is_plain:
-            return _written_out(q, k, v, factor, modified, wide)[: len(examples)]
+            return _explicit_attention(q, k, v, factor, modified, wide)[: len(examples)]
         zero = q.new_zeros((), dtype=wide)
         return q, k, v, kept if score_mod.keeps_the_score else modified(zero).to(wide)
 
@@ -133,7 +133,7 @@ def flex_attention(node: Node) -> Expansion:
     return Expansion(module, inputs, [node])
 
 
-def _written_out(
+def _explicit_attention(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -141,7 +141,7 @@ def _written_out(
     modified: Callable[[Tensor], Tensor],
     wide: torch.dtype,
 ) -> tuple[Tensor, ...]:
-    """The result, and each query's log-sum-exp and highest score, both to base 2."""
+    """Return the result, and each query's log-sum-exp and highest score, both to base 2."""
     k, v = (x[:, :, None].expand(-1, -1, q.shape[1] // x.shape[1], -1, -1) for x in (k, v))
     k, v = k.flatten(1, 2), v.flatten(1, 2)
     scores = modified(q.to(wide) @ k.to(wide).mT * scale).to(wide)
@@ -152,7 +152,7 @@ def _written_out(
 
 
 def _end_in_sdpa(module: GraphModule, origin: Node, scale: float) -> None:
-    """Added by hand, since tracing would take the call apart."""
+    """Append the call of attention by hand, since tracing would decompose it."""
     output = module.graph.output_node()
     operands: Any = output.args[0]
     q, k = (x.meta["val"] for x in operands[:2])

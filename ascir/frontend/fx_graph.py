@@ -1,11 +1,10 @@
 """A function of the torch dialect as an FX module that takes each argument, weights included."""
 
 import functools
-import math
 import operator
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -17,11 +16,11 @@ from ascir.dialects.torch import BindOp
 from ascir.dialects.torch import ops as dialect
 from ascir.dialects.torch.collectives import GROUP_ATTRIBUTE
 from ascir.errors import AscirError
-from ascir.frontend.fx_sizes import SizeNodes
+from ascir.frontend.fx_sizes import SizeNodes, scalar_function
 from ascir.ir import CallOp, DType, Polynomial, TensorType, describe_location, map_leaves
 from ascir.ir.function import arguments_of, guards_in
 from ascir.ir.literals import Device, NextRegion, TorchName
-from ascir.ir.schema import is_plain_keyword
+from ascir.ir.schema import Schema, is_plain_keyword
 from ascir.torch_internals.pytree import tree_leaves
 
 _LOWERED = "it comes from --lower, and FX takes the IR as it is before that pass"
@@ -31,7 +30,7 @@ _VIEWS = ("aten.view", "aten._unsafe_view")
 
 
 def graph_module(function: FuncOp, device: torch.device) -> GraphModule:
-    """`device` is the one that the program runs on, which the IR leaves unnamed."""
+    """Convert the function. The IR leaves `device`, on which the program runs, unnamed."""
     return built(function, BlockBuilder(device))
 
 
@@ -48,7 +47,7 @@ def built(function: FuncOp, builder: "BlockBuilder") -> GraphModule:
 
 
 def identifier(name: str) -> str:
-    """`dense[3]` becomes `dense_3`."""
+    """Return a Python name for it: `dense[3]` becomes `dense_3`."""
     word = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
     return word if word.isidentifier() and word != "self" else f"v_{word}"
 
@@ -59,7 +58,7 @@ def torch_dtype(dtype: DType) -> torch.dtype:
 
 
 def torch_value(literal: Any, device: torch.device) -> Any:
-    """A constant as torch has it. `device` is the program's own."""
+    """Convert a literal to torch's value. `device` is the program's own."""
     match literal:
         case DType():
             return torch_dtype(literal)
@@ -76,7 +75,7 @@ def torch_value(literal: Any, device: torch.device) -> Any:
 
 
 def _writable(keywords: dict[str, Any]) -> dict[str, Any]:
-    """FX pastes the name of a keyword argument into its code."""
+    """Check the names of keyword arguments, which FX pastes into its code."""
     for name in keywords:
         if not is_plain_keyword(name):
             raise AscirError(f"FX cannot write the keyword {name!r}")
@@ -91,12 +90,8 @@ def under_torch(path: str) -> Any:
         raise AscirError(f"torch.{path} does not exist{hint}") from None
 
 
-def _scalar_function(name: str) -> Callable[..., Any]:
-    """The form that keeps a symbolic number symbolic."""
-    homes = [(torch, f"sym_{name}"), (torch, f"_sym_{name}")]
-    homes += [(operator, name), (operator, f"{name}_"), (math, name)]
-    found = (getattr(home, spelled) for home, spelled in homes if hasattr(home, spelled))
-    return round if name.startswith("round") else next(found)
+def overload_of(schema: Schema) -> Any:
+    return under_torch(f"ops.{schema.namespace}.{schema.operator}.{schema.overload or 'default'}")
 
 
 class BlockBuilder:
@@ -164,11 +159,11 @@ class BlockBuilder:
             raise AscirError(_FUSED if op.name.startswith("npu.") else _LOWERED)
 
     def _scalar(self, op: dialect.ScalarOp) -> None:
-        name, operands = map(self._convert, op.arguments().values())
+        name, operands = op.literal("function"), self._convert(op.arguments()["operands"])
         if name == "pow" and isinstance(operands[0], int | float) and operands[0] < 0:
             # FX would print `-2 ** n`.
             operands[0] = self.graph.call_function(operator.neg, (-operands[0],))
-        node = self.graph.call_function(_scalar_function(name), tuple(operands))
+        node = self.graph.call_function(scalar_function(name), tuple(operands))
         self._define(op.results[0], node)
 
     def _call(self, op: dialect.TorchOp) -> None:
@@ -178,8 +173,7 @@ class BlockBuilder:
         # The simulator defines these operators too, but without the shape functions for tracing.
         if schema.namespace == "npu" and "torch_npu" not in sys.modules:
             raise AscirError("do not --lower before FX; if the model calls it, import torch_npu")
-        name = "reshape" if op.key in _VIEWS else schema.operator
-        overload = under_torch(f"ops.{schema.namespace}.{name}.{schema.overload or 'default'}")
+        overload = torch.ops.aten.reshape.default if op.key in _VIEWS else overload_of(schema)
         positional: list[Any] = []
         keywords = {}
         for index, parameter in enumerate(schema.parameters):
@@ -203,8 +197,8 @@ class BlockBuilder:
         def convert(leaf: Any) -> Any:
             return next(regions) if isinstance(leaf, NextRegion) else self._convert(leaf)
 
-        positional, keywords = map_leaves(convert, tuple(op.arguments().values()))
-        keywords = _writable(dict(keywords))
+        positional = map_leaves(convert, op.arguments()["arguments"])
+        keywords = _writable(dict(map_leaves(convert, op.arguments()["keywords"])))
         callee = under_torch(f"ops.higher_order.{name}")
         self._unpack(op, self.graph.call_function(callee, positional, keywords), nested=True)
 
@@ -213,7 +207,7 @@ class BlockBuilder:
         for argument in block.args:
             builder.add_argument(argument, argument.name_hint or "operand")
         builder.read_shapes(block)
-        name = f"{hint}_body_{len(self.regions._modules)}"
+        name = f"{hint}_body_{len(list(self.regions.children()))}"
         self.regions.add_module(name, builder.finish(block))
         return self.graph.get_attr(name)
 

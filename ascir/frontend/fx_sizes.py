@@ -1,6 +1,7 @@
 """Symbolic sizes as FX nodes, computed from the shapes of the values that are in reach."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,15 +12,16 @@ from ascir.errors import AscirError
 from ascir.ir import sizes
 from ascir.ir.sizes import Atom, Monomial, Opaque, Polynomial, Size
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "floordiv": operator.floordiv,
-    "mod": operator.mod,
-    "min": torch.sym_min,
-    "max": torch.sym_max,
-    "eq": operator.eq,
-    "lt": operator.lt,
-}
-_OPPOSITES = {"eq": operator.ne, "lt": operator.ge}
+_OPPOSITES = {"eq": "ne", "lt": "ge"}
+
+
+@functools.cache
+def scalar_function(name: str) -> Callable[..., Any]:
+    """Return the form of the function that keeps a symbolic number symbolic."""
+    homes = [(torch, f"sym_{name}"), (torch, f"_sym_{name}")]
+    homes += [(operator, name), (operator, f"{name}_"), (math, name)]
+    found = (getattr(home, spelled) for home, spelled in homes if hasattr(home, spelled))
+    return round if name.startswith("round") else next(found)
 
 
 def _as_opaque(size: Size) -> Opaque | None:
@@ -31,7 +33,7 @@ def _as_opaque(size: Size) -> Opaque | None:
 
 class SizeNodes:
     def __init__(self, call: Callable[[Callable[..., Any], tuple[Any, ...]], Any]) -> None:
-        """`call` makes the node for a function and its operands, or applies it on the spot."""
+        """Take `call`, which makes the node for a function and its operands, or applies it."""
         self._make = call
         self._known: dict[Size, Any] = {}
         self.reads: list[Any] = []
@@ -40,7 +42,7 @@ class SizeNodes:
         self._known.setdefault(size, node)
 
     def offer_shape(self, shape: sizes.Shape, tensor: Any) -> None:
-        """Reads the sizes at once, since an in-place operation may change the shape later."""
+        """Read the sizes at once, since an in-place operation may change the shape later."""
         for axis, size in enumerate(shape):
             if isinstance(size, Polynomial) and size not in self._known:
                 self.reads.append(self._call(torch.ops.aten.sym_size.int, tensor, axis))
@@ -55,9 +57,9 @@ class SizeNodes:
         return self._known[size]
 
     def truth(self, size: Size) -> Any:
-        """`size != 0`, with comparisons as themselves so that export can reason about them."""
+        """Return `size != 0`, with comparisons as themselves so that export can use them."""
         if (atom := _as_opaque(size)) and atom.function in _OPPOSITES:
-            return self._apply(_FUNCTIONS[atom.function], atom)
+            return self._apply(atom.function, atom)
         if (atom := _as_opaque(1 - size)) and atom.function in _OPPOSITES:
             return self._apply(_OPPOSITES[atom.function], atom)
         return self._call(operator.ne, self.number(size), 0)
@@ -72,11 +74,11 @@ class SizeNodes:
             if not self._solve(atom, frozenset()):
                 raise AscirError(f"the size '{atom}' cannot be read off any value")
             return self._known[sizes.symbol(atom)]
-        value = self._apply(_FUNCTIONS[atom.function], atom)
+        value = self._apply(atom.function, atom)
         return self._call(torch.sym_ite, value, 1, 0) if atom.function in _OPPOSITES else value
 
     def _solve(self, name: str, pending: frozenset[str]) -> bool:
-        """Makes the symbol known, from a size that is `scale * symbol + rest`."""
+        """Try to compute the symbol from a known size that is `scale * symbol + rest`."""
         symbol, pending = sizes.symbol(name), pending | {name}
         if symbol in self._known:
             return True
@@ -91,8 +93,8 @@ class SizeNodes:
                 return True
         return False
 
-    def _apply(self, function: Callable[..., Any], atom: Opaque) -> Any:
-        return self._call(function, self.number(atom.left), self.number(atom.right))
+    def _apply(self, name: str, atom: Opaque) -> Any:
+        return self._call(scalar_function(name), self.number(atom.left), self.number(atom.right))
 
     def _fold(self, function: Callable[..., Any], operands: list[Any]) -> Any:
         return functools.reduce(functools.partial(self._call, function), operands)

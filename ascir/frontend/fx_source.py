@@ -20,7 +20,7 @@ def _import(name: str, value: Any) -> str:
 
 
 def module_source(root: GraphModule) -> str:
-    """Defines the class `Program`."""
+    """Return source that defines the module as the class `Program`."""
     imports, classes, numbers = {"import torch"}, [], itertools.count()
 
     def define(module: GraphModule, name: str) -> str:

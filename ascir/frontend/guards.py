@@ -66,11 +66,11 @@ Expression = Size | float | Arithmetic
 
 
 class _AboutLayout(Exception):
-    """Tracing asks how its example lies in memory. A compiled program takes any strides."""
+    """A guard on the example's strides, which a compiled program does not depend on."""
 
 
 def read_guards(symbols: Symbols) -> Iterator[Polynomial | Arithmetic]:
-    """Each must be other than zero."""
+    """Yield export's guards, each of which must be other than zero."""
     reader = _Reader(symbols)
     for code in symbols.traced.guards:
         try:
@@ -88,14 +88,13 @@ def read_guards(symbols: Symbols) -> Iterator[Polynomial | Arithmetic]:
 class _Reader:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
-        self._inputs: dict[str, Any] = {
-            source: given.example for given in symbols.inputs for source in given.sources
-        }
+        inputs = symbols.traced.user_inputs
+        self._inputs = {source: given.example for given in inputs for source in given.sources}
 
     def read(self, node: ast.expr) -> Expression:
         match node:
             case ast.Constant(int(value) | float(value)):
-                return value * 1  # A bool becomes an int.
+                return int(value) if isinstance(value, bool) else value
             case ast.UnaryOp(sign, operand):
                 return self._apply(_OPERATORS[type(sign)], operand)
             case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):

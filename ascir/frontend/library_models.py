@@ -11,7 +11,7 @@ _LIBRARIES = ("transformers.models.", "diffusers.models.")
 
 
 def origin_of(program: ExportedProgram, model: torch.nn.Module | None) -> Origin | None:
-    """That of the first and outermost such module that ran."""
+    """Return the origin of the first and outermost such module that ran."""
     found = (module for module in called_modules(program) if module[1].startswith(_LIBRARIES))
     path, kind = next(found, ("", ""))
     prefix, kinds = path and f"{path}.", classes_named(kind) if kind else set()

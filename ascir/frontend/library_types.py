@@ -31,7 +31,7 @@ _DYNAMIC_CACHE = "transformers.cache_utils.DynamicCache"
 
 
 def register_library_types(containers: Iterable[tuple[str, Any]]) -> None:
-    """Takes each type's name and its context. torch reports any type that is still unknown."""
+    """Register each type, given by name and context. torch reports any that stays unknown."""
     for name, context in containers:
         if _is_stored_whole(name):
             _check_state(name, context)
@@ -40,12 +40,12 @@ def register_library_types(containers: Iterable[tuple[str, Any]]) -> None:
 
 
 def _is_stored_whole(name: str) -> bool:
-    """The exporter of transformers spells a cache `module:class`, and stores its whole state."""
+    """Return whether it is a cache that transformers stored whole, as `module:class`."""
     return name.startswith("transformers.") and ":" in name
 
 
 def _register(name: str) -> None:
-    """An output type registers itself when its module is imported, but a cache does not."""
+    """Import the type, by which an output type registers itself, and register a cache."""
     if (kind := _listed_class(name)) is None:
         return
     if name == _DYNAMIC_CACHE:
@@ -55,7 +55,7 @@ def _register(name: str) -> None:
 
 
 def _check_state(cache: str, context: Any) -> None:
-    """To rebuild the cache, transformers would import the module of each class in its state."""
+    """Refuse unknown classes in a cache's state, whose modules transformers would import."""
     try:
         names = set(_classes_in(json.loads(context)))
     except (ValueError, TypeError, RecursionError):
@@ -83,9 +83,6 @@ def _listed_class(name: str) -> Any:
     if (spec := importlib.util.find_spec(package)) is None or spec.origin is None:
         raise AscirError(f"it uses {name}, which needs {package}: pip install 'ascir[pretrained]'")
     folder = Path(spec.origin).parent
-    for file in (file for pattern in _MODULES[package] for file in folder.glob(pattern)):
-        if (
-            listed := ".".join((package, *file.relative_to(folder).with_suffix("").parts))
-        ) == module:
-            return vars(library(listed)).get(attribute)
-    return None
+    files = (file for pattern in _MODULES[package] for file in folder.glob(pattern))
+    listed = (".".join((package, *x.relative_to(folder).with_suffix("").parts)) for x in files)
+    return vars(library(module)).get(attribute) if module in listed else None

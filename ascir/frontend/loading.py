@@ -15,9 +15,10 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from ascir.errors import AscirError, first_line
+from ascir.errors import AscirError, first_line, unregistered
 from ascir.frontend.library_types import register_library_types
-from ascir.frontend.wrapped_weights import unwrapped
+from ascir.frontend.wrapped_weights import unwrap_weights
+from ascir.hosts import release_of
 from ascir.text.limits import check_text
 from ascir.torch_internals.tracing import DESERIALIZER_LOGGER
 
@@ -27,15 +28,15 @@ WITHOUT_MODEL = "ascir_without_model"
 _GRAPH = re.compile(r"models/[^/]+\.json$|^serialized_exported_program\.json$")
 _TABLE = re.compile(r"/model_(weights|constants)_config\.json$")
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-"""What reading a damaged graph raises. torch reads it too, and its error is the one reported."""
+"""Reading a damaged graph raises these. torch reads it too, and its error is the one reported."""
 _HOW_TO_EXPORT = "export the model first: torch.export.export(model, example_inputs)"
 
 
 def load_program(source: object) -> ExportedProgram:
     if isinstance(source, ExportedProgram):
-        return unwrapped(source)
+        return unwrap_weights(source)
     if isinstance(source, str | os.PathLike):
-        return unwrapped(_read(Path(source)))
+        return unwrap_weights(_read(Path(source)))
     kind = "a state_dict or other mapping" if isinstance(source, Mapping) else type(source).__name__
     raise AscirError(f"expected an ExportedProgram or a .pt2 path, got {kind}; {_HOW_TO_EXPORT}")
 
@@ -48,8 +49,10 @@ def _read(path: Path) -> ExportedProgram:
             # A .pt2 holds other archives, and zipfile finds one of those if the end is missing.
             if min((entry.header_offset for entry in archive.infolist()), default=0):
                 raise zipfile.BadZipFile("its directory is missing")
-            names = archive.namelist()
-            damaged = archive.testzip()
+            names, damaged = archive.namelist(), archive.testzip()
+            empty = {entry.filename for entry in archive.infolist() if not entry.file_size}
+            wanted = (x for x in names if not damaged and (_GRAPH.search(x) or _TABLE.search(x)))
+            files = {name: archive.read(name) for name in wanted}
     except OSError as error:
         raise AscirError(f"{path}: {error.strerror or first_line(error)}") from None
     except Exception as error:  # zipfile lets its decompressors' errors through.
@@ -60,7 +63,7 @@ def _read(path: Path) -> ExportedProgram:
     if not any(map(_GRAPH.search, names)):
         raise AscirError(f"{path}: holds no exported program (torch.save?); {_HOW_TO_EXPORT}")
     try:
-        register_library_types(_containers(path))
+        register_library_types(_containers(files))
     except AscirError as error:
         raise AscirError(f"{path}: {error}") from error
 
@@ -73,24 +76,24 @@ def _read(path: Path) -> ExportedProgram:
         causes.extend(found)
         return not found
 
-    def is_news(record: logging.LogRecord) -> bool:
-        """An example input such as a cache needs pickle, and torch fails to format its note."""
+    def is_worth_logging(record: logging.LogRecord) -> bool:
+        """Drop the note that an input such as a cache needed pickle, which torch misformats."""
         return not str(record.msg).startswith("Fallback to weights_only=False succeeded")
 
     logger, reader = map(logging.getLogger, ("torch.export", DESERIALIZER_LOGGER))
     logger.addFilter(intercept)
-    reader.addFilter(is_news)
+    reader.addFilter(is_worth_logging)
     try:
         with path.open("rb") as file:
             program = torch.export.load(file)
     except Exception as error:
-        cause = _explain(causes[0] if causes else error, _newer_writer(path))
+        cause = _explain(causes[0] if causes else error, _newer_writer(files))
         raise AscirError(f"{path}: {cause}") from error
     finally:
         logger.removeFilter(intercept)
-        reader.removeFilter(is_news)
+        reader.removeFilter(is_worth_logging)
     # torch reads as zeros what was saved without data. It is absent, as on the meta device.
-    for name in _without_data(path, program):
+    for name in _without_data(files, empty, program):
         table: Any = program.state_dict if name in program.state_dict else program.constants
         absent = table[name].detach().to("meta")
         is_parameter = isinstance(table[name], torch.nn.Parameter)
@@ -101,7 +104,7 @@ def _read(path: Path) -> ExportedProgram:
     return program
 
 
-def _containers(path: Path) -> Iterator[tuple[str, Any]]:
+def _containers(files: Mapping[str, bytes]) -> Iterator[tuple[str, Any]]:
     """Yield the type's name and the context of each container among the inputs and outputs."""
 
     def walk(node: Any) -> Iterator[tuple[str, Any]]:
@@ -110,21 +113,19 @@ def _containers(path: Path) -> Iterator[tuple[str, Any]]:
         for child in node["children_spec"]:
             yield from walk(child)
 
-    with zipfile.ZipFile(path) as archive, contextlib.suppress(*_UNREADABLE):
-        for name in filter(_GRAPH.search, archive.namelist()):
-            for call in json.loads(archive.read(name))["graph_module"]["module_call_graph"]:
+    with contextlib.suppress(*_UNREADABLE):
+        for name in filter(_GRAPH.search, files):
+            for call in json.loads(files[name])["graph_module"]["module_call_graph"]:
                 for key in ("in_spec", "out_spec") if call.get("signature") else ():
                     yield from walk(json.loads(call["signature"][key])[1])
 
 
-def _without_data(path: Path, program: ExportedProgram) -> list[str]:
-    state, found = {**program.constants, **program.state_dict}, []
-    with zipfile.ZipFile(path) as archive:
-        empty = {entry.filename for entry in archive.infolist() if not entry.file_size}
-        for table in filter(_TABLE.search, archive.namelist() if empty else ()):
-            for name, row in json.loads(archive.read(table))["config"].items():
-                if f"{table.rpartition('/')[0]}/{row['path_name']}" in empty:
-                    found.append(name)
+def _without_data(files: Mapping[str, bytes], empty: set[str], saved: ExportedProgram) -> list[str]:
+    state, found = {**saved.constants, **saved.state_dict}, []
+    for table in filter(_TABLE.search, files if empty else ()):
+        for name, row in json.loads(files[table])["config"].items():
+            if f"{table.rpartition('/')[0]}/{row['path_name']}" in empty:
+                found.append(name)
     return [name for name in found if state[name].numel() and not state[name].is_meta]
 
 
@@ -141,16 +142,12 @@ def _other_format(path: Path) -> str | None:
     return None
 
 
-def _newer_writer(path: Path) -> str | None:
-    """The release of torch that saved the archive, if it says so and is later than this one."""
-
-    def release(version: str) -> list[int]:
-        return [int(number) for number in version.split(".")[:2]]
-
-    with zipfile.ZipFile(path) as archive, contextlib.suppress(*_UNREADABLE):
-        models = [name for name in archive.namelist() if name.endswith("models/model.json")]
-        version: str = json.loads(archive.read(models[0]))["torch_version"]
-        if release(version) > release(torch.__version__):
+def _newer_writer(files: Mapping[str, bytes]) -> str | None:
+    """Return the release of torch that saved the archive, if that is later than this one."""
+    with contextlib.suppress(*_UNREADABLE):
+        models = [data for name, data in files.items() if name.endswith("models/model.json")]
+        version: str = json.loads(models[0])["torch_version"]
+        if release_of(version) > release_of(torch.__version__):
             return version[:40]
     return None
 
@@ -160,7 +157,7 @@ def _explain(error: BaseException, newer: str | None) -> str:
         error = error.__cause__
     if missing := re.search(r"failed to resolve (?:torch\.ops\.)?([\w.]+)", str(error)):
         if not (newer and missing[1].startswith("aten.")):
-            return f"operator {missing[1]} is not registered; import the library that defines it"
+            return unregistered(missing[1])
         cause = f"it has no operator {missing[1]}"
     elif isinstance(error, KeyError):
         cause = f"{first_line(error)} is missing or unknown"

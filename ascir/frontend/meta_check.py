@@ -18,7 +18,8 @@ from ascir.dialects.torch import TorchOp
 from ascir.dialects.verify import InvalidIR
 from ascir.errors import first_line
 from ascir.frontend.examples import evaluate, example_sizes
-from ascir.frontend.fx_graph import torch_dtype, torch_value, under_torch
+from ascir.frontend.fx_graph import overload_of, torch_dtype, torch_value
+from ascir.frontend.values import describe_value
 from ascir.ir import Polynomial, describe_location, functions_of, map_leaves
 from ascir.ir.types import BoolType, FloatType, IntType, TensorType, is_tensor
 from ascir.torch_internals.operators import DispatchKey
@@ -27,11 +28,11 @@ from ascir.torch_internals.pytree import tree_leaves
 _META = torch.device("meta")
 _NUMBERS = {IntType: int, FloatType: float, BoolType: bool}
 _GUESSES = (1, 0, 2)
-"""For a number that only the run knows. A call is at fault if it fails for all."""
+"""The values to try for a run-time number. A call is at fault if it fails for all of them."""
 
 
 def check_calls(module: ModuleOp) -> None:
-    """Raises InvalidIR at the first call that torch rejects, or gives other results for."""
+    """Raise InvalidIR at the first call that torch rejects, or gives other results for."""
     for function in functions_of(module):
         values = example_sizes(function)
         for op in function.walk():
@@ -59,16 +60,11 @@ def _fault_for_every_guess(op: TorchOp, known: Mapping[str, int]) -> str | None:
     return first if first and all(faults) else None
 
 
-def _overload(op: TorchOp) -> Any:
-    schema = op.schema
-    return under_torch(f"ops.{schema.namespace}.{schema.operator}.{schema.overload or 'default'}")
-
-
 def _runs_on_meta(op: TorchOp) -> bool:
-    """Without a fake implementation, a custom operator might launch its kernel on no memory."""
+    """Return whether that is safe. Without a fake implementation, a kernel gets no memory."""
     if op.schema.namespace in ("aten", "npu"):
         return op.schema.namespace == "aten"
-    return bool(_overload(op).has_kernel_for_dispatch_key(DispatchKey.Meta))
+    return bool(overload_of(op.schema).has_kernel_for_dispatch_key(DispatchKey.Meta))
 
 
 def _fault(op: TorchOp, known: Mapping[str, int], guess: int) -> str | None:
@@ -87,7 +83,7 @@ def _fault(op: TorchOp, known: Mapping[str, int], guess: int) -> str | None:
     given = op.arguments()
     if not any(map(is_tensor, op.results)):
         return None  # It may print, assert or read data.
-    overload = _overload(op)
+    overload = overload_of(op.schema)
     try:
         keywords = {name: map_leaves(example, given[name]) for name in op.properties}
         keywords |= {"device": _META} if "device" in given else {}
@@ -109,9 +105,5 @@ def _fault(op: TorchOp, known: Mapping[str, int], guess: int) -> str | None:
         if not is_saved and isinstance(found, torch.Tensor) and isinstance(wanted, torch.Tensor):
             same_shape = found.dim() == wanted.dim() if is_guessed else found.shape == wanted.shape
             if not same_shape or found.dtype != wanted.dtype:
-                return f"torch gives {_describe(found)}, not {_describe(wanted)}"
+                return f"torch gives {describe_value(found)}, not {describe_value(wanted)}"
     return None
-
-
-def _describe(tensor: torch.Tensor) -> str:
-    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"

@@ -42,7 +42,7 @@ class Scope:
     """A function in which export recorded nodes."""
 
     functions: set[Function] = field(default_factory=set)
-    """It holds the function itself, and those that it may call and export did not record."""
+    """The function itself, and those that it may call and export did not record."""
     values: set[tuple[int, Node]] = field(default_factory=set)
     """The values that it may have held, each with the line that made it, or 0 if it was given."""
     nodes: list[tuple[int, Node]] = field(default_factory=list)
@@ -80,7 +80,7 @@ class ModelCode:
         is_whole = any(getattr(function, "name", "") != "forward" for function in recorded)
         self._record_unseen(model)
         for function, scope in self.scopes.items():
-            scope.functions = self._reached([function])
+            scope.functions = self._transitive_callees([function])
             nodes = (node for part in scope.functions for node in body_of(part))
             calls = [x for x in nodes if isinstance(x, ast.Call) and self.is_parameter(x.func)]
             if calls and not is_whole:
@@ -88,10 +88,8 @@ class ModelCode:
 
     @cached_property
     def syntax(self) -> list[ast.AST]:
-        """Every node of every function, in the order of the source."""
-        functions = {function for scope in self.scopes.values() for function in scope.functions}
-        nodes = {node for function in functions for node in body_of(function)}
-        return sorted(nodes, key=lambda node: getattr(node, "lineno", 0))
+        """Return every node of every function, in the order of the source."""
+        return syntax_of({x for scope in self.scopes.values() for x in scope.functions})
 
     def calls(self, *names: str) -> list[ast.Call]:
         return [call for name in names for call in self._calls.get(name, ())]
@@ -109,7 +107,7 @@ class ModelCode:
 
     @cached_property
     def root(self) -> Function | None:
-        """The exported `forward`, unless it is a library's."""
+        """Return the exported `forward`, unless it is a library's."""
         stacks = (_frames(node.meta.get("stack_trace")) for node in self._module.graph.nodes)
         for stack in filter(None, stacks):
             return self._function_at(next((x for x in stack if "_dynamo" not in x.file), stack[0]))
@@ -141,7 +139,7 @@ class ModelCode:
         return None
 
     def _stack_of_export(self) -> list[Frame]:
-        """A fake mode knows where it was made: in the call of export, or else of load."""
+        """Return the stack of the call of export, or else of load, which the fake mode keeps."""
         stack = getattr(self._fake_mode, "_stack_trace", ())
         return [Frame(x.filename, x.lineno, x.name, "") for x in stack]
 
@@ -175,8 +173,9 @@ class ModelCode:
                 record(stack[last + 1 :], operand, is_given=True)
 
     def _record_unseen(self, model: torch.nn.Module | None) -> None:
-        """A hook leaves no frame, nor does a `forward` that made no node, and only the caller
-        names the modules of a library's container. Each may have held any value.
+        """Add scopes, which may have held any value, for the functions that leave no frame.
+
+        Those are hooks, a `forward` that made no node, and the modules of a library's container.
         """
         found: list[Function | None] = []
         for module in () if model is None else model.modules():
@@ -196,18 +195,18 @@ class ModelCode:
             return None
         return self._function_at(Frame(code.co_filename, code.co_firstlineno, code.co_name, ""))
 
-    def _reached(self, functions: Iterable[Function]) -> set[Function]:
+    def _transitive_callees(self, functions: Iterable[Function]) -> set[Function]:
         """Return the functions, with those that they name, and so on."""
         found, pending = set(), list(functions)
         while pending:
             if (function := pending.pop()) not in found:
                 found.add(function)
                 if function not in self._callees:
-                    self._callees[function] = self._named(ast.iter_child_nodes(function), True)
+                    self._callees[function] = self._named_in(ast.iter_child_nodes(function), True)
                 pending += self._callees[function]
         return found
 
-    def _named(self, starts: Iterable[ast.AST], is_running: bool) -> set[Function]:
+    def _named_in(self, starts: Iterable[ast.AST], is_running: bool) -> set[Function]:
         """Return the functions that the code names or defines.
 
         Code that ran before export, such as `__init__`, counts only for the functions that it
@@ -226,11 +225,8 @@ class ModelCode:
                 pending += [(x, True) for x in node.body if self._may_run_unrecorded(x)]
             elif isinstance(node, ast.arg):
                 owner = self.names.function_around(node)
-                given = (
-                    *getattr(owner, "decorator_list", ()),
-                    *(owner.args.defaults if owner else ()),
-                )
-                pending += [(x, False) for x in given]
+                defaults = owner.args.defaults if owner else ()
+                pending += [(x, False) for x in (*getattr(owner, "decorator_list", ()), *defaults)]
             elif not isinstance(node, ast.Module):
                 pending += [(x, is_running) for x in ast.iter_child_nodes(node)]
                 pending += [(x, False) for x in self._values_of(node, is_running)]
@@ -246,7 +242,7 @@ class ModelCode:
                 yield value
 
     def _may_run_unrecorded(self, method: ast.AST) -> bool:
-        """A `forward` leaves no frame only if it made no node, and so returned its argument."""
+        """Return whether it is a `__call__`, or a `forward` that may just return its argument."""
         if not isinstance(method, ast.FunctionDef) or method in self.scopes:
             return False
         results = (x for result in results_of(method) for x in alternatives(result))
@@ -254,7 +250,7 @@ class ModelCode:
         return method.name == "__call__" or (method.name == "forward" and is_identity)
 
     def is_parameter(self, node: ast.AST, depth: int = 0) -> bool:
-        """Whether it may be an argument of some function, or an item of one."""
+        """Return whether the node may be an argument of some function, or an item of one."""
         if isinstance(node, ast.Subscript):
             return self.is_parameter(node.value, depth)
         if isinstance(node, ast.arg):
@@ -276,14 +272,11 @@ class ModelCode:
         operators = set(map(function_name, nodes)) - {"", *spelled}
         numbers = {x for node in nodes for x in leaves(node.args) if isinstance(x, int | float)}
         candidates = self._named_by_the_caller or (self._unrecorded_values() if operators else ())
-        closures = [self._reached([x]) for x in set(candidates)]
+        closures = [self._transitive_callees([x]) for x in set(candidates)]
         words = list(map(_words, closures))
         if best := max((len(operators & x) for x in words), default=0):
-            fitting = [
-                pair
-                for pair in zip(closures, words, strict=True)
-                if len(operators & pair[1]) == best
-            ]
+            pairs = zip(closures, words, strict=True)
+            fitting = [(closure, x) for closure, x in pairs if len(operators & x) == best]
             # Numbers rule a function out only if another spells them all. A layout may give any.
             if any(numbers <= x for _, x in fitting):
                 fitting = [(c, x) for c, x in fitting if numbers <= x or x & _LAYOUT_READS]
@@ -291,7 +284,7 @@ class ModelCode:
         # It may be one of torch's own, such as an activation, which some file then names.
         if operators and operators.isdisjoint(_words(x.tree for x in self.names.opened.values())):
             self.unread = f"a function that {self.names.location(calls[0])} calls"
-        return self._reached(filter(_may_make_no_node, self._named_by_the_caller))
+        return self._transitive_callees(filter(_may_make_no_node, self._named_by_the_caller))
 
     @cached_property
     def _named_by_the_caller(self) -> set[Function]:
@@ -303,7 +296,7 @@ class ModelCode:
                 for node in file.parents:
                     if isinstance(node, ast.Call) and frame.line in lines_of(node):
                         calls.append(node)
-        return self._named(calls, is_running=False)
+        return self._named_in(calls, is_running=False)
 
     def _unrecorded_values(self) -> Iterator[Function]:
         """Yield each function that the open files use as a value."""
@@ -318,6 +311,11 @@ class ModelCode:
 def body_of(function: Function) -> Iterator[ast.AST]:
     statements = function.body if isinstance(function.body, list) else [function.body]
     return (node for statement in statements for node in ast.walk(statement))
+
+
+def syntax_of(functions: Iterable[Function]) -> list[ast.AST]:
+    nodes = {node for function in functions for node in body_of(function)}
+    return sorted(nodes, key=lambda node: getattr(node, "lineno", 0))
 
 
 def lines_of(node: ast.stmt | ast.expr) -> range:
@@ -341,7 +339,7 @@ def alternatives(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _may_make_no_node(function: Function) -> bool:
-    """Whether it may return its argument, or what a module gives."""
+    """Return whether the function may return its argument, or what a module gives."""
     results = (x for result in results_of(function) for x in alternatives(result))
     return any(
         isinstance(x, ast.Name | ast.Tuple)

@@ -18,7 +18,7 @@ _TAGS = ("maybe_aliasing_or_mutating", "nondeterministic_seeded", "pointwise")
 
 
 def fused_call(name: str, *arguments: Any) -> list[torch.Tensor]:
-    """The target of a node that stands for an npu operation, with its arguments in schema order."""
+    """Stand for an npu operation as a node's target, with its arguments in schema order."""
     raise AscirError(f"{name} runs only once it is compiled")
 
 
@@ -28,28 +28,32 @@ def schema_line(overload: Any) -> str:
 
 
 @cache
-def _live_schema(overload: Any) -> Schema:
+def live_schema(overload: Any) -> Schema:
     return schema_in_effect(schema_line(overload))
 
 
 @cache
 def describe(overload: Any) -> tuple[str, str | None]:
-    """The operator's name in IR, and its schema unless the tables already have that."""
-    live = _live_schema(overload)
+    """Return the operator's name in IR, and its schema unless the tables already have that."""
+    live = live_schema(overload)
     known = find_schema(live.name)
     matches = known and (known.parameters, known.returns) == (live.parameters, live.returns)
     return f"torch.{live.name}", None if matches else schema_line(overload)
 
 
-def read_as_they_lie(node: Node) -> list[Node]:
-    """The inputs whose strides may decide the result, less views of what is written or returned."""
+def bound_arguments(node: Node) -> dict[str, Any]:
+    """Return the arguments of an operator's node by name."""
+    return live_schema(node.target).bind(node.args, node.kwargs)
+
+
+def stride_sensitive_inputs(node: Node) -> list[Node]:
+    """Return the inputs whose strides may decide the result, but not those that it aliases."""
     target = node.target
     if getattr(target, "__name__", "").startswith(("with_effects", "auto_functionalized")):
         return node.all_input_nodes
     if not isinstance(target, OpOverload):
         return []
-    schema = _live_schema(target)
-    given = schema.bind(node.args, node.kwargs)
+    schema, given = live_schema(target), bound_arguments(node)
     if not depends_on_strides(schema, given) or collectives.receives_in_place(schema):
         return []
     if f"torch.{schema.name}" == collectives.ALL_REDUCE:

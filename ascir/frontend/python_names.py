@@ -15,13 +15,13 @@ from pathlib import Path
 
 Function = ast.FunctionDef | ast.Lambda
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]([^/\\]+)")
+INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]([^/\\]+)")
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen")
 _LIBRARIES = ("torch", "torchao", "torch_npu", "transformers", "kernels", "diffusers", "ascir")
 
 
 def is_library(path: str) -> bool:
-    """These are written to be exported: a size or a stride decides only their speed."""
+    """Return whether the file is a library's, where sizes and strides decide only speed."""
     homes = (getattr(sys.modules.get(name), "__file__", None) for name in _LIBRARIES)
     is_loaded = any(path.startswith(os.path.dirname(home) + os.sep) for home in homes if home)
     return (
@@ -33,10 +33,9 @@ def is_library(path: str) -> bool:
 
 def package_of(path: str) -> str | None:
     """Return the installed package that holds the file, or None for a file of the user's."""
-    if found := _INSTALLED.search(path):
+    if found := INSTALLED.search(path):
         return found[1]
-    is_standard = path.startswith(_STANDARD)
-    return "python" if is_standard else None
+    return "python" if path.startswith(_STANDARD) else None
 
 
 class SourceFile:
@@ -115,7 +114,7 @@ def _parsed(text: str) -> SourceFile | None:
 
 
 class Names:
-    """Resolves names across the files that have been opened, and those that they import."""
+    """A resolver of names across the files that are open, and those that they import."""
 
     def __init__(self) -> None:
         self.opened: dict[str, SourceFile] = {}
@@ -178,7 +177,7 @@ class Names:
         return next((x for x in self.ancestors(node) if isinstance(x, ast.ClassDef)), None)
 
     def _members(self, node: ast.Attribute) -> list[ast.AST]:
-        """An object may be of any class nearby. That of `self` is known, up to its subclasses."""
+        """Return the attribute's values in any nearby class, or for `self` in its own family."""
         home = self._home(node)[1]
         files = dict.fromkeys((home, *self._imports(home), *self.opened.values()))
         found = [value for file in files for value in file.members.get(node.attr, ())]
@@ -217,7 +216,7 @@ class Names:
         return found
 
     def _find_module(self, name: str, level: int, importer: str) -> ast.Module | None:
-        """Other packages than the importer's own are libraries, and are not read."""
+        """Find a module of the user's, or of the importer's package. Libraries are not read."""
         folders = list(Path(importer).parents)
         paths = [
             f"{folder.joinpath(*name.split('.'))}{ending}"

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch.fx import GraphModule, Node
 
-from ascir.frontend.subgraphs import trace
+from ascir.frontend.subgraphs import trace_call
 from ascir.torch_internals.operators import OpOverload, is_composite, name_of, quantizer_definition
 
 _GRANULARITIES = ("tensor", "channel", "token", "channel_group")
@@ -30,15 +29,7 @@ def _definition(operator: Any) -> Callable[..., Any] | None:
     )
 
 
-def written_out(node: Node) -> GraphModule | None:
-    """A graph of the node's inputs, if it is such an operator."""
-    if (definition := _definition(node.target)) is None:
-        return None
-    inputs = node.all_input_nodes
-
-    def call(*values: Any) -> Any:
-        lookup = dict(zip(inputs, values, strict=True)).__getitem__
-        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lookup)
-        return definition(*args, **kwargs)
-
-    return trace(call, [x.meta["val"] for x in inputs], node)
+def decompose_quantizer(node: Node) -> GraphModule | None:
+    """Return the node as a graph of its inputs, if it calls such an operator."""
+    definition = _definition(node.target)
+    return None if definition is None else trace_call(node, definition)

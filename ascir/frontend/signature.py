@@ -40,11 +40,11 @@ def signature_of(
 def _positional_parameters(
     program: ExportedProgram, leading: Sequence[str], keywords: Sequence[str]
 ) -> tuple[str, ...]:
-    """Export lists keywords in the caller's order. The model's own is in its class, if loaded."""
+    """Return the parameters in the order of the model's class. Export has only the caller's."""
     answers = set()
     for kind in model_classes(program):
         is_static = isinstance(inspect.getattr_static(kind, "forward"), staticmethod)
-        parameters = [*inspect.signature(kind.forward).parameters.values()][not is_static :]
+        parameters = [*inspect.signature(kind.forward).parameters.values()][0 if is_static else 1 :]
         slots = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
         takes = any(p.kind is p.VAR_KEYWORD for p in parameters)
         takes |= {p.name for p in parameters}.issuperset(keywords)
@@ -61,38 +61,30 @@ def called_modules(program: ExportedProgram) -> Iterator[tuple[str, str]]:
 
 
 def model_classes(program: ExportedProgram) -> set[type[torch.nn.Module]]:
-    """The loaded classes that have the name which export recorded for the model's."""
+    """Return the loaded classes that have the name which export recorded for the model's."""
     return classes_named(next((kind for path, kind in called_modules(program) if not path), None))
 
 
 def classes_named(name: object) -> set[type[torch.nn.Module]]:
-    kinds: list[type[torch.nn.Module]] = [torch.nn.Module, *_subclasses(torch.nn.Module)]
+    kinds = _with_subclasses(torch.nn.Module)
     return {kind for kind in kinds if f"{kind.__module__}.{kind.__qualname__}" == name}
 
 
-def _subclasses(kind: type[torch.nn.Module]) -> Iterator[type[torch.nn.Module]]:
-    for subclass in kind.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
+def _with_subclasses(kind: type[torch.nn.Module]) -> list[type[torch.nn.Module]]:
+    return [kind, *(x for subclass in kind.__subclasses__() for x in _with_subclasses(subclass))]
 
 
 def _conflated(
     program: ExportedProgram, weights: Mapping[str, Any], code: ModelCode
 ) -> Iterator[tuple[int, int | str]]:
-    """Export takes a tensor that its example has twice for one, and reads it under one name."""
+    """Yield each input that export merged with another input or a weight, with that twin."""
     nodes = program.graph.find_nodes(op="placeholder")
-    specs = program.graph_signature.input_specs
-    used = [
-        bool(n.users) for n, s in zip(nodes, specs, strict=True) if s.kind is InputKind.USER_INPUT
-    ]
+    inputs = list(zip(nodes, program.graph_signature.input_specs, strict=True))
+    used = [bool(node.users) for node, spec in inputs if spec.kind is InputKind.USER_INPUT]
     examples = tree_leaves(program.example_inputs or ())
     if len(examples) != len(used):
         return
-    in_use = {
-        id(weights[s.target])
-        for n, s in zip(nodes, specs, strict=True)
-        if s.target in weights and n.users
-    }
+    in_use = {id(weights[x.target]) for node, x in inputs if x.target in weights and node.users}
     unread = {name: weight for name, weight in weights.items() if id(weight) not in in_use}
     first: dict[int, int | str] = {id(weight): name for name, weight in weights.items()}
     read = {id(example) for example, is_used in zip(examples, used, strict=True) if is_used}
@@ -101,17 +93,17 @@ def _conflated(
         if is_read and (twin := first.setdefault(id(example), index)) != index:
             yield index, twin
         elif is_read:
-            yield from ((index, name) for name, x in unread.items() if _was(example, name, x, code))
+            originals = (name for name, x in unread.items() if _is_copy_of(example, name, x, code))
+            yield from ((index, name) for name in originals)
 
 
-def _was(example: torch.Tensor, name: str, weight: Any, code: ModelCode) -> bool:
-    """Whether the example was this weight, which the graph never reads. A `.pt2` has a copy."""
+def _is_copy_of(example: torch.Tensor, name: str, weight: Any, code: ModelCode) -> bool:
+    """Return whether the example was this unread weight, of which a `.pt2` has a copy."""
     if not (has_memory(example) and has_memory(weight) and example.numel()):
         return False
     if not (are_alike(example, weight) and same_values(example, weight)):
         return False
     # A counter that is idle and an input may both be zero by chance.
-    is_telling = isinstance(example, torch.nn.Parameter) or not same_values(
-        example, example.flatten()[0]
-    )
-    return is_telling or code.unread is not None or code.mentions(name.rpartition(".")[2])
+    is_uniform = same_values(example, example.flatten()[0])
+    is_distinctive = isinstance(example, torch.nn.Parameter) or not is_uniform
+    return is_distinctive or code.unread is not None or code.mentions(name.rpartition(".")[2])

@@ -17,17 +17,17 @@ from ascir.frontend.model_code import (
     ModelCode,
     Scope,
     alternatives,
-    body_of,
     callee_name,
     results_of,
+    syntax_of,
 )
 from ascir.frontend.python_names import Function
 from ascir.frontend.traced import Traced
 from ascir.ir import leaves
 
 Shape = tuple[Any, ...]
-"""It holds integers and sympy's expressions."""
-Finding = tuple[Any, int, str]
+"""A shape of integers and sympy's expressions."""
+Hazard = tuple[Any, int, str]
 """A symbol, a value at which the program may be wrong, and the cause."""
 
 _LARGE = 1009
@@ -58,7 +58,7 @@ def evaluated(sizes: Sequence[Any], values: Mapping[Any, int]) -> tuple[int, ...
 
 
 class SizeTests:
-    """Evaluates each test in the model's source on the shapes that its function may have held."""
+    """An evaluator of each test in the source, on the shapes that its function may have held."""
 
     def __init__(self, traced: Traced, code: ModelCode) -> None:
         self._traced, self._code, self._names = traced, code, code.names
@@ -68,16 +68,15 @@ class SizeTests:
         """The tensors whose sizes the current test reads."""
         self._spelled: dict[ast.AST, list[Any]] = {}
 
-    def findings(self) -> Iterator[Finding]:
+    def hazards(self) -> Iterator[Hazard]:
         for scope in self._code.scopes.values():
-            nodes = {node for function in scope.functions for node in body_of(function)}
-            for node in sorted(nodes, key=lambda x: getattr(x, "lineno", 0)):
+            for node in syntax_of(scope.functions):
                 for test, outcome in _tests_of(node):
-                    yield from self._findings_of(node, test, outcome, scope)
+                    yield from self._hazards_of(node, test, outcome, scope)
 
-    def _findings_of(
+    def _hazards_of(
         self, node: ast.AST, test: ast.expr, outcome: bool | None, scope: Scope
-    ) -> Iterator[Finding]:
+    ) -> Iterator[Hazard]:
         self._subjects, self._spelled = [], {}
         if not (spellings := self._spellings(test, scope)) or not self._subjects:
             return
@@ -96,7 +95,7 @@ class SizeTests:
                         yield symbol, value, cause
 
     def _is_unbounded(self, symbol: Any) -> bool:
-        """A test against a setting above 2 would have left a bound or a guard."""
+        """Return whether it has no bound or guard, which a test of a setting above 2 leaves."""
         upper = getattr(self._traced.ranges.get(symbol), "upper", None)
         return not getattr(upper, "is_Integer", False) and not self._traced.guards
 
@@ -182,7 +181,7 @@ class SizeTests:
         return [ast.Name("shape")]
 
     def _setting(self, parameter: ast.arg, scope: Scope) -> list[Any]:
-        """A parameter of a function that ran before export, such as `__init__`, may be any."""
+        """Return a `setting` for a parameter of code that ran before export, as `__init__` did."""
         owner = self._names.function_around(parameter)
         return (
             [] if owner in scope.functions or owner in self._code.scopes else [ast.Name("setting")]
@@ -195,7 +194,7 @@ class SizeTests:
             return
         is_method = isinstance(self._names.parent(function), ast.ClassDef)
         is_static = "staticmethod" in map(ast.unparse, getattr(function, "decorator_list", ()))
-        positional = function.args.args[int(is_method and not is_static) :]
+        positional = function.args.args[1:] if is_method and not is_static else function.args.args
         defaults = zip(positional[::-1], function.args.defaults[::-1], strict=False)
         yield from (value for x, value in defaults if x is parameter)
         for call in self._code.calls(getattr(function, "name", "")):
@@ -204,7 +203,7 @@ class SizeTests:
 
 
 def _answer(test: CodeType, setting: int | None, shape: tuple[int, ...]) -> bool | None:
-    """The test holds only arithmetic, since `_spellings` lets nothing else through."""
+    """Evaluate the test. It holds only arithmetic, since `_spellings` lets nothing else in."""
     try:
         return bool(eval(test, {"__builtins__": _BUILTINS, "shape": shape, "setting": setting}))
     except (ArithmeticError, IndexError, TypeError, ValueError):
@@ -258,12 +257,8 @@ def _tests_of(node: ast.AST) -> Iterator[tuple[ast.expr, bool | None]]:
         case ast.BoolOp(_, operands):
             yield from ((x, None) for x in operands[:-1] if not isinstance(x, ast.Compare))
         case ast.Match(subject, cases):
-            values = (
-                x.value
-                for case in cases
-                for x in ast.walk(case.pattern)
-                if isinstance(x, ast.MatchValue)
-            )
+            patterns = (x for case in cases for x in ast.walk(case.pattern))
+            values = (x.value for x in patterns if isinstance(x, ast.MatchValue))
             yield from ((ast.Compare(subject, [ast.Eq()], [x]), None) for x in values)
         case ast.Call(_, [_, _, *_] as operands) if callee_name(node).endswith(("min", "max")):
             yield from ((ast.Compare(node, [ast.Eq()], [x]), True) for x in operands)

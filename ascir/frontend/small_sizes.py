@@ -13,8 +13,9 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
 from ascir.frontend.model_code import ModelCode, nodes_of
+from ascir.frontend.operators import bound_arguments
 from ascir.frontend.size_tests import (
-    Finding,
+    Hazard,
     Shape,
     SizeTests,
     evaluated,
@@ -26,11 +27,13 @@ from ascir.frontend.traced import Traced
 from ascir.frontend.values import model_line
 from ascir.ir import leaves
 from ascir.runtime.assumptions import LeastSize
+from ascir.torch_internals.operators import OpOverload, schema_of
 
-_AXES_BESIDE_STATISTICS: dict[Any, tuple[int, ...]] = {
-    torch.ops.aten.batch_norm.default: (1,),
-    torch.ops.aten.instance_norm.default: (0, 1),
+_NORMS: dict[Any, tuple[str, tuple[int, ...]]] = {
+    torch.ops.aten.batch_norm.default: ("training", (1,)),
+    torch.ops.aten.instance_norm.default: ("use_input_stats", (0, 1)),
 }
+"""For each norm, the flag that makes it take statistics, and the axes that those keep."""
 _SIZE_READS = ("shape", "size", "numel", "nelement", "dim", "ndim", "ndimension")
 
 
@@ -44,10 +47,14 @@ def least_sizes(
                 axes[symbols[0]] = place, axis, size
     if not axes:
         return
-    findings = [*SizeTests(traced, code).findings(), *_views(traced, code), *_norms(traced)]
-    findings += ((x, 1, f"{test} tests a layout") for test in layout_tests for x in axes)
-    findings += _reductions(traced, code.unread) if code.unread else ()
-    for symbol, value, cause in sorted(findings, key=lambda finding: -finding[1]):
+    hazards = [
+        *SizeTests(traced, code).hazards(),
+        *_in_views(traced, code),
+        *_in_norms(traced),
+    ]
+    hazards += ((x, 1, f"{test} tests a layout") for test in layout_tests for x in axes)
+    hazards += _in_reductions(traced, code.unread) if code.unread else ()
+    for symbol, value, cause in sorted(hazards, key=lambda hazard: -hazard[1]):
         if symbol in axes and value >= getattr(traced.ranges.get(symbol), "lower", 0):
             place, axis, size = axes.pop(symbol)
             yield LeastSize(place, axis, evaluated([size], {symbol: value + 1})[0], cause)
@@ -65,8 +72,8 @@ def _described(node: Node) -> Any:
     )
 
 
-def _views(traced: Traced, code: ModelCode) -> Iterator[Finding]:
-    """A view such as `x[:2]` may raise at a small size, or have another shape than its type."""
+def _in_views(traced: Traced, code: ModelCode) -> Iterator[Hazard]:
+    """Find views such as `x[:2]` that raise at a small size, or differ from their type."""
     known: dict[Any, list[tuple[Any, int, bool]]] = {}
     for node in nodes_of(traced.graph_module):
         if getattr(node.target, "is_view", False) and not node.kwargs:
@@ -108,54 +115,50 @@ def _faults_of_view(node: Node, args: Any) -> Iterator[tuple[Any, int, bool]]:
 
 
 def _may_be_read_later(view: Node, code: ModelCode) -> bool:
-    """Whether export may have written the view's size, or one made from it, into the graph."""
+    """Return whether export may have put the view's size, or one made from it, in the graph."""
     if code.unread or code.mentions(*_SIZE_READS) or code.calls("len"):
         return True
     later = {view}
     for node in view.graph.nodes:
         if not later.isdisjoint(node.all_input_nodes):
             later.add(node)
-            parameters = getattr(getattr(node.target, "_schema", None), "arguments", ())
+            is_operator = isinstance(node.target, OpOverload)
+            parameters = schema_of(node.target).arguments if is_operator else ()
             if any(parameter.name in ("size", "shape") for parameter in parameters):
                 return True
     return False
 
 
-def _norms(traced: Traced) -> Iterator[Finding]:
-    """torch refuses in Python to take the statistics of one value."""
+def _in_norms(traced: Traced) -> Iterator[Hazard]:
+    """Find norms that may take the statistics of one value, which torch refuses in Python."""
     for node in nodes_of(traced.graph_module):
-        kept = _AXES_BESIDE_STATISTICS.get(node.target)
-        if kept and node.args[5] is True:
-            shape = shape_of(node.all_input_nodes[0].meta.get("val"))
+        flag, kept = _NORMS.get(node.target, (None, ()))
+        if flag and (arguments := bound_arguments(node))[flag] is True:
+            shape = shape_of(arguments["input"].meta.get("val"))
             pooled = [size for axis, size in enumerate(shape) if axis not in kept]
-            if (
-                len(symbols := symbols_in(pooled)) == 1
-                and max(evaluated(pooled, {symbols[0]: 1})) == 1
-            ):
+            symbols = symbols_in(pooled)
+            if len(symbols) == 1 and max(evaluated(pooled, {symbols[0]: 1})) == 1:
                 yield symbols[0], 1, f"{_describe(node)} raises for one value a channel"
 
 
-def _reductions(traced: Traced, unread: str) -> Iterator[Finding]:
-    """Without the source, a model that reduces over an axis is taken to mind how long it is.
+def _in_reductions(traced: Traced, unread: str) -> Iterator[Hazard]:
+    """Take each size that is reduced over as a hazard, for a model whose source is missing.
 
-    `Dim(min=1)` says that it does not.
+    `Dim(min=1)` says that the model never tests the size.
     """
     for node in nodes_of(traced.graph_module):
         results = [x for x in leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)]
-        is_write = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+        is_write = isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable
         if results and not (is_write or getattr(node.target, "is_view", False)):
             given = (shape_of(operand.meta.get("val")) for operand in node.all_input_nodes)
             kept = symbols_in(leaves(list(map(shape_of, results))))
             for symbol in symbols_in(leaves(list(given))):
                 if symbol not in kept and getattr(traced.ranges.get(symbol), "lower", 1) == 0:
-                    yield (
-                        symbol,
-                        1,
-                        (
-                            f"{_describe(node)} reduces over it, and the source of {unread} is not "
-                            "here to show that it never tests the size; Dim(min=1) says so"
-                        ),
+                    cause = (
+                        f"{_describe(node)} reduces over it, and the source of {unread} is not "
+                        "here to show that it never tests the size; Dim(min=1) says so"
                     )
+                    yield symbol, 1, cause
 
 
 def _describe(node: Node) -> str:

@@ -21,7 +21,7 @@ from ascir.ir import TorchName, arguments_of, effects, is_tensor, layouts, tenso
 from ascir.runtime.assumptions import FixedLayout
 from ascir.runtime.output_layouts import ResultLayout
 
-_QUESTIONS = ("is_contiguous", "stride", "dim_order", "storage_offset")
+_STRIDE_QUERIES = ("is_contiguous", "stride", "dim_order", "storage_offset")
 _RESHAPES = ("reshape", "flatten", "ravel")
 """`run_decompositions` makes each a view if it is one for the example."""
 _KEEPS_CHANNELS_LAST = re.compile(
@@ -31,18 +31,18 @@ _KEEPS_CHANNELS_LAST = re.compile(
 
 
 @dataclass(frozen=True)
-class _Source:
-    """A value's axes lie in the order of these axes of a flat input."""
+class _AxisMap:
+    """The axes of a flat input whose order in memory a value's axes follow."""
 
     place: int
     axes: tuple[int | None, ...]
     is_by_format: bool = False
-    """Whether an operator on the way tells only channels-last from any other order."""
+    """Whether an operator on the way distinguishes only channels-last from any other order."""
     merged: tuple[tuple[int, ...], ...] = ()
     """The runs of the input's axes that a reshape on the way makes one."""
 
 
-def _reshaped(source: _Source, old: tuple[int, ...], new: tuple[int, ...]) -> _Source | None:
+def _reshaped(source: _AxisMap, old: tuple[int, ...], new: tuple[int, ...]) -> _AxisMap | None:
     if (groups := layouts.matching_axes(old, new)) is None:
         return None
     axes: list[int | None] = [None] * len(new)
@@ -62,15 +62,15 @@ class Strides:
         apart = [replace(argument, has_own_storage=True) for argument in arguments]
         self._storage = StorageAnalysis(self._block, apart)
         self._inputs = [argument.ssa for argument in arguments if not argument.is_weight]
-        self._sources: dict[SSAValue, _Source] = {}
-        self._deciders: dict[SSAValue, frozenset[int]] = {}
-        """Every input that may have a say in a value's strides."""
+        self._sources: dict[SSAValue, _AxisMap] = {}
+        self._influences: dict[SSAValue, frozenset[int]] = {}
+        """The inputs that may affect each value's strides."""
         for place, value in enumerate(self._inputs):
             if is_tensor(value) and (rank := len(tensor_type(value).shape)):
-                self._sources[value] = _Source(place, tuple(range(rank)))
-                self._deciders[value] = frozenset([place])
+                self._sources[value] = _AxisMap(place, tuple(range(rank)))
+                self._influences[value] = frozenset([place])
         for op in self._block.ops:
-            if isinstance(op, TorchOp) and any(x in self._deciders for x in op.operands):
+            if isinstance(op, TorchOp) and any(x in self._influences for x in op.operands):
                 self._follow(op)
         self._copies = list(
             filter(self._may_have_been_dropped, code.calls("contiguous", "to", *_RESHAPES))
@@ -86,7 +86,7 @@ class Strides:
             yield FixedLayout(place, self._values.dense_order(example), strides, offset, cause)
 
     def tests_of_contiguity(self) -> Iterator[str]:
-        """Yield the place of each that may choose a branch. A size of 1 can change its answer."""
+        """Yield the place of each test that may choose a branch, which a size of 1 can change."""
         names = self._code.names
         for call in self._code.calls("is_contiguous"):
             is_asserted = isinstance(names.statement_around(call), ast.Assert)
@@ -94,7 +94,7 @@ class Strides:
                 yield names.location(call)
 
     def result_layouts(self) -> Iterator[ResultLayout]:
-        """A result that shares storage is a view as in eager, and cannot be copied."""
+        """Yield the layout of each result with its own storage. A view cannot be copied."""
         assert self._block.last_op is not None
         results = list(self._block.last_op.operands)
         for place, result in enumerate(results):
@@ -128,9 +128,9 @@ class Strides:
         is_elementwise = follows_operands(op.schema) or facts & (Fact.LIKE | Fact.ELEMENTWISE)
         if op.schema.operator == "contiguous" or not (viewed or is_elementwise or is_by_format):
             return
-        deciders = frozenset[int]().union(*(self._deciders.get(x, ()) for x in viewed or operands))
-        for result in filter(is_tensor, op.results if deciders else ()):
-            self._deciders[result] = deciders
+        inputs = frozenset[int]().union(*(self._influences.get(x, ()) for x in viewed or operands))
+        for result in filter(is_tensor, op.results if inputs else ()):
+            self._influences[result] = inputs
             if viewed:
                 source = self._through_view(viewed[0], result, Fact.RESHAPES in facts)
             elif is_by_format:
@@ -142,8 +142,8 @@ class Strides:
             if source is not None:
                 self._sources[result] = source
 
-    def _through_view(self, base: SSAValue, view: SSAValue, is_reshape: bool) -> _Source | None:
-        """An axis of a view is the one of its base that has the same stride."""
+    def _through_view(self, base: SSAValue, view: SSAValue, is_reshape: bool) -> _AxisMap | None:
+        """Map each axis of a view to the axis of its base that has the same stride."""
         examples = [self._values.examples.get(x) for x in (base, view)]
         if (source := self._sources.get(base)) is None or any(x is None for x in examples):
             return None
@@ -159,17 +159,17 @@ class Strides:
             source, axes=tuple(None if size == 1 else axes[step] for size, step in after)
         )
 
-    def _by_format(self, operands: Sequence[SSAValue], result: SSAValue) -> _Source | None:
-        """A convolution's weight that is channels-last decides too."""
+    def _by_format(self, operands: Sequence[SSAValue], result: SSAValue) -> _AxisMap | None:
+        """Follow the first operand's format, unless another, such as a weight, is channels-last."""
         source, rank = self._sources.get(operands[0]), len(tensor_type(result).shape)
         others = (self._order(x) or () for x in operands[1:] if x not in self._sources)
         if source is None or rank not in (4, 5) or any(list(x) != sorted(x) for x in others):
             return None
         is_plain = all(axis in (None, own) for own, axis in enumerate(source.axes))
-        return _Source(source.place, tuple(range(rank)), True) if is_plain else None
+        return _AxisMap(source.place, tuple(range(rank)), True) if is_plain else None
 
     def _may_have_been_dropped(self, call: ast.Call) -> bool:
-        """Whether it copies only for some strides, and the graph does not show that it is kept."""
+        """Return whether the call copies only for some strides, and the graph may lack it."""
         name, names = callee_name(call), self._code.names
         if name in _RESHAPES:
             return self._values.symbols.traced.signature.is_functionalized
@@ -183,20 +183,20 @@ class Strides:
 
     def _decisive_inputs(self) -> tuple[frozenset[int], str]:
         names = self._code.names
-        for call in self._code.calls(*_QUESTIONS):
+        for call in self._code.calls(*_STRIDE_QUERIES):
             if not self._only_spares_a_copy(call):
-                places = frozenset(n for n, x in enumerate(self._inputs) if x in self._deciders)
+                places = frozenset(n for n, x in enumerate(self._inputs) if x in self._influences)
                 return places, f"{names.location(call)} asks for strides"
         if not (self._copies or self._code.unread):
             return frozenset(), ""
-        has_twins = any(map(self._leaves_its_operand_in_use, self._copies))
+        has_aliases = any(map(self._leaves_its_operand_in_use, self._copies))
         places = frozenset()
-        for value, deciders in self._deciders.items():
+        for value, inputs in self._influences.items():
             storage = self._storage.of(value)
             users = (x.operation for x in value.uses if isinstance(x.operation, TorchOp))
             is_read = (Fact.READS_STRIDES in facts_of(op.key) for op in users)
-            if (storage.is_shared and (storage.is_argument or has_twins)) or any(is_read):
-                places |= deciders
+            if (storage.is_shared and (storage.is_argument or has_aliases)) or any(is_read):
+                places |= inputs
         dense = frozenset(n for n in places if self._order(self._inputs[n]) is not None)
         if self._copies:
             return dense, f"they may decide whether {names.location(self._copies[0])} copies it"
@@ -205,20 +205,20 @@ class Strides:
             f"the source of {self._code.unread} is not here to show that it is never copied",
         )
 
-    def _only_spares_a_copy(self, question: ast.Call) -> bool:
-        """Whether it is that of `x if x.is_contiguous() else x.contiguous()`."""
+    def _only_spares_a_copy(self, query: ast.Call) -> bool:
+        """Return whether the query is that of `x if x.is_contiguous() else x.contiguous()`."""
         branches = (
-            x for x in self._code.names.ancestors(question) if isinstance(x, ast.If | ast.IfExp)
+            x for x in self._code.names.ancestors(query) if isinstance(x, ast.If | ast.IfExp)
         )
-        if (branch := next(branches, None)) is None or question not in ast.walk(branch.test):
+        if (branch := next(branches, None)) is None or query not in ast.walk(branch.test):
             return False
-        subject = ast.unparse(getattr(question.func, "value", question))
+        subject = ast.unparse(getattr(query.func, "value", query))
         copy = f"{subject}.contiguous()"
         arms = {ast.unparse(arm) for arm in (branch.body, branch.orelse)}  # type: ignore[arg-type]
         return arms in ({subject, copy}, {f"{subject} = {copy}", ""})
 
     def _leaves_its_operand_in_use(self, call: ast.Call) -> bool:
-        """It does not in `(x * 2).contiguous()`, nor in `y = y.t().contiguous()`."""
+        """Return False for `(x * 2).contiguous()` and `y = y.t().contiguous()`, and the like."""
         operand: ast.expr = call
         while isinstance(operand, ast.Call | ast.Attribute | ast.Subscript):
             operand = operand.func if isinstance(operand, ast.Call) else operand.value

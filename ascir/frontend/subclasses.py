@@ -26,7 +26,7 @@ def holds_wrappers(tree: Any) -> bool:
 
 
 def plain_parts(value: Any) -> list[Any]:
-    """A mesh has none: Dynamo guards it, and tracing puts its groups' names in the graph."""
+    """Return a wrapper's tensors. A mesh has none: Dynamo guards it, and the graph names it."""
     if is_traceable_wrapper_subclass(value):
         return [x for x in get_plain_tensors(value, out=[]) if isinstance(x, torch.Tensor)]
     return [] if isinstance(value, DeviceMesh) else [value]
@@ -34,14 +34,14 @@ def plain_parts(value: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def tracing_inside_wrappers() -> Iterator[None]:
-    """Records what a subclass does to its plain tensors, in the graph that is being traced."""
+    """Record what a subclass does to its plain tensors, in the graph that is being traced."""
     outer: Any = get_proxy_mode()
     with disable_proxy_modes_tracing(), ProxyTorchDispatchMode(outer.tracer, outer.tracing_mode):
         yield
 
 
 def taking_wrappers(run: Callable[..., Any], examples: Sequence[Any]) -> Callable[..., Any]:
-    """`run` takes the plain parts of the inputs."""
+    """Adapt `run`, which takes the plain parts of the inputs, to take the inputs themselves."""
     places = [n for n, x in enumerate(examples) if holds_wrappers(x) or not plain_parts(x)]
     versions = WeakIdKeyDictionary()
 

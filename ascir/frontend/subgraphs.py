@@ -9,13 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from ascir.errors import AscirError, first_line
-from ascir.torch_internals.tracing import (
-    VMAP_MODULE,
-    detect_fake_mode,
-    enable_python_dispatcher,
-    make_fx,
-    vmap_increment_nesting,
-)
+from ascir.torch_internals import tracing
 
 
 @dataclass(frozen=True)
@@ -28,27 +22,39 @@ class Expansion:
 
 
 def trace(function: Callable[..., Any], examples: Sequence[Any], origin: Node) -> GraphModule:
-    """Its nodes get the source line of `origin`."""
-    mode: Any = detect_fake_mode([*examples, origin.meta.get("val")])
-    with torch.no_grad(), mode, enable_python_dispatcher():
-        module: GraphModule = make_fx(lambda *x: function(*x))(*examples)
+    """Trace the function on fake examples. Its nodes get the source line of `origin`."""
+    mode: Any = tracing.detect_fake_mode([*examples, origin.meta.get("val")])
+    with torch.no_grad(), mode, tracing.enable_python_dispatcher():
+        module: GraphModule = tracing.make_fx(lambda *x: function(*x))(*examples)
     for node in module.graph.nodes:
         node.meta["stack_trace"] = origin.meta.get("stack_trace")
     return module
 
 
-def steps_of(module: GraphModule) -> Iterator[Node | list[Node]]:
-    """The nodes in order, with those of each `torch.func` transform together, to be expanded.
+def trace_call(node: Node, function: Callable[..., Any]) -> GraphModule:
+    """Trace the function on the node's arguments, to a graph of the node's inputs."""
+    inputs = node.all_input_nodes
+
+    def call(*values: Any) -> Any:
+        lookup = dict(zip(inputs, values, strict=True)).__getitem__
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lookup)
+        return function(*args, **kwargs)
+
+    return trace(call, [x.meta["val"] for x in inputs], node)
+
+
+def grouped_nodes(module: GraphModule) -> Iterator[Node | list[Node]]:
+    """Yield the nodes in order, with those of each `torch.func` transform as one list.
 
     `run_decompositions` would expand those too, but it also takes the inputs not to overlap.
     """
-    marked = [node for node in module.graph.nodes if _transform_step(node)]
+    marked = [node for node in module.graph.nodes if _transform_marker(node)]
     # In a region of control flow, export drops the nodes that open and close a transform.
-    is_bare = not any(_transform_step(node).endswith("_nesting") for node in marked)
+    is_bare = not any(_transform_marker(node).endswith("_nesting") for node in marked)
     nested: list[Node] = []
     depth = 0
     for node in module.graph.nodes:
-        if name := _transform_step(node):
+        if name := _transform_marker(node):
             depth += name.endswith("_increment_nesting") - name.endswith("_decrement_nesting")
             depth = int(node is not marked[-1]) if is_bare else depth
         elif not depth:
@@ -60,19 +66,19 @@ def steps_of(module: GraphModule) -> Iterator[Node | list[Node]]:
             nested = []
 
 
-def _transform_step(node: Node) -> str:
-    is_one = getattr(node.target, "__module__", "") == VMAP_MODULE
+def _transform_marker(node: Node) -> str:
+    is_one = getattr(node.target, "__module__", "") == tracing.VMAP_MODULE
     return getattr(node.target, "__name__", "") if is_one else ""
 
 
 def _missing_levels(nodes: Sequence[Node]) -> int:
-    if any(_transform_step(node).endswith("_nesting") for node in nodes):
+    if any(_transform_marker(node).endswith("_nesting") for node in nodes):
         return 0
-    levels: list[Any] = [n.args[2] for n in nodes if _transform_step(n) == "_add_batch_dim"]
+    levels: list[Any] = [n.args[2] for n in nodes if _transform_marker(n) == "_add_batch_dim"]
     return int(max(levels, default=0))
 
 
-def expanded(
+def expand_transform(
     module: GraphModule, nodes: Sequence[Node], mode: AbstractContextManager[Any]
 ) -> Expansion:
     inside, graph = set(nodes), Graph()
@@ -87,7 +93,7 @@ def expanded(
     def run(*inputs: Any) -> Any:
         with mode, ExitStack() as levels:
             for _ in range(_missing_levels(nodes)):  # Each node names its own batch size.
-                levels.enter_context(vmap_increment_nesting(1, "error"))
+                levels.enter_context(tracing.vmap_increment_nesting(1, "error"))
             return torch.fx.Interpreter(module, graph=graph).run(*inputs)
 
     try:

@@ -11,11 +11,6 @@ import torch
 from ascir.frontend.traced import Traced
 from ascir.ir import Size, sizes
 
-
-def _applying(function: str) -> Callable[[Size, Size], Size]:
-    return functools.partial(sizes.apply, function)
-
-
 _SYMPY: dict[str, Callable[[Size, Size], Size]] = {
     "Add": operator.add,
     "Mul": operator.mul,
@@ -23,8 +18,8 @@ _SYMPY: dict[str, Callable[[Size, Size], Size]] = {
     "CleanDiv": operator.floordiv,
     "Mod": operator.mod,
     "PythonMod": operator.mod,
-    "Min": _applying("min"),
-    "Max": _applying("max"),
+    "Min": functools.partial(sizes.apply, "min"),
+    "Max": functools.partial(sizes.apply, "max"),
 }
 MOST_FACTORS = 16
 """The highest power of a size that is multiplied out."""
@@ -33,13 +28,12 @@ MOST_FACTORS = 16
 class Symbols:
     def __init__(self, traced: Traced) -> None:
         self.traced = traced
-        self.inputs = traced.user_inputs
         self._names: dict[Any, str] = {}
         self._taken: set[str] = set()
         self._sizes: dict[Any, Size] = {}
         symbolic = [
             (f"{given.node.name}_{suffix}", size.node)
-            for given in self.inputs
+            for given in traced.user_inputs
             for suffix, size in _symbolic_parts(given.example)
         ]
         for _, node in symbolic:
@@ -85,7 +79,7 @@ class Symbols:
             return functools.reduce(_SYMPY[kind], map(self._convert, expression.args))
         if kind == "Pow" and expression.exp.is_Integer and 0 < expression.exp <= MOST_FACTORS:
             return sizes.product([self._convert(expression.base)] * int(expression.exp))
-        # Such as a rounded float. Like a size that depends on data, it is read from a tensor.
+        # Any other size, such as a rounded float, is read from a tensor as if it depended on data.
         return sizes.symbol(self._name(expression, f"{sizes.OPAQUE_STEM}{len(self._names)}"))
 
     def ranges(self) -> tuple[tuple[str, int | float, int | float], ...]:

@@ -47,11 +47,11 @@ class Traced:
     ranges: Mapping[Any, Any]
     """A `ValueRanges` for each of sympy's symbols."""
     guards: Sequence[str] = ()
-    """Python expressions: what the tracer assumed of the inputs, and nothing else checks."""
+    """The Python expressions that the tracer assumed of the inputs, and nothing else checks."""
     code: ModelCode | None = None
     """The source that export ran. Dynamo needs none, since it guards what the source asks."""
     slots: Mapping[str, Sequence[Slot]] = field(default_factory=dict)
-    """Where the model keeps each weight, if it still does."""
+    """The places where the model keeps each weight, if it still does."""
     origin: Origin | None = None
     schemes: Mapping[str, str] = field(default_factory=dict)
 
@@ -80,7 +80,7 @@ class Traced:
 
     @cached_property
     def device(self) -> torch.device:
-        """Where the program computes. It may keep a few tensors on the host besides."""
+        """Return the device that the program computes on. A few tensors may be on the host."""
         for node in self.graph_module.graph.nodes:
             for value in pytree.tree_leaves(node.meta.get("val")):
                 if isinstance(value, torch.Tensor) and value.device.type != "cpu":
@@ -118,5 +118,5 @@ def from_export(program: ExportedProgram) -> Traced:
 
 
 def _from_zero(limits: Any) -> Any:
-    """Export writes 2 for "any size", and its own module then takes 0 and 1."""
+    """Widen a range that starts at 2, which export writes for "any size", to take 0 and 1."""
     return type(limits)(0, limits.upper) if limits.lower == 2 else limits

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Attribute, SSAValue
 
 from ascir.errors import AscirError
+from ascir.frontend.python_names import INSTALLED
 from ascir.frontend.symbols import Symbols
 from ascir.ir import Device, DType, LiteralAttr, TorchName, layouts, leaves, sizes, types
 from ascir.ir.layouts import ORDER_ATTRIBUTE
@@ -20,7 +21,6 @@ from ascir.torch_internals.operators import OpOverload
 _DTYPES = {getattr(torch, d.torch_name): d for d in DType if hasattr(torch, d.torch_name)}
 _FRAME = re.compile(r'File "(.*)", line (\d+)(?:, in (\w+))?')
 _GENERATED = "<eval_with_key>"  # FX's own code, through which control flow is traced.
-_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _TORCH_FOLDER = f"{os.sep}torch{os.sep}"
 
 
@@ -55,7 +55,7 @@ class Values:
         return {ORDER_ATTRIBUTE: LiteralAttr.of(order)}
 
     def dense_order(self, example: Any) -> layouts.Order | None:
-        """The axes, outermost first, of a tensor that has neither gaps nor repeats."""
+        """Return the axes, outermost first, of a tensor that has neither gaps nor repeats."""
         if not _is_plain_tensor(example):
             return None
         shape, strides = self.example_layout(example)
@@ -106,13 +106,19 @@ def _is_plain_tensor(example: Any) -> bool:
     )
 
 
+def describe_value(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    return repr(value)
+
+
 def _hint(size: int | torch.SymInt) -> int:
     return (size.node.hint or 256) if isinstance(size, torch.SymInt) else size
 
 
 @functools.lru_cache(maxsize=1024)
 def model_line(stack_trace: str | None) -> FileLineColLoc | None:
-    """The innermost frame of the model's own code, or of torch's if there is no other.
+    """Return the innermost frame of the model's own code, or of torch's if there is no other.
 
     In an installed package, that is a file whose modules call others. The rest of it are helpers.
     """
@@ -122,5 +128,5 @@ def model_line(stack_trace: str | None) -> FileLineColLoc | None:
     last = next((frame for frame in reversed(frames) if frame[2] == "forward"), None)
     # The module that it calls may be one of torch's, as when a model ends in a Linear.
     models = (modules[:-1] if last in own else modules) or modules
-    own = [f for f in own if f[0] in models or not _INSTALLED.search(f[0])] or own
+    own = [f for f in own if f[0] in models or not INSTALLED.search(f[0])] or own
     return source_location(own[-1][0], int(own[-1][1])) if own else None

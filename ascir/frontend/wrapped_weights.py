@@ -1,4 +1,4 @@
-"""A weight that wraps plain tensors, as torchao's do, gives way to those in an exported program."""
+"""Replaces each weight that wraps plain tensors, as torchao's do, by those tensors."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,11 +18,11 @@ SCHEMES = "ascir_schemes"
 _READERS = ("access_subclass_inner_tensor.default", "_assert_tensor_metadata.default")
 
 
-def _is_only_taken_apart(node: Node) -> bool:
+def _is_only_unwrapped(node: Node) -> bool:
     if not is_traceable_wrapper_subclass(node.meta.get("val")):
         return True
     return all(
-        getattr(user.target, "__name__", "") in _READERS and _is_only_taken_apart(user)
+        getattr(user.target, "__name__", "") in _READERS and _is_only_unwrapped(user)
         for user in node.users
     )
 
@@ -35,15 +35,14 @@ def _rewire(node: Node, name: str, parts: dict[str, Node]) -> None:
     node.graph.erase_node(node)
 
 
-def unwrapped(program: ExportedProgram) -> ExportedProgram:
-    """The parts are named as `fc.weight.qdata`. The given program stays as it is."""
+def unwrap_weights(program: ExportedProgram) -> ExportedProgram:
+    """Return a copy of the program whose weights are the parts, named as `fc.weight.qdata`."""
     specs, stored = program.graph_signature.input_specs, {**program.constants, **program.state_dict}
     nodes = program.graph.find_nodes(op="placeholder")
     wrapped = {
         spec.target
         for node, spec in zip(nodes, specs, strict=True)
-        if is_traceable_wrapper_subclass(stored.get(spec.target or ""))
-        and _is_only_taken_apart(node)
+        if is_traceable_wrapper_subclass(stored.get(spec.target or "")) and _is_only_unwrapped(node)
     }
     if not wrapped:
         return program
@@ -64,7 +63,7 @@ def unwrapped(program: ExportedProgram) -> ExportedProgram:
             plain.append(replace(spec, arg=TensorArgument(part.name), target=name))
         _rewire(node, spec.target, parts)
 
-    def taken_apart(values: dict[str, Any]) -> dict[str, Any]:
+    def unwrapped(values: dict[str, Any]) -> dict[str, Any]:
         kept = {name: x for name, x in values.items() if name not in wrapped}
         return kept | parts_of({name: x for name, x in values.items() if name in wrapped})
 
@@ -75,6 +74,6 @@ def unwrapped(program: ExportedProgram) -> ExportedProgram:
         program,
         graph_module=module,
         graph_signature=ExportGraphSignature(plain, program.graph_signature.output_specs),
-        state_dict=taken_apart(program.state_dict),
-        constants=taken_apart(program.constants),
+        state_dict=unwrapped(program.state_dict),
+        constants=unwrapped(program.constants),
     )

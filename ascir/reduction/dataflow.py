@@ -13,9 +13,9 @@ from typing import Any
 @dataclass(frozen=True, eq=False)
 class Value:
     source: Any
-    """What it stands for in the original program."""
+    """The value that it stands for in the original program."""
     type: Hashable | None
-    """None if it is no tensor."""
+    """Its type, or None if it is no tensor."""
     is_data_dependent: bool = False
     """Whether a size depends on the program's data."""
 
@@ -27,14 +27,14 @@ class Value:
 @dataclass(frozen=True)
 class Operation:
     source: Any
-    """What it stands for in the original program. No two operations have the same."""
+    """The operation that it stands for in the original program. No two have the same."""
     operands: tuple[Value, ...]
     results: tuple[Value, ...]
 
 
 @dataclass(frozen=True)
 class Graph:
-    """Each value that is used and that no operation defines is an argument."""
+    """A program in which each value that is used, and that no operation defines, is an argument."""
 
     operations: tuple[Operation, ...]
     results: tuple[Value, ...]
@@ -69,7 +69,7 @@ def drop_arguments(graph: Graph, dropped: Collection[Value]) -> Graph:
 
 
 def drop_results(graph: Graph, places: Collection[int]) -> Graph:
-    """The operations that only those results needed go too. One result always stays."""
+    """Drop the results, and the operations that only they needed. One result always stays."""
     results = tuple(x for place, x in enumerate(graph.results) if place not in places)
     if not results:
         return graph
@@ -83,7 +83,7 @@ def drop_results(graph: Graph, places: Collection[int]) -> Graph:
 
 
 def cut_operations(graph: Graph, sources: Collection[Hashable]) -> Graph:
-    """What they gave becomes an argument, and what only they used becomes a result."""
+    """Cut the operations. Their results become arguments, and what only they used, results."""
     kept: list[Operation] = []
     needed: set[Value] = set()
     for operation in reversed(graph.operations):
@@ -92,15 +92,11 @@ def cut_operations(graph: Graph, sources: Collection[Hashable]) -> Graph:
             needed.update(x for x in operation.operands if not x.can_be_argument)
     kept.reverse()
     gone = {x for operation in set(graph.operations) - set(kept) for x in operation.results}
-    rest = replace(graph, operations=tuple(kept), results=_without(graph.results, gone))
+    rest = Graph(tuple(kept), tuple(x for x in graph.results if x not in gone))
     results = (*rest.results, *_orphans(graph, rest))
     if not results:
         results = tuple(x for x in graph.results if x.can_be_argument)[:1]
-    return replace(rest, results=results)
-
-
-def _without(values: Sequence[Value], gone: Collection[Value]) -> tuple[Value, ...]:
-    return tuple(x for x in values if x not in gone)
+    return replace(graph, operations=rest.operations, results=results)
 
 
 def _orphans(before: Graph, after: Graph) -> list[Value]:
@@ -111,7 +107,7 @@ def _orphans(before: Graph, after: Graph) -> list[Value]:
 
 
 def forward_operands(graph: Graph, sources: Collection[Hashable], which: int) -> Graph:
-    """Each gives way to an operand of its result's type: the first such (0), or the last (-1)."""
+    """Replace each operation by its first (0) or last (-1) operand of its result's type."""
     replacements: dict[Value, Value] = {}
 
     def replaced(values: Sequence[Value]) -> tuple[Value, ...]:

@@ -14,7 +14,7 @@ from ascir.verification.ir_program import IRProgram, ir_program
 
 
 def eager_failure(candidate: str | ExportedProgram, name: str, **options: Any) -> Failure | None:
-    """The first failure in IR text or in a program. The options are those of `ascir.verify`.
+    """Return the first failure in IR text or a program. The options are `ascir.verify`'s.
 
     A mismatch is known by the rule that causes it, and a crash by its pass and line.
     """
@@ -31,7 +31,7 @@ def eager_failure(candidate: str | ExportedProgram, name: str, **options: Any) -
 
 
 def _programs(candidate: str | ExportedProgram, name: str) -> Iterator[IRProgram | ExportedProgram]:
-    """A function without a reference is an error only if no other function fails."""
+    """Yield each program. One without a reference is an error only if no other fails."""
     if not isinstance(candidate, str):
         yield candidate
         return

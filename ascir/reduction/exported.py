@@ -24,13 +24,11 @@ from ascir.runtime.weights import has_data
 from ascir.torch_internals.pytree import tree_leaves, tree_structure
 from ascir.torch_internals.symbolic_shapes import free_symbols, free_unbacked_symbols
 from ascir.verification.reference import Eager, run_graph, under_autocast_of
-from ascir.verification.state import State, seeded
-
-_CPU = torch.device("cpu")
+from ascir.verification.state import CPU, State, seeded
 
 
 class Archive:
-    """A candidate keeps the weights that it uses. A new input has the value that eager computed."""
+    """An exported program under reduction. A new input gets the value that eager computed."""
 
     def __init__(self, program: ExportedProgram) -> None:
         self._program = program
@@ -48,7 +46,7 @@ class Archive:
         return len(self._graph.operations)
 
     def reduce(self, fails: Callable[[ExportedProgram, int], bool]) -> None:
-        """`fails` gets a candidate and its number of operations. It imports if the input does."""
+        """Reduce it. `fails` gets each candidate, which imports if the input does, and its size."""
 
         def keeps(graph: Graph) -> bool:
             program = self._write(graph)
@@ -99,7 +97,7 @@ class Archive:
         )
 
     def _arguments(self, graph: Graph) -> list[Node]:
-        """Those of the graph, and any of the program's that is the only one to give a size."""
+        """Return the graph's arguments, and any of the program's that alone gives a size."""
         chosen = [x.source for x in graph.arguments]
         needed = _symbols([*chosen, *(x.source for x in graph.operations)])
         for node in (*chosen, *self._inputs):
@@ -115,12 +113,8 @@ class Archive:
         return own or InputSpec(InputKind.USER_INPUT, TensorArgument(node.name), None)
 
     def _output_spec(self, node: Node, arguments: Collection[Node]) -> OutputSpec:
-        """A functional graph returns what it writes. That stays a write if its target stays."""
-        targets = {
-            None,
-            *(x.name for x in arguments),
-            *(self._input_spec(x).target for x in arguments),
-        }
+        """Describe a result. A functional graph's write stays a write if its target stays."""
+        targets = {None, *(n for x in arguments for n in (x.name, self._input_spec(x).target))}
         own = (spec for x, spec in self._outputs if x is node and spec.target in targets)
         return next(own, OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None))
 
@@ -130,10 +124,10 @@ class Archive:
         if program.example_inputs is None or not all(map(has_data, weights.values())):
             return None
         frozen = frozenset(program.graph_signature.parameters)
-        state = State(tree_leaves(program.example_inputs), weights, frozen).copy(_CPU, _CPU)
+        state = State(tree_leaves(program.example_inputs), weights, frozen).copy(CPU, CPU)
         recorder = _Recorder(program.graph_module, nodes)
         try:
-            with seeded(_CPU), torch.no_grad():
+            with seeded(CPU), torch.no_grad():
                 run_graph(program, state, under_autocast_of(program.graph_module, recorder.run))
         except Exception as error:
             if len(recorder.values) < len(nodes):

@@ -23,7 +23,7 @@ class Failure:
 
 
 class TimedOut(BaseException):
-    """It is no Exception, so that the code under test cannot take it for a fault of its own."""
+    """A timeout. It is no Exception, so the code under test cannot take it for its own fault."""
 
 
 @contextlib.contextmanager
@@ -41,22 +41,21 @@ def time_limit(seconds: float | None) -> Iterator[None]:
 
 
 def command_failure(command: Sequence[str], match: str | None, path: Path) -> Failure | None:
-    """With `match`, a command whose output holds that text has failed, whatever its status."""
+    """Run the command. With `match`, it fails if its output holds that text, at any status."""
     has_slot = any("{}" in word for word in command)
     words = [x.replace("{}", str(path)) for x in command] if has_slot else [*command, str(path)]
     status, output = _run(words)
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     if (status == 0) if match is None else (match not in output):
         return None
-    wanted = [x for x in lines if match and match in x] or [
-        x for x in lines if "error" in x.lower()
-    ]
+    errors = [x for x in lines if "error" in x.lower()]
+    wanted = [x for x in lines if match and match in x] or errors
     evidence = (wanted or lines[-1:] or [""])[0].replace(str(path), path.name)[:300]
     return Failure(f"exit status {status}" if status >= 0 else f"signal {-status}", evidence)
 
 
 def _run(words: Sequence[str]) -> tuple[int, str]:
-    """What the command leaves, such as crash reproducers or child processes, goes with it."""
+    """Run the command, and remove what it leaves, such as reproducers or child processes."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         try:
             process = subprocess.Popen(

@@ -35,7 +35,7 @@ class IRText:
         return _count(self._graphs)
 
     def reduce(self, fails: Callable[[str, int], bool]) -> None:
-        """`fails` gets the text of a candidate, which verifies, and its number of operations."""
+        """Reduce it. `fails` gets the text of each candidate, which verifies, and its size."""
 
         def keeps(graphs: Mapping[FuncOp, Graph]) -> bool:
             text = self._text(graphs)
@@ -78,7 +78,7 @@ def _symbols_in(op: Operation) -> Iterator[str]:
 
 
 def _read(function: FuncOp) -> Graph:
-    """A `torch.bind` counts as an operand of each later operation that uses its size."""
+    """Read the function. A `torch.bind` is an operand of each operation that uses its size."""
     bounds = given = bounds_of(function)
     values: dict[SSAValue, Value] = {}
     bound: dict[str, Value] = {}
@@ -102,7 +102,7 @@ def _read(function: FuncOp) -> Graph:
 
 
 def _arguments(function: FuncOp, graph: Graph) -> list[SSAValue]:
-    """Those of the graph, and any of the function's that is the only one to give a size."""
+    """Return the graph's arguments, and any of the function's that alone gives a size."""
     own = {argument.ssa: argument.sizes for argument in arguments_of(function)}
     chosen: dict[SSAValue, sizes.Shape] = {
         x.source: own[x.source] if x.source in own else getattr(x.type, "shape", ())
@@ -140,12 +140,8 @@ def _write(function: FuncOp, graph: Graph) -> FuncOp:
     copy = FuncOp(function.sym_name.data, kind, Region(block), arg_attrs=described or None)
     known = bounds_of(copy).ranges.keys()
     ranges = literal_attribute(function.attributes, RANGES, ())
-    facts = {
-        RANGES: tuple(entry for entry in ranges if entry[0] in known),
-        GUARDS_ATTRIBUTE: tuple(
-            x for x in guards_in(function.attributes) if sizes.symbols_of(x) <= known
-        ),
-    }
+    guards = (x for x in guards_in(function.attributes) if sizes.symbols_of(x) <= known)
+    facts = {RANGES: tuple(x for x in ranges if x[0] in known), GUARDS_ATTRIBUTE: tuple(guards)}
     copy.attributes.update({k: x for k, x in function.attributes.items() if k not in facts})
     copy.attributes.update({key: LiteralAttr.of(fact) for key, fact in facts.items() if fact})
     return copy

@@ -46,7 +46,7 @@ _EDITS: tuple[tuple[Callable[[Graph], Sequence[Hashable]], _Edit], ...] = (
     (_forwardable, functools.partial(dataflow.forward_operands, which=0)),
     (_forwardable, functools.partial(dataflow.forward_operands, which=-1)),
 )
-"""What each edit may be applied to, and the edit."""
+"""The items that each edit may be applied to, and the edit."""
 
 
 def reduce_graph(graph: Graph, fails: Callable[[Graph], bool]) -> Graph:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ascir.errors import AscirError
+from ascir.errors import AscirError, unregistered
 from ascir.runtime.agreement import agreeing
 from ascir.runtime.artifact import CompiledModule
 from ascir.runtime.calling import Forward, Signature
@@ -80,10 +80,7 @@ def load_forward(
 
 def _name_missing_operator(error: AttributeError) -> None:
     if isinstance(error.obj, OpNamespace):
-        raise AscirError(
-            f"the operator {error.obj.name}.{error.name} is not registered; "
-            "import the library that defines it"
-        ) from None
+        raise AscirError(unregistered(f"{error.obj.name}.{error.name}")) from None
 
 
 def current_device(device: torch.device) -> contextlib.AbstractContextManager[Any]:

@@ -13,25 +13,25 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from ascir.compiler import graph_compiler
-from ascir.compiler.registry import checked_options
-from ascir.errors import AscirError, first_line
+from ascir.errors import AscirError
 from ascir.runtime.devices import missing_device
 from ascir.tools.output import Output
-from ascir.tools.programs import open_programs
+from ascir.tools.programs import compiler_options, open_programs
 from ascir.tools.terminal import table
-from ascir.tools.timing import cold_caches, sample_in_turns, timed
+from ascir.tools.timing import cold_caches, sample_interleaved, timed
 from ascir.torch_internals.pytree import tree_map_only
 from ascir.utils.status import step
 from ascir.verification.live import LiveCheck
 from ascir.verification.reference import under_autocast_of
+from ascir.verification.references import failing_as
 from ascir.verification.subject import Subject
 
 _NO_SIMULATION = "a simulation runs kernels in an interpreter, so its time says nothing of a device"
 
 
 def _subject(program: ExportedProgram, options: argparse.Namespace) -> Subject:
-    """With the program on the target's device, where eager must run too."""
-    chosen = checked_options(options.disable, (), options.fast_math, options.kernels)
+    """Return the subject with the program on the target's device, where eager must run too."""
+    chosen = compiler_options(options)
     subject = Subject(program, options.target, False, chosen)
     if reason := missing_device(subject.target.device):
         raise AscirError(f"target '{subject.target}' needs a device: {reason}; {_NO_SIMULATION}")
@@ -50,7 +50,7 @@ def _subject(program: ExportedProgram, options: argparse.Namespace) -> Subject:
 
 
 def _eager(program: ExportedProgram) -> Callable[..., Any]:
-    """Without the input checks of export, which the model itself does not pay for."""
+    """Return the graph without export's input checks, which the model does not pay for."""
     return under_autocast_of(program.graph_module, program.module(check_guards=False).forward)
 
 
@@ -61,7 +61,7 @@ def _spread(values: Sequence[float]) -> dict[str, float]:
 def summarise(
     samples: Mapping[str, Sequence[float]], starts: Mapping[str, float]
 ) -> dict[str, dict[str, Any]]:
-    """A ratio is taken within each round, where both sides met the same machine."""
+    """Return quartiles. A ratio is taken within each round, where both sides saw one load."""
     return {
         name: {
             "seconds": _spread(times),
@@ -86,17 +86,9 @@ def describe(timings: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
             yield f"ascir is {median:.2f}x as fast as {name} ({low:.2f} to {high:.2f}){doubt}"
 
 
-def _blaming(name: str, call: Callable[[], Any]) -> Any:
-    try:
-        return call()
-    except Exception as error:
-        raise AscirError(f"{name} fails: {first_line(error)}") from error
-
-
 def run(options: argparse.Namespace, output: Output) -> int:
     if options.simulate:
         raise AscirError(f"{_NO_SIMULATION}; `ascir compile` counts launches without a device")
-    checked_options(options.disable, (), options.fast_math, options.kernels)  # Before a download.
     programs = open_programs(options, prefilled=True).programs
     return output.for_each(programs, lambda x: _time(_subject(x, options), options, output))
 
@@ -136,10 +128,10 @@ def _time(subject: Subject, options: argparse.Namespace, output: Output) -> int:
             check.restore()
             start = time.perf_counter()
             calls[name] = functools.partial(build(), *args, **(kwargs or {}))
-            starts[name] = time.perf_counter() - start
-            starts[name] += _blaming(name, functools.partial(timed, calls[name], device.type))
-            # A later call than the first, as the timed ones are: with capture it is a replay.
-            mismatches = _blaming(name, functools.partial(check.mismatches, calls[name]))
+            with failing_as(f"{name} fails"):
+                starts[name] = time.perf_counter() - start + timed(calls[name], device.type)
+                # This is a later call than the first, as the timed ones are: a replay, if captured.
+                mismatches = check.mismatches(calls[name])
             if mismatches and name == "ascir":
                 output.say(
                     *(f"  error: {mismatch}" for mismatch in mismatches),
@@ -153,10 +145,8 @@ def _time(subject: Subject, options: argparse.Namespace, output: Output) -> int:
         output.say("ascir's results agree with eager's")
         step(f"timing for {options.seconds:g} s or more")
         check.restore()
-        samples = _blaming(
-            "a repeated call, for which inputs and buffers are not reset,",
-            lambda: sample_in_turns(calls, device.type, options.seconds),
-        )
+        with failing_as("a repeated call, for which inputs and buffers are not reset, fails"):
+            samples = sample_interleaved(calls, device.type, options.seconds)
     timings, rounds = summarise(samples, starts), len(samples["ascir"])
     output.say(
         f"medians of {rounds} rounds; eager is the exported graph:",

@@ -16,6 +16,7 @@ from ascir.compiler.reproducer import leaving_reproducer
 from ascir.errors import AscirError
 from ascir.rewrite import PassContext
 from ascir.targets.catalog import TARGETS, Target, find_target
+from ascir.text.parser import parse_module
 from ascir.toolchain import ascend, cuda
 from ascir.toolchain.emitted import TritonKernel, Verdict, kernels_in
 from ascir.tools import console
@@ -52,19 +53,19 @@ def _emitted_sources(path: str, target_name: str | None) -> tuple[list[str], Tar
     if console.is_archive(path):
         from ascir.import_fx import import_program
 
-        return [_compiled(import_program(open_program(path)), target)], target
+        program = open_program(path)
+        with leaving_reproducer(lambda: import_program(program)):
+            return [_compiled(import_program(program), target)], target
     text, name = console.read_text(path)
     if emitted := _EMITTED.match(text):
         return [text], find_target(target_name or emitted[1])
-    with parsed(text, name) as module:
+    with leaving_reproducer(lambda: parse_module(text, name)), parsed(text, name) as module:
         return [_compiled(module, target)], target
 
 
 def _compiled(module: ModuleOp, target: Target) -> str:
     step(f"compiling for {target}")
-    original = module.clone()
-    with leaving_reproducer(lambda: original):
-        PassManager(PassContext(target), module).run(Optimize(), Lower())
+    PassManager(PassContext(target), module).run(Optimize(), Lower())
     return print_python(module, target)
 
 
@@ -81,16 +82,8 @@ def run(options: argparse.Namespace, output: Output) -> int:
             output.say(f"  {verdict.transfers}")
         for reason in verdict.inefficiencies:
             output.say(f"  likely slow: {reason}")
-        entries.append(
-            {
-                "name": verdict.kernel,
-                "ok": not verdict.faults,
-                "faults": verdict.faults,
-                "buffer_bytes": verdict.buffer_bytes,
-                "transfers": verdict.transfers and asdict(verdict.transfers),
-                "inefficiencies": verdict.inefficiencies,
-            }
-        )
+        entry = asdict(verdict)
+        entries.append({"name": entry.pop("kernel"), "ok": not verdict.faults, **entry})
         step(f"checked {len(entries)} of {len(kernels)} kernels")
     passed = sum(not entry["faults"] for entry in entries)
     summary = f"{passed} of {len(kernels)} kernels pass for {target}"

@@ -1,37 +1,15 @@
 """The `ascir` command. Subcommands import what they need, so `doctor` works when torch fails."""
 
 import argparse
+import contextlib
 import importlib
 import sys
 from collections.abc import Sequence
 
 from ascir.errors import AscirError, suggestion
-from ascir.tools import console, programs
+from ascir.tools import console, flags, programs
 from ascir.tools.output import Output
 from ascir.utils.status import step
-
-# Each is the function `run(options, output) -> exit status` in the module of its name.
-_COMMANDS = {
-    "compile": "compile a program, without a device; save it, or write a report page",
-    "generate": "continue a prompt with a compiled language model",
-    "verify": "check that the fusions applied, ran, and are right",
-    "bench": "time the compiled program beside eager, after checking that they agree",
-    "check": "compile a program's Triton kernels, without a device",
-    "targets": "list the targets, or show what one would use and why",
-    "doctor": "report versions, devices, what is missing and what clashes",
-}
-
-
-def _add_compiling(parser: argparse.ArgumentParser, program: str) -> None:
-    add = parser.add_argument
-    add("program", nargs="?", help=program)
-    add("--target", help="default: the device that it was exported on")
-    add("--disable", action="extend", type=console.items, default=[], metavar="RULES",
-        help="switch these rules off")  # fmt: skip
-    add("--fast-math", action="store_true", help="allow lossy rewrites")
-    add("--no-kernels", dest="kernels", action="store_false",
-        help="use only vendor operators and ATen, for a host without Triton")  # fmt: skip
-    programs.add_import_flag(parser)
 
 
 def _count(word: str) -> int:
@@ -40,31 +18,33 @@ def _count(word: str) -> int:
     return int(word)
 
 
-def _add_pretrained(parser: argparse.ArgumentParser, batch: int, length: int) -> None:
+# fmt: off
+def _add_compiling(parser: argparse.ArgumentParser, program: str, batch: int, length: int) -> None:
+    parser.add_argument("program", nargs="?", help=program)
+    parser.add_argument("--target", help="default: the device that it was exported on")
+    flags.add(parser, "--disable", "--fast-math", "--no-kernels", "--import")
     add = parser.add_argument_group("in place of a .pt2").add_argument
-    add(
-        "--from-pretrained",
-        metavar="NAME",
-        help="a model of transformers or diffusers, or its folder",
-    )
+    add("--from-pretrained", metavar="NAME",
+        help="a model of transformers or diffusers, or its folder")
     add("--subfolder", help="such as a pipeline's transformer")
-    add(
-        "--dtype",
-        choices=programs.DTYPES,
-        help="default: the checkpoint's on cpu, else half precision",
-    )
+    add("--dtype", choices=programs.DTYPES,
+        help="default: the checkpoint's on cpu, else half precision")
     add("--max-batch", type=_count, metavar="N", help=f"default: {batch}")
-    add(
-        "--max-length",
-        type=_count,
-        metavar="N",
-        help=f"of a prompt and its new tokens (default: up to {length})",
-    )
+    add("--max-length", type=_count, metavar="N",
+        help=f"of a prompt and its new tokens (default: up to {length})")
     add("--trust-remote-code", action="store_true", help="let the model run code of its own")
     parser.set_defaults(default_limits=(batch, length))
 
 
-def _add_generate(parser: argparse.ArgumentParser) -> None:
+def _compile(parser: argparse.ArgumentParser) -> None:
+    _add_compiling(parser, "a .pt2", 8, 2048)
+    add = parser.add_argument
+    add("-o", "--output", metavar="FOLDER", help="save an artifact here, for ascir.load")
+    add("--report", metavar="HTML", help="write the report as one self-contained page")
+    add("--capture", action="store_true", help="compile for ascir.load(..., capture=True)")
+
+
+def _generate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("artifact", help="a folder from ascir compile --from-pretrained")
     add("--prompt", required=True)
@@ -72,37 +52,24 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
     add("--chat", action="store_true", help="put the prompt in the model's chat template")
     add("--greedy", action="store_true", help="take the likeliest token, even if the model samples")
     add("--tokenizer", metavar="NAME", help="default: the one in the artifact")
-    add("--simulate", action="store_true", help="run a device's source on the CPU")
+    flags.add(parser, "--simulate")
     add("--capture", action="store_true", help="replay each step as a device graph")
 
 
-def _add_compile(parser: argparse.ArgumentParser) -> None:
-    _add_compiling(parser, "a .pt2")
-    _add_pretrained(parser, 8, 2048)
-    add = parser.add_argument
-    add("-o", "--output", metavar="FOLDER", help="save an artifact here, for ascir.load")
-    add("--report", metavar="HTML", help="write the report as one self-contained page")
-    parser.add_argument(
-        "--capture", action="store_true", help="compile for ascir.load(..., capture=True)"
-    )
-
-
-def _add_verify(parser: argparse.ArgumentParser) -> None:
-    _add_compiling(parser, "a .pt2 with example inputs, or a .mlir, which gets random ones")
-    _add_pretrained(parser, 2, 64)
+def _verify(parser: argparse.ArgumentParser) -> None:
+    _add_compiling(parser, "a .pt2 with example inputs, or a .mlir, which gets random ones", 2, 64)
     add = parser.add_argument
     add("--function", dest="functions", action="extend", type=console.items, default=[],
-        metavar="NAMES", help="of a .mlir, verify only these functions")  # fmt: skip
-    add("--simulate", action="store_true", help="run a device's source on the CPU")
+        metavar="NAMES", help="of a .mlir, verify only these functions")
+    flags.add(parser, "--simulate")
     add("--expect", action="extend", nargs="+", type=console.items, default=[],
-        metavar="RULE=N", help="fail unless the rule applies exactly N times")  # fmt: skip
+        metavar="RULE=N", help="fail unless the rule applies exactly N times")
     add("--gradients", action="store_true", help="also check a training step's gradients")
     add("--profile", metavar="CSV", help="read the Ascend profiler's kernel_details.csv, no trace")
 
 
-def _add_bench(parser: argparse.ArgumentParser) -> None:
-    _add_compiling(parser, "a .pt2 with example inputs")
-    _add_pretrained(parser, 2, 64)
+def _bench(parser: argparse.ArgumentParser) -> None:
+    _add_compiling(parser, "a .pt2 with example inputs", 2, 64)
     add = parser.add_argument
     add("--inductor", action="store_true", help="time torch.compile's default backend too")
     add("--capture", action="store_true", help="replay the program as a device graph")
@@ -110,40 +77,49 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
     add("--simulate", action="store_true", help=argparse.SUPPRESS)  # Refused, with the reason.
 
 
-def _add_check(parser: argparse.ArgumentParser) -> None:
+def _check(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("program", help="a .pt2, a .mlir, a saved artifact, or a module that ascir emitted")
     add("--target", help="default: ascend910b, or the one that it was compiled for")
-    programs.add_import_flag(parser)
+    flags.add(parser, "--import")
 
 
-def _add_doctor(parser: argparse.ArgumentParser) -> None:
+def _targets(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", help="a target or a SoC")
+
+
+def _doctor(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--self-test", action="store_true",
-        help="run each vendor operator and some kernels against ATen on the device")  # fmt: skip
+        help="run each vendor operator and some kernels against ATen on the device")
     add("--simulate", action="store_true", help="run the self-test on the CPU")
     add("--target", help="default: the device's, or ascend910b in simulation")
     add("-o", "--output", metavar="JSON", help="default: ascir-self-test.json")
+# fmt: on
+
+
+# Each is the function `run(options, output) -> exit status` in the module of its name.
+_COMMANDS = {
+    "compile": (_compile, "compile a program, without a device; save it, or write a report page"),
+    "generate": (_generate, "continue a prompt with a compiled language model"),
+    "verify": (_verify, "check that the fusions applied, ran, and are right"),
+    "bench": (_bench, "time the compiled program beside eager, after checking that they agree"),
+    "check": (_check, "compile a program's Triton kernels, without a device"),
+    "targets": (_targets, "list the targets, or show what one would use and why"),
+    "doctor": (_doctor, "report versions, devices, what is missing and what clashes"),
+}
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = console.ArgumentParser(
-        "ascir", description="Compiles PyTorch programs for Ascend NPUs.", allow_abbrev=False
+        "ascir", description="Compiles PyTorch programs for Ascend NPUs."
     )
     parser.add_version()
     group = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
-    commands = {
-        name: group.add_parser(name, help=does, description=does, allow_abbrev=False)
-        for name, does in _COMMANDS.items()
-    }
-    _add_compile(commands["compile"])
-    _add_generate(commands["generate"])
-    _add_verify(commands["verify"])
-    _add_bench(commands["bench"])
-    _add_check(commands["check"])
-    _add_doctor(commands["doctor"])
-    commands["targets"].add_argument("name", nargs="?", help="a target or a SoC")
-    for command in commands.values():
+    commands = {}
+    for name, (add_flags, does) in _COMMANDS.items():
+        add_flags(command := group.add_parser(name, help=does, description=does))
+        commands[name] = command
         command.add_argument("--json", action="store_true", help="print one JSON document")
 
     if not argv:
@@ -160,9 +136,9 @@ def _run(argv: Sequence[str], output: Output) -> int:
     options = _parse(argv)
     if options.command is None:
         return 2
-    if "program" in options:
-        programs.spare_torch_npu()
-    with output.working(), programs.importing(getattr(options, "imports", ())):
+    modules = programs.importing(getattr(options, "imports", ()))
+    # The doctor must see the environment as the user has it.
+    with output.working(), contextlib.nullcontext() if options.command == "doctor" else modules:
         step("starting")
         status: int = importlib.import_module(f"ascir.tools.{options.command}").run(options, output)
     return status

@@ -8,7 +8,6 @@ from pathlib import Path
 from ascir.checkpoints.tokenizers import Tokenizer, tokenizer_files
 from ascir.compiler.building import build_entries, target_of
 from ascir.compiler.entries import import_entries
-from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError
 from ascir.import_fx import import_with_state
 from ascir.runtime.artifact import Artifact, Entries
@@ -16,7 +15,7 @@ from ascir.runtime.saving import save
 from ascir.targets.catalog import find_target
 from ascir.tools import console
 from ascir.tools.output import Output
-from ascir.tools.programs import open_programs, source_of
+from ascir.tools.programs import compiler_options, open_programs, source_of
 from ascir.utils.status import step
 
 
@@ -25,22 +24,18 @@ def _check_destinations(program: str | None, folder: str | None, html: str | Non
         raise AscirError("-o takes the name of a folder, and --report the name of a file")
     if html is None:
         return
-    path = Path(html).resolve()
-    if program is not None and path == Path(program).resolve():
+    if program is not None and console.is_same_file(html, program):
         raise AscirError(f"--report {html} would overwrite the program")
-    if folder is not None and path.is_relative_to(Path(folder).resolve()):
+    if folder is not None and Path(html).resolve().is_relative_to(Path(folder).resolve()):
         raise AscirError(f"--report {html} must be outside {folder}, which is the artifact")
-    if path.is_dir() or not path.parent.is_dir():
-        cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
-        raise AscirError(f"cannot write {html}: {cause}")
+    console.check_destination(html)
 
 
 def run(options: argparse.Namespace, output: Output) -> int:
     _check_destinations(options.program, options.output, options.report)
-    checked_options(options.disable, (), options.fast_math, options.kernels)  # Before a download.
     named = None if options.target is None else find_target(options.target)
     exported = open_programs(options)
-    chosen = checked_options(options.disable, (), options.fast_math, options.kernels)
+    chosen = compiler_options(options)
     step("importing the graph")
     if (only := exported.programs.get("")) is not None:
         imported = {"": import_with_state(only)}
@@ -61,7 +56,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
     for name, entry in entries.programs.items():
         if options.capture:
             entry.compiled.capture.check()
-        output.say(*[f"{name}:"] * bool(name), str(entry.report))
+        output.say(f"{name}:\n{entry.report}" if name else str(entry.report))
     output.say(target=report.target, report=report.to_json(), page=None, artifact=None)
     stored: Artifact | Entries = replace(
         entries, decoding=exported.decoding, tokenizer=Tokenizer(tokenizer)

@@ -11,13 +11,17 @@ import warnings
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ascir.errors import AscirError, Crash, describe_os_error, first_line, suggestion
 from ascir.text.limits import HEAD, MAX_TEXT, check_text
 
 
 class ArgumentParser(argparse.ArgumentParser):
+    def __init__(self, prog: str, **options: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(prog, formatter_class=formatter, allow_abbrev=False, **options)
+
     def error(self, message: str) -> NoReturn:
         raise AscirError(f"{message} (see {self.prog} --help)")
 
@@ -43,26 +47,22 @@ class ArgumentParser(argparse.ArgumentParser):
 
 
 def items(word: str) -> list[str]:
-    """The value of a flag that takes a list, such as `a,b`."""
+    """Split the value of a flag that takes a list, such as `a,b`."""
     return [item.strip() for item in word.split(",") if item.strip()]
 
 
 def seconds(word: str) -> float:
-    try:
+    with contextlib.suppress(ValueError):
         if 0 <= float(word) < math.inf:
             return float(word)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"takes a number of seconds, not '{word}'")
 
 
 def is_archive(path: str) -> bool:
-    """By its name or its first bytes, so that a renamed .pt2 is still read as one."""
-    if path == "-" or path.endswith(".pt2"):
-        return path != "-"
+    """Return whether the file is a .pt2 by its name or, if it was renamed, its first bytes."""
+    if path == "-" or path.endswith(".pt2") or not os.path.isfile(path):
+        return path.endswith(".pt2")
     try:
-        if not Path(path).is_file():
-            return False
         with open(path, "rb") as file:
             return file.read(4) == b"PK\x03\x04"
     except OSError:
@@ -87,6 +87,17 @@ def read_text(path: str) -> tuple[str, str]:
     return text.replace("\r\n", "\n").replace("\r", "\n"), name
 
 
+def is_same_file(one: str, other: str) -> bool:
+    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
+
+
+def check_destination(path: str) -> None:
+    """Refuse a file that cannot be written, before the work that would go into it."""
+    if (target := Path(path)).is_dir() or not target.parent.is_dir():
+        cause = "it is a folder" if target.is_dir() else f"there is no folder {target.parent}"
+        raise AscirError(f"cannot write {path}: {cause}")
+
+
 def write_text(path: str, text: str) -> None:
     if path == "-":
         sys.stdout.buffer.write(text.encode())
@@ -96,7 +107,7 @@ def write_text(path: str, text: str) -> None:
 
 
 def write_file(path: str, write: Callable[[Path], object]) -> None:
-    """Replaces a file in one step, so that a failure leaves what was there."""
+    """Replace a file in one step, so that a failure leaves what was there."""
     target = Path(path)
     try:
         if target.exists() and not target.is_file():
@@ -117,7 +128,7 @@ def report_error(program: str, error: object) -> None:
 
 
 def _drop_unwritten_output() -> None:
-    """If the reader has gone or the disk is full, Python would complain again at exit."""
+    """Drop what a gone reader or a full disk cannot take, or Python would complain at exit."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -127,9 +138,9 @@ def _drop_unwritten_output() -> None:
 def run_command(
     program: str, command: Callable[[], int], on_error: Callable[[str, str], None] | None = None
 ) -> int:
-    """The exit status. `ASCIR_TRACEBACK=1` lets errors through, for debugging.
+    """Return the command's exit status. `ASCIR_TRACEBACK=1` lets errors through, for debugging.
 
-    `on_error` is told the kind of an error and its message.
+    `on_error` gets the kind of an error and its message.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may be more than the terminal can encode.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -139,7 +150,7 @@ def run_command(
     try:
         return command()
     except AscirError as error:
-        status, kind, message = 1, "user", str(error)
+        status, kind, message = 1, "user", str(error).replace("simulate=True", "--simulate")
     except BrokenPipeError:
         _drop_unwritten_output()
         return 1

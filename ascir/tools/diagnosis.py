@@ -6,11 +6,11 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from ascir.hosts import OLDEST_TORCH_NPU, SOFTWARE_SETS, settings_against_capture
-from ascir.tools.installation import AUTOLOAD, Installation, release_of
+from ascir.hosts import OLDEST_TORCH_NPU, SOFTWARE_SETS, release_of, settings_against_capture
+from ascir.tools.installation import AUTOLOAD, Installation
 
 Clash = tuple[str, str]
-"""The problem, and its cure."""
+"""A problem and its cure."""
 
 _SETS = "; ".join(map(str, SOFTWARE_SETS))
 _FIRST_TRITON_ASCEND = (3, 2, 0)
@@ -36,8 +36,8 @@ def needs_of(machine: Installation) -> dict[str, list[str]]:
     core = [*working("torch"), *absent("xdsl")]
     simulation = ([] if machine.tritons else ["triton"]) + absent("numpy")
     simulation += absent("pybind11") if "triton-ascend" in machine.versions else []
-    is_broken = "triton" in machine.errors and len(machine.tritons) > 1
-    simulation += ["a Triton that loads"] * is_broken
+    if "triton" in machine.errors and len(machine.tritons) > 1:
+        simulation.append("a Triton that loads")
     check = absent("triton-ascend", "pybind11")
     check += [] if shutil.which("bishengir-compile") else absent("ascendnpu-ir")
 
@@ -56,7 +56,7 @@ def needs_of(machine: Installation) -> dict[str, list[str]]:
         "simulation": core + extra("simulate", simulation),
         "ascir check": core + extra("check", check),
         "a real NPU": core + npu,
-        "NPU kernels": [f"{', '.join(kernels)}; without, it runs slower"] * bool(kernels),
+        "NPU kernels": [f"{', '.join(kernels)}; without, it runs slower"] if kernels else [],
         **({"NPU graph capture": capture} if capture else {}),
     }
 
@@ -98,7 +98,7 @@ def _with_torch_npu(machine: Installation) -> Iterator[Clash]:
 
 
 def _with_triton_ascend(machine: Installation) -> Iterator[Clash]:
-    """It builds its launchers on the host, against torch's headers and CANN's."""
+    """triton-ascend builds its launchers on the host, against torch's headers and CANN's."""
     if machine.release("triton-ascend", 3) != _FIRST_TRITON_ASCEND:
         return
     cure = f"uninstall it to run without generated kernels, or move to one of: {_SETS}"

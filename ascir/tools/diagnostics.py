@@ -18,10 +18,10 @@ _OPERANDS = re.compile(r"(?:@([+-]\d{1,9}|above|below|unknown))?\s*\{\{(.*)\}\}\
 class Diagnostic:
     kind: str
     text: str
-    """It starts with its place, if it has one."""
+    """The message, which starts with its place if it has one."""
 
     def located_in(self, name: str) -> tuple[int | None, str]:
-        """The line and the message. An error goes on to quote the line, which is left out."""
+        """Return the line and the message, without the quote of the line that an error has."""
         text = self.text.partition("\n")[0]
         place = re.match(rf"{re.escape(name)}:(\d+)(?::\d+)?: ", text)
         return (int(place[1]), text[place.end() :]) if place else (None, text)
@@ -32,7 +32,7 @@ class Expectation:
     kind: str
     written_at: int
     line: int | None
-    """None is for a diagnostic that has no place in this file."""
+    """The line that it is about, or None for a diagnostic that has no place in this file."""
     text: str
     pattern: re.Pattern[str]
 
@@ -73,7 +73,7 @@ def read_expectations(text: str, name: str, line_offset: int = 0) -> list[Expect
 
 
 def _with_regexes(text: str) -> str:
-    """Only what stands in further double braces is a regular expression."""
+    """Escape the text, except for the regular expressions in further double braces."""
     parts = re.split(r"\{\{(.*?)\}\}(?!\})", text)
     return "".join(f"(?:{part})" if n % 2 else re.escape(part) for n, part in enumerate(parts))
 
@@ -84,7 +84,7 @@ def mismatches(
     name: str,
     only_expected: bool = False,
 ) -> Iterator[str]:
-    """A message for each diagnostic that nothing expects, and each expectation that none meets."""
+    """Yield a message for each unexpected diagnostic, and each expectation that none meets."""
     was_met = dict.fromkeys(expectations, False)
     unexpected = []
     for diagnostic in diagnostics:

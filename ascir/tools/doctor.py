@@ -20,7 +20,7 @@ from ascir.utils.status import step
 
 
 def _devices(machine: Installation) -> Iterator[tuple[str, str | None]]:
-    """Each device's name, with its target if it has one."""
+    """Yield each device's name, with its target if it has one."""
     if soc := machine.answers.get("npu"):
         try:
             yield soc, target_of_soc(soc).name
@@ -31,7 +31,7 @@ def _devices(machine: Installation) -> Iterator[tuple[str, str | None]]:
 
 
 def _unwritable(folder: Path) -> str | None:
-    """Why nothing can be kept in the folder. It tries, since a full disk has the permissions."""
+    """Return why nothing can be kept in the folder. It tries, since the disk may be full."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     try:
         with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
@@ -39,10 +39,6 @@ def _unwritable(folder: Path) -> str | None:
     except OSError as error:
         return error.strerror or type(error).__name__
     return None
-
-
-def _has_entry_point() -> bool:
-    return bool(metadata.entry_points(group="torch_dynamo_backends", name="ascir"))
 
 
 def _say_installed(machine: Installation, output: Output) -> None:
@@ -53,14 +49,15 @@ def _say_installed(machine: Installation, output: Output) -> None:
         for name, target in devices.items()
     )
     folder = cache_folder()
-    fault, registered = _unwritable(folder), _has_entry_point()
+    fault = _unwritable(folder)
+    registered = bool(metadata.entry_points(group="torch_dynamo_backends", name="ascir"))
     cache = f"not writable ({fault}); set ASCIR_CACHE_DIR" if fault else "writable"
     backend = "registered" if registered else "not registered; install ascir again with pip"
     rows = [
         ("Python", platform.python_version()),
         *((name, version or "not installed") for name, version in packages.items()),
         ("CANN", machine.cann or "not found (ASCEND_HOME_PATH names no folder)"),
-        *[("Ascend set", describe_set(machine))] * ("torch_npu" in machine.versions),
+        *([("Ascend set", describe_set(machine))] if "torch_npu" in machine.versions else []),
         ("C compiler", machine.compiler or "not found"),
         ("device", "; ".join(described) or "no NPU or GPU"),
         ("cache", f"{folder}, {cache}"),
@@ -80,11 +77,12 @@ def _say_installed(machine: Installation, output: Output) -> None:
     )
 
 
-def doctor(output: Output | None = None, machine: Installation | None = None) -> int:
-    """The exit status is 1 if packages clash; what is only missing is no failure."""
-    output = output or Output()
+def run(options: argparse.Namespace, output: Output) -> int:
+    """Return 1 if packages clash or the self-test fails. What is only missing is no failure."""
+    if not options.self_test and (options.simulate or options.target or options.output):
+        raise AscirError("--simulate, --target and -o go with --self-test")
     step("looking for torch and devices")
-    machine = machine or find_installation()
+    machine = find_installation()
     _say_installed(machine, output)
     needs = needs_of(machine)
     uses = ((k, f"needs {'; '.join(x)}" if x else "has all it needs") for k, x in needs.items())
@@ -94,15 +92,5 @@ def doctor(output: Output | None = None, machine: Installation | None = None) ->
     output.say("\nClashes" if clashes else "\nNo known clashes.", clashes=clashes)
     for clash in clashes:
         output.say(table(clash.items(), indent=2))
-    return int(bool(clashes))
-
-
-def run(options: argparse.Namespace, output: Output) -> int:
-    if not options.self_test:
-        if options.simulate or options.target or options.output:
-            raise AscirError("--simulate, --target and -o go with --self-test")
-        return doctor(output)
-    step("looking for torch and devices")
-    machine = find_installation()
-    status = doctor(output, machine)
-    return self_test.run(options, output, machine) or status
+    status = self_test.run(options, output, machine) if options.self_test else 0
+    return status or int(bool(clashes))

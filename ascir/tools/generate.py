@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ascir.errors import AscirError
-from ascir.tools import programs
 from ascir.tools.output import Output
 from ascir.utils.status import step
 
 _NEW_TOKENS = 128
 
 
-class _Stream:
-    """It takes tokens as transformers' streamers do: first the prompt, then one at a time."""
+class _Streamer:
+    """A streamer for transformers, which gets first the prompt, then one token at a time."""
 
     def __init__(self, tokenizer: Any, output: Output) -> None:
         self.tokenizer, self.output = tokenizer, output
@@ -39,11 +38,8 @@ class _Stream:
         self.output.write("\n")
 
     def _decoded(self) -> str:
-        return str(
-            self.tokenizer.decode(
-                self.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
-            )
-        )
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return str(self.tokenizer.decode(self.tokens, **options))
 
     def _show(self, whole: str) -> None:
         new = whole[len(self.before) + len(self.text) :]
@@ -67,15 +63,11 @@ def _tokenizer(options: argparse.Namespace, files: Mapping[str, bytes]) -> Any:
 
 
 def run(options: argparse.Namespace, output: Output) -> int:
-    programs.spare_torch_npu()
     step(f"loading {options.artifact}")
     from ascir.runtime.api import load
     from ascir.runtime.language_model import CompiledLanguageModel
 
-    try:
-        model = load(options.artifact, simulate=options.simulate, capture=options.capture)
-    except AscirError as error:
-        raise AscirError(str(error).replace("simulate=True", "--simulate")) from error
+    model = load(options.artifact, simulate=options.simulate, capture=options.capture)
     if not isinstance(model, CompiledLanguageModel):
         raise AscirError(
             f"{options.artifact} is no language model from `ascir compile --from-pretrained`"
@@ -94,20 +86,19 @@ def run(options: argparse.Namespace, output: Output) -> int:
         [ids],
         [[1] * len(ids)],
         max_new_tokens=count,
-        streamer=(stream := _Stream(tokenizer, output)),
+        streamer=(stream := _Streamer(tokenizer, output)),
         **({"do_sample": False, "num_beams": 1} if options.greedy else {}),
     )
 
     start, first, *rest = stream.times
     rate = len(rest) / (rest[-1] - first) if rest else None
-    speed = f"the first in {first - start:.2f} s" + (
-        f", then {rate:.1f} tokens a second" if rate else ""
-    )
-    caveat = " (simulated, which says nothing of a device)" * (
-        options.simulate and model.report.target != "cpu"
-    )
+    speed = f"the first in {first - start:.2f} s"
+    if rate:
+        speed += f", then {rate:.1f} tokens a second"
+    if options.simulate and model.report.target != "cpu":
+        speed += " (simulated, which says nothing of a device)"
     output.say(
-        f"{len(rest) + 1} tokens: {speed}{caveat}",
+        f"{len(rest) + 1} tokens: {speed}",
         text=stream.text,
         tokens=stream.tokens[len(ids) :],
         first_token_seconds=first - start,

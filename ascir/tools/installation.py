@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from ascir.errors import AscirError
-from ascir.hosts import SOFTWARE_SETS, SoftwareSet
+from ascir.hosts import SOFTWARE_SETS, SoftwareSet, release_of
 from ascir.runtime.c_library import find_compiler
 
 SHOWN = ("ascir", "torch", "xdsl", "torch_npu", "triton", "triton-ascend", "ascendnpu-ir", "numpy")
@@ -45,20 +45,20 @@ if step("triton", "__import__('triton').__name__"):
 @dataclass(frozen=True)
 class Installation:
     versions: Mapping[str, str]
-    """Of the packages that are installed."""
+    """The version of each package that is installed."""
     answers: Mapping[str, str]
     errors: Mapping[str, str]
     cann: str | None
     compiler: str | None
 
     def release(self, package: str, parts: int = 2) -> tuple[int, ...]:
-        """Empty if it is not known. The package may be "CANN"."""
+        """Return the leading numbers of a package's version or CANN's, or none if unknown."""
         version = (self.cann or "") if package == "CANN" else self.versions.get(package, "")
         return release_of(version, parts)
 
     @property
     def software_set(self) -> SoftwareSet | None:
-        """The set that Huawei pairs, if this is one. torch_npu's later fixes count."""
+        """Return the set that Huawei pairs, if this is one. torch_npu's later fixes count."""
         for known in SOFTWARE_SETS:
             wanted = [("CANN", known.cann, 2), ("torch_npu", known.torch_npu, 2)]
             if "triton-ascend" in self.versions:
@@ -72,11 +72,6 @@ class Installation:
         return [name for name in TRITONS if name in self.versions]
 
 
-def release_of(version: str, parts: int = 2) -> tuple[int, ...]:
-    numbers = re.match(r"\d+(\.\d+)*", version)
-    return tuple(map(int, numbers[0].split(".")[:parts])) if numbers else ()
-
-
 def _versions() -> Iterator[tuple[str, str]]:
     for name in (*SHOWN, *TRITONS, "pybind11"):
         try:
@@ -86,7 +81,7 @@ def _versions() -> Iterator[tuple[str, str]]:
 
 
 def _probe() -> tuple[dict[str, str], dict[str, str]]:
-    """Each step's answer, and the error of each that failed."""
+    """Return each step's answer, and the error of each that failed."""
     try:
         output = subprocess.run(
             [sys.executable, "-c", _PROBE, *sys.path],
@@ -104,7 +99,7 @@ def _probe() -> tuple[dict[str, str], dict[str, str]]:
 
 
 def _cann() -> str | None:
-    """CANN's `set_env.sh` sets this variable, and puts its libraries in reach."""
+    """Describe the CANN that `set_env.sh` has put in reach, if any."""
     home = os.environ.get("ASCEND_HOME_PATH")
     if not home or not os.path.isdir(home):
         return None

@@ -20,7 +20,7 @@ _LINES_OF_A_DIFF = 20
 
 
 class UnwantedChange(AscirError):
-    """It is no diagnostic of the input, so no comment there can expect it."""
+    """A change under `--verify-unchanged`. It is no diagnostic, so no comment can expect it."""
 
 
 @contextmanager
@@ -84,10 +84,10 @@ class Statistics:
     @contextmanager
     def __call__(self, step: Pass, module: ModuleOp) -> Iterator[None]:
         context = self._context
-        before, rewrites, said = set(module.walk()), context.commits.copy(), len(context.remarks)
+        before, rewrites, remarks = set(module.walk()), context.commits.copy(), len(context.remarks)
         yield
         after = set(module.walk())
-        missed = collections.Counter(x.rule for x in context.remarks[said:] if not x.applied)
+        missed = collections.Counter(x.rule for x in context.remarks[remarks:] if not x.applied)
         counts = {
             **{f"rewrites by {rule}": n for rule, n in (context.commits - rewrites).items()},
             **{f"misses of {rule}": n for rule, n in missed.items()},

@@ -9,7 +9,7 @@ from ascir.errors import AscirError
 from ascir.rewrite import Pass
 from ascir.targets.catalog import TARGETS
 from ascir.text.parts import SEPARATOR
-from ascir.tools import console, programs
+from ascir.tools import console, flags
 from ascir.tools.terminal import table
 
 PROGRAM = "ascir-opt"
@@ -25,9 +25,9 @@ _EXAMPLES = """examples:
 
 
 def imports_in(argv: Sequence[str]) -> list[str]:
-    """They are read first, since a pattern in one of them brings a flag of its own."""
-    parser = console.ArgumentParser(PROGRAM, add_help=False, allow_abbrev=False)
-    programs.add_import_flag(parser)
+    """Return the imports. They are read first, since a pattern in one brings its own flag."""
+    parser = console.ArgumentParser(PROGRAM, add_help=False)
+    flags.add(parser, "--import")
     names: list[str] = parser.parse_known_args(_with_two_dashes(argv))[0].imports
     return names
 
@@ -38,12 +38,12 @@ def parse(argv: Sequence[str]) -> tuple[list[Pass], argparse.Namespace]:
 
 
 def _with_two_dashes(argv: Sequence[str]) -> list[str]:
-    """mlir-opt takes a long flag with one dash too. Only `-o` may be joined to its value."""
+    """Add the dash that mlir-opt lets a long flag omit. Only `-o` may be joined to its value."""
     return [f"-{word}" if re.match(_LONG_FLAG, word) else word for word in argv]
 
 
 def _take_passes(argv: Sequence[str]) -> tuple[list[Pass], list[str]]:
-    """argparse cannot do this: with an optional value, `--cse in.mlir` would eat the file name."""
+    """Take out the passes, since argparse would read `--cse in.mlir` as a flag and its value."""
     passes, rest, words, known = [], [], iter(argv), all_passes()
     for word in words:
         flag, has_value, options = word.partition("=")
@@ -72,8 +72,6 @@ def _parser() -> console.ArgumentParser:
         usage="%(prog)s [INPUT] [PASS ...] [OPTION ...]",
         description="Reads IR or an exported program, runs passes on it, and prints the result.",
         epilog=f"{_PASSES}\n{table(_pass_help(), indent=2)}\n\n{_EXAMPLES}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     _add_compiling(parser)
     _add_reports(parser.add_argument_group("reports, on stderr"))
@@ -98,10 +96,7 @@ def _add_compiling(parser: argparse.ArgumentParser) -> None:
         help="print each operation's location")
     add("-p", "--passes", "--pass-pipeline", metavar="PIPELINE",
         help="passes as 'name,name{option=value}'")
-    add("--disable", action="extend", type=console.items, default=[], metavar="RULES",
-        help="switch rules off, by name")
-    programs.add_import_flag(parser)
-    add("--fast-math", action="store_true", help="allow rewrites that change the function a little")
+    flags.add(parser, "--disable", "--import", "--fast-math")
     add("--no-kernels", action="store_true",
         help="use only vendor operators and ATen, for a host without Triton")
 

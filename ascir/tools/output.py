@@ -15,11 +15,11 @@ from ascir.tools.terminal import live_status
 
 T = TypeVar("T")
 FORMAT = 1
-"""Goes up when a key is removed or changes its meaning, and not when one is added."""
+"""The version of the JSON. It rises when a key is removed or changes meaning, not when added."""
 
 
 class Output:
-    """A subcommand gives each finding in both forms, and only one of them is printed."""
+    """A subcommand's findings, each given in both forms, of which only one is printed."""
 
     def __init__(self, as_json: bool = False) -> None:
         self._as_json = as_json
@@ -32,7 +32,7 @@ class Output:
             print(*lines, sep="\n", flush=True)
 
     def write(self, text: str) -> None:
-        """A part of a line, at once."""
+        """Print a part of a line at once."""
         if not self._as_json:
             print(text, end="", flush=True)
 
@@ -41,18 +41,16 @@ class Output:
         return {"format": FORMAT, **self._fields}
 
     def for_each(self, entries: Mapping[str, T], run: Callable[[T], int]) -> int:
-        """The worst status. Each one's findings stand under `entries`, and the worst's on top."""
+        """Return the worst status. Each one's findings go under `entries`, the worst's on top."""
         outcomes: dict[str, tuple[int, dict[str, Any]]] = {}
         shared = self._fields
         for name, entry in entries.items():
             self._fields = dict(shared)
-            self.say(*[f"{name}:"] * bool(name))
+            self.write(f"{name}:\n" if name else "")
             outcomes[name] = run(entry), dict(self._fields)
         status, self._fields = max(reversed(outcomes.values()), key=lambda outcome: outcome[0])
         if "" not in entries:
-            self._fields = self._fields | {
-                "entries": {name: x for name, (_, x) in outcomes.items()}
-            }
+            self.say(entries={name: dict(fields) for name, (_, fields) in outcomes.items()})
         return status
 
     def fail(self, kind: str, message: str) -> None:
@@ -67,12 +65,9 @@ class Output:
             show(message, *details, **more)
 
         guard = _stdout_to_stderr() if self._as_json else contextlib.nullcontext()
-        warnings.showwarning = show_and_keep
-        try:
-            with guard, live_status():
-                yield
-        finally:
-            warnings.showwarning = show
+        with warnings.catch_warnings(), guard, live_status():
+            warnings.showwarning = show_and_keep
+            yield
 
     def finish(self, command: str | None, status: int) -> int:
         if self._as_json:
@@ -84,7 +79,7 @@ class Output:
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """The user's modules and the vendors' compilers print too, some of them from C."""
+    """Redirect the descriptor too, since users' modules and vendors' compilers print from C."""
     stdout = sys.stdout
     stdout.flush()
     saved = os.dup(1)

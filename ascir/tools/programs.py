@@ -24,44 +24,28 @@ if TYPE_CHECKING:
 
     from ascir.checkpoints.sources import Source
     from ascir.pretrained.exporting import Exported
+    from ascir.rewrite import Options
 
-_SHORT = {
-    "fp32": "float32",
-    "f32": "float32",
-    "fp16": "float16",
-    "f16": "float16",
-    "bf16": "bfloat16",
-}
-DTYPES = {name: name for name in _SHORT.values()} | _SHORT
+_SHORT_NAMES = {"float32": ("fp32", "f32"), "float16": ("fp16", "f16"), "bfloat16": ("bf16",)}
+DTYPES = {name: dtype for dtype, short in _SHORT_NAMES.items() for name in (dtype, *short)}
 
 
-def add_import_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="first import this module or .py file, for its patterns, operators or pytree types",
-    )
-
-
-def spare_torch_npu() -> None:
-    """Without CANN, an installed torch_npu would break `import torch`."""
+def skip_npu_autoload() -> None:
+    """Keep torch from loading torch_npu without CANN, which would break `import torch`."""
     if "ASCEND_HOME_PATH" not in os.environ:
         os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
 
 
 @contextlib.contextmanager
 def importing(names: Sequence[str]) -> Iterator[None]:
-    """Imports the modules. Inside, their patterns run as those of an installed package do."""
+    """Import the modules. Inside, their patterns run as those of an installed package do."""
+    skip_npu_autoload()
     if not names:
         yield
         return
     from ascir.patterns import pattern
     from ascir.transforms.fuse_patterns import adding_patterns, rules_in
 
-    spare_torch_npu()
     rules = []
     for name in names:
         step(f"importing {name}")
@@ -79,7 +63,7 @@ def importing(names: Sequence[str]) -> Iterator[None]:
 
 
 def _cause(error: BaseException) -> str:
-    """With the line of the module that was being run."""
+    """Describe the error, with the line of the module that was being run."""
     frames = [x for x in traceback.extract_tb(error.__traceback__) if x.name == "<module>"]
     place = f" at {shorten_path(frames[0].filename)}:{frames[0].lineno}" if frames else ""
     kind = "" if isinstance(error, AscirError) else f"{type(error).__name__}: "
@@ -87,7 +71,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _import(name: str) -> ModuleType:
-    """Under the name that the exporting process knew it by, which a .pt2 may have recorded."""
+    """Import under the name that the exporting process used, which a .pt2 may have recorded."""
     if not name.endswith(".py"):
         # Last, so that a stray file in the working folder cannot hide an installed package.
         sys.path.append(os.getcwd())
@@ -104,7 +88,7 @@ def _import(name: str) -> ModuleType:
 
 @contextlib.contextmanager
 def parsed(text: str, name: str, line_offset: int = 0) -> Iterator[ModuleOp]:
-    """The IR, for passes. If one crashes and torch rejects a call, the error names the call."""
+    """Parse IR for passes. If one crashes and torch rejects a call, the error names the call."""
     from ascir.text.parser import parse_module
 
     module = parse_module(text, name, line_offset)
@@ -113,7 +97,6 @@ def parsed(text: str, name: str, line_offset: int = 0) -> Iterator[ModuleOp]:
     except (AscirError, OSError):
         raise
     except Exception:
-        spare_torch_npu()
         from ascir.frontend.meta_check import check_calls
 
         check_calls(parse_module(text, name, line_offset))
@@ -121,14 +104,14 @@ def parsed(text: str, name: str, line_offset: int = 0) -> Iterator[ModuleOp]:
 
 
 def open_programs(options: argparse.Namespace, prefilled: bool = False) -> Exported:
-    """Those of the `.pt2`, or of `--from-pretrained`."""
+    """Open the program of the `.pt2`, or export those of `--from-pretrained`."""
     if (options.program is None) == (options.from_pretrained is None):
         raise AscirError("give either a program (a .pt2) or --from-pretrained NAME")
-    spare_torch_npu()
     step("importing torch")
     from ascir.checkpoints.models import load_model
     from ascir.pretrained.exporting import Exported, export_model
 
+    compiler_options(options)  # A mistyped rule is reported before any download.
     if options.program is not None:
         refuse_pretrained_flags(options)
         return Exported({"": open_program(options.program)})
@@ -138,8 +121,14 @@ def open_programs(options: argparse.Namespace, prefilled: bool = False) -> Expor
         load_model(source), options.max_batch or batch, options.max_length, longest, prefilled
     )
     if exported.decoding:  # Packed copies would double the memory, to no gain for one token.
-        options.disable.append("packed_linear")
+        options.disable = [*options.disable, "packed_linear"]
     return exported
+
+
+def compiler_options(options: argparse.Namespace) -> Options:
+    from ascir.compiler.registry import checked_options
+
+    return checked_options(options.disable, (), options.fast_math, options.kernels)
 
 
 def refuse_pretrained_flags(options: argparse.Namespace) -> None:
@@ -162,7 +151,6 @@ def source_of(options: argparse.Namespace) -> Source:
 
 
 def open_program(path: str) -> ExportedProgram:
-    spare_torch_npu()
     step("importing torch")
     from ascir.frontend.loading import load_program
 

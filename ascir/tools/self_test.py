@@ -37,7 +37,7 @@ def _target(options: argparse.Namespace, machine: Installation) -> Target:
 
 
 def _worker(target: Target, simulate: bool, first: int, folder: Path) -> tuple[list[Row], str]:
-    """What it reported before it ended, and the end of what it printed."""
+    """Run a worker. Return what it reported before it ended, and the end of what it printed."""
     journal, log = folder / f"journal{first}", folder / "log"
     journal.touch()
     command = [sys.executable, "-m", "ascir.verification.self_test", str(journal), target.name]
@@ -65,7 +65,7 @@ def _worker(target: Target, simulate: bool, first: int, folder: Path) -> tuple[l
 
 
 def _rows(target: Target, simulate: bool) -> Iterator[Row]:
-    """A worker announces each case and then reports it. It stops at an error, or dies."""
+    """Yield each case's outcome, with a new worker whenever one stops at an error or dies."""
     done = 0
     with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
         while True:
@@ -88,8 +88,8 @@ def run(options: argparse.Namespace, output: Output, machine: Installation) -> i
     cases, rows = [], [("case", "status", "calls")]
     for row in _rows(target, options.simulate):
         cases.append({key: row[key] for key in ("name", "status", "calls", "detail")})
-        said = [", ".join(row["calls"]), row["detail"] * (row["status"] != "ok")]
-        rows.append((row["name"], row["status"], "\n".join(filter(None, said))))
+        notes = [", ".join(row["calls"]), "" if row["status"] == "ok" else row["detail"]]
+        rows.append((row["name"], row["status"], "\n".join(filter(None, notes))))
     output.say(table(rows, indent=2))
     counts = collections.Counter(case["status"] for case in cases)
     is_ok = counts.keys() <= {"ok", "skipped"}

@@ -42,7 +42,7 @@ def _facts(target: Target) -> Iterator[str]:
 
 
 def _samples(operation: str, target: Target) -> list[Selection]:
-    """One sample call for each distinct answer."""
+    """Return one sample call for each distinct answer."""
     answers: dict[tuple[tuple[str, str], ...], Selection] = {}
     for call in (call for dtype in _DTYPES for call in sample_calls(operation, dtype)):
         selection = Selection(Query.about(call, target, Bounds({})))

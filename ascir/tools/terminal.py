@@ -20,7 +20,7 @@ _WIDTH = 100
 
 
 def table(rows: Iterable[Sequence[str]], *, indent: int = 0, numeric: bool = False) -> str:
-    """As plain text. The last column wraps between words, so a path stays whole."""
+    """Return the table as text. The last column wraps between words, so a path stays whole."""
     cells = [list(map(Text, row)) for row in rows]
     grid = Table.grid(padding=(0, 2))
     for number in range(len(cells[0])):

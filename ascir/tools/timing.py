@@ -10,11 +10,11 @@ from unittest import mock
 import torch
 
 _LEAST_ROUNDS = 7
-_TURN_SECONDS = 0.01
+_SAMPLE_SECONDS = 0.01
 
 
 def timed(call: Callable[[], object], device: str = "cpu", repeats: int = 1) -> float:
-    """The seconds of one call, until the device has finished it."""
+    """Return the seconds of one call, until the device has finished it."""
     finish = (lambda: None) if device == "cpu" else getattr(torch, device).synchronize
     finish()
     start = time.perf_counter()
@@ -24,15 +24,15 @@ def timed(call: Callable[[], object], device: str = "cpu", repeats: int = 1) -> 
     return (time.perf_counter() - start) / repeats
 
 
-def sample_in_turns(
+def sample_interleaved(
     calls: Mapping[str, Callable[[], object]], device: str, seconds: float
 ) -> dict[str, list[float]]:
-    """The seconds of one call of each, in each round. They take turns, so drift hits all alike."""
+    """Return each call's seconds in each round. They alternate, so drift hits all alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     with torch.no_grad():
         for call in calls.values():
             timed(call, device, 3)
-        repeats = {n: max(1, int(_TURN_SECONDS / timed(c, device, 3))) for n, c in calls.items()}
+        repeats = {n: max(1, int(_SAMPLE_SECONDS / timed(c, device, 3))) for n, c in calls.items()}
         deadline, rounds = time.perf_counter() + seconds, 0
         while rounds < _LEAST_ROUNDS or time.perf_counter() < deadline:
             for name, call in calls.items():
@@ -43,7 +43,7 @@ def sample_in_turns(
 
 @contextlib.contextmanager
 def cold_caches(*, inductor: bool) -> Iterator[None]:
-    """Empty caches, so that a compile time does not depend on what ran before."""
+    """Use empty caches, so that a compile time does not depend on what ran before."""
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ascir-"))
         folders = {"ASCIR_CACHE_DIR": folder, "TRITON_CACHE_DIR": os.path.join(folder, "triton")}

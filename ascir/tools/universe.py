@@ -28,7 +28,7 @@ _HIGHER_ORDER = ("cond", "while_loop", "map_impl", "scan", "associative_scan")
 
 
 def _torch_with_overloads() -> Dialect:
-    """xDSL wants each operation beforehand. For any other, there is `-f ascir`."""
+    """Return the dialect with all known operations, as xDSL wants. `-f ascir` reads any other."""
     names = [f"torch.{name}" for name in (*aten_table(), *vendor_operators())]
     names += [ALL_REDUCE, WAIT, *(f"torch.higher_order.{name}" for name in _HIGHER_ORDER)]
     return Dialect(
@@ -56,12 +56,13 @@ class _SetTarget(Pass):
 
 
 def _passes() -> Iterator[type[Pass]]:
-    """Each with the prefix `ascir-`, and without it unless xDSL has a pass of that name."""
+    """Yield each pass with the prefix `ascir-`, and without it unless xDSL has that name."""
     yield _SetTarget
     taken = get_all_passes()
     for kind in (*built_in_passes().values(), *map(pattern_pass, built_in_patterns())):
         yield type(kind.__name__, (kind,), {"name": f"ascir-{kind.name}"})
-        yield from [kind] * (kind.name not in taken)
+        if kind.name not in taken:
+            yield kind
 
 
 def _giving(value: Any) -> Callable[[], Any]:

@@ -42,7 +42,8 @@ def _layer(layer: Layer) -> dict[str, Any]:
 def run(options: argparse.Namespace, output: Output) -> int:
     expected = _expectations(itertools.chain.from_iterable(options.expect))
     path = options.program
-    if path is not None and options.from_pretrained is None and _is_text(path):
+    is_text = path is not None and not (console.is_archive(path) or os.path.isdir(path))
+    if is_text and options.from_pretrained is None:
         refuse_pretrained_flags(options)
         return _verify_text(path, expected, options, output)
     if options.functions:
@@ -51,12 +52,8 @@ def run(options: argparse.Namespace, output: Output) -> int:
     return output.for_each(programs, lambda program: _verify(program, expected, options, output))
 
 
-def _is_text(path: str) -> bool:
-    return not (console.is_archive(path) or os.path.isdir(path))
-
-
 def _functions(path: str, wanted: list[str]) -> dict[str, FuncOp]:
-    """By `@name`, and by place too where two parts of the file use one name."""
+    """Return the functions by `@name`, and by place too where two parts of a file use one name."""
     text, name = console.read_text(path)
     found = functions_in(text, name)
     names, wanted = [f.sym_name.data for f in found], [x.removeprefix("@") for x in wanted]
@@ -105,28 +102,25 @@ def _verify(
     def as_given() -> ModuleOp:
         return program.module if isinstance(program, IRProgram) else import_program(program)
 
-    try:
-        with leaving_reproducer(as_given):
-            result = verify(
-                program,
-                target=options.target,
-                simulate=options.simulate,
-                expect=expected,
-                profile=options.profile,
-                disable=options.disable,
-                fast_math=options.fast_math,
-                kernels=options.kernels,
-                gradients=options.gradients,
-            )
-    except AscirError as error:
-        raise AscirError(str(error).replace("simulate=True", "--simulate")) from error
-    names = ("hit", "kernels", "model", *["gradients"] * options.gradients)
+    with leaving_reproducer(as_given):
+        result = verify(
+            program,
+            target=options.target,
+            simulate=options.simulate,
+            expect=expected,
+            profile=options.profile,
+            disable=options.disable,
+            fast_math=options.fast_math,
+            kernels=options.kernels,
+            gradients=options.gradients,
+        )
+    layers = zip(("hit", "kernels", "model", "gradients"), result.layers, strict=False)
     output.say(
         str(result),
         target=result.report.target,
         complete=not any(layer.skipped for layer in result.layers),
         first_failure=result.first_failure,
-        layers={name: _layer(getattr(result, name)) for name in names},
+        layers={name: _layer(layer) for name, layer in layers},
         culprit=result.culprit and str(result.culprit),
         report=result.report.to_json(),
     )

@@ -1,11 +1,14 @@
-"""Holds one result against eager's and a wider reference's."""
+"""Compares one result with eager's and a wider reference's."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from ascir.frontend.values import describe_value
 
 
 @dataclass(frozen=True)
@@ -14,18 +17,17 @@ class Finding:
     text: str
 
 
+def describe_findings(findings: Mapping[str, Finding], *, ok: bool) -> list[str]:
+    """Return a line for each finding that passed, or for each that failed."""
+    return [f"{name}: {found.text}" for name, found in findings.items() if found.ok is ok]
+
+
 def _slack(dtype: torch.dtype) -> float:
-    """The relative error that is allowed even where eager happens to be exact."""
+    """Return the relative error that is allowed even where eager happens to be exact."""
     epsilon = torch.finfo(dtype).eps
     # Half precision is computed in fp32 and rounded once. Other dtypes are their own accumulator,
     # and fp64 is also its own reference, so eager's error is unknown.
     return epsilon * {32: 4, 64: 4096}.get(torch.finfo(dtype).bits, 0.5)
-
-
-def _describe(value: Any) -> str:
-    if isinstance(value, Tensor):
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
-    return repr(value)
 
 
 def _where(differs: Tensor, got: Tensor, eager: Tensor) -> str:
@@ -57,19 +59,19 @@ def identical(a: Any, b: Any) -> bool:
     if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
         return type(a) is type(b) and bool(a == b)
     a, b = _as_tensor(a), _as_tensor(b)
-    return _describe(a) == _describe(b) and bool(((a == b) | (a != a) & (b != b)).all())
+    return describe_value(a) == describe_value(b) and bool(((a == b) | (a != a) & (b != b)).all())
 
 
 def compare(got: Any, eager: Any, wide: Any) -> Finding:
     if identical(got, eager):
         return Finding(True, "equal to eager")
     got, eager, wide = map(_as_tensor, (got, eager, wide))
-    if not isinstance(eager, Tensor) or _describe(got) != _describe(eager):
-        return Finding(False, f"is {_describe(got)}, but {_describe(eager)} in eager")
+    if not isinstance(eager, Tensor) or describe_value(got) != describe_value(eager):
+        return Finding(False, f"is {describe_value(got)}, but {describe_value(eager)} in eager")
     if not (eager.is_floating_point() or eager.is_complex()):
         return Finding(False, f"differs from eager {_where(got != eager, got, eager)}")
-    # A size that depends on the data can come out otherwise in a wider dtype.
-    wide = wide if wide.shape == eager.shape else eager
+    # In a wider dtype, a size that depends on the data may differ, and a gradient may be absent.
+    wide = wide if wide is not None and wide.shape == eager.shape else eager
     dtype = eager.dtype
     got, eager, wide = map(_as_real, (got, eager, wide))
     finite = got.isfinite() & eager.isfinite()

@@ -11,14 +11,13 @@ from torch.fx import GraphModule
 from ascir.errors import AscirError, first_line
 from ascir.runtime.program import CompiledProgram
 from ascir.utils.status import step
-from ascir.verification.accuracy import Finding, compare
+from ascir.verification.accuracy import compare, describe_findings
 from ascir.verification.reference import eager_call, run_graph, under_autocast_of, wide_call
 from ascir.verification.result import Layer, listed
-from ascir.verification.state import State, seeded
+from ascir.verification.state import CPU, State, seeded
 from ascir.verification.subject import Subject
 
 _NAME = "gradients"
-_CPU = torch.device("cpu")
 
 
 def _tensors(subject: Subject, state: State) -> dict[str, torch.Tensor]:
@@ -30,7 +29,7 @@ def _tensors(subject: Subject, state: State) -> dict[str, torch.Tensor]:
 def _gradients(
     subject: Subject, state: State, names: list[str], run: Callable[..., Any], device: torch.device
 ) -> list[torch.Tensor | None]:
-    """Of a loss that weighs each element of each output by a number that any dtype holds."""
+    """Differentiate a loss that weighs each output element by a number that any dtype holds."""
     tensors = _tensors(subject, state)
     with seeded(device), torch.inference_mode(False), torch.enable_grad():
         leaves = [tensors[name].requires_grad_() for name in names]
@@ -54,7 +53,7 @@ def check_gradients(subject: Subject, state: State) -> Layer:
         step("running eager's backward")
         eager = _gradients(subject, state.copy(origin, origin), names, eager_call(module), origin)
         step("running the wider reference's backward")
-        widened = state.copy(origin, _CPU, widen=True)
+        widened = state.copy(origin, CPU, widen=True)
         wide = _gradients(subject, widened, names, wide_call(module, set()), origin)
     except (RuntimeError, AscirError) as error:
         raise AscirError(f"eager gives no gradients to check: {first_line(error)}") from error
@@ -78,16 +77,12 @@ def check_gradients(subject: Subject, state: State) -> Layer:
             got = _gradients(subject, state.copy(origin, device), names, run, device)
         except Exception as error:
             return Layer(_NAME, (f"the step failed: {first_line(error)}",))
-    said = [str(warning.message) for warning in caught if "ascir" in str(warning.message)]
+    warned = [str(warning.message) for warning in caught if "ascir" in str(warning.message)]
     if not programs:
-        return Layer(_NAME, (), (*said, "nothing was compiled"), skipped=True)
-    findings = dict(zip(names, map(_finding, got, eager, wide), strict=True))
-    failures = tuple(f"{name}: {found.text}" for name, found in findings.items() if not found.ok)
+        return Layer(_NAME, (), (*warned, "nothing was compiled"), skipped=True)
+    findings = dict(zip(names, map(compare, got, eager, wide), strict=True))
+    failures = tuple(describe_findings(findings, ok=False))
     rules = sorted({rule for program in programs for rule in program.report.applied})
     passed = f"{len(names) - len(failures)} of {len(names)} are within the limits"
     saved = (str(program.report.saved) for program in programs if program.report.saved)
-    return Layer(_NAME, failures, (passed, *listed("applied", rules), *saved, *said))
-
-
-def _finding(got: Any, eager: Any, wide: Any) -> Finding:
-    return compare(got, eager, eager if wide is None else wide)
+    return Layer(_NAME, failures, (passed, *listed("applied", rules), *saved, *warned))

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from ascir.compiler.registry import rule_names
-from ascir.errors import AscirError, suggestion
+from ascir.compiler.registry import checked_options
+from ascir.errors import AscirError
 from ascir.report import Report, summarise
 from ascir.rewrite import Options
 from ascir.verification.result import Layer
@@ -14,10 +14,8 @@ def checked_expectations(expect: Mapping[str, int] | None, options: Options) -> 
         return {}
     if not isinstance(expect, Mapping):
         raise AscirError(f"expect must map rule names to counts, not be {expect!r}")
-    known = rule_names(options.rules)
+    checked_options(expect, options.rules, fast_math=False)  # It refuses an unknown rule.
     for rule, count in expect.items():
-        if rule not in known:
-            raise AscirError(f"unknown rule '{rule}'{suggestion(str(rule), known)}")
         if type(count) is not int or count < 0:
             raise AscirError(f"the count expected of {rule} must be 0 or more, not {count!r}")
     return expect
@@ -38,7 +36,7 @@ def check_hits(report: Report, expect: Mapping[str, int], options: Options) -> L
     for rule in sorted({*applied, *expect}):
         count, wanted = applied.get(rule, 0), expect.get(rule)
         if wanted is None or wanted == count:
-            details.append(f"{rule}: {count}{', as expected' * (wanted is not None)}")
+            details.append(f"{rule}: {count}{'' if wanted is None else ', as expected'}")
             continue
         evidence = (
             _why_not(rule, report, options)
@@ -46,4 +44,5 @@ def check_hits(report: Report, expect: Mapping[str, int], options: Options) -> L
             else summarise(r for r in report.remarks if r.rule == rule and r.applied)
         )
         failures.append("\n  ".join((f"{rule}: {count} applied, {wanted} expected", *evidence)))
-    return Layer("hit", tuple(failures), tuple(details or ["no rule applied"] * (not failures)))
+    details = details if details or failures else ["no rule applied"]
+    return Layer("hit", tuple(failures), tuple(details))

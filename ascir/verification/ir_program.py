@@ -25,11 +25,11 @@ class IRProgram:
     reference: ExportedProgram
     """The same calls in PyTorch, at one choice of the sizes, with random inputs and weights."""
     notes: tuple[str, ...]
-    """What the reference had to assume."""
+    """The assumptions that the reference had to make."""
 
 
 def ir_program(function: FuncOp) -> IRProgram:
-    """No pass touches the reference, except that an npu operation becomes its definition."""
+    """Build the reference. No pass touches it, but an npu operation becomes its definition."""
     module = ModuleOp([function := function.clone()])
     check_calls(module)
     unused = [] if function.function_type.outputs else _return_unused(function)
@@ -50,7 +50,7 @@ def ir_program(function: FuncOp) -> IRProgram:
 
 
 def _return_unused(function: FuncOp) -> list[str]:
-    """Makes results of the values that nothing uses, and returns their names."""
+    """Make results of the values that nothing uses, and return their names."""
     *body, end = function.body.block.ops
     end.operands = [x for op in body if effects.is_pure(op) for x in op.results if not x.first_use]
     function.update_function_type()  # type: ignore[no-untyped-call]

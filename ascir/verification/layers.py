@@ -59,17 +59,16 @@ def verify(
         )
     step(f"compiling for {subject.target}")
     build = subject.build()
-    hit = check_hits(build.report, expected, options)
+    report = build.compiled.report
+    hit = check_hits(report, expected, options)
 
     ran = None
     if profiled is not None:
         ran = check_profile(subject.original, build.promises, profiled)
         if reason := not simulate and missing_device("npu"):
             why = f"it needs a device or simulation: {reason}"
-            model, trained = (
-                Layer(name, (), (why,), True) for name in ("whole model", "gradients")
-            )
-            return Verification(build.report, hit, ran, model, None, trained if gradients else None)
+            model, skipped = (Layer(x, (), (why,), True) for x in ("whole model", "gradients"))
+            return Verification(report, hit, ran, model, None, skipped if gradients else None)
 
     whole = WholeModel(subject, build, subject.state(inputs))
     if ran is None and whole.compiled.error:
@@ -77,7 +76,7 @@ def verify(
     elif ran is None:
         eager, trace = whole.references.eager.trace.calls, whole.compiled.trace
         ran = check_trace(subject.original, build.promises, eager, trace)
-    step_layer = check_gradients(subject, subject.state(inputs)) if gradients else None
+    trained = check_gradients(subject, subject.state(inputs)) if gradients else None
     model, culprit = whole.check()
     model = replace(model, details=(*notes, *model.details))
-    return Verification(build.report, hit, ran, model, culprit, step_layer)
+    return Verification(report, hit, ran, model, culprit, trained)

@@ -1,4 +1,4 @@
-"""Holds any callable form of a program to the limits of the third layer."""
+"""Checks any callable form of a program against the limits of the third layer."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 
 from ascir.errors import AscirError
 from ascir.torch_internals.pytree import tree_leaves
-from ascir.verification.accuracy import identical
+from ascir.verification.accuracy import describe_findings, identical
 from ascir.verification.references import BLANK, References
 from ascir.verification.state import seeded
 from ascir.verification.subject import Subject
@@ -15,7 +15,7 @@ from ascir.verification.tracing import Trace
 
 
 class LiveCheck:
-    """For calls on the program's own example inputs and buffers, which they may overwrite."""
+    """A check of calls on the program's own example inputs and buffers, which they may write."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject, self._live = subject, subject.state(None)
@@ -35,5 +35,4 @@ class LiveCheck:
         self.restore()
         with seeded(self._subject.origin):
             run = self._subject.named(tree_leaves(call()), self._live, Trace())
-        findings = self._references.findings(run).items()
-        return [f"{name}: {finding.text}" for name, finding in findings if not finding.ok]
+        return describe_findings(self._references.findings(run), ok=False)

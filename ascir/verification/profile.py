@@ -13,7 +13,7 @@ from ascir.dialects.torch import vendor_operator
 from ascir.dialects.torch.facts import rows_of
 from ascir.verification.profile_csv import Profile
 from ascir.verification.promises import Promise, Promises
-from ascir.verification.result import Layer, listed
+from ascir.verification.result import Layer, first_few, listed
 
 _OPERANDS_PER_LAUNCH = 16
 """A wide concatenation is several launches."""
@@ -24,24 +24,24 @@ def vendor_types(name: str) -> list[str]:
 
 
 def aten_types(name: str) -> list[str] | None:
-    """None if it is not known what the operator launches."""
+    """Return the profiler's types of what the operator launches, or None if unknown."""
     found = (row.profile_types for row in rows_of(name) if row.profile_types is not None)
     return next(map(str.split, found), None)
 
 
 def family(kind: str) -> str:
-    """A type without its version, which depends on CANN, or a kernel's name without its core."""
+    """Strip a type of its version, which depends on CANN, or a kernel's name of its core."""
     return re.sub(r"(v\d+|[ _](mix_)?ai[cv])$", "", kind.lower())
 
 
 def kernel_name(kind: str) -> str:
-    """Triton's driver may add a count to the name each time that it registers one."""
+    """Strip the count that Triton's driver may add to a name each time that it registers one."""
     return re.sub(r"^(kernel_\d+\w*?)(_\d+)+$", r"\1", family(kind))
 
 
 @dataclass(frozen=True)
-class _Bound:
-    """How many launches of some types one call makes."""
+class _LaunchBound:
+    """A range for the launches of some types that one call makes."""
 
     label: str
     types: frozenset[str]
@@ -56,7 +56,7 @@ class _Bound:
 
 
 def _most(promises: Promises, types: frozenset[str], *, unlisted: bool) -> float:
-    """The launches of these types that the calls explain. With `unlisted`, any other call may."""
+    """Count the launches of these types that the calls explain. With `unlisted`, any may."""
 
     def explained(promise: Promise) -> float:
         known = aten_types(promise.name)
@@ -72,26 +72,26 @@ def _most(promises: Promises, types: frozenset[str], *, unlisted: bool) -> float
     return sum(map(explained, promises.values()))
 
 
-def _fused_bounds(after: Promises) -> Iterator[_Bound]:
+def _fused_bounds(after: Promises) -> Iterator[_LaunchBound]:
     for name, promise in after.items():
         if spelled := [name] if promise.is_kernel else vendor_types(name):
             types = frozenset(map(kernel_name if promise.is_kernel else family, spelled))
             most = promise.most + _most(after, types, unlisted=False)
             expected = f"{len(promise.sites)} a call promised ({promise.places})"
-            yield _Bound(spelled[0], types, promise.least, most, expected, promise.is_kernel)
+            yield _LaunchBound(spelled[0], types, promise.least, most, expected, promise.is_kernel)
 
 
-def _replaced_bounds(before: Promises, after: Promises) -> Iterator[_Bound]:
+def _replaced_bounds(before: Promises, after: Promises) -> Iterator[_LaunchBound]:
     shared = {family(kind) for name in after for kind in vendor_types(name)}
     for kind in sorted({kind for name in before for kind in aten_types(name) or ()}):
         types = frozenset({family(kind)})
         left = _most(after, types, unlisted=True)
         if left < _most(before, types, unlisted=False) and not types & shared:
-            yield _Bound(kind, types, 0, left, f"the rewrites leave at most {left} a call")
+            yield _LaunchBound(kind, types, 0, left, f"the rewrites leave at most {left} a call")
 
 
-def _calls_in(launches: Mapping[str, int], fused: list[_Bound]) -> int:
-    """A profile does not mark calls, so this is the number on which most fused kernels agree."""
+def _calls_in(launches: Mapping[str, int], fused: list[_LaunchBound]) -> int:
+    """Return the number of calls on which most fused kernels agree. A profile marks none."""
     exact = [bound for bound in fused if bound.least == bound.most]
     votes = [bound.count(launches) // bound.least for bound in exact or fused if bound.least]
     if not any(votes):
@@ -110,14 +110,11 @@ def check_profile(before: Promises, after: Promises, profile: Profile) -> Layer:
         for bound in (*fused, *replaced):
             count = bound.count(launches)
             if not bound.least * repeats <= count <= bound.most * repeats:
-                within = f" in {repeats} calls" * (repeats > 1)
+                within = f" in {repeats} calls" if repeats > 1 else ""
                 steps[f"{bound.label}: {count} ran{within}, {bound.expected}"].append(step)
-    failures = [
-        f"{text}, in {where[0]}" + f" and {len(where) - 1} more" * (len(where) > 1)
-        for text, where in steps.items()
-    ]
+    failures = [f"{text}, in {first_few(where, 1)}" for text, where in steps.items()]
 
-    def totals(bounds: list[_Bound]) -> list[str]:
+    def totals(bounds: list[_LaunchBound]) -> list[str]:
         return [f"{b.label} x{sum(map(b.count, profile.values()))}" for b in bounds]
 
     unknown = [n for n, p in after.items() if p.is_fused and not (p.is_kernel or vendor_types(n))]

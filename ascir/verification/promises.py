@@ -17,6 +17,7 @@ from ascir.dialects.torch import Fact, HigherOrderOp, TorchOp, facts_of
 from ascir.ir import describe_location, effects
 from ascir.rewrite import current_graphs
 from ascir.targets.catalog import Target
+from ascir.verification.result import first_few
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Site:
     location: str
     operands: int
     is_certain: bool
-    """Inside control flow a call runs any number of times."""
+    """Whether it runs exactly once. Inside control flow a call runs any number of times."""
     is_free: bool
-    """A view, an allocation or a check, which is no fusion's to remove."""
+    """Whether it is a view, an allocation or a check, which no fusion removes."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Promise:
 
     @property
     def is_fused(self) -> bool:
-        """A generated kernel, a torch_npu call, or a custom operator."""
+        """Return whether it is a generated kernel, a torch_npu call, or a custom operator."""
         return not self.name.startswith(("aten.", "prim.", "prims."))
 
     @property
@@ -55,8 +56,7 @@ class Promise:
 
     @property
     def places(self) -> str:
-        places = list(dict.fromkeys(site.location for site in self.sites))
-        return ", ".join(places[:3]) + f" and {len(places) - 3} more" * (len(places) > 3)
+        return first_few(list(dict.fromkeys(site.location for site in self.sites)), 3)
 
 
 Promises = Mapping[str, Promise]
@@ -70,7 +70,7 @@ def _is_free(op: Operation) -> bool:
 
 
 def _calls(ops: Sequence[Operation]) -> Iterator[tuple[Operation, bool]]:
-    """In the order of the emitted source, with whether each is outside control flow."""
+    """Yield the calls in the source's order, with whether each is outside control flow."""
     for op in ops:
         if isinstance(op, HigherOrderOp):
             inner = [nested for region in op.regions for nested in region.block.ops]
@@ -80,7 +80,7 @@ def _calls(ops: Sequence[Operation]) -> Iterator[tuple[Operation, bool]]:
 
 
 def promises_of(module: ModuleOp, target: Target, is_lowered: bool = False) -> Promises:
-    """A lowered module does its work on weights at load."""
+    """Group one call's operations by name. A lowered module does its work on weights at load."""
     graph = next(current_graphs(module, target))
     ops = list(graph.block.ops)
     if is_lowered:

@@ -10,16 +10,15 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Interpreter, Node
 
 from ascir.frontend.autocast import Autocast
+from ascir.frontend.operators import bound_arguments, live_schema
 from ascir.runtime.control_flow import higher_order
-from ascir.torch_internals.operators import OpOverload, schema_of
+from ascir.torch_internals.operators import OpOverload
 from ascir.torch_internals.pytree import tree_leaves, tree_map, tree_map_only
-from ascir.verification.state import State, wider
-
-_CPU = torch.device("cpu")
+from ascir.verification.state import CPU, State, wider
 
 
 def run_graph(program: ExportedProgram, state: State, run: Callable[..., Any]) -> list[Any]:
-    """The model's flat outputs. A functional graph's mutations are written to the state."""
+    """Return the model's flat outputs. A functional graph's mutations are written to the state."""
     inputs = iter(state.inputs)
     arguments = {}
     for spec in program.graph_signature.input_specs:
@@ -39,7 +38,7 @@ def run_graph(program: ExportedProgram, state: State, run: Callable[..., Any]) -
 
 
 class Eager(Interpreter):
-    """Runs control flow as plain Python, so that a trace sees the operators inside it."""
+    """An interpreter that runs control flow as Python, so that a trace sees what is inside."""
 
     def __init__(self, module: GraphModule) -> None:
         super().__init__(module)
@@ -56,7 +55,7 @@ class Eager(Interpreter):
 
 
 def under_autocast_of(module: GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
-    """`run`, under the autocast mode of the graph's export if it had one."""
+    """Wrap `run` in the autocast mode of the graph's export, if it had one."""
     mode = Autocast.around(module)
     return run if mode is None else torch.autocast(mode.device, mode.dtype)(run)
 
@@ -70,14 +69,14 @@ def wide_call(module: GraphModule, narrow: set[str]) -> Callable[..., Any]:
 
 
 class Wide(Eager):
-    """Runs on the CPU, which has fp64, with each tensor and dtype literal one step wider."""
+    """An interpreter on the CPU, which has fp64, with each tensor and dtype one step wider."""
 
     def __init__(
         self, module: GraphModule, narrow: set[str], autocast: Autocast | None = None
     ) -> None:
         super().__init__(module)
         self._narrow = narrow
-        """Collects the operators that ran at the program's own precision."""
+        """The operators that have run at the program's own precision."""
         self._autocast = autocast
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
@@ -100,15 +99,15 @@ class Wide(Eager):
             return None
         # A cast of bits means something else in another dtype.
         if n.target is not torch.ops.aten.view.dtype:
-            generator = torch.get_rng_state() if _may_draw(n.target) else None
+            rng_state = torch.get_rng_state() if _may_use_rng(n.target) else None
             try:
                 result = self._widened(n, n.target, args, kwargs)
-                if generator is None or generator.equal(torch.get_rng_state()):
+                if rng_state is None or rng_state.equal(torch.get_rng_state()):
                     return result
             except (RuntimeError, TypeError, ValueError, AssertionError):
                 pass  # It has no wider kernel. Any other fault comes back below.
-            if generator is not None:  # One seed gives other numbers in another dtype.
-                torch.set_rng_state(generator)
+            if rng_state is not None:  # One seed gives other numbers in another dtype.
+                torch.set_rng_state(rng_state)
         return self._as_exported(n, n.target)
 
     def _autocast_region(self, node: Node, args: Sequence[Any]) -> Any:
@@ -118,7 +117,7 @@ class Wide(Eager):
 
     def _widened(self, node: Node, operator: Any, args: Any, kwargs: Any) -> Any:
         args, kwargs = tree_map_only(torch.dtype, wider, (args, kwargs))
-        args, kwargs = tree_map_only(torch.device, lambda _: _CPU, (args, kwargs))
+        args, kwargs = tree_map_only(torch.device, lambda _: CPU, (args, kwargs))
         result, example = operator(*args, **kwargs), node.meta.get("val")
         if isinstance(result, Tensor) and isinstance(example, Tensor):
             return result.to(wider(example.dtype))  # The default dtype is no literal.
@@ -131,21 +130,18 @@ class Wide(Eager):
             return value.to(example.device, example.dtype) if isinstance(value, Tensor) else value
 
         def widen(value: Any) -> Any:
-            return value.to(_CPU, wider(value.dtype)) if isinstance(value, Tensor) else value
+            return value.to(CPU, wider(value.dtype)) if isinstance(value, Tensor) else value
 
         given = {x: like(self.env[x], x.meta.get("val")) for x in node.all_input_nodes}
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
         result = operator(*args, **kwargs)
-        for position, parameter in enumerate(schema_of(operator).arguments):
-            if parameter.alias_info and parameter.alias_info.is_write:
-                is_positional = position < len(node.args)
-                written = node.args[position] if is_positional else node.kwargs.get(parameter.name)
-                for x in filter(None, tree_leaves(written)):
-                    self.env[x].copy_(given[x])
-                    result = self.env[x] if result is given[x] else result
+        for name in live_schema(operator).written:
+            for x in filter(None, tree_leaves(bound_arguments(node)[name])):
+                self.env[x].copy_(given[x])
+                result = self.env[x] if result is given[x] else result
         originals = {id(self.env[x]) for x in given}
         return tree_map(lambda value: value if id(value) in originals else widen(value), result)
 
 
-def _may_draw(operator: Any) -> bool:
+def _may_use_rng(operator: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in operator.tags or operator.namespace != "aten"

@@ -1,4 +1,7 @@
-"""What a run is held against: eager's results, and a wider reference's."""
+"""The results that a run is compared with: eager's, and a wider reference's."""
+
+import contextlib
+from collections.abc import Iterator
 
 from ascir.errors import AscirError, first_line
 from ascir.utils.status import step
@@ -9,30 +12,35 @@ from ascir.verification.subject import Run, Subject
 BLANK = "eager's results for these inputs are empty, or all NaN or infinite"
 
 
+@contextlib.contextmanager
+def failing_as(message: str) -> Iterator[None]:
+    """Turn any error of code that is not ascir's into an AscirError that starts so."""
+    try:
+        yield
+    except Exception as error:
+        raise AscirError(f"{message}: {first_line(error)}") from error
+
+
 class References:
     def __init__(self, subject: Subject, state: State) -> None:
         self._initial = subject.named_state(state)
         step("running eager")
-        try:
+        with failing_as("eager fails on these inputs"):
             self.eager = subject.run_eager(state)
-        except Exception as error:
-            raise AscirError(f"eager fails on these inputs: {first_line(error)}") from error
         self.narrow: set[str] = set()
         """The operators that the reference could not widen."""
         step("running the wider reference")
-        try:
+        with failing_as("the wider reference fails"):
             self._wide = subject.run_wide(state, self.narrow)
-        except Exception as error:
-            raise AscirError(f"the wider reference fails: {first_line(error)}") from error
 
     @property
     def is_blank(self) -> bool:
-        """Whether eager gives and writes no finite number, so that agreement would show nothing."""
+        """Return whether eager gives and writes no finite number, so agreement shows nothing."""
         changed = (x for n, x in self.eager.state.items() if not identical(x, self._initial[n]))
         return not any(map(has_a_number, (*self.eager.outputs.values(), *changed)))
 
     def findings(self, run: Run) -> dict[str, Finding]:
-        """For each output, and each input or buffer that a call changes."""
+        """Compare each output, and each input or buffer that a call changes."""
         if error := run.error:
             return {"the call": Finding(False, f"{type(error).__name__}: {first_line(error)}")}
         eager, wide = self.eager, self._wide

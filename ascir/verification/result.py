@@ -9,13 +9,18 @@ _WIDTH = 96
 
 
 def listed(title: str, entries: Sequence[str]) -> list[str]:
-    """Lines that break between entries, or none if there is no entry."""
+    """Return lines that break between entries, or none if there is no entry."""
     lines = [f"{title}:"]
     for entry in entries:
         if len(lines[-1]) + len(entry) > _WIDTH:
             lines.append(" ")
         lines[-1] += f" {entry},"
     return [*lines[:-1], lines[-1].removesuffix(",")] if entries else []
+
+
+def first_few(entries: Sequence[str], count: int) -> str:
+    shown = ", ".join(entries[:count])
+    return f"{shown} and {len(entries) - count} more" if len(entries) > count else shown
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class Verification:
         return next(iter(failures), None)
 
     def __bool__(self) -> bool:
-        """So that `assert ascir.verify(...)` can fail."""
+        """Return `ok`, so that `assert ascir.verify(...)` can fail."""
         return self.ok
 
     def __str__(self) -> str:

@@ -38,7 +38,7 @@ class _Model(torch.nn.Module):
 
 
 @contextlib.contextmanager
-def _surroundings(case: Case, device: torch.device) -> Iterator[None]:
+def _environment(case: Case, device: torch.device) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if case.is_collective:
             backend = {"npu": "cpu:gloo,npu:hccl", "cuda": "cpu:gloo,cuda:nccl"}.get(device.type)
@@ -71,14 +71,12 @@ def _outcome(case: Case, target: Target, device: torch.device, simulate: bool) -
     compiled = CompiledProgram(replace(artifact, without_kernels=None), device, simulate, graphs)
     on_device = [x.to(device, copy=True) for x in inputs]
     is_modelled = case.has_private_formats and simulate and target.device == "npu"
-    with _surroundings(case, device), seeded(device):
+    with _environment(case, device), seeded(device):
         mode: Any = InternalFormats if is_modelled else contextlib.nullcontext
         with mode():
             results = [compiled(*on_device) for _ in range(_CALLS if graphs else 1)][-1]
-        eager, wide = (
-            case.function(*(x.to(device, copy=True) for x in inputs)),
-            case.function(*(x.to(wider(x.dtype)) for x in inputs)),
-        )
+        eager = case.function(*(x.to(device, copy=True) for x in inputs))
+        wide = case.function(*(x.to(wider(x.dtype)) for x in inputs))
     sides = ([x.cpu() for x in tree_leaves(side)] for side in (results, eager, wide))
     findings = [compare(*triple) for triple in zip(*sides, strict=True)]
     status = "ok" if all(finding.ok for finding in findings) else "wrong"

@@ -30,16 +30,16 @@ class Case:
     function: Callable[..., Any]
     shapes: Sequence[tuple[int, ...]]
     reaches: tuple[str, ...]
-    """A target that would call none of these skips the case."""
+    """The calls under test. A target that would make none of them skips the case."""
     dtype: torch.dtype = torch.float16
     captured: bool = False
     is_collective: bool = False
     has_private_formats: bool = False
     has_dynamic_rows: bool = False
     module: ModuleOp | None = None
-    """What is compiled, if not the function."""
+    """The IR to compile, if it is not the function's."""
     dtypes: Sequence[torch.dtype] = ()
-    """Of each input, if they differ."""
+    """The dtype of each input, if they differ."""
 
     def inputs(self) -> list[Tensor]:
         return list(map(_example, self.shapes, self.dtypes or [self.dtype] * len(self.shapes)))
@@ -112,7 +112,7 @@ def _lookup(table: Tensor, scores: Tensor) -> Tensor:
 
 
 def _gradients_of(function: Callable[..., Tensor], count: int) -> Callable[..., Any]:
-    """For the first inputs, from the result's gradient, which comes before them."""
+    """Return a function of the result's gradient and the inputs, for the first `count` of them."""
 
     def gradients(given: Tensor, *inputs: Tensor) -> Any:
         if torch.compiler.is_exporting():  # Export gives only the signature here.
@@ -186,17 +186,15 @@ CASES = (
 
 
 def sampled_cases(target: Target) -> Iterator[Case]:
-    """For each vendor operator that no program above reaches, a sample of its npu operation."""
+    """Yield a sample of its npu operation for each vendor operator that no case above reaches."""
     reached = {name for case in CASES for name in case.reaches}
     for kind in NPU_OPERATIONS:
         halves, singles = (sample_calls(kind.name, dtype) for dtype in (DType.f16, DType.f32))
         for call, wide in zip(halves, singles if halves else (), strict=True):
             best = Selection(Query.about(call, target, Bounds({}))).best_call
             planned = ancestor_calls(best.terms if best else ())
-            if (
-                new := {c.schema.operator for c in planned if vendor_operator(c.schema.name)}
-                - reached
-            ):
+            called = {c.schema.operator for c in planned if vendor_operator(c.schema.name)}
+            if new := called - reached:
                 reached |= new
                 yield _sampled(call, wide, tuple(new))
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from ascir.runtime.formats import base_format
 from ascir.runtime.memory import Layout, storage_key
 
+CPU = torch.device("cpu")
 _WIDER = {
     torch.float16: torch.float32,
     torch.bfloat16: torch.float32,
@@ -29,13 +30,13 @@ def wider(dtype: torch.dtype) -> torch.dtype:
 @dataclass(frozen=True)
 class State:
     inputs: Sequence[Any]
-    """Flat, as the emitted `forward` takes them."""
+    """The flat inputs, as the emitted `forward` takes them."""
     weights: Mapping[str, Any]
     frozen: frozenset[str]
-    """Parameters that the program only reads. They are most of a model, and need no copy."""
+    """The parameters that the program only reads. They are most of a model, and need no copy."""
 
     def copy(self, origin: torch.device, device: torch.device, *, widen: bool = False) -> State:
-        """With what was on `origin` on `device`. Strides and shared storage stay as they are."""
+        """Return a copy with what was on `origin` on `device`, keeping strides and aliasing."""
         bases: dict[tuple[int | None, torch.dtype], Tensor] = {}
 
         def copied(x: Any, is_frozen: bool = False) -> Any:
@@ -58,7 +59,7 @@ class State:
 
 @contextlib.contextmanager
 def full_fp32(device: torch.device) -> Iterator[None]:
-    """By default a device convolves fp32 in HF32 or TF32, whose error would count as ascir's."""
+    """Switch off HF32 and TF32, a device's defaults, whose error would count as ascir's."""
     switches: list[tuple[Any, str]] = []
     if device.type == "npu":
         npu = torch.get_device_module("npu")
@@ -74,7 +75,7 @@ def full_fp32(device: torch.device) -> Iterator[None]:
 
 @contextlib.contextmanager
 def seeded(device: torch.device) -> Iterator[None]:
-    """Gives each run the same random numbers and full fp32, and the caller its settings back."""
+    """Give each run the same random numbers and full fp32, and restore the caller's settings."""
     accelerator = None if device.type == "cpu" else getattr(torch, device.type)
     with (
         torch.random.fork_rng([device] if accelerator else [], device_type=device.type),

@@ -14,7 +14,6 @@ from ascir.compiler.inputs import assume_caches_apart
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.import_fx import import_with_state
 from ascir.ir import arguments_of, functions_of
-from ascir.report import Report
 from ascir.rewrite import Options, current_graphs
 from ascir.runtime import devices, loader
 from ascir.runtime.artifact import CompiledModule
@@ -28,10 +27,8 @@ from ascir.torch_internals.pytree import tree_leaves
 from ascir.utils.status import step
 from ascir.verification.promises import Promises, promises_of
 from ascir.verification.reference import eager_call, run_graph, wide_call
-from ascir.verification.state import State, seeded
+from ascir.verification.state import CPU, State, seeded
 from ascir.verification.tracing import Trace
-
-_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -39,16 +36,12 @@ class Build:
     compiled: CompiledModule
     promises: Promises
 
-    @property
-    def report(self) -> Report:
-        return self.compiled.report
-
 
 @dataclass(frozen=True)
 class Run:
     outputs: Mapping[str, Any]
     state: Mapping[str, Any]
-    """Inputs and buffers after the call."""
+    """The inputs and buffers after the call."""
     trace: Trace
     error: Exception | None = None
 
@@ -128,7 +121,7 @@ class Subject:
         )
 
     def run(self, build: Build, state: State) -> Run:
-        """What the emitted code raises is a result. A fault of the environment is raised."""
+        """Run the build. An error of the emitted code is a result; the environment's is raised."""
         device, trace = self.device(), Trace()
         machine = machine_of(self.target, self._imported.module)
         try:
@@ -160,7 +153,7 @@ class Subject:
 
     def run_wide(self, state: State, narrow: set[str]) -> Run:
         origin = self.origin
-        state = state.copy(origin, _CPU, widen=True)
+        state = state.copy(origin, CPU, widen=True)
         with seeded(origin), DisableAutocast(), torch.inference_mode():
             outputs = run_graph(self.program, state, wide_call(self.program.graph_module, narrow))
         return self.named(outputs, state, Trace())

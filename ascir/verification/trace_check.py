@@ -8,8 +8,8 @@ from ascir.verification.result import Layer, listed
 from ascir.verification.tracing import Trace
 
 _PACKED = ("mkldnn._linear_pointwise", "mkl._mkl_linear")
-_PRODUCTS = ("aten.linear", "aten.matmul", "aten.mm", "aten.addmm", *_PACKED)
-"""One that takes another's place is still that product."""
+_MATMULS = ("aten.linear", "aten.matmul", "aten.mm", "aten.addmm", *_PACKED)
+"""These count together, since a rewrite may put one in another's place."""
 
 
 def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], trace: Trace) -> Layer:
@@ -23,17 +23,15 @@ def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], tra
             ran.append(f"{name} x{count}")
             continue
         cause = f"; {diverted} fell back to ATen, for sizes outside the vendor's contract"
-        failures.append(
-            f"{name}: {count} ran, {len(promise.sites)} promised ({promise.places})"
-            + cause * bool(diverted)
-        )
-    products = [sum(calls.get(name, 0) for name in _PRODUCTS) for calls in (eager, trace.calls)]
-    promised = sum(after[name].most for name in _PRODUCTS if name in after)
-    if products[0] > promised < products[1]:
-        failures.append(f"{products[1]} matmuls ran, but the rewrites leave {promised}")
+        failure = f"{name}: {count} ran, {len(promise.sites)} promised ({promise.places})"
+        failures.append(failure + cause if diverted else failure)
+    matmuls = [sum(calls.get(name, 0) for name in _MATMULS) for calls in (eager, trace.calls)]
+    promised = sum(after[name].most for name in _MATMULS if name in after)
+    if matmuls[0] > promised < matmuls[1]:
+        failures.append(f"{matmuls[1]} matmuls ran, but the rewrites leave {promised}")
     for name, original in sorted(before.items()):
         count, left = trace.calls[name], after.get(name, Promise(name, ())).most
-        if name in _PRODUCTS:
+        if name in _MATMULS:
             continue
         if eager.get(name, 0) <= left or all(site.is_free for site in original.sites):
             continue
@@ -42,8 +40,7 @@ def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], tra
         else:
             failures.append(f"{name}: {count} ran, but the rewrites leave {left} of {eager[name]}")
     details = listed("ran", ran) + listed("replaced", replaced)
-    if products[1] < products[0]:
-        details.append(f"merged or grouped: {products[0] - products[1]} of {products[0]} matmuls")
-    return Layer(
-        "kernels", tuple(failures), tuple(details or ["nothing is fused"] * (not failures))
-    )
+    if matmuls[1] < matmuls[0]:
+        details.append(f"merged or grouped: {matmuls[0] - matmuls[1]} of {matmuls[0]} matmuls")
+    details = details if details or failures else ["nothing is fused"]
+    return Layer("kernels", tuple(failures), tuple(details))

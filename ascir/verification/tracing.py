@@ -25,7 +25,7 @@ class Trace(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.calls: collections.Counter[str] = collections.Counter()
-        """Operators as `aten.cat`, without the overload, and generated kernels by name."""
+        """The calls of each operator, as `aten.cat` without the overload, and of each kernel."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if isinstance(op, OpOverload):
@@ -34,18 +34,18 @@ class Trace(TorchDispatchMode):
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        """In inference mode a composite operator such as `linear` arrives whole, as in the IR."""
+        """Record in inference mode, where a composite like `linear` arrives whole, as in the IR."""
         self.calls.clear()  # `load` may have launched kernels too.
         with torch.inference_mode(), self:
             yield
 
     def watch(self, scope: dict[str, Any], kernels: Iterable[str]) -> None:
-        """Hooks the globals of an emitted module, for what bypasses the dispatcher."""
+        """Hook the globals of an emitted module, for what bypasses the dispatcher."""
         scope.update({name: _Kernel(name, scope[name], self) for name in kernels if name in scope})
-        scope.update({name: _unseen(scope[name]) for name in _ENTRY_HELPERS if name in scope})
+        scope.update({name: _untraced(scope[name]) for name in _ENTRY_HELPERS if name in scope})
 
 
-def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
+def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         with disable_current_modes():
             return function(*args, **kwargs)
@@ -54,7 +54,7 @@ def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Kernel:
-    """Called as a C function is, or indexed by a grid first as a Triton kernel is."""
+    """A counted kernel, called as a C function is, or indexed by a grid first as Triton's is."""
 
     def __init__(self, name: str, kernel: Any, trace: Trace) -> None:
         self._name, self._kernel, self._trace = name, kernel, trace
@@ -63,5 +63,5 @@ class _Kernel:
         return _Kernel(self._name, self._kernel[grid], self._trace)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        _unseen(self._kernel)(*args, **kwargs)
+        _untraced(self._kernel)(*args, **kwargs)
         self._trace.calls[self._name] += 1

@@ -5,6 +5,7 @@ import bisect
 from ascir.errors import AscirError
 from ascir.report import Remark
 from ascir.utils.status import step
+from ascir.verification.accuracy import describe_findings
 from ascir.verification.references import BLANK, References
 from ascir.verification.result import Layer, listed
 from ascir.verification.state import State
@@ -17,20 +18,20 @@ class WholeModel:
         step("running the compiled program")
         self.compiled = subject.run(build, state)
         # If it fails without any rewrite too, the inputs or the environment are at fault.
-        if self.compiled.error and isinstance(error := self._prefix(0).error, AscirError):
+        if self.compiled.error and isinstance(error := self._run_prefix(0).error, AscirError):
             raise error
         self.references = References(subject, state)
 
-    def _prefix(self, rewrites: int) -> Run:
+    def _run_prefix(self, rewrites: int) -> Run:
         return self._subject.run(self._subject.build(rewrites), self._state)
 
     def _diverges(self, rewrites: int) -> bool:
         step(f"looking for the rewrite at fault: trying the first {rewrites}")
-        findings = self.references.findings(self._prefix(rewrites))
+        findings = self.references.findings(self._run_prefix(rewrites))
         return not all(finding.ok for finding in findings.values())
 
     def _blame(self) -> tuple[str, Remark | None]:
-        rewrites = self._build.report.rewrites
+        rewrites = self._build.compiled.report.rewrites
         count = bisect.bisect_left(range(len(rewrites)), True, key=self._diverges)
         if count == 0:
             return "it differs with no rewrite at all, so no rule is to blame", None
@@ -38,9 +39,8 @@ class WholeModel:
         return f"it first differs after rewrite {count} of {len(rewrites)}: {culprit}", culprit
 
     def check(self) -> tuple[Layer, Remark | None]:
-        findings = self.references.findings(self.compiled).items()
-        failures = [f"{name}: {finding.text}" for name, finding in findings if not finding.ok]
-        details = [f"{name}: {finding.text}" for name, finding in findings if finding.ok]
+        findings = self.references.findings(self.compiled)
+        failures, details = (describe_findings(findings, ok=ok) for ok in (False, True))
         details += listed("not widened in the reference", sorted(self.references.narrow))
         if self._subject.options.fast_math:
             details.append("fast_math: lossy rewrites were allowed; the limits are the same")

@@ -95,9 +95,9 @@ def test_refusals(bench, monkeypatch, flags, message):
 def test_calls_take_turns_between_synchronisations(monkeypatch):
     events = []
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: events.append("|"))
-    monkeypatch.setattr(timing, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(timing, "_SAMPLE_SECONDS", 0)
     calls = {name: lambda name=name: events.append(name) for name in "ab"}
-    samples = timing.sample_in_turns(calls, "cuda", 0)
+    samples = timing.sample_interleaved(calls, "cuda", 0)
     assert "".join(events).endswith("|a||b|" * 7) and len(samples["a"]) == len(samples["b"]) == 7
 
 
