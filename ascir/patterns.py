@@ -50,7 +50,7 @@ class Stage(enum.IntEnum):
 
 
 def call(operator: Any, /, *args: Any, like: Term, **kwargs: Any) -> Term:
-    """Returns a call of `operator`, whose one result has the shape and dtype of `like`.
+    """Return a call of `operator`, whose one result has the shape and dtype of `like`.
 
     The operator is the name of an ATen overload or an npu operation (`"aten.mish"`), the schema of
     a custom operator (`"audio::snake(Tensor x) -> Tensor"`), or the operator itself. With a name or
@@ -99,7 +99,7 @@ def _parsed_schema(line: str) -> Schema:
 
 
 def fused(root: Node, call: Call, note: str = "") -> Plan:
-    """Returns a plan that replaces `root` with a planned npu operation.
+    """Return a plan that replaces `root` with a planned npu operation.
 
     It refuses if the target would only decompose the operation again. The remark names the target's
     implementation, and ends with `note`.

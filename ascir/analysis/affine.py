@@ -10,12 +10,12 @@ from ascir.ir import sizes
 from ascir.ir.sizes import Bounds, Interval, Shape, Size
 
 _MOST_INDICES = 1 << 48
-"""Along an axis on which values vary. Those were counted out in memory, and no machine has more."""
+"""The longest axis along which values can vary: they lie in memory, and no machine has more."""
 
 
 @dataclass(frozen=True)
 class Affine:
-    """`offset` plus each index times its scale. The scale of an axis of size 1 is 0."""
+    """The function `offset + sum(index * scale)`. `Indices` gives axes of size 1 the scale 0."""
 
     offset: Size
     scales: tuple[Size, ...]
@@ -37,7 +37,7 @@ class Affine:
 
 
 class Indices:
-    """Those of one shape. A claim about them all may take for granted that there is one."""
+    """The indices of one shape. A claim about them all may assume that there is at least one."""
 
     def __init__(self, shape: Shape, bounds: Bounds) -> None:
         self.shape = shape
@@ -47,7 +47,7 @@ class Indices:
         self.bounds = Bounds(collections.ChainMap(filled, bounds.ranges))  # type: ignore[arg-type]
 
     def function(self, offset: Size, scales: Sequence[Size] = ()) -> Affine:
-        """With the scales of the last axes."""
+        """Return the function that has these scales on the last axes, and 0 on the others."""
         padded = (0,) * (len(self.shape) - len(scales)) + tuple(scales)
         pairs = zip(self.shape, padded, strict=True)
         return Affine(offset, tuple(0 if size == 1 else scale for size, scale in pairs))

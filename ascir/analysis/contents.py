@@ -24,19 +24,19 @@ class Band(NamedTuple):
 
     before: Size | None
     after: Size | None
-    """None is no limit."""
+    """On either side, None means that there is no limit."""
 
 
 @dataclass(frozen=True)
 class Pieces:
-    """`inside` at the indices where no constraint is negative, and `outside` at the others."""
+    """A tensor that is `inside` where no constraint is negative, and `outside` elsewhere."""
 
     constraints: frozenset[Affine]
     inside: Element
     outside: Element
 
     def against(self, background: Element) -> Pieces | None:
-        """The same pieces, written so that `outside` is the background."""
+        """Return the same pieces, written so that `outside` is the background, if they can be."""
         if not self.constraints or same(self.outside, background):
             return replace(self, outside=background)
         if len(self.constraints) > 1 or not same(self.inside, background):
@@ -48,11 +48,11 @@ class Pieces:
 class Contents:
     indices: Indices
     range: Interval = UNBOUNDED
-    """Of each element that is not NaN, and of both parts of a complex one."""
+    """The bounds of each element that is not NaN, and of both parts of a complex one."""
     affine: Affine | None = None
     pieces: Pieces | None = None
     whole: Affine | None = None
-    """As `affine`, of floats that are all whole numbers. It says nothing of a zero's sign."""
+    """The `affine` of floats that are all whole numbers. It says nothing of a zero's sign."""
 
     @staticmethod
     def filled(indices: Indices, value: Element) -> Contents:
@@ -63,7 +63,7 @@ class Contents:
 
     @staticmethod
     def piecewise(indices: Indices, pieces: Pieces) -> Contents:
-        """Without the constraints that the sizes decide."""
+        """Return the contents of the pieces, without the constraints that the sizes decide."""
         left = frozenset(c for c in pieces.constraints if not indices.is_never_negative(c))
         if not left or same(pieces.inside, pieces.outside):
             return Contents.filled(indices, pieces.inside)
@@ -88,7 +88,7 @@ class Contents:
 
     @property
     def band(self) -> Band | None:
-        """Over the last two axes, with the diagonal from the top left."""
+        """The band that it is true in, over the last two axes. The diagonal starts top left."""
         if (constraints := self._true_where) is None or len(self.indices.shape) < 2:
             return None
         sides = [self.indices.function(0, (sign, -sign)).scales for sign in (-1, 1)]
@@ -107,7 +107,7 @@ class Contents:
 
     @property
     def each_row_has_a_true(self) -> bool:
-        """Along the last axis. It eliminates the column from the constraints, pair by pair."""
+        """Whether no row is all false, by Fourier-Motzkin elimination of the column."""
         if (constraints := self._true_where) is None or not self.indices.shape:
             return False
         *leading, columns = self.indices.shape

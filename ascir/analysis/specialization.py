@@ -23,7 +23,7 @@ REASON = (
 def specialized_values(
     block: Block, bounds: Bounds, guards: Sequence[Size]
 ) -> dict[SSAValue, Operation]:
-    """Those whose type may be wrong at size 1, as that of `x[:2]` is, each with the first cause."""
+    """Map each value whose type may be wrong at size 1, as `x[:2]`'s is, to the first cause."""
     found: dict[SSAValue, Operation] = {}
     for op in block.ops if bounds.ranges else ():
         cause = next((found[x] for x in op.operands if x in found), None) if found else None
@@ -35,8 +35,8 @@ def specialized_values(
 def _differs_at_one(op: TorchOp, bounds: Bounds, guards: Sequence[Size]) -> bool:
     if op.key not in (_SLICE, *_SQUEEZES) or [*map(is_tensor, op.operands)] != [True]:
         return False
-    x, *rest = op.arguments().values()
-    call, declared = (tensor_type(x).shape, *rest), tensor_type(op.results[0]).shape
+    call = tuple(op.arguments(lambda x: tensor_type(x).shape).values())
+    declared = tensor_type(op.results[0]).shape
     used = sizes.symbols_of(*leaves(call)) & bounds.ranges.keys()
     if not (small := {name for name in used if bounds.ranges[name][0] <= 1}):
         return False

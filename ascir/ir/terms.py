@@ -7,7 +7,7 @@ lists, so even an unused one would be a change.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,6 +20,9 @@ from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
 from ascir.ir.literals import LiteralAttr
 from ascir.ir.sizes import Shape
 
+Definition = tuple[str, Mapping[str, Any]]
+"""The key and the arguments of a call."""
+
 
 class Term:
     """A tensor that the program has, or that a plan would create."""
@@ -29,9 +32,13 @@ class Term:
     """Where `contents_of` keeps its answer."""
 
     @property
-    def definition(self) -> tuple[str, Mapping[str, Any]] | None:
+    def definition(self) -> Definition | None:
         """The key and the arguments of the call whose result it is, and stays."""
         return None
+
+    def match(self, keys: Collection[str]) -> Definition | None:
+        """Return the call that makes it, if a rule may match that as one of these operations."""
+        return made if (made := self.definition) and made[0] in keys else None
 
     @property
     def shape(self) -> Shape:
@@ -130,7 +137,7 @@ class Result(Term):
     type: Any
 
     @property
-    def definition(self) -> tuple[str, Mapping[str, Any]]:
+    def definition(self) -> Definition:
         return self.call.key, self.call.arguments
 
     @property

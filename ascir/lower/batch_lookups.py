@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ascir.analysis.content_rules import is_index_into
+from ascir.analysis.views import RESHAPE, base_of
 from ascir.dialects.npu.embedding import COMPARISONS, POOLINGS, EmbeddingBagsOp
 from ascir.dialects.npu.quantized import FLOATS
 from ascir.dialects.torch import build
@@ -17,7 +18,6 @@ from ascir.lower.index_views import IndexView, index_view_of
 from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, rule
 from ascir.rewrite.costs import UNFUSED, cost_of_node, cost_of_terms
 from ascir.targets.timing import Cost
-from ascir.transforms.helpers import viewed
 
 _BAGS = (
     *("aten.embedding_bag", "aten.embedding_bag.padding_idx"),
@@ -124,8 +124,7 @@ def _of_a_bag(node: Node, rows: Size) -> _Bag | None:
 
 
 def _bag(x: Value, rows: Size) -> _Bag | None:
-    while x.is_only_used_once and (view := x.made_by("aten.reshape")):
-        x = viewed(view)
+    x = base_of(x, RESHAPE, where=lambda y: y.is_only_used_once)
     if not x.is_only_used_once or x.is_constant or x.dtype not in FLOATS:
         return None
     if node := x.made_by("aten.sum.dim_IntList", "aten.mean.dim"):

@@ -10,27 +10,45 @@ import collections
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import OpResult, SSAValue
-
 from ascir.dialects.npu.caches import CacheWriteOp
 from ascir.dialects.torch import build
 from ascir.dialects.torch.ops import overload_class
-from ascir.ir import Call, CallOp, TensorType, Term, effects, is_tensor, sizes, tensor_type
-from ascir.rewrite import Pass, PassContext, current_graphs
-from ascir.rewrite.commit import build_before, erase_dead
+from ascir.ir import (
+    Call,
+    CallOp,
+    ModuleOp,
+    SSAValue,
+    TensorType,
+    Term,
+    ancestor_calls,
+    effects,
+    is_tensor,
+    sizes,
+    tensor_type,
+)
+from ascir.rewrite import (
+    Edit,
+    EditPass,
+    Insert,
+    PassContext,
+    Replace,
+    call_like,
+    current_graphs,
+)
 from ascir.rewrite.graph import Graph
 
 _SUMS = [f"aten.{name}.{kind}" for name in ("add", "sub") for kind in ("Tensor", "Scalar")]
 _STEPS = {key.replace(".T", "_.T").replace(".S", "_.S"): key for key in _SUMS}
 _LARGEST = 4096
+_Operands = dict[CallOp, dict[SSAValue, Term]]
+"""The new operands of each reader, which may read the counters of several groups."""
 
 
 class _Read(NamedTuple):
     op: CallOp
     place: int
     steps: int
-    """How many come before it."""
+    """The number of the counter's steps that come before it."""
 
 
 class _Counter(NamedTuple):
@@ -39,12 +57,12 @@ class _Counter(NamedTuple):
     reads: list[_Read]
 
 
-class BatchCounters(Pass):
+class BatchCounters(EditPass):
     """Update the position counters of all layers' caches together, once a call."""
 
     name = "batch-counters"
 
-    def run(self, context: PassContext, module: ModuleOp) -> None:
+    def edits(self, context: PassContext, module: ModuleOp) -> Iterator[Edit]:
         for graph in current_graphs(module, context.target):
             if not any(isinstance(op, CacheWriteOp) for op in graph.block.ops):
                 continue
@@ -53,8 +71,12 @@ class BatchCounters(Pass):
                 if argument.has_own_storage and (counter := _counter(graph, argument.ssa)):
                     key = argument.ssa.type, *map(_spelling, counter.steps)
                     groups[key].append(counter)
+            operands: _Operands = collections.defaultdict(dict)
             for counters in groups.values():
-                _batch(graph, counters)
+                yield from _batch(graph, counters, operands)
+            for op, new in operands.items():
+                arguments = op.arguments(({x: x for x in op.operands} | new).__getitem__)
+                yield Replace(op, call_like(op, **arguments))
 
 
 def _spelling(op: CallOp) -> Hashable:
@@ -62,7 +84,7 @@ def _spelling(op: CallOp) -> Hashable:
 
 
 def _counter(graph: Graph, argument: SSAValue) -> _Counter | None:
-    """None unless it only ever moves by numbers, and nothing can see when it does."""
+    """Read the argument as a counter, which only moves by numbers where nothing can see it."""
     value = graph.value(argument)
     if not (is_tensor(argument) and value.is_state and value.dtype.is_integer):
         return None
@@ -82,62 +104,60 @@ def _counter(graph: Graph, argument: SSAValue) -> _Counter | None:
             else:
                 return None
     at = graph.positions.__getitem__
-    is_early = all(_inputs_define(graph, step) for step in steps)
+    if len(steps) > 4 or not all(_is_known_at_entry(graph, step) for step in steps):
+        return None
     reads = [_Read(op, place, sum(at(step) < at(op) for step in steps)) for op, place in uses]
-    return (
-        _Counter(argument, sorted(steps, key=at), reads) if is_early and len(steps) <= 4 else None
-    )
+    return _Counter(argument, sorted(steps, key=at), reads)
 
 
-def _inputs_define(graph: Graph, step: CallOp) -> bool:
-    numbers = [x for x in step.arguments().values() if isinstance(x, sizes.Polynomial)]
-    given = (
-        sizes.symbols_of(*(size for argument in graph.arguments for size in argument.sizes))
-        if numbers
-        else ()
-    )
-    return sizes.symbols_of(*numbers).issubset(given)
+def _is_known_at_entry(graph: Graph, step: CallOp) -> bool:
+    """Return whether the sizes of the inputs define each symbol that the step uses."""
+    used = sizes.symbols_of(*step.arguments().values())
+    return not used or used <= sizes.symbols_of(*(n for x in graph.arguments for n in x.sizes))
 
 
-def _unbound(stacked: Term) -> Sequence[Term]:
+def _unbind(stacked: Term) -> Call:
     count, kind = stacked.shape[0], TensorType.of(stacked.shape[1:], stacked.dtype)
     assert isinstance(count, int)
-    return Call(overload_class("torch.aten.unbind.int"), {"self": stacked}, [kind] * count).results
+    return Call(overload_class("torch.aten.unbind.int"), {"self": stacked}, [kind] * count)
 
 
-def _batch(graph: Graph, counters: Sequence[_Counter]) -> None:
-    first, end = graph.block.first_op, graph.block.last_op
+def _batch(graph: Graph, counters: Sequence[_Counter], operands: _Operands) -> Iterator[Edit]:
+    """Yield the edits for one group. Note in `operands` the readers that stay apart."""
+    first, end, origin = graph.block.first_op, graph.block.last_op, counters[0].steps[0]
     assert first is not None and end is not None
     each = tuple(graph.value(counter.argument) for counter in counters)
     states = [build.aten("stack", each, 0)]
     for step in counters[0].steps:
         numbers = {name: x for name, x in step.arguments().items() if name != "self"}
         states.append(build.aten(_STEPS[step.key].removeprefix("aten."), states[-1], **numbers))
-    built = list(map(graph.value, build_before(first, states, counters[0].steps[0].location)))
-    parts = [build_before(first, _unbound(state)) for state in built]
+    parts, sums = list(map(_unbind, states)), list(_common_sums(graph, counters))
 
-    for reads in _alike(graph, counters):
-        _read_together(graph, built[reads[0].steps], reads)
+    summed, needed = {read.op for reads in sums for read in reads}, {len(states) - 1}
     for number, counter in enumerate(counters):
         for op, place, steps in counter.reads:
-            if op.parent is not None:
-                op.operands[place] = parts[steps][number]
-        for step in reversed(counter.steps):
-            graph.block.erase_op(step)
-    arguments = {"self": [x.argument for x in counters], "src": parts[-1]}
-    write_back = overload_class("torch.aten._foreach_copy_").call(
-        arguments, location=counters[0].steps[0].location
+            if op not in summed:
+                operands[op][op.operands[place]] = parts[steps].results[number]
+                needed.add(steps)
+    calls = ancestor_calls(states)
+    yield from (
+        Insert(call, first, origin) for call in (*calls, *(parts[n] for n in sorted(needed)))
     )
-    graph.block.insert_op_before(write_back, end)
-    erase_dead(part[0].op for part in parts if isinstance(part[0], OpResult))
+    for counter in counters:
+        for step, call in zip(counter.steps, calls[1:], strict=True):
+            yield Replace(step, call, [None])
+    for reads in sums:
+        yield from _sum_together(graph, states[reads[0].steps], reads)
+    arguments = {"self": each, "src": parts[-1].results}
+    yield Insert(Call(overload_class("torch.aten._foreach_copy_"), arguments, []), end, origin)
 
 
-def _alike(graph: Graph, counters: Sequence[_Counter]) -> Iterator[list[_Read]]:
-    """Sums of each counter, one apiece, with the same other operand."""
+def _common_sums(graph: Graph, counters: Sequence[_Counter]) -> Iterator[list[_Read]]:
+    """Yield lists of sums, one for each counter, that have the same other operand."""
     groups: dict[Hashable, dict[int, _Read]] = collections.defaultdict(dict)
     for number, counter in enumerate(counters):
         for read in counter.reads:
-            if (op := read.op).parent is None or op.key not in _SUMS:
+            if (op := read.op).key not in _SUMS:
                 continue
             others = [x for place, x in enumerate(op.operands) if place != read.place]
             storages = list(map(graph.storage.of, (*others, *op.results)))
@@ -147,7 +167,7 @@ def _alike(graph: Graph, counters: Sequence[_Counter]) -> Iterator[list[_Read]]:
     return (list(reads.values()) for reads in groups.values() if len(reads) == len(counters))
 
 
-def _read_together(graph: Graph, state: Term, reads: Sequence[_Read]) -> None:
+def _sum_together(graph: Graph, state: Term, reads: Sequence[_Read]) -> Iterator[Edit]:
     op, place, _ = min(reads, key=lambda read: graph.positions[read.op])
     result = graph.value(op.results[0])
     padding = (1,) * (result.rank + 1 - state.rank)
@@ -155,7 +175,6 @@ def _read_together(graph: Graph, state: Term, reads: Sequence[_Read]) -> None:
     own = op.operands[place]
     arguments = op.arguments(lambda x: column if x is own else graph.value(x))
     together = Call(type(op), arguments, [TensorType.of((len(reads), *result.shape), result.dtype)])
-    for read, part in zip(reads, build_before(op, _unbound(together.result)), strict=True):
-        read.op.results[0].replace_all_uses_with(part)
-    for read in reads:
-        graph.block.erase_op(read.op)
+    yield Insert(parts := _unbind(together.result), op)
+    for read, part in zip(reads, parts.results, strict=True):
+        yield Replace(read.op, parts, [part])

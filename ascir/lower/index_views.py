@@ -3,89 +3,72 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
-from typing import Any
 
+from ascir.analysis.affine import Affine
+from ascir.analysis.views import COPIES, RESHAPE, VIEWS, View, base_of, view_chain
 from ascir.dialects.npu.embedding import COMPARISONS
-from ascir.dialects.torch.traits import strides_of_view
-from ascir.ir import DType, Shape, Size, Strides, layouts, represent, shapes
-from ascir.rewrite import Node, Value
-from ascir.transforms.helpers import COPIES, VIEWS, viewed
+from ascir.ir import Bounds, DType, Shape, Size, Strides, layouts, represent
+from ascir.rewrite import Value
 
 _INDICES = (DType.i32, DType.i64)
 _DEPTH = 12
+_BINARY = ("add", "mul", "remainder", "__and__", "bitwise_and", *COMPARISONS)
+_ELEMENTWISE = (
+    *(f"aten.{name}.{kind}" for name in _BINARY for kind in ("Tensor", "Scalar")),
+    *("aten.clamp", "aten._to_copy", *COPIES),
+)
 Steps = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
 class IndexView:
+    """A strided view of a contiguous source, and the arithmetic to apply to each element."""
+
     source: Value
     start: Size
     strides: Strides
-    """Both are for a contiguous source."""
     steps: Steps = ()
 
 
-def _steps_of(node: Node, x: Value) -> Steps | None:
-    """None unless it is elementwise, and the same when it is done in i64."""
-    name, given, dtype = node.key.split(".")[1].strip("_"), node.all_args(), node.result.dtype
-    if node.key in COPIES:
+def _steps_of(view: View[Value]) -> Steps | None:
+    """Return the link's arithmetic, or None unless it gives the same when it is done in i64."""
+    name, given = view.key.split(".")[1].strip("_").removeprefix("bitwise_"), view.arguments
+    x, dtype = view.source, view.result.dtype
+    if view.key in (*VIEWS, *COPIES):
         return ()
-    if node.key == "aten._to_copy":
+    if view.key == "aten._to_copy":
         is_exact = (x.dtype, dtype) == _INDICES or (x.dtype is DType.bool and dtype.is_float)
         return () if is_exact else None
-    found: list[tuple[str, Any]]
-    if name == "clamp":
-        found = [(step, given[end]) for step, end in (("maximum", "min"), ("minimum", "max"))]
-        found = [step for step in found if step[1] is not None]
-    elif name in ("remainder", "and", "bitwise_and", *COMPARISONS):
-        found = [(name.removeprefix("bitwise_"), given["other"])]
-    elif name in ("add", "mul") and dtype is DType.i64 and given.get("alpha", 1) == 1:
-        found = [(name, given["other"])]
-    else:
+    if name in ("add", "mul") and (dtype is not DType.i64 or given.get("alpha", 1) != 1):
         return None
+    operands = {"maximum": "min", "minimum": "max"} if name == "clamp" else {name: "other"}
+    found = tuple((step, given[key]) for step, key in operands.items() if given[key] is not None)
     are_numbers = all(type(n) is int and represent(n, x.dtype) == n > -(2**63) for _, n in found)
     if x.dtype not in _INDICES or not are_numbers:
         return None
-    return None if name == "remainder" and not 2 <= given["other"] < 2**31 else tuple(found)
+    return None if name == "remainder" and not 2 <= given["other"] < 2**31 else found
 
 
-def _skipped(node: Node, x: Value) -> Size | None:
-    """The place along its axis at which a slice or a selection starts, if it lies inside."""
-    given, at_most = node.all_args(), node.bounds.at_most
-    first = given.get("start") or given.get("index") or 0
-    count = node.result.shape[given["dim"]] if "start" in given else 1
-    last = first + (count - 1) * given.get("step", 1)
-    return first if at_most(0, first) and at_most(last + 1, x.shape[given["dim"]]) else None
+def _dense(x: Value, shape: Shape) -> IndexView:
+    return IndexView(x, 0, layouts.dense_strides(shape))
 
 
-def _followed(x: Value, depth: int = _DEPTH) -> IndexView:
-    node, own = x.producer, IndexView(x, 0, layouts.dense_strides(x.shape))
-    if node is None or not depth or not node.key.startswith("aten.") or len(node.operands) != 1:
-        return own
-    if (source := viewed(node)) is not node.operands[0]:
-        return own
-    if node.key not in VIEWS:
-        if source.shape != x.shape or (steps := _steps_of(node, source)) is None:
-            return own
-        found = _followed(source, depth - 1)
-        return replace(found, steps=(*found.steps, *steps))
-    found, given = _followed(source, depth - 1), node.all_args()
-    laid_out = SimpleNamespace(shape=source.shape, strides=found.strides)
-    strides = strides_of_view(node.key, laid_out, given, x.shape)
-    skipped = _skipped(node, source) if "dim" in given else 0
-    is_spread = node.key != "aten.expand" or shapes.broadcasts_to(source.shape, x.shape)
-    if strides is None or skipped is None or not is_spread:
-        return own
-    start = found.start + (skipped * found.strides[given["dim"]] if "dim" in given else 0)
-    return replace(found, start=start, strides=strides)
+def _followed(found: IndexView, view: View[Value], bounds: Bounds) -> IndexView:
+    """Extend an index view by one link, or start again at its result if it cannot be."""
+    address, steps = view.map(Affine(found.start, found.strides), bounds), _steps_of(view)
+    if address is None or steps is None or not view.is_in_bounds(bounds):
+        return _dense(view.result, view.result.shape)
+    return IndexView(found.source, address.offset, address.scales, found.steps + steps)
 
 
 def index_view_of(x: Value, shape: Shape) -> IndexView:
-    """Of the tensor, once it is reshaped."""
-    while node := x.made_by("aten.reshape", *COPIES):
-        x = viewed(node)
-    found = _followed(x)
-    if (strides := layouts.view_strides(x.shape, found.strides, shape)) is None:
-        return IndexView(x, 0, layouts.dense_strides(shape))
-    return replace(found, strides=strides)
+    """Return the index view of the tensor, once it is reshaped to `shape`."""
+    x = base_of(x, RESHAPE, *COPIES)
+    if (node := x.producer) is None:
+        return _dense(x, shape)
+    chain = view_chain(x, *VIEWS, *_ELEMENTWISE, limit=_DEPTH)
+    found = _dense(chain.base, chain.base.shape)
+    for view in chain.views:
+        found = _followed(found, view, node.bounds)
+    strides = layouts.view_strides(x.shape, found.strides, shape)
+    return _dense(x, shape) if strides is None else replace(found, strides=strides)

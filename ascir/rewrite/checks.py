@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ascir.analysis.storage import Storage
+from ascir.analysis.views import alias_chain
 from ascir.dialects.torch import collectives, is_wait
 from ascir.ir import Refusal, effects, require
 from ascir.ir.call import CallOp, leaves, literal_attribute
@@ -82,7 +83,7 @@ def _check_postponed(graph: Graph, write: Operation) -> None:
 
 def _overwritten(graph: Graph, calls: Iterable[Call]) -> set[Storage]:
     """The program's own storage that the calls write. They may do as they like with theirs."""
-    sources = (_storage_source(term) for call in calls for term in call.written)
+    sources = (alias_chain(term)[-1] for call in calls for term in call.written)
     return {graph.storage.of(source._ssa) for source in sources if isinstance(source, Value)}
 
 
@@ -154,30 +155,19 @@ def _check_placement(
     return sorted(early, key=positions.__getitem__)
 
 
-def _storage_source(term: Term) -> Term:
-    """The term whose storage this one may share: an existing value, or a fresh result."""
-    while isinstance(term, Result) and (source := term.source):
-        term = source
-    return term
-
-
 def _is_copied(term: Term, replaced: SSAValue) -> bool:
     """Whether a view gives way to `contiguous`, which its schema calls a view too."""
     if not isinstance(replaced, OpResult) or not effects.may_alias(replaced.op):
         return False
     if isinstance(replaced.op, CallOp) and replaced.op.key == "aten.contiguous":
         return False
-    while isinstance(term, Result) and term.call.aliased:
-        if term.call.key == "aten.contiguous":
-            return True
-        term = term.call.aliased[0]
-    return False
+    return any(isinstance(x, Result) and x.call.key == "aten.contiguous" for x in alias_chain(term))
 
 
 def _check_storage(graph: Graph, plan: Plan) -> None:
     claimed: set[Term] = set()
     for value, term in plan.replacements.items():
-        source = _storage_source(term)
+        source = alias_chain(term)[-1]
         existing = source._ssa if isinstance(source, Value) else None
         require(
             may_take_storage(graph, value._ssa, existing),

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Operation, OpResult, SSAValue, Use
 
 from ascir.analysis.content_rules import contents_of
 from ascir.analysis.contents import Contents
+from ascir.analysis.views import RESHAPE, SLICES, view_chain
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.kernel.launch import Kernel, read_kernel
 from ascir.ir import Bounds, Strides
 from ascir.ir.call import CallOp, literal_attribute
 from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.ir.operands import version_of
-from ascir.ir.terms import Call, Result, Term
+from ascir.ir.terms import Call, Definition, Result, Term
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Query, Selection
 
 if TYPE_CHECKING:
     from ascir.rewrite.graph import Graph
-
-_PARTS_OF_THEIR_SOURCE = ("aten.select.int", "aten.slice.Tensor", "aten.view", "aten.reshape")
 
 
 class Value(Term):
@@ -48,12 +47,16 @@ class Value(Term):
         return self._is_constant
 
     @property
-    def definition(self) -> tuple[str, Mapping[str, Any]] | None:
+    def definition(self) -> Definition | None:
         graph, op = self._graph, self._ssa.owner
         if isinstance(op, CallOp) and graph.is_plain(op):
             stays = not graph.storage.of(self._ssa).is_written
             return (op.key, graph.node(op)._bound()) if stays else None
         return None
+
+    def match(self, keys: Collection[str]) -> Definition | None:
+        node = self.made_by(*keys)
+        return None if node is None else (node.key, node.all_args())
 
     @property
     def contents(self) -> Contents:
@@ -91,7 +94,7 @@ class Value(Term):
         storage = self._graph.storage
         if storage.of(self._ssa) is not storage.of(other._ssa):
             return True
-        ours, theirs = (_selections(x._ssa) for x in (self, other))
+        ours, theirs = (_selections(x) for x in (self, other))
         is_steady = not storage.of(self._ssa).is_reshaped
         return is_steady and any(theirs.get(place, n) != n for place, n in ours.items())
 
@@ -155,14 +158,16 @@ class Value(Term):
         return self._early_use is not None
 
 
-def _selections(ssa: SSAValue) -> dict[tuple[SSAValue, int], int]:
-    """The index at which a view was selected, from each tensor and axis on the way to it."""
-    found = {}
-    while isinstance(op := ssa.owner, CallOp) and op.key in _PARTS_OF_THEIR_SOURCE:
-        given, ssa = op.arguments(), op.operands[0]
-        if type(index := given.get("index")) is int and index >= 0:
-            found[ssa, given["dim"]] = index
-    return found
+def _selections(x: Value) -> dict[tuple[Value, int], int]:
+    """Return the index that was selected from each tensor and axis on the way to a view."""
+
+    def despite_writes(y: Value) -> Definition | None:
+        op = y._ssa.owner
+        return (op.key, y._graph.node(op)._bound()) if isinstance(op, CallOp) else None
+
+    chain = view_chain(x, *SLICES, RESHAPE, "aten.view", read=despite_writes)
+    indices = ((view, view.arguments.get("index")) for view in chain.views)
+    return {(v.source, v.arguments["dim"]): n for v, n in indices if type(n) is int and n >= 0}
 
 
 class Node:

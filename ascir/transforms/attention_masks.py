@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 from ascir.analysis.content_rules import contents_of
 from ascir.analysis.contents import Band
+from ascir.analysis.views import VIEWS, view_of
 from ascir.dialects.torch import build
-from ascir.ir import Bounds, DType, Refusal, Shape, TensorType, Term, require, shapes, sizes
+from ascir.ir import Bounds, DType, Refusal, Shape, Term, require, shapes, sizes
 from ascir.rewrite import Value
 from ascir.rewrite.matching.expressions import before_widening
-from ascir.transforms.helpers import VIEWS, viewed
 
-_SWALLOWS_ANY_SCORE = -1e38
+_MASKING_FILL = -1e38
 """Beside this, a score below 1e30 changes nothing when it is added, and never wins the softmax."""
 _CONJUNCTIONS = ("aten.logical_and", "aten.__and__.Tensor", "aten.bitwise_and.Tensor")
-_DEEPEST = 12
+_MAX_DEPTH = 12
 OPEN = Band(None, None)
 
 
@@ -31,33 +31,30 @@ class Mask:
 
 
 def filled(condition: Value, drops: bool, fill: float) -> Mask:
+    """Return the mask of a `where` that puts `fill` in place of the dropped scores."""
     require(condition.dtype is DType.bool, "the mask is not bool")
-    require(fill <= _SWALLOWS_ANY_SCORE, f"a score could be as low as the mask's fill, {fill:g}")
+    require(fill <= _MASKING_FILL, f"a score could be as low as the mask's fill, {fill:g}")
     return Mask(build.aten("logical_not", condition) if drops else condition, fill != -math.inf)
 
 
 def additive(bias: Value) -> Mask:
-    """A bias that is 0 where a key is kept and as good as -inf where it is not."""
+    """Read a bias that is 0 where a key is kept and as good as -inf elsewhere, or refuse."""
     bias = before_widening(bias)
     if (pieces := bias.contents.pieces) and 0 in (values := {pieces.inside, pieces.outside}):
         fill = min(values)
-        if values == {0} or fill <= _SWALLOWS_ANY_SCORE:
+        if values == {0} or fill <= _MASKING_FILL:
             return Mask(build.aten("eq.Scalar", bias, 0, gives=DType.bool), fill != -math.inf)
-    if view := bias.made_by(*VIEWS):
-        inner = additive(viewed(view))
-        keep = build.expand(inner.keep, viewed(view).shape)
-        kind = TensorType.of(bias.shape, DType.bool)
-        arguments = list(view.all_args().values())[1:]
-        moved = build.aten(view.key.removeprefix("aten."), keep, *arguments, gives=kind)
-        return replace(inner, keep=moved)
+    if view := view_of(bias, *VIEWS):
+        inner = additive(view.source)
+        return replace(inner, keep=view.apply(build.expand(inner.keep, view.source.shape)))
     if add := bias.made_by("aten.add.Tensor"):
-        *sides, alpha = add.all_args().values()
+        *sides, alpha = add.args("self", "other", "alpha")
         if alpha == 1 and all(isinstance(side, Value) for side in sides):
             left, right = map(additive, sides)
             require(not (left.is_finite or right.is_finite), "two finite masks are added")
             return Mask(build.aten("logical_and", left.keep, right.keep))
     if selection := bias.made_by("aten.where.self"):
-        condition, *sides = selection.all_args().values()
+        condition, *sides = selection.args("condition", "self", "other")
         match [side.contents.constant if isinstance(side, Value) else None for side in sides]:
             case [0, float(fill)]:
                 return filled(condition, False, fill)
@@ -67,7 +64,7 @@ def additive(bias: Value) -> Mask:
 
 
 def biased(bias: Term, why: str) -> Mask:
-    """Its -inf drop their keys, and the rest is added."""
+    """Split any bias into a mask, where it is -inf, and the rest, which is added."""
     keep = build.aten("ne.Scalar", bias, -math.inf, gives=DType.bool)
     return Mask(keep, bias=build.where(keep, bias, 0.0, bias.dtype), why_biased=why)
 
@@ -79,8 +76,8 @@ def mask_or_bias(bias: Value) -> Mask:
         return biased(bias, str(refusal))
 
 
-def enclosing_band(keep: Term, scores: Shape, bounds: Bounds, depth: int = _DEEPEST) -> Band:
-    """Outside it no key is kept, whatever else the mask depends on, such as padding."""
+def enclosing_band(keep: Term, scores: Shape, bounds: Bounds, depth: int = _MAX_DEPTH) -> Band:
+    """Return a band outside which no key is kept, whatever else the mask has, as padding."""
     if keep.dtype is not DType.bool or not shapes.broadcasts_to(keep.shape, scores):
         return OPEN
     if band := contents_of(build.expand(keep, scores), bounds).band:

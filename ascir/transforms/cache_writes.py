@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
+from ascir.analysis.views import alias_chain
 from ascir.dialects.npu.caches import INDEX_DTYPES, CacheWriteOp, other_axes, picked_at
 from ascir.dialects.torch import build
 from ascir.ir import Call, Refusal, Term, require, required, shapes
-from ascir.ir.terms import Result
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
+from ascir.transforms.helpers import is_broadcast, with_rank
 
 INDEXED_WRITES = ("aten.index_copy_", "aten.index_put_")
 _LOOK_BACK = 32
@@ -26,19 +27,19 @@ class FuseCacheWrites(RulePass):
         return [cache_write]
 
 
-def _alone(root: Node) -> Call:
+def _single_write(root: Node) -> Call:
+    """Plan one indexed write as a cache write, with the indexed axes of the rows first."""
     if root.key == "aten.index_copy_":
-        cache, dim, index, source = root.all_args().values()
+        cache, dim, index, source = root.args("self", "dim", "index", "source")
         given = [*[None] * (dim % cache.rank), build.reshape(index, index.shape or (1,))]
     else:
-        cache, given, source, accumulate = root.all_args().values()
+        cache, given, source, accumulate = root.args("self", "indices", "values", "accumulate")
         require(not accumulate, "it adds to what is there")
     axes = tuple(axis for axis, index in enumerate(given) if index is not None)
     indices: list[Term] = [index for index in given if index is not None]
     require(all(index.dtype in INDEX_DTYPES for index in indices), "it selects by a mask")
     require(axes and axes[-1] < cache.rank - 1, "it writes single elements, not rows")
-    is_spread = all(n == 1 or s != 0 for n, s in zip(cache.shape, cache.strides, strict=True))
-    require(is_spread, "the tensor overlaps itself")
+    require(not is_broadcast(cache), "the tensor overlaps itself")
     picked = required(
         shapes.broadcast(*(x.shape for x in indices)), "the indices may not broadcast"
     )
@@ -47,33 +48,31 @@ def _alone(root: Node) -> Call:
     require(shapes.broadcasts_to(source.shape, shape), "the rows are not proved to fit")
     order = [*range(place, place + rank), *range(place), *range(place + rank, len(shape))]
     rows = build.permute(build.expand(source, shape), order)
-    ranked = tuple(build.reshape(x, (1,) * (rank - x.rank) + x.shape) for x in indices)
+    ranked = tuple(with_rank(x, rank) for x in indices)
     wraps = root.key == "aten.index_put_"
     return CacheWriteOp.plan((cache,), (rows,), ranked, axes=axes, wraps=wraps)
 
 
-def _behind_views(term: Term) -> Value:
-    """The value of which `_alone` planned this view."""
-    while isinstance(term, Result):
-        term = term.call.operands[0]
-    assert isinstance(term, Value)
-    return term
+def _base(term: Term) -> Value:
+    """Return the value of which `_single_write` planned this view."""
+    base = alias_chain(term)[-1]
+    assert isinstance(base, Value)
+    return base
 
 
-def _together(first: Call, second: Call) -> Call | None:
-    """If they write to the same places of two tensors, and the second does not read the first."""
+def _merged_write(first: Call, second: Call) -> Call | None:
+    """Merge writes to the same places of two tensors, if the second does not read the first."""
 
     def places(write: Call) -> object:
-        indices = [(_behind_views(x), x.shape) for x in write.arguments["indices"]]
+        indices = [(_base(x), x.shape) for x in write.arguments["indices"]]
         return indices, write.arguments["axes"], write.arguments["wraps"]
 
     one, other = first.operands[0], second.operands[0]
-    is_alike = places(first) == places(second) and (
-        one.shape != other.shape or one.strides == other.strides
-    )
-    if not is_alike or not all(
-        map(_behind_views(one).is_apart_from, map(_behind_views, second.operands))
+    if places(first) != places(second) or (
+        one.shape == other.shape and one.strides != other.strides
     ):
+        return None
+    if not all(_base(one).is_apart_from(_base(x)) for x in second.operands):
         return None
     both = {name: (*first.arguments[name], *second.arguments[name]) for name in ("caches", "rows")}
     return CacheWriteOp.plan(**first.arguments | both)
@@ -88,10 +87,10 @@ def _is_a_cache_write(node: Node) -> bool:
 def cache_write(root: Node) -> Plan | None:
     if not _is_a_cache_write(root):
         return None
-    writers, call = [root], _alone(root)
+    writers, call = [root], _single_write(root)
     if (earlier := root.last_write(_LOOK_BACK)) and _is_a_cache_write(earlier):
         with contextlib.suppress(Refusal):  # It is offered next, and says why for itself.
-            if earlier.has_known_tensors and (both := _together(_alone(earlier), call)):
+            if earlier.has_known_tensors and (both := _merged_write(_single_write(earlier), call)):
                 writers, call = [earlier, root], both
     chosen = root.implementations(call).require(Quality.KERNEL)
     replacements = dict(zip((node.result for node in writers), call.results, strict=True))

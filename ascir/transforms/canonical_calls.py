@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ascir.analysis.views import EXPAND, RESHAPE, view_chain, view_of
 from ascir.dialects.torch import build
 from ascir.dialects.torch.facts import Fact, facts_of
 from ascir.ir import (
@@ -16,8 +17,7 @@ from ascir.ir import (
     shapes,
 )
 from ascir.rewrite import Node, Plan, Value, exact_rule
-from ascir.transforms.helpers import viewed
-from ascir.transforms.matmuls import linear, matmul_of
+from ascir.transforms.matmuls import linear, matmul_of, matmul_operands
 
 _FILLS = {
     "aten.zeros": 0, "aten.zeros_like": 0, "aten.new_zeros": 0, "aten.zero": 0,
@@ -28,7 +28,7 @@ _FILLS = {
 
 
 def _require_plain(node: Node) -> None:
-    """The options of a factory or a copy that its result's type does not show are idle."""
+    """Refuse a factory or a copy with an option that its result's type does not show."""
     options = node.all_args()
     require(options.get("layout") in (None, TorchName("strided")), "the layout is not strided")
     require(options.get("device") in (None, Device()), "it names another device")
@@ -72,7 +72,7 @@ def fresh_copy(node: Node) -> Term:
 
 
 def _require_no_gradient(node: Node, overwritten: Value) -> None:
-    """Autograd gives zeros to what is overwritten, and None to what the program never reads."""
+    """Refuse to drop an overwritten tensor: autograd gives it zeros, but None if unread."""
     if node.is_differentiated and overwritten.dtype.kind in ("float", "complex"):
         maker = overwritten.producer.key if overwritten.producer else ""
         is_blank = maker == "aten.full" or Fact.BLANK in facts_of(maker)
@@ -132,23 +132,20 @@ def reduction_axes(node: Node) -> Term | None:
 
 
 @exact_rule("aten.matmul", "aten.linalg_matmul", "aten.linear")
-def matrix_matmul(node: Node) -> Term | None:
-    x, weight, *rest = node.all_args().values()
+def matmul_of_matrices(node: Node) -> Term | None:
+    x, weight, bias = matmul_operands(node)
     if x.rank != 2 or weight.rank != 2:
         return None
-    if node.key == "aten.linear":
-        weight = build.transpose(weight)
-    return linear(x, weight, rest[0] if rest else None)
+    return linear(x, build.transpose(weight) if node.key == "aten.linear" else weight, bias)
 
 
 @exact_rule("aten.bmm")
 def matmul_with_one_matrix(node: Node) -> Term | None:
-    """Where decomposition cannot flatten the batch, it repeats the weight instead."""
+    """Undo the repeat of a weight that decomposition makes where it cannot flatten the batch."""
     x, weights = node.args("self", "mat2")
-    if (repeat := weights.made_by("aten.expand")) is None:
-        return None
-    weight = viewed(repeat)
-    return build.matmul(x, weight) if weight.shape == weights.shape[1:] else None
+    repeat = view_of(weights, EXPAND)
+    is_one = repeat and repeat.source.shape == weights.shape[1:]
+    return build.matmul(x, repeat.source) if repeat and is_one else None
 
 
 @exact_rule("aten.native_layer_norm", "aten.native_group_norm")
@@ -164,46 +161,37 @@ def norm_without_statistics(node: Node) -> Plan | None:
 
 @exact_rule("aten.reshape")
 def unflattened_matmul(node: Node) -> Term | None:
-    """Decomposition writes a matmul of higher rank as one of flattened operands."""
+    """Restore a matmul of higher rank, which decomposition writes with flattened operands."""
     flat, shape = node.args("self", "shape")
     matmul = flat.made_by("aten.bmm", "aten.mm", "aten.addmm")
     if matmul is None or node.result.rank <= flat.rank or not flat.is_only_used_by(node):
         return None
 
     def unflattened(x: Value) -> Value:
-        for key in ("aten.reshape", "aten.clone"):
-            x = viewed(step) if (step := x.made_by(key)) else x
-        return x
+        return view_chain(view_chain(x, RESHAPE, limit=1).base, "aten.clone", limit=1).base
 
     if matmul.key == "aten.bmm":
         left, right = map(unflattened, matmul.args("self", "mat2"))
-        batch = shape[:-2]
-        fits = (left.shape[:-1], right.shape[:-2], right.shape[-1:]) == (
-            shape[:-1],
-            batch,
-            shape[-1:],
-        )
+        fits = (*left.shape[:-1], *right.shape[-1:]) == shape and right.shape[:-2] == shape[:-2]
         return build.matmul(left, right) if fits and shape[-2:] == flat.shape[1:] else None
     if (found := matmul_of(matmul)) is None or shape[-1] != flat.shape[-1]:
         return None
     x = unflattened(found.x)
-    return (
-        linear(x, found.weight, found.bias) if x.shape == (*shape[:-1], found.x.shape[-1]) else None
-    )
+    fits = x.shape == (*shape[:-1], found.x.shape[-1])
+    return linear(x, found.weight, found.bias) if fits else None
 
 
 @exact_rule("aten.repeat_interleave.self_int")
 def repeat_interleave(node: Node) -> Term | None:
-    x, times, dim, _ = node.all_args().values()
-    require(
-        dim is not None and x.rank and isinstance(times, int) and times > 1, "it is no plain repeat"
-    )
+    x, times, dim, _ = node.args("self", "repeats", "dim", "output_size")
+    is_plain = dim is not None and x.rank and isinstance(times, int) and times > 1
+    require(is_plain, "it is no plain repeat")
     return build.repeat_interleave(x, dim % x.rank, times)
 
 
 @exact_rule("aten.index.Tensor")
 def index_of_everything(node: Node) -> Term | None:
-    """`x[arange(m)[:, None], arange(n)]`, as a mask that was written for one element is traced."""
+    """Turn `x[arange(m)[:, None], arange(n)]`, which a vmapped mask gives, into a copy."""
     x, indices = node.args("self", "indices")
     shape, axes = node.result.shape, []
     if len(indices) != x.rank or not all(i and i.dtype is DType.i64 for i in indices):
@@ -213,7 +201,7 @@ def index_of_everything(node: Node) -> Term | None:
         if not function or function.offset != 0 or not {*function.scales} <= {0, 1}:
             return None
         walked = [axis - index.rank for axis, scale in enumerate(function.scales) if scale]
-        if [index.shape[axis] for axis in walked] != [size] * (size != 1):
+        if [index.shape[axis] for axis in walked] != ([] if size == 1 else [size]):
             return None
         axes += walked
     in_order = axes == [axis - len(shape) for axis, size in enumerate(shape) if size != 1]
@@ -222,25 +210,27 @@ def index_of_everything(node: Node) -> Term | None:
 
 @exact_rule("aten.embedding")
 def repeated_lookup(node: Node) -> Term | None:
-    """BERT's constant token types would be held once for each row of the batch."""
-    repeat = node.arg("indices").made_by("aten.expand")
+    """Look repeated constant ids up once. BERT would hold its token types for each row."""
+    repeat = view_of(node.arg("indices"), EXPAND)
     is_added = all(user.key == "aten.add.Tensor" for user in node.result.users)
     if not (repeat and is_added and node.result.is_constant) or 0 in node.result.shape:
         return None
-    once = viewed(repeat)
+    once = repeat.source
     kind = TensorType.of((*once.shape, node.result.shape[-1]), node.result.dtype)
     return build.expand(node.changed([kind], indices=once).result, node.result.shape)
 
 
 @exact_rule("aten.slice_scatter")
 def covering_writes(node: Node) -> Term | None:
-    """Writes that leave nothing of what they write into are a concatenation."""
+    """Turn slice writes that leave nothing of their target into a concatenation."""
     if node.result.rank == 0:
         return None
     pieces: dict[tuple[Any, ...], Term] = {}
     axis, write = node.arg("dim") % node.result.rank, node
     while write is not None and len(pieces) < 8:
-        base, source, dim, start, end, step = write.all_args().values()
+        base, source, dim, start, end, step = write.args(
+            "self", "src", "dim", "start", "end", "step"
+        )
         if (
             dim % base.rank != axis
             or source.dtype is not base.dtype
@@ -249,17 +239,14 @@ def covering_writes(node: Node) -> Term | None:
         ):
             return None
         copied = copy.all_args()["src"] if (copy := source.made_by("aten.copy")) else None
-        if copy and isinstance(copied, Value) and copied.shape == source.shape:
+        if isinstance(copied, Value) and copied.shape == source.shape:
             both_float = copied.dtype.is_float and source.dtype.is_float
             if both_float or copied.dtype is source.dtype:
-                source = build.cast(copy.arg("src"), source.dtype)
+                source = build.cast(copied, source.dtype)
         pieces.setdefault((start or 0, end, step), source)
         ordered = sorted(pieces, key=lambda piece: piece[0])
-        parts, order = (
-            [pieces[piece] for piece in ordered],
-            shapes.covers(ordered, base.shape[axis]),
-        )
-        if order:
+        parts = [pieces[piece] for piece in ordered]
+        if order := shapes.covers(ordered, base.shape[axis]):
             _require_no_gradient(node, base)
         if order == "consecutive" or (order and len(parts) == 1):
             return build.cat(parts, axis)
@@ -267,23 +254,3 @@ def covering_writes(node: Node) -> Term | None:
             return build.reshape(build.aten("stack", tuple(parts), axis + 1), base.shape)
         write = base.made_by("aten.slice_scatter")
     return None
-
-
-RULES = (
-    norm_without_statistics,
-    unflattened_matmul,
-    repeat_interleave,
-    covering_writes,
-    index_of_everything,
-    repeated_lookup,
-    cast,
-    square,
-    by_one,
-    fresh_copy,
-    fill,
-    where,
-    concatenate,
-    reduction_axes,
-    matrix_matmul,
-    matmul_with_one_matrix,
-)

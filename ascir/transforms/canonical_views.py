@@ -2,11 +2,17 @@
 
 from collections.abc import Sequence
 
+from ascir.analysis.views import RESHAPE, view_of
 from ascir.dialects.torch import build
 from ascir.dialects.torch.facts import Fact, operations_that
 from ascir.ir import Size, Term, layouts, require, shapes
 from ascir.rewrite import Node, exact_rule
-from ascir.transforms.helpers import viewed
+
+
+def _source(node: Node) -> Term:
+    """Return the viewed tensor, for a rule that reads the other arguments off the result's type."""
+    source: Term = node.all_args()["input" if node.key == "aten.dropout" else "self"]
+    return source
 
 
 def _axis(dim: int, rank: int) -> int:
@@ -23,6 +29,7 @@ def _narrow(node: Node, x: Term, axis: int, start: Size, length: Size, step: int
 
 
 def _clamped(node: Node, index: Size, size: Size) -> Size:
+    """Return a slice's bound as an index from 0 to the size, or refuse if that is unproved."""
     at_most = node.bounds.at_most
     if isinstance(index, int) and index >= 2**62:
         return size
@@ -47,7 +54,8 @@ def slice_bounds(node: Node) -> Term | None:
     last = size if end is None else _clamped(node, end, size)
     require(length == 0 or (last - first + step - 1) // step == length, "the length is unproved")
     if inner := x.made_by("aten.slice.Tensor"):
-        base, inner_dim, offset, inner_end, inner_step = inner.all_args().values()
+        base, inner_dim, inner_step = inner.args("self", "dim", "step")
+        offset, inner_end = inner.args("start", "end")
         is_plain = offset is not None and inner_end == offset + size and inner_step == 1
         if inner_dim == axis and is_plain and node.bounds.at_most(0, offset):
             return _narrow(node, base, axis, offset + first, length, step)
@@ -67,7 +75,7 @@ def narrow(node: Node) -> Term:
     "aten.tensor_split.sections",
 )
 def split(node: Node) -> Sequence[Term]:
-    x = viewed(node)
+    x = _source(node)
     axis = _axis(node.arg("dim"), x.rank)
     parts = []
     start: Size = 0
@@ -100,9 +108,9 @@ def select(node: Node) -> Term | None:
     *("aten.swapaxes", "aten.swapdims", "aten.movedim.int"),
 )
 def transpose(node: Node) -> Term:
-    x, *dims = node.all_args().values()
+    x, dims = _source(node), [dim for name, dim in node.all_args().items() if name != "self"]
     if x.rank < 2:
-        return viewed(node)
+        return x
     if node.key == "aten.numpy_T":
         return build.permute(x, range(x.rank)[::-1])
     first, second = (_axis(dim, x.rank) for dim in dims or (-2, -1))
@@ -124,18 +132,18 @@ def permute(node: Node) -> Term | None:
 
 @exact_rule(*operations_that(Fact.RESHAPES))
 def reshape(node: Node) -> Term | None:
-    x, shape = viewed(node), node.result.shape
+    x, shape = _source(node), node.result.shape
     if node.key.startswith("aten.squeeze"):
         dims = node.all_args().get("dim", range(x.rank))
         asked = [x.shape[d] for d in ((dims,) if isinstance(dims, int) else dims) if x.rank]
         require(all(isinstance(size, int) for size in asked), "a symbolic size might be 1")
     require(layouts.matching_axes(x.shape, shape) is not None, "the element counts may differ")
-    if inner := x.made_by("aten.reshape"):
-        return build.reshape(viewed(inner), shape)
-    if inner := x.made_by("aten.slice.Tensor"):  # A select, decomposed.
-        base, dim, start, *_ = inner.all_args().values()
+    if inner := view_of(x, RESHAPE):
+        return build.reshape(inner.source, shape)
+    if inner := view_of(x, "aten.slice.Tensor"):  # This is how a select decomposes.
+        base, dim, start = inner.source, inner.arguments["dim"], inner.arguments["start"]
         is_plain = isinstance(start, int) and start >= 0 and dim >= 0
-        if is_plain and x.shape[dim] == 1 and shape == (*x.shape[:dim], *x.shape[dim + 1 :]):
+        if is_plain and x.shape[dim] == 1 and shape == shapes.with_size(x.shape, dim):
             return build.select(base, dim, start)
     unchanged = node.key == "aten.reshape" and node.arg("shape") == shape and x.shape != shape
     return None if unchanged else build.reshape(x, shape)
@@ -143,7 +151,7 @@ def reshape(node: Node) -> Term | None:
 
 @exact_rule("aten.expand", "aten.expand_as", "aten.broadcast_to")
 def expand(node: Node) -> Term | None:
-    x, shape = viewed(node), node.result.shape
+    x, shape = _source(node), node.result.shape
     require(shapes.broadcasts_to(x.shape, shape), "the broadcast is unproved")
     unchanged = node.key == "aten.expand" and node.arg("size") == shape and x.shape != shape
     return None if unchanged else build.expand(x, shape)
@@ -151,9 +159,6 @@ def expand(node: Node) -> Term | None:
 
 @exact_rule("aten.alias", "aten.detach", "aten.dropout", "aten.lift_fresh", "aten.positive")
 def identity(node: Node) -> Term:
-    """The driver refuses this for a dropout that is switched on, since that one is not pure."""
+    """Drop a no-op. The driver refuses this for an active dropout, which is not pure."""
     require(node.key != "aten.detach" or not node.is_differentiated, "it stops a gradient")
-    return viewed(node)
-
-
-RULES = (slice_bounds, narrow, split, unbind, select, transpose, permute, reshape, expand, identity)
+    return _source(node)

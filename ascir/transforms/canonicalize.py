@@ -7,6 +7,9 @@ from ascir.rewrite import PassContext, Rule
 from ascir.rewrite.passes import Pass, Pipeline, RulePass
 from ascir.transforms import canonical_calls, canonical_views
 from ascir.transforms.functionalize import Functionalize, functionalize
+from ascir.transforms.fuse_patterns import rules_in
+
+_RULES = (*rules_in(canonical_views), *rules_in(canonical_calls))
 
 
 class CanonicalizeOps(RulePass):
@@ -15,11 +18,11 @@ class CanonicalizeOps(RulePass):
     name = "canonicalize-ops"
 
     def rules(self) -> Sequence[Rule]:
-        return (*canonical_views.RULES, *canonical_calls.RULES)
+        return _RULES
 
 
 class CanonicalizeToFixpoint(CanonicalizeOps):
-    """Dropping an idle view can make a write private, whose pure form may not be canonical."""
+    """Repeat, since dropping a no-op view can let a write become a pure, non-canonical call."""
 
     def run(self, context: PassContext, module: Any) -> None:
         super().run(context, module)

@@ -11,7 +11,7 @@ from ascir.targets.inventory import Quality, operations_with
 
 
 def _operator(name: str) -> str:
-    """`torch.aten.softmax.int` and `aten::softmax` both give `aten.softmax`."""
+    """Return `aten.softmax` for both `torch.aten.softmax.int` and `aten::softmax`."""
     return ".".join(name.replace("::", ".").removeprefix("torch.").split(".")[:2])
 
 

@@ -20,7 +20,7 @@ class DenseRows(RulePass):
         return [dense_rows]
 
 
-def _is_across(value: Value) -> bool:
+def _has_strided_rows(value: Value) -> bool:
     return bool(value.rank) and value.shape[-1] != 1 and value.strides[-1] not in (0, 1)
 
 
@@ -31,7 +31,7 @@ def _reduces_rows(node: Node) -> bool:
 
 @exact_rule("aten.permute")
 def dense_rows(node: Node) -> Term | None:
-    if not _is_across(node.result) or node.result.is_constant:
+    if not _has_strided_rows(node.result) or node.result.is_constant:
         return None
     carriers = [node.result]
     for steps in range(_LOOK_AHEAD):
@@ -40,5 +40,5 @@ def dense_rows(node: Node) -> Term | None:
         if steps and any(map(_reduces_rows, users)):
             return build.contiguous(build.permute(*node.args("self", "dims")))
         results = (user.result for user in users if user.key in operations_with(Quality.KERNEL))
-        carriers = [x for x in results if x.shape == node.result.shape and _is_across(x)]
+        carriers = [x for x in results if x.shape == node.result.shape and _has_strided_rows(x)]
     return None

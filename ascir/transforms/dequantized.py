@@ -7,31 +7,35 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ascir.analysis.content_rules import is_clamped
+from ascir.analysis.views import COPIES, EXPAND, PERMUTE, RESHAPE, peek_base, view_of
 from ascir.dialects.torch import build
 from ascir.ir import DType, Shape, Term, layouts, require, shapes, sizes
 from ascir.rewrite import Node, Value
-from ascir.transforms.helpers import COPIES, viewed
+from ascir.transforms.helpers import with_rank
 
+ARITHMETIC = ("aten.mul.Tensor", "aten.div.Tensor", "aten.add.Tensor", "aten.sub.Tensor")
 _DEPTH = 12
 Lookup = Callable[[Node], Value | None]
-"""For a lookup that the caller takes on itself, the table."""
+"""A function that returns the table of a lookup that the caller will do itself, or else None."""
+_CAST = "aten._to_copy"
 
 
 @dataclass(frozen=True)
 class Dequantized:
-    """`scale` and `zero` have the levels' rank, and one element for each block of them."""
+    """A quantised tensor. `scale` and `zero` have the levels' rank, and one element a block."""
 
     levels: Term
     scale: Term | None = None
     zero: Term | None = None
 
     def mapped(self, function: Callable[[Term], Term | None]) -> Dequantized | None:
+        """Apply a function to each part. Return None if it does so for any."""
         parts = (self.levels, self.scale, self.zero)
         moved: list[Any] = [x and function(x) for x in parts]
         return Dequantized(*moved) if moved.count(None) == parts.count(None) else None
 
     def by_group(self, dtype: DType) -> tuple[Term, Term | None]:
-        """A weight's scale and zero, with blocks along its inner axis only.
+        """Return a weight's scale and zero, with blocks along its inner axis only.
 
         Each has `dtype` if that holds it exactly, and is f32 otherwise.
         """
@@ -45,21 +49,21 @@ class Dequantized:
 
 
 def held_in(x: Term, dtype: DType) -> Term:
-    """The factor in `dtype` if that is proved to lose nothing, and otherwise in f32."""
+    """Cast a factor to `dtype` if that is proved to lose nothing, and otherwise to f32."""
     return build.cast(x, dtype if _fits(x, dtype) else DType.f32)
 
 
 def _fits(x: Term, dtype: DType) -> bool:
-    if x.dtype is dtype or x.dtype in (DType.i8, DType.u8):
+    x = peek_base(x, RESHAPE, PERMUTE, EXPAND)
+    if x.dtype in (dtype, DType.i8, DType.u8):
         return True
     key, given = x.definition or ("", {})
-    is_moved = key in ("aten.reshape", "aten.permute", "aten.expand")
-    is_widened = key == "aten._to_copy" and x.dtype.size >= 4 > given["self"].dtype.size
-    return (is_moved or is_widened) and _fits(given["self"], dtype)
+    is_widened = key == _CAST and x.dtype.size >= 4 > given["self"].dtype.size
+    return is_widened and _fits(given["self"], dtype)
 
 
 def combined(name: str, left: Term | None, right: Term) -> Term:
-    """The sum or the product of two factors, in i32 if it is a sum of integers, else in f32."""
+    """Add or multiply two factors, in i32 for a sum of integers and otherwise in f32."""
     if left is None:
         return right
     is_exact = name == "add" and left.dtype.is_integer and right.dtype.is_integer
@@ -68,8 +72,9 @@ def combined(name: str, left: Term | None, right: Term) -> Term:
 
 
 def as_factor(x: Any, rank: int) -> Term | None:
+    """Return a tensor or a number as a tensor of this rank, and None for anything else."""
     if isinstance(x, Term):
-        return build.reshape(x, (1,) * (rank - x.rank) + x.shape)
+        return with_rank(x, rank)
     is_small = type(x) is int and abs(x) < 1 << 24
     is_number = type(x) in (int, float)
     return build.full((1,) * rank, x, DType.i32 if is_small else DType.f32) if is_number else None
@@ -84,7 +89,7 @@ def negative(x: Term) -> Term:
 
 
 def _reshaped(blocks: Term, old: Shape, new: Shape) -> Term | None:
-    """The blocks of a tensor that is reshaped, if they are blocks still."""
+    """Return the blocks of a tensor after its reshape, if they are still blocks."""
     if (groups := layouts.matching_axes(old, new)) is None:
         return None
     shape: list[sizes.Size] = [1] * len(new)
@@ -93,9 +98,8 @@ def _reshaped(blocks: Term, old: Shape, new: Shape) -> Term | None:
         whole = next((n for n, axis in enumerate(before) if counts[n] != old[axis]), len(before))
         if any(count != 1 for count in counts[whole + 1 :]):
             return None
-        left: sizes.Size | None = sizes.product(counts)
+        left = sizes.product(counts)
         for axis in after:
-            assert left is not None
             if (rest := sizes.exact_quotient(left, new[axis])) is not None:
                 shape[axis], left = new[axis], rest
             elif sizes.exact_quotient(new[axis], left) is not None:
@@ -106,36 +110,34 @@ def _reshaped(blocks: Term, old: Shape, new: Shape) -> Term | None:
 
 
 def _blocks(x: Any, rank: int, lookup: Lookup | None) -> Term | None:
-    """A factor, without the repeats that spread it over its blocks."""
+    """Return a factor without the repeats that spread it over its blocks."""
     if not isinstance(x, Value) or (node := x.producer) is None:
         return as_factor(x, rank)
     if lookup and (table := lookup(node)):
         return _blocks(table, rank, None)
-    found = None
-    if node.key in (*COPIES, "aten.expand", "aten.permute", "aten.reshape", "aten._to_copy"):
-        source = viewed(node)
-        found = _blocks(source, source.rank, lookup)
-        if found and node.key == "aten.permute":
-            found = build.permute(found, node.arg("dims"))
-        elif found and node.key == "aten.reshape":
-            old, new = (_in_table(y.shape, found) if lookup else y.shape for y in (source, x))
-            found = _reshaped(found, old, new)
-        elif found and node.key == "aten._to_copy":
-            is_exact = x.dtype.is_float and found.dtype.size == 1
-            found = found if is_exact else build.cast(found, x.dtype)
+    view = view_of(x, *COPIES, EXPAND, PERMUTE, RESHAPE, _CAST)
+    if view is None or (found := _blocks(view.source, view.source.rank, lookup)) is None:
+        return as_factor(x, rank)
+    if view.key == PERMUTE:
+        found = view.apply(found)
+    elif view.key == RESHAPE:
+        old, new = (_in_table(y.shape, found) if lookup else y.shape for y in (view.source, x))
+        found = _reshaped(found, old, new)
+    elif view.key == _CAST and not (x.dtype.is_float and found.dtype.size == 1):
+        found = build.cast(found, x.dtype)
     return as_factor(found or x, rank)
 
 
 def _in_table(shape: Shape, part: Term) -> Shape:
-    """Behind a lookup, the first axis is the table's."""
+    """Return the shape as it is above a lookup, where the first axis is the table's."""
     return shape if not shape or part.shape[:1] in ((), (1,)) else (part.shape[0], *shape[1:])
 
 
 def _levels(x: Value) -> Dequantized | None:
     if x.dtype is DType.i8:
         return Dequantized(x)
-    if x.dtype is DType.u8 and (cast := x.made_by("aten._to_copy")):
-        source = viewed(cast)
+    if x.dtype is DType.u8 and (cast := view_of(x, _CAST)):
+        source = cast.source
         if source.dtype is DType.f32 and is_clamped(source, 0, 255):
             shifted = build.aten("sub.Tensor", build.aten("floor", source), 128)
             levels = build.cast(build.aten("clamp", shifted, -128, 127), DType.i8)
@@ -144,13 +146,13 @@ def _levels(x: Value) -> Dequantized | None:
 
 
 def is_int4(x: Term) -> bool:
-    """Signed or not."""
+    """Return whether its elements are proved to fit 4 bits, signed or unsigned."""
     low, high = x.contents.range if isinstance(x, Value) else (-99, 99)
     return x.dtype.is_integer and (-8 <= low <= high <= 7 or 0 <= low <= high <= 15)
 
 
 def dequantized(x: Value, lookup: Lookup | None = None, depth: int = _DEPTH) -> Dequantized | None:
-    """Behind a `lookup`, the parts are the tables."""
+    """Read the value as quantised. If it passes a `lookup`, the parts are whole tables."""
     node = x.producer
     if node and lookup and (table := lookup(node)):
         return dequantized(table, None, depth - 1)
@@ -158,20 +160,19 @@ def dequantized(x: Value, lookup: Lookup | None = None, depth: int = _DEPTH) -> 
         return found
     if node is None or not depth:
         return None
-    if node.key in ("aten.mul.Tensor", "aten.div.Tensor", "aten.sub.Tensor", "aten.add.Tensor"):
+    if node.key in ARITHMETIC:
         return _with_a_factor(node, lookup, depth)
-    if node.key not in (*COPIES, "aten.permute", "aten.reshape", "aten._to_copy"):
+    if (view := view_of(x, *COPIES, PERMUTE, RESHAPE, _CAST)) is None:
         return None
-    source = viewed(node)
+    source = view.source
     is_widened = source.dtype.is_integer and x.dtype.kind == "signed" and x.dtype.size > 1
-    if node.key == "aten._to_copy" and not (x.dtype.is_float or is_widened):
+    if view.key == _CAST and not (x.dtype.is_float or is_widened):
         return None
     if (found := dequantized(source, lookup, depth - 1)) is None:
         return None
-    if node.key == "aten.permute":
-        order = node.arg("dims")
-        return None if lookup and order[0] else found.mapped(lambda y: build.permute(y, order))
-    if node.key == "aten.reshape":
+    if view.key == PERMUTE:
+        return None if lookup and view.arguments["dims"][0] else found.mapped(view.apply)
+    if view.key == RESHAPE:
         if lookup and source.shape[0] != x.shape[0]:
             return None
         old, new = (_in_table(y.shape, found.levels) if lookup else y.shape for y in (source, x))
@@ -179,12 +180,22 @@ def dequantized(x: Value, lookup: Lookup | None = None, depth: int = _DEPTH) -> 
     return found
 
 
+def operand_orders(node: Node) -> list[tuple[Any, Any]]:
+    """Return the orders in which an add, sub, mul or div may be read. An alpha allows none."""
+    if node.all_args().get("alpha", 1) != 1:
+        return []
+    left, right = node.args("self", "other")
+    commutes = node.key in ("aten.add.Tensor", "aten.mul.Tensor")
+    return [(left, right), (right, left)] if commutes else [(left, right)]
+
+
 def _with_a_factor(node: Node, lookup: Lookup | None, depth: int) -> Dequantized | None:
-    (left, right, *alpha), name = node.all_args().values(), node.key.split(".")[1]
-    result, is_sum = node.result, name in ("add", "sub")
-    if alpha not in ([], [1]) or not (result.dtype.is_float or (is_sum and result.dtype.size > 2)):
+    """Read an add or a sub as a change of the zero, and a mul or a div as one of the scale."""
+    result, name = node.result, node.key.split(".")[1]
+    is_sum = name in ("add", "sub")
+    if not (result.dtype.is_float or (is_sum and result.dtype.size > 2)):
         return None
-    for x, other in ((left, right), (right, left))[: 1 + (name in ("mul", "add"))]:
+    for x, other in operand_orders(node):
         is_whole = isinstance(x, Value) and x.shape == result.shape
         found = dequantized(x, lookup, depth - 1) if is_whole else None
         if found is None or (factor := _blocks(other, result.rank, lookup)) is None:
@@ -195,10 +206,8 @@ def _with_a_factor(node: Node, lookup: Lookup | None, depth: int) -> Dequantized
         ):
             return None
         if is_sum:
-            return replace(
-                found, zero=combined("add", earlier, negative(factor) if name == "add" else factor)
-            )
-        return replace(
-            found, scale=combined("mul", earlier, inverse(factor) if name == "div" else factor)
-        )
+            zero = negative(factor) if name == "add" else factor
+            return replace(found, zero=combined("add", earlier, zero))
+        scale = inverse(factor) if name == "div" else factor
+        return replace(found, scale=combined("mul", earlier, scale))
     return None

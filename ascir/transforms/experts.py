@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
+from itertools import islice, permutations
 from typing import Any
 
 from ascir.analysis.content_rules import is_index_into
+from ascir.analysis.views import EXPAND, PERMUTE, RESHAPE, base_of, users_below, view_of
 from ascir.dialects.npu.experts import (
     CombineOp,
     ExpertMatmulOp,
@@ -21,15 +23,20 @@ from ascir.dialects.npu.experts import (
 )
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import build, find_schema
-from ascir.ir import Call, DType, Term, require, required, sizes
+from ascir.ir import Call, DType, Term, leaves, require, required, sizes
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import dequantized
-from ascir.transforms.helpers import behind_reshapes, operand_of, viewed, with_operands
+from ascir.transforms.helpers import (
+    ancestors,
+    operand_of,
+    row_lookup,
+    with_operands,
+)
 from ascir.transforms.quantized_matmul import as_signed
 
 _LOOK_BACK = 96
-_BY_ROW = ("aten._to_copy", "aten.clone", "aten.contiguous", "aten.reshape", "aten.gelu")
+_ROWWISE = ("aten._to_copy", "aten.clone", "aten.contiguous", "aten.reshape", "aten.gelu")
 _ALONG_AN_AXIS = ("aten.slice.Tensor", "aten.select.int", "aten.mean.dim", "aten.sum.dim_IntList")
 
 
@@ -45,39 +52,27 @@ class FuseExperts(RulePass):
 
 
 def _lookup(node: Node | None) -> tuple[Value, Value] | None:
-    """The table and the vector, if it picks along the first axis."""
-    if node is None or node.key not in ("aten.index.Tensor", "aten.index_select"):
-        return None
-    table, *rest = node.all_args().values()
-    given = rest[0] if node.key == "aten.index.Tensor" else [rest[1]] * (rest[0] == 0)
-    is_vector = len(given) == 1 and given[0] and given[0].rank == 1 and given[0].dtype.size >= 4
-    return (table, given[0]) if is_vector else None
+    """Return the table and the indices, if the node picks rows by a vector."""
+    return found if (found := row_lookup(node)) and found[1].rank == 1 else None
 
 
 def _has_strict_lookup(ids: Value) -> bool:
-    """Whether `index_select` takes the ids in some shape. It raises for a negative one."""
-    pending = [behind_reshapes(ids)]
-    while pending:
-        users = (x := pending.pop()).users
-        if any(user.key == "aten.index_select" and user.arg("index") is x for user in users):
-            return True
-        pending += (user.result for user in users if user.key == "aten.reshape")
-    return False
+    """Return whether `index_select`, which raises for a negative id, takes the ids in any shape."""
+    base = base_of(ids, RESHAPE)
+    return any(
+        user.key == "aten.index_select" and user.arg("index") is (path[-1].result if path else base)
+        for user, path in users_below(base, lambda node: node.key == RESHAPE)
+    )
 
 
-def _upstream(x: Value) -> Iterable[Node]:
-    """Yields the producers that have one row for each (token, expert) pair."""
-    seen, pending = {x}, [x]
-    while pending and len(seen) < _LOOK_BACK:
-        if node := pending.pop(0).producer:
-            yield node
-            fresh = [y for y in node.operands if y.shape[:1] == x.shape[:1] and y not in seen]
-            seen.update(fresh)
-            pending += fresh
+def _pair_producers(x: Value) -> Iterable[Node]:
+    """Yield the producers that have one row per (token, expert) pair."""
+    values = islice(ancestors([x], lambda y: y.shape[:1] == x.shape[:1]), _LOOK_BACK)
+    return filter(None, (value.producer for value in values))
 
 
 class _Routing:
-    """Plans each tensor that has a row for each pair again, in the order of `npu.route`."""
+    """A plan that computes each tensor with a row per pair in the order of `npu.route`."""
 
     def __init__(self, root: Node, ids: Value, experts: Any, sort: Node | None, k: Any) -> None:
         self.root, self.ids, self.experts, self.sort, self.k = root, ids, experts, sort, k
@@ -94,21 +89,17 @@ class _Routing:
 
     @functools.cached_property
     def _ids(self) -> Term:
-        source = behind_reshapes(self.ids)
-        top = source.made_by("aten.topk")
-        scores, _, dim, *_ = top.all_args().values() if top else (None, None, None)
-        is_inside = scores and self.root.bounds.at_most(scores.shape[dim], self.experts)
-        is_inside = is_inside or is_index_into(source, self.experts, self.root.bounds)
+        source = base_of(self.ids, RESHAPE)
+        is_inside = is_index_into(source, self.experts, self.root.bounds)
+        if (top := source.made_by("aten.topk")) and source is top.results[1]:
+            given = top.all_args()
+            is_inside |= self.root.bounds.at_most(given["self"].shape[given["dim"]], self.experts)
         if self.sort and not is_inside:
             is_counted_only = self.sort.result.is_only_used_once
             require(is_counted_only, "an id may name no expert here, as under expert parallelism")
         lowest = -self.experts if self.wraps else 0
-        ids = (
-            build.cast(source, DType.i32)
-            if is_inside
-            else checked_index(source, lowest, self.experts, DType.i32)
-        )
-        return build.reshape(ids, (self.tokens, self.k))
+        ids = source if is_inside else checked_index(source, lowest, self.experts, DType.i32)
+        return build.reshape(build.cast(ids, DType.i32), (self.tokens, self.k))
 
     @property
     def _routed(self) -> Sequence[Term]:
@@ -122,22 +113,24 @@ class _Routing:
     def _order(self) -> Term:
         return order_of(self.places)
 
-    def _tokens_behind(self, x: Value) -> Term | None:
-        """If each pair's row is its token's."""
-        found = _lookup(x.producer)
-        if found and self.sort:
-            quotients = (("aten.floor_divide",), ("aten.div.Tensor_mode", "floor"))
-            pairs = (operand_of(found[1], key, self.k, *mode) for key, *mode in quotients)
-            return found[0] if self.sort.results[1] in pairs else None
-        repeat = behind_reshapes(x).made_by("aten.expand")
-        if self.sort or repeat is None or repeat.result.shape[:2] != (self.tokens, self.k):
+    def _gathered_tokens(self, x: Value) -> Term | None:
+        """Return the tokens, if the row of each pair in `x` is a copy of its token's."""
+        if self.sort:
+            tokens, index = _lookup(x.producer) or (None, None)
+            pairs = operand_of(index, "aten.floor_divide", other=self.k) or operand_of(
+                index, "aten.div.Tensor_mode", other=self.k, rounding_mode="floor"
+            )
+            return tokens if pairs is self.sort.results[1] else None
+        repeat = view_of(base_of(x, RESHAPE), EXPAND)
+        if repeat is None or repeat.result.shape[:2] != (self.tokens, self.k):
             return None
-        source = viewed(repeat)
-        return source if source.shape == (self.tokens, 1, sizes.product(x.shape[1:])) else None
+        is_repeat = repeat.source.shape == (self.tokens, 1, sizes.product(x.shape[1:]))
+        return repeat.source if is_repeat else None
 
     def start_at(self, nodes: Iterable[Node]) -> None:
+        """Plan `npu.route` in place of the first of the nodes that gathers the tokens."""
         for x in (node.result for node in nodes):
-            if (tokens := self._tokens_behind(x)) is not None and x.dtype.is_float:
+            if (tokens := self._gathered_tokens(x)) is not None and x.dtype.is_float:
                 width = sizes.product(x.shape[1:])
                 if sizes.product(tokens.shape) == self.tokens * width and width != 1:
                     rows = build.reshape(tokens, (self.tokens, width))
@@ -145,10 +138,11 @@ class _Routing:
                     self._known[x] = build.reshape(self.route.results[0], x.shape)
                     return
 
-    def sorted(self, x: Any) -> Any:
-        if isinstance(x, Value) and x not in self._known:
+    def sorted(self, x: Value) -> Term:
+        """Plan the tensor with its rows sorted by expert."""
+        if x not in self._known:
             self._known[x] = self._planned(x)
-        return self._known[x] if isinstance(x, Value) else x
+        return self._known[x]
 
     def _planned(self, x: Value) -> Term:
         node = x.producer
@@ -161,50 +155,41 @@ class _Routing:
             if x.made_by("aten.index_select"):
                 return rows_of(table, index)
             return build.aten("index.Tensor", table, (index,), gives=x.type)
-        if node and self._is_by_row(node):
+        if node and self._is_rowwise(node):
             return with_operands(node, lambda y: self.sorted(y) if _has_rows(y, x) else y).result
         name = node.key if node else "an input"
         require(not self.sort, f"{name} among the experts does not treat each row by itself")
         return rows_of(x, self._order)
 
-    def _is_by_row(self, node: Node) -> bool:
+    def _is_rowwise(self, node: Node) -> bool:
         x = node.result
         if len(node.results) > 1 or not node.operands:
             return False
         if node.key in _ALONG_AN_AXIS:
-            dims = node.arg("dim")
-            return bool(
-                dims not in (None, ())
-                and all(
-                    d % node.operands[0].rank
-                    for d in (dims if isinstance(dims, tuple) else (dims,))
-                )
-            )
-        if node.key in _BY_ROW:
+            dims = leaves(node.arg("dim"))
+            return bool(dims) and all(d is not None and d % node.operands[0].rank for d in dims)
+        if node.key in _ROWWISE:
             return node.operands[0].shape[:1] == x.shape[:1]
         return "pointwise" in getattr(find_schema(node.key), "tags", ())
 
     def _planned_matmul(self, node: Node) -> Term | None:
         if node.key == "aten._grouped_mm" and self.sort:
-            x, weight, ends, bias, dtype = node.all_args().values()
-            require(
-                _sort_behind(ends) == (self.sort, self.experts), "the groups are another sort's"
-            )
+            x, weight, ends, bias, dtype = node.args("self", "mat2", "offs", "bias", "out_dtype")
+            is_ours = _counted_sort(ends) == (self.sort, self.experts)
+            require(is_ours, "the groups are another sort's")
             require(bias is None and dtype in (None, x.dtype), "it has a bias or another dtype")
             return self._matmul(x, weight, None, False)
-        if node.key == "aten.bmm" and not self.sort and (found := _batched(node)):
+        if node.key == "aten.bmm" and not self.sort and (found := _per_row_matmul(node)):
             x, weight, is_left = found
-
-            def lookup(node: Node | None) -> Value | None:
-                found = _lookup(node)
-                return (
-                    found[0]
-                    if found and behind_reshapes(found[1]) is behind_reshapes(self.ids)
-                    else None
-                )
-
-            return build.reshape(self._matmul(x, weight, lookup, is_left), node.result.shape)
+            return build.reshape(self._matmul(x, weight, self._table, is_left), node.result.shape)
         return None
+
+    def _table(self, node: Node | None) -> Value | None:
+        """Return the table, if the node looks it up by the experts' ids."""
+        found = _lookup(node)
+        return (
+            found[0] if found and base_of(found[1], RESHAPE) is base_of(self.ids, RESHAPE) else None
+        )
 
     def _matmul(self, x: Value, weight: Value, lookup: Any, is_transposed: bool) -> Term:
         rows = build.reshape(self.sorted(x), (x.shape[0], sizes.product(x.shape[1:])))
@@ -218,9 +203,9 @@ class _Routing:
             return self.checked(call).result
         table: Term = weight
         if lookup:
-            if turn := weight.made_by("aten.permute"):
-                require(turn.arg("dims") == (0, 2, 1), "the weights' first axis is moved")
-                weight, is_transposed = viewed(turn), not is_transposed
+            if view := view_of(weight, PERMUTE):
+                require(view.arguments["dims"] == (0, 2, 1), "the weights' first axis is moved")
+                weight, is_transposed = view.source, not is_transposed
             table = required(lookup(weight.producer), "a weight is not picked by the ids")
             is_aligned = all(n % (16 // x.dtype.size) == 0 for n in table.shape[1:])
             if not self.root.target.has_vendor_library:
@@ -230,20 +215,18 @@ class _Routing:
         return self.checked(ExpertMatmulOp.plan(rows, table, counts)).result
 
 
-def _has_rows(x: Any, like: Value) -> bool:
-    """Whether an operand is not one that is broadcast over the rows."""
-    is_aligned = isinstance(x, Value) and (
-        x.rank >= like.rank or bool(like.made_by("aten.reshape"))
-    )
+def _has_rows(x: Value, like: Value) -> bool:
+    """Return whether an operand of `like` has its rows, and is not broadcast over them."""
+    is_aligned = x.rank >= like.rank or like.made_by(RESHAPE) is not None
     return is_aligned and x.shape[:1] == like.shape[:1]
 
 
-def _sort_behind(ends: Value | None) -> tuple[Node, int] | None:
-    """The sort and the number of experts, if these are the running totals of its ids' counts."""
-    counts = operand_of(ends, "aten.cumsum", 0)
+def _counted_sort(ends: Value | None) -> tuple[Node, int] | None:
+    """Return the sort and the number of experts, if `ends` accumulates its ids' counts."""
+    counts = operand_of(ends, "aten.cumsum", dim=0)
     if not counts or not (histogram := counts.made_by("aten.histc")):
         return None
-    ids, bins, low, high = histogram.all_args().values()
+    ids, bins, low, high = histogram.args("self", "bins", "min", "max")
     ids = operand_of(ids, "aten._to_copy") or ids
     sort = ids.made_by("aten.sort", "aten.sort.stable")
     if sort is None or ids is not sort.result or ids.rank != 1 or (low, high) != (0, bins - 1):
@@ -251,19 +234,19 @@ def _sort_behind(ends: Value | None) -> tuple[Node, int] | None:
     return None if sort.all_args()["descending"] else (sort, bins)
 
 
-def _batched(matmul: Node) -> tuple[Value, Value, bool] | None:
-    """The rows, their weights, and whether those stand on the left."""
-    left, right = matmul.all_args().values()
+def _per_row_matmul(matmul: Node) -> tuple[Value, Value, bool] | None:
+    """Return the rows of a `bmm` of vectors, their weights, and if those are on the left."""
+    left, right = matmul.args("self", "mat2")
     if right.shape[2] == 1:
         return right, left, True
     return (left, right, False) if left.shape[1] == 1 else None
 
 
 def _unsorted(x: Value) -> tuple[Value, Value] | None:
-    """The sorted rows and the order, if these are those rows put back in place."""
+    """Return the sorted rows and the order, if `x` is those rows put back in place."""
     if put := x.made_by("aten.index_copy"):
-        blank, dim, order, rows = put.all_args().values()
-        operand_of(blank, "aten.empty_like")  # It goes with the rest.
+        blank, dim, order, rows = put.args("self", "dim", "index", "source")
+        operand_of(blank, "aten.empty_like")  # This makes it a part of the match.
         return (rows, order) if dim == 0 and rows.shape == x.shape else None
     found = _lookup(x.producer)
     inverse = found[1].made_by("aten.argsort") if found else None
@@ -272,46 +255,39 @@ def _unsorted(x: Value) -> tuple[Value, Value] | None:
     return found[0], inverse.operands[0]
 
 
-def _weighted(total: Node) -> tuple[Value, Value, Any] | None:
-    """The pairs' rows, their weights, and the number of a token's experts."""
-    pairs, dims, keeps, _ = total.all_args().values()
-    if (
-        pairs.rank != 3
-        or dims != (1,)
-        or keeps
-        or not (scaling := behind_reshapes(pairs).made_by("aten.mul.Tensor"))
-    ):
+def _weighted_sum_operands(total: Node) -> tuple[Value, Value, Any] | None:
+    """Return the pairs' rows, their weights, and the number of experts that a token has."""
+    pairs, dims, keeps, _ = total.args("self", "dim", "keepdim", "dtype")
+    if pairs.rank != 3 or dims != (1,) or keeps:
         return None
-    tokens, k, width = pairs.shape
-    left, right = scaling.all_args().values()
-    for rows, weights in ((left, right), (right, left)):
-        are_tensors = isinstance(rows, Value) and isinstance(weights, Value)
-        if (
-            are_tensors
-            and rows.shape[-1:] == (width,)
-            and weights.shape == (*rows.shape[:-1], 1)
-            and rows.shape == scaling.result.shape
-        ):
-            while rows.shape != (tokens * k, width) and (
-                source := operand_of(rows, "aten.reshape")
-                or operand_of(rows, "aten._to_copy", DType.f32)
-            ):
-                rows = source
+    scaling = base_of(pairs, RESHAPE).made_by("aten.mul.Tensor")
+    if scaling is None or len(scaling.operands) != 2:
+        return None
+    (tokens, k, width), shape = pairs.shape, scaling.result.shape
+
+    def is_above_the_rows(x: Value) -> bool:
+        is_narrowed = x.dtype is not DType.f32 and x.made_by("aten._to_copy")
+        return x.shape != (tokens * k, width) and not is_narrowed
+
+    for rows, weights in permutations(scaling.args("self", "other")):
+        if rows.shape == shape == (*shape[:-1], width) and weights.shape == (*shape[:-1], 1):
+            rows = base_of(rows, RESHAPE, "aten._to_copy", where=is_above_the_rows)
             return (rows, weights, k) if rows.shape[:1] == (tokens * k,) else None
     return None
 
 
 def _routing(root: Node, rows: Value, k: Any) -> tuple[_Routing, Value] | None:
+    """Recognise the grouped or the batched form. Return it with the experts' output rows."""
     if found := _unsorted(rows):
         rows, order = found
-        matmuls = (node for node in _upstream(rows) if node.key == "aten._grouped_mm")
-        counted = next((_sort_behind(node.arg("offs")) for node in matmuls), None)
+        matmuls = (node for node in _pair_producers(rows) if node.key == "aten._grouped_mm")
+        counted = next((_counted_sort(node.arg("offs")) for node in matmuls), None)
         if not counted or counted[0].results[1] is not order or not root.target.has_vendor_library:
             return None
         return _Routing(root, counted[0].operands[0], counted[1], counted[0], k), rows
-    for node in _upstream(rows):
-        if node.key == "aten.bmm" and (matmul := _batched(node)):
-            lookups = filter(None, map(_lookup, _upstream(matmul[1])))
+    for node in _pair_producers(rows):
+        if node.key == "aten.bmm" and (matmul := _per_row_matmul(node)):
+            lookups = filter(None, map(_lookup, _pair_producers(matmul[1])))
             if picked := next((x for x in lookups if x[0].rank == 3), None):
                 require(
                     root.target.has_general_matmuls,
@@ -323,19 +299,17 @@ def _routing(root: Node, rows: Value, k: Any) -> tuple[_Routing, Value] | None:
 
 @rule("aten.sum.dim_IntList", "aten._to_copy")
 def experts(root: Node) -> Plan | None:
-    total = root
-    if root.key == "aten._to_copy":
-        source = viewed(root)
-        if not root.result.dtype.is_float or not (found := source.made_by("aten.sum.dim_IntList")):
-            return None
-        total = found
-    if (weighted := _weighted(total)) is None or not total.result.dtype.is_float:
+    summed = cast.source if (cast := view_of(root.result, "aten._to_copy")) else root.result
+    if not (root.result.dtype.is_float and summed.dtype.is_float):
+        return None
+    total = summed.made_by("aten.sum.dim_IntList")
+    if total is None or (weighted := _weighted_sum_operands(total)) is None:
         return None
     rows, weights, k = weighted
     if (routed := _routing(root, rows, k)) is None:
         return None
     routing, rows = routed
-    routing.start_at(_upstream(rows))
+    routing.start_at(_pair_producers(rows))
     by_token = build.reshape(weights, (routing.tokens, k))
     outputs = build.reshape(routing.sorted(rows), (rows.shape[0], root.result.shape[1]))
     result: Term = routing.checked(CombineOp.plan(outputs, routing.places, by_token)).result

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import operator
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -16,11 +17,12 @@ from ascir.rewrite import Pass, Rule, RulePass
 from ascir.utils.discovery import members_of
 
 ENTRY_POINTS = "ascir.patterns"
+_RUN_ORDER = operator.attrgetter("stage", "name")
 _imported: ContextVar[tuple[Rule, ...]] = ContextVar("patterns of --import", default=())
 
 
 def rules_in(found: object) -> list[Rule]:
-    """Of a rule, a list, or a module. A package has those of the modules that it imported too."""
+    """Return the rules in a rule, a list or a module, with a package's imported modules."""
     if isinstance(found, ModuleType):
         inner = (
             x for name, x in sys.modules.copy().items() if name.startswith(f"{found.__name__}.")
@@ -36,8 +38,7 @@ def rules_in(found: object) -> list[Rule]:
 
 @cache
 def built_in_patterns() -> tuple[Rule, ...]:
-    found = rules_in(members_of("ascir.transforms.fusions"))
-    return tuple(sorted(found, key=lambda rule: (rule.stage, rule.name)))
+    return tuple(sorted(rules_in(members_of("ascir.transforms.fusions")), key=_RUN_ORDER))
 
 
 @cache
@@ -56,12 +57,12 @@ def _entry_point_patterns() -> tuple[Rule, ...]:
 
 
 def installed_patterns() -> tuple[Rule, ...]:
-    """Those that run in every compilation."""
+    """Return the patterns that run in every compilation."""
     return (*built_in_patterns(), *_entry_point_patterns(), *_imported.get())
 
 
 def foreign_patterns(own: Iterable[Rule]) -> list[Rule]:
-    """Those that are not ascir's."""
+    """Return the patterns that are not built in."""
     return [rule for rule in all_patterns(own) if rule not in built_in_patterns()]
 
 
@@ -79,7 +80,7 @@ def all_patterns(own: Iterable[Rule] = ()) -> list[Rule]:
     for rule in (*own, *installed_patterns()):
         if (other := by_name.setdefault(rule.name, rule)) is not rule:
             raise AscirError(f"{rule} has the same name as {other}; rename one, or load it once")
-    return sorted(by_name.values(), key=lambda rule: (rule.stage, rule.name))
+    return sorted(by_name.values(), key=_RUN_ORDER)
 
 
 class FusePatterns(RulePass):

@@ -12,6 +12,7 @@ from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, option, rule
 from ascir.rewrite.costs import cost_of_node
 from ascir.targets.inventory import Quality
 from ascir.targets.work import GROUPING_LOSS
+from ascir.transforms.helpers import ancestors, as_matrix
 from ascir.transforms.matmuls import Matmul, matmuls_under, read_matmul
 
 T = TypeVar("T")
@@ -43,7 +44,7 @@ def _is_matmul(node: Node) -> bool:
 
 
 def _member(node: Node) -> Matmul:
-    """With the node that gives the cat its operand, and the bias as a vector."""
+    """Read the node that gives the cat an operand as a matmul, with any bias as a vector."""
     if node.key == "aten.add.Tensor":
         matmul, bias = next(matmuls_under(node, "aten.mm"))
         require(node.arg("alpha") == 1, "alpha or beta is not 1")
@@ -59,28 +60,21 @@ def _member(node: Node) -> Matmul:
     return replace(member, bias=build.reshape(bias, (columns,)))
 
 
-def _feeding(matmuls: Sequence[Node]) -> set[Node]:
-    """The nodes from which a matmul's operands are computed, as far back as the first matmul."""
+def _feeding(matmuls: Sequence[Node]) -> set[Node | None]:
+    """Return the nodes that the matmuls depend on, as far back as the first matmul."""
     first = min(node.position for node in matmuls)
-    found: set[Node] = set()
-    pending = list(matmuls)
-    while pending:
-        for operand in pending.pop().operands:
-            node = operand.producer
-            if node is not None and node.position >= first and node not in found:
-                found.add(node)
-                pending.append(node)
-    return found
+    operands = (x for node in matmuls for x in node.operands)
+    return {x.producer for x in ancestors(operands, lambda x: x.position >= first)}
 
 
-def _call(members: Sequence[Matmul]) -> Call:
-    biases = tuple(member.bias for member in members if member.bias is not None)
-    inputs, weights = tuple(m.x for m in members), tuple(m.weight for m in members)
-    return GroupedMatmulOp.plan(inputs, weights, biases)
+def grouped_call(members: Sequence[Matmul]) -> Call:
+    inputs = tuple(build.reshape(member.x, as_matrix(member.x.shape)) for member in members)
+    biases = tuple(member.bias for member in members if member.bias)
+    return GroupedMatmulOp.plan(inputs, tuple(member.weight for member in members), biases)
 
 
 def evenly(members: list[T], most: int) -> Iterator[list[T]]:
-    """The fewest groups, evenly filled: 27, 27 and 26 beat 32, 32 and 16."""
+    """Split into the fewest groups, evenly filled: 27, 27 and 26 beat 32, 32 and 16."""
     groups = -(-len(members) // most)
     size, larger = divmod(len(members), groups)
     for index in range(groups):
@@ -113,7 +107,7 @@ def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
             loss = (GROUPING_LOSS - 1) * alone.device_us
             saving = cat.target.speeds.call(0).us
             require(loss < saving, f"in a group it would lose an estimated {loss:.0f} us")
-            cat.implementations(_call([member])).require(Quality.KERNEL)
+            cat.implementations(grouped_call([member])).require(Quality.KERNEL)
             buckets[_bucket(member)].append(member)
         except Refusal as refusal:
             misses.append(Miss(node, str(refusal)))
@@ -125,7 +119,7 @@ def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
             count = f"{len(members)} similar matmuls are" if members[1:] else "a lone matmul is"
             few = f"{count} fewer than min-groups={options.min_groups}"
             require(len(members) >= options.min_groups, few)
-            calls = [(group, _call(group)) for group in evenly(members, options.max_groups)]
+            calls = [(group, grouped_call(group)) for group in evenly(members, options.max_groups)]
             for _, call in calls:
                 cat.implementations(call).require(Quality.KERNEL)
         except Refusal as refusal:

@@ -1,90 +1,106 @@
-"""What several rules need to ask of a value."""
+"""Questions that several rules ask of a value, and small plans that they share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from ascir.analysis.views import RESHAPE, view_of
+from ascir.dialects.npu.caches import INDEX_DTYPES
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, Size, Term, map_leaves
+from ascir.ir import Call, DType, Shape, Size, Term, map_leaves, sizes
 from ascir.rewrite import Node, Value
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.targets.inventory import Quality, operations_with
 
-VIEWS = ("aten.reshape", "aten.expand", "aten.slice.Tensor", "aten.permute", "aten.select.int")
-"""Those that are left once the program is canonical."""
-COPIES = ("aten.clone", "aten.contiguous")
-
 Member = TypeVar("Member")
 
 
-def viewed(node: Node) -> Value:
-    """The first operand, for a caller that reads the rest off the result's type."""
-    source: Value = next(iter(node.all_args().values()))
-    return source
+def with_rank(x: Term, rank: int) -> Term:
+    """Return the tensor with leading axes of size 1, as broadcasting would add them."""
+    return build.reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+
+def as_matrix(shape: Shape) -> Shape:
+    """Return the shape with all axes but the last merged into rows."""
+    return sizes.product(shape[:-1]), shape[-1]
+
+
+def is_broadcast(x: Term) -> bool:
+    """Return whether its predicted strides repeat elements along an axis."""
+    return any(size != 1 and stride == 0 for size, stride in zip(x.shape, x.strides, strict=True))
 
 
 def per_channel(x: Term | None, channels: Size) -> Term | None:
-    """`[1, 1, C]` as `[C]`. Anything else stays as it is, for the operation to refuse."""
+    """Return `[1, 1, C]` as `[C]`. Any other shape stays, for the operation to refuse."""
     if x is not None and x.shape[-1:] == (channels,) and set(x.shape[:-1]) <= {1}:
         return build.reshape(x, (channels,))
     return x
 
 
+def columns_of(value: Value) -> tuple[Value, Size, int] | None:
+    """Return the tensor whose last axis this slices, the first column and the step."""
+    if (node := before_widening(value).made_by("aten.slice.Tensor")) is None:
+        return None
+    source, dim, start, _, step = node.args("self", "dim", "start", "end", "step")
+    is_plain = dim == value.rank - 1 and start is not None and node.bounds.at_most(0, start)
+    return (before_widening(source), start, step) if is_plain else None
+
+
 def half_of(value: Value) -> tuple[Value, int, bool] | None:
-    """The tensor whose last axis this is half of, which half, and whether the halves interleave."""
-    value = before_widening(value)
-    if node := value.made_by("aten.select.int"):
+    """Return the tensor whose last axis this is half of, which half, and if halves interleave."""
+    if node := before_widening(value).made_by("aten.select.int"):
         pairs, dim, index = node.args("self", "dim", "index")
-        reshape = pairs.made_by("aten.reshape")
-        if reshape and dim == value.rank and pairs.shape[-1] == 2:
-            return before_widening(viewed(reshape)), index, True
-    elif node := value.made_by("aten.slice.Tensor"):
-        whole, dim, start, _, step = node.args("self", "dim", "start", "end", "step")
-        width, source = value.shape[-1], before_widening(whole)
-        if dim == value.rank - 1 and whole.shape[-1] == 2 * width:
-            if step == 2 and start in (0, 1):
-                return source, start, True
-            if step == 1 and start in (0, width):
-                return source, int(start != 0), False
+        if dim == value.rank and pairs.shape[-1] == 2 and (reshape := view_of(pairs, RESHAPE)):
+            return before_widening(reshape.source), index, True
+    match columns_of(value):
+        case (whole, start, step) if whole.shape[-1] == 2 * value.shape[-1]:
+            if (step, start) in ((2, 0), (2, 1), (1, 0), (1, value.shape[-1])):
+                return whole, int(start != 0), step == 2
     return None
 
 
-def viewed_alike(x: Term, views: Sequence[Node]) -> Term:
-    """Through these permutes and reshapes, which are listed from the last to the first."""
-    for view in reversed(views):
-        is_permute = view.key == "aten.permute"
-        x = (
-            build.permute(x, view.arg("dims"))
-            if is_permute
-            else build.reshape(x, view.result.shape)
-        )
-    return x
+def row_lookup(node: Node | None) -> tuple[Value, Value] | None:
+    """Return the table and the indices, if the node is `table[indices]` on the first axis alone."""
+    if node is None or node.key not in ("aten.index.Tensor", "aten.index_select"):
+        return None
+    given = node.all_args()
+    index, *others = given.get("indices") or [given.get("index")]
+    is_plain = index and index.dtype in INDEX_DTYPES and not others and given.get("dim", 0) == 0
+    return (given["self"], index) if is_plain else None
 
 
 def with_operands(node: Node, replace: Callable[[Value], Term]) -> Call:
-    """The same call, on what `replace` gives for each operand."""
+    """Plan the same call, on what `replace` returns for each operand."""
     given = node.all_args()
     values = map_leaves(lambda x: replace(x) if isinstance(x, Value) else x, tuple(given.values()))
     return node.changed(**dict(zip(given, values, strict=True)))
 
 
-def operand_of(x: Any, key: str, *rest: Any) -> Any:
-    """The first argument of the call that made `x`, if the next ones are these. Else None."""
+def operand_of(x: Any, key: str, **expected: Any) -> Any:
+    """Return `self` of the call that made `x`, if it is that operation with these arguments."""
     if not isinstance(x, Value) or (node := x.made_by(key)) is None:
         return None
-    first, *others = node.all_args().values()
-    return first if others[: len(rest)] == list(rest) else None
+    given = node.all_args()
+    return given["self"] if all(given[name] == expected[name] for name in expected) else None
 
 
-def behind_reshapes(x: Value) -> Value:
-    while source := operand_of(x, "aten.reshape"):
-        x = source
-    return x
+def ancestors(
+    values: Iterable[Value], where: Callable[[Value], bool] = lambda _: True
+) -> Iterator[Value]:
+    """Yield the values, then, nearest first, those they are computed from that pass `where`."""
+    queue = list(dict.fromkeys(values))
+    seen = set(queue)
+    for value in queue:
+        yield value
+        for operand in node.operands if (node := value.producer) else ():
+            if operand not in seen and where(operand):
+                seen.add(operand)
+                queue.append(operand)
 
 
 def independent_before(
     root: Node, look_back: int, as_member: Callable[[Node], Member | None]
 ) -> Iterator[Member]:
-    """Earlier members of the root's group, latest first. None is needed for a later one."""
+    """Yield the members before the root, latest first, that no later member depends on."""
     needed = set(root.operands)
     for node in root.preceding(look_back):
         if needed.isdisjoint(node.results):
@@ -95,7 +111,7 @@ def independent_before(
 
 
 def is_quantised(x: Value, steps: int = 8) -> bool:
-    """Whether a kernel will round it to int8, and so could compute it too."""
+    """Return whether a kernel will round it to int8, and so could compute it too."""
     users = [n for n in x.users if n.results and n.key in operations_with(Quality.KERNEL)]
     return x.dtype is DType.i8 or bool(
         steps

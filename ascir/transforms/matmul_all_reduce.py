@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from ascir.analysis.views import COPIES, RESHAPE, base_of
 from ascir.dialects.npu.matmul import MatmulAllReduceOp
 from ascir.dialects.torch import build, collectives
 from ascir.ir import Term, require, required
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
-from ascir.transforms.helpers import viewed
 from ascir.transforms.matmuls import MATMULS, Matmul, matmul_of, matmul_plus_bias
 
 
@@ -18,12 +18,6 @@ class FuseMatmulAllReduce(RulePass):
 
     def rules(self) -> Sequence[Rule]:
         return [matmul_all_reduce.given([])]
-
-
-def _unshaped(value: Value) -> Value:
-    while step := value.made_by("aten.reshape", "aten.contiguous", "aten.clone"):
-        value = viewed(step)
-    return value
 
 
 def _matmul(value: Value) -> Matmul | None:
@@ -37,8 +31,8 @@ def _matmul(value: Value) -> Matmul | None:
 
 
 def _terms(part: Value) -> tuple[Matmul, Term | None] | None:
-    """The matmul in a rank's part of the sum, and what else it adds, such as a residual."""
-    if matmul := _matmul(part := _unshaped(part)):
+    """Return the matmul in a rank's part of the sum, and any other addend, as a residual."""
+    if matmul := _matmul(part := base_of(part, RESHAPE, *COPIES)):
         return matmul, None
     if (add := part.made_by("aten.add.Tensor")) is None:
         return None
@@ -47,7 +41,7 @@ def _terms(part: Value) -> tuple[Matmul, Term | None] | None:
         return None
     for side, addend in ((left, right), (right, left)):
         is_free = side.type == part.type and side.is_only_used_once
-        if is_free and (matmul := _matmul(_unshaped(side))):
+        if is_free and (matmul := _matmul(base_of(side, RESHAPE, *COPIES))):
             spread = build.expand(addend, part.shape)
             return matmul, build.reshape(spread, matmul.node.result.shape)
     return None
@@ -72,5 +66,5 @@ def matmul_all_reduce(root: Node, fused_groups: list[str]) -> Plan | None:
         group == fused_groups[0],
         f"a model's fused collectives must share one group, which is '{fused_groups[0]}'",
     )
-    users[0].all_args()
+    users[0].all_args()  # This makes the wait a part of the match.
     return Plan({users[0].result: build.reshape(call.result, part.shape)}, [chosen.name])

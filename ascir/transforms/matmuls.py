@@ -16,7 +16,7 @@ QUANTIZED = {
     "npu.int8_matmul": ("weight", "offset", "scale", "bias"),
     "npu.weight_only_matmul": ("weight", "scale", "zero", "bias"),
 }
-"""Each with the arguments whose last axis is the columns."""
+"""The quantised matmuls, each with the arguments that have one entry for each column."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Matmul:
     node: Node
     x: Value
     weight: Term
-    """As [inputs, outputs]."""
+    """The weight as [inputs, outputs]."""
     bias: Term | None
 
     @property
@@ -33,28 +33,38 @@ class Matmul:
         return terms_in([self.node.args(*names), self.weight, self.bias])
 
     def of(self, x: Term) -> Term:
-        """The same matmul of another input."""
+        """Plan the same matmul of another input."""
         if self.node.key not in QUANTIZED:
             return linear(x, self.weight, self.bias)
         kind = TensorType.of((*x.shape[:-1], self.weight.shape[1]), self.node.result.dtype)
         return self.node.changed([kind], x=x).result
 
 
-def read_matmul(node: Node) -> Matmul:
-    """The bias is as the call has it, of any shape."""
-    arguments = list(node.all_args().values())
-    if node.key in QUANTIZED:
-        return Matmul(node, *node.args("x", "weight", "bias"))
+def matmul_operands(node: Node) -> tuple[Value, Value, Value | None]:
+    """Return the input, the weight and the bias, as an ATen matmul of any spelling takes them."""
+    given = node.all_args()
+    if node.key == "aten.linear":
+        return given["input"], given["weight"], given["bias"]
     if node.key == "aten.addmm":
-        bias, x, weight, beta, alpha = arguments
-        require(beta == alpha == 1, "alpha or beta is not 1")
-    else:
-        x, weight, bias = (*arguments, None)[:3]
+        return given["mat1"], given["mat2"], given["self"]
+    return given["self"], given["mat2" if "mat2" in given else "other"], None
+
+
+def read_matmul(node: Node) -> Matmul:
+    """Read a matmul with a matrix, or refuse. The bias may have any shape."""
+    if node.key in QUANTIZED:
+        given = node.all_args()
+        return Matmul(node, given["x"], given["weight"], given["bias"])
+    require(
+        node.key != "aten.addmm" or node.args("alpha", "beta") == (1, 1), "alpha or beta is not 1"
+    )
+    x, weight, bias = matmul_operands(node)
     require(weight.rank == 2 and x.rank >= 2, "it is no matmul with a matrix")
     return Matmul(node, x, build.transpose(weight) if node.key == "aten.linear" else weight, bias)
 
 
 def matmul_of(node: Node) -> Matmul | None:
+    """Return the node as a matmul with a matrix, if any bias is one value for each column."""
     try:
         matmul = read_matmul(node)
     except Refusal:
@@ -64,7 +74,7 @@ def matmul_of(node: Node) -> Matmul | None:
 
 
 def matmuls_under(add: Node, *keys: str) -> Iterator[tuple[Node, Any]]:
-    """Each side of an `aten.add` that is one of these matmuls, with the other side."""
+    """Yield each side of an `aten.add` that is one of these matmuls, with the other side."""
     left, right = add.args("self", "other")
     for side, addend in ((left, right), (right, left)):
         if isinstance(side, Value) and (node := side.made_by(*keys)):
@@ -72,7 +82,7 @@ def matmuls_under(add: Node, *keys: str) -> Iterator[tuple[Node, Any]]:
 
 
 def matmul_plus_bias(add: Node) -> Matmul | None:
-    """The matmul that an `aten.add` gives one value for each column, with that as its bias."""
+    """Read an `aten.add` of a matmul and one value for each column as a matmul with a bias."""
     alpha = add.arg("alpha")
     for node, addend in matmuls_under(add, *MATMULS):
         side = node.result
@@ -94,6 +104,6 @@ def linear(x: Term, weight: Term, bias: Term | None) -> Term:
 
 
 def is_launch_bound(node: Node) -> bool:
-    """Whether the launch that grouping saves the device outweighs what it loses in arithmetic."""
+    """Return whether the launch that grouping saves outweighs what it loses in arithmetic."""
     launch_us = node.target.speeds.launch_us
     return (GROUPING_LOSS - 1) * (cost_of_node(node).device_us - launch_us) <= launch_us

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from ascir.dialects.npu.quantized import at_each_call
 from ascir.dialects.torch import build
-from ascir.ir import DType, TensorType, Term, sizes
+from ascir.ir import DType, TensorType, Term, shapes, sizes
 from ascir.report import in_bytes
 from ascir.rewrite import Node, Plan, Value, rule
 from ascir.rewrite.costs import bytes_of
 from ascir.transforms.dequantized import combined, dequantized, negative
-from ascir.transforms.helpers import with_operands
+from ascir.transforms.helpers import ancestors, with_operands
 from ascir.transforms.matmuls import MATMULS
 
 _LEAST_BYTES = 1 << 16
@@ -26,21 +28,18 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.kind == "packed" or (dtype.is_integer and dtype.size <= 4)
 
 
-def stored_behind(x: Value) -> list[Value]:
-    """The weights that a constant follows from, if a quantised one is the largest."""
-    found, seen, pending = [], {x}, [x] * (x.is_constant and not x.is_argument)
-    while pending and len(seen) < _MOST_STEPS:
-        value = pending.pop()
-        found += [value] * value.is_argument
-        node = value.producer
-        fresh = [y for y in dict.fromkeys(node.operands if node else ()) if y not in seen]
-        seen.update(fresh)
-        pending += fresh
-    is_quantised = found and not pending and is_narrow(max(found, key=bytes_of).dtype)
-    return found if is_quantised else []
+def quantized_sources(x: Value) -> list[Value]:
+    """Return the weights that a constant is computed from, if the largest is quantised."""
+    if not x.is_constant or x.is_argument:
+        return []
+    values = list(islice(ancestors([x]), _MOST_STEPS))
+    weights = [value for value in values if value.is_argument]
+    is_known = weights and len(values) < _MOST_STEPS
+    return weights if is_known and is_narrow(max(weights, key=bytes_of).dtype) else []
 
 
 def _per_call(x: Value, known: dict[Node, tuple[Term, ...]]) -> Term:
+    """Plan a constant again, so that it is computed at each call and not at load."""
     if (node := x.producer) is None:
         return at_each_call(x)
     if node not in known:
@@ -49,25 +48,22 @@ def _per_call(x: Value, known: dict[Node, tuple[Term, ...]]) -> Term:
 
 
 def _looked_up(root: Node) -> Term | None:
-    """Only the rows that are picked are widened."""
-    table, ids, *_ = root.all_args().values()
-    found = dequantized(table)
-    if found is None or any(
-        x.shape[0] not in (1, table.shape[0]) for x in (found.scale, found.zero) if x
-    ):
+    """Plan an embedding of a quantised table so that only the rows that it picks are widened."""
+    table, ids = (root.all_args()[name] for name in ("weight", "indices"))
+    if (found := dequantized(table)) is None:
         return None
-    groups = max((x.shape[1] for x in (found.scale, found.zero) if x), default=1, key=sizes.typical)
+    factors = [x for x in (found.scale, found.zero) if x]
+    groups = max((x.shape[1] for x in factors), default=1, key=sizes.typical)
+    if not all(shapes.broadcasts_to(x.shape, (table.shape[0], groups)) for x in factors):
+        return None
 
     def rows(x: Term) -> Term:
         if x.shape[0] == table.shape[0]:
-            x = build.aten(
-                "embedding", x, ids, gives=TensorType.of((*ids.shape, x.shape[1]), x.dtype)
-            )
+            kind = TensorType.of((*ids.shape, x.shape[1]), x.dtype)
+            x = build.aten("embedding", x, ids, gives=kind)
         each = sizes.exact_quotient(x.shape[-1], groups)
         return build.reshape(x, (*x.shape[:-1], *((groups, each) if each else (1, 1))))
 
-    if any(x.shape[1] not in (1, groups) for x in (found.scale, found.zero) if x):
-        return None
     result = build.cast(rows(found.levels), DType.f32)
     result = combined("add", result, negative(rows(found.zero))) if found.zero else result
     result = combined("mul", result, rows(found.scale)) if found.scale else result
@@ -78,7 +74,7 @@ def _looked_up(root: Node) -> Term | None:
 def narrow_weight(root: Node) -> Plan | None:
     def is_widened(x: Value) -> bool:
         is_large = x.is_constant and bytes_of(x) >= _LEAST_BYTES
-        return is_large and 0 < 1.5 * sum(map(bytes_of, stored_behind(x))) < bytes_of(x)
+        return is_large and 0 < 1.5 * sum(map(bytes_of, quantized_sources(x))) < bytes_of(x)
 
     if root.result.is_constant or not (wide := list(filter(is_widened, root.operands))):
         return None

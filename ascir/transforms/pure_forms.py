@@ -1,4 +1,4 @@
-"""The operation that gives, as a new tensor, what one in place would write."""
+"""Finds the pure operation that returns what an in-place one would write."""
 
 from ascir.dialects.torch import Fact, TorchOp, facts_of, find_schema
 from ascir.ir import DType, Schema, is_tensor, tensor_type

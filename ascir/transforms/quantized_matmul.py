@@ -1,12 +1,14 @@
-"""Matmuls of integers, or of what was dequantised from them, with the scales and bias after."""
+"""Matmuls of integers, or of what was dequantised from them, with their scales and bias."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ascir.analysis.views import alias_chain
 from ascir.dialects.npu.quantized import FLOATS, Int8MatmulOp, WeightOnlyMatmulOp, scaled_sums
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Refusal, Term, require, shapes
@@ -14,6 +16,7 @@ from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule, rule
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import (
+    ARITHMETIC,
     Dequantized,
     as_factor,
     combined,
@@ -22,13 +25,13 @@ from ascir.transforms.dequantized import (
     inverse,
     is_int4,
     negative,
+    operand_orders,
 )
 from ascir.transforms.helpers import operand_of
-from ascir.transforms.matmuls import MATMULS, matmul_of
-from ascir.transforms.narrow_weights import is_narrow, narrow_weight, stored_behind
+from ascir.transforms.matmuls import MATMULS, matmul_of, matmul_operands
+from ascir.transforms.narrow_weights import is_narrow, narrow_weight, quantized_sources
 
 _CORES = (*MATMULS, "aten._int_mm")
-_ARITHMETIC = ("aten.mul.Tensor", "aten.div.Tensor", "aten.add.Tensor", "aten.sub.Tensor")
 _LONGEST = 12
 
 
@@ -48,24 +51,23 @@ class FuseQuantized(RulePass):
 
 @exact_rule("aten.sub.Tensor")
 def signed_matmul(root: Node) -> Term | None:
-    """On x86, torchao adds 128 to make the input unsigned, and takes that off the sums again."""
-    sums, surplus, alpha = root.all_args().values()
+    """Undo torchao's shift on x86, which adds 128 to the input and takes that off the sums."""
+    sums, surplus, alpha = root.args("self", "other", "alpha")
     if alpha != 1 or not isinstance(sums, Value) or not (matmul := sums.made_by("aten._int_mm")):
         return None
-    unsigned, weight = matmul.all_args().values()
-    wide = operand_of(operand_of(unsigned, "aten._to_copy", DType.u8), "aten.add.Tensor", 128, 1)
-    x, totals = (
-        operand_of(wide, "aten._to_copy", DType.i32),
-        operand_of(surplus, "aten.mul.Tensor", 128),
-    )
-    if x and x.dtype is DType.i8 and operand_of(totals, "aten.sum.dim_IntList", (0,)) is weight:
+    unsigned, weight = matmul.args("self", "mat2")
+    shifted = operand_of(unsigned, "aten._to_copy", dtype=DType.u8)
+    wide = operand_of(shifted, "aten.add.Tensor", other=128, alpha=1)
+    x = operand_of(wide, "aten._to_copy", dtype=DType.i32)
+    totals = operand_of(surplus, "aten.mul.Tensor", other=128)
+    if x and x.dtype is DType.i8 and operand_of(totals, "aten.sum.dim_IntList", dim=(0,)) is weight:
         return build.aten("_int_mm", x, weight, gives=sums.type)
     return None
 
 
 @dataclass(frozen=True)
 class _Epilogue:
-    """`(core + offset) * row_scale * scale + bias`. All but the rows' scale are vectors."""
+    """The form `(core + offset) * row_scale * scale + bias`. All but `row_scale` are vectors."""
 
     core: Node
     offset: Term | None = None
@@ -80,7 +82,8 @@ class _Epilogue:
         return replace(self, scale=combined("mul", self.scale, factor), bias=bias)
 
 
-def _with(inner: _Epilogue, node: Node, other: Any) -> _Epilogue | None:
+def _extended(inner: _Epilogue, node: Node, other: Any) -> _Epilogue | None:
+    """Fold one more add, sub, mul or div by `other` into the epilogue, if it fits the form."""
     name, shape = node.key.split(".")[1], node.result.shape
     if (factor := as_factor(other, len(shape))) is None or factor.dtype is DType.bool:
         return None
@@ -102,32 +105,26 @@ def _with(inner: _Epilogue, node: Node, other: Any) -> _Epilogue | None:
     return replace(inner, row_scale=combined("mul", inner.row_scale, rows))
 
 
-def _epilogue(node: Node | None, left: int = _LONGEST) -> _Epilogue | None:
+def _epilogue(node: Node | None, budget: int = _LONGEST) -> _Epilogue | None:
+    """Read the node as the last step of a matmul's epilogue."""
     if node is None or node.key in _CORES:
         return None if node is None else _Epilogue(node)
-    if not left or node.key not in (*_ARITHMETIC, "aten._to_copy", "aten.reshape"):
+    if not budget or node.key not in (*ARITHMETIC, "aten._to_copy", "aten.reshape"):
         return None
-    result, (first, *others) = node.result, node.all_args().values()
+    result = node.result
 
-    def behind(x: Any) -> _Epilogue | None:
+    def ending_in(x: Any) -> _Epilogue | None:
         is_own = isinstance(x, Value) and x.is_only_used_once and x.shape[-1:] == result.shape[-1:]
         is_kept = is_own and (result.dtype in FLOATS or x.dtype is result.dtype is DType.i32)
-        return _epilogue(x.producer, left - 1) if is_kept else None
+        return _epilogue(x.producer, budget - 1) if is_kept else None
 
-    if node.key not in _ARITHMETIC:
-        return behind(first)
-    sides = ((first, others[0]), (others[0], first))[: 1 + ("mul" in node.key or "add" in node.key)]
-    for x, other in sides if others[1:] in ([], [1]) else ():
-        is_broadcast = (
-            not isinstance(other, Value) or other.is_constant or other.shape != result.shape
-        )
-        if (
-            is_broadcast
-            and isinstance(x, Value)
-            and x.shape == result.shape
-            and (inner := behind(x))
-        ):
-            return _with(inner, node, other)
+    if node.key not in ARITHMETIC:
+        return ending_in(node.all_args()["self"])
+    for x, other in operand_orders(node):
+        if isinstance(other, Value) and not other.is_constant and other.shape == result.shape:
+            continue
+        if isinstance(x, Value) and x.shape == result.shape and (inner := ending_in(x)):
+            return _extended(inner, node, other)
     return None
 
 
@@ -139,75 +136,76 @@ def _total(levels: Term, axis: int, dtype: DType) -> Term:
     return build.aten("sum.dim_IntList", levels, (axis,), axis > 0, dtype=dtype, gives=dtype)
 
 
-def _int8_call(x: Term, weight: Term, after: _Epilogue, dtype: DType) -> Call:
-    offset = after.offset and build.cast(after.offset, DType.i32)
-    scales = map(_f32, (after.scale, after.bias, after.row_scale))
+def _int8_call(x: Term, weight: Term, epilogue: _Epilogue, dtype: DType) -> Call:
+    offset = epilogue.offset and build.cast(epilogue.offset, DType.i32)
+    scales = map(_f32, (epilogue.scale, epilogue.bias, epilogue.row_scale))
     return Int8MatmulOp.plan(x, weight, offset, *scales, dtype=dtype)
 
 
 def _of_dequantized(
-    x: Dequantized, weight: Dequantized, after: _Epilogue, dtype: DType
+    x: Dequantized, weight: Dequantized, epilogue: _Epilogue, dtype: DType
 ) -> tuple[Call, Term]:
-    """`(x - a) @ (w - b)` is `x @ w - a * sum(w) - (sum(x) - inner * a) * b`."""
+    """Plan `(x - a) @ (w - b)` as `x @ w - a * sum(w) - (sum(x) - inner * a) * b`."""
     (inner, columns), rows = weight.levels.shape, (*x.levels.shape[:-1], 1)
     scales, zeros = (y and build.reshape(y, (columns,)) for y in weight.by_group(DType.f32))
     assert scales is not None
-    after = replace(after, scale=combined("mul", after.scale, scales))
+    epilogue = replace(epilogue, scale=combined("mul", epilogue.scale, scales))
     if x.scale and x.scale.is_constant and set(x.scale.shape) == {1}:
-        after = replace(after, scale=combined("mul", after.scale, build.reshape(x.scale, (1,))))
-    elif x.scale:
-        after = replace(
-            after, row_scale=combined("mul", after.row_scale, build.expand(x.scale, rows))
+        epilogue = replace(
+            epilogue, scale=combined("mul", epilogue.scale, build.reshape(x.scale, (1,)))
         )
-    lost = []
+    elif x.scale:
+        row_scale = combined("mul", epilogue.row_scale, build.expand(x.scale, rows))
+        epilogue = replace(epilogue, row_scale=row_scale)
+    corrections = []
     if x.zero and x.zero.is_constant and x.zero.dtype.is_integer and set(x.zero.shape) == {1}:
         zero, totals = build.reshape(negative(x.zero), (1,)), _total(weight.levels, 0, DType.i32)
-        offset = combined("add", after.offset, build.aten("mul.Tensor", totals, zero))
-        after = replace(after, offset=offset)
+        offset = combined("add", epilogue.offset, build.aten("mul.Tensor", totals, zero))
+        epilogue = replace(epilogue, offset=offset)
     elif x.zero:
-        lost.append((x.zero, _total(weight.levels, 0, DType.i32)))
+        corrections.append((x.zero, _total(weight.levels, 0, DType.i32)))
     if zeros:
         totals = _total(build.cast(x.levels, DType.f32), len(rows) - 1, DType.f32)
         if x.zero:
             surplus = build.aten("mul.Tensor", build.cast(x.zero, DType.f32), inner)
             totals = build.aten("sub.Tensor", totals, surplus)
-        lost.append((totals, zeros))
-    if not lost:
-        return (call := _int8_call(x.levels, weight.levels, after, dtype)), call.result
-    call = Int8MatmulOp.plan(x.levels, weight.levels, after.offset, dtype=DType.i32)
+        corrections.append((totals, zeros))
+    if not corrections:
+        return (call := _int8_call(x.levels, weight.levels, epilogue, dtype)), call.result
+    call = Int8MatmulOp.plan(x.levels, weight.levels, epilogue.offset, dtype=DType.i32)
     result = build.cast(call.result, DType.f32)
-    for left, right in lost:
+    for left, right in corrections:
         result = build.aten("sub.Tensor", result, combined("mul", left, right))
-    factors = map(_f32, (after.scale, after.bias, after.row_scale))
+    factors = map(_f32, (epilogue.scale, epilogue.bias, epilogue.row_scale))
     return call, scaled_sums(result, x.levels, *factors, dtype)
 
 
 def _quantized_matmul(root: Node) -> tuple[Value, Dequantized, _Epilogue] | None:
-    """The input, the weight and what follows, if the root ends a matmul with such a weight."""
-    if (after := _epilogue(root)) is None or root.result.is_constant:
+    """Return the input, weight and epilogue, if the root ends a matmul of quantised weights."""
+    if (epilogue := _epilogue(root)) is None or root.result.is_constant:
         return None
-    if after.core.key == "aten._int_mm":
-        x, levels = after.core.all_args().values()
-        return x, Dequantized(levels), after
-    if (matmul := matmul_of(after.core)) is None or root.result.dtype not in FLOATS:
+    if epilogue.core.key == "aten._int_mm":
+        x, levels = epilogue.core.args("self", "mat2")
+        return x, Dequantized(levels), epilogue
+    if (matmul := matmul_of(epilogue.core)) is None or root.result.dtype not in FLOATS:
         return None
-    if after.core.result.dtype not in (*FLOATS, DType.i32):  # Narrower sums wrap.
+    if epilogue.core.result.dtype not in (*FLOATS, DType.i32):  # Narrower sums wrap.
         return None
-    stored = after.core.operands[1 + (after.core.key == "aten.addmm")]
+    _, stored, _ = matmul_operands(epilogue.core)
     if (weight := dequantized(stored)) is None:
-        is_quantised = root is after.core and stored_behind(stored)
-        require(
-            not is_quantised, "its weight is not (integers - zero) * scale, so it runs as written"
-        )
+        if root is epilogue.core and quantized_sources(stored):
+            raise Refusal("its weight is not (integers - zero) * scale, so it runs as written")
         return None
     if matmul.bias is not None:
-        if after.row_scale:
+        if epilogue.row_scale:
             return None
-        bias = combined("mul", after.scale, matmul.bias)
-        adds_in_f32 = after.adds_in_f32 or after.core.result.dtype is DType.f32
-        after = replace(after, bias=combined("add", after.bias, bias), adds_in_f32=adds_in_f32)
-    weight = weight.mapped(build.transpose) if after.core.key == "aten.linear" else weight
-    return None if weight is None else (matmul.x, weight, after)
+        bias = combined("mul", epilogue.scale, matmul.bias)
+        adds_in_f32 = epilogue.adds_in_f32 or epilogue.core.result.dtype is DType.f32
+        epilogue = replace(
+            epilogue, bias=combined("add", epilogue.bias, bias), adds_in_f32=adds_in_f32
+        )
+    weight = weight.mapped(build.transpose) if epilogue.core.key == "aten.linear" else weight
+    return None if weight is None else (matmul.x, weight, epilogue)
 
 
 def _planned(root: Node, call: Call, result: Term, least: Quality) -> Plan:
@@ -217,20 +215,36 @@ def _planned(root: Node, call: Call, result: Term, least: Quality) -> Plan:
     )
 
 
-def _int8_matmul(root: Node) -> Plan | None:
+def _refusing_only_at_the_matmul(plan: Callable[[Node], Plan | None]) -> Callable[..., Plan | None]:
+    """Silence refusals in the epilogue. A part of the match is offered next, down to the matmul."""
+
+    @functools.wraps(plan)
+    def quietly(root: Node) -> Plan | None:
+        try:
+            return plan(root)
+        except Refusal:
+            if root.key in _CORES:
+                raise
+            return None
+
+    return quietly
+
+
+@rule(*_CORES, *ARITHMETIC, "aten._to_copy")
+@_refusing_only_at_the_matmul
+def int8_matmul(root: Node) -> Plan | None:
     found = None
     with contextlib.suppress(Refusal):  # The other rule says why.
         found = _quantized_matmul(root)
     if found is None:
         return None
-    (x, weight, after), dtype, target = found, root.result.dtype, root.target
+    (x, weight, epilogue), dtype, target = found, root.result.dtype, root.target
     least = Quality.VENDOR if target.has_vendor_library else Quality.DECOMPOSITION
-    if after.core.key == "aten._int_mm":
-        if root is after.core and not target.has_vendor_library:
+    if epilogue.core.key == "aten._int_mm":
+        if root is epilogue.core and not target.has_vendor_library:
             return None
-        return _planned(
-            root, call := _int8_call(x, weight.levels, after, dtype), call.result, least
-        )
+        call = _int8_call(x, weight.levels, epilogue, dtype)
+        return _planned(root, call, call.result, least)
     if (levels := dequantized(x)) is None or DType.u8 in (levels.levels.dtype, weight.levels.dtype):
         return None
     by_row = (*x.shape[:-1], 1)
@@ -238,30 +252,30 @@ def _int8_matmul(root: Node) -> Plan | None:
     require(fits, "the input's scale is not one for each row")
     require(weight.by_group(DType.f32)[0].shape[0] == 1, "the weight's scales are in groups")
     require(target.has_general_matmuls, "torch's int8 matmul on cuda takes only some sizes")
-    return _planned(root, *_of_dequantized(levels, weight, after, dtype), least)
+    return _planned(root, *_of_dequantized(levels, weight, epilogue, dtype), least)
 
 
-def _weight_only_matmul(root: Node) -> Plan | None:
+@rule(*MATMULS, *ARITHMETIC, "aten._to_copy")
+@_refusing_only_at_the_matmul
+def weight_only_matmul(root: Node) -> Plan | None:
     if (found := _quantized_matmul(root)) is None:
         return None
-    (x, weight, after), dtype = found, root.result.dtype
+    (x, weight, epilogue), dtype = found, root.result.dtype
     x = x if x.dtype is dtype else before_widening(x)
-    if after.core.key == "aten._int_mm" or after.row_scale or x.dtype is not dtype:
+    if epilogue.core.key == "aten._int_mm" or epilogue.row_scale or x.dtype is not dtype:
         return None
     weight, bits = as_signed(weight)
-    if after.scale:
-        column = build.reshape(after.scale, (1, *after.scale.shape))
+    if epilogue.scale:
+        column = build.reshape(epilogue.scale, (1, *epilogue.scale.shape))
         weight = replace(weight, scale=combined("mul", weight.scale, column))
-    bias = after.bias and (held_in if after.adds_in_f32 else build.cast)(after.bias, dtype)
+    bias = epilogue.bias and (held_in if epilogue.adds_in_f32 else build.cast)(epilogue.bias, dtype)
     call = WeightOnlyMatmulOp.plan(x, weight.levels, *weight.by_group(dtype), bias, bits=bits)
     return _planned(root, call, call.result, Quality.VENDOR)
 
 
 def as_signed(weight: Dequantized) -> tuple[Dequantized, int]:
-    """With levels of i8, and the bits that they need."""
-    source = weight.levels
-    while (made := source.definition) and not isinstance(source, Value):
-        source = made[1]["self"]
+    """Return the weight with levels of i8, and the number of bits that they need."""
+    source = alias_chain(weight.levels)[-1]
     if not (is_int4(source) and source.is_constant):
         require(source.dtype is DType.i8, f"its weights are {source.dtype}, and not i8 or int4")
         return weight, 8
@@ -271,21 +285,3 @@ def as_signed(weight: Dequantized) -> tuple[Dequantized, int]:
         return replace(weight, levels=levels), 4
     zero = combined("add", weight.zero, build.full((1,) * levels.rank, -8, DType.i32))
     return Dequantized(build.aten("sub.Tensor", levels, 8), weight.scale, zero), 4
-
-
-def _quietly_above_the_matmul(root: Node, plan: Any) -> Plan | None:
-    """A part of the match is offered next, so only the matmul itself says why it is refused."""
-    with contextlib.suppress(*[Refusal] * (root.key not in _CORES)):
-        found: Plan | None = plan(root)
-        return found
-    return None
-
-
-@rule(*_CORES, *_ARITHMETIC, "aten._to_copy")
-def int8_matmul(root: Node) -> Plan | None:
-    return _quietly_above_the_matmul(root, _int8_matmul)
-
-
-@rule(*MATMULS, *_ARITHMETIC, "aten._to_copy")
-def weight_only_matmul(root: Node) -> Plan | None:
-    return _quietly_above_the_matmul(root, _weight_only_matmul)

@@ -4,17 +4,14 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ascir.analysis.views import EXPAND, RESHAPE, VIEWS, View, ViewChain, view_chain
 from ascir.dialects.npu.slice_concat import MultiSliceConcatOp
-from ascir.dialects.torch import build
 from ascir.ir import DType, Refusal, layouts, require, required
-from ascir.ir.terms import Call, Placeholder, Term
+from ascir.ir.terms import Call, Term
 from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, option, rule
 from ascir.targets.inventory import Quality
-from ascir.transforms.helpers import VIEWS, viewed
 
-_SLICE, _WHERE, _RESHAPE, _EXPAND = (
-    "aten.slice.Tensor", "aten.where.self", "aten.reshape", "aten.expand",
-)  # fmt: skip
+_SLICE, _WHERE = "aten.slice.Tensor", "aten.where.self"
 
 
 @dataclass(frozen=True)
@@ -46,11 +43,14 @@ class _Segment:
 
 @dataclass
 class _Run:
+    """Consecutive segments that fit one operation, with their sources and masks numbered."""
+
     segments: list[_Segment] = field(default_factory=list)
     sources: dict[Value, int] = field(default_factory=dict)
     masks: dict[Hashable, tuple[int, Value]] = field(default_factory=dict)
 
     def take(self, segment: _Segment, options: FuseSliceConcat) -> bool:
+        """Add the segment if the limits allow it, and return whether they did."""
         key = None if segment.mask is None else _identity(segment.mask)
         if (
             len(self.segments) == options.max_segments
@@ -79,36 +79,25 @@ class _Run:
 
 
 def _identity(value: Value) -> Hashable:
-    """Equal for two values that are the same view of one tensor."""
-    views = []
-    while node := value.made_by(*VIEWS):
-        value, *arguments = node.all_args().values()
-        views.append((node.key, *arguments))
-    return value, *views
+    """Return a key that is equal for two values that are the same view of one tensor."""
+    chain = view_chain(value, *VIEWS)
+    calls = ((view.key, *{**view.arguments, "self": None}.values()) for view in chain.views)
+    return chain.base, *calls
 
 
-def _row_mask(condition: Value, result: Value) -> Value:
-    """The deepest [rows, 1] value of which the condition is a broadcast along columns."""
-    chain = [condition]
-    while node := chain[-1].made_by(_RESHAPE, _EXPAND):
-        chain.append(viewed(node))
-    for depth in reversed(range(len(chain))):
-        if chain[depth].shape == (result.shape[0], 1) and _follows_rows(chain[depth::-1], result):
-            return chain[depth]
+def _row_mask(condition: Value, where: Node) -> Value:
+    """Return the earliest [rows, 1] value of which the condition is a broadcast along columns."""
+    shape = where.result.shape
+    views = [
+        *view_chain(condition, RESHAPE, EXPAND).views,
+        View(EXPAND, {}, condition, where.result),
+    ]
+    for depth, view in enumerate(views):
+        if view.source.shape == (shape[0], 1):
+            address = ViewChain(view.source, views[depth:]).address(where.bounds)
+            if address and layouts.same_strides(shape, address.scales, (1, 0)):
+                return view.source
     raise Refusal("the condition is not a row mask")
-
-
-def _follows_rows(chain: list[Value], result: Value) -> bool:
-    """Whether the views still index the first value by the row, and by nothing else."""
-    view: Term = Placeholder(chain[0].type)
-    for value in (*chain[1:], result):
-        if value is not result and value.made_by(_RESHAPE):
-            if layouts.view_strides(view.shape, view.strides, value.shape) is None:
-                return False
-            view = build.reshape(view, value.shape)
-        else:
-            view = build.expand(view, value.shape)
-    return layouts.same_strides(result.shape, view.strides, (1, 0))
 
 
 def _require_zero(fill: Value) -> None:
@@ -125,7 +114,7 @@ def _segment(value: Value, cat: Node, options: FuseSliceConcat) -> _Segment:
         _require_zero(fill)
         require(condition.dtype is DType.bool, "the condition is not a row mask")
         require(block.shape == value.shape, "the masked value is broadcast")
-        mask = _row_mask(condition, value)
+        mask = _row_mask(condition, where)
     require(block.dtype is value.dtype is cat.result.dtype, "the dtypes are mixed")
     source, offset = block, 0
     if slicing := block.made_by(_SLICE):
@@ -145,6 +134,7 @@ def _segment(value: Value, cat: Node, options: FuseSliceConcat) -> _Segment:
 def _pieces(
     parts: Sequence[Value], cat: Node, options: FuseSliceConcat, misses: list[Miss]
 ) -> Iterator[_Run | Value]:
+    """Yield the cat's operands as runs of segments, and the values between the runs."""
     run = _Run()
     for part in parts:
         try:

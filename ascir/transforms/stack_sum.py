@@ -1,11 +1,13 @@
 """A sum over a stacked axis becomes a chain of adds, which one kernel reads in place."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ascir.analysis.views import RESHAPE, base_of, view_of
 from ascir.dialects.torch import build
-from ascir.ir import Shape, require, shapes
-from ascir.ir.terms import Result, Term
+from ascir.ir import require, shapes
+from ascir.ir.terms import Result
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, option, rule
 from ascir.targets.inventory import Quality
 
@@ -23,7 +25,7 @@ class FuseStackSum(RulePass):
 
 
 def _unstacked(stacked: Value) -> tuple[Sequence[Value], int] | None:
-    """The operands, each with the elements of one layer in order, and the stacked axis."""
+    """Return the operands of a stack, in any spelling, and the stacked axis."""
     if stack := stacked.made_by("aten.stack"):
         parts, dim = stack.args("tensors", "dim")
         return parts, dim % stacked.rank
@@ -32,8 +34,8 @@ def _unstacked(stacked: Value) -> tuple[Sequence[Value], int] | None:
         axis = dim % stacked.rank
         layer = shapes.with_size(stacked.shape, axis, 1)
         return (parts, axis) if all(part.shape == layer for part in parts) else None
-    reshape = stacked.made_by("aten.reshape")
-    if reshape is None or (cat := reshape.args("self", "shape")[0].made_by("aten.cat")) is None:
+    reshape = view_of(stacked, RESHAPE)
+    if reshape is None or (cat := reshape.source.made_by("aten.cat")) is None:
         return None
     parts, dim = cat.args("tensors", "dim")
     axis = dim % cat.result.rank
@@ -42,14 +44,8 @@ def _unstacked(stacked: Value) -> tuple[Sequence[Value], int] | None:
         and all(part.shape == parts[0].shape for part in parts),
         "the reshape is not a stack",
     )
-    require(cat.result.is_only_used_by(reshape), "the stack has another user")
+    require(cat.result.is_only_used_once, "the stack has another user")
     return parts, axis
-
-
-def _as_layer(part: Value, layer: Shape) -> Term:
-    if reshape := part.made_by("aten.reshape"):
-        part = reshape.args("self", "shape")[0]
-    return build.reshape(part, layer)
 
 
 @rule("aten.sum.dim_IntList")
@@ -72,12 +68,9 @@ def stack_sum(node: Node, options: FuseStackSum) -> Plan | None:
 
     # Eager converts to the stack's dtype, then to the sum's, and only then accumulates.
     layer = shapes.with_size(stacked.shape, axis)
-    summands = [
-        build.cast(
-            build.cast(build.cast(_as_layer(part, layer), stacked.dtype), dtype), dtype.arithmetic
-        )
-        for part in parts
-    ]
+    layers = (build.reshape(base_of(part, RESHAPE), layer) for part in parts)
+    dtypes = (stacked.dtype, dtype, dtype.arithmetic)
+    summands = [functools.reduce(build.cast, dtypes, x) for x in layers]
     total = summands[0]
     for summand in summands[1:]:
         total = build.aten("add.Tensor", total, summand)

@@ -47,7 +47,7 @@ class _Gradient(NamedTuple):
 def _small_gradient(node: Node) -> _Gradient | None:
     if node.key == "aten.mm":
         transposed, right = node.args("self", "mat2")
-        left = operand_of(transposed, "aten.permute", (1, 0))
+        left = operand_of(transposed, "aten.permute", dims=(1, 0))
         if layouts.is_transposed(right):
             return None
     elif node.key == "aten.sum.dim_IntList":

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ascir.analysis.contents import Band
+from ascir.analysis.views import PERMUTE, RESHAPE, peek_base
 from ascir.dialects.npu.attention import inside_band, of_rank_4
 from ascir.dialects.torch import build
 from ascir.ir import DType, Size, Term, layouts, require, required
@@ -105,8 +106,8 @@ def masking_of(given: Mapping[str, Any], queries: Size, keys: Size) -> dict[str,
 
 def _takes_any_layout(x: Term) -> bool:
     """Whether a kernel will write it, which then writes it as it is wanted."""
-    while (made := x.definition) and made[0] in ("aten.permute", "aten.reshape"):
-        x = made[1]["self"]
+    x = peek_base(x, PERMUTE, RESHAPE)
+    made = x.definition
     return made is not None and made[0] == "aten.cat" and made[1]["dim"] == x.rank - 1
 
 

@@ -13,7 +13,7 @@ from ascir.transforms.helpers import is_quantised, operand_of
 
 
 def _is_better_as_a_kernel(root: Node, *summands: Value) -> bool:
-    """Whether a kernel would also spare a pass over a summand, which outweighs its launch."""
+    """Return whether a kernel would spare a pass over a summand that outweighs its launch."""
     if not root.implementations().of_quality(Quality.KERNEL):
         return False
     if is_quantised(root.result):
@@ -33,9 +33,7 @@ def _with_the_add(
     root: Node, total: Value, kind: type[FusedOp], *parameters: Any, eps: float
 ) -> Plan | None:
     summed = operand_of(total, "aten.reshape") or total
-    if summed is not total and not (
-        summed.is_only_used_once and summed.shape[-1:] == total.shape[-1:]
-    ):
+    if summed.shape[-1:] != total.shape[-1:] or not (summed is total or summed.is_only_used_once):
         return None
     if (add := summed.made_by("aten.add.Tensor")) is None or total.is_constant:
         return None
@@ -65,7 +63,8 @@ def add_rms_norm(root: Node) -> Plan | None:
 @rule("aten.layer_norm", stage=Stage.LEFTOVERS)
 def add_layer_norm(root: Node) -> Plan | None:
     """Fuse a residual add with the LayerNorm after it."""
-    total, axes, weight, bias, eps, _ = root.all_args().values()
+    total, axes, weight, bias = root.args("input", "normalized_shape", "weight", "bias")
+    eps, _ = root.args("eps", "cudnn_enable")
     if len(axes) != 1:
         return None
     return _with_the_add(root, total, AddLayerNormOp, weight, bias, eps=eps)

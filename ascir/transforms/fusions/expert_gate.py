@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ascir.analysis.views import RESHAPE, base_of, users_below
 from ascir.dialects.npu.experts import SigmoidGateOp, SoftmaxGateOp
 from ascir.patterns import (
     Call,
     DType,
     Node,
     Plan,
-    Refusal,
     Stage,
     Value,
     before_widening,
@@ -21,7 +21,7 @@ from ascir.patterns import (
     rule,
 )
 from ascir.targets.inventory import Quality
-from ascir.transforms.helpers import behind_reshapes, operand_of, per_channel
+from ascir.transforms.helpers import operand_of, per_channel
 
 _ARITHMETIC = ("aten.add.Tensor", "aten.mul.Tensor", "aten.div.Tensor", "aten._to_copy")
 _LOOP = (
@@ -30,19 +30,20 @@ _LOOP = (
 )
 
 
-def _readers(x: Value) -> list[Node]:
-    return [y for n in x.users for y in (_readers(n.result) if n.key == "aten.reshape" else [n])]
+def _readers(x: Value) -> set[str]:
+    """Return the operations that read the value, in any shape."""
+    return {user.key for user, _ in users_below(x, lambda node: node.key == RESHAPE)}
 
 
 def _routed(ids: Value) -> Value | None:
-    """Their cast to i32, if routing is all that reads it."""
+    """Return the ids' cast to i32, if routing is all that reads it."""
     casts = (node for node in ids.users if node.key == "aten._to_copy")
-    routed = (n for n in casts if {r.key for r in _readers(n.result)} == {"npu.route"})
+    routed = (n for n in casts if _readers(n.result) == {"npu.route"})
     return next((node.result for node in routed if node.args("self", "dtype")), None)
 
 
 def _ignores_the_order(weights: Value) -> bool:
-    """Whether they only reach `npu.combine`, through steps that treat a token's weights alike."""
+    """Return whether they only reach `npu.combine`, by steps that treat a token's alike."""
     cone, nodes, pending = {weights}, set[Node](), [weights]
     while pending:
         x = pending.pop()
@@ -63,15 +64,16 @@ def _ignores_the_order(weights: Value) -> bool:
 
 
 def _largest(x: Any, index: int, rank: int = 2) -> tuple[Value, Any] | None:
-    """The scores and k, if this is that result of a `topk` along the last axis."""
+    """Return the scores and k, if `x` is that result of a `topk` along the last axis."""
     node = x.made_by("aten.topk") if isinstance(x, Value) and x.rank == rank else None
     if node is None or node.results[index] is not x:
         return None
-    scores, k, dim, largest, _ = node.all_args().values()
+    scores, k, dim, largest, _ = node.args("self", "k", "dim", "largest", "sorted")
     return (scores, k) if largest and dim in (-1, rank - 1) else None
 
 
 def _softmax(top: Node) -> tuple[Call, Value] | None:
+    """Plan a softmax gate, and return it with the weights that it replaces."""
     found = _largest(top.result, 0)
     node = found and found[0].made_by("aten.softmax.int", "aten._softmax")
     if not found or not node or node.all_args()["dim"] != 1:
@@ -81,44 +83,45 @@ def _softmax(top: Node) -> tuple[Call, Value] | None:
 
 
 def _within_groups(x: Value) -> tuple[Value, dict[str, Any]]:
-    """The scores behind DeepSeek's limit to the best groups, or else these."""
-    where = x.made_by("aten.where.self")
-    if where is None:
+    """Return the scores before DeepSeek limits them to the best groups, with the gate's options."""
+    if (where := x.made_by("aten.where.self")) is None:
         return x, {}
-    is_out, lowest, choice = where.all_args().values()
-    flags = operand_of(operand_of(is_out, "aten.bitwise_not"), "aten._to_copy", DType.bool)
-    spread = flags and operand_of(behind_reshapes(flags), "aten.expand")
-    marks = spread and behind_reshapes(spread).made_by("aten.scatter.value")
-    if marks and lowest.contents.constant == -math.inf:
-        zeros, dim, best, mark = marks.all_args().values()
-        kept = _largest(best, 1) if (zeros.contents.constant, dim, mark) == (0, 1, 1) else None
-        two = kept and _largest(operand_of(kept[0], "aten.sum.dim_IntList", (2,), False), 0, 3)
-        if kept and two and two[1] == 2 and operand_of(two[0], "aten.reshape") is choice:
-            by_group = (*two[0].shape[:2], 1)
-            if (
-                two[0].shape[0] == x.shape[0]
-                and spread.shape == by_group
-                and flags.shape == x.shape
-            ):
-                return choice, {"groups": by_group[1], "kept": kept[1]}
-    raise Refusal("its groups are not chosen by the sum of their best two")
+    reason = "its groups are not chosen by the sum of their best two"
+    is_out, lowest, choice = where.args("condition", "self", "other")
+    flags = operand_of(operand_of(is_out, "aten.bitwise_not"), "aten._to_copy", dtype=DType.bool)
+    spread = flags and operand_of(base_of(flags, RESHAPE), "aten.expand")
+    marks = required(spread and base_of(spread, RESHAPE).made_by("aten.scatter.value"), reason)
+    zeros, dim, best, mark = marks.args("self", "dim", "index", "value")
+    require(
+        (lowest.contents.constant, zeros.contents.constant, dim, mark) == (-math.inf, 0, 1, 1),
+        reason,
+    )
+    totals, kept = required(_largest(best, 1), reason)
+    best_two = operand_of(totals, "aten.sum.dim_IntList", dim=(2,), keepdim=False)
+    grouped, count = required(_largest(best_two, 0, 3), reason)
+    require(count == 2 and operand_of(grouped, RESHAPE) is choice, reason)
+    tokens, groups, _ = grouped.shape
+    require(
+        (tokens, spread.shape, flags.shape) == (x.shape[0], (tokens, groups, 1), x.shape), reason
+    )
+    return choice, {"groups": groups, "kept": kept}
 
 
 def _sigmoid(top: Node) -> tuple[Call, Value] | None:
+    """Plan a renormalised sigmoid gate, and return it with the weights that it replaces."""
     if (found := _largest(top.results[1], 1)) is None:
         return None
     picks = [node for node in top.results[1].users if node.key == "aten.gather"]
     weights = picks[0].result if len(picks) == 1 else top.result
-    scores = operand_of(weights, "aten.gather", 1) if picks else found[0]
+    scores = operand_of(weights, "aten.gather", dim=1) if picks else found[0]
     if (logits := operand_of(scores, "aten.sigmoid")) is None:
         return None
     (choice, options), bias = _within_groups(found[0]), None
     if choice is not scores:
         add = choice.made_by("aten.add.Tensor")
-        first, bias, alpha = add.all_args().values() if add else (None, None, None)
-        require(
-            first is scores and isinstance(bias, Value) and alpha == 1, "it chooses by other scores"
-        )
+        first, bias, alpha = add.args("self", "other", "alpha") if add else (None, None, None)
+        is_biased = first is scores and isinstance(bias, Value) and alpha == 1
+        require(is_biased, "it chooses by other scores")
         require(choice.type == scores.type, "the bias widens the scores")
         bias = bias and per_channel(build.cast(bias, scores.dtype), scores.shape[1])
     share = next((n for n in weights.users if n.key == "aten.div.Tensor"), None)
@@ -126,17 +129,16 @@ def _sigmoid(top: Node) -> tuple[Call, Value] | None:
     assert share is not None
     total, result = share.arg("other"), share.result
     if isinstance(total, Value) and (add := total.made_by("aten.add.Tensor")):
-        total, options["eps"], alpha = add.all_args().values()
+        total, options["eps"], alpha = add.args("self", "other", "alpha")
         require(alpha == 1, "the add has an alpha")
-    is_sum = operand_of(total, "aten.sum.dim_IntList", (1,), True, None) is weights
-    require(is_sum, "the weights are not divided by their sum")
+    summed = operand_of(total, "aten.sum.dim_IntList", dim=(1,), keepdim=True, dtype=None)
+    require(summed is weights, "the weights are not divided by their sum")
     if (
         result.is_only_used_once
         and (scaling := result.users[0]).key == "aten.mul.Tensor"
-        and type(factor := scaling.arg("other")) in (int, float)
+        and type(factor := scaling.all_args()["other"]) in (int, float)
     ):
         result, options["factor"] = scaling.result, float(factor)
-        scaling.all_args()
     return SigmoidGateOp.plan(logits, bias, k=found[1], **options), result
 
 
@@ -146,7 +148,7 @@ def expert_gate(root: Node) -> Plan | None:
     ids = root.results[1]
     if (routed := _routed(ids)) is None:
         is_gate = root.operands[0].made_by("aten.softmax.int", "aten._softmax", "aten.sigmoid")
-        uses = {node.key.split(".")[1] for node in _readers(ids)}
+        uses = {key.split(".")[1] for key in _readers(ids)}
         require(not (is_gate and uses & {"one_hot", "eq"}), _LOOP)
         return None
     if not root.target.has_vendor_library:

@@ -1,6 +1,7 @@
 """A bias, or an inference BatchNorm, goes into the matmul or convolution before it."""
 
-from ascir.patterns import DType, Node, Plan, Stage, Term, build, require, rule
+from ascir.ir import shapes
+from ascir.patterns import DType, Node, Plan, Stage, build, require, rule
 from ascir.transforms.matmuls import MATMULS, linear, matmul_plus_bias, read_matmul
 
 _CONVOLUTIONS = ("aten.conv1d", "aten.conv2d", "aten.conv3d", "aten.convolution")
@@ -50,16 +51,13 @@ def batch_norm(root: Node) -> Plan | None:
     gain, offset, mean, variance = (norm[name] and build.cast(norm[name], wide) for name in names)
     factor = build.aten("rsqrt", build.aten("add.Tensor", variance, norm["eps"]))
     factor = build.aten("mul.Tensor", factor, gain) if gain else factor
-    centred = (
-        build.aten("sub.Tensor", build.cast(bias, wide), mean) if bias else build.aten("neg", mean)
-    )
-    shifted: Term = build.aten("mul.Tensor", centred, factor)
+    bias = bias and build.cast(bias, wide)
+    centred = build.aten("sub.Tensor", bias, mean) if bias else build.aten("neg", mean)
+    scaled = build.aten("mul.Tensor", centred, factor)
     shifted = build.cast(
-        build.aten("add.Tensor", shifted, offset) if offset else shifted, result.dtype
+        build.aten("add.Tensor", scaled, offset) if offset else scaled, result.dtype
     )
-    along = build.reshape(
-        factor, tuple(size if a == axis else 1 for a, size in enumerate(weight.shape))
-    )
+    along = build.reshape(factor, shapes.with_size((1,) * weight.rank, axis, weight.shape[axis]))
     folded = build.cast(build.aten("mul.Tensor", build.cast(weight, wide), along), result.dtype)
     if layer.key in MATMULS:
         return Plan({result: linear(matmul.x, folded, shifted)}, notes)

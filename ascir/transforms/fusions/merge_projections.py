@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from ascir.analysis.views import VIEWS, peek_base, users_below
 from ascir.ir import TensorType, ancestor_calls, layouts, sizes
 from ascir.patterns import Node, Plan, Refusal, Stage, Term, Value, build, require, rule
 from ascir.rewrite.costs import UNFUSED, bytes_of, cost_of_node, cost_of_terms
 from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.targets.inventory import Quality, has_vendor_operator, operations_with
 from ascir.targets.work import GROUPING_LOSS
-from ascir.transforms.helpers import VIEWS
 from ascir.transforms.matmuls import (
     MATMULS,
     QUANTIZED,
@@ -32,12 +32,12 @@ class _Member:
     """A projection, and what its users would make of a slice of columns."""
 
     matmul: Matmul
-    copied: int = 0
-    """The bytes of the dense copies that they would need."""
+    needs_copy: bool = False
+    """Whether a user would need a dense copy."""
     vendor_calls: int = 0
-    """Those of them that would have to become part of a kernel."""
+    """The number of users that are a vendor's call, and would have to become part of a kernel."""
     has_kernel: bool = False
-    """Whether one of them is a kernel in any case."""
+    """Whether a user is a kernel in any case."""
     extra_us: float = 0
 
 
@@ -51,42 +51,37 @@ def _has_kernel(node: Node) -> bool:
     return is_listed and node.implementations().of_quality(Quality.KERNEL) is not None
 
 
-def _readers(value: Value) -> list[tuple[Node, Value]]:
-    """The operations that read the elements, behind any views, with the view that each takes."""
-    found, pending = [], [value]
-    while pending:
-        for user in (viewed := pending.pop()).users:
-            is_view = user.results and not launches_of(user) and user.key != "aten.contiguous"
-            if is_view and user.key in operations_with(Quality.KERNEL):
-                pending.append(user.result)
-            else:
-                found.append((user, viewed))
-    return found
+def _is_free_view(node: Node) -> bool:
+    is_view = node.results and not launches_of(node) and node.key != "aten.contiguous"
+    return bool(is_view) and node.key in operations_with(Quality.KERNEL)
 
 
 def _assess(matmul: Matmul) -> _Member | None:
+    """Estimate what the projection's users would lose, or return None if it must stay apart."""
     member, target = _Member(matmul), matmul.node.target
     speeds = target.speeds
-    for user, view in _readers(matmul.node.result):
+    for user, views in users_below(matmul.node.result, _is_free_view):
+        copy_us = speeds.memory_time(2 * bytes_of((views[-1] if views else matmul.node).result))
         if not user.results:  # It is returned or written, so it keeps a storage of its own.
             return None
         if user.key != "aten.contiguous" and _has_kernel(user):
-            onward = (n for n, _ in _readers(user.result) if launches_of(n) and _has_kernel(n))
+            onward = (
+                launches_of(n) and _has_kernel(n)
+                for n, _ in users_below(user.result, _is_free_view)
+            )
             if user.key.startswith("npu.") and _is_one_call(user) and not any(onward):
                 member.vendor_calls += 1
-                member.extra_us += speeds.memory_time(2 * bytes_of(view)) * (
-                    1 / speeds.kernel_share - 1
-                )
+                member.extra_us += copy_us * (1 / speeds.kernel_share - 1)
             else:
                 member.has_kernel |= user.key.startswith("npu.")
         elif target.copies_strided_operands or user.key not in (*_ATTENTION, *_MATMULS):
-            member.copied += 2 * bytes_of(view) * (user.key not in _MATMULS)
-            member.extra_us += speeds.memory_time(2 * bytes_of(view)) / speeds.kernel_share
+            member.needs_copy |= user.key not in _MATMULS
+            member.extra_us += copy_us / speeds.kernel_share
     return member
 
 
-def _meeting_points(node: Node) -> set[Node]:
-    """The first attention or matmul downstream. An adapter's second factor is not one."""
+def _next_consumers(node: Node) -> set[Node]:
+    """Return the first attentions or matmuls below it. An adapter's second factor is none."""
     found, seen, pending = set(), {node}, [node]
     while pending and len(seen) < _LOOK_AHEAD:
         for user in (user for result in pending.pop(0).results for user in result.users):
@@ -100,15 +95,15 @@ def _meeting_points(node: Node) -> set[Node]:
     return found
 
 
-def _side_by_side(parts: Sequence[Term]) -> Term:
-    """They are joined as they are stored, so that each can stay a part of the whole."""
+def _concatenated(parts: Sequence[Term]) -> Term:
+    """Join by columns, as the parts are stored, so that each can stay a view of the whole."""
     if parts[-1].rank == 2 and layouts.is_transposed(parts[-1]):
         return build.transpose(build.cat(list(map(build.transpose, parts)), 0))
     return build.cat(parts, parts[-1].rank - 1)
 
 
-def _scheme(matmul: Matmul) -> object:
-    """What matmuls must share to become one."""
+def _merge_key(matmul: Matmul) -> object:
+    """Return what matmuls must have in common to become one."""
     if (columns := QUANTIZED.get(matmul.node.key)) is None:
         # A frozen weight would get a gradient along with the others.
         return matmul.node.is_differentiated and _is_trained(matmul.weight)
@@ -122,13 +117,10 @@ def _merged_quantized(matmuls: list[Matmul]) -> Term:
     for name in QUANTIZED[node.key]:
         parts = [matmul.node.arg(name) for matmul in matmuls]
         if like := next(filter(None, parts), None):
-            shapes = ((*like.shape[:-1], p.weight.shape[1]) for p in matmuls)
-            joined[name] = _side_by_side(
-                [
-                    x or build.full(shape, 0, like.dtype)
-                    for x, shape in zip(parts, shapes, strict=True)
-                ]
+            zeros = (
+                build.full((*like.shape[:-1], m.weight.shape[1]), 0, like.dtype) for m in matmuls
             )
+            joined[name] = _concatenated([x or zero for x, zero in zip(parts, zeros, strict=True)])
     shape = (*node.result.shape[:-1], joined["weight"].shape[1])
     return node.changed([TensorType.of(shape, node.result.dtype)], **joined).result
 
@@ -136,9 +128,9 @@ def _merged_quantized(matmuls: list[Matmul]) -> Term:
 def _merged(matmuls: list[Matmul]) -> Term:
     if (last := matmuls[-1]).node.key in QUANTIZED:
         return _merged_quantized(matmuls)
-    weight = _side_by_side([matmul.weight for matmul in matmuls])
-    biases = [p.bias or build.full(p.weight.shape[1:], 0, last.x.dtype) for p in matmuls]
-    return linear(last.x, weight, build.cat(biases, 0) if any(p.bias for p in matmuls) else None)
+    weight = _concatenated([matmul.weight for matmul in matmuls])
+    biases = [m.bias or build.full(m.weight.shape[1:], 0, last.x.dtype) for m in matmuls]
+    return linear(last.x, weight, build.cat(biases, 0) if any(m.bias for m in matmuls) else None)
 
 
 def _may_be_grouped(matmul: Matmul) -> bool:
@@ -146,14 +138,13 @@ def _may_be_grouped(matmul: Matmul) -> bool:
 
 
 def _is_trained(x: Term) -> bool | None:
-    """None if it is no argument, behind views and casts."""
-    while (made := x.definition) and made[0] in (*VIEWS, "aten._to_copy"):
-        x = made[1]["self"]
+    """Return whether the argument under its views and casts is trained, or None for no argument."""
+    x = peek_base(x, *VIEWS, "aten._to_copy")
     return x.is_trained if isinstance(x, Value) and x.is_argument else None
 
 
 def _gain_in_training_us(members: list[_Member]) -> float:
-    """The weights are joined in both directions, and the gradients of the results once."""
+    """Estimate the gain if weights are joined in both directions, and gradients once."""
     last, spared = members[-1].matmul, len(members) - 1
     speeds = last.node.target.speeds
     launches = 2 + sum(bool(_is_trained(x)) for x in last.parameters)
@@ -177,7 +168,7 @@ def _gain_us(members: list[_Member]) -> float:
         apart += (GROUPING_LOSS - 1) * (apart - call.us)
     merged = cost_of_terms([_merged([member.matmul for member in members])], target).us
     merged += sum(member.extra_us for member in members)
-    copies, calls = sum(bool(m.copied) for m in members), sum(m.vendor_calls for m in members)
+    copies, calls = sum(m.needs_copy for m in members), sum(m.vendor_calls for m in members)
     if target.kernels is None or not target.kernels.shares_launches:
         return apart - merged - copies * call.us
     if (copies or calls) and not any(member.has_kernel for member in members):
@@ -203,25 +194,24 @@ def merge_projections(root: Node) -> Plan | None:
     if not any(siblings):
         return None
     # A large result that waits for a later user would only hold memory.
-    meeting = _meeting_points(root)
+    consumers = _next_consumers(root)
     is_free = _is_host_bound(root) and not root.is_differentiated
-    if root.is_differentiated and not meeting:
+    if root.is_differentiated and not consumers:
         return None  # The loss may use only some, and the backward would pay for all.
     matmuls = [
-        p
-        for p in siblings
-        if p
-        and p.x is last.x
-        and _scheme(p) == _scheme(last)
-        and ((is_free and _is_host_bound(p.node)) or meeting == _meeting_points(p.node))
+        m
+        for m in siblings
+        if m
+        and m.x is last.x
+        and _merge_key(m) == _merge_key(last)
+        and ((is_free and _is_host_bound(m.node)) or consumers == _next_consumers(m.node))
     ][::-1]
     if not matmuls:
         return None
     matmuls.append(last)
-    is_fixed = all(x.is_constant for p in matmuls for x in p.parameters)
     if root.is_differentiated and _is_trained(last.weight) is None:
         return None
-    is_fixed |= root.is_differentiated
+    is_fixed = root.is_differentiated or all(x.is_constant for m in matmuls for x in m.parameters)
     require(is_fixed, "the weights are no constants, so they cannot be joined at load")
     # With a symbolic length too, a batch is taken to be small.
     symbols = [name for name in map(sizes.name_of, last.x.shape) if name]

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ascir.analysis.views import RESHAPE, base_of, view_of
 from ascir.dialects.npu.rotary import RotaryOp
 from ascir.ir import shapes, sizes
 from ascir.patterns import (
@@ -22,9 +23,9 @@ from ascir.patterns import (
     require,
     variables,
 )
-from ascir.rewrite.matching.expressions import float_cast
+from ascir.rewrite.matching.expressions import CAST
 from ascir.targets.work import elements
-from ascir.transforms.helpers import half_of, viewed
+from ascir.transforms.helpers import columns_of, half_of
 
 x, cos, sin, a, b, first, second = variables("x cos sin a b first second")
 axis, shape, pairs, turns = variables("axis shape pairs turns")
@@ -44,6 +45,8 @@ by_first, by_second = op("aten.mul.Tensor", a, cos), op("aten.mul.Tensor", b, si
 
 @dataclass(frozen=True)
 class _Pairs:
+    """The tensor that is rotated, with the way in which its last axis holds the pairs."""
+
     x: Term
     interleaved: bool
     source: Value
@@ -63,33 +66,25 @@ class _Rotation:
 def _halves(
     join: Node, axis: int, parts: Sequence[Value], whole: Value
 ) -> tuple[list[Value], bool] | None:
-    """The two halves that make up the last axis, and whether they interleave."""
+    """Return the two halves that make up the last axis, and whether they interleave."""
     if axis != join.result.rank - 1 or parts[0].shape != parts[1].shape:
         return None
     if join.result.shape[-1] != 2:
-        return (
-            (list(parts), False)
-            if join.key == "aten.cat" and join.result.shape == whole.shape
-            else None
-        )
-    if join.key == "aten.cat":  # A stack, decomposed.
-        columns = [part.made_by("aten.reshape") for part in parts]
-        parts = [viewed(column) for column in columns if column]
+        is_whole = join.key == "aten.cat" and join.result.shape == whole.shape
+        return (list(parts), False) if is_whole else None
+    if join.key == "aten.cat":  # This is how a stack decomposes.
+        parts = [column.source for part in parts if (column := view_of(part, RESHAPE))]
     fits = len(parts) == 2 and all(part.shape == join.result.shape[:-1] for part in parts)
     return (list(parts), True) if fits else None
 
 
-def _columns(value: Value) -> tuple[Value, sizes.Size, int] | None:
-    """The tensor from whose last axis this is a slice, the first column, and the step."""
-    if (node := before_widening(value).made_by("aten.slice.Tensor")) is None:
-        return None
-    source, dim, start, _, step = node.args("self", "dim", "start", "end", "step")
-    is_plain = dim == value.rank - 1 and start is not None and node.bounds.at_most(0, start)
-    return (before_widening(source), start, step) if is_plain else None
+def _is_lossless(x: Value) -> bool:
+    """Return whether the value is anything but a cast that may lose precision."""
+    return not x.made_by(CAST) or before_widening(x) is not x
 
 
 def _paired(one: Value, other: Value) -> _Pairs | None:
-    """The pairs of which these are the first and the second elements."""
+    """Return the pairs of which these are the first and the second elements."""
     width = one.shape[-1] if one.rank else 0
     if not width or one.shape != other.shape:
         return None
@@ -99,27 +94,25 @@ def _paired(one: Value, other: Value) -> _Pairs | None:
             rows = build.reshape(whole, shapes.with_size(one.shape, one.rank - 1, 2 * width))
             return _Pairs(rows, interleaved, whole)
     # Slices are merged too, so the halves of a partial rotation are slices of the whole head.
-    match _columns(one), _columns(other):
+    match columns_of(one), columns_of(other):
         case (head, start, step), (same, later, stride) if head is same and step == stride:
             if (step, later) in ((1, start + width), (2, start + 1)):
-                return _Pairs(
-                    build.narrow(head, head.rank - 1, start, 2 * width), step == 2, head, start
-                )
+                part = build.narrow(head, head.rank - 1, start, 2 * width)
+                return _Pairs(part, step == 2, head, start)
     return None
 
 
-def _is_same(value: Value, pairs: _Pairs) -> bool:
+def _holds_the_pairs(value: Value, pairs: _Pairs) -> bool:
     if value.shape != pairs.x.shape:
         return False
     if pairs.start is not None:
-        return _columns(value) == (pairs.source, pairs.start, 1)
-    while value is not pairs.source and (reshape := value.made_by("aten.reshape")):
-        value = before_widening(viewed(reshape))
-    return value is pairs.source
+        return columns_of(value) == (pairs.source, pairs.start, 1)
+    base = base_of(value, RESHAPE, CAST, where=lambda x: x is not pairs.source and _is_lossless(x))
+    return base is pairs.source
 
 
 def _ordered(pairs: _Pairs, interleaved: bool) -> Term:
-    """The pairs in the order in which the result has them."""
+    """Return the pairs in the order in which the result has them."""
     if pairs.interleaved == interleaved:
         return pairs.x
     *rows, channels = pairs.x.shape
@@ -128,7 +121,7 @@ def _ordered(pairs: _Pairs, interleaved: bool) -> Term:
 
 
 def _pairwise(halves: Sequence[Value], interleaved: bool) -> Iterator[_Rotation]:
-    """`(a*cos - b*sin, a*sin + b*cos)`, with a table entry for each pair."""
+    """Read `(a*cos - b*sin, a*sin + b*cos)`, which has a table entry for each pair."""
     for one in bindings_of(a * cos - b * sin, halves[0], casts=True):
         if (found := _paired(one["a"], one["b"])) and one in bindings_of(
             a * sin + b * cos, halves[1], casts=True
@@ -137,17 +130,15 @@ def _pairwise(halves: Sequence[Value], interleaved: bool) -> Iterator[_Rotation]
             yield _Rotation(_ordered(found, interleaved), *tables, interleaved, tables)
 
 
-def _by_turning(
+def _by_rotated_copy(
     x: Value, cos: Value, sin: Value, halves: Sequence[Value], interleaved: bool
 ) -> Iterator[_Rotation]:
-    """`x*cos + (-b, a)*sin`."""
+    """Read `x*cos + (-b, a)*sin`."""
     for negated in bindings_of(-b, halves[0], casts=True):
         found = _paired(halves[1], negated["b"])
-        if found and _is_same(x, found):
-            require(
-                found.interleaved == interleaved,
-                "the pairs are joined in another order than they were taken",
-            )
+        if found and _holds_the_pairs(x, found):
+            is_in_order = found.interleaved == interleaved
+            require(is_in_order, "the pairs are joined in another order than they were taken")
             require(cos.shape[-1:] == x.shape[-1:], "the tables are not one value a channel")
             yield _Rotation(x, cos, sin, interleaved, (cos, sin))
 
@@ -155,11 +146,7 @@ def _by_turning(
 def _by_complex_product(pairs: Value, turns: Value) -> Iterator[_Rotation]:
     if turns.dtype.kind != "complex" or turns.shape[-1:] != pairs.shape[-2:-1]:
         return
-    source = pairs
-    while (step := source.made_by("aten.reshape") or (float_cast(source) or (None,))[0]) and (
-        viewed(step).dtype.size <= source.dtype.size
-    ):
-        source = viewed(step)
+    source = base_of(pairs, RESHAPE, CAST, where=_is_lossless)
     whole = build.reshape(source, (*pairs.shape[:-2], sizes.product(pairs.shape[-2:])))
     parts = build.as_real(turns)
     real, imaginary = (build.select(parts, turns.rank, index) for index in (0, 1))
@@ -167,7 +154,7 @@ def _by_complex_product(pairs: Value, turns: Value) -> Iterator[_Rotation]:
 
 
 def _last_axis_of(first: Value, second: Value) -> Value | None:
-    """The tensor whose last axis holds just these two."""
+    """Return the tensor whose last axis holds just these two."""
     picks = [node.all_args() for x in (first, second) if (node := x.made_by("aten.select.int"))]
     if [(pick["dim"], pick["index"]) for pick in picks] != [(first.rank, 0), (first.rank, 1)]:
         return None
@@ -176,7 +163,7 @@ def _last_axis_of(first: Value, second: Value) -> Value | None:
 
 
 def _by_matrices(total: Node) -> Iterator[_Rotation]:
-    """A 2 x 2 matrix for each pair: its diagonal is the cosines, and the rest are the sines."""
+    """Read a 2 x 2 matrix for each pair, with cosines on its diagonal and sines off it."""
     factors = [node.operands for x in total.operands if (node := x.made_by("aten.mul.Tensor"))]
     if [len(pair) for pair in factors] != [2, 2]:
         return
@@ -192,10 +179,7 @@ def _by_matrices(total: Node) -> Iterator[_Rotation]:
             build.reshape(build.aten("stack", both, axis), (*table.shape[:-3], depth))
             for both in ((c0, c1), (build.aten("neg", s0), s1))
         )
-        source = pairs
-        while step := source.made_by("aten.reshape"):
-            source = viewed(step)
-        whole = build.reshape(before_widening(source), (*pairs.shape[:-3], depth))
+        whole = build.reshape(before_widening(base_of(pairs, RESHAPE)), (*pairs.shape[:-3], depth))
         yield _Rotation(whole, cos, sin, True, (table,))
 
 
@@ -234,7 +218,7 @@ def rope(
     elif (found := _halves(join, axis, (first, second), result)) is None:
         return None
     else:
-        rotations = _pairwise(*found) if x is None else _by_turning(x, cos, sin, *found)
+        rotations = _pairwise(*found) if x is None else _by_rotated_copy(x, cos, sin, *found)
     # A table of (cos, sin) pairs can be read as the rotated tensor too.
     for rotation in sorted(rotations, key=lambda found: -elements(found.x)):
         same_size = sizes.product(rotation.x.shape) == sizes.product(result.shape)

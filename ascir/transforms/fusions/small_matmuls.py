@@ -1,15 +1,14 @@
-"""Matmuls so small that their launch costs more than their arithmetic share one."""
+"""Matmuls so small that their launch costs more than their arithmetic share one launch."""
 
 from __future__ import annotations
 
 from itertools import islice
 
-from ascir.dialects.npu.matmul import GroupedMatmulOp
-from ascir.ir import layouts, sizes
-from ascir.patterns import Call, Node, Plan, Stage, build, require, rule
+from ascir.ir import layouts
+from ascir.patterns import Node, Plan, Stage, build, require, rule
 from ascir.rewrite.launches import planned_launches
 from ascir.targets.inventory import Quality
-from ascir.transforms.grouped_matmul import FuseGroupedMatmul
+from ascir.transforms.grouped_matmul import FuseGroupedMatmul, grouped_call
 from ascir.transforms.helpers import independent_before
 from ascir.transforms.matmuls import MATMULS, Matmul, is_launch_bound, matmul_of
 
@@ -39,14 +38,7 @@ def independent_matmuls(root: Node) -> Plan | None:
         matmul = _small_matmul(node)
         return matmul if matmul is not None and _kind(matmul) == _kind(last) else None
 
-    def grouped(members: list[Matmul]) -> Call:
-        inputs = (
-            build.reshape(p.x, (sizes.product(p.x.shape[:-1]), p.x.shape[-1])) for p in members
-        )
-        biases = tuple(p.bias for p in members if p.bias)
-        return GroupedMatmulOp.plan(tuple(inputs), tuple(p.weight for p in members), biases)
-
-    if not root.implementations(grouped([last])).of_quality(Quality.VENDOR):
+    if not root.implementations(grouped_call([last])).of_quality(Quality.VENDOR):
         return None
     earlier = independent_before(root, _LOOK_BACK, alike)
     members = [last, *islice(earlier, FuseGroupedMatmul.max_groups - 1)][::-1]
@@ -54,7 +46,7 @@ def independent_matmuls(root: Node) -> Plan | None:
         members = [matmul for matmul in members if matmul.x is last.x]
     if len(members) < 2:
         return None
-    call = grouped(members)
+    call = grouped_call(members)
     launches = len(planned_launches(root.implementations(call).require(Quality.KERNEL).terms))
     require(launches < len(members), "the grouped call would need as many copies as it saves")
     pairs = zip((matmul.node.result for matmul in members), call.results, strict=True)

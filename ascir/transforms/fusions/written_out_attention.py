@@ -50,7 +50,7 @@ weights = op(("aten.softmax.int", "aten._softmax"), masked, axis, wide, bind="so
 
 
 def _unscaled(operand: Value) -> tuple[Value, float]:
-    """Some models scale the query or the key in place of the scores."""
+    """Split a constant factor off a query or key, which some models scale for the scores."""
     for found in bindings_of(factor * x, operand):
         if found["x"] is not operand and operand.is_only_used_once:
             return found["x"], found["factor"]
@@ -58,7 +58,7 @@ def _unscaled(operand: Value) -> tuple[Value, float]:
 
 
 def _transposed(x: Value) -> Term:
-    """With the last two axes swapped, as an existing value if there is one."""
+    """Swap the last two axes, and return an existing value if there is one."""
     if node := x.made_by("aten.permute"):
         source, order = node.args("self", "dims")
         return build.permute(source, (*order[:-2], order[-1], order[-2]))
@@ -66,7 +66,7 @@ def _transposed(x: Value) -> Term:
 
 
 def _steps_from_matmul(value: Value, budget: int = 10) -> list[str] | None:
-    """The operations that lead from a matmul of two activations to this value, if any do."""
+    """Return the operations that lead from a matmul of two activations to the value."""
     if (node := value.producer) is None or value.is_constant or budget == 0:
         return None
     if node.key in _MATMULS:
@@ -81,7 +81,7 @@ def _steps_from_matmul(value: Value, budget: int = 10) -> list[str] | None:
 
 
 def _with_nan_gradients(attended: Term, keep: Term, v: Term, *scored: Term) -> Term:
-    """Makes the NaN of a query with no key from the operands whose gradients it reaches in eager.
+    """Make the NaN of a query with no key from the operands whose gradients it reaches in eager.
 
     Those are all the values. If the mask is added, and so stops no gradient, `scored` has the
     queries and the keys: it reaches that query and all the keys too.
