@@ -7,10 +7,12 @@ lists, so even an unused one would be a change.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from xdsl.ir import Attribute
 
 from ascir.ir import layouts, sizes
 from ascir.ir.call import CallOp, leaves, literal_attribute
@@ -105,7 +107,7 @@ class Call:
     ) -> None:
         self.kind, self.key = kind, kind.key
         self.attributes: Mapping[str, Any] = attributes and {
-            k: LiteralAttr.of(value) for k, value in attributes.items()
+            k: x if isinstance(x, Attribute) else LiteralAttr.of(x) for k, x in attributes.items()
         }
         self.schema = kind.schema_given(self.attributes)
         self.arguments = {**self.schema.defaults, **arguments}
@@ -184,13 +186,13 @@ def terms_in(trees: Iterable[Any]) -> list[Term]:
     return [leaf for leaf in leaves(tuple(trees)) if isinstance(leaf, Term)]
 
 
-def ancestor_calls(terms: Iterable[Term]) -> list[Call]:
-    """The calls that the terms need, in an order in which they can run."""
+def ancestor_calls(terms: Iterable[Term], known: Container[Call] = ()) -> list[Call]:
+    """Return the calls that the terms need beyond the known ones, in an order that can run."""
     found: set[Call] = set()
     pending = list(terms)
     while pending:
         term = pending.pop()
-        if isinstance(term, Result) and term.call not in found:
+        if isinstance(term, Result) and term.call not in found and term.call not in known:
             found.add(term.call)
             pending += term.call.operands
     return sorted(found, key=lambda call: call.serial)

@@ -2,7 +2,18 @@
 
 # ruff: noqa: F401
 from ascir.rewrite.context import Options, PassContext
-from ascir.rewrite.edits import Edit, EditPass, Erase, Insert, Move, Name, Replace, call_like
+from ascir.rewrite.edits import (
+    Edit,
+    EditPass,
+    Erase,
+    Insert,
+    Move,
+    Name,
+    Redirect,
+    Replace,
+    apply_edits,
+    call_like,
+)
 from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import Pass, RulePass, option

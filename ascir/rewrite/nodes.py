@@ -15,7 +15,7 @@ from ascir.analysis.views import RESHAPE, SLICES, view_chain
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.kernel.launch import Kernel, read_kernel
 from ascir.ir import Bounds, Strides
-from ascir.ir.call import CallOp, literal_attribute
+from ascir.ir.call import CallOp
 from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.ir.operands import version_of
 from ascir.ir.terms import Call, Definition, Result, Term
@@ -264,17 +264,11 @@ class Node:
         return dict(arguments)
 
     def changed(self, gives: Sequence[Any] = (), /, **changes: Any) -> Call:
-        """The same call with other values for some arguments, and perhaps other result types."""
-        attributes = {
-            key: literal_attribute(self._op.attributes, key) for key in self._op.attributes
-        }
-        if gives:
-            attributes.pop(ORDER_ATTRIBUTE, None)
-        op = self._op
+        """Return the same call with some other arguments, and perhaps other result types."""
+        op, arguments = self._op, self.all_args() | changes
         assert isinstance(op, CallOp)
-        return Call(
-            type(op), self.all_args() | changes, gives or op.result_types, attributes=attributes
-        )
+        kept = {key: x for key, x in op.attributes.items() if not gives or key != ORDER_ATTRIBUTE}
+        return Call(type(op), arguments, gives or op.result_types, attributes=kept)
 
     def kernel(self) -> Kernel:
         """The contents of a `kernel.launch`."""

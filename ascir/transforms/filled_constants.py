@@ -3,20 +3,30 @@
 Each write becomes a copy of the whole tensor, so one that depends on an input stays a write.
 """
 
-from collections.abc import Sequence
-
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from collections.abc import Iterator, Mapping, Sequence
 
 from ascir.analysis.storage import Storage, StorageAnalysis
 from ascir.dialects.registry import operation_class
 from ascir.dialects.torch import Fact, TorchOp, facts_of
-from ascir.ir import effects, is_tensor, sizes, tensor_type
+from ascir.ir import (
+    Block,
+    Call,
+    FuncOp,
+    Operation,
+    SSAValue,
+    effects,
+    is_tensor,
+    sizes,
+    tensor_type,
+)
 from ascir.ir.function import arguments_of
+from ascir.ir.terms import Result
+from ascir.rewrite import Edit, Erase, Insert, Redirect, apply_edits, call_like
 from ascir.transforms.pure_forms import pure_form
 
 _SCATTERS = {"aten.slice.Tensor": "aten.slice_scatter", "aten.select.int": "aten.select_scatter"}
 _KEEP_ELEMENTS_APART = ("aten.contiguous", "aten.permute")
+Tensor = SSAValue | Result
 Path = tuple[TorchOp, ...]
 """The views that lead from a tensor to a part of it."""
 
@@ -28,7 +38,7 @@ def functionalize_constants(block: Block) -> None:
             while steps and steps[-1].key in _SCATTERS:
                 steps.pop()
             if steps and _is_private(whole) and (span := _span(whole, steps)):
-                _rewrite(whole, steps, span)
+                apply_edits(_by_value(whole, steps, span))
 
 
 def _writes_a_part(op: Operation) -> bool:
@@ -39,7 +49,7 @@ def _writes_a_part(op: Operation) -> bool:
 
 
 def _filled(function: FuncOp) -> dict[SSAValue, list[TorchOp]]:
-    """The tensors that depend on no input, each with its views and writes in order."""
+    """Return the tensors that depend on no input, each with its views and writes in order."""
     arguments = arguments_of(function)
     storage = StorageAnalysis(function.body.block, arguments)
     weights = (x.ssa for x in arguments if x.is_weight)
@@ -66,7 +76,7 @@ def _is_static(value: SSAValue) -> bool:
 
 
 def _is_private(value: SSAValue) -> bool:
-    """Whether nothing else leads to its memory."""
+    """Return whether no other value leads to the tensor's memory."""
     while isinstance(op := value.owner, TorchOp) and effects.is_pure(op):
         if not effects.may_alias(op):
             return True
@@ -77,7 +87,7 @@ def _is_private(value: SSAValue) -> bool:
 
 
 def _span(whole: SSAValue, steps: Sequence[TorchOp]) -> list[TorchOp] | None:
-    """Those that use it up to the last write. None if one of them could see a later write."""
+    """Return the tensor's users up to its last write, or None if one could see a later write."""
     own, parts = set(steps), {whole, *(step.results[0] for step in steps)}
     span, op = [], whole.owner
     while op is not steps[-1]:
@@ -90,55 +100,45 @@ def _span(whole: SSAValue, steps: Sequence[TorchOp]) -> list[TorchOp] | None:
     return span
 
 
-def _rewrite(whole: SSAValue, steps: Sequence[TorchOp], span: Sequence[TorchOp]) -> None:
-    own, paths, latest = set(steps), {whole: Path()}, whole
-    parts = (whole, *(step.results[0] for step in steps))
-    later = {use.operation for part in parts for use in part.uses}.difference(span)
+def _by_value(whole: SSAValue, steps: Sequence[TorchOp], span: Sequence[TorchOp]) -> Iterator[Edit]:
+    own, paths = set(steps), {whole: Path()}
+    latest: Tensor = whole
     for op in span:
         path = paths.get(op.operands[0], ())
         if op in own and op.key in _SCATTERS:
             paths[op.results[0]] = (*path, op)
             continue
-        op.operands = [_along(latest, paths[x], op)[-1] if x in paths else x for x in op.operands]
+        views = {x: _along(latest, paths[x])[-1] for x in op.operands if x in paths}
         if op in own:
-            paths[op.results[0]], latest = path, _written(latest, path, op)
-    for part, path in paths.items():
-        if any(use.operation in later for use in part.uses):
-            view = _along(latest, path, steps[-1])[-1]
-            part.replace_uses_with_if(view, lambda use: use.operation in later)
-    for step in reversed(steps):
-        assert step.parent is not None
-        step.parent.erase_op(step)
+            paths[op.results[0]], latest = path, (written := _written(latest, path, op, views))
+            yield Insert(written.call, op)
+        else:
+            yield Redirect([op], views, op)
+    later = {use.operation for part in paths for use in part.uses}.difference(span)
+    used = (part for part in paths if any(use.operation in later for use in part.uses))
+    yield Redirect(later, {part: _along(latest, paths[part])[-1] for part in used}, steps[-1])
+    yield from map(Erase, steps)
 
 
-def _along(whole: SSAValue, path: Path, place: Operation) -> list[SSAValue]:
-    """The whole, and then each of its views."""
+def _along(whole: Tensor, path: Path) -> list[Tensor]:
+    """Return the whole, and then each of its views."""
     values = [whole]
     for view in path:
-        values.append(_insert(view.key, view, view.results[0], place, self=values[-1]))
+        values.append(call_like(view, self=values[-1]).result)
     return values
 
 
-def _written(whole: SSAValue, path: Path, write: TorchOp) -> SSAValue:
-    """The whole as the write would leave it."""
+def _written(whole: Tensor, path: Path, write: TorchOp, views: Mapping[SSAValue, Tensor]) -> Result:
+    """Return the whole as the write would leave it."""
     name = pure_form(write)
     assert name is not None
-    value = _insert(name, write, write.results[0], write)
-    sources = _along(whole, path[:-1], write)
-    for view, source in reversed(list(zip(path, sources, strict=False))):
-        value = _insert(_SCATTERS[view.key], view, source, write, self=source, src=value)
+    arguments = write.arguments(lambda x: views.get(x, x))
+    value = call_like(write, operation_class(name), **arguments).result
+    for view, source in reversed(list(zip(path, _along(whole, path[:-1]), strict=False))):
+        like = source.call if isinstance(source, Result) else source.owner
+        assert not isinstance(like, Block)
+        kind, place = operation_class(_SCATTERS[view.key]), {"self": source, "src": value}
+        value = Call(
+            kind, view.arguments() | place, [source.type], attributes=like.attributes
+        ).result
     return value
-
-
-def _insert(
-    name: str, like: TorchOp, gives: SSAValue, place: Operation, /, **changes: SSAValue
-) -> SSAValue:
-    assert isinstance(gives.owner, Operation) and place.parent is not None
-    op = operation_class(name).call(
-        like.arguments() | changes,
-        [gives.type],
-        attributes=gives.owner.attributes,
-        location=like.location,
-    )
-    place.parent.insert_op_before(op, place)
-    return op.results[0]
