@@ -8,6 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ascir.analysis.storage import StorageAnalysis
 from ascir.dialects.torch import Fact, collectives, facts_of, vendor_operator
+from ascir.dialects.torch.binding import bind_symbol
 from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
 from ascir.dialects.torch.traits import is_wait, uses_rng
 from ascir.hosts import RUN_ON_THE_HOST
@@ -15,7 +16,6 @@ from ascir.ir import Bounds, DType, describe_location, sizes
 from ascir.ir.call import tensors_in
 from ascir.ir.function import arguments_of, bounds_of, main_function
 from ascir.ir.types import NUMBER_TYPES, ObjectType, is_tensor, tensor_type
-from ascir.rewrite.graph import bind_symbol
 from ascir.rewrite.reuse import current_graph
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.targets.catalog import Target

@@ -31,6 +31,7 @@ from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.dialects.npu.quantized import AtEachCallOp
 from ascir.dialects.registry import RUNTIME_CALLS
 from ascir.dialects.torch import BindOp, Fact, facts_of, find_schema, vendor_operator
+from ascir.dialects.torch.binding import bind_symbol
 from ascir.dialects.torch.ops import (
     SCALAR_FUNCTIONS,
     ConstantOp,
@@ -53,7 +54,6 @@ from ascir.ir.literals import NextRegion
 from ascir.ir.types import NUMBER_TYPES, tensor_type
 from ascir.lower.fallback import fallback_of
 from ascir.rewrite.costs import bytes_of
-from ascir.rewrite.graph import bind_symbol
 from ascir.rewrite.reuse import current_graph
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality

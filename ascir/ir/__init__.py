@@ -1,4 +1,4 @@
-"""What every dialect is made of: sizes, types, calls by schema, effects, and planned terms.
+"""Every dialect is made of these: sizes, types, calls by schema, effects, and planned terms.
 
 xDSL's classes are here for the passes, which read the IR but may not import xDSL's rewriter.
 """

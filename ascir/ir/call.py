@@ -1,4 +1,4 @@
-"""The base of every ascir operation: a call by schema.
+"""Every ascir operation is a call by schema.
 
 SSA values are operands. Each argument that is not at its default is a literal property, in which
 `_` marks the place of the next operand. All three dialects share the one call syntax:
@@ -94,7 +94,7 @@ class CallOp(Operation, metaclass=_Concrete):
     traits: ClassVar[OpTraits] = traits_def()
     SCHEMA: ClassVar[Schema | None] = None
     REGIONS: ClassVar[int | None] = 0
-    """How many regions the operation has; None for any number."""
+    """The number of regions that the operation has, or None for any number."""
     MAY_RUN_AT_LOAD: ClassVar[bool] = True
     key: ClassVar[str]
     """The name by which rules know the operation: `aten.cat`, `npu.attention`."""
@@ -126,7 +126,7 @@ class CallOp(Operation, metaclass=_Concrete):
         location: LocationAttr | None = None,
         regions: Sequence[Region] = (),
     ) -> Self:
-        """Builds the operation from arguments by name, with SSA values among their literals."""
+        """Build the operation from arguments by name, with SSA values among their literals."""
         operands: list[SSAValue] = []
 
         def extract(leaf: Any) -> Any:
@@ -153,7 +153,7 @@ class CallOp(Operation, metaclass=_Concrete):
         )
 
     def arguments(self, wrap: Callable[[SSAValue], Any] = lambda value: value) -> dict[str, Any]:
-        """Every argument by name, in schema order, with defaults and operands filled in."""
+        """Return every argument by name, in schema order, with defaults and operands filled in."""
         operands = iter(self.operands)
 
         def fill(leaf: Any) -> Any:
@@ -171,16 +171,14 @@ class CallOp(Operation, metaclass=_Concrete):
         return tensors_in([*map(self.arguments().get, names)]) if names else []
 
     def literal(self, name: str) -> Any:
-        """One argument that holds no operand."""
+        """Return an argument that holds no operand."""
         return literal_attribute(self.properties, name, self.schema.defaults[name])
 
     def verify_(self) -> None:
         schema = self.schema
         for name in self.properties:
-            if name not in schema.defaults:
-                raise VerifyException(_unknown_argument(name, schema))
-        given = [literal_attribute(self.properties, name) for name in self.properties]
-        slots = sum(leaf is SLOT for leaf in leaves(given))
+            _check_name(name, schema)
+        slots = leaves([literal_attribute(self.properties, x) for x in self.properties]).count(SLOT)
         check(slots == len(self.operands), f"has {len(self.operands)} operands for {slots} slots")
         arguments = self.arguments()
         for parameter in schema.parameters:
@@ -199,7 +197,7 @@ class CallOp(Operation, metaclass=_Concrete):
         return _accepts(parameter.type, value)
 
     def verify_call(self, *arguments: Any, **_: Any) -> None:
-        """Checks what the schema cannot say. It gets the arguments in schema order."""
+        """Check what the schema cannot say, given the arguments in schema order."""
 
     def print(self, printer: Printer) -> None:
         operands = iter(self.operands)
@@ -235,11 +233,9 @@ class CallOp(Operation, metaclass=_Concrete):
         dictionary = parser.parse_optional_attr_dict_with_keyword()
         attributes = dict(dictionary.data) if dictionary else {}
         regions = list(iter(parser.parse_optional_region, None))
-        types: list[Attribute] = []
+        types: Sequence[Attribute] = []
         if parser.parse_optional_punctuation(":"):
-            types = list(
-                parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
-            )
+            types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
         try:
             arguments = _bind(cls.schema_given(attributes), given)
         except VerifyException as error:
@@ -247,8 +243,9 @@ class CallOp(Operation, metaclass=_Concrete):
         return cls.call(arguments, types, attributes=attributes, regions=regions)
 
 
-def _unknown_argument(name: str, schema: Schema) -> str:
-    return f"has no argument '{name}'{suggestion(name, schema.defaults)}"
+def _check_name(name: str, schema: Schema) -> None:
+    if name not in schema.defaults:
+        raise VerifyException(f"has no argument '{name}'{suggestion(name, schema.defaults)}")
 
 
 def _parse_argument(parser: Parser) -> tuple[str | None, Any]:
@@ -269,21 +266,20 @@ def _parse_argument(parser: Parser) -> tuple[str | None, Any]:
         return True
 
     value = LiteralParser(parser, take_operand).literal()
-    if sum(leaf is SLOT for leaf in leaves(value)) != len(operands):
+    if leaves(value).count(SLOT) != len(operands):
         parser.raise_error("'_' belongs to the generic form; name the value", start)
     remaining = iter(operands)
     return name, map_leaves(lambda leaf: next(remaining) if leaf is SLOT else leaf, value)
 
 
 def _bind(schema: Schema, given: Sequence[tuple[str | None, Any]]) -> dict[str, Any]:
-    positional: list[Parameter] = [p for p in schema.parameters if not p.keyword_only]
+    positional = [p for p in schema.parameters if not p.keyword_only]
     arguments: dict[str, Any] = {}
     for index, (name, value) in enumerate(given):
         if name is None:
             check(index < len(positional), f"takes at most {len(positional)} positional arguments")
             name = positional[index].name
-        if name not in schema.defaults:
-            raise VerifyException(_unknown_argument(name, schema))
+        _check_name(name, schema)
         check(name not in arguments, f"argument '{name}' is given twice")
         arguments[name] = value
     return arguments

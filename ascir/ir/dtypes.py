@@ -1,4 +1,4 @@
-"""Element types."""
+"""This module defines the element types, and how a Python number rounds to each."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class DType(Enum):
 
 
 def represent(value: object, dtype: DType) -> bool | int | float | None:
-    """The element that a Python number becomes, or None if that is not plain rounding."""
+    """Return the element that a Python number becomes, or None if that is not plain rounding."""
     if not isinstance(value, int | float):
         return None
     if dtype is DType.bool:

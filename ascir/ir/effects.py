@@ -1,4 +1,4 @@
-"""What an operation does besides computing. It says so with a trait, or may do anything."""
+"""An operation declares its effects with a trait. Without one, it may do anything."""
 
 from functools import cache
 
@@ -10,7 +10,7 @@ from ascir.ir.operands import cached_per_op
 
 
 class SchemaEffects(MemoryEffect):
-    """It reads its operands, and writes and returns those that its schema marks, as by `(a!)`."""
+    """The operation reads its operands, and writes and returns those that its schema marks."""
 
     def writes(self, op: CallOp) -> list[SSAValue]:
         return op.tensors_named(op.schema.written)
@@ -19,25 +19,25 @@ class SchemaEffects(MemoryEffect):
         return op.tensors_named(op.schema.aliased)
 
     def is_ordered(self, op: CallOp) -> bool:
-        """Whether it must run once and at its place, whatever it writes."""
+        """Return whether the operation must run once and at its place, whatever it writes."""
         return False
 
     @classmethod
     def get_effects(cls, op: Operation) -> set[EffectInstance]:
-        """For xDSL's own passes."""
+        """Return the effects in the form that xDSL's own passes read."""
         kind = MemoryEffectKind
         found = {EffectInstance(kind.READ, x) for x in op.operands}
         found |= {EffectInstance(kind.ALLOC, x) for x in op.results}
-        written = [*written_operands(op), *[None] * is_ordered(op)]
+        written = [*written_operands(op), *([None] if is_ordered(op) else [])]
         return found | {EffectInstance(kind.WRITE, x) for x in written}
 
 
 class PairedEffects(SchemaEffects):
-    """Its first results are the operands that it writes, in their order. Any others are new."""
+    """The first results are the written operands, in their order. Any others are new."""
 
 
 class OrderedEffects(SchemaEffects):
-    """It also communicates, draws random numbers or keeps state."""
+    """The operation also communicates, uses the RNG or keeps state."""
 
     def is_ordered(self, op: CallOp) -> bool:
         return True
@@ -60,7 +60,7 @@ def written_operands(op: Operation) -> list[SSAValue]:
 
 
 def aliased_operands(op: Operation) -> list[SSAValue]:
-    """The operands whose storage a result may share."""
+    """Return the operands whose storage a result may share."""
     return _effects_of(type(op)).aliases(op) if isinstance(op, CallOp) else []
 
 
@@ -69,7 +69,7 @@ def pairs_results(kind: type[Operation]) -> bool:
 
 
 def sources_of(result: OpResult) -> list[SSAValue]:
-    """The operands whose storage this result may share."""
+    """Return the operands whose storage this result may share."""
     sources = aliased_operands(result.op)
     return sources[result.index :][:1] if pairs_results(type(result.op)) else sources
 
@@ -85,5 +85,5 @@ def is_ordered(op: Operation) -> bool:
 
 @cached_per_op
 def is_pure(op: Operation) -> bool:
-    """Whether the operation may be erased, merged with its like, or run at load."""
+    """Return whether the operation may be erased, merged with its like, or run at load."""
     return isinstance(op, CallOp) and not (is_ordered(op) or _effects_of(type(op)).writes(op))

@@ -1,4 +1,4 @@
-"""What a `func.func` says about the program: its inputs, weights and symbolic sizes."""
+"""The attributes of a `func.func` describe the program's inputs, weights and symbolic sizes."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -18,24 +18,24 @@ from ascir.ir.sizes import Bounds, Interval, Polynomial, Size
 from ascir.ir.types import TensorType
 
 INPUT = "torch.input"
-"""On an argument: how the model's signature spells it, such as `dense[3]`."""
+"""The attribute that spells an argument as the model's signature does, such as `dense[3]`."""
 WEIGHT = "torch.weight"
-"""On an argument: the name of the parameter, buffer or constant that it is."""
+"""The attribute that names the parameter, buffer or constant that an argument is."""
 SHARED = "torch.shared"
-"""On a weight: another weight has the same storage, so a write to one reaches both."""
+"""The flag of a weight that shares storage with another, so that a write to one reaches both."""
 APART = "torch.apart"
-"""On an input: no other input overlaps it. Whoever calls the function must see to that."""
+"""The flag of an input that no other input overlaps. The function's caller must see to that."""
 STATE = "torch.state"
 """On a weight: another program may write it between two calls."""
 TRAINED = "torch.trained"
-"""On an input: the function will be differentiated for it, so rewrites must keep its gradient."""
+"""The flag of an input that will get a gradient, which rewrites must therefore preserve."""
 VALUE = "torch.value"
-"""On an argument that is no tensor: the literal or size that it must equal."""
+"""The attribute that gives the literal or size which an argument that is no tensor must equal."""
 RANGES = "torch.ranges"
-"""On the function: `[symbol, lowest, highest]` for each symbol that has a limit."""
+"""The function's attribute that holds `[symbol, lowest, highest]` for each limited symbol."""
 GUARDS_ATTRIBUTE = "torch.guards"
-"""Sizes that must be other than zero: on a function for it to run at all, and on a torch_npu call
-for the vendor's operator to be used rather than its equivalent in ATen."""
+"""The attribute for sizes that must not be zero: on a function for it to run at all, and on a
+torch_npu call for the vendor's operator to be used rather than its equivalent in ATen."""
 
 
 class Free:
@@ -75,19 +75,20 @@ def arguments_of(function: FuncOp) -> list[Argument]:
     for ssa, attributes in _described_arguments(function):
         weight = literal_attribute(attributes, WEIGHT)
         name = literal_attribute(attributes, INPUT, ssa.name_hint or f"argument {ssa.index}")
+        is_shared, is_apart, is_state, is_trained = (
+            bool(literal_attribute(attributes, flag)) for flag in (SHARED, APART, STATE, TRAINED)
+        )
         rank = len(ssa.type.shape) if isinstance(ssa.type, TensorType) else 0
         arguments.append(
             Argument(
                 ssa,
                 str(name if weight is None else weight),
                 weight is not None,
-                not literal_attribute(attributes, SHARED)
-                if weight is not None
-                else bool(literal_attribute(attributes, APART)),
-                bool(literal_attribute(attributes, STATE)),
+                is_apart if weight is None else not is_shared,
+                is_state,
                 literal_attribute(attributes, VALUE, Free),
                 order_hint(attributes, rank),
-                bool(literal_attribute(attributes, TRAINED)),
+                is_trained,
             )
         )
     return arguments
@@ -107,19 +108,17 @@ def bounds_of(function: FuncOp) -> Bounds:
         given = getattr(ssa.type, "shape", None) or (literal_attribute(attributes, VALUE),)
         for name in sorted(sizes.symbols_of(*given)):
             ranges[name] = (max(lowest, ranges.get(name, (lowest,))[0]), math.inf)
-    match literal_attribute(function.attributes, RANGES, ()):
-        case tuple(entries):
-            for entry in entries:
-                match entry:
-                    case (str(name), int(low) | float(low), int(high) | float(high)):
-                        check(name in ranges, f"no input has the size '{name}'")
-                        is_range = low <= high and low < math.inf and high > -math.inf
-                        check(is_range, f"the range of '{name}' is empty")
-                        ranges[name] = (low, high)
-                    case _:
-                        check(False, f"an entry of '{RANGES}' is not [name, lowest, highest]")
-        case _:
-            check(False, f"'{RANGES}' is not a list")
+    entries = literal_attribute(function.attributes, RANGES, ())
+    check(isinstance(entries, tuple), f"'{RANGES}' is not a list")
+    for entry in entries:
+        match entry:
+            case (str(name), int(low) | float(low), int(high) | float(high)):
+                check(name in ranges, f"no input has the size '{name}'")
+                is_range = low <= high and low < math.inf and high > -math.inf
+                check(is_range, f"the range of '{name}' is empty")
+                ranges[name] = (low, high)
+            case _:
+                check(False, f"an entry of '{RANGES}' is not [name, lowest, highest]")
     return Bounds(ranges)
 
 

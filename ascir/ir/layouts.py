@@ -1,4 +1,4 @@
-"""Predicted strides.
+"""This module predicts strides.
 
 A prediction decides how many launches a program takes, never what it computes: emitted code
 checks the strides of whatever a kernel reads, and copies an operand that does not fit.
@@ -20,8 +20,8 @@ from ascir.ir.sizes import Shape, Size
 Strides = tuple[Size, ...]
 Order = tuple[int, ...]
 ORDER_ATTRIBUTE = "torch.order"
-"""The axes, outermost first, of a tensor that was not contiguous when it was exported. Of several
-results it is the first one's, and is taken for those of that rank."""
+"""The attribute for the axes, outermost first, of a tensor that was exported not contiguous. It
+describes an operation's first result, and is assumed for any other of that rank."""
 
 
 class Strided(Protocol):
@@ -32,7 +32,7 @@ class Strided(Protocol):
 
 
 def dense_strides(shape: Shape, order: Order | None = None) -> Strides:
-    """The strides of a tensor without gaps whose axes lie in `order`, outermost first."""
+    """Return the strides of a tensor without gaps whose axes lie in `order`, outermost first."""
     strides: list[Size] = [0] * len(shape)
     step: Size = 1
     for axis in reversed(order or range(len(shape))):
@@ -42,7 +42,7 @@ def dense_strides(shape: Shape, order: Order | None = None) -> Strides:
 
 
 def ordered_strides(shape: Shape, order: Order | None) -> Strides:
-    """Dense, and in that order if it is one for this rank."""
+    """Return dense strides, in that order if it is one for this rank."""
     return dense_strides(shape, order if len(order or ()) == len(shape) else None)
 
 
@@ -55,12 +55,12 @@ def is_contiguous(x: Strided) -> bool:
 
 
 def is_transposed(x: Strided) -> bool:
-    """Whether a matrix is stored column by column, as `weight.t()` is."""
+    """Return whether a matrix is stored column by column, as `weight.t()` is."""
     return x.strides[0] == 1 and x.shape[0] != 1 and not is_contiguous(x)
 
 
 def order_of(shape: Shape, *operand_strides: Strides) -> Order:
-    """The axes, outermost first, as eager lays out the result of an elementwise operation.
+    """Return the axes, outermost first, as eager lays out an elementwise operation's result.
 
     The first operand that tells two axes apart decides between them.
     """
@@ -87,9 +87,9 @@ def broadcast_strides(x: Strided, shape: Shape) -> Strides:
 
 
 def matching_axes(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:
-    """Pairs the runs of axes that hold the same elements before and after a reshape.
+    """Pair the runs of axes that hold the same elements before and after a reshape.
 
-    Axes of size 1 are left out. None if the element counts are not provably equal.
+    Axes of size 1 are left out. Return None unless the element counts are proved equal.
     """
     left = [axis for axis, size in enumerate(old) if size != 1]
     right = [axis for axis, size in enumerate(new) if size != 1]
@@ -111,7 +111,7 @@ def matching_axes(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] |
 
 
 def view_strides(old: Shape, strides: Strides, new: Shape) -> Strides | None:
-    """The strides after a reshape, or None if it has to copy."""
+    """Return the strides after a reshape, or None if it has to copy."""
     result = list(dense_strides(new))
     if 0 in old:
         return tuple(result)
@@ -132,7 +132,7 @@ def strides_like(shape: Shape, *operands: Strided) -> Strides:
 
 
 class LayoutRule(OpTrait):
-    """How an operation lays out its results. Without one, they are contiguous."""
+    """The trait that predicts the strides of results. Without one, they are contiguous."""
 
     def strides(self, schema: Schema, arguments: Mapping[str, Any], shape: Shape) -> Strides | None:
         return None

@@ -1,4 +1,4 @@
-"""The constant arguments of operations, and their text form."""
+"""Literals are the constant arguments of operations. This module prints and parses them."""
 
 from __future__ import annotations
 
@@ -46,12 +46,12 @@ class TorchName:
 
 
 class Slot:
-    """Stands, among an operation's literals, for its next operand."""
+    """A marker for the next operand, among an operation's literals."""
 
 
 @dataclass(frozen=True)
 class NextRegion:
-    """Stands for the operation's next region, as a function."""
+    """A marker for the operation's next region, as a function."""
 
 
 SLOT = Slot()
@@ -70,7 +70,7 @@ _RESERVED = {*_WORDS, *sizes.FUNCTIONS, "complex", "device", "size"}
 
 
 def encode(text: str) -> bytes:
-    """UTF-8, also of a lone surrogate, as Python has them in file names that are no UTF-8."""
+    """Encode as UTF-8, even the lone surrogates that Python has in file names that are not."""
     return text.encode(errors="surrogatepass")
 
 
@@ -119,12 +119,12 @@ def to_text(value: Any, operand_text: Callable[[], str] = lambda: "_") -> str:
 
 
 def same(left: Any, right: Any) -> bool:
-    """Equality by type and bits: 1, 1.0 and True differ, as do 0.0 and -0.0."""
+    """Compare by type and bits: 1, 1.0 and True differ, as do 0.0 and -0.0."""
     return type(left) is type(right) and to_text(left) == to_text(right)
 
 
 class LiteralParser:
-    """Reads literals. `take_operand` consumes an SSA name if one comes next."""
+    """A parser of literals. `take_operand` consumes an SSA name if one comes next."""
 
     def __init__(
         self, parser: AttrParser, take_operand: Callable[[], bool] = lambda: False
@@ -247,7 +247,7 @@ class LiteralParser:
 
 @dataclass(frozen=True, eq=False)
 class _Exact:
-    """Compares a literal by its text, since Python holds that `1 == 1.0 == True`."""
+    """A literal that is compared by its text, since Python holds that `1 == 1.0 == True`."""
 
     value: Any
 

@@ -1,4 +1,4 @@
-"""Where an operation came from: the model's source line, and the FX node's name."""
+"""An operation's location holds the model's source line and the FX node's name."""
 
 from xdsl.dialects.builtin import (
     FileLineColLoc,
@@ -20,7 +20,7 @@ def node_location(name: str, source: FileLineColLoc | None) -> LocationAttr:
 
 
 def describe_location(op: Operation) -> str:
-    """`model.py:12`, or the node's name if that is all that is known."""
+    """Return a text such as `model.py:12`, or the node's name if that is all that is known."""
     location: Attribute = op.location
     name = "<unknown>"
     if isinstance(location, NameLoc):

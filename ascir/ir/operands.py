@@ -1,4 +1,4 @@
-"""Cheap ways to ask about an operation's operands and to change them, past xDSL's interface."""
+"""These functions query and change operands more cheaply than xDSL's interface does."""
 
 import functools
 from collections.abc import Callable
@@ -10,13 +10,13 @@ T = TypeVar("T")
 
 
 def version_of(op: Operation) -> object:
-    """Another object after each change of operands, which xDSL keeps as a new tuple each time."""
+    """Return an object that each change of operands replaces, as xDSL does its tuple of them."""
     operands: object = op._operands
     return object() if type(operands) is list else operands
 
 
 def cached_per_op(fact: Callable[[Operation], T]) -> Callable[[Operation], T]:
-    """For a fact that the operands' types decide, and that so outlasts any change of operands."""
+    """Cache a fact that the operands' types decide, and that so outlasts a change of operands."""
     key = f"_{fact.__module__}.{fact.__name__}"
 
     @functools.wraps(fact)
@@ -31,7 +31,7 @@ def cached_per_op(fact: Callable[[Operation], T]) -> Callable[[Operation], T]:
 
 
 def rewire(use: Use, value: SSAValue) -> None:
-    """Sets one operand in constant time, where xDSL copies them all. `settle` must follow."""
+    """Set one operand in constant time, where xDSL copies them all. `settle` must follow."""
     op: Any = use.operation
     if not isinstance(op._operands, list):
         op._operands = list(op._operands)
@@ -41,5 +41,5 @@ def rewire(use: Use, value: SSAValue) -> None:
 
 
 def settle(op: Operation) -> None:
-    """Gives xDSL back the tuple that it expects."""
+    """Give xDSL back the tuple that it expects."""
     op._operands = SSAValues(op._operands)

@@ -1,4 +1,4 @@
-"""How a rule or an implementation declines."""
+"""A rule or an implementation declines by raising a refusal."""
 
 from typing import TypeVar
 
@@ -10,13 +10,13 @@ class Refusal(Exception):
 
 
 def require(fact: object, reason: str) -> None:
-    """Refuses the match with `reason` unless `fact` is true."""
+    """Refuse the match with `reason` unless `fact` is true."""
     if not fact:
         raise Refusal(reason)
 
 
 def required(value: T | None, reason: str) -> T:
-    """Returns `value`, or refuses the match with `reason` if it is None."""
+    """Return `value`, or refuse the match with `reason` if it is None."""
     if value is None:
         raise Refusal(reason)
     return value

@@ -1,4 +1,4 @@
-"""Operator signatures in PyTorch's schema syntax."""
+"""This module parses operator signatures in PyTorch's schema syntax."""
 
 import ast
 import keyword
@@ -10,7 +10,7 @@ from typing import Any
 
 MAX_SCHEMA_LENGTH = 8192
 _MAX_ENTRY_LENGTH = 512
-"""Of a type and a name, whose pattern takes quadratic time."""
+"""The limit on a type and a name, whose pattern takes quadratic time."""
 
 _HEAD = re.compile(r"([A-Za-z_]\w*)::([A-Za-z_]\w*)(?:\.(\w+))?\((.*)\) -> (.*)", re.ASCII | re.S)
 _ENTRY = re.compile(r"([\w.]+(?:\(.*?\))?[\w\[\]?()!*> |-]*?)(?: ([A-Za-z_]\w*))?", re.S)
@@ -51,7 +51,7 @@ class Schema:
 
     @cached_property
     def name(self) -> str:
-        """`aten.slice.Tensor`; the default overload has no suffix."""
+        """The full name, such as `aten.slice.Tensor`. The default overload has no suffix."""
         return ".".join(filter(None, (self.namespace, self.operator, self.overload)))
 
     @property
@@ -78,12 +78,12 @@ class Schema:
 
 
 def is_plain_keyword(name: str) -> bool:
-    """Whether Python takes `name=value` in a call, and passes that very name."""
+    """Return whether Python takes `name=value` in a call, and passes that very name."""
     return name.isascii() and name.isidentifier() and name not in (*keyword.kwlist, "__debug__")
 
 
 def _split(text: str) -> list[str]:
-    """Splits at the commas that are outside brackets and strings."""
+    """Split the text at the commas that are outside brackets and strings."""
     parts, depth = [""], 0
     for token in _TOKEN.findall(text):
         depth += (token in "([") - (token in ")]")
@@ -143,7 +143,7 @@ def _parameters(text: str) -> tuple[Parameter, ...]:
 
 
 def _check_arguments(parameters: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
-    """A call must be able to give each by name, and all up to the last required one by position."""
+    """Check that a call can give each by name, and all up to the last required by position."""
     names = {parameter.name for parameter in parameters}
     if "" in names or len(names) < len(parameters):
         raise ValueError("each argument needs a name of its own")
@@ -157,7 +157,7 @@ def _check_arguments(parameters: tuple[Parameter, ...]) -> tuple[Parameter, ...]
 
 @lru_cache(maxsize=8192)
 def parse_schema(line: str) -> Schema:
-    """Reads a schema, with its tags after a tab. Raises ValueError if it is malformed."""
+    """Parse a schema, with its tags after a tab. Raise ValueError if it is malformed."""
     if len(line) > MAX_SCHEMA_LENGTH:
         raise ValueError(f"it has more than {MAX_SCHEMA_LENGTH} characters")
     text, _, tags = line.partition("\t")

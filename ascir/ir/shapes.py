@@ -1,4 +1,4 @@
-"""Arithmetic on shapes whose sizes may be symbolic."""
+"""These functions do arithmetic on shapes whose sizes may be symbolic."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ class ShapeError(ValueError):
 
 
 def differ(left: Size, right: Size) -> bool:
-    """Whether two sizes are unequal whatever their symbols are."""
+    """Return whether two sizes are unequal whatever their symbols are."""
     return isinstance(difference := left - right, int) and difference != 0
 
 
@@ -27,7 +27,7 @@ def axis_in(dim: Any, rank: int) -> int:
 
 
 def with_size(shape: Shape, axis: int, *size: Size) -> Shape:
-    """The shape with one axis replaced by none, one or several."""
+    """Return the shape with one axis replaced by none, one or several."""
     return (*shape[:axis], *size, *shape[axis + 1 :])
 
 

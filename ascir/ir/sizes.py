@@ -1,4 +1,4 @@
-"""Sizes as integer polynomials in normal form, so that a proof of equality is `==`.
+"""Sizes are integer polynomials in normal form, so that a proof of equality is `==`.
 
 Inexact division, `min`, `max` and comparisons are opaque atoms. That is incomplete: two equal
 sizes may compare unequal, and callers must read that as "not proved".
@@ -18,7 +18,7 @@ from typing import TypeAlias
 from ascir.errors import AscirError
 
 MAX_TERMS = 256
-"""In a size that is written as text."""
+"""The most terms in a size that is written as text."""
 _MOST_PRODUCTS = MAX_TERMS**2
 _LARGEST = 1 << 63
 _TYPICAL = 256
@@ -33,7 +33,7 @@ FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "lt": lambda left, right: int(left < right),
 }
 OPAQUE_STEM = "opaque"
-"""How a symbol starts that stands for other arithmetic on sizes, such as a rounded float."""
+"""The prefix of a symbol that stands for other arithmetic on sizes, such as a rounded float."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ class Opaque:
 
 Atom: TypeAlias = "str | Opaque"
 Monomial: TypeAlias = "tuple[Atom, ...]"
-Term: TypeAlias = "tuple[Monomial, int]"
+Summand: TypeAlias = "tuple[Monomial, int]"
 
 
 @dataclass(frozen=True)
 class Polynomial:
     """A size that is not a constant. Terms are sorted, highest degree first."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[Summand, ...]
 
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Polynomial):
@@ -105,7 +105,7 @@ class Polynomial:
 
     @cached_property
     def length(self) -> int:
-        """How many numbers, symbols and functions it takes to write."""
+        """The count of numbers, symbols and functions that it takes to write."""
         atoms = [atom for monomial, _ in self.terms for atom in monomial]
         nested = (length_of(a.left) + length_of(a.right) for a in atoms if isinstance(a, Opaque))
         return len(self.terms) + len(atoms) + sum(nested)
@@ -120,7 +120,7 @@ Size: TypeAlias = int | Polynomial
 Shape: TypeAlias = tuple[Size, ...]
 
 
-def terms_of(size: Size) -> tuple[Term, ...]:
+def terms_of(size: Size) -> tuple[Summand, ...]:
     if isinstance(size, Polynomial):
         return size.terms
     return (((), size),) if size else ()
@@ -130,7 +130,7 @@ def length_of(size: Size) -> int:
     return size.length if isinstance(size, Polynomial) else 1
 
 
-def _collect(terms: Iterable[Term]) -> Size:
+def _collect(terms: Iterable[Summand]) -> Size:
     total: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
         total[monomial] = total.get(monomial, 0) + coefficient
@@ -146,7 +146,7 @@ def symbol(name: str) -> Polynomial:
 
 
 def name_of(size: Size) -> str | None:
-    """The symbol, if the size is nothing more."""
+    """Return the symbol's name, if the size is nothing more than a symbol."""
     match terms_of(size):
         case (((str(name),), 1),):
             return name
@@ -169,7 +169,7 @@ def total(sizes: Iterable[Size]) -> Size:
 
 
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
-    """`dividend / divisor`, if that is an integer polynomial."""
+    """Return `dividend / divisor`, if that is an integer polynomial."""
     if divisor == 0:
         return None
     if isinstance(dividend, int) and isinstance(divisor, int):
@@ -190,7 +190,7 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     return quotient
 
 
-def _divide_term(dividend: Term, divisor: Term) -> Term | None:
+def _divide_term(dividend: Summand, divisor: Summand) -> Summand | None:
     rest = list(dividend[0])
     for atom in divisor[0]:
         if atom not in rest:
@@ -200,7 +200,7 @@ def _divide_term(dividend: Term, divisor: Term) -> Term | None:
 
 
 def apply(function: str, left: Size, right: Size) -> Size:
-    """One of `FUNCTIONS`, folded where the operands allow."""
+    """Apply one of `FUNCTIONS`, and fold it where the operands allow."""
     if isinstance(left, int) and isinstance(right, int):
         return FUNCTIONS[function](left, right)
     if function in ("floordiv", "mod"):
@@ -232,7 +232,7 @@ guesses = _guesses.get
 
 @contextlib.contextmanager
 def guessing(values: Mapping[str, int]) -> Iterator[None]:
-    """For an estimate at these sizes. Plans are made without, since an example may be a toy."""
+    """Assume these sizes for an estimate. Plans are made without, as an example may be a toy."""
     token = _guesses.set(tuple(values.items()))
     try:
         yield
@@ -241,7 +241,7 @@ def guessing(values: Mapping[str, int]) -> Iterator[None]:
 
 
 def typical(size: Size) -> int:
-    """A stand-in value for heuristics. It proves nothing, so it may decide speed only.
+    """Return a stand-in value for heuristics. It proves nothing, so it may decide speed only.
 
     The guess may lie outside a symbol's range, where a size such as `77 - n` is not positive.
     """
@@ -257,7 +257,7 @@ def typical(size: Size) -> int:
 
 
 def render(size: Size, atom_text: Callable[[Atom], str], times: str = "*") -> str:
-    """The size as infix text, in the language whose atoms `atom_text` spells."""
+    """Return the size as infix text, in the language whose atoms `atom_text` spells."""
     text = ""
     for monomial, scale in terms_of(size):
         factors = [atom_text(atom) for atom in monomial]
@@ -272,7 +272,7 @@ Interval: TypeAlias = tuple[float, float]
 
 
 def _widened(low: float, high: float) -> Interval:
-    """Keeps the ends small enough to meet an infinity, which makes floats of them."""
+    """Keep the ends small enough to combine with an infinity, which makes floats of them."""
     if low >= -_VAST and high <= _VAST:
         return low, high
     low = -math.inf if low < -_VAST else min(low, _VAST)
@@ -289,7 +289,7 @@ class Bounds:
         return Bounds(dict(self.ranges))
 
     def knows(self, *sizes: Size) -> bool:
-        """Whether the emitted code can compute the sizes."""
+        """Return whether the emitted code can compute the sizes."""
         return all(name in self.ranges for name in symbols_of(*sizes))
 
     def unused_name(self, stem: str) -> str:
@@ -298,7 +298,7 @@ class Bounds:
         return stem
 
     def at_most(self, left: Size, right: Size) -> bool:
-        """Whether `left <= right` is proved."""
+        """Return whether `left <= right` is proved."""
         return self.interval(right - left)[0] >= 0
 
     def interval(self, size: Size) -> Interval:

@@ -1,4 +1,4 @@
-"""Values as a plan sees them, and the calls that it proposes.
+"""Terms are the values that a plan sees, and the results of the calls that it proposes.
 
 Nothing here touches IR: an xDSL operation that is built and dropped stays in its operands' use
 lists, so even an unused one would be a change.
@@ -31,7 +31,7 @@ class Term:
 
     type: Any
     analysed: Any = None
-    """Where `contents_of` keeps its answer."""
+    """The cached answer of `contents_of`."""
 
     @property
     def definition(self) -> Definition | None:
@@ -61,7 +61,7 @@ class Term:
 
     @property
     def strides(self) -> Strides:
-        """As predicted. See `ascir.ir.layouts`."""
+        """The predicted strides. See `ascir.ir.layouts`."""
         return layouts.dense_strides(self.shape)
 
     @property
@@ -88,7 +88,7 @@ class Body(NamedTuple):
     parameters: Sequence[Term]
     calls: Iterable[Call]
     planned_as: Any = None
-    """For a launch, the plain data that its calls are made from on demand."""
+    """The plain data from which a launch's calls are made on demand."""
 
 
 class Call:
@@ -147,7 +147,7 @@ class Result(Term):
         """The operand whose storage it may share. A call that returns several does so in order."""
         aliased = self.call.aliased
         is_in_order = pairs_results(self.call.kind) or len(aliased) == len(self.call.results)
-        return next(iter(aliased[self.index * is_in_order :]), None)
+        return next(iter(aliased[self.index :] if is_in_order else aliased), None)
 
     @cached_property
     def strides(self) -> Strides:

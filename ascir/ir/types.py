@@ -1,4 +1,4 @@
-"""The types of the torch dialect."""
+"""This module defines the types of the torch dialect."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ NUMBER_TYPES = (IntType, FloatType, BoolType)
 
 
 def is_tensor(value: Any) -> bool:
-    """Whether an argument is an SSA value of tensor type."""
+    """Return whether an argument is an SSA value of tensor type."""
     return isinstance(getattr(value, "type", None), TensorType)
 
 

@@ -234,7 +234,7 @@ def _last_keys(mask: Term, drops: bool) -> Term:
     """Return, for each sequence, the index of the last key that any query keeps, or 0."""
     batch, keys = mask.shape[0], mask.shape[3]
     if mask.dtype is not DType.bool:
-        mask, drops = build.aten("eq.Scalar", mask, -math.inf, gives=DType.bool), True
+        mask, drops = build.compare("eq", mask, -math.inf), True
     if mask.shape[1:3] != (1, 1):
         kind = TensorType.of((batch, keys), DType.bool)
         mask = build.aten("all.dims" if drops else "any.dims", mask, (1, 2), gives=kind)

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 
-from ascir.dialects.torch.binding import bounds_after, new_symbol
+from ascir.dialects.torch.binding import bind_symbol
 from ascir.dialects.verify import InvalidIR, verify
 from ascir.ir import LiteralAttr, Polynomial, arguments_of, guards_in, leaves, sizes
 from ascir.ir.call import literal_attribute
@@ -79,7 +79,7 @@ def _symbols_in(op: Operation) -> Iterator[str]:
 
 def _read(function: FuncOp) -> Graph:
     """Read the function. A `torch.bind` is an operand of each operation that uses its size."""
-    bounds = given = bounds_of(function)
+    given, bounds = bounds_of(function), bounds_of(function)
     values: dict[SSAValue, Value] = {}
     bound: dict[str, Value] = {}
 
@@ -94,9 +94,8 @@ def _read(function: FuncOp) -> Graph:
         binds = (bound[name] for name in sorted(set(_symbols_in(op))) if name in bound)
         operands = (*(values[x] for x in op.operands), *binds)
         results = list(map(define, op.results))
-        if name := new_symbol(op, bounds):
+        if name := bind_symbol(op, bounds):
             results.append(bound.setdefault(name, Value(op, None)))
-            bounds = bounds_after(op, bounds)
         operations.append(dataflow.Operation(op, operands, tuple(results)))
     return Graph.of(arguments, operations, (values[x] for x in end.operands))
 

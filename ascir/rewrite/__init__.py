@@ -1,4 +1,4 @@
-"""The rewrite driver. Rules read the graph and return plans; only this package changes IR."""
+"""This package alone changes the IR. Rules return plans, and other passes yield edits."""
 
 # ruff: noqa: F401
 from ascir.rewrite.context import Options, PassContext

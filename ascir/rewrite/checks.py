@@ -1,4 +1,4 @@
-"""What the driver demands of every plan. Once these hold, committing cannot fail."""
+"""The driver makes these checks of every plan. Once they hold, committing cannot fail."""
 
 from collections.abc import Collection, Iterable
 
@@ -19,7 +19,7 @@ _ALWAYS_VIEWS = [f"torch.aten.{x}" for x in ("view", "select.int", "slice.Tensor
 
 
 def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
-    """Refuses the plan, or returns the operations that must move behind its replacement."""
+    """Refuse the plan, or return the operations that must move below its replacement."""
     used = [*plan.replacements.values(), *(x for call in plan.calls for x in call.operands)]
     inputs = {term._ssa for term in used if isinstance(term, Value)}
     replaced = {value._ssa for value in plan.replacements}
@@ -47,7 +47,7 @@ def check_plan(graph: Graph, rule: Rule, plan: Plan) -> list[Operation]:
 
 
 def superseded_effects(graph: Graph, plan: Plan) -> list[Operation]:
-    """The root and its waits, if the plan has the root's effects: its writes, or one collective.
+    """Return the root and its waits, if the plan has the root's writes or its one collective.
 
     The plan is built at the root's place, so the effects keep their order.
     """
@@ -72,17 +72,16 @@ def _check_postponed(graph: Graph, write: Operation) -> None:
     written, op = set(map(graph.storage.of, effects.written_operands(write))), write.next_op
     while op is not graph.root:
         assert op is not None
-        require(effects.is_pure(op), f"{graph.node(op).key} comes between the writes")
+        key = graph.node(op).key
+        require(effects.is_pure(op), f"{key} comes between the writes")
         is_view = op.name in _ALWAYS_VIEWS
         reads = not is_view and not written.isdisjoint(map(graph.storage.of, op.operands))
-        require(
-            not reads, f"{graph.node(op).key} reads the first tensor before the second is written"
-        )
+        require(not reads, f"{key} reads the first tensor before the second is written")
         op = op.next_op
 
 
 def _overwritten(graph: Graph, calls: Iterable[Call]) -> set[Storage]:
-    """The program's own storage that the calls write. They may do as they like with theirs."""
+    """Return the program's storage that the calls write. They may do as they like with theirs."""
     sources = (alias_chain(term)[-1] for call in calls for term in call.written)
     return {graph.storage.of(source._ssa) for source in sources if isinstance(source, Value)}
 
@@ -90,7 +89,7 @@ def _overwritten(graph: Graph, calls: Iterable[Call]) -> set[Storage]:
 def _matched(
     graph: Graph, replaced: Iterable[SSAValue], inputs: Collection[SSAValue]
 ) -> list[Operation]:
-    """The producers of the replaced values and what the rule opened behind them, in order."""
+    """Return the replaced values' producers and the ancestors that the rule read, in order."""
     found = {value.op for value in replaced if isinstance(value, OpResult)}
     pending = list(found)
     while pending:
@@ -126,7 +125,7 @@ def _check_intermediates(
 
 
 def _may_stay(graph: Graph, op: Operation, inputs: set[SSAValue]) -> bool:
-    """Whether a matched operation with another user leaves no work to be done twice."""
+    """Return whether a matched operation with another user leaves no work to be done twice."""
     node = graph.node(op)
     casts_an_input = node.key == "aten._to_copy" and op.operands[0] in inputs
     return casts_an_input or node.result.is_constant or effects.may_alias(op)
@@ -135,19 +134,17 @@ def _may_stay(graph: Graph, op: Operation, inputs: set[SSAValue]) -> bool:
 def _check_placement(
     graph: Graph, plan: Plan, bypassed: list[Operation], inputs: set[SSAValue]
 ) -> list[Operation]:
-    assert graph.root is not None
-    positions, inside = graph.positions, set(bypassed)
-    anchor = positions[graph.root]
+    root, positions, inside = graph.root, graph.positions, set(bypassed)
+    assert root is not None
+    anchor = positions[root]
     late = any(isinstance(x, OpResult) and positions[x.op] >= anchor for x in inputs)
     require(not late, "an operand is computed after the place of the replacement")
     early: set[Operation] = set()
-    pending = [value._ssa for value in plan.replacements if value._ssa.owner is not graph.root]
+    pending = [value._ssa for value in plan.replacements if value._ssa.owner is not root]
     while pending:
         for user in (use.operation for use in pending.pop().uses):
             if positions[user] < anchor and user not in inside and user not in early:
-                movable = graph.is_plain(user) and not graph.is_overwritten_between(
-                    user, graph.root
-                )
+                movable = graph.is_plain(user) and not graph.is_overwritten_between(user, root)
                 require(plan.delays_users and movable, "a result is needed too early")
                 require(inputs.isdisjoint(user.results), "an operand depends on a result")
                 early.add(user)
@@ -156,7 +153,7 @@ def _check_placement(
 
 
 def _is_copied(term: Term, replaced: SSAValue) -> bool:
-    """Whether a view gives way to `contiguous`, which its schema calls a view too."""
+    """Return whether a view gives way to `contiguous`, which its schema calls a view too."""
     if not isinstance(replaced, OpResult) or not effects.may_alias(replaced.op):
         return False
     if isinstance(replaced.op, CallOp) and replaced.op.key == "aten.contiguous":
@@ -169,17 +166,12 @@ def _check_storage(graph: Graph, plan: Plan) -> None:
     for value, term in plan.replacements.items():
         source = alias_chain(term)[-1]
         existing = source._ssa if isinstance(source, Value) else None
-        require(
-            may_take_storage(graph, value._ssa, existing),
-            "the result would share storage differently",
-        )
-        require(
-            not (graph.storage.of(value._ssa).is_shared and _is_copied(term, value._ssa)),
-            "the result would share storage differently",
-        )
-        is_needed = isinstance(term, Value) and is_a_tensor_of_its_own(graph, value._ssa)
-        require(not is_needed, "one tensor would stand for two")
         storage = graph.storage.of(value._ssa)
+        is_copied = storage.is_shared and _is_copied(term, value._ssa)
+        shares_alike = may_take_storage(graph, value._ssa, existing) and not is_copied
+        require(shares_alike, "the result would share storage differently")
+        is_needed = isinstance(term, Value) and has_observable_identity(graph, value._ssa)
+        require(not is_needed, "one tensor would stand for two")
         if existing is not None and storage.is_observed:
             require(graph.storage.of(existing) is storage, "the result might not be a new tensor")
         elif storage.is_observed:
@@ -187,8 +179,8 @@ def _check_storage(graph: Graph, plan: Plan) -> None:
             claimed.add(source)
 
 
-def is_a_tensor_of_its_own(graph: Graph, value: SSAValue) -> bool:
-    """Whether even an idle view can be told from its source, by autograd or by `t_`."""
+def has_observable_identity(graph: Graph, value: SSAValue) -> bool:
+    """Return whether autograd or `t_` could tell even a no-op view from its source."""
     storage = graph.storage.of(value)
     if storage.is_reshaped:
         return True
@@ -200,7 +192,7 @@ def is_a_tensor_of_its_own(graph: Graph, value: SSAValue) -> bool:
 
 
 def may_take_storage(graph: Graph, value: SSAValue, source: SSAValue | None) -> bool:
-    """Whether a value may live in the storage of `source`, or with None in a fresh one."""
+    """Return whether a value may live in the storage of `source`, or with None in a fresh one."""
     storage = graph.storage.of(value)
     other = None if source is None else graph.storage.of(source)
     if other is storage:

@@ -1,4 +1,4 @@
-"""Generic passes. xDSL's CSE and DCE ask traits, but here effects depend on arguments too."""
+"""ascir has its own CSE and DCE, because its effects depend on arguments as well as traits."""
 
 from collections.abc import Hashable
 
@@ -7,7 +7,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ascir.dialects.kernel import LaunchOp
 from ascir.ir import effects
-from ascir.rewrite.checks import is_a_tensor_of_its_own, may_take_storage
+from ascir.rewrite.checks import has_observable_identity, may_take_storage
 from ascir.rewrite.commit import erase_dead, redirect
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import Graph, blocks_of
@@ -65,6 +65,6 @@ def _merge_duplicates(graph: Graph) -> None:
 def _may_merge(graph: Graph, duplicate: SSAValue, kept: SSAValue) -> bool:
     # An in-place view operation changes one of two equal views, and a reshape may be a copy.
     is_delicate = graph.storage.of(duplicate).is_written or duplicate in graph.storage.pinned
-    if is_delicate or is_a_tensor_of_its_own(graph, duplicate):
+    if is_delicate or has_observable_identity(graph, duplicate):
         return False
     return may_take_storage(graph, duplicate, kept)

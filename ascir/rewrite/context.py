@@ -1,4 +1,4 @@
-"""What the passes of one compilation share."""
+"""The passes of one compilation share its options, its target and its remarks."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,16 +18,16 @@ from ascir.targets.inventory import Selection
 @dataclass(frozen=True)
 class Options:
     disabled: frozenset[str] = frozenset()
-    """Names of rules that do not run."""
+    """The names of the rules that do not run."""
     rules: tuple[Rule, ...] = ()
     """The user's own patterns."""
     fast_math: bool = False
     most_rewrites: int | None = None
-    """Stop after this many. Each prefix is a whole program, so a miscompile can be bisected."""
+    """The limit on rewrites. Each prefix is a whole program, so a miscompile can be bisected."""
     kernels: bool = True
     """Whether the target may generate kernels, if it can."""
     direction: Literal["forward", "backward"] | None = None
-    """For a part of a training step."""
+    """The part of a training step that the program is, if any."""
 
 
 class PassContext:
@@ -35,23 +35,23 @@ class PassContext:
         self.target = target
         self.options = options or Options()
         self.near_misses: dict[str, tuple[float, str]] = {}
-        """For each pattern, how far its best failed match got, and where and why it stopped."""
+        """The progress of each pattern's best failed match, and where and why it stopped."""
         self.rewrites: list[Remark] = []
-        """One for each committed plan, in order, those of exact rules aside."""
+        """The remark of each committed plan, in order, those of exact rules aside."""
         self.tried: set[str] = set()
         """The rules that were offered an operation."""
         self.commits: Counter[str] = Counter()
-        """How many plans of each rule were committed, those of exact rules too."""
+        """The number of committed plans of each rule, those of exact rules too."""
         self.remarks: list[Remark] = []
         self.claims: dict[Operation, Remark] = {}
-        """For each fused operation, the remark that says that it was made."""
+        """The remark of each fused operation, which says that it was made."""
         self.on_selection: Callable[[Operation, Selection], None] | None = None
-        """Hears each answer of the inventory, with the operation on whose account a rule asked."""
+        """A callback for each answer of the inventory, with the operation that it concerns."""
         self.on_commit: Callable[[Rule, Sequence[Operation]], None] | None = None
-        """Hears of the operations that each plan created."""
+        """A callback for the operations that each plan created."""
         self._missed: set[tuple[str, Operation, str]] = set()
 
-    def say(self, remark: Remark, op: Operation) -> None:
+    def record(self, remark: Remark, op: Operation) -> None:
         """Record a remark, unless the rule has already missed this operation for this reason."""
         miss = remark.rule, op, remark.message.removeprefix(f"{getattr(op, 'key', '')}: ")
         if remark.applied or miss not in self._missed:
@@ -61,7 +61,7 @@ class PassContext:
 
     def miss(self, rule: str, op: Operation, reason: str) -> None:
         """Record a missed remark for a pass that does not go through the driver."""
-        self.say(remark := Remark(rule, False, reason, describe_location(op)), op)
+        self.record(remark := Remark(rule, False, reason, describe_location(op)), op)
         attach(op, remark)
 
     def retract(self, op: Operation, reason: str) -> None:

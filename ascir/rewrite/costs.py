@@ -1,4 +1,4 @@
-"""The estimated cost of calls that the program has, or that a plan would make."""
+"""This module estimates the cost of calls that the program has, or that a plan would make."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from ascir.targets.timing import Cost
 from ascir.targets.work import compute_time, elements, unread_bytes
 
 UNFUSED = "unfused (host plus device time)"
-"""Ends a remark that compares a plan's `Cost.us` with that of the operations that it replaces."""
+"""The end of a remark that compares a plan's `Cost.us` with that of what it replaces."""
 
 
 def bytes_of(term: Term) -> int:
@@ -26,13 +26,13 @@ def traffic(terms: Iterable[Term]) -> int:
 
 
 def _cost_of_bags(given: Mapping[str, Any], pooled: Term, target: Target) -> Cost:
-    """A core reads each id as a scalar, and then waits for a row that may be short."""
+    """Return the cost of bags. A core reads each id as a scalar, and then waits for its row."""
     speeds, rows = target.speeds, 1 if given["offsets"] else pooled.shape[0]
     counts = [sizes.typical(rows * count) for count, *_ in given["layout"]]
     widths = (table.shape[1] * pooled.dtype.size for table in given["tables"])
     moved = traffic([pooled]) + sum(n * width for n, width in zip(counts, widths, strict=True))
-    reads = sum(counts) * (1 + bool(given["weights"]))
-    reads += 2 * len(counts) * sizes.typical(pooled.shape[0]) * bool(given["offsets"])
+    reads = sum(counts) * (2 if given["weights"] else 1)
+    reads += 2 * len(counts) * sizes.typical(pooled.shape[0]) if given["offsets"] else 0
     waiting = 2 * speeds.scalar_read_us * reads + speeds.transfer_us * sum(counts)
     return speeds.kernel(
         moved, max(speeds.memory_time(moved), waiting / (target.vector_cores or 1))
@@ -66,7 +66,7 @@ def _cost(
 
 
 def cost_of_node(node: Node) -> Cost:
-    """Of the call as it is written. A result that nothing uses counts as not computed."""
+    """Return the cost of the call as it is written. An unused result counts as not computed."""
     if not launches_of(node) or not isinstance(op := node._op, CallOp):
         return Cost()
     results = [*node.results[:1], *(x for x in node.results[1:] if x._ssa.first_use)]

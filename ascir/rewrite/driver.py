@@ -1,4 +1,4 @@
-"""Offers each operation to the rules, checks their plans, and commits them."""
+"""The driver offers each operation to the rules, checks their plans, and commits them."""
 
 import collections
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ from ascir.rewrite.checks import check_plan, superseded_effects
 from ascir.rewrite.commit import commit, erase_dead
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.graph import Graph, blocks_of
-from ascir.rewrite.provenance import attach, hand_over, is_launched
+from ascir.rewrite.provenance import attach, is_launched, transfer_provenance
 from ascir.rewrite.reuse import current_graph
 from ascir.rewrite.rules import NearMiss, Plan, Rule
 
@@ -27,7 +27,7 @@ class RunawayRewrite(RuntimeError):
 def apply_rules(
     context: PassContext, module: ModuleOp, rules: Sequence[Rule], *, backward: bool = False
 ) -> None:
-    """One sweep. What a rule creates is offered again at once, so no second sweep is needed.
+    """Sweep the module once. What a rule creates is offered again at once, so that is enough.
 
     Going backward lets a rule take the largest match, which ends at the last operation.
     """
@@ -51,7 +51,7 @@ class _Sweep:
         self.graph = graph
         graph.on_selection, graph.fast_math = context.on_selection, context.options.fast_math
         self.remarks: list[tuple[Remark, Operation, Collection[Operation]]] = []
-        """Each with the operation that it is about, and those that were matched for it."""
+        """The remarks, each with the operation that it is about and those matched for it."""
         self.near_misses: list[tuple[Rule, NearMiss, Operation]] = []
 
     def run(self, by_root: Mapping[str, Sequence[Rule]], backward: bool) -> None:
@@ -78,7 +78,7 @@ class _Sweep:
         for remark, place, matched in self.remarks:
             # A large match may be refused where a part of it is then fused. That is no miss.
             if not backward or all(op.parent for op in matched):
-                self.context.say(remark, place)
+                self.context.record(remark, place)
         for rule, miss, root in self.near_misses:
             if root.parent and miss.node._op.parent:
                 line = describe_location(miss.node._op)
@@ -87,7 +87,7 @@ class _Sweep:
                 self.context.near_misses[rule.name] = max(best, (miss.progress, text))
 
     def _attempt(self, rule: Rule, op: CallOp) -> list[Operation] | None:
-        """Returns the new operations if the rule applied."""
+        """Try the rule, and return the new operations if it applied."""
         context, graph = self.context, self.graph
         is_spent = len(context.rewrites) == context.options.most_rewrites and not rule.is_exact
         if is_spent or not graph.has_known_tensors(op):
@@ -129,11 +129,11 @@ class _Sweep:
             producers = [x.op for x in op.operands if isinstance(x, OpResult)]
             self.graph.block.erase_op(op)
             erased += (op, *erase_dead(producers))
-        hand_over(self.graph, plan, erased, created, applied)
+        transfer_provenance(self.graph, plan, erased, created, applied)
         return created
 
     def _remark(self, rule: Rule, op: CallOp, plan: Plan, refusal: str | None) -> list[Remark]:
-        """Records what the rule said. Returns the remarks that say that it applied."""
+        """Record what the rule said, and return the remarks that say that it applied."""
 
         def missed(place: Operation, message: str) -> Remark:
             remark = Remark(rule.name, False, message, describe_location(place))
@@ -160,7 +160,7 @@ class _Sweep:
         return applied
 
     def _matches_but_for_writes(self, rule: Rule, op: CallOp) -> bool:
-        """A search meets writes in code that is nothing like its pattern too."""
+        """Return whether only writes stopped the match. A search meets them in other code too."""
         try:
             with self.graph.ignoring_writes():
                 return isinstance(rule.plan_for(self.graph.node(op)), Plan)

@@ -14,7 +14,7 @@ from ascir.analysis.specialization import specialized_values
 from ascir.analysis.storage import StorageAnalysis
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.torch import HigherOrderOp, TorchOp
-from ascir.dialects.torch.binding import BindOp, bounds_after, new_symbol
+from ascir.dialects.torch.binding import BindOp, bind_symbol
 from ascir.ir import Bounds, Polynomial, TensorType, effects, layouts, sizes, tensor_type
 from ascir.ir.call import CallOp, leaves, literal_attribute
 from ascir.ir.function import arguments_of, bounds_of, functions_of, guards_in
@@ -27,7 +27,7 @@ from ascir.targets.inventory import Selection
 
 _IS_CONSTANT = operator.attrgetter("_is_constant")
 _MOST_WRITES = 16
-"""Beyond so many, any may be the one that matters. Asking them all would be quadratic."""
+"""The most writes that are checked, to stay linear. Beyond them, any value counts as written."""
 _FACTS = operator.attrgetter("_strides", "_is_constant")
 
 
@@ -44,11 +44,11 @@ class Graph:
         self._values: dict[SSAValue, Value] = {}
         self._nodes: dict[Operation, Node] = {}
         self.rewired: set[Operation] = set()
-        """Those to settle at the end of the sweep."""
+        """The operations whose operands must be settled at the end of the sweep."""
         self.analyse(bounds)
 
     def analyse(self, bounds: Bounds) -> None:
-        """Works every fact out anew. `bounds` are those at the start of the block."""
+        """Work every fact out anew. `bounds` are those at the start of the block."""
         self.end_sweep()
         ops, self.bounds, self.serials = list(self.block.ops), bounds.copy(), itertools.count()
         binds = (op for op in ops if isinstance(op, BindOp))
@@ -57,7 +57,7 @@ class Graph:
         self.specialized = specialized_values(self.block, bounds, self._guards)
         self.positions: dict[Operation, float] = {op: index for index, op in enumerate(ops)}
         self.last_write: dict[Operation, Operation | None] = {}
-        """The nearest operation before each that writes."""
+        """The nearest writing operation before each operation."""
         for op in self._nodes.keys() - self.positions.keys():
             for value in self._nodes.pop(op).results:
                 del self._values[value._ssa]
@@ -88,12 +88,12 @@ class Graph:
         self.blocked: list[Operation] = []
         self._heeds_writes = True
         self.while_at_root: dict[Value, Any] = {}
-        """What the patterns that are tried at one root share."""
+        """A cache that the patterns which are tried at one root share."""
         while self.rewired:
             settle(self.rewired.pop())
 
     def release(self) -> None:
-        """Breaks the cycles through the graph, so that its memory is free at once."""
+        """Break the cycles through the graph, so that its memory is free at once."""
         self._values.clear()
         self._nodes.clear()
 
@@ -108,7 +108,7 @@ class Graph:
         return node
 
     def refresh(self, op: Operation) -> None:
-        """Derives the strides and constancy of the results from those of the operands."""
+        """Derive the strides and constancy of the results from those of the operands."""
         self._refresh(self.node(op))
 
     def _refresh(self, node: Node) -> None:
@@ -153,7 +153,7 @@ class Graph:
         return bool(op.results) and self.value(op.results[0]).is_constant
 
     def has_known_tensors(self, op: Operation) -> bool:
-        """Whether it takes and gives only tensors on the device, with sizes known beforehand."""
+        """Return whether it takes and gives only device tensors, with sizes known beforehand."""
         if (
             self.specialized
             and isinstance(op, TorchOp)
@@ -168,7 +168,7 @@ class Graph:
         )
 
     def is_plain(self, op: Operation) -> bool:
-        """Whether a rule may replace it or look through it."""
+        """Return whether a rule may replace the operation or look through it."""
         node = self.node(op)
         if node._is_plain is None:
             node._is_plain = effects.is_pure(op) and self.has_known_tensors(op)
@@ -193,7 +193,7 @@ class Graph:
 
     @contextlib.contextmanager
     def ignoring_writes(self) -> Iterator[None]:
-        """To ask what a rule would have matched. No plan that is made here may be committed."""
+        """Let a rule match across writes. No plan that is made here may be committed."""
         shared, self.while_at_root, self._heeds_writes = self.while_at_root, {}, False
         try:
             yield
@@ -201,14 +201,14 @@ class Graph:
             self.while_at_root, self._heeds_writes = shared, True
 
     def is_overwritten_between(self, op: Operation, later: Operation) -> bool:
-        """Whether a write between the two may reach what the first reads or gives."""
+        """Return whether a write between the two may reach what the first reads or gives."""
         is_quiet = self.last_write[op] is self.last_write[later]
         return not is_quiet and self.is_written_between((*op.operands, *op.results), op, later)
 
     def is_written_between(
         self, values: Iterable[SSAValue], first: Operation, later: Operation
     ) -> bool:
-        """Whether the first operation, or one before the later, may write to one of the values."""
+        """Return whether `first`, or an operation before `later`, may write one of the values."""
         storages = {storage for storage in map(self.storage.of, values) if storage.is_written}
         write, earlier = self.last_write[later], self.last_write[first]
         for _ in range(_MOST_WRITES if storages else 0):
@@ -238,14 +238,6 @@ def _is_static(op: Operation) -> bool:
     assert isinstance(op, CallOp)
     shapes = [tensor_type(result).shape for result in op.results]
     return not any(isinstance(x, Polynomial) for x in leaves((*shapes, *op.arguments().values())))
-
-
-def bind_symbol(op: Operation, bounds: Bounds) -> str | None:
-    """Adds the symbol that the operation defines, if any, in place: a copy each is quadratic."""
-    if name := new_symbol(op, bounds):
-        assert isinstance(bounds.ranges, dict)
-        bounds.ranges.update(bounds_after(op, Bounds({})).ranges)
-    return name
 
 
 def blocks_of(module: ModuleOp) -> Iterator[tuple[Block, Bounds]]:

@@ -1,4 +1,4 @@
-"""An estimate of the device launches of a program, from its IR.
+"""This module estimates the device launches of a program from its IR.
 
 Views and allocations are free. On Ascend, `cat` and `stack` first copy each operand that is not
 contiguous. An ATen operator that is itself several launches counts as one.
@@ -31,7 +31,7 @@ def launches_of(node: Node) -> int:
 
 
 def _copies(key: str, source: Term, result: Term) -> bool:
-    """Whether an operation that may return a view has to copy here."""
+    """Return whether an operation that may give a view has to copy here."""
     if Fact.RESHAPES in facts_of(key):
         return layouts.view_strides(source.shape, source.strides, result.shape) is None
     return key == "aten.contiguous" and not layouts.same_strides(
@@ -40,7 +40,7 @@ def _copies(key: str, source: Term, result: Term) -> bool:
 
 
 def planned_launches(terms: Sequence[Term]) -> list[Call]:
-    """The calls behind the terms that would be launches."""
+    """Return the terms' ancestor calls that would be launches."""
     return [
         call
         for call in ancestor_calls(terms)
@@ -54,7 +54,7 @@ def planned_launches(terms: Sequence[Term]) -> list[Call]:
 
 
 def count_launches(module: ModuleOp, target: Target, *, with_constants: bool) -> int:
-    """The launches of one call. Each region of control flow counts once."""
+    """Count the launches of one call. Each region of control flow counts once."""
     return sum(
         launches_of(graph.node(op))
         for graph in current_graphs(module, target)

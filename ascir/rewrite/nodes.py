@@ -60,7 +60,7 @@ class Value(Term):
 
     @property
     def contents(self) -> Contents:
-        """What is proved of its elements."""
+        """The facts that are proved of its elements."""
         return contents_of(self, self._graph.bounds)
 
     @property
@@ -90,7 +90,7 @@ class Value(Term):
         )
 
     def is_apart_from(self, other: Value) -> bool:
-        """Whether the two are proved to have no element in common."""
+        """Return whether the two are proved to have no element in common."""
         storage = self._graph.storage
         if storage.of(self._ssa) is not storage.of(other._ssa):
             return True
@@ -100,7 +100,7 @@ class Value(Term):
 
     @property
     def position(self) -> float:
-        """That of its producer. Arguments come before all."""
+        """The position of its producer. Arguments come before all."""
         return self._graph.positions[self._ssa.op] if isinstance(self._ssa, OpResult) else -math.inf
 
     @property
@@ -120,7 +120,7 @@ class Value(Term):
         return self._graph.look_through(self._ssa.op)
 
     def made_by(self, *keys: str) -> Node | None:
-        """Returns the producer if it is one of the named operations, and otherwise None."""
+        """Return the producer if it is one of the named operations, and otherwise None."""
         owner = self._ssa.owner
         if isinstance(owner, CallOp) and owner.key in keys:
             return self._graph.look_through(owner)
@@ -140,7 +140,7 @@ class Value(Term):
         return all(use.operation in allowed for use in self._ssa.uses)
 
     def has_user_besides(self, nodes: Collection[Node], before: float = math.inf) -> bool:
-        """Asked for each user of a popular value in turn, it does not walk them all each time."""
+        """Return whether another node uses it. The answer is cached, as a value may have many."""
         graph, ssa, known = self._graph, self._ssa, self._early_use
 
         def counts(use: Use) -> bool:
@@ -180,7 +180,7 @@ class Node:
         self.results = [graph.value(result) for result in op.results]
         self._is_plain: bool | None = None
         self._operand_facts: list[Any] | None = None
-        """Those on which the results' strides and the selection rest."""
+        """The facts on which the results' strides and the selection rest."""
         self._version: object = None
         self._follow_operands()
 
@@ -203,7 +203,7 @@ class Node:
 
     @property
     def position(self) -> float:
-        """Grows in program order."""
+        """A number that grows in program order."""
         return self._graph.positions[self._op]
 
     @property
@@ -233,7 +233,7 @@ class Node:
         return self._op.schema.defaults[name]
 
     def preceding(self, count: int) -> Iterator[Node]:
-        """The operations just before this one, nearest first, until one has an effect."""
+        """Yield the operations just before this one, nearest first, until one has an effect."""
         graph, op = self._graph, self._op.prev_op
         for _ in range(count):
             if op is None or not ((node := graph.node(op))._is_plain or graph.is_plain(op)):
@@ -242,7 +242,7 @@ class Node:
             op = op.prev_op
 
     def last_write(self, within: int) -> Node | None:
-        """The nearest of so many operations before this one that writes."""
+        """Return the nearest of so many operations before this one that writes."""
         op = self._op.prev_op
         for _ in range(within):
             if op is None or op in self._graph.storage.writers:
@@ -251,7 +251,7 @@ class Node:
         return None
 
     def args(self, *names: str) -> tuple[Any, ...]:
-        """Returns the named arguments. A rule must read each one that is not at its default."""
+        """Return the named arguments. A rule must read each one that is not at its default."""
         self._graph.mentions.setdefault(self._op, set()).update(names)
         arguments = self._bound()
         return tuple(arguments[name] for name in names)
@@ -271,21 +271,20 @@ class Node:
         return Call(type(op), arguments, gives or op.result_types, attributes=kept)
 
     def kernel(self) -> Kernel:
-        """The contents of a `kernel.launch`."""
+        """Return the contents of a `kernel.launch`."""
         assert isinstance(self._op, LaunchOp)
-        return read_kernel(
-            self._op, *self.args("inputs", "into", "strides", "flags", "purpose")[:2]
-        )
+        given = self.all_args()
+        return read_kernel(self._op, given["inputs"], given["into"])
 
     def is_spelled_as(self, term: Term) -> bool:
-        """Whether a planned term is this very call again."""
+        """Return whether a planned term is this very call again."""
         if not isinstance(term, Result) or term.call.key != self.key:
             return False
         planned, own = (tuple(a.values()) for a in (term.call.arguments, self.all_args()))
         return repr(planned) == repr(own)  # Unlike `==`, this tells 0 from 0.0 and equates NaNs.
 
     def implementations(self, call: Call | None = None) -> Selection:
-        """What the inventory offers for this operation, or for one that might replace it."""
+        """Return what the inventory offers for this operation, or for a call to replace it."""
         if call is not None:
             selection = Selection(Query.about(call, self.target, self.bounds))
         else:

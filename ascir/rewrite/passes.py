@@ -38,7 +38,7 @@ class Pass(ModulePass):
                 )
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        """As xDSL's tools call it, with a context of theirs and IR that ascir has not verified."""
+        """Run for xDSL's tools, which pass their own context and IR that ascir has not verified."""
         verify(op)
         self.run(vars(ctx).setdefault("ascir", PassContext(find_target("ascend910b"))), op)
 
@@ -58,14 +58,14 @@ def _keys_and_dtypes(module: ModuleOp) -> Iterator[object]:
 class RulePass(Pass):
     backward: ClassVar[bool] = False
     only_with: ClassVar[frozenset[str | DType]] = frozenset()
-    """For rules that start at common operations: a program is spared them unless it has one of
-    these operations, or an operand of one of these dtypes."""
+    """The operations or operand dtypes of which a program must have one for the rules to run. That
+    spares other programs the rules that start at common operations."""
 
     def rules(self) -> Sequence[Rule]:
         raise NotImplementedError
 
     def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
-        """The rules of each walk over the program. `own` are those that the user brought."""
+        """Return the rules of each walk over the program. `own` are those that the user brought."""
         return [self.rules()]
 
     def run(self, context: PassContext, module: ModuleOp) -> None:

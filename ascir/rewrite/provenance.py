@@ -1,4 +1,4 @@
-"""Follows source lines and remarks through the rewrites, as an operation's one location cannot.
+"""Provenance follows source lines and remarks through rewrites, as one location cannot.
 
 A fused operation is located at the root of its match, which may do little of the work. Its
 provenance says which lines do, and which remarks are about it. It never affects a decision.
@@ -23,7 +23,7 @@ class Provenance(NamedTuple):
     lines: Mapping[str, float] = {}
     """The share of its work that each source line does. If empty, its own line does it all."""
     remarks: tuple[Remark, ...] = ()
-    """Those of the rules that made or refused it, or something that it took over."""
+    """The remarks of the rules that made or refused it, or something that it took over."""
     originals: frozenset[int] = frozenset()
     """The operations that it took over, if a report page has numbered them."""
 
@@ -41,7 +41,7 @@ def set_provenance(op: Operation, provenance: Provenance) -> None:
 
 
 def inherit(new: Operation, old: Operation) -> None:
-    """Use this in a pass that replaces an operation without the driver."""
+    """Give an operation the provenance of the one that it replaces."""
     set_provenance(new, provenance_of(old))
 
 
@@ -59,7 +59,7 @@ def is_launched(graph: Graph, op: Operation) -> bool:
     return not graph.runs_at_load(op) and launches_of(graph.node(op)) > 0
 
 
-def hand_over(
+def transfer_provenance(
     graph: Graph,
     plan: Plan,
     erased: Sequence[Operation],

@@ -19,7 +19,7 @@ _kept: ContextVar[_Kept | None] = ContextVar("kept graphs", default=None)
 
 @contextlib.contextmanager
 def reusing_graphs() -> Iterator[None]:
-    """For one compilation, during which no function's attributes change."""
+    """Share graphs for one compilation, during which no function's attributes change."""
     kept: _Kept = {}
     token = _kept.set(kept)
     try:
@@ -31,13 +31,13 @@ def reusing_graphs() -> Iterator[None]:
 
 
 def _operations(block: Block) -> Iterator[Operation]:
-    """With those of control flow, whose writes count as its own. A kernel's never change."""
+    """Yield the operations, and those in control flow, whose writes count. Kernels never change."""
     for op in block.ops:
         yield from op.walk() if isinstance(op, HigherOrderOp) else (op,)
 
 
 def current_graph(block: Block, bounds: Bounds, target: Target) -> Graph:
-    """As good as a new one."""
+    """Return a graph of the block that is as current as a new one."""
     if (kept := _kept.get()) is None:
         return Graph(block, bounds, target)
     state = [x for op in _operations(block) for x in (op, version_of(op))]

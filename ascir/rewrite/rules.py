@@ -1,4 +1,4 @@
-"""What a rule is, and what it returns."""
+"""A rule is a function of a node that returns a plan."""
 
 from __future__ import annotations
 
@@ -38,11 +38,11 @@ class Plan:
     names_sources: bool = False
     """Whether the source of a view takes the replaced value's name, since the view will go."""
     consulted: Sequence[Value] = ()
-    """Values whose making the rule only looked into. It may stay behind for their other users."""
+    """The values whose producers the rule only read. Those may stay for their other users."""
     postpones: Sequence[Node] = ()
-    """Earlier writes that the plan makes in their stead, along with the root's."""
+    """The earlier writes that the plan makes in their stead, along with the root's."""
     unfuses: str | None = None
-    """Why the root, which a rule made, runs as separate calls. That rule then did not apply."""
+    """The reason why the fused root runs as separate calls, which retracts its rule's remark."""
 
     @functools.cached_property
     def calls(self) -> list[Call]:
@@ -51,7 +51,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class NearMiss:
-    """Where a pattern stopped matching. `progress` says how near it came."""
+    """The place where a pattern stopped matching. `progress` says how near it came."""
 
     progress: float
     node: Node
@@ -69,20 +69,20 @@ class Rule:
     """The operations at which a match ends."""
     function: Callable[..., Outcome]
     is_exact: bool = False
-    """It only canonicalizes, so it makes no remark and may look through values with other users."""
+    """Whether it only canonicalizes, and so makes no remark and may look through shared values."""
     is_mandatory: bool = False
-    """The root cannot run as it is, so it is replaced even where its strides are observed."""
+    """Whether the root cannot run as it is, and so is replaced even if its strides are observed."""
     stage: int = 0
-    """Among patterns, the lower stages run first."""
+    """The stage of a pattern. Lower stages run first."""
     summary: str = ""
     home: str = ""
-    """What `--import` takes to load it: the name of a package's module, or else a file."""
+    """The module or the file that `--import` takes to load it."""
 
     def __str__(self) -> str:
         return f"the rule '{self.name}' in {shorten_path(self.home)}"
 
     def given(self, *options: Any) -> Rule:
-        """The rule with the arguments that follow the node fixed."""
+        """Return the rule with the arguments that follow the node fixed."""
         function = self.function
         return replace(self, function=lambda node: function(node, *options))
 
@@ -116,7 +116,7 @@ def make_rule(function: Callable[..., Outcome], roots: tuple[str, ...], **traits
 
 
 def rule(*roots: str, **traits: Any) -> Callable[[Callable[..., Outcome]], Rule]:
-    """Makes a rule from a function that takes a `Node` and returns its replacement or None.
+    """Make a rule from a function that takes a `Node` and returns its replacement or None.
 
     `roots` names the operations at which the rule is tried. The rule gets the function's name.
     """

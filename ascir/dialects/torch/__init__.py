@@ -1,4 +1,4 @@
-"""The torch dialect: any ATen or custom overload, and what is known about each."""
+"""The torch dialect holds any ATen or custom overload, and what is known about each."""
 
 # ruff: noqa: F401
 from ascir.dialects.torch.binding import BindOp

@@ -1,4 +1,4 @@
-"""Names for numbers that are known only once the program runs, such as the count of a mask."""
+"""`torch.bind` names a number that is known only at run time, such as the count of a mask."""
 
 import math
 from typing import Any
@@ -25,15 +25,13 @@ class BindOp(CallOp):
         check(lowest is None or type(lowest) is int, "'lowest' is not a constant")
 
 
-def new_symbol(op: Operation, bounds: Bounds) -> str | None:
-    """The symbol that the operation defines, if any."""
-    name = sizes.name_of(op.literal("size")) if isinstance(op, BindOp) else None
-    return None if name in bounds.ranges else name
-
-
-def bounds_after(op: Operation, bounds: Bounds) -> Bounds:
-    if (name := new_symbol(op, bounds)) is None:
-        return bounds
-    assert isinstance(op, BindOp)
-    lowest = op.literal("lowest")
-    return Bounds({**bounds.ranges, name: (-math.inf if lowest is None else lowest, math.inf)})
+def bind_symbol(op: Operation, bounds: Bounds) -> str | None:
+    """Add and return the symbol that the operation defines, if any. A copy each is quadratic."""
+    if not isinstance(op, BindOp):
+        return None
+    name, lowest = sizes.name_of(op.literal("size")), op.literal("lowest")
+    if name is None or name in bounds.ranges:
+        return None
+    assert isinstance(bounds.ranges, dict)
+    bounds.ranges[name] = (-math.inf if lowest is None else lowest, math.inf)
+    return name

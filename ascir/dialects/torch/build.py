@@ -17,7 +17,7 @@ from ascir.ir.terms import Call, Result, Term, terms_in
 
 
 def aten(name: str, *args: Any, gives: DType | TensorType | None = None, **kwargs: Any) -> Term:
-    """An ATen call. `gives` is its type, or its dtype if that is not the first operand's."""
+    """Plan an ATen call. `gives` is its type, or its dtype if that is not the first operand's."""
     kind = overload_class(f"torch.aten.{name}")
     arguments = (schema := kind.schema_given({})).bind(args, kwargs)
     if not isinstance(gives, TensorType):
@@ -31,7 +31,7 @@ def aten(name: str, *args: Any, gives: DType | TensorType | None = None, **kwarg
 
 
 def custom(line: str, gives: TensorType, /, **arguments: Any) -> Term:
-    """A call that carries its schema."""
+    """Plan a call that carries its schema."""
     kind = overload_class(f"torch.{parse_schema(line).name}")
     return Call(kind, arguments, [gives], attributes={SCHEMA_ATTRIBUTE: line}).result
 
@@ -44,7 +44,7 @@ def torch_npu(
     process_group: Any = None,
     **kwargs: Any,
 ) -> Call:
-    """A call of the vendor's operator, for the sizes at which no guard is zero."""
+    """Plan a call of the vendor's operator, for the sizes at which no guard is zero."""
     kind = overload_class(f"torch.npu.{operator.name}")
     given = {GROUP_ATTRIBUTE: process_group, GUARDS_ATTRIBUTE: tuple(guards) or None}
     attributes = {name: value for name, value in given.items() if value is not None}
@@ -77,7 +77,7 @@ def expand(x: Term, shape: Shape) -> Term:
 
 def permute(x: Term, order: Sequence[int]) -> Term:
     if isinstance(x, Result) and x.call.key == "aten.permute":
-        x, earlier = x.call.arguments.values()
+        x, earlier = x.call.arguments["self"], x.call.arguments["dims"]
         order = [earlier[axis] for axis in order]
     if list(order) == sorted(order):
         return x
@@ -92,7 +92,7 @@ def transpose(x: Term, first: int = -2, second: int = -1) -> Term:
 
 
 def narrow(x: Term, axis: int, start: Size, length: Size, step: int = 1) -> Term:
-    """`length` elements from `start` on. The caller has proved that they are there."""
+    """Take `length` elements from `start` on. The caller has proved that they are there."""
     if start == 0 and step == 1 and length == x.shape[axis]:
         return x
     end = start if length == 0 else start + (length - 1) * step + 1
@@ -117,7 +117,7 @@ def contiguous(x: Term) -> Term:
 
 
 def cat(parts: Sequence[Term], axis: int) -> Term:
-    """Parts in half precision are widened beside one in f32, as ATen promotes them."""
+    """Concatenate the parts. Half precision is widened beside f32, as ATen promotes it."""
     is_wide = {x.dtype for x in parts if not x.dtype.is_half} == {DType.f32}
     return aten("cat", tuple(parts), axis, gives=DType.f32 if is_wide else None)
 
@@ -142,7 +142,7 @@ def arange(end: Size, dtype: DType) -> Term:
 
 
 def repeat_interleave(x: Term, axis: int, times: Size) -> Term:
-    """Each element along an axis, several times in a row."""
+    """Repeat each element along an axis, several times in a row."""
     if times == 1:
         return x
     size = x.shape[axis]

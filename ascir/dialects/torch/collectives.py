@@ -1,35 +1,35 @@
-"""Which operations communicate with other ranks, and what their schemas leave unsaid."""
+"""These functions say which operations communicate with other ranks, and what schemas omit."""
 
 from ascir.ir import Schema
 
 ALL_REDUCE = "torch._c10d_functional.all_reduce"
 WAIT = "torch._c10d_functional.wait_tensor"
 GROUP_ATTRIBUTE = "torch.process_group"
-"""On a torch_npu call: the group whose HCCL name is its `hcom`, which only the run can know."""
+"""The attribute for the group whose HCCL name, known only at run time, is a call's `hcom`."""
 
 _FUNCTIONAL = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor")
 
 
 def is_functional(schema: Schema) -> bool:
-    """Whether it starts a collective of torch.distributed on a group that it names."""
+    """Return whether the operator starts a collective on a group that it names."""
     return schema.namespace in _FUNCTIONAL and "group_name" in schema.defaults
 
 
 def is_wait(schema: Schema) -> bool:
-    """Whether it gives its operand back, once the collective that fills that has finished."""
+    """Return whether the operator gives its operand back, once a collective has filled it."""
     waits = schema.operator in ("wait_tensor", "_wrap_tensor_autograd")
     return waits and schema.namespace in _FUNCTIONAL
 
 
 def communicates(schema: Schema) -> bool:
-    """Whether other ranks take part, so that it must run once, at its place in the order."""
+    """Return whether other ranks take part, so that a call must run once and at its place."""
     if schema.namespace == "npu":
         return "hcom" in schema.defaults or "group_name" in schema.defaults
     return schema.namespace == "c10d" or is_functional(schema)
 
 
 def receives_in_place(schema: Schema) -> bool:
-    """Whether it may write to its operands, or return them, without declaring so."""
+    """Return whether the operator may write or return its operands without declaring so."""
     if schema.namespace == "c10d":
         return schema.operator.endswith("_")
     return is_functional(schema) and schema.operator in ("irecv", "isend", "batch_p2p_ops")

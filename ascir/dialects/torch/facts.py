@@ -1,4 +1,4 @@
-"""What ascir knows of ATen's operators beyond their schemas, in one table.
+"""One table holds what ascir knows of ATen's operators beyond their schemas.
 
 A row names operators, with `*` for any text. A row for `operator.overload` adds to the operator's.
 """
@@ -49,12 +49,12 @@ class Row(NamedTuple):
     operators: str
     facts: Fact = Fact.NONE
     profile_types: str | None = None
-    """What the Ascend profiler may list for a call, casts and layout copies aside."""
+    """The types that the Ascend profiler may list for a call, casts and layout copies aside."""
 
 
 F = Fact
-_PRODUCT = "MatMul BatchMatMul Gemm Mul Add"
-_ATTENTION = f"FlashAttentionScore FusedInferAttentionScore PromptFlashAttention {_PRODUCT} Softmax"
+_MATMUL = "MatMul BatchMatMul Gemm Mul Add"
+_ATTENTION = f"FlashAttentionScore FusedInferAttentionScore PromptFlashAttention {_MATMUL} Softmax"
 ROWS = (
     Row("reshape", F.RESHAPES | F.VIEW_OR_COPY | F.METHOD),
     Row("reshape_as view_as ravel", F.RESHAPES | F.VIEW_OR_COPY),
@@ -101,7 +101,7 @@ ROWS = (
     Row("div", F.TAKES_NUMBERS, "RealDiv Mul"),
     Row("rsub subtract* multiply* divide* true_divide* floor_divide* conj _conj", F.TAKES_NUMBERS),
     Row("add.Tensor sub.Tensor mul.Tensor div.Tensor sum.dim_IntList", F.METHOD),
-    Row("mm addmm bmm matmul linear", F.AUTOCAST_NARROWS, _PRODUCT),
+    Row("mm addmm bmm matmul linear", F.AUTOCAST_NARROWS, _MATMUL),
     Row("baddbmm einsum.default conv?d conv_transpose?d", F.AUTOCAST_NARROWS),
     Row("mm.default addmm.default bmm.default matmul.default", F.FRESH | F.IN_TORCH),
     Row("linear.default", F.FRESH | F.IN_FUNCTIONAL),
@@ -144,7 +144,7 @@ ROWS = (
 
 
 def rows_of(name: str) -> list[Row]:
-    """By a name such as `aten.slice.Tensor`. An operator that is not torch's own has none."""
+    """Return the rows for a name such as `aten.slice.Tensor`. Only torch's operators have any."""
     namespace, operator, overload, *_ = *name.split("."), "default", "default"
 
     def is_named(pattern: str) -> bool:
@@ -161,6 +161,6 @@ def facts_of(name: str) -> Fact:
 
 
 def operations_that(fact: Fact) -> list[str]:
-    """For a fact whose rows name each overload."""
+    """Return the operations that have a fact whose rows name each overload."""
     names = (name for row in ROWS if fact in row.facts for name in row.operators.split())
     return [f"aten.{name.removesuffix('.default')}" for name in names]

@@ -1,4 +1,4 @@
-"""The torch dialect: every ATen or custom overload, by its schema.
+"""The torch dialect has an operation for every ATen or custom overload, by its schema.
 
 ATen's and torch_npu's schemas are in `schemas`. Any other operation carries its own in a
 `torch.schema` attribute, so that its text opens without the library that defines it.
@@ -26,8 +26,6 @@ from ascir.ir.schema import Parameter, Schema, parse_schema
 from ascir.ir.types import ObjectType, TensorType, is_tensor, tensor_type
 
 SCHEMA_ATTRIBUTE = "torch.schema"
-
-
 SCALAR_FUNCTIONS = {
     **{
         name: f"{{}} {sign} {{}}"
@@ -52,11 +50,11 @@ SCALAR_FUNCTIONS = {
     "not": "not {}",
     "ite": "({1} if {0} else {2})",
 }  # fmt: skip
-"""Arithmetic on Python numbers, with its meaning as a Python expression."""
+"""The functions of Python numbers, each with its meaning as a Python expression."""
 
 
 def scalar_function_named(name: str) -> str:
-    """From Python's or torch's name for it, such as `and_` or `sym_float`."""
+    """Return the function that Python or torch calls by a name such as `and_` or `sym_float`."""
     return name.removeprefix("sym_").removeprefix("_sym_").rstrip("_")
 
 
@@ -83,7 +81,7 @@ class TorchOp(CallOp):
         return cls.SCHEMA
 
     def accepts(self, parameter: Parameter, value: Any) -> bool:
-        """Less what a schema's type lets through for the sake of a few operators."""
+        """Reject what a schema's type lets through only for the sake of a few operators."""
         schema, fits = self.schema, super().accepts(parameter, value)
         if not fits or schema.namespace != "aten":
             return fits
@@ -153,17 +151,15 @@ class HigherOrderOp(CallOp):
     SCHEMA = parse_schema("torch::higher_order(Any[] arguments, Any[] keywords=[]) -> Any[]")
     REGIONS = None
 
-    def verify_call(self, *arguments: Any) -> None:
-        wanted = sum(isinstance(leaf, NextRegion) for leaf in leaves(arguments))
+    def verify_call(self, arguments: Any, keywords: Any) -> None:
+        wanted = leaves((arguments, keywords)).count(NextRegion())
         check(wanted == len(self.regions), f"names {wanted} regions but has {len(self.regions)}")
-        check(
-            all(isinstance(region.block.last_op, YieldOp) for region in self.regions),
-            "a region does not end in torch.yield",
+        ends = (region.block.last_op for region in self.regions)
+        check(all(isinstance(end, YieldOp) for end in ends), "a region does not end in torch.yield")
+        are_pairs = all(
+            isinstance(k, tuple) and len(k) == 2 and type(k[0]) is str for k in keywords
         )
-        check(
-            all(isinstance(k, tuple) and len(k) == 2 and type(k[0]) is str for k in arguments[1]),
-            "a keyword is not a [name, value] pair",
-        )
+        check(are_pairs, "a keyword is not a [name, value] pair")
 
 
 class YieldOp(CallOp):
@@ -176,7 +172,7 @@ class YieldOp(CallOp):
 
 @cache
 def overload_class(name: str) -> type[CallOp]:
-    """The class of `torch.<namespace>.<operator>[.<overload>]`."""
+    """Return the class of `torch.<namespace>.<operator>[.<overload>]`."""
     if name.startswith("torch.higher_order."):
         return type(name, (HigherOrderOp,), {"name": name})
     return type(name, (TorchOp,), {"name": name, "SCHEMA": find_schema(name[6:])})

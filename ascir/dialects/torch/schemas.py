@@ -1,4 +1,4 @@
-"""Operators' schemas, so that reading IR needs neither torch nor torch_npu.
+"""This module finds operators' schemas, so that reading IR needs neither torch nor torch_npu.
 
 ATen's are in `aten.txt`, which `scripts/update_schemas.py` writes. torch_npu's are declared beside
 their implementations, in the package that `_VENDOR` names, and are loaded when one is first met.
@@ -30,7 +30,7 @@ class VendorOperator:
     means_options: tuple[str, ...] = ()
     """The further arguments that `means` implements, which it takes through `**`."""
     has_legacy_form: bool = False
-    """Then it takes operands in a private format, and its results may be in one."""
+    """Whether it takes operands in a private format, so that its results may be in one too."""
     is_rowwise: bool = False
     """Whether it treats each row of the last axis alike, at any rank."""
     nz_weight: str | None = None
@@ -40,11 +40,11 @@ class VendorOperator:
     changed_results: tuple[int, ...] = ()
     """The results whose dtype differs between releases, so that a call must cast them."""
     why_not_captured: Callable[[str | None, Mapping[str, Any]], str | None] | None = None
-    """From the series and the arguments."""
+    """A function of the series and the arguments that says why a call cannot be captured."""
     compute_time: Callable[[Mapping[str, Any], Any], float] | None = None
-    """From the arguments and the chip's speeds, if that may outlast the transfers."""
+    """A function of the arguments and the chip's speeds, if compute may outlast the transfers."""
     unread_bytes: Callable[[Mapping[str, Any]], int] | None = None
-    """From the arguments, the part of its operands that it skips."""
+    """A function of the arguments that gives the bytes of its operands that it skips."""
 
     @property
     def name(self) -> str:
@@ -52,7 +52,7 @@ class VendorOperator:
 
 
 class HiddenWrites(NamedTuple):
-    """What an operator of torch_npu overwrites and may return, though its schema does not say."""
+    """The arguments that an operator of torch_npu writes and may return, unknown to its schema."""
 
     operator: str
     arguments: tuple[str, ...]
@@ -60,14 +60,14 @@ class HiddenWrites(NamedTuple):
 
 @cache
 def aten_table() -> dict[str, str]:
-    """By name, as in `aten.slice.Tensor`: the schema, then a tab and its tags."""
+    """Map each name, such as `aten.slice.Tensor`, to its schema, a tab and its tags."""
     lines = resources.files(__package__).joinpath("aten.txt").read_text().splitlines()
     return {line[: line.index("(")].replace("::", "."): line for line in lines}
 
 
 @cache
 def vendor_operators() -> dict[str, VendorOperator]:
-    """By name, as in `npu.npu_rms_norm`."""
+    """Return the vendor's operators by name, as in `npu.npu_rms_norm`."""
     return {f"npu.{x.name}": x for x in members_of(_VENDOR) if isinstance(x, VendorOperator)}
 
 
@@ -82,7 +82,7 @@ def find_schema(name: str) -> Schema | None:
 
 @lru_cache(maxsize=8192)
 def schema_in_effect(line: str) -> Schema:
-    """With the hidden writes marked as any other."""
+    """Parse a schema, and mark its hidden writes as any others are."""
     schema = parse_schema(line)
     for hidden in members_of(_VENDOR) if schema.namespace == "npu" else ():
         if isinstance(hidden, HiddenWrites) and hidden.operator == schema.operator:

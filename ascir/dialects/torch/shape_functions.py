@@ -1,4 +1,4 @@
-"""Shape functions of the ATen operations that passes read and write.
+"""This module has the shape functions of the ATen operations that passes read and write.
 
 They serve the verifier and the plans of rules alike. A function returns None where it cannot
 tell, and raises ShapeError only where the operands are wrong for every value of their symbols.
@@ -15,7 +15,7 @@ SHAPE_FUNCTIONS: dict[str, ShapeFunction] = {}
 
 
 def _shape_of(*names: str) -> Callable[[ShapeFunction], ShapeFunction]:
-    """Registers a function of the arguments in schema order, with a shape for each tensor."""
+    """Register a function of the arguments in schema order, with a shape for each tensor."""
 
     def register(function: ShapeFunction) -> ShapeFunction:
         SHAPE_FUNCTIONS.update({f"aten.{name}": function for name in names})
@@ -168,19 +168,20 @@ def _filled(size: Shape, *_: Any) -> Shape:
 
 
 @_shape_of("scaled_dot_product_attention")
-def _attention(query: Shape, key: Shape, value: Shape, *rest: Any) -> Shape | None:
+def _attention(query: Shape, key: Shape, value: Shape, *options: Any) -> Shape | None:
+    *_, enable_gqa = options
     if min(len(query), len(key), len(value)) < 2:
         raise ShapeError("query, key and value need two axes or more")
     if differ(query[-1], key[-1]) or differ(key[-2], value[-2]):
         raise ShapeError("the key does not fit the query and the value")
-    if rest[-1]:
+    if enable_gqa:
         return None
     batch = broadcast(query[:-2], key[:-2], value[:-2])
     return None if batch is None else (*batch, query[-2], value[-1])
 
 
 def infer_shape(schema: Schema, arguments: Mapping[str, Any]) -> Shape | None:
-    """The result's shape where it is known. A tensor argument is anything with a tensor `type`."""
+    """Return the result's shape if it is known. A tensor is anything with a tensor `type`."""
     values = list(arguments.values())
     if "pointwise" in schema.tags and schema.namespace == "aten" and "out" not in arguments:
         return broadcast(*(x.type.shape for x in leaves(values) if is_tensor(x)))

@@ -1,4 +1,4 @@
-"""The effects and the layouts of the torch dialect's calls, from their schemas and `facts`."""
+"""These traits derive the effects and layouts of torch calls from their schemas and `facts`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +15,7 @@ from ascir.ir.shapes import with_size
 
 # Each of these draws random numbers or updates running statistics only if the argument is set.
 _SWITCHES = ("train", "training", "use_input_stats", "dropout_p")
+_SEEDED = "nondeterministic_seeded"
 _STATISTICS = ("running_mean", "running_var")
 
 
@@ -27,16 +28,14 @@ def _is_switched_on(schema: Schema, arguments: Mapping[str, Any]) -> bool:
 
 
 def uses_rng(op: CallOp) -> bool:
-    return "nondeterministic_seeded" in op.schema.tags and _is_switched_on(
-        op.schema, op.arguments()
-    )
+    return _SEEDED in op.schema.tags and _is_switched_on(op.schema, op.arguments())
 
 
 def depends_on_strides(schema: Schema, arguments: Mapping[str, Any]) -> bool:
     """A foreign operator may count on eager's strides, and random numbers come in stored order."""
     if schema.is_foreign:
         return not collectives.is_wait(schema)
-    return "nondeterministic_seeded" in schema.tags and _is_switched_on(schema, arguments)
+    return _SEEDED in schema.tags and _is_switched_on(schema, arguments)
 
 
 def is_wait(op: Operation) -> bool:
@@ -92,7 +91,7 @@ class RegionEffects(OrderedEffects):
 
 
 def follows_operands(schema: Schema) -> bool:
-    """Whether the result is laid out like the operands."""
+    """Return whether the result is laid out like the operands."""
     return "pointwise" in schema.tags or Fact.KEEPS_LAYOUT in facts_of(schema.name)
 
 

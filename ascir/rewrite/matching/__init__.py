@@ -1,1 +1,1 @@
-"""Patterns, and how they match."""
+"""This package defines patterns and matches them."""

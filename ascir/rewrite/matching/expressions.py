@@ -1,4 +1,4 @@
-"""Reads the arithmetic behind a value as a polynomial, for each choice of its inputs."""
+"""This module reads the arithmetic of a value as a polynomial, for each choice of its inputs."""
 
 from __future__ import annotations
 
@@ -35,40 +35,41 @@ Leaf = Value | Divisor
 
 
 def float_cast(value: Value) -> tuple[Node, Value] | None:
-    """The node that casts this value from another floating-point one, and that one."""
+    """Return the node that casts this value from another floating-point one, and that one."""
     if (node := value.made_by(CAST)) is None:
         return None
-    source, _, *options = node.all_args().values()
-    is_plain = not any(options) and source.dtype.is_float and value.dtype.is_float
+    options = node.all_args()
+    source, _ = options.pop("self"), options.pop("dtype")
+    is_plain = not any(options.values()) and source.dtype.is_float and value.dtype.is_float
     return (node, source) if is_plain else None
 
 
 def before_widening(value: Value) -> Value:
-    """Returns the value as it was before any casts to a wider floating-point dtype."""
+    """Return the value as it was before any casts to a wider floating-point dtype."""
     while (cast := float_cast(value)) and cast[1].dtype.size < value.dtype.size:
         value = cast[1]
     return value
 
 
 class Casts:
-    """Looks through no cast, and remembers whether one stood in the way."""
+    """A policy that looks through no cast, and remembers whether one stood in the way."""
 
-    met_one = False
+    was_blocked = False
 
     def passes(self, node: Node) -> bool:
         return False
 
-    def behind(self, value: Value) -> tuple[Node, Value] | None:
-        """The cast that gives this value, and its source, if the match may go through it."""
+    def skip(self, value: Value) -> tuple[Node, Value] | None:
+        """Return the cast that gives this value, and its source, if the match may go through it."""
         if (node := value.made_by(CAST)) is None:
             return None
         if self.passes(node):
             return node, node.operands[0]
-        self.met_one = True
+        self.was_blocked = True
         return None
 
     def bound(self, value: Value) -> Value:
-        """What a variable that stands at this value binds."""
+        """Return what a variable that stands at this value binds."""
         return value
 
 
@@ -81,14 +82,14 @@ class FloatCasts(Casts):
 
 
 class AllCasts(Casts):
-    """Such a match is never rewritten. It only shows that a cast was the cause of a miss."""
+    """A policy for diagnosis only. Its match shows that a cast was the cause of a miss."""
 
     def passes(self, node: Node) -> bool:
         return True
 
 
 def casts_between(first: Any, second: Any) -> list[Node]:
-    """The casts by which two values differ, if they differ by nothing else."""
+    """Return the casts by which two values differ, if they differ by nothing else."""
     chains = []
     for value in (first, second):
         chain = [value]
@@ -102,32 +103,31 @@ def casts_between(first: Any, second: Any) -> list[Node]:
 
 
 def as_number(operand: Any) -> float | None:
-    """A Python number, or a 0-d tensor that is proved to hold one."""
+    """Return a Python number, or the one that a 0-d tensor is proved to hold."""
     if isinstance(operand, Value) and operand.rank == 0:
         operand = operand.contents.constant
     return float(operand) if isinstance(operand, int | float) else None
 
 
 def as_power(leaf: Leaf, casts: Casts) -> Iterator[tuple[Value, float, tuple[Node, ...]]]:
-    """Each reading of a leaf as `base ** exponent`, with the nodes that it looks through."""
+    """Yield each reading of a leaf as `base ** exponent`, with the nodes that it looks through."""
     value, sign = (leaf.value, -1.0) if isinstance(leaf, Divisor) else (leaf, 1.0)
     nodes: tuple[Node, ...] = ()
     while True:
         yield value, sign, nodes
-        if cast := casts.behind(value):
+        if cast := casts.skip(value):
             nodes, value = (*nodes, cast[0]), cast[1]
             continue
         if (node := value.made_by(*POWERS, "aten.pow.Tensor_Scalar")) is None:
             return
-        base, *given = node.all_args().values()
-        exponent = as_number(given[0]) if given else POWERS[node.key]
+        base, exponent = node.arg("self"), POWERS.get(node.key) or as_number(node.arg("exponent"))
         # Only a reciprocal commutes with a root: sqrt(x^2) is not x.
         if exponent is None or (-1 not in (exponent, sign) and sign != 1):
             return
         nodes, value, sign = (*nodes, node), base, sign * exponent
 
 
-class Reader:
+class PolynomialReader:
     def __init__(self, casts: Casts) -> None:
         self.casts = casts
         self._expansions: dict[Value, tuple[Node, Terms] | None] = {}
@@ -140,7 +140,7 @@ class Reader:
         return {(self.casts.bound(operand),): 1.0}
 
     def _expansion(self, value: Value) -> tuple[Node, Terms] | None:
-        if cast := self.casts.behind(value):
+        if cast := self.casts.skip(value):
             return cast[0], {(self.casts.bound(cast[1]),): 1.0}
         if not value.dtype.is_float or (node := value.made_by(*ARITHMETIC)) is None:
             return None
@@ -153,7 +153,7 @@ class Reader:
     def readings(
         self, root: Value, like: Terms, leaves: int, may_keep: Callable[[tuple[Leaf, ...]], bool]
     ) -> Iterator[tuple[Terms, tuple[Node, ...]]]:
-        """Polynomials in so many leaves and not much larger than `like`, the shallowest first."""
+        """Yield polynomials in so many leaves and not much larger than `like`, shallowest first."""
         degree = polynomials.degree(like)
 
         def search(terms: Terms, kept: tuple[Leaf, ...], nodes: tuple[Node, ...]) -> Iterator[Any]:
@@ -165,7 +165,8 @@ class Reader:
             # Deciding the latest value first means that nothing decided is met again.
             leaf = max((x for x in present if x not in kept), key=_position, default=None)
             if leaf is None:
-                yield from [(terms, nodes)] * (len(kept) == leaves)
+                if len(kept) == leaves:
+                    yield terms, nodes
                 return
             if len(kept) < leaves and may_keep((*kept, leaf)):
                 yield from search(terms, (*kept, leaf), nodes)

@@ -1,4 +1,4 @@
-"""Matches patterns against values, and remembers where the most promising attempt stopped."""
+"""The matcher tries patterns on values, and remembers where the best attempt stopped."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ascir.rewrite.matching.expressions import (
     Casts,
     Divisor,
     Leaf,
-    Reader,
+    PolynomialReader,
 )
 from ascir.rewrite.matching.polynomials import Terms
 from ascir.rewrite.matching.syntax import (
@@ -62,7 +62,7 @@ class Match(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def first_operations(pattern: Pattern) -> frozenset[str] | None:
-    """The operations that may give the pattern's value, or None for any."""
+    """Return the operations that may give the pattern's value, or None for any."""
     match pattern:
         case Op():
             return frozenset(pattern.keys)
@@ -78,14 +78,14 @@ def first_operations(pattern: Pattern) -> frozenset[str] | None:
 
 
 @lru_cache(maxsize=1024)
-def _landmarks(pattern: Arithmetic) -> list[frozenset[str]]:
-    """For each atom that cannot be just anything, the operations of which it needs one."""
+def _required_keys(pattern: Arithmetic) -> list[frozenset[str]]:
+    """Return, for each atom that cannot be just anything, the operations of which it needs one."""
     found = ((atom, first_operations(atom)) for atom in pattern.tensors)
     return [keys if isinstance(atom, Op) else keys | _DIVISIONS for atom, keys in found if keys]
 
 
-def keys_behind(value: Value) -> set[str] | None:
-    """The operations that a reading of the value's arithmetic can meet. None if they are many."""
+def ancestor_keys(value: Value) -> set[str] | None:
+    """Return the operations that the value's arithmetic can reach, or None if they are many."""
     known = value._graph.while_at_root
     if value not in known:
         known[value] = _search_keys(value)
@@ -110,9 +110,9 @@ def _search_keys(value: Value) -> set[str] | None:
 
 
 def _may_hold(pattern: Arithmetic, value: Value) -> bool:
-    """Whether the landmarks are near. Asking costs far less than the search that it saves."""
-    keys = keys_behind(value)
-    return keys is None or not any(map(keys.isdisjoint, _landmarks(pattern)))
+    """Return whether the required operations are near. That costs far less than a search."""
+    keys = ancestor_keys(value)
+    return keys is None or not any(map(keys.isdisjoint, _required_keys(pattern)))
 
 
 def _describe(leaf: Any) -> str:
@@ -129,15 +129,15 @@ class Matcher:
     def __init__(self, root: Node, casts: Casts) -> None:
         self.root = root
         self.casts = casts
-        self.reader = Reader(casts)
+        self.reader = PolynomialReader(casts)
         self.nearest: NearMiss | None = None
 
     def _stop(self, match: Match, at: Any, reason: Any, bonus: float = 0) -> None:
-        """`reason` is called only if this attempt got further than all before it."""
+        """Record a failure. `reason` is called only if this attempt got further than all before."""
         progress = len(match.nodes) + bonus
         if self.nearest is None or progress > self.nearest.progress:
             node = at.producer if isinstance(at, Value) else None
-            self.nearest = NearMiss(progress, node or (*(self.root,), *match.nodes)[-1], reason())
+            self.nearest = NearMiss(progress, node or (self.root, *match.nodes)[-1], reason())
 
     def matches(self, pattern: Any, value: Any, match: Match) -> Iterator[Match]:
         if isinstance(pattern, Variable):
@@ -185,14 +185,14 @@ class Matcher:
             yield bound
             return
         if between := expressions.casts_between(match.bindings.get(variable.name), value):
-            self.casts.met_one = True
+            self.casts.was_blocked = True
             if isinstance(self.casts, AllCasts):
                 yield match.through(*between)
         self._stop(match, None, lambda: f"'{variable}' is not the same here as in its other use")
 
     def _operation(self, pattern: Op, value: Value, match: Match) -> Iterator[Match]:
         while (node := value.made_by(*pattern.keys)) is None:
-            if (cast := self.casts.behind(value)) is None:
+            if (cast := self.casts.skip(value)) is None:
                 self._stop(
                     match, value, lambda v=value: f"expected {pattern}, found {_describe(v)}"
                 )
@@ -210,7 +210,7 @@ class Matcher:
             yield from self._all([(wanted[name], arguments.get(name)) for name in wanted], bound)
 
     def _could_be(self, atom: Pattern, leaf: Leaf) -> bool:
-        """A glance at the leaf's own operation, to prune the search."""
+        """Return whether the leaf's own operation fits the atom, to prune the search."""
         if isinstance(leaf, Divisor):
             return not isinstance(atom, Op | Variable)
         keys = first_operations(atom)
@@ -259,7 +259,7 @@ def _likeness(wanted: Terms, found: Terms, pairs: dict[Pattern, Leaf]) -> float:
 
 
 def _solve(wanted: Terms, found: Terms, pairs: dict[Pattern, Leaf], match: Match) -> Match | None:
-    """The match with its numbers bound, if that makes the two polynomials equal."""
+    """Return the match with its numbers bound, if that makes the two polynomials equal."""
     remaining = dict(found)
     for atoms, coefficient in wanted.items():
         actual = remaining.pop(_renamed(atoms, pairs), 0.0) / coefficient

@@ -1,4 +1,4 @@
-"""Makes a rule of a pattern and a function of what it binds."""
+"""This module makes a rule of a pattern and a function of what it binds."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from ascir.errors import AscirError, suggestion
 from ascir.ir import DType, Refusal, require
 from ascir.rewrite.matching.expressions import CAST, AllCasts, Casts, FloatCasts
-from ascir.rewrite.matching.matcher import Match, Matcher, first_operations, keys_behind
+from ascir.rewrite.matching.matcher import Match, Matcher, ancestor_keys, first_operations
 from ascir.rewrite.matching.syntax import Pattern, names_in
 from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rules import NearMiss, Outcome, Rule, make_rule
@@ -19,7 +19,7 @@ from ascir.rewrite.rules import NearMiss, Outcome, Rule, make_rule
 def bindings_of(
     shape: Pattern, value: Value, *, casts: bool = False
 ) -> Iterator[Mapping[str, Any]]:
-    """Yields the bindings of each way in which `value` matches the pattern `shape`."""
+    """Yield the bindings of each way in which `value` matches the pattern `shape`."""
     if (node := value.producer) is not None:
         matcher = Matcher(node, FloatCasts() if casts else Casts())
         for match in matcher.matches(shape, value, Match()):
@@ -28,7 +28,7 @@ def bindings_of(
 
 
 def _other_precision(match: Match, result: Value) -> str | None:
-    """A step whose precision fusing would change: a fused operation is f32 up to its result."""
+    """Describe a step whose precision fusing would change, as a fused operation computes in f32."""
     for node in sorted(match.nodes, key=lambda node: node.key != CAST):
         dtype = node.result.dtype
         if not dtype.is_float or dtype is result.dtype:
@@ -41,8 +41,8 @@ def _other_precision(match: Match, result: Value) -> str | None:
 
 
 def _cast_in_the_way(shape: Pattern, failed: Matcher) -> NearMiss | None:
-    """The cast without which the pattern would have matched, if there is one."""
-    if not failed.casts.met_one:
+    """Return the cast without which the pattern would have matched, if there is one."""
+    if not failed.casts.was_blocked:
         return None
     root = failed.root
     match = next(Matcher(root, AllCasts()).matches(shape, root.result, Match()), Match())
@@ -60,7 +60,7 @@ def _cast_in_the_way(shape: Pattern, failed: Matcher) -> NearMiss | None:
 
 
 def _parameters_of(function: Callable[..., Outcome], names: set[str]) -> dict[str, Any]:
-    """Each with the value that it gets if a match leaves its name unbound."""
+    """Return each parameter with the value that it gets if a match leaves its name unbound."""
     found = {}
     for name, parameter in inspect.signature(function).parameters.items():
         has_default = parameter.default is not parameter.empty
@@ -74,7 +74,7 @@ def _parameters_of(function: Callable[..., Outcome], names: set[str]) -> dict[st
 def pattern(
     shape: Pattern, *, casts: bool = False, stage: int = 0, near: str | None = None
 ) -> Callable[[Callable[..., Outcome]], Rule]:
-    """Makes a rule from a function that takes the pattern's variables and returns a replacement.
+    """Make a rule from a function that takes the pattern's variables and returns a replacement.
 
     The function may also take `root`, the last matched node. If it refuses or returns None, the
     next way to match is tried. With `casts=True`, the match looks through floating-point casts, and
@@ -97,7 +97,7 @@ def pattern(
                 and result.dtype.size >= root.operands[0].dtype.size
             ):
                 return None  # Nothing is gained by taking in a widening.
-            if near and near not in (keys_behind(result) or (near,)):
+            if near and near not in (ancestor_keys(result) or (near,)):
                 return None
             matcher, refusals = Matcher(root, FloatCasts() if casts else Casts()), []
             declined = None

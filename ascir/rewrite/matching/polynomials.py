@@ -1,4 +1,4 @@
-"""Polynomials with float coefficients over atoms that are compared by identity."""
+"""These polynomials have float coefficients, and atoms that are compared by identity."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def degree(terms: Terms) -> int:
 
 def describe(terms: Terms, name: Callable[[Any], str]) -> str:
     def product(found: tuple[Any, ...], coefficient: float) -> str:
-        factors = [f"{coefficient:.7g}"] * (coefficient != 1 or not found)
+        factors = [f"{coefficient:.7g}"] if coefficient != 1 or not found else []
         return "*".join([*factors, *sorted(map(name, found))])
 
     return " + ".join(sorted(product(found, coefficient) for found, coefficient in terms.items()))

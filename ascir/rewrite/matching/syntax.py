@@ -1,4 +1,4 @@
-"""Patterns, which read as the formula that they match.
+"""A pattern reads as the formula that it matches.
 
 Arithmetic is held as a polynomial, so `0.5 * x * (1 + t)` also matches `x * (t / 2 + 0.5)`.
 """
@@ -67,7 +67,7 @@ def _terms(operand: Pattern | float) -> Terms:
 
 @dataclass(frozen=True, eq=False)
 class Variable(Pattern):
-    """Binds a tensor, or any argument of an operation. Each use must bind the same."""
+    """A pattern that binds a tensor or an operation's argument. Each use must bind the same."""
 
     name: str
 
@@ -77,7 +77,7 @@ class Variable(Pattern):
 
 @dataclass(frozen=True, eq=False)
 class Number(Variable):
-    """Binds a constant. In arithmetic, that is whatever the constants there come to."""
+    """A variable that binds a constant. In arithmetic, that is what the constants there come to."""
 
     def __pow__(self, exponent: float) -> Pattern:
         return Reciprocal(self.name) if exponent == -1 else super().__pow__(exponent)
@@ -104,7 +104,7 @@ class Op(Pattern):
 
 @dataclass(frozen=True, eq=False)
 class Power(Pattern):
-    """However it is spelled: with pow, sqrt, rsqrt, reciprocal or a division."""
+    """A power, whether it is spelled with pow, sqrt, rsqrt, reciprocal or a division."""
 
     base: Pattern
     exponent: float
@@ -168,24 +168,24 @@ def named_operation(name: str) -> type[CallOp]:
 
 
 def variables(names: str) -> tuple[Pattern, ...]:
-    """Returns a variable for each name in `"x y"`. Each binds a tensor, or an argument of `op`."""
+    """Return a variable for each name in `"x y"`. Each binds a tensor, or an argument of `op`."""
     return tuple(map(Variable, names.split()))
 
 
 def numbers(names: str) -> tuple[Pattern, ...]:
-    """Returns a variable for each name in `"eps scale"`. Each binds a constant number."""
+    """Return a variable for each name in `"eps scale"`. Each binds a constant number."""
     return tuple(map(Number, names.split()))
 
 
 def either(*choices: Pattern) -> Pattern:
-    """Matches the first choice that is not refused. Variables that it leaves unbound are None."""
+    """Match the first choice that is not refused. Variables that it leaves unbound are None."""
     return Either(choices)
 
 
 def op(
     keys: str | Sequence[str], /, *arguments: Any, bind: str | None = None, **keywords: Any
 ) -> Pattern:
-    """Matches a call, such as `op("aten.softmax.int", x, dim)`.
+    """Match a call, such as `op("aten.softmax.int", x, dim)`.
 
     Arguments that are left out must be at their default. `bind` names a parameter of the rule's
     function, which then receives the matched node.
