@@ -14,8 +14,8 @@ from ascir.rewrite.edits import (
     apply_edits,
     call_like,
 )
+from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.launches import launches_of, planned_launches
-from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.passes import Pass, RulePass, option
 from ascir.rewrite.reuse import current_graphs
 from ascir.rewrite.rules import Miss, Plan, Rule, exact_rule, rule

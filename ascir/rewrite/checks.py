@@ -11,8 +11,7 @@ from ascir.ir import Refusal, effects, require
 from ascir.ir.call import CallOp, leaves, literal_attribute
 from ascir.ir.literals import SLOT
 from ascir.ir.terms import Call, Result, Term
-from ascir.rewrite.graph import Graph
-from ascir.rewrite.nodes import Value
+from ascir.rewrite.graph import Graph, Value
 from ascir.rewrite.rules import Plan, Rule
 
 _ALWAYS_VIEWS = [f"torch.aten.{x}" for x in ("view", "select.int", "slice.Tensor", "permute")]

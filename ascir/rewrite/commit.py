@@ -13,8 +13,7 @@ from ascir.dialects.kernel import LaunchOp
 from ascir.ir import CallOp, effects, map_leaves
 from ascir.ir.operands import rewire
 from ascir.ir.terms import Body, Call, Overwritten, Result, Term, ancestor_calls
-from ascir.rewrite.graph import Graph
-from ascir.rewrite.nodes import Value
+from ascir.rewrite.graph import Graph, Value
 from ascir.rewrite.rules import Plan
 
 _LEAST_GAP = 1e-7

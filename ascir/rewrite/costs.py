@@ -6,8 +6,8 @@ from typing import Any
 from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.torch import Fact, facts_of
 from ascir.ir import CallOp, Term, is_tensor, layouts, sizes, terms_in
+from ascir.rewrite.graph import Node
 from ascir.rewrite.launches import launches_of, planned_launches
-from ascir.rewrite.nodes import Node
 from ascir.targets.catalog import Target
 from ascir.targets.timing import Cost
 from ascir.targets.work import compute_time, elements, unread_bytes

@@ -1,63 +1,333 @@
-"""What is known of a block: the order of its operations, their strides, writes and constancy."""
+"""Rules see a block as a read-only graph of values and the nodes that produce them."""
+
+from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue, Use
 
-from ascir.analysis.specialization import specialized_values
-from ascir.analysis.storage import StorageAnalysis
+from ascir.analysis.content_rules import contents_of
+from ascir.analysis.contents import Contents
+from ascir.analysis.views import RESHAPE, SLICES, view_chain
 from ascir.dialects.kernel import LaunchOp
-from ascir.dialects.torch import HigherOrderOp, TorchOp
+from ascir.dialects.kernel.launch import Kernel, read_kernel
+from ascir.dialects.torch import HigherOrderOp
 from ascir.dialects.torch.binding import BindOp, bind_symbol
-from ascir.ir import Bounds, Polynomial, TensorType, effects, layouts, sizes, tensor_type
+from ascir.ir import Bounds, Polynomial, Strides, TensorType, effects, layouts, tensor_type
 from ascir.ir.call import CallOp, leaves, literal_attribute
-from ascir.ir.function import arguments_of, bounds_of, functions_of, guards_in
-from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
-from ascir.ir.operands import cached_per_op, settle
-from ascir.ir.types import IntListType
-from ascir.rewrite.nodes import Node, Value
+from ascir.ir.function import bounds_of, functions_of
+from ascir.ir.layouts import ORDER_ATTRIBUTE
+from ascir.ir.operands import cached_per_op, settle, version_of
+from ascir.ir.terms import Call, Definition, Result, Term
+from ascir.rewrite.block_facts import BlockFacts
 from ascir.targets.catalog import Target
-from ascir.targets.inventory import Selection
+from ascir.targets.inventory import Query, Selection
 
 _IS_CONSTANT = operator.attrgetter("_is_constant")
-_MOST_WRITES = 16
-"""The most writes that are checked, to stay linear. Beyond them, any value counts as written."""
 _FACTS = operator.attrgetter("_strides", "_is_constant")
 
 
-class Graph:
-    """A block with the facts that passes need. The driver keeps them current as it rewrites."""
+class Value(Term):
+    """A `Term` that is in the program. Each SSA value has one object, so `is` compares them."""
+
+    def __init__(self, graph: Graph, ssa: SSAValue) -> None:
+        self._graph = graph
+        self._ssa = ssa
+        self.type = ssa.type
+        self._strides: Strides = ()
+        self._is_constant = False
+        self._early_use: Use | None = None
+        self.serial = next(graph.serials)
+
+    @property
+    def strides(self) -> Strides:
+        return self._strides
+
+    @property
+    def is_constant(self) -> bool:
+        return self._is_constant
+
+    @property
+    def definition(self) -> Definition | None:
+        graph, op = self._graph, self._ssa.owner
+        if isinstance(op, CallOp) and graph.is_plain(op):
+            stays = not graph.storage.of(self._ssa).is_written
+            return (op.key, graph.node(op)._bound()) if stays else None
+        return None
+
+    def match(self, keys: Collection[str]) -> Definition | None:
+        node = self.made_by(*keys)
+        return None if node is None else (node.key, node.all_args())
+
+    @property
+    def contents(self) -> Contents:
+        """The facts that are proved of its elements."""
+        return contents_of(self, self._graph.bounds)
+
+    @property
+    def is_argument(self) -> bool:
+        return not isinstance(self._ssa, OpResult)
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether its storage is returned or written. No view of it is then taken at load."""
+        return self._graph.storage.of(self._ssa).is_observed
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether it is an argument for which the program will be differentiated."""
+        return self._ssa in self._graph.trained
+
+    @property
+    def is_state(self) -> bool:
+        storage = self._graph.storage.of(self._ssa)
+        return storage.is_argument and storage.is_written
+
+    @property
+    def is_fresh_kernel_output(self) -> bool:
+        return (
+            isinstance(self._ssa.owner, LaunchOp)
+            and not self._graph.storage.of(self._ssa).is_written
+        )
+
+    def is_apart_from(self, other: Value) -> bool:
+        """Return whether the two are proved to have no element in common."""
+        storage = self._graph.storage
+        if storage.of(self._ssa) is not storage.of(other._ssa):
+            return True
+        ours, theirs = (_selections(x) for x in (self, other))
+        is_steady = not storage.of(self._ssa).is_reshaped
+        return is_steady and any(theirs.get(place, n) != n for place, n in ours.items())
+
+    @property
+    def position(self) -> float:
+        """The position of its producer. Arguments come before all."""
+        return self._graph.positions[self._ssa.op] if isinstance(self._ssa, OpResult) else -math.inf
+
+    @property
+    def is_only_used_once(self) -> bool:
+        return self._ssa.has_one_use()
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the program can observe its strides, so that it cannot be replaced."""
+        return self._ssa in self._graph.storage.pinned
+
+    @property
+    def producer(self) -> Node | None:
+        """The `Node` that computes it. It is None for an argument, or if a write is in the way."""
+        if not isinstance(self._ssa, OpResult):
+            return None
+        return self._graph.look_through(self._ssa.op)
+
+    def made_by(self, *keys: str) -> Node | None:
+        """Return the producer if it is one of the named operations, and otherwise None."""
+        owner = self._ssa.owner
+        if isinstance(owner, CallOp) and owner.key in keys:
+            return self._graph.look_through(owner)
+        return None
+
+    @property
+    def users(self) -> list[Node]:
+        """The nodes that use it."""
+        users = dict.fromkeys(use.operation for use in self._ssa.uses)
+        return [self._graph.node(user) for user in users]
+
+    def has_more_uses_than(self, count: int) -> bool:
+        return any(itertools.islice(self._ssa.uses, count, None))
+
+    def is_only_used_by(self, *nodes: Node) -> bool:
+        allowed = [node._op for node in nodes]
+        return all(use.operation in allowed for use in self._ssa.uses)
+
+    def has_user_besides(self, nodes: Collection[Node], before: float = math.inf) -> bool:
+        """Return whether another node uses it. The answer is cached, as a value may have many."""
+        graph, ssa, known = self._graph, self._ssa, self._early_use
+
+        def counts(use: Use) -> bool:
+            op = use.operation
+            return graph.positions[op] < before and graph.node(op) not in nodes
+
+        is_current = (
+            known and known.operation.parent and known.operation.operands[known.index] is ssa
+        )
+        if not (known and is_current and counts(known)):
+            uses = filter(counts, ssa.uses)
+            self._early_use = min(
+                uses, key=lambda use: graph.positions[use.operation], default=None
+            )
+        return self._early_use is not None
+
+
+def _selections(x: Value) -> dict[tuple[Value, int], int]:
+    """Return the index that was selected from each tensor and axis on the way to a view."""
+
+    def despite_writes(y: Value) -> Definition | None:
+        op = y._ssa.owner
+        return (op.key, y._graph.node(op)._bound()) if isinstance(op, CallOp) else None
+
+    chain = view_chain(x, *SLICES, RESHAPE, "aten.view", read=despite_writes)
+    indices = ((view, view.arguments.get("index")) for view in chain.views)
+    return {(v.source, v.arguments["dim"]): n for v, n in indices if type(n) is int and n >= 0}
+
+
+class Node:
+    """A read-only view of an operation. Its `key` is its name, such as `aten.add.Tensor`."""
+
+    def __init__(self, graph: Graph, op: Operation) -> None:
+        self._graph = graph
+        self._op = op
+        self.key = op.key if isinstance(op, CallOp) else op.name
+        self.results = [graph.value(result) for result in op.results]
+        self._is_plain: bool | None = None
+        self._operand_facts: list[Any] | None = None
+        """The facts on which the results' strides and the selection rest."""
+        self._version: object = None
+        self._follow_operands()
+
+    def _follow_operands(self) -> None:
+        if self._version is not (version := version_of(self._op)):
+            self._version, self._values = version, list(map(self._graph.value, self._op.operands))
+            self._arguments: dict[str, Any] | None = None
+            self._selection: Selection | None = None
+
+    @property
+    def result(self) -> Value:
+        """The first result, as a `Value`."""
+        return self.results[0]
+
+    @property
+    def operands(self) -> list[Value]:
+        """The operands, each as a `Value`."""
+        self._follow_operands()
+        return self._values
+
+    @property
+    def position(self) -> float:
+        """A number that grows in program order."""
+        return self._graph.positions[self._op]
+
+    @property
+    def target(self) -> Target:
+        return self._graph.target
+
+    @property
+    def bounds(self) -> Bounds:
+        return self._graph.bounds
+
+    @property
+    def fast_math(self) -> bool:
+        """Whether the user allows rewrites that change results slightly."""
+        return self._graph.fast_math
+
+    @property
+    def is_differentiated(self) -> bool:
+        """Whether autograd comes next, so that a rewrite must keep gradients as well as values."""
+        return bool(self._graph.trained)
+
+    @property
+    def has_known_tensors(self) -> bool:
+        return self._graph.has_known_tensors(self._op)
+
+    def default_of(self, name: str) -> Any:
+        assert isinstance(self._op, CallOp)
+        return self._op.schema.defaults[name]
+
+    def preceding(self, count: int) -> Iterator[Node]:
+        """Yield the operations just before this one, nearest first, until one has an effect."""
+        graph, op = self._graph, self._op.prev_op
+        for _ in range(count):
+            if op is None or not ((node := graph.node(op))._is_plain or graph.is_plain(op)):
+                return
+            yield node
+            op = op.prev_op
+
+    def last_write(self, within: int) -> Node | None:
+        """Return the nearest of so many operations before this one that writes."""
+        op = self._op.prev_op
+        for _ in range(within):
+            if op is None or op in self._graph.storage.writers:
+                return None if op is None else self._graph.node(op)
+            op = op.prev_op
+        return None
+
+    def args(self, *names: str) -> tuple[Any, ...]:
+        """Return the named arguments. A rule must read each one that is not at its default."""
+        self._graph.mentions.setdefault(self._op, set()).update(names)
+        arguments = self._bound()
+        return tuple(arguments[name] for name in names)
+
+    def arg(self, name: str) -> Any:
+        return self.args(name)[0]
+
+    def all_args(self) -> dict[str, Any]:
+        self._graph.mentions.setdefault(self._op, set()).update(arguments := self._bound())
+        return dict(arguments)
+
+    def changed(self, gives: Sequence[Any] = (), /, **changes: Any) -> Call:
+        """Return the same call with some other arguments, and perhaps other result types."""
+        op, arguments = self._op, self.all_args() | changes
+        assert isinstance(op, CallOp)
+        kept = {key: x for key, x in op.attributes.items() if not gives or key != ORDER_ATTRIBUTE}
+        return Call(type(op), arguments, gives or op.result_types, attributes=kept)
+
+    def kernel(self) -> Kernel:
+        """Return the contents of a `kernel.launch`."""
+        assert isinstance(self._op, LaunchOp)
+        given = self.all_args()
+        return read_kernel(self._op, given["inputs"], given["into"])
+
+    def is_spelled_as(self, term: Term) -> bool:
+        """Return whether a planned term is this very call again."""
+        if not isinstance(term, Result) or term.call.key != self.key:
+            return False
+        planned, own = (tuple(a.values()) for a in (term.call.arguments, self.all_args()))
+        return repr(planned) == repr(own)  # Unlike `==`, this tells 0 from 0.0 and equates NaNs.
+
+    def implementations(self, call: Call | None = None) -> Selection:
+        """Return what the inventory offers for this operation, or for a call to replace it."""
+        if call is not None:
+            selection = Selection(Query.about(call, self.target, self.bounds))
+        else:
+            arguments, types = self.all_args(), [result.type for result in self.results]
+            if self._selection is None:
+                self._selection = Selection(
+                    Query(self.key, arguments, types, self.target, self.bounds)
+                )
+            selection = self._selection
+        if self._graph.on_selection:
+            self._graph.on_selection(self._op, selection)
+        return selection
+
+    def _bound(self) -> dict[str, Any]:
+        self._follow_operands()
+        if self._arguments is None:
+            assert isinstance(self._op, CallOp)
+            self._arguments = self._op.arguments(self._graph.value)
+        return self._arguments
+
+
+class Graph(BlockFacts):
+    """A block's values and nodes, and their facts. The driver keeps them current as it rewrites."""
 
     def __init__(self, block: Block, bounds: Bounds, target: Target) -> None:
-        self.block, self.target = block, target
-        parent = block.parent_op()
-        self.is_function = isinstance(parent, FuncOp)
-        self.arguments = arguments_of(parent) if isinstance(parent, FuncOp) else []
-        self.trained = {argument.ssa for argument in self.arguments if argument.is_trained}
-        self._guards = guards_in(parent.attributes) if isinstance(parent, FuncOp) else ()
+        self.target = target
         self._values: dict[SSAValue, Value] = {}
         self._nodes: dict[Operation, Node] = {}
         self.rewired: set[Operation] = set()
         """The operations whose operands must be settled at the end of the sweep."""
-        self.analyse(bounds)
+        super().__init__(block, bounds)
 
     def analyse(self, bounds: Bounds) -> None:
-        """Work every fact out anew. `bounds` are those at the start of the block."""
         self.end_sweep()
-        ops, self.bounds, self.serials = list(self.block.ops), bounds.copy(), itertools.count()
-        binds = (op for op in ops if isinstance(op, BindOp))
-        self._binders = {name: op for op in binds if (name := bind_symbol(op, self.bounds))}
-        self.storage = StorageAnalysis(self.block, self.arguments)
-        self.specialized = specialized_values(self.block, bounds, self._guards)
-        self.positions: dict[Operation, float] = {op: index for index, op in enumerate(ops)}
-        self.last_write: dict[Operation, Operation | None] = {}
-        """The nearest writing operation before each operation."""
+        super().analyse(bounds)
+        self.serials = itertools.count()
         for op in self._nodes.keys() - self.positions.keys():
             for value in self._nodes.pop(op).results:
                 del self._values[value._ssa]
@@ -72,10 +342,8 @@ class Graph:
                 )
             is_weight = argument is not None and argument.is_weight
             value._is_constant = is_weight and not self.storage.of(ssa).is_written
-        last_write = None
-        for op in ops:
-            node, self.last_write[op] = self.node(op), last_write
-            node._is_plain, last_write = None, op if op in self.storage.writers else last_write
+        for node in map(self.node, self.positions):
+            node._is_plain = None
             for value in node.results:
                 value.serial = next(self.serials)
             self._refresh(node)
@@ -144,28 +412,8 @@ class Graph:
             for kind in op.result_types
         ]
 
-    @property
-    def has_bound_sizes(self) -> bool:
-        """Whether some size is known only from a place in the block on."""
-        return bool(self._binders)
-
     def runs_at_load(self, op: Operation) -> bool:
         return bool(op.results) and self.value(op.results[0]).is_constant
-
-    def has_known_tensors(self, op: Operation) -> bool:
-        """Return whether it takes and gives only device tensors, with sizes known beforehand."""
-        if (
-            self.specialized
-            and isinstance(op, TorchOp)
-            and any(x in self.specialized for x in op.results)
-        ):
-            return False
-        if not (names := _symbols_of_tensors(op)):
-            return names is not None
-        binders = (self._binders.get(name) for name in names)
-        return all(name in self.bounds.ranges for name in names) and not any(
-            self.positions[bind] > self.positions[op] for bind in binders if bind
-        )
 
     def is_plain(self, op: Operation) -> bool:
         """Return whether a rule may replace the operation or look through it."""
@@ -199,38 +447,6 @@ class Graph:
             yield
         finally:
             self.while_at_root, self._heeds_writes = shared, True
-
-    def is_overwritten_between(self, op: Operation, later: Operation) -> bool:
-        """Return whether a write between the two may reach what the first reads or gives."""
-        is_quiet = self.last_write[op] is self.last_write[later]
-        return not is_quiet and self.is_written_between((*op.operands, *op.results), op, later)
-
-    def is_written_between(
-        self, values: Iterable[SSAValue], first: Operation, later: Operation
-    ) -> bool:
-        """Return whether `first`, or an operation before `later`, may write one of the values."""
-        storages = {storage for storage in map(self.storage.of, values) if storage.is_written}
-        write, earlier = self.last_write[later], self.last_write[first]
-        for _ in range(_MOST_WRITES if storages else 0):
-            if write is None or write is earlier:
-                return False
-            if not storages.isdisjoint(map(self.storage.of, self.storage.writers[write])):
-                return True
-            write = self.last_write[write]
-        return bool(storages)
-
-
-@cached_per_op
-def _symbols_of_tensors(op: Operation) -> frozenset[str] | None:
-    """Return the symbols in the operation's shapes, or None unless all are of device tensors."""
-    shapes: list[sizes.Size] = []
-    for x in (*op.operands, *op.results):
-        if isinstance(x.type, IntListType) and op.name.startswith(("npu.", "torch.npu.")):
-            continue  # Key lengths decide no shape.
-        if not isinstance(kind := x.type, TensorType) or kind.device is not None:
-            return None
-        shapes += kind.shape
-    return sizes.symbols_of(*shapes)
 
 
 @cached_per_op

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ascir.dialects.torch import Fact, HigherOrderOp, facts_of
 from ascir.ir import Call, CallOp, Term, ancestor_calls, effects, is_tensor, layouts
-from ascir.rewrite.nodes import Node
+from ascir.rewrite.graph import Node
 from ascir.rewrite.reuse import current_graphs
 from ascir.targets.catalog import Target
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ascir.errors import AscirError
 from ascir.ir import Call, Term, ancestor_calls
-from ascir.rewrite.nodes import Node, Value
+from ascir.rewrite.graph import Node, Value
 from ascir.utils.paths import shorten_path
 
 

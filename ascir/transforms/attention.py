@@ -12,7 +12,6 @@ from ascir.analysis.views import (
     EXPAND,
     PERMUTE,
     RESHAPE,
-    alias_chain,
     base_of,
     view_chain,
     view_of,
@@ -155,7 +154,7 @@ def _reading_the_cache(root: Node, plain: Call) -> Call:
         operands = q, keys.cache, values.cache, keys.table, mask
         call = PagedAttentionOp.plan(*operands, scale=scale, wraps=keys.wraps and values.wraps)
         cost = "the blocks of the cache are copied"
-    elif isinstance(cache := alias_chain(k)[-1], Value) and cache.is_state and not mask.is_constant:
+    elif k.is_state and not mask.is_constant:
         call = AttentionOp.plan(**{**plain.arguments, "cached": True})
         cost = "all of the cache is read"
     else:

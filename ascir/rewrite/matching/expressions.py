@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.matching import polynomials
 from ascir.rewrite.matching.polynomials import Cancels, Terms
-from ascir.rewrite.nodes import Node, Value
 
 CAST = "aten._to_copy"
 ARITHMETIC = (

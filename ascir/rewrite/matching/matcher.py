@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ascir.ir.call import CallOp, is_default
+from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.matching import expressions, polynomials
 from ascir.rewrite.matching.expressions import (
     MOST_OPERATIONS,
@@ -29,7 +30,6 @@ from ascir.rewrite.matching.syntax import (
     Reciprocal,
     Variable,
 )
-from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rules import NearMiss
 
 _TOLERANCE = 4e-6

@@ -9,10 +9,10 @@ from typing import Any
 
 from ascir.errors import AscirError, suggestion
 from ascir.ir import DType, Refusal, require
+from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.matching.expressions import CAST, AllCasts, Casts, FloatCasts
 from ascir.rewrite.matching.matcher import Match, Matcher, ancestor_keys, first_operations
 from ascir.rewrite.matching.syntax import Pattern, names_in
-from ascir.rewrite.nodes import Node, Value
 from ascir.rewrite.rules import NearMiss, Outcome, Rule, make_rule
 
 
