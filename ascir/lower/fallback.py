@@ -4,8 +4,6 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xdsl.dialects.func import FuncOp
-
 from ascir.dialects.torch import VendorOperator, build, vendor_operator
 from ascir.dialects.torch.collectives import GROUP_ATTRIBUTE
 from ascir.dialects.torch.ops import ConstantOp
@@ -13,6 +11,7 @@ from ascir.errors import AscirError
 from ascir.ir import (
     CallOp,
     DType,
+    FuncOp,
     ObjectType,
     Refusal,
     describe_location,

@@ -84,18 +84,6 @@ def commit(
     return [*created], erased
 
 
-def build_before(
-    anchor: Operation, terms: Sequence[Term], location: LocationAttr | None = None
-) -> list[SSAValue]:
-    """For a pass that changes the program as no rule can. The graph is stale afterwards."""
-    builder = Builder(location or anchor.location)
-    assert anchor.parent is not None
-    for call in ancestor_calls(terms):
-        anchor.parent.insert_op_before(op := builder.operation(call), anchor)
-        name_results(op)
-    return list(map(builder.ssa, terms))
-
-
 def name_results(op: CallOp) -> None:
     for result in op.results:
         result.name_hint = result.name_hint or op.schema.operator.strip("_")
