@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 # Loaded on first use: `ascir-opt` needs no torch on text, and the runtime needs no xDSL.
-_HOMES = {
+_MODULES = {
     "CompiledProgram": "runtime.program",
     "Report": "report",
     "Verification": "verification",
@@ -40,9 +40,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'ascir' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"ascir.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"ascir.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The errors that ascir raises, and the parts of their messages."""
+"""Defines the errors that ascir raises, and the parts of their messages."""
 
 import contextlib
 import difflib
@@ -24,7 +24,7 @@ def describe_os_error(error: OSError) -> str:
 
 @contextlib.contextmanager
 def os_errors(task: str) -> Iterator[None]:
-    """A full disk, or a folder that cannot be written, is the user's to mend."""
+    """Raise an OSError as an AscirError, since a full disk or the like is the user's to mend."""
     try:
         yield
     except OSError as error:
@@ -32,7 +32,7 @@ def os_errors(task: str) -> Iterator[None]:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """The end of a message about a mistyped word: the nearest choice, or all if they are few."""
+    """Return the end of a message about a typo: the nearest choice, or all if they are few."""
     known = sorted(choices)
     alike = [choice for choice in known if choice.lower() == word.lower()]
     if nearest := alike or difflib.get_close_matches(word, known, n=1):
@@ -45,13 +45,13 @@ def unregistered(operator: str) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, cut to fit in one of ours."""
+    """Return another library's error, cut to fit in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
 
 
 def whole_cause(error: BaseException) -> str:
-    """Another library's error in full, with those that led to it."""
+    """Return another library's error in full, with those that led to it."""
     chain: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and link not in chain:
@@ -68,7 +68,7 @@ def whole_cause(error: BaseException) -> str:
 
 
 def listed(names: Iterable[str]) -> str:
-    """The first few, for a message."""
+    """Return the first few names, quoted for a message."""
     quoted = [f"'{name}'" for name in names]
     more = f" and {len(quoted) - 4} more" if len(quoted) > 4 else ""
     return ", ".join(quoted[:4]) + more

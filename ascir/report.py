@@ -1,4 +1,4 @@
-"""What a compilation did and did not do, at the model's source lines."""
+"""Reports what a compilation did and did not do, at the model's source lines."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Estimate:
     @property
     def title(self) -> str:
         at = ", ".join(f"{name} = {value}" for name, value in self.sizes)
-        return f"estimate, not a measurement{f', at {at}' * bool(at)}"
+        return f"estimate, not a measurement, at {at}" if at else "estimate, not a measurement"
 
     def figures(self) -> Iterator[tuple[str, str]]:
         for label, field, text in (
@@ -113,15 +113,14 @@ class Saved:
     """The bytes of inputs that eager frees, but the step keeps in case it must rerun in eager."""
 
     def __str__(self) -> str:
-        held = f", and {in_bytes(self.held_input_bytes)} of inputs" * bool(self.held_input_bytes)
-        return (
-            f"saved for backward: {in_bytes(self.bytes)} (eager {in_bytes(self.eager_bytes)}){held}"
-        )
+        text = f"saved for backward: {in_bytes(self.bytes)} (eager {in_bytes(self.eager_bytes)})"
+        held = self.held_input_bytes
+        return f"{text}, and {in_bytes(held)} of inputs" if held else text
 
 
 @dataclass(frozen=True)
 class Report:
-    """What a compilation did and did not do. Print it for a summary."""
+    """A record of what a compilation did and did not do. Print it for a summary."""
 
     target: str
     launches_before: int
@@ -139,7 +138,7 @@ class Report:
     """The `Saved` memory, for the forward of a training step. Otherwise it is None."""
 
     def nearest_miss(self, rule: str) -> str | None:
-        """Returns where a pattern came closest to matching, and why it stopped."""
+        """Return where a pattern came closest to matching, and why it stopped."""
         return shorten_place(self._near_misses[rule][1]) if rule in self._near_misses else None
 
     @property
@@ -148,7 +147,7 @@ class Report:
         return collections.Counter(remark.rule for remark in self.remarks if remark.applied)
 
     def to_json(self) -> dict[str, Any]:
-        """Returns the report as plain data."""
+        """Return the report as plain data."""
         return {
             "target": self.target,
             "launches_before": self.launches_before,

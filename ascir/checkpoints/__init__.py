@@ -1,1 +1,1 @@
-"""What a folder of weights means: what transformers or diffusers takes it to mean."""
+"""Reads a folder of weights as transformers or diffusers would."""

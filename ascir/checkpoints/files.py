@@ -1,6 +1,4 @@
-"""The files of weights in a folder, and the tensors in them."""
-
-from __future__ import annotations
+"""Finds the files of weights in a folder, and reads the tensors in them."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -24,7 +22,7 @@ DIFFUSERS_FILES = (
 
 
 def shards_of(path: Path) -> list[Path]:
-    """Those that an index lists, or else the file itself."""
+    """Return the files that an index lists, or else the file itself."""
     if not path.name.endswith(_INDEX):
         return [path]
     places = read_settings(path).get("weight_map")
@@ -38,7 +36,7 @@ def first_of(folder: Path, names: Iterable[str]) -> Path | None:
 
 
 def plain_files(path: Path) -> list[Path]:
-    """Of a checkpoint that belongs to no library: a file, an index, or a folder of either."""
+    """Return the files of a checkpoint of no library: a file, an index, or a folder of either."""
     if not path.is_dir():
         return shards_of(path)
     if first := first_of(path, TRANSFORMERS_FILES[:2]):
@@ -57,7 +55,7 @@ class StoredTensors(Mapping[str, torch.Tensor]):
     def __init__(
         self, paths: Iterable[Path], others: Mapping[str, torch.Tensor] | None = None
     ) -> None:
-        """`others` are given with them, as if they were in a file."""
+        """Index the files. `others` are served with their tensors, as if they were in a file."""
         self._paths: dict[str, Path] = {}
         self._others = others or {}
         for path in paths:
@@ -90,7 +88,7 @@ class StoredTensors(Mapping[str, torch.Tensor]):
 
 
 def integer_tensors(path: Path) -> list[str]:
-    """The names of those in the file that hold no floats. It reads no element."""
+    """Return the names of the file's tensors that hold no floats, without reading any element."""
     if path.suffix != ".safetensors":
         state = torch.load(path, map_location="meta", weights_only=True)
         return [name for name, x in state.items() if not (x.is_floating_point() or x.is_complex())]

@@ -1,7 +1,5 @@
 """Opens a model of transformers or diffusers, and refuses what they would drop or invent."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
@@ -24,7 +22,7 @@ def _is_of_diffusers(configuration: Mapping[str, Any]) -> bool:
 
 
 def weights_file(folder: Path, configuration: Mapping[str, Any]) -> Path | None:
-    """The file of weights, or the index of several, that the library takes."""
+    """Return the file of weights, or the index of several, that the library takes."""
     if _is_of_diffusers(configuration):
         return files.first_of(folder, files.DIFFUSERS_FILES)
     named = configuration.get("transformers_weights")
@@ -32,7 +30,7 @@ def weights_file(folder: Path, configuration: Mapping[str, Any]) -> Path | None:
 
 
 def usual_file(configuration: Mapping[str, Any]) -> str:
-    """The name under which the library looks for one file of weights."""
+    """Return the name under which the library looks for a single file of weights."""
     if _is_of_diffusers(configuration):
         return files.DIFFUSERS_FILES[1]
     return str(configuration.get("transformers_weights") or files.TRANSFORMERS_FILES[0])
@@ -51,7 +49,7 @@ def _config_file(source: Source) -> Path:
 
 @contextlib.contextmanager
 def _reading(source: Source) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Gives the folder into which the model's files are downloaded, and its configuration."""
+    """Yield the folder into which the model's files are downloaded, and its configuration."""
     configuration = read_settings(path := _config_file(source))
     try:
         yield path.parent, configuration
@@ -64,7 +62,7 @@ def _reading(source: Source) -> Iterator[tuple[Path, dict[str, Any]]]:
 def load_model(
     source: Source, kind: str | None = None, needed: Container[str] | None = None
 ) -> Any:
-    """In evaluation mode, on the CPU. `kind` names another class than the configuration does.
+    """Load the model on the CPU, for evaluation. `kind` overrides the configuration's class.
 
     With `needed`, the folder may lack the other weights, and the model then lacks them too.
     """
@@ -82,41 +80,29 @@ def load_model(
 
 
 def load_for_buffers(source: Source, kind: str | None) -> Any:
-    """For what follows from the folder's settings. Its weights may be wrong, or random."""
+    """Load the model for its settings and buffers. Its weights may be wrong, or random."""
     with _reading(source) as (folder, configuration), torch.random.fork_rng(devices=()):
         return _load(source, folder, configuration, kind, ignore_mismatched_sizes=True)[0]
 
 
-def load_skeleton(source: Source, kind: str | None) -> Any:
-    """On `meta`, from the configuration alone."""
-    with _reading(source) as (_, configuration), torch.device("meta"):
-        if _is_of_diffusers(configuration):
-            return _diffusers_class(source, configuration, kind).from_config(configuration)
-        trusts = {"trust_remote_code": source.trust_remote_code}
-        found = _transformers_class(source, configuration, kind)
-        config = library("transformers").AutoConfig.from_pretrained(source.name, **trusts)
-        return (
-            found(config)
-            if issubclass(found, torch.nn.Module)
-            else found.from_config(config, **trusts)
-        )
-
-
-def takes_as_they_are(model: Any, names: Iterable[str]) -> bool:
-    """Whether its library would leave the values of tensors of these names as they are stored."""
-    if getattr(model.config, "quantization_config", None):
-        return False
+def converts_any(model: Any, names: Iterable[str]) -> bool:
+    """Return whether the model's library changes the values of a tensor of one of these names."""
     rename = _renaming(model)
-    return all(rename(name)[1] is None for name in names)
+    return any(rename(name)[1] is not None for name in names)
 
 
 def _load(
     source: Source, folder: Path, configuration: dict[str, Any], kind: str | None, **options: Any
 ) -> Any:
     options["output_loading_info"] = True
-    if _is_of_diffusers(configuration):
-        return _from_diffusers(source, configuration, kind, **options)
-    return _from_transformers(source, folder, configuration, kind, **options)
+    if not _is_of_diffusers(configuration):
+        return _from_transformers(source, folder, configuration, kind, **options)
+    diffusers = library("diffusers")
+    if kind not in (None, named := configuration["_class_name"]):
+        raise AscirError(f"{source} holds a {named}, and the program is a {kind}")
+    return _model_class(diffusers, named, diffusers.ModelMixin).from_pretrained(
+        source.name, subfolder=source.subfolder or None, torch_dtype=source.dtype, **options
+    )
 
 
 def _explain(error: Exception, configuration: Mapping[str, Any]) -> str:
@@ -132,21 +118,6 @@ def _model_class(module: Any, name: str, base: type) -> Any:
         hint = suggestion(str(name), dir(module))
         raise AscirError(f"{module.__name__} {module.__version__} has no model {name}{hint}")
     return kind
-
-
-def _diffusers_class(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
-    diffusers = library("diffusers")
-    if kind not in (None, named := configuration["_class_name"]):
-        raise AscirError(f"{source} holds a {named}, and the program is a {kind}")
-    return _model_class(diffusers, named, diffusers.ModelMixin)
-
-
-def _from_diffusers(
-    source: Source, configuration: dict[str, Any], kind: str | None, **options: Any
-) -> Any:
-    return _diffusers_class(source, configuration, kind).from_pretrained(
-        source.name, subfolder=source.subfolder or None, torch_dtype=source.dtype, **options
-    )
 
 
 def _transformers_class(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
@@ -194,7 +165,7 @@ def _from_transformers(
 
 
 def _renaming(model: Any) -> Callable[[str], tuple[str, str | None]]:
-    """From a name in a file to the name in the model, and the rule that converts it, if any."""
+    """Return a map from a stored name to the model's, and to the rule that converts it, if any."""
     if not hasattr(model.config, "model_type"):
         return lambda name: (name, None)
     loading = library("transformers.core_model_loading")
@@ -231,7 +202,7 @@ def _refuse_dropped(source: Source, model: Any, unexpected: Collection[str]) -> 
 
 
 def _names_in_other_tasks(model: Any) -> Iterable[list[str]]:
-    """A checkpoint often keeps the head that it was trained with, such as BERT's pooler."""
+    """Yield the weights' names for other tasks. A checkpoint often keeps the head of one."""
     if not hasattr(model.config, "model_type"):
         return
     transformers, config = library("transformers"), model.config

@@ -1,4 +1,4 @@
-"""The library's model that a program was exported from. A checkpoint must be one of that model."""
+"""Records the library's model that a program came from. A checkpoint must be of that model."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from ascir.errors import AscirError
 
 # These say how a model was saved or trained, or only name things.
-_NOT_COMPUTED_WITH = {
+_IGNORED = {
     *("architectures", "auto_map", "dtype", "torch_dtype", "use_cache", "initializer_range"),
     *("id2label", "label2id", "problem_type", "finetuning_task", "task_specific_params"),
     *("gradient_checkpointing", "tokenizer_class", "transformers_weights"),
@@ -23,18 +23,18 @@ _RATES = ("dropout", "_dropout_prob", "_pdrop", "dropout_rate", "layerdrop")
 @dataclass(frozen=True)
 class Origin:
     kind: str | None
-    """The name of its class, if known."""
+    """The name of the model's class, if it is known."""
     prefix: str = ""
-    """What the program's names have before the model's own, if it was exported in a wrapper."""
+    """The prefix of the model's own names in the program, if it was exported in a wrapper."""
     config: str | None = None
-    """As JSON. None if the model was not at hand, as for a `.pt2`."""
+    """The configuration as JSON, or None if the model was not at hand, as for a `.pt2`."""
 
     @staticmethod
     def of(model: Any, prefix: str = "") -> Origin:
         return Origin(type(model).__name__, prefix, json.dumps(_settings(model)))
 
     def check(self, model: Any, source: object) -> None:
-        """The settings are part of the compiled code, so no other can be swapped in."""
+        """Raise if the model has other settings, since those are part of the compiled code."""
         if self.config is None:
             return
         ours, theirs = json.loads(self.config), _settings(model)
@@ -51,7 +51,7 @@ class Origin:
 
 
 def _computes_with_special_tokens(model: Any) -> bool:
-    """Fine-tunes often choose new ones, which to most decoders are like any other."""
+    """Return whether special tokens matter. Fine-tunes change them, and most decoders ignore it."""
     if not (hasattr(model, "can_generate") and model.can_generate()):
         return True
     parts = (x for x in model.modules() if not hasattr(x, "from_pretrained"))
@@ -66,7 +66,7 @@ def _settings(model: Any) -> dict[str, Any]:
 
 
 def _public(text: str) -> dict[str, Any]:
-    """Without the library's own entries, which hold such things as the folder's path."""
+    """Parse the settings, less the library's own entries, such as the folder's path."""
 
     def kept(entries: dict[str, Any]) -> dict[str, Any]:
         return {key: x for key, x in entries.items() if not key.startswith("_")}
@@ -78,12 +78,8 @@ def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], at: str = "
     for key in sorted(ours.keys() | theirs.keys()):
         old, new = ours.get(key), theirs.get(key)
         is_rate = key.endswith(_RATES) and not isinstance(old, bool)
-        if (
-            is_rate
-            or not key.isidentifier()
-            or key in _NOT_COMPUTED_WITH
-            or key.endswith("_version")
-        ):
+        is_label = not key.isidentifier() or key.endswith("_version")
+        if is_rate or is_label or key in _IGNORED:
             continue
         if isinstance(old, dict) and isinstance(new, dict):
             yield from _differences(old, new, f"{at}{key}.")

@@ -1,6 +1,4 @@
-"""A model's files, in a folder or on the Hub."""
-
-from __future__ import annotations
+"""Finds a model's files, in a folder or on the Hub."""
 
 import importlib
 import json
@@ -35,14 +33,14 @@ class Source:
     name: str
     subfolder: str = ""
     dtype: torch.dtype | None = None
-    """None for the checkpoint's own."""
+    """The dtype to load in, or None for the checkpoint's own."""
     trust_remote_code: bool = False
 
     def __str__(self) -> str:
         return "/".join(filter(None, (self.name, self.subfolder)))
 
     def file(self, name: str) -> Path | None:
-        """Downloads it if need be. None if the model has no such file."""
+        """Return the file, downloaded if need be, or None if the model has no such file."""
         if Path(self.name).is_dir():
             path = Path(self.name, self.subfolder, name)
             if path.is_symlink() and not path.exists():

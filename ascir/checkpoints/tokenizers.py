@@ -1,4 +1,4 @@
-"""A model's tokenizer, and the files that an artifact keeps of it."""
+"""Loads a model's tokenizer, and the files that an artifact keeps of it."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ class Tokenizer:
     """The files that the user added or edited."""
 
     def replaced_by(self, files: Mapping[str, bytes]) -> Tokenizer:
-        """The user's files stay, unless the new tokenizer has its own."""
+        """Return a tokenizer of these files, with those of the user's that they do not replace."""
         kept = {name: self.files[name] for name in self.added - files.keys()}
         return Tokenizer({**files, **kept}, frozenset(kept)) if files else self
 
 
 def load_tokenizer(source: Source) -> Any:
-    """None if the model comes without one."""
+    """Return the model's tokenizer, or None if it comes without one."""
     if not any(map(source.file, _SETTINGS)):
         return None
     kind = library("transformers").AutoTokenizer
@@ -53,7 +53,7 @@ def write_files(files: Mapping[str, bytes], folder: Path) -> None:
 
 
 def tokenizer_files(source: Source) -> dict[str, bytes]:
-    """What transformers saves of the model's tokenizer, if it has one."""
+    """Return the files that transformers saves of the model's tokenizer, if it has one."""
     with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
         if (tokenizer := load_tokenizer(source)) is not None:
             tokenizer.save_pretrained(folder)

@@ -1,1 +1,1 @@
-"""From a model's name to exported programs. Only this package needs transformers or diffusers."""
+"""Exports a pretrained model of transformers or diffusers."""

@@ -1,10 +1,8 @@
-"""Holds the two steps of a decoder against the model's own `generate`, before they are compiled.
+"""Checks a decoder's two steps against the model's own `generate`, before they are compiled.
 
 Some models take the query for the last key of the cache, or prepare their inputs in their own way.
 Nothing else shows that, since the compiled steps agree with the exported ones.
 """
-
-from __future__ import annotations
 
 import contextlib
 import copy
@@ -20,7 +18,7 @@ import transformers
 from torch import Tensor
 
 from ascir.errors import AscirError
-from ascir.pretrained.decoders import Step, call_model
+from ascir.pretrained.decoders import DecoderStep, call_model
 from ascir.runtime.artifact import Decoding
 from ascir.runtime.generation import Steps, generate
 from ascir.runtime.kv_cache import KeyValueCache
@@ -33,7 +31,7 @@ _LATEST_SLOT = 8200
 
 
 def check_decoder(model: Any, decoding: Decoding) -> None:
-    module = Step(_in_float32(model), 2, decoding.max_length)
+    module = DecoderStep(_in_float32(model), 2, decoding.max_length)
     length = min(_PROMPT, decoding.max_length - _NEW_TOKENS)
     text = torch.randint(decoding.vocabulary, (2, length + _NEW_TOKENS))
     mask = torch.ones(2, length, dtype=torch.long)
@@ -44,7 +42,7 @@ def check_decoder(model: Any, decoding: Decoding) -> None:
 
 
 def _in_float32(model: Any) -> Any:
-    """A twin whose rounding hides no fault. Its layers share their weights, so it stays small."""
+    """Return a copy whose rounding hides no fault. Its layers share weights, so it stays small."""
     shared: dict[object, Tensor] = {}
     twins: dict[int, Any] = {}
     for name, weight in model.named_parameters():
@@ -63,7 +61,7 @@ def _in_float32(model: Any) -> Any:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """Of random tokens, and of settings that the user did not choose."""
+    """Silence warnings about random tokens, and about settings that the user did not choose."""
     log = logging.getLogger("transformers")
     level = log.level
     log.setLevel(logging.ERROR)
@@ -76,7 +74,7 @@ def _quiet() -> Iterator[None]:
 
 
 def _early_scores(
-    module: Step, decoding: Decoding, text: Tensor, mask: Tensor
+    module: DecoderStep, decoding: Decoding, text: Tensor, mask: Tensor
 ) -> tuple[Tensor, Tensor]:
     seen: list[Tensor] = []
 
@@ -95,8 +93,8 @@ def _early_scores(
     return torch.cat(seen[:_NEW_TOKENS]), torch.cat(seen[_NEW_TOKENS:])
 
 
-def _late_scores(module: Step, length: int, text: Tensor) -> tuple[Tensor, Tensor]:
-    """Of steps near the cache's end. To spare a long prompt, a short one's keys are repeated."""
+def _late_scores(module: DecoderStep, length: int, text: Tensor) -> tuple[Tensor, Tensor]:
+    """Return both sides' scores near the cache's end, filled by repeating a short prompt's keys."""
     count = text.shape[1]
     start, positions = max(min(length - 1, _LATEST_SLOT) - _NEW_TOKENS, 1), torch.arange(count)
     module(text, positions[None], torch.ones_like(text, dtype=torch.bool))
@@ -115,7 +113,7 @@ def _late_scores(module: Step, length: int, text: Tensor) -> tuple[Tensor, Tenso
 
 
 def _compare(reference: str, ours: Tensor, theirs: Tensor) -> None:
-    """Rounding may send a token to another expert, so one row may differ."""
+    """Raise if the scores differ. One row may, since rounding can send it to another expert."""
     ours, theirs = (x.float().nan_to_num(0, 0, 0) for x in (ours, theirs))
     errors = (ours - theirs).norm(dim=-1) / theirs.norm(dim=-1).clamp(min=1e-20)
     if int((errors > _TOLERANCE).sum()) > 1:

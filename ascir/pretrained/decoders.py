@@ -1,9 +1,6 @@
-"""A causal language model as two modules, `prefill` and `decode`, over one cache."""
-
-from __future__ import annotations
+"""Wraps a causal language model as two steps, `prefill` and `decode`, over one cache."""
 
 import inspect
-import math
 from typing import Any
 
 import torch
@@ -14,26 +11,26 @@ from transformers.cache_utils import Cache, DynamicLayer, StaticLayer
 from ascir.errors import AscirError
 from ascir.runtime.artifact import Decoding
 from ascir.runtime.generation_settings import stored_settings
-from ascir.runtime.memory import untouched_zeros
+from ascir.runtime.memory import lazy_zeros
 
 _WITH_KEYS = {"full_attention", "sliding_attention", "chunked_attention"}
 _PARTS = ("keys", "values")
 
 
-class _Layer(StaticLayer):  # type: ignore[no-untyped-call]
-    """It keeps every key, so a sliding window is only a mask, and it is told where to write."""
+class _CacheLayer(StaticLayer):  # type: ignore[no-untyped-call]
+    """A cache layer that writes at given slots. It keeps every key, so a window is only a mask."""
 
-    def __init__(self, keys: Tensor, values: Tensor, places: Tensor, start: Tensor | None) -> None:
+    def __init__(self, keys: Tensor, values: Tensor, slots: Tensor, start: Tensor | None) -> None:
         super().__init__(max_cache_len=keys.shape[2])
         self.keys, self.values, self.is_initialized = keys, values, True
-        self.places, self.start = places, start
+        self.slots, self.start = slots, start
 
     def update(
         self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor]:
         assert self.keys is not None and self.values is not None
-        self.keys.index_copy_(2, self.places, key_states)
-        self.values.index_copy_(2, self.places, value_states)
+        self.keys.index_copy_(2, self.slots, key_states)
+        self.values.index_copy_(2, self.slots, value_states)
         return (key_states, value_states) if self.start is None else (self.keys, self.values)
 
     def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
@@ -56,8 +53,8 @@ def call_model(model: Any, cache: Cache, tokens: Tensor, positions: Tensor, mask
     return logits[:, -1]
 
 
-class Step(torch.nn.Module):
-    """The logits after the last token. Without `start` it reads a prompt into an empty cache."""
+class DecoderStep(torch.nn.Module):
+    """A step that returns the last token's logits. Without `start` it prefills an empty cache."""
 
     def __init__(self, model: Any, batch: int, length: int) -> None:
         super().__init__()
@@ -77,31 +74,30 @@ class Step(torch.nn.Module):
         for number, layer in enumerate(probe.layers):
             for name in _PARTS:
                 seen = getattr(layer, name)
-                shape = (rows, seen.shape[1], length, seen.shape[3])
-                zeros = untouched_zeros(math.prod(shape) * seen.itemsize).view(seen.dtype)
-                self.register_buffer(f"{name}{number}", zeros.view(shape), persistent=False)
+                zeros = lazy_zeros((rows, seen.shape[1], length, seen.shape[3]), seen.dtype)
+                self.register_buffer(f"{name}{number}", zeros, persistent=False)
 
     @property
     def cache(self) -> list[Tensor]:
-        """Each layer's keys, and then its values."""
+        """The keys and then the values of each layer."""
         return list(self.buffers(recurse=False))
 
     def forward(
         self, tokens: Tensor, positions: Tensor, mask: Tensor, start: Tensor | None = None
     ) -> Tensor:
         batch, length = tokens.shape
-        places = torch.arange(length, device=tokens.device) if start is None else start[None]
+        slots = torch.arange(length, device=tokens.device) if start is None else start[None]
 
-        def layer(number: int) -> _Layer:
+        def layer(number: int) -> _CacheLayer:
             keys, values = (getattr(self, f"{name}{number}")[:batch] for name in _PARTS)
-            return _Layer(keys, values, places, start)
+            return _CacheLayer(keys, values, slots, start)
 
         cache = Cache(layers=list(map(layer, range(self.layers))))
         return call_model(self.model, cache, tokens, positions, mask)
 
 
 class _FilledCache(Cache):
-    """It only knows how many tokens it holds."""
+    """A cache that knows only how many tokens it holds."""
 
     def __init__(self, length: int) -> None:
         super().__init__(layers=[DynamicLayer()])  # type: ignore[no-untyped-call]
@@ -112,7 +108,7 @@ class _FilledCache(Cache):
 
 
 def _restarts(model: Any, length: int) -> tuple[int, ...]:
-    """Asks the model where it drops its cache, as Phi-3 does when its RoPE changes."""
+    """Return the lengths at which the model drops its cache, as Phi-3 does for a new RoPE."""
     prepare = model.prepare_inputs_for_generation
     if prepare.__func__ is GenerationMixin.prepare_inputs_for_generation:
         return ()

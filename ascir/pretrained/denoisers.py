@@ -1,4 +1,4 @@
-"""Example inputs for a diffusers model, from the names in its signature and configuration."""
+"""Makes example inputs for a diffusers model, from the names in its signature and configuration."""
 
 import inspect
 from typing import Any
@@ -13,7 +13,7 @@ _TEXT_TOKENS, _SIDE, _FRAMES = 12, 8, 3
 
 
 def denoiser_inputs(model: Any, batch: int) -> dict[str, tuple[Tensor, tuple[int, ...]]]:
-    """Each with the axes that may vary."""
+    """Return an example of each input, with the axes that may vary."""
     taken, config = inspect.signature(model.forward).parameters, model.config
 
     def normal(*shape: int) -> Tensor:

@@ -1,7 +1,5 @@
 """Exports a pretrained model for any batch and length within limits."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -22,7 +20,7 @@ _EXAMPLE_BATCH, _EXAMPLE_LENGTH = 2, 16
 @dataclass(frozen=True)
 class Exported:
     programs: Mapping[str, ExportedProgram]
-    """A model that is called in one way has one, named ""."""
+    """The programs by name. A model that is called in one way has one, whose name is empty."""
     decoding: Decoding | None = None
     defaults: Mapping[str, int] = field(default_factory=dict)
     """The inputs that a call may leave out, and what fills them."""
@@ -32,7 +30,7 @@ class Exported:
 def export_model(
     model: Any, batch: int, length: int | None, longest: int, prefilled: bool = False
 ) -> Exported:
-    """Without `length`, the model's own limit holds up to `longest`.
+    """Export the model. Without `length`, the model's own limit holds up to `longest`.
 
     `prefilled` leaves the example's prompt in the cache, for a check of the decoding step.
     """
@@ -59,7 +57,7 @@ def _export(model: Any, batch: int, length: int | None, longest: int, prefilled:
 
 
 def _fix_dynamic_rope(model: Any, length: int) -> None:
-    """It asks at each call if the positions pass the model's own limit, which none of ours do."""
+    """Make dynamic RoPE static if `length` is within the model's limit, where it never changes."""
     for module in model.modules():
         if length <= getattr(module, "original_max_seq_len", 0):
             kinds = getattr(module, "rope_type", "")
@@ -70,7 +68,7 @@ def _fix_dynamic_rope(model: Any, length: int) -> None:
 
 
 def _choose_experts(model: Any) -> None:
-    """A loop over the experts cannot be exported, and torch traces `grouped_mm` only in bf16."""
+    """Choose exportable experts: a loop is not, and torch traces `grouped_mm` only in bf16."""
     if model._can_set_experts_implementation():
         is_grouped = model.dtype is torch.bfloat16
         model.set_experts_implementation("grouped_mm" if is_grouped else "batched_mm")
@@ -95,11 +93,11 @@ def _tokens(model: Any, batch: int, length: int) -> tuple[torch.Tensor, torch.Te
 
 def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
     from ascir.pretrained.decoder_check import check_decoder
-    from ascir.pretrained.decoders import Step, decoding_of
+    from ascir.pretrained.decoders import DecoderStep, decoding_of
 
     if length < 4:
         raise AscirError("--max-length must be at least 4")
-    module, (tokens, mask) = Step(model, batch, length), _tokens(model, batch, length)
+    module, (tokens, mask) = DecoderStep(model, batch, length), _tokens(model, batch, length)
     step("checking the steps against the model's own generate")
     check_decoder(model, decoding := decoding_of(model, batch, length))
     mask[1:, 0] = False
@@ -121,15 +119,9 @@ def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
 def _encoder(model: Any, batch: int, length: int) -> Exported:
     step("exporting the model")
     config, rows = model.config, {0: _dim("batch", batch)}
-    if model.main_input_name == "pixel_values" and isinstance(
-        getattr(config, "image_size", None), int
-    ):
-        shape = (
-            min(batch, _EXAMPLE_BATCH),
-            config.num_channels,
-            config.image_size,
-            config.image_size,
-        )
+    side = getattr(config, "image_size", None)
+    if model.main_input_name == "pixel_values" and isinstance(side, int):
+        shape = min(batch, _EXAMPLE_BATCH), config.num_channels, side, side
         pixels = torch.randn(shape, dtype=model.dtype)
         return Exported({"": torch.export.export(model, (pixels,), dynamic_shapes=[rows])})
     if model.main_input_name != "input_ids":
@@ -144,9 +136,8 @@ def _encoder(model: Any, batch: int, length: int) -> Exported:
     config.use_cache, width = False, _dim("length", length)
     sizes = {name: {**rows, 1: width} for name in ("input_ids", *optional)}
     program = torch.export.export(model, (tokens,), optional, dynamic_shapes=sizes)
-    return Exported(
-        {"": program}, defaults={name: int(name == "attention_mask") for name in optional}
-    )
+    fills = {name: 1 if name == "attention_mask" else 0 for name in optional}
+    return Exported({"": program}, defaults=fills)
 
 
 def _denoiser(model: Any, batch: int) -> Exported:

@@ -1,1 +1,1 @@
-"""What a compiled program needs when it runs. Imports no xDSL."""
+"""This package holds what a compiled program needs when it runs. It imports no xDSL."""

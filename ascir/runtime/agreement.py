@@ -18,19 +18,19 @@ from ascir.runtime import collectives
 from ascir.runtime.calling import Forward
 from ascir.torch_internals.distributed import store_of
 
-_MAY_FUSE = "hccl|gloo"
-"""The backends of devices and of their simulation."""
+_FUSING_BACKENDS = "hccl|gloo"
+"""The backends on which all-reduces may be fused: the device's and the simulator's."""
 _GRACE = datetime.timedelta(seconds=10)
-"""How long a rank waits for a plan that the group has agreed on before. It may be the only one
-that has compiled or loaded its program again."""
+"""The time that a rank waits for a plan that the group has agreed on before. It may be the only
+rank that has compiled or loaded its program again."""
 
 _agreed: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
 
-def agreeing(
+def with_agreement_check(
     load: Callable[..., Forward], plans: Mapping[str, Sequence[int]]
 ) -> Callable[..., Forward]:
-    """Wrap an emitted module's `load`. `plans` has the fused all-reduces of each group."""
+    """Wrap an emitted module's `load`. `plans` lists the fused all-reduces of each group."""
     checked: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def load_checked(*given: Any) -> Forward:
@@ -42,8 +42,10 @@ def agreeing(
                 return forward(*inputs)
             with contextlib.ExitStack() as stack:
                 for name, group in groups.items():
-                    if group.size() > 1 and re.search(_MAY_FUSE, dist.get_backend_config(group)):
-                        stack.enter_context(_compared(name, group, plans[name]))
+                    if group.size() > 1 and re.search(
+                        _FUSING_BACKENDS, dist.get_backend_config(group)
+                    ):
+                        stack.enter_context(_comparing_plans(name, group, plans[name]))
                 results = forward(*inputs)
             checked.update(groups.values())
             return results
@@ -54,14 +56,14 @@ def agreeing(
 
 
 @contextlib.contextmanager
-def _compared(name: str, group: Any, fused: Sequence[int]) -> Iterator[None]:
-    """If the plans differ, the call runs unfused to its end, so that every rank gets to raise."""
+def _comparing_plans(name: str, group: Any, fused: Sequence[int]) -> Iterator[None]:
+    """Raise if the ranks' plans differ, after an unfused call that lets every rank get that far."""
     store, plan = store_of(group), str(list(fused))
     prefix = f"ascir/plan/{collectives.calls_so_far(group)}"
     keys = {rank: f"{prefix}/{rank}" for rank in collectives.members_of(group)}
     store.set(keys[dist.get_rank()], plan)
 
-    def others() -> dict[int, str]:
+    def differing() -> dict[int, str]:
         posted = {rank: store.get(key).decode() for rank, key in keys.items() if store.check([key])}
         return {rank: theirs for rank, theirs in posted.items() if theirs != plan}
 
@@ -75,14 +77,14 @@ def _compared(name: str, group: Any, fused: Sequence[int]) -> Iterator[None]:
                     f"this rank fuses all-reduces in process group '{name}', but not every rank "
                     f"has called a compiled program with them: {first_line(error)}"
                 ) from error
-        if others():
-            collectives.held_apart.add(group)
+        if differing():
+            collectives.unfused_groups.add(group)
     try:
         yield
     finally:
-        collectives.held_apart.discard(group)
+        collectives.unfused_groups.discard(group)
     # A rank that has taken part in the call's all-reduces has written its plan.
-    for rank, theirs in others().items():
+    for rank, theirs in differing().items():
         raise AscirError(
             f"the ranks of process group '{name}' were compiled differently: of its all-reduces, "
             f"rank {dist.get_rank()} fuses {plan} and rank {rank} fuses {theirs}; compile all of "

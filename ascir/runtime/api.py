@@ -1,4 +1,4 @@
-"""`ascir.load`."""
+"""Defines `ascir.load`."""
 
 import os
 
@@ -12,7 +12,7 @@ from ascir.runtime.program import CompiledProgram, most_graphs
 def load(
     folder: str | os.PathLike[str], *, simulate: bool = False, capture: bool | int = False
 ) -> CompiledProgram:
-    """Loads an artifact onto the current device. This executes the artifact's Python source."""
+    """Load an artifact onto the current device. This executes the artifact's Python source."""
     graphs = most_graphs(capture)
     stored = saving.read(folder)
     stored.weights.join(stored.joined)

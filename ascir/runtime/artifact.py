@@ -1,8 +1,8 @@
-"""What compiling gives, and all that running needs."""
+"""Defines artifacts, which are the result of compiling and hold all that running needs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from ascir.runtime.devices import Machine
 from ascir.runtime.weights import Weights
 
 MODEL_PREFIX = "model."
-"""What a language model's weights have before transformers' names. Its cache lacks it."""
+"""The prefix of transformers' names among a language model's weights. Its cache has none."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class Artifact:
     signature: Signature
     weights: Weights
     without_kernels: Callable[[], CompiledModule] | None = None
-    """The same program for a host that cannot build kernels, and for inputs that overlap a cache.
-    It is compiled only when asked for."""
+    """A function that compiles the program without kernels, for a host that cannot build them and
+    for inputs that overlap a cache."""
 
     @property
     def source(self) -> str:
@@ -66,10 +66,17 @@ class Artifact:
     def joined(self) -> Sequence[tuple[tuple[str, ...], int]]:
         return self.compiled.joined
 
+    @property
+    def written_weights(self) -> Collection[str]:
+        return self.compiled.capture.written_weights
+
+    def with_weights(self, weights: Weights) -> Artifact:
+        return replace(self, weights=weights)
+
 
 @dataclass(frozen=True)
 class Decoding:
-    """What `generate` must know of a language model whose entries are `prefill` and `decode`."""
+    """The facts that `generate` needs of a language model with `prefill` and `decode` entries."""
 
     max_batch: int
     max_length: int
@@ -82,7 +89,7 @@ class Decoding:
 
 @dataclass(frozen=True)
 class Entries:
-    """Programs by name, which have one `Weights`."""
+    """Several named programs over one `Weights`."""
 
     programs: Mapping[str, Artifact]
     decoding: Decoding | None = None
@@ -103,11 +110,15 @@ class Entries:
 
     @property
     def joined(self) -> list[tuple[tuple[str, ...], int]]:
-        """The last entry has the first say, since a decoding step is the one that runs most."""
+        """The groups of all entries, last entry first, since a decoding step runs most often."""
         return [x for entry in [*self.programs.values()][::-1] for x in entry.joined]
 
+    @property
+    def written_weights(self) -> Collection[str]:
+        return {name for entry in self.programs.values() for name in entry.written_weights}
+
     def with_weights(self, weights: Weights) -> Entries:
-        programs = {name: replace(entry, weights=weights) for name, entry in self.programs.items()}
+        programs = {name: entry.with_weights(weights) for name, entry in self.programs.items()}
         return replace(self, programs=programs)
 
 

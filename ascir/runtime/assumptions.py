@@ -1,4 +1,4 @@
-"""What export assumed of a call and left out of its graph. Each call is checked against it."""
+"""Checks each call against what export assumed and left out of its graph."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ascir.torch_internals.autograd import any_requires_grad, is_forward_ad_acti
 
 
 class LeastSize(NamedTuple):
-    """Below this size of a flat input's axis, the program may not be its model."""
+    """The size of a flat input's axis below which the program may differ from its model."""
 
     place: int
     axis: int
@@ -35,14 +35,14 @@ class LeastSize(NamedTuple):
 
 
 class FixedLayout(NamedTuple):
-    """With other strides of this flat input, the model may do something else than at export."""
+    """The strides of a flat input, with any others of which the model may behave differently."""
 
     place: int
     order: tuple[int, ...] | None
     """The axes, outermost first, if the example had neither gaps nor repeats."""
     strides: tuple[int, ...]
     offset: int | None
-    """In its storage, if the model asks for that."""
+    """The offset in its storage, if the model reads that."""
     cause: str
 
     def check(self, inputs: Sequence[Any], names: Sequence[str]) -> None:
@@ -66,22 +66,22 @@ class FixedLayout(NamedTuple):
 
 @dataclass(frozen=True)
 class Assumptions:
-    """The defaults suit an artifact from before these were recorded."""
+    """The assumptions of one program. The defaults hold for artifacts that recorded none."""
 
     least_sizes: tuple[LeastSize, ...] = ()
     fixed_layouts: tuple[FixedLayout, ...] = ()
     groups: tuple[Group, ...] = ()
     result_layouts: tuple[ResultLayout, ...] = ()
     reads_order: str | None = "nothing shows that the model ignores it"
-    """Why a dict must have its keys in export's order, if it must."""
+    """The reason why a dict must have its keys in export's order, or None if it need not."""
     ordered_keywords: tuple[str, ...] = ()
     """The keyword arguments whose order the model may read."""
     autocasts: tuple[tuple[bool, str], ...] = ()
-    """Each mode that changes nothing around a call: whether it is the CPU's, and its dtype."""
+    """The autocast modes that change nothing: whether each is the CPU's, and its dtype."""
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Assumptions:
-        """The lists of `dataclasses.asdict` must be tuples again."""
+        """Rebuild the result of `dataclasses.asdict`, whose lists must be tuples again."""
         kinds: dict[str, Any] = {"least_sizes": LeastSize, "fixed_layouts": FixedLayout}
         kinds |= {"groups": Group, "result_layouts": ResultLayout}
         rows: Any = {name: tuple(kind(*row) for row in data[name]) for name, kind in kinds.items()}

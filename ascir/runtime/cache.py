@@ -1,4 +1,4 @@
-"""Keeps translations and built kernels between processes.
+"""Keeps compiled modules and built kernels between processes.
 
 An entry is named after all that it depends on, is written in one step, and ends in its own digest.
 So processes need no locks, and a damaged entry is merely absent. Entries are code, so a cache that
@@ -23,20 +23,20 @@ from pathlib import Path
 from ascir.errors import first_line
 
 _DIGEST_SIZE = 32
-_MOST_BYTES = 1 << 30
+_MAX_BYTES = 1 << 30
 _ABANDONED_AFTER = 24 * 60 * 60
 _ENTRY = re.compile(r"[0-9a-f]{32}\.(so|translation)(?P<partial>\.\w+\.partial)?")
 
 
 def cache_folder() -> Path:
-    """`ASCIR_CACHE_DIR`, or else `ascir` in the user's cache folder."""
+    """Return `ASCIR_CACHE_DIR`, or else `ascir` in the user's cache folder."""
     if chosen := os.environ.get("ASCIR_CACHE_DIR"):
         return Path(os.path.expanduser(chosen)).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ascir")
 
 
 def _is_own_group(group: int) -> bool:
-    """Many systems give each user a group, and let it write all their files. Root's is shared."""
+    """Return whether the group holds only this user, as on many systems. Root's is shared."""
     try:
         user, found = pwd.getpwuid(os.geteuid()).pw_name, grp.getgrgid(group)
     except KeyError:
@@ -50,7 +50,7 @@ def _others_may_write(status: os.stat_result) -> bool:
 
 
 def open_to_others(folder: Path) -> Path | None:
-    """The folder, or one above it, through which another user could put files in it."""
+    """Return the folder or ancestor through which another user could put files in it, if any."""
     folder = Path(os.path.realpath(folder))
     for path in filter(os.path.exists, (folder, *folder.parents)):
         status = path.stat()
@@ -62,7 +62,7 @@ def open_to_others(folder: Path) -> Path | None:
 
 
 def entry_path(name: str) -> Path:
-    """Without links, which others might point elsewhere."""
+    """Return an entry's path with links resolved, since others might point them elsewhere."""
     return Path(os.path.realpath(cache_folder()), name)
 
 
@@ -79,9 +79,8 @@ def _content(path: Path) -> bytes | None:
 def fetch(name: str) -> bytes | None:
     path = entry_path(name)
     try:
-        if open_to_others(path.parent) or _others_may_write(path.lstat()):
-            return None
-        if (content := _content(path)) is None:
+        is_unsafe = open_to_others(path.parent) or _others_may_write(path.lstat())
+        if is_unsafe or (content := _content(path)) is None:
             return None
     except OSError:
         return None
@@ -91,7 +90,7 @@ def fetch(name: str) -> bytes | None:
 
 
 def store(name: str, content: bytes) -> Path | None:
-    """If the cache cannot take the entry, warns and returns None."""
+    """Write an entry and return its path. If the cache cannot take it, warn and return None."""
     folder = entry_path(name).parent
     try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -120,7 +119,7 @@ def store(name: str, content: bytes) -> Path | None:
 
 @cache
 def scratch_folder() -> Path:
-    """For a file that this process needs and the cache cannot take."""
+    """Return a folder for the files that this process needs and the cache cannot take."""
     folder = tempfile.mkdtemp(prefix="ascir-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
@@ -132,7 +131,7 @@ def _digest(name: str, content: bytes) -> bytes:
 
 @cache
 def _prune_once(folder: Path) -> None:
-    """Drops the entries that were used longest ago, and what killed writers left."""
+    """Delete the least recently used entries, and what killed writers left."""
     found = []
     for path in folder.iterdir():
         if (parts := _ENTRY.fullmatch(path.name)) and path.is_file():
@@ -146,6 +145,6 @@ def _prune_once(folder: Path) -> None:
             if is_partial:
                 is_due = used < time.time() - _ABANDONED_AFTER
             else:  # Another program's file may have such a name, but not the digest.
-                is_due = total > _MOST_BYTES and _content(path) is not None
+                is_due = total > _MAX_BYTES and _content(path) is not None
             if is_due:
                 path.unlink()

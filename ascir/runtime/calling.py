@@ -1,6 +1,4 @@
-"""Between the model's own signature and the flat one of the emitted `forward`."""
-
-from __future__ import annotations
+"""Converts between the model's own signature and the flat one of the emitted `forward`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ from ascir.runtime.assumptions import Assumptions
 from ascir.torch_internals import pytree
 
 Forward = Callable[..., Sequence[Any]]
-"""Takes the flat inputs, and gives the flat results."""
+"""A function from the flat inputs to the flat results."""
 _Flatten = Callable[[Any, list[Any]], None]
 
 
@@ -28,15 +26,15 @@ class Signature:
     by_position: tuple[str, ...] | None = None
     """The model's positional parameters, as far as they are known, if those are not `names`."""
     conflated: tuple[tuple[int, int | str], ...] = ()
-    """A flat input, with the input or weight that was the same tensor in export's example."""
+    """Each flat input that was the same tensor as another input or a weight in export's example."""
     is_functionalized: bool = False
     """Whether torch moved the writes to inputs to the end, as `run_decompositions` does."""
     defaults: tuple[tuple[str, int], ...] = ()
-    """Inputs that a call may leave out. Each is then like the first, and full of its number."""
+    """The inputs that a call may omit. Each is then shaped like the first, and holds its number."""
     knows_modes: bool = False
     """Whether the caller switches inference mode as the model does. Export does not record it."""
     assumptions: Assumptions | None = None
-    """None under torch.compile, where Dynamo's guards stand in their place."""
+    """The assumptions of export. Under torch.compile it is None, and Dynamo's guards apply."""
 
     @cached_property
     def flat_names(self) -> list[str]:
@@ -62,9 +60,8 @@ class Signature:
         problems = [f"input '{name}' is given twice" for name in kwargs if name in given]
         given |= kwargs
         for name, fill in self.defaults:
-            if given.get(name) is None and isinstance(
-                first := given.get(self.names[0]), torch.Tensor
-            ):
+            first = given.get(self.names[0])
+            if given.get(name) is None and isinstance(first, torch.Tensor):
                 given[name] = torch.full_like(first, fill)
         missing = [name for name in self.names if name not in given]
         problems += [f"input '{name}' is missing" for name in missing]
@@ -73,7 +70,8 @@ class Signature:
             problems.append(f"got {len(args)} positional inputs")
         if problems:
             spelled = (name if name in slots else f"{name}=" for name in self.names)
-            hint = "; give by keyword what was exported by keyword" * (self.by_position is not None)
+            advice = "; give by keyword what was exported by keyword"
+            hint = "" if self.by_position is None else advice
             raise AscirError(
                 f"{'; '.join(problems)}: the program was exported with ({', '.join(spelled)}){hint}"
             )
@@ -121,7 +119,7 @@ def _child_paths(structure: pytree.TreeSpec) -> list[str]:
 
 
 def leaf_paths(structure: pytree.TreeSpec) -> list[str]:
-    """How each leaf is reached from its argument: `[3]`, `['mask']`, `.hidden`."""
+    """Return the path from an argument to each of its leaves: `[3]`, `['mask']`, `.hidden`."""
     if structure.is_leaf():
         return [""]
     children = zip(_child_paths(structure), children_of(structure), strict=True)
@@ -165,7 +163,7 @@ def _flattener(structure: pytree.TreeSpec, name: str, reads_order: str | None) -
 
 
 def _items(structure: pytree.TreeSpec, value: Any) -> Sequence[Any] | None:
-    """The children of a container in the exported order, or None if it is another container."""
+    """Return a container's children in the exported order, or None if it is another container."""
     if structure.type in (list, tuple):
         return value if isinstance(value, list | tuple) else None
     if structure.type is dict:
@@ -174,7 +172,5 @@ def _items(structure: pytree.TreeSpec, value: Any) -> Sequence[Any] | None:
     if pytree.get_node_type(value) is not structure.type:
         return None
     items, context = pytree.SUPPORTED_NODES[structure.type].flatten_fn(value)
-    same_fields = getattr(context, "_fields", context) == getattr(
-        structure.context, "_fields", structure.context
-    )
-    return items if same_fields else None
+    found, exported = (getattr(x, "_fields", x) for x in (context, structure.context))
+    return items if found == exported else None

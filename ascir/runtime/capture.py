@@ -4,8 +4,6 @@ Nothing is run only to warm up. A call that has no graph runs as usual, and the 
 is captured afterwards, which executes nothing. So every write, guard and random draw happens once.
 """
 
-from __future__ import annotations
-
 import struct
 import threading
 import warnings
@@ -23,33 +21,13 @@ from ascir.runtime.formats import is_private
 from ascir.runtime.host_reads import DeferredChecks
 from ascir.runtime.legacy_operators import without_legacy_operators
 from ascir.runtime.memory import has_memory
-from ascir.runtime.replay import ALIGNMENT, Replay, storage_of
+from ascir.runtime.replay import ALIGNMENT, Replay
+from ascir.torch_internals.storage import storage_address
 
 _GRAPH_CLASSES = {"npu": "NPUGraph", "cuda": "CUDAGraph"}
-_MOST_SIGHTINGS = 256
+_MAX_FIRST_CALLS = 256
 _CAPTURING = threading.Lock()
 """Both vendors allow one capture at a time in a process."""
-
-
-def captured(
-    forward: Forward,
-    device: torch.device,
-    facts: CaptureFacts,
-    weights: Mapping[str, Any],
-    most_graphs: int,
-) -> Forward:
-    """`forward`, replayed from at most `most_graphs` graphs. Call it with `device` current."""
-    facts.check()
-    if device.type not in _GRAPH_CLASSES:
-        raise AscirError(
-            f"graph capture needs an NPU or a GPU, and this program runs on {device}, "
-            "as the cpu target and simulation do"
-        )
-    if device.type == "npu":
-        if settings := settings_against_capture():
-            raise AscirError(f"graph capture needs {'; and '.join(settings)}")
-        forward = without_legacy_operators()(forward)
-    return _Captured(forward, device, facts, weights, most_graphs)
 
 
 def _scalar_key(value: Any) -> Hashable:
@@ -58,7 +36,9 @@ def _scalar_key(value: Any) -> Hashable:
     return type(value).__qualname__, bits
 
 
-class _Captured:
+class CapturedForward:
+    """A `forward` that replays up to `most_graphs` graphs. Call it with `device` current."""
+
     def __init__(
         self,
         forward: Forward,
@@ -67,17 +47,28 @@ class _Captured:
         weights: Mapping[str, Any],
         most_graphs: int,
     ) -> None:
+        facts.check()
+        if device.type not in _GRAPH_CLASSES:
+            raise AscirError(
+                f"graph capture needs an NPU or a GPU, and this program runs on {device}, "
+                "as the cpu target and simulation do"
+            )
+        if device.type == "npu":
+            if settings := settings_against_capture():
+                raise AscirError(f"graph capture needs {'; and '.join(settings)}")
+            forward = without_legacy_operators()(forward)
         self._forward = forward
         self._api = getattr(torch, device.type)
         self._new_graph = getattr(self._api, _GRAPH_CLASSES[device.type])
         self._written = frozenset(facts.written_inputs)
         self._numbers = frozenset(facts.number_inputs)
-        self._weights = {storage_of(w): w for w in weights.values() if _is_dense(w) and w.numel()}
+        dense = (weight for weight in weights.values() if _is_dense(weight) and weight.numel())
+        self._weights = {storage_address(weight): weight for weight in dense}
         self._most_graphs = most_graphs
 
         self._lock = threading.Lock()
         self._replays: dict[Hashable, Replay] = {}
-        self._sightings: dict[Hashable, dict[int, tuple[weakref.ref[Any], int]]] = {}
+        self._first_calls: dict[Hashable, dict[int, tuple[weakref.ref[Any], int]]] = {}
         self._has_warned = False
         # Replays take turns and their outputs are copied at once, so one pool serves all graphs.
         self._pool = self._api.graph_pool_handle()
@@ -91,7 +82,7 @@ class _Captured:
         with self._lock:
             # The key holds all that the guards read, so they passed when this was captured.
             if (replay := self._replays.get(key)) is not None and replay.fits(inputs):
-                self._take_turn()
+                self._order_streams()
                 return replay.run(inputs)
         results = self._forward(*inputs)
         with self._lock:
@@ -100,11 +91,11 @@ class _Captured:
         return results
 
     def _describe(self, inputs: Sequence[Any]) -> tuple[Hashable, list[int], set[int]]:
-        """The call's key, the places of its tensors, and those that no copy could stand for."""
+        """Return the call's key, the indices of its tensors, and those that cannot be copied."""
         key: list[Hashable] = []
         tensors: list[int] = []
         fixed: set[int] = set()
-        sharers: dict[int, list[int]] = {}
+        by_storage: dict[int, list[int]] = {}
         for index, value in enumerate(inputs):
             if not isinstance(value, torch.Tensor):
                 key.append(_scalar_key(value))
@@ -117,17 +108,15 @@ class _Captured:
                 key.append((value.shape, value.dtype, _scalar_key(value.item())))
             else:
                 tensors.append(index)
-                storage = storage_of(value)
-                group = sharers.setdefault(storage, []) if storage else []
+                storage = storage_address(value)
+                group = by_storage.setdefault(storage, []) if storage else []
                 group.append(index)
                 flags = value.is_conj(), value.is_neg(), is_private(value), storage in self._weights
                 if True in flags:
                     fixed.add(index)
-                lead = value.data_ptr() % ALIGNMENT
-                key.append(
-                    (value.shape, value.stride(), value.dtype, value.device, group[0], lead, flags)
-                )
-        for group in sharers.values():
+                layout = value.shape, value.stride(), value.data_ptr() % ALIGNMENT
+                key.append((layout, value.dtype, value.device, group[0], flags))
+        for group in by_storage.values():
             if len(group) > 1 and not self._written.isdisjoint(group):
                 fixed.update(group)
         key += (inputs[index].data_ptr() for index in sorted(fixed))
@@ -136,7 +125,7 @@ class _Captured:
     def _stable_inputs(
         self, key: Hashable, inputs: Sequence[Any], tensors: Sequence[int]
     ) -> set[int] | None:
-        """The inputs that have not moved since an earlier call, or None if no capture is due."""
+        """Return the inputs that have not moved since an earlier call, or None not to capture."""
         if (replay := self._replays.get(key)) is not None:
             # Each new capture copies one input more, so this ends.
             return None if replay.fits(inputs) else replay.unmoved(inputs)
@@ -149,18 +138,18 @@ class _Captured:
                     stacklevel=2,
                 )
             return None
-        places = {
+        addresses = {
             i: (weakref.ref(inputs[i].untyped_storage()), inputs[i].data_ptr()) for i in tensors
         }
-        if (earlier := self._sightings.pop(key, None)) is not None:
+        if (earlier := self._first_calls.pop(key, None)) is not None:
             return {
                 index
-                for index, (storage, address) in places.items()
+                for index, (storage, address) in addresses.items()
                 if earlier[index][0]() is storage() and earlier[index][1] == address
             }
-        self._sightings[key] = places
-        if len(self._sightings) > _MOST_SIGHTINGS:
-            del self._sightings[next(iter(self._sightings))]
+        self._first_calls[key] = addresses
+        if len(self._first_calls) > _MAX_FIRST_CALLS:
+            del self._first_calls[next(iter(self._first_calls))]
         return None
 
     def _capture(self, inputs: Sequence[Any], tensors: Sequence[int], stable: set[int]) -> Replay:
@@ -181,8 +170,8 @@ class _Captured:
                 f"the call ran, but the device refused to capture it: {first_line(error)}"
             ) from error
 
-    def _take_turn(self) -> None:
-        """The lock orders the host. This orders the device, when callers use several streams."""
+    def _order_streams(self) -> None:
+        """Order replays on the device across callers' streams. The lock orders only the host."""
         stream = self._api.current_stream()
         if self._last_stream is not None and stream != self._last_stream:
             stream.wait_stream(self._last_stream)

@@ -1,30 +1,30 @@
-"""What the compiler tells the runtime of a program's effects. Imports no torch."""
+"""Defines what the compiler tells the runtime of a program's effects. It imports no torch."""
 
 from dataclasses import dataclass
 
 from ascir.errors import AscirError
 
-_MOST_REASONS = 8
+_MAX_REASONS = 8
 
 
 @dataclass(frozen=True)
 class CaptureFacts:
-    """What capture and the checks of sharing must know. Saved artifacts store these fields."""
+    """The facts that graph capture and the overlap checks need. Artifacts store these fields."""
 
     refusals: tuple[str, ...] = ()
-    """Why it cannot be captured, each at its source line."""
+    """The reasons why the program cannot be captured, each with its source line."""
     written_inputs: tuple[int, ...] = ()
-    """The places, among the flat inputs, of those that it may write."""
+    """The indices of the flat inputs that the program may write."""
     number_inputs: tuple[int, ...] = ()
-    """Those of host tensors that it only reads with `.item()`. They are scalar arguments."""
+    """The indices of host tensors that are read only by `.item()`, and so are scalar arguments."""
     written_weights: tuple[str, ...] = ()
     apart_inputs: tuple[int, ...] = ()
-    """Those that it takes to overlap neither themselves nor another input."""
+    """The indices of inputs that are assumed to overlap neither themselves nor another input."""
 
     def check(self) -> None:
-        """Raises if the program cannot be captured."""
+        """Raise if the program cannot be captured."""
         if self.refusals:
-            reasons = list(self.refusals[:_MOST_REASONS])
+            reasons = list(self.refusals[:_MAX_REASONS])
             if more := len(self.refusals) - len(reasons):
                 reasons.append(f"and {more} more")
             raise AscirError("\n  ".join(["the program cannot be captured as a graph:", *reasons]))

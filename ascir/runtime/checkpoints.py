@@ -1,6 +1,4 @@
-"""A checkpoint on disk as the state of a program."""
-
-from __future__ import annotations
+"""Reads a checkpoint on disk as the state of a program."""
 
 import collections
 import contextlib
@@ -24,7 +22,7 @@ from ascir.runtime.weights import Weights, has_data
 class Checkpoint:
     state: Mapping[str, Any]
     prefix: str
-    """What the program's names have before those of the state."""
+    """The prefix that turns a name in `state` into the program's."""
     source: Source | None = None
     """The folder, if a library opened it."""
     generation_config: Any = None
@@ -35,20 +33,19 @@ def read_checkpoint(
 ) -> Checkpoint:
     if not path.exists():
         raise AscirError(f"there is no checkpoint at {path}")
-    folder, origin = path if path.is_dir() else path.parent, weights.origin
+    folder = path if path.is_dir() else path.parent
     config = folder / "config.json"
     configuration = read_settings(config) if config.is_file() else {}
-    if models.is_of_a_library(configuration) and (origin or not _is_complete(path, weights)):
-        source, file = (
-            Source(str(folder), "", None, trust_remote_code),
-            _file_of(path, configuration),
-        )
+    is_of_a_library = models.is_of_a_library(configuration)
+    if is_of_a_library and (weights.origin or not _is_complete(path, weights)):
+        source = Source(str(folder), trust_remote_code=trust_remote_code)
+        file = _file_of(path, configuration)
         with _as_a_folder(source, file, configuration) as opened:
-            found = replace(_through_the_library(opened, file, weights, written), source=source)
+            found, model = _through_the_library(opened, file, configuration, weights, written)
+        settings = getattr(model, "generation_config", None)
+        found = replace(found, source=source, generation_config=settings)
     else:
-        stored = files.StoredTensors(files.plain_files(path))
-        prefix = _prefix_of(stored, weights)
-        found = Checkpoint(stored, (origin.prefix if origin else "") if prefix is None else prefix)
+        found = Checkpoint(files.StoredTensors(files.plain_files(path)), weights.model_prefix)
     given = {found.prefix + name for name in found.state}
     if lacking := [x for x in weights.absent if x not in given and x not in weights.persistent]:
         raise AscirError(
@@ -59,14 +56,8 @@ def read_checkpoint(
     return found
 
 
-def _prefix_of(names: Collection[str], weights: Weights) -> str | None:
-    """A file may have the names of the program, or of the model inside it. None for neither."""
-    prefixes = ("", weights.origin.prefix if weights.origin else "")
-    return next((x for x in prefixes if all(x + name in weights.values for name in names)), None)
-
-
 def _is_complete(path: Path, weights: Weights) -> bool:
-    """Whether the files give a program of no library all that it needs, under its own names."""
+    """Return whether the files hold all that the program needs, under its own names."""
     if path.is_dir() and not any(path.glob("*.safetensors")):
         return False
     names = files.StoredTensors(files.plain_files(path)).keys()
@@ -74,7 +65,7 @@ def _is_complete(path: Path, weights: Weights) -> bool:
 
 
 def _float_dtypes(weights: Weights) -> list[torch.dtype]:
-    """Those of the parameters, the commonest first. A few, such as norms, may be kept wider."""
+    """Return the parameters' dtypes, the commonest first. A few, such as norms, may be wider."""
     counts = collections.Counter[torch.dtype]()
     for tensor in (weights.values[name] for name in weights.persistent):
         if tensor.is_floating_point() and tensor.itemsize > 1:
@@ -95,7 +86,7 @@ def _file_of(path: Path, configuration: Mapping[str, Any]) -> Path:
 
 @contextlib.contextmanager
 def _as_a_folder(source: Source, file: Path, configuration: Mapping[str, Any]) -> Iterator[Source]:
-    """The libraries know a file of weights only by its name."""
+    """Yield a folder in which the file has the name under which its library looks for weights."""
     folder = Path(source.name)
     if file == models.weights_file(folder, configuration):
         yield source
@@ -111,38 +102,45 @@ def _as_a_folder(source: Source, file: Path, configuration: Mapping[str, Any]) -
 
 
 def _through_the_library(
-    source: Source, file: Path, weights: Weights, written: Collection[str]
-) -> Checkpoint:
-    origin = weights.origin or Origin(None)
-    skeleton, shards = models.load_skeleton(source, origin.kind), files.shards_of(file)
-    origin.check(skeleton, source)
-    own, dtypes = weights.under(origin.prefix), _float_dtypes(weights)
-    names = (
-        list(files.StoredTensors(shards)) if all(x.suffix == ".safetensors" for x in shards) else []
-    )
-    prefix = _prefix_of(names, weights) if names else None
-    if prefix is not None and models.takes_as_they_are(skeleton, names):
-        # Read one at a time, the tensors never stand in memory twice.
+    source: Source,
+    file: Path,
+    configuration: Mapping[str, Any],
+    weights: Weights,
+    written: Collection[str],
+) -> tuple[Checkpoint, Any]:
+    """Return the checkpoint, and the library's model of it."""
+    origin, shards = weights.origin or Origin(None), files.shards_of(file)
+    dtypes = _float_dtypes(weights)
+    is_plain = all(x.suffix == ".safetensors" for x in shards)
+    is_plain = is_plain and not configuration.get("quantization_config")
+    names = list(files.StoredTensors(shards)) if is_plain else []
+    # A file that needs no renaming has the names of the state_dict, or of the model inside.
+    prefixes = (weights.model_prefix, origin.prefix) if names else ()
+    prefix = next((x for x in prefixes if all(x + name in weights.values for name in names)), None)
+    if prefix is not None:
         model = models.load_for_buffers(replace(source, dtype=dtypes[0]), origin.kind)
-        inner = origin.prefix.removeprefix(prefix)
-        buffers = {inner + k: x for k, x in _buffers(model, weights, written, source).items()}
-        state: Mapping[str, Any] = files.StoredTensors(shards, buffers)
-    else:
-        # A quantised model's dtype is part of its scheme. Otherwise, no weight may be rounded.
-        dtype = dtypes[0] if weights.schemes else functools.reduce(torch.promote_types, dtypes)
-        needed = {name.rpartition(".")[0] for name in own.values} | own.values.keys()
-        model = models.load_model(replace(source, dtype=dtype), origin.kind, needed)
-        # The program may have been built without a head, as BERT often is without its pooler.
-        heads = {name.partition(".")[0] for name in own.values}
-        kept = {k: x for k, x in model.state_dict().items() if k.partition(".")[0] in heads}
-        prefix, state = origin.prefix, kept | _buffers(model, weights, written, source)
-    return Checkpoint(state, prefix, source, getattr(model, "generation_config", None))
+        origin.check(model, source)
+        if not models.converts_any(model, names):
+            # Read one at a time, the tensors never stand in memory twice.
+            inner = origin.prefix.removeprefix(prefix)
+            buffers = {inner + k: x for k, x in _buffers(model, weights, written, source).items()}
+            return Checkpoint(files.StoredTensors(shards, buffers), prefix), model
+    # A quantised model's dtype is part of its scheme. Otherwise, no weight may be rounded.
+    dtype = dtypes[0] if weights.schemes else functools.reduce(torch.promote_types, dtypes)
+    own = weights.under(origin.prefix).values.keys()
+    needed = {name.rpartition(".")[0] for name in own} | own
+    model = models.load_model(replace(source, dtype=dtype), origin.kind, needed)
+    origin.check(model, source)
+    # The program may have been built without a head, as BERT often is without its pooler.
+    heads = {name.partition(".")[0] for name in own}
+    kept = {k: x for k, x in model.state_dict().items() if k.partition(".")[0] in heads}
+    return Checkpoint(kept | _buffers(model, weights, written, source), origin.prefix), model
 
 
 def _buffers(
     model: Any, weights: Weights, written: Collection[str], source: Source
 ) -> dict[str, torch.Tensor]:
-    """Those that no file holds and the program has no value for, under the model's names."""
+    """Return the model's buffers that no file holds and that the program has no value for."""
     origin, found = weights.origin or Origin(None), {}
     for name, buffer in model.named_buffers(remove_duplicate=False):
         if (own := origin.prefix + name) not in weights.values or own in weights.persistent:
@@ -155,7 +153,7 @@ def _buffers(
 
 
 def _check_buffer(name: str, ours: torch.Tensor, theirs: torch.Tensor, source: Source) -> None:
-    """Where the program's configuration is not known, such buffers as `inv_freq` show it."""
+    """Check an unknown configuration by a buffer that follows from it, such as `inv_freq`."""
     rounding = torch.finfo(torch.bfloat16).eps if ours.is_floating_point() else 0
     ours, theirs = ours.cpu(), theirs.to(ours.dtype)
     if ours.shape != theirs.shape or not torch.allclose(ours, theirs, rounding, rounding**3):

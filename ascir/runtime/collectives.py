@@ -1,4 +1,4 @@
-"""Process groups as an emitted module finds them: by name, and anew at each call."""
+"""Finds process groups for an emitted module: by name, and anew at each call."""
 
 import os
 import warnings
@@ -14,9 +14,9 @@ from ascir.torch_internals.distributed import backend_of, count_collectives, res
 from ascir.torch_internals.pytree import tree_leaves
 
 _communicators: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
-"""For each group, the name that the vendor's fused operators know it by, if they can use it."""
+"""The name by which the vendor's fused operators know each group, or None if they cannot use it."""
 _fused_calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-held_apart: weakref.WeakSet[Any] = weakref.WeakSet()
+unfused_groups: weakref.WeakSet[Any] = weakref.WeakSet()
 """The groups in which the current call must not fuse, since another rank's program does not."""
 
 
@@ -40,9 +40,9 @@ class Group(NamedTuple):
 
     name: str
     members: tuple[int, ...] | None
-    """None if the compiling process lacked the group."""
+    """The ranks of the group, or None if the compiling process lacked it."""
     rank: int | None
-    """The process's own, if the model asks for it."""
+    """The rank of the compiling process, if the model reads it."""
 
     def check(self) -> None:
         found = find_group(self.name)
@@ -69,7 +69,7 @@ def members_of(found: Any) -> tuple[int, ...]:
 
 
 def group(name: str, size: int | None = None) -> str:
-    """The name, once its group is known to exist and to have the size that the program assumes."""
+    """Return the name, after checking that its group exists and has the expected size."""
     ranks = find_group(name).size()
     if size is not None and size != ranks:
         raise AscirError(
@@ -79,7 +79,7 @@ def group(name: str, size: int | None = None) -> str:
 
 
 def run_to_end(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Calls a `c10d` operator. Export records the call, but not the wait on its handle."""
+    """Call a `c10d` operator and wait for it. Export records the call, but not the wait."""
     results = operator(*args, **kwargs)
     for leaf in tree_leaves(results):
         if isinstance(leaf, torch.ScriptObject) and (work := dist.Work.unbox(leaf)) is not None:
@@ -87,8 +87,8 @@ def run_to_end(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     return results
 
 
-def _obstacle(found: Any) -> str | None:
-    """Why fused operators cannot use the group. Each rank of it comes to the same answer."""
+def _why_not_fusable(found: Any) -> str | None:
+    """Return why fused operators cannot use the group, if so. All its ranks get one answer."""
     if found.size() not in (1, 2, 4, 8):
         return f"it has {found.size()} ranks, not 1, 2, 4 or 8"
     if (backend := backend_of(found, "npu")) is None:
@@ -104,9 +104,9 @@ def _obstacle(found: Any) -> str | None:
 def _communicator(name: str) -> str | None:
     found = find_group(name)
     if found not in _communicators:
-        if obstacle := _obstacle(found):
+        if reason := _why_not_fusable(found):
             warnings.warn(
-                f"matmul and all-reduce run apart on process group '{name}': {obstacle}",
+                f"matmul and all-reduce run apart on process group '{name}': {reason}",
                 stacklevel=3,
             )
             _communicators[found] = None
@@ -118,7 +118,7 @@ def _communicator(name: str) -> str | None:
 
 
 def can_fuse(name: str) -> bool:
-    if _communicator(name) is None or (found := find_group(name)) in held_apart:
+    if _communicator(name) is None or (found := find_group(name)) in unfused_groups:
         return False
     _fused_calls[found] = _fused_calls.get(found, 0) + 1
     return True
@@ -131,19 +131,19 @@ def calls_so_far(found: Any) -> int:
 
 
 def hcom(name: str) -> str:
-    """The `hcom` argument that stands for the group."""
+    """Return the `hcom` argument that stands for the group."""
     return _communicator(name) or name
 
 
-def group_behind(communicator: str) -> Any:
+def group_of_hcom(communicator: str) -> Any:
     known = (found for found, name in list(_communicators.items()) if name == communicator)
     return next(known, None) or find_group(communicator)
 
 
 def summed(x: Tensor, communicator: str) -> Tensor:
-    """Overwrites a contiguous tensor with its sum over the ranks."""
+    """Overwrite a contiguous tensor with its sum over the ranks."""
     if x.numel():
         operators = torch.ops._c10d_functional
-        name = group_behind(communicator).group_name
+        name = group_of_hcom(communicator).group_name
         operators.wait_tensor(operators.all_reduce_(x, "sum", name))
     return x

@@ -20,7 +20,7 @@ def _cond(predicate: Any, if_true: Function, if_false: Function, operands: Seque
 
 
 def _copies(values: Iterable[Any]) -> list[Any]:
-    """No result of a loop shares storage with an operand, even if the loop never ran."""
+    """Clone the tensors, since no result of a loop aliases an operand, even if it never ran."""
     return [x.clone() if isinstance(x, torch.Tensor) else x for x in values]
 
 
@@ -57,7 +57,7 @@ def _scan(
     *,
     when_empty: Function | None = None,
 ) -> list[Any]:
-    """`when_empty` gives the stacked results of no rows, whose types only the compiler knows."""
+    """Run a scan. `when_empty` gives the results of no rows, whose types the compiler knows."""
     count, outputs = len(carried), []
     for row in _rows(scanned):
         results = tree_leaves(body(*carried, *row, *fixed))
@@ -85,7 +85,7 @@ def _associative_scan(
     return _stacked(totals) if totals else _copies(scanned)
 
 
-_OWN: dict[str, Function] = {
+_IMPLEMENTATIONS: dict[str, Function] = {
     "cond": _cond,
     "while_loop": _while_loop,
     "map_impl": _map,
@@ -95,9 +95,6 @@ _OWN: dict[str, Function] = {
 
 
 def higher_order(name: str) -> Function:
-    if name in _OWN:
-        return _OWN[name]
-    operator = find_higher_order(name)
-    if operator is None:
+    if (operator := _IMPLEMENTATIONS.get(name) or find_higher_order(name)) is None:
         raise AscirError(f"torch {torch.__version__} has no higher-order operator '{name}'")
     return operator

@@ -1,11 +1,11 @@
-"""Applies to a weight-only product what its half-precision scales, zeros and bias left out."""
+"""Applies to a weight-only matmul what its half-precision scales, zeros and bias left out."""
 
 import torch
 from torch import Tensor
 
 
 def unless_all(x: Tensor, value: int) -> Tensor | None:
-    """See `npu.unless_all`."""
+    """Implement `npu.unless_all`."""
     return None if bool((x == value).all()) else x
 
 
@@ -17,7 +17,7 @@ def corrected(
     x: Tensor | None,
     counts: Tensor | None,
 ) -> Tensor:
-    """See `npu.corrected`."""
+    """Implement `npu.corrected`."""
     if factor is None and bias is None and offsets is None:
         return product
     result, experts = product.float(), None

@@ -1,4 +1,4 @@
-"""The devices of this machine."""
+"""Finds and checks the devices of this machine."""
 
 import importlib
 import inspect
@@ -16,7 +16,7 @@ from ascir.runtime.cache import open_to_others
 
 @dataclass(frozen=True)
 class Machine:
-    """As much of a target as running its code needs."""
+    """The part of a target's description that running its code needs."""
 
     name: str
     device: str
@@ -27,7 +27,7 @@ class Machine:
 
 
 def missing_device(kind: str) -> str | None:
-    """Why there is no device of this type, or None if there is one."""
+    """Return why there is no device of this type, or None if there is one."""
     if kind == "cpu":
         return None
     if kind == "npu" and "torch_npu" not in sys.modules:
@@ -41,7 +41,7 @@ def missing_device(kind: str) -> str | None:
 
 
 def require_triton(kind: str) -> None:
-    """triton-ascend installs itself as `triton`, so only what imports tells the two apart."""
+    """Raise unless Triton has the device's backend. triton-ascend also installs as `triton`."""
     name, backend = ("triton-ascend", "ascend") if kind == "npu" else ("Triton", "nvidia")
     try:
         importlib.import_module(f"triton.backends.{backend}")
@@ -59,7 +59,7 @@ def require_triton(kind: str) -> None:
 
 
 def restore_slices() -> None:
-    """After 3.2.0, triton-ascend keeps these in an extension. Kernels find them in `tl`."""
+    """Put back into `tl` the functions that triton-ascend moved to an extension after 3.2.0."""
     language = importlib.import_module("triton.language")
     cast = getattr(language, "cast", None)
     saturates = cast is None or "overflow_mode" in inspect.signature(cast).parameters
@@ -89,7 +89,7 @@ def find_device(
 
 
 def check_soc(machine: Machine, device: torch.device) -> None:
-    """Operator contracts, tiles and core counts were chosen for the target's SoCs."""
+    """Raise on another SoC, since contracts, tiles and core counts were chosen for the target's."""
     if device.type != "npu":
         return
     soc = soc_name(device)

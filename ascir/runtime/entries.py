@@ -1,4 +1,4 @@
-"""A compiled program with several entries, over one copy of its weights and buffers."""
+"""Runs a compiled program that has several entries over one copy of its weights and buffers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ascir.runtime.weights import Weights
 
 
 class Entry:
-    """Call it as its exported program was called."""
+    """One entry of a program. Call it as its exported program was called."""
 
     def __init__(self, owner: CompiledEntries, name: str) -> None:
         self._owner, self._name = owner, name
@@ -27,42 +27,32 @@ class Entry:
 
 
 class CompiledEntries(CompiledProgram):
-    """Its own `source` and `report` are those of the last entry."""
+    """A program with several entries. Its own `source` and `report` are those of the last."""
+
+    _artifact: Entries
 
     def __init__(
         self, entries: Entries, device: torch.device, simulate: bool, most_graphs: int
     ) -> None:
-        self._device, self._swapping = device, threading.RLock()
+        self._device, self._swap_lock = device, threading.RLock()
         weights = entries.weights.to(device)
         weights.join(entries.joined)
         if weights.is_shared:
             relocation.join_in_place(weights.values, entries.joined)
-        self._entries = entries.with_weights(weights)
+        self._artifact = entries.with_weights(weights)
         self._programs = {
             name: CompiledProgram(artifact, device, simulate, most_graphs)
-            for name, artifact in self._entries.programs.items()
+            for name, artifact in self._artifact.programs.items()
         }
         last = [*self._programs.values()][-1]
         self.source, self.report = last.source, last.report
 
-    @property
-    def _weights(self) -> Weights:
-        return self._entries.weights
-
-    @property
-    def _to_save(self) -> Entries:
-        return self._entries
-
-    @property
-    def _state(self) -> frozenset[str]:
-        return frozenset(name for entry in self._programs.values() for name in entry._state)
-
     def _adopt(self, weights: Weights) -> None:
-        weights.join(self._entries.joined)
-        programs = {name: program._twin() for name, program in self._programs.items()}
+        weights.join(self._artifact.joined)
+        programs = {name: program._shallow_copy() for name, program in self._programs.items()}
         for program in programs.values():
             program._adopt(weights)
-        self._programs, self._entries = programs, self._entries.with_weights(weights)
+        self._programs, self._artifact = programs, self._artifact.with_weights(weights)
 
     def _call_entry(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         return self._programs[name](*args, **kwargs)
@@ -80,5 +70,5 @@ class CompiledEntries(CompiledProgram):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         names = " or ".join(f"program[{name!r}]" for name in self._programs)
-        hint = "" if self._entries.decoding is None else "program.generate, "
+        hint = "" if self._artifact.decoding is None else "program.generate, "
         raise AscirError(f"the program has several entries; call {hint}{names}")

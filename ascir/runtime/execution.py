@@ -12,7 +12,7 @@ Importer = Callable[..., Any]
 
 
 def execute(source: str, importer: Importer | None = None) -> dict[str, Any]:
-    """The globals of the module. `importer` stands in for `__import__` there."""
+    """Run the source and return its globals. `importer` replaces `__import__` there."""
     name = f"ascir_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     file = f"{name}.py"
     # Triton reads a kernel's source through `inspect`, and tracebacks show these lines too.

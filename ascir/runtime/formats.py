@@ -1,4 +1,4 @@
-"""Ascend's private formats, such as NC1HWC0 and NZ.
+"""Handles Ascend's private formats, such as NC1HWC0 and NZ.
 
 A tensor in one has ordinary strides, and stays in it through `contiguous`, but its memory is laid
 out in blocks. Whatever takes a tensor's address, or its storage, must ask for `base_format` first.
@@ -24,7 +24,7 @@ def is_private(tensor: torch.Tensor) -> bool:
 
 
 def base_format(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor, or a copy with the same strides whose memory is as they say."""
+    """Return the tensor, or a copy with the same strides whose memory is laid out as they say."""
     if not is_private(tensor):
         return tensor
     cast: torch.Tensor = torch.ops.npu.npu_format_cast.default(tensor, ND)
@@ -32,14 +32,14 @@ def base_format(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def allows_private_formats(device: torch.device) -> bool:
-    """`torch.npu.config.allow_internal_format`, which can be set but not read."""
+    """Return `torch.npu.config.allow_internal_format`, which has a setter but no getter."""
     if device.type != "npu":
         return False
     return bool(sys.modules["torch_npu"]._C._npu_getOption("ALLOW_INTERNAL_FORMAT") == b"enable")
 
 
 def fractal_nz(weight: torch.Tensor) -> torch.Tensor:
-    """A copy in the layout that products read fastest, if the process allows such formats."""
+    """Return a copy in the layout that matmuls read fastest, if the process allows that."""
     if 1 in weight.shape or not allows_private_formats(weight.device):
         return weight
     cast: torch.Tensor = torch.ops.npu.npu_format_cast.default(weight.contiguous(), FRACTAL_NZ)

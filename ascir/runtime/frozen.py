@@ -1,4 +1,4 @@
-"""A graph of Dynamo's whose parameters are weights, although each call passes them."""
+"""Runs a graph of Dynamo's whose parameters are weights, although each call passes them."""
 
 import weakref
 from collections.abc import Mapping
@@ -11,12 +11,12 @@ from ascir.torch_internals.storage import storage_address
 
 
 def _addresses(parameters: list[torch.Tensor]) -> list[object]:
-    """Dynamo guards the rest of their layout."""
+    """Return where the parameters lie. Dynamo guards the rest of their layout."""
     return [*map(storage_address, parameters), *map(torch.Tensor.storage_offset, parameters)]
 
 
 class FrozenGraph:
-    """Dynamo runs one graph for every module of a class, so each set of parameters is loaded."""
+    """A graph that is loaded once for each set of parameters, since a class's modules share it."""
 
     def __init__(self, program: CompiledProgram, weights: Mapping[int, str]) -> None:
         self._program = program
@@ -24,13 +24,15 @@ class FrozenGraph:
         self._loaded: dict[tuple[int, ...], tuple[object, CompiledProgram]] = {}
 
     def __call__(self, *args: Any) -> Any:
-        parameters = [args[place] for place in self._names]
+        parameters = [args[index] for index in self._names]
         key = tuple(map(id, parameters))
         known = self._loaded.get(key)
         if known is None:
             for parameter in parameters:
                 weakref.finalize(parameter, self._loaded.pop, key, None)
         if known is None or known[0] != _addresses(parameters):
-            twin = self._program._sharing(dict(zip(self._names.values(), parameters, strict=True)))
-            known = self._loaded[key] = _addresses(parameters), twin
-        return known[1](*(arg for place, arg in enumerate(args) if place not in self._names))
+            program = self._program._sharing(
+                dict(zip(self._names.values(), parameters, strict=True))
+            )
+            known = self._loaded[key] = _addresses(parameters), program
+        return known[1](*(arg for index, arg in enumerate(args) if index not in self._names))

@@ -1,6 +1,4 @@
-"""Tokens from a language model's `prefill` and `decode` entries, as transformers gives them."""
-
-from __future__ import annotations
+"""Generates tokens from a language model's `prefill` and `decode` entries, as transformers does."""
 
 import contextlib
 from collections.abc import Callable
@@ -68,7 +66,7 @@ def _mask(given: Any, tokens: Tensor, settings: Settings) -> Tensor:
 
 
 class _Sequences:
-    """One request's texts so far, as the entries take them."""
+    """The sequences of one request so far, in the form that the entries take."""
 
     def __init__(self, decoding: Decoding, steps: Steps, kept: Tensor) -> None:
         self._decoding, self._steps, self.request = decoding, steps, Request()
@@ -80,21 +78,21 @@ class _Sequences:
         # These keep their addresses, so that a captured step copies none of them.
         self._mask = torch.cat([kept, kept.new_ones(batch, room)], 1)
         self._token, self._position = (positions[:, -1:].clone() for _ in range(2))
-        self._place = positions.new_full((), self._prompt_length - 1)
+        self._slot = positions.new_full((), self._prompt_length - 1)
 
     def scores(self, tokens: Tensor) -> Tensor:
-        """Of the next token. Each call after the first has one token more."""
+        """Return the scores of the next token. Each call after the first has one token more."""
         (batch, length), steps = tokens.shape, self._steps
         if length > self._prompt_length:
             self._position.add_(1)
-            self._place.add_(1)
+            self._slot.add_(1)
         is_prompt = length == self._prompt_length or length in self._decoding.restarts
         with steps.cache.step(self.request, batch, length, is_prompt):
             if is_prompt:
                 rest = (x[:, :length].contiguous() for x in (self._positions, self._mask))
                 return steps.prefill(tokens.contiguous(), *rest)
             token = self._token.copy_(tokens[:, -1:])
-            return steps.decode(token, self._position, self._mask, self._place)
+            return steps.decode(token, self._position, self._mask, self._slot)
 
 
 @torch.no_grad()
@@ -109,7 +107,7 @@ def generate(
     streamer: Any = None,
     **given: Any,
 ) -> Tensor:
-    """The prompts with their new tokens. A sequence that has ended is padded."""
+    """Return the prompts with their new tokens. A sequence that has ended is padded."""
     settings, tokens = Settings.of(decoding.settings, given), _integers(input_ids, "input_ids")
     (batch, length), home = tokens.shape, tokens.device
     count = settings.new_tokens(length)
@@ -125,7 +123,7 @@ def generate(
     with contextlib.ExitStack() as stack:
         # The caller's code may generate too, or wait for a thread that does.
         if logits_processor is None and streamer is None:
-            stack.enter_context(steps.cache.turn())
+            stack.enter_context(steps.cache.lock)
         stack.callback(steps.cache.release, sequences.request)
         if streamer is not None:
             streamer.put(tokens.cpu())

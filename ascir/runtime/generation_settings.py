@@ -1,4 +1,4 @@
-"""The settings of transformers' `generation_config`: each is applied, or refused by its name."""
+"""Applies each setting of transformers' `generation_config`, or refuses it by name."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ _OFF = {
 
 
 def stored_settings(config: Any) -> str:
-    """A `GenerationConfig` as JSON, less the entries that transformers itself does not know."""
+    """Return a `GenerationConfig` as JSON, less the entries that transformers does not know."""
     known = vars(library("transformers").GenerationConfig()).keys() - {"transformers_version"}
     given = json.loads(config.to_json_string(use_diff=False))
     kept = {k: x for k, x in given.items() if k in known and x is not None and k[0] != "_"}
@@ -69,7 +69,7 @@ def _is_on(name: str, value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Settings:
-    """Those that are on: the caller's, and else the model's."""
+    """The settings that are in effect. The caller's override the model's."""
 
     values: Mapping[str, Any]
 
@@ -110,7 +110,7 @@ class Settings:
             raise AscirError(f"{name} must hold integers, not {self.values[name]!r:.60}") from None
 
     def new_tokens(self, length: int) -> int:
-        """The most that may follow a prompt of this length."""
+        """Return the most tokens that may follow a prompt of this length."""
         count = self.values.get("max_new_tokens")
         if count is None and (total := self.values.get("max_length")) is not None:
             if type(total) is not int or total <= length:
@@ -126,7 +126,7 @@ class Settings:
     def processors(
         self, prompt: Tensor, mask: Tensor, vocabulary: int, own: Any
     ) -> list[Processor]:
-        """In transformers' order, with the caller's own. Greedy search seldom needs the library."""
+        """Return the logits processors in transformers' order. Greedy search seldom imports it."""
         custom = [] if own is None else list(own) if isinstance(own, list | tuple) else [own]
         penalty = self.values.get("repetition_penalty")
         # One of the caller's takes the place of a processor of its type.

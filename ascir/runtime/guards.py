@@ -1,4 +1,4 @@
-"""Checks of inputs, and of each operand that a kernel is about to read through a raw pointer."""
+"""Checks the inputs, and each operand that a kernel is about to read through a raw pointer."""
 
 import contextlib
 import ctypes
@@ -10,7 +10,7 @@ import torch
 
 from ascir.errors import AscirError
 from ascir.runtime.formats import base_format
-from ascir.runtime.memory import has_memory, one_layer, overlap
+from ascir.runtime.memory import has_memory, overlap, without_broadcast
 from ascir.torch_internals.dispatch import FakeTensor
 
 
@@ -77,7 +77,7 @@ def check_extents(*extents: int) -> None:
 def fit(
     value: torch.Tensor, shape: tuple[int, ...], strides: tuple[int | None, ...], dtype: torch.dtype
 ) -> torch.Tensor:
-    """The tensor with these strides, copied if need be. A stride of None may be anything."""
+    """Return the tensor with these strides, copied if need be. A stride of None may be anything."""
     if not has_memory(value):
         value = _with_memory(value)
     value = base_format(value)
@@ -97,7 +97,7 @@ def fit(
         return value
     if None in strides:
         return value.contiguous()
-    layer = one_layer(value, strides)
+    layer = without_broadcast(value, strides)
     steps = [wanted or 1 for wanted in strides]
     copy = torch.empty_strided(layer.shape, steps, dtype=dtype, device=value.device)
     return copy.copy_(layer).expand(shape)
@@ -124,7 +124,7 @@ def _with_memory(value: torch.Tensor) -> torch.Tensor:
 
 
 def as_complex(pairs: torch.Tensor) -> torch.Tensor:
-    """`view_as_complex`, after a copy if the pairs are not adjacent and aligned."""
+    """Call `view_as_complex`, after a copy if the pairs are not adjacent and aligned."""
     *outer, inner = pairs.stride()
     if inner != 1 or any(stride % 2 for stride in (*outer, pairs.storage_offset())):
         pairs = pairs.clone(memory_format=torch.contiguous_format)
@@ -132,7 +132,7 @@ def as_complex(pairs: torch.Tensor) -> torch.Tensor:
 
 
 class FailedAssertion(AscirError, RuntimeError):
-    """It is a RuntimeError too, as in eager."""
+    """A failed assertion of the model's. It is also a RuntimeError, as in eager."""
 
 
 def check_assertion(holds: object, message: str, test: str = "", *values: object) -> None:
@@ -141,13 +141,13 @@ def check_assertion(holds: object, message: str, test: str = "", *values: object
 
 
 def float_bits(number: float) -> int:
-    """How a kernel takes a run-time number: Triton would lose the sign of a float zero."""
+    """Return a float's bits for a kernel, since Triton would lose the sign of a float zero."""
     return ctypes.c_int32.from_buffer(ctypes.c_float(number)).value
 
 
 @contextlib.contextmanager
 def in_place(tensor: torch.Tensor, fitted: torch.Tensor, *read: torch.Tensor) -> Iterator[Any]:
-    """Where a kernel stores into the tensor: in it, unless that is unfit or overlaps an input."""
+    """Yield a kernel's output buffer: the tensor, or a copy if it is unfit or overlaps an input."""
     if any(overlap(fitted, x) for x in read):
         fitted = fitted.new_empty_strided(fitted.shape, fitted.stride()).copy_(fitted)
     yield fitted

@@ -1,7 +1,5 @@
 """Finds where modules keep a program's weights. Export keeps the tensors, but not the model."""
 
-from __future__ import annotations
-
 import collections
 import gc
 import itertools
@@ -15,21 +13,21 @@ from ascir.torch_internals.dispatch import is_traceable_wrapper_subclass
 
 
 class Slot(NamedTuple):
-    """An attribute of a module, and the way from there to a part of a wrapper such as torchao's."""
+    """A module's attribute, and the path from there to a part of a wrapper such as torchao's."""
 
     table: dict[str, Any]
     key: str
     parts: tuple[str, ...] = ()
 
     def chain(self) -> list[Any]:
-        """What the module holds now, then each part in turn. None stands for what is missing."""
+        """Return the attribute's value and then each part, with None for what is missing."""
         found = [self.table.get(self.key)]
         for part in self.parts:
             found.append(getattr(found[-1], part, None))
         return found
 
 
-def _tables(module: object) -> list[dict[str, Any]]:
+def _attribute_dicts(module: object) -> list[dict[str, Any]]:
     own = getattr(module, "__dict__", {})
     return [own.get("_parameters", {}), own.get("_buffers", {}), own]
 
@@ -38,12 +36,12 @@ def _slot_by_name(model: Module, name: str) -> Slot | None:
     owner, path = model, name.split(".")
     while len(path) > 1 and path[0] in getattr(owner, "_modules", ()):
         owner = owner._modules[path.pop(0)]  # type: ignore[assignment]
-    table = next((table for table in _tables(owner) if path[0] in table), None)
+    table = next((table for table in _attribute_dicts(owner) if path[0] in table), None)
     return None if table is None else Slot(table, path[0], tuple(path[1:]))
 
 
 def _with_frozen_objects(search: Callable[[], list[Any]]) -> list[Any]:
-    """Servers freeze the collector's objects before they fork, which hides them from it."""
+    """Run a search that also sees frozen objects. Servers freeze theirs before they fork."""
     if not gc.get_freeze_count():
         return search()
     gc.collect()  # Or this garbage would be frozen with them.
@@ -57,7 +55,7 @@ def _with_frozen_objects(search: Callable[[], list[Any]]) -> list[Any]:
 def find_model(
     kinds: Collection[type[Module]], weights: Mapping[str, Any], names: Collection[str]
 ) -> Module | None:
-    """The module of one of these classes that has these very tensors under those names."""
+    """Return the module of one of these classes that has these very tensors under these names."""
 
     def holds(module: Module, name: str) -> bool:
         slot = _slot_by_name(module, name)
@@ -87,13 +85,13 @@ def _slots_within(slot: Slot) -> Iterator[Slot]:
 
 
 def find_slots(model: Module | None, weights: Mapping[str, Any]) -> dict[str, list[Slot]]:
-    """Without the model, as when it was a wrapper that is gone, any module's that holds one."""
+    """Return each weight's slots. If the model is gone, as a wrapper may be, search all modules."""
     if model is not None:
         slots = {name: _slot_by_name(model, name) for name in weights}
         return {name: [x] for name, x in slots.items() if x and x.chain()[-1] is weights[name]}
     held = collections.defaultdict(list)
     for module in _with_frozen_objects(_every_module) if weights else ():
-        for table in _tables(module):
+        for table in _attribute_dicts(module):
             tensors = (key for key, x in list(table.items()) if issubclass(type(x), torch.Tensor))
             for slot in (x for key in tensors for x in _slots_within(Slot(table, key))):
                 held[id(slot.chain()[-1])].append(slot)

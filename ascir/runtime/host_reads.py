@@ -1,10 +1,8 @@
-"""The one wait of a step: for the indices that it must check, and for the lengths in use.
+"""Reads on the host, in one wait per step, the indices to check and the lengths in use.
 
 A graph cannot wait. Where ascir replays it, the indices are read after each replay. Where the
 caller does, ascir is not called again, so the graph gets an assertion that stops the device.
 """
-
-from __future__ import annotations
 
 import contextlib
 import contextvars
@@ -16,7 +14,7 @@ import torch
 from ascir.runtime.c_library import LookupOutOfRange
 
 Runs = Sequence[tuple[int, int, int]]
-"""The count, the lowest value and the limit of each run. With `lowest > limit` it holds flags."""
+"""The count, lowest value and limit of each run of indices. If `lowest > limit`, it holds flags."""
 
 
 class DeferredChecks:
@@ -28,7 +26,7 @@ class DeferredChecks:
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
-        """Enter this inside the capture, which also records the joining of what is collected."""
+        """Collect the checks. Enter this inside the capture, which must record their joining."""
         token = _deferred.set(self)
         try:
             yield
@@ -56,7 +54,7 @@ def is_capturing(device: torch.device) -> bool:
 def checked_index(
     index: torch.Tensor, lowest: int, limit: int, dtype: torch.dtype, skips: bool = False
 ) -> torch.Tensor:
-    """See `npu.checked_index`."""
+    """Implement `npu.checked_index`."""
     inside = index.remainder(limit) if lowest else index.clamp(0, limit - 1)
     if skips and is_capturing(index.device):  # Otherwise a bad index has raised already.
         inside = inside.masked_fill(_is_outside(index, lowest, limit), -1)
@@ -66,7 +64,7 @@ def checked_index(
 def read_on_host(
     numbers: torch.Tensor, indices: Runs, lengths: Sequence[tuple[int, int]], longest: bool = False
 ) -> list[list[int]] | list[int]:
-    """See `npu.read_on_host`."""
+    """Implement `npu.read_on_host`."""
     if is_capturing(numbers.device):
         if total := sum(count for count, _, _ in indices):
             deferred = _deferred.get()
@@ -97,7 +95,7 @@ def _is_outside(index: torch.Tensor, lowest: int, limit: int) -> torch.Tensor:
 
 
 def _assert_on_device(numbers: torch.Tensor, runs: Runs) -> None:
-    """Gathers out of range if an index is bad. Ascend's gather then asserts, as CUDA's does."""
+    """Gather out of range if an index is bad. Ascend's gather then asserts, as CUDA's does."""
     parts = zip(numbers.split([count for count, _, _ in runs]), runs, strict=True)
     is_bad = torch.cat([_is_outside(part, lowest, limit) for part, (_, lowest, limit) in parts])
     # Past the end of more than one row, so that no kernel can do without the index.

@@ -1,6 +1,4 @@
-"""A model may switch inference mode on for itself, and no ATen graph records that."""
-
-from __future__ import annotations
+"""Follows a model that switches inference mode on for itself, which no ATen graph records."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,13 +13,13 @@ from ascir.runtime.memory import Layout, has_memory, storage_key
 def writing_inference_tensors(
     forward: Forward, facts: CaptureFacts, weights: Mapping[str, Any]
 ) -> Forward:
-    """A call that writes an inference tensor runs in the mode, as the model must have."""
+    """Wrap `forward` to run in inference mode if it writes an inference tensor, as eager must."""
     always = any(_is_inference(weights[name]) for name in facts.written_weights)
     if not (always or facts.written_inputs):
         return forward
 
     def run(*inputs: Any) -> Sequence[Any]:
-        needs_it = always or any(_is_inference(inputs[place]) for place in facts.written_inputs)
+        needs_it = always or any(_is_inference(inputs[index]) for index in facts.written_inputs)
         if not needs_it or torch.is_inference_mode_enabled():
             return forward(*inputs)
         with torch.inference_mode():
@@ -34,7 +32,7 @@ def writing_inference_tensors(
 def as_made_in(
     modes: Sequence[bool | None], results: Sequence[Any], inputs: Sequence[Any]
 ) -> list[Any]:
-    """Each result as an inference tensor or an ordinary one, over the same memory."""
+    """Return each result as an inference tensor or an ordinary one, over the same memory."""
     made = {id(value): value for value in inputs}
     bases: dict[int | None, torch.Tensor] = {}
     for mode, result in zip(modes, results, strict=True):
@@ -45,7 +43,7 @@ def as_made_in(
 
 
 def _alias(value: torch.Tensor, bases: dict[int | None, torch.Tensor]) -> torch.Tensor:
-    """Results of one storage become views of the first, so that they count writes together."""
+    """Return an alias. Aliases of one storage view the first, to share its version counter."""
     if not has_memory(value):
         return value.clone()
     layout, first = Layout.of(value), bases.get(storage_key(value))

@@ -1,6 +1,4 @@
-"""A language model's one cache of keys and values, which requests take turns in."""
-
-from __future__ import annotations
+"""Shares a language model's one cache of keys and values among requests."""
 
 import contextlib
 import threading
@@ -22,49 +20,45 @@ class Request:
 
 
 class KeyValueCache:
-    """Each tensor is `[rows, heads, slots, depth]`, and all zeros outside its holder's part.
+    """Tensors of `[rows, heads, slots, depth]` that are all zeros outside their owner's part.
 
     A mask does not hide a NaN in the values, so nothing may be left for a later request.
     """
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
-        self._tensors, self._lock = tensors, threading.RLock()
-        self._holder: Request | None = None
+        self._tensors = tensors
+        self.lock = threading.RLock()
+        """Holding it across steps spares swaps. No caller's code may run meanwhile."""
+        self._owner: Request | None = None
         self.direct = Request()
-        """That of calls to the entries, outside `generate`."""
-
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """Keeps other threads waiting, which spares swaps. No caller's code may run meanwhile."""
-        with self._lock:
-            yield
+        """The request that stands for direct calls of the entries, outside `generate`."""
 
     @contextlib.contextmanager
     def step(self, request: Request, rows: int, slots: int, is_prompt: bool) -> Iterator[None]:
-        """For one call, which writes within so many rows and slots."""
-        with self._lock:
-            if self._holder is not request:
-                self._hand_over(request)
+        """Give the cache to a request for one call, which writes within these rows and slots."""
+        with self.lock:
+            if self._owner is not request:
+                self._swap_in(request)
             if is_prompt:
                 self._clear(request, rows)
             request.rows, request.slots = max(request.rows, rows), max(request.slots, slots)
             yield
 
     def release(self, request: Request) -> None:
-        with self._lock:
-            if self._holder is request:
+        with self.lock:
+            if self._owner is request:
                 self._clear(request, request.rows)
-                self._holder = None
+                self._owner = None
 
     def _parts(self, rows: int, slots: int) -> list[torch.Tensor]:
         return [tensor[:rows, :, :slots] for tensor in self._tensors] if rows and slots else []
 
     @torch.inference_mode(False)
-    def _hand_over(self, request: Request) -> None:
-        if (holder := self._holder) is not None:
-            holder.swapped_out = [part.clone() for part in self._parts(holder.rows, holder.slots)]
-            self._zero(holder.rows, holder.slots)
-        self._holder = request
+    def _swap_in(self, request: Request) -> None:
+        if (owner := self._owner) is not None:
+            owner.swapped_out = [part.clone() for part in self._parts(owner.rows, owner.slots)]
+            self._zero(owner.rows, owner.slots)
+        self._owner = request
         if request.swapped_out:
             foreach_copy_(self._parts(request.rows, request.slots), request.swapped_out)
         request.swapped_out = None

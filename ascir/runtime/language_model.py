@@ -1,49 +1,37 @@
-"""A causal language model: the entries `prefill` and `decode` over one cache, and `generate`."""
+"""Runs a causal language model, whose entries `prefill` and `decode` share one cache."""
 
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from ascir.checkpoints.tokenizers import tokenizer_files
 from ascir.runtime import generation
 from ascir.runtime.artifact import MODEL_PREFIX, Decoding, Entries
+from ascir.runtime.checkpoints import Checkpoint
 from ascir.runtime.entries import CompiledEntries
 from ascir.runtime.generation_settings import stored_settings
 from ascir.runtime.kv_cache import KeyValueCache
-from ascir.runtime.memory import untouched_zeros
-from ascir.runtime.shared_tensors import SharedTensors
-from ascir.runtime.state_dicts import with_state
-from ascir.runtime.weights import Weights
-
-if TYPE_CHECKING:
-    from ascir.runtime.checkpoints import Checkpoint
+from ascir.runtime.memory import lazy_zeros
 
 
 def _cache_names(entries: Entries) -> list[str]:
-    written = entries.last.compiled.capture.written_weights
-    return [name for name in written if not name.startswith(MODEL_PREFIX)]
+    return [name for name in entries.last.written_weights if not name.startswith(MODEL_PREFIX)]
 
 
 def _with_an_empty_cache(entries: Entries) -> Entries:
     values = dict(entries.weights.values)
     for name in _cache_names(entries):
-        shape, dtype = values[name].shape, values[name].dtype
-        with torch.inference_mode(False):
-            values[name] = (
-                untouched_zeros(math.prod(shape) * dtype.itemsize).view(dtype).view(shape)
-            )
-    return entries.with_weights(replace(entries.weights, values=values))
+        values[name] = lazy_zeros(values[name].shape, values[name].dtype)
+    return entries.with_weights(replace(entries.weights, values=values, model_prefix=MODEL_PREFIX))
 
 
 class CompiledLanguageModel(CompiledEntries):
-    """Its weights go by the names of transformers' model."""
-
-    _prefix = MODEL_PREFIX
+    """A program that can generate. Its weights have the names of transformers' model."""
 
     def __init__(
         self, entries: Entries, device: torch.device, simulate: bool, most_graphs: int
@@ -53,44 +41,33 @@ class CompiledLanguageModel(CompiledEntries):
         self._new_cache()
 
     def _new_cache(self) -> None:
-        values = self._entries.weights.values
-        self._cache = KeyValueCache([values[name] for name in _cache_names(self._entries)])
+        values = self._artifact.weights.values
+        self._cache = KeyValueCache([values[name] for name in _cache_names(self._artifact)])
 
     @property
     def _decoding(self) -> Decoding:
-        assert self._entries.decoding is not None
-        return self._entries.decoding
+        assert self._artifact.decoding is not None
+        return self._artifact.decoding
 
     @property
     def _to_save(self) -> Entries:
-        return _with_an_empty_cache(self._entries)
+        return _with_an_empty_cache(self._artifact)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CompiledLanguageModel:
-        twin = super().__deepcopy__(memo)
-        assert isinstance(twin, CompiledLanguageModel)
-        twin._new_cache()
-        return twin
-
-    def _swap_in(self, state: object, strict: bool, prefix: str) -> Weights:
-        """The cache is no weight of the model, and requests that are under way go on using it."""
-        weights = self._weights
-        cache = {name: weights.values[name] for name in _cache_names(self._entries)}
-        rest = {name: x for name, x in weights.values.items() if name not in cache}
-        model = replace(weights, values=SharedTensors(rest) if weights.is_shared else rest)
-        swapped = with_state(model, state, strict, self._device, prefix)
-        return replace(swapped, values={**swapped.values, **cache})
+        copy = super().__deepcopy__(memo)
+        assert isinstance(copy, CompiledLanguageModel)
+        copy._new_cache()
+        return copy
 
     def _adopt_checkpoint(self, checkpoint: Checkpoint) -> None:
-        from ascir.checkpoints.tokenizers import tokenizer_files
-
-        entries = self._entries
+        entries = self._artifact
         if checkpoint.source is not None:
             settings = stored_settings(checkpoint.generation_config)
             tokenizer = entries.tokenizer.replaced_by(tokenizer_files(checkpoint.source))
             decoding = replace(self._decoding, settings=settings)
             entries = replace(entries, decoding=decoding, tokenizer=tokenizer)
         super()._adopt_checkpoint(checkpoint)
-        self._entries = entries.with_weights(self._entries.weights)
+        self._artifact = entries.with_weights(self._artifact.weights)
 
     def _call_entry(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         program, is_prompt = self._programs[name], name == "prefill"
@@ -106,7 +83,7 @@ class CompiledLanguageModel(CompiledEntries):
             return program(*args, **kwargs)
 
     def generate(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        with self._swapping:
+        with self._swap_lock:
             programs, decoding = self._programs, self._decoding
         steps = generation.Steps(programs["prefill"], programs["decode"], self._cache, self._device)
         return generation.generate(decoding, steps, *args, **kwargs)

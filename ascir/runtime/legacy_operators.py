@@ -1,4 +1,4 @@
-"""An NPU graph refuses torch_npu's legacy operators, which two of its settings lead to.
+"""Switches off torch_npu's legacy operators, which an NPU graph refuses.
 
 They are the default on 310P, and for convolutions on a 910B under torch_npu 2.9.0.
 """
@@ -16,7 +16,7 @@ _before = (False, False)
 
 @contextlib.contextmanager
 def without_legacy_operators() -> Iterator[None]:
-    """The settings are the process's, so the last thread to leave puts them back."""
+    """Change the two process-wide settings that select them. The last thread out restores them."""
     global _users, _before
     torch_npu = importlib.import_module("torch_npu")
     with _lock:

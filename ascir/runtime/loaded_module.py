@@ -1,11 +1,11 @@
-"""From an emitted module and weights to a `forward`, with the checks that each call needs."""
+"""Binds an emitted module to weights, and adds the checks that each call needs."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -13,10 +13,16 @@ from ascir.errors import AscirError, NoKernelCompiler
 from ascir.runtime import loader, relocation
 from ascir.runtime.artifact import Artifact
 from ascir.runtime.calling import Forward
-from ascir.runtime.capture import captured
+from ascir.runtime.capture import CapturedForward
 from ascir.runtime.inference_mode import writing_inference_tensors
 from ascir.runtime.memory import may_overlap_itself
-from ascir.runtime.reloading import OWN_WEIGHTS, Reads, Reloading, aliases_of, can_be_watched
+from ascir.runtime.reloading import (
+    OWN_WEIGHTS,
+    ReadRecorder,
+    ReloadingForward,
+    aliases_of,
+    can_be_watched,
+)
 from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.sharing import checking_sharing, unless_inputs_overlap
 from ascir.runtime.weights import Weights
@@ -26,15 +32,15 @@ def without_kernels_warning(cause: NoKernelCompiler) -> str:
     return f"{cause}; running ATen calls in place of generated kernels, which is slower"
 
 
-def load_module(
+def load_artifact(
     artifact: Artifact,
     device: torch.device,
     simulate: bool,
     most_graphs: int,
     warn: Callable[[str], None],
 ) -> LoadedModule:
-    """Where kernels cannot be built, it is the program without them."""
-    artifact = replace(artifact, weights=replace(artifact.weights, values={}))
+    """Run the artifact's module, or the one without kernels if those cannot be built."""
+    artifact = artifact.with_weights(replace(artifact.weights, values={}))
     given = artifact.machine, simulate, most_graphs > 0
     try:
         scope = loader.load_module(artifact.compiled, *given)
@@ -52,7 +58,7 @@ class LoadedModule:
     """An emitted module that has been run, and is ready to be given weights."""
 
     artifact: Artifact
-    """Without weights, which would stay alive after a swap."""
+    """The artifact without its weights, which would otherwise stay alive after a swap."""
     scope: Mapping[str, Any]
     device: torch.device
     simulate: bool
@@ -61,12 +67,11 @@ class LoadedModule:
 
     def forward(self, weights: Weights) -> Forward:
         if absent := weights.absent:
-            return _refusing(absent[0])
+            return functools.partial(_refuse_absent, absent[0])
         if not (isinstance(values := weights.values, SharedTensors) and values):
             return self._load(aliases_of(values), is_shared=False)[0]
         self.relocate(values, values.has_model)
-        written = self.artifact.compiled.capture.written_weights
-        return Reloading(values, written, self._load, self.warn)
+        return ReloadingForward(values, self.artifact.written_weights, self._load, self.warn)
 
     def relocate(self, values: Mapping[str, Any], has_model: bool) -> None:
         relocation.join_in_place(values, self.artifact.joined)
@@ -75,16 +80,16 @@ class LoadedModule:
         )
 
     def _run_load(self, values: Mapping[str, Any]) -> tuple[Forward, list[str]]:
-        with Reads() as reads:
+        with ReadRecorder() as reads:
             forward = loader.load_forward(self.scope, values, self.device)
         return forward, reads.among(values)
 
     def _load(self, values: Mapping[str, Any], is_shared: bool = True) -> tuple[Forward, list[str]]:
         signature, facts = self.artifact.signature, self.artifact.compiled.capture
-        cautious = functools.partial(self._for_overlap, values, is_shared)
+        unfused = functools.partial(self._for_overlap, values, is_shared)
         state = (values[name] for name in facts.written_weights)
         if self.artifact.without_kernels and any(map(may_overlap_itself, state)):
-            return cautious("a buffer"), []
+            return unfused("a buffer"), []
         if is_shared:
             forward, sources = self._run_load(values)
         else:
@@ -96,9 +101,9 @@ class LoadedModule:
             )
             forward, sources = functools.partial(self._load_and_call, values), []
         if self.most_graphs:
-            forward = captured(forward, self.device, facts, values, self.most_graphs)
+            forward = CapturedForward(forward, self.device, facts, values, self.most_graphs)
         if facts.apart_inputs:
-            otherwise = functools.partial(cautious, "an input")
+            otherwise = functools.partial(unfused, "an input")
             forward = unless_inputs_overlap(forward, frozenset(facts.apart_inputs), otherwise)
         if not signature.knows_modes:
             forward = writing_inference_tensors(forward, facts, values)
@@ -119,11 +124,8 @@ class LoadedModule:
         return module.forward(replace(artifact.weights, values=own))
 
 
-def _refusing(absent: str) -> Forward:
-    def forward(*inputs: Any) -> Any:
-        raise AscirError(
-            f"the program has meta or fake weights, such as '{absent}', so it cannot be run; "
-            "give it real ones with load_state_dict"
-        )
-
-    return forward
+def _refuse_absent(name: str, *inputs: Any) -> NoReturn:
+    raise AscirError(
+        f"the program has meta or fake weights, such as '{name}', so it cannot be run; "
+        "give it real ones with load_state_dict"
+    )

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ascir.errors import AscirError, unregistered
-from ascir.runtime.agreement import agreeing
+from ascir.runtime.agreement import with_agreement_check
 from ascir.runtime.artifact import CompiledModule
 from ascir.runtime.calling import Forward, Signature
 from ascir.runtime.devices import Machine, require_triton
@@ -31,7 +31,7 @@ from ascir.torch_internals.operators import OpNamespace
 
 
 def simulating_import(series: str | None, is_oldest: bool = False) -> Importer:
-    """An `__import__` for one module, which leaves `sys.modules` as it is."""
+    """Return an `__import__` that gives one module the simulators, without using `sys.modules`."""
 
     def load(name: str, *args: Any, **kwargs: Any) -> Any:
         if name == "torch_npu" and series is not None:
@@ -47,7 +47,7 @@ def simulating_import(series: str | None, is_oldest: bool = False) -> Importer:
 def load_module(
     compiled: CompiledModule, machine: Machine, simulate: bool, is_captured: bool = False
 ) -> dict[str, Any]:
-    """The globals of the emitted module. Raises NoKernelCompiler if its kernels cannot be built."""
+    """Return the module's globals. Raise NoKernelCompiler if its kernels cannot be built."""
     if compiled.kernel_language == "triton" and not simulate:
         require_triton(machine.device)
     importer = simulating_import(machine.series, not machine.needs_newer_torch_npu)
@@ -56,14 +56,14 @@ def load_module(
         is_captured = is_captured and not simulate and not compiled.capture.refusals
         scope["torch_npu"] = checked_torch_npu(scope["torch_npu"], calls, is_captured)
     if plans := compiled.fused_all_reduces:
-        scope["load"] = agreeing(scope["load"], plans)
+        scope["load"] = with_agreement_check(scope["load"], plans)
     return scope
 
 
 def load_forward(
     scope: Mapping[str, Any], weights: Mapping[str, Any], device: torch.device
 ) -> Forward:
-    """Runs the module's `load`, on weights that are where they belong."""
+    """Run the module's `load`, on weights that are already on their devices."""
     with (
         torch.inference_mode(False),
         torch.no_grad(),
@@ -84,7 +84,7 @@ def _name_missing_operator(error: AttributeError) -> None:
 
 
 def current_device(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    """Triton launches on the current device, whatever device its operands are on."""
+    """Make the device current, since Triton launches there wherever its operands are."""
     if device.index is None:
         return contextlib.nullcontext()
     manager: contextlib.AbstractContextManager[Any] = getattr(torch, device.type).device(
@@ -94,16 +94,15 @@ def current_device(device: torch.device) -> contextlib.AbstractContextManager[An
 
 
 def check_modes() -> None:
-    """A kernel works on memory, behind the back of any tracer or transform."""
+    """Raise under a tracer or a transform, which would not see what a kernel does to memory."""
     has_modes = count_dispatch_modes()
     if is_jit_tracing() or (has_modes and has_fake_or_proxy_mode()):
         raise AscirError(
             "a compiled program cannot be traced or run on fake tensors, since torch does not "
             "see its kernels; trace the model itself"
         )
-    if (has_modes or are_functorch_transforms_active()) and not has_memory(
-        torch.empty(1, device="cpu")
-    ):
+    is_transformed = has_modes or are_functorch_transforms_active()
+    if is_transformed and not has_memory(torch.empty(1, device="cpu")):
         raise AscirError(
             "a compiled program cannot run under a transform whose tensors have no memory of "
             "their own, such as torch.func.functionalize or grad; transform the model itself"

@@ -1,8 +1,9 @@
-"""Tensors as places in a storage."""
+"""Answers questions about where tensors lie in their storages."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,20 +26,20 @@ Key = TypeVar("Key")
 
 
 def storage_key(value: Any) -> int | None:
-    """Equal for dense tensors with one storage, even an empty or a fake one. Otherwise None."""
+    """Return a key for a dense tensor's storage, even an empty or fake one, and otherwise None."""
     is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
     has_one = is_dense and not is_functorch_wrapped_tensor(value)
     return value.untyped_storage()._cdata if has_one else None
 
 
 def extent(tensor: torch.Tensor) -> int:
-    """The elements from the first to the last, gaps included."""
+    """Return the number of elements from the first to the last, gaps included."""
     axes = zip(tensor.shape, tensor.stride(), strict=True)
     return 1 + sum((size - 1) * stride for size, stride in axes) if tensor.numel() else 0
 
 
 def has_memory(value: Any) -> bool:
-    """Whether it is a dense tensor whose address holds its elements. A wrapper's does not."""
+    """Return whether it is a dense tensor whose address holds its elements, unlike a wrapper."""
     if not isinstance(value, torch.Tensor) or value.layout is not torch.strided or value.is_nested:
         return False
     if isinstance(value, FakeTensor):
@@ -50,14 +51,12 @@ def has_memory(value: Any) -> bool:
 
 
 def overlap(left: torch.Tensor, right: torch.Tensor) -> bool:
-    """Whether the two have a byte in common, through one storage or several."""
-    return left.device == right.device and bool(
-        np.shares_memory(_addresses(left), _addresses(right))
-    )
+    """Return whether the two have a byte in common, through one storage or several."""
+    return left.device == right.device and bool(np.shares_memory(_as_array(left), _as_array(right)))
 
 
-def _addresses(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
-    """An array in the tensor's place. That may be on a device, so it must not be read."""
+def _as_array(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
+    """Return an array at the tensor's address. That may be on a device, so never read it."""
     interface = {
         "data": (address_of(tensor), True),
         "shape": tuple(tensor.shape),
@@ -69,13 +68,13 @@ def _addresses(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
 
 
 def storage_span(tensor: torch.Tensor) -> tuple[int, int]:
-    """The first address of the tensor's storage, and the one after its last."""
+    """Return the first address of the tensor's storage, and the one after its last."""
     start = storage_address(tensor)
     return start, start + tensor.untyped_storage().nbytes()
 
 
 def address_of(tensor: torch.Tensor) -> int:
-    """Of its first element, for a reader."""
+    """Return the address of the first element, without counting as a write."""
     return storage_address(tensor) + int(tensor.storage_offset()) * tensor.itemsize
 
 
@@ -84,44 +83,43 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
     return start, start + extent(tensor) * tensor.itemsize
 
 
-def _chains(spans: Mapping[Key, tuple[int, int]]) -> Iterator[list[Key]]:
-    """The groups of two or more ranges that overlap, directly or through others."""
-    group: list[Key] = []
+def _overlap_groups(spans: Mapping[Key, tuple[int, int]]) -> Iterator[list[Key]]:
+    """Yield the groups of two or more ranges that overlap, directly or through others."""
+    groups: list[list[Key]] = []
     reach = 0
     for key in sorted(spans, key=spans.__getitem__):
         start, end = spans[key]
         if start >= reach:
-            if len(group) > 1:
-                yield group
-            group = []
-        group.append(key)
+            groups.append([])
+        groups[-1].append(key)
         reach = max(reach, end)
-    if len(group) > 1:
-        yield group
+    return (group for group in groups if len(group) > 1)
 
 
 def neighbours(values: Mapping[Key, Any]) -> Iterator[list[Key]]:
-    """The groups of two or more tensors whose storages overlap."""
-    return _chains({key: storage_span(x) for key, x in values.items() if has_memory(x)})
+    """Yield the groups of two or more tensors whose storages overlap."""
+    return _overlap_groups({key: storage_span(x) for key, x in values.items() if has_memory(x)})
 
 
 def overlapping(values: Mapping[Key, Any]) -> Iterator[tuple[Key, Key]]:
     for group in neighbours(values):
         # All of a model's weights may be parts of one vector, which has too many pairs to try.
-        for near in _chains({key: _span(values[key]) for key in group}):
+        for near in _overlap_groups({key: _span(values[key]) for key in group}):
             pairs = itertools.combinations(sorted(near, key=group.index), 2)
             yield from (pair for pair in pairs if overlap(values[pair[0]], values[pair[1]]))
 
 
-def one_layer(tensor: torch.Tensor, strides: Sequence[int | None] | None = None) -> torch.Tensor:
-    """Without the axes that its strides, or those given, broadcast: `copy_` refuses them."""
+def without_broadcast(
+    tensor: torch.Tensor, strides: Sequence[int | None] | None = None
+) -> torch.Tensor:
+    """Narrow to 1 each axis that its own or the given strides broadcast, which `copy_` refuses."""
     if 0 not in (strides := strides or tensor.stride()):
         return tensor
     return tensor[tuple(slice(1 if stride == 0 else None) for stride in strides)]
 
 
 def may_overlap_itself(value: Any) -> bool:
-    """Whether some axis steps within the reach of finer ones, as `expand` and `unfold` make it."""
+    """Return whether an axis steps within the reach of finer ones, as after `unfold`."""
     if not has_memory(value) or value.is_contiguous():
         return False
     reach = 0
@@ -133,7 +131,7 @@ def may_overlap_itself(value: Any) -> bool:
 
 
 def are_alike(left: torch.Tensor, right: torch.Tensor) -> bool:
-    """Whether they have one shape, dtype and device."""
+    """Return whether they have the same shape, dtype and device."""
     return (left.shape, left.dtype, left.device) == (right.shape, right.dtype, right.device)
 
 
@@ -141,21 +139,24 @@ def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:
     return bool(((left == right) | ((left != left) & (right != right))).all())
 
 
-def untouched_zeros(size: int) -> torch.Tensor:
-    """Bytes on the host that take no memory until they are written."""
-    pages = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    return torch.frombuffer(pages, dtype=torch.uint8) if size else torch.empty(0, dtype=torch.uint8)
+@torch.inference_mode(False)
+def lazy_zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """Return zeros on the host that take no memory until they are written."""
+    if not (size := math.prod(shape) * dtype.itemsize):
+        return torch.empty(shape, dtype=dtype)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    return torch.frombuffer(pages, dtype=dtype).view(shape)
 
 
-def bytes_under(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor's whole storage."""
+def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the tensor's whole storage as bytes."""
     storage = (base_format(tensor) if has_memory(tensor) else tensor).untyped_storage()
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a tensor lies in its storage."""
+    """The position and shape of a tensor in its storage."""
 
     dtype: torch.dtype
     shape: tuple[int, ...]
@@ -170,7 +171,7 @@ class Layout:
         return Layout(tensor.dtype, *place, tensor.is_conj(), tensor.is_neg())
 
     def over(self, base: torch.Tensor) -> torch.Tensor:
-        """A tensor of this layout in the storage of `base`."""
+        """Return a tensor of this layout in the storage of `base`."""
         if has_memory(base) and is_private(base):  # `set_` would make it forget its format.
             return base.as_strided(self.shape, self.strides, self.offset)
         view = torch.empty(0, dtype=self.dtype, device=base.device)
@@ -180,19 +181,18 @@ class Layout:
 
 
 def concatenated(parts: Sequence[torch.Tensor], axis: int) -> torch.Tensor:
-    """A view if the parts lie end to end in one storage, and otherwise a copy."""
+    """Concatenate the parts: as a view if they lie end to end in one storage, or else as a copy."""
     first = parts[0]
     with DisableTorchFunction():  # These questions read no element.
         is_whole = all(has_memory(x) and storage_key(x) == storage_key(first) for x in parts)
         if is_whole and not is_private(first):
-            ends = list(itertools.accumulate((x.shape[axis] for x in parts), initial=0))
-            shape = [ends[-1] if n == axis else size for n, size in enumerate(first.shape)]
-            start = Layout.of(first)
-            places = (start.offset + end * start.strides[axis] for end in ends)
-            wanted = (
-                replace(start, shape=tuple(x.shape), offset=n)
-                for x, n in zip(parts, places, strict=False)
-            )
-            if all(Layout.of(x) == place for x, place in zip(parts, wanted, strict=True)):
+            start, length = Layout.of(first), 0
+            for part in parts:
+                offset = start.offset + length * start.strides[axis]
+                if Layout.of(part) != replace(start, shape=tuple(part.shape), offset=offset):
+                    break
+                length += part.shape[axis]
+            else:
+                shape = [length if n == axis else size for n, size in enumerate(first.shape)]
                 return first.as_strided(shape, start.strides)
     return torch.cat(list(parts), axis)

@@ -3,8 +3,6 @@
 Code that the compiler has not seen may `view` them.
 """
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,20 +13,20 @@ from ascir.runtime.memory import storage_key
 
 
 class ResultLayout(NamedTuple):
-    """How eager lays out a flat result of an exported program."""
+    """The layout that eager gives a flat result of an exported program."""
 
     place: int
     order: tuple[int, ...]
-    """Its axes at export, outermost first."""
+    """The result's axes at export, outermost first."""
     source: int | None = None
     """The flat input whose layout it follows, if any."""
     source_order: tuple[int, ...] = ()
     axes: tuple[int | None, ...] = ()
-    """For each of its axes, that of the input."""
+    """The input's axis for each of the result's."""
     is_by_format: bool = False
     """Whether it follows the input only if that is channels-last, as a convolution does."""
     merged: tuple[tuple[int, ...], ...] = ()
-    """Runs of the input's axes that a reshape makes one. It copies unless they lie in a row."""
+    """The runs of the input's axes that a reshape merges. It copies unless they are adjacent."""
 
     def order_for(self, inputs: Sequence[Any]) -> Sequence[int]:
         if self.source is None or lies_in_order(x := inputs[self.source], self.source_order):
@@ -62,27 +60,18 @@ def laid_out(
 def with_eager_layouts(
     run: Callable[..., Sequence[Any]], inputs: Sequence[Any], results: Sequence[Any]
 ) -> Callable[..., Sequence[Any]]:
-    """`inputs` and `results` are examples. A result that shares storage cannot be copied."""
+    """Wrap `run` to lay out its results like the examples, except those that share storage."""
     users = collections.Counter(map(storage_key, (*inputs, *results)))
-    orders = {
-        place: order
-        for place, result in enumerate(results)
+    layouts = [
+        ResultLayout(index, tuple(order))
+        for index, result in enumerate(results)
         if storage_key(result) and users[storage_key(result)] == 1 and (order := order_of(result))
-    }
-    if not orders:
-        return run
-
-    def run_and_arrange(*args: Any) -> Sequence[Any]:
-        values = list(run(*args))
-        for place, order in orders.items():
-            values[place] = arranged(values[place], order)
-        return values
-
-    return run_and_arrange
+    ]
+    return (lambda *args: laid_out(layouts, args, list(run(*args)))) if layouts else run
 
 
 def order_of(example: torch.Tensor) -> list[int] | None:
-    """The axes, outermost first. None for a broadcast, which a copy would blow up."""
+    """Return the axes, outermost first, or None for a broadcast, which a copy would blow up."""
     strides = [s.node.hint if isinstance(s, torch.SymInt) else s for s in example.stride()]
     if 0 in strides:
         return None
@@ -94,7 +83,7 @@ _PLAIN_ORDERS = frozenset(tuple(range(rank)) for rank in range(9))
 
 
 def lies_in_order(tensor: torch.Tensor, order: Sequence[int]) -> bool:
-    """Whether it has neither gaps nor repeats, and its axes lie so, outermost first."""
+    """Return whether the tensor is dense, with its axes in this order, outermost first."""
     if tuple(order) in _PLAIN_ORDERS:
         return tensor.is_contiguous()
     shape, strides, step = tensor.shape, tensor.stride(), 1

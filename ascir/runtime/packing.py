@@ -1,4 +1,4 @@
-"""Products on a CPU, by the library that suits them, with the weight packed once if that pays."""
+"""Runs matmuls on a CPU by the library that suits them, and packs a weight once if that pays."""
 
 import functools
 import math
@@ -24,35 +24,35 @@ _IN_PLACE: dict[str, Linear] = {
 }
 # oneDNN's own ReLU turns NaN into 0.
 _ONEDNN_EPILOGUES = {"silu": ("swish", ""), "gelu": ("gelu", "none"), "gelu_tanh": ("gelu", "tanh")}
-_FEWEST_FOR_ONEDNN = 1 << 22
-"""Multiplications. Its call costs about 25 us more than a plain one."""
-_FEW_ROWS, _CACHED = 16, 1 << 20
-"""For more rows it pays to widen int8 weights, so many at a time that they stay in the cache."""
-_LARGE = 1 << 18
-"""Weights. So many are worth that call for a single row, which MKL gives to one thread."""
-_MOST_EXACT_HEIGHTS = 16
-_exact_heights: set[int] = set()
+_MIN_MACS_FOR_ONEDNN = 1 << 22
+"""The multiply-adds from which oneDNN pays, since its call costs about 25 us more."""
+_FEW_ROWS, _BLOCK_ELEMENTS = 16, 1 << 20
+"""Beyond these rows it pays to widen int8 weights, in blocks that stay in the cache."""
+_LARGE_WEIGHT_ELEMENTS = 1 << 18
+"""The size from which oneDNN pays for a single row, which MKL gives to one thread."""
+_MAX_EXACT_ROW_COUNTS = 16
+_exact_row_counts: set[int] = set()
 
 
 def _by_onednn(x: torch.Tensor, *given: object) -> torch.Tensor:
-    """For any number of rows. oneDNN keeps half a megabyte of code for each shape that it meets.
+    """Multiply any number of rows. oneDNN keeps half a megabyte of code for each shape.
 
-    So after the first few heights, rows are added up to the next of four heights in each doubling.
+    So after the first few row counts, rows are padded to the next of four counts in each doubling.
     """
-    multiply: Callable[..., torch.Tensor] = torch.ops.mkldnn._linear_pointwise.default
+    matmul: Callable[..., torch.Tensor] = torch.ops.mkldnn._linear_pointwise.default
     *outer, inner = x.shape
     rows = math.prod(outer)
-    if len(_exact_heights) < _MOST_EXACT_HEIGHTS:
-        _exact_heights.add(rows)
-    spare = -rows % (1 << max(rows.bit_length() - 3, 0))
-    if not spare or rows in _exact_heights:
-        return multiply(x, *given)
-    return multiply(F.pad(x.reshape(rows, inner), (0, 0, 0, spare)), *given)[:rows].view(*outer, -1)
+    if len(_exact_row_counts) < _MAX_EXACT_ROW_COUNTS:
+        _exact_row_counts.add(rows)
+    padding = -rows % (1 << max(rows.bit_length() - 3, 0))
+    if not padding or rows in _exact_row_counts:
+        return matmul(x, *given)
+    return matmul(F.pad(x.reshape(rows, inner), (0, 0, 0, padding)), *given)[:rows].view(*outer, -1)
 
 
 @functools.cache
 def _prefers_mkl() -> bool:
-    """MKL is the faster on Intel's processors, and the slower on others."""
+    """Return whether MKL is faster than oneDNN, as it is only on Intel's processors."""
     info = Path("/proc/cpuinfo")
     is_intel = info.exists() and "GenuineIntel" in info.read_text()
     return is_intel and hasattr(torch.ops.mkl, "_mkl_linear")
@@ -65,23 +65,23 @@ def packed_linear(
     rows: int | None,
     packs: bool = True,
 ) -> Linear:
-    """It gives a new, contiguous tensor. `rows` is the number that each call has, if known."""
-    finish, (columns, inner) = _IN_PLACE[activation], weight.shape
+    """Return a layer whose results are new and contiguous. `rows` is each call's, if known."""
+    activate, (columns, inner) = _IN_PLACE[activation], weight.shape
 
     def plain(x: torch.Tensor) -> torch.Tensor:
         shape = (*x.shape[:-1], columns)
         if rows not in (None, math.prod(shape[:-1])):
             raise AscirError(f"an operator gave {list(x.shape)} where the program has {rows} rows")
-        result = finish(F.linear(x, weight, bias))
-        return (
-            result.contiguous() if _is_plain(result) else fit(result, shape, _dense(shape), x.dtype)
-        )
+        result = activate(F.linear(x, weight, bias))
+        if _is_plain(result):
+            return result.contiguous()
+        return fit(result, shape, torch.empty(shape, device="meta").stride(), x.dtype)
 
-    fewest = max(_FEWEST_FOR_ONEDNN // columns, 1) if weight.numel() < _LARGE else 1
-    if not (
-        all(x is None or _is_plain(x) for x in (weight, bias))
-        and torch.backends.mkldnn.is_available()
-    ):
+    fewest = (
+        max(_MIN_MACS_FOR_ONEDNN // columns, 1) if weight.numel() < _LARGE_WEIGHT_ELEMENTS else 1
+    )
+    are_plain = all(x is None or _is_plain(x) for x in (weight, bias))
+    if not (are_plain and torch.backends.mkldnn.is_available()):
         return plain
     addend = None if bias is None else bias.contiguous()
     if not packs and (_prefers_mkl() or not (weight.is_contiguous() or weight.t().is_contiguous())):
@@ -89,49 +89,45 @@ def packed_linear(
     if rows is not None and _prefers_mkl():
         packed = torch.ops.mkl._mkl_reorder_linear_weight(weight.contiguous(), rows)
         given: tuple[object, ...] = packed, weight, addend, rows
-        multiply: Callable[..., torch.Tensor] = torch.ops.mkl._mkl_linear.default
-        rest = finish
+        matmul: Callable[..., torch.Tensor] = torch.ops.mkl._mkl_linear.default
+        finish = activate
     elif rows is None or rows * inner >= fewest:
         packed = (
             torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows) if packs else weight
         )
         name, algorithm = _ONEDNN_EPILOGUES.get(activation, ("none", ""))
-        multiply = _by_onednn if rows is None else torch.ops.mkldnn._linear_pointwise.default
+        matmul = _by_onednn if rows is None else torch.ops.mkldnn._linear_pointwise.default
         given = packed, addend, name, [], algorithm
-        rest = finish if name == "none" else _IN_PLACE["none"]
+        finish = activate if name == "none" else _IN_PLACE["none"]
     else:
         return plain
     counts = range(fewest, sys.maxsize) if rows is None else (rows * inner,)
-    return lambda x: rest(multiply(x, *given)) if x.numel() in counts and _is_plain(x) else plain(x)
+    return lambda x: finish(matmul(x, *given)) if x.numel() in counts and _is_plain(x) else plain(x)
 
 
 def library_linear(
     x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
 ) -> torch.Tensor:
-    """For a large weight that changes between calls."""
+    """Multiply by a large weight that changes between calls, and so cannot be packed."""
     return packed_linear(weight, bias, "none", None, packs=False)(x)
 
 
 def int8_linear(x: torch.Tensor, weight: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
-    """See `npu.int8_linear`. The weight is never wide as a whole."""
+    """Implement `npu.int8_linear`, without ever widening the whole weight."""
     (rows, inner), x = x.shape, x.contiguous()
     is_aligned = weight.is_contiguous() and not (inner % 32 or weight.data_ptr() % 16)
     if x.dtype is torch.bfloat16 and 0 < rows <= _FEW_ROWS and is_aligned:
         aligned = x if x.data_ptr() % 64 == 0 else x.clone()
         return weight_int8pack_mm(aligned, weight, scale.contiguous())
-    wide, height = x.float(), max(_CACHED // max(inner, 1), 64)
-    parts = [_product(wide, part.float()) for part in weight.split(height)]
+    wide, height = x.float(), max(_BLOCK_ELEMENTS // max(inner, 1), 64)
+    parts = [_matmul(wide, part.float()) for part in weight.split(height)]
     return (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).mul_(scale).to(x.dtype)
 
 
-def _product(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+def _matmul(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     if len(x) < 2 or _prefers_mkl() or not torch.backends.mkldnn.is_available():
         return F.linear(x, weight)
     return _by_onednn(x, weight, None, "none", [], "")
-
-
-def _dense(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return torch.empty(shape, device="meta").stride()
 
 
 def _is_plain(x: torch.Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""A compiled program, ready to call."""
+"""Defines `CompiledProgram`, which users call."""
 
 from __future__ import annotations
 
@@ -8,32 +8,30 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 
 from ascir.errors import AscirError, os_errors
 from ascir.report import Report
-from ascir.runtime import loader
+from ascir.runtime import loader, saving
 from ascir.runtime.artifact import Artifact, Entries
-from ascir.runtime.loaded_module import load_module
+from ascir.runtime.checkpoints import Checkpoint, read_checkpoint
+from ascir.runtime.loaded_module import load_artifact
 from ascir.runtime.reloading import aliases_of
 from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.state_dicts import with_state
 from ascir.runtime.weights import Weights
 from ascir.torch_internals.dispatch import disable_dynamo
 
-if TYPE_CHECKING:
-    from ascir.runtime.checkpoints import Checkpoint
-
-_MOST_GRAPHS = 32
+_MAX_GRAPHS = 32
 
 
 def most_graphs(capture: object) -> int:
-    """How many captured graphs the `capture` argument allows."""
+    """Return the number of captured graphs that the `capture` argument allows."""
     if not isinstance(capture, int) or capture < 0:
         raise AscirError(f"capture takes True, False or the most graphs to keep, not {capture!r}")
-    return _MOST_GRAPHS if capture is True else int(capture)
+    return _MAX_GRAPHS if capture is True else int(capture)
 
 
 class CompiledProgram:
@@ -43,8 +41,7 @@ class CompiledProgram:
     """The emitted Python module."""
     report: Report
     """The `Report` of its compilation."""
-    _prefix = ""
-    """What the names of its weights have before those of the model's `state_dict`."""
+    _artifact: Artifact | Entries
 
     def __init__(
         self,
@@ -54,8 +51,8 @@ class CompiledProgram:
         most_graphs: int,
         warn: Callable[[str], None] = warnings.warn,
     ) -> None:
-        self._artifact, self._device, self._swapping = artifact, device, threading.RLock()
-        self._module = load_module(artifact, device, simulate, most_graphs, warn)
+        self._artifact, self._device, self._swap_lock = artifact, device, threading.RLock()
+        self._module = load_artifact(artifact, device, simulate, most_graphs, warn)
         compiled, self._signature = self._module.artifact.compiled, artifact.signature
         self.source, self.report = compiled.source, compiled.report
         self._has_kernels = compiled.kernel_language is not None
@@ -64,7 +61,7 @@ class CompiledProgram:
     def _adopt(self, weights: Weights) -> None:
         weights.join(self._module.artifact.joined)
         self._forward = self._module.forward(weights)
-        self._artifact = replace(self._artifact, weights=weights)
+        self._artifact = self._artifact.with_weights(weights)
 
     @property
     def _weights(self) -> Weights:
@@ -74,18 +71,13 @@ class CompiledProgram:
     def _to_save(self) -> Artifact | Entries:
         return self._artifact
 
-    @property
-    def _state(self) -> frozenset[str]:
-        """The weights that it writes."""
-        return frozenset(self._artifact.compiled.capture.written_weights)
-
     def _sharing(self, parameters: Mapping[str, torch.Tensor]) -> CompiledProgram:
-        """A second program with the same code, over the memory of these, which it does not hold."""
-        twin, weights = self._twin(), self._weights
+        """Return a program with the same code that reads these tensors but does not hold them."""
+        copy, weights = self._shallow_copy(), self._weights
         self._module.relocate({**weights.values, **parameters}, has_model=True)
         values = SharedTensors({**weights.values, **aliases_of(parameters)})
-        twin._adopt(replace(weights, values=values))
-        return twin
+        copy._adopt(replace(weights, values=values))
+        return copy
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -98,46 +90,42 @@ class CompiledProgram:
     _call_after_a_graph_break = disable_dynamo(__call__)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes an artifact for `ascir.load`, with the current weights and buffers."""
-        from ascir.runtime import saving  # Only saving and loading need safetensors.
-
+        """Write an artifact for `ascir.load`, with the current weights and buffers."""
         saving.save(self._to_save, folder)
 
     def state_dict(self) -> dict[str, Any]:
-        """Returns the program's parameters and persistent buffers, without copying them."""
-        own = self._share().under(self._prefix)
+        """Return the program's parameters and persistent buffers, without copying them."""
+        own = self._share().under(self._weights.model_prefix)
         return aliases_of({name: x for name, x in own.values.items() if name in own.persistent})
 
     def _share(self) -> Weights:
-        """From now on, others may write the weights."""
-        with self._swapping:
+        """Return the weights, and from now on watch them for writes by others."""
+        with self._swap_lock:
             if not (weights := self._weights).is_shared:
                 self._adopt(weights := replace(weights, values=SharedTensors(weights.values)))
         return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
-        """Replaces the weights with copies of these tensors. An error changes nothing."""
-        with self._swapping:
-            self._adopt(self._swap_in(state_dict, strict, self._prefix))
-
-    def _swap_in(self, state: object, strict: bool, prefix: str) -> Weights:
-        return with_state(self._weights, state, strict, self._device, prefix)
+        """Replace the weights with copies of these tensors. An error changes nothing."""
+        with self._swap_lock:
+            prefix = self._weights.model_prefix
+            self._adopt(with_state(self._weights, state_dict, strict, self._device, prefix))
 
     def load_checkpoint(
         self, path: str | os.PathLike[str], *, trust_remote_code: bool = False
     ) -> None:
-        """Replaces the weights from a `.safetensors` file, an index of shards or a folder.
+        """Replace the weights from a `.safetensors` file, an index of shards or a folder.
 
         A transformers or diffusers folder is read by that library, and must hold the same model.
         """
-        from ascir.runtime.checkpoints import read_checkpoint
-
-        with self._swapping, os_errors(f"read {path}"):
-            found = read_checkpoint(Path(path), self._weights, self._state, trust_remote_code)
+        with self._swap_lock, os_errors(f"read {path}"):
+            written = self._artifact.written_weights
+            found = read_checkpoint(Path(path), self._weights, written, trust_remote_code)
             self._adopt_checkpoint(found)
 
     def _adopt_checkpoint(self, checkpoint: Checkpoint) -> None:
-        self._adopt(self._swap_in(checkpoint.state, True, checkpoint.prefix))
+        state, prefix = checkpoint.state, checkpoint.prefix
+        self._adopt(with_state(self._weights, state, True, self._device, prefix))
 
     @property
     def entries(self) -> Mapping[str, Callable[..., Any]]:
@@ -145,7 +133,7 @@ class CompiledProgram:
         return {}
 
     def generate(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        """Generates tokens with a language model from `ascir compile --from-pretrained`.
+        """Generate tokens with a language model from `ascir compile --from-pretrained`.
 
         It takes `input_ids`, an optional `attention_mask`, and transformers' generation settings.
         """
@@ -155,18 +143,18 @@ class CompiledProgram:
 
     def __copy__(self) -> CompiledProgram:
         self._share()
-        return self._twin()
+        return self._shallow_copy()
 
-    def _twin(self) -> CompiledProgram:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+    def _shallow_copy(self) -> CompiledProgram:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self))
+        return copy
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CompiledProgram:
-        twin = self._twin()
-        twin._swapping = threading.RLock()
-        twin._adopt(self._to_save.weights.snapshot(self._device))
-        return twin
+        copy = self._shallow_copy()
+        copy._swap_lock = threading.RLock()
+        copy._adopt(self._to_save.weights.snapshot(self._device))
+        return copy
 
     def __reduce__(self) -> NoReturn:
         raise AscirError("a compiled program cannot be pickled; use its save and ascir.load")

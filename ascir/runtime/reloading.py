@@ -4,8 +4,6 @@ That is after any weight is replaced or moved, since `load` keeps addresses, and
 a source: a weight from which `load` computed something. Other weights are read at each call.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,12 +14,12 @@ from torch.overrides import TorchFunctionMode
 
 from ascir.runtime.calling import Forward
 from ascir.runtime.memory import has_memory, storage_key
-from ascir.runtime.shared_tensors import Places, SharedTensors
+from ascir.runtime.shared_tensors import AddressSnapshot, SharedTensors
 from ascir.runtime.write_watch import WriteWatch
 from ascir.torch_internals.pytree import tree_leaves
 
 Load = Callable[[Mapping[str, Any]], tuple[Forward, list[str]]]
-"""Gives a forward over the weights, and the names of the sources."""
+"""A function that returns a `forward` over the weights, and the names of the sources."""
 
 _LAYOUT_QUERIES = {
     *("__get__", "__len__", "dim", "numel", "size", "stride", "storage_offset", "element_size"),
@@ -36,8 +34,8 @@ def _storages(tree: Any) -> set[int]:
     return {storage_key(x) or id(x) for x in tree_leaves(tree) if isinstance(x, torch.Tensor)}
 
 
-class Reads(TorchFunctionMode):
-    """Notes the storages whose elements are read while it is active. A view reads none."""
+class ReadRecorder(TorchFunctionMode):
+    """A mode that records the storages whose elements are read. A view reads none."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,12 +55,12 @@ class Reads(TorchFunctionMode):
 
 
 def can_be_watched(weight: torch.Tensor) -> bool:
-    """On a device nothing sees every write: torch_npu's operators pass torch's marks by."""
+    """Return whether every write can be seen. torch_npu's operators bypass torch's marks."""
     return weight.is_cpu and has_memory(weight)
 
 
 def aliases_of(weights: Mapping[str, Any]) -> dict[str, Any]:
-    """Tensors over the same memory, which keep their layout whatever happens to the originals."""
+    """Return tensors over the same memory, which keep their layout if the originals change."""
     with torch.inference_mode(False):
         return {n: x.detach() if isinstance(x, torch.Tensor) else x for n, x in weights.items()}
 
@@ -70,12 +68,12 @@ def aliases_of(weights: Mapping[str, Any]) -> dict[str, Any]:
 @dataclass(frozen=True)
 class _Loaded:
     forward: Forward
-    places: Places
+    addresses: AddressSnapshot
     sources: Mapping[str, torch.Tensor]
     watch: WriteWatch
 
 
-class Reloading:
+class ReloadingForward:
     def __init__(
         self,
         weights: SharedTensors,
@@ -90,13 +88,15 @@ class Reloading:
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         loaded = self._loaded
         # The watch reads through addresses, so it is asked only if those still hold.
-        if not (loaded.places.are_unchanged() and (not loaded.sources or loaded.watch.is_quiet())):
+        if not (
+            loaded.addresses.are_unchanged() and (not loaded.sources or loaded.watch.is_unwritten())
+        ):
             with self._lock:
                 loaded = self._loaded = self._refreshed(self._loaded)
         return loaded.forward(*inputs)
 
     def _refreshed(self, loaded: _Loaded) -> _Loaded:
-        if loaded.places.are_unchanged():
+        if loaded.addresses.are_unchanged():
             watch = self._watch(loaded.sources.values())
             if watch.checksums == loaded.watch.checksums:
                 return replace(loaded, watch=watch)
@@ -104,15 +104,15 @@ class Reloading:
         return self._load_anew(loaded.sources)
 
     def _load_anew(self, expected: Collection[str], watch: WriteWatch | None = None) -> _Loaded:
-        """A watch from before the load also sees what another thread writes during it."""
+        """Load again. The watch starts first, to see what other threads write during the load."""
         self._weights.check_ties(self._written)
-        places, values = self._weights.places(), aliases_of(self._weights)
+        addresses, values = self._weights.addresses(), aliases_of(self._weights)
         watch = watch or self._watch([values[name] for name in expected])
         forward, names = self._load(values)
         sources = {name: values[name] for name in names}
         if names != list(expected):
             watch = self._watch(sources.values())
-        return _Loaded(forward, places, sources, watch)
+        return _Loaded(forward, addresses, sources, watch)
 
     def _watch(self, sources: Collection[torch.Tensor]) -> WriteWatch:
         watch = WriteWatch(sources)

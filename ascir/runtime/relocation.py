@@ -3,8 +3,6 @@
 A weight moves only if no other tensor uses its memory, so that nothing is parted from it.
 """
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -33,7 +31,7 @@ def _move(weight: torch.Tensor, to: torch.Tensor) -> None:
 
 
 def _in_private_files() -> Callable[[torch.Tensor], bool]:
-    """Tells whether a tensor lies in a file that is mapped for this process alone."""
+    """Return a test of whether a tensor lies in a file that is mapped for this process alone."""
     maps = Path("/proc/self/maps")
     rows = [line.split() for line in maps.read_bytes().splitlines()] if maps.exists() else []
     starts = [int(row[0].partition(b"-")[0], 16) for row in rows]
@@ -48,7 +46,7 @@ def _in_private_files() -> Callable[[torch.Tensor], bool]:
 
 
 def join_in_place(weights: Mapping[str, Any], groups: Iterable[tuple[Sequence[str], int]]) -> None:
-    """Lays weights that cannot be watched end to end, so that their merged form is a view."""
+    """Lay weights that cannot be watched end to end, so that their merged form is a view."""
     for names, axis in groups:
         parts = [weights[name] for name in names]
         are_free = all(_is_movable(x) and not (can_be_watched(x) or is_private(x)) for x in parts)
@@ -62,7 +60,7 @@ def join_in_place(weights: Mapping[str, Any], groups: Iterable[tuple[Sequence[st
 def move_to_own_memory(
     weights: Mapping[str, Any], sources: Callable[[], Collection[str]], has_model: bool
 ) -> None:
-    """Takes sources out of the files and buffers that they were loaded into, which take no mark.
+    """Move sources out of the files and buffers that they were loaded into, which take no mark.
 
     A model's weight in a foreign buffer stays, since that may be an array of its user's.
     """

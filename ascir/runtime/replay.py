@@ -1,4 +1,4 @@
-"""One captured graph, and the copies between the caller's tensors and its fixed addresses."""
+"""Replays one captured graph, and copies the caller's tensors to and from its fixed addresses."""
 
 from __future__ import annotations
 
@@ -9,20 +9,16 @@ from typing import Any
 import torch
 
 from ascir.runtime.host_reads import DeferredChecks
-from ascir.runtime.memory import Layout, extent, one_layer
+from ascir.runtime.memory import Layout, extent, without_broadcast
 from ascir.torch_internals.operators import foreach_copy_
+from ascir.torch_internals.storage import storage_address
 
 ALIGNMENT = 16
 """Triton builds another kernel for a pointer that is not a multiple of this."""
 
 
-def storage_of(tensor: torch.Tensor) -> int:
-    """The address of the tensor's storage, which is 0 if that is empty."""
-    return tensor.untyped_storage().data_ptr()
-
-
-def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
-    """New memory with the same strides and alignment, so that the same kernels run on it."""
+def _static_buffer(tensor: torch.Tensor) -> torch.Tensor:
+    """Return new memory with the same strides and alignment, so that the same kernels run on it."""
     lead = tensor.data_ptr() % ALIGNMENT // tensor.itemsize
     with torch.inference_mode(False):  # Later calls write to it, in either mode.
         memory = torch.empty(lead + extent(tensor), dtype=tensor.dtype, device=tensor.device)
@@ -31,11 +27,11 @@ def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class _View:
-    """An output, as a place in memory that is known only when the call is made."""
+    """An output that views memory whose address is known only when the call is made."""
 
     source: int
     offset: int
-    """In bytes, from the first element of the source."""
+    """The offset in bytes from the first element of the source."""
     layout: Layout
 
     @staticmethod
@@ -52,7 +48,7 @@ def _start(tensor: torch.Tensor) -> int:
 
 
 def _covered_bytes(views: Sequence[torch.Tensor]) -> torch.Tensor:
-    """The part of their one storage that the views cover."""
+    """Return the part of their common storage that the views cover."""
     start = min(map(_start, views)) // ALIGNMENT * ALIGNMENT
     end = max(_start(view) + extent(view) * view.itemsize for view in views)
     memory = torch.empty(0, dtype=torch.uint8, device=views[0].device)
@@ -60,7 +56,7 @@ def _covered_bytes(views: Sequence[torch.Tensor]) -> torch.Tensor:
 
 
 class Replay:
-    """The graph reads and writes `stable` inputs where they are, and its own copies of the rest.
+    """A graph that reads and writes `stable` inputs in place, and its own copies of the rest.
 
     It keeps no input alive: a tensor with the same address and layout is the same memory.
     """
@@ -75,22 +71,22 @@ class Replay:
         weights: Mapping[int, torch.Tensor],
     ) -> None:
         self._addresses = {index: inputs[index].data_ptr() for index in stable}
-        self._copies = {i: _stand_in(inputs[i]) for i in tensors if i not in stable}
+        self._copies = {i: _static_buffer(inputs[i]) for i in tensors if i not in stable}
         self._written = [index for index in tensors if index in written]
         # One launch fills many copies, if they have one dtype.
         self._batches: dict[torch.dtype, dict[int, torch.Tensor]] = {}
         for index, copy in self._copies.items():
-            self._batches.setdefault(copy.dtype, {})[index] = one_layer(copy)
+            self._batches.setdefault(copy.dtype, {})[index] = without_broadcast(copy)
         own_inputs = [self._copies.get(index, value) for index, value in enumerate(inputs)]
         self._checks = DeferredChecks()
         self._graph, outputs = record(own_inputs, self._checks)
 
         # Each output is, or is a view of, a source: an input, or one of these after the inputs.
         self._sources: list[tuple[Any, bool]] = []
-        """Each value, and whether the next replay overwrites it."""
+        """The other sources, each with whether the next replay overwrites it."""
         self._views: list[_View] = []
         self._outputs: list[int] = []
-        """Places among the inputs, the other sources and then the views."""
+        """The index of each output among the inputs, the other sources and then the views."""
         self._plan_outputs(outputs, own_inputs, tensors, weights)
 
     def _plan_outputs(
@@ -101,8 +97,8 @@ class Replay:
         weights: Mapping[int, torch.Tensor],
     ) -> None:
         values = list(inputs)
-        places = {id(inputs[index]): index for index in tensors}
-        owners = {storage_of(inputs[index]): index for index in tensors}
+        indices = {id(inputs[index]): index for index in tensors}
+        owners = {storage_address(inputs[index]): index for index in tensors}
 
         def add_source(value: Any, is_overwritten: bool) -> int:
             self._sources.append((value, is_overwritten))
@@ -110,26 +106,26 @@ class Replay:
             return len(values) - 1
 
         groups: dict[int, list[torch.Tensor]] = {}
-        for key, output in {id(x): x for x in outputs if id(x) not in places}.items():
-            if isinstance(output, torch.Tensor) and storage_of(output):
-                groups.setdefault(storage_of(output), []).append(output)
+        for key, output in {id(x): x for x in outputs if id(x) not in indices}.items():
+            if isinstance(output, torch.Tensor) and storage_address(output):
+                groups.setdefault(storage_address(output), []).append(output)
             else:
-                places[key] = add_source(output, isinstance(output, torch.Tensor))
+                indices[key] = add_source(output, isinstance(output, torch.Tensor))
         viewed: list[tuple[torch.Tensor, int]] = []
         for storage, group in groups.items():
             if storage in weights:
-                places |= {id(output): add_source(output, False) for output in group}
+                indices |= {id(output): add_source(output, False) for output in group}
             elif storage in owners:
                 viewed += ((output, owners[storage]) for output in group)
             elif len(group) == 1:
-                places[id(group[0])] = add_source(group[0], True)
+                indices[id(group[0])] = add_source(group[0], True)
             else:
                 source = add_source(_covered_bytes(group), True)
                 viewed += ((output, source) for output in group)
         for output, source in viewed:
-            places[id(output)] = len(values) + len(self._views)
+            indices[id(output)] = len(values) + len(self._views)
             self._views.append(_View.of(output, source, values[source]))
-        self._outputs = [places[id(output)] for output in outputs]
+        self._outputs = [indices[id(output)] for output in outputs]
 
     def unmoved(self, inputs: Sequence[Any]) -> set[int]:
         return {i for i, address in self._addresses.items() if inputs[i].data_ptr() == address}
@@ -139,14 +135,14 @@ class Replay:
 
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         for batch in self._batches.values():
-            foreach_copy_(list(batch.values()), [one_layer(inputs[i]) for i in batch])
+            foreach_copy_(list(batch.values()), [without_broadcast(inputs[i]) for i in batch])
         self._graph.replay()
         for index in self._written:
             if index in self._copies:
-                one_layer(inputs[index]).copy_(one_layer(self._copies[index]))
+                without_broadcast(inputs[index]).copy_(without_broadcast(self._copies[index]))
             else:
                 torch.autograd.graph.increment_version(inputs[index])
         values = [*inputs, *(x.clone() if overwritten else x for x, overwritten in self._sources)]
         values += [view.on(values[view.source]) for view in self._views]
         self._checks.check()  # Last, so that the host has queued all its work before it waits.
-        return tuple(values[place] for place in self._outputs)
+        return tuple(values[index] for index in self._outputs)

@@ -1,4 +1,4 @@
-"""An artifact as a folder: a manifest, the emitted source and the weights.
+"""Stores an artifact as a folder: a manifest, the emitted source and the weights.
 
 The files are named after their content, and the manifest names them. So replacing the manifest,
 which is one step, replaces the artifact, even in a folder that is a mount point.
@@ -59,7 +59,7 @@ def read(source: str | os.PathLike[str]) -> Artifact | Entries:
     folder = _path(source)
     if not folder.is_dir():
         problem = "it is a file, not a folder" if folder.exists() else "there is no such folder"
-        hint = "; ascir.compile takes a .pt2" * (folder.suffix == ".pt2")
+        hint = "; ascir.compile takes a .pt2" if folder.suffix == ".pt2" else ""
         raise AscirError(f"cannot load {folder}: {problem}{hint}")
     try:
         with _locked(folder, fcntl.LOCK_SH):
@@ -127,7 +127,7 @@ def _locked(folder: Path, mode: int) -> Iterator[None]:
 
 
 def _check_replaceable(folder: Path) -> None:
-    """An artifact, an empty folder, or what a killed save left."""
+    """Raise unless the folder is empty, or holds an artifact or what a killed save left."""
     names = sorted(path.name for path in folder.iterdir())
     foreign = [n for n in names if n not in (_STAGING, "lost+found") and not _PART.fullmatch(n)]
     if foreign and not (_MANIFEST in names and _is_manifest(folder / _MANIFEST)):
@@ -137,7 +137,7 @@ def _check_replaceable(folder: Path) -> None:
 
 
 def _is_manifest(path: Path) -> bool:
-    """By its start, so that a damaged artifact can be saved over."""
+    """Recognise a manifest by its start, so that a damaged artifact can be saved over."""
     start = rb'\s*{\s*"format":\s*"%s"' % _FORMAT.encode()
     return path.is_file() and re.match(start, path.read_bytes()) is not None
 
@@ -170,10 +170,8 @@ def _write(
             "tokenizer": tokenizer.listing,
         }
         if isinstance(artifact, Entries):
-            manifest |= {
-                "entries": described,
-                "decoding": artifact.decoding and asdict(artifact.decoding),
-            }
+            manifest["entries"] = described
+            manifest["decoding"] = artifact.decoding and asdict(artifact.decoding)
         else:
             manifest |= described[""]
         manifest["sha256"] = _digest_of_json(manifest)
@@ -197,7 +195,7 @@ def _write(
 
 
 def _last_manifest(folder: Path) -> dict[str, Any]:
-    """Empty if there is none that can be read: then no file is known to be ascir's."""
+    """Return the folder's manifest, or {} if it is unreadable, so that no file counts as ours."""
     try:
         return _read_manifest(folder)
     except AscirError:

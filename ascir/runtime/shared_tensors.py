@@ -1,4 +1,4 @@
-"""Weights that others hold too, as a model does. They are looked up again at each use."""
+"""Tracks weights that others hold too, as a model does. They are looked up again at each use."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _REMEDY = (
 
 
 def scheme_of(wrapper: Any) -> str:
-    """What a wrapper such as torchao's computes with its parts is in its class and its settings."""
+    """Return the class and settings of a wrapper such as torchao's, which say what it computes."""
     return f"{type(wrapper).__name__} with {wrapper.__tensor_flatten__()[1]!r}"
 
 
@@ -36,7 +36,7 @@ def _describe(value: Any) -> str:
 
 
 class SharedTensors(Mapping[str, Any]):
-    """Gives what the model holds now, or raises if the program was not compiled for that."""
+    """A mapping to what the model holds now. It raises if the program was not compiled for that."""
 
     def __init__(self, values: Mapping[str, Any], slots: Mapping[str, Sequence[Slot]] = {}) -> None:
         self.has_model = bool(slots)
@@ -71,7 +71,7 @@ class SharedTensors(Mapping[str, Any]):
         return len(self._slots)
 
     def check_ties(self, written: Collection[str]) -> None:
-        """The graph reads tied weights under one name, and takes a written one to be apart."""
+        """Raise if ties changed: the graph reads tied weights once, and assumes no other alias."""
         values = {name: self[name] for name in self._dense}
         for one, other in map(sorted, self._tied):
             if not overlap(values[one], values[other]):
@@ -80,27 +80,27 @@ class SharedTensors(Mapping[str, Any]):
             if {one, other} not in self._tied and (one in written or other in written):
                 raise AscirError(f"the weights '{one}' and '{other}' now overlap. {_REMEDY}")
 
-    def places(self) -> Places:
+    def addresses(self) -> AddressSnapshot:
         dense = [value for name, value in self.items() if name in self._dense]
         slots: list[Slot] = []
         for slot in (slot for own in self._slots.values() for slot in own):
             wrappers = zip(slot.chain(), slot.parts, strict=False)
             slots += [slot, *(Slot(vars(wrapper), part) for wrapper, part in wrappers)]
-        return Places(slots, dense)
+        return AddressSnapshot(slots, dense)
 
 
-class Places:
-    """Which tensors the model held at one moment, and where their memory was."""
+class AddressSnapshot:
+    """The tensors that the model held at one moment, and their addresses."""
 
     def __init__(self, slots: Collection[Slot], dense: Collection[torch.Tensor]) -> None:
         self._tables, self._keys = [slot.table for slot in slots], [slot.key for slot in slots]
         self._held, self._dense = [slot.table[slot.key] for slot in slots], dense
-        self._places = self._look()
+        self._addresses = self._current()
 
-    def _look(self) -> list[object]:
-        """None of these questions is an operator, or counts as a write."""
+    def _current(self) -> list[object]:
+        """Read the addresses. None of these queries is an operator, or counts as a write."""
         return [(storage_address(x), x.storage_offset(), x.shape, x.stride()) for x in self._dense]
 
     def are_unchanged(self) -> bool:
         held = map(dict.get, self._tables, self._keys)
-        return all(map(operator.is_, held, self._held)) and self._look() == self._places
+        return all(map(operator.is_, held, self._held)) and self._current() == self._addresses

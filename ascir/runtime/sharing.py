@@ -4,8 +4,6 @@ Inputs may overlap each other freely, since the compiler takes a write to one to
 takes weights to be apart from them: otherwise no rule could look past a write to a KV cache.
 """
 
-from __future__ import annotations
-
 import bisect
 import functools
 import itertools
@@ -39,9 +37,9 @@ def checking_sharing(
     checks: list[Check] = []
     if facts.written_weights:
         state = {name: weights[name] for name in facts.written_weights}
-        checks.append(_Apart(names, range(len(names)), state))
+        checks.append(_OverlapCheck(names, range(len(names)), state))
     if written and weights:
-        checks.append(_Apart(names, written, weights))
+        checks.append(_OverlapCheck(names, written, weights))
     if signature.is_functionalized:
         checks.append(functools.partial(_check_functionalized, names, written))
     if signature.conflated:
@@ -57,13 +55,8 @@ def checking_sharing(
     return checked
 
 
-def are_apart(inputs: Sequence[Any], places: Collection[int]) -> bool:
-    """Whether those at the places overlap no other."""
-    return not any(a in places or b in places for a, b in overlapping(dict(enumerate(inputs))))
-
-
 def unless_inputs_overlap(
-    forward: Forward, places: Collection[int], otherwise: Callable[[], Forward]
+    forward: Forward, indices: Collection[int], otherwise: Callable[[], Forward]
 ) -> Forward:
     known: tuple[object, bool] = None, True
     otherwise = functools.cache(otherwise)
@@ -71,28 +64,25 @@ def unless_inputs_overlap(
     def chosen(*inputs: Any) -> Sequence[Any]:
         nonlocal known
         # Caches may be parts of one tensor. Telling those apart is slow, and they seldom move.
-        groups = neighbours(dict(enumerate(inputs)))
-        near = [
-            (n, x.data_ptr(), x.shape, x.stride(), x.dtype)
-            for group in groups
-            for n in group
-            for x in [inputs[n]]
-        ]
+        indexed = dict(enumerate(inputs))
+        grouped = ((n, inputs[n]) for group in neighbours(indexed) for n in group)
+        near = [(n, x.data_ptr(), x.shape, x.stride(), x.dtype) for n, x in grouped]
         if (seen := known)[0] != near:
-            seen = known = near, not near or are_apart(inputs, places)
-        is_apart = seen[1] and not any(may_overlap_itself(inputs[n]) for n in places)
+            involved = {n for pair in overlapping(indexed) for n in pair}
+            seen = known = near, involved.isdisjoint(indices)
+        is_apart = seen[1] and not any(may_overlap_itself(inputs[n]) for n in indices)
         return (forward if is_apart else otherwise())(*inputs)
 
     return chosen
 
 
-class _Apart:
-    """Some inputs, from some weights. The usual call costs one search for each input."""
+class _OverlapCheck:
+    """A check that some inputs overlap none of some weights. It usually costs a search an input."""
 
     def __init__(
-        self, names: Sequence[str], places: Collection[int], weights: Mapping[str, Any]
+        self, names: Sequence[str], indices: Collection[int], weights: Mapping[str, Any]
     ) -> None:
-        self._names, self._places = names, places
+        self._names, self._indices = names, indices
         self._weights = {name: x for name, x in weights.items() if has_memory(x)}
         spans = sorted(map(storage_span, self._weights.values()))
         self._storages = set(map(storage_key, self._weights.values()))  # Their memory may move.
@@ -100,14 +90,14 @@ class _Apart:
         self._reaches = [0, *itertools.accumulate((end for _, end in spans), max)]
 
     def __call__(self, inputs: Sequence[Any]) -> None:
-        for place in self._places:
-            if has_memory(value := inputs[place]):
+        for index in self._indices:
+            if has_memory(value := inputs[index]):
                 start, end = storage_span(value)
                 is_near = self._reaches[bisect.bisect_left(self._starts, end)] > start
                 if is_near or storage_key(value) in self._storages:
-                    self._look_closely(self._names[place], value)
+                    self._check_exactly(self._names[index], value)
 
-    def _look_closely(self, name: str, value: torch.Tensor) -> None:
+    def _check_exactly(self, name: str, value: torch.Tensor) -> None:
         for other, weight in self._weights.items():
             if overlap(value, weight):
                 raise AscirError(
@@ -125,10 +115,10 @@ def _check_functionalized(
                 f"inputs '{names[one]}' and '{names[other]}' overlap, and the program writes to "
                 "them. run_decompositions took them to be apart; compile the program without it"
             )
-    for place in written:
-        if may_overlap_itself(inputs[place]):
+    for index in written:
+        if may_overlap_itself(inputs[index]):
             raise AscirError(
-                f"input '{names[place]}' overlaps itself, and the program writes to it. "
+                f"input '{names[index]}' overlaps itself, and the program writes to it. "
                 "run_decompositions took its elements to be apart; compile the program without it"
             )
 
@@ -139,28 +129,21 @@ def check_conflated(
     weights: Mapping[str, Any],
     inputs: Sequence[Any],
 ) -> None:
-    for index, twin in signature.conflated:
-        _check_twins(signature.flat_names, written, weights, index, twin, inputs)
+    """Check that the tensors that were one in export's example are still interchangeable."""
+    names = signature.flat_names
+    for index, key in signature.conflated:
+        name, other = (key, weights[key]) if isinstance(key, str) else (names[key], inputs[key])
+        if not _are_interchangeable(inputs[index], other, index in written or key in written):
+            raise AscirError(
+                f"input '{names[index]}' differs from '{name}', but export was given one tensor "
+                "for both, and so cannot tell them apart; export again with a tensor for each"
+            )
 
 
-def _check_twins(
-    names: Sequence[str],
-    written: Collection[int],
-    weights: Mapping[str, Any],
-    index: int,
-    twin: int | str,
-    inputs: Sequence[Any],
-) -> None:
-    value = inputs[index]
-    name, other = (twin, weights[twin]) if isinstance(twin, str) else (names[twin], inputs[twin])
-    if value is other or not all(isinstance(x, torch.Tensor) and x.numel() for x in (value, other)):
-        return
-    if are_alike(value, other) and has_memory(value) and has_memory(other):
-        if (value.data_ptr(), value.stride()) == (other.data_ptr(), other.stride()):
-            return
-        if index not in written and twin not in written and same_values(value, other):
-            return
-    raise AscirError(
-        f"input '{names[index]}' differs from '{name}', but export was given one tensor for both, "
-        "and so cannot tell them apart; export again with a tensor for each"
-    )
+def _are_interchangeable(left: Any, right: Any, is_written: bool) -> bool:
+    if left is right or not all(isinstance(x, torch.Tensor) and x.numel() for x in (left, right)):
+        return True
+    if not (are_alike(left, right) and has_memory(left) and has_memory(right)):
+        return False
+    is_one_view = (left.data_ptr(), left.stride()) == (right.data_ptr(), right.stride())
+    return is_one_view or (not is_written and same_values(left, right))

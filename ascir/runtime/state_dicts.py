@@ -1,7 +1,5 @@
 """Swaps the tensors of a state_dict into a program's weights: all of them, or none."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,55 +8,61 @@ import torch
 
 from ascir.checkpoints.files import StoredTensors
 from ascir.errors import AscirError, listed, suggestion
-from ascir.runtime.memory import Layout, bytes_under, one_layer, same_values
+from ascir.runtime.memory import Layout, same_values, storage_bytes, without_broadcast
 from ascir.runtime.shared_tensors import scheme_of
 from ascir.runtime.weights import Weights, are_one_tensor, has_data, parts_of, storage_groups
 
-_MOST_PROBLEMS = 8
+_MAX_PROBLEMS = 8
 
 
 @torch.inference_mode(False)
 @torch.no_grad()
 def with_state(
-    weights: Weights, state: object, strict: bool, device: torch.device, prefix: str = ""
+    weights: Weights, state: object, strict: bool, device: torch.device, prefix: str
 ) -> Weights:
-    """With copies of the given tensors, whose names lack the prefix. All are then the program's."""
+    """Return owned weights with copies of the given tensors, whose names lack `prefix`."""
     if not isinstance(state, Mapping):
         raise AscirError(f"expected a state_dict, got {type(state).__name__}")
     own = weights.under(prefix)
     problems = []
     if not isinstance(state, StoredTensors):  # That reads a file for each tensor.
         wrappers = own.values.keys() - parts_of(own.values).keys()
-        problems = list(_other_forms(own, state, wrappers))
+        problems = list(_form_mismatches(own, state, wrappers))
         state = parts_of(state, kept=wrappers)
     groups = storage_groups(own.values)
-    problems = problems or [*_other_names(own, state, strict, groups), *_misfits(own, state)]
+    problems = problems or [
+        *_name_mismatches(own, state, strict, groups),
+        *_tensor_mismatches(own, state),
+    ]
     if problems:
-        raise AscirError("cannot load the state_dict:\n  " + "\n  ".join(problems[:_MOST_PROBLEMS]))
+        raise AscirError("cannot load the state_dict:\n  " + "\n  ".join(problems[:_MAX_PROBLEMS]))
     fresh: dict[str, Any] = {}
     # The largest go first, while there is room for a mapped file's pages beside the copy.
     for names in sorted(groups, key=lambda names: -getattr(own.values[names[0]], "numel", int)()):
         if given := {name: state[name] for name in names if name in state}:
             old = {name: own.values[name] for name in names}
-            filled = _refilled(old, given, own.home(names[0], device))
+            filled = _refilled(old, given, own.device_of(names[0], device))
             fresh |= {prefix + name: tensor for name, tensor in filled.items()}
-    rest = replace(weights, values={n: x for n, x in weights.values.items() if n not in fresh})
-    values = {**(rest.snapshot(device) if weights.is_shared else rest).values, **fresh}
+    values = {name: x for name, x in weights.values.items() if name not in fresh}
+    if weights.is_shared:
+        shared = {name: x for name, x in values.items() if name.startswith(weights.model_prefix)}
+        values |= replace(weights, values=shared).snapshot(device).values
+    values |= fresh
     return replace(weights, values={name: values[name] for name in weights.values})
 
 
 def _refilled(
     old: Mapping[str, torch.Tensor], given: Mapping[str, torch.Tensor], home: torch.device
 ) -> dict[str, torch.Tensor]:
-    """Tensors of one storage, over a new one. The old one may be a model's, and stays."""
+    """Return tensors of one storage over a new one, since the old one may be a model's."""
     first = next(iter(old.values()))
     if has_data(first):
-        base = bytes_under(first).to(home, copy=True)
+        base = storage_bytes(first).to(home, copy=True)
     else:
         base = torch.zeros(first.untyped_storage().nbytes(), dtype=torch.uint8, device=home)
     fresh = {name: Layout.of(tensor).over(base) for name, tensor in old.items()}
     for name, value in given.items():
-        one_layer(fresh[name]).copy_(one_layer(value, fresh[name].stride()))
+        without_broadcast(fresh[name]).copy_(without_broadcast(value, fresh[name].stride()))
     for name, value in given.items():
         may_differ = len(given) > 1 or 0 in fresh[name].stride()
         if may_differ and not same_values(fresh[name], value.to(fresh[name])):
@@ -66,8 +70,10 @@ def _refilled(
     return fresh
 
 
-def _other_forms(own: Weights, state: Mapping[Any, Any], wrappers: Container[str]) -> Iterator[str]:
-    """Weights that one side has as parts, as torchao's are, and the other whole or in others."""
+def _form_mismatches(
+    own: Weights, state: Mapping[Any, Any], wrappers: Container[str]
+) -> Iterator[str]:
+    """Describe the weights that the two sides split into different parts, as torchao does."""
     parts: dict[str, set[str]] = {}
     for name in own.values:
         steps = name.split(".")
@@ -81,7 +87,7 @@ def _other_forms(own: Weights, state: Mapping[Any, Any], wrappers: Container[str
             yield f"'{name}' is a {scheme_of(value)}; the program's is a {own.schemes[name]}"
 
 
-def _other_names(
+def _name_mismatches(
     own: Weights, state: Mapping[Any, Any], strict: bool, groups: Sequence[Sequence[str]]
 ) -> Iterator[str]:
     missing: list[str] = []
@@ -104,13 +110,13 @@ def _other_names(
         yield f"no name matches: it has '{extra[0]}', and the program {ours}"
 
 
-def _misfits(own: Weights, state: Mapping[str, Any]) -> Iterator[str]:
+def _tensor_mismatches(own: Weights, state: Mapping[str, Any]) -> Iterator[str]:
     for name, old in own.values.items():
-        if name in state and (misfit := _misfit(state[name], old)):
-            yield f"'{name}' {misfit}"
+        if name in state and (mismatch := _mismatch(state[name], old)):
+            yield f"'{name}' {mismatch}"
 
 
-def _misfit(new: Any, old: Any) -> str | None:
+def _mismatch(new: Any, old: Any) -> str | None:
     if not isinstance(old, torch.Tensor) or old.layout is not torch.strided:
         return "is no dense tensor in the program, so it cannot be swapped"
     if not isinstance(new, torch.Tensor) or new.layout is not torch.strided or not has_data(new):

@@ -1,4 +1,4 @@
-"""The structure of a program's arguments and results, as JSON.
+"""Converts the structure of a program's arguments and results to and from JSON.
 
 torch's own serialiser refuses plain named tuples, and turns a tuple key into a list.
 """
@@ -19,7 +19,7 @@ from ascir.runtime.calling import Signature, children_of
 from ascir.torch_internals import pytree
 
 _PLAIN_FIELDS = ("by_position", "conflated", "is_functionalized", "defaults")
-"""Format 1 has none of them."""
+"""The fields of a signature that are plain data. Older formats lack some of them."""
 
 
 def signature_to_json(signature: Signature) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def _from_json(data: Mapping[str, Any] | None) -> pytree.TreeSpec:
 
 
 def _named_tuple(module: str, name: str, fields: list[str]) -> Any:
-    """The original class if it is at hand, and otherwise one like it."""
+    """Return the original class if it is imported, and otherwise one like it."""
     home: Any = sys.modules.get(module)
     found = functools.reduce(lambda scope, part: getattr(scope, part, None), name.split("."), home)
     if getattr(found, "_fields", None) == tuple(fields):

@@ -1,4 +1,4 @@
-"""What emitted modules import. Stored modules rely on these names and their arguments."""
+"""Emitted modules import from here. Stored modules rely on these names and their arguments."""
 
 # ruff: noqa: F401
 

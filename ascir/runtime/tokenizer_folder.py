@@ -1,4 +1,4 @@
-"""An artifact's `tokenizer/`. Users add to it, so the manifest lists the files that are ascir's."""
+"""Keeps an artifact's `tokenizer/`. Users add to it, so the manifest lists ascir's own files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _digest(content: bytes) -> str:
 
 
 def read_tokenizer(artifact: Path, staging: Path, listing: Mapping[str, str] | None) -> Tokenizer:
-    """With the user's changes. What a killed save had yet to move is still in `staging`."""
+    """Read the files with the user's changes, and those that a killed save left in `staging`."""
     files = files_in(artifact / _FOLDER)
     files.pop(_MARK_OF_FORMAT_2, None)
     if listing is None:
@@ -32,7 +32,7 @@ def read_tokenizer(artifact: Path, staging: Path, listing: Mapping[str, str] | N
 
 @dataclass(frozen=True)
 class TokenizerUpdate:
-    """What a save will do to the folder."""
+    """The changes that a save will make to the folder."""
 
     folder: Path
     listing: Mapping[str, str]
@@ -43,7 +43,7 @@ class TokenizerUpdate:
     def plan(
         artifact: Path, old: Mapping[str, str], tokenizer: Tokenizer | None
     ) -> TokenizerUpdate:
-        """`tokenizer` is None for a program that is no language model."""
+        """Plan the changes. `tokenizer` is None for a program that is no language model."""
         folder, files = artifact / _FOLDER, tokenizer.files if tokenizer else {}
         present = files_in(folder) if tokenizer or old else {}
         ours = {name for name, content in present.items() if old.get(name) == _digest(content)}

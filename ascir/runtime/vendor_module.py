@@ -1,4 +1,4 @@
-"""The `torch_npu` that an emitted module gets, which may be older than the module needs."""
+"""Adapts the installed `torch_npu`, which may be older than an emitted module needs."""
 
 import types
 import warnings

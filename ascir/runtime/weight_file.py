@@ -1,4 +1,4 @@
-"""Weights in a safetensors file, with their strides and shared storage in the manifest.
+"""Stores weights in a safetensors file, with their strides and shared storage in the manifest.
 
 Each storage is stored once, under the name of its first weight: as that weight where it is
 contiguous and fills the storage, and otherwise as bytes.
@@ -14,7 +14,7 @@ import torch
 
 from ascir.checkpoints.files import StoredTensors
 from ascir.errors import AscirError, first_line
-from ascir.runtime.memory import Layout, bytes_under, has_memory, untouched_zeros
+from ascir.runtime.memory import Layout, has_memory, lazy_zeros, storage_bytes
 from ascir.runtime.weights import Weights, has_data, storage_groups
 
 # Every release of safetensors has these.
@@ -26,7 +26,7 @@ _RESERVED_KEY = "__metadata__"
 
 
 def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
-    """Returns the manifest's table. A meta weight has only its row there."""
+    """Write the file and return the manifest's table. A meta weight has only its row there."""
     for name, value in weights.values.items():
         _check_storable(name, value)
     values = {
@@ -41,10 +41,11 @@ def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
             key += "_"
         size = first.untyped_storage().nbytes()
         # An empty cache is not worth its gigabytes.
-        is_zero = has_data(first) and weights.persistent.isdisjoint(names) and _is_zero(first)
+        is_scratch = has_data(first) and weights.persistent.isdisjoint(names)
+        is_zero = is_scratch and not storage_bytes(first).count_nonzero()
         if has_data(first) and not is_zero:
             is_whole = first.dtype in _PLAIN and first.is_contiguous() and first.nbytes == size
-            stored[key] = first if is_whole else bytes_under(first)
+            stored[key] = first if is_whole else storage_bytes(first)
         for name in names:
             layout = Layout.of(values[name])
             table[name] = {
@@ -62,10 +63,6 @@ def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
     except safetensors.SafetensorError as error:
         raise OSError(first_line(error)) from None
     return {name: table[name] for name in values}
-
-
-def _is_zero(tensor: torch.Tensor) -> bool:
-    return not bytes_under(tensor).count_nonzero()
 
 
 def _check_storable(name: str, value: Any) -> None:
@@ -86,16 +83,14 @@ def _check_storable(name: str, value: Any) -> None:
 def read_weights(table: Mapping[str, Any], path: Path) -> Weights:
     # Copies, so that the program outlives whatever happens to the mapped file. The largest go
     # first, while there is room for the mapping beside the copy.
-    stored, sizes = (
-        StoredTensors([path]),
-        {row["storage"]: row["storage_bytes"] for row in table.values()},
-    )
+    stored = StoredTensors([path])
+    sizes = {row["storage"]: row["storage_bytes"] for row in table.values()}
     storages = {key: stored[key].clone() for key in sorted(stored, key=lambda key: -sizes[key])}
     values = {}
     for name, row in table.items():
         if (key := row["storage"]) not in storages:
             meta = torch.empty(sizes[key], dtype=torch.uint8, device="meta")
-            storages[key] = untouched_zeros(sizes[key]) if row.get("zeros") else meta
+            storages[key] = lazy_zeros(meta.shape, meta.dtype) if row.get("zeros") else meta
         if not isinstance(dtype := getattr(torch, row["dtype"], None), torch.dtype):
             raise AscirError(f"torch {torch.__version__} has no {row['dtype']}, for '{name}'")
         layout = Layout(dtype, tuple(row["shape"]), tuple(row["strides"]), row["offset"])

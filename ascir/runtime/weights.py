@@ -1,4 +1,4 @@
-"""A program's weights: who owns them, which share storage, and how they reach a device.
+"""Tracks who owns a program's weights, which share storage, and how they reach a device.
 
 Either all of them are shared with a model, or all are the program's own.
 """
@@ -13,7 +13,7 @@ from typing import Any, cast
 import torch
 
 from ascir.checkpoints.origin import Origin
-from ascir.runtime.memory import Layout, bytes_under, has_memory, storage_key
+from ascir.runtime.memory import Layout, has_memory, storage_bytes, storage_key
 from ascir.runtime.reloading import aliases_of
 from ascir.runtime.shared_tensors import SharedTensors
 from ascir.torch_internals.dispatch import FakeTensor, is_traceable_wrapper_subclass
@@ -26,7 +26,7 @@ def has_data(value: Any) -> bool:
 
 
 def storage_groups(values: Mapping[str, Any]) -> list[list[str]]:
-    """The names, with those together whose tensors have one storage."""
+    """Group the names by their tensors' storage."""
     groups = collections.defaultdict(list)
     for name, value in values.items():
         groups[storage_key(value) or name].append(name)
@@ -34,12 +34,12 @@ def storage_groups(values: Mapping[str, Any]) -> list[list[str]]:
 
 
 def are_one_tensor(values: Mapping[str, Any], names: Sequence[str]) -> bool:
-    """Of names that have one storage."""
+    """Return whether these names, which share a storage, also have one layout."""
     return len(names) == 1 or len({Layout.of(values[name]) for name in names}) == 1
 
 
 def parts_of(values: Mapping[str, Any], kept: Container[str] = ()) -> dict[str, Any]:
-    """With the plain tensors inside each wrapper in its place, such as `fc.weight.qdata`."""
+    """Replace each wrapper with the plain tensors inside it, such as `fc.weight.qdata`."""
     parts = {}
     for name, value in values.items():
         if name in kept or not is_traceable_wrapper_subclass(value):
@@ -59,12 +59,14 @@ def stored_bytes(values: Mapping[str, Any]) -> int:
 class Weights:
     values: Mapping[str, Any]
     persistent: frozenset[str]
-    """Those that the model's `state_dict` has."""
+    """The names that the model's `state_dict` has."""
     on_host: frozenset[str]
-    """Those that stay on the CPU, whichever device the program runs on."""
+    """The names of the weights that stay on the CPU, whichever device the program runs on."""
     origin: Origin | None = None
     schemes: Mapping[str, str] = field(default_factory=dict)
-    """Of each wrapper whose parts are weights, since the code was compiled for it."""
+    """The scheme of each wrapper whose parts are weights. The code was compiled for it."""
+    model_prefix: str = ""
+    """The prefix of the model's own names. A tensor without it, such as a cache, is private."""
 
     @property
     def is_shared(self) -> bool:
@@ -72,14 +74,14 @@ class Weights:
 
     @property
     def absent(self) -> list[str]:
-        """The meta and fake tensors."""
+        """The names of the meta and fake tensors."""
         return [name for name, value in self.values.items() if not has_data(value)]
 
-    def home(self, name: str, device: torch.device) -> torch.device:
+    def device_of(self, name: str, device: torch.device) -> torch.device:
         return torch.device("cpu") if name in self.on_host else device
 
     def under(self, prefix: str) -> Weights:
-        """Those whose names start with the prefix, named without it."""
+        """Return the weights whose names start with the prefix, named without it."""
 
         def inside(names: Iterable[str]) -> list[str]:
             return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
@@ -90,22 +92,21 @@ class Weights:
         return Weights(values, persistent, on_host, None, schemes)
 
     def as_its_own(self) -> Weights:
-        """For tensors that nobody else holds, such as those just read from a file."""
+        """Take ownership of tensors that nobody else holds, such as those just read from a file."""
         return replace(self, values=aliases_of(self.values))
 
     def to(self, device: torch.device) -> Weights:
-        """If any must move, they all become the program's own."""
-        tensors = {n: x for n, x in self.values.items() if isinstance(x, torch.Tensor)}
-        if all(x.device == self.home(n, device) or not has_data(x) for n, x in tensors.items()):
-            return self
-        return self.snapshot(device)
+        """Return the weights on the device. If any must move, all become the program's own."""
+        real = {n: x for n, x in self.values.items() if isinstance(x, torch.Tensor) and has_data(x)}
+        is_there = all(x.device == self.device_of(name, device) for name, x in real.items())
+        return self if is_there else self.snapshot(device)
 
     @torch.inference_mode(False)  # Weights outlive the caller's mode.
     def snapshot(self, device: torch.device) -> Weights:
-        """Copies that nobody else holds. Weights that shared storage still do."""
+        """Return copies that nobody else holds. Weights that shared storage still do."""
         copies = dict(self.values)
         for names in storage_groups(copies):
-            first, home = copies[names[0]], self.home(names[0], device)
+            first, home = copies[names[0]], self.device_of(names[0], device)
             if not isinstance(first, torch.Tensor) or not has_data(first):
                 continue
             # A copy of the tensor alone could have other strides, which the program may observe.
@@ -113,14 +114,14 @@ class Weights:
             if is_whole and are_one_tensor(copies, names):
                 copies |= dict.fromkeys(names, first.detach().to(home, copy=True))
             else:
-                base = bytes_under(first).to(home, copy=True)
+                base = storage_bytes(first).to(home, copy=True)
                 copies |= {name: Layout.of(copies[name]).over(base) for name in names}
         return replace(self, values=copies)
 
     @torch.inference_mode(False)
     @torch.no_grad()
     def join(self, groups: Iterable[tuple[Sequence[str], int]]) -> None:
-        """Lays its own weights end to end along an axis, so that `concatenated` need not copy them.
+        """Lay owned weights end to end along an axis, so that `concatenated` need not copy them.
 
         It changes `values` in place, so that the old tensors go one group at a time.
         """

@@ -23,12 +23,12 @@ from ascir.torch_internals.dispatch import DisableTorchDispatch
 from ascir.torch_internals.storage import is_copy_on_write, lazy_clone, storage_address
 
 _SETTLING_SECONDS = 2.0
-"""How long a storage must stay as it is, if a thread may have had its pointer before the mark."""
+"""The time that a storage must stay unchanged, if a thread may have had its pointer unmarked."""
 _marking = threading.RLock()
 
 
 def _memory(tensor: torch.Tensor) -> memoryview:
-    """Its whole storage, for as long as that does not move."""
+    """Return a view of the whole storage, which is valid as long as that does not move."""
     array = ctypes.c_char * tensor.untyped_storage().nbytes()
     return memoryview(array.from_address(storage_address(tensor)))
 
@@ -43,14 +43,14 @@ def _mark(tensor: torch.Tensor) -> bool:
 
 
 def is_allocated_by_torch(tensor: torch.Tensor) -> bool:
-    """Of a tensor that nothing watches. A mapped file and another library's buffer are not."""
+    """Return whether torch allocated the tensor, and not a file or a library. It drops any mark."""
     if found := _mark(tensor):
         tensor.data_ptr()  # Drops the mark again.
     return found
 
 
 def _wants_a_mark(tensor: torch.Tensor) -> bool:
-    """An array from `numpy()` may write at any later time. That call makes a storage fixed."""
+    """Return whether a mark pays and is safe. `numpy()` allows later writes, and fixes the size."""
     storage = tensor.untyped_storage()
     return storage.nbytes() >= LARGE_WEIGHT_BYTES and storage.resizable()
 
@@ -60,7 +60,7 @@ def is_slow_to_watch(tensor: torch.Tensor) -> bool:
 
 
 def _time_of_threads() -> dict[int, int]:
-    """The processor time of each thread of Python's."""
+    """Return the processor time of each Python thread."""
     times = {}
     for number in filter(None, (thread.native_id for thread in threading.enumerate())):
         # This is Linux's clock for it. `pthread_getcpuclockid` may crash if it has just ended.
@@ -79,7 +79,7 @@ class _Mark:
         self._settles_at: float | None = None
 
     def checksum(self, watch: WriteWatch) -> int | None:
-        """None if the storage takes no mark, as shared memory does not."""
+        """Return the checksum, or None if the storage takes no mark, as shared memory does not."""
         if not self._watches:
             self._times, self._settles_at = _time_of_threads(), None
         if not (self._watches and is_copy_on_write(self._tensor)):
@@ -95,7 +95,7 @@ class _Mark:
         return self._checksum
 
     def _did_others_run(self) -> bool:
-        """If so, one may be in the middle of the operator that dropped the mark."""
+        """Return whether other threads ran. One may still be in the write that dropped the mark."""
         before, self._times = self._times, _time_of_threads()
         others = self._times.keys() - {threading.get_native_id()}
         return any(self._times[number] != before.get(number) for number in others)
@@ -117,7 +117,7 @@ _marks: weakref.WeakValueDictionary[int | None, _Mark] = weakref.WeakValueDictio
 
 
 class WriteWatch:
-    """The tensors must keep their storages, and those their addresses, while it is asked."""
+    """A watch on tensors, which must keep their storages and addresses while it is in use."""
 
     def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
         self.is_outdated = False
@@ -139,11 +139,11 @@ class WriteWatch:
 
     @property
     def bytes_read(self) -> int:
-        """At each question."""
+        """The number of bytes that each call of `is_unwritten` reads."""
         return sum(memory.nbytes for memory in self._unmarked.values())
 
-    def is_quiet(self) -> bool:
-        """If not, the checksums of a new watch tell whether anything was written."""
+    def is_unwritten(self) -> bool:
+        """Return whether surely nothing was written. If not, a new watch's checksums decide."""
         return (
             all(map(is_copy_on_write, self._marked))
             and not self.is_outdated

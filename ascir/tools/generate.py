@@ -72,7 +72,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
         raise AscirError(
             f"{options.artifact} is no language model from `ascir compile --from-pretrained`"
         )
-    tokenizer, decoding = _tokenizer(options, model._entries.tokenizer.files), model._decoding
+    tokenizer, decoding = _tokenizer(options, model._artifact.tokenizer.files), model._decoding
     if options.chat:
         turn = [{"role": "user", "content": options.prompt}]
         prompt = tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_dict=True)

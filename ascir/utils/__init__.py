@@ -1,1 +1,1 @@
-"""Small services that know nothing of compilers."""
+"""This package holds small services that know nothing of compilers."""

@@ -9,7 +9,7 @@ _YOUNG_OBJECTS = 20_011
 
 @contextlib.contextmanager
 def collecting_only_young_cycles() -> Iterator[None]:
-    """What rules throw away dies young, so memory stays level without a full collection."""
+    """Suspend full collections. What rules throw away dies young, so memory stays level."""
     thresholds = gc.get_threshold()
     if thresholds[0] in (0, _YOUNG_OBJECTS):  # It is off, or another thread will restore it.
         yield

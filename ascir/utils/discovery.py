@@ -6,7 +6,7 @@ from typing import Any
 
 
 def members_of(*names: str) -> list[Any]:
-    """The globals of each named module, or of each module in a named package."""
+    """Return the globals of each named module, or of each module in a named package."""
     found: list[Any] = []
     for name in names:
         module = importlib.import_module(name)

@@ -1,4 +1,4 @@
-"""Source paths as messages show them."""
+"""Shortens source paths for messages."""
 
 import os
 import re
@@ -8,7 +8,7 @@ _PLACE = re.compile(r"(.*?)(:\d+(?::.*)?)?", re.DOTALL)
 
 
 def shorten_path(path: str) -> str:
-    """From its package on if it is installed, and else relative, unless that is longer."""
+    """Return the path from its package on if it is installed, or else its shortest spelling."""
     if not os.path.isabs(path):
         return path
     if installed := _INSTALLED.match(path):
@@ -17,7 +17,7 @@ def shorten_path(path: str) -> str:
 
 
 def shorten_place(text: str) -> str:
-    """The same for `path:line`, and for a message that starts with one."""
+    """Shorten the path in `path:line`, or in a message that starts with one."""
     parts = _PLACE.fullmatch(text)
     assert parts is not None
     return shorten_path(parts[1]) + (parts[2] or "")

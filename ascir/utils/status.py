@@ -1,4 +1,4 @@
-"""Names what is being done. It is a logger, so that only the commands know of a terminal."""
+"""Reports progress through a logger, so that only the commands know of a terminal."""
 
 import logging
 

@@ -185,7 +185,7 @@ def test_old_entries_go_and_other_files_stay(cache, monkeypatch):
         if name not in (old, recent):
             (cache / name).write_bytes(bytes(100))
         os.utime(cache / name, (0, time.time() - days * 86400))
-    monkeypatch.setattr(entries, "_MOST_BYTES", 250)
+    monkeypatch.setattr(entries, "_MAX_BYTES", 250)
     entries._prune_once.cache_clear()
     entries.store(new, b"")
     assert {path.name for path in cache.iterdir()} == {recent, new, "notes.txt", alike}

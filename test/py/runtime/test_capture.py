@@ -16,7 +16,7 @@ import ascir
 from ascir.codegen.capturable import capture_facts
 from ascir.codegen.host import print_python
 from ascir.runtime import capture, host_reads, tables
-from ascir.runtime.capture import captured
+from ascir.runtime.capture import CapturedForward
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.execution import execute
 from ascir.targets.catalog import find_target
@@ -38,7 +38,7 @@ def device(monkeypatch):
 
 def wrap(forward, facts=None, weights=None, most_graphs=8):
     place = SimpleNamespace(type="double_device")
-    return captured(forward, place, facts or CaptureFacts(), weights or {}, most_graphs)
+    return CapturedForward(forward, place, facts or CaptureFacts(), weights or {}, most_graphs)
 
 
 def compile_captured(function, *args, dynamic=None):
@@ -307,7 +307,7 @@ def test_a_setting_that_breaks_capture_raises_before_any_call(monkeypatch, setti
     name, value = setting.split("=")
     monkeypatch.setenv(name, value)
     with pytest.raises(ascir.AscirError, match=f"capture needs {name}"):
-        captured(torch.sin, SimpleNamespace(type="npu"), CaptureFacts(), {}, 1)
+        CapturedForward(torch.sin, SimpleNamespace(type="npu"), CaptureFacts(), {}, 1)
 
 
 def test_attention_takes_the_layout_that_can_be_captured():

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import diffusers
 import pytest
@@ -151,6 +152,40 @@ def test_a_wrapped_model_takes_a_fine_tune_under_any_file_name(wrapped, tmp_path
     save_file((other := llama()).state_dict(), tmp_path / "other.safetensors")
     compiled.load_checkpoint(tmp_path / "other.safetensors")
     assert_close(compiled(TOKENS), other(TOKENS).logits)
+
+
+@pytest.mark.parametrize("needs_renaming", [False, True])
+def test_the_library_builds_its_model_once(wrapped, tmp_path, monkeypatch, needs_renaming):
+    (tuned := llama()).save_pretrained(tmp_path)
+    if needs_renaming:
+        state = {name.removeprefix("model."): x for name, x in tuned.state_dict().items()}
+        save_file(state, tmp_path / "model.safetensors", {"format": "pt"})
+    built, finish = [], transformers.LlamaForCausalLM.post_init
+    monkeypatch.setattr(type(tuned), "post_init", lambda model: built.append(1) or finish(model))
+    (compiled := ascir.load(wrapped / "artifact")).load_checkpoint(tmp_path)
+    assert len(built) == 1
+    assert_close(compiled(TOKENS), tuned(TOKENS).logits)
+
+
+def test_a_file_without_a_configuration_has_the_names_of_the_state_dict(wrapped, tmp_path):
+    compiled, tuned = ascir.load(wrapped / "artifact"), Logits(llama())
+    save_file(tuned.inner.state_dict(), file := tmp_path / "model.safetensors")
+    with pytest.raises(ascir.AscirError, match=r"lacks 'inner\."):
+        compiled.load_checkpoint(file)
+    save_file(tuned.state_dict(), file)
+    compiled.load_checkpoint(file)
+    assert_close(compiled(TOKENS), tuned(TOKENS))
+
+
+def test_a_swap_of_shared_weights_leaves_a_language_model_its_cache():
+    decoder = ascir.load(Path(__file__).parents[2] / "fixtures" / "format-3" / "decoder")
+    cache, prompt = decoder._weights.values["keys0"], torch.tensor([[5, 6, 7]])
+    expected, shared = decoder.generate(prompt, max_new_tokens=4), decoder.state_dict()
+    decoder.load_state_dict({"lm_head.weight": shared["lm_head.weight"]}, strict=False)
+    for tensor in shared.values():
+        tensor.zero_()
+    assert decoder._weights.values["keys0"] is cache
+    assert torch.equal(decoder.generate(prompt, max_new_tokens=4), expected)
 
 
 def test_a_configuration_from_another_release_of_transformers_agrees():

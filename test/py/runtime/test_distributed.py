@@ -138,7 +138,7 @@ def test_the_communicator_is_hccls_and_lies_on_one_host(monkeypatch):
     with world_of(8):
         near = dist.new_group([0, 1])
         assert collectives.hcom(near.group_name) == "hccl_0"
-        assert collectives.group_behind("hccl_0") is near
+        assert collectives.group_of_hcom("hccl_0") is near
         with pytest.warns(UserWarning, match="it spans 2 hosts"):
             assert not collectives.can_fuse("0")
 

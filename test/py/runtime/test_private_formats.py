@@ -8,7 +8,7 @@ from torch import nn
 
 import ascir
 from ascir.runtime import guards
-from ascir.runtime.memory import bytes_under
+from ascir.runtime.memory import storage_bytes
 from ascir.runtime.simulation.contracts import ContractError
 from ascir.runtime.simulation.formats import FRACTAL_NZ, InternalFormats, format_of, in_format
 from ascir.runtime.simulation.operators import simulated_torch_npu
@@ -49,7 +49,7 @@ def test_inputs_views_and_weights_in_nz(tmp_path):
     assert_close(compiled(x), model(x))
     compiled.save(tmp_path)
     assert_close(ascir.load(tmp_path, simulate=True)(x), model(x))
-    assert format_of(bytes_under(model.gain)) != FRACTAL_NZ == format_of(model.gain)
+    assert format_of(storage_bytes(model.gain)) != FRACTAL_NZ == format_of(model.gain)
 
 
 @pytest.mark.parametrize(

@@ -277,7 +277,7 @@ def test_a_kernel_that_reads_a_packed_weight_keeps_its_mark():
     compiled = ascir.compile(export(model, ids := torch.arange(128)))
     assert compiled.report.applied["packed_linear"] == 1 and "address_of(" in compiled.source
     assert_close(compiled(ids), model(ids).detach())
-    assert compiled._forward._loaded.sources and compiled._forward._loaded.watch.is_quiet()
+    assert compiled._forward._loaded.sources and compiled._forward._loaded.watch.is_unwritten()
 
 
 def test_a_write_that_another_thread_is_in_the_middle_of_is_seen_to_its_end(monkeypatch):
@@ -294,7 +294,7 @@ def test_a_write_that_another_thread_is_in_the_middle_of_is_seen_to_its_end(monk
     monkeypatch.setattr(write_watch, "_SETTLING_SECONDS", 0)
     for _ in range(3):
         assert_close(compiled(ROWS), model(ROWS))
-    assert compiled._forward._loaded.watch.is_quiet()
+    assert compiled._forward._loaded.watch.is_unwritten()
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])

@@ -55,6 +55,6 @@ def npu_mm_all_reduce_base(call: Invocation) -> Any:
     require(bias is None or bias.shape == weight.shape[1:], "the bias must be [N]")
     shape = (*x.shape[:-1], weight.shape[1])
     require(addend is None or addend.shape == shape, "x3 must have the result's shape")
-    group = collectives.group_behind(call["hcom"])
+    group = collectives.group_of_hcom(call["hcom"])
     require(group.size() in (1, 2, 4, 8), f"it takes 1, 2, 4 or 8 ranks, not {group.size()}")
     return _compute_together(call, group)
