@@ -1,4 +1,4 @@
-"""What real Ascend hosts have. Imports no torch."""
+"""Facts about real Ascend hosts and their software. This module imports no torch."""
 
 import os
 import re
@@ -26,7 +26,7 @@ SOFTWARE_SETS = (
 OLDEST_TORCH_NPU = SOFTWARE_SETS[0].torch_npu
 
 LONGEST_AXIS = 65535
-"""Of a quantised product's weight."""
+"""The longest axis that the weight of a quantised matmul may have."""
 
 LARGE_WEIGHT_BYTES = 32 << 10
 """The size from which the runtime watches a shared weight by a copy-on-write mark, which a call
@@ -36,11 +36,11 @@ RUN_ON_THE_HOST = {
     "aten._int_mm": "copies its operands to the host and multiplies there",
     "aten._grouped_mm": "reads its offsets on the host, and multiplies group by group",
 }
-"""What becomes of the operators that torch_npu lacks."""
+"""The operators that torch_npu lacks, with what each does on the host."""
 
 
 def settings_against_capture() -> list[str]:
-    """What must change in the environment before an NPU can capture a graph."""
+    """Return what must change in the environment before an NPU can capture a graph."""
     found = []
     if os.environ.get("TASK_QUEUE_ENABLE", "").strip() == "2":
         found.append("TASK_QUEUE_ENABLE set to 0 or 1, since torch_npu captures nothing with 2")

@@ -11,7 +11,7 @@ from typing import Any
 from ascir.analysis.content_rules import is_index_into
 from ascir.analysis.views import RESHAPE, base_of
 from ascir.dialects.npu.embedding import COMPARISONS, POOLINGS, EmbeddingBagsOp
-from ascir.dialects.npu.quantized import FLOATS
+from ascir.dialects.npu.fused import FLOATS
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Refusal, Shape, Size, TensorType, Term, require, shapes, sizes
 from ascir.lower.index_views import IndexView, index_view_of

@@ -28,14 +28,14 @@ def npu_grouped_matmul(
     if (counts := given.get("group_list")) is not None:
         scales, offsets = (given.get(f"antiquant_{name}") for name in ("scale", "offset"))
 
-        def product(number: int, rows: Tensor) -> Tensor:
+        def matmul(number: int, rows: Tensor) -> Tensor:
             matrix = weight[0][number].float()
             if scales and offsets:
                 matrix = (matrix + offsets[0][number]) * scales[0][number]
             return (rows.float() @ matrix).to(rows.dtype)
 
         runs = enumerate(x[0].split(counts.tolist()))
-        parts = [product(number, rows) for number, rows in runs if len(rows) or not number]
+        parts = [matmul(number, rows) for number, rows in runs if len(rows) or not number]
         return [torch.cat(parts)]
     if not bias:
         return list(map(torch.mm, x, weight))
@@ -53,7 +53,7 @@ def npu_mm_all_reduce_base(
 
 
 def as_bnsd(operands: Sequence[Tensor], layout: str, heads: int) -> list[Tensor]:
-    """Views of the tensors as [batch, heads, length, depth]. The first has the query's shape."""
+    """View the tensors as [batch, heads, length, depth]. The first has the query's shape."""
     if layout == "SBH":
         depth = operands[0].shape[2] // heads
         operands = [x.unflatten(2, (x.shape[2] // depth, depth)) for x in operands]
@@ -61,7 +61,7 @@ def as_bnsd(operands: Sequence[Tensor], layout: str, heads: int) -> list[Tensor]
 
 
 def kept_keys(query: Tensor, key: Tensor, given: Any) -> Tensor | None:
-    """True where a query of BNSD keeps a key. None if each keeps all."""
+    """Return true where a query in BNSD keeps a key, or None if each keeps all."""
     (queries, keys), mode = (query.shape[2], key.shape[2]), given.get("sparse_mode")
     if (dropped := given.get("atten_mask")) is None:
         return None
@@ -107,7 +107,7 @@ def npu_fusion_attention(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
 
 
 def scores_of(query: Tensor, key: Tensor, scale: float, given: Any) -> Tensor:
-    """In f32, of operands in BNSD, with -inf for a key that is dropped."""
+    """Return the scores of operands in BNSD, in f32, with -inf for a key that is dropped."""
     keys = key.float().repeat_interleave(query.shape[1] // key.shape[1], 1)
     scores, kept = query.float() @ keys.mT * scale, kept_keys(query, key, given)
     return scores if kept is None else scores.where(kept, -math.inf)
@@ -116,7 +116,7 @@ def scores_of(query: Tensor, key: Tensor, scale: float, given: Any) -> Tensor:
 def attention_gradients(
     operands: Sequence[Tensor], weights: Tensor, heads: int, layout: str, given: Any
 ) -> tuple[Any, ...]:
-    """From query, key, value and the result's gradient, and the softmax in BNSD."""
+    """Return the gradients from query, key, value, the result's gradient and a softmax in BNSD."""
     results = [torch.empty_like(x, memory_format=torch.contiguous_format) for x in operands[:3]]
     tensors = as_bnsd([*operands, given["attention_in"]], layout, heads)
     query, key, value, gradient, attended = (x.float() for x in tensors)
@@ -138,7 +138,7 @@ def npu_fusion_attention_grad(*args: Any, **given: Any) -> tuple[Any, ...]:
 
 
 def gathered(cache: Tensor, table: Tensor, query: Tensor, layout: str) -> Tensor:
-    """The blocks of each sequence end to end, in the query's layout."""
+    """Return the blocks of each sequence end to end, in the query's layout."""
     if cache.dim() == 4:
         by_head = cache[table].transpose(1, 2).flatten(2, 3)
     else:
@@ -166,7 +166,7 @@ def _rounded(result: Tensor, like: Tensor) -> Tensor:
 
 
 def _rstd(x: Tensor, rank: int, epsilon: float) -> Tensor:
-    """The reciprocal root mean square over the last `rank` axes."""
+    """Return the reciprocal root mean square over the last `rank` axes."""
     return torch.rsqrt(x.square().mean(tuple(range(-rank, 0)), keepdim=True) + epsilon)
 
 
@@ -271,7 +271,7 @@ def npu_geglu(
 def npu_scatter_pa_kv_cache(
     key: Tensor, value: Tensor, keys: Tensor, values: Tensor, slots: Tensor, cache_mode: str
 ) -> None:
-    """As the vendor's does, it skips a negative slot, which only a captured step can have."""
+    """Write the rows, and skip a negative slot, which only a captured step can have."""
     sources = None
     if host_reads.is_capturing(slots.device) and len(slots):
         # A graph cannot count the rows, so a skipped one repeats the write of a row that is kept.

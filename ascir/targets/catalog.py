@@ -61,11 +61,11 @@ class Target:
     vector_cores: int | None = None
     """A kernel launches at most this many programs, each with a loop inside."""
     unified_buffer: int | None = None
-    """Bytes of on-chip memory in a vector core."""
+    """The bytes of on-chip memory in a vector core."""
     reserved_buffer: int = 0
     """The part of it that the compiler keeps for itself."""
     alignment: int = 1
-    """Bytes to which each row of a tile is padded in that memory."""
+    """The bytes to which each row of a tile is padded in that memory."""
     for_capture: bool = False
     """Whether the program will be replayed as a graph, which rules out some vendor calls."""
     lacks: frozenset[str] = frozenset()
@@ -156,7 +156,7 @@ _VECTOR_CORES = {
     **{f"Ascend910_93{n}": 48 for n in (81, 82, 91, 92)},
     **{f"Ascend950{n}": cores for cores, names in _ASCEND_950_CORES.items() for n in names.split()},
 }
-"""Of the SoCs that may differ from their family."""
+"""The number of vector cores of each SoC that may differ from its family."""
 _CHIPS = {
     "Ascend910B4": timing.ascend(0.88, 280, 246, 75),
     **dict.fromkeys(("Ascend910B4-1", "Ascend910B4_1"), timing.ascend(1.76, 280, 246, 75)),
@@ -217,7 +217,7 @@ TARGETS = {
 
 
 def _soc_target(family: Target, soc: str) -> Target:
-    """A family's name stands for its usual number of cores; a SoC's name, for its own."""
+    """Return the family's target with one SoC's own cores and speeds."""
     cores = _VECTOR_CORES.get(soc, family.vector_cores)
     chip = _24_CORES if cores == 48 else _CHIPS.get(soc, family.chip)
     return replace(family, name=soc.lower(), socs=(soc,), vector_cores=cores, chip=chip)
@@ -229,7 +229,7 @@ _BY_NAME = TARGETS | {
 
 
 def find_target(name: str) -> Target:
-    """A target by its name or its SoC's, in any letter case, with or without `Ascend`."""
+    """Return a target by its name or its SoC's, in any letter case, with or without `Ascend`."""
     if not isinstance(name, str):
         raise AscirError(f"a target is a name such as 'ascend910b', not {name!r}")
     spelled = name.lower().replace(" ", "")
@@ -247,10 +247,7 @@ def find_target(name: str) -> Target:
 
 
 def target_of_soc(soc: str) -> Target:
-    """By the name that a device reports, in which `Ascend910B` is no family but an older chip."""
+    """Return the target for a name that a device reports, where `Ascend910B` is an older chip."""
     refuse_first_generation(soc)
-    return (
-        TARGETS["ascend950"]
-        if soc.lower() not in _BY_NAME and soc.startswith("Ascend950")
-        else find_target(soc)
-    )
+    is_unlisted_950 = soc.startswith("Ascend950") and soc.lower() not in _BY_NAME
+    return TARGETS["ascend950"] if is_unlisted_950 else find_target(soc)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, cached_property
 from typing import Any
@@ -52,6 +52,9 @@ class Query:
     def about(call: Call, target: Target, bounds: Bounds) -> Query:
         return Query(call.key, call.arguments, [r.type for r in call.results], target, bounds)
 
+    def args(self, *names: str) -> list[Any]:
+        return [self.arguments[name] for name in names]
+
     @property
     def result(self) -> TensorType:
         return self.results[0]
@@ -68,7 +71,10 @@ Recipe = Formula | Term | Sequence[Term] | None
 
 @dataclass(frozen=True)
 class Implementation:
-    """`build` takes the query and the leading arguments. It refuses, or returns a recipe."""
+    """One way to run some operations. Its `build` returns a recipe, or refuses.
+
+    `build` takes the query and the leading arguments. Any other must be at its default.
+    """
 
     name: str
     operations: tuple[str, ...]
@@ -77,7 +83,7 @@ class Implementation:
     suits: Callable[[Query], bool] | None = None
     """Whether static shapes make this one the pick of its tier."""
     device: str | None = None
-    """Targets of any other device neither ask it nor hear why not."""
+    """The device that it is for. A target of any other does not list it, even as refused."""
     series: tuple[str, ...] = ()
     """The product lines that have it, if only some do."""
     summary: str = ""
@@ -129,13 +135,14 @@ class Candidate:
 
 
 class Selection:
-    """Each entry is asked once, and only when a question needs its tier."""
+    """The choice for one query. It asks each entry once, and only when it needs that tier."""
 
     def __init__(self, query: Query) -> None:
         self.query = query
         entries = pools().get(query.operation, ())
         self._pool = tuple(x for x in entries if x.device in (None, query.target.device))
-        self._pool += (_AS_WRITTEN,) * (not query.operation.startswith("npu."))
+        if not query.operation.startswith("npu."):
+            self._pool += (_AS_WRITTEN,)
         self._outcomes: dict[str, Candidate | str] = {}
 
     def _outcome(self, entry: Implementation) -> Candidate | str:
@@ -147,7 +154,7 @@ class Selection:
         return self._outcomes[entry.name]
 
     def candidates(self, *tiers: Quality) -> Iterator[Candidate]:
-        """Those that are legal, the chosen one first."""
+        """Yield the legal implementations, the chosen one first."""
         for tier in tiers or _BEST_FIRST:
             outcomes = (self._outcome(entry) for entry in self._pool if entry.quality is tier)
             legal = (outcome for outcome in outcomes if isinstance(outcome, Candidate))
@@ -170,13 +177,13 @@ class Selection:
         return next(self.candidates(quality), None)
 
     def require_tier(self, quality: Quality) -> Candidate:
-        """The choice within one tier, whatever the others offer."""
+        """Return the choice within one tier, whatever the others offer, or refuse."""
         if (found := self.of_quality(quality)) is None:
             raise Refusal("; ".join(why for _, why in self.refusals(quality)))
         return found
 
     def require(self, quality: Quality) -> Candidate:
-        """The choice, if it is at least this good. Otherwise refuses, with each entry's reason."""
+        """Return the choice if it is at least this good, or refuse with each entry's reason."""
         if (best := self.best) is not None and best.quality >= quality:
             return best
         raise Refusal(self.why_not(quality))
@@ -189,7 +196,7 @@ class Selection:
         return reasons or f"{self.query.target} has nothing better for {self.query.operation}"
 
     def verdicts(self) -> list[tuple[str, str]]:
-        """Each entry's name, with why it won or lost."""
+        """Return each entry's name, with why it won or lost."""
         lines = [(candidate.name, self._verdict(candidate)) for candidate in self.candidates()]
         return lines + [(entry.name, f"refused: {reason}") for entry, reason in self.refusals()]
 
@@ -205,49 +212,45 @@ class Selection:
         return "lost: a tie, broken by name"
 
 
-def implementation(
-    *operations: str,
-    quality: Quality,
-    suits: Callable[[Query], bool] | None = None,
-    device: str | None = None,
-) -> Callable[[Callable[..., Recipe]], Implementation]:
-    """Makes a function an entry of the inventory, under the function's name."""
+Registration = Callable[[Callable[..., Recipe]], Implementation]
+
+
+def implementation(*operations: str, quality: Quality, **options: Any) -> Registration:
+    """Make a function an entry of the inventory, under the function's name."""
     return lambda build: Implementation(
-        build.__name__.rstrip("_"), operations, quality, build, suits, device
+        build.__name__.rstrip("_"), operations, quality, build, **options
     )
 
 
-def vendor(
-    operation: str, *series: str, summary: str, **options: Any
-) -> Callable[[Callable[..., Recipe]], Implementation]:
+def vendor(operation: str, *series: str, summary: str, **options: Any) -> Registration:
     """Make a function the entry for an operator of torch_npu that the given series have."""
-    entry = implementation(operation, quality=Quality.VENDOR, **options)
-    return lambda build: replace(entry(build), series=series, summary=summary)
+    options |= {"series": series, "summary": summary}
+    return implementation(operation, quality=Quality.VENDOR, **options)
 
 
-def kernel(*operations: str) -> Callable[[Callable[..., Recipe]], Implementation]:
-    """Makes a formula an entry of the inventory."""
+def kernel(*operations: str) -> Registration:
+    """Make a formula an entry of the inventory."""
     return lambda build: Implementation(
         f"{build.__name__.rstrip('_')}_kernel", operations, Quality.KERNEL, build
     )
 
 
 def _as_written(query: Query, *arguments: Any) -> None:
-    """Every program runs: a torch operation can always be called as it is."""
+    """Leave the call as it is, which any torch operation can be, so that every program runs."""
 
 
 _AS_WRITTEN = Implementation("aten", (), Quality.ATEN, _as_written)
 
 
 def _definitions(kind: type[FusedOp]) -> Iterator[Implementation]:
-    """The entries that every target has: the operation's formula, and its form in other calls."""
+    """Yield the entries that every target has: the operation's formula, and its decomposition."""
     formula, decomposition, keys = kind.FORMULA, kind.DECOMPOSITION, (kind.name,)
 
     def fused(query: Query, *arguments: Any) -> Formula:
         assert formula is not None, f"{kind.name} has neither a formula nor a decomposition"
         return formula(*map_leaves(lambda x: read(x) if isinstance(x, Term) else x, arguments))
 
-    def apart(query: Query, *arguments: Any) -> Recipe:
+    def decomposed(query: Query, *arguments: Any) -> Recipe:
         if decomposition:
             return decomposition(*arguments)
         whole, known = fused(query, *arguments), dict[Formula, Term]()
@@ -256,12 +259,12 @@ def _definitions(kind: type[FusedOp]) -> Iterator[Implementation]:
     if formula is not None:
         yield Implementation(f"{formula.__name__}_kernel", keys, Quality.KERNEL, fused)
     name = decomposition.__name__ if decomposition else "separate_operations"
-    yield Implementation(name, keys, Quality.DECOMPOSITION, apart)
+    yield Implementation(name, keys, Quality.DECOMPOSITION, decomposed)
 
 
 @cache
 def pools() -> dict[str, tuple[Implementation, ...]]:
-    """The entries, by operation and then by name."""
+    """Return the entries, by operation and then by name."""
     found: dict[str, dict[str, Implementation]] = {}
     own = (entry for kind in NPU_OPERATIONS for entry in _definitions(kind))
     for entry in (*own, *members_of("ascir.targets.aten", "ascir.targets.ascend")):
@@ -282,7 +285,7 @@ def has_vendor_operator(operation: str, target: Target) -> bool:
 
 
 def _shape_rank(candidate: Candidate, query: Query) -> int:
-    """A specialist comes first where the shapes are known to suit it, and last otherwise."""
+    """Rank a specialist first where the shapes are known to suit it, and last otherwise."""
     suits = candidate.implementation.suits
     if suits is None:
         return 1

@@ -1,4 +1,4 @@
-"""The time that products and attention spend on arithmetic. Other calls wait for memory."""
+"""The time that matmuls and attention spend on arithmetic. Other calls wait for memory."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from ascir.ir import Size, Term, sizes
 from ascir.targets.catalog import Target
 from ascir.targets.timing import Speeds
 
-_LEFT_FACTORS = {
+_MATMUL_INPUTS = {
     **dict.fromkeys(
         ("aten.mm", "aten.bmm", "aten.matmul", "aten._int_mm", "aten._grouped_mm"), "self"
     ),
@@ -21,9 +21,9 @@ _LEFT_FACTORS = {
     **dict.fromkeys(("npu.int8_matmul", "npu.weight_only_matmul"), "x"),
 }
 GROUPING_LOSS = 1.12
-"""The vendor measured a group of three wide products so much slower than the separate calls."""
+"""The time of a group of three wide matmuls over that of separate calls, as the vendor measured."""
 _SCORE_PASSES = 6
-"""Written, scaled, masked, normalised and read, where no fused kernel takes an attention."""
+"""The passes of unfused attention over its scores, to write, scale, mask, normalise and read."""
 
 
 def elements(term: Term) -> int:
@@ -35,7 +35,7 @@ def linear_time(x: Term, columns: Size, speeds: Speeds) -> float:
 
 
 def share_inside(band: Band, queries: Size, keys: Size) -> float:
-    """Of the scores, those that a kernel which knows the band has to compute."""
+    """Return the share of the scores that a kernel which knows the band has to compute."""
     rows, columns = max(sizes.typical(queries), 1), max(sizes.typical(keys), 1)
 
     def corner(side: int, limit: int) -> float:
@@ -47,8 +47,8 @@ def share_inside(band: Band, queries: Size, keys: Size) -> float:
 
 
 def attention_time(query: Term, queries: Size, keys: Size, band: Band, speeds: Speeds) -> float:
-    both_products = 2 * linear_time(query, keys, speeds) * share_inside(band, queries, keys)
-    return both_products / speeds.attention_share
+    both_matmuls = 2 * linear_time(query, keys, speeds) * share_inside(band, queries, keys)
+    return both_matmuls / speeds.attention_share
 
 
 def _sdpa_time(arguments: Mapping[str, Any], speeds: Speeds, unfuses_bias: bool) -> float:
@@ -65,15 +65,15 @@ def _sdpa_time(arguments: Mapping[str, Any], speeds: Speeds, unfuses_bias: bool)
 
 def compute_time(key: str, arguments: Mapping[str, Any], result: Term, target: Target) -> float:
     speeds = target.speeds
-    if key in _LEFT_FACTORS:
-        x = arguments[_LEFT_FACTORS[key]]
+    if key in _MATMUL_INPUTS:
+        x = arguments[_MATMUL_INPUTS[key]]
         return speeds.matmul_time(2 * elements(result) * sizes.typical(x.shape[-1]), x.dtype)
     if key.startswith("aten.conv") and "weight" in arguments:
         is_transposed = "transpose" in key or arguments.get("transposed")
         taps = math.prod(map(sizes.typical, arguments["weight"].shape[1:]))
         result, wanted = arguments.get("grad_output", result), arguments.get("output_mask", [1])
         one = linear_time(arguments["input"] if is_transposed else result, taps, speeds)
-        return one * sum(map(bool, wanted[:2]))  # A backward has a product for each gradient.
+        return one * sum(map(bool, wanted[:2]))  # A backward has a matmul for each gradient.
     if key == "aten.scaled_dot_product_attention":
         return _sdpa_time(arguments, speeds, target.has_vendor_library)
     vendor = vendor_operator(key.removeprefix("torch."))
@@ -81,7 +81,7 @@ def compute_time(key: str, arguments: Mapping[str, Any], result: Term, target: T
 
 
 def idle_bytes(x: Term, weight: Term) -> int:
-    """The weights of the experts that must be without a row, which a grouped product skips."""
+    """Return the size of the weights that a grouped matmul skips, for experts without a row."""
     experts = max(sizes.typical(weight.shape[0]), 1) if (x.rank, weight.rank) == (2, 3) else 1
     idle = max(experts - max(sizes.typical(x.shape[0]), 1), 0)
     return elements(weight) // experts * idle * weight.dtype.size

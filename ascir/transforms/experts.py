@@ -17,8 +17,8 @@ from ascir.dialects.npu.experts import (
     CombineOp,
     ExpertMatmulOp,
     RouteOp,
-    order_of,
     rows_of,
+    stable_argsort,
     weighted_sum,
 )
 from ascir.dialects.npu.host import checked_index
@@ -111,7 +111,7 @@ class _Routing:
 
     @functools.cached_property
     def _order(self) -> Term:
-        return order_of(self.places)
+        return stable_argsort(self.places)
 
     def _gathered_tokens(self, x: Value) -> Term | None:
         """Return the tokens, if the row of each pair in `x` is a copy of its token's."""

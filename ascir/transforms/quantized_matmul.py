@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ascir.analysis.views import alias_chain
-from ascir.dialects.npu.quantized import FLOATS, Int8MatmulOp, WeightOnlyMatmulOp, scaled_sums
+from ascir.dialects.npu.fused import FLOATS
+from ascir.dialects.npu.quantized import Int8MatmulOp, WeightOnlyMatmulOp, scaled_sums
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Refusal, Term, require, shapes
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule, rule
@@ -176,8 +177,8 @@ def _of_dequantized(
     result = build.cast(call.result, DType.f32)
     for left, right in corrections:
         result = build.aten("sub.Tensor", result, combined("mul", left, right))
-    factors = map(_f32, (epilogue.scale, epilogue.bias, epilogue.row_scale))
-    return call, scaled_sums(result, x.levels, *factors, dtype)
+    by_column, bias, by_row = map(_f32, (epilogue.scale, epilogue.bias, epilogue.row_scale))
+    return call, scaled_sums(result, x.levels, by_column, bias, by_row, dtype)
 
 
 def _quantized_matmul(root: Node) -> tuple[Value, Dequantized, _Epilogue] | None:

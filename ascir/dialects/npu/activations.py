@@ -7,7 +7,7 @@ from xdsl.irdl import traits_def
 
 from ascir.dialects.kernel import Formula, formulas
 from ascir.dialects.kernel.composites import activated, scaled, slope
-from ascir.dialects.npu.fused import FusedOp, computed_in_f32
+from ascir.dialects.npu.fused import FusedOp, PureOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
 from ascir.ir import Call, DType, KeepsLayout, SchemaEffects, TensorType, Term, check, parse_schema
 
@@ -58,7 +58,7 @@ def _of_gelu(gradients: Sequence[Term], _: Any, x: Term, kind: str, dtype: DType
     return ActivationBackwardOp.plan(gradients[0], x, activation=kind).results
 
 
-class GluOp(FusedOp):
+class GluOp(PureOp):
     """Computes `activation(x) * up`, for "silu" or a kind of GELU.
 
     Without `up`, the two operands are the halves of the last axis of `x`, and `gate_first` says
@@ -66,15 +66,15 @@ class GluOp(FusedOp):
     """
 
     name = "npu.glu"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::glu(Tensor x, Tensor? up=None, *, str activation, bool gate_first=True, "
         "ScalarType dtype) -> Tensor"
     )
 
     @staticmethod
-    def infer(*arguments: Any) -> list[TensorType]:
-        x, up, activation, _, dtype = arguments
+    def infer(
+        x: TensorType, up: TensorType | None, activation: str, gate_first: bool, dtype: DType
+    ) -> list[TensorType]:
         check(activation in ("silu", *GELUS), "the activation is unknown")
         result = computed_in_f32(x, dtype, up)
         if up is not None:
@@ -100,19 +100,19 @@ def _of_gate_and_up(gradient: Formula, gate: Formula, up: Formula, kind: str) ->
     return [activation_backward(scaled(gradient.to(DType.f32), up), gate, kind), of_up]
 
 
-class GateBackwardOp(FusedOp):
+class GateBackwardOp(PureOp):
     """Computes the gradients of an `npu.glu` that has two operands."""
 
     name = "npu.gate_backward"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::gate_backward(Tensor gradient, Tensor x, Tensor up, *, str activation) -> "
         "(Tensor, Tensor)"
     )
 
     @staticmethod
-    def infer(*arguments: Any) -> list[TensorType]:
-        gradient, x, up, activation = arguments
+    def infer(
+        gradient: TensorType, x: TensorType, up: TensorType, activation: str
+    ) -> list[TensorType]:
         (gated,) = GluOp.infer(x, up, activation, True, gradient.dtype)
         check(gated == gradient, "the gradient has another shape")
         return [x, up]
@@ -123,19 +123,19 @@ def gate_backward(gradient: Formula, x: Formula, up: Formula, activation: str) -
     return formulas.Several(x.shape, x.dtype, tuple(_of_gate_and_up(gradient, x, up, activation)))
 
 
-class GluBackwardOp(FusedOp):
+class GluBackwardOp(PureOp):
     """Computes the gradient of an `npu.glu` that has one operand."""
 
     name = "npu.glu_backward"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::glu_backward(Tensor gradient, Tensor x, *, str activation, "
         "bool gate_first=True) -> Tensor"
     )
 
     @staticmethod
-    def infer(*arguments: Any) -> list[TensorType]:
-        gradient, x, activation, gate_first = arguments
+    def infer(
+        gradient: TensorType, x: TensorType, activation: str, gate_first: bool
+    ) -> list[TensorType]:
         (gated,) = GluOp.infer(x, None, activation, gate_first, gradient.dtype)
         check(gated == gradient, "the gradient is not half as wide as the operand")
         return [TensorType.of(x.shape, x.dtype)]

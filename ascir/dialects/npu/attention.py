@@ -1,18 +1,15 @@
-"""Attention."""
+"""Scaled dot-product attention, with its masks, bands and bias."""
 
 import math
 from typing import Any
 
-from xdsl.irdl import traits_def
-
-from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.npu.fused import PureOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Size, TensorType, Term, check, parse_schema, shapes, sizes
-from ascir.ir.effects import SchemaEffects
 
 
-class AttentionOp(FusedOp):
+class AttentionOp(PureOp):
     """Computes `softmax(scale * query @ key^T) @ value` on `[batch, heads, length, depth]`.
 
     A true mask element keeps a key, and `causal` keeps keys up to the query's own index. `before`
@@ -23,7 +20,6 @@ class AttentionOp(FusedOp):
     """
 
     name = "npu.attention"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::attention(Tensor query, Tensor key, Tensor value, Tensor? mask=None, *, "
         "float scale, bool causal=False, int? before=None, int? after=None, Tensor? bias=None, "
@@ -32,7 +28,7 @@ class AttentionOp(FusedOp):
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        query, key, value, mask, _, causal, before, after, bias, zeroes_empty, *_ = arguments
+        query, key, value, mask, _scale, causal, before, after, bias, zeroes_empty = arguments[:10]
         check(all(len(x.shape) == 4 for x in (query, key, value)), "the operands are not of rank 4")
         check(query.dtype is key.dtype is value.dtype, "the dtypes differ")
         check(query.dtype.is_float, "the operands are not floating point")

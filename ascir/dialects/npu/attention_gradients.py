@@ -7,22 +7,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.irdl import traits_def
-
 from ascir.dialects.npu.attention import AttentionOp, inside_band
-from ascir.dialects.npu.fused import FusedOp, Gradients
+from ascir.dialects.npu.fused import Gradients, PureOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, SchemaEffects, TensorType, Term, check, parse_schema
+from ascir.ir import Call, DType, TensorType, Term, check, parse_schema
 
 _FORM = "Tensor? mask=None, *, float scale, bool causal=False, int? before=None, int? after=None"
 
 
-class AttentionForwardOp(FusedOp):
+class AttentionForwardOp(PureOp):
     """Computes attention, and each query's softmax maximum and sum. Each query must keep a key."""
 
     name = "npu.attention_forward"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         f"npu::attention_forward(Tensor query, Tensor key, Tensor value, {_FORM}) -> "
         "(Tensor, Tensor, Tensor)"
@@ -34,15 +31,15 @@ class AttentionForwardOp(FusedOp):
         return [attended, *[TensorType.of((*attended.shape[:3], 8), DType.f32)] * 2]
 
 
-def _for_each_query(x: Term, q: Term) -> Term:
+def _per_query_head(x: Term, q: Term) -> Term:
     return build.repeat_interleave(build.cast(x, DType.f32), 1, q.shape[1] // x.shape[1])
 
 
 def _scores(q: Term, k: Term, mask: Term | None, scale: float, causal: bool, *band: Any) -> Term:
-    product = build.matmul(build.cast(q, DType.f32), build.transpose(_for_each_query(k, q)))
+    scores = build.matmul(build.cast(q, DType.f32), build.transpose(_per_query_head(k, q)))
     before, after = (None, 0) if causal else band
     kept = mask or inside_band(q.shape[2], k.shape[2], before, after)
-    return build.where(kept, build.aten("mul.Tensor", product, scale), -math.inf, DType.f32)
+    return build.where(kept, build.aten("mul.Tensor", scores, scale), -math.inf, DType.f32)
 
 
 @AttentionForwardOp.decomposition
@@ -53,15 +50,14 @@ def attention_and_statistics(q: Term, k: Term, v: Term, *form: Any) -> Sequence[
     maxima = build.aten("amax", padded, (3,), True)
     powers = build.aten("exp", build.aten("sub.Tensor", scores, maxima))
     sums = build.aten("sum.dim_IntList", powers, (3,), True)
-    attended = build.aten("div.Tensor", build.matmul(powers, _for_each_query(v, q)), sums)
+    attended = build.aten("div.Tensor", build.matmul(powers, _per_query_head(v, q)), sums)
     return build.cast(attended, q.dtype), *(build.cat([x] * 8, 3) for x in (maxima, sums))
 
 
-class AttentionBackwardOp(FusedOp):
+class AttentionBackwardOp(PureOp):
     """Computes the gradients of query, key and value from `npu.attention_forward`'s results."""
 
     name = "npu.attention_backward"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::attention_backward(Tensor gradient, Tensor attended, Tensor maxima, Tensor sums, "
         f"Tensor query, Tensor key, Tensor value, {_FORM}) -> (Tensor, Tensor, Tensor)"
@@ -81,7 +77,7 @@ def attention_gradients(gradient: Term, attended: Term, *rest: Any) -> Sequence[
     powers = build.aten("exp", build.aten("sub.Tensor", _scores(q, k, *form), maxima))
     weights, given = build.aten("div.Tensor", powers, sums), build.cast(gradient, DType.f32)
     along = build.aten("sum.dim_IntList", build.aten("mul.Tensor", given, attended), (3,), True)
-    across = build.matmul(given, build.transpose(_for_each_query(v, q)))
+    across = build.matmul(given, build.transpose(_per_query_head(v, q)))
     of_scores = build.aten("mul.Tensor", weights, build.aten("sub.Tensor", across, along))
     of_scores = build.aten("mul.Tensor", of_scores, form[1])
 
@@ -91,7 +87,7 @@ def attention_gradients(gradient: Term, attended: Term, *rest: Any) -> Sequence[
         return build.cast(build.aten("sum.dim_IntList", by_group, (2,)), like.dtype)
 
     return (
-        summed(of_scores, _for_each_query(k, q), q),
+        summed(of_scores, _per_query_head(k, q), q),
         summed(build.transpose(of_scores), build.cast(q, DType.f32), k),
         summed(build.transpose(weights), given, v),
     )

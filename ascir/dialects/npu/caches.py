@@ -1,7 +1,5 @@
 """Writes to caches, and attention over a paged one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +8,7 @@ from xdsl.irdl import traits_def
 from ascir.dialects.kernel import Formula, formulas
 from ascir.dialects.npu.attention import AttentionOp, aten_attention
 from ascir.dialects.npu.experts import rows_of
-from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.npu.fused import FusedOp, PureOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
 from ascir.ir import (
@@ -25,13 +23,13 @@ from ascir.ir import (
     parse_schema,
     shapes,
 )
-from ascir.ir.effects import PairedEffects, SchemaEffects
+from ascir.ir.effects import PairedEffects
 from ascir.ir.layouts import LayoutRule
 
 INDEX_DTYPES = (DType.i32, DType.i64)
 
 
-class _AsTheCaches(LayoutRule):
+class _CacheLayout(LayoutRule):
     def strides(self, schema: Schema, arguments: Mapping[str, Any], shape: Shape) -> Strides | None:
         return next(tuple(x.strides) for x in arguments["caches"] if x.shape == shape)
 
@@ -45,7 +43,7 @@ class CacheWriteOp(FusedOp):
     """
 
     name = "npu.cache_write"
-    traits = traits_def(PairedEffects(), _AsTheCaches())
+    traits = traits_def(PairedEffects(), _CacheLayout())
     SCHEMA = parse_schema(
         "npu::cache_write(Tensor(a!)[] caches, Tensor[] rows, Tensor[] indices, *, int[] axes, "
         "bool wraps=False) -> Tensor(a!)[]"
@@ -91,15 +89,15 @@ def cache_write(
 
 
 def picked_at(axes: Sequence[int]) -> int:
-    """Where ATen's indexing puts the indices' axes: in place if those are adjacent, else first."""
+    """Return where ATen puts the indices' axes: in place if they are adjacent, else first."""
     return axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
 
 
 @CacheWriteOp.decomposition
 def aten_writes(
-    caches: Sequence[Term], rows: Sequence[Term], indices: Sequence[Term], *rest: Any
+    caches: Sequence[Term], rows: Sequence[Term], indices: Sequence[Term], axes: Any, wraps: bool
 ) -> list[Term]:
-    (axes, wraps), rank = rest, indices[0].rank
+    rank = indices[0].rank
     by_axis = tuple(map(dict(zip(axes, indices, strict=True)).get, range(axes[-1] + 1)))
 
     def write(cache: Term, given: Term) -> Term:
@@ -112,7 +110,7 @@ def aten_writes(
     return list(map(write, caches, rows))
 
 
-class PagedAttentionOp(FusedOp):
+class PagedAttentionOp(PureOp):
     """Computes attention over paged caches of shape `[blocks, heads, block, depth]`.
 
     A sequence's keys and values are the blocks that its row of the table names, end to end. With
@@ -121,7 +119,6 @@ class PagedAttentionOp(FusedOp):
     """
 
     name = "npu.paged_attention"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::paged_attention(Tensor query, Tensor keys, Tensor values, Tensor table, Tensor mask, "
         "*, float scale, bool wraps=True) -> Tensor"
@@ -129,17 +126,15 @@ class PagedAttentionOp(FusedOp):
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        query, keys, values, table, mask, scale, _ = arguments
+        query, keys, values, table, mask, scale, _wraps = arguments
         check(len(table.shape) == 2, "the table is no matrix")
         check(table.dtype in INDEX_DTYPES, "the table is not i32 or i64")
         check(len(keys.shape) == 4 and keys == values, "the caches are not alike, and of rank 4")
-        gathered = TensorType.of(gathered_shape(keys.shape, table.shape), keys.dtype)
-        return AttentionOp.infer(
-            query, gathered, gathered, mask, scale, False, None, None, None, False
-        )
+        dense = TensorType.of(_gathered_shape(keys.shape, table.shape), keys.dtype)
+        return AttentionOp.infer(query, dense, dense, mask, scale, False, None, None, None, False)
 
 
-def gathered_shape(cache: Shape, table: Shape) -> Shape:
+def _gathered_shape(cache: Shape, table: Shape) -> Shape:
     return table[0], cache[1], table[1] * cache[2], cache[3]
 
 
@@ -151,7 +146,7 @@ def gathered(cache: Term, table: Term, wraps: bool) -> Term:
     else:
         entries = build.reshape(table, (table.shape[0] * table.shape[1],))
         blocks = build.reshape(rows_of(cache, entries), kind.shape)
-    return build.reshape(build.transpose(blocks, 1, 2), gathered_shape(cache.shape, table.shape))
+    return build.reshape(build.transpose(blocks, 1, 2), _gathered_shape(cache.shape, table.shape))
 
 
 @PagedAttentionOp.decomposition

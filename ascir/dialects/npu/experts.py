@@ -1,25 +1,20 @@
-"""A mixture of experts: the gate, the routing, the grouped products and their weighted sum.
+"""A mixture of experts: the gate, the routing, the grouped matmuls and their weighted sum.
 
 A pair is a token with one of its experts. Pairs are counted token by token.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
-from xdsl.irdl import traits_def
-
-from ascir.dialects.npu.fused import FusedOp
-from ascir.dialects.npu.quantized import FLOATS, check_groups, dequantized
+from ascir.dialects.npu.fused import FLOATS, PureOp
+from ascir.dialects.npu.quantized import check_groups, dequantized
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
 from ascir.dialects.torch.ops import overload_class
 from ascir.ir import Call, DType, TensorType, Term, check, parse_schema
-from ascir.ir.effects import SchemaEffects
 
 
-def _chosen(logits: TensorType, k: int) -> list[TensorType]:
+def _gate_results(logits: TensorType, k: int) -> list[TensorType]:
     check(len(logits.shape) == 2 and logits.dtype in FLOATS, "the logits are no matrix of floats")
     check(type(logits.shape[1]) is type(k) is int and 0 < k <= logits.shape[1], "k does not fit")
     return [TensorType.of((logits.shape[0], k), dtype) for dtype in (logits.dtype, DType.i32)]
@@ -27,20 +22,18 @@ def _chosen(logits: TensorType, k: int) -> list[TensorType]:
 
 def _top(x: Term, k: int) -> tuple[Term, ...]:
     types = [TensorType.of((*x.shape[:-1], k), dtype) for dtype in (x.dtype, DType.i64)]
-    given = {"self": x, "k": k}
-    return Call(overload_class("torch.aten.topk"), given, types).results
+    return Call(overload_class("torch.aten.topk"), {"self": x, "k": k}, types).results
 
 
-class SoftmaxGateOp(FusedOp):
+class SoftmaxGateOp(PureOp):
     """Returns the `k` largest values of a softmax in f32, and their experts.
 
     Their order is unspecified, and so is the choice between ties.
     """
 
     name = "npu.softmax_gate"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema("npu::softmax_gate(Tensor logits, *, int k) -> (Tensor, Tensor)")
-    infer = staticmethod(_chosen)
+    infer = staticmethod(_gate_results)
 
 
 @SoftmaxGateOp.decomposition
@@ -49,7 +42,7 @@ def softmax_and_topk(logits: Term, k: int) -> list[Term]:
     return [build.cast(weights, logits.dtype), build.cast(ids, DType.i32)]
 
 
-class SigmoidGateOp(FusedOp):
+class SigmoidGateOp(PureOp):
     """Picks the `k` experts with the largest sigmoid plus bias, from the `kept` best groups.
 
     A group is scored by its best two experts. The chosen sigmoids are scaled to a sum of `factor`.
@@ -57,7 +50,6 @@ class SigmoidGateOp(FusedOp):
     """
 
     name = "npu.sigmoid_gate"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::sigmoid_gate(Tensor logits, Tensor? bias=None, *, int k, int groups=1, int kept=1, "
         "float factor=1., float eps=0.) -> (Tensor, Tensor)"
@@ -65,8 +57,8 @@ class SigmoidGateOp(FusedOp):
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        logits, bias, k, groups, kept, *_ = arguments
-        results, experts = _chosen(logits, k), logits.shape[1]
+        logits, bias, k, groups, kept, _factor, _eps = arguments
+        results, experts = _gate_results(logits, k), logits.shape[1]
         check(logits.dtype is DType.f32, "the logits are not f32")
         check(bias in (None, TensorType.of((experts,), DType.f32)), "the bias is not [experts]")
         check(0 < kept <= groups and experts % groups == 0, "the groups do not fit")
@@ -75,8 +67,10 @@ class SigmoidGateOp(FusedOp):
 
 
 @SigmoidGateOp.decomposition
-def sigmoid_and_topk(logits: Term, bias: Term | None, k: int, *rest: Any) -> list[Term]:
-    (groups, kept, factor, eps), (tokens, experts) = rest, logits.shape
+def sigmoid_and_topk(
+    logits: Term, bias: Term | None, k: int, groups: int, kept: int, factor: float, eps: float
+) -> list[Term]:
+    tokens, experts = logits.shape
     scores = build.aten("sigmoid", logits)
     choice = scores if bias is None else build.aten("add.Tensor", scores, bias)
     if kept < groups:
@@ -85,10 +79,8 @@ def sigmoid_and_topk(logits: Term, bias: Term | None, k: int, *rest: Any) -> lis
         every = build.full(totals.shape, True, DType.bool)
         best = _top(totals, kept)[1]
         is_out = build.aten("scatter.value", every, 1, best, False, gives=every.type)
-        masked = build.where(
-            build.reshape(is_out, (tokens, groups, 1)), -math.inf, grouped, DType.f32
-        )
-        choice = build.reshape(masked, logits.shape)
+        is_out = build.reshape(is_out, (tokens, groups, 1))
+        choice = build.reshape(build.where(is_out, -math.inf, grouped, DType.f32), logits.shape)
     weights, ids = _top(choice, k)
     weights = build.aten("gather", scores, 1, ids, gives=weights.type)
     total = build.aten("add.Tensor", build.aten("sum.dim_IntList", weights, (1,), True), eps)
@@ -96,14 +88,13 @@ def sigmoid_and_topk(logits: Term, bias: Term | None, k: int, *rest: Any) -> lis
     return [build.aten("mul.Tensor", shares, factor), build.cast(ids, DType.i32)]
 
 
-class RouteOp(FusedOp):
+class RouteOp(PureOp):
     """Makes a row for each (token, expert) pair, and sorts the rows stably by expert.
 
     It also returns each pair's position and each expert's count. Each id must name an expert.
     """
 
     name = "npu.route"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::route(Tensor x, Tensor ids, *, int experts) -> (Tensor, Tensor, Tensor)"
     )
@@ -123,8 +114,8 @@ class RouteOp(FusedOp):
         ]
 
 
-def order_of(x: Term) -> Term:
-    """What sorts a vector stably. For a permutation, that is its inverse."""
+def stable_argsort(x: Term) -> Term:
+    """Plan the indices that sort a vector stably. For a permutation, they are its inverse."""
     return build.aten("argsort.stable", x, stable=True, gives=TensorType.of(x.shape, DType.i64))
 
 
@@ -136,18 +127,17 @@ def rows_of(x: Term, index: Term) -> Term:
 @RouteOp.decomposition
 def sort_and_gather(x: Term, ids: Term, experts: int) -> list[Term]:
     flat = build.reshape(ids, (ids.shape[0] * ids.shape[1],))
-    order, zeros = order_of(flat), build.full((experts,), 0, DType.i64)
+    order, zeros = stable_argsort(flat), build.full((experts,), 0, DType.i64)
     tokens = build.aten("div.Scalar_mode", order, ids.shape[1], rounding_mode="floor")
     ones = build.full(flat.shape, 1, DType.i64)
     counts = build.aten("index_add", zeros, 0, flat, ones, gives=zeros.type)
-    return [rows_of(x, tokens), build.cast(order_of(order), DType.i32), counts]
+    return [rows_of(x, tokens), build.cast(stable_argsort(order), DType.i32), counts]
 
 
-class ExpertMatmulOp(FusedOp):
+class ExpertMatmulOp(PureOp):
     """Multiplies each expert's rows by its weight, or by `(weight - zero) * scale`."""
 
     name = "npu.expert_matmul"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::expert_matmul(Tensor x, Tensor weight, Tensor counts, Tensor? scale=None, "
         "Tensor? zero=None) -> Tensor"
@@ -168,19 +158,17 @@ class ExpertMatmulOp(FusedOp):
 
 @ExpertMatmulOp.decomposition
 def grouped_mm(x: Term, weight: Term, counts: Term, scale: Term | None, zero: Term | None) -> Term:
-    ends = build.aten(
-        "cumsum", counts, 0, dtype=DType.i32, gives=TensorType.of(counts.shape, DType.i32)
-    )
+    offsets = TensorType.of(counts.shape, DType.i32)
+    ends = build.aten("cumsum", counts, 0, dtype=DType.i32, gives=offsets)
     wide = weight if scale is None else dequantized(weight, scale, zero, x.dtype)
     kind = TensorType.of((x.shape[0], weight.shape[2]), x.dtype)
     return build.aten("_grouped_mm", build.contiguous(x), wide, ends, gives=kind)
 
 
-class CombineOp(FusedOp):
+class CombineOp(PureOp):
     """Computes the weighted sum of each token's expert rows, in f32."""
 
     name = "npu.combine"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema("npu::combine(Tensor rows, Tensor places, Tensor weights) -> Tensor")
 
     @staticmethod
@@ -194,7 +182,7 @@ class CombineOp(FusedOp):
 
 
 def weighted_sum(rows: Term, places: Term, weights: Term) -> Term:
-    """In f32."""
+    """Plan the weighted sum of each token's rows, in f32."""
     pairs = build.reshape(rows_of(rows, places), (*weights.shape, rows.shape[1]))
     factors = (
         build.cast(x, DType.f32) for x in (pairs, build.reshape(weights, (*weights.shape, 1)))

@@ -3,21 +3,22 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
+from xdsl.irdl import traits_def
 from xdsl.utils.exceptions import VerifyException
 
 from ascir.dialects.kernel import Formula
-from ascir.ir import Call, CallOp, DType, Refusal, Term, check, leaves
+from ascir.ir import Call, CallOp, DType, Refusal, SchemaEffects, Term, check, leaves
 from ascir.ir.shapes import ShapeError
 from ascir.ir.types import TensorType, is_tensor, tensor_type
 
-_FLOATS = (DType.f16, DType.bf16, DType.f32)
+FLOATS = (DType.f16, DType.bf16, DType.f32)
 Gradients = Sequence[Term | None]
-"""One for each result, with None where the loss does not depend on it."""
+"""The gradient of each result, or None where the loss does not depend on it."""
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 
 
 class FusedOp(CallOp):
-    """Its meaning is a formula, a decomposition into other calls, or both.
+    """An operation whose meaning is a formula, a decomposition into other calls, or both.
 
     Each takes the arguments in schema order, with a formula or a term for each tensor.
 
@@ -41,7 +42,7 @@ class FusedOp(CallOp):
 
     @classmethod
     def gradient(cls, function: Definition) -> Definition:
-        """Registers a function of the results' gradients, the results and the arguments.
+        """Register a function of the results' gradients, the results and the arguments.
 
         It returns a term for each leading argument. What it reads is saved for the backward.
         """
@@ -50,7 +51,7 @@ class FusedOp(CallOp):
 
     @staticmethod
     def infer(*arguments: Any, **_: Any) -> list[TensorType]:
-        """The result types, from the arguments in schema order with a type for each tensor."""
+        """Return the result types. The arguments are in schema order, with types for tensors."""
         raise NotImplementedError
 
     @classmethod
@@ -74,7 +75,7 @@ class FusedOp(CallOp):
 
     @classmethod
     def plan(cls, *args: Any, **kwargs: Any) -> Call:
-        """A call of the operation. It refuses arguments that would not verify."""
+        """Plan a call of the operation, or refuse arguments that would not verify."""
         arguments = cls.schema_given({}).bind(args, kwargs)
         try:
             return Call(cls, arguments, cls.result_types_for(*arguments.values()))
@@ -84,12 +85,18 @@ class FusedOp(CallOp):
     def verify_call(self, *arguments: Any) -> None:
         expected = self.result_types_for(*arguments)
         if list(self.result_types) != expected:
-            check(False, f"the result type is {', '.join(map(str, expected))}")
+            raise VerifyException(f"the result type is {', '.join(map(str, expected))}")
+
+
+class PureOp(FusedOp):
+    """A fused operation that writes nothing, and whose results are new tensors."""
+
+    traits = traits_def(SchemaEffects())
 
 
 def computed_in_f32(x: TensorType, dtype: DType, *others: TensorType | None) -> list[TensorType]:
-    """The result of an operation that takes f16, bf16 or f32, and rounds once, to `dtype`."""
+    """Return the result type of an operation that computes in f32 and rounds once, to `dtype`."""
     check(x.shape, "the operand has no axis")
     dtypes = (dtype, x.dtype, *(other.dtype for other in others if other))
-    check(all(found in _FLOATS for found in dtypes), "a dtype is not f16, bf16 or f32")
+    check(all(found in FLOATS for found in dtypes), "a dtype is not f16, bf16 or f32")
     return [TensorType.of(x.shape, dtype)]

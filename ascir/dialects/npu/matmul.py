@@ -1,11 +1,11 @@
-"""Matrix products, grouped or with a collective."""
+"""Matmuls that are grouped, packed or fused with a collective."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from xdsl.irdl import traits_def
 
-from ascir.dialects.npu.fused import FusedOp, Gradients
+from ascir.dialects.npu.fused import FusedOp, Gradients, PureOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
 from ascir.ir import Call, CallOp, DType, TensorType, Term, check, layouts, parse_schema
@@ -17,23 +17,23 @@ EPILOGUES: dict[str, tuple[str, dict[str, Any]]] = {
     "gelu": ("gelu", {"approximate": "none"}),
     "gelu_tanh": ("gelu", {"approximate": "tanh"}),
 }
-"""The ATen operator of each activation that a packed product can take in."""
+"""The ATen operator of each activation that a packed matmul can fuse."""
 _ALL_REDUCE = "_c10d_functional::all_reduce(Tensor input, str reduce_op, Any group_name) -> Tensor"
 _WAIT = "_c10d_functional::wait_tensor(Tensor tensor) -> Tensor"
 
 
-class GroupedMatmulOp(FusedOp):
+class GroupedMatmulOp(PureOp):
     """Computes `inputs[i] @ weights[i] + biases[i]` for each i. `biases` may be empty."""
 
     name = "npu.grouped_matmul"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::grouped_matmul(Tensor[] inputs, Tensor[] weights, Tensor[] biases=[]) -> Tensor[]"
     )
 
     @staticmethod
-    def infer(*arguments: Any) -> list[TensorType]:
-        inputs, weights, biases = arguments
+    def infer(
+        inputs: Sequence[TensorType], weights: Sequence[TensorType], biases: Sequence[TensorType]
+    ) -> list[TensorType]:
         check(inputs, "there is no group")
         check(len(weights) == len(inputs), "inputs and weights differ in number")
         check(len(biases) in (0, len(inputs)), "there is not one bias for each group, or none")
@@ -51,7 +51,7 @@ class GroupedMatmulOp(FusedOp):
 
 
 @GroupedMatmulOp.decomposition
-def separate_products(
+def separate_matmuls(
     inputs: Sequence[Term], weights: Sequence[Term], biases: Sequence[Term]
 ) -> Sequence[Term]:
     if not biases:
@@ -60,14 +60,14 @@ def separate_products(
 
 
 def _of_weight(x: Term, weight: Term, gradient: Term) -> Term:
-    """Laid out as the weight is, or autograd would copy it."""
+    """Plan the weight's gradient in the weight's layout, since autograd would copy any other."""
     if layouts.is_transposed(weight):
         return build.transpose(build.matmul(build.transpose(gradient), x))
     return build.matmul(build.transpose(x), gradient)
 
 
 @GroupedMatmulOp.gradient
-def _of_products(gradients: Gradients, _: Any, *arguments: Sequence[Term]) -> Sequence[Any]:
+def _of_matmuls(gradients: Gradients, _: Any, *arguments: Sequence[Term]) -> Sequence[Any]:
     inputs, weights, biases = arguments
     if not all(gradients):
         return ()
@@ -79,19 +79,19 @@ def _of_products(gradients: Gradients, _: Any, *arguments: Sequence[Term]) -> Se
     )
 
 
-class PackedLinearOp(FusedOp):
+class PackedLinearOp(PureOp):
     """Computes `activation(x @ weight^T + bias)` in a CPU library, which may pack the weight."""
 
     name = "npu.packed_linear"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         'npu::packed_linear(Tensor x, Tensor weight, Tensor? bias=None, *, str activation="none", '
         "bool packs=True) -> Tensor"
     )
 
     @staticmethod
-    def infer(*arguments: Any) -> list[TensorType]:
-        x, weight, bias, activation, _ = arguments
+    def infer(
+        x: TensorType, weight: TensorType, bias: TensorType | None, activation: str, packs: bool
+    ) -> list[TensorType]:
         check(activation in ("none", *EPILOGUES), "the activation is unknown")
         check(len(x.shape) >= 2 and len(weight.shape) == 2, "it is no matmul with a matrix")
         check(x.shape[-1] == weight.shape[1], "the inner sizes differ")
@@ -102,11 +102,11 @@ class PackedLinearOp(FusedOp):
 
 @PackedLinearOp.decomposition
 def plain_linear(x: Term, weight: Term, bias: Term | None, activation: str, packs: bool) -> Term:
-    product = build.aten("linear", x, weight, bias)
+    result = build.aten("linear", x, weight, bias)
     if activation == "none":
-        return product
+        return result
     name, options = EPILOGUES[activation]
-    return build.aten(name, product, **options)
+    return build.aten(name, result, **options)
 
 
 class LibraryLinearOp(CallOp):
@@ -150,7 +150,7 @@ class MatmulAllReduceOp(FusedOp):
 
 
 @MatmulAllReduceOp.decomposition
-def product_then_all_reduce(
+def matmul_then_all_reduce(
     x: Term, weight: Term, bias: Term | None, addend: Term | None, group_name: str
 ) -> Term:
     kind = TensorType.of((*x.shape[:-1], weight.shape[1]), x.dtype)

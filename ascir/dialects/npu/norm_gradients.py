@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.irdl import traits_def
-
-from ascir.dialects.npu.fused import FusedOp, Gradients, computed_in_f32
+from ascir.dialects.npu.fused import Gradients, PureOp, computed_in_f32
 from ascir.dialects.npu.norms import AddLayerNormOp, AddRmsNormOp, RmsNormOp
+from ascir.dialects.npu.quantized import as_matrix
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, SchemaEffects, TensorType, Term, check, parse_schema, sizes
+from ascir.ir import Call, DType, TensorType, Term, check, parse_schema
 
 F32 = DType.f32
 
@@ -39,9 +38,8 @@ def _rstd(x: Term, eps: float) -> Term:
     return build.aten("rsqrt", build.aten("add.Tensor", _mean(_times(wide, wide)), eps))
 
 
-def _over_rows(x: Term) -> Term:
-    rows = build.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1]))
-    return build.aten("sum.dim_IntList", rows, (0,))
+def _sum_over_rows(x: Term) -> Term:
+    return build.aten("sum.dim_IntList", as_matrix(x), (0,))
 
 
 def _check_backward(gradient: TensorType, x: TensorType, *statistics: TensorType) -> None:
@@ -49,11 +47,10 @@ def _check_backward(gradient: TensorType, x: TensorType, *statistics: TensorType
     check(all(s == statistic_of(x) for s in statistics), "a statistic is not one f32 a row")
 
 
-class RmsNormForwardOp(FusedOp):
+class RmsNormForwardOp(PureOp):
     """Computes `npu.rms_norm`, and each row's reciprocal root mean square."""
 
     name = "npu.rms_norm_forward"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::rms_norm_forward(Tensor x, Tensor? weight=None, *, float eps, "
         "ScalarType dtype) -> (Tensor, Tensor)"
@@ -69,11 +66,10 @@ def rms_norm_and_rstd(x: Term, weight: Term | None, eps: float, dtype: DType) ->
     return RmsNormOp.plan(x, weight, eps=eps, dtype=dtype).result, _rstd(x, eps)
 
 
-class AddRmsNormForwardOp(FusedOp):
+class AddRmsNormForwardOp(PureOp):
     """Computes `npu.add_rms_norm`, and the reciprocal root mean square of each row of the sum."""
 
     name = "npu.add_rms_norm_forward"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::add_rms_norm_forward(Tensor x, Tensor y, Tensor? weight=None, *, "
         "float eps) -> (Tensor, Tensor, Tensor)"
@@ -90,19 +86,19 @@ def add_rms_norm_and_rstd(x: Term, y: Term, weight: Term | None, eps: float) -> 
     return normed, total, rstd
 
 
-class RmsNormBackwardOp(FusedOp):
+class RmsNormBackwardOp(PureOp):
     """Computes the gradient of RMSNorm's input, and that of its weight in f32."""
 
     name = "npu.rms_norm_backward"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::rms_norm_backward(Tensor gradient, Tensor x, Tensor rstd, "
         "Tensor? weight=None) -> (Tensor, Tensor)"
     )
 
     @staticmethod
-    def infer(*arguments: Any) -> list[TensorType]:
-        gradient, x, rstd, weight = arguments
+    def infer(
+        gradient: TensorType, x: TensorType, rstd: TensorType, weight: TensorType | None
+    ) -> list[TensorType]:
         RmsNormOp.infer(x, weight, 0, gradient.dtype)
         _check_backward(gradient, x, rstd)
         return [*computed_in_f32(x, x.dtype), TensorType.of(x.shape[-1:], F32)]
@@ -113,23 +109,25 @@ def rms_norm_gradients(gradient: Term, x: Term, rstd: Term, weight: Term | None)
     wide, normed = build.cast(gradient, F32), _times(build.cast(x, F32), rstd)
     scaled, products = _times(wide, weight), _times(wide, normed)
     across = _minus(scaled, _times(normed, _mean(_times(products, weight))))
-    return build.cast(_times(across, rstd), x.dtype), _over_rows(products)
+    return build.cast(_times(across, rstd), x.dtype), _sum_over_rows(products)
 
 
 @RmsNormOp.gradient
-def _of_rms_norm(gradients: Gradients, _: Any, x: Term, *rest: Any) -> Sequence[Term]:
-    weight, eps, _ = rest
+def _of_rms_norm(
+    gradients: Gradients, _: Any, x: Term, weight: Term | None, eps: float, dtype: DType
+) -> Sequence[Term]:
     return RmsNormBackwardOp.plan(gradients[0], x, _rstd(x, eps), weight).results
 
 
 @RmsNormForwardOp.gradient
-def _with_rstd(gradients: Gradients, results: Sequence[Term], *arguments: Any) -> Sequence[Term]:
-    x, weight, *_ = arguments
+def _of_rms_norm_forward(
+    gradients: Gradients, results: Sequence[Term], x: Term, weight: Term | None, *_: Any
+) -> Sequence[Term]:
     return RmsNormBackwardOp.plan(gradients[0], x, results[1], weight).results
 
 
 @AddRmsNormForwardOp.gradient
-def _of_the_sum(gradients: Gradients, results: Sequence[Term], *arguments: Any) -> Gradients:
+def _of_add_rms_norm(gradients: Gradients, results: Sequence[Term], *arguments: Any) -> Gradients:
     of_normed, skipped, _ = gradients
     if of_normed is None:
         return skipped, skipped, None
@@ -137,11 +135,10 @@ def _of_the_sum(gradients: Gradients, results: Sequence[Term], *arguments: Any) 
     return *[_plus(of_sum, skipped)] * 2, of_weight
 
 
-class AddLayerNormForwardOp(FusedOp):
+class AddLayerNormForwardOp(PureOp):
     """Computes `npu.add_layer_norm`, and each row's mean and reciprocal standard deviation."""
 
     name = "npu.add_layer_norm_forward"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::add_layer_norm_forward(Tensor x, Tensor y, Tensor? weight=None, Tensor? bias=None, "
         "*, float eps) -> (Tensor, Tensor, Tensor, Tensor)"
@@ -159,14 +156,13 @@ def add_layer_norm_and_statistics(*arguments: Any) -> Sequence[Term]:
     return normed, total, mean, _rstd(_minus(wide, mean), arguments[-1])
 
 
-class LayerNormBackwardOp(FusedOp):
+class LayerNormBackwardOp(PureOp):
     """Computes LayerNorm's input gradient plus `skipped`, and its weight and bias gradients.
 
     The last two are in f32.
     """
 
     name = "npu.layer_norm_backward"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::layer_norm_backward(Tensor gradient, Tensor x, Tensor mean, Tensor rstd, "
         "Tensor? weight=None, Tensor? skipped=None) -> (Tensor, Tensor, Tensor)"
@@ -187,7 +183,7 @@ def layer_norm_gradients(
     wide, centred = build.cast(gradient, F32), _minus(build.cast(x, F32), mean)
     across, of_weight = rms_norm_gradients(wide, centred, rstd, weight)
     of_x = _plus(_minus(across, _times(_mean(_times(wide, weight)), rstd)), skipped)
-    return build.cast(of_x, x.dtype), of_weight, _over_rows(wide)
+    return build.cast(of_x, x.dtype), of_weight, _sum_over_rows(wide)
 
 
 @AddLayerNormForwardOp.gradient

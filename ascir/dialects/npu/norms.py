@@ -7,7 +7,7 @@ from xdsl.irdl import traits_def
 
 from ascir.dialects.kernel import Formula, apply, reduce
 from ascir.dialects.kernel.composites import scaled, standardised
-from ascir.dialects.npu.fused import FusedOp, computed_in_f32
+from ascir.dialects.npu.fused import FusedOp, PureOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, KeepsLayout, TensorType, Term, check, parse_schema, shapes
@@ -22,9 +22,8 @@ def _check_channels(channels: object, *parameters: TensorType | None) -> None:
 
 
 def _check_fits(x: TensorType, what: str, *others: TensorType) -> None:
-    check(
-        all(shapes.broadcasts_to(o.shape, x.shape) for o in others), f"{what} enlarges the result"
-    )
+    fits = all(shapes.broadcasts_to(other.shape, x.shape) for other in others)
+    check(fits, f"{what} enlarges the result")
 
 
 class RmsNormOp(FusedOp):
@@ -37,8 +36,9 @@ class RmsNormOp(FusedOp):
     )
 
     @staticmethod
-    def infer(*arguments: Any) -> list[TensorType]:
-        x, weight, _, dtype = arguments
+    def infer(
+        x: TensorType, weight: TensorType | None, eps: float, dtype: DType
+    ) -> list[TensorType]:
         result = computed_in_f32(x, dtype, weight)
         _check_channels(x.shape[-1], weight)
         return result
@@ -50,8 +50,8 @@ def rms_norm(x: Formula, weight: Formula | None, eps: float, dtype: DType) -> Fo
     return scaled(row * apply("rsqrt", reduce("mean", row * row) + eps), weight).to(dtype)
 
 
-class _AddNormOp(FusedOp):
-    """Gives the norm of `x + y` over the last axis, then that sum."""
+class _AddNormOp(PureOp):
+    """The base of the operations that return a norm of `x + y`, and then that sum."""
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
@@ -59,14 +59,13 @@ class _AddNormOp(FusedOp):
         check(x == y, "the summands differ in shape or dtype")
         result = computed_in_f32(x, x.dtype, *parameters)
         _check_channels(x.shape[-1], *parameters)
-        return result * 2
+        return [*result, *result]
 
 
 class AddRmsNormOp(_AddNormOp):
     """Returns the RMSNorm of `x + y` over the last axis, and the sum `x + y`."""
 
     name = "npu.add_rms_norm"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::add_rms_norm(Tensor x, Tensor y, Tensor? weight=None, *, "
         "float eps) -> (Tensor, Tensor)"
@@ -83,7 +82,6 @@ class AddLayerNormOp(_AddNormOp):
     """Returns the LayerNorm of `x + y` over the last axis, and the sum `x + y`."""
 
     name = "npu.add_layer_norm"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::add_layer_norm(Tensor x, Tensor y, Tensor? weight=None, Tensor? bias=None, *, "
         "float eps) -> (Tensor, Tensor)"
@@ -98,19 +96,19 @@ def add_then_layer_norm(
     return build.aten("layer_norm", total, x.shape[-1:], weight, bias, eps, gives=x.type), total
 
 
-class GroupNormSiluOp(FusedOp):
+class GroupNormSiluOp(PureOp):
     """Computes `silu(group_norm(x))`, with the channels on axis 1."""
 
     name = "npu.group_norm_silu"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::group_norm_silu(Tensor x, Tensor? weight=None, Tensor? bias=None, *, int groups, "
         "float eps) -> Tensor"
     )
 
     @staticmethod
-    def infer(*arguments: Any) -> list[TensorType]:
-        x, weight, bias, groups, _ = arguments
+    def infer(
+        x: TensorType, weight: TensorType | None, bias: TensorType | None, groups: int, eps: float
+    ) -> list[TensorType]:
         check(len(x.shape) >= 2, "the operand has no channel axis")
         divides = type(groups) is int and groups > 0 and x.shape[1] % groups == 0
         check(divides, "the channels are no multiple of the groups")
@@ -137,7 +135,7 @@ class AdaLayerNormOp(FusedOp):
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        x, factor, shift, weight, bias, _, dtype = arguments
+        x, factor, shift, weight, bias, _eps, dtype = arguments
         result = computed_in_f32(x, dtype, factor, shift, weight, bias)
         _check_channels(x.shape[-1], weight, bias)
         _check_fits(x, "the modulation", factor, shift)
@@ -171,9 +169,8 @@ def layer_norm_then_modulate(
     wide = build.cast(x, F32)
     affine = (y and build.cast(y, F32) for y in (weight, bias))
     normed = build.aten("layer_norm", wide, x.shape[-1:], *affine, eps, gives=wide.type)
-    return build.cast(
-        build.aten("add.Tensor", build.aten("mul.Tensor", normed, factor), shift), dtype
-    )
+    modulated = build.aten("add.Tensor", build.aten("mul.Tensor", normed, factor), shift)
+    return build.cast(modulated, dtype)
 
 
 class GatedResidualOp(FusedOp):
@@ -187,8 +184,9 @@ class GatedResidualOp(FusedOp):
     )
 
     @staticmethod
-    def infer(*arguments: Any) -> list[TensorType]:
-        x, y, gate, product, dtype = arguments
+    def infer(
+        x: TensorType, y: TensorType, gate: TensorType, product: DType, dtype: DType
+    ) -> list[TensorType]:
         _check_fits(x, "the update", y, gate)
         return computed_in_f32(x, dtype, y, gate, TensorType.of((), product))
 

@@ -1,18 +1,14 @@
-"""Products with integer weights."""
-
-from __future__ import annotations
+"""Matmuls with integer weights."""
 
 from typing import Any
 
 from xdsl.irdl import traits_def
 
-from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.npu.fused import FLOATS, PureOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
 from ascir.ir import Call, CallOp, DType, TensorType, Term, check, is_tensor, parse_schema, sizes
 from ascir.ir.effects import SchemaEffects
-
-FLOATS = (DType.f16, DType.bf16, DType.f32)
 
 
 class AtEachCallOp(CallOp):
@@ -62,7 +58,7 @@ class UnlessAllOp(CallOp):
 
 
 def unless_all(x: Term, value: int) -> Term:
-    """Only a constant is looked at, since that waits for the device."""
+    """Wrap a constant in `npu.unless_all`. To inspect any other would wait for the device."""
     return Call(UnlessAllOp, {"x": x, "value": value}, [x.type]).result if x.is_constant else x
 
 
@@ -81,8 +77,8 @@ class CorrectedOp(CallOp):
         "Tensor? offsets=None, Tensor? x=None, Tensor? counts=None) -> Tensor(a)"
     )
 
-    def verify_call(self, product: Any, *rest: Any) -> None:
-        factor, bias, offsets, x, _ = rest
+    def verify_call(self, *arguments: Any) -> None:
+        product, factor, bias, offsets, x, _counts = arguments
         check(is_tensor(product) and list(self.result_types) == [product.type], "the type changes")
         check(len(product.type.shape) == 2, "the matmul gives no matrix")
         for part in filter(None, (factor, bias, offsets)):
@@ -95,21 +91,20 @@ def as_matrix(x: Term) -> Term:
     return build.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1]))
 
 
-def _product_shape(x: TensorType, weight: TensorType) -> sizes.Shape:
+def _matmul_shape(x: TensorType, weight: TensorType) -> sizes.Shape:
     check(len(x.shape) >= 2 and len(weight.shape) == 2, "it is no matmul with a matrix")
     check(x.shape[-1] == weight.shape[0], "the inner sizes differ")
     check(weight.dtype is DType.i8, "the weight is not i8")
     return (*x.shape[:-1], weight.shape[1])
 
 
-class Int8MatmulOp(FusedOp):
+class Int8MatmulOp(PureOp):
     """Computes `(x @ weight + offset) * row_scale * scale + bias`, in i32 and then in f32.
 
     With `dtype=i32` it is the sum alone.
     """
 
     name = "npu.int8_matmul"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::int8_matmul(Tensor x, Tensor weight, Tensor? offset=None, Tensor? scale=None, "
         "Tensor? bias=None, Tensor? row_scale=None, *, ScalarType dtype) -> Tensor"
@@ -118,7 +113,7 @@ class Int8MatmulOp(FusedOp):
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
         x, weight, offset, scale, bias, row_scale, dtype = arguments
-        shape = _product_shape(x, weight)
+        shape = _matmul_shape(x, weight)
         check(x.dtype is DType.i8, "the input is not i8")
         check(offset in (None, TensorType.of(shape[-1:], DType.i32)), "the offset does not fit")
         for column in (scale, bias):
@@ -131,9 +126,10 @@ class Int8MatmulOp(FusedOp):
         return [TensorType.of(shape, dtype)]
 
 
-def scaled_sums(sums: Term, x: Term, *rest: Any) -> Term:
-    """The result of `npu.int8_matmul`, from its sums."""
-    scale, bias, row_scale, dtype = rest
+def scaled_sums(
+    sums: Term, x: Term, scale: Term | None, bias: Term | None, row_scale: Term | None, dtype: DType
+) -> Term:
+    """Plan the result of `npu.int8_matmul` from its integer sums."""
     result = build.reshape(sums, (*x.shape[:-1], sums.shape[-1]))
     if dtype is DType.i32:
         return result
@@ -152,7 +148,7 @@ def int_mm(x: Term, weight: Term, offset: Term | None, *rest: Any) -> Term:
 
 
 def check_groups(weight: TensorType, dtype: DType, scale: TensorType, zero: Any) -> None:
-    """The scale has a row for each of some equal runs of the weight's rows. It may be f32."""
+    """Check that the scale has one row for each equal group of the weight's rows."""
     *experts, inner, columns = weight.shape
     fits = len(scale.shape) == len(weight.shape) and scale.shape[:-2] == tuple(experts)
     check(fits and scale.shape[-1] == columns, "the scale is not [groups, columns]")
@@ -172,11 +168,10 @@ def dequantized(weight: Term, scale: Term, zero: Term | None, dtype: DType) -> T
     return build.reshape(build.cast(result, dtype), weight.shape)
 
 
-class WeightOnlyMatmulOp(FusedOp):
+class WeightOnlyMatmulOp(PureOp):
     """Computes `x @ ((weight - zero) * scale) + bias`. With `bits=4`, weights are -8 to 7."""
 
     name = "npu.weight_only_matmul"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::weight_only_matmul(Tensor x, Tensor weight, Tensor scale, Tensor? zero=None, "
         "Tensor? bias=None, *, int bits=8) -> Tensor"
@@ -185,7 +180,7 @@ class WeightOnlyMatmulOp(FusedOp):
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
         x, weight, scale, zero, bias, bits = arguments
-        shape = _product_shape(x, weight)
+        shape = _matmul_shape(x, weight)
         check(x.dtype in FLOATS and bits in (4, 8), "it takes floats, and 4 or 8 bits")
         check_groups(weight, x.dtype, scale, zero)
         kinds = (TensorType.of(shape[-1:], own) for own in (x.dtype, DType.f32))
@@ -194,8 +189,9 @@ class WeightOnlyMatmulOp(FusedOp):
 
 
 @WeightOnlyMatmulOp.decomposition
-def widened_product(x: Term, weight: Term, scale: Term, zero: Term | None, *rest: Any) -> Term:
-    bias = rest[0]
+def widened_matmul(
+    x: Term, weight: Term, scale: Term, zero: Term | None, bias: Term | None, bits: int
+) -> Term:
     dtype = DType.f32 if any(y and y.dtype is DType.f32 for y in (scale, zero, bias)) else x.dtype
     wide = build.transpose(dequantized(weight, scale, zero, dtype))
     result = build.aten("linear", build.cast(x, dtype), wide, bias and build.cast(bias, dtype))

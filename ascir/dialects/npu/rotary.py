@@ -28,7 +28,7 @@ class RotaryOp(FusedOp):
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        x, cos, sin, _, _, dtype = arguments
+        x, cos, sin, _interleaved, _unit_tables, dtype = arguments
         result, depth = computed_in_f32(x, dtype, cos, sin), x.shape[-1]
         check(type(depth) is int and depth % 2 == 0, "the last axis is not a constant, even size")
         check(cos.shape == sin.shape, "the tables differ in shape")
@@ -38,7 +38,7 @@ class RotaryOp(FusedOp):
 
 
 def _pairs(x: Formula, half: sizes.Size, interleaved: bool) -> list[Formula]:
-    """The first and the second of each pair. A table of half the width serves both."""
+    """Return the first and the second of each pair. A table of half the width serves both."""
     if x.shape[-1] == half:
         return [x.to(DType.f32)] * 2
     starts, step = ((0, 1), 2) if interleaved else ((0, half), 1)

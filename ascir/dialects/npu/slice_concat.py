@@ -1,19 +1,17 @@
-"""Column ranges of several matrices, side by side."""
+"""The concatenation of column ranges of several matrices."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.irdl import traits_def
-
 from ascir.dialects.kernel import Formula, formulas
-from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.npu.fused import PureOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, SchemaEffects, TensorType, Term, parse_schema, sizes
+from ascir.ir import Call, DType, TensorType, Term, parse_schema, sizes
 from ascir.ir.call import check, leaves
 
 
-class MultiSliceConcatOp(FusedOp):
+class MultiSliceConcatOp(PureOp):
     """Concatenates column slices of several tensors, and zeroes the masked rows.
 
     Segment i is `widths[i]` columns of `sources[source_indices[i]]` from `offsets[i]` on. It is +0
@@ -21,7 +19,6 @@ class MultiSliceConcatOp(FusedOp):
     """
 
     name = "npu.multi_slice_concat"
-    traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::multi_slice_concat(Tensor[] sources, Tensor[] masks, *, int[] source_indices, "
         "int[] offsets, int[] widths, int[] mask_indices) -> Tensor"

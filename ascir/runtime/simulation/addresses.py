@@ -5,8 +5,6 @@ It drops any other mask, and then touches the memory of every lane.
 The gaps inside a strided operand count as part of it, so an access to one goes unnoticed.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +25,7 @@ _ARANGE, _UPPER_BOUND = "arange", "upper bound"
 
 
 class OutOfBounds(AscirError):
-    pass
+    """An access of a simulated kernel outside its operand."""
 
 
 @dataclass(frozen=True)
@@ -59,17 +57,16 @@ def _check(kernel: str, verb: str, pointers: Any, mask: Any) -> None:
         element = offset // operand.tensor.element_size()
         if not any(0 <= element - start < n for start, n in ((0, operand.span), *operand.others)):
             is_dropped = not is_kept and not mask.data.all()
-            raise OutOfBounds(
-                f"{kernel} {verb} element {element} of '{operand.name}', which spans {operand.span}"
-                + "; Ascend drops a mask that is not upper bounds joined by &" * is_dropped
-            )
+            why = "; Ascend drops a mask that is not upper bounds joined by &" if is_dropped else ""
+            place = f"element {element} of '{operand.name}', which spans {operand.span}"
+            raise OutOfBounds(f"{kernel} {verb} {place}{why}")
 
 
 @contextlib.contextmanager
 def checked_addresses(
     kernel: str, names: Sequence[str], arguments: Sequence[Any] = ()
 ) -> Iterator[None]:
-    """For one launch. An access is checked before it happens, so a wrong one harms nothing."""
+    """Check each access of one launch before it happens, so that a wrong one harms nothing."""
     from triton.runtime import interpreter
 
     builder, convert = interpreter.interpreter_builder, interpreter._implicit_cvt

@@ -66,7 +66,7 @@ def _within_24_bits(name: str) -> Any:
 
 @contextlib.contextmanager
 def ascend_language() -> Iterator[None]:
-    """Slices of a tile, a saturating cast to int8, and sizes that are no power of two."""
+    """Add slices of a tile, a saturating cast to int8, and sizes that are no power of two."""
     import triton.language as tl
     from triton.language import semantic
     from triton.runtime.interpreter import interpreter_builder

@@ -25,7 +25,7 @@ def format_of(tensor: torch.Tensor) -> int:
 
 
 def in_format(tensor: torch.Tensor, acl_format: int, *args: Any, **kwargs: Any) -> torch.Tensor:
-    """`torch_npu.npu_format_cast`: the whole storage is copied, and the view of it kept."""
+    """Simulate `npu_format_cast`, which copies the whole storage and keeps the view of it."""
     base = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage().clone())
     return _marked(Layout.of(tensor).over(base), acl_format)
 
@@ -47,7 +47,7 @@ def _register() -> torch.library.Library:
 
 
 class InternalFormats(TorchDispatchMode):
-    """`torch.npu.config.allow_internal_format`: convolutions give NC1HWC0, and it spreads."""
+    """A model of `allow_internal_format`, in which convolutions give NC1HWC0, and it spreads."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))

@@ -4,8 +4,6 @@
 left alone: other kernels in the process still compile.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading
@@ -30,7 +28,7 @@ os.register_at_fork(
 
 
 def simulated_triton(is_ascend: bool = True) -> types.ModuleType:
-    """Stands for `triton` in an emitted module."""
+    """Return a `triton` for an emitted module."""
     try:
         import triton.language
         import triton.runtime.interpreter
@@ -67,7 +65,7 @@ class _SimulatedKernel:
 
 @contextlib.contextmanager
 def _less_overhead() -> Iterator[None]:
-    """Skips work of the interpreter's that changes no result.
+    """Skip work of the interpreter's that changes no result.
 
     It builds its table of dtypes anew for each operation. It also tests each integer operation for
     overflow, and then drops the answer unless it is debugging.
@@ -91,7 +89,7 @@ def _less_overhead() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _exact_interpreter() -> Iterator[None]:
-    """The stock interpreter truncates to bf16 where devices round, and misreads its subnormals."""
+    """Round to bf16 as devices do. The stock interpreter truncates, and misreads subnormals."""
     import numpy as np
     import triton.language as tl
     from triton.runtime import interpreter

@@ -1,7 +1,5 @@
 """`torch_npu` for simulation: CPU kernels under the vendor's schemas, in the `npu` namespace."""
 
-from __future__ import annotations
-
 import contextvars
 import functools
 import types
@@ -32,7 +30,7 @@ def _kernel(name: str, schema: Any) -> Callable[..., Any]:
 
 @functools.cache
 def _register() -> torch.library.Library:
-    """Where the real torch_npu is loaded, its schemas are there already and only lack kernels."""
+    """Register the CPU kernels, and the schemas too unless the real torch_npu has done so."""
     library = torch.library.Library("npu", "FRAGMENT")
     for name, contract in CONTRACTS.items():
         if not hasattr(torch.ops.npu, name):
@@ -42,7 +40,7 @@ def _register() -> torch.library.Library:
 
 
 def simulated_torch_npu(series: str) -> types.ModuleType:
-    """Stands for `torch_npu` in an emitted module, with the contracts of one product line."""
+    """Return a `torch_npu` for an emitted module, with the contracts of one product line."""
 
     def bind(name: str) -> Callable[..., Any]:
         operator = getattr(torch.ops.npu, name)
@@ -68,9 +66,9 @@ def simulated_torch_npu(series: str) -> types.ModuleType:
 
 
 def held_to_the_oldest(torch_npu: types.ModuleType) -> types.ModuleType:
-    """Without the operators and arguments that came after the oldest supported release."""
+    """Return the module without the operators and arguments that the oldest release lacks."""
 
-    def holding(name: str, operator: Callable[..., Any]) -> Callable[..., Any]:
+    def restricted(name: str, operator: Callable[..., Any]) -> Callable[..., Any]:
         parameters: list[Any] = [
             argument.name for argument in schema_of(getattr(torch.ops.npu, name).default).arguments
         ]
@@ -88,6 +86,6 @@ def held_to_the_oldest(torch_npu: types.ModuleType) -> types.ModuleType:
     oldest = types.ModuleType("torch_npu")
     for name, contract in CONTRACTS.items():
         if contract.since == OLDEST_TORCH_NPU and (operator := vars(torch_npu).get(name)):
-            setattr(oldest, name, holding(name, operator) if contract.first_newer else operator)
+            setattr(oldest, name, restricted(name, operator) if contract.first_newer else operator)
     vars(oldest)["__version__"] = OLDEST_TORCH_NPU
     return oldest

@@ -1,4 +1,4 @@
-"""Ways to run `npu.gelu` and `npu.glu`."""
+"""The vendor's operators for `npu.gelu` and `npu.glu`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from ascir.dialects.npu.activations import GeluOp, GluBackwardOp, GluOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, parse_schema, require
 from ascir.targets.ascend import conditions
-from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.inventory import Quality, Query, implementation, vendor
 
 _APPROXIMATE = {"erf": "none", "tanh": "tanh"}
 _WITH_NPU_GELU = ("A2", "310P")
@@ -69,17 +69,15 @@ def _rowwise(query: Query, x: Term, operator: VendorOperator, **options: Any) ->
     return rows.result(call.results[0], query.result.dtype)
 
 
-@implementation("npu.gelu", quality=Quality.VENDOR)
+@vendor("npu.gelu", *_WITH_NPU_GELU, summary="documented npu_gelu")
 def npu_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Term:
-    conditions.require_series(query, *_WITH_NPU_GELU, lacking="documented npu_gelu")
     require(kind in _APPROXIMATE, "it has no quick GELU")
     return _rowwise(query, x, GELU, approximate=_APPROXIMATE[kind])
 
 
-@implementation("npu.gelu", quality=Quality.VENDOR)
+@vendor("npu.gelu", "A2", "A3", summary="quick GELU")
 def npu_fast_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Term:
     # On 310P the operator of this name computes another function.
-    conditions.require_series(query, "A2", "A3", lacking="quick GELU")
     require(kind == "quick", f"it differs from {kind} GELU by up to 0.02")
     return _rowwise(query, x, FAST_GELU)
 
@@ -94,22 +92,20 @@ def aten_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Term:
     return build.cast(build.aten("gelu", inner, approximate=_APPROXIMATE[kind]), dtype)
 
 
-@implementation("npu.glu", quality=Quality.VENDOR)
+@vendor("npu.glu", "A2", "A3", "950", summary="documented npu_swiglu")
 def npu_swiglu(
     query: Query, x: Term, up: Term | None, activation: str, gate_first: bool, dtype: DType
 ) -> Term:
-    conditions.require_series(query, "A2", "A3", "950", lacking="documented npu_swiglu")
     require(activation == "silu", "the activation is not SiLU")
     require(up is None, "the two operands are not the halves of one tensor")
     require(gate_first, "it activates the first half")
     return _rowwise(query, x, SWIGLU)
 
 
-@implementation("npu.glu_backward", quality=Quality.VENDOR)
+@vendor("npu.glu_backward", "A2", "A3", "950", summary="gradient of npu_swiglu")
 def npu_swiglu_backward(
     query: Query, gradient: Term, x: Term, activation: str, gate_first: bool
 ) -> Term:
-    conditions.require_series(query, "A2", "A3", "950", lacking="gradient of npu_swiglu")
     conditions.require_rank(x, 1)
     require(activation == "silu", "the activation is not SiLU")
     require(gate_first, "it activates the first half")
@@ -120,11 +116,10 @@ def npu_swiglu_backward(
     return rows.result(call.result, x.dtype)
 
 
-@implementation("npu.glu", quality=Quality.VENDOR)
+@vendor("npu.glu", "A2", "A3", "310P", summary="npu_geglu")
 def npu_geglu(
     query: Query, x: Term, up: Term | None, activation: str, gate_first: bool, dtype: DType
 ) -> Term:
-    conditions.require_series(query, "A2", "A3", "310P", lacking="npu_geglu")
     require(activation in _APPROXIMATE, "the activation is neither erf nor tanh GELU")
     require(up is None, "the two operands are not the halves of one tensor")
     approximate = int(activation == "tanh")

@@ -1,4 +1,4 @@
-"""`npu.attention` by fusion attention, the operator that also trains."""
+"""The implementation of `npu.attention` by fusion attention, the operator that also trains."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,33 +13,32 @@ from ascir.targets.ascend.attention_operands import (
     BNSD,
     BOTTOM_RIGHT_CAUSAL,
     BSND,
-    CAUSAL_MASK_SIZE,
     CORRECT_MASKED_ROWS,
     MASK_OPTIONS,
     SBH,
     TOP_LEFT_CAUSAL,
     Layout,
-    above_diagonal,
     by_head,
     dropped_keys,
     fewest_copies,
     mask_to_zero,
     masking_of,
+    size_guards,
+    sparse_mask,
     static_heads,
     vendor_attention_time,
     with_shallow_values,
 )
-from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
-from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.ascend.conditions import require_dtype, require_series
+from ascir.targets.inventory import Query, vendor
 
 
 def _why_not_captured(series: str | None, arguments: Mapping[str, Any]) -> str | None:
-    """Loading for capture takes v3 in place of the plain form."""
+    """Return why a graph cannot take the call, even as the v3 that loading for capture uses."""
     if series == "950":
         return "cannot be captured on the 950"
-    return (
-        None if arguments["input_layout"] == "BNSD" else "can be captured only in the BNSD layout"
-    )
+    is_bnsd = arguments["input_layout"] == "BNSD"
+    return None if is_bnsd else "can be captured only in the BNSD layout"
 
 
 def _meaning(query: Term, key: Term, value: Term, scale: float, **given: Any) -> Sequence[Term]:
@@ -86,30 +85,22 @@ FUSION_ATTENTION_V3 = VendorOperator(
 
 
 def _banding(query: Query, q: Term, k: Term, mask: Term | None) -> dict[str, Any]:
-    """The arguments by which it skips the blocks outside the band."""
-    before, after, at_most = (
-        query.arguments["before"],
-        query.arguments["after"],
-        query.bounds.at_most,
-    )
+    """Return the arguments by which the operator skips the blocks outside the band."""
+    before, after = query.args("before", "after")
+    at_most = query.bounds.at_most
     if mask is not None:  # With a whole mask, the windows start at the top left.
         windows = {"pre_tockens": before, "next_tockens": after}
         return {name: n for name, n in windows.items() if n is not None and at_most(0, n)}
     if (before, after) == (None, None):
         return {}
-    fixed, shift = above_diagonal(CAUSAL_MASK_SIZE, CAUSAL_MASK_SIZE), k.shape[2] - q.shape[2]
+    shift = k.shape[2] - q.shape[2]
     if before is None and after == shift:
-        return {"atten_mask": fixed, "sparse_mode": BOTTOM_RIGHT_CAUSAL}
+        return sparse_mask(BOTTOM_RIGHT_CAUSAL)
     earlier = k.shape[2] if before is None else before + shift
     later = q.shape[2] if after is None else after - shift
     holds_diagonal = at_most(0, earlier) and at_most(0, later)
     require(holds_diagonal, "the band is not proved to reach the last query's last key")
-    return {
-        "atten_mask": fixed,
-        "sparse_mode": BAND,
-        "pre_tockens": earlier,
-        "next_tockens": later,
-    }
+    return sparse_mask(BAND) | {"pre_tockens": earlier, "next_tockens": later}
 
 
 def _position_bias(query: Query, q: Term, k: Term, scale: float) -> Term | None:
@@ -123,8 +114,8 @@ def _position_bias(query: Query, q: Term, k: Term, scale: float) -> Term | None:
 
 
 @dataclass(frozen=True)
-class Fusion:
-    """What the calls of fusion attention and of its gradient have in common."""
+class FusionSetup:
+    """The layout, masks and guards that fusion attention and its gradient have in common."""
 
     query: Query
     layout: Layout
@@ -132,7 +123,7 @@ class Fusion:
     guards: Sequence[Size]
 
     @staticmethod
-    def of(query: Query, q: Term, k: Term, v: Term) -> "Fusion":
+    def of(query: Query, q: Term, k: Term, v: Term) -> "FusionSetup":
         require_series(query, "A2", "A3", "950", lacking="fusion attention")
         target, mask = query.target, query.arguments["mask"]
         name = (FUSION_ATTENTION_V3 if target.for_capture else FUSION_ATTENTION).name
@@ -141,21 +132,17 @@ class Fusion:
         require_dtype(query, q, DType.f16, DType.bf16, DType.f32)
         *_, depth = static_heads(q, k, v, max_depth=512)
         require(q.dtype.is_half or depth % 4 == 0, "in f32 the depth must be a multiple of 4")
-        limits = Limits(query)
-        limits.within(q.shape[0], 2_000_000, "the batch")
-        limits.within(q.shape[2], 1_000_000, "the number of queries")
-        limits.within(k.shape[2], 1_000_000, "the number of keys")
+        guards = size_guards(query, q, k.shape[2], (2_000_000, 1_000_000, 1_000_000))
         masking: dict[str, Any] = {}
         if query.arguments["causal"]:
-            fixed = above_diagonal(CAUSAL_MASK_SIZE, CAUSAL_MASK_SIZE)
-            masking = {"atten_mask": fixed, "sparse_mode": TOP_LEFT_CAUSAL, "next_tockens": 0}
+            masking = sparse_mask(TOP_LEFT_CAUSAL) | {"next_tockens": 0}
         elif mask is not None:
             precision = 0 if q.shape[2] == 1 else CORRECT_MASKED_ROWS
             masking = {"atten_mask": dropped_keys(mask, q, k), "inner_precise": precision}
         masking |= _banding(query, q, k, mask)
         # A graph can capture it only in BNSD.
         layout = BNSD if target.for_capture else fewest_copies((q, k, v), BSND, BNSD, SBH)
-        return Fusion(query, layout, masking, limits.guards)
+        return FusionSetup(query, layout, masking, guards)
 
     def call(self, q: Term, k: Term, v: Term, bias: Term | None = None) -> Call:
         for_capture = self.query.target.for_capture
@@ -174,14 +161,13 @@ class Fusion:
         )
 
 
-@implementation("npu.attention", quality=Quality.VENDOR)
+@vendor("npu.attention", "A2", "A3", "950", summary="fusion attention")
 @with_shallow_values
 def npu_fusion_attention(
-    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, *rest: Any
+    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, *_: Any
 ) -> Term:
-    """The call that torch_npu's own scaled_dot_product_attention makes."""
-    require_series(query, "A2", "A3", "950", lacking="fusion attention")
+    """Plan the call that torch_npu's own scaled_dot_product_attention makes."""
     require(not query.arguments["cached"], "it takes no lengths for a cache")
-    fusion = Fusion.of(query, q, k, v)
+    fusion = FusionSetup.of(query, q, k, v)
     call = fusion.call(q, k, v, _position_bias(query, q, k, scale))
     return fusion.layout.result(call.results[0], q, mask_to_zero(query))

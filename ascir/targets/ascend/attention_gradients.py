@@ -1,4 +1,4 @@
-"""Ways to run `npu.attention_forward` and `npu.attention_backward`."""
+"""The vendor's operators for `npu.attention_forward` and `npu.attention_backward`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from ascir.dialects.npu.attention_gradients import AttentionBackwardOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, ObjectType, TensorType, Term, require, required
-from ascir.targets.ascend.attention import FUSION_OPTIONS, Fusion
+from ascir.targets.ascend.attention import FUSION_OPTIONS, FusionSetup
 from ascir.targets.ascend.attention_operands import by_head, masking_of, vendor_attention_time
 from ascir.targets.inventory import Quality, Query, implementation
 
@@ -36,23 +36,25 @@ FUSION_ATTENTION_GRAD = VendorOperator(
     profile_types="FlashAttentionScoreGrad",
     means=_meaning,
     means_options=(*_IN_LAYOUT, *FUSION_OPTIONS),
-    # Five products, where the forward has two.
+    # Five matmuls, where the forward has two.
     compute_time=lambda given, speeds: 2.5 * vendor_attention_time(given, speeds),
 )
 
 
 @implementation("npu.attention_forward", quality=Quality.VENDOR)
-def npu_fusion_attention(query: Query, q: Term, k: Term, v: Term, *form: Any) -> Sequence[Term]:
-    fusion = Fusion.of(query, q, k, v)
-    attended, maxima, sums, *_ = fusion.call(q, k, v).results
+def npu_fusion_attention(query: Query, q: Term, k: Term, v: Term, *_: Any) -> Sequence[Term]:
+    fusion = FusionSetup.of(query, q, k, v)
+    attended, maxima, sums = fusion.call(q, k, v).results[:3]
     return fusion.layout.result(attended, q, None), maxima, sums
 
 
 @implementation("npu.attention_backward", quality=Quality.VENDOR)
-def npu_fusion_attention_grad(query: Query, *arguments: Any) -> Sequence[Term]:
-    gradient, attended, maxima, sums, q, k, v, _, scale, *_ = arguments
+def npu_fusion_attention_grad(
+    query: Query, gradient: Term, attended: Term, maxima: Term, sums: Term, *_: Any
+) -> Sequence[Term]:
+    q, k, v, scale = query.args("query", "key", "value", "scale")
     require(not query.target.for_capture, "a graph cannot capture it")
-    fusion = Fusion.of(query, q, k, v)
+    fusion = FusionSetup.of(query, q, k, v)
     layout = fusion.layout
     operands = [layout.operand(x) for x in (q, k, v)]
     call = build.torch_npu(

@@ -1,4 +1,4 @@
-"""`npu.attention` and `npu.paged_attention` by the operators that are for inference only."""
+"""The vendor's attention operators that are for inference only."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from ascir.ir import DType, Size, TensorType, Term, leaves, require, sizes
 from ascir.targets.ascend.attention_operands import (
     BNSD,
     BSND,
-    CAUSAL_MASK_SIZE,
     CORRECT_MASKED_ROWS,
     MASK_OPTIONS,
     TOP_LEFT_CAUSAL,
@@ -22,13 +21,16 @@ from ascir.targets.ascend.attention_operands import (
     keeps_a_key,
     mask_to_zero,
     masking_of,
+    size_guards,
+    sparse_mask,
     static_heads,
     vendor_attention_time,
     with_shallow_values,
 )
-from ascir.targets.ascend.conditions import Limits, require_dtype, require_series
-from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.ascend.conditions import require_dtype
+from ascir.targets.inventory import Quality, Query, implementation, vendor
 
+_FUSED_LIMITS = (65536, 20_000_000, 262144)
 _OPTIONS = (
     *("input_layout", "num_heads", "num_key_value_heads", "actual_seq_lengths_kv"),
     *("pre_tokens", "next_tokens", *MASK_OPTIONS),
@@ -103,7 +105,7 @@ def _inference_heads(q: Term, k: Term, v: Term, mask: Term | None) -> dict[str, 
 
 
 def _for_masked_rows(query: Query, q: Term) -> Size:
-    """The kernel for a single query does not have this mode."""
+    """Return the `inner_precise` that corrects masked rows. The kernel for one query has none."""
     if query.bounds.at_most(2, q.shape[2]):
         return CORRECT_MASKED_ROWS
     return CORRECT_MASKED_ROWS * sizes.apply("min", q.shape[2] - 1, 1)
@@ -113,32 +115,20 @@ def _is_decoding(query: Query) -> bool:
     return bool(query.arguments["query"].shape[2] == 1)
 
 
-@implementation("npu.attention", quality=Quality.VENDOR, suits=_is_decoding)
+@vendor("npu.attention", "A2", "A3", "950", summary="fused inference attention", suits=_is_decoding)
 @with_shallow_values
 def npu_fused_infer_attention_score(
-    query: Query,
-    q: Term,
-    k: Term,
-    v: Term,
-    mask: Term | None,
-    scale: float,
-    causal: bool,
-    *rest: Any,
+    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool, *_: Any
 ) -> Term:
-    """It has a kernel of its own for a single query."""
-    require_series(query, "A2", "A3", "950", lacking="fused inference attention")
+    """Plan the operator that has a kernel of its own for a single query."""
     require_dtype(query, q, DType.f16, DType.bf16)
     _require_plain_mask(query)
     heads = _inference_heads(q, k, v, mask)
-    limits = Limits(query)
-    limits.within(q.shape[0], 65536, "the batch")
-    limits.within(q.shape[2], 20_000_000, "the number of queries")
-    limits.within(k.shape[2], 262144, "the number of keys")
+    guards = size_guards(query, q, k.shape[2], _FUSED_LIMITS)
     masking: dict[str, Any] = {}
     if causal:
         require(query.bounds.at_most(2, q.shape[2]), "its causal mode is ignored for one query")
-        fixed = above_diagonal(CAUSAL_MASK_SIZE, CAUSAL_MASK_SIZE)
-        masking = {"atten_mask": fixed, "sparse_mode": TOP_LEFT_CAUSAL}
+        masking = sparse_mask(TOP_LEFT_CAUSAL)
     elif mask is not None:
         dropped = dropped_keys(mask, q, k, per_batch=True)
         masking = {"atten_mask": dropped, "inner_precise": _for_masked_rows(query, q)}
@@ -154,17 +144,16 @@ def npu_fused_infer_attention_score(
         **heads,
         **masking,
         gives=[operands[0].type, TensorType.of((0,), DType.f32)],
-        guards=limits.guards,
+        guards=guards,
     )
     return layout.result(call.results[0], q, mask_to_zero(query))
 
 
-@implementation("npu.paged_attention", quality=Quality.VENDOR)
+@vendor("npu.paged_attention", "A2", "A3", summary="paged attention")
 def npu_paged_attention_score(
     query: Query, q: Term, k: Term, v: Term, table: Term, mask: Term, scale: float, wraps: bool
 ) -> Term:
-    """Fused inference attention with a block table."""
-    require_series(query, "A2", "A3", lacking="paged attention")
+    """Plan fused inference attention with a block table."""
     require_dtype(query, q, DType.f16, DType.bf16)
     heads, (blocks, key_heads, block, depth) = _inference_heads(q, k, v, mask), k.shape
     grain = 16 if q.shape[2] == 1 else 128
@@ -172,10 +161,8 @@ def npu_paged_attention_score(
     require(is_taken, f"a block holds {block} tokens, not a multiple of {grain} up to 512")
     # At other depths CANN 8.5 wants as many blocks as all sequences use, shared or not.
     require(q.shape[2] == 1 or depth in (64, 128), "it takes several queries at depths 64 and 128")
-    limits, capacity = Limits(query), table.shape[1] * block
-    limits.within(q.shape[0], 65536, "the batch")
-    limits.within(q.shape[2], 20_000_000, "the number of queries")
-    limits.within(capacity, 262144, "the number of keys")
+    capacity = table.shape[1] * block
+    guards = size_guards(query, q, capacity, _FUSED_LIMITS)
     require(query.bounds.at_most(1, blocks), "the cache may have no block")
 
     layout = fewest_copies((k, v), BSND, BNSD)
@@ -198,7 +185,7 @@ def npu_paged_attention_score(
         inner_precise=_for_masked_rows(query, q),
         **heads,
         gives=[queries.type, TensorType.of((0,), DType.f32)],
-        guards=limits.guards,
+        guards=guards,
     )
     return layout.result(call.results[0], q, None)
 
@@ -206,32 +193,21 @@ def npu_paged_attention_score(
 @implementation("npu.attention", quality=Quality.VENDOR)
 @with_shallow_values
 def npu_prompt_flash_attention(
-    query: Query,
-    q: Term,
-    k: Term,
-    v: Term,
-    mask: Term | None,
-    scale: float,
-    causal: bool,
-    *rest: Any,
+    query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, causal: bool, *_: Any
 ) -> Term:
     require(query.target.series == "310P", "it is used on 310P only, which has nothing newer")
     require(not query.arguments["cached"], "it takes no lengths for a cache")
     require_dtype(query, q, DType.f16)
     _require_plain_mask(query)
     # On inference cards it takes no grouped heads.
-    query_heads, key_heads, _ = static_heads(q, k, v, max_depth=512)
+    query_heads, key_heads, _depth = static_heads(q, k, v, max_depth=512)
     k, v = (build.repeat_interleave(x, 1, query_heads // key_heads) for x in (k, v))
     heads = _inference_heads(q, k, v, mask)
-    limits = Limits(query)
-    limits.within(q.shape[0], 128, "the batch")
-    limits.within(q.shape[2], 65535, "the number of queries")
-    limits.within(k.shape[2], 65535, "the number of keys")
+    guards = size_guards(query, q, k.shape[2], (128, 65535, 65535))
     dropped = None
     if causal:
-        dropped = dropped_keys(
-            build.aten("logical_not", above_diagonal(q.shape[2], k.shape[2])), q, k
-        )
+        kept = build.aten("logical_not", above_diagonal(q.shape[2], k.shape[2]))
+        dropped = dropped_keys(kept, q, k)
     elif mask is not None:
         # It does not take a query with no key, so such a query attends to all and is zeroed after.
         idle = build.aten("logical_not", keeps_a_key(mask))
@@ -248,6 +224,6 @@ def npu_prompt_flash_attention(
         input_layout="BNSD",
         **heads,
         gives=[q.type],
-        guards=limits.guards,
+        guards=guards,
     )
     return BNSD.result(call.result, q, mask_to_zero(query))

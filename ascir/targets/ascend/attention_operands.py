@@ -14,11 +14,12 @@ from ascir.analysis.views import PERMUTE, RESHAPE, peek_base
 from ascir.dialects.npu.attention import inside_band, of_rank_4
 from ascir.dialects.torch import build
 from ascir.ir import DType, Size, Term, layouts, require, required
+from ascir.targets.ascend.conditions import Limits
 from ascir.targets.inventory import Query
 from ascir.targets.timing import Speeds
 from ascir.targets.work import attention_time
 
-CAUSAL_MASK_SIZE = 2048
+_SPARSE_MASK_SIZE = 2048
 UNLIMITED = 2147483647
 WINDOWED_MASK, WHOLE_MASK, TOP_LEFT_CAUSAL, BOTTOM_RIGHT_CAUSAL, BAND = range(5)
 CORRECT_MASKED_ROWS = 2
@@ -48,7 +49,7 @@ def vendor_attention_time(given: Mapping[str, Any], speeds: Speeds) -> float:
 class Layout:
     name: str
     order: tuple[int, ...]
-    """Of the axes [batch, heads, length, depth]. With three letters, the last two are merged."""
+    """The order of [batch, heads, length, depth]. A name of three letters merges the last two."""
 
     def operand(self, x: Term) -> Term:
         dense = build.contiguous(build.permute(x, self.order))
@@ -59,9 +60,8 @@ class Layout:
     def result(self, attended: Term, q: Term, mask: Term | None) -> Term:
         result = build.reshape(attended, tuple(q.shape[axis] for axis in self.order))
         if mask is not None:
-            result = build.where(
-                build.permute(keeps_a_key(mask), self.order), result, 0, result.dtype
-            )
+            has_key = build.permute(keeps_a_key(mask), self.order)
+            result = build.where(has_key, result, 0, result.dtype)
         return self.by_head(result, q.shape[3])
 
     def by_head(self, x: Term, depth: Size) -> Term:
@@ -105,21 +105,20 @@ def masking_of(given: Mapping[str, Any], queries: Size, keys: Size) -> dict[str,
 
 
 def _takes_any_layout(x: Term) -> bool:
-    """Whether a kernel will write it, which then writes it as it is wanted."""
+    """Return whether a kernel will write the tensor, which it can do in any layout."""
     x = peek_base(x, PERMUTE, RESHAPE)
     made = x.definition
     return made is not None and made[0] == "aten.cat" and made[1]["dim"] == x.rank - 1
 
 
 def fewest_copies(operands: Sequence[Term], *choices: Layout) -> Layout:
-    """A tie goes to the first. Put BSND there: an output projection reads it without a copy."""
+    """Return the layout in which most operands already lie. A tie goes to the first.
+
+    Put BSND first, since an output projection reads it without a copy.
+    """
     fixed = [x for x in operands if not _takes_any_layout(x)]
-    return max(
-        choices,
-        key=lambda layout: sum(
-            layouts.is_contiguous(build.permute(x, layout.order)) for x in fixed
-        ),
-    )
+    dense = [sum(layouts.is_contiguous(build.permute(x, c.order)) for x in fixed) for c in choices]
+    return choices[dense.index(max(dense))]
 
 
 def static_heads(q: Term, k: Term, v: Term, max_depth: int) -> tuple[int, int, int]:
@@ -134,7 +133,7 @@ def static_heads(q: Term, k: Term, v: Term, max_depth: int) -> tuple[int, int, i
 
 
 def dropped_keys(mask: Term, q: Term, k: Term, *, per_batch: bool = False) -> Term:
-    """The mask in the vendor's polarity, as [1, 1, Sq, Skv], [B, 1, Sq, Skv] or [B, N, Sq, Skv]."""
+    """Plan the mask in the vendor's polarity, as [1 or B, 1, Sq, Skv] or [B, N, Sq, Skv]."""
     mask = of_rank_4(mask)
     batch = q.shape[0] if per_batch or mask.shape[1] != 1 else mask.shape[0]
     shape = (batch, mask.shape[1], q.shape[2], k.shape[2])
@@ -145,18 +144,31 @@ def above_diagonal(rows: Any, columns: Any) -> Term:
     return build.aten("triu", build.full((rows, columns), True, DType.bool), 1)
 
 
+def sparse_mask(mode: int) -> dict[str, Any]:
+    """Return the arguments of a causal or banded mode, which all take one fixed mask."""
+    return {"atten_mask": above_diagonal(_SPARSE_MASK_SIZE, _SPARSE_MASK_SIZE), "sparse_mode": mode}
+
+
+def size_guards(query: Query, q: Term, keys: Size, most: tuple[int, int, int]) -> list[Size]:
+    """Return the guards that keep the batch, the queries and the keys within `most`."""
+    limits, names = Limits(query), ("the batch", "the number of queries", "the number of keys")
+    for size, limit, name in zip((q.shape[0], q.shape[2], keys), most, names, strict=True):
+        limits.within(size, limit, name)
+    return limits.guards
+
+
 def keeps_a_key(mask: Term) -> Term:
     return build.aten("any.dim", of_rank_4(mask), 3, True)
 
 
 def mask_to_zero(query: Query) -> Term | None:
-    """The mask whose empty rows the result must have as zeros."""
+    """Return the mask whose empty rows must be zeros in the result, if there is one."""
     mask: Term | None = query.arguments["mask"]
     return mask if query.arguments["zeroes_empty"] else None
 
 
 def with_shallow_values(attend: Callable[..., Term]) -> Callable[..., Term]:
-    """The vendor's pages disagree on values shallower than the keys, so those get zeros added."""
+    """Pad values that are shallower than the keys, since the vendor's pages disagree on those."""
 
     @functools.wraps(attend)
     def padded(query: Query, q: Term, k: Term, v: Term, *rest: Any) -> Term:

@@ -1,7 +1,5 @@
 """The vendor's write to a paged cache."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ascir.dialects.npu.caches import CacheWriteOp
@@ -11,10 +9,10 @@ from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, layouts, require, required, sizes
 from ascir.ir.terms import Overwritten
 from ascir.targets.ascend import conditions
-from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.inventory import Query, vendor
 
 _BLOCKS = (128, 16)
-"""It counts slots through all blocks, so any size that its attention takes will do."""
+"""The block sizes to try. Slots count through all blocks, so any that attention takes will do."""
 
 
 def _scatter(
@@ -52,7 +50,7 @@ SCATTER_PA_KV_CACHE = VendorOperator(
 )
 
 
-@implementation("npu.cache_write", quality=Quality.VENDOR)
+@vendor("npu.cache_write", "A2", "A3", summary="paged cache write")
 def npu_scatter_pa_kv_cache(
     query: Query,
     caches: Sequence[Term],
@@ -61,7 +59,6 @@ def npu_scatter_pa_kv_cache(
     axes: tuple[int, ...],
     wraps: bool,
 ) -> Sequence[Term]:
-    conditions.require_series(query, "A2", "A3", lacking="paged cache write")
     require(SCATTER_PA_KV_CACHE.name not in query.target.lacks, "this torch_npu lacks it")
     is_pair = len(caches) == 2 and caches[0].type == caches[1].type
     require(is_pair, "it writes keys and values of one type together")

@@ -27,7 +27,7 @@ class Limits:
         self.guards: list[Size] = []
 
     def within(self, size: Size, limit: int | None, what: str) -> None:
-        """The size is at least 1, and at most the limit if there is one."""
+        """Require that the size is at least 1, and at most the limit if there is one."""
         self._below(0, size, f"{what} is 0")
         if limit is not None:
             self._below(size, limit + 1, f"{what}, {size}, is above {limit}")
@@ -43,7 +43,7 @@ class Limits:
 
 
 def packed(weight: Term, transposed: bool) -> Term:
-    """A weight or bias in the call's one layout, whatever strides it has at run time."""
+    """Plan a weight or bias in the call's one layout, whatever strides it has at run time."""
     stored = build.transpose(weight) if transposed else weight
     # Even a constant may be a slice of a larger weight. Only a new tensor is sure to be dense.
     is_new = isinstance(weight, Result) and not weight.call.aliased
@@ -57,7 +57,7 @@ def require_rank(x: Term, lowest: int, highest: int = 8) -> None:
 
 
 def not_empty(query: Query, x: Term) -> list[Size]:
-    """The guards of an operator that takes no empty tensor."""
+    """Return the guards of an operator that takes no empty tensor."""
     limits = Limits(query)
     for size in x.shape:
         limits.within(size, None, "a size")
@@ -72,7 +72,7 @@ def no_rows(x: Term, columns: Size, dtype: DType) -> list[Term]:
 
 
 def widest_dtype(query: Query, *operands: Term) -> DType:
-    """The one dtype in which an operator loses nothing of its operands or its result."""
+    """Return the one dtype in which an operator loses nothing of its operands or its result."""
     dtypes = {query.result.dtype, *(x.dtype for x in operands)}
     dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
     require(dtype in query.target.dtypes, f"{query.target} has no {dtype}")
@@ -80,7 +80,7 @@ def widest_dtype(query: Query, *operands: Term) -> DType:
 
 
 class Rows:
-    """An operator that treats all rows alike can take them in their stored order."""
+    """The stored order of a tensor's rows, which an operator that treats all alike can keep."""
 
     def __init__(self, x: Term) -> None:
         leading = layouts.order_of(x.shape[:-1], x.strides[:-1])

@@ -1,18 +1,16 @@
 """The vendor's operators for a mixture of experts."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from ascir.dialects.npu.experts import CombineOp, RouteOp, SigmoidGateOp, SoftmaxGateOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, require, sizes
-from ascir.targets.ascend.conditions import Limits, not_empty, packed, require_dtype, require_series
+from ascir.targets.ascend.conditions import Limits, not_empty, packed, require_dtype
 from ascir.targets.ascend.matmul import GROUPED_MATMUL
 from ascir.targets.ascend.narrowing import narrowed
 from ascir.targets.ascend.quantized import require_sizes
-from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.inventory import Query, Registration, vendor
 
 _COUNTS, _SIGMOID, _BEST_TWO = 1, 1, 1
 _MOST_EXPERTS, _MOST_PAIRS = 1024, 16777214
@@ -79,32 +77,31 @@ MOE_TOKEN_UNPERMUTE = VendorOperator(
 )
 
 
-def _require_experts(query: Query, count: sizes.Size) -> None:
-    require_series(query, "A2", "A3", lacking="operators for experts")
+def _for_experts(operation: str) -> Registration:
+    return vendor(operation, "A2", "A3", summary="operators for experts")
+
+
+def _require_experts(count: sizes.Size) -> None:
     fits = isinstance(count, int) and 2 <= count <= _MOST_EXPERTS
     require(fits, f"there are {count} experts, not 2 to {_MOST_EXPERTS}")
 
 
-@implementation("npu.softmax_gate", quality=Quality.VENDOR)
+@_for_experts("npu.softmax_gate")
 def npu_moe_gating_top_k_softmax(query: Query, logits: Term, k: int) -> Sequence[Term]:
-    _require_experts(query, logits.shape[1])
+    _require_experts(logits.shape[1])
     gives, guards = [*query.results, query.results[1]], not_empty(query, logits)
-    dense = build.contiguous(logits)
-    return build.torch_npu(
-        MOE_GATING_TOP_K_SOFTMAX, dense, k=k, gives=gives, guards=guards
-    ).results[:2]
+    x = build.contiguous(logits)
+    return build.torch_npu(MOE_GATING_TOP_K_SOFTMAX, x, k=k, gives=gives, guards=guards).results[:2]
 
 
-@implementation("npu.sigmoid_gate", quality=Quality.VENDOR)
+@_for_experts("npu.sigmoid_gate")
 def npu_moe_gating_top_k(
-    query: Query, logits: Term, bias: Term | None, *rest: Any
+    query: Query, logits: Term, bias: Term | None, k: int, groups: int, kept: int, *_: float
 ) -> Sequence[Term]:
-    k, groups, kept, factor, eps = rest
-    _require_experts(query, logits.shape[1])
+    _require_experts(logits.shape[1])
     size = sizes.typical(logits.shape[1]) // groups
-    require(
-        size > 2 and -(-size // 32) * 32 * groups <= 2048, "the groups are too small, or too many"
-    )
+    padded = -(-size // 32) * 32
+    require(size > 2 and padded * groups <= 2048, "the groups are too small, or too many")
     return build.torch_npu(
         MOE_GATING_TOP_K,
         *(build.contiguous(logits), k),
@@ -113,16 +110,16 @@ def npu_moe_gating_top_k(
         group_count=groups,
         group_select_mode=_BEST_TWO,
         norm_type=_SIGMOID,
-        routed_scaling_factor=float(factor),
-        eps=float(eps),
+        routed_scaling_factor=float(query.arguments["factor"]),
+        eps=float(query.arguments["eps"]),
         gives=[*query.results, logits.type],
         guards=not_empty(query, logits),
     ).results[:2]
 
 
-@implementation("npu.route", quality=Quality.VENDOR)
+@_for_experts("npu.route")
 def npu_moe_init_routing_v2(query: Query, x: Term, ids: Term, experts: int) -> Sequence[Term]:
-    _require_experts(query, experts)
+    _require_experts(experts)
     require_dtype(query, x, DType.f16, DType.bf16, DType.f32)
     pairs = query.result.shape[0]
     return build.torch_npu(
@@ -135,10 +132,11 @@ def npu_moe_init_routing_v2(query: Query, x: Term, ids: Term, experts: int) -> S
     ).results[:3]
 
 
-@implementation("npu.expert_matmul", quality=Quality.VENDOR)
-def npu_grouped_matmul(query: Query, x: Term, weight: Term, counts: Term, *rest: Any) -> Term:
-    scale, zero = rest
-    _require_experts(query, weight.shape[0])
+@_for_experts("npu.expert_matmul")
+def npu_grouped_matmul(
+    query: Query, x: Term, weight: Term, counts: Term, scale: Term | None, zero: Term | None
+) -> Term:
+    _require_experts(weight.shape[0])
     require_sizes(weight)
     quantised, parts, rows = {}, None, build.contiguous(x)
     if scale is not None:
@@ -149,7 +147,7 @@ def npu_grouped_matmul(query: Query, x: Term, weight: Term, counts: Term, *rest:
         offset = build.aten("neg", zero) if zero else build.full(scale.shape, 0, scale.dtype)
         for name, factor in (("antiquant_scale", scale), ("antiquant_offset", offset)):
             quantised[name] = (packed(build.reshape(factor, scale.shape[::2]), False),)
-    product = build.torch_npu(
+    result = build.torch_npu(
         GROUPED_MATMUL,
         (rows,),
         (packed(weight, transposed=weight.strides[1] == 1 and weight.strides[2] != 1),),
@@ -161,17 +159,14 @@ def npu_grouped_matmul(query: Query, x: Term, weight: Term, counts: Term, *rest:
         gives=query.results,
         guards=not_empty(query, x),
     ).result
-    return parts.corrected(product, rows, counts) if parts else product
+    return parts.corrected(result, rows, counts) if parts else result
 
 
-@implementation("npu.combine", quality=Quality.VENDOR)
+@_for_experts("npu.combine")
 def npu_moe_token_unpermute(query: Query, rows: Term, places: Term, weights: Term) -> Term:
-    require_series(query, "A2", "A3", lacking="operators for experts")
     require(query.bounds.at_most(weights.shape[1], 512), "a token has more than 512 experts")
     limits = Limits(query)
     limits.within(rows.shape[0], _MOST_PAIRS, "the number of pairs")
     limits.within(rows.shape[1], None, "the width")
-    operands = map(build.contiguous, (rows, places, weights))
-    return build.torch_npu(
-        MOE_TOKEN_UNPERMUTE, *operands, gives=query.results, guards=limits.guards
-    ).result
+    dense, guards = map(build.contiguous, (rows, places, weights)), limits.guards
+    return build.torch_npu(MOE_TOKEN_UNPERMUTE, *dense, gives=query.results, guards=guards).result

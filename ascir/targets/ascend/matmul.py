@@ -1,13 +1,14 @@
-"""Ways to run `npu.grouped_matmul` and `npu.matmul_all_reduce`."""
+"""The vendor's operators for `npu.grouped_matmul` and `npu.matmul_all_reduce`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ascir.dialects.npu.matmul import GroupedMatmulOp, MatmulAllReduceOp
+from ascir.dialects.npu.quantized import as_matrix
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, layouts, require, sizes
-from ascir.targets.ascend.conditions import Limits, no_rows, packed, require_dtype, require_series
-from ascir.targets.inventory import Quality, Query, implementation, vendor
+from ascir.targets.ascend.conditions import Limits, no_rows, packed, require_dtype
+from ascir.targets.inventory import Query, vendor
 from ascir.targets.timing import Speeds
 from ascir.targets.work import GROUPING_LOSS, elements, idle_bytes, linear_time
 
@@ -97,14 +98,14 @@ def npu_grouped_matmul(
     ).results
 
 
-@implementation("npu.matmul_all_reduce", quality=Quality.VENDOR)
+@vendor("npu.matmul_all_reduce", "A2", summary="fused matmul and all-reduce")
 def npu_mm_all_reduce_base(
     query: Query, x: Term, weight: Term, bias: Term | None, addend: Term | None, group_name: str
 ) -> Term:
-    """A rank that fuses cannot talk to one that does not. So this refuses only on what all ranks
-    share, the result's shape and dtype, and adapts to a shard's own inner size, strides and bias.
+    """Plan the fused call, and refuse only on what all ranks share: the result's shape and dtype.
+
+    A rank that fuses cannot talk to one that does not, so it adapts to each shard's own operands.
     """
-    require_series(query, "A2", lacking="fused matmul and all-reduce")
     require_dtype(query, x, DType.f16, DType.bf16)
     (*leading, inner), columns = x.shape, weight.shape[1]
     rows, limits = sizes.product(leading), Limits(query)
@@ -115,11 +116,7 @@ def npu_mm_all_reduce_base(
         x, weight = build.full((*leading, 1), 0, x.dtype), build.full((1, columns), 0, x.dtype)
     else:
         require(query.bounds.at_most(1, inner), "the inner size may be 0 on some ranks only")
-    x = (
-        build.contiguous(x)
-        if x.rank <= 3
-        else build.contiguous(build.reshape(x, (rows, x.shape[-1])))
-    )
+    x = build.contiguous(x if x.rank <= 3 else as_matrix(x))
     shape = (*x.shape[:-1], columns)
     call = build.torch_npu(
         MM_ALL_REDUCE_BASE,

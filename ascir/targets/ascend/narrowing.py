@@ -1,10 +1,8 @@
-"""Fits wide scales, zero points and biases to the products that take them in half precision.
+"""Fits wide scales, zero points and biases to the matmuls that take them in half precision.
 
 Each is split into a part that half precision holds, and a rest that `npu.corrected` applies to the
-product. For usual weights nothing is left, which is known once they are loaded.
+result. For usual weights nothing is left, which is known once they are loaded.
 """
-
-from __future__ import annotations
 
 from typing import NamedTuple
 
@@ -13,13 +11,13 @@ from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Term
 
 _F16_SCALES = (2.0**-14, 2.0**5)
-"""Below these a scale is subnormal, and above them a widened weight may overflow."""
+"""The range of a scale. Below it a scale is subnormal, and above it a weight may overflow."""
 _F16_BIASES = (-65504.0, 65504.0)
 _ZEROS = (-256.0, 256.0)
 
 
 class Narrowed(NamedTuple):
-    """What the product takes, and then what is left for its result."""
+    """The operands that the matmul takes, and then what is left to apply to its result."""
 
     scale: Term
     zero: Term | None
@@ -29,7 +27,7 @@ class Narrowed(NamedTuple):
     bias_left: Term | None
 
     def corrected(self, product: Term, x: Term, counts: Term | None = None) -> Term:
-        """`counts` has the rows of each expert, if the weights are experts'."""
+        """Apply what is left. `counts` has the rows of each expert, if the weights are experts'."""
         if not (self.factor_left or self.offsets_left or self.bias_left):
             return product
         arguments = {
@@ -44,7 +42,7 @@ class Narrowed(NamedTuple):
 
 
 def narrowed(dtype: DType, scale: Term, zero: Term | None, bias: Term | None = None) -> Narrowed:
-    """For an input of `dtype`. Beside bf16, which has the range of f32, the bias is f32."""
+    """Split the operands for an input of `dtype`. Beside bf16 the vendor takes a bias in f32."""
     factor = offsets = bias_left = None
     if zero is not None and zero.dtype is not dtype:
         wide, zero = zero, build.cast(build.aten("clamp", zero, *_ZEROS), dtype)

@@ -1,4 +1,4 @@
-"""Ways to run the npu dialect's norms."""
+"""The vendor's operators for the npu dialect's norms."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from ascir.dialects.npu.norms import GroupNormSiluOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, require
 from ascir.targets.ascend import conditions
-from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.inventory import Quality, Query, implementation, vendor
 
 F32 = DType.f32
 
@@ -91,7 +91,7 @@ GROUP_NORM_SILU = VendorOperator(
 def _parameter(
     given: Term | None, default: float, channels: Term, dtype: DType, axis: int = -1
 ) -> Term:
-    """The vendor's operators want every parameter. One that is made here is made once, at load."""
+    """Plan a parameter, or a default that is made at load, since the vendor wants every one."""
     if given is None:
         return build.full((channels.shape[axis],), default, dtype)
     require(given.dtype is dtype or dtype is F32, f"the weight is {given.dtype}, not {dtype}")
@@ -104,7 +104,7 @@ def _require_long_rows_on_310p(query: Query, x: Term) -> None:
 
 
 def _wanted(query: Query, rows: conditions.Rows, results: Sequence[Term]) -> list[Term]:
-    """As many as the operation gives. The statistics come last."""
+    """Return as many results as the operation has. The statistics come last."""
     wanted = zip(results, query.results, strict=False)
     return [rows.result(result, kind.dtype) for result, kind in wanted]
 
@@ -135,11 +135,10 @@ def npu_rms_norm(
     return _wanted(query, rows, call.results)
 
 
-@implementation("npu.rms_norm_backward", quality=Quality.VENDOR)
+@vendor("npu.rms_norm_backward", "A2", "A3", "950", summary="gradient of RMSNorm")
 def npu_rms_norm_backward(
     query: Query, gradient: Term, x: Term, rstd: Term, weight: Term | None
 ) -> Sequence[Term]:
-    conditions.require_series(query, "A2", "A3", "950", lacking="gradient of RMSNorm")
     conditions.require_rank(x, 2)
     inner, rows = conditions.widest_dtype(query, gradient), conditions.Rows(x)
     given, operand = rows.operand(gradient, inner), rows.operand(x, inner)
@@ -152,17 +151,16 @@ def npu_rms_norm_backward(
     return rows.result(of_x, x.dtype), of_weight
 
 
-@implementation("npu.layer_norm_backward", quality=Quality.VENDOR)
+@vendor("npu.layer_norm_backward", "A2", "A3", summary="gradient of the fused add and norm")
 def npu_add_layer_norm_backward(
-    query: Query, gradient: Term, x: Term, mean: Term, rstd: Term, *optional: Term | None
+    query: Query, gradient: Term, x: Term, mean: Term, rstd: Term, *_: Term | None
 ) -> Sequence[Term]:
-    """It wants both summands. Their sum and zeros stand for them, so that only one is saved."""
-    conditions.require_series(query, "A2", "A3", lacking="gradient of the fused add and norm")
+    """Plan the call with the sum and zeros for its two summands, so that only one is saved."""
     conditions.require_rank(x, 2)
     dtype, rows = conditions.widest_dtype(query, gradient), conditions.Rows(x)
-    (weight, skipped), operand = optional, rows.operand(x, dtype)
+    (weight, skipped), operand = query.args("weight", "skipped"), rows.operand(x, dtype)
     zeros = build.full(operand.shape, 0, dtype)
-    of_x, _, *of_parameters = build.torch_npu(
+    of_x, _of_zeros, *of_parameters = build.torch_npu(
         ADD_LAYER_NORM_BACKWARD,
         *(rows.operand(gradient, dtype), operand, zeros),
         *(rows.operand(rstd, F32), rows.operand(mean, F32), _parameter(weight, 1, x, dtype)),
@@ -178,26 +176,23 @@ def npu_add_layer_norm_backward(
     *("npu.add_layer_norm", "npu.add_layer_norm_forward"),
     quality=Quality.VENDOR,
 )
-def npu_add_norm(query: Query, x: Term, y: Term, *rest: Term | float | None) -> Sequence[Term]:
-    """`npu_add_rms_norm` or `npu_add_layer_norm`, which differ in their statistics."""
+def npu_add_norm(query: Query, x: Term, y: Term, *_: Term | float | None) -> Sequence[Term]:
+    """Plan `npu_add_rms_norm` or `npu_add_layer_norm`, which differ in their statistics."""
     _require_training_card(query)
-    newest = ["950"] * ("bias" not in query.arguments)
-    conditions.require_series(query, "A2", "A3", "310P", *newest, lacking="fused add and norm")
+    is_layer_norm = "bias" in query.arguments
+    series = ("A2", "A3", "310P") if is_layer_norm else ("A2", "A3", "310P", "950")
+    conditions.require_series(query, *series, lacking="fused add and norm")
     conditions.require_rank(x, 1)
     dtype, rows = conditions.widest_dtype(query, x), conditions.Rows(x)
     _require_long_rows_on_310p(query, x)
     left, right = rows.operand(x, dtype), rows.operand(y, dtype)
-    defaults = {"weight": 1, "bias": 0}
-    parameters = [
-        _parameter(query.arguments[k], v, x, dtype)
-        for k, v in defaults.items()
-        if k in query.arguments
-    ]
+    defaults = {"weight": 1, "bias": 0} if is_layer_norm else {"weight": 1}
+    parameters = [_parameter(query.arguments[name], n, x, dtype) for name, n in defaults.items()]
     call = build.torch_npu(
-        ADD_LAYER_NORM if "bias" in query.arguments else ADD_RMS_NORM,
+        ADD_LAYER_NORM if is_layer_norm else ADD_RMS_NORM,
         *(left, right, *parameters),
         epsilon=float(query.arguments["eps"]),
-        **({"additional_output": True} if "bias" in query.arguments else {}),
+        **({"additional_output": True} if is_layer_norm else {}),
         gives=[left.type, *[statistic_of(left)] * len(parameters), left.type],
         guards=conditions.not_empty(query, x),
     )
@@ -205,22 +200,19 @@ def npu_add_norm(query: Query, x: Term, y: Term, *rest: Term | float | None) -> 
     return _wanted(query, rows, (normed, total, *statistics))
 
 
-@implementation("npu.group_norm_silu", quality=Quality.VENDOR)
+@vendor("npu.group_norm_silu", "A2", "310P", summary="documented GroupNorm with SiLU")
 def npu_group_norm_silu(
     query: Query, x: Term, weight: Term | None, bias: Term | None, groups: int, eps: float
 ) -> Term:
-    conditions.require_series(query, "A2", "310P", lacking="documented GroupNorm with SiLU")
     conditions.require_rank(x, 2)
     require(eps > 0, "eps is not positive")
     dtype = conditions.widest_dtype(query, x)
     statistics = TensorType.of((x.shape[0], groups), dtype)
     return build.torch_npu(
         GROUP_NORM_SILU,
-        *(
-            build.contiguous(x),
-            _parameter(weight, 1, x, dtype, 1),
-            _parameter(bias, 0, x, dtype, 1),
-        ),
+        build.contiguous(x),
+        _parameter(weight, 1, x, dtype, axis=1),
+        _parameter(bias, 0, x, dtype, axis=1),
         groups,
         eps=float(eps),
         gives=[x.type, statistics, statistics],

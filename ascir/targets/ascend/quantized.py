@@ -1,4 +1,4 @@
-"""Ways to run `npu.int8_matmul` and `npu.weight_only_matmul`."""
+"""The vendor's operators for `npu.int8_matmul` and `npu.weight_only_matmul`."""
 
 from typing import Any
 
@@ -11,10 +11,9 @@ from ascir.targets.ascend.conditions import (
     not_empty,
     packed,
     require_dtype,
-    require_series,
 )
 from ascir.targets.ascend.narrowing import narrowed
-from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.inventory import Query, vendor
 from ascir.targets.work import linear_time
 
 QUANT_MATMUL = VendorOperator(
@@ -51,16 +50,14 @@ def require_sizes(weight: Term) -> None:
     require(fits, f"a size of the weight is not a constant from 1 to {LONGEST_AXIS}")
 
 
-@implementation("npu.int8_matmul", quality=Quality.VENDOR, device="npu")
-def npu_quant_matmul(query: Query, x: Term, weight: Term, offset: Term | None, *rest: Any) -> Term:
-    scale, bias, row_scale, dtype = rest
-    require_series(query, "A2", "A3", lacking="int8 matmul for plain weights")
+@vendor("npu.int8_matmul", "A2", "A3", summary="int8 matmul for plain weights", device="npu")
+def npu_quant_matmul(query: Query, x: Term, weight: Term, offset: Term | None, *_: Any) -> Term:
+    scale, bias, row_scale, dtype = query.args("scale", "bias", "row_scale", "dtype")
     inner, columns = weight.shape
     require(isinstance(inner, int) and isinstance(columns, int), "the weight's size is symbolic")
     require(0 not in weight.shape, "the weight is empty")
-    require(
-        sizes.typical(inner) <= LONGEST_AXIS, f"the inner size, {inner}, is above {LONGEST_AXIS}"
-    )
+    fits = sizes.typical(inner) <= LONGEST_AXIS
+    require(fits, f"the inner size, {inner}, is above {LONGEST_AXIS}")
     # The limit binds only the last axis as it is stored, so a wide weight is stored transposed.
     stored = packed(weight, layouts.is_transposed(weight) or sizes.typical(columns) > LONGEST_AXIS)
     rows, ones = build.contiguous(as_matrix(x)), build.full(weight.shape[1:], 1, DType.f32)
@@ -77,7 +74,7 @@ def npu_quant_matmul(query: Query, x: Term, weight: Term, offset: Term | None, *
         ).result
 
     if not dtype.is_half or (offset and bias and row_scale):
-        return scaled_sums(call(DType.i32, ones, offset), x, *rest)
+        return scaled_sums(call(DType.i32, ones, offset), x, scale, bias, row_scale, dtype)
     scale = scale or ones
     if offset and bias:  # It takes one or the other.
         shift = build.aten("mul.Tensor", build.cast(offset, DType.f32), scale)
@@ -87,10 +84,17 @@ def npu_quant_matmul(query: Query, x: Term, weight: Term, offset: Term | None, *
     return build.reshape(call(dtype, scale, bias or offset, row_scale), query.result.shape)
 
 
-@implementation("npu.weight_only_matmul", quality=Quality.VENDOR, device="npu")
-def npu_weight_quant_batchmatmul(query: Query, x: Term, weight: Term, *rest: Any) -> Term:
-    scale, zero, bias, bits = rest
-    require_series(query, "A2", "A3", "310P", lacking="documented weight-only matmul")
+@vendor(
+    "npu.weight_only_matmul",
+    "A2",
+    "A3",
+    "310P",
+    summary="documented weight-only matmul",
+    device="npu",
+)
+def npu_weight_quant_batchmatmul(
+    query: Query, x: Term, weight: Term, scale: Term, zero: Any, bias: Any, bits: int
+) -> Term:
     require_dtype(query, x, DType.f16, DType.bf16)
     require_sizes(weight)
     (inner, columns), groups = weight.shape, scale.shape[0]
@@ -106,9 +110,9 @@ def npu_weight_quant_batchmatmul(query: Query, x: Term, weight: Term, *rest: Any
         weight = build.torch_npu(CONVERT_WEIGHT_TO_INT4PACK, wide, gives=[kind]).result
 
     def like_the_weight(factor: Term) -> Term:
-        return (
-            packed(factor, transposed) if size else packed(build.reshape(factor, (columns,)), False)
-        )
+        if size:
+            return packed(factor, transposed)
+        return packed(build.reshape(factor, (columns,)), False)
 
     rows, parts = build.contiguous(as_matrix(x)), narrowed(x.dtype, scale, zero, bias)
     call = build.torch_npu(

@@ -1,4 +1,4 @@
-"""Ways to run `npu.rotary` and its gradient."""
+"""The vendor's operators for `npu.rotary` and its gradient."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from ascir.dialects.torch import build
 from ascir.dialects.torch.schemas import HiddenWrites, VendorOperator
 from ascir.ir import Shape, Size, Term, require, required, sizes
 from ascir.targets.ascend import conditions
-from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.inventory import Query, vendor
 
 _LEGACY = "is a legacy operator on 310P, which no graph takes"
 
@@ -44,7 +44,7 @@ MLA_PROLOG_V2 = HiddenWrites("npu_mla_prolog_v2", MLA_PROLOG.arguments)
 
 
 def _batch_and_heads(x: Shape, table: Shape, interleaved: bool) -> tuple[int, int] | None:
-    """The axes B and N in one of the vendor's layouts under which the tables fit."""
+    """Return the axes B and N in one of the vendor's layouts under which the tables fit."""
     for layout in ("BNS", "BSN", "SBN"):
         b, n, s = map(layout.index, "BNS")
         allowed = [(1, 1)] if interleaved else [(1, 1), (x[b], 1), (x[b], x[n])]
@@ -57,16 +57,14 @@ def _full_width(table: Term, depth: sizes.Size, interleaved: bool) -> Term:
     if table.shape[-1] == depth:
         return table
     last = table.rank - 1
-    return (
-        build.repeat_interleave(table, last, 2) if interleaved else build.cat([table, table], last)
-    )
+    return build.repeat_interleave(table, last, 2) if interleaved else build.cat([table] * 2, last)
 
 
 def _rotating(query: Query, turn: Callable[[Term, list[Term], list[Size]], Term]) -> Term:
-    """`turn` gets the operand and the tables as the vendor wants them, and the guards."""
-    x, cos, sin, interleaved, unit_tables, dtype = query.arguments.values()
+    """Plan a rotation by `turn`, which gets the operand, tables and guards in the vendor's form."""
+    x, cos, sin, interleaved, dtype = query.args("x", "cos", "sin", "interleaved", "dtype")
     conditions.require_rank(x, 1, 4)
-    require(unit_tables, "the tables are not proved to lie in [-1, 1]")
+    require(query.arguments["unit_tables"], "the tables are not proved to lie in [-1, 1]")
     depth, is_310p = x.shape[-1], query.target.series == "310P"
     require(query.bounds.at_most(depth, 895), "the depth is 896 or more")
     require(not is_310p or (depth == 128 and not interleaved), "310P turns halves of 128 only")
@@ -86,9 +84,8 @@ def _rotating(query: Query, turn: Callable[[Term, list[Term], list[Size]], Term]
     return build.reshape(rows.result(turn(operand, tables, limits.guards), dtype), x.shape)
 
 
-@implementation("npu.rotary", quality=Quality.VENDOR)
-def npu_rotary_mul(query: Query, *arguments: Any) -> Term:
-    conditions.require_series(query, "A2", "A3", "310P", "950", lacking="rotary operator")
+@vendor("npu.rotary", "A2", "A3", "310P", "950", summary="rotary operator")
+def npu_rotary_mul(query: Query, *_: Any) -> Term:
     mode = "interleave" if query.arguments["interleaved"] else "half"
 
     def turn(x: Term, tables: list[Term], guards: list[Size]) -> Term:
@@ -97,17 +94,15 @@ def npu_rotary_mul(query: Query, *arguments: Any) -> Term:
     return _rotating(query, turn)
 
 
-@implementation("npu.rotary_backward", quality=Quality.VENDOR)
-def npu_rotary_mul_backward(query: Query, *arguments: Any) -> Term:
-    conditions.require_series(query, "A2", "A3", lacking="gradient of the rotary operator")
+@vendor("npu.rotary_backward", "A2", "A3", summary="gradient of the rotary operator")
+def npu_rotary_mul_backward(query: Query, *_: Any) -> Term:
     require(not query.arguments["interleaved"], "its limits for neighbours are not documented")
 
     def turn_back(x: Term, tables: list[Term], guards: list[Size]) -> Term:
         (batch, heads, length), limits = x.shape[:3], conditions.Limits(query)
         if tables[0].shape[:3] == (batch, 1, length) and 1 not in (batch, heads, length):
-            limits.above(
-                length, batch, "with tables for each sample, the batch must be below the length"
-            )
+            reason = "with tables for each sample, the batch must be below the length"
+            limits.above(length, batch, reason)
         guards = [*guards, *limits.guards]
         # Only the tables' gradients need the forward input, so any tensor of its type will do.
         gives = [y.type for y in (x, *tables)]

@@ -13,7 +13,7 @@ from ascir.ir import DType, Term, require
 from ascir.targets.inventory import Query, kernel
 
 
-def _both(*names: str) -> list[str]:
+def _overloads(*names: str) -> list[str]:
     return [f"aten.{name}.{overload}" for name in names for overload in ("Tensor", "Scalar")]
 
 
@@ -22,7 +22,7 @@ def _function_of(query: Query) -> str:
 
 
 def _element(x: Any, dtype: DType) -> Formula:
-    """An operand after eager's type promotion to `dtype`."""
+    """Return an operand after eager's type promotion to `dtype`."""
     if not isinstance(x, Term):
         return constant(x, dtype)
     # Whether eager rounds such an operand first depends on the operation and the device.
@@ -42,7 +42,7 @@ def _real(query: Query, x: Any) -> Formula:
 
 
 def _factor(query: Query, x: Any) -> Formula:
-    """Eager multiplies and divides by a Python number without rounding it to half precision."""
+    """Return a factor or divisor. Eager does not round a Python number to half precision."""
     dtype = query.result.dtype
     if not isinstance(x, Term):
         return constant(x, dtype.arithmetic)
@@ -54,7 +54,7 @@ def _factor(query: Query, x: Any) -> Formula:
     return _number(query, x)
 
 
-@kernel(*_both("add", "sub", "rsub"))
+@kernel(*_overloads("add", "sub", "rsub"))
 def add(query: Query, x: Any, y: Any, alpha: Any = 1) -> Formula:
     name = _function_of(query)
     left, right = (_number(query, z) for z in ((y, x) if name == "rsub" else (x, y)))
@@ -65,14 +65,14 @@ def add(query: Query, x: Any, y: Any, alpha: Any = 1) -> Formula:
     return (left + right if name == "add" else left - right).to(query.result.dtype)
 
 
-@kernel(*_both("mul"))
+@kernel(*_overloads("mul"))
 def multiply(query: Query, x: Any, y: Any) -> Formula:
     if query.result.dtype is DType.bool:
-        return logic_of("and", x, y)
+        return _logic("and", x, y)
     return (_number(query, x) * _factor(query, y)).to(query.result.dtype)
 
 
-@kernel(*_both("div"))
+@kernel(*_overloads("div"))
 def divide(query: Query, x: Any, y: Any) -> Formula:
     return (_real(query, x) / _factor(query, y)).to(query.result.dtype)
 
@@ -158,7 +158,7 @@ def leaky_relu(query: Query, x: Term, slope: Any) -> Formula:
     return result.to(query.result.dtype)
 
 
-@kernel(*_both("eq", "ne", "lt", "le", "gt", "ge"))
+@kernel(*_overloads("eq", "ne", "lt", "le", "gt", "ge"))
 def compare(query: Query, x: Any, y: Any) -> Formula:
     require(isinstance(x, Term), "the left operand is a number")
     require(x.dtype is not DType.bool, "it compares bools")
@@ -166,12 +166,12 @@ def compare(query: Query, x: Any, y: Any) -> Formula:
     return apply(_function_of(query), read(x).widened(), _element(y, x.dtype).widened())
 
 
-def logic_of(name: str, x: Any, y: Any) -> Formula:
+def _logic(name: str, x: Any, y: Any) -> Formula:
     return apply(name, _element(x, DType.bool), _element(y, DType.bool))
 
 
 @kernel(
-    *_both("bitwise_and", "bitwise_or", "bitwise_xor", "__and__", "__or__", "__xor__"),
+    *_overloads("bitwise_and", "bitwise_or", "bitwise_xor", "__and__", "__or__", "__xor__"),
     *("aten.logical_and", "aten.logical_or", "aten.logical_xor"),
 )
 def logic(query: Query, x: Any, y: Any) -> Formula:
@@ -181,13 +181,13 @@ def logic(query: Query, x: Any, y: Any) -> Formula:
         if isinstance(z, Term) and isinstance(other, Term) and z.rank == 0 < other.rank:
             is_kept = z.dtype is other.dtype or DType.bool in (z.dtype, other.dtype)
             require(is_kept, f"a 0-d {z.dtype} operand meets {other.dtype}")
-    return logic_of(_function_of(query).strip("_").rpartition("_")[2], x, y)
+    return _logic(_function_of(query).strip("_").rpartition("_")[2], x, y)
 
 
 @kernel("aten.logical_not", "aten.bitwise_not")
 def invert(query: Query, x: Term) -> Formula:
     require(query.result.dtype is DType.bool, "it works on the bits of integers")
-    return logic_of("xor", x, True)
+    return _logic("xor", x, True)
 
 
 @kernel("aten.where.self")
@@ -198,8 +198,9 @@ def where(query: Query, condition: Any, x: Any, y: Any) -> Formula:
 
 
 @kernel("aten.batch_norm")
-def batch_norm(query: Query, x: Term, *rest: Any) -> Formula:
-    *given, training, _, eps, _ = rest
+def batch_norm(query: Query, x: Term, *_: Any) -> Formula:
+    given = query.args("weight", "bias", "running_mean", "running_var")
+    training, eps = query.args("training", "eps")
     require(not training and all(given[2:]), "it has no running statistics to use")
     require(x.rank >= 2 and x.dtype.is_float, "it has no floating-point channels")
     require(all(y is None or y.shape == x.shape[1:2] for y in given), "a weight is no vector")

@@ -1,4 +1,4 @@
-"""Ways to run the operators that autograd calls in the backward pass."""
+"""Implementations of the operators that autograd calls in the backward pass."""
 
 from typing import Any
 

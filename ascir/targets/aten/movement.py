@@ -32,15 +32,20 @@ def select(query: Query, x: Term, dim: int, index: Size) -> Formula:
         index = index + x.shape[axis]
     inside = at_most(0, index) and at_most(index + 1, x.shape[axis])
     require(inside, "the index is not proved to lie inside its source")
-    axes = (Axis(None, index) if a == axis else Axis(a - (a > axis)) for a in range(x.rank))
+    axes = (
+        Axis(None, index) if a == axis else Axis(a - 1 if a > axis else a) for a in range(x.rank)
+    )
     return Reindex(shapes.with_size(x.shape, axis), x.dtype, (read(x),), tuple(axes))
 
 
 @kernel("aten.permute")
 def permute(query: Query, x: Term, dims: Sequence[int]) -> Formula:
-    order = [dim % x.rank for dim in dims]
-    axes = tuple(Axis(order.index(axis)) for axis in range(x.rank))
-    return Reindex(tuple(x.shape[axis] for axis in order), x.dtype, (read(x),), axes)
+    return permuted(read(x), [dim % x.rank for dim in dims])
+
+
+def permuted(x: Formula, order: Sequence[int]) -> Formula:
+    axes = tuple(Axis(order.index(axis)) for axis in range(len(order)))
+    return Reindex(tuple(x.shape[axis] for axis in order), x.dtype, (x,), axes)
 
 
 @kernel("aten.expand")

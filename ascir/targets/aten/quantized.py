@@ -1,4 +1,4 @@
-"""The weight-only product on a CPU."""
+"""The weight-only matmul on a CPU."""
 
 from ascir.dialects.npu.quantized import Int8LinearOp, as_matrix
 from ascir.dialects.torch import build
@@ -12,9 +12,9 @@ def int8_linear(
 ) -> Term:
     require(scale.shape[0] == 1, "torch's int8 matmul takes no groups")
     require(zero is None, "torch's int8 matmul takes no zero point")
-    dtype = bias.dtype if bias else x.dtype  # A wide bias is added to a product that is as wide.
+    dtype = bias.dtype if bias else x.dtype  # A wide bias is added to a result that is as wide.
     rows, scales = build.cast(as_matrix(x), dtype), build.reshape(scale, scale.shape[1:])
-    if dtype is DType.bf16:  # Torch's product for a few rows wants this, and it has f32's range.
+    if dtype is DType.bf16:  # Torch's matmul for a few rows wants this, and it has f32's range.
         scales = build.cast(scales, dtype)
     given = {"x": rows, "weight": build.transpose(weight), "scale": scales}
     kind = TensorType.of((rows.shape[0], weight.shape[1]), dtype)

@@ -6,6 +6,7 @@ from typing import Any
 from ascir.dialects.kernel import Formula, apply, formulas, read, reduce
 from ascir.dialects.kernel.composites import scaled, standardised
 from ascir.ir import DType, Term, require
+from ascir.targets.aten.movement import permuted
 from ascir.targets.inventory import Query, kernel
 
 _MOST_SUMMANDS = 32
@@ -37,10 +38,8 @@ def _along(query: Query, x: Term, dim: Any) -> tuple[Formula, int]:
 
 
 def _as_last(x: Formula, axis: int) -> Formula:
-    order = [*(a for a in range(len(x.shape)) if a != axis), axis]
-    axes = tuple(formulas.Axis(order.index(a)) for a in range(len(order)))
-    is_last = axis == len(order) - 1
-    return x if is_last else formulas.Reindex(tuple(x.shape[a] for a in order), x.dtype, (x,), axes)
+    others = [a for a in range(len(x.shape)) if a != axis]
+    return x if axis == len(others) else permuted(x, [*others, axis])
 
 
 @kernel("aten.sum.dim_IntList", "aten.mean.dim")

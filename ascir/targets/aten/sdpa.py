@@ -1,4 +1,4 @@
-"""Ways to run `scaled_dot_product_attention`."""
+"""Implementations of `scaled_dot_product_attention`."""
 
 import math
 from typing import Any
@@ -14,8 +14,8 @@ SDPA = "aten.scaled_dot_product_attention"
 
 
 @implementation(SDPA, quality=Quality.VENDOR)
-def fused_sdpa(query: Query, q: Term, k: Term, v: Term, mask: Term | None, *rest: Any) -> None:
-    """The call as it is, where the device's library has a fused kernel behind it."""
+def fused_sdpa(query: Query, q: Term, k: Term, v: Term, mask: Term | None, *_: Any) -> None:
+    """Leave the call as it is, where the device's library has a fused kernel behind it."""
     if query.target.series is None:
         return
     require_series(query, "A2", "A3", "950", lacking="fused kernel behind this call")
@@ -44,16 +44,9 @@ def _scaled(scores: Term, scale: Any, depth: sizes.Size) -> Term:
 
 @implementation(SDPA, quality=Quality.DECOMPOSITION)
 def matmul_softmax_matmul(
-    query: Query,
-    q: Term,
-    k: Term,
-    v: Term,
-    mask: Term | None,
-    dropout: float,
-    causal: bool,
-    scale: float | None,
-    grouped: bool,
+    query: Query, q: Term, k: Term, v: Term, mask: Term | None, *_: Any
 ) -> Term:
+    dropout, causal, scale, grouped = query.args("dropout_p", "is_causal", "scale", "enable_gqa")
     require(dropout == 0, "it has dropout")
     # Some of ATen's kernels mask first and scale after, which gives NaN, and others do not.
     require(not causal or scale is None or scale > 0, "it is causal, and the scale is not positive")
@@ -68,9 +61,8 @@ def matmul_softmax_matmul(
     scores = _scaled(build.matmul(q, build.transpose(k)), scale, q.shape[-1])
     if causal:
         rows, columns = (build.arange(size, DType.i32) for size in scores.shape[-2:])
-        future = build.aten(
-            "gt.Tensor", columns, build.reshape(rows, (*rows.shape, 1)), gives=DType.bool
-        )
+        rows = build.reshape(rows, (*rows.shape, 1))
+        future = build.aten("gt.Tensor", columns, rows, gives=DType.bool)
         scores = build.where(future, -math.inf, scores, wide)
     if mask is not None:
         require(shapes.broadcasts_to(mask.shape, scores.shape), "the mask is not proved to fit")
@@ -79,10 +71,8 @@ def matmul_softmax_matmul(
         scores = build.aten("add.Tensor", scores, bias)
     weights = build.aten("softmax.int", scores, scores.rank - 1)
     if mask is not None:
-        kept = build.aten("ne.Scalar", scores, -math.inf, gives=DType.bool)
-        weights = build.where(
-            build.aten("any.dim", kept, scores.rank - 1, True), weights, 0.0, wide
-        )
+        kept = build.aten("any.dim", build.compare("ne", scores, -math.inf), scores.rank - 1, True)
+        weights = build.where(kept, weights, 0.0, wide)
     return build.cast(build.matmul(weights, v), query.result.dtype)
 
 
@@ -95,7 +85,7 @@ def _with_and_without_a_bias(dtype: DType) -> list[Call]:
 
 @implementation("npu.attention", quality=Quality.VENDOR, device="cpu")
 def library_attention(query: Query, *arguments: Any) -> Term:
-    """torch's own fused kernel, which has no sparse mode but the causal one."""
+    """Plan torch's own fused kernel, which has no sparse mode but the causal one."""
     given = query.arguments
     require(given["bias"] is None, "a bias is left as the model has it")
     require(given["mask"] or (given["before"], given["after"]) == (None, None), "it takes no band")

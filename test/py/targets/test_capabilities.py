@@ -11,15 +11,13 @@ from ascir.targets.inventory import has_vendor_operator
 
 ROOT = Path(ascir.__file__).parent
 IDENTITY = re.compile(r"\btarget\.(device|name|socs)\b|\.(series|language)\b")
-EXEMPT = {"lower/host_reads.py"}
 
 
 @pytest.mark.parametrize("package", ["analysis", "lower", "rewrite", "transforms"])
 def test_no_pass_asks_which_target_it_has(package):
     found = [
-        f"{name}:{number}: {line.strip()}"
+        f"{path.relative_to(ROOT)}:{number}: {line.strip()}"
         for path in (ROOT / package).rglob("*.py")
-        if (name := str(path.relative_to(ROOT))) not in EXEMPT
         for number, line in enumerate(path.read_text().splitlines(), 1)
         if IDENTITY.search(line)
     ]

@@ -45,7 +45,7 @@ def npu_swiglu_backward(call: Invocation) -> Any:
     gate, linear = x.float().chunk(2, call["dim"])
     fits = (dy.shape, dy.dtype) == (gate.shape, x.dtype)
     call.require(fits, "grad_output must be like half of the input")
-    call.require(x.is_contiguous() and dy.is_contiguous(), "the operands must be contiguous")
+    call.require_contiguous("input", "grad_output")
     opened = gate.sigmoid()
     halves = dy * linear * opened * (1 + gate * (1 - opened)), dy * gate * opened
     return torch.cat(halves, call["dim"]).to(x.dtype)

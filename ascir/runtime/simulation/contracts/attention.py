@@ -1,22 +1,22 @@
 """Contracts of the attention operators."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ascir.runtime import vendor_fallback
 from ascir.runtime.simulation.contracts.invocation import FLOATS, HALVES, Invocation, contract
+from ascir.runtime.vendor_fallback import as_bnsd, attention_gradients, gathered, scores_of
 
 _UNLIMITED = 2147483647
-_SCORES = 1 << 26
-"""The most that are held at once. Beyond it only the result is simulated, and no statistic."""
+_MOST_SCORES = 1 << 26
+"""The most scores held at once. Beyond it only the result is simulated, and no statistic."""
 
 
 @dataclass(frozen=True)
-class _Attention:
+class _Sizes:
     batch: int
     heads: int
     key_heads: int
@@ -25,11 +25,11 @@ class _Attention:
     depth: int
 
 
-def _attention(
+def _checked_sizes(
     call: Invocation, dtypes: Sequence[torch.dtype], heads_name: str, *layouts: str
-) -> _Attention:
+) -> _Sizes:
     require, layout = call.require, call["input_layout"]
-    operands = [call[name] for name in ("query", "key", "value")]
+    operands = call.args("query", "key", "value")
     require(layout in layouts, f"layout {layout!r} is unknown or not simulated")
     require(all(x.dim() == len(layout) for x in operands), f"{layout} needs rank {len(layout)}")
     require(all(x.numel() for x in operands), "no size may be 0")
@@ -40,7 +40,7 @@ def _attention(
         require(not rest and all(x.shape[2] % depth == 0 for x in operands), "H is not whole heads")
     require(len({x.dtype for x in operands}) == 1, "the dtypes differ")
     require(operands[0].dtype in dtypes, f"it does not take {operands[0].dtype}")
-    query, key, value = vendor_fallback.as_bnsd(operands, layout, call[heads_name])
+    query, key, value = as_bnsd(operands, layout, call[heads_name])
     require(key.shape == value.shape, "key and value must have one shape")
     require(query.shape[0] == key.shape[0], "the batch sizes differ")
     require(query.shape[3] == key.shape[3], "query and key differ in depth")
@@ -48,11 +48,11 @@ def _attention(
     require(call[heads_name] == heads, f"{heads_name} is not the number of query heads")
     require(heads <= 256, "it takes at most 256 heads")
     require(heads % key.shape[1] == 0, "the query heads are no multiple of the key heads")
-    return _Attention(batch, heads, key.shape[1], queries, key.shape[2], depth)
+    return _Sizes(batch, heads, key.shape[1], queries, key.shape[2], depth)
 
 
 def _check_mask(
-    call: Invocation, sizes: _Attention, leading: Sequence[tuple[int, ...]], windows: Sequence[str]
+    call: Invocation, sizes: _Sizes, leading: Sequence[tuple[int, ...]], windows: Sequence[str]
 ) -> None:
     require, mask, mode = call.require, call["atten_mask"], call["sparse_mode"]
     if mask is None:
@@ -61,7 +61,7 @@ def _check_mask(
     require(mask.dtype in (torch.bool, torch.uint8), "the mask must be bool or uint8")
     has_sparse_modes = "pse" in call.arguments
     require(mode in range(5 if has_sparse_modes else 3), f"sparse_mode={mode} is not simulated")
-    before, after = (call[window] for window in windows)
+    before, after = call.args(*windows)
     if mode >= 2:
         upper = torch.ones(2048, 2048, dtype=mask.dtype).triu(1)
         is_fixed = mask.shape == upper.shape and not (mask != upper).any()
@@ -80,7 +80,7 @@ def _check_mask(
     require(not is_outside, f"the mask keeps a key outside {' and '.join(windows)}")
 
 
-def _check_bias(call: Invocation, sizes: _Attention) -> None:
+def _check_bias(call: Invocation, sizes: _Sizes) -> None:
     if (bias := call["pse"]) is None:
         return
     forms = [(sizes.batch, sizes.queries), (1, sizes.queries), (sizes.batch, 1)]
@@ -92,18 +92,18 @@ def _check_bias(call: Invocation, sizes: _Attention) -> None:
 
 
 def _idle_queries(call: Invocation) -> Tensor:
-    """True for each query that keeps no key."""
+    """Return true for each query that keeps no key."""
     mask = call["atten_mask"]
     if mask is None or call["sparse_mode"] >= 2:
         return torch.zeros((), dtype=torch.bool)
     return torch.all(mask != 0, -1, keepdim=True)
 
 
-def _with_undocumented_rows(call: Invocation, sizes: _Attention, result: Tensor) -> Tensor:
+def _with_undocumented_rows(call: Invocation, sizes: _Sizes, result: Tensor) -> Tensor:
     idle = _idle_queries(call)
     corrected = call["inner_precise"] >= 2 or sizes.queries == 1
     call.require(corrected or not idle.any(), "a fully masked row needs inner_precise=2")
-    (by_head,) = vendor_fallback.as_bnsd([result], call["input_layout"], sizes.heads)
+    (by_head,) = as_bnsd([result], call["input_layout"], sizes.heads)
     by_head.masked_fill_(idle, torch.nan)
     return result
 
@@ -137,11 +137,11 @@ def npu_fusion_attention_v3(call: Invocation) -> Any:
     return _fusion_attention(call)
 
 
-def _fusion_sizes(call: Invocation, *own: str) -> _Attention:
+def _fusion_sizes(call: Invocation, *own: str) -> _Sizes:
     windows = ("pre_tockens", "next_tockens")
     call.require(call["padding_mask"] is None, "padding_mask is unsupported")
     call.allow_only("atten_mask", "inner_precise", "sparse_mode", *windows, *own)
-    sizes = _attention(call, FLOATS, "head_num", "BNSD", "BSND", "SBH")
+    sizes = _checked_sizes(call, FLOATS, "head_num", "BNSD", "BSND", "SBH")
     call.require(sizes.depth <= 768, "the depth must be at most 768")
     call.require(sizes.batch <= 2_000_000, "the batch must be at most 2M")
     call.require(max(sizes.queries, sizes.keys) <= 1_000_000, "a length must be at most 1M")
@@ -153,7 +153,10 @@ def _fusion_attention(call: Invocation) -> tuple[Any, ...]:
     sizes = _fusion_sizes(call, "pse", "scale")
     _check_bias(call, sizes)
     result, maxima, sums, *rest = call.compute()
-    if call["pse"] is None and sizes.batch * sizes.heads * sizes.queries * sizes.keys <= _SCORES:
+    if (
+        call["pse"] is None
+        and sizes.batch * sizes.heads * sizes.queries * sizes.keys <= _MOST_SCORES
+    ):
         scores = _scores(call, "scale")
         maxima.copy_(top := scores.amax(-1, keepdim=True))
         sums.copy_((scores - top).exp().sum(-1, keepdim=True))
@@ -164,9 +167,8 @@ def _fusion_attention(call: Invocation) -> tuple[Any, ...]:
 
 
 def _scores(call: Invocation, scale: str) -> Tensor:
-    operands = [call["query"], call["key"]]
-    query, key = vendor_fallback.as_bnsd(operands, call["input_layout"], call["head_num"])
-    return vendor_fallback.scores_of(query, key, call[scale], call.arguments)
+    query, key = as_bnsd(call.args("query", "key"), call["input_layout"], call["head_num"])
+    return scores_of(query, key, call[scale], call.arguments)
 
 
 @contract(
@@ -181,95 +183,78 @@ def _scores(call: Invocation, scale: str) -> Tensor:
     "Tensor, Tensor)"
 )
 def npu_fusion_attention_grad(call: Invocation) -> Any:
-    """It takes the softmax from the statistics, so wrong ones give wrong gradients."""
+    """Take the softmax from the statistics, so that wrong ones give wrong gradients."""
     call.require_series("A2", "A3", "950")
     require, query, kept = call.require, call["query"], ("softmax_max", "softmax_sum")
     sizes = _fusion_sizes(call, "scale_value", "attention_in", *kept)
     count = sizes.batch * sizes.heads * sizes.queries * sizes.keys
-    require(count <= _SCORES, f"more than {_SCORES} scores are not simulated")
+    require(count <= _MOST_SCORES, f"more than {_MOST_SCORES} scores are not simulated")
     require(not _idle_queries(call).any(), "what a fully masked row gives is not documented")
     for name in ("dy", "attention_in"):
         x = call[name]
         is_like = x is not None and (x.shape, x.dtype) == (query.shape, query.dtype)
         require(is_like, f"{name} must have the query's shape and dtype")
-    maxima, sums = statistics = [call[name] for name in kept]
+    maxima, sums = statistics = call.args(*kept)
     kind = (sizes.batch, sizes.heads, sizes.queries, 8), torch.float32
     fits = all(x is not None and (x.shape, x.dtype) == kind for x in statistics)
     require(fits, "the statistics must be float32 [B, N, Sq, 8]")
     weights = (_scores(call, "scale_value") - maxima[..., :1]).exp() / sums[..., :1]
-    operands = [call[name] for name in ("query", "key", "value", "dy")]
-    layout = call["input_layout"]
-    return vendor_fallback.attention_gradients(
-        operands, weights, sizes.heads, layout, call.arguments
-    )
+    operands = call.args("query", "key", "value", "dy")
+    return attention_gradients(operands, weights, sizes.heads, call["input_layout"], call.arguments)
 
 
-def _inference_attention(call: Invocation, dtypes: Sequence[torch.dtype], *own: str) -> _Attention:
+def _inference_attention(call: Invocation, dtypes: Sequence[torch.dtype], *own: str) -> _Sizes:
     require, windows = call.require, ("pre_tokens", "next_tokens")
     allowed = ("atten_mask", "input_layout", "sparse_mode", "inner_precise", *own, *windows)
     call.allow_only(*allowed, "num_heads", "num_key_value_heads")
-    sizes = _attention(call, dtypes, "num_heads", "BNSD", "BSND")
-    dense = all(call[name].is_contiguous() for name in ("query", "key", "value"))
-    require(dense, "the operands must be contiguous")
+    sizes = _checked_sizes(call, dtypes, "num_heads", "BNSD", "BSND")
+    call.require_contiguous("query", "key", "value")
     key_heads = call["num_key_value_heads"] or sizes.heads
     require(key_heads == sizes.key_heads, "num_key_value_heads is not the number of key heads")
     require(sizes.heads // sizes.key_heads <= 64, "a key head may serve at most 64 query heads")
     require(sizes.depth <= 512 and sizes.depth % 16 == 0, "the depth must be 16, 32, ... 512")
     require(sizes.batch <= 65536, "the batch must be at most 65536")
     require(max(sizes.queries, sizes.keys) <= 20_000_000, "a length must be at most 20M")
-    leading = [(1,), (1, 1), (sizes.batch, 1), *[()] * (sizes.queries > 1)]
-    _check_mask(call, sizes, leading, windows)
+    leading = [(1,), (1, 1), (sizes.batch, 1)]
+    _check_mask(call, sizes, [*leading, ()] if sizes.queries > 1 else leading, windows)
     return sizes
 
 
 def _without_pages(call: Invocation) -> Invocation:
-    require, table, block, query = (
-        call.require,
-        call["block_table"],
-        call["block_size"],
-        call["query"],
-    )
-    layout, cache = call["input_layout"], call["key"]
+    require, layout = call.require, call["input_layout"]
+    table, block, query, cache = call.args("block_table", "block_size", "query", "key")
     require(call["actual_seq_lengths_kv"] is not None, "block_table needs actual_seq_lengths_kv")
     require(table.dtype is torch.int32 and table.dim() == 2, "block_table must be an int32 matrix")
     require(layout in ("BNSD", "BSND") and query.dim() == 4, f"paged {layout} is not simulated")
     require(cache.shape == call["value"].shape, "key and value must have one shape")
-    require(
-        all(call[name].is_contiguous() for name in ("key", "value", "block_table")),
-        "the operands must be contiguous",
-    )
-    require(
-        cache.dim() == 3 or (cache.dim(), layout) == (4, "BNSD"), "the cache has the wrong rank"
-    )
+    call.require_contiguous("key", "value", "block_table")
+    fits = cache.dim() == 3 or (cache.dim(), layout) == (4, "BNSD")
+    require(fits, "the cache has the wrong rank")
     require(cache.shape[-2] == block, "block_size is not the cache's")
     require(cache.dim() == 4 or cache.shape[2] <= 65535, "a token's heads are wider than 65535")
     grain = 16 if query.shape[layout.index("S")] == 1 else 128
-    require(
-        block % grain == 0 and 0 < block <= 512, f"block_size must be {grain}, {2 * grain}, ... 512"
-    )
+    fits = block % grain == 0 and 0 < block <= 512
+    require(fits, f"block_size must be {grain}, {2 * grain}, ... 512")
     require(((table >= 0) & (table < len(cache))).all(), "it does not check a block's number")
     if grain == 128 and query.shape[3] not in (64, 128):  # CANN 8.5 checks this.
         lengths = call["actual_seq_lengths_kv"]
         used = sum(-(-n // block) for n in lengths) * (len(table) if len(lengths) == 1 else 1)
         require(used <= len(cache), "the cache has fewer blocks than the sequences use together")
-    dense = {x: vendor_fallback.gathered(call[x], table, query, layout) for x in ("key", "value")}
-    return replace(
-        call, arguments={**call.arguments, **dense, "block_table": None, "block_size": 0}
-    )
+    dense = {x: gathered(call[x], table, query, layout) for x in ("key", "value")}
+    return call.changed(**dense, block_table=None, block_size=0)
 
 
-def _within_lengths(call: Invocation, sizes: _Attention) -> Invocation:
-    """It reads no key past a sequence's length, whatever the mask says."""
+def _within_lengths(call: Invocation, sizes: _Sizes) -> Invocation:
+    """Drop the keys past each sequence's length, which it never reads, whatever the mask says."""
     lengths, mask = call["actual_seq_lengths_kv"], call["atten_mask"]
     call.require(len(lengths) in (1, sizes.batch), "there is not a length for each sequence")
     call.require(all(1 <= n <= sizes.keys for n in lengths), "a length is not 1 to the keys")
-    call.require(
-        mask is not None and call["sparse_mode"] == 0, "lengths are simulated with a whole mask"
-    )
+    is_whole = mask is not None and call["sparse_mode"] == 0
+    call.require(is_whole, "lengths are simulated with a whole mask")
     is_past = torch.arange(sizes.keys) >= torch.tensor(lengths).view(-1, 1, 1, 1)
     unread = is_past.flatten(1)[:, :, None, None].movedim(1, call["input_layout"].index("S"))
     read = {name: call[name].masked_fill(unread, 0) for name in ("key", "value")}
-    return replace(call, arguments={**call.arguments, **read, "atten_mask": (mask != 0) | is_past})
+    return call.changed(**read, atten_mask=(mask != 0) | is_past)
 
 
 @contract(

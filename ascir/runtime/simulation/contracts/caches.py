@@ -18,11 +18,9 @@ def npu_scatter_pa_kv_cache(call: Invocation) -> None:
     require(call["cache_mode"] == "Norm", "only cache_mode='Norm' is simulated; the default is NZ")
     require(slots.dtype in (torch.int32, torch.int64), "slot_mapping must be int32 or int64")
     require(call["key"].dtype in (*HALVES, torch.int8), f"it does not take {call['key'].dtype}")
-    for rows, cache in ((call["key"], call["key_cache"]), (call["value"], call["value_cache"])):
+    call.require_contiguous("key", "value", "key_cache", "value_cache", "slot_mapping")
+    for rows, cache in (call.args("key", "key_cache"), call.args("value", "value_cache")):
         require(rows.dtype is cache.dtype is call["key"].dtype, "the dtypes differ")
-        require(
-            all(x.is_contiguous() for x in (rows, cache, slots)), "the operands must be contiguous"
-        )
         require(cache.dim() == 4 and rows.numel(), "a cache must have rank 4, and no size be 0")
         require(rows.shape == (*slots.shape, *cache.shape[2:]), "the rows do not fit the cache")
         require(slots.dim() == 1, "slot_mapping must be a vector")
@@ -31,8 +29,7 @@ def npu_scatter_pa_kv_cache(call: Invocation) -> None:
         # cannot raise first, may rely on that.
         is_kept = slots >= 0
         may_skip = host_reads.is_capturing(slots.device)
-        require(
-            slots.max() < len(by_slot) and (may_skip or is_kept.all()), "it does not check a slot"
-        )
+        is_inside = slots.max() < len(by_slot) and (may_skip or is_kept.all())
+        require(is_inside, "it does not check a slot")
         # The page leaves open which of two tokens with one slot stays, and so does eager.
         by_slot[slots[is_kept]] = rows[is_kept]

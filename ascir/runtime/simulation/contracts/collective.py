@@ -11,7 +11,7 @@ from ascir.torch_internals.distributed import store_of
 
 
 def _compute_together(call: Invocation, group: Any) -> Tensor:
-    """gloo would pair this with another rank's plain collective, which a device cannot do."""
+    """Compute the call, and check that every rank makes it, as a device needs and gloo does not."""
     if dist.get_backend(group) == "fake":
         alone: Tensor = call.compute()
         return alone
@@ -40,7 +40,7 @@ def _compute_together(call: Invocation, group: Any) -> Tensor:
     first_newer="group_sizes",
 )
 def npu_mm_all_reduce_base(call: Invocation) -> Any:
-    require, x, weight, bias, addend = call.require, *(call[n] for n in ("x1", "x2", "bias", "x3"))
+    require, x, weight, bias, addend = call.require, *call.args("x1", "x2", "bias", "x3")
     call.require_series("A2")
     call.allow_only("bias", "x3")
     require(x.dim() in (2, 3), "x1 must have rank 2 or 3")

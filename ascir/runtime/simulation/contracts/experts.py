@@ -55,7 +55,7 @@ def npu_moe_gating_top_k(call: Invocation) -> tuple[Tensor, ...]:
 
 
 def _with_old_counts(given: Mapping[str, Any], results: Any) -> Any:
-    """At these sizes 2.9.0 switches to an older kernel, whose counts are int32."""
+    """Return int32 counts at the sizes for which 2.9.0 switches to an older kernel."""
     rows, places, counts, scales = results
     if (given["expert_num"], given["x"].shape[1]) == (128, 2048):
         with DisableTorchDispatch():  # It is the operator's work, and no launch.
@@ -75,31 +75,18 @@ def _with_old_counts(given: Mapping[str, Any], results: Any) -> Any:
 def npu_moe_init_routing_v2(call: Invocation) -> tuple[Tensor, ...]:
     counting = ("expert_tokens_num_type", "expert_tokens_num_flag")
     call.allow_only("active_num", "expert_num", "active_expert_range", *counting)
-    require, x, ids, experts = (
-        call.require,
-        _matrix(call, "x"),
-        call["expert_idx"],
-        call["expert_num"],
-    )
-    require(
-        ids.dtype is torch.int32 and ids.dim() == 2 and len(ids) == len(x),
-        "expert_idx must be int32 [T, K]",
-    )
+    require, x = call.require, _matrix(call, "x")
+    ids, experts, pairs = call.args("expert_idx", "expert_num", "active_num")
+    fits = ids.dtype is torch.int32 and ids.dim() == 2 and len(ids) == len(x)
+    require(fits, "expert_idx must be int32 [T, K]")
     require(all(call[name] == 1 for name in counting), "only counts are simulated")
-    is_whole = call["active_num"] == ids.numel() and list(call["active_expert_range"]) == [
-        0,
-        experts,
-    ]
+    is_whole = pairs == ids.numel() and list(call["active_expert_range"]) == [0, experts]
     require(is_whole and experts <= 10240, "only all pairs of up to 10240 experts are simulated")
     require(((ids >= 0) & (ids < experts)).all(), "it does not check an id")
     order = ids.flatten().argsort(stable=True)
     counts = ids.flatten().bincount(minlength=experts)
-    return (
-        x[order // ids.shape[1]],
-        order.argsort().int(),
-        counts,
-        torch.full(order.shape, torch.nan),
-    )
+    scales = torch.full(order.shape, torch.nan)
+    return x[order // ids.shape[1]], order.argsort().int(), counts, scales
 
 
 @contract(
@@ -109,11 +96,8 @@ def npu_moe_init_routing_v2(call: Invocation) -> tuple[Tensor, ...]:
 def npu_moe_token_unpermute(call: Invocation) -> Any:
     call.allow_only("probs")
     call.require(call["probs"] is not None, "it is simulated with probs")
-    rows, places, weights = (
-        _matrix(call, "permuted_tokens"),
-        call["sorted_indices"],
-        _matrix(call, "probs"),
-    )
+    rows, weights = _matrix(call, "permuted_tokens"), _matrix(call, "probs")
+    places = call["sorted_indices"]
     fits = places.dtype is torch.int32 and places.shape == (weights.numel(),) == rows.shape[:1]
     call.require(fits, "sorted_indices must be int32 [T * K]")
     call.require(len(rows) < 16777215 and weights.shape[1] <= 512, "there are too many pairs")

@@ -1,7 +1,7 @@
 """One call of a simulated operator, and the checks that several families share."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -32,6 +32,12 @@ class Invocation:
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]
 
+    def args(self, *names: str) -> list[Any]:
+        return [self.arguments[name] for name in names]
+
+    def changed(self, **arguments: Any) -> "Invocation":
+        return replace(self, arguments={**self.arguments, **arguments})
+
     def require(self, fact: object, complaint: str) -> None:
         if not fact:
             raise ContractError(f"{self.name}: {complaint}")
@@ -45,8 +51,12 @@ class Invocation:
     def require_series(self, *listed: str) -> None:
         self.require(self.series in listed, f"{self.series} does not have it")
 
+    def require_contiguous(self, *names: str) -> None:
+        is_dense = all(x.is_contiguous() for x in self.args(*names))
+        self.require(is_dense, "the operands must be contiguous")
+
     def operand(self, name: str, min_rank: int = 0, *, may_be_empty: bool = False) -> Tensor:
-        """The argument, once it is known to be a float tensor that the vector operators take."""
+        """Return an argument, after checking that it is a tensor that the vector operators take."""
         x: Tensor = self[name]
         self.require(x.dtype in FLOATS, f"{name} cannot be {x.dtype}")
         lacking = self.series == "310P" and x.dtype is torch.bfloat16
@@ -66,13 +76,13 @@ class Contract:
     run: Callable[[Invocation], Any]
     since: str = OLDEST_TORCH_NPU
     first_newer: str | None = None
-    """The oldest release's schema ends before this argument."""
+    """The argument before which the oldest release's schema ends."""
     inserted: tuple[str, ...] = ()
-    """The keywords before that which it lacks too. They are not simulated."""
+    """The earlier keywords that the oldest release lacks too. They are not simulated."""
     oldest_results: Callable[[Mapping[str, Any], Any], Any] | None = None
-    """From the arguments and the results, what the oldest release gives in their place."""
+    """A function from the arguments and the results to what the oldest release gives."""
     has_legacy_form: bool = False
-    """Then it takes any format."""
+    """Whether it takes operands in any format."""
     nz_weight: str | None = None
 
     def __call__(self, call: Invocation) -> Any:
@@ -85,5 +95,5 @@ class Contract:
 
 
 def contract(signature: str, **facts: Any) -> Callable[[Callable[[Invocation], Any]], Contract]:
-    """Simulates the operator of the function's name, which checks a call and gives its results."""
+    """Simulate the operator of the function's name, which checks a call and gives its results."""
     return lambda run: Contract(signature, run, **facts)

@@ -1,4 +1,4 @@
-"""Contracts of the matrix products."""
+"""Contracts of the grouped matmul."""
 
 from typing import Any
 
@@ -14,35 +14,28 @@ def _is_transposed(x: Tensor) -> bool:
 
 def _by_expert(call: Invocation) -> Any:
     call.require_series("A2", "A3")
-    require, counts, quantising = (
-        call.require,
-        call["group_list"],
-        ("antiquant_scale", "antiquant_offset"),
-    )
+    require, counts = call.require, call["group_list"]
+    quantising = ("antiquant_scale", "antiquant_offset")
     call.allow_only("group_type", "group_list", "group_list_type", "split_item", *quantising)
     is_single = len(call["x"]) == len(call["weight"]) == 1 and call["split_item"] in (2, 3)
     require(is_single, "group_type=0 is simulated for one x, one weight and one result")
     (x,), (weight,) = call["x"], call["weight"]
     require((x.dim(), weight.dim()) == (2, 3), "x must be [M, K] and the weight [E, K, N]")
-    require(
-        x.dtype in FLOATS and x.numel() and x.is_contiguous(), "x must be dense floats, not empty"
-    )
+    is_dense = x.numel() and x.is_contiguous()
+    require(x.dtype in FLOATS and is_dense, "x must be dense floats, not empty")
     require(x.shape[1] == weight.shape[1] and max(weight.shape) < 65536, "K or N does not fit")
     require(weight.is_contiguous() or weight.mT.is_contiguous(), "the weight must be dense")
     require(call["group_list_type"] == 1 and counts is not None, "only counts are simulated")
-    require(
-        (counts.dtype, counts.shape) == (torch.int64, weight.shape[:1]),
-        "group_list must be int64 [E]",
-    )
+    fits = (counts.dtype, counts.shape) == (torch.int64, weight.shape[:1])
+    require(fits, "group_list must be int64 [E]")
     require(2 <= len(counts) <= 1024, "it takes 2 to 1024 counts")
     require(counts.min() >= 0 and counts.sum() == len(x), "the groups must cover all rows")
+    is_int8 = weight.dtype is torch.int8 and x.dtype in HALVES
+    wanted = [(x.dtype, weight.shape[::2])] if is_int8 else []
     for name in quantising:
         found = [(y.dtype, y.shape) for y in call[name] or ()]
-        is_int8 = weight.dtype is torch.int8 and x.dtype in HALVES
-        require(
-            found == [(x.dtype, weight.shape[::2])] * is_int8, f"{name} is [E, N], for int8 weights"
-        )
-        require(is_int8 or weight.dtype is x.dtype, "the dtypes differ")
+        require(found == wanted, f"{name} is [E, N], for int8 weights")
+    require(is_int8 or weight.dtype is x.dtype, "the dtypes differ")
     return call.compute()
 
 

@@ -9,7 +9,7 @@ from ascir.runtime.simulation.contracts.invocation import Invocation, contract
 
 
 def _trailing(call: Invocation, name: str, x: Tensor) -> Tensor:
-    """A parameter, whose shape says which axes of `x` are normalised."""
+    """Return a parameter, whose shape says which axes of `x` are normalised."""
     parameter: Tensor = call[name]
     covers = parameter.dim() and parameter.shape == x.shape[-parameter.dim() :]
     call.require(covers, f"{name} must have the shape of the trailing axes")
@@ -102,7 +102,7 @@ def npu_rms_norm_backward(call: Invocation) -> Any:
     has_legacy_form=True,
 )
 def npu_add_layer_norm_backward(call: Invocation) -> Any:
-    """torch_npu would fill a missing gradient with zeros in a launch of its own."""
+    """Require both gradients, since torch_npu would fill a missing one in a launch of its own."""
     call.require_series("A2", "A3")
     x = _addend(call, "gamma")
     call.require(x.dim() >= 2, "x1 must have rank 2 to 8")

@@ -1,15 +1,16 @@
-"""Contracts of the products with integer weights."""
+"""Contracts of the matmuls with integer weights."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ascir.runtime.formats import ND
 from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation, contract
 from ascir.runtime.simulation.formats import format_of
 
 _OUTPUTS = {3: torch.int32, 5: torch.float16, 15: torch.bfloat16}
-"""By the numbers that a dtype becomes in an `int?` argument."""
+"""The output dtypes, by the number that each becomes in an `int?` argument."""
 _BIASES = {
     torch.int32: (torch.int32,),
     torch.float16: (torch.int32, torch.float16, torch.float32),
@@ -17,7 +18,7 @@ _BIASES = {
 }
 
 
-def _check_product(call: Invocation, x: Tensor, weight: Tensor) -> None:
+def _check_matmul(call: Invocation, x: Tensor, weight: Tensor) -> None:
     call.require(x.dim() == weight.dim() == 2, "only matrices are simulated")
     call.require(x.shape[1] == weight.shape[0], "K differs between x and the weight")
     call.require(x.numel() and weight.numel(), "the operands must not be empty")
@@ -37,33 +38,27 @@ def _check_product(call: Invocation, x: Tensor, weight: Tensor) -> None:
 def npu_quant_matmul(call: Invocation) -> Any:
     call.require_series("A2", "A3")
     call.allow_only("pertoken_scale", "bias", "output_dtype")
-    x, weight, scale, each, bias = (
-        call[n] for n in ("x1", "x2", "scale", "pertoken_scale", "bias")
-    )
+    x, weight, scale, each, bias = call.args("x1", "x2", "scale", "pertoken_scale", "bias")
     require = call.require
     require(call["output_dtype"] in _OUTPUTS, "int8 output, the default, is not simulated")
     dtype = _OUTPUTS[call["output_dtype"]]
     require(x.dtype is weight.dtype is torch.int8, "x1 and x2 must be int8")
-    _check_product(call, x, weight)
-    is_by_column = format_of(weight) == 2 and not weight.is_contiguous()
+    _check_matmul(call, x, weight)
+    is_by_column = format_of(weight) == ND and not weight.is_contiguous()
     last_axes = x.shape[1], weight.shape[0 if is_by_column else 1]
     require(max(last_axes) <= 65535, "the last axis, as it is stored, must be below 65536")
-    require(format_of(weight) == 2 or 1 not in weight.shape, "NZ takes no K or N of 1")
+    require(format_of(weight) == ND or 1 not in weight.shape, "NZ takes no K or N of 1")
     require(scale.dtype is torch.float32, "only a float32 scale is simulated")
     require(scale.shape in ((1,), weight.shape[1:]), "the scale must be [1] or [N]")
     if each is not None:
         require(dtype is not torch.int32, "int32 output takes no pertoken_scale")
-        require(
-            (each.dtype, each.shape) == (torch.float32, x.shape[:1]),
-            "pertoken_scale must be float32 [M]",
-        )
+        fits = (each.dtype, each.shape) == (torch.float32, x.shape[:1])
+        require(fits, "pertoken_scale must be float32 [M]")
     is_cut = dtype is torch.float16 and each is None
     if bias is not None:
         require(bias.shape == weight.shape[1:], "the bias must be [N]")
-        require(
-            bias.dtype in _BIASES[torch.int32 if is_cut else dtype],
-            f"the bias cannot be {bias.dtype}",
-        )
+        allowed = _BIASES[torch.int32 if is_cut else dtype]
+        require(bias.dtype in allowed, f"the bias cannot be {bias.dtype}")
     sums = (x.double() @ weight.double()).long().int()
     if bias is not None and bias.dtype is torch.int32:
         sums, bias = sums + bias, None
@@ -76,7 +71,7 @@ def npu_quant_matmul(call: Invocation) -> Any:
 
 
 def _shifts() -> Tensor:
-    """The vendor does not say in which order it packs. This one is unlike any usual one."""
+    """Return a packing order that is unlike any usual one, since the vendor states none."""
     return torch.tensor([8, 28, 0, 20, 4, 16, 24, 12], dtype=torch.int32)
 
 
@@ -106,22 +101,19 @@ def npu_weight_quant_batchmatmul(call: Invocation) -> Tensor:
     require(weight.dtype in (torch.int8, torch.int32), f"the weight cannot be {weight.dtype}")
     is_plain = weight.dtype is torch.int8 and not size
     require(is_plain or call.series != "310P", "310P takes neither groups nor int4")
-    _check_product(call, x, weight)
+    _check_matmul(call, x, weight)
     require(max(weight.shape) <= 65535, "K and N must be below 65536")
     if weight.dtype is torch.int32:
         weight = ((((weight[..., None] >> _shifts()) & 15) ^ 8) - 8).flatten(1)
     inner, columns = weight.shape
-    require(
-        not size or (size % 32 == 0 and size < inner), "a group must be a multiple of 32 below K"
-    )
+    fits = not size or (size % 32 == 0 and size < inner)
+    require(fits, "a group must be a multiple of 32 below K")
     allowed = [(-(-inner // size), columns)] if size else [(1,), (columns,), (1, columns)]
     wide = weight.float()
     for factor in (x for x in (offset, scale) if x is not None):
         require(factor.dtype is x.dtype, "the scale and the offset must have x's dtype")
-        require(
-            factor.shape == scale.shape and factor.shape in allowed,
-            f"the scale and the offset must be {allowed[-1]}",
-        )
+        fits = factor.shape == scale.shape and factor.shape in allowed
+        require(fits, f"the scale and the offset must be {allowed[-1]}")
         is_alike = not size or columns == 1 or factor.is_contiguous() == weight.is_contiguous()
         require(is_alike, "the groups' scales must be laid out as the weight is")
     spread = torch.arange(inner) // size if size else ...
@@ -129,6 +121,5 @@ def npu_weight_quant_batchmatmul(call: Invocation) -> Tensor:
     if bias is not None:
         wanted = torch.float32 if x.dtype is torch.bfloat16 else x.dtype
         require((bias.dtype, bias.shape) == (wanted, (columns,)), f"the bias must be {wanted} [N]")
-    return torch.nn.functional.linear(
-        x.float(), wide.t(), bias if bias is None else bias.float()
-    ).to(x.dtype)
+        bias = bias.float()
+    return torch.nn.functional.linear(x.float(), wide.t(), bias).to(x.dtype)

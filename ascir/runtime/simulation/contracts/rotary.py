@@ -10,7 +10,7 @@ from ascir.runtime.simulation.contracts.invocation import FLOATS, Invocation, co
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _LayoutSizes:
     """The sizes of a call, if its first three axes are taken to be in one layout."""
 
     batch: int
@@ -19,32 +19,32 @@ class _Reading:
     table_heads: int
 
 
-def _readings(x: Tensor, table: Tensor) -> list[_Reading]:
-    """The operator is not told the layout, so any in which the tables have a listed form counts."""
+def _possible_layouts(x: Tensor, table: Tensor) -> list[_LayoutSizes]:
+    """Return each layout in which the tables have a listed form. The operator is told none."""
     found = []
     for layout in ("BNSD", "BSND", "SBND"):
         b, n, s = map(layout.index, "BNS")
         batch, heads, form = x.shape[b], x.shape[n], (table.shape[b], table.shape[n])
         if table.shape[s] == x.shape[s] and form in ((1, 1), (batch, 1), (batch, heads)):
-            found.append(_Reading(batch, heads, *form))
+            found.append(_LayoutSizes(batch, heads, *form))
     return found
 
 
-def _check_sizes(call: Invocation, readings: list[_Reading]) -> None:
-    """Each rule narrows the readings, since one of them has to satisfy all."""
+def _check_sizes(call: Invocation, layouts: list[_LayoutSizes]) -> None:
+    """Narrow the possible layouts by each rule, since one of them has to satisfy all."""
     require = call.require
-    require(readings, "the tables must broadcast over B and N, over N, or not at all")
+    require(layouts, "the tables must broadcast over B and N, over N, or not at all")
     if call.series == "310P":
-        readings = [r for r in readings if max(r.batch, r.heads) <= 1000]
-        require(readings, "on 310P, B and N must be at most 1000")
-        repeats = min(r.batch * r.heads // (r.table_batch * r.table_heads) for r in readings)
+        layouts = [r for r in layouts if max(r.batch, r.heads) <= 1000]
+        require(layouts, "on 310P, B and N must be at most 1000")
+        repeats = min(r.batch * r.heads // (r.table_batch * r.table_heads) for r in layouts)
         require(repeats <= 1024, "on 310P the broadcast axes hold at most 1024 elements")
     elif call["rotary_mode"] == "half":
-        require(any(max(r.batch, r.heads) < 1000 for r in readings), "B and N must be below 1000")
+        require(any(max(r.batch, r.heads) < 1000 for r in layouts), "B and N must be below 1000")
     else:
-        readings = [r for r in readings if r.table_batch == r.table_heads == 1]
-        require(readings, "to interleave, the tables must broadcast over both B and N")
-        small = any(r.batch * r.heads < 1000 for r in readings)
+        layouts = [r for r in layouts if r.table_batch == r.table_heads == 1]
+        require(layouts, "to interleave, the tables must broadcast over both B and N")
+        small = any(r.batch * r.heads < 1000 for r in layouts)
         require(small, "to interleave, B times N must be below 1000")
 
 
@@ -62,7 +62,7 @@ def _check_operands(call: Invocation) -> None:
     if call.series == "310P":
         require(mode == "half", "310P has only rotary_mode 'half'")
         require(depth == 128, "on 310P the depth must be 128")
-    _check_sizes(call, _readings(x, tables[0]))
+    _check_sizes(call, _possible_layouts(x, tables[0]))
     # Written so that NaN passes: it comes from the model, and eager would propagate it too.
     require(not any((t.abs() > 1).any() for t in tables), "the tables must lie within [-1, 1]")
 
@@ -91,9 +91,8 @@ def npu_rotary_mul_backward(call: Invocation) -> Any:
     call.require(grad.shape == x.shape, "grad must have the input's shape")
     (batch, heads, length), table = x.shape[:3], call["r1"].shape[:3]
     is_by_sample = table == (batch, 1, length) and min(batch, heads, length) > 1
-    call.require(
-        not is_by_sample or batch < length, "for tables of [B, 1, S, D], B must be below S"
-    )
+    fits = not is_by_sample or batch < length
+    call.require(fits, "for tables of [B, 1, S, D], B must be below S")
     dy, cos, sin = (call[name].to(x.dtype).float() for name in ("grad", "r1", "r2"))
     first, second = (dy * sin).chunk(2, -1)
     dx = (dy * cos + torch.cat((second, -first), -1)).to(x.dtype).contiguous()
