@@ -1,6 +1,7 @@
 """Switches off torch_npu's legacy operators, which an NPU graph refuses.
 
-They are the default on 310P, and for convolutions on a 910B under torch_npu 2.9.0.
+Two of its settings select them. They are the default on 310P, and for convolutions on a 910B under
+torch_npu 2.9.0.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ _before = (False, False)
 
 @contextlib.contextmanager
 def without_legacy_operators() -> Iterator[None]:
-    """Change the two process-wide settings that select them. The last thread out restores them."""
+    """Switch them off. The settings are the process's, so the last thread out restores them."""
     global _users, _before
     torch_npu = importlib.import_module("torch_npu")
     with _lock:

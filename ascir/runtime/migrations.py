@@ -1,4 +1,4 @@
-"""Brings an artifact of an older format up to date. Nothing else reads an artifact's source."""
+"""Brings an artifact of an older format up to date. Only the migrations read stored source."""
 
 import ast
 import json
@@ -21,12 +21,11 @@ def migrate_manifest(manifest: dict[str, Any]) -> None:
     if manifest["format_version"] < 2:
         manifest["target"].setdefault("needs_newer_torch_npu", True)
         format_1_faults.repair(manifest)
-    if manifest["format_version"] < 3:
-        manifest |= {"origin": None, "schemes": {}, "tokenizer": None}
-        if decoding := manifest.get("decoding"):
-            settings = {new: decoding.pop(old) for old, new in _DECODING_SETTINGS.items()}
-            decoding["settings"] = json.dumps(settings)
-            manifest["origin"] = {"kind": None, "prefix": MODEL_PREFIX}
+    if manifest["format_version"] < 3 and (decoding := manifest.get("decoding")):
+        settings = {new: decoding.pop(old) for old, new in _DECODING_SETTINGS.items()}
+        decoding["settings"] = json.dumps(settings)
+        manifest["origin"] = {"kind": None, "prefix": MODEL_PREFIX}
+    manifest |= {"origin": None, "schemes": {}, "tokenizer": None} | manifest
 
 
 def migrated_module(module: Mapping[str, Any], version: int) -> Mapping[str, Any]:

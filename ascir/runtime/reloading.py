@@ -74,6 +74,8 @@ class _Loaded:
 
 
 class ReloadingForward:
+    """A `forward` that checks the shared weights before each call, and reloads if they changed."""
+
     def __init__(
         self,
         weights: SharedTensors,
