@@ -160,6 +160,20 @@ def test_the_vendor_gets_each_sequence_s_length(monkeypatch):
     assert seen == [[10, 1, 21]]  # The second has only padding so far.
 
 
+class MaskedByItsOwnResult(Cached):
+    def forward(self, x, places, padding):
+        hidden = super().forward(x, places, padding)
+        mask = padding[:, None, None] | hidden.isnan().any()
+        return F.scaled_dot_product_attention(hidden, self.keys, self.values, mask, enable_gqa=True)
+
+
+def test_a_mask_that_comes_after_the_read_gets_the_whole_cache(backend):
+    compiled, model = both(backend, MaskedByItsOwnResult(by_position), *step(0))
+    assert any("its mask is not known" in text for text in refusals(compiled, "attention"))
+    assert compiled.source.count("= read_on_host(") == 1
+    assert_same_step(backend, compiled, model, *step(4))
+
+
 def test_f32_on_ascend_says_that_it_reads_the_whole_cache(ascend):
     inputs = step(3, dtype=torch.float32)
     compiled, model = both(ascend, Cached(by_position, torch.float32), *inputs)
