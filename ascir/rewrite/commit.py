@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
+from ascir.analysis.views import alias_chain
 from ascir.dialects.kernel import LaunchOp
 from ascir.ir import CallOp, effects, map_leaves
 from ascir.ir.operands import rewire
@@ -72,9 +73,9 @@ def commit(
     replacements = {value._ssa: builder.ssa(term) for value, term in plan.replacements.items()}
     redirect(graph, replacements)
     for old, term in plan.replacements.items() if plan.names_sources else ():
-        while isinstance(term, Result) and term.call.aliased:
-            if isinstance(term := term.call.operands[0], Result):
-                builder.ssa(term).name_hint = old._ssa.name_hint
+        for source in alias_chain(term)[1:]:
+            if isinstance(source, Result):
+                builder.ssa(source).name_hint = old._ssa.name_hint
     for op in created:
         graph.refresh(op)
         name_results(op)

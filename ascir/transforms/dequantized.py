@@ -34,6 +34,10 @@ class Dequantized:
         moved: list[Any] = [x and function(x) for x in parts]
         return Dequantized(*moved) if moved.count(None) == parts.count(None) else None
 
+    def transposed(self) -> Dequantized:
+        levels = build.transpose(self.levels)
+        return Dequantized(levels, *(x and build.transpose(x) for x in (self.scale, self.zero)))
+
     def by_group(self, dtype: DType) -> tuple[Term, Term | None]:
         """Return a weight's scale and zero, with blocks along its inner axis only.
 

@@ -27,12 +27,7 @@ from ascir.ir import Call, DType, Term, leaves, require, required, sizes
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import dequantized
-from ascir.transforms.helpers import (
-    ancestors,
-    operand_of,
-    row_lookup,
-    with_operands,
-)
+from ascir.transforms.helpers import ancestors, operand_of, row_lookup, with_operands
 from ascir.transforms.quantized_matmul import as_signed
 
 _LOOK_BACK = 96
@@ -58,10 +53,9 @@ def _lookup(node: Node | None) -> tuple[Value, Value] | None:
 
 def _has_strict_lookup(ids: Value) -> bool:
     """Return whether `index_select`, which raises for a negative id, takes the ids in any shape."""
-    base = base_of(ids, RESHAPE)
     return any(
-        user.key == "aten.index_select" and user.arg("index") is (path[-1].result if path else base)
-        for user, path in users_below(base, lambda node: node.key == RESHAPE)
+        user.key == "aten.index_select" and user.arg("index") is (path[-1].result if path else ids)
+        for user, path in users_below(ids, lambda node: node.key == RESHAPE)
     )
 
 
@@ -78,7 +72,8 @@ class _Routing:
         self.root, self.ids, self.experts, self.sort, self.k = root, ids, experts, sort, k
         self.tokens = required(sizes.exact_quotient(ids.shape[0], k), "the pairs are not by token")
         self.route: Call | None = None
-        self.wraps = not sort and not _has_strict_lookup(ids)
+        self._base_ids = base_of(ids, RESHAPE)
+        self.wraps = not sort and not _has_strict_lookup(self._base_ids)
         """Whether a negative id counts from the end."""
         self._known: dict[Value, Term] = {}
 
@@ -89,7 +84,7 @@ class _Routing:
 
     @functools.cached_property
     def _ids(self) -> Term:
-        source = base_of(self.ids, RESHAPE)
+        source = self._base_ids
         is_inside = is_index_into(source, self.experts, self.root.bounds)
         if (top := source.made_by("aten.topk")) and source is top.results[1]:
             given = top.all_args()
@@ -187,18 +182,14 @@ class _Routing:
     def _table(self, node: Node | None) -> Value | None:
         """Return the table, if the node looks it up by the experts' ids."""
         found = _lookup(node)
-        return (
-            found[0] if found and base_of(found[1], RESHAPE) is base_of(self.ids, RESHAPE) else None
-        )
+        return found[0] if found and base_of(found[1], RESHAPE) is self._base_ids else None
 
     def _matmul(self, x: Value, weight: Value, lookup: Any, is_transposed: bool) -> Term:
         rows = build.reshape(self.sorted(x), (x.shape[0], sizes.product(x.shape[1:])))
         counts = self._routed[2]
         if narrow := dequantized(weight, lookup):
             require(self.root.target.has_vendor_library, "torch has no grouped matmul for int8")
-            narrow = narrow.mapped(build.transpose) if is_transposed else narrow
-            assert narrow is not None  # Every part has a transpose.
-            narrow, _ = as_signed(narrow)
+            narrow, _ = as_signed(narrow.transposed() if is_transposed else narrow)
             call = ExpertMatmulOp.plan(rows, narrow.levels, counts, *narrow.by_group(x.dtype))
             return self.checked(call).result
         table: Term = weight
@@ -207,8 +198,8 @@ class _Routing:
                 require(view.arguments["dims"] == (0, 2, 1), "the weights' first axis is moved")
                 weight, is_transposed = view.source, not is_transposed
             table = required(lookup(weight.producer), "a weight is not picked by the ids")
-            is_aligned = all(n % (16 // x.dtype.size) == 0 for n in table.shape[1:])
             if not self.root.target.has_vendor_library:
+                is_aligned = all(n % (16 // x.dtype.size) == 0 for n in table.shape[1:])
                 require(is_aligned, "torch's grouped matmul takes rows of 16 bytes")
                 table = build.contiguous(table)
         table = build.transpose(table) if is_transposed else table

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -78,6 +77,13 @@ class _Epilogue:
     adds_in_f32: bool = False
     """Whether the program adds some of the bias in f32."""
 
+    def factors(self) -> list[Term | None]:
+        return [x and build.cast(x, DType.f32) for x in (self.scale, self.bias, self.row_scale)]
+
+    def plus(self, addend: Term, dtype: DType) -> _Epilogue:
+        adds_in_f32 = self.adds_in_f32 or dtype is DType.f32
+        return replace(self, bias=combined("add", self.bias, addend), adds_in_f32=adds_in_f32)
+
     def times(self, factor: Term) -> _Epilogue:
         bias = self.bias and combined("mul", self.bias, factor)
         return replace(self, scale=combined("mul", self.scale, factor), bias=bias)
@@ -96,10 +102,7 @@ def _extended(inner: _Epilogue, node: Node, other: Any) -> _Epilogue | None:
         column = build.expand(build.reshape(factor, factor.shape[-1:]), shape[-1:])
         if node.result.dtype is DType.i32:
             return replace(inner, offset=combined("add", inner.offset, column)) if is_sum else None
-        if not is_sum:
-            return inner.times(column)
-        adds_in_f32 = inner.adds_in_f32 or node.result.dtype is DType.f32
-        return replace(inner, bias=combined("add", inner.bias, column), adds_in_f32=adds_in_f32)
+        return inner.plus(column, node.result.dtype) if is_sum else inner.times(column)
     if is_sum or factor.shape[-1] != 1 or inner.bias or not node.result.dtype.is_float:
         return None
     rows = build.reshape(build.expand(factor, (*shape[:-1], 1)), (*inner.core.result.shape[:-1], 1))
@@ -129,18 +132,13 @@ def _epilogue(node: Node | None, budget: int = _LONGEST) -> _Epilogue | None:
     return None
 
 
-def _f32(x: Term | None) -> Term | None:
-    return x and build.cast(x, DType.f32)
-
-
 def _total(levels: Term, axis: int, dtype: DType) -> Term:
     return build.aten("sum.dim_IntList", levels, (axis,), axis > 0, dtype=dtype, gives=dtype)
 
 
 def _int8_call(x: Term, weight: Term, epilogue: _Epilogue, dtype: DType) -> Call:
     offset = epilogue.offset and build.cast(epilogue.offset, DType.i32)
-    scales = map(_f32, (epilogue.scale, epilogue.bias, epilogue.row_scale))
-    return Int8MatmulOp.plan(x, weight, offset, *scales, dtype=dtype)
+    return Int8MatmulOp.plan(x, weight, offset, *epilogue.factors(), dtype=dtype)
 
 
 def _of_dequantized(
@@ -150,19 +148,16 @@ def _of_dequantized(
     (inner, columns), rows = weight.levels.shape, (*x.levels.shape[:-1], 1)
     scales, zeros = (y and build.reshape(y, (columns,)) for y in weight.by_group(DType.f32))
     assert scales is not None
-    epilogue = replace(epilogue, scale=combined("mul", epilogue.scale, scales))
+    offset, row_scale = epilogue.offset, epilogue.row_scale
+    scale = combined("mul", epilogue.scale, scales)
     if x.scale and x.scale.is_constant and set(x.scale.shape) == {1}:
-        epilogue = replace(
-            epilogue, scale=combined("mul", epilogue.scale, build.reshape(x.scale, (1,)))
-        )
+        scale = combined("mul", scale, build.reshape(x.scale, (1,)))
     elif x.scale:
-        row_scale = combined("mul", epilogue.row_scale, build.expand(x.scale, rows))
-        epilogue = replace(epilogue, row_scale=row_scale)
+        row_scale = combined("mul", row_scale, build.expand(x.scale, rows))
     corrections = []
     if x.zero and x.zero.is_constant and x.zero.dtype.is_integer and set(x.zero.shape) == {1}:
         zero, totals = build.reshape(negative(x.zero), (1,)), _total(weight.levels, 0, DType.i32)
-        offset = combined("add", epilogue.offset, build.aten("mul.Tensor", totals, zero))
-        epilogue = replace(epilogue, offset=offset)
+        offset = combined("add", offset, build.aten("mul.Tensor", totals, zero))
     elif x.zero:
         corrections.append((x.zero, _total(weight.levels, 0, DType.i32)))
     if zeros:
@@ -171,13 +166,14 @@ def _of_dequantized(
             surplus = build.aten("mul.Tensor", build.cast(x.zero, DType.f32), inner)
             totals = build.aten("sub.Tensor", totals, surplus)
         corrections.append((totals, zeros))
+    epilogue = replace(epilogue, offset=offset, row_scale=row_scale, scale=scale)
     if not corrections:
         return (call := _int8_call(x.levels, weight.levels, epilogue, dtype)), call.result
-    call = Int8MatmulOp.plan(x.levels, weight.levels, epilogue.offset, dtype=DType.i32)
+    call = Int8MatmulOp.plan(x.levels, weight.levels, offset, dtype=DType.i32)
     result = build.cast(call.result, DType.f32)
     for left, right in corrections:
         result = build.aten("sub.Tensor", result, combined("mul", left, right))
-    by_column, bias, by_row = map(_f32, (epilogue.scale, epilogue.bias, epilogue.row_scale))
+    by_column, bias, by_row = epilogue.factors()
     return call, scaled_sums(result, x.levels, by_column, bias, by_row, dtype)
 
 
@@ -201,12 +197,8 @@ def _quantized_matmul(root: Node) -> tuple[Value, Dequantized, _Epilogue] | None
         if epilogue.row_scale:
             return None
         bias = combined("mul", epilogue.scale, matmul.bias)
-        adds_in_f32 = epilogue.adds_in_f32 or epilogue.core.result.dtype is DType.f32
-        epilogue = replace(
-            epilogue, bias=combined("add", epilogue.bias, bias), adds_in_f32=adds_in_f32
-        )
-    weight = weight.mapped(build.transpose) if epilogue.core.key == "aten.linear" else weight
-    return None if weight is None else (matmul.x, weight, epilogue)
+        epilogue = epilogue.plus(bias, epilogue.core.result.dtype)
+    return matmul.x, weight.transposed() if epilogue.core.key == "aten.linear" else weight, epilogue
 
 
 def _planned(root: Node, call: Call, result: Term, least: Quality) -> Plan:
@@ -234,9 +226,10 @@ def _refusing_only_at_the_matmul(plan: Callable[[Node], Plan | None]) -> Callabl
 @rule(*_CORES, *ARITHMETIC, "aten._to_copy")
 @_refusing_only_at_the_matmul
 def int8_matmul(root: Node) -> Plan | None:
-    found = None
-    with contextlib.suppress(Refusal):  # The other rule says why.
+    try:
         found = _quantized_matmul(root)
+    except Refusal:  # `weight_only_matmul` says why.
+        return None
     if found is None:
         return None
     (x, weight, epilogue), dtype, target = found, root.result.dtype, root.target
@@ -277,10 +270,11 @@ def weight_only_matmul(root: Node) -> Plan | None:
 def as_signed(weight: Dequantized) -> tuple[Dequantized, int]:
     """Return the weight with levels of i8, and the number of bits that they need."""
     source = alias_chain(weight.levels)[-1]
+    if not isinstance(source, Value):
+        raise Refusal("its weights are rounded from floats, and not stored as integers")
     if not (is_int4(source) and source.is_constant):
         require(source.dtype is DType.i8, f"its weights are {source.dtype}, and not i8 or int4")
         return weight, 8
-    assert isinstance(source, Value)
     levels = build.cast(weight.levels, DType.i8)
     if source.contents.range[1] <= 7:
         return replace(weight, levels=levels), 4

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ascir.analysis.views import EXPAND, RESHAPE, VIEWS, View, ViewChain, view_chain
 from ascir.dialects.npu.slice_concat import MultiSliceConcatOp
@@ -35,47 +35,36 @@ class _Segment:
     offset: int
     width: int
     mask: Value | None
+    mask_key: Hashable
 
     @property
     def costs_a_copy(self) -> bool:
         return self.mask is not None or self.width != self.source.shape[1]
 
 
-@dataclass
-class _Run:
-    """Consecutive segments that fit one operation, with their sources and masks numbered."""
+def _fits(run: Sequence[_Segment], options: FuseSliceConcat) -> bool:
+    """Return whether the segments keep within the limits of one operation."""
+    return (
+        len(run) <= options.max_segments
+        and len({segment.source for segment in run}) <= options.max_sources
+        and len({segment.mask_key for segment in run if segment.mask}) <= options.max_masks
+    )
 
-    segments: list[_Segment] = field(default_factory=list)
-    sources: dict[Value, int] = field(default_factory=dict)
-    masks: dict[Hashable, tuple[int, Value]] = field(default_factory=dict)
 
-    def take(self, segment: _Segment, options: FuseSliceConcat) -> bool:
-        """Add the segment if the limits allow it, and return whether they did."""
-        key = None if segment.mask is None else _identity(segment.mask)
-        if (
-            len(self.segments) == options.max_segments
-            or (segment.source not in self.sources and len(self.sources) == options.max_sources)
-            or (key is not None and key not in self.masks and len(self.masks) == options.max_masks)
-        ):
-            return False
-        self.segments.append(segment)
-        self.sources.setdefault(segment.source, len(self.sources))
-        if segment.mask is not None:
-            self.masks.setdefault(key, (len(self.masks), segment.mask))
-        return True
-
-    def call(self) -> Call:
-        segments = self.segments
-        return MultiSliceConcatOp.plan(
-            tuple(self.sources),
-            tuple(mask for _, mask in self.masks.values()),
-            source_indices=tuple(self.sources[s.source] for s in segments),
-            offsets=tuple(s.offset for s in segments),
-            widths=tuple(s.width for s in segments),
-            mask_indices=tuple(
-                self.masks[_identity(s.mask)][0] if s.mask else -1 for s in segments
-            ),
-        )
+def _call(run: Sequence[_Segment]) -> Call:
+    sources = tuple(dict.fromkeys(segment.source for segment in run))
+    masks: dict[Hashable, Value] = {}
+    for segment in run:
+        if segment.mask:
+            masks.setdefault(segment.mask_key, segment.mask)
+    return MultiSliceConcatOp.plan(
+        sources,
+        tuple(masks.values()),
+        source_indices=tuple(sources.index(segment.source) for segment in run),
+        offsets=tuple(segment.offset for segment in run),
+        widths=tuple(segment.width for segment in run),
+        mask_indices=tuple(list(masks).index(s.mask_key) if s.mask else -1 for s in run),
+    )
 
 
 def _identity(value: Value) -> Hashable:
@@ -128,27 +117,25 @@ def _segment(value: Value, cat: Node, options: FuseSliceConcat) -> _Segment:
     is_constant = isinstance(offset, int) and isinstance(width, int) and isinstance(available, int)
     require(is_constant and offset >= 0, "the columns are not constant")
     assert isinstance(width, int)
-    return _Segment(value, source, offset, width, mask)
+    return _Segment(value, source, offset, width, mask, mask and _identity(mask))
 
 
 def _pieces(
     parts: Sequence[Value], cat: Node, options: FuseSliceConcat, misses: list[Miss]
-) -> Iterator[_Run | Value]:
+) -> Iterator[list[_Segment] | Value]:
     """Yield the cat's operands as runs of segments, and the values between the runs."""
-    run = _Run()
+    run: list[_Segment] = []
     for part in parts:
         try:
-            segment = _segment(part, cat, options)
+            run.append(_segment(part, cat, options))
         except Refusal as refusal:
             if node := part.made_by(_SLICE, _WHERE):
                 misses.append(Miss(node, str(refusal)))
             yield from (run, part)
-            run = _Run()
-            continue
-        if not run.take(segment, options):
-            yield run
-            run = _Run()
-            run.take(segment, options)
+            run = []
+        if not _fits(run, options):
+            yield run[:-1]
+            run = run[-1:]
     yield run
 
 
@@ -166,14 +153,14 @@ def slice_concat(cat: Node, options: FuseSliceConcat) -> Plan | None:
         if isinstance(piece, Value):
             operands.append(piece)
             continue
-        copies = [segment for segment in piece.segments if segment.costs_a_copy]
+        copies = [segment for segment in piece if segment.costs_a_copy]
         if len(copies) >= 2:
-            call = piece.call()
+            call = _call(piece)
             cat.implementations(call).require(Quality.KERNEL)
             operands.append(call.result)
-            applied.append(f"{len(piece.segments)} segments in one copy")
+            applied.append(f"{len(piece)} segments in one copy")
             continue
-        operands += (segment.value for segment in piece.segments)
+        operands += (segment.value for segment in piece)
         if copies and (node := copies[0].value.producer):
             misses.append(Miss(node, "no other segment in its run costs a copy"))
     if not applied:

@@ -69,6 +69,27 @@ func.func @ids_from_topk(%x: !x, %w: !w, %scores: !torch.tensor<[5, 8], bf16>) -
   func.return %r : !x
 }
 
+// The values of a `topk` may be any integers, so they are checked.
+// CHECK-LABEL: func.func @values_of_topk(
+// CHECK:       npu.checked_index(%ids, 0, 8, i32)
+func.func @values_of_topk(%x: !x, %w: !w, %scores: !torch.tensor<[5, 8], i64>, %gates: !gates) -> !x {
+  %ids, %places = torch.aten.topk(%scores, 2) : !ids, !ids
+  %flat = torch.aten.reshape(%ids, [10]) : !pairs
+  %sorted, %order = torch.aten.sort(%flat) : !pairs, !pairs
+  %tokens = torch.aten.floor_divide(%order, 2) : !pairs
+  %rows = torch.aten.index.Tensor(%x, [%tokens]) : !rows
+  %floats = torch.aten._to_copy(%sorted, dtype=f32) : !torch.tensor<[10], f32>
+  %counts = torch.aten.histc(%floats, bins=8, max=7) : !torch.tensor<[8], f32>
+  %ends = torch.aten.cumsum(%counts, 0, dtype=i32) : !torch.tensor<[8], i32>
+  %y = torch.aten._grouped_mm(%rows, %w, offs=%ends) : !rows
+  %inverse = torch.aten.argsort(%order) : !pairs
+  %back = torch.aten.index.Tensor(%y, [%inverse]) : !rows
+  %by_token = torch.aten.reshape(%back, [5, 2, 64]) : !by_token
+  %weighted = torch.aten.mul.Tensor(%by_token, %gates) : !by_token
+  %r = torch.aten.sum.dim_IntList(%weighted, [1]) : !x
+  func.return %r : !x
+}
+
 // The batched form gathers a weight for each pair. Its ids may count from the end.
 // CHECK-LABEL: func.func @batched(
 // CHECK:       %[[IDS:.*]] = npu.checked_index(%ids, -8, 8, i32)

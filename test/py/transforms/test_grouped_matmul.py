@@ -33,7 +33,7 @@ def test_uses_the_fewest_calls_evenly_filled(members, calls):
 
 
 @pytest.mark.parametrize(("members", "calls"), [(16, 1), (80, 3)])
-def test_is_as_accurate_as_separate_products(ascend, members, calls):
+def test_is_as_accurate_as_separate_matmuls(ascend, members, calls):
     model, inputs = towers(members, rows=64)
     compiled = ascend.check(model, inputs, applied={"grouped_matmul": calls})
     assert relative_error(compiled(ascend.place(inputs)), model(inputs)) < 1e-4

@@ -112,7 +112,7 @@ def test_tied_weights_stay_tied(ascend, tmp_path):
     ascend.compare(loaded, model, x)
 
 
-def test_adapters_share_the_product_of_their_base(ascend):
+def test_adapters_share_the_matmul_of_their_base(ascend):
     class Adapted(torch.nn.Module):
         def __init__(self):
             super().__init__()

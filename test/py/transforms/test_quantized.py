@@ -1,4 +1,4 @@
-"""Quantised products as people write them, and as torchao and PT2E do."""
+"""Quantised matmuls as people write them, and as torchao and PT2E do."""
 
 import copy
 
@@ -114,7 +114,7 @@ WEIGHT_ONLY = PER_CHANNEL | {
 
 @pytest.mark.parametrize("dtype", [BF16, F16, F32])
 @pytest.mark.parametrize("name", W8A8)
-def test_an_int8_product(name, dtype):
+def test_an_int8_matmul(name, dtype):
     model = Layer(lambda x, m: W8A8[name](x, m).to(x.dtype), dtype)
     x = torch.randn(5, 64).to(dtype)
     x[1] = 0
@@ -129,7 +129,7 @@ def test_an_int8_product(name, dtype):
 
 @pytest.mark.parametrize("dtype", [BF16, F16])
 @pytest.mark.parametrize("name", WEIGHT_ONLY)
-def test_a_weight_only_product(ascend, name, dtype):
+def test_a_weight_only_matmul(ascend, name, dtype):
     model, x = Layer(WEIGHT_ONLY[name], dtype), torch.randn(2, 3, 64).to(dtype) / 2
     compiled = ascend.check(model, x, dynamic=({0: BATCH},), applied={"weight_only_matmul": 1})
     assert compiled.report.launches_after == 1
@@ -140,7 +140,7 @@ def test_a_weight_only_product(ascend, name, dtype):
 @pytest.mark.parametrize("dtype", [BF16, F32])
 @pytest.mark.parametrize("rows", [1, 40])
 @pytest.mark.parametrize("name", PER_CHANNEL)
-def test_a_weight_only_product_on_cpu(name, rows, dtype):
+def test_a_weight_only_matmul_on_cpu(name, rows, dtype):
     x = torch.randn(rows, 64).to(dtype)
     CPU.check(Layer(PER_CHANNEL[name], dtype), x, applied={"weight_only_matmul": 1})
 
@@ -257,6 +257,11 @@ def test_no_weight_is_kept_wide(backend, function):
         (from_a_codebook, BF16, "runs as written"),
         (PER_CHANNEL["scale before"], F32, "not f32"),
         (
+            lambda x, m: by_group(x, m, (m.w.float() + 90).clamp(0, 255).to(torch.uint8)),
+            BF16,
+            "not stored as integers",
+        ),
+        (
             lambda x, m: F.linear(x, m.w.to(x.dtype) * m.gs.repeat(1, 32)),
             BF16,
             "not a multiple of 32",
@@ -290,7 +295,7 @@ def test_int8_weights_go_to_nz_if_the_process_allows_it(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int16, torch.int32])
-def test_a_product_of_integers_fuses_only_if_its_sums_do_not_wrap(dtype):
+def test_a_matmul_of_integers_fuses_only_if_its_sums_do_not_wrap(dtype):
     def product(x, m):
         return ((x.to(dtype) - 3) @ m.w.to(dtype).t() + m.z.to(dtype)) * m.s
 
@@ -383,7 +388,7 @@ def test_a_head_over_a_large_vocabulary_stays_on_the_device(monkeypatch, is_tran
     assert "npu_quant_matmul(" in compiled.source and "_int_mm" not in compiled.source
 
 
-def test_a_product_that_goes_to_the_host_says_so_and_is_not_captured():
+def test_a_matmul_that_goes_to_the_host_says_so_and_is_not_captured():
     program = export(Layer(dynamic, BF16), torch.randn(2, 64))
     remarks = refusals(Backend("ascend310p").compile(program), "on_the_device")
     assert len(remarks) == 1 and "multiplies there" in remarks[0]
