@@ -31,6 +31,15 @@ def os_errors(task: str) -> Iterator[None]:
         raise AscirError(f"cannot {task}: {describe_os_error(error)}") from error
 
 
+@contextlib.contextmanager
+def failing_as(message: str) -> Iterator[None]:
+    """Turn any error of code that is not ascir's into an AscirError that starts so."""
+    try:
+        yield
+    except Exception as error:
+        raise AscirError(f"{message}: {first_line(error)}") from error
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """Return the end of a message about a typo: the nearest choice, or all if they are few."""
     known = sorted(choices)

@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from ascir.compiler import graph_compiler
-from ascir.errors import AscirError
+from ascir.errors import AscirError, failing_as
 from ascir.runtime.devices import missing_device
 from ascir.tools.output import Output
 from ascir.tools.programs import compiler_options, open_programs
@@ -21,10 +21,9 @@ from ascir.tools.terminal import table
 from ascir.tools.timing import cold_caches, sample_interleaved, timed
 from ascir.torch_internals.pytree import tree_map_only
 from ascir.utils.status import step
-from ascir.verification.live import LiveCheck
 from ascir.verification.reference import under_autocast_of
-from ascir.verification.references import failing_as
 from ascir.verification.subject import Subject
+from ascir.verification.whole_model import LiveCheck
 
 _NO_SIMULATION = "a simulation runs kernels in an interpreter, so its time says nothing of a device"
 

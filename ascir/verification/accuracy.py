@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ascir.frontend.values import describe_value
+from ascir.runtime.memory import same_values
 
 
 @dataclass(frozen=True)
@@ -49,17 +50,16 @@ def _as_real(x: Tensor) -> Tensor:
 
 
 def has_a_number(value: Any) -> bool:
-    value = _as_tensor(value)
-    return (
-        bool(_as_real(value).isfinite().any()) if isinstance(value, Tensor) else value is not None
-    )
+    if isinstance(value := _as_tensor(value), Tensor):
+        return bool(_as_real(value).isfinite().any())
+    return value is not None
 
 
 def identical(a: Any, b: Any) -> bool:
     if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
         return type(a) is type(b) and bool(a == b)
     a, b = _as_tensor(a), _as_tensor(b)
-    return describe_value(a) == describe_value(b) and bool(((a == b) | (a != a) & (b != b)).all())
+    return describe_value(a) == describe_value(b) and same_values(a, b)
 
 
 def compare(got: Any, eager: Any, wide: Any) -> Finding:

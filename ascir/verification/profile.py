@@ -1,7 +1,5 @@
 """The second layer, from a profile of the compiled program on a device."""
 
-from __future__ import annotations
-
 import collections
 import math
 import re
@@ -29,14 +27,13 @@ def aten_types(name: str) -> list[str] | None:
     return next(map(str.split, found), None)
 
 
-def family(kind: str) -> str:
-    """Strip a type of its version, which depends on CANN, or a kernel's name of its core."""
-    return re.sub(r"(v\d+|[ _](mix_)?ai[cv])$", "", kind.lower())
+def _family(kind: str) -> str:
+    """Strip a type of its version, which depends on CANN, or a kernel's name of its core.
 
-
-def kernel_name(kind: str) -> str:
-    """Strip the count that Triton's driver may add to a name each time that it registers one."""
-    return re.sub(r"^(kernel_\d+\w*?)(_\d+)+$", r"\1", family(kind))
+    Triton's driver may also add a count to a name, each time that it registers one.
+    """
+    bare = re.sub(r"(v\d+|[ _](mix_)?ai[cv])$", "", kind.lower())
+    return re.sub(r"^(kernel_\d+\w*?)(_\d+)+$", r"\1", bare)
 
 
 @dataclass(frozen=True)
@@ -48,11 +45,9 @@ class _LaunchBound:
     least: int
     most: float
     expected: str
-    is_kernel: bool = False
 
     def count(self, launches: Mapping[str, int]) -> int:
-        name_of = kernel_name if self.is_kernel else family
-        return sum(count for kind, count in launches.items() if name_of(kind) in self.types)
+        return sum(count for kind, count in launches.items() if _family(kind) in self.types)
 
 
 def _most(promises: Promises, types: frozenset[str], *, unlisted: bool) -> float:
@@ -62,7 +57,7 @@ def _most(promises: Promises, types: frozenset[str], *, unlisted: bool) -> float
         known = aten_types(promise.name)
         if promise.is_kernel or vendor_types(promise.name):
             return 0
-        if not (unlisted if known is None else types & set(map(family, known))):
+        if not (unlisted if known is None else types & set(map(_family, known))):
             return 0
         sites = [site for site in promise.sites if not site.is_free]
         if not all(site.is_certain for site in sites):
@@ -75,16 +70,16 @@ def _most(promises: Promises, types: frozenset[str], *, unlisted: bool) -> float
 def _fused_bounds(after: Promises) -> Iterator[_LaunchBound]:
     for name, promise in after.items():
         if spelled := [name] if promise.is_kernel else vendor_types(name):
-            types = frozenset(map(kernel_name if promise.is_kernel else family, spelled))
+            types = frozenset(map(_family, spelled))
             most = promise.most + _most(after, types, unlisted=False)
             expected = f"{len(promise.sites)} a call promised ({promise.places})"
-            yield _LaunchBound(spelled[0], types, promise.least, most, expected, promise.is_kernel)
+            yield _LaunchBound(spelled[0], types, promise.least, most, expected)
 
 
 def _replaced_bounds(before: Promises, after: Promises) -> Iterator[_LaunchBound]:
-    shared = {family(kind) for name in after for kind in vendor_types(name)}
+    shared = {_family(kind) for name in after for kind in vendor_types(name)}
     for kind in sorted({kind for name in before for kind in aten_types(name) or ()}):
-        types = frozenset({family(kind)})
+        types = frozenset({_family(kind)})
         left = _most(after, types, unlisted=True)
         if left < _most(before, types, unlisted=False) and not types & shared:
             yield _LaunchBound(kind, types, 0, left, f"the rewrites leave at most {left} a call")

@@ -1,15 +1,54 @@
 """The third layer: the results of a whole call, and the rewrite that spoils them."""
 
 import bisect
+from collections.abc import Callable
+from typing import Any
 
-from ascir.errors import AscirError
+import torch
+
+from ascir.errors import AscirError, failing_as, first_line
 from ascir.report import Remark
+from ascir.torch_internals.pytree import tree_leaves
 from ascir.utils.status import step
-from ascir.verification.accuracy import describe_findings
-from ascir.verification.references import BLANK, References
+from ascir.verification.accuracy import Finding, compare, describe_findings, has_a_number, identical
 from ascir.verification.result import Layer, listed
-from ascir.verification.state import State
+from ascir.verification.state import State, seeded
 from ascir.verification.subject import Build, Run, Subject
+from ascir.verification.tracing import Trace
+
+_BLANK = "eager's results for these inputs are empty, or all NaN or infinite"
+
+
+class _References:
+    """The results that a run is compared with: eager's, and a wider reference's."""
+
+    def __init__(self, subject: Subject, state: State) -> None:
+        self.initial = subject.named_state(state)
+        step("running eager")
+        with failing_as("eager fails on these inputs"):
+            self.eager = subject.run_eager(state)
+        self.narrow: set[str] = set()
+        """The operators that the reference could not widen."""
+        step("running the wider reference")
+        with failing_as("the wider reference fails"):
+            self._wide = subject.run_wide(state, self.narrow)
+
+    @property
+    def is_blank(self) -> bool:
+        """Return whether eager gives and writes no finite number, so agreement shows nothing."""
+        changed = (x for n, x in self.eager.state.items() if not identical(x, self.initial[n]))
+        return not any(map(has_a_number, (*self.eager.outputs.values(), *changed)))
+
+    def findings(self, run: Run) -> dict[str, Finding]:
+        """Compare each output, and each input or buffer that a call changes."""
+        if error := run.error:
+            return {"the call": Finding(False, f"{type(error).__name__}: {first_line(error)}")}
+        eager, wide = self.eager, self._wide
+        found = {n: compare(x, eager.outputs[n], wide.outputs[n]) for n, x in run.outputs.items()}
+        for name, initial in self.initial.items():
+            if not (identical(run.state[name], initial) and identical(eager.state[name], initial)):
+                found[name] = compare(run.state[name], eager.state[name], wide.state[name])
+        return found
 
 
 class WholeModel:
@@ -20,7 +59,7 @@ class WholeModel:
         # If it fails without any rewrite too, the inputs or the environment are at fault.
         if self.compiled.error and isinstance(error := self._run_prefix(0).error, AscirError):
             raise error
-        self.references = References(subject, state)
+        self.references = _References(subject, state)
 
     def _run_prefix(self, rewrites: int) -> Run:
         return self._subject.run(self._subject.build(rewrites), self._state)
@@ -45,9 +84,31 @@ class WholeModel:
         if self._subject.options.fast_math:
             details.append("fast_math: lossy rewrites were allowed; the limits are the same")
         if not failures and self.references.is_blank:
-            return Layer("whole model", (), (*details, BLANK), skipped=True), None
+            return Layer("whole model", (), (*details, _BLANK), skipped=True), None
         culprit = None
         if failures:
             blame, culprit = self._blame()
             failures[0] += f"\n  {blame}"
         return Layer("whole model", tuple(failures), tuple(details)), culprit
+
+
+class LiveCheck:
+    """A check of calls on the program's own example inputs and buffers, which they may write."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._live = subject, subject.state(None)
+        self._references = _References(subject, self._live.copy(subject.origin, subject.origin))
+        if self._references.is_blank:
+            raise AscirError(f"the results cannot be checked, since {_BLANK}")
+
+    def restore(self) -> None:
+        with torch.no_grad():
+            for name, tensor in self._subject.named_state(self._live).items():
+                if not identical(tensor, initial := self._references.initial[name]):
+                    tensor.copy_(initial)
+
+    def mismatches(self, call: Callable[[], Any]) -> list[str]:
+        self.restore()
+        with seeded(self._subject.origin):
+            run = self._subject.named(tree_leaves(call()), self._live, Trace())
+        return describe_findings(self._references.findings(run), ok=False)

@@ -288,7 +288,7 @@ CALL = [
     ("aclnnFlashAttentionScore_FlashAttentionScore_FlashAttentionScore", "FlashAttentionScore"),
     (KERNEL, KERNEL),
 ]
-PRODUCT = ("aclnnMatmul_MatMulCommon_MatMulV2", "MatMulV2")
+MATMUL = ("aclnnMatmul_MatMulCommon_MatMulV2", "MatMulV2")
 
 
 def table(*steps):
@@ -359,7 +359,7 @@ def test_counts_the_calls_in_a_profile_without_steps(profiled):
     [
         (CALL[1:], "GroupedMatmul: 0 ran, 1 a call promised"),
         (CALL[:2], f"{KERNEL}: 0 ran"),
-        (CALL + [PRODUCT] * 8, "MatMul: 8 ran, the rewrites leave at most 0"),
+        (CALL + [MATMUL] * 8, "MatMul: 8 ran, the rewrites leave at most 0"),
     ],
 )
 def test_a_profile_that_lacks_a_fusion_fails(profiled, step, message):
@@ -382,7 +382,7 @@ SAVED = {
 
 @pytest.mark.parametrize("form", SAVED)
 def test_reads_a_profile_by_the_names_of_its_columns(tmp_path, form):
-    (path := tmp_path / "saved.csv").write_bytes(SAVED[form](table(CALL, [PRODUCT] * 2)))
+    (path := tmp_path / "saved.csv").write_bytes(SAVED[form](table(CALL, [MATMUL] * 2)))
     assert read_profile(path) == {
         "device 0, step 1": {kind: 1 for _, kind in CALL},
         "device 0, step 2": {"MatMulV2": 2},
