@@ -40,10 +40,7 @@ class Archive:
         self._outputs = [(node, spec) for node, spec in outputs if isinstance(node, Node)]
         self._graph = _read(program, [node for node, _ in self._outputs])
         self._imports = _imports(program)
-
-    @property
-    def operations(self) -> int:
-        return len(self._graph.operations)
+        self.operations = len(self._graph.operations)
 
     def reduce(self, fails: Callable[[ExportedProgram, int], bool]) -> None:
         """Reduce it. `fails` gets each candidate, which imports if the input does, and its size."""
@@ -53,7 +50,7 @@ class Archive:
             is_valid = not self._imports or _imports(program)
             return is_valid and fails(program, len(graph.operations))
 
-        self._graph = reduce_graph(self._graph, keeps)
+        reduce_graph(self._graph, keeps)
 
     def _write(self, graph: Graph) -> ExportedProgram:
         program, fx = self._program, torch.fx.Graph()

@@ -29,10 +29,7 @@ class IRText:
         self._header = comments[0] if comments else ""  # A reproducer has its settings there.
         self._has_locations = " loc(" in text
         self._graphs = {f: _read(f) for f in functions_in(text, name)}
-
-    @property
-    def operations(self) -> int:
-        return _count(self._graphs)
+        self.operations = _count(self._graphs)
 
     def reduce(self, fails: Callable[[str, int], bool]) -> None:
         """Reduce it. `fails` gets the text of each candidate, which verifies, and its size."""

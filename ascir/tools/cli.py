@@ -116,19 +116,17 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_version()
     group = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
-    commands = {}
     for name, (add_flags, does) in _COMMANDS.items():
         add_flags(command := group.add_parser(name, help=does, description=does))
-        commands[name] = command
         command.add_argument("--json", action="store_true", help="print one JSON document")
 
     if not argv:
         parser.print_help()
     elif argv[0] == "--json":
         raise AscirError("--json goes after the command, as in: ascir doctor --json")
-    elif argv[0] not in commands and not argv[0].startswith("-"):
-        raise AscirError(f"unknown command '{argv[0]}'{suggestion(argv[0], commands)}")
-    chosen = commands.get(argv[0]) if argv else None
+    elif argv[0] not in _COMMANDS and not argv[0].startswith("-"):
+        raise AscirError(f"unknown command '{argv[0]}'{suggestion(argv[0], _COMMANDS)}")
+    chosen = group.choices.get(argv[0]) if argv else None
     return parser.parse_strictly(argv, list(chosen._option_string_actions) if chosen else [])
 
 

@@ -26,10 +26,8 @@ class ArgumentParser(argparse.ArgumentParser):
         raise AscirError(f"{message} (see {self.prog} --help)")
 
     def add_version(self) -> None:
-        try:
-            version = metadata.version("ascir")
-        except metadata.PackageNotFoundError:  # A bare checkout, in which `doctor` must still run.
-            version = "(not installed)"
+        # A bare checkout has no version, and `doctor` must still run in one.
+        version = installed_version("ascir") or "(not installed)"
         self.add_argument("--version", action="version", version=f"ascir {version}")
 
     def parse_strictly(
@@ -44,6 +42,10 @@ class ArgumentParser(argparse.ArgumentParser):
         if unknown:
             self.error(f"unexpected argument '{unknown[0]}'")
         return options
+
+
+def installed_version(package: str) -> str | None:
+    return next((found.version for found in metadata.distributions(name=package)), None)
 
 
 def items(word: str) -> list[str]:

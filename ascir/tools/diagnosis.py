@@ -1,7 +1,5 @@
 """What an installation lacks for each use, and which of its packages clash."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """`ascir generate`: streams the text that follows a prompt, and then the tokens a second."""
 
-from __future__ import annotations
-
 import argparse
 import tempfile
 import time
@@ -9,7 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ascir.checkpoints.sources import Source
+from ascir.checkpoints.tokenizers import load_tokenizer, write_files
 from ascir.errors import AscirError
+from ascir.runtime.api import load
+from ascir.runtime.language_model import CompiledLanguageModel
 from ascir.tools.output import Output
 from ascir.utils.status import step
 
@@ -48,9 +50,6 @@ class _Streamer:
 
 
 def _tokenizer(options: argparse.Namespace, files: Mapping[str, bytes]) -> Any:
-    from ascir.checkpoints.sources import Source
-    from ascir.checkpoints.tokenizers import load_tokenizer, write_files
-
     with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
         write_files(files, Path(folder))
         tokenizer = load_tokenizer(Source(options.tokenizer or folder))
@@ -64,9 +63,6 @@ def _tokenizer(options: argparse.Namespace, files: Mapping[str, bytes]) -> Any:
 
 def run(options: argparse.Namespace, output: Output) -> int:
     step(f"loading {options.artifact}")
-    from ascir.runtime.api import load
-    from ascir.runtime.language_model import CompiledLanguageModel
-
     model = load(options.artifact, simulate=options.simulate, capture=options.capture)
     if not isinstance(model, CompiledLanguageModel):
         raise AscirError(

@@ -5,14 +5,14 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 from ascir.errors import AscirError
 from ascir.hosts import SOFTWARE_SETS, SoftwareSet, release_of
 from ascir.runtime.c_library import find_compiler
+from ascir.tools.console import installed_version
 
 SHOWN = ("ascir", "torch", "xdsl", "torch_npu", "triton", "triton-ascend", "ascendnpu-ir", "numpy")
 # Each of these owns the package `triton`.
@@ -72,14 +72,6 @@ class Installation:
         return [name for name in TRITONS if name in self.versions]
 
 
-def _versions() -> Iterator[tuple[str, str]]:
-    for name in (*SHOWN, *TRITONS, "pybind11"):
-        try:
-            yield name, metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-
-
 def _probe() -> tuple[dict[str, str], dict[str, str]]:
     """Return each step's answer, and the error of each that failed."""
     try:
@@ -122,4 +114,6 @@ def _compiler() -> str | None:
 
 
 def find_installation() -> Installation:
-    return Installation(dict(_versions()), *_probe(), _cann(), _compiler())
+    packages = (*SHOWN, *TRITONS, "pybind11")
+    versions = {name: version for name in packages if (version := installed_version(name))}
+    return Installation(versions, *_probe(), _cann(), _compiler())

@@ -1,7 +1,5 @@
 """What a subcommand says: text for a person, or one JSON document for a script."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import json

@@ -30,16 +30,11 @@ _SHORT_NAMES = {"float32": ("fp32", "f32"), "float16": ("fp16", "f16"), "bfloat1
 DTYPES = {name: dtype for dtype, short in _SHORT_NAMES.items() for name in (dtype, *short)}
 
 
-def skip_npu_autoload() -> None:
-    """Keep torch from loading torch_npu without CANN, which would break `import torch`."""
-    if "ASCEND_HOME_PATH" not in os.environ:
-        os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
-
-
 @contextlib.contextmanager
 def importing(names: Sequence[str]) -> Iterator[None]:
     """Import the modules. Inside, their patterns run as those of an installed package do."""
-    skip_npu_autoload()
+    if "ASCEND_HOME_PATH" not in os.environ:  # Without CANN, torch_npu would break `import torch`.
+        os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
     if not names:
         yield
         return

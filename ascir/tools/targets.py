@@ -27,20 +27,6 @@ def _listed(dtypes: frozenset[DType]) -> str:
     return ", ".join(_names(dtypes))
 
 
-def _overview() -> str:
-    rows = ((t.name, _kernel_language(t), ", ".join(t.socs) or "-") for t in TARGETS.values())
-    return table([("target", "kernels", "SoCs"), *rows])
-
-
-def _facts(target: Target) -> Iterator[str]:
-    yield f"target: {target.name}"
-    yield f"kernels: {_kernel_language(target)}"
-    if target.unified_buffer:
-        yield f"vector cores: {target.vector_cores}"
-        yield f"unified buffer: {target.unified_buffer} bytes, rows aligned to {target.alignment}"
-    yield f"dtypes: {_listed(target.dtypes)}"
-
-
 def _samples(operation: str, target: Target) -> list[Selection]:
     """Return one sample call for each distinct answer."""
     answers: dict[tuple[tuple[str, str], ...], Selection] = {}
@@ -53,7 +39,12 @@ def _samples(operation: str, target: Target) -> list[Selection]:
 def _details(
     target: Target, sampled: Mapping[str, Sequence[Selection]], with_formula: Sequence[str]
 ) -> Iterator[str]:
-    yield from _facts(target)
+    yield f"target: {target.name}"
+    yield f"kernels: {_kernel_language(target)}"
+    if target.unified_buffer:
+        yield f"vector cores: {target.vector_cores}"
+        yield f"unified buffer: {target.unified_buffer} bytes, rows aligned to {target.alignment}"
+    yield f"dtypes: {_listed(target.dtypes)}"
     for operation, selections in sampled.items():
         unsampled = f"{operation}: {', '.join(entry.name for entry in pools()[operation])}"
         yield f"\n{''.join(map(describe_selection, selections)).rstrip() or unsampled}"
@@ -91,7 +82,9 @@ def _selection_json(selection: Selection) -> dict[str, Any]:
 
 def run(options: argparse.Namespace, output: Output) -> int:
     if not options.name:
-        output.say(_overview(), targets=[_target_json(target) for target in TARGETS.values()])
+        rows = ((t.name, _kernel_language(t), ", ".join(t.socs) or "-") for t in TARGETS.values())
+        overview = table([("target", "kernels", "SoCs"), *rows])
+        output.say(overview, targets=[_target_json(target) for target in TARGETS.values()])
         return 0
     target = find_target(options.name)
     with_formula = [

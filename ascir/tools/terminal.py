@@ -1,12 +1,9 @@
 """Tables, and one live line that says what a command is doing. A log gets no such line."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -24,8 +21,8 @@ def table(rows: Iterable[Sequence[str]], *, indent: int = 0, numeric: bool = Fal
     cells = [list(map(Text, row)) for row in rows]
     grid = Table.grid(padding=(0, 2))
     for number in range(len(cells[0])):
-        justify: Any = "right" if numeric and number else "left"
-        grid.add_column(justify=justify, no_wrap=number + 1 < len(cells[0]))
+        is_last = number + 1 == len(cells[0])
+        grid.add_column(justify="right" if numeric and number else "left", no_wrap=not is_last)
     for row in cells:
         grid.add_row(*row)
     longest = max(len(word) for row in cells for word in row[-1].plain.split(" "))

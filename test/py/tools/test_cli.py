@@ -216,7 +216,8 @@ class Terminal(io.StringIO):
                 lines[row] = ""
             elif piece in ("\n", "\x1b[1A"):
                 row += 1 if piece == "\n" else -1
-                lines += [""] * (row == len(lines))
+                if row == len(lines):
+                    lines.append("")
             elif piece[0] not in "\x1b\r":
                 lines[row] += piece
         return "\n".join(lines).rstrip()

@@ -165,7 +165,8 @@ def test_the_backend_is_found_by_its_entry_point(examine, monkeypatch, tmp_path,
     )
     (folder := tmp_path / "ascir-0.1.dist-info").mkdir()
     (folder / "METADATA").write_text("Name: ascir\nVersion: 0.1\n")
-    (folder / "entry_points.txt").write_text("[torch_dynamo_backends]\nascir = a:b\n" * registered)
+    if registered:
+        (folder / "entry_points.txt").write_text("[torch_dynamo_backends]\nascir = a:b\n")
     _, report = examine({})
     assert f'backend="ascir" is {"registered" if registered else "not registered"}' in report
 

@@ -115,7 +115,8 @@ def test_every_size_keeps_its_source():
         kept = []
 
         def fails(candidate, count, wanted=wanted, kept=kept):
-            kept += [candidate] * (is_kept := wanted in operators(candidate))
+            if is_kept := wanted in operators(candidate):
+                kept.append(candidate)
             return is_kept
 
         IRText(text, "in.mlir").reduce(fails)
@@ -154,9 +155,10 @@ def test_the_best_so_far_survives(monkeypatch, error, status):
     def failure(command, match, path):
         if len(sizes) == 4:
             raise error
-        found = operators(path.read_text())
-        sizes.extend([len(found)] * ("sin" in found))
-        return failures.Failure("it fails") if "sin" in found else None
+        if "sin" not in (found := operators(path.read_text())):
+            return None
+        sizes.append(len(found))
+        return failures.Failure("it fails")
 
     monkeypatch.setattr("ascir.tools.reduce.command_failure", failure)
     Path("in.mlir").write_text(chain("sin", count=16))
