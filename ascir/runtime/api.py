@@ -3,7 +3,6 @@
 import os
 
 from ascir.runtime import devices, saving
-from ascir.runtime.artifact import Entries
 from ascir.runtime.entries import CompiledEntries
 from ascir.runtime.language_model import CompiledLanguageModel
 from ascir.runtime.program import CompiledProgram, most_graphs
@@ -18,7 +17,7 @@ def load(
     stored.weights.join(stored.joined)
     device = devices.find_device(stored.machine, simulate)
     devices.check_soc(stored.machine, device)
-    if not isinstance(stored, Entries):
+    if "" in stored.programs:
         return CompiledProgram(stored, device, simulate, graphs)
     kind = CompiledEntries if stored.decoding is None else CompiledLanguageModel
     return kind(stored, device, simulate, graphs)

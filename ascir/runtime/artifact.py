@@ -62,17 +62,6 @@ class Artifact:
     def report(self) -> Report:
         return self.compiled.report
 
-    @property
-    def joined(self) -> Sequence[tuple[tuple[str, ...], int]]:
-        return self.compiled.joined
-
-    @property
-    def written_weights(self) -> Collection[str]:
-        return self.compiled.capture.written_weights
-
-    def with_weights(self, weights: Weights) -> Artifact:
-        return replace(self, weights=weights)
-
 
 @dataclass(frozen=True)
 class Decoding:
@@ -89,7 +78,7 @@ class Decoding:
 
 @dataclass(frozen=True)
 class Entries:
-    """Several named programs over one `Weights`."""
+    """Named programs over one `Weights`. A program without entries is one whose name is empty."""
 
     programs: Mapping[str, Artifact]
     decoding: Decoding | None = None
@@ -111,14 +100,14 @@ class Entries:
     @property
     def joined(self) -> list[tuple[tuple[str, ...], int]]:
         """The groups of all entries, last entry first, since a decoding step runs most often."""
-        return [x for entry in [*self.programs.values()][::-1] for x in entry.joined]
+        return [x for entry in [*self.programs.values()][::-1] for x in entry.compiled.joined]
 
     @property
     def written_weights(self) -> Collection[str]:
-        return {name for entry in self.programs.values() for name in entry.written_weights}
+        return {name for x in self.programs.values() for name in x.compiled.capture.written_weights}
 
     def with_weights(self, weights: Weights) -> Entries:
-        programs = {name: entry.with_weights(weights) for name, entry in self.programs.items()}
+        programs = {name: replace(entry, weights=weights) for name, entry in self.programs.items()}
         return replace(self, programs=programs)
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +13,15 @@ from ascir.checkpoints.tokenizers import tokenizer_files
 from ascir.runtime import generation
 from ascir.runtime.artifact import MODEL_PREFIX, Decoding, Entries
 from ascir.runtime.checkpoints import Checkpoint
-from ascir.runtime.entries import CompiledEntries
+from ascir.runtime.entries import CompiledEntries, Entry
 from ascir.runtime.generation_settings import stored_settings
 from ascir.runtime.kv_cache import KeyValueCache
 from ascir.runtime.memory import lazy_zeros
 
 
 def _cache_names(entries: Entries) -> list[str]:
-    return [name for name in entries.last.written_weights if not name.startswith(MODEL_PREFIX)]
+    written = entries.last.compiled.capture.written_weights
+    return [name for name in written if not name.startswith(MODEL_PREFIX)]
 
 
 def _with_an_empty_cache(entries: Entries) -> Entries:
@@ -69,21 +70,23 @@ class CompiledLanguageModel(CompiledEntries):
         super()._adopt_checkpoint(checkpoint)
         self._artifact = entries.with_weights(self._artifact.weights)
 
-    def _call_entry(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        program, is_prompt = self._programs[name], name == "prefill"
-        tokens, *_, last = program._signature.flatten(args, kwargs)
-        step: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-        if isinstance(tokens, torch.Tensor) and tokens.dim() == 2:  # Else the program refuses it.
-            rows, slots = tokens.shape
-            if not is_prompt:
-                is_known = isinstance(last, torch.Tensor) and last.is_cpu and not last.dim()
-                slots = int(last) + 1 if is_known and last >= 0 else self._decoding.max_length
-            step = self._cache.step(self._cache.direct, rows, slots, is_prompt)
-        with step:
-            return program(*args, **kwargs)
+    def _call_entry(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        tokens, *_, last = self._modules[name].artifact.signature.flatten(args, kwargs)
+        if not isinstance(tokens, torch.Tensor) or tokens.dim() != 2:  # The program refuses it.
+            return super()._call_entry(name, args, kwargs)
+        (rows, slots), is_prompt = tokens.shape, name == "prefill"
+        if not is_prompt:
+            is_known = isinstance(last, torch.Tensor) and last.is_cpu and not last.dim()
+            slots = int(last) + 1 if is_known and last >= 0 else self._decoding.max_length
+        with self._cache.step(self._cache.direct, rows, slots, is_prompt):
+            return super()._call_entry(name, args, kwargs)
 
     def generate(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        with self._swap_lock:
-            programs, decoding = self._programs, self._decoding
-        steps = generation.Steps(programs["prefill"], programs["decode"], self._cache, self._device)
+        with self._swap_lock:  # A request keeps the weights that it started with.
+            forwards, decoding = self._forwards, self._decoding
+        entries = {
+            name: Entry(module, functools.partial(module.call, forwards[name]))
+            for name, module in self._modules.items()
+        }
+        steps = generation.Steps(entries["prefill"], entries["decode"], self._cache, self._device)
         return generation.generate(decoding, steps, *args, **kwargs)

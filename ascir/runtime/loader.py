@@ -1,8 +1,8 @@
-"""Runs an emitted module and wraps its `forward` in the model's own signature."""
+"""Runs an emitted module and its `load`, on a device or with the simulators."""
 
 import builtins
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,21 +10,18 @@ import torch
 from ascir.errors import AscirError, unregistered
 from ascir.runtime.agreement import with_agreement_check
 from ascir.runtime.artifact import CompiledModule
-from ascir.runtime.calling import Forward, Signature
+from ascir.runtime.calling import Forward
 from ascir.runtime.devices import Machine, require_triton
 from ascir.runtime.execution import Importer, execute
 from ascir.runtime.memory import has_memory
-from ascir.runtime.output_layouts import laid_out
 from ascir.runtime.simulation.interpreter import simulated_triton
 from ascir.runtime.simulation.operators import held_to_the_oldest, simulated_torch_npu
 from ascir.runtime.vendor_module import checked_torch_npu
-from ascir.torch_internals.autograd import is_forward_ad_active, set_grad_enabled
 from ascir.torch_internals.dispatch import (
     DisableAutocast,
     are_functorch_transforms_active,
     count_dispatch_modes,
     has_fake_or_proxy_mode,
-    is_any_autocast_enabled,
     is_jit_tracing,
 )
 from ascir.torch_internals.operators import OpNamespace
@@ -64,21 +61,16 @@ def load_forward(
     scope: Mapping[str, Any], weights: Mapping[str, Any], device: torch.device
 ) -> Forward:
     """Run the module's `load`, on weights that are already on their devices."""
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        DisableAutocast(),
-        current_device(device),
-    ):
+    with torch.inference_mode(False), torch.no_grad(), DisableAutocast(), current_device(device):
         try:
             forward: Forward = scope["load"](weights, device)
         except AttributeError as error:
-            _name_missing_operator(error)
+            name_missing_operator(error)
             raise
     return forward
 
 
-def _name_missing_operator(error: AttributeError) -> None:
+def name_missing_operator(error: AttributeError) -> None:
     if isinstance(error.obj, OpNamespace):
         raise AscirError(unregistered(f"{error.obj.name}.{error.name}")) from None
 
@@ -107,37 +99,3 @@ def check_modes() -> None:
             "a compiled program cannot run under a transform whose tensors have no memory of "
             "their own, such as torch.func.functionalize or grad; transform the model itself"
         )
-
-
-def call(
-    forward: Forward,
-    signature: Signature,
-    device: torch.device,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-) -> Any:
-    inputs, assumptions = signature.flatten(args, kwargs), signature.assumptions
-    had_gradients, has_autocast = torch.is_grad_enabled(), is_any_autocast_enabled()
-    if assumptions is not None:
-        if had_gradients or assumptions.limits_inputs or is_forward_ad_active():
-            assumptions.check(inputs, signature.flat_names, had_gradients)
-        if has_autocast:
-            assumptions.check_autocast(device.type)
-    # These models are bound by the host, and `torch.no_grad()` alone costs as much as a launch.
-    if had_gradients:
-        set_grad_enabled(False)
-    try:
-        if device.index is None and not has_autocast:
-            results = forward(*inputs)
-        else:  # The program has its casts written out.
-            with DisableAutocast(), current_device(device):
-                results = forward(*inputs)
-        if assumptions is not None:
-            results = laid_out(assumptions.result_layouts, inputs, results)
-        return signature.unflatten(results)
-    except AttributeError as error:
-        _name_missing_operator(error)
-        raise
-    finally:
-        if had_gradients:
-            set_grad_enabled(True)

@@ -14,10 +14,10 @@ import torch
 
 from ascir.errors import AscirError, os_errors
 from ascir.report import Report
-from ascir.runtime import loader, saving
+from ascir.runtime import relocation, saving
 from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.checkpoints import Checkpoint, read_checkpoint
-from ascir.runtime.loaded_module import load_artifact
+from ascir.runtime.loaded_module import LoadedModule
 from ascir.runtime.reloading import aliases_of
 from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.state_dicts import with_state
@@ -41,40 +41,54 @@ class CompiledProgram:
     """The emitted Python module."""
     report: Report
     """The `Report` of its compilation."""
-    _artifact: Artifact | Entries
 
     def __init__(
         self,
-        artifact: Artifact,
+        artifact: Artifact | Entries,
         device: torch.device,
         simulate: bool,
         most_graphs: int,
         warn: Callable[[str], None] = warnings.warn,
     ) -> None:
-        self._artifact, self._device, self._swap_lock = artifact, device, threading.RLock()
-        self._module = load_artifact(artifact, device, simulate, most_graphs, warn)
-        compiled, self._signature = self._module.artifact.compiled, artifact.signature
-        self.source, self.report = compiled.source, compiled.report
-        self._has_kernels = compiled.kernel_language is not None
-        self._adopt(artifact.weights.to(device))
+        entries = artifact if isinstance(artifact, Entries) else Entries({"": artifact})
+        self._artifact, self._device, self._swap_lock = entries, device, threading.RLock()
+        self._modules = {
+            name: LoadedModule(entry, device, simulate, most_graphs, warn)
+            for name, entry in entries.programs.items()
+        }
+        loaded = Entries({name: module.artifact for name, module in self._modules.items()})
+        self.source, self.report = loaded.last.source, loaded.last.report
+        self._joined = loaded.joined
+        self._adopt(entries.weights.to(device))
 
     def _adopt(self, weights: Weights) -> None:
-        weights.join(self._module.artifact.joined)
-        self._forward = self._module.forward(weights)
+        if not isinstance(weights.values, SharedTensors):
+            weights.join(self._joined)
+        elif not weights.absent:
+            self._relocate(weights.values, weights.values.has_model)
+        self._forwards = {name: module.bind(weights) for name, module in self._modules.items()}
         self._artifact = self._artifact.with_weights(weights)
+
+    def _relocate(self, values: Mapping[str, Any], has_model: bool) -> None:
+        def sources() -> set[str]:
+            modules = self._modules.values()
+            return {name for module in modules for name in module.run_load(aliases_of(values))[1]}
+
+        relocation.join_in_place(values, self._joined)
+        relocation.move_to_own_memory(values, sources, has_model)
 
     @property
     def _weights(self) -> Weights:
         return self._artifact.weights
 
     @property
-    def _to_save(self) -> Artifact | Entries:
+    def _to_save(self) -> Entries:
         return self._artifact
 
     def _sharing(self, parameters: Mapping[str, torch.Tensor]) -> CompiledProgram:
         """Return a program with the same code that reads these tensors but does not hold them."""
         copy, weights = self._shallow_copy(), self._weights
-        self._module.relocate({**weights.values, **parameters}, has_model=True)
+        self._relocate({**weights.values, **parameters}, has_model=True)
         values = SharedTensors({**weights.values, **aliases_of(parameters)})
         copy._adopt(replace(weights, values=values))
         return copy
@@ -82,9 +96,7 @@ class CompiledProgram:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return self._call_after_a_graph_break(*args, **kwargs)
-        if self._has_kernels:
-            loader.check_modes()
-        return loader.call(self._forward, self._signature, self._device, args, kwargs)
+        return self._modules[""].call(self._forwards[""], args, kwargs)
 
     # The public `torch.compiler.disable` would import Dynamo, which takes a second.
     _call_after_a_graph_break = disable_dynamo(__call__)

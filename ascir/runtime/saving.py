@@ -36,10 +36,9 @@ _STAGING = ".ascir-partial"
 _PART = re.compile(r"program_[0-9a-f]{12}\.py|weights_[0-9a-f]{12}\.safetensors")
 
 
-def save(artifact: Artifact | Entries, destination: str | os.PathLike[str]) -> None:
+def save(artifact: Entries, destination: str | os.PathLike[str]) -> None:
     folder = _path(destination)
-    programs = artifact.programs if isinstance(artifact, Entries) else {"": artifact}
-    described = {name: _describe_program(program) for name, program in programs.items()}
+    described = {name: _describe_program(program) for name, program in artifact.programs.items()}
     is_new = not os.path.lexists(folder)
     try:
         if not is_new and not folder.is_dir():
@@ -55,7 +54,7 @@ def save(artifact: Artifact | Entries, destination: str | os.PathLike[str]) -> N
             folder.rmdir()
 
 
-def read(source: str | os.PathLike[str]) -> Artifact | Entries:
+def read(source: str | os.PathLike[str]) -> Entries:
     folder = _path(source)
     if not folder.is_dir():
         problem = "it is a file, not a folder" if folder.exists() else "there is no such folder"
@@ -74,9 +73,7 @@ def read(source: str | os.PathLike[str]) -> Artifact | Entries:
                 name: _read_program(manifest, entry, weights)
                 for name, entry in _entries_of(manifest).items()
             }
-            if "entries" not in manifest:
-                return programs[""]
-            if manifest["decoding"] is None:
+            if manifest.get("decoding") is None:
                 return Entries(programs)
             tokenizer = read_tokenizer(folder, folder / _STAGING, manifest["tokenizer"])
             return Entries(programs, Decoding(**tuples(manifest["decoding"])), tokenizer)
@@ -142,11 +139,9 @@ def _is_manifest(path: Path) -> bool:
     return path.is_file() and re.match(start, path.read_bytes()) is not None
 
 
-def _write(
-    artifact: Artifact | Entries, described: Mapping[str, dict[str, Any]], folder: Path
-) -> None:
+def _write(artifact: Entries, described: Mapping[str, dict[str, Any]], folder: Path) -> None:
     staging, old = folder / _STAGING, _last_manifest(folder)
-    new = artifact.tokenizer if isinstance(artifact, Entries) and artifact.decoding else None
+    new = artifact.tokenizer if artifact.decoding else None
     tokenizer = TokenizerUpdate.plan(folder, old.get("tokenizer", {}), new)
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
@@ -169,11 +164,11 @@ def _write(
             "schemes": artifact.weights.schemes,
             "tokenizer": tokenizer.listing,
         }
-        if isinstance(artifact, Entries):
+        if "" in described:
+            manifest |= described[""]
+        else:
             manifest["entries"] = described
             manifest["decoding"] = artifact.decoding and asdict(artifact.decoding)
-        else:
-            manifest |= described[""]
         manifest["sha256"] = _digest_of_json(manifest)
         (staging / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
         tokenizer.stage(staging)

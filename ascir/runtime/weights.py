@@ -125,8 +125,6 @@ class Weights:
 
         It changes `values` in place, so that the old tensors go one group at a time.
         """
-        if self.is_shared:
-            return
         values = cast("dict[str, Any]", self.values)
         free = {names[0] for names in storage_groups(values) if len(names) == 1}
         for names, axis in groups:

@@ -43,13 +43,12 @@ def check_kernels(kernels: Sequence[TritonKernel], target: Target) -> Iterator[V
 def _emitted_sources(path: str, target_name: str | None) -> tuple[list[str], Target]:
     target = find_target(target_name or "ascend910b")
     if os.path.isdir(path):
-        from ascir.runtime.artifact import Entries
         from ascir.runtime.saving import read
 
         step(f"reading {path}")
         artifact = read(path)
-        entries = artifact.programs.values() if isinstance(artifact, Entries) else [artifact]
-        return [x.source for x in entries], find_target(target_name or artifact.machine.name)
+        sources = [entry.source for entry in artifact.programs.values()]
+        return sources, find_target(target_name or artifact.machine.name)
     if console.is_archive(path):
         from ascir.import_fx import import_program
 

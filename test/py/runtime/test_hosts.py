@@ -41,7 +41,7 @@ def built(target, **changes):
 
 def test_a_default_compile_is_simulated_on_the_oldest_torch_npu():
     compiled = Backend("ascend910b").check(attention, Q, KV, applied={"attention": 1})
-    torch_npu = compiled._module.scope["torch_npu"]
+    torch_npu = compiled._modules[""].scope["torch_npu"]
     assert "torch_npu.npu_fusion_attention(" in compiled.source
     assert not hasattr(torch_npu, "npu_fusion_attention_v3")
     with pytest.raises(ContractError, match=r"in 2\.9\.0 it has no 'rotate'"):

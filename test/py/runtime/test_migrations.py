@@ -39,7 +39,7 @@ def test_format_1_is_mended(name):
     ],
 )
 def test_an_older_format_gets_its_facts_from_its_source(folder, language, calls):
-    artifact = read(FIXTURES / folder)
+    artifact = read(FIXTURES / folder).last
     assert artifact.compiled.kernel_language == language
     assert artifact.compiled.vendor_calls == tuple(f"npu_{name}" for name in calls.split())
     if not folder.startswith("format-1"):
@@ -69,7 +69,7 @@ def test_the_manifest_holds_the_facts_of_the_ir(target, language, calls, tmp_pat
 
     program = export(parallel, torch.randn(3, 8).half(), torch.randn(8, 4).half())
     Backend(target).compile(program).save(tmp_path)
-    stored = read(tmp_path).compiled
+    stored = read(tmp_path).last.compiled
     assert (stored.kernel_language, stored.vendor_calls) == (language, calls)
     assert stored.fused_all_reduces == {"0": [2] if calls else []}
 

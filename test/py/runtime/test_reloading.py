@@ -268,7 +268,7 @@ def test_the_addresses_of_tables_follow_their_storage():
     assert compiled.report.applied["embedding_bags"] == 1
     tables.share_memory()[1].weight.data.add_(1)
     assert_close(compiled(ids), tables(ids).detach())
-    assert not compiled._forward._loaded.sources
+    assert not compiled._forwards[""]._loaded.sources
 
 
 def test_a_kernel_that_reads_a_packed_weight_keeps_its_mark():
@@ -277,7 +277,10 @@ def test_a_kernel_that_reads_a_packed_weight_keeps_its_mark():
     compiled = ascir.compile(export(model, ids := torch.arange(128)))
     assert compiled.report.applied["packed_linear"] == 1 and "address_of(" in compiled.source
     assert_close(compiled(ids), model(ids).detach())
-    assert compiled._forward._loaded.sources and compiled._forward._loaded.watch.is_unwritten()
+    assert (
+        compiled._forwards[""]._loaded.sources
+        and compiled._forwards[""]._loaded.watch.is_unwritten()
+    )
 
 
 def test_a_write_that_another_thread_is_in_the_middle_of_is_seen_to_its_end(monkeypatch):
@@ -294,7 +297,7 @@ def test_a_write_that_another_thread_is_in_the_middle_of_is_seen_to_its_end(monk
     monkeypatch.setattr(write_watch, "_SETTLING_SECONDS", 0)
     for _ in range(3):
         assert_close(compiled(ROWS), model(ROWS))
-    assert compiled._forward._loaded.watch.is_unwritten()
+    assert compiled._forwards[""]._loaded.watch.is_unwritten()
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])

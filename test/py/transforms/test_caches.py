@@ -125,7 +125,7 @@ def test_in_the_caller_s_capture_a_bad_index_stops_the_step(ascend, monkeypatch)
         compiled(*ascend.place(step(CAPACITY + 3)))
     assert_close(compiled.state_dict(), model.state_dict(), exact=True)
     assert_same_step(ascend, compiled, model, *step(4))
-    assert not compiled._module.artifact.compiled.capture.refusals
+    assert not compiled._modules[""].artifact.compiled.capture.refusals
 
 
 def test_only_the_indices_in_use_are_checked(backend):
@@ -147,7 +147,7 @@ def test_work_follows_the_tokens_in_use(backend):
 
 def test_the_vendor_gets_each_sequence_s_length(monkeypatch):
     compiled, _ = both(Backend("ascend910b"), Cached(by_sequence), *step(0))
-    module, seen = compiled._module.scope["torch_npu"], []
+    module, seen = compiled._modules[""].scope["torch_npu"], []
     attend = module.npu_fused_infer_attention_score
 
     def watched(*args, **kwargs):

@@ -50,7 +50,7 @@ def test_a_mixture_is_the_vendors_operators(ascend, family, form):
     compiled = ascend.check(block, tokens(), dynamic=({0: BATCH},), applied=applied)
     x = ascend.place(tokens())
     assert count_launches(lambda: compiled(x)).total() <= FAMILIES[family][1]
-    assert not compiled._module.artifact.compiled.capture.refusals
+    assert not compiled._modules[""].artifact.compiled.capture.refusals
     assert "read_on_host" not in compiled.source
     assert "quant_mode=-1" in compiled.source  # In torch_npu 2.9.0 the default quantises.
     ascend.compare(compiled, block, tokens(1))  # Some experts have no token.
@@ -231,4 +231,4 @@ def test_ids_of_another_ranks_experts_are_left_to_the_model(ascend):
     given = tokens()[:, 0], torch.tensor([[0, 8], [8, 8], [3, 1], [8, 7], [2, 5]]), torch.rand(5, 2)
     compiled = ascend.check(experts, *given, applied={"experts": 0})
     assert "reads its offsets on the host" in refusals(compiled, "on_the_device")[0]
-    assert "_grouped_mm reads" in str(compiled._module.artifact.compiled.capture.refusals)
+    assert "_grouped_mm reads" in str(compiled._modules[""].artifact.compiled.capture.refusals)
