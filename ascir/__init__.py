@@ -3,28 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ascir.errors import AscirError
+from ascir.errors import AscirError as AscirError
 
 if TYPE_CHECKING:
-    from ascir.compiler.graph_compiler import compile
-    from ascir.export_fx import export_program
-    from ascir.import_fx import import_program
-    from ascir.report import Report
-    from ascir.runtime.api import load
-    from ascir.runtime.program import CompiledProgram
-    from ascir.verification import Verification, verify
-
-__all__ = [
-    "AscirError",
-    "CompiledProgram",
-    "Report",
-    "Verification",
-    "compile",
-    "export_program",
-    "import_program",
-    "load",
-    "verify",
-]
+    from ascir.compiler.graph_compiler import compile as compile
+    from ascir.export_fx import export_program as export_program
+    from ascir.import_fx import import_program as import_program
+    from ascir.report import Report as Report
+    from ascir.runtime.api import load as load
+    from ascir.runtime.program import CompiledProgram as CompiledProgram
+    from ascir.verification import Verification as Verification
+    from ascir.verification import verify as verify
 
 # Loaded on first use: `ascir-opt` needs no torch on text, and the runtime needs no xDSL.
 _MODULES = {
@@ -37,6 +26,7 @@ _MODULES = {
     "load": "runtime.api",
     "verify": "verification",
 }
+__all__ = ["AscirError", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

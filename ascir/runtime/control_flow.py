@@ -31,12 +31,10 @@ def _while_loop(
     fixed: Sequence[Any],
     mutated_arg_indices: str = "",
 ) -> Any:
-    if not test(*carried, *fixed):
-        return _copies(carried)
-    while True:
+    initial = carried
+    while test(*carried, *fixed):
         carried = body(*carried, *fixed)
-        if not test(*carried, *fixed):
-            return carried
+    return _copies(carried) if carried is initial else carried
 
 
 def _rows(tensors: Sequence[torch.Tensor]) -> Iterable[tuple[torch.Tensor, ...]]:

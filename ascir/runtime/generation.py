@@ -108,7 +108,7 @@ def generate(
     **given: Any,
 ) -> Tensor:
     """Return the prompts with their new tokens. A sequence that has ended is padded."""
-    settings, tokens = Settings.of(decoding.settings, given), _integers(input_ids, "input_ids")
+    settings, tokens = Settings(decoding.settings, given), _integers(input_ids, "input_ids")
     (batch, length), home = tokens.shape, tokens.device
     count = settings.new_tokens(length)
     # The model's own count is often far more than a text takes, so it is no error in itself.

@@ -1,10 +1,7 @@
 """Applies each setting of transformers' `generation_config`, or refuses it by name."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -67,14 +64,10 @@ def _is_on(name: str, value: Any) -> bool:
     return value is not None and not (name in _OFF and value == _OFF[name])
 
 
-@dataclass(frozen=True)
 class Settings:
     """The settings that are in effect. The caller's override the model's."""
 
-    values: Mapping[str, Any]
-
-    @staticmethod
-    def of(stored: str, given: Mapping[str, Any]) -> Settings:
+    def __init__(self, stored: str, given: Mapping[str, Any]) -> None:
         own = json.loads(stored)
         chosen = dict(given)
         if (config := chosen.pop("generation_config", None)) is not None:
@@ -89,19 +82,10 @@ class Settings:
             hint = "" if name in _OFF else suggestion(name, _KNOWN)
             raise AscirError(f"generate does not implement {name}={values[name]!r:.60}{hint}")
         # Where transformers has a default for one of these, None switches it off.
-        return Settings(values | {k: x for k, x in chosen.items() if k in _FOR_SAMPLING})
-
-    @property
-    def samples(self) -> bool:
-        return bool(self.values.get("do_sample"))
-
-    @property
-    def end_tokens(self) -> Tensor:
-        return self._tokens("eos_token_id")
-
-    @property
-    def pad_token(self) -> int | None:
-        return int(pads[0]) if len(pads := self._tokens("pad_token_id")) else None
+        self.values = values | {k: x for k, x in chosen.items() if k in _FOR_SAMPLING}
+        self.samples = bool(self.values.get("do_sample"))
+        self.end_tokens = self._tokens("eos_token_id")
+        self.pad_token = int(pads[0]) if len(pads := self._tokens("pad_token_id")) else None
 
     def _tokens(self, name: str) -> Tensor:
         try:

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from ascir.runtime.calling import Forward
 from ascir.runtime.memory import has_memory, storage_key
-from ascir.runtime.shared_tensors import AddressSnapshot, SharedTensors
+from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.write_watch import WriteWatch
 from ascir.torch_internals.pytree import tree_leaves
 
@@ -68,7 +68,7 @@ def aliases_of(weights: Mapping[str, Any]) -> dict[str, Any]:
 @dataclass(frozen=True)
 class _Loaded:
     forward: Forward
-    addresses: AddressSnapshot
+    are_unmoved: Callable[[], bool]
     sources: Mapping[str, torch.Tensor]
     watch: WriteWatch
 
@@ -90,31 +90,29 @@ class ReloadingForward:
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         loaded = self._loaded
         # The watch reads through addresses, so it is asked only if those still hold.
-        if not (
-            loaded.addresses.are_unchanged() and (not loaded.sources or loaded.watch.is_unwritten())
-        ):
+        if not (loaded.are_unmoved() and (not loaded.sources or loaded.watch.is_unwritten())):
             with self._lock:
                 loaded = self._loaded = self._refreshed(self._loaded)
         return loaded.forward(*inputs)
 
     def _refreshed(self, loaded: _Loaded) -> _Loaded:
-        if loaded.addresses.are_unchanged():
-            watch = self._watch(loaded.sources.values())
-            if watch.checksums == loaded.watch.checksums:
-                return replace(loaded, watch=watch)
-            return self._load_anew(loaded.sources, watch)
-        return self._load_anew(loaded.sources)
+        if not loaded.are_unmoved():
+            return self._load_anew(loaded.sources)
+        watch = self._watch(loaded.sources.values())
+        if watch.checksums == loaded.watch.checksums:
+            return replace(loaded, watch=watch)
+        return self._load_anew(loaded.sources, watch)
 
     def _load_anew(self, expected: Collection[str], watch: WriteWatch | None = None) -> _Loaded:
         """Load again. The watch starts first, to see what other threads write during the load."""
         self._weights.check_ties(self._written)
-        addresses, values = self._weights.addresses(), aliases_of(self._weights)
+        are_unmoved, values = self._weights.watch_addresses(), aliases_of(self._weights)
         watch = watch or self._watch([values[name] for name in expected])
         forward, names = self._load(values)
         sources = {name: values[name] for name in names}
         if names != list(expected):
             watch = self._watch(sources.values())
-        return _Loaded(forward, addresses, sources, watch)
+        return _Loaded(forward, are_unmoved, sources, watch)
 
     def _watch(self, sources: Collection[torch.Tensor]) -> WriteWatch:
         watch = WriteWatch(sources)

@@ -1,9 +1,7 @@
 """Replays one captured graph, and copies the caller's tensors to and from its fixed addresses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,6 +13,7 @@ from ascir.torch_internals.storage import storage_address
 
 ALIGNMENT = 16
 """Triton builds another kernel for a pointer that is not a multiple of this."""
+_View = Callable[[Sequence[Any]], torch.Tensor]
 
 
 def _static_buffer(tensor: torch.Tensor) -> torch.Tensor:
@@ -25,22 +24,15 @@ def _static_buffer(tensor: torch.Tensor) -> torch.Tensor:
         return memory.as_strided(tensor.shape, tensor.stride(), lead)
 
 
-@dataclass(frozen=True)
-class _View:
-    """An output that views memory whose address is known only when the call is made."""
+def _view_of(output: torch.Tensor, source: int, origin: torch.Tensor) -> _View:
+    """Return a function that makes the output again, over whichever memory the source has then."""
+    layout, distance = Layout.of(output), _start(output) - _start(origin)
 
-    source: int
-    offset: int
-    """The offset in bytes from the first element of the source."""
-    layout: Layout
+    def view(values: Sequence[Any]) -> torch.Tensor:
+        start = (_start(values[source]) + distance) // layout.dtype.itemsize
+        return replace(layout, offset=start).over(values[source])
 
-    @staticmethod
-    def of(output: torch.Tensor, source: int, origin: torch.Tensor) -> _View:
-        return _View(source, _start(output) - _start(origin), Layout.of(output))
-
-    def on(self, origin: torch.Tensor) -> torch.Tensor:
-        start = (_start(origin) + self.offset) // self.layout.dtype.itemsize
-        return replace(self.layout, offset=start).over(origin)
+    return view
 
 
 def _start(tensor: torch.Tensor) -> int:
@@ -124,7 +116,7 @@ class Replay:
                 viewed += ((output, source) for output in group)
         for output, source in viewed:
             indices[id(output)] = len(values) + len(self._views)
-            self._views.append(_View.of(output, source, values[source]))
+            self._views.append(_view_of(output, source, values[source]))
         self._outputs = [indices[id(output)] for output in outputs]
 
     def unmoved(self, inputs: Sequence[Any]) -> set[int]:
@@ -143,6 +135,6 @@ class Replay:
             else:
                 torch.autograd.graph.increment_version(inputs[index])
         values = [*inputs, *(x.clone() if overwritten else x for x, overwritten in self._sources)]
-        values += [view.on(values[view.source]) for view in self._views]
+        values += [view(values) for view in self._views]
         self._checks.check()  # Last, so that the host has queued all its work before it waits.
         return tuple(values[index] for index in self._outputs)

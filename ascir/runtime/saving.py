@@ -142,7 +142,7 @@ def _is_manifest(path: Path) -> bool:
 def _write(artifact: Entries, described: Mapping[str, dict[str, Any]], folder: Path) -> None:
     staging, old = folder / _STAGING, _last_manifest(folder)
     new = artifact.tokenizer if artifact.decoding else None
-    tokenizer = TokenizerUpdate.plan(folder, old.get("tokenizer", {}), new)
+    tokenizer = TokenizerUpdate(folder, old.get("tokenizer", {}), new)
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     try:

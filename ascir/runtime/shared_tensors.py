@@ -1,9 +1,7 @@
 """Tracks weights that others hold too, as a model does. They are looked up again at each use."""
 
-from __future__ import annotations
-
 import operator
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -80,27 +78,23 @@ class SharedTensors(Mapping[str, Any]):
             if {one, other} not in self._tied and (one in written or other in written):
                 raise AscirError(f"the weights '{one}' and '{other}' now overlap. {_REMEDY}")
 
-    def addresses(self) -> AddressSnapshot:
+    def watch_addresses(self) -> Callable[[], bool]:
+        """Return a test of whether the model still holds the same tensors, where they are now."""
         dense = [value for name, value in self.items() if name in self._dense]
         slots: list[Slot] = []
         for slot in (slot for own in self._slots.values() for slot in own):
             wrappers = zip(slot.chain(), slot.parts, strict=False)
             slots += [slot, *(Slot(vars(wrapper), part) for wrapper, part in wrappers)]
-        return AddressSnapshot(slots, dense)
+        tables, keys = [slot.table for slot in slots], [slot.key for slot in slots]
+        held, addresses = [slot.table[slot.key] for slot in slots], _addresses(dense)
+
+        def are_unmoved() -> bool:
+            current = map(dict.get, tables, keys)
+            return all(map(operator.is_, current, held)) and _addresses(dense) == addresses
+
+        return are_unmoved
 
 
-class AddressSnapshot:
-    """The tensors that the model held at one moment, and their addresses."""
-
-    def __init__(self, slots: Collection[Slot], dense: Collection[torch.Tensor]) -> None:
-        self._tables, self._keys = [slot.table for slot in slots], [slot.key for slot in slots]
-        self._held, self._dense = [slot.table[slot.key] for slot in slots], dense
-        self._addresses = self._current()
-
-    def _current(self) -> list[object]:
-        """Read the addresses. None of these queries is an operator, or counts as a write."""
-        return [(storage_address(x), x.storage_offset(), x.shape, x.stride()) for x in self._dense]
-
-    def are_unchanged(self) -> bool:
-        held = map(dict.get, self._tables, self._keys)
-        return all(map(operator.is_, held, self._held)) and self._current() == self._addresses
+def _addresses(tensors: Sequence[torch.Tensor]) -> list[object]:
+    """Read the addresses. None of these queries is an operator, or counts as a write."""
+    return [(storage_address(x), x.storage_offset(), x.shape, x.stride()) for x in tensors]

@@ -1,10 +1,7 @@
 """Keeps an artifact's `tokenizer/`. Users add to it, so the manifest lists ascir's own files."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from ascir.checkpoints.tokenizers import Tokenizer, files_in, write_files
@@ -30,19 +27,10 @@ def read_tokenizer(artifact: Path, staging: Path, listing: Mapping[str, str] | N
     return Tokenizer(files, frozenset(added))
 
 
-@dataclass(frozen=True)
 class TokenizerUpdate:
     """The changes that a save will make to the folder."""
 
-    folder: Path
-    listing: Mapping[str, str]
-    written: Mapping[str, bytes]
-    deleted: frozenset[str]
-
-    @staticmethod
-    def plan(
-        artifact: Path, old: Mapping[str, str], tokenizer: Tokenizer | None
-    ) -> TokenizerUpdate:
+    def __init__(self, artifact: Path, old: Mapping[str, str], tokenizer: Tokenizer | None) -> None:
         """Plan the changes. `tokenizer` is None for a program that is no language model."""
         folder, files = artifact / _FOLDER, tokenizer.files if tokenizer else {}
         present = files_in(folder) if tokenizer or old else {}
@@ -61,8 +49,8 @@ class TokenizerUpdate:
                 "no record of writing; move that file away"
             )
         added = tokenizer.added if tokenizer else frozenset()
-        listing = {name: _digest(content) for name, content in written.items() if name not in added}
-        return TokenizerUpdate(folder, listing, written, frozenset(ours - files.keys()))
+        self.listing = {name: _digest(x) for name, x in written.items() if name not in added}
+        self.folder, self.written, self.deleted = folder, written, ours - files.keys()
 
     def stage(self, staging: Path) -> None:
         write_files(self.written, staging / _FOLDER)

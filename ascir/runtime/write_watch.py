@@ -136,11 +136,8 @@ class WriteWatch:
                     self._unmarked[key] = memory = _memory(tensor)
                     self.checksums[key] = xxh3_128_intdigest(memory)
         self._expected = [self.checksums[key] for key in self._unmarked]
-
-    @property
-    def bytes_read(self) -> int:
+        self.bytes_read = sum(memory.nbytes for memory in self._unmarked.values())
         """The number of bytes that each call of `is_unwritten` reads."""
-        return sum(memory.nbytes for memory in self._unmarked.values())
 
     def is_unwritten(self) -> bool:
         """Return whether surely nothing was written. If not, a new watch's checksums decide."""
