@@ -91,3 +91,12 @@ def test_entries_of_two_equal_models_follow_neither():
     program = ascir.compile({name: torch.export.export(m, (x,)) for name, m in models.items()})
     first.weight.add_(1)
     assert_close(program["second"](x), models["second"](x))
+
+
+@torch.no_grad()
+def test_dynamo_does_not_trace_into_an_entry():
+    model, x, graphs = Memory(), torch.randn(2, 16), []
+    write = ascir.compile(entries_of(copy.deepcopy(model)))["write"]
+    outer = torch.compile(lambda x: write(x).sin(), backend=lambda g, _: graphs.append(g) or g)
+    assert_close(outer(x), model(x).sin())
+    assert [node.target for g in graphs for node in g.graph.nodes if "call" in node.op] == ["sin"]
