@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from ascir.analysis.content_rules import contents_of
@@ -20,22 +20,14 @@ from ascir.dialects.npu.attention import AttentionOp, of_rank_4
 from ascir.dialects.npu.caches import PagedAttentionOp
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Refusal, Shape, Term, require, shapes, sizes
-from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, launches_of, rule
+from ascir.rewrite import Miss, Node, Plan, Value, launches_of, rule
 from ascir.rewrite.costs import bytes_of
 from ascir.targets.inventory import Quality
 from ascir.transforms.attention_masks import OPEN, Mask, additive, enclosing_band, mask_or_bias
+from ascir.transforms.helpers import rule_pass
 from ascir.transforms.paged_caches import pages_of
 
 BY_TOKEN = (0, 2, 1, 3)
-
-
-class FuseAttention(RulePass):
-    """Use the target's attention kernel for scaled_dot_product_attention."""
-
-    name = "fuse-attention"
-
-    def rules(self) -> Sequence[Rule]:
-        return [attention]
 
 
 def _with_heads(x: Term, rank: int, grouped: bool) -> Term:
@@ -251,6 +243,7 @@ def _simplified_sdpa(node: Node, mask: Mask | None) -> Plan | None:
 
 @rule("aten.scaled_dot_product_attention")
 def attention(node: Node) -> Plan | None:
+    """Use the target's attention kernel for scaled_dot_product_attention."""
     q, k, v, given = node.args("query", "key", "value", "attn_mask")
     causal, scale, grouped = node.args("is_causal", "scale", "enable_gqa")
     require(node.arg("dropout_p") == 0, "it has dropout")
@@ -264,3 +257,6 @@ def attention(node: Node) -> Plan | None:
         scale = 1 / math.sqrt(q.shape[-1])
     mask = given and (Mask(given) if given.dtype is DType.bool else mask_or_bias(given))
     return attend(node, q, k, v, mask, scale, causal=causal, grouped=grouped, empty_row=0)
+
+
+FuseAttention = rule_pass("fuse-attention", attention)

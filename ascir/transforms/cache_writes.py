@@ -1,30 +1,17 @@
 """An indexed write of whole rows to a buffer or an input becomes `npu.cache_write`."""
 
-from __future__ import annotations
-
 import contextlib
-from collections.abc import Sequence
 
 from ascir.analysis.views import alias_chain
 from ascir.dialects.npu.caches import INDEX_DTYPES, CacheWriteOp, other_axes, picked_at
 from ascir.dialects.torch import build
 from ascir.ir import Call, Refusal, Term, require, required, shapes
-from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
+from ascir.rewrite import Node, Plan, Value, rule
 from ascir.targets.inventory import Quality
-from ascir.transforms.helpers import is_broadcast, with_rank
+from ascir.transforms.helpers import is_broadcast, rule_pass, with_rank
 
 INDEXED_WRITES = ("aten.index_copy_", "aten.index_put_")
 _LOOK_BACK = 32
-
-
-class FuseCacheWrites(RulePass):
-    """Fuse the writes of keys and values to a KV cache into one operation."""
-
-    name = "fuse-cache-writes"
-    backward = True
-
-    def rules(self) -> Sequence[Rule]:
-        return [cache_write]
 
 
 def _single_write(root: Node) -> Call:
@@ -85,6 +72,7 @@ def _is_a_cache_write(node: Node) -> bool:
 
 @rule(*INDEXED_WRITES)
 def cache_write(root: Node) -> Plan | None:
+    """Fuse the writes of keys and values to a KV cache into one operation."""
     if not _is_a_cache_write(root):
         return None
     writers, call = [root], _single_write(root)
@@ -96,3 +84,6 @@ def cache_write(root: Node) -> Plan | None:
     replacements = dict(zip((node.result for node in writers), call.results, strict=True))
     note = f"{chosen.name}, for {'two tensors' if writers[1:] else 'one tensor'}"
     return Plan(replacements, [note], postpones=writers[:-1])
+
+
+FuseCacheWrites = rule_pass("fuse-cache-writes", cache_write, backward=True)

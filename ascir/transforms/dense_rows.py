@@ -1,23 +1,13 @@
 """A transposed tensor is copied once, where the norms after it would each have to gather it."""
 
-from collections.abc import Sequence
-
 from ascir.dialects.torch import build
 from ascir.ir import Term
-from ascir.rewrite import Node, Rule, RulePass, Value, exact_rule
+from ascir.rewrite import Node, Value, exact_rule
 from ascir.targets.inventory import Quality, operations_with
+from ascir.transforms.helpers import rule_pass
 
 _OVER_ROWS = ("aten.layer_norm", "aten.rms_norm", "aten.mean.dim")
 _LOOK_AHEAD = 8
-
-
-class DenseRows(RulePass):
-    """Make a transposed tensor contiguous if it reaches a norm through elementwise operations."""
-
-    name = "dense-rows"
-
-    def rules(self) -> Sequence[Rule]:
-        return [dense_rows]
 
 
 def _has_strided_rows(value: Value) -> bool:
@@ -31,6 +21,7 @@ def _reduces_rows(node: Node) -> bool:
 
 @exact_rule("aten.permute")
 def dense_rows(node: Node) -> Term | None:
+    """Make a transposed tensor contiguous if it reaches a norm through elementwise operations."""
     if not _has_strided_rows(node.result) or node.result.is_constant:
         return None
     carriers = [node.result]
@@ -42,3 +33,6 @@ def dense_rows(node: Node) -> Term | None:
         results = (user.result for user in users if user.key in operations_with(Quality.KERNEL))
         carriers = [x for x in results if x.shape == node.result.shape and _has_strided_rows(x)]
     return None
+
+
+DenseRows = rule_pass("dense-rows", dense_rows)

@@ -4,8 +4,6 @@ The grouped form sorts the pairs by expert for `_grouped_mm`. The batched form g
 each pair. Between the matmuls, both may have anything that treats each row by itself.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Sequence
 from itertools import islice, permutations
@@ -24,26 +22,16 @@ from ascir.dialects.npu.experts import (
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import build, find_schema
 from ascir.ir import Call, DType, Term, leaves, require, required, sizes
-from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
+from ascir.rewrite import Node, Plan, Value, rule
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import dequantized
-from ascir.transforms.helpers import ancestors, operand_of, row_lookup, with_operands
+from ascir.transforms.helpers import ancestors, operand_of, row_lookup, rule_pass, with_operands
 from ascir.transforms.quantized_matmul import as_signed
 
 _LOOK_BACK = 96
+_MATMULS = frozenset({"aten._grouped_mm", "aten.bmm"})
 _ROWWISE = ("aten._to_copy", "aten.clone", "aten.contiguous", "aten.reshape", "aten.gelu")
 _ALONG_AN_AXIS = ("aten.slice.Tensor", "aten.select.int", "aten.mean.dim", "aten.sum.dim_IntList")
-
-
-class FuseExperts(RulePass):
-    """Fuse a mixture of experts into routing, grouped matmuls and a weighted sum."""
-
-    name = "fuse-experts"
-    backward = True
-    only_with = frozenset({"aten._grouped_mm", "aten.bmm"})
-
-    def rules(self) -> Sequence[Rule]:
-        return [experts]
 
 
 def _lookup(node: Node | None) -> tuple[Value, Value] | None:
@@ -290,6 +278,7 @@ def _routing(root: Node, rows: Value, k: Any) -> tuple[_Routing, Value] | None:
 
 @rule("aten.sum.dim_IntList", "aten._to_copy")
 def experts(root: Node) -> Plan | None:
+    """Fuse a mixture of experts into routing, grouped matmuls and a weighted sum."""
     summed = cast.source if (cast := view_of(root.result, "aten._to_copy")) else root.result
     if not (root.result.dtype.is_float and summed.dtype.is_float):
         return None
@@ -310,3 +299,6 @@ def experts(root: Node) -> Plan | None:
     return Plan(
         {root.result: result}, [f"{k} of {routing.experts} for each token"], consulted=[routing.ids]
     )
+
+
+FuseExperts = rule_pass("fuse-experts", experts, backward=True, only_with=_MATMULS)

@@ -1,4 +1,4 @@
-"""Runs the patterns: those in `fusions/`, those of other packages, and the caller's own."""
+"""These passes run the patterns of `fusions/`, of other packages, and of the caller."""
 
 import contextlib
 import itertools
@@ -9,11 +9,11 @@ from contextvars import ContextVar
 from functools import cache
 from importlib import metadata
 from types import ModuleType
-from typing import ClassVar
 
 from ascir.errors import AscirError, first_line
 from ascir.patterns import Stage
 from ascir.rewrite import Pass, Rule, RulePass
+from ascir.transforms.helpers import rule_pass
 from ascir.utils.discovery import members_of
 
 ENTRY_POINTS = "ascir.patterns"
@@ -89,11 +89,12 @@ class FusePatterns(RulePass):
     name = "fuse-patterns"
     backward = True
 
-    def rules(self) -> Sequence[Rule]:
-        return all_patterns()
+    def rules(self, own: Sequence[Rule] = ()) -> Sequence[Rule]:
+        return all_patterns(own)
 
     def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
-        return _by_stage(all_patterns(own))
+        stages = itertools.groupby(self.rules(own), lambda rule: rule.stage)
+        return (list(rules) for _, rules in stages)
 
 
 class FuseDifferentiable(FusePatterns):
@@ -101,27 +102,11 @@ class FuseDifferentiable(FusePatterns):
 
     name = "fuse-differentiable"
 
-    def rules(self) -> Sequence[Rule]:
+    def rules(self, own: Sequence[Rule] = ()) -> Sequence[Rule]:
         # Nothing says that another's pattern keeps gradients. Those run on what autograd makes.
         return [rule for rule in built_in_patterns() if rule.stage < Stage.GROUP]
-
-    def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
-        return _by_stage(self.rules())
-
-
-def _by_stage(rules: Iterable[Rule]) -> Iterable[Sequence[Rule]]:
-    return (list(own) for _, own in itertools.groupby(rules, lambda rule: rule.stage))
-
-
-class _OnePattern(RulePass):
-    backward = True
-    pattern: ClassVar[Rule]
-
-    def rules(self) -> Sequence[Rule]:
-        return [self.pattern]
 
 
 @cache
 def pattern_pass(rule: Rule) -> type[Pass]:
-    name = f"fuse-{rule.name.replace('_', '-')}"
-    return type(rule.name, (_OnePattern,), {"name": name, "pattern": rule, "__doc__": rule.summary})
+    return rule_pass(f"fuse-{rule.name.replace('_', '-')}", rule, backward=True)

@@ -1,7 +1,5 @@
 """A quantised weight that no matmul takes as it is stays narrow: it is widened at each call."""
 
-from __future__ import annotations
-
 from itertools import islice
 
 from ascir.dialects.npu.quantized import at_each_call

@@ -1,7 +1,5 @@
 """Recognises keys or values that were gathered from a paged cache through a block table."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ascir.analysis.views import COPIES, PERMUTE, RESHAPE, base_of, view_chain

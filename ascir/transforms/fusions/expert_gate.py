@@ -1,7 +1,5 @@
 """The choice of experts, where its ids only feed `npu.route`. Any others keep eager's ties."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Matmuls so small that their launch costs more than their arithmetic share one launch."""
 
-from __future__ import annotations
-
 from itertools import islice
 
 from ascir.ir import layouts
