@@ -69,6 +69,15 @@ def test_says_why_it_does_not_fuse(ascend, name):
     assert len(refusals(compiled, "attention")) == 1
 
 
+def test_keys_that_are_repeated_after_their_transpose_meet_the_right_queries(ascend):
+    def attention(q, k, v):
+        keys, values = (x.repeat_interleave(2, 1) for x in (k.mT, v))
+        return (q @ keys / 4).softmax(-1) @ values
+
+    args = qkv(key_heads=2, dtype=torch.float32)
+    ascend.check(attention, *args, applied={"written_out_attention": 1})
+
+
 def decomposed(program):
     module, remarks = run_passes(
         program, "canonicalize", "decompose=legal-ops=", "lower", target="cpu"

@@ -60,6 +60,13 @@ def test_the_decomposed_spelling(ascend, function):
     ascend.compare(compiled, function, *args)
 
 
+def test_the_complex_spelling_keeps_a_rounding_to_bf16(backend):
+    def rounded(x, angle):
+        return by_complex(x.bfloat16().float(), angle)
+
+    backend.check(rounded, *inputs(torch.float16), applied={"rope": 1})
+
+
 class WithTables(torch.nn.Module):
     def __init__(self, function, length=5):
         super().__init__()

@@ -160,6 +160,22 @@ func.func @complex_table_first(%x: !x, %turns: !torch.tensor<[8, 4], c64>) -> !x
   func.return %r : !x
 }
 
+// A cast from f16 to bf16 rounds, so it is the rounded tensor that is rotated.
+// CHECK-LABEL: func.func @complex_after_rounding(
+// CHECK-NEXT:  %[[ROUNDED:.*]] = torch.aten._to_copy(%x, dtype=bf16)
+// CHECK:       %[[R:.*]] = npu.rotary(%[[ROUNDED]], %{{\w+}}, %{{\w+}}, interleaved=true, dtype=f32)
+// CHECK-NEXT:  func.return %[[R]]
+func.func @complex_after_rounding(%x: !x, %turns: !torch.tensor<[8, 4], c64>) -> !wide {
+  %rounded = torch.aten._to_copy(%x, dtype=bf16) : !torch.tensor<[8, 8], bf16>
+  %wide = torch.aten._to_copy(%rounded, dtype=f32) : !wide
+  %pairs = torch.aten.reshape(%wide, [8, 4, 2]) : !torch.tensor<[8, 4, 2], f32>
+  %complex = torch.aten.view_as_complex(%pairs) : !torch.tensor<[8, 4], c64>
+  %product = torch.aten.mul.Tensor(%complex, %turns) : !torch.tensor<[8, 4], c64>
+  %real = torch.aten.view_as_real(%product) : !torch.tensor<[8, 4, 2], f32>
+  %r = torch.aten.reshape(%real, [8, 8]) : !wide
+  func.return %r : !wide
+}
+
 // FLUX has a 2 x 2 matrix for each pair. Its diagonal is the cosines, and the rest are the sines.
 // CHECK-LABEL: func.func @matrices(
 // CHECK:       %[[TOP:.*]] = torch.aten.select.int(%table, 2, 0)

@@ -6,6 +6,8 @@
 !scalar = !torch.tensor<[], f32>
 !t3 = !torch.tensor<[2, 16, 16], f32>
 !half_t = !torch.tensor<[2, 4, 16, 16], f16>
+!once = !torch.tensor<[2, 2, 1, 16, 16], f32>
+!twice = !torch.tensor<[2, 2, 2, 16, 16], f32>
 
 // The scale becomes an attribute, and the keys' transpose goes.
 // CHECK-LABEL: func.func @scaled(
@@ -32,6 +34,24 @@ func.func @scaled_query(%q: !t, %kt: !t, %v: !t) -> !t {
   %weights = torch.aten.softmax.int(%biased, 3) : !t
   %kept = torch.aten.clone(%weights) : !t
   %r = torch.aten.matmul(%kept, %v) : !t
+  func.return %r : !t
+}
+
+// The keys are repeated when they are already transposed. Each head is still read once.
+// CHECK-LABEL: func.func @repeated_transposed_keys(
+// CHECK-NEXT:  %[[KT:.*]] = torch.aten.reshape(%kt, [2, 2, 16, 16])
+// CHECK-NEXT:  %[[K:.*]] = torch.aten.permute(%[[KT]], [0, 1, 3, 2])
+// CHECK-NEXT:  %[[V:.*]] = torch.aten.reshape(%v, [2, 2, 16, 16])
+// CHECK-NEXT:  %[[R:.*]] = npu.attention(%q, %[[K]], %[[V]], scale=1.0)
+// CHECK-NEXT:  func.return %[[R]]
+func.func @repeated_transposed_keys(%q: !t, %kt: !once, %v: !once) -> !t {
+  %kt_twice = torch.aten.expand(%kt, [2, 2, 2, 16, 16]) : !twice
+  %keys = torch.aten.reshape(%kt_twice, [2, 4, 16, 16]) : !t
+  %v_twice = torch.aten.expand(%v, [2, 2, 2, 16, 16]) : !twice
+  %values = torch.aten.reshape(%v_twice, [2, 4, 16, 16]) : !t
+  %scores = torch.aten.matmul(%q, %keys) : !t
+  %weights = torch.aten.softmax.int(%scores, 3) : !t
+  %r = torch.aten.matmul(%weights, %values) : !t
   func.return %r : !t
 }
 
