@@ -1,6 +1,5 @@
 """`scaled_dot_product_attention` becomes `npu.attention` where the target has a kernel for it."""
 
-import contextlib
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -23,7 +22,7 @@ from ascir.ir import Call, DType, Refusal, Shape, Term, require, shapes, sizes
 from ascir.rewrite import Miss, Node, Plan, Value, launches_of, rule
 from ascir.rewrite.costs import bytes_of
 from ascir.targets.inventory import Quality
-from ascir.transforms.attention_masks import OPEN, Mask, additive, enclosing_band, mask_or_bias
+from ascir.transforms.attention_masks import OPEN, Mask, enclosing_band, mask_or_bias
 from ascir.transforms.helpers import rule_pass
 from ascir.transforms.paged_caches import pages_of
 
@@ -65,17 +64,15 @@ def _without_copies(x: Term, takes_a_factor: bool = False) -> tuple[Term, float]
             return False
         if node := y.made_by("aten.mul.Tensor"):
             scaled, other = node.args("self", "other")
-            return (
-                takes_a_factor and type(other) is float and 0 < other <= 1 and scaled.type == y.type
-            )
+            is_factor = type(other) is float and 0 < other <= 1 and scaled.type == y.type
+            return takes_a_factor and is_factor
         return not ((node := y.made_by(RESHAPE)) and launches_of(node))
 
     chain = view_chain(x, PERMUTE, RESHAPE, *COPIES, "aten.mul.Tensor", where=is_dispensable)
     if all(view.key in (PERMUTE, RESHAPE) for view in chain.views):
         return x, 1.0
-    return chain.apply(chain.base), math.prod(
-        view.arguments.get("other", 1.0) for view in chain.views
-    )
+    factor = math.prod(view.arguments.get("other", 1.0) for view in chain.views)
+    return chain.apply(chain.base), factor
 
 
 def _prescaled(root: Node, q: Term, k: Term, scale: float, why: str) -> tuple[Term, Term]:
@@ -103,10 +100,8 @@ def _mask_forms(
     root: Node, keep: Term | None, scores: Shape
 ) -> Iterator[tuple[dict[str, Any], bool]]:
     """Yield the ways to state a mask, cheapest first, with whether a query may have no key."""
-    if (
-        keep is None
-        or (contents := contents_of(build.expand(keep, scores), root.bounds)).is_all_true
-    ):
+    contents = keep and contents_of(build.expand(keep, scores), root.bounds)
+    if not keep or not contents or contents.is_all_true:
         yield {}, False
         return
     is_filled = contents.each_row_has_a_true
@@ -124,13 +119,11 @@ def _fill_empty_rows(
     otherwise: Term | float | None = empty_row
     if otherwise is None:
         mean = build.aten("mean.dim", v, (2,), True)
-        otherwise = build.permute(
-            build.repeat_interleave(mean, 1, attended.shape[1] // v.shape[1]), BY_TOKEN
-        )
+        repeated = build.repeat_interleave(mean, 1, attended.shape[1] // v.shape[1])
+        otherwise = build.permute(repeated, BY_TOKEN)
     has_key = build.aten("any.dim", keep, 3, True)
-    if empty_row != 0 and not root.bounds.at_most(
-        1, v.shape[2]
-    ):  # With no key, eager sums nothing.
+    # With no key, eager sums nothing.
+    if empty_row != 0 and not root.bounds.at_most(1, v.shape[2]):
         needed = sizes.apply("min", v.shape[2], 1)
         has_key = build.aten("ge.Scalar", build.cast(has_key, DType.f32), needed, gives=DType.bool)
     has_key, attended = (build.permute(x, BY_TOKEN) for x in (has_key, attended))
@@ -247,15 +240,12 @@ def attention(node: Node) -> Plan | None:
     q, k, v, given = node.args("query", "key", "value", "attn_mask")
     causal, scale, grouped = node.args("is_causal", "scale", "enable_gqa")
     require(node.arg("dropout_p") == 0, "it has dropout")
-    if not node.target.has_vendor_library:
-        with contextlib.suppress(Refusal):  # The library takes any other bias as it is.
-            is_bool = given is None or given.dtype is DType.bool
-            return _simplified_sdpa(node, (given and Mask(given)) if is_bool else additive(given))
-        return _simplified_sdpa(node, None)
+    mask = given and (Mask(given) if given.dtype is DType.bool else mask_or_bias(given))
+    if not node.target.has_vendor_library:  # The library takes a bias as it is.
+        return _simplified_sdpa(node, None if mask and mask.bias else mask)
     if scale is None:
         require(isinstance(q.shape[-1], int) and q.shape[-1], "the default scale is no constant")
         scale = 1 / math.sqrt(q.shape[-1])
-    mask = given and (Mask(given) if given.dtype is DType.bool else mask_or_bias(given))
     return attend(node, q, k, v, mask, scale, causal=causal, grouped=grouped, empty_row=0)
 
 

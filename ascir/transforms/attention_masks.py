@@ -1,4 +1,4 @@
-"""What an attention mask is proved to mean, for the queries that keep no key too."""
+"""This module proves what an attention mask means, for the queries that keep no key too."""
 
 import math
 from dataclasses import dataclass, replace
@@ -43,7 +43,7 @@ def additive(bias: Value) -> Mask:
     if (pieces := bias.contents.pieces) and 0 in (values := {pieces.inside, pieces.outside}):
         fill = min(values)
         if values == {0} or fill <= _MASKING_FILL:
-            return Mask(build.aten("eq.Scalar", bias, 0, gives=DType.bool), fill != -math.inf)
+            return Mask(build.compare("eq", bias, 0), fill != -math.inf)
     if view := view_of(bias, *VIEWS):
         inner = additive(view.source)
         return replace(inner, keep=view.apply(build.expand(inner.keep, view.source.shape)))
@@ -65,7 +65,7 @@ def additive(bias: Value) -> Mask:
 
 def biased(bias: Term, why: str) -> Mask:
     """Split any bias into a mask, where it is -inf, and the rest, which is added."""
-    keep = build.aten("ne.Scalar", bias, -math.inf, gives=DType.bool)
+    keep = build.compare("ne", bias, -math.inf)
     return Mask(keep, bias=build.where(keep, bias, 0.0, bias.dtype), why_biased=why)
 
 

@@ -1,4 +1,4 @@
-"""Casts, fills, selections, concatenations, reductions and 2-D matmuls in one spelling each."""
+"""These rules give casts, fills, selections, joins, reductions and matmuls one spelling each."""
 
 from typing import Any
 
@@ -115,8 +115,7 @@ def concatenate(node: Node) -> Term | None:
     axis = dim % node.result.rank
     if node.key in ("aten.cat", "aten.stack"):
         return None if axis == dim else node.changed(dim=axis).result
-    kind: TensorType = node.result.type
-    return build.aten("cat", parts, axis, gives=kind)
+    return build.aten("cat", parts, axis, gives=node.result.type)
 
 
 @exact_rule(

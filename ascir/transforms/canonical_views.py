@@ -1,4 +1,4 @@
-"""Views in one spelling each: slice, select, permute, reshape and expand, with no negative axis."""
+"""Each view becomes a slice, select, permute, reshape or expand, with no negative axis."""
 
 from collections.abc import Sequence
 

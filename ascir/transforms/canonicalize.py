@@ -1,8 +1,8 @@
-"""Removes spelling noise once, so that no other rule has to know it."""
+"""These passes remove spelling noise once, so that no other rule has to know it."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from ascir.ir import ModuleOp
 from ascir.rewrite import PassContext, Rule
 from ascir.rewrite.passes import Pass, Pipeline, RulePass
 from ascir.transforms import canonical_calls, canonical_views
@@ -24,7 +24,7 @@ class CanonicalizeOps(RulePass):
 class CanonicalizeToFixpoint(CanonicalizeOps):
     """Repeat, since dropping a no-op view can let a write become a pure, non-canonical call."""
 
-    def run(self, context: PassContext, module: Any) -> None:
+    def run(self, context: PassContext, module: ModuleOp) -> None:
         super().run(context, module)
         while functionalize(module):
             super().run(context, module)

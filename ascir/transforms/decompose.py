@@ -1,4 +1,4 @@
-"""Expands an operation into simpler ones, but only one that the target cannot take whole."""
+"""An operation is expanded into simpler ones, but only if the target cannot take it whole."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

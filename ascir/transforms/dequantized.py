@@ -1,4 +1,4 @@
-"""Reads a tensor as `(levels - zero) * scale` of integer levels, however that is spelled."""
+"""This module reads a tensor as `(levels - zero) * scale` of integer levels, in any spelling."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ascir.analysis.views import COPIES, EXPAND, PERMUTE, RESHAPE, peek_base, vi
 from ascir.dialects.torch import build
 from ascir.ir import DType, Shape, Term, layouts, require, shapes, sizes
 from ascir.rewrite import Node, Value
-from ascir.transforms.helpers import with_rank
+from ascir.transforms.helpers import operand_orders, with_rank
 
 ARITHMETIC = ("aten.mul.Tensor", "aten.div.Tensor", "aten.add.Tensor", "aten.sub.Tensor")
 _DEPTH = 12
@@ -182,15 +182,6 @@ def dequantized(x: Value, lookup: Lookup | None = None, depth: int = _DEPTH) -> 
         old, new = (_in_table(y.shape, found.levels) if lookup else y.shape for y in (source, x))
         return found.mapped(lambda y: _reshaped(y, old, new))
     return found
-
-
-def operand_orders(node: Node) -> list[tuple[Any, Any]]:
-    """Return the orders in which an add, sub, mul or div may be read. An alpha allows none."""
-    if node.all_args().get("alpha", 1) != 1:
-        return []
-    left, right = node.args("self", "other")
-    commutes = node.key in ("aten.add.Tensor", "aten.mul.Tensor")
-    return [(left, right), (right, left)] if commutes else [(left, right)]
 
 
 def _with_a_factor(node: Node, lookup: Lookup | None, depth: int) -> Dequantized | None:

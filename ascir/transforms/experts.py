@@ -1,4 +1,4 @@
-"""A mixture of experts as transformers writes it, from the chosen ids to the weighted sum.
+"""This pass fuses transformers' mixture of experts, from the chosen ids to the weighted sum.
 
 The grouped form sorts the pairs by expert for `_grouped_mm`. The batched form gathers a weight for
 each pair. Between the matmuls, both may have anything that treats each row by itself.
@@ -61,8 +61,6 @@ class _Routing:
         self.tokens = required(sizes.exact_quotient(ids.shape[0], k), "the pairs are not by token")
         self.route: Call | None = None
         self._base_ids = base_of(ids, RESHAPE)
-        self.wraps = not sort and not _has_strict_lookup(self._base_ids)
-        """Whether a negative id counts from the end."""
         self._known: dict[Value, Term] = {}
 
     def checked(self, call: Call) -> Call:
@@ -80,7 +78,8 @@ class _Routing:
         if self.sort and not is_inside:
             is_counted_only = self.sort.result.is_only_used_once
             require(is_counted_only, "an id may name no expert here, as under expert parallelism")
-        lowest = -self.experts if self.wraps else 0
+        wraps = not self.sort and not _has_strict_lookup(source)  # Negative ids count from the end.
+        lowest = -self.experts if wraps else 0
         ids = source if is_inside else checked_index(source, lowest, self.experts, DType.i32)
         return build.reshape(build.cast(ids, DType.i32), (self.tokens, self.k))
 

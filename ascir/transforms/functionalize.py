@@ -66,7 +66,7 @@ def _private_writes(block: Block) -> Iterator[Edit]:
 
 
 def _copies_a_result_back(op: TorchOp, earlier: Mapping[Operation, bool]) -> bool:
-    """`dist.all_reduce(x)` exports as a copy of the sum over `x`. The sum itself can be `x` now."""
+    """Return whether it is the copy of the sum over `x` that `dist.all_reduce(x)` exports as."""
     if op.key not in ("aten.copy", "aten.copy_") or len(op.operands) != 2:
         return False
     source = op.operands[1]

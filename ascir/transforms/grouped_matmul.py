@@ -34,9 +34,9 @@ class FuseGroupedMatmul(RulePass):
         return [grouped_matmul.given(self)]
 
 
-def _bucket(member: Matmul) -> tuple[object, ...]:
-    result = member.node.result
-    return (result.shape, result.dtype, member.bias is None, layouts.is_transposed(member.weight))
+def group_key(matmul: Matmul) -> tuple[object, ...]:
+    """Return what the matmuls of one grouped call must have in common."""
+    return matmul.weight.dtype, matmul.bias is None, layouts.is_transposed(matmul.weight)
 
 
 def _is_matmul(node: Node) -> bool:
@@ -108,7 +108,7 @@ def grouped_matmul(cat: Node, options: FuseGroupedMatmul) -> Plan | None:
             saving = cat.target.speeds.call(0).us
             require(loss < saving, f"in a group it would lose an estimated {loss:.0f} us")
             cat.implementations(grouped_call([member])).require(Quality.KERNEL)
-            buckets[_bucket(member)].append(member)
+            buckets[node.result.type, group_key(member)].append(member)
         except Refusal as refusal:
             misses.append(Miss(node, str(refusal)))
 

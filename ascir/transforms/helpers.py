@@ -81,6 +81,15 @@ def with_operands(node: Node, replace: Callable[[Value], Term]) -> Call:
     return node.changed(**dict(zip(given, values, strict=True)))
 
 
+def operand_orders(node: Node) -> list[tuple[Any, Any]]:
+    """Return the orders in which an add, sub, mul or div may be read. An alpha allows none."""
+    if node.all_args().get("alpha", 1) != 1:
+        return []
+    left, right = node.args("self", "other")
+    commutes = node.key in ("aten.add.Tensor", "aten.mul.Tensor")
+    return [(left, right), (right, left)] if commutes else [(left, right)]
+
+
 def operand_of(x: Any, key: str, **expected: Any) -> Any:
     """Return `self` of the call that made `x`, if it is that operation with these arguments."""
     if not isinstance(x, Value) or (node := x.made_by(key)) is None:

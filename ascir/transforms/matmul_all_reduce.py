@@ -8,6 +8,7 @@ from ascir.dialects.torch import build, collectives
 from ascir.ir import Term, require, required
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 from ascir.targets.inventory import Quality
+from ascir.transforms.helpers import operand_orders
 from ascir.transforms.matmuls import MATMULS, Matmul, matmul_of, matmul_plus_bias
 
 
@@ -34,12 +35,9 @@ def _terms(part: Value) -> tuple[Matmul, Term | None] | None:
     """Return the matmul in a rank's part of the sum, and any other addend, as a residual."""
     if matmul := _matmul(part := base_of(part, RESHAPE, *COPIES)):
         return matmul, None
-    if (add := part.made_by("aten.add.Tensor")) is None:
+    if (add := part.made_by("aten.add.Tensor")) is None or len(add.operands) != 2:
         return None
-    left, right, alpha = add.args("self", "other", "alpha")
-    if alpha != 1 or not isinstance(right, Value):
-        return None
-    for side, addend in ((left, right), (right, left)):
+    for side, addend in operand_orders(add):
         is_free = side.type == part.type and side.is_only_used_once
         if is_free and (matmul := _matmul(base_of(side, RESHAPE, *COPIES))):
             spread = build.expand(addend, part.shape)

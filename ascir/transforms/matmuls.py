@@ -1,4 +1,4 @@
-"""The spellings of `x @ weight + bias` with a matrix for a weight."""
+"""This module reads and plans `x @ weight + bias` in any spelling, with a matrix for a weight."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -28,16 +28,22 @@ class Matmul:
     bias: Term | None
 
     @property
-    def parameters(self) -> list[Term]:
-        names = QUANTIZED.get(self.node.key, ())
-        return terms_in([self.node.args(*names), self.weight, self.bias])
+    def by_column(self) -> dict[str, Any]:
+        """The arguments that have one entry for each column, by name."""
+        own = {name: self.node.arg(name) for name in QUANTIZED.get(self.node.key, ())}
+        return own | {"weight": self.weight, "bias": self.bias}
 
-    def of(self, x: Term) -> Term:
-        """Plan the same matmul of another input."""
+    @property
+    def parameters(self) -> list[Term]:
+        return terms_in(self.by_column.values())
+
+    def changed(self, **changes: Any) -> Term:
+        """Plan the same matmul with another `x`, or with other parameters."""
+        given = {"x": self.x, **self.by_column, **changes}
         if self.node.key not in QUANTIZED:
-            return linear(x, self.weight, self.bias)
-        kind = TensorType.of((*x.shape[:-1], self.weight.shape[1]), self.node.result.dtype)
-        return self.node.changed([kind], x=x).result
+            return linear(**given)
+        shape = (*given["x"].shape[:-1], given["weight"].shape[1])
+        return self.node.changed([TensorType.of(shape, self.node.result.dtype)], **given).result
 
 
 def matmul_operands(node: Node) -> tuple[Value, Value, Value | None]:

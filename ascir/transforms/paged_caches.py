@@ -1,4 +1,4 @@
-"""Recognises keys or values that were gathered from a paged cache through a block table."""
+"""This module recognises keys or values that a block table gathers from a paged cache."""
 
 from typing import NamedTuple
 

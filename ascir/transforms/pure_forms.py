@@ -1,4 +1,4 @@
-"""Finds the pure operation that returns what an in-place one would write."""
+"""This module finds the pure operation that returns what an in-place one would write."""
 
 from ascir.dialects.torch import Fact, TorchOp, facts_of, find_schema
 from ascir.ir import DType, Schema, is_tensor, tensor_type

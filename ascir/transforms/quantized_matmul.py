@@ -1,4 +1,4 @@
-"""Matmuls of integers, or of what was dequantised from them, with their scales and bias."""
+"""These rules fuse a matmul of integers, or of dequantised ones, with its scales and bias."""
 
 from __future__ import annotations
 
@@ -25,9 +25,8 @@ from ascir.transforms.dequantized import (
     inverse,
     is_int4,
     negative,
-    operand_orders,
 )
-from ascir.transforms.helpers import operand_of
+from ascir.transforms.helpers import operand_of, operand_orders
 from ascir.transforms.matmuls import MATMULS, matmul_of, matmul_operands
 from ascir.transforms.narrow_weights import is_narrow, narrow_weight, quantized_sources
 
@@ -203,9 +202,8 @@ def _quantized_matmul(root: Node) -> tuple[Value, Dequantized, _Epilogue] | None
 
 def _planned(root: Node, call: Call, result: Term, least: Quality) -> Plan:
     chosen = root.implementations(call).require(least)
-    return Plan(
-        {root.result: build.reshape(result, root.result.shape)}, [chosen.name], recomputes=True
-    )
+    reshaped = build.reshape(result, root.result.shape)
+    return Plan({root.result: reshaped}, [chosen.name], recomputes=True)
 
 
 def _refusing_only_at_the_matmul(plan: Callable[[Node], Plan | None]) -> Callable[..., Plan | None]:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from ascir.analysis.views import EXPAND, RESHAPE, VIEWS, View, ViewChain, view_chain
 from ascir.dialects.npu.slice_concat import MultiSliceConcatOp
-from ascir.ir import DType, Refusal, layouts, require, required
-from ascir.ir.terms import Call, Term
+from ascir.ir import Call, DType, Refusal, Term, layouts, require, required
 from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, option, rule
 from ascir.targets.inventory import Quality
 
@@ -77,10 +76,8 @@ def _identity(value: Value) -> Hashable:
 def _row_mask(condition: Value, where: Node) -> Value:
     """Return the earliest [rows, 1] value of which the condition is a broadcast along columns."""
     shape = where.result.shape
-    views = [
-        *view_chain(condition, RESHAPE, EXPAND).views,
-        View(EXPAND, {}, condition, where.result),
-    ]
+    broadcast = View(EXPAND, {}, condition, where.result)
+    views = [*view_chain(condition, RESHAPE, EXPAND).views, broadcast]
     for depth, view in enumerate(views):
         if view.source.shape == (shape[0], 1):
             address = ViewChain(view.source, views[depth:]).address(where.bounds)

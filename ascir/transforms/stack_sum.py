@@ -26,25 +26,21 @@ class FuseStackSum(RulePass):
 
 def _unstacked(stacked: Value) -> tuple[Sequence[Value], int] | None:
     """Return the operands of a stack, in any spelling, and the stacked axis."""
-    if stack := stacked.made_by("aten.stack"):
-        parts, dim = stack.args("tensors", "dim")
-        return parts, dim % stacked.rank
-    if cat := stacked.made_by("aten.cat"):
-        parts, dim = cat.args("tensors", "dim")
-        axis = dim % stacked.rank
-        layer = shapes.with_size(stacked.shape, axis, 1)
-        return (parts, axis) if all(part.shape == layer for part in parts) else None
-    reshape = view_of(stacked, RESHAPE)
-    if reshape is None or (cat := reshape.source.made_by("aten.cat")) is None:
+    joined = reshape.source if (reshape := view_of(stacked, RESHAPE)) else stacked
+    if (join := joined.made_by("aten.cat") or stacked.made_by("aten.stack")) is None:
         return None
-    parts, dim = cat.args("tensors", "dim")
-    axis = dim % cat.result.rank
+    parts, dim = join.args("tensors", "dim")
+    axis = dim % joined.rank
+    if reshape is None:
+        layer = shapes.with_size(stacked.shape, axis, 1)
+        is_stack = join.key == "aten.stack" or all(part.shape == layer for part in parts)
+        return (parts, axis) if is_stack else None
     require(
-        stacked.shape[: axis + 1] == (*cat.result.shape[:axis], len(parts))
+        stacked.shape[: axis + 1] == (*joined.shape[:axis], len(parts))
         and all(part.shape == parts[0].shape for part in parts),
         "the reshape is not a stack",
     )
-    require(cat.result.is_only_used_once, "the stack has another user")
+    require(joined.is_only_used_once, "the stack has another user")
     return parts, axis
 
 
@@ -71,9 +67,7 @@ def stack_sum(node: Node, options: FuseStackSum) -> Plan | None:
     layers = (build.reshape(base_of(part, RESHAPE), layer) for part in parts)
     dtypes = (stacked.dtype, dtype, dtype.arithmetic)
     summands = [functools.reduce(build.cast, dtypes, x) for x in layers]
-    total = summands[0]
-    for summand in summands[1:]:
-        total = build.aten("add.Tensor", total, summand)
+    total = functools.reduce(functools.partial(build.aten, "add.Tensor"), summands)
     assert isinstance(total, Result)
     node.implementations(total.call).require(Quality.KERNEL)
     result = build.reshape(build.cast(total, dtype), node.result.shape)

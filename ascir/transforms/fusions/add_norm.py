@@ -1,4 +1,4 @@
-"""A residual add and the norm after it. The sum is a second result, for the next residual."""
+"""A residual add joins the norm after it. The sum is a second result, for the next residual."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The choice of experts, where its ids only feed `npu.route`. Any others keep eager's ties."""
+"""A choice of experts is fused if its ids only feed `npu.route`. Any other keeps eager's ties."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""The three functions called GELU. They differ by up to 0.02, so each keeps its kind."""
+"""Three functions are called GELU. They differ by up to 0.02, so each keeps its kind."""
 
 import math
 

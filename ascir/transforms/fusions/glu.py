@@ -1,4 +1,4 @@
-"""Gated linear units. The vendor's operators take both operands as the halves of one tensor."""
+"""These patterns fuse gated linear units. The vendor's operators take two halves of one tensor."""
 
 from ascir.dialects.npu.activations import GluOp
 from ascir.patterns import Node, Plan, Stage, Value, either, fused, op, pattern, variables

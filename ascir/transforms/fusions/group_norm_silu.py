@@ -1,4 +1,4 @@
-"""GroupNorm with the SiLU after it, as in each block of a diffusion U-Net."""
+"""Each block of a diffusion U-Net has a GroupNorm with a SiLU after it."""
 
 from ascir.dialects.npu.norms import GroupNormSiluOp
 from ascir.patterns import Node, Plan, Stage, Value, either, fused, op, pattern, variables

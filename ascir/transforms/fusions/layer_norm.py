@@ -1,12 +1,11 @@
-"""LayerNorm, written out. It becomes the call, which the later patterns build on."""
+"""A LayerNorm that is written out becomes the call, which the later patterns build on."""
 
 from typing import Any
 
-from ascir.ir import TensorType
 from ascir.patterns import (
     Node,
-    Plan,
     Stage,
+    Term,
     Value,
     bindings_of,
     build,
@@ -40,7 +39,7 @@ def layer_norm(
     bias: Value | None,
     axes: Any,
     eps: float,
-) -> Plan | None:
+) -> Term | None:
     """Recognise a LayerNorm over the last axis that is written with a mean and a variance."""
     if (found := next(bindings_of(centring, centred, casts=True), None)) is None:
         return None
@@ -57,7 +56,4 @@ def layer_norm(
     parameters = [per_channel(z, channels) for z in (weight, bias)]
     if any(z is not None and z.shape != (channels,) for z in parameters):
         return None  # A modulation. The norm inside it is matched by itself.
-    kind = TensorType.of(result.shape, result.dtype)
-    return Plan(
-        {result: build.aten("layer_norm", source, (channels,), *parameters, eps, gives=kind)}
-    )
+    return build.aten("layer_norm", source, (channels,), *parameters, eps, gives=result.type)

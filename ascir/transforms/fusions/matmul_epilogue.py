@@ -1,7 +1,7 @@
 """A bias, or an inference BatchNorm, goes into the matmul or convolution before it."""
 
 from ascir.ir import shapes
-from ascir.patterns import DType, Node, Plan, Stage, build, require, rule
+from ascir.patterns import DType, Node, Plan, Stage, Term, build, require, rule
 from ascir.transforms.matmuls import MATMULS, linear, matmul_plus_bias, read_matmul
 
 _CONVOLUTIONS = ("aten.conv1d", "aten.conv2d", "aten.conv3d", "aten.convolution")
@@ -9,11 +9,10 @@ _PADDED = tuple(f"{key}.padding" for key in _CONVOLUTIONS[:3])
 
 
 @rule("aten.add.Tensor", stage=Stage.RECOGNISE + 1)
-def matmul_bias(root: Node) -> Plan | None:
+def matmul_bias(root: Node) -> Term | None:
     """Fold the add of a bias into the matmul before it."""
-    if (matmul := matmul_plus_bias(root)) is None:
-        return None
-    return Plan({root.result: linear(matmul.x, matmul.weight, matmul.bias)})
+    matmul = matmul_plus_bias(root)
+    return linear(matmul.x, matmul.weight, matmul.bias) if matmul else None
 
 
 @rule("aten.batch_norm", "aten._native_batch_norm_legit_no_training", stage=Stage.RECOGNISE + 1)

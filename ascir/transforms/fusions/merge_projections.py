@@ -1,11 +1,10 @@
 """Projections of one input, such as Q, K and V or gate and up, become one matmul."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
 from ascir.analysis.views import VIEWS, peek_base, users_below
-from ascir.ir import TensorType, ancestor_calls, layouts, sizes
+from ascir.ir import ancestor_calls, layouts, sizes
 from ascir.patterns import Node, Plan, Refusal, Stage, Term, Value, build, require, rule
 from ascir.rewrite.costs import UNFUSED, bytes_of, cost_of_node, cost_of_terms
 from ascir.rewrite.launches import launches_of, planned_launches
@@ -16,7 +15,6 @@ from ascir.transforms.matmuls import (
     QUANTIZED,
     Matmul,
     is_launch_bound,
-    linear,
     matmul_of,
 )
 
@@ -95,13 +93,6 @@ def _next_consumers(node: Node) -> set[Node]:
     return found
 
 
-def _concatenated(parts: Sequence[Term]) -> Term:
-    """Join by columns, as the parts are stored, so that each can stay a view of the whole."""
-    if parts[-1].rank == 2 and layouts.is_transposed(parts[-1]):
-        return build.transpose(build.cat(list(map(build.transpose, parts)), 0))
-    return build.cat(parts, parts[-1].rank - 1)
-
-
 def _merge_key(matmul: Matmul) -> object:
     """Return what matmuls must have in common to become one."""
     if (columns := QUANTIZED.get(matmul.node.key)) is None:
@@ -112,25 +103,24 @@ def _merge_key(matmul: Matmul) -> object:
     return matmul.node.key, rows, [x for name, x in given.items() if name not in columns]
 
 
-def _merged_quantized(matmuls: list[Matmul]) -> Term:
-    node, joined = matmuls[-1].node, {}
-    for name in QUANTIZED[node.key]:
-        parts = [matmul.node.arg(name) for matmul in matmuls]
-        if like := next(filter(None, parts), None):
-            zeros = (
-                build.full((*like.shape[:-1], m.weight.shape[1]), 0, like.dtype) for m in matmuls
-            )
-            joined[name] = _concatenated([x or zero for x, zero in zip(parts, zeros, strict=True)])
-    shape = (*node.result.shape[:-1], joined["weight"].shape[1])
-    return node.changed([TensorType.of(shape, node.result.dtype)], **joined).result
+def _joined(matmuls: list[Matmul], name: str) -> Term | None:
+    """Join a parameter by columns, with zeros for each matmul that lacks it."""
+    given = [matmul.by_column[name] for matmul in matmuls]
+    if (like := next(filter(None, given), None)) is None:
+        return None
+    parts = [
+        x or build.full((*like.shape[:-1], matmul.weight.shape[1]), 0, like.dtype)
+        for x, matmul in zip(given, matmuls, strict=True)
+    ]
+    # They are joined as they are stored, so that each can stay a view of the whole.
+    if like.rank == 2 and layouts.is_transposed(parts[-1]):
+        return build.transpose(build.cat(list(map(build.transpose, parts)), 0))
+    return build.cat(parts, like.rank - 1)
 
 
 def _merged(matmuls: list[Matmul]) -> Term:
-    if (last := matmuls[-1]).node.key in QUANTIZED:
-        return _merged_quantized(matmuls)
-    weight = _concatenated([matmul.weight for matmul in matmuls])
-    biases = [m.bias or build.full(m.weight.shape[1:], 0, last.x.dtype) for m in matmuls]
-    return linear(last.x, weight, build.cat(biases, 0) if any(m.bias for m in matmuls) else None)
+    last = matmuls[-1]
+    return last.changed(**{name: _joined(matmuls, name) for name in last.by_column})
 
 
 def _may_be_grouped(matmul: Matmul) -> bool:
@@ -172,7 +162,7 @@ def _gain_us(members: list[_Member]) -> float:
     if target.kernels is None or not target.kernels.shares_launches:
         return apart - merged - copies * call.us
     if (copies or calls) and not any(member.has_kernel for member in members):
-        merged += (call if copies + calls == 1 and copies else speeds.kernel(0, 0)).us
+        merged += (call if (copies, calls) == (1, 0) else speeds.kernel(0, 0)).us
     return apart + calls * call.us - merged
 
 
@@ -206,11 +196,9 @@ def merge_projections(root: Node) -> Plan | None:
         and _merge_key(m) == _merge_key(last)
         and ((is_free and _is_host_bound(m.node)) or consumers == _next_consumers(m.node))
     ][::-1]
-    if not matmuls:
+    if not matmuls or (root.is_differentiated and _is_trained(last.weight) is None):
         return None
     matmuls.append(last)
-    if root.is_differentiated and _is_trained(last.weight) is None:
-        return None
     is_fixed = root.is_differentiated or all(x.is_constant for m in matmuls for x in m.parameters)
     require(is_fixed, "the weights are no constants, so they cannot be joined at load")
     # With a symbolic length too, a batch is taken to be small.

@@ -1,4 +1,4 @@
-"""What a diffusion transformer's conditioning does to its hidden states."""
+"""These patterns fuse what a diffusion transformer's conditioning does to its hidden states."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Grouped heads in attention that stays written out, as under a soft cap or with sinks."""
+"""This rule groups heads in attention that stays written out, as with a soft cap or sinks."""
 
 from ascir.ir import sizes
 from ascir.patterns import Node, Plan, Stage, build, rule

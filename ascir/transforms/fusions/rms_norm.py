@@ -1,4 +1,4 @@
-"""RMSNorm, written out or called. `1 + w` needs no case of its own: it is the weight."""
+"""RMSNorm may be written out or called. `1 + w` needs no case of its own: it is the weight."""
 
 import math
 from typing import Any

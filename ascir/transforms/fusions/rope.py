@@ -1,4 +1,4 @@
-"""Rotary position embedding. A partial one is the same rotation, of a slice."""
+"""This pattern finds rotary position embedding. A partial one is the same rotation, of a slice."""
 
 import itertools
 from collections.abc import Iterator, Sequence

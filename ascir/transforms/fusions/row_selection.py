@@ -53,5 +53,6 @@ def row_selection(root: Node) -> Plan | None:
     if not is_absorbed or sizes.typical(columns) > 2 * sizes.typical(inner):
         return None
     # This is computed once, at load. It is the bias, unless a weight is infinite.
-    of_zeros = matmul.of(build.full((1, inner), 0, kept.dtype))
-    return Plan({root.result: build.where(rows, matmul.of(kept), of_zeros, root.result.dtype)})
+    of_zeros = matmul.changed(x=build.full((1, inner), 0, kept.dtype))
+    of_kept = matmul.changed(x=kept)
+    return Plan({root.result: build.where(rows, of_kept, of_zeros, root.result.dtype)})

@@ -2,11 +2,10 @@
 
 from itertools import islice
 
-from ascir.ir import layouts
 from ascir.patterns import Node, Plan, Stage, build, require, rule
 from ascir.rewrite.launches import planned_launches
 from ascir.targets.inventory import Quality
-from ascir.transforms.grouped_matmul import FuseGroupedMatmul, grouped_call
+from ascir.transforms.grouped_matmul import FuseGroupedMatmul, group_key, grouped_call
 from ascir.transforms.helpers import independent_before
 from ascir.transforms.matmuls import MATMULS, Matmul, is_launch_bound, matmul_of
 
@@ -22,10 +21,6 @@ def _small_matmul(node: Node) -> Matmul | None:
     return matmul_of(node)
 
 
-def _kind(matmul: Matmul) -> tuple[object, ...]:
-    return matmul.weight.dtype, matmul.bias is None, layouts.is_transposed(matmul.weight)
-
-
 @rule(*MATMULS, stage=Stage.GROUP)
 def independent_matmuls(root: Node) -> Plan | None:
     """Group small matmuls that share an input, or any eight or more, into one grouped matmul."""
@@ -34,7 +29,7 @@ def independent_matmuls(root: Node) -> Plan | None:
 
     def alike(node: Node) -> Matmul | None:
         matmul = _small_matmul(node)
-        return matmul if matmul is not None and _kind(matmul) == _kind(last) else None
+        return matmul if matmul and group_key(matmul) == group_key(last) else None
 
     if not root.implementations(grouped_call([last])).of_quality(Quality.VENDOR):
         return None

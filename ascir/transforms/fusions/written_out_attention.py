@@ -1,4 +1,4 @@
-"""Attention as matmul, scale, mask, softmax and matmul."""
+"""Attention that is written as matmul, scale, mask, softmax and matmul becomes one call."""
 
 import math
 from dataclasses import replace
@@ -40,8 +40,8 @@ scaled = scale * op(_MATMULS, q, keys)
 scores = either(scaled, op("aten.add.Tensor", scaled, 0))
 masked = either(
     scores,
-    op("aten.where.self", keep, scores, fill, bind="selection"),
-    op("aten.where.self", drop, fill, scores, bind="selection"),
+    op("aten.where.self", keep, scores, fill),
+    op("aten.where.self", drop, fill, scores),
     scaled + bias,
     scaled + bias + second,
     unread,  # Anything else, so that the report says why it stays as it is.
@@ -117,7 +117,6 @@ def written_out_attention(
     fill: float,
     bias: Value | None,
     second: Value | None,
-    selection: Node | None,
     unread: Value | None,
 ) -> Plan | None:
     """Recognise attention that is written as matmul, scale, mask, softmax and matmul."""
@@ -128,7 +127,7 @@ def written_out_attention(
     require(min(q.rank, keys.rank, v.rank) >= 2, "an operand is a vector")
     require(axis == softmax.result.rank - 1, "the softmax is not over the keys")
     mask = None
-    if selection is not None:
+    if keep is not None or drop is not None:
         mask = attention_masks.filled(keep or drop, drop is not None, fill)
     elif bias is not None and second is not None:
         require(bias.dtype is second.dtype, "the two biases differ in dtype")
@@ -152,6 +151,6 @@ def written_out_attention(
         return plan
     require(root.bounds.at_most(1, v.shape[-2]), "there may be no key at all")
     require(mask.bias is None, "under a bias, a query with no key has a gradient of its own")
-    added_to = () if selection else (q, k)
+    added_to = (q, k) if bias else ()
     result = _with_nan_gradients(plan.replacements[root.result], mask.keep, v, *added_to)
     return replace(plan, replacements={root.result: result})
