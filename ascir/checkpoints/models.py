@@ -94,15 +94,31 @@ def converts_any(model: Any, names: Iterable[str]) -> bool:
 def _load(
     source: Source, folder: Path, configuration: dict[str, Any], kind: str | None, **options: Any
 ) -> Any:
+    """Return the model, and the library's account of the names that it missed or did not use."""
     options["output_loading_info"] = True
-    if not _is_of_diffusers(configuration):
-        return _from_transformers(source, folder, configuration, kind, **options)
-    diffusers = library("diffusers")
-    if kind not in (None, named := configuration["_class_name"]):
-        raise AscirError(f"{source} holds a {named}, and the program is a {kind}")
-    return _model_class(diffusers, named, diffusers.ModelMixin).from_pretrained(
-        source.name, subfolder=source.subfolder or None, torch_dtype=source.dtype, **options
+    if _is_of_diffusers(configuration):
+        diffusers = library("diffusers")
+        if kind not in (None, named := configuration["_class_name"]):
+            raise AscirError(f"{source} holds a {named}, and the program is a {kind}")
+        return _model_class(diffusers, named, diffusers.ModelMixin).from_pretrained(
+            source.name, subfolder=source.subfolder or None, torch_dtype=source.dtype, **options
+        )
+    model, found = _transformers_class(source, configuration, kind).from_pretrained(
+        source.name,
+        subfolder=source.subfolder,
+        dtype=source.dtype or "auto",
+        trust_remote_code=source.trust_remote_code,
+        **options,
     )
+    local = Source(str(folder))  # All that was read is there by now.
+    if local.file("adapter_config.json"):
+        raise AscirError(f"{source} has an adapter; merge it into the model, and save that")
+    # transformers takes a file that it cannot parse for one that is absent.
+    if model.can_generate() and (path := local.file("generation_config.json")):
+        model.generation_config = model.generation_config.from_dict(read_settings(path))
+    if "generate" in vars(model):
+        raise AscirError(f"{source} has a custom_generate of its own, which ascir cannot follow")
+    return model, found
 
 
 def _explain(error: Exception, configuration: Mapping[str, Any]) -> str:
@@ -123,11 +139,10 @@ def _model_class(module: Any, name: str, base: type) -> Any:
 def _transformers_class(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
     transformers = library("transformers")
     named, own = kind or (configuration.get("architectures") or [None])[0], {}
+    stated = configuration.get("model_type")
     if source.trust_remote_code:
         own = configuration.get("auto_map", {})
-    elif "auto_map" in configuration and (
-        configuration.get("model_type") not in transformers.CONFIG_MAPPING
-    ):
+    elif "auto_map" in configuration and stated not in transformers.CONFIG_MAPPING:
         raise AscirError(f"{source} runs code of its own; read it, then pass --trust-remote-code")
     autos = [auto for auto in own if auto.startswith("AutoModel") and hasattr(transformers, auto)]
     # Several may name one class, and only this one gives it `generate`.
@@ -137,31 +152,9 @@ def _transformers_class(source: Source, configuration: dict[str, Any], kind: str
     if named is None:
         return transformers.AutoModel
     found = _model_class(transformers, named, transformers.PreTrainedModel)
-    if kind and configuration.get("model_type") != found.config_class.model_type:
-        stated = configuration.get("model_type")
+    if kind and stated != found.config_class.model_type:
         raise AscirError(f"{source} holds a model of type {stated}, and the program is a {kind}")
     return found
-
-
-def _from_transformers(
-    source: Source, folder: Path, configuration: dict[str, Any], kind: str | None, **options: Any
-) -> Any:
-    model, found = _transformers_class(source, configuration, kind).from_pretrained(
-        source.name,
-        subfolder=source.subfolder,
-        dtype=source.dtype or "auto",
-        trust_remote_code=source.trust_remote_code,
-        **options,
-    )
-    local = Source(str(folder))  # All that was read is there by now.
-    if local.file("adapter_config.json"):
-        raise AscirError(f"{source} has an adapter; merge it into the model, and save that")
-    # transformers takes a file that it cannot parse for one that is absent.
-    if model.can_generate() and (path := local.file("generation_config.json")):
-        model.generation_config = model.generation_config.from_dict(read_settings(path))
-    if "generate" in vars(model):
-        raise AscirError(f"{source} has a custom_generate of its own, which ascir cannot follow")
-    return model, found
 
 
 def _renaming(model: Any) -> Callable[[str], tuple[str, str | None]]:
@@ -190,18 +183,17 @@ def _refuse_integers(source: Source, model: Any, file: Path | None) -> None:
 
 
 def _refuse_dropped(source: Source, model: Any, unexpected: Collection[str]) -> None:
-    dropped = set(unexpected)
-    for names in _names_in_other_tasks(model) if dropped else ():
-        if not (dropped := dropped.difference(names)):
-            return
-    if dropped:
-        raise AscirError(
-            f"{source} has tensors for which {type(model).__name__} has no place: "
-            f"{listed(sorted(dropped))}"
-        )
+    dropped, others = set(unexpected), _names_in_other_tasks(model)
+    while dropped:
+        if (names := next(others, None)) is None:
+            raise AscirError(
+                f"{source} has tensors for which {type(model).__name__} has no place: "
+                f"{listed(sorted(dropped))}"
+            )
+        dropped.difference_update(names)
 
 
-def _names_in_other_tasks(model: Any) -> Iterable[list[str]]:
+def _names_in_other_tasks(model: Any) -> Iterator[list[str]]:
     """Yield the weights' names for other tasks. A checkpoint often keeps the head of one."""
     if not hasattr(model.config, "model_type"):
         return

@@ -9,7 +9,6 @@ import copy
 import logging
 import re
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -36,7 +35,12 @@ def check_decoder(model: Any, decoding: Decoding) -> None:
     text = torch.randint(decoding.vocabulary, (2, length + _NEW_TOKENS))
     mask = torch.ones(2, length, dtype=torch.long)
     mask[1, : length // 2] = 0
-    with _quiet():
+    # The user chose neither these tokens nor these settings, so warnings about them are silenced.
+    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+        warnings.simplefilter("ignore")
+        log = logging.getLogger("transformers")
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.ERROR)
         _compare("its own generate", *_early_scores(module, decoding, text, mask))
         _compare("its own cache", *_late_scores(module, decoding.max_length, text[:1]))
 
@@ -57,20 +61,6 @@ def _in_float32(model: Any) -> Any:
     twin.config.dtype = torch.float32
     twin.generation_config = transformers.GenerationConfig()  # type: ignore[no-untyped-call]
     return twin
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Silence warnings about random tokens, and about settings that the user did not choose."""
-    log = logging.getLogger("transformers")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        log.setLevel(level)
 
 
 def _early_scores(

@@ -14,7 +14,6 @@ from ascir.runtime.generation_settings import stored_settings
 from ascir.runtime.memory import lazy_zeros
 
 _WITH_KEYS = {"full_attention", "sliding_attention", "chunked_attention"}
-_PARTS = ("keys", "values")
 
 
 class _CacheLayer(StaticLayer):  # type: ignore[no-untyped-call]
@@ -68,11 +67,10 @@ class DecoderStep(torch.nn.Module):
         call_model(model, probe, ids, ids, ids == 0)
         if not probe.layers:
             raise AscirError("it keeps no cache of keys and values")
-        self.layers = len(probe.layers)
         # A spare row, since export would take a whole batch for a case of its own.
         rows = batch + 1 if batch > 1 else 1
         for number, layer in enumerate(probe.layers):
-            for name in _PARTS:
+            for name in ("keys", "values"):
                 seen = getattr(layer, name)
                 zeros = lazy_zeros((rows, seen.shape[1], length, seen.shape[3]), seen.dtype)
                 self.register_buffer(f"{name}{number}", zeros, persistent=False)
@@ -87,13 +85,9 @@ class DecoderStep(torch.nn.Module):
     ) -> Tensor:
         batch, length = tokens.shape
         slots = torch.arange(length, device=tokens.device) if start is None else start[None]
-
-        def layer(number: int) -> _CacheLayer:
-            keys, values = (getattr(self, f"{name}{number}")[:batch] for name in _PARTS)
-            return _CacheLayer(keys, values, slots, start)
-
-        cache = Cache(layers=list(map(layer, range(self.layers))))
-        return call_model(self.model, cache, tokens, positions, mask)
+        pairs = zip(self.cache[::2], self.cache[1::2], strict=True)
+        layers: list[Any] = [_CacheLayer(k[:batch], v[:batch], slots, start) for k, v in pairs]
+        return call_model(self.model, Cache(layers=layers), tokens, positions, mask)
 
 
 class _FilledCache(Cache):

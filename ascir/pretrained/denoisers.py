@@ -47,10 +47,7 @@ def denoiser_inputs(model: Any, batch: int) -> dict[str, tuple[Tensor, tuple[int
     if classes := "encoder_hidden_states" not in known and config.get("num_embeds_ada_norm"):
         known["class_labels"] = torch.randint(classes, (batch,)), (0,)
     for name, parameter in taken.items():
-        is_required = (
-            parameter.default is parameter.empty
-            and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
-        )
-        if is_required and name not in known:
+        is_named = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        if is_named and parameter.default is parameter.empty and name not in known:
             raise AscirError(f"the shape of its {name} is not known; export it yourself")
     return {name: known[name] for name in taken if name in known}
