@@ -87,21 +87,17 @@ def _import_function(traced: Traced, values: Values, autocast: Autocast | None) 
     # Two storages may have one memory too, as after `from_numpy`.
     groups = (*storage_groups(traced.weights), *neighbours(traced.weights))
     shared = {name for group in groups if len(group) > 1 for name in group}
-    inputs: list[Any] = []
+    inputs: dict[Node, Any] = {node: None for node, _ in traced.placeholders}
     attributes = []
     by_target: dict[str | None, SSAValue] = {}
-    nodes = [node for node, spec in traced.placeholders if spec.kind is not InputKind.TOKEN]
-    arguments = iter(importer.add_arguments(nodes))
-    for node, spec in traced.placeholders:
-        if spec.kind is InputKind.TOKEN:
-            inputs.append(None)
-            continue
-        argument = next(arguments)
+    specs = {node: spec for node, spec in traced.placeholders if spec.kind is not InputKind.TOKEN}
+    nodes = list(specs)
+    for (node, spec), argument in zip(specs.items(), importer.add_arguments(nodes), strict=True):
         described = _describe_argument(node, spec, names, values)
         if spec.target in shared:
             described[function.SHARED] = LiteralAttr.of(True)
         fixed = described.get(function.VALUE)
-        inputs.append(fixed.value if isinstance(fixed, LiteralAttr) else argument)
+        inputs[node] = fixed.value if isinstance(fixed, LiteralAttr) else argument
         attributes.append(DictionaryAttr(described))
         by_target[spec.target or spec.arg.name] = argument
 
@@ -109,7 +105,7 @@ def _import_function(traced: Traced, values: Values, autocast: Autocast | None) 
     for guard in guards:
         if isinstance(guard, Arithmetic):
             importer.assume(guard, nodes[-1])
-    outputs = importer.run(traced.graph_module, inputs, autocast)
+    outputs = importer.run(traced.graph_module, list(inputs.values()), autocast)
     results = []
     written: dict[Any, SSAValue] = {}
     for value, output in zip(outputs, traced.output_specs, strict=True):

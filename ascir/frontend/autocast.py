@@ -145,13 +145,16 @@ class Autocast:
             return None if is_uniform else self._with_cast_inputs(node, results[0])
         if not is_composite(operator):
             return None
-        return None if is_uniform and not self._casts_inside(node) else self._traced(node)
+        if is_uniform and not self._casts_inside(node):
+            return None
+        # Only a trace shows where a composite such as einsum casts.
+        return trace_call(node, self.mode()(operator))
 
     def _casts_inside(self, node: Node) -> bool:
         """Return whether a composite casts down and up again, as a recurrent cell does."""
         key = (self, node.target, *self._dtypes(*node.all_input_nodes))
         if key not in _casts_inside_cache:
-            graphs = (self._traced(node, enabled).graph for enabled in (False, True))
+            graphs = (trace_call(node, self.mode(on)(node.target)).graph for on in (False, True))
             _casts_inside_cache[key] = len({len(graph.nodes) for graph in graphs}) > 1
         return _casts_inside_cache[key]
 
@@ -170,7 +173,3 @@ class Autocast:
                 given[old] = cast
         graph.output(graph.node_copy(node, given.__getitem__))
         return GraphModule({}, graph)
-
-    def _traced(self, node: Node, enabled: bool = True) -> GraphModule:
-        """Trace a composite such as einsum, since nothing else shows where it casts."""
-        return trace_call(node, self.mode(enabled)(node.target))

@@ -19,10 +19,9 @@ from ascir.dialects.torch.ops import SCALAR_FUNCTIONS, SCHEMA_ATTRIBUTE, scalar_
 from ascir.errors import AscirError
 from ascir.frontend import operators
 from ascir.frontend.autocast import Autocast
-from ascir.frontend.flex_attention import flex_attention, is_flex_attention
+from ascir.frontend.flex_attention import expand_flex_attention
 from ascir.frontend.guards import Arithmetic, Expression
-from ascir.frontend.quantizers import decompose_quantizer
-from ascir.frontend.subgraphs import expand_transform, grouped_nodes
+from ascir.frontend.subgraphs import expand_quantizer, expand_transform, grouped_nodes
 from ascir.frontend.values import Values, model_line
 from ascir.ir import Polynomial, Size, effects, leaves, map_leaves, sizes
 from ascir.ir.literals import Device, LiteralAttr, NextRegion
@@ -30,6 +29,7 @@ from ascir.ir.locations import node_location
 from ascir.ir.types import IntType, TensorType, is_tensor, tensor_type
 from ascir.torch_internals.operators import HigherOrderOperator, OpOverload
 from ascir.torch_internals.tracing import enter_autocast, exit_autocast
+from ascir.utils.graphs import reachable
 
 _SIZE_QUERIES = ("aten.sym_size.int", "aten.sym_numel.default")
 
@@ -71,9 +71,9 @@ class BlockImporter:
         for node in grouped_nodes(module):
             if isinstance(node, list):
                 mode = autocast.mode() if autocast else contextlib.nullcontext()
-                expansion = expand_transform(module, node, mode)
-                results = self.run(expansion.module, [known[given] for given in expansion.inputs])
-                known.update(zip(expansion.outputs, results, strict=True))
+                body, operands, outputs = expand_transform(module, node, mode)
+                results = self.run(body, [known[operand] for operand in operands])
+                known.update(zip(outputs, results, strict=True))
                 continue
             self.node, exposed = node, operators.stride_sensitive_inputs(node)
             try:
@@ -87,11 +87,10 @@ class BlockImporter:
                     known[node], autocast = autocast, Autocast.entered(node.args, autocast)
                 elif node.target is exit_autocast:
                     autocast = convert(node.args[0])
-                elif is_flex_attention(node):
-                    expansion = flex_attention(node)
-                    known[node] = self.run(expansion.module, [known[n] for n in expansion.inputs])
-                elif explicit := decompose_quantizer(node) or (
-                    autocast and autocast.explicit(node)
+                elif explicit := (
+                    expand_flex_attention(node)
+                    or expand_quantizer(node)
+                    or (autocast and autocast.explicit(node))
                 ):
                     known[node] = self.run(explicit, [known[n] for n in node.all_input_nodes])
                 else:
@@ -115,8 +114,7 @@ class BlockImporter:
         if target is operator.getitem:
             return positional[0][positional[1]]
         if target is operators.fused_call:
-            parameters = operation_class(positional[0]).schema_given({}).defaults
-            arguments = dict(zip(parameters, positional[1:], strict=True))
+            arguments = operation_class(positional[0]).schema_given({}).bind(positional[1:], {})
             return self._results(positional[0], arguments, example)
         if name == "wrap_with_set_grad_enabled":
             return self.run(positional[1], positional[2:], autocast)
@@ -177,17 +175,16 @@ class BlockImporter:
         if isinstance(value.type, TensorType):
             for axis, size in enumerate(value.type.shape):
                 if self._is_new(size):
-                    (number,) = self.emit(
-                        "aten.sym_size.int", {"self": value, "dim": axis}, [IntType()]
-                    )
+                    query = {"self": value, "dim": axis}
+                    (number,) = self.emit("aten.sym_size.int", query, [IntType()])
                     number.name_hint = "size"
                     self._bind(number, size, lowest=0)
                     self._read_sizes.add((value, axis))
-        elif isinstance(example, torch.SymInt) and self._is_new(
-            size := self.values.literal(example)
-        ):
-            self._bind(value, size)
-            return size
+        elif isinstance(example, torch.SymInt):
+            size = self.values.literal(example)
+            if self._is_new(size):
+                self._bind(value, size)
+                return size
         return value
 
     def _is_new(self, size: Size) -> bool:
@@ -213,7 +210,7 @@ class BlockImporter:
         name, line = operators.describe(overload)
         attributes: dict[str, Attribute] = {SCHEMA_ATTRIBUTE: LiteralAttr.of(line)} if line else {}
         schema = operation_class(name).schema_given(attributes)
-        arguments = dict(zip(schema.defaults, positional, strict=False)) | keywords
+        arguments = schema.bind(positional, keywords)
         is_factory = not any(p.type.startswith("Tensor") for p in schema.parameters)
         if is_factory and arguments.get("device") is None and "device" in schema.defaults:
             kind = self.values.type_of(example)
@@ -248,8 +245,8 @@ class BlockImporter:
             regions.append(Region(inner.block))
             return NextRegion()
 
-        lifted = map_leaves(lift, (positional, tuple(keywords.items())))
-        arguments = dict(zip(("arguments", "keywords"), lifted, strict=True))
+        positional, pairs = map_leaves(lift, (positional, tuple(keywords.items())))
+        arguments = {"arguments": positional, "keywords": pairs}
         return self._results(f"torch.higher_order.{name}", arguments, example, regions=regions)
 
     def _results(
@@ -313,15 +310,13 @@ def _views_an_argument(value: SSAValue) -> bool:
 
 
 def _asserted_numbers(graph: Graph) -> set[Node]:
-    """Return the numbers that run-time assertions test, back to their reads from tensors."""
-    pending = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
-    found: set[Node] = set()
-    while pending:
-        for source in pending.pop().all_input_nodes:
-            if source not in found and not isinstance(source.meta.get("val"), torch.Tensor):
-                found.add(source)
-                pending.append(source)
-    return found
+    """Return the run-time assertions and the numbers that they test, back to their reads."""
+
+    def numbers(node: Node) -> list[Node]:
+        return [x for x in node.all_input_nodes if not isinstance(x.meta.get("val"), torch.Tensor)]
+
+    assertion = torch.ops.aten._assert_scalar.default
+    return reachable(graph.find_nodes(op="call_function", target=assertion), numbers)
 
 
 def _name_hint(node: Node) -> str:

@@ -75,10 +75,8 @@ class Examples:
         return self._unnamed(size)
 
     def _unnamed(self, size: Polynomial) -> Any:
-        match size.terms:
-            case [((str(name),), 1)]:
-                return Dim.DYNAMIC(**self._limits(name))
-        return Dim.DYNAMIC
+        name = sizes.name_of(size)
+        return Dim.DYNAMIC if name is None else Dim.DYNAMIC(**self._limits(name))
 
     def _limits(self, name: str) -> dict[str, int]:
         limits = zip(("min", "max"), self._ranges[name], strict=True)

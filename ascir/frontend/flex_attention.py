@@ -6,26 +6,26 @@ The meaning is eager's, which asks `mask_mod` about every key and ignores the ta
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from ascir.frontend.subgraphs import Expansion, trace
+from ascir.frontend.subgraphs import trace_call
 from ascir.torch_internals.dispatch import disable_current_modes
 from ascir.torch_internals.operators import HigherOrderOperator
 
 aten = torch.ops.aten
 
 
-def is_flex_attention(node: Node) -> bool:
-    return isinstance(node.target, HigherOrderOperator) and node.target.name() == "flex_attention"
-
-
-class _ModifierInterpreter(torch.fx.Interpreter):
+class _Modifier(torch.fx.Interpreter):
     """An interpreter of a `score_mod` or `mask_mod`, whose constant tensors become fills."""
+
+    def __init__(self, attribute: Node) -> None:
+        super().__init__(getattr(attribute.graph.owning_module, str(attribute.target)))
+        self.parameters = self.graph.find_nodes(op="placeholder")
+        self.result = self.graph.output_node().args[0]
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
         value = super().get_attr(target, args, kwargs)
@@ -35,19 +35,6 @@ class _ModifierInterpreter(torch.fx.Interpreter):
             numbers = value.flatten().tolist()
         fills = [torch.full((), x, dtype=value.dtype, device=value.device) for x in numbers]
         return torch.stack(fills).reshape(value.shape) if value.dim() else fills[0]
-
-
-@dataclass(frozen=True)
-class _Modifier:
-    module: GraphModule
-
-    @property
-    def parameters(self) -> list[Node]:
-        return list(self.module.graph.find_nodes(op="placeholder"))
-
-    @property
-    def result(self) -> Any:
-        return self.module.graph.output_node().args[0]
 
     @property
     def keeps_all(self) -> bool:
@@ -81,8 +68,7 @@ class _Modifier:
         is_whole = any(x.dim() for x in score)
         lengths = (size if is_whole or asked[a] else 1 for a, size in enumerate(shape))
         indices = [torch.arange(length, device=device) for length in lengths]
-        run = _ModifierInterpreter(self.module).run
-        function: Callable[..., Tensor] = lambda *scalars: run(*scalars, *buffers)  # noqa: E731
+        function: Callable[..., Tensor] = lambda *scalars: self.run(*scalars, *buffers)  # noqa: E731
         for axis in reversed(range(4)):
             mapped = [0 if is_whole else None] * len(score) + [None] * 4
             mapped[len(score) + axis] = 0
@@ -90,17 +76,13 @@ class _Modifier:
         return function(*score, *indices)
 
 
-def flex_attention(node: Node) -> Expansion:
+def expand_flex_attention(node: Node) -> GraphModule | None:
     """Expand the node, to `scaled_dot_product_attention` if it only masks or biases scores."""
-    owner = node.graph.owning_module
+    if not isinstance(node.target, HigherOrderOperator) or node.target.name() != "flex_attention":
+        return None
     arguments: Any = node.args
-    _, _, _, score_mod, (*_, mask_mod), scale, _, *captured = arguments
-    score_mod, mask_mod = (_Modifier(getattr(owner, x.target)) for x in (score_mod, mask_mod))
-    operands = (arguments[:3], scale, *captured, (), ())[:4]
-    inputs: list[Node] = []
-    torch.fx.node.map_arg(operands, inputs.append)
-    inputs, examples = list(dict.fromkeys(inputs)), node.meta["val"]
-
+    _, _, _, score_graph, (*_, mask_graph), scale, *_ = arguments
+    score_mod, mask_mod, examples = _Modifier(score_graph), _Modifier(mask_graph), node.meta["val"]
     dtype = examples[0].dtype
     wide = torch.promote_types(dtype, torch.float32)
     wants_statistics = any(
@@ -110,9 +92,8 @@ def flex_attention(node: Node) -> Expansion:
     is_plain = score_mod.keeps_the_score or (score_mod.adds_a_bias and dtype is wide)
     is_plain = is_plain and not wants_statistics and isinstance(scale, float | int)
 
-    def spelled_out(*values: Any) -> Any:
-        given: Any = torch.fx.node.map_arg(operands, dict(zip(inputs, values, strict=True)).get)
-        (q, k, v), factor, score_buffers, mask_buffers = given
+    def spelled_out(*given: Any) -> Any:
+        q, k, v, _, _, factor, _, score_buffers, mask_buffers, *_ = *given, (), ()
         q, k, v = (x.to(dtype) for x in (q, k, v))  # As autocast does.
         shape, device = (*q.shape[:3], k.shape[2]), q.device
         kept = None if mask_mod.keeps_all else mask_mod.over(shape, device, (), *mask_buffers)
@@ -127,10 +108,10 @@ def flex_attention(node: Node) -> Expansion:
         zero = q.new_zeros((), dtype=wide)
         return q, k, v, kept if score_mod.keeps_the_score else modified(zero).to(wide)
 
-    module = trace(spelled_out, [x.meta["val"] for x in inputs], node)
+    module = trace_call(node, spelled_out)
     if is_plain:
         _end_in_sdpa(module, node, scale)
-    return Expansion(module, inputs, [node])
+    return module
 
 
 def _explicit_attention(

@@ -6,7 +6,7 @@ import ast
 import functools
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,10 +71,10 @@ class _AboutLayout(Exception):
 
 def read_guards(symbols: Symbols) -> Iterator[Polynomial | Arithmetic]:
     """Yield export's guards, each of which must be other than zero."""
-    reader = _Reader(symbols)
+    inputs = {source: x.example for x in symbols.traced.user_inputs for source in x.sources}
     for code in symbols.traced.guards:
         try:
-            guard = reader.read(ast.parse(code, mode="eval").body)
+            guard = _read(ast.parse(code, mode="eval").body, inputs, symbols)
         except _AboutLayout:
             continue
         except (KeyError, SyntaxError):
@@ -85,39 +85,32 @@ def read_guards(symbols: Symbols) -> Iterator[Polynomial | Arithmetic]:
             yield guard
 
 
-class _Reader:
-    def __init__(self, symbols: Symbols) -> None:
-        self._symbols = symbols
-        inputs = symbols.traced.user_inputs
-        self._inputs = {source: given.example for given in inputs for source in given.sources}
-
-    def read(self, node: ast.expr) -> Expression:
-        match node:
-            case ast.Constant(int(value) | float(value)):
-                return int(value) if isinstance(value, bool) else value
-            case ast.UnaryOp(sign, operand):
-                return self._apply(_OPERATORS[type(sign)], operand)
-            case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
-                return self._apply(_OPERATORS[type(sign)], left, right)
-            case ast.BoolOp(sign, operands):
-                return self._apply(_OPERATORS[type(sign)], *operands)
-            case ast.IfExp(test, chosen, otherwise):
-                return self._apply("ite", test, chosen, otherwise)
-            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name(), name), operands, []):
-                return self._apply(scalar_function_named(name), *operands)
-        source, axis = ast.unparse(node), None
-        if size := re.fullmatch(r"(.*)\.size\(\)\[(\d+)\]", source):
-            source, axis = size[1], int(size[2])
-        if source not in self._inputs and _LAYOUT.search(source):
-            raise _AboutLayout
-        example = self._inputs[source]
-        return self._symbols.size(example if axis is None else example.shape[axis])
-
-    def _apply(self, function: str, *nodes: ast.expr) -> Expression:
-        operands = [self.read(node) for node in nodes]
+def _read(node: ast.expr, inputs: Mapping[str, Any], symbols: Symbols) -> Expression:
+    def apply(function: str, *nodes: ast.expr) -> Expression:
+        operands = [_read(node, inputs, symbols) for node in nodes]
         if function in ("min", "max"):
-            return functools.reduce(lambda *pair: _applied(function, *pair), operands)
+            return functools.reduce(functools.partial(_applied, function), operands)
         return _applied("round_to" if function == "round" and nodes[1:] else function, *operands)
+
+    match node:
+        case ast.Constant(int(value) | float(value)):
+            return int(value) if isinstance(value, bool) else value
+        case ast.UnaryOp(sign, operand):
+            return apply(_OPERATORS[type(sign)], operand)
+        case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
+            return apply(_OPERATORS[type(sign)], left, right)
+        case ast.BoolOp(sign, operands):
+            return apply(_OPERATORS[type(sign)], *operands)
+        case ast.IfExp(test, chosen, otherwise):
+            return apply("ite", test, chosen, otherwise)
+        case ast.Call(ast.Name(name) | ast.Attribute(ast.Name(), name), operands, []):
+            return apply(scalar_function_named(name), *operands)
+    source = ast.unparse(node)
+    if size := re.fullmatch(r"(.*)\.size\(\)\[(\d+)\]", source):
+        source = size[1]
+    if source not in inputs and _LAYOUT.search(source):
+        raise _AboutLayout
+    return symbols.size(inputs[source].shape[int(size[2])] if size else inputs[source])
 
 
 def _applied(function: str, *operands: Any) -> Expression:

@@ -33,25 +33,16 @@ _DYNAMIC_CACHE = "transformers.cache_utils.DynamicCache"
 def register_library_types(containers: Iterable[tuple[str, Any]]) -> None:
     """Register each type, given by name and context. torch reports any that stays unknown."""
     for name, context in containers:
-        if _is_stored_whole(name):
+        # transformers stores some caches whole, under the name `module:class`.
+        if is_stored_whole := name.startswith("transformers.") and ":" in name:
             _check_state(name, context)
-        if name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
-            _register(name)
-
-
-def _is_stored_whole(name: str) -> bool:
-    """Return whether it is a cache that transformers stored whole, as `module:class`."""
-    return name.startswith("transformers.") and ":" in name
-
-
-def _register(name: str) -> None:
-    """Import the type, by which an output type registers itself, and register a cache."""
-    if (kind := _listed_class(name)) is None:
-        return
-    if name == _DYNAMIC_CACHE:
-        library("transformers.integrations.executorch").register_dynamic_cache_export_support()
-    elif _is_stored_whole(name):
-        library("transformers.exporters.exporter_dynamo").register_pytree_node(kind)
+        # An output type registers itself when it is imported. A cache does not.
+        if name in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE or (kind := _listed_class(name)) is None:
+            continue
+        if name == _DYNAMIC_CACHE:
+            library("transformers.integrations.executorch").register_dynamic_cache_export_support()
+        elif is_stored_whole:
+            library("transformers.exporters.exporter_dynamo").register_pytree_node(kind)
 
 
 def _check_state(cache: str, context: Any) -> None:

@@ -92,14 +92,7 @@ def _read(path: Path) -> ExportedProgram:
     finally:
         logger.removeFilter(intercept)
         reader.removeFilter(is_worth_logging)
-    # torch reads as zeros what was saved without data. It is absent, as on the meta device.
-    for name in _without_data(files, empty, program):
-        table: Any = program.state_dict if name in program.state_dict else program.constants
-        absent = table[name].detach().to("meta")
-        is_parameter = isinstance(table[name], torch.nn.Parameter)
-        table[name] = (
-            torch.nn.Parameter(absent, table[name].requires_grad) if is_parameter else absent
-        )
+    _mark_absent(program, files, empty)
     program.graph_module.meta[WITHOUT_MODEL] = True
     return program
 
@@ -120,13 +113,17 @@ def _containers(files: Mapping[str, bytes]) -> Iterator[tuple[str, Any]]:
                     yield from walk(json.loads(call["signature"][key])[1])
 
 
-def _without_data(files: Mapping[str, bytes], empty: set[str], saved: ExportedProgram) -> list[str]:
-    state, found = {**saved.constants, **saved.state_dict}, []
-    for table in filter(_TABLE.search, files if empty else ()):
-        for name, row in json.loads(files[table])["config"].items():
-            if f"{table.rpartition('/')[0]}/{row['path_name']}" in empty:
-                found.append(name)
-    return [name for name in found if state[name].numel() and not state[name].is_meta]
+def _mark_absent(program: ExportedProgram, files: Mapping[str, bytes], empty: set[str]) -> None:
+    """Move to the meta device what was saved without data, which torch reads as zeros."""
+    for path in filter(_TABLE.search, files if empty else ()):
+        for name, row in json.loads(files[path])["config"].items():
+            if f"{path.rpartition('/')[0]}/{row['path_name']}" not in empty:
+                continue
+            table: Any = program.state_dict if name in program.state_dict else program.constants
+            if (zeros := table[name]).numel() and not zeros.is_meta:
+                table[name] = zeros.detach().to("meta")
+                if isinstance(zeros, torch.nn.Parameter):
+                    table[name] = torch.nn.Parameter(table[name], zeros.requires_grad)
 
 
 def _other_format(path: Path) -> str | None:

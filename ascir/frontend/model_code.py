@@ -20,8 +20,9 @@ from torch.fx import GraphModule, Node
 
 from ascir.frontend.python_names import Function, Names, is_library, package_of
 from ascir.ir import leaves
+from ascir.utils.graphs import reachable
 
-_FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)(?:\n +(?!File ")(.*))?')
+_FRAME = re.compile(r'File "(.*)", line (\d+)(?:, in (\S+))?(?:\n +(?!File ")(.*))?')
 _LAYOUT_READS = {"shape", "size", "numel", "len", "stride", "storage_offset"}
 _OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.MatMult: "matmul",
@@ -60,7 +61,7 @@ def function_name(node: Node) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _frames(stack_trace: str | None) -> tuple[Frame, ...]:
+def frames_of(stack_trace: str | None) -> tuple[Frame, ...]:
     found = _FRAME.findall(stack_trace or "")
     return tuple(Frame(file, int(line), name, text.strip()) for file, line, name, text in found)
 
@@ -72,15 +73,14 @@ class ModelCode:
         self.unread: str | None = None
         """A part of the model whose source is missing or has changed, if there is one."""
         self._function_at = functools.cache(self._find_function)
-        self._callees: dict[Function, set[Function]] = {}
-        self._callers = self._stack_of_export()
+        self._callees = functools.cache(lambda x: self._named_in(ast.iter_child_nodes(x), True))
         self._record_nodes()
         recorded = list(self.scopes)
         # Strict export records every frame, and so the functions that a wrapper was given.
         is_whole = any(getattr(function, "name", "") != "forward" for function in recorded)
         self._record_unseen(model)
         for function, scope in self.scopes.items():
-            scope.functions = self._transitive_callees([function])
+            scope.functions = reachable([function], self._callees)
             nodes = (node for part in scope.functions for node in body_of(part))
             calls = [x for x in nodes if isinstance(x, ast.Call) and self.is_parameter(x.func)]
             if calls and not is_whole:
@@ -108,7 +108,7 @@ class ModelCode:
     @cached_property
     def root(self) -> Function | None:
         """Return the exported `forward`, unless it is a library's."""
-        stacks = (_frames(node.meta.get("stack_trace")) for node in self._module.graph.nodes)
+        stacks = (frames_of(node.meta.get("stack_trace")) for node in self._module.graph.nodes)
         for stack in filter(None, stacks):
             return self._function_at(next((x for x in stack if "_dynamo" not in x.file), stack[0]))
         fields = getattr(getattr(self._fake_mode, "shape_env", None), "co_fields", None)
@@ -138,13 +138,8 @@ class ModelCode:
         self.unread = frame.file
         return None
 
-    def _stack_of_export(self) -> list[Frame]:
-        """Return the stack of the call of export, or else of load, which the fake mode keeps."""
-        stack = getattr(self._fake_mode, "_stack_trace", ())
-        return [Frame(x.filename, x.lineno, x.name, "") for x in stack]
-
     def _record_nodes(self) -> None:
-        stacks = {node: _frames(node.meta.get("stack_trace")) for node in nodes_of(self._module)}
+        stacks = {node: frames_of(node.meta.get("stack_trace")) for node in nodes_of(self._module)}
 
         def record(frames: Iterable[Frame], node: Node, is_given: bool) -> None:
             for frame in frames:
@@ -195,42 +190,25 @@ class ModelCode:
             return None
         return self._function_at(Frame(code.co_filename, code.co_firstlineno, code.co_name, ""))
 
-    def _transitive_callees(self, functions: Iterable[Function]) -> set[Function]:
-        """Return the functions, with those that they name, and so on."""
-        found, pending = set(), list(functions)
-        while pending:
-            if (function := pending.pop()) not in found:
-                found.add(function)
-                if function not in self._callees:
-                    self._callees[function] = self._named_in(ast.iter_child_nodes(function), True)
-                pending += self._callees[function]
-        return found
-
     def _named_in(self, starts: Iterable[ast.AST], is_running: bool) -> set[Function]:
         """Return the functions that the code names or defines.
 
         Code that ran before export, such as `__init__`, counts only for the functions that it
         hands on.
         """
-        found: set[Function] = set()
-        pending, seen = [(start, is_running) for start in starts], set()
-        while pending:
-            if (item := pending.pop()) in seen:
-                continue
-            seen.add(item)
-            node, is_running = item
-            if isinstance(node, Function):
-                found.add(node)
-            elif isinstance(node, ast.ClassDef):
-                pending += [(x, True) for x in node.body if self._may_run_unrecorded(x)]
-            elif isinstance(node, ast.arg):
-                owner = self.names.function_around(node)
-                defaults = owner.args.defaults if owner else ()
-                pending += [(x, False) for x in (*getattr(owner, "decorator_list", ()), *defaults)]
-            elif not isinstance(node, ast.Module):
-                pending += [(x, is_running) for x in ast.iter_child_nodes(node)]
-                pending += [(x, False) for x in self._values_of(node, is_running)]
-        return found
+        reached = reachable(((x, is_running) for x in starts), lambda x: self._successors(*x))
+        return {node for node, _ in reached if isinstance(node, Function)}
+
+    def _successors(self, node: ast.AST, is_running: bool) -> Iterator[tuple[ast.AST, bool]]:
+        if isinstance(node, ast.ClassDef):
+            yield from ((x, True) for x in node.body if self._may_run_unrecorded(x))
+        elif isinstance(node, ast.arg):
+            owner = self.names.function_around(node)
+            defaults = owner.args.defaults if owner else ()
+            yield from ((x, False) for x in (*getattr(owner, "decorator_list", ()), *defaults))
+        elif not isinstance(node, Function | ast.Module):
+            yield from ((x, is_running) for x in ast.iter_child_nodes(node))
+            yield from ((x, False) for x in self._values_of(node, is_running))
 
     def _values_of(self, node: ast.AST, is_running: bool) -> Iterator[ast.AST]:
         for value in self.names.definitions(node):
@@ -272,7 +250,7 @@ class ModelCode:
         operators = set(map(function_name, nodes)) - {"", *spelled}
         numbers = {x for node in nodes for x in leaves(node.args) if isinstance(x, int | float)}
         candidates = self._named_by_the_caller or (self._unrecorded_values() if operators else ())
-        closures = [self._transitive_callees([x]) for x in set(candidates)]
+        closures = [reachable([x], self._callees) for x in set(candidates)]
         words = list(map(_words, closures))
         if best := max((len(operators & x) for x in words), default=0):
             pairs = zip(closures, words, strict=True)
@@ -284,17 +262,18 @@ class ModelCode:
         # It may be one of torch's own, such as an activation, which some file then names.
         if operators and operators.isdisjoint(_words(x.tree for x in self.names.opened.values())):
             self.unread = f"a function that {self.names.location(calls[0])} calls"
-        return self._transitive_callees(filter(_may_make_no_node, self._named_by_the_caller))
+        return reachable(filter(_may_make_no_node, self._named_by_the_caller), self._callees)
 
     @cached_property
     def _named_by_the_caller(self) -> set[Function]:
-        is_export = any(x.name == "_export" and is_library(x.file) for x in self._callers)
-        calls = []
-        for frame in self._callers:
-            is_own = not (is_library(frame.file) or package_of(frame.file))
-            if is_own and (file := self.names.open(frame.file)) and is_export:
+        # The fake mode keeps the stack of the call of export, or else of load.
+        stack, calls = getattr(self._fake_mode, "_stack_trace", ()), []
+        is_export = any(x.name == "_export" and is_library(x.filename) for x in stack)
+        for frame in stack:
+            is_own = not (is_library(frame.filename) or package_of(frame.filename))
+            if is_own and (file := self.names.open(frame.filename)) and is_export:
                 for node in file.parents:
-                    if isinstance(node, ast.Call) and frame.line in lines_of(node):
+                    if isinstance(node, ast.Call) and frame.lineno in lines_of(node):
                         calls.append(node)
         return self._named_in(calls, is_running=False)
 

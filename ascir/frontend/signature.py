@@ -12,6 +12,7 @@ from ascir.frontend.model_code import ModelCode
 from ascir.runtime.calling import Signature, children_of
 from ascir.runtime.memory import are_alike, has_memory, same_values
 from ascir.torch_internals.pytree import tree_leaves
+from ascir.utils.graphs import reachable
 
 
 def signature_of(
@@ -66,12 +67,8 @@ def model_classes(program: ExportedProgram) -> set[type[torch.nn.Module]]:
 
 
 def classes_named(name: object) -> set[type[torch.nn.Module]]:
-    kinds = _with_subclasses(torch.nn.Module)
+    kinds = reachable([torch.nn.Module], lambda kind: kind.__subclasses__())
     return {kind for kind in kinds if f"{kind.__module__}.{kind.__qualname__}" == name}
-
-
-def _with_subclasses(kind: type[torch.nn.Module]) -> list[type[torch.nn.Module]]:
-    return [kind, *(x for subclass in kind.__subclasses__() for x in _with_subclasses(subclass))]
 
 
 def _conflated(

@@ -7,7 +7,8 @@ not need, and answers `is_contiguous()` from the example.
 import ast
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
@@ -17,7 +18,7 @@ from ascir.dialects.torch import Fact, TorchOp, facts_of
 from ascir.dialects.torch.traits import follows_operands
 from ascir.frontend.model_code import ModelCode, callee_name, function_name, lines_of
 from ascir.frontend.values import Values
-from ascir.ir import TorchName, arguments_of, effects, is_tensor, layouts, tensor_type
+from ascir.ir import Shape, TorchName, arguments_of, effects, is_tensor, layouts, tensor_type
 from ascir.runtime.assumptions import FixedLayout
 from ascir.runtime.output_layouts import ResultLayout
 
@@ -30,19 +31,7 @@ _KEEPS_CHANNELS_LAST = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class _AxisMap:
-    """The axes of a flat input whose order in memory a value's axes follow."""
-
-    place: int
-    axes: tuple[int | None, ...]
-    is_by_format: bool = False
-    """Whether an operator on the way distinguishes only channels-last from any other order."""
-    merged: tuple[tuple[int, ...], ...] = ()
-    """The runs of the input's axes that a reshape on the way makes one."""
-
-
-def _reshaped(source: _AxisMap, old: tuple[int, ...], new: tuple[int, ...]) -> _AxisMap | None:
+def _reshaped(source: ResultLayout, old: Shape, new: Shape) -> ResultLayout | None:
     if (groups := layouts.matching_axes(old, new)) is None:
         return None
     axes: list[int | None] = [None] * len(new)
@@ -52,7 +41,7 @@ def _reshaped(source: _AxisMap, old: tuple[int, ...], new: tuple[int, ...]) -> _
         merged += (run,) if len(run) > 1 else ()
         for n in after:
             axes[n] = next(iter(run), None)
-    return replace(source, axes=tuple(axes), merged=merged)
+    return source._replace(axes=tuple(axes), merged=merged)
 
 
 class Strides:
@@ -62,12 +51,14 @@ class Strides:
         apart = [replace(argument, has_own_storage=True) for argument in arguments]
         self._storage = StorageAnalysis(self._block, apart)
         self._inputs = [argument.ssa for argument in arguments if not argument.is_weight]
-        self._sources: dict[SSAValue, _AxisMap] = {}
+        self._sources: dict[SSAValue, ResultLayout] = {}
+        """How each value's layout follows an input's. Only a result gets a place and an order."""
         self._influences: dict[SSAValue, frozenset[int]] = {}
         """The inputs that may affect each value's strides."""
         for place, value in enumerate(self._inputs):
             if is_tensor(value) and (rank := len(tensor_type(value).shape)):
-                self._sources[value] = _AxisMap(place, tuple(range(rank)))
+                order = self._order(value) or ()
+                self._sources[value] = ResultLayout(0, (), place, order, tuple(range(rank)))
                 self._influences[value] = frozenset([place])
         for op in self._block.ops:
             if isinstance(op, TorchOp) and any(x in self._influences for x in op.operands):
@@ -105,16 +96,8 @@ class Strides:
             # A `contiguous()` that export dropped would have given export's strides.
             if self._copies or (source := self._sources.get(result)) is None:
                 yield ResultLayout(place, order)
-            elif (given := self._order(self._inputs[source.place])) is not None:
-                yield ResultLayout(
-                    place,
-                    order,
-                    source.place,
-                    given,
-                    source.axes,
-                    source.is_by_format,
-                    source.merged,
-                )
+            elif source.source_order:
+                yield source._replace(place=place, order=order)
 
     def _order(self, value: SSAValue) -> tuple[int, ...] | None:
         return self._values.dense_order(self._values.examples.get(value))
@@ -132,7 +115,7 @@ class Strides:
         for result in filter(is_tensor, op.results if inputs else ()):
             self._influences[result] = inputs
             if viewed:
-                source = self._through_view(viewed[0], result, Fact.RESHAPES in facts)
+                source = self._through_view(viewed[0], result, facts)
             elif is_by_format:
                 source = self._by_format(operands, result)
             else:  # The first operand that is not broadcast decides.
@@ -142,31 +125,30 @@ class Strides:
             if source is not None:
                 self._sources[result] = source
 
-    def _through_view(self, base: SSAValue, view: SSAValue, is_reshape: bool) -> _AxisMap | None:
+    def _through_view(self, base: SSAValue, view: SSAValue, facts: Fact) -> ResultLayout | None:
         """Map each axis of a view to the axis of its base that has the same stride."""
         examples = [self._values.examples.get(x) for x in (base, view)]
         if (source := self._sources.get(base)) is None or any(x is None for x in examples):
             return None
         before, after = (list(zip(*self._values.example_layout(x), strict=True)) for x in examples)
-        if is_reshape:
+        if Fact.RESHAPES in facts:
             return _reshaped(source, *(tuple(size for size, _ in x) for x in (before, after)))
         axes = {
             step: axis for (size, step), axis in zip(before, source.axes, strict=True) if size != 1
         }
         if any(size != 1 and step not in axes for size, step in after):
             return None
-        return replace(
-            source, axes=tuple(None if size == 1 else axes[step] for size, step in after)
-        )
+        return source._replace(axes=tuple(None if n == 1 else axes[step] for n, step in after))
 
-    def _by_format(self, operands: Sequence[SSAValue], result: SSAValue) -> _AxisMap | None:
+    def _by_format(self, operands: Sequence[SSAValue], result: SSAValue) -> ResultLayout | None:
         """Follow the first operand's format, unless another, such as a weight, is channels-last."""
         source, rank = self._sources.get(operands[0]), len(tensor_type(result).shape)
         others = (self._order(x) or () for x in operands[1:] if x not in self._sources)
         if source is None or rank not in (4, 5) or any(list(x) != sorted(x) for x in others):
             return None
         is_plain = all(axis in (None, own) for own, axis in enumerate(source.axes))
-        return _AxisMap(source.place, tuple(range(rank)), True) if is_plain else None
+        axes = tuple(range(rank))
+        return source._replace(axes=axes, is_by_format=True, merged=()) if is_plain else None
 
     def _may_have_been_dropped(self, call: ast.Call) -> bool:
         """Return whether the call copies only for some strides, and the graph may lack it."""
@@ -200,21 +182,18 @@ class Strides:
         dense = frozenset(n for n in places if self._order(self._inputs[n]) is not None)
         if self._copies:
             return dense, f"they may decide whether {names.location(self._copies[0])} copies it"
-        return (
-            dense,
-            f"the source of {self._code.unread} is not here to show that it is never copied",
-        )
+        unread = self._code.unread
+        return dense, f"the source of {unread} is not here to show that it is never copied"
 
     def _only_spares_a_copy(self, query: ast.Call) -> bool:
         """Return whether the query is that of `x if x.is_contiguous() else x.contiguous()`."""
-        branches = (
-            x for x in self._code.names.ancestors(query) if isinstance(x, ast.If | ast.IfExp)
-        )
-        if (branch := next(branches, None)) is None or query not in ast.walk(branch.test):
+        ancestors = self._code.names.ancestors(query)
+        branch: Any = next((x for x in ancestors if isinstance(x, ast.If | ast.IfExp)), None)
+        if branch is None or query not in ast.walk(branch.test):
             return False
         subject = ast.unparse(getattr(query.func, "value", query))
         copy = f"{subject}.contiguous()"
-        arms = {ast.unparse(arm) for arm in (branch.body, branch.orelse)}  # type: ignore[arg-type]
+        arms = {ast.unparse(arm) for arm in (branch.body, branch.orelse)}
         return arms in ({subject, copy}, {f"{subject} = {copy}", ""})
 
     def _leaves_its_operand_in_use(self, call: ast.Call) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,15 +9,10 @@ from torch.fx import Graph, GraphModule, Node
 
 from ascir.errors import AscirError, first_line
 from ascir.torch_internals import tracing
+from ascir.torch_internals.operators import OpOverload, is_composite, name_of, quantizer_definition
 
-
-@dataclass(frozen=True)
-class Expansion:
-    """A graph that gives the values of `outputs` from those of `inputs`."""
-
-    module: GraphModule
-    inputs: Sequence[Node]
-    outputs: Sequence[Node]
+_GRANULARITIES = ("tensor", "channel", "token", "channel_group")
+_QUANTIZERS = {f"{way}quantize_per_{x}" for way in ("", "de") for x in _GRANULARITIES}
 
 
 def trace(function: Callable[..., Any], examples: Sequence[Any], origin: Node) -> GraphModule:
@@ -40,7 +34,26 @@ def trace_call(node: Node, function: Callable[..., Any]) -> GraphModule:
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lookup)
         return function(*args, **kwargs)
 
-    return trace(call, [x.meta["val"] for x in inputs], node)
+    return trace(call, [x.meta.get("val") for x in inputs], node)
+
+
+def expand_quantizer(node: Node) -> GraphModule | None:
+    """Trace the definition of a quantize or dequantize operator of PT2E's or torchao's."""
+    if not isinstance(operator := node.target, OpOverload):
+        return None
+    if operator.namespace == "torchao" and is_composite(operator):
+        return trace_call(node, operator)
+    name, overload = name_of(operator)
+    if operator.namespace != "quantized_decomposed" or name not in _QUANTIZERS:
+        return None
+    definition = quantizer_definition(name)
+
+    def with_tensors(x: Any, scale: Any, zero: Any, *rest: Any, **options: Any) -> Any:
+        # Its own definition reads these two on the host. With no axis they promote as numbers do.
+        return definition(x, scale.reshape(()), zero.reshape(()), *rest, **options)
+
+    function = {"default": definition, "tensor": with_tensors}.get(overload)
+    return trace_call(node, function) if function else None
 
 
 def grouped_nodes(module: GraphModule) -> Iterator[Node | list[Node]]:
@@ -71,16 +84,10 @@ def _transform_marker(node: Node) -> str:
     return getattr(node.target, "__name__", "") if is_one else ""
 
 
-def _missing_levels(nodes: Sequence[Node]) -> int:
-    if any(_transform_marker(node).endswith("_nesting") for node in nodes):
-        return 0
-    levels: list[Any] = [n.args[2] for n in nodes if _transform_marker(n) == "_add_batch_dim"]
-    return int(max(levels, default=0))
-
-
 def expand_transform(
     module: GraphModule, nodes: Sequence[Node], mode: AbstractContextManager[Any]
-) -> Expansion:
+) -> tuple[GraphModule, list[Node], list[Node]]:
+    """Trace the nodes. Return the graph, and the nodes that it takes and that it gives."""
     inside, graph = set(nodes), Graph()
     inputs = list(dict.fromkeys(x for n in nodes for x in n.all_input_nodes if x not in inside))
     outputs = [node for node in nodes if not inside.issuperset(node.users)]
@@ -89,15 +96,18 @@ def expand_transform(
         copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.output([copies[node] for node in outputs])
     origin = next((n for n in reversed(nodes) if "val" in n.meta and n.all_input_nodes), nodes[0])
+    # Where export dropped the nodes that open the levels, each node names its own batch size.
+    is_open = any(_transform_marker(node).endswith("_nesting") for node in nodes)
+    levels: list[Any] = [n.args[2] for n in nodes if _transform_marker(n) == "_add_batch_dim"]
 
     def run(*inputs: Any) -> Any:
-        with mode, ExitStack() as levels:
-            for _ in range(_missing_levels(nodes)):  # Each node names its own batch size.
-                levels.enter_context(tracing.vmap_increment_nesting(1, "error"))
+        with mode, ExitStack() as stack:
+            for _ in range(0 if is_open else max(levels, default=0)):
+                stack.enter_context(tracing.vmap_increment_nesting(1, "error"))
             return torch.fx.Interpreter(module, graph=graph).run(*inputs)
 
     try:
-        return Expansion(trace(run, [x.meta["val"] for x in inputs], origin), inputs, outputs)
+        return trace(run, [x.meta["val"] for x in inputs], origin), inputs, outputs
     except RuntimeError as error:
         raise AscirError(
             f"cannot expand torch.func at '{origin.name}': {first_line(error)}"

@@ -12,14 +12,15 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputSpec
 from torch.fx import GraphModule, Node
 
 from ascir.checkpoints.origin import Origin
-from ascir.frontend.library_models import origin_of
 from ascir.frontend.loading import WITHOUT_MODEL
 from ascir.frontend.model_code import ModelCode
-from ascir.frontend.signature import model_classes, signature_of
+from ascir.frontend.signature import called_modules, classes_named, model_classes, signature_of
 from ascir.frontend.wrapped_weights import SCHEMES
 from ascir.runtime.calling import Signature, leaf_paths
 from ascir.runtime.holders import Slot, find_model, find_slots
 from ascir.torch_internals import pytree
+
+_LIBRARIES = ("transformers.models.", "diffusers.models.")
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,12 @@ def from_export(program: ExportedProgram) -> Traced:
         program.graph_signature.output_specs,
         signature,
         weights,
-        frozenset(weights.keys() & program.state_dict.keys()),
+        frozenset(program.state_dict),
         {symbol: _from_zero(limits) for symbol, limits in program.range_constraints.items()},
         getattr(program, "_guards_code", ()),
         code,
         find_slots(model, weights) if own else {},
-        origin_of(program, model),
+        _origin_of(program, model),
         program.graph_module.meta.get(SCHEMES, {}),
     )
 
@@ -120,3 +121,17 @@ def from_export(program: ExportedProgram) -> Traced:
 def _from_zero(limits: Any) -> Any:
     """Widen a range that starts at 2, which export writes for "any size", to take 0 and 1."""
     return type(limits)(0, limits.upper) if limits.lower == 2 else limits
+
+
+def _origin_of(program: ExportedProgram, model: torch.nn.Module | None) -> Origin | None:
+    """Return the origin of the first and outermost model of transformers or diffusers."""
+    found = (module for module in called_modules(program) if module[1].startswith(_LIBRARIES))
+    path, kind = next(found, ("", ""))
+    prefix, kinds = path and f"{path}.", classes_named(kind) if kind else set()
+    state = {
+        k.removeprefix(prefix): x for k, x in program.state_dict.items() if k.startswith(prefix)
+    }
+    if not kind or not state or any(not hasattr(x, "from_pretrained") for x in kinds):
+        return None
+    part = model if model is not None and not path else find_model(kinds, state, state)
+    return Origin(kind.rpartition(".")[2], prefix) if part is None else Origin.of(part, prefix)

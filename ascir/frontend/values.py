@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,15 +10,15 @@ from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Attribute, SSAValue
 
 from ascir.errors import AscirError
+from ascir.frontend.model_code import frames_of
 from ascir.frontend.python_names import INSTALLED
 from ascir.frontend.symbols import Symbols
-from ascir.ir import Device, DType, LiteralAttr, TorchName, layouts, leaves, sizes, types
+from ascir.ir import Device, DType, LiteralAttr, TorchName, layouts, sizes, types
 from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.ir.locations import source_location
 from ascir.torch_internals.operators import OpOverload
 
 _DTYPES = {getattr(torch, d.torch_name): d for d in DType if hasattr(torch, d.torch_name)}
-_FRAME = re.compile(r'File "(.*)", line (\d+)(?:, in (\w+))?')
 _GENERATED = "<eval_with_key>"  # FX's own code, through which control flow is traced.
 _TORCH_FOLDER = f"{os.sep}torch{os.sep}"
 
@@ -46,11 +45,10 @@ class Values:
     def order_attribute(self, example: Any) -> dict[str, Attribute]:
         if not _is_plain_tensor(example) or example.dim() < 2:
             return {}
-        shape, strides = tuple(map(_hint, example.shape)), tuple(map(_hint, example.stride()))
+        shape, strides = self.example_layout(example)
         order = layouts.order_of(shape, strides)
-        if layouts.same_strides(
-            shape, layouts.dense_strides(shape, order), layouts.dense_strides(shape)
-        ):
+        dense, contiguous = layouts.dense_strides(shape, order), layouts.dense_strides(shape)
+        if layouts.same_strides(shape, dense, contiguous):
             return {}
         return {ORDER_ATTRIBUTE: LiteralAttr.of(order)}
 
@@ -65,12 +63,15 @@ class Values:
 
     def example_layout(self, example: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Return a tensor's shape and strides at the example's sizes, or else at typical ones."""
-        given = (example.shape, example.stride())
-        if any(isinstance(n, torch.SymInt) and n.node.hint is None for n in leaves(given)):
-            shape, strides = (tuple(sizes.typical(self.symbols.size(n)) for n in x) for x in given)
-        else:
-            shape, strides = (tuple(map(_hint, x)) for x in given)
-        return shape, strides
+        numbers = (*example.shape, *example.stride())
+        depends_on_data = any(isinstance(n, torch.SymInt) and n.node.hint is None for n in numbers)
+
+        def value(n: int | torch.SymInt) -> int:
+            if isinstance(n, torch.SymInt) and n.node.hint and not depends_on_data:
+                return int(n.node.hint)
+            return sizes.typical(self.symbols.size(n))
+
+        return tuple(map(value, example.shape)), tuple(map(value, example.stride()))
 
     def literal(self, value: Any) -> Any:
         match value:
@@ -112,21 +113,17 @@ def describe_value(value: Any) -> str:
     return repr(value)
 
 
-def _hint(size: int | torch.SymInt) -> int:
-    return (size.node.hint or 256) if isinstance(size, torch.SymInt) else size
-
-
 @functools.lru_cache(maxsize=1024)
 def model_line(stack_trace: str | None) -> FileLineColLoc | None:
     """Return the innermost frame of the model's own code, or of torch's if there is no other.
 
     In an installed package, that is a file whose modules call others. The rest of it are helpers.
     """
-    frames = [f for f in _FRAME.findall(stack_trace or "") if not f[0].startswith(_GENERATED)]
-    own = [frame for frame in frames if _TORCH_FOLDER not in frame[0]] or frames
-    modules = [file for file, _, function in own if function == "forward"]
-    last = next((frame for frame in reversed(frames) if frame[2] == "forward"), None)
+    frames = [x for x in frames_of(stack_trace) if not x.file.startswith(_GENERATED)]
+    own = [x for x in frames if _TORCH_FOLDER not in x.file] or frames
+    modules = [x.file for x in own if x.name == "forward"]
+    last = next((x for x in reversed(frames) if x.name == "forward"), None)
     # The module that it calls may be one of torch's, as when a model ends in a Linear.
     models = (modules[:-1] if last in own else modules) or modules
-    own = [f for f in own if f[0] in models or not INSTALLED.search(f[0])] or own
-    return source_location(own[-1][0], int(own[-1][1])) if own else None
+    own = [x for x in own if x.file in models or not INSTALLED.search(x.file)] or own
+    return source_location(own[-1].file, own[-1].line) if own else None

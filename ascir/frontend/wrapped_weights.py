@@ -1,7 +1,6 @@
 """Replaces each weight that wraps plain tensors, as torchao's do, by those tensors."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -56,17 +55,11 @@ def unwrap_weights(program: ExportedProgram) -> ExportedProgram:
         parts = {}
         for name, example in parts_of({spec.target: node.meta["val"]}).items():
             with graph.inserting_before(node):
-                part = parts[name] = graph.placeholder(
-                    node.name + name[len(spec.target) :].replace(".", "_")
-                )
+                suffix = name.removeprefix(spec.target).replace(".", "_")
+                part = parts[name] = graph.placeholder(node.name + suffix)
             part.meta["val"] = example
             plain.append(replace(spec, arg=TensorArgument(part.name), target=name))
         _rewire(node, spec.target, parts)
-
-    def unwrapped(values: dict[str, Any]) -> dict[str, Any]:
-        kept = {name: x for name, x in values.items() if name not in wrapped}
-        return kept | parts_of({name: x for name, x in values.items() if name in wrapped})
-
     module = GraphModule(program.graph_module, graph)
     schemes = {name: scheme_of(stored[name]) for name in filter(None, wrapped)}
     module.meta = {**program.graph_module.meta, SCHEMES: schemes}
@@ -74,6 +67,6 @@ def unwrap_weights(program: ExportedProgram) -> ExportedProgram:
         program,
         graph_module=module,
         graph_signature=ExportGraphSignature(plain, program.graph_signature.output_specs),
-        state_dict=unwrapped(program.state_dict),
-        constants=unwrapped(program.constants),
+        state_dict=parts_of(program.state_dict, kept=stored.keys() - wrapped),
+        constants=parts_of(program.constants, kept=stored.keys() - wrapped),
     )

@@ -230,3 +230,12 @@ def test_schemas_are_read_as_torch_reads_them():
             assert parameter.is_written == bool(
                 argument.alias_info and argument.alias_info.is_write
             )
+
+
+def test_a_size_that_depends_on_data_does_not_change_the_order_of_axes():
+    class Model(torch.nn.Module):
+        def forward(self, x, keep):
+            return torch.stack([x[keep], x[keep]])
+
+    program = torch.export.export(Model(), (torch.randn(4, 512), torch.rand(4) < 0.5))
+    assert "torch.order" not in print_module(ascir.import_program(program))
