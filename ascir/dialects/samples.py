@@ -14,7 +14,7 @@ def tensor(dtype: DType, *shape: int) -> Term:
 
 
 def samples(sampler: Sampler) -> Sampler:
-    """Registers calls that show how an operation's implementations differ."""
+    """Register calls that show how an operation's implementations differ."""
     _SAMPLERS.append(sampler)
     return sampler
 

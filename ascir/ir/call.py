@@ -93,6 +93,7 @@ class CallOp(Operation, metaclass=_Concrete):
 
     traits: ClassVar[OpTraits] = traits_def()
     SCHEMA: ClassVar[Schema | None] = None
+    """The signature. It also names the operation, unless the class has a `name`."""
     REGIONS: ClassVar[int | None] = 0
     """The number of regions that the operation has, or None for any number."""
     MAY_RUN_AT_LOAD: ClassVar[bool] = True
@@ -100,6 +101,8 @@ class CallOp(Operation, metaclass=_Concrete):
     """The name by which rules know the operation: `aten.cat`, `npu.attention`."""
 
     def __init_subclass__(cls) -> None:
+        if cls.SCHEMA and not hasattr(cls, "name"):
+            cls.name = cls.SCHEMA.name
         name = getattr(cls, "name", "")
         cls.key = name.removeprefix("torch.") if name.startswith("torch.aten.") else name
 

@@ -3,22 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.irdl import traits_def
-
 from ascir.dialects.kernel import Formula, formulas
 from ascir.dialects.kernel.composites import activated, scaled, slope
-from ascir.dialects.npu.fused import FusedOp, PureOp, computed_in_f32
+from ascir.dialects.npu.fused import LayoutKeepingOp, PureOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
-from ascir.ir import Call, DType, KeepsLayout, SchemaEffects, TensorType, Term, check, parse_schema
+from ascir.ir import Call, DType, TensorType, Term, check, parse_schema
 
 GELUS = ("erf", "tanh", "quick")
 
 
-class GeluOp(FusedOp):
+class GeluOp(LayoutKeepingOp):
     """Computes GELU. `kind` is "erf", "tanh", or "quick" for `x * sigmoid(1.702 * x)`."""
 
-    name = "npu.gelu"
-    traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema("npu::gelu(Tensor x, *, str kind, ScalarType dtype) -> Tensor")
 
     @staticmethod
@@ -32,11 +28,9 @@ def any_gelu(x: Formula, kind: str, dtype: DType) -> Formula:
     return activated(x.to(DType.f32), kind).to(dtype)
 
 
-class ActivationBackwardOp(FusedOp):
+class ActivationBackwardOp(LayoutKeepingOp):
     """Computes `gradient * activation'(x)`, for "silu" or a kind of GELU."""
 
-    name = "npu.activation_backward"
-    traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema(
         "npu::activation_backward(Tensor gradient, Tensor x, *, str activation) -> Tensor"
     )
@@ -65,7 +59,6 @@ class GluOp(PureOp):
     which half is activated.
     """
 
-    name = "npu.glu"
     SCHEMA = parse_schema(
         "npu::glu(Tensor x, Tensor? up=None, *, str activation, bool gate_first=True, "
         "ScalarType dtype) -> Tensor"
@@ -84,14 +77,16 @@ class GluOp(PureOp):
         return [TensorType.of((*x.shape[:-1], x.shape[-1] // 2), dtype)]
 
 
+def _halves(x: Formula, gate_first: bool) -> list[Formula]:
+    """Return the gate, and then the half that it gates."""
+    width = x.shape[-1] // 2
+    starts = (0, width) if gate_first else (width, 0)
+    return [formulas.narrow(x, len(x.shape) - 1, start, width) for start in starts]
+
+
 @GluOp.formula
 def glu(x: Formula, up: Formula | None, activation: str, gate_first: bool, dtype: DType) -> Formula:
-    if up is None:
-        width = x.shape[-1] // 2
-        halves = [formulas.narrow(x, len(x.shape) - 1, start, width) for start in (0, width)]
-        gate, gated = halves if gate_first else halves[::-1]
-    else:
-        gate, gated = x, up
+    gate, gated = _halves(x, gate_first) if up is None else (x, up)
     return (activated(gate.to(DType.f32), activation) * gated.to(DType.f32)).to(dtype)
 
 
@@ -103,7 +98,6 @@ def _of_gate_and_up(gradient: Formula, gate: Formula, up: Formula, kind: str) ->
 class GateBackwardOp(PureOp):
     """Computes the gradients of an `npu.glu` that has two operands."""
 
-    name = "npu.gate_backward"
     SCHEMA = parse_schema(
         "npu::gate_backward(Tensor gradient, Tensor x, Tensor up, *, str activation) -> "
         "(Tensor, Tensor)"
@@ -126,7 +120,6 @@ def gate_backward(gradient: Formula, x: Formula, up: Formula, activation: str) -
 class GluBackwardOp(PureOp):
     """Computes the gradient of an `npu.glu` that has one operand."""
 
-    name = "npu.glu_backward"
     SCHEMA = parse_schema(
         "npu::glu_backward(Tensor gradient, Tensor x, *, str activation, "
         "bool gate_first=True) -> Tensor"
@@ -143,9 +136,9 @@ class GluBackwardOp(PureOp):
 
 @GluBackwardOp.formula
 def glu_backward(gradient: Formula, x: Formula, activation: str, gate_first: bool) -> Formula:
-    last, width, step = len(x.shape) - 1, gradient.shape[-1], 1 if gate_first else -1
-    gate, up = (formulas.narrow(x, last, start, width) for start in (0, width)[::step])
-    return formulas.concat(_of_gate_and_up(gradient, gate, up, activation)[::step], last)
+    gate, up = _halves(x, gate_first)
+    parts = _of_gate_and_up(gradient, gate, up, activation)
+    return formulas.concat(parts if gate_first else parts[::-1], len(x.shape) - 1)
 
 
 @GluOp.gradient
@@ -157,17 +150,12 @@ def _of_glu(gradients: Sequence[Term], _: Any, *arguments: Any) -> Sequence[Term
 
 
 @samples
-def _backward(dtype: DType) -> list[Call]:
+def _each_activation(dtype: DType) -> list[Call]:
     x, half = tensor(dtype, 128, 1024), tensor(dtype, 128, 512)
     return [
+        *(GeluOp.plan(x, kind=kind, dtype=dtype) for kind in GELUS),
+        *(GluOp.plan(x, activation=kind, dtype=dtype) for kind in ("silu", "erf")),
         ActivationBackwardOp.plan(x, x, activation="erf"),
         GateBackwardOp.plan(x, x, x, activation="silu"),
         GluBackwardOp.plan(half, x, activation="silu"),
     ]
-
-
-@samples
-def _each_activation(dtype: DType) -> list[Call]:
-    x = tensor(dtype, 128, 1024)
-    gelus = [GeluOp.plan(x, kind=kind, dtype=dtype) for kind in GELUS]
-    return gelus + [GluOp.plan(x, activation=kind, dtype=dtype) for kind in ("silu", "erf")]

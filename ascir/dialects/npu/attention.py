@@ -19,7 +19,6 @@ class AttentionOp(PureOp):
     `cached` only advises that the keys are a cache, whose end the mask is likely to leave out.
     """
 
-    name = "npu.attention"
     SCHEMA = parse_schema(
         "npu::attention(Tensor query, Tensor key, Tensor value, Tensor? mask=None, *, "
         "float scale, bool causal=False, int? before=None, int? after=None, Tensor? bias=None, "

@@ -19,7 +19,6 @@ _FORM = "Tensor? mask=None, *, float scale, bool causal=False, int? before=None,
 class AttentionForwardOp(PureOp):
     """Computes attention, and each query's softmax maximum and sum. Each query must keep a key."""
 
-    name = "npu.attention_forward"
     SCHEMA = parse_schema(
         f"npu::attention_forward(Tensor query, Tensor key, Tensor value, {_FORM}) -> "
         "(Tensor, Tensor, Tensor)"
@@ -57,7 +56,6 @@ def attention_and_statistics(q: Term, k: Term, v: Term, *form: Any) -> Sequence[
 class AttentionBackwardOp(PureOp):
     """Computes the gradients of query, key and value from `npu.attention_forward`'s results."""
 
-    name = "npu.attention_backward"
     SCHEMA = parse_schema(
         "npu::attention_backward(Tensor gradient, Tensor attended, Tensor maxima, Tensor sums, "
         f"Tensor query, Tensor key, Tensor value, {_FORM}) -> (Tensor, Tensor, Tensor)"
@@ -72,14 +70,17 @@ class AttentionBackwardOp(PureOp):
 
 
 @AttentionBackwardOp.decomposition
-def attention_gradients(gradient: Term, attended: Term, *rest: Any) -> Sequence[Term]:
-    (maxima, sums), (q, k, v, *form) = (build.narrow(x, 3, 0, 1) for x in rest[:2]), rest[2:]
-    powers = build.aten("exp", build.aten("sub.Tensor", _scores(q, k, *form), maxima))
+def attention_gradients(
+    gradient: Term, attended: Term, maxima: Term, sums: Term, *forward: Any
+) -> Sequence[Term]:
+    q, k, v, mask, scale, *band = forward
+    maxima, sums = (build.narrow(x, 3, 0, 1) for x in (maxima, sums))
+    powers = build.aten("exp", build.aten("sub.Tensor", _scores(q, k, mask, scale, *band), maxima))
     weights, given = build.aten("div.Tensor", powers, sums), build.cast(gradient, DType.f32)
     along = build.aten("sum.dim_IntList", build.aten("mul.Tensor", given, attended), (3,), True)
     across = build.matmul(given, build.transpose(_per_query_head(v, q)))
     of_scores = build.aten("mul.Tensor", weights, build.aten("sub.Tensor", across, along))
-    of_scores = build.aten("mul.Tensor", of_scores, form[1])
+    of_scores = build.aten("mul.Tensor", of_scores, scale)
 
     def summed(left: Term, right: Term, like: Term) -> Term:
         shape = (*like.shape[:2], q.shape[1] // like.shape[1], *like.shape[2:])

@@ -42,7 +42,6 @@ class CacheWriteOp(FusedOp):
     the same index, either may stay, as in eager. The caches do not overlap.
     """
 
-    name = "npu.cache_write"
     traits = traits_def(PairedEffects(), _CacheLayout())
     SCHEMA = parse_schema(
         "npu::cache_write(Tensor(a!)[] caches, Tensor[] rows, Tensor[] indices, *, int[] axes, "
@@ -118,7 +117,6 @@ class PagedAttentionOp(PureOp):
     gives anything.
     """
 
-    name = "npu.paged_attention"
     SCHEMA = parse_schema(
         "npu::paged_attention(Tensor query, Tensor keys, Tensor values, Tensor table, Tensor mask, "
         "*, float scale, bool wraps=True) -> Tensor"
@@ -158,17 +156,13 @@ def gather_and_attend(
 
 
 @samples
-def _by_slot_and_by_position(dtype: DType) -> list[Call]:
+def _writes_and_one_query(dtype: DType) -> list[Call]:
     def write(axis: int, *shape: int) -> Call:
         caches = tuple(tensor(dtype, *shape) for _ in range(2))
         rows = tuple(tensor(dtype, 4, *other_axes(shape, [axis])) for _ in range(2))
         return CacheWriteOp.plan(caches, rows, (tensor(DType.i64, 4),), axes=(axis,))
 
-    return [write(0, 1024, 8, 128), write(2, 2, 8, 512, 128)]
-
-
-@samples
-def _one_query(dtype: DType) -> list[Call]:
     query, cache = tensor(dtype, 2, 8, 1, 128), tensor(dtype, 16, 2, 128, 128)
     table, mask = tensor(DType.i32, 2, 4), tensor(DType.bool, 2, 1, 1, 512)
-    return [PagedAttentionOp.plan(query, cache, cache, table, mask, scale=0.125)]
+    paged = PagedAttentionOp.plan(query, cache, cache, table, mask, scale=0.125)
+    return [write(0, 1024, 8, 128), write(2, 2, 8, 512, 128), paged]

@@ -31,7 +31,6 @@ class SoftmaxGateOp(PureOp):
     Their order is unspecified, and so is the choice between ties.
     """
 
-    name = "npu.softmax_gate"
     SCHEMA = parse_schema("npu::softmax_gate(Tensor logits, *, int k) -> (Tensor, Tensor)")
     infer = staticmethod(_gate_results)
 
@@ -49,7 +48,6 @@ class SigmoidGateOp(PureOp):
     Their order is unspecified, and so is the choice between ties.
     """
 
-    name = "npu.sigmoid_gate"
     SCHEMA = parse_schema(
         "npu::sigmoid_gate(Tensor logits, Tensor? bias=None, *, int k, int groups=1, int kept=1, "
         "float factor=1., float eps=0.) -> (Tensor, Tensor)"
@@ -94,7 +92,6 @@ class RouteOp(PureOp):
     It also returns each pair's position and each expert's count. Each id must name an expert.
     """
 
-    name = "npu.route"
     SCHEMA = parse_schema(
         "npu::route(Tensor x, Tensor ids, *, int experts) -> (Tensor, Tensor, Tensor)"
     )
@@ -137,7 +134,6 @@ def sort_and_gather(x: Term, ids: Term, experts: int) -> list[Term]:
 class ExpertMatmulOp(PureOp):
     """Multiplies each expert's rows by its weight, or by `(weight - zero) * scale`."""
 
-    name = "npu.expert_matmul"
     SCHEMA = parse_schema(
         "npu::expert_matmul(Tensor x, Tensor weight, Tensor counts, Tensor? scale=None, "
         "Tensor? zero=None) -> Tensor"
@@ -168,7 +164,6 @@ def grouped_mm(x: Term, weight: Term, counts: Term, scale: Term | None, zero: Te
 class CombineOp(PureOp):
     """Computes the weighted sum of each token's expert rows, in f32."""
 
-    name = "npu.combine"
     SCHEMA = parse_schema("npu::combine(Tensor rows, Tensor places, Tensor weights) -> Tensor")
 
     @staticmethod

@@ -7,7 +7,7 @@ from xdsl.irdl import traits_def
 from xdsl.utils.exceptions import VerifyException
 
 from ascir.dialects.kernel import Formula
-from ascir.ir import Call, CallOp, DType, Refusal, SchemaEffects, Term, check, leaves
+from ascir.ir import Call, CallOp, DType, KeepsLayout, Refusal, SchemaEffects, Term, check, leaves
 from ascir.ir.shapes import ShapeError
 from ascir.ir.types import TensorType, is_tensor, tensor_type
 
@@ -21,9 +21,6 @@ class FusedOp(CallOp):
     """An operation whose meaning is a formula, a decomposition into other calls, or both.
 
     Each takes the arguments in schema order, with a formula or a term for each tensor.
-
-    Its gradient takes the gradients of the results, the results, and then the arguments. It gives
-    the gradients of the leading arguments. Any other comes from differentiating the meaning.
     """
 
     FORMULA: ClassVar[Callable[..., Formula] | None] = None
@@ -44,7 +41,8 @@ class FusedOp(CallOp):
     def gradient(cls, function: Definition) -> Definition:
         """Register a function of the results' gradients, the results and the arguments.
 
-        It returns a term for each leading argument. What it reads is saved for the backward.
+        It returns a term for each leading argument, and what it reads is saved for the backward.
+        The gradient of any other argument comes from differentiating the meaning.
         """
         cls.GRADIENT = function
         return function
@@ -92,6 +90,12 @@ class PureOp(FusedOp):
     """A fused operation that writes nothing, and whose results are new tensors."""
 
     traits = traits_def(SchemaEffects())
+
+
+class LayoutKeepingOp(FusedOp):
+    """A pure operation whose result lies in memory as its first operand does."""
+
+    traits = traits_def(SchemaEffects(), KeepsLayout())
 
 
 def computed_in_f32(x: TensorType, dtype: DType, *others: TensorType | None) -> list[TensorType]:

@@ -40,7 +40,6 @@ class CheckedIndexOp(CallOp):
     write that passes over a negative index.
     """
 
-    name = "npu.checked_index"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::checked_index(Tensor index, SymInt lowest, SymInt limit, ScalarType dtype, "
@@ -73,7 +72,6 @@ class CheckRangeOp(HostRequestOp):
     With `blocking` it raises before the next operation runs, and otherwise before the step ends.
     """
 
-    name = "npu.check_range"
     SCHEMA = parse_schema(
         "npu::check_range(Tensor index, SymInt lowest, SymInt limit, *, bool blocking=False) -> ()"
     )
@@ -90,7 +88,6 @@ def check_range(index: Term, lowest: Size, limit: Size, blocking: bool = False) 
 class CheckFlagsOp(HostRequestOp):
     """Raises if a kernel has flagged a bad id, before the next write to a buffer or an input."""
 
-    name = "npu.check_flags"
     SCHEMA = parse_schema("npu::check_flags(Tensor flags) -> ()")
 
     def verify_call(self, flags: Any) -> None:
@@ -104,7 +101,6 @@ class KeyLengthsOp(HostRequestOp):
     it, as -inf does. A length may be too long, since the mask still applies.
     """
 
-    name = "npu.key_lengths"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema("npu::key_lengths(Tensor mask, *, bool drops=False) -> Any")
 
@@ -137,7 +133,6 @@ class ReadOnHostOp(CallOp):
     and the indices are checked at each replay.
     """
 
-    name = "npu.read_on_host"
     traits = traits_def(OrderedEffects())
     SCHEMA = parse_schema(
         "npu::read_on_host(Tensor numbers, *, int[][] indices=[], int[][] lengths=[]) -> Any[]"

@@ -25,7 +25,6 @@ _WAIT = "_c10d_functional::wait_tensor(Tensor tensor) -> Tensor"
 class GroupedMatmulOp(PureOp):
     """Computes `inputs[i] @ weights[i] + biases[i]` for each i. `biases` may be empty."""
 
-    name = "npu.grouped_matmul"
     SCHEMA = parse_schema(
         "npu::grouped_matmul(Tensor[] inputs, Tensor[] weights, Tensor[] biases=[]) -> Tensor[]"
     )
@@ -82,7 +81,6 @@ def _of_matmuls(gradients: Gradients, _: Any, *arguments: Sequence[Term]) -> Seq
 class PackedLinearOp(PureOp):
     """Computes `activation(x @ weight^T + bias)` in a CPU library, which may pack the weight."""
 
-    name = "npu.packed_linear"
     SCHEMA = parse_schema(
         'npu::packed_linear(Tensor x, Tensor weight, Tensor? bias=None, *, str activation="none", '
         "bool packs=True) -> Tensor"
@@ -112,7 +110,6 @@ def plain_linear(x: Term, weight: Term, bias: Term | None, activation: str, pack
 class LibraryLinearOp(CallOp):
     """Computes `x @ weight^T + bias` for matrices, in the CPU library that suits the host."""
 
-    name = "npu.library_linear"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema("npu::library_linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
 
@@ -127,7 +124,6 @@ class MatmulAllReduceOp(FusedOp):
     Each rank's bias and addend are terms of that sum. The result needs no wait.
     """
 
-    name = "npu.matmul_all_reduce"
     traits = traits_def(OrderedEffects())
     SCHEMA = parse_schema(
         "npu::matmul_all_reduce(Tensor input, Tensor weight, Tensor? bias=None, "
@@ -161,17 +157,9 @@ def matmul_then_all_reduce(
 
 
 @samples
-def _towers(dtype: DType) -> list[Call]:
-    return [GroupedMatmulOp.plan((tensor(dtype, 200, 32),) * 8, (tensor(dtype, 32, 64),) * 8)]
-
-
-@samples
-def _row_parallel(dtype: DType) -> list[Call]:
-    x, weight = tensor(dtype, 1, 512, 1024), tensor(dtype, 1024, 4096)
-    return [MatmulAllReduceOp.plan(x, weight, group_name="0")]
-
-
-@samples
-def _single_precision(dtype: DType) -> list[Call]:
-    x, weight = tensor(dtype, 64, 256), tensor(dtype, 256, 256)
-    return [PackedLinearOp.plan(x, weight, activation="gelu")] if dtype is DType.f32 else []
+def _each_matmul(dtype: DType) -> list[Call]:
+    towers = GroupedMatmulOp.plan((tensor(dtype, 200, 32),) * 8, (tensor(dtype, 32, 64),) * 8)
+    x, shard = tensor(dtype, 1, 512, 1024), tensor(dtype, 1024, 4096)
+    rows, weight = tensor(DType.f32, 64, 256), tensor(DType.f32, 256, 256)
+    packed = [PackedLinearOp.plan(rows, weight, activation="gelu")] if dtype is DType.f32 else []
+    return [towers, MatmulAllReduceOp.plan(x, shard, group_name="0"), *packed]

@@ -50,7 +50,6 @@ def _check_backward(gradient: TensorType, x: TensorType, *statistics: TensorType
 class RmsNormForwardOp(PureOp):
     """Computes `npu.rms_norm`, and each row's reciprocal root mean square."""
 
-    name = "npu.rms_norm_forward"
     SCHEMA = parse_schema(
         "npu::rms_norm_forward(Tensor x, Tensor? weight=None, *, float eps, "
         "ScalarType dtype) -> (Tensor, Tensor)"
@@ -69,7 +68,6 @@ def rms_norm_and_rstd(x: Term, weight: Term | None, eps: float, dtype: DType) ->
 class AddRmsNormForwardOp(PureOp):
     """Computes `npu.add_rms_norm`, and the reciprocal root mean square of each row of the sum."""
 
-    name = "npu.add_rms_norm_forward"
     SCHEMA = parse_schema(
         "npu::add_rms_norm_forward(Tensor x, Tensor y, Tensor? weight=None, *, "
         "float eps) -> (Tensor, Tensor, Tensor)"
@@ -89,7 +87,6 @@ def add_rms_norm_and_rstd(x: Term, y: Term, weight: Term | None, eps: float) -> 
 class RmsNormBackwardOp(PureOp):
     """Computes the gradient of RMSNorm's input, and that of its weight in f32."""
 
-    name = "npu.rms_norm_backward"
     SCHEMA = parse_schema(
         "npu::rms_norm_backward(Tensor gradient, Tensor x, Tensor rstd, "
         "Tensor? weight=None) -> (Tensor, Tensor)"
@@ -113,32 +110,17 @@ def rms_norm_gradients(gradient: Term, x: Term, rstd: Term, weight: Term | None)
 
 
 @RmsNormOp.gradient
-def _of_rms_norm(
-    gradients: Gradients, _: Any, x: Term, weight: Term | None, eps: float, dtype: DType
-) -> Sequence[Term]:
-    return RmsNormBackwardOp.plan(gradients[0], x, _rstd(x, eps), weight).results
-
-
 @RmsNormForwardOp.gradient
-def _of_rms_norm_forward(
-    gradients: Gradients, results: Sequence[Term], x: Term, weight: Term | None, *_: Any
+def _of_rms_norm(
+    gradients: Gradients, results: Sequence[Term], x: Term, weight: Term | None, eps: float, _: Any
 ) -> Sequence[Term]:
-    return RmsNormBackwardOp.plan(gradients[0], x, results[1], weight).results
-
-
-@AddRmsNormForwardOp.gradient
-def _of_add_rms_norm(gradients: Gradients, results: Sequence[Term], *arguments: Any) -> Gradients:
-    of_normed, skipped, _ = gradients
-    if of_normed is None:
-        return skipped, skipped, None
-    of_sum, of_weight = RmsNormBackwardOp.plan(of_normed, *results[1:], arguments[2]).results
-    return *[_plus(of_sum, skipped)] * 2, of_weight
+    rstd = results[1] if len(results) > 1 else _rstd(x, eps)
+    return RmsNormBackwardOp.plan(gradients[0], x, rstd, weight).results
 
 
 class AddLayerNormForwardOp(PureOp):
     """Computes `npu.add_layer_norm`, and each row's mean and reciprocal standard deviation."""
 
-    name = "npu.add_layer_norm_forward"
     SCHEMA = parse_schema(
         "npu::add_layer_norm_forward(Tensor x, Tensor y, Tensor? weight=None, Tensor? bias=None, "
         "*, float eps) -> (Tensor, Tensor, Tensor, Tensor)"
@@ -150,10 +132,12 @@ class AddLayerNormForwardOp(PureOp):
 
 
 @AddLayerNormForwardOp.decomposition
-def add_layer_norm_and_statistics(*arguments: Any) -> Sequence[Term]:
-    normed, total = AddLayerNormOp.plan(*arguments).results
+def add_layer_norm_and_statistics(
+    x: Term, y: Term, weight: Term | None, bias: Term | None, eps: float
+) -> Sequence[Term]:
+    normed, total = AddLayerNormOp.plan(x, y, weight, bias, eps=eps).results
     mean = _mean(wide := build.cast(total, F32))
-    return normed, total, mean, _rstd(_minus(wide, mean), arguments[-1])
+    return normed, total, mean, _rstd(_minus(wide, mean), eps)
 
 
 class LayerNormBackwardOp(PureOp):
@@ -162,7 +146,6 @@ class LayerNormBackwardOp(PureOp):
     The last two are in f32.
     """
 
-    name = "npu.layer_norm_backward"
     SCHEMA = parse_schema(
         "npu::layer_norm_backward(Tensor gradient, Tensor x, Tensor mean, Tensor rstd, "
         "Tensor? weight=None, Tensor? skipped=None) -> (Tensor, Tensor, Tensor)"
@@ -186,13 +169,17 @@ def layer_norm_gradients(
     return build.cast(of_x, x.dtype), of_weight, _sum_over_rows(wide)
 
 
+@AddRmsNormForwardOp.gradient
 @AddLayerNormForwardOp.gradient
-def _of_layer_norm(gradients: Gradients, results: Sequence[Term], *arguments: Any) -> Gradients:
-    of_normed, skipped, *_ = gradients
-    if of_normed is None:
-        return skipped, skipped, None, None
-    # The add joins the call later, once it is known that the loss depends on both results.
-    of_sum, *of_parameters = LayerNormBackwardOp.plan(of_normed, *results[1:], arguments[2]).results
+def _of_add_norm(
+    gradients: Gradients, results: Sequence[Term], x: Term, y: Term, weight: Term | None, *_: Any
+) -> Gradients:
+    (of_normed, skipped), (total, *statistics) = gradients[:2], results[1:]
+    if of_normed is None:  # Either norm has as many parameters as statistics.
+        return skipped, skipped, *[None] * len(statistics)
+    backward = RmsNormBackwardOp if len(statistics) == 1 else LayerNormBackwardOp
+    # The add joins LayerNorm's call later, once it is known that the loss depends on both results.
+    of_sum, *of_parameters = backward.plan(of_normed, total, *statistics, weight).results
     return *[_plus(of_sum, skipped)] * 2, *of_parameters
 
 

@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.irdl import traits_def
-
 from ascir.dialects.kernel import Formula, apply, reduce
 from ascir.dialects.kernel.composites import scaled, standardised
-from ascir.dialects.npu.fused import FusedOp, PureOp, computed_in_f32
+from ascir.dialects.npu.fused import LayoutKeepingOp, PureOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, KeepsLayout, TensorType, Term, check, parse_schema, shapes
-from ascir.ir.effects import SchemaEffects
+from ascir.ir import Call, DType, TensorType, Term, check, parse_schema, shapes
 
 F32 = DType.f32
 
@@ -26,11 +23,9 @@ def _check_fits(x: TensorType, what: str, *others: TensorType) -> None:
     check(fits, f"{what} enlarges the result")
 
 
-class RmsNormOp(FusedOp):
+class RmsNormOp(LayoutKeepingOp):
     """Computes `x * rsqrt(mean(x^2) + eps) * weight` over the last axis."""
 
-    name = "npu.rms_norm"
-    traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema(
         "npu::rms_norm(Tensor x, Tensor? weight=None, *, float eps, ScalarType dtype) -> Tensor"
     )
@@ -65,7 +60,6 @@ class _AddNormOp(PureOp):
 class AddRmsNormOp(_AddNormOp):
     """Returns the RMSNorm of `x + y` over the last axis, and the sum `x + y`."""
 
-    name = "npu.add_rms_norm"
     SCHEMA = parse_schema(
         "npu::add_rms_norm(Tensor x, Tensor y, Tensor? weight=None, *, "
         "float eps) -> (Tensor, Tensor)"
@@ -81,7 +75,6 @@ def add_then_rms_norm(x: Term, y: Term, weight: Term | None, eps: float) -> Sequ
 class AddLayerNormOp(_AddNormOp):
     """Returns the LayerNorm of `x + y` over the last axis, and the sum `x + y`."""
 
-    name = "npu.add_layer_norm"
     SCHEMA = parse_schema(
         "npu::add_layer_norm(Tensor x, Tensor y, Tensor? weight=None, Tensor? bias=None, *, "
         "float eps) -> (Tensor, Tensor)"
@@ -99,7 +92,6 @@ def add_then_layer_norm(
 class GroupNormSiluOp(PureOp):
     """Computes `silu(group_norm(x))`, with the channels on axis 1."""
 
-    name = "npu.group_norm_silu"
     SCHEMA = parse_schema(
         "npu::group_norm_silu(Tensor x, Tensor? weight=None, Tensor? bias=None, *, int groups, "
         "float eps) -> Tensor"
@@ -123,11 +115,9 @@ def group_norm_then_silu(
     return build.aten("silu", build.aten("group_norm", x, groups, weight, bias, eps, gives=x.type))
 
 
-class AdaLayerNormOp(FusedOp):
+class AdaLayerNormOp(LayoutKeepingOp):
     """Computes `layer_norm(x, weight, bias) * factor + shift`. `factor` is often `1 + scale`."""
 
-    name = "npu.ada_layer_norm"
-    traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema(
         "npu::ada_layer_norm(Tensor x, Tensor factor, Tensor shift, Tensor? weight=None, "
         "Tensor? bias=None, *, float eps, ScalarType dtype) -> Tensor"
@@ -173,11 +163,9 @@ def layer_norm_then_modulate(
     return build.cast(modulated, dtype)
 
 
-class GatedResidualOp(FusedOp):
+class GatedResidualOp(LayoutKeepingOp):
     """Computes `x + y * gate`. It rounds `y * gate` to the dtype `product` first."""
 
-    name = "npu.gated_residual"
-    traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema(
         "npu::gated_residual(Tensor x, Tensor y, Tensor gate, *, ScalarType product, "
         "ScalarType dtype) -> Tensor"

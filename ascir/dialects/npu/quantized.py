@@ -14,7 +14,6 @@ from ascir.ir.effects import SchemaEffects
 class AtEachCallOp(CallOp):
     """Returns `x`, and keeps the operations that use it from being moved to load time."""
 
-    name = "npu.at_each_call"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema("npu::at_each_call(Tensor(a) x) -> Tensor(a)")
     MAY_RUN_AT_LOAD = False
@@ -30,7 +29,6 @@ def at_each_call(x: Term) -> Term:
 class Int8LinearOp(CallOp):
     """Computes `(x @ weight^T) * scale` with the torch matmul that suits the number of rows."""
 
-    name = "npu.int8_linear"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema("npu::int8_linear(Tensor x, Tensor weight, Tensor scale) -> Tensor")
 
@@ -47,7 +45,6 @@ class Int8LinearOp(CallOp):
 class UnlessAllOp(CallOp):
     """Passes `x` to `npu.corrected`, which skips it if every element equals `value`."""
 
-    name = "npu.unless_all"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema("npu::unless_all(Tensor(a) x, int value) -> Tensor(a)")
 
@@ -70,7 +67,6 @@ class CorrectedOp(CallOp):
     left out, it returns the product itself and launches nothing.
     """
 
-    name = "npu.corrected"
     traits = traits_def(SchemaEffects())
     SCHEMA = parse_schema(
         "npu::corrected(Tensor(a) product, Tensor? factor=None, Tensor? bias=None, "
@@ -104,7 +100,6 @@ class Int8MatmulOp(PureOp):
     With `dtype=i32` it is the sum alone.
     """
 
-    name = "npu.int8_matmul"
     SCHEMA = parse_schema(
         "npu::int8_matmul(Tensor x, Tensor weight, Tensor? offset=None, Tensor? scale=None, "
         "Tensor? bias=None, Tensor? row_scale=None, *, ScalarType dtype) -> Tensor"
@@ -171,7 +166,6 @@ def dequantized(weight: Term, scale: Term, zero: Term | None, dtype: DType) -> T
 class WeightOnlyMatmulOp(PureOp):
     """Computes `x @ ((weight - zero) * scale) + bias`. With `bits=4`, weights are -8 to 7."""
 
-    name = "npu.weight_only_matmul"
     SCHEMA = parse_schema(
         "npu::weight_only_matmul(Tensor x, Tensor weight, Tensor scale, Tensor? zero=None, "
         "Tensor? bias=None, *, int bits=8) -> Tensor"

@@ -3,24 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.irdl import traits_def
-
 from ascir.dialects.kernel import Formula, formulas
-from ascir.dialects.npu.fused import FusedOp, computed_in_f32
+from ascir.dialects.npu.fused import LayoutKeepingOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
-from ascir.ir import Call, DType, KeepsLayout, TensorType, Term, check, parse_schema, shapes, sizes
-from ascir.ir.effects import SchemaEffects
+from ascir.ir import Call, DType, TensorType, Term, check, parse_schema, shapes, sizes
 
 
-class RotaryOp(FusedOp):
+class RotaryOp(LayoutKeepingOp):
     """Computes RoPE, `x * cos + rotated * sin`, where rotation maps each pair (a, b) to (-b, a).
 
     A pair is neighbours if `interleaved`, else an element of each half of the last axis. The tables
     hold a value for each element, or for each pair. `unit_tables` says that they lie in [-1, 1].
     """
 
-    name = "npu.rotary"
-    traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema(
         "npu::rotary(Tensor x, Tensor cos, Tensor sin, *, bool interleaved=False, "
         "bool unit_tables=False, ScalarType dtype) -> Tensor"
@@ -63,11 +58,9 @@ def _paired(first: Formula, second: Formula, interleaved: bool, dtype: DType) ->
     return formulas.reshape(formulas.concat(columns, rank), shape)
 
 
-class RotaryBackwardOp(FusedOp):
+class RotaryBackwardOp(LayoutKeepingOp):
     """Computes the gradient of `npu.rotary`'s input from the gradient of its result."""
 
-    name = "npu.rotary_backward"
-    traits = traits_def(SchemaEffects(), KeepsLayout())
     SCHEMA = parse_schema(
         "npu::rotary_backward(Tensor x, Tensor cos, Tensor sin, *, bool interleaved=False, "
         "bool unit_tables=False, ScalarType dtype) -> Tensor"

@@ -18,7 +18,6 @@ class MultiSliceConcatOp(PureOp):
     in the rows where `masks[mask_indices[i]]` is true; a mask index of -1 means no mask.
     """
 
-    name = "npu.multi_slice_concat"
     SCHEMA = parse_schema(
         "npu::multi_slice_concat(Tensor[] sources, Tensor[] masks, *, int[] source_indices, "
         "int[] offsets, int[] widths, int[] mask_indices) -> Tensor"
