@@ -46,7 +46,7 @@ def torch_npu(
 ) -> Call:
     """Plan a call of the vendor's operator, for the sizes at which no guard is zero."""
     kind = overload_class(f"torch.npu.{operator.name}")
-    given = {GROUP_ATTRIBUTE: process_group, GUARDS_ATTRIBUTE: tuple(guards) or None}
+    given = {GROUP_ATTRIBUTE: process_group, GUARDS_ATTRIBUTE: tuple(dict.fromkeys(guards)) or None}
     attributes = {name: value for name, value in given.items() if value is not None}
     return Call(kind, kind.schema_given({}).bind(args, kwargs), gives, attributes=attributes)
 

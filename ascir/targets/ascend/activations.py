@@ -58,28 +58,30 @@ GEGLU = VendorOperator(
 )
 
 
-def _rowwise(query: Query, x: Term, operator: VendorOperator, **options: Any) -> Term:
+def _rowwise(query: Query, operator: VendorOperator, *tensors: Term, **options: Any) -> Term:
+    """Plan a call on the tensors' rows, in the order in which the last tensor stores them."""
+    x = tensors[-1]
     conditions.require_rank(x, 1)
-    inner, rows = conditions.widest_dtype(query, x), conditions.Rows(x)
-    operand = rows.operand(x, inner)
-    kind = TensorType.of((*operand.shape[:-1], query.result.shape[-1]), inner)
+    inner, rows = conditions.widest_dtype(query, *tensors), conditions.Rows(x)
+    operands = [rows.operand(y, inner) for y in tensors]
+    kind = TensorType.of((*operands[0].shape[:-1], query.result.shape[-1]), inner)
     guards = conditions.not_empty(query, x)
     gives = [kind] * len(parse_schema(operator.schema).returns)
-    call = build.torch_npu(operator, operand, gives=gives, guards=guards, **options)
+    call = build.torch_npu(operator, *operands, gives=gives, guards=guards, **options)
     return rows.result(call.results[0], query.result.dtype)
 
 
 @vendor("npu.gelu", *_WITH_NPU_GELU, summary="documented npu_gelu")
 def npu_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Term:
     require(kind in _APPROXIMATE, "it has no quick GELU")
-    return _rowwise(query, x, GELU, approximate=_APPROXIMATE[kind])
+    return _rowwise(query, GELU, x, approximate=_APPROXIMATE[kind])
 
 
 @vendor("npu.gelu", "A2", "A3", summary="quick GELU")
 def npu_fast_gelu(query: Query, x: Term, kind: str, dtype: DType) -> Term:
     # On 310P the operator of this name computes another function.
     require(kind == "quick", f"it differs from {kind} GELU by up to 0.02")
-    return _rowwise(query, x, FAST_GELU)
+    return _rowwise(query, FAST_GELU, x)
 
 
 @implementation("npu.gelu", quality=Quality.VENDOR)
@@ -99,21 +101,16 @@ def npu_swiglu(
     require(activation == "silu", "the activation is not SiLU")
     require(up is None, "the two operands are not the halves of one tensor")
     require(gate_first, "it activates the first half")
-    return _rowwise(query, x, SWIGLU)
+    return _rowwise(query, SWIGLU, x)
 
 
 @vendor("npu.glu_backward", "A2", "A3", "950", summary="gradient of npu_swiglu")
 def npu_swiglu_backward(
     query: Query, gradient: Term, x: Term, activation: str, gate_first: bool
 ) -> Term:
-    conditions.require_rank(x, 1)
     require(activation == "silu", "the activation is not SiLU")
     require(gate_first, "it activates the first half")
-    inner, rows = conditions.widest_dtype(query, gradient), conditions.Rows(x)
-    given, operand = rows.operand(gradient, inner), rows.operand(x, inner)
-    guards = conditions.not_empty(query, x)
-    call = build.torch_npu(SWIGLU_BACKWARD, given, operand, gives=[operand.type], guards=guards)
-    return rows.result(call.result, x.dtype)
+    return _rowwise(query, SWIGLU_BACKWARD, gradient, x)
 
 
 @vendor("npu.glu", "A2", "A3", "310P", summary="npu_geglu")
@@ -123,4 +120,4 @@ def npu_geglu(
     require(activation in _APPROXIMATE, "the activation is neither erf nor tanh GELU")
     require(up is None, "the two operands are not the halves of one tensor")
     approximate = int(activation == "tanh")
-    return _rowwise(query, x, GEGLU, approximate=approximate, activate_left=gate_first)
+    return _rowwise(query, GEGLU, x, approximate=approximate, activate_left=gate_first)

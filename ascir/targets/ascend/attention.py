@@ -1,13 +1,13 @@
 """The implementation of `npu.attention` by fusion attention, the operator that also trains."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from ascir.dialects.npu.attention import AttentionOp, of_rank_4
 from ascir.dialects.npu.attention_gradients import AttentionForwardOp
 from ascir.dialects.torch import VendorOperator, build
-from ascir.ir import Call, DType, IntType, Size, TensorType, Term, require
+from ascir.ir import DType, IntType, TensorType, Term, require
 from ascir.targets.ascend.attention_operands import (
     BAND,
     BNSD,
@@ -17,11 +17,9 @@ from ascir.targets.ascend.attention_operands import (
     MASK_OPTIONS,
     SBH,
     TOP_LEFT_CAUSAL,
-    Layout,
     by_head,
     dropped_keys,
     fewest_copies,
-    mask_to_zero,
     masking_of,
     size_guards,
     sparse_mask,
@@ -29,8 +27,8 @@ from ascir.targets.ascend.attention_operands import (
     vendor_attention_time,
     with_shallow_values,
 )
-from ascir.targets.ascend.conditions import require_dtype, require_series
-from ascir.targets.inventory import Query, vendor
+from ascir.targets.ascend.conditions import require_dtype
+from ascir.targets.inventory import Query, Registration, vendor
 
 
 def _why_not_captured(series: str | None, arguments: Mapping[str, Any]) -> str | None:
@@ -68,29 +66,29 @@ FUSION_ATTENTION = VendorOperator(
     compute_time=vendor_attention_time,
     why_not_captured=_why_not_captured,
 )
-FUSION_ATTENTION_V3 = VendorOperator(
-    "npu::npu_fusion_attention_v3(Tensor query, Tensor key, Tensor value, int head_num, "
+FUSION_ATTENTION_V3 = replace(
+    FUSION_ATTENTION,
+    schema="npu::npu_fusion_attention_v3(Tensor query, Tensor key, Tensor value, int head_num, "
     "str input_layout, Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None, "
     "float scale=1., float keep_prob=1., int pre_tockens=2147483647, int next_tockens=2147483647, "
     "int inner_precise=0, SymInt[]? prefix=None, Tensor? actual_seq_qlen=None, "
     "Tensor? actual_seq_kvlen=None, int sparse_mode=0, bool gen_mask_parallel=True, "
     'bool sync=False, str softmax_layout="", Tensor? sink=None) -> (Tensor, Tensor, Tensor, '
     "Tensor, Tensor, Tensor)\tnondeterministic_seeded",
-    profile_types="FlashAttentionScore",
-    means=_meaning,
-    means_options=("pse", *FUSION_OPTIONS),
-    compute_time=vendor_attention_time,
-    why_not_captured=_why_not_captured,
 )
 
 
-def _banding(query: Query, q: Term, k: Term, mask: Term | None) -> dict[str, Any]:
-    """Return the arguments by which the operator skips the blocks outside the band."""
-    before, after = query.args("before", "after")
+def _masking(query: Query, q: Term, k: Term) -> dict[str, Any]:
+    """Return the mask, and the arguments by which the operator skips the blocks outside a band."""
+    mask, causal, before, after = query.args("mask", "causal", "before", "after")
     at_most = query.bounds.at_most
-    if mask is not None:  # With a whole mask, the windows start at the top left.
-        windows = {"pre_tockens": before, "next_tockens": after}
-        return {name: n for name, n in windows.items() if n is not None and at_most(0, n)}
+    if causal:
+        return sparse_mask(TOP_LEFT_CAUSAL) | {"next_tockens": 0}
+    if mask is not None:
+        precision = 0 if q.shape[2] == 1 else CORRECT_MASKED_ROWS
+        whole = {"atten_mask": dropped_keys(mask, q, k.shape[2]), "inner_precise": precision}
+        windows = {"pre_tockens": before, "next_tockens": after}  # They start at the top left.
+        return whole | {name: n for name, n in windows.items() if n is not None and at_most(0, n)}
     if (before, after) == (None, None):
         return {}
     shift = k.shape[2] - q.shape[2]
@@ -113,61 +111,50 @@ def _position_bias(query: Query, q: Term, k: Term, scale: float) -> Term | None:
     return build.contiguous(build.expand(bias, (batch, q.shape[1], queries, k.shape[2])))
 
 
-@dataclass(frozen=True)
 class FusionSetup:
     """The layout, masks and guards that fusion attention and its gradient have in common."""
 
-    query: Query
-    layout: Layout
-    masking: Mapping[str, Any]
-    guards: Sequence[Size]
-
-    @staticmethod
-    def of(query: Query, q: Term, k: Term, v: Term) -> "FusionSetup":
-        require_series(query, "A2", "A3", "950", lacking="fusion attention")
-        target, mask = query.target, query.arguments["mask"]
-        name = (FUSION_ATTENTION_V3 if target.for_capture else FUSION_ATTENTION).name
+    def __init__(self, query: Query, q: Term, k: Term, v: Term) -> None:
+        self.query, self.tensors, target = query, (q, k, v), query.target
+        self.operator = FUSION_ATTENTION_V3 if target.for_capture else FUSION_ATTENTION
+        name = self.operator.name
         is_there = name not in target.lacks and not (target.for_capture and target.series == "950")
         require(is_there, f"a graph captures only {name}, which this device or torch_npu lacks")
         require_dtype(query, q, DType.f16, DType.bf16, DType.f32)
-        *_, depth = static_heads(q, k, v, max_depth=512)
+        *_, depth = static_heads(q, k, v)
         require(q.dtype.is_half or depth % 4 == 0, "in f32 the depth must be a multiple of 4")
-        guards = size_guards(query, q, k.shape[2], (2_000_000, 1_000_000, 1_000_000))
-        masking: dict[str, Any] = {}
-        if query.arguments["causal"]:
-            masking = sparse_mask(TOP_LEFT_CAUSAL) | {"next_tockens": 0}
-        elif mask is not None:
-            precision = 0 if q.shape[2] == 1 else CORRECT_MASKED_ROWS
-            masking = {"atten_mask": dropped_keys(mask, q, k), "inner_precise": precision}
-        masking |= _banding(query, q, k, mask)
+        self.guards = size_guards(query, q, k.shape[2], (2_000_000, 1_000_000, 1_000_000))
+        self.masking = _masking(query, q, k)
         # A graph can capture it only in BNSD.
-        layout = BNSD if target.for_capture else fewest_copies((q, k, v), BSND, BNSD, SBH)
-        return FusionSetup(query, layout, masking, guards)
+        self.layout = BNSD if target.for_capture else fewest_copies((q, k, v), BSND, BNSD, SBH)
 
-    def call(self, q: Term, k: Term, v: Term, bias: Term | None = None) -> Call:
-        for_capture = self.query.target.for_capture
-        operands = [self.layout.operand(x) for x in (q, k, v)]
+    def attend(self, bias: Term | None = None) -> Sequence[Term]:
+        """Plan the forward call, and return its result and the softmax's maxima and sums."""
+        q, operands = self.tensors[0], [self.layout.operand(x) for x in self.tensors]
         statistics = TensorType.of((*q.shape[:3], 8), DType.f32)
         unused, counter = TensorType.of((0,), q.dtype), TensorType.of((1,), DType.i64, "cpu")
-        about_dropout = [counter] * 2 if for_capture else [IntType()] * 3
-        return build.torch_npu(
-            FUSION_ATTENTION_V3 if for_capture else FUSION_ATTENTION,
+        about_dropout = [counter] * 2 if self.operator is FUSION_ATTENTION_V3 else [IntType()] * 3
+        attended, maxima, sums, *_ = build.torch_npu(
+            self.operator,
             *(*operands, q.shape[1], self.layout.name),
             pse=bias,
             scale=float(self.query.arguments["scale"]),
             **self.masking,
             gives=[operands[0].type, statistics, statistics, unused, *about_dropout],
             guards=self.guards,
-        )
+        ).results
+        return self.layout.result(self.query, attended, q), maxima, sums
 
 
-@vendor("npu.attention", "A2", "A3", "950", summary="fusion attention")
+def by_fusion_attention(operation: str) -> Registration:
+    return vendor(operation, "A2", "A3", "950", summary="fusion attention")
+
+
+@by_fusion_attention("npu.attention")
 @with_shallow_values
 def npu_fusion_attention(
     query: Query, q: Term, k: Term, v: Term, mask: Term | None, scale: float, *_: Any
 ) -> Term:
     """Plan the call that torch_npu's own scaled_dot_product_attention makes."""
     require(not query.arguments["cached"], "it takes no lengths for a cache")
-    fusion = FusionSetup.of(query, q, k, v)
-    call = fusion.call(q, k, v, _position_bias(query, q, k, scale))
-    return fusion.layout.result(call.results[0], q, mask_to_zero(query))
+    return FusionSetup(query, q, k, v).attend(_position_bias(query, q, k, scale))[0]

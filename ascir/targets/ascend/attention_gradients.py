@@ -6,9 +6,9 @@ from typing import Any
 from ascir.dialects.npu.attention_gradients import AttentionBackwardOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, ObjectType, TensorType, Term, require, required
-from ascir.targets.ascend.attention import FUSION_OPTIONS, FusionSetup
+from ascir.targets.ascend.attention import FUSION_OPTIONS, FusionSetup, by_fusion_attention
 from ascir.targets.ascend.attention_operands import by_head, masking_of, vendor_attention_time
-from ascir.targets.inventory import Quality, Query, implementation
+from ascir.targets.inventory import Query
 
 _IN_LAYOUT = ("query", "key", "value", "dy", "attention_in")
 
@@ -41,20 +41,18 @@ FUSION_ATTENTION_GRAD = VendorOperator(
 )
 
 
-@implementation("npu.attention_forward", quality=Quality.VENDOR)
+@by_fusion_attention("npu.attention_forward")
 def npu_fusion_attention(query: Query, q: Term, k: Term, v: Term, *_: Any) -> Sequence[Term]:
-    fusion = FusionSetup.of(query, q, k, v)
-    attended, maxima, sums = fusion.call(q, k, v).results[:3]
-    return fusion.layout.result(attended, q, None), maxima, sums
+    return FusionSetup(query, q, k, v).attend()
 
 
-@implementation("npu.attention_backward", quality=Quality.VENDOR)
+@by_fusion_attention("npu.attention_backward")
 def npu_fusion_attention_grad(
     query: Query, gradient: Term, attended: Term, maxima: Term, sums: Term, *_: Any
 ) -> Sequence[Term]:
     q, k, v, scale = query.args("query", "key", "value", "scale")
     require(not query.target.for_capture, "a graph cannot capture it")
-    fusion = FusionSetup.of(query, q, k, v)
+    fusion = FusionSetup(query, q, k, v)
     layout = fusion.layout
     operands = [layout.operand(x) for x in (q, k, v)]
     call = build.torch_npu(
@@ -68,4 +66,4 @@ def npu_fusion_attention_grad(
         gives=[*(x.type for x in operands), ObjectType(), TensorType.of((0,), DType.f32)],
         guards=fusion.guards,
     )
-    return [layout.result(own, x, None) for own, x in zip(call.results, (q, k, v), strict=False)]
+    return [layout.result(query, own, x) for own, x in zip(call.results, (q, k, v), strict=False)]

@@ -1,5 +1,6 @@
 """The vendor's attention operators that are for inference only."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ascir.dialects.npu.attention import AttentionOp, of_rank_4
@@ -14,12 +15,12 @@ from ascir.targets.ascend.attention_operands import (
     MASK_OPTIONS,
     TOP_LEFT_CAUSAL,
     UNLIMITED,
+    Layout,
     above_diagonal,
     by_head,
     dropped_keys,
     fewest_copies,
     keeps_a_key,
-    mask_to_zero,
     masking_of,
     size_guards,
     sparse_mask,
@@ -96,7 +97,7 @@ def _require_plain_mask(query: Query) -> None:
 
 
 def _inference_heads(q: Term, k: Term, v: Term, mask: Term | None) -> dict[str, int]:
-    heads, key_heads, depth = static_heads(q, k, v, max_depth=512)
+    heads, key_heads, depth = static_heads(q, k, v)
     require(depth % 16 == 0, f"the depth, {depth}, is not a multiple of 16")
     require(heads // key_heads <= 64, "a key head serves more than 64 query heads")
     require(heads * depth < 65535, "the heads are too wide in all")
@@ -109,6 +110,14 @@ def _for_masked_rows(query: Query, q: Term) -> Size:
     if query.bounds.at_most(2, q.shape[2]):
         return CORRECT_MASKED_ROWS
     return CORRECT_MASKED_ROWS * sizes.apply("min", q.shape[2] - 1, 1)
+
+
+def _fused_call(query: Query, layout: Layout, operands: Sequence[Term], **options: Any) -> Term:
+    """Plan fused inference attention on operands that are in the layout."""
+    options |= {"scale": float(query.arguments["scale"]), "input_layout": layout.name}
+    gives = [operands[0].type, TensorType.of((0,), DType.f32)]
+    call = build.torch_npu(FUSED_INFER_ATTENTION_SCORE, *operands, **options, gives=gives)
+    return layout.result(query, call.results[0], query.arguments["query"])
 
 
 def _is_decoding(query: Query) -> bool:
@@ -130,23 +139,13 @@ def npu_fused_infer_attention_score(
         require(query.bounds.at_most(2, q.shape[2]), "its causal mode is ignored for one query")
         masking = sparse_mask(TOP_LEFT_CAUSAL)
     elif mask is not None:
-        dropped = dropped_keys(mask, q, k, per_batch=True)
+        dropped = dropped_keys(mask, q, k.shape[2], per_batch=True)
         masking = {"atten_mask": dropped, "inner_precise": _for_masked_rows(query, q)}
     layout = fewest_copies((k, v) if query.arguments["cached"] else (q, k, v), BSND, BNSD)
     operands = [layout.operand(x) for x in (q, k, v)]
     if mask is not None and masks_a_cache(dropped, k):
         masking["actual_seq_lengths_kv"] = key_lengths(dropped, drops=True)
-    call = build.torch_npu(
-        FUSED_INFER_ATTENTION_SCORE,
-        *operands,
-        scale=float(scale),
-        input_layout=layout.name,
-        **heads,
-        **masking,
-        gives=[operands[0].type, TensorType.of((0,), DType.f32)],
-        guards=guards,
-    )
-    return layout.result(call.results[0], q, mask_to_zero(query))
+    return _fused_call(query, layout, operands, **heads, **masking, guards=guards)
 
 
 @vendor("npu.paged_attention", "A2", "A3", summary="paged attention")
@@ -169,25 +168,20 @@ def npu_paged_attention_score(
     caches = [layout.operand(x) for x in (k, v)]
     if layout is BSND:
         caches = [build.reshape(x, (blocks, block, key_heads * depth)) for x in caches]
-    scores = (q.shape[0], 1, q.shape[2], capacity)
-    queries = layout.operand(q)
-    dropped = build.contiguous(build.expand(build.aten("logical_not", of_rank_4(mask)), scores))
-    call = build.torch_npu(
-        FUSED_INFER_ATTENTION_SCORE,
-        queries,
-        *caches,
+    operands = [layout.operand(q), *caches]
+    dropped = dropped_keys(mask, q, capacity, per_batch=True)
+    return _fused_call(
+        query,
+        layout,
+        operands,
         atten_mask=dropped,
         block_table=checked_index(table, -blocks if wraps else 0, blocks, DType.i32),
         actual_seq_lengths_kv=key_lengths(dropped, drops=True),
         block_size=block,
-        scale=float(scale),
-        input_layout=layout.name,
         inner_precise=_for_masked_rows(query, q),
         **heads,
-        gives=[queries.type, TensorType.of((0,), DType.f32)],
         guards=guards,
     )
-    return layout.result(call.results[0], q, None)
 
 
 @implementation("npu.attention", quality=Quality.VENDOR)
@@ -200,18 +194,18 @@ def npu_prompt_flash_attention(
     require_dtype(query, q, DType.f16)
     _require_plain_mask(query)
     # On inference cards it takes no grouped heads.
-    query_heads, key_heads, _depth = static_heads(q, k, v, max_depth=512)
+    query_heads, key_heads, _depth = static_heads(q, k, v)
     k, v = (build.repeat_interleave(x, 1, query_heads // key_heads) for x in (k, v))
     heads = _inference_heads(q, k, v, mask)
     guards = size_guards(query, q, k.shape[2], (128, 65535, 65535))
     dropped = None
     if causal:
         kept = build.aten("logical_not", above_diagonal(q.shape[2], k.shape[2]))
-        dropped = dropped_keys(kept, q, k)
+        dropped = dropped_keys(kept, q, k.shape[2])
     elif mask is not None:
         # It does not take a query with no key, so such a query attends to all and is zeroed after.
         idle = build.aten("logical_not", keeps_a_key(mask))
-        dropped = dropped_keys(build.aten("logical_or", mask, idle), q, k, per_batch=True)
+        dropped = dropped_keys(build.aten("logical_or", mask, idle), q, k.shape[2], per_batch=True)
     if dropped is not None:
         length = q.shape[2]
         require(length == k.shape[2] and length % 16 == 0, "a mask must be square, in sixteens")
@@ -226,4 +220,4 @@ def npu_prompt_flash_attention(
         gives=[q.type],
         guards=guards,
     )
-    return BNSD.result(call.result, q, mask_to_zero(query))
+    return BNSD.result(query, call.result, q)

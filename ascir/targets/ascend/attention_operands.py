@@ -13,8 +13,8 @@ from ascir.analysis.contents import Band
 from ascir.analysis.views import PERMUTE, RESHAPE, peek_base
 from ascir.dialects.npu.attention import inside_band, of_rank_4
 from ascir.dialects.torch import build
-from ascir.ir import DType, Size, Term, layouts, require, required
-from ascir.targets.ascend.conditions import Limits
+from ascir.ir import DType, Refusal, Size, Term, layouts, require, required
+from ascir.targets.ascend.conditions import within
 from ascir.targets.inventory import Query
 from ascir.targets.timing import Speeds
 from ascir.targets.work import attention_time
@@ -39,9 +39,8 @@ def vendor_attention_time(given: Mapping[str, Any], speeds: Speeds) -> float:
         keys = given["atten_mask"].shape[-1]
     shift = keys - queries if mode > TOP_LEFT_CAUSAL else 0
     before, after = _windows(given)
-    band = (
-        Band(before - shift, after + shift) if mode in (WINDOWED_MASK, BAND) else Band(None, shift)
-    )
+    has_windows = mode in (WINDOWED_MASK, BAND)
+    band = Band(before - shift, after + shift) if has_windows else Band(None, shift)
     return attention_time(query, queries, keys, band, speeds)
 
 
@@ -57,9 +56,10 @@ class Layout:
             return dense
         return build.reshape(dense, (*dense.shape[:2], dense.shape[2] * dense.shape[3]))
 
-    def result(self, attended: Term, q: Term, mask: Term | None) -> Term:
+    def result(self, query: Query, attended: Term, q: Term) -> Term:
+        """Undo `operand` for a result like `q`, and zero the rows that the operation zeroes."""
         result = build.reshape(attended, tuple(q.shape[axis] for axis in self.order))
-        if mask is not None:
+        if query.arguments.get("zeroes_empty") and (mask := query.arguments["mask"]):
             has_key = build.permute(keeps_a_key(mask), self.order)
             result = build.where(has_key, result, 0, result.dtype)
         return self.by_head(result, q.shape[3])
@@ -73,15 +73,13 @@ class Layout:
 
 BSND, BNSD = Layout("BSND", (0, 2, 1, 3)), Layout("BNSD", (0, 1, 2, 3))
 SBH = Layout("SBH", (2, 0, 1, 3))
+_LAYOUTS = {layout.name: layout for layout in (BSND, BNSD, SBH)}
 
 
 def by_head(layout_name: str, heads: int, *operands: Term) -> tuple[Layout, list[Term]]:
     """Return a vendor call's layout, and its operands in BNSD. The first is the query."""
-    known = (x for x in (BSND, BNSD, SBH) if x.name == layout_name)
-    layout, width = (
-        required(next(known, None), f"the layout is {layout_name}"),
-        operands[0].shape[-1],
-    )
+    layout = required(_LAYOUTS.get(layout_name), f"the layout is {layout_name}")
+    width = operands[0].shape[-1]
     return layout, [layout.by_head(x, width // heads if layout is SBH else width) for x in operands]
 
 
@@ -121,22 +119,21 @@ def fewest_copies(operands: Sequence[Term], *choices: Layout) -> Layout:
     return choices[dense.index(max(dense))]
 
 
-def static_heads(q: Term, k: Term, v: Term, max_depth: int) -> tuple[int, int, int]:
+def static_heads(q: Term, k: Term, v: Term) -> tuple[int, int, int]:
     heads, key_heads, depth = q.shape[1], k.shape[1], q.shape[3]
-    static = isinstance(heads, int) and isinstance(key_heads, int) and isinstance(depth, int)
-    require(static, "the number or the depth of the heads is symbolic")
-    assert isinstance(heads, int) and isinstance(key_heads, int) and isinstance(depth, int)
+    if not (isinstance(heads, int) and isinstance(key_heads, int) and isinstance(depth, int)):
+        raise Refusal("the number or the depth of the heads is symbolic")
     require(1 <= heads <= 256, f"there are {heads} heads, not 1 to 256")
-    require(1 <= depth <= max_depth, f"the depth, {depth}, is not 1 to {max_depth}")
+    require(1 <= depth <= 512, f"the depth, {depth}, is not 1 to 512")
     require(v.shape[3] == depth, "the values are deeper than the keys")
     return heads, key_heads, depth
 
 
-def dropped_keys(mask: Term, q: Term, k: Term, *, per_batch: bool = False) -> Term:
+def dropped_keys(mask: Term, q: Term, keys: Size, *, per_batch: bool = False) -> Term:
     """Plan the mask in the vendor's polarity, as [1 or B, 1, Sq, Skv] or [B, N, Sq, Skv]."""
     mask = of_rank_4(mask)
     batch = q.shape[0] if per_batch or mask.shape[1] != 1 else mask.shape[0]
-    shape = (batch, mask.shape[1], q.shape[2], k.shape[2])
+    shape = (batch, mask.shape[1], q.shape[2], keys)
     return build.contiguous(build.expand(build.aten("logical_not", mask), shape))
 
 
@@ -151,20 +148,14 @@ def sparse_mask(mode: int) -> dict[str, Any]:
 
 def size_guards(query: Query, q: Term, keys: Size, most: tuple[int, int, int]) -> list[Size]:
     """Return the guards that keep the batch, the queries and the keys within `most`."""
-    limits, names = Limits(query), ("the batch", "the number of queries", "the number of keys")
-    for size, limit, name in zip((q.shape[0], q.shape[2], keys), most, names, strict=True):
-        limits.within(size, limit, name)
-    return limits.guards
+    most_batch, most_queries, most_keys = most
+    guards = within(query, q.shape[0], most_batch, "the batch")
+    guards += within(query, q.shape[2], most_queries, "the number of queries")
+    return guards + within(query, keys, most_keys, "the number of keys")
 
 
 def keeps_a_key(mask: Term) -> Term:
     return build.aten("any.dim", of_rank_4(mask), 3, True)
-
-
-def mask_to_zero(query: Query) -> Term | None:
-    """Return the mask whose empty rows must be zeros in the result, if there is one."""
-    mask: Term | None = query.arguments["mask"]
-    return mask if query.arguments["zeroes_empty"] else None
 
 
 def with_shallow_values(attend: Callable[..., Term]) -> Callable[..., Term]:

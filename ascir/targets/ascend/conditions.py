@@ -15,31 +15,21 @@ def require_dtype(query: Query, x: Term, *dtypes: DType) -> None:
     require(x.dtype in dtypes, f"it takes {' or '.join(map(str, dtypes))}, not {x.dtype}")
 
 
-class Limits:
-    """A contract's limits on sizes.
+def below(query: Query, left: Size, right: Size, reason: str) -> list[Size]:
+    """Return the guards that keep `left` below `right`, or refuse if it is known not to be.
 
-    A limit that the known sizes break is a refusal. One that they leave open becomes a guard on
-    the call, so that a symbolic batch is neither assumed to fit nor restricted.
+    A guard leaves a symbolic size open, so that a batch is neither assumed to fit nor restricted.
     """
+    require(not query.bounds.at_most(right, left), reason)
+    return [] if query.bounds.at_most(left + 1, right) else [sizes.apply("lt", left, right)]
 
-    def __init__(self, query: Query) -> None:
-        self.bounds = query.bounds
-        self.guards: list[Size] = []
 
-    def within(self, size: Size, limit: int | None, what: str) -> None:
-        """Require that the size is at least 1, and at most the limit if there is one."""
-        self._below(0, size, f"{what} is 0")
-        if limit is not None:
-            self._below(size, limit + 1, f"{what}, {size}, is above {limit}")
-
-    def above(self, size: Size, limit: Size, reason: str) -> None:
-        self._below(limit, size, reason)
-
-    def _below(self, left: Size, right: Size, reason: str) -> None:
-        require(not self.bounds.at_most(right, left), reason)
-        guard = sizes.apply("lt", left, right)
-        if not self.bounds.at_most(left + 1, right) and guard not in self.guards:
-            self.guards.append(guard)
+def within(query: Query, size: Size, limit: int | None, what: str) -> list[Size]:
+    """Return the guards that keep the size at least 1, and at most the limit if there is one."""
+    guards = below(query, 0, size, f"{what} is 0")
+    if limit is not None:
+        guards += below(query, size, limit + 1, f"{what}, {size}, is above {limit}")
+    return guards
 
 
 def packed(weight: Term, transposed: bool) -> Term:
@@ -58,10 +48,7 @@ def require_rank(x: Term, lowest: int, highest: int = 8) -> None:
 
 def not_empty(query: Query, x: Term) -> list[Size]:
     """Return the guards of an operator that takes no empty tensor."""
-    limits = Limits(query)
-    for size in x.shape:
-        limits.within(size, None, "a size")
-    return limits.guards
+    return [guard for size in x.shape for guard in within(query, size, None, "a size")]
 
 
 def no_rows(x: Term, columns: Size, dtype: DType) -> list[Term]:

@@ -6,9 +6,9 @@ from typing import Any
 from ascir.dialects.npu.experts import CombineOp, RouteOp, SigmoidGateOp, SoftmaxGateOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, require, sizes
-from ascir.targets.ascend.conditions import Limits, not_empty, packed, require_dtype
+from ascir.targets.ascend.conditions import not_empty, packed, require_dtype, within
 from ascir.targets.ascend.matmul import GROUPED_MATMUL
-from ascir.targets.ascend.narrowing import narrowed
+from ascir.targets.ascend.narrowing import Narrowed
 from ascir.targets.ascend.quantized import require_sizes
 from ascir.targets.inventory import Query, Registration, vendor
 
@@ -142,7 +142,7 @@ def npu_grouped_matmul(
     if scale is not None:
         require_dtype(query, x, DType.f16, DType.bf16)
         require(scale.shape[1] == 1, "it takes groups only for int4")
-        parts = narrowed(x.dtype, scale, zero)
+        parts = Narrowed(x.dtype, scale, zero, None)
         scale, zero = parts.scale, parts.zero
         offset = build.aten("neg", zero) if zero else build.full(scale.shape, 0, scale.dtype)
         for name, factor in (("antiquant_scale", scale), ("antiquant_offset", offset)):
@@ -165,8 +165,7 @@ def npu_grouped_matmul(
 @_for_experts("npu.combine")
 def npu_moe_token_unpermute(query: Query, rows: Term, places: Term, weights: Term) -> Term:
     require(query.bounds.at_most(weights.shape[1], 512), "a token has more than 512 experts")
-    limits = Limits(query)
-    limits.within(rows.shape[0], _MOST_PAIRS, "the number of pairs")
-    limits.within(rows.shape[1], None, "the width")
-    dense, guards = map(build.contiguous, (rows, places, weights)), limits.guards
+    guards = within(query, rows.shape[0], _MOST_PAIRS, "the number of pairs")
+    guards += within(query, rows.shape[1], None, "the width")
+    dense = map(build.contiguous, (rows, places, weights))
     return build.torch_npu(MOE_TOKEN_UNPERMUTE, *dense, gives=query.results, guards=guards).result

@@ -7,7 +7,7 @@ from ascir.dialects.npu.matmul import GroupedMatmulOp, MatmulAllReduceOp
 from ascir.dialects.npu.quantized import as_matrix
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, layouts, require, sizes
-from ascir.targets.ascend.conditions import Limits, no_rows, packed, require_dtype
+from ascir.targets.ascend.conditions import below, no_rows, packed, require_dtype, within
 from ascir.targets.inventory import Query, vendor
 from ascir.targets.timing import Speeds
 from ascir.targets.work import GROUPING_LOSS, elements, idle_bytes, linear_time
@@ -79,13 +79,14 @@ def npu_grouped_matmul(
     # The vendor's pages disagree on fp32 with several tensors.
     require_dtype(query, inputs[0], DType.f16, DType.bf16)
     require(len(inputs) <= _MAX_GROUPS, f"there are more than {_MAX_GROUPS} groups")
-    transposed, limits = layouts.is_transposed(weights[0]), Limits(query)
+    transposed, guards = layouts.is_transposed(weights[0]), []
+    widest = None if transposed else _MAX_INNERMOST
     for x, weight in zip(inputs, weights, strict=True):
         require(not layouts.is_transposed(x), "an input is a transposed view")
         require(layouts.is_transposed(weight) == transposed, "only some weights are transposed")
-        limits.within(x.shape[0], None, "the number of rows")
-        limits.within(x.shape[1], _MAX_INNERMOST, "the inner size")
-        limits.within(weight.shape[1], None if transposed else _MAX_INNERMOST, "the output width")
+        guards += within(query, x.shape[0], None, "the number of rows")
+        guards += within(query, x.shape[1], _MAX_INNERMOST, "the inner size")
+        guards += within(query, weight.shape[1], widest, "the output width")
     bias_dtype = DType.f32 if inputs[0].dtype is DType.bf16 else DType.f16
     return build.torch_npu(
         GROUPED_MATMUL,
@@ -94,7 +95,7 @@ def npu_grouped_matmul(
         bias=tuple(packed(build.cast(bias, bias_dtype), False) for bias in biases) or None,
         group_type=-1,
         gives=query.results,
-        guards=limits.guards,
+        guards=guards,
     ).results
 
 
@@ -108,10 +109,9 @@ def npu_mm_all_reduce_base(
     """
     require_dtype(query, x, DType.f16, DType.bf16)
     (*leading, inner), columns = x.shape, weight.shape[1]
-    rows, limits = sizes.product(leading), Limits(query)
-    limits.within(rows, _MAX_SIZE, "the number of rows")
-    limits.within(columns, _MAX_SIZE, "the output width")
-    limits.above(leading[-1], 1, "it is meant for prefill, not for a single token")
+    guards = within(query, sizes.product(leading), _MAX_SIZE, "the number of rows")
+    guards += within(query, columns, _MAX_SIZE, "the output width")
+    guards += below(query, 1, leading[-1], "it is meant for prefill, not for a single token")
     if inner == 0:  # An empty shard must still take part.
         x, weight = build.full((*leading, 1), 0, x.dtype), build.full((1, columns), 0, x.dtype)
     else:
@@ -124,7 +124,7 @@ def npu_mm_all_reduce_base(
         bias=bias and packed(bias, False),
         x3=addend and build.contiguous(build.reshape(addend, shape)),
         gives=[TensorType.of(shape, x.dtype)],
-        guards=limits.guards,
+        guards=guards,
         process_group=group_name,
     )
     return build.reshape(call.result, query.result.shape)

@@ -4,8 +4,6 @@ Each is split into a part that half precision holds, and a rest that `npu.correc
 result. For usual weights nothing is left, which is known once they are loaded.
 """
 
-from typing import NamedTuple
-
 from ascir.dialects.npu.quantized import CorrectedOp, unless_all
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Term
@@ -16,48 +14,41 @@ _F16_BIASES = (-65504.0, 65504.0)
 _ZEROS = (-256.0, 256.0)
 
 
-class Narrowed(NamedTuple):
-    """The operands that the matmul takes, and then what is left to apply to its result."""
+class Narrowed:
+    """The `scale`, `zero` and `bias` that the matmul takes for an input of `dtype`."""
 
-    scale: Term
-    zero: Term | None
-    bias: Term | None
-    factor_left: Term | None
-    offsets_left: Term | None
-    bias_left: Term | None
+    def __init__(self, dtype: DType, scale: Term, zero: Term | None, bias: Term | None) -> None:
+        factor = offsets = bias_left = None
+        if zero is not None and zero.dtype is not dtype:
+            wide, zero = zero, build.cast(build.aten("clamp", zero, *_ZEROS), dtype)
+            lost = build.aten("sub.Tensor", build.cast(zero, DType.f32), wide)
+            offsets = build.aten("mul.Tensor", lost, scale)
+        if dtype is DType.f16 and scale.dtype is not dtype:
+            largest = build.aten("amax", build.aten("abs", scale), (scale.rank - 2,), True)
+            ratio = build.aten("div.Tensor", largest, build.aten("clamp", largest, *_F16_SCALES))
+            factor = build.where(build.compare("gt", largest, 0), ratio, 1, DType.f32)
+            scale = build.aten("div.Tensor", scale, factor)
+        if bias is not None and dtype is DType.bf16:  # Beside bf16 the vendor takes a bias in f32.
+            bias = build.cast(bias, DType.f32)
+        elif bias is not None and (factor or bias.dtype is not dtype):
+            bias, bias_left = _split_bias(build.cast(bias, DType.f32), scale, factor)
+        self.scale, self.zero, self.bias = build.cast(scale, dtype), zero, bias
+        self._left = factor, bias_left, offsets
 
     def corrected(self, product: Term, x: Term, counts: Term | None = None) -> Term:
         """Apply what is left. `counts` has the rows of each expert, if the weights are experts'."""
-        if not (self.factor_left or self.offsets_left or self.bias_left):
+        if not any(self._left):
             return product
+        factor, bias, offsets = self._left
         arguments = {
             "product": product,
-            "factor": self.factor_left and unless_all(self.factor_left, 1),
-            "bias": self.bias_left and unless_all(self.bias_left, 0),
-            "offsets": self.offsets_left and unless_all(self.offsets_left, 0),
-            "x": self.offsets_left and x,
+            "factor": factor and unless_all(factor, 1),
+            "bias": bias and unless_all(bias, 0),
+            "offsets": offsets and unless_all(offsets, 0),
+            "x": offsets and x,
             "counts": counts,
         }
         return Call(CorrectedOp, arguments, [product.type]).result
-
-
-def narrowed(dtype: DType, scale: Term, zero: Term | None, bias: Term | None = None) -> Narrowed:
-    """Split the operands for an input of `dtype`. Beside bf16 the vendor takes a bias in f32."""
-    factor = offsets = bias_left = None
-    if zero is not None and zero.dtype is not dtype:
-        wide, zero = zero, build.cast(build.aten("clamp", zero, *_ZEROS), dtype)
-        lost = build.aten("sub.Tensor", build.cast(zero, DType.f32), wide)
-        offsets = build.aten("mul.Tensor", lost, scale)
-    if dtype is DType.f16 and scale.dtype is not dtype:
-        largest = build.aten("amax", build.aten("abs", scale), (scale.rank - 2,), True)
-        ratio = build.aten("div.Tensor", largest, build.aten("clamp", largest, *_F16_SCALES))
-        factor = build.where(build.compare("gt", largest, 0), ratio, 1, DType.f32)
-        scale = build.aten("div.Tensor", scale, factor)
-    if bias is not None and dtype is DType.bf16:
-        bias = build.cast(bias, DType.f32)
-    elif bias is not None and (factor or bias.dtype is not dtype):
-        bias, bias_left = _split_bias(build.cast(bias, DType.f32), scale, factor)
-    return Narrowed(build.cast(scale, dtype), zero, bias, factor, offsets, bias_left)
 
 
 def _split_bias(bias: Term, scale: Term, factor: Term | None) -> tuple[Term, Term]:

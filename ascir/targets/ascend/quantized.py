@@ -6,13 +6,8 @@ from ascir.dialects.npu.quantized import as_matrix, scaled_sums
 from ascir.dialects.torch import VendorOperator, build
 from ascir.hosts import LONGEST_AXIS
 from ascir.ir import DType, TensorType, Term, layouts, require, sizes
-from ascir.targets.ascend.conditions import (
-    no_rows,
-    not_empty,
-    packed,
-    require_dtype,
-)
-from ascir.targets.ascend.narrowing import narrowed
+from ascir.targets.ascend.conditions import no_rows, not_empty, packed, require_dtype
+from ascir.targets.ascend.narrowing import Narrowed
 from ascir.targets.inventory import Query, vendor
 from ascir.targets.work import linear_time
 
@@ -114,7 +109,7 @@ def npu_weight_quant_batchmatmul(
             return packed(factor, transposed)
         return packed(build.reshape(factor, (columns,)), False)
 
-    rows, parts = build.contiguous(as_matrix(x)), narrowed(x.dtype, scale, zero, bias)
+    rows, parts = build.contiguous(as_matrix(x)), Narrowed(x.dtype, scale, zero, bias)
     call = build.torch_npu(
         WEIGHT_QUANT_BATCHMATMUL,
         *(rows, packed(weight, transposed), like_the_weight(parts.scale)),

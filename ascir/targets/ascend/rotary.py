@@ -1,13 +1,13 @@
 """The vendor's operators for `npu.rotary` and its gradient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.rotary import RotaryBackwardOp, RotaryOp
 from ascir.dialects.torch import build
 from ascir.dialects.torch.schemas import HiddenWrites, VendorOperator
-from ascir.ir import Shape, Size, Term, require, required, sizes
+from ascir.ir import Shape, Term, require, required, sizes
 from ascir.targets.ascend import conditions
 from ascir.targets.inventory import Query, vendor
 
@@ -60,8 +60,8 @@ def _full_width(table: Term, depth: sizes.Size, interleaved: bool) -> Term:
     return build.repeat_interleave(table, last, 2) if interleaved else build.cat([table] * 2, last)
 
 
-def _rotating(query: Query, turn: Callable[[Term, list[Term], list[Size]], Term]) -> Term:
-    """Plan a rotation by `turn`, which gets the operand, tables and guards in the vendor's form."""
+def _rotation(query: Query, operator: VendorOperator) -> Term:
+    """Plan a call of the rotary operator or of its gradient, which take the same operands."""
     x, cos, sin, interleaved, dtype = query.args("x", "cos", "sin", "interleaved", "dtype")
     conditions.require_rank(x, 1, 4)
     require(query.arguments["unit_tables"], "the tables are not proved to lie in [-1, 1]")
@@ -77,36 +77,28 @@ def _rotating(query: Query, turn: Callable[[Term, list[Term], list[Size]], Term]
     tables = [rows.operand(_full_width(t, depth, interleaved), inner) for t in (cos, sin)]
     axes = _batch_and_heads(operand.shape, tables[0].shape, interleaved)
     batch, heads = (operand.shape[a] for a in required(axes, "the tables broadcast in another way"))
-    limits = conditions.Limits(query)
-    limits.guards += conditions.not_empty(query, x)
+    guards = conditions.not_empty(query, x)
     for size in (batch * heads,) if interleaved or is_310p else (batch, heads):
-        limits.within(size, 999, "the batch or the heads")
-    return build.reshape(rows.result(turn(operand, tables, limits.guards), dtype), x.shape)
+        guards += conditions.within(query, size, 999, "the batch or the heads")
+    if operator is ROTARY_MUL:
+        arguments, gives = (*tables, "interleave" if interleaved else "half"), [operand.type]
+    else:
+        batch, heads, length = operand.shape[:3]
+        if tables[0].shape[:3] == (batch, 1, length) and 1 not in (batch, heads, length):
+            reason = "with tables for each sample, the batch must be below the length"
+            guards += conditions.below(query, batch, length, reason)
+        # Only the tables' gradients need the forward input, so any tensor of its type will do.
+        arguments, gives = (operand, *tables), [y.type for y in (operand, *tables)]
+    call = build.torch_npu(operator, operand, *arguments, gives=gives, guards=guards)
+    return build.reshape(rows.result(call.results[0], dtype), x.shape)
 
 
 @vendor("npu.rotary", "A2", "A3", "310P", "950", summary="rotary operator")
 def npu_rotary_mul(query: Query, *_: Any) -> Term:
-    mode = "interleave" if query.arguments["interleaved"] else "half"
-
-    def turn(x: Term, tables: list[Term], guards: list[Size]) -> Term:
-        return build.torch_npu(ROTARY_MUL, x, *tables, mode, gives=[x.type], guards=guards).result
-
-    return _rotating(query, turn)
+    return _rotation(query, ROTARY_MUL)
 
 
 @vendor("npu.rotary_backward", "A2", "A3", summary="gradient of the rotary operator")
 def npu_rotary_mul_backward(query: Query, *_: Any) -> Term:
     require(not query.arguments["interleaved"], "its limits for neighbours are not documented")
-
-    def turn_back(x: Term, tables: list[Term], guards: list[Size]) -> Term:
-        (batch, heads, length), limits = x.shape[:3], conditions.Limits(query)
-        if tables[0].shape[:3] == (batch, 1, length) and 1 not in (batch, heads, length):
-            reason = "with tables for each sample, the batch must be below the length"
-            limits.above(length, batch, reason)
-        guards = [*guards, *limits.guards]
-        # Only the tables' gradients need the forward input, so any tensor of its type will do.
-        gives = [y.type for y in (x, *tables)]
-        call = build.torch_npu(ROTARY_MUL_BACKWARD, x, x, *tables, gives=gives, guards=guards)
-        return call.results[0]
-
-    return _rotating(query, turn_back)
+    return _rotation(query, ROTARY_MUL_BACKWARD)

@@ -4,6 +4,7 @@ Each widens half precision to fp32 and rounds its own result, exactly where eage
 chain therefore overflows, compares and cancels as the separate operations would.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from ascir.dialects.kernel import FUNCTIONS, formulas
@@ -102,19 +103,17 @@ def round_(query: Query, x: Term) -> Formula:
     return rounded(_real(query, x)).to(query.result.dtype)
 
 
-@kernel("aten.reciprocal", "aten.sigmoid", "aten.silu", "aten.tanh")
+_ACTIVATIONS: dict[str, Callable[[Formula], Formula]] = {
+    "aten.reciprocal": lambda x: 1.0 / x,
+    "aten.sigmoid": sigmoid,
+    "aten.silu": lambda x: activated(x, "silu"),
+    "aten.tanh": tanh,
+}
+
+
+@kernel(*_ACTIVATIONS)
 def activation(query: Query, x: Term) -> Formula:
-    wide = _real(query, x)
-    match _function_of(query):
-        case "reciprocal":
-            result = 1.0 / wide
-        case "sigmoid":
-            result = sigmoid(wide)
-        case "silu":
-            result = activated(wide, "silu")
-        case _:
-            result = tanh(wide)
-    return result.to(query.result.dtype)
+    return _ACTIVATIONS[query.operation](_real(query, x)).to(query.result.dtype)
 
 
 @kernel("aten.gelu")
