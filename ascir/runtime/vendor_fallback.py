@@ -194,12 +194,7 @@ def npu_add_rms_norm(
 
 
 def npu_add_layer_norm(
-    x1: Tensor,
-    x2: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    epsilon: float = 1e-5,
-    additional_output: bool = False,
+    x1: Tensor, x2: Tensor, gamma: Tensor, beta: Tensor, epsilon: float = 1e-5, **_: Any
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     total = _rounded(x1 + x2, x1)
     normal, mean, rstd = _standardized(_widened(total), gamma.dim(), epsilon)

@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from triton.runtime import interpreter
 
 from ascir.errors import AscirError
 from ascir.runtime.formats import ND
@@ -67,8 +68,6 @@ def checked_addresses(
     kernel: str, names: Sequence[str], arguments: Sequence[Any] = ()
 ) -> Iterator[None]:
     """Check each access of one launch before it happens, so that a wrong one harms nothing."""
-    from triton.runtime import interpreter
-
     builder, convert = interpreter.interpreter_builder, interpreter._implicit_cvt
     stock, remaining = type(builder), iter(names)
     tables = [span for x in arguments for span in getattr(x, "spans", ())]

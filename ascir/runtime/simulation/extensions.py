@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
+import triton.language as tl
+from triton.language import semantic
+from triton.runtime.interpreter import TensorHandle, interpreter_builder
+
 from ascir.errors import AscirError
 
 
 def _tile(data: Any, dtype: Any) -> Any:
-    import triton.language as tl
-    from triton.runtime.interpreter import TensorHandle
-
     return tl.tensor(TensorHandle(data, dtype), tl.block_type(dtype, list(data.shape)))
 
 
@@ -42,17 +43,17 @@ def _cast(x: Any, dtype: Any, overflow_mode: str | None = None) -> Any:
 
 
 def _arange(semantic: Any, start: int, end: int) -> Any:
-    from triton.runtime.interpreter import interpreter_builder
-
     handle = interpreter_builder.create_make_range(None, start, end)
     tile = _tile(handle.data, handle.dtype)
     tile.handle = handle
     return tile
 
 
-def _within_24_bits(name: str) -> Any:
-    from triton.runtime.interpreter import interpreter_builder
+def _elements(shape: Sequence[Any]) -> int:
+    return math.prod(map(int, shape))
 
+
+def _within_24_bits(name: str) -> Any:
     stock = getattr(interpreter_builder, name)
 
     def divide(*operands: Any) -> Any:
@@ -67,10 +68,6 @@ def _within_24_bits(name: str) -> Any:
 @contextlib.contextmanager
 def ascend_language() -> Iterator[None]:
     """Add slices of a tile, a saturating cast to int8, and sizes that are no power of two."""
-    import triton.language as tl
-    from triton.language import semantic
-    from triton.runtime.interpreter import interpreter_builder
-
     with contextlib.ExitStack() as stack:
         slices: dict[str, Any] = {"extract_slice": _extract_slice, "insert_slice": _insert_slice}
         stack.enter_context(mock.patch.multiple(tl, create=True, **slices, cast=_cast))
@@ -80,7 +77,3 @@ def ascend_language() -> Iterator[None]:
             stack.enter_context(mock.patch.object(semantic.TritonSemantic, "arange", _arange))
             stack.enter_context(mock.patch.object(tl.core, "validate_block_shape", _elements))
         yield
-
-
-def _elements(shape: Sequence[Any]) -> int:
-    return math.prod(map(int, shape))

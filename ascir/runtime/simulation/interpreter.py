@@ -16,7 +16,6 @@ from unittest import mock
 import torch
 
 from ascir.errors import AscirError, first_line
-from ascir.runtime.simulation.extensions import ascend_language
 
 # The interpreter keeps its grid in a global and patches `triton.language` while it runs.
 _ONE_AT_A_TIME = threading.RLock()
@@ -46,18 +45,19 @@ def simulated_triton(is_ascend: bool = True) -> types.ModuleType:
 
 class _SimulatedKernel:
     def __init__(self, function: Callable[..., None], is_ascend: bool) -> None:
-        self._language = ascend_language if is_ascend else contextlib.nullcontext
-        self.fn = function
+        self.fn, self._is_ascend = function, is_ascend
         self._names = list(function.__code__.co_varnames[: function.__code__.co_argcount])
 
     def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
         from triton.runtime import interpreter
 
         from ascir.runtime.simulation.addresses import checked_addresses
+        from ascir.runtime.simulation.extensions import ascend_language
 
         def launch(*arguments: Any) -> None:
             checked = checked_addresses(self.fn.__name__, self._names, arguments)
-            with _ONE_AT_A_TIME, _exact_interpreter(), _less_overhead(), self._language(), checked:
+            language = ascend_language() if self._is_ascend else contextlib.nullcontext()
+            with _ONE_AT_A_TIME, _exact_interpreter(), _less_overhead(), language, checked:
                 interpreter.GridExecutor(self.fn, self._names, grid)(*arguments)
 
         return launch

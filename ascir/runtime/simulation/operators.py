@@ -16,10 +16,14 @@ from ascir.torch_internals.operators import schema_of
 _series: contextvars.ContextVar[str] = contextvars.ContextVar("series", default="A2")
 
 
-def _kernel(name: str, schema: Any) -> Callable[..., Any]:
+def _arguments_of(name: str) -> list[Any]:
+    return list(schema_of(getattr(torch.ops.npu, name).default).arguments)
+
+
+def _kernel(name: str) -> Callable[..., Any]:
     # The dispatcher leaves out arguments that are at their default.
-    defaults = {a.name: a.default_value for a in schema.arguments if a.has_default_value()}
-    names = [argument.name for argument in schema.arguments]
+    defaults = {a.name: a.default_value for a in _arguments_of(name) if a.has_default_value()}
+    names = [argument.name for argument in _arguments_of(name)]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         given = dict(zip(names, args, strict=False)) | kwargs
@@ -35,24 +39,19 @@ def _register() -> torch.library.Library:
     for name, contract in CONTRACTS.items():
         if not hasattr(torch.ops.npu, name):
             library.define(name + contract.signature)
-        library.impl(name, _kernel(name, schema_of(getattr(torch.ops.npu, name).default)), "CPU")
+        library.impl(name, _kernel(name), "CPU")
     return library
 
 
 def simulated_torch_npu(series: str) -> types.ModuleType:
     """Return a `torch_npu` for an emitted module, with the contracts of one product line."""
 
-    def bind(name: str) -> Callable[..., Any]:
-        operator = getattr(torch.ops.npu, name)
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            token = _series.set(series)
-            try:
-                return operator(*args, **kwargs)
-            finally:
-                _series.reset(token)
-
-        return call
+    def call(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        token = _series.set(series)
+        try:
+            return operator(*args, **kwargs)
+        finally:
+            _series.reset(token)
 
     def missing(name: str) -> Any:
         if name.startswith("__"):
@@ -61,7 +60,8 @@ def simulated_torch_npu(series: str) -> types.ModuleType:
 
     _register()
     stand_in = types.ModuleType("torch_npu")
-    vars(stand_in).update({name: bind(name) for name in CONTRACTS}, __getattr__=missing)
+    functions = {name: functools.partial(call, getattr(torch.ops.npu, name)) for name in CONTRACTS}
+    vars(stand_in).update(functions, __getattr__=missing)
     return stand_in
 
 
@@ -69,9 +69,7 @@ def held_to_the_oldest(torch_npu: types.ModuleType) -> types.ModuleType:
     """Return the module without the operators and arguments that the oldest release lacks."""
 
     def restricted(name: str, operator: Callable[..., Any]) -> Callable[..., Any]:
-        parameters: list[Any] = [
-            argument.name for argument in schema_of(getattr(torch.ops.npu, name).default).arguments
-        ]
+        parameters = [argument.name for argument in _arguments_of(name)]
         known = parameters.index(CONTRACTS[name].first_newer)
 
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -41,10 +41,9 @@ def npu_swiglu(call: Invocation) -> Any:
 @contract("(Tensor grad_output, Tensor input, int dim=-1) -> Tensor")
 def npu_swiglu_backward(call: Invocation) -> Any:
     call.require_series("A2", "A3", "950")
-    x, dy = _gated(call), call["grad_output"]
+    x = _gated(call)
     gate, linear = x.float().chunk(2, call["dim"])
-    fits = (dy.shape, dy.dtype) == (gate.shape, x.dtype)
-    call.require(fits, "grad_output must be like half of the input")
+    dy = call.typed("grad_output", x.dtype, gate.shape, "be like half of the input")
     call.require_contiguous("input", "grad_output")
     opened = gate.sigmoid()
     halves = dy * linear * opened * (1 + gate * (1 - opened)), dy * gate * opened

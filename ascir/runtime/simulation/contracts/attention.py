@@ -24,6 +24,10 @@ class _Sizes:
     keys: int
     depth: int
 
+    @property
+    def has_few_scores(self) -> bool:
+        return self.batch * self.heads * self.queries * self.keys <= _MOST_SCORES
+
 
 def _checked_sizes(
     call: Invocation, dtypes: Sequence[torch.dtype], heads_name: str, *layouts: str
@@ -153,10 +157,7 @@ def _fusion_attention(call: Invocation) -> tuple[Any, ...]:
     sizes = _fusion_sizes(call, "pse", "scale")
     _check_bias(call, sizes)
     result, maxima, sums, *rest = call.compute()
-    if (
-        call["pse"] is None
-        and sizes.batch * sizes.heads * sizes.queries * sizes.keys <= _MOST_SCORES
-    ):
+    if call["pse"] is None and sizes.has_few_scores:
         scores = _scores(call, "scale")
         maxima.copy_(top := scores.amax(-1, keepdim=True))
         sums.copy_((scores - top).exp().sum(-1, keepdim=True))
@@ -187,13 +188,10 @@ def npu_fusion_attention_grad(call: Invocation) -> Any:
     call.require_series("A2", "A3", "950")
     require, query, kept = call.require, call["query"], ("softmax_max", "softmax_sum")
     sizes = _fusion_sizes(call, "scale_value", "attention_in", *kept)
-    count = sizes.batch * sizes.heads * sizes.queries * sizes.keys
-    require(count <= _MOST_SCORES, f"more than {_MOST_SCORES} scores are not simulated")
+    require(sizes.has_few_scores, f"more than {_MOST_SCORES} scores are not simulated")
     require(not _idle_queries(call).any(), "what a fully masked row gives is not documented")
     for name in ("dy", "attention_in"):
-        x = call[name]
-        is_like = x is not None and (x.shape, x.dtype) == (query.shape, query.dtype)
-        require(is_like, f"{name} must have the query's shape and dtype")
+        call.typed(name, query.dtype, query.shape, "have the query's shape and dtype")
     maxima, sums = statistics = call.args(*kept)
     kind = (sizes.batch, sizes.heads, sizes.queries, 8), torch.float32
     fits = all(x is not None and (x.shape, x.dtype) == kind for x in statistics)

@@ -31,8 +31,7 @@ def npu_moe_gating_top_k_softmax(call: Invocation) -> tuple[Tensor, ...]:
     "(Tensor x, int k, *, Tensor? bias=None, Tensor? input_ids=None, Tensor? tid2eid=None, "
     "int k_group=1, int group_count=1, int group_select_mode=0, int renorm=0, int norm_type=0, "
     "bool out_flag=False, float routed_scaling_factor=1., float eps=1e-20) -> "
-    "(Tensor, Tensor, Tensor)",
-    inserted=("input_ids", "tid2eid"),
+    "(Tensor, Tensor, Tensor)"
 )
 def npu_moe_gating_top_k(call: Invocation) -> tuple[Tensor, ...]:
     modes = ("group_select_mode", "norm_type")

@@ -1,6 +1,6 @@
 """One call of a simulated operator, and the checks that several families share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,6 +65,12 @@ class Invocation:
         self.require(may_be_empty or x.numel(), f"{name} must not be empty")
         return x
 
+    def typed(self, name: str, dtype: torch.dtype, shape: Sequence[int], form: str) -> Tensor:
+        """Return an argument, after checking its dtype and shape. `form` puts those in words."""
+        x: Tensor = self[name]
+        self.require(x is not None and (x.dtype, x.shape) == (dtype, shape), f"{name} must {form}")
+        return x
+
     def compute(self) -> Any:
         return getattr(vendor_fallback, self.name)(**self.arguments)
 
@@ -77,8 +83,6 @@ class Contract:
     since: str = OLDEST_TORCH_NPU
     first_newer: str | None = None
     """The argument before which the oldest release's schema ends."""
-    inserted: tuple[str, ...] = ()
-    """The earlier keywords that the oldest release lacks too. They are not simulated."""
     oldest_results: Callable[[Mapping[str, Any], Any], Any] | None = None
     """A function from the arguments and the results to what the oldest release gives."""
     has_legacy_form: bool = False

@@ -26,8 +26,7 @@ def _by_expert(call: Invocation) -> Any:
     require(x.shape[1] == weight.shape[1] and max(weight.shape) < 65536, "K or N does not fit")
     require(weight.is_contiguous() or weight.mT.is_contiguous(), "the weight must be dense")
     require(call["group_list_type"] == 1 and counts is not None, "only counts are simulated")
-    fits = (counts.dtype, counts.shape) == (torch.int64, weight.shape[:1])
-    require(fits, "group_list must be int64 [E]")
+    call.typed("group_list", torch.int64, weight.shape[:1], "be int64 [E]")
     require(2 <= len(counts) <= 1024, "it takes 2 to 1024 counts")
     require(counts.min() >= 0 and counts.sum() == len(x), "the groups must cover all rows")
     is_int8 = weight.dtype is torch.int8 and x.dtype in HALVES

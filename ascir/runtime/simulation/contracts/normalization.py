@@ -71,18 +71,12 @@ def npu_add_layer_norm(call: Invocation) -> Any:
 
 
 def _gradient_of(call: Invocation, x: Tensor, name: str) -> Tensor:
-    gradient: Tensor = call[name]
-    is_like = gradient is not None and (gradient.shape, gradient.dtype) == (x.shape, x.dtype)
-    call.require(is_like, f"{name} must have the shape and dtype of the input")
-    return gradient.float()
+    return call.typed(name, x.dtype, x.shape, "have the shape and dtype of the input").float()
 
 
 def _statistic(call: Invocation, x: Tensor, name: str) -> Tensor:
     call.require(call["gamma"].shape == x.shape[-1:], "gamma is simulated for the last axis only")
-    statistic: Tensor = call[name]
-    fits = (statistic.shape, statistic.dtype) == ((*x.shape[:-1], 1), torch.float32)
-    call.require(fits, f"{name} must be one float32 for each row")
-    return statistic
+    return call.typed(name, torch.float32, (*x.shape[:-1], 1), "be one float32 for each row")
 
 
 @contract("(Tensor dy, Tensor input, Tensor gamma, Tensor rstd) -> (Tensor, Tensor)")

@@ -32,7 +32,6 @@ def _check_matmul(call: Invocation, x: Tensor, weight: Tensor) -> None:
     "int? pertoken_scale_dtype=None, int? scale_dtype=None, int[]? group_sizes=None, "
     "Tensor? y_scale=None) -> Tensor",
     first_newer="y_scale",
-    inserted=("x1_dtype", "x2_dtype", "pertoken_scale_dtype", "scale_dtype"),
     nz_weight="x2",
 )
 def npu_quant_matmul(call: Invocation) -> Any:
@@ -52,8 +51,7 @@ def npu_quant_matmul(call: Invocation) -> Any:
     require(scale.shape in ((1,), weight.shape[1:]), "the scale must be [1] or [N]")
     if each is not None:
         require(dtype is not torch.int32, "int32 output takes no pertoken_scale")
-        fits = (each.dtype, each.shape) == (torch.float32, x.shape[:1])
-        require(fits, "pertoken_scale must be float32 [M]")
+        call.typed("pertoken_scale", torch.float32, x.shape[:1], "be float32 [M]")
     is_cut = dtype is torch.float16 and each is None
     if bias is not None:
         require(bias.shape == weight.shape[1:], "the bias must be [N]")
