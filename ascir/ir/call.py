@@ -23,6 +23,7 @@ from ascir.errors import suggestion
 from ascir.ir import literals
 from ascir.ir.dtypes import DType
 from ascir.ir.literals import SLOT, Device, LiteralAttr, LiteralParser
+from ascir.ir.operands import operands_of
 from ascir.ir.schema import Parameter, Required, Schema
 from ascir.ir.sizes import Polynomial
 from ascir.ir.types import (
@@ -77,7 +78,7 @@ def literal_attribute(attributes: Mapping[str, Attribute], name: str, default: A
         return default
     if not isinstance(attribute, LiteralAttr):
         raise VerifyException(f"'{name}' is not a #torch.literal")
-    return attribute.value
+    return attribute.data
 
 
 class _Concrete(ABCMeta):
@@ -157,7 +158,7 @@ class CallOp(Operation, metaclass=_Concrete):
 
     def arguments(self, wrap: Callable[[SSAValue], Any] = lambda value: value) -> dict[str, Any]:
         """Return every argument by name, in schema order, with defaults and operands filled in."""
-        operands = iter(self.operands)
+        operands = iter(operands_of(self))
 
         def fill(leaf: Any) -> Any:
             return wrap(next(operands)) if leaf is SLOT else leaf
@@ -165,12 +166,13 @@ class CallOp(Operation, metaclass=_Concrete):
         found = dict(self.schema.defaults)
         properties: Mapping[str, Any] = self.properties
         for name in filter(properties.__contains__, self.schema.defaults):
-            found[name] = map_leaves(fill, properties[name].data.value)
+            value = properties[name].data
+            found[name] = wrap(next(operands)) if value is SLOT else map_leaves(fill, value)
         return found
 
     def tensors_named(self, names: Sequence[str]) -> list[SSAValue]:
-        if len(names) == len(self.operands) == 1 and self.literal(names[0]) is SLOT:
-            return tensors_in(self.operands[0])
+        if len(names) == len(operands_of(self)) == 1 and self.literal(names[0]) is SLOT:
+            return tensors_in(operands_of(self))
         return tensors_in([*map(self.arguments().get, names)]) if names else []
 
     def literal(self, name: str) -> Any:

@@ -43,7 +43,9 @@ class OrderedEffects(SchemaEffects):
         return True
 
 
-class _UnknownEffects(OrderedEffects):
+class UnknownEffects(OrderedEffects):
+    """The operation may write and return any of its operands."""
+
     def writes(self, op: CallOp) -> list[SSAValue]:
         return tensors_in(tuple(op.operands))
 
@@ -52,7 +54,7 @@ class _UnknownEffects(OrderedEffects):
 
 @cache
 def _effects_of(kind: type[CallOp]) -> SchemaEffects:
-    return kind.get_trait(SchemaEffects) or _UnknownEffects()
+    return kind.get_trait(SchemaEffects) or UnknownEffects()
 
 
 def written_operands(op: Operation) -> list[SSAValue]:

@@ -104,10 +104,12 @@ def mark_arguments(function: FuncOp, arguments: Collection[BlockArgument], flag:
 def bounds_of(function: FuncOp) -> Bounds:
     ranges: dict[str, Interval] = {}
     for ssa, attributes in _described_arguments(function):
-        lowest = 0 if isinstance(ssa.type, TensorType) else -math.inf
-        given = getattr(ssa.type, "shape", None) or (literal_attribute(attributes, VALUE),)
-        for name in sorted(sizes.symbols_of(*given)):
-            ranges[name] = (max(lowest, ranges.get(name, (lowest,))[0]), math.inf)
+        if isinstance(kind := ssa.type, TensorType):
+            for name in sorted(kind.symbols):
+                ranges[name] = (0, math.inf)
+        else:
+            for name in sorted(sizes.symbols_of(literal_attribute(attributes, VALUE))):
+                ranges.setdefault(name, (-math.inf, math.inf))
     entries = literal_attribute(function.attributes, RANGES, ())
     check(isinstance(entries, tuple), f"'{RANGES}' is not a list")
     for entry in entries:

@@ -6,7 +6,7 @@ checks the strides of whatever a kernel reads, and copies an operand that does n
 
 import itertools
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Protocol, cast
 
 from xdsl.ir import Attribute
@@ -31,6 +31,7 @@ class Strided(Protocol):
     def strides(self) -> Strides: ...
 
 
+@lru_cache(maxsize=4096)
 def dense_strides(shape: Shape, order: Order | None = None) -> Strides:
     """Return the strides of a tensor without gaps whose axes lie in `order`, outermost first."""
     strides: list[Size] = [0] * len(shape)
@@ -39,11 +40,6 @@ def dense_strides(shape: Shape, order: Order | None = None) -> Strides:
         strides[axis] = step
         step = step * (shape[axis] or 1)
     return tuple(strides)
-
-
-def ordered_strides(shape: Shape, order: Order | None) -> Strides:
-    """Return dense strides, in that order if it is one for this rank."""
-    return dense_strides(shape, order if len(order or ()) == len(shape) else None)
 
 
 def same_strides(shape: Shape, left: Strides, right: Strides) -> bool:
@@ -59,6 +55,7 @@ def is_transposed(x: Strided) -> bool:
     return x.strides[0] == 1 and x.shape[0] != 1 and not is_contiguous(x)
 
 
+@sizes.cached_per_guess
 def order_of(shape: Shape, *operand_strides: Strides) -> Order:
     """Return the axes, outermost first, as eager lays out an elementwise operation's result.
 
@@ -110,6 +107,7 @@ def matching_axes(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] |
     return None if left or right else groups
 
 
+@sizes.cached_per_guess
 def view_strides(old: Shape, strides: Strides, new: Shape) -> Strides | None:
     """Return the strides after a reshape, or None if it has to copy."""
     result = list(dense_strides(new))
@@ -146,14 +144,24 @@ class KeepsLayout(LayoutRule):
 
 
 @cache
-def layout_rule(kind: type[CallOp]) -> LayoutRule:
+def _layout_rule(kind: type[CallOp]) -> LayoutRule:
     return kind.get_trait(LayoutRule) or LayoutRule()
 
 
-def order_hint(attributes: Mapping[str, Attribute], rank: int) -> tuple[int, ...] | None:
+def predict_strides(
+    kind: type[CallOp], call: Any, arguments: Mapping[str, Any], shape: Shape
+) -> Strides:
+    """Return the strides of a result of an operation, or of a planned call."""
+    if found := _layout_rule(kind).strides(call.schema, arguments, shape):
+        return found
+    order = literal_attribute(call.attributes, ORDER_ATTRIBUTE, ())
+    return dense_strides(shape, order if order and len(order) == len(shape) else None)
+
+
+def order_hint(attributes: Mapping[str, Attribute], rank: int) -> Order | None:
     order = literal_attribute(attributes, ORDER_ATTRIBUTE)
     valid = order is None or (
         isinstance(order, tuple) and len(order) == rank and set(order) == set(range(rank))
     )
     check(valid, f"'{ORDER_ATTRIBUTE}' is not a permutation of {rank} axes")
-    return cast("tuple[int, ...] | None", order)
+    return cast("Order | None", order)

@@ -245,46 +245,39 @@ class LiteralParser:
         return sizes.apply(function, self._as_size(left), self._as_size(right))
 
 
-@dataclass(frozen=True, eq=False)
-class _Exact:
-    """A literal that is compared by its text, since Python holds that `1 == 1.0 == True`."""
-
-    value: Any
-
-    @cached_property
-    def text(self) -> str:
-        return to_text(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Exact) and self.text == other.text
-
-    def __hash__(self) -> int:
-        return hash(self.text)
-
-
 @irdl_attr_definition
-class LiteralAttr(Data[_Exact]):
+class LiteralAttr(Data[Any]):
+    """A literal. It is compared by its text, since Python holds that `1 == 1.0 == True`."""
+
     name = "torch.literal"
 
     @staticmethod
     def of(value: Any) -> LiteralAttr:
-        # Python holds that 1 == 1.0 == True, so only these can be found by equality.
+        # Only these can be found by Python's equality.
         is_common = _EXACT.issuperset(map(type, value if type(value) is tuple else (value,)))
-        return _interned(value) if is_common else LiteralAttr.new(_Exact(value))
+        return _interned(value) if is_common else LiteralAttr.new(value)
 
     @property
     def value(self) -> Any:
-        return self.data.value
+        return self.data
+
+    @cached_property
+    def text(self) -> str:
+        return to_text(self.data)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LiteralAttr) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
 
     @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> _Exact:
+    def parse_parameter(cls, parser: AttrParser) -> Any:
         with parser.in_angle_brackets():
-            return _Exact(LiteralParser(parser).literal())
+            return LiteralParser(parser).literal()
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data.text}>")
+        printer.print_string(f"<{self.text}>")
 
 
-@lru_cache(maxsize=1024)
-def _interned(value: Any) -> LiteralAttr:
-    return LiteralAttr.new(_Exact(value))
+_interned = lru_cache(maxsize=1024)(LiteralAttr.new)

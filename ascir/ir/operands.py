@@ -1,18 +1,27 @@
 """These functions query and change operands more cheaply than xDSL's interface does."""
 
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from xdsl.ir import Operation, SSAValue, SSAValues, Use
+from xdsl.ir import Block, Operation, SSAValue, SSAValues, Use
 
 T = TypeVar("T")
 
+operands_of: Callable[[Operation], Sequence[SSAValue]] = operator.attrgetter("_operands")
+"""Return the operands, without the view that `op.operands` builds each time.
 
-def version_of(op: Operation) -> object:
-    """Return an object that each change of operands replaces, as xDSL does its tuple of them."""
-    operands: object = op._operands
-    return object() if type(operands) is list else operands
+xDSL replaces this tuple at each change. Between `rewire` and `settle` it is a list."""
+
+
+def operations_in(block: Block) -> list[Operation]:
+    """Return `list(block.ops)`, which takes two calls for each operation."""
+    found, op = [], block.first_op
+    while op is not None:
+        found.append(op)
+        op = op._next_op
+    return found
 
 
 def cached_per_op(fact: Callable[[Operation], T]) -> Callable[[Operation], T]:
@@ -22,9 +31,11 @@ def cached_per_op(fact: Callable[[Operation], T]) -> Callable[[Operation], T]:
     @functools.wraps(fact)
     def recall(op: Operation) -> T:
         state = op.__dict__
-        if key not in state or getattr(op, "REGIONS", 0) is None:  # Control flow changes inside.
-            state[key] = fact(op)
-        answer: T = state[key]
+        if key in state:
+            return state[key]  # type: ignore[no-any-return]
+        answer = fact(op)
+        if getattr(op, "REGIONS", 0) is not None:  # Control flow changes inside.
+            state[key] = answer
         return answer
 
     return recall

@@ -12,10 +12,12 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeAlias
+from functools import cached_property, lru_cache, wraps
+from typing import Any, TypeAlias, TypeVar, cast
 
 from ascir.errors import AscirError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 MAX_TERMS = 256
 """The most terms in a size that is written as text."""
@@ -158,10 +160,7 @@ def symbols_of(*sizes: Size) -> frozenset[str]:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 def total(sizes: Iterable[Size]) -> Size:
@@ -238,6 +237,12 @@ def guessing(values: Mapping[str, int]) -> Iterator[None]:
         yield
     finally:
         _guesses.reset(token)
+
+
+def cached_per_guess(function: Function) -> Function:
+    """Cache a function of sizes that asks `typical`, whose answers depend on the guesses."""
+    cached = lru_cache(maxsize=4096)(lambda _, *arguments: function(*arguments))
+    return cast("Function", wraps(function)(lambda *arguments: cached(guesses(), *arguments)))
 
 
 def typical(size: Size) -> int:

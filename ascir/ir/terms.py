@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 from xdsl.ir import Attribute
 
 from ascir.ir import layouts, sizes
-from ascir.ir.call import CallOp, leaves, literal_attribute
+from ascir.ir.call import CallOp, leaves
 from ascir.ir.dtypes import DType
 from ascir.ir.effects import pairs_results
-from ascir.ir.layouts import ORDER_ATTRIBUTE, Strides
+from ascir.ir.layouts import Strides
 from ascir.ir.literals import LiteralAttr
 from ascir.ir.sizes import Shape
 
@@ -57,7 +57,7 @@ class Term:
     @property
     def rank(self) -> int:
         """The number of axes."""
-        return len(self.shape)
+        return len(self.type.shape)
 
     @property
     def strides(self) -> Strides:
@@ -151,10 +151,7 @@ class Result(Term):
 
     @cached_property
     def strides(self) -> Strides:
-        call = self.call
-        found = layouts.layout_rule(call.kind).strides(call.schema, call.arguments, self.shape)
-        order = literal_attribute(call.attributes, ORDER_ATTRIBUTE)
-        return found or layouts.ordered_strides(self.shape, order)
+        return layouts.predict_strides(self.call.kind, self.call, self.call.arguments, self.shape)
 
     @cached_property
     def is_constant(self) -> bool:

@@ -13,7 +13,7 @@ from xdsl.printer import Printer
 
 from ascir.ir.dtypes import DType
 from ascir.ir.literals import LiteralParser, quote, to_text
-from ascir.ir.sizes import Shape, terms_of
+from ascir.ir.sizes import Shape, symbols_of, terms_of
 
 MAX_RANK = 64
 MAX_COUNT_TERMS = 4096
@@ -43,22 +43,20 @@ class TensorType(Data[_Tensor], TypeAttribute):
 
     name = "torch.tensor"
 
+    shape: Shape
+    dtype: DType
+    device: str | None
+    symbols: frozenset[str]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()  # type: ignore[no-untyped-call]
+        shape, dtype, device = self.data
+        vars(self).update(shape=shape, dtype=dtype, device=device, symbols=symbols_of(*shape))
+
     @staticmethod
     @lru_cache(maxsize=4096)
     def of(shape: Shape, dtype: DType, device: str | None = None) -> TensorType:
         return TensorType.new((shape, dtype, device))
-
-    @property
-    def shape(self) -> Shape:
-        return self.data[0]
-
-    @property
-    def dtype(self) -> DType:
-        return self.data[1]
-
-    @property
-    def device(self) -> str | None:
-        return self.data[2]
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> _Tensor:
@@ -118,7 +116,7 @@ NUMBER_TYPES = (IntType, FloatType, BoolType)
 
 def is_tensor(value: Any) -> bool:
     """Return whether an argument is an SSA value of tensor type."""
-    return isinstance(getattr(value, "type", None), TensorType)
+    return type(getattr(value, "type", None)) is TensorType
 
 
 def tensor_type(value: Any) -> TensorType:

@@ -9,9 +9,9 @@ from ascir.analysis.specialization import specialized_values
 from ascir.analysis.storage import StorageAnalysis
 from ascir.dialects.torch import TorchOp
 from ascir.dialects.torch.binding import BindOp, bind_symbol
-from ascir.ir import Bounds, TensorType, sizes
+from ascir.ir import Bounds, TensorType
 from ascir.ir.function import arguments_of, guards_in
-from ascir.ir.operands import cached_per_op
+from ascir.ir.operands import cached_per_op, operands_of, operations_in
 from ascir.ir.types import IntListType
 
 _MOST_WRITES = 16
@@ -32,7 +32,7 @@ class BlockFacts:
 
     def analyse(self, bounds: Bounds) -> None:
         """Work every fact out anew. `bounds` are those at the start of the block."""
-        ops, self.bounds = list(self.block.ops), bounds.copy()
+        ops, self.bounds = operations_in(self.block), bounds.copy()
         binds = (op for op in ops if isinstance(op, BindOp))
         self._binders = {name: op for op in binds if (name := bind_symbol(op, self.bounds))}
         self.storage = StorageAnalysis(self.block, self.arguments)
@@ -88,11 +88,10 @@ class BlockFacts:
 @cached_per_op
 def _symbols_of_tensors(op: Operation) -> frozenset[str] | None:
     """Return the symbols in the operation's shapes, or None unless all are of device tensors."""
-    shapes: list[sizes.Size] = []
-    for x in (*op.operands, *op.results):
-        if isinstance(x.type, IntListType) and op.name.startswith(("npu.", "torch.npu.")):
-            continue  # Key lengths decide no shape.
-        if not isinstance(kind := x.type, TensorType) or kind.device is not None:
-            return None
-        shapes += kind.shape
-    return sizes.symbols_of(*shapes)
+    symbols: frozenset[str] = frozenset()
+    for x in (*operands_of(op), *op.results):
+        if isinstance(kind := x.type, TensorType) and kind.device is None:
+            symbols |= kind.symbols
+        elif not (isinstance(kind, IntListType) and op.name.startswith(("npu.", "torch.npu."))):
+            return None  # Key lengths are the exception, since they decide no shape.
+    return symbols

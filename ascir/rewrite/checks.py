@@ -10,6 +10,7 @@ from ascir.dialects.torch import collectives, is_wait
 from ascir.ir import Refusal, effects, require
 from ascir.ir.call import CallOp, leaves, literal_attribute
 from ascir.ir.literals import SLOT
+from ascir.ir.operands import operands_of
 from ascir.ir.terms import Call, Result, Term
 from ascir.rewrite.graph import Graph, Value
 from ascir.rewrite.rules import Plan, Rule
@@ -92,7 +93,7 @@ def _matched(
     found = {value.op for value in replaced if isinstance(value, OpResult)}
     pending = list(found)
     while pending:
-        for operand in pending.pop().operands:
+        for operand in operands_of(pending.pop()):
             op = operand.owner
             if op in graph.mentions and op not in found and operand not in inputs:
                 assert isinstance(op, Operation)
@@ -198,8 +199,7 @@ def may_take_storage(graph: Graph, value: SSAValue, source: SSAValue | None) -> 
         return True
     if isinstance(value, OpResult) and is_wait(value.op):
         value = value.op.operands[0]
-    is_view = isinstance(value, OpResult) and effects.sources_of(value)
-    if is_view and storage.is_shared:
+    if storage.is_shared and isinstance(value, OpResult) and effects.sources_of(value):
         return False
     if other is None:
         return True

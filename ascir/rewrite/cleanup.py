@@ -7,6 +7,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ascir.dialects.kernel import LaunchOp
 from ascir.ir import effects
+from ascir.ir.operands import operands_of, operations_in
 from ascir.rewrite.checks import has_observable_identity, may_take_storage
 from ascir.rewrite.commit import erase_dead, redirect
 from ascir.rewrite.context import PassContext
@@ -22,7 +23,7 @@ class DCE(Pass):
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
         for block, _ in blocks_of(module):
-            erase_dead(block.ops)
+            erase_dead(operations_in(block))
 
 
 class CSE(Pass):
@@ -39,11 +40,11 @@ def _merge_duplicates(graph: Graph) -> None:
     seen: dict[Hashable, Operation] = {}
     merged: dict[SSAValue, SSAValue] = {}
     duplicates = []
-    for op in graph.block.ops:
+    for op in operations_in(graph.block):
         if isinstance(op, LaunchOp) or not effects.is_pure(op):
             continue
-        operands = tuple(merged.get(operand, operand) for operand in op.operands)
-        key = (op.name, operands, tuple(op.result_types), frozenset(op.properties.items()))
+        operands = tuple(merged.get(operand, operand) for operand in operands_of(op))
+        key = (op.name, operands, op.result_types, frozenset(op.properties.items()))
         first = seen.setdefault(key, op)
         if first is op:
             continue

@@ -8,6 +8,7 @@ from xdsl.ir import Operation, OpResult
 
 from ascir.dialects.npu.fused import FusedOp
 from ascir.ir import CallOp, Refusal, describe_location
+from ascir.ir.operands import operations_in
 from ascir.report import Remark
 from ascir.rewrite.checks import check_plan, superseded_effects
 from ascir.rewrite.commit import commit, erase_dead
@@ -18,6 +19,7 @@ from ascir.rewrite.reuse import current_graph
 from ascir.rewrite.rules import NearMiss, Plan, Rule
 
 _MAX_GENERATIONS = 64
+_NO_PLAN = Plan()
 
 
 class RunawayRewrite(RuntimeError):
@@ -36,7 +38,7 @@ def apply_rules(
         for root in () if rule.name in context.options.disabled else rule.roots:
             by_root[root].append(rule)
     for block, bounds in blocks_of(module):
-        if not any(isinstance(op, CallOp) and op.key in by_root for op in block.ops):
+        if not any(isinstance(op, CallOp) and op.key in by_root for op in operations_in(block)):
             continue
         graph = current_graph(block, bounds, context.target)
         try:
@@ -55,7 +57,7 @@ class _Sweep:
         self.near_misses: list[tuple[Rule, NearMiss, Operation]] = []
 
     def run(self, by_root: Mapping[str, Sequence[Rule]], backward: bool) -> None:
-        ops = self.graph.block.ops
+        ops = operations_in(self.graph.block)
         pending = [(op, 0) for op in (ops if backward else reversed(ops))]
         is_stale = False
         while pending:
@@ -99,11 +101,11 @@ class _Sweep:
             plan = rule.plan_for(graph.node(op))
             if isinstance(plan, NearMiss):
                 self.near_misses.append((rule, plan, op))
-            plan = plan if isinstance(plan, Plan) else Plan()
+            plan = plan if isinstance(plan, Plan) else _NO_PLAN
             if plan.replacements:
                 delayed = check_plan(graph, rule, plan)
         except Refusal as error:
-            plan, refusal = Plan(), str(error)
+            plan, refusal = _NO_PLAN, str(error)
         applied = [] if rule.is_exact else self._remark(rule, op, plan, refusal)
         if not plan.replacements:
             return None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue, Use
@@ -19,39 +20,35 @@ from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.kernel.launch import Kernel, read_kernel
 from ascir.dialects.torch import HigherOrderOp
 from ascir.dialects.torch.binding import BindOp, bind_symbol
-from ascir.ir import Bounds, Polynomial, Strides, TensorType, effects, layouts, tensor_type
-from ascir.ir.call import CallOp, leaves, literal_attribute
+from ascir.ir import Bounds, Strides, TensorType, effects, is_tensor, layouts, sizes, tensor_type
+from ascir.ir.call import CallOp, leaves
 from ascir.ir.function import bounds_of, functions_of
 from ascir.ir.layouts import ORDER_ATTRIBUTE
-from ascir.ir.operands import cached_per_op, settle, version_of
+from ascir.ir.operands import cached_per_op, operands_of, settle
 from ascir.ir.terms import Call, Definition, Result, Term
 from ascir.rewrite.block_facts import BlockFacts
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Query, Selection
 
-_IS_CONSTANT = operator.attrgetter("_is_constant")
-_FACTS = operator.attrgetter("_strides", "_is_constant")
+K = TypeVar("K")
+V = TypeVar("V")
+_IS_CONSTANT = operator.attrgetter("is_constant")
+_FACTS = operator.attrgetter("strides", "is_constant")
 
 
 class Value(Term):
     """A `Term` that is in the program. Each SSA value has one object, so `is` compares them."""
 
+    # The graph keeps these two current.
+    strides: Strides = ()
+    is_constant: bool = False
+
     def __init__(self, graph: Graph, ssa: SSAValue) -> None:
         self._graph = graph
         self._ssa = ssa
         self.type = ssa.type
-        self._strides: Strides = ()
-        self._is_constant = False
         self._early_use: Use | None = None
         self.serial = next(graph.serials)
-
-    @property
-    def strides(self) -> Strides:
-        return self._strides
-
-    @property
-    def is_constant(self) -> bool:
-        return self._is_constant
 
     @property
     def definition(self) -> Definition | None:
@@ -184,18 +181,18 @@ class Node:
         self._graph = graph
         self._op = op
         self.key = op.key if isinstance(op, CallOp) else op.name
-        self.results = [graph.value(result) for result in op.results]
+        self.results = list(map(graph.value, op.results))
         self._is_plain: bool | None = None
         self._operand_facts: list[Any] | None = None
         """The facts on which the results' strides and the selection rest."""
         self._version: object = None
-        self._follow_operands()
 
     def _follow_operands(self) -> None:
-        if self._version is not (version := version_of(self._op)):
-            self._version, self._values = version, list(map(self._graph.value, self._op.operands))
-            self._arguments: dict[str, Any] | None = None
-            self._selection: Selection | None = None
+        operands = operands_of(self._op)
+        self._version = None if isinstance(operands, list) else operands  # A list changes in place.
+        self._values = list(map(self._graph.value, operands))
+        self._arguments: dict[str, Any] | None = None
+        self._selection: Selection | None = None
 
     @property
     def result(self) -> Value:
@@ -205,7 +202,8 @@ class Node:
     @property
     def operands(self) -> list[Value]:
         """The operands, each as a `Value`."""
-        self._follow_operands()
+        if self._version is not operands_of(self._op):
+            self._follow_operands()
         return self._values
 
     @property
@@ -261,7 +259,7 @@ class Node:
         """Return the named arguments. A rule must read each one that is not at its default."""
         self._graph.mentions.setdefault(self._op, set()).update(names)
         arguments = self._bound()
-        return tuple(arguments[name] for name in names)
+        return tuple([arguments[name] for name in names])
 
     def arg(self, name: str) -> Any:
         return self.args(name)[0]
@@ -306,11 +304,20 @@ class Node:
         return selection
 
     def _bound(self) -> dict[str, Any]:
-        self._follow_operands()
+        if self._version is not operands_of(self._op):
+            self._follow_operands()
         if self._arguments is None:
             assert isinstance(self._op, CallOp)
             self._arguments = self._op.arguments(self._graph.value)
         return self._arguments
+
+
+class _MadeOnDemand(dict[K, V]):
+    def __init__(self, make: Callable[[K], V]) -> None:
+        self._make = make
+
+    def __missing__(self, key: K) -> V:
+        return self.setdefault(key, self._make(key))
 
 
 class Graph(BlockFacts):
@@ -318,8 +325,10 @@ class Graph(BlockFacts):
 
     def __init__(self, block: Block, bounds: Bounds, target: Target) -> None:
         self.target = target
-        self._values: dict[SSAValue, Value] = {}
-        self._nodes: dict[Operation, Node] = {}
+        self._values = _MadeOnDemand[SSAValue, Value](functools.partial(Value, self))
+        self._nodes = _MadeOnDemand[Operation, Node](functools.partial(Node, self))
+        self.value: Callable[[SSAValue], Value] = self._values.__getitem__
+        self.node: Callable[[Operation], Node] = self._nodes.__getitem__
         self.rewired: set[Operation] = set()
         """The operations whose operands must be settled at the end of the sweep."""
         super().__init__(block, bounds)
@@ -336,17 +345,15 @@ class Graph(BlockFacts):
         for ssa in self.block.args:
             value, argument = self.value(ssa), described.get(ssa)
             value.serial = next(self.serials)
-            if isinstance(value.type, TensorType) and not value._strides:
-                value._strides = layouts.dense_strides(
-                    value.shape, getattr(argument, "order", None)
-                )
+            if isinstance(value.type, TensorType) and not value.strides:
+                value.strides = layouts.dense_strides(value.shape, getattr(argument, "order", None))
             is_weight = argument is not None and argument.is_weight
-            value._is_constant = is_weight and not self.storage.of(ssa).is_written
+            value.is_constant = is_weight and not self.storage.of(ssa).is_written
         for node in map(self.node, self.positions):
             node._is_plain = None
             for value in node.results:
                 value.serial = next(self.serials)
-            self._refresh(node)
+            self.refresh(node._op)
 
     def end_sweep(self) -> None:
         self.on_selection: Callable[[Operation, Selection], None] | None = None
@@ -362,27 +369,13 @@ class Graph(BlockFacts):
 
     def release(self) -> None:
         """Break the cycles through the graph, so that its memory is free at once."""
-        self._values.clear()
-        self._nodes.clear()
-
-    def value(self, ssa: SSAValue) -> Value:
-        if (value := self._values.get(ssa)) is None:
-            value = self._values[ssa] = Value(self, ssa)
-        return value
-
-    def node(self, op: Operation) -> Node:
-        if (node := self._nodes.get(op)) is None:
-            node = self._nodes[op] = Node(self, op)
-        return node
+        vars(self).clear()
 
     def refresh(self, op: Operation) -> None:
         """Derive the strides and constancy of the results from those of the operands."""
-        self._refresh(self.node(op))
-
-    def _refresh(self, node: Node) -> None:
-        if not isinstance(op := node._op, CallOp):
+        if not isinstance(op, CallOp):
             return
-        operands = node.operands
+        operands = (node := self.node(op)).operands
         is_constant = (
             self.is_function
             and op.MAY_RUN_AT_LOAD
@@ -394,26 +387,21 @@ class Graph(BlockFacts):
         if (given := list(map(_FACTS, operands))) != node._operand_facts:
             node._operand_facts, node._selection = given, None
             for result, strides in zip(node.results, self._predict_strides(op), strict=True):
-                result._strides = strides
+                result.strides = strides
         for result in node.results:
-            result._is_constant = is_constant
+            result.is_constant = is_constant
 
     def _predict_strides(self, op: CallOp) -> list[Strides]:
         if isinstance(op, LaunchOp):
             return list(op.literal("strides")[-len(op.results) :])
-        order = literal_attribute(op.attributes, ORDER_ATTRIBUTE)
-        arguments = self.node(op)._bound()
-        rule = layouts.layout_rule(type(op))
+        node = self.node(op)
         return [
-            rule.strides(op.schema, arguments, kind.shape)
-            or layouts.ordered_strides(kind.shape, order)
-            if isinstance(kind, TensorType)
-            else ()
-            for kind in op.result_types
+            layouts.predict_strides(type(op), op, node._bound(), x.shape) if is_tensor(x) else ()
+            for x in node.results
         ]
 
     def runs_at_load(self, op: Operation) -> bool:
-        return bool(op.results) and self.value(op.results[0]).is_constant
+        return bool(op.results) and self.node(op).result.is_constant
 
     def is_plain(self, op: Operation) -> bool:
         """Return whether a rule may replace the operation or look through it."""
@@ -452,8 +440,8 @@ class Graph(BlockFacts):
 @cached_per_op
 def _is_static(op: Operation) -> bool:
     assert isinstance(op, CallOp)
-    shapes = [tensor_type(result).shape for result in op.results]
-    return not any(isinstance(x, Polynomial) for x in leaves((*shapes, *op.arguments().values())))
+    literals = leaves([op.literal(name) for name in op.properties])
+    return not (sizes.symbols_of(*literals) or any(tensor_type(x).symbols for x in op.results))
 
 
 def blocks_of(module: ModuleOp) -> Iterator[tuple[Block, Bounds]]:

@@ -1,15 +1,16 @@
 """The sweeps of one compilation share a graph, which is analysed again only after a change."""
 
 import contextlib
+import operator
 from collections.abc import Iterator
 from contextvars import ContextVar
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block
 
 from ascir.dialects.torch import HigherOrderOp
 from ascir.ir import Bounds
-from ascir.ir.operands import version_of
+from ascir.ir.operands import operands_of, operations_in
 from ascir.rewrite.graph import Graph, blocks_of
 from ascir.targets.catalog import Target
 
@@ -30,23 +31,25 @@ def reusing_graphs() -> Iterator[None]:
             graph.release()
 
 
-def _operations(block: Block) -> Iterator[Operation]:
-    """Yield the operations, and those in control flow, whose writes count. Kernels never change."""
-    for op in block.ops:
-        yield from op.walk() if isinstance(op, HigherOrderOp) else (op,)
+def _state_of(block: Block) -> list[object]:
+    """Return the operations and their operands, with those in control flow, whose writes count."""
+    ops = operations_in(block)
+    ops += [x for op in ops if isinstance(op, HigherOrderOp) for x in op.walk()]
+    return [*ops, *map(operands_of, ops)]
 
 
 def current_graph(block: Block, bounds: Bounds, target: Target) -> Graph:
     """Return a graph of the block that is as current as a new one."""
     if (kept := _kept.get()) is None:
         return Graph(block, bounds, target)
-    state = [x for op in _operations(block) for x in (op, version_of(op))]
+    state = _state_of(block)
     if block not in kept or kept[block][2].target != target:
         graph = Graph(block, bounds, target)
     else:
         old_state, old_bounds, graph = kept[block]
         graph.end_sweep()
-        if bounds != old_bounds or list(map(id, state)) != list(map(id, old_state)):
+        is_same = len(state) == len(old_state) and all(map(operator.is_, state, old_state))
+        if bounds != old_bounds or not is_same:
             graph.analyse(bounds)
     kept[block] = (state, bounds, graph)
     return graph

@@ -9,7 +9,7 @@ from ascir.dialects.torch import collectives
 from ascir.dialects.torch.facts import Fact, facts_of
 from ascir.ir import Schema, Shape, TorchName, is_tensor, layouts, tensor_type
 from ascir.ir.call import CallOp, tensors_in
-from ascir.ir.effects import OrderedEffects, SchemaEffects, written_operands
+from ascir.ir.effects import SchemaEffects, UnknownEffects, written_operands
 from ascir.ir.layouts import LayoutRule, Strided, Strides
 from ascir.ir.shapes import with_size
 
@@ -80,14 +80,11 @@ class TorchEffects(SchemaEffects):
         )
 
 
-class RegionEffects(OrderedEffects):
+class RegionEffects(UnknownEffects):
     def writes(self, op: CallOp) -> list[SSAValue]:
         inner = (nested for region in op.regions for nested in region.block.ops)
         wraps_a_call = not op.regions and "auto_functionalized" not in op.name
         return self.aliases(op) if wraps_a_call or any(map(written_operands, inner)) else []
-
-    def aliases(self, op: CallOp) -> list[SSAValue]:
-        return tensors_in(tuple(op.operands))
 
 
 def follows_operands(schema: Schema) -> bool:
