@@ -1,1 +1,1 @@
-"""Questions about a program that change nothing."""
+"""Analyses answer questions about a program, and change nothing."""

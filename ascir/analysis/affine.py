@@ -1,4 +1,4 @@
-"""Affine functions of a tensor's indices, and what holds for them at every index."""
+"""This module proves what holds for an affine function of a tensor's indices at every index."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""What is proved of a tensor's elements, for every value of the symbolic sizes.
+"""Contents are what is proved of a tensor's elements, for every value of the symbolic sizes.
 
-`content_rules.contents_of` finds it. None, or False, means unproved.
+`content_rules.contents_of` finds them. None, or False, means unproved.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""0/1 specialization: export types a program for dynamic sizes of 2 or more, but takes 1 too."""
+"""Export types a program for dynamic sizes of 2 or more, but takes 1 too (0/1 specialization)."""
 
 from collections.abc import Sequence
 from typing import Any

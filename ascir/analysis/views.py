@@ -1,4 +1,4 @@
-"""Chains of views and copies: what lies above or below a tensor, and how its indices map.
+"""This module follows chains of views and copies above or below a tensor, and maps its indices.
 
 The caller names the operations that a chain may pass. Those that move no element, such as a copy or
 a cast, leave the indices as they are. A chain passes planned calls as well as those of the program.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from enum import Enum
+from functools import cached_property
 
 
 class DType(Enum):
@@ -52,6 +53,14 @@ class DType(Enum):
         """The type in which eager computes on elements of this type."""
         return DType.f32 if self.is_half else self
 
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and the highest element."""
+        if not self.is_integer:
+            return (0, 1) if self is DType.bool else (-math.inf, math.inf)
+        low = -(1 << (8 * self.size - 1)) if self.kind == "signed" else 0
+        return low, low + (1 << (8 * self.size)) - 1
+
 
 def represent(value: object, dtype: DType) -> bool | int | float | None:
     """Return the element that a Python number becomes, or None if that is not plain rounding."""
@@ -68,8 +77,7 @@ def represent(value: object, dtype: DType) -> bool | int | float | None:
             return None
         return _round(near, dtype)
     if dtype.is_integer and isinstance(value, int):
-        low = -(1 << (8 * dtype.size - 1)) if dtype.kind == "signed" else 0
-        return int(value) if low <= value < low + (1 << (8 * dtype.size)) else None
+        return int(value) if dtype.limits[0] <= value <= dtype.limits[1] else None
     return None
 
 

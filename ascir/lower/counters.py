@@ -1,4 +1,4 @@
-"""Advances the counters of all layers together, so that no layer has a launch for its own.
+"""This pass advances the counters of all layers together, so that none has a launch of its own.
 
 transformers keeps the length of each layer's cache in a tensor, which the layer reads and then
 adds to. Here they are stacked at the start, and written back at the end.

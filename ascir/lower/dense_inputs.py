@@ -1,4 +1,4 @@
-"""Gives `linear` a contiguous input, which the kernel before it can then write directly."""
+"""This pass gives `linear` a contiguous input, which the kernel before it can write directly."""
 
 from collections.abc import Sequence
 

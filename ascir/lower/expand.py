@@ -1,4 +1,4 @@
-"""Replaces each npu operation by the implementation that the inventory chooses for it."""
+"""This pass replaces each npu operation by the implementation that the inventory chooses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Removes the views between launches, each of which is a call on the host.
+"""This pass removes the views between launches, each of which is a call on the host.
 
 Matmuls run on matrices, operators that treat rows alike follow them, and a kernel takes and gives
 its tensors in whichever shape its neighbours have.

@@ -1,4 +1,4 @@
-"""Where a tensor of ids or weights lies in its source, and what arithmetic it has been through."""
+"""An index view says where ids or weights lie in their source, and what arithmetic they had."""
 
 from __future__ import annotations
 

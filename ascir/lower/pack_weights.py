@@ -1,4 +1,4 @@
-"""On a CPU, a product with a constant weight goes to a library that packs the weight once."""
+"""On a CPU, a matmul with a constant weight goes to a library that packs the weight once."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from ascir.targets.work import elements
 from ascir.transforms.matmuls import MATMULS, matmul_of
 
 _FEWEST_WEIGHTS = 1 << 14
-"""Below this, the plain call was measured to be as fast."""
+"""With fewer weights, the plain call was measured to be as fast."""
 _FEWEST_UNPACKED, _FEWEST_TRAINED = 1 << 18, 1 << 20
 _ROOTS = (*MATMULS, *sorted({f"aten.{name}" for name, _ in EPILOGUES.values()}))
 
@@ -38,13 +38,13 @@ class ChooseLibrary(RulePass):
 def library_linear(root: Node) -> Term | None:
     if not root.target.has_packed_matmul or root.result.dtype is not DType.f32:
         return None
-    if (product := matmul_of(root)) is None or 0 in (*product.x.shape, *product.weight.shape):
+    if (matmul := matmul_of(root)) is None or 0 in (*matmul.x.shape, *matmul.weight.shape):
         return None
     # Only in this layout, which is a Linear's forward, was the other library measured to gain.
-    is_forward = layouts.is_contiguous(product.x) and layouts.is_transposed(product.weight)
-    if not is_forward or elements(product.weight) < _FEWEST_TRAINED:
+    is_forward = layouts.is_contiguous(matmul.x) and layouts.is_transposed(matmul.weight)
+    if not is_forward or elements(matmul.weight) < _FEWEST_TRAINED:
         return None
-    given = {"x": product.x, "weight": build.transpose(product.weight), "bias": product.bias}
+    given = {"x": matmul.x, "weight": build.transpose(matmul.weight), "bias": matmul.bias}
     return Call(LibraryLinearOp, given, [root.result.type]).result
 
 
@@ -55,7 +55,7 @@ def packed_linear(root: Node) -> Plan | None:
 
 @rule(*_ROOTS)
 def unpacked_linear(root: Node) -> Plan | None:
-    """For one row, which reads each weight once, and wherever packing is switched off."""
+    """Leave the weight unpacked for one row, which reads it once, or if packing is switched off."""
     return _by_the_library(root, packs=False)
 
 
@@ -64,26 +64,24 @@ def _by_the_library(root: Node, packs: bool) -> Plan | None:
         return None
     node, activation = root, "none"
     if root.key not in MATMULS:
-        x, *options = root.all_args().values()
+        options = root.all_args()
+        x = options.pop("self")
         if (maker := x.made_by(*MATMULS)) is None or not x.is_only_used_once:
             return None
         spelled = root.key.removeprefix("aten."), options
-        kinds = (
-            k for k, (name, given) in EPILOGUES.items() if (name, [*given.values()]) == spelled
-        )
-        node, activation = maker, next(kinds, "")
-    product = matmul_of(node)
-    if product is None or product.x.is_constant or not activation:
+        node, activation = maker, next((k for k in EPILOGUES if EPILOGUES[k] == spelled), "")
+    matmul = matmul_of(node)
+    if matmul is None or matmul.x.is_constant or not activation:
         return None
     parameters = list(node.operands)
-    parameters.remove(product.x)  # Only once, since it may be the weight as well.
+    parameters.remove(matmul.x)  # Only once, since it may be the weight as well.
     if not all(y.is_constant and not y.is_observed for y in parameters):
         return None
-    rows, weights = (sizes.product(x) for x in (product.x.shape[:-1], product.weight.shape))
-    if rows == 0 or (packs and rows == 1) or 1 in product.weight.shape:
+    rows, weights = (sizes.product(x) for x in (matmul.x.shape[:-1], matmul.weight.shape))
+    if rows == 0 or (packs and rows == 1) or 1 in matmul.weight.shape:
         return None
     if sizes.typical(weights) < (_FEWEST_WEIGHTS if packs else _FEWEST_UNPACKED):
         return None
-    weight = build.transpose(product.weight)
-    call = PackedLinearOp.plan(product.x, weight, product.bias, activation=activation, packs=packs)
+    weight = build.transpose(matmul.weight)
+    call = PackedLinearOp.plan(matmul.x, weight, matmul.bias, activation=activation, packs=packs)
     return Plan({root.result: call.result}, ["" if node is root else f"with {activation}"])

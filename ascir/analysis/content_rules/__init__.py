@@ -1,4 +1,4 @@
-"""Finds a term's contents from its operands', on demand and once. It builds no tensor.
+"""These rules find a term's contents from its operands', on demand and once, with no tensor.
 
 The rules know the canonical spellings. Of any other call, of an argument, and of whatever the
 program writes to, only the dtype's range is known.

@@ -1,4 +1,4 @@
-"""The contents of sums, products and other arithmetic."""
+"""These rules find the contents of sums, products and other arithmetic."""
 
 import operator
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The contents of comparisons, boolean operations and masks."""
+"""These rules find the contents of comparisons, boolean operations and masks."""
 
 import math
 import operator

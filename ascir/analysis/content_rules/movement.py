@@ -1,4 +1,4 @@
-"""The contents of fills, copies, views, lookups and concatenations."""
+"""These rules find the contents of fills, copies, views, lookups and concatenations."""
 
 import itertools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What a rule for contents is written with. A rule takes a `Site`, then the call's arguments."""
+"""A rule for contents takes a `Site`, and then the call's arguments."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,15 +21,8 @@ class NeedsOperands(Exception):
     """An operand is not analysed yet. Recursing instead would overflow on a long chain."""
 
 
-def _limits(dtype: DType) -> Interval:
-    if not dtype.is_integer:
-        return (0, 1) if dtype is DType.bool else UNBOUNDED
-    low = -(1 << (8 * dtype.size - 1)) if dtype.kind == "signed" else 0
-    return low, low + (1 << (8 * dtype.size)) - 1
-
-
 def _fits(span: Interval, dtype: DType) -> bool:
-    return _limits(dtype)[0] <= span[0] and span[1] <= _limits(dtype)[1]
+    return dtype.limits[0] <= span[0] and span[1] <= dtype.limits[1]
 
 
 def magnitude(span: Interval) -> float:
@@ -40,7 +33,7 @@ def magnitude(span: Interval) -> float:
 
 
 class Site:
-    """One call, with the means to state what its result holds."""
+    """A call, with the means to state what its result holds."""
 
     def __init__(self, term: Term, bounds: Bounds) -> None:
         self.key, self.arguments = term.definition or ("", {})
@@ -53,7 +46,7 @@ class Site:
         is_single = span[0] == span[1] and not dtype.is_float and _fits(span, dtype)
         if is_single and (value := represent(span[0], dtype)) is not None:
             return Contents.filled(self.indices, value)
-        return Contents(self.indices, span if _fits(span, dtype) else _limits(dtype))
+        return Contents(self.indices, span if _fits(span, dtype) else dtype.limits)
 
     def from_affine(self, function: Affine, dtype: DType, is_checked: bool = False) -> Contents:
         """Return affine contents. `is_checked` says that the call raises rather than wraps."""

@@ -149,7 +149,8 @@ def rows_of(name: str) -> list[Row]:
 
     def is_named(pattern: str) -> bool:
         subject = f"{operator}.{overload}" if "." in pattern else operator
-        return pattern == subject if {*"*?"}.isdisjoint(pattern) else fnmatchcase(subject, pattern)
+        has_wildcard = "*" in pattern or "?" in pattern
+        return fnmatchcase(subject, pattern) if has_wildcard else pattern == subject
 
     rows = ROWS if namespace in ("aten", "prims") else ()
     return [row for row in rows if any(map(is_named, row.operators.split()))]

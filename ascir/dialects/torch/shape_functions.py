@@ -43,11 +43,10 @@ def _cat(parts: Sequence[Shape], dim: int) -> Shape | None:
 
 
 @_shape_of("stack")
-def _stack(parts: Sequence[Shape], dim: int) -> Shape:
+def _stack(parts: Sequence[Shape], dim: int) -> Shape | None:
     if not parts or any(shapes_differ(part, parts[0]) for part in parts):
         raise ShapeError("the operands do not have one shape")
-    axis = axis_in(dim, len(parts[0]) + 1)
-    return (*parts[0][:axis], len(parts), *parts[0][axis:])
+    return _insert_axis(parts[0], dim, len(parts))
 
 
 def _axis_of(shape: Shape, dim: Any) -> int:
@@ -92,9 +91,9 @@ def _transpose(x: Shape, first: int, second: int) -> Shape:
 
 
 @_shape_of("unsqueeze")
-def _unsqueeze(x: Shape, dim: int) -> Shape:
+def _insert_axis(x: Shape, dim: int, size: int = 1) -> Shape:
     axis = axis_in(dim, len(x) + 1)
-    return (*x[:axis], 1, *x[axis:])
+    return (*x[:axis], size, *x[axis:])
 
 
 @_shape_of("reshape", "view", "_unsafe_view")
@@ -158,13 +157,9 @@ def _softmax(x: Shape, dim: int, _: Any) -> Shape:
 
 
 @_shape_of("_to_copy", "to.dtype", "contiguous", "copy", "triu", "tril", "zeros_like", "full_like")
-def _unchanged(x: Shape, *_: Any) -> Shape:
-    return x
-
-
 @_shape_of("full", "zeros", "ones")
-def _filled(size: Shape, *_: Any) -> Shape:
-    return size
+def _first_argument(shape: Shape, *_: Any) -> Shape:
+    return shape
 
 
 @_shape_of("scaled_dot_product_attention")

@@ -144,10 +144,8 @@ class PolynomialReader:
             return cast[0], {(self.casts.bound(cast[1]),): 1.0}
         if not value.dtype.is_float or (node := value.made_by(*ARITHMETIC)) is None:
             return None
-        operands = [self._terms(operand) for operand in node.all_args().values()]
-        if not all(operands):
-            return None
-        terms = _combine(node, [found for found in operands if found])
+        operands = {name: self._terms(x) or {} for name, x in node.all_args().items()}
+        terms = _combine(node.key.split(".")[1], operands) if all(operands.values()) else None
         return None if terms is None else (node, terms)
 
     def readings(
@@ -188,11 +186,11 @@ def _position(leaf: Leaf) -> float:
     return leaf.position if isinstance(leaf, Value) else float("inf")
 
 
-def _combine(node: Node, operands: list[Terms]) -> Terms | None:
-    name, (left, *rest) = node.key.split(".")[1], operands
+def _combine(name: str, operands: dict[str, Terms]) -> Terms | None:
+    left = operands["self"]
     if name == "neg":
         return polynomials.multiply(left, {(): -1.0})
-    right = rest[0]
+    right = operands["exponent" if name == "pow" else "other"]
     if name == "mul":
         return polynomials.multiply(left, right)
     if name == "div":
@@ -205,5 +203,5 @@ def _combine(node: Node, operands: list[Terms]) -> Terms | None:
         square = polynomials.multiply(left, left)
         return square if right[()] == 2 else polynomials.multiply(square, left)
     left, right = (right, left) if name == "rsub" else (left, right)
-    weight = polynomials.multiply(rest[1], {(): 1.0 if name == "add" else -1.0})
+    weight = polynomials.multiply(operands["alpha"], {(): 1.0 if name == "add" else -1.0})
     return polynomials.add(left, polynomials.multiply(right, weight))

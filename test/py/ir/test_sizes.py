@@ -7,7 +7,7 @@ from xdsl.parser import Parser
 
 from ascir.codegen.source import python_size
 from ascir.dialects.registry import DialectContext
-from ascir.ir import sizes
+from ascir.ir import layouts, sizes
 from ascir.ir.literals import LiteralParser, to_text
 
 OPERATORS = [
@@ -48,3 +48,10 @@ def test_equality_is_proof():
     assert (a + b) * (a - b) == a * a - b * b
     assert (a * b + b) * 6 // (2 * a + 2) == 3 * b
     assert a // 2 * 2 != a
+
+
+def test_a_remembered_order_follows_the_guesses():
+    strides = (sizes.symbol("n"), 8)
+    for guess, order in ((64, (0, 1)), (2, (1, 0))):
+        with sizes.guessing({"n": guess}):
+            assert layouts.order_of((4, 4), strides) == order
