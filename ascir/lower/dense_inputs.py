@@ -1,26 +1,18 @@
 """This pass gives `linear` a contiguous input, which the kernel before it can write directly."""
 
-from collections.abc import Sequence
-
 from ascir.dialects.torch import build
 from ascir.ir import Term, layouts
-from ascir.rewrite import Node, Rule, RulePass, exact_rule
-from ascir.transforms.helpers import as_matrix
+from ascir.rewrite import Node, exact_rule
+from ascir.transforms.helpers import as_matrix, rule_pass
 from ascir.transforms.matmuls import matmul_operands
-
-
-class DenseInputs(RulePass):
-    """Make a strided input of rank 3 or more contiguous before its matmul with a matrix."""
-
-    name = "dense-inputs"
-
-    def rules(self) -> Sequence[Rule]:
-        return [dense_input]
 
 
 @exact_rule("aten.linear", "aten.matmul")
 def dense_input(node: Node) -> Term | None:
-    """Copy the input, or ATen would broadcast the weight and add the bias in another launch."""
+    """Make a strided input of rank 3 or more contiguous before its matmul with a matrix.
+
+    Otherwise ATen would broadcast the weight, and add the bias in another launch.
+    """
     x, weight, _ = matmul_operands(node)
     if x.rank < 3 or weight.rank != 2 or layouts.is_contiguous(x):
         return None
@@ -28,6 +20,8 @@ def dense_input(node: Node) -> Term | None:
     is_flattened = node.key == "aten.matmul" or is_folded
     if is_flattened and layouts.view_strides(x.shape, x.strides, as_matrix(x.shape)):
         return None
-    return node.changed(
-        **{"input" if node.key == "aten.linear" else "self": build.contiguous(x)}
-    ).result
+    name = "input" if node.key == "aten.linear" else "self"
+    return node.changed(**{name: build.contiguous(x)}).result
+
+
+DenseInputs = rule_pass("dense-inputs", dense_input)

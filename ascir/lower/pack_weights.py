@@ -7,6 +7,7 @@ from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Term, layouts, sizes
 from ascir.rewrite import Node, Plan, Rule, RulePass, exact_rule, rule
 from ascir.targets.work import elements
+from ascir.transforms.helpers import rule_pass
 from ascir.transforms.matmuls import MATMULS, matmul_of
 
 _FEWEST_WEIGHTS = 1 << 14
@@ -25,17 +26,9 @@ class PackWeights(RulePass):
         return [packed_linear, unpacked_linear]
 
 
-class ChooseLibrary(RulePass):
-    """Give matmuls with large trained weights on `cpu` to the faster library."""
-
-    name = "choose-library"
-
-    def rules(self) -> Sequence[Rule]:
-        return [library_linear]
-
-
 @exact_rule("aten.mm", "aten.addmm")
 def library_linear(root: Node) -> Term | None:
+    """Give matmuls with large trained weights on `cpu` to the faster library."""
     if not root.target.has_packed_matmul or root.result.dtype is not DType.f32:
         return None
     if (matmul := matmul_of(root)) is None or 0 in (*matmul.x.shape, *matmul.weight.shape):
@@ -46,6 +39,9 @@ def library_linear(root: Node) -> Term | None:
         return None
     given = {"x": matmul.x, "weight": build.transpose(matmul.weight), "bias": matmul.bias}
     return Call(LibraryLinearOp, given, [root.result.type]).result
+
+
+ChooseLibrary = rule_pass("choose-library", library_linear)
 
 
 @rule(*_ROOTS)
