@@ -1,4 +1,4 @@
-"""`torch.compile(model, backend="ascir")`."""
+"""The backend that `torch.compile(model, backend="ascir")` calls."""
 
 from __future__ import annotations
 
@@ -13,33 +13,29 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from ascir.compiler.building import machine_of, target_of
-from ascir.compiler.graph_compiler import compile_traced, placed
+from ascir.compiler.graph_compiler import GraphCompiler
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, first_line, suggestion
-from ascir.frontend import dynamo, subclasses
-from ascir.frontend.dynamo_modes import InferenceSwitches
-from ascir.frontend.traced import Traced
+from ascir.frontend.example_inputs import ExampleInputs, fake_mode_of
+from ascir.frontend.modes import InferenceSwitches
+from ascir.frontend.tracing import NeedsGradients, NotPlain
 from ascir.import_fx import CannotImport
-from ascir.rewrite import Options
-from ascir.runtime import devices
-from ascir.runtime.frozen import FrozenGraph
 from ascir.runtime.memory import Layout, may_overlap_itself, neighbours, overlapping
-from ascir.runtime.output_layouts import with_eager_layouts
-from ascir.runtime.program import CompiledProgram, most_graphs
-from ascir.targets.catalog import Target, find_target
-from ascir.torch_internals.autograd import is_forward_ad_active
-from ascir.torch_internals.dispatch import get_plain_tensors, unset_fake_temporarily
+from ascir.runtime.program import most_graphs
+from ascir.targets.catalog import find_target
+from ascir.torch_internals import pytree
+from ascir.torch_internals.autograd import any_requires_grad, is_forward_ad_active
+from ascir.torch_internals.dispatch import FakeTensor, get_plain_tensors
 from ascir.torch_internals.dynamo import (
-    InstructionTranslator,
     TorchDynamoException,
     aot_autograd,
+    current_compiler,
     make_boxed_func,
 )
 from ascir.torch_internals.tracing import TracingContext
 from ascir.training.checkpoints import in_eager
 from ascir.training.pieces import compile_training, left_to_eager, needs_gradients
-from ascir.training.step import Backend
+from ascir.training.step import TrainingSettings
 
 Run = Callable[..., Any]
 
@@ -52,6 +48,7 @@ _DEFAULTS: Mapping[str, Any] = {
     "capture": False,
     "kernels": True,
     "freeze": False,
+    "size_hints": {},
     "on_compile": None,
 }
 _MODES: Mapping[str | None, Mapping[str, Any]] = {None: {}, "reduce-overhead": {"capture": True}}
@@ -65,24 +62,19 @@ _log = logging.getLogger("ascir")
 
 
 @dataclass(frozen=True)
-class _Memory:
-    """Of one `torch.compile`, however many graphs it makes."""
+class _History:
+    """What one `torch.compile` remembers, however many graphs it makes."""
 
-    said: set[str] = field(default_factory=set)
+    warnings: set[str] = field(default_factory=set)
     floats: dict[str, float] = field(default_factory=dict)
 
+    def warn_once(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.add(message)
+            warnings.warn(message, stacklevel=1)
 
-_memories: weakref.WeakKeyDictionary[Any, _Memory] = weakref.WeakKeyDictionary()
 
-
-@dataclass(frozen=True)
-class _Settings:
-    target: Target | None
-    simulate: bool
-    options: Options
-    most_graphs: int
-    freeze: bool
-    on_compile: Callable[[CompiledProgram], object] | None
+_histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary()
 
 
 def backend(
@@ -92,29 +84,35 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Run:
-    """Takes the options of `ascir.compile`, and `freeze` and `on_compile`."""
-    settings = _settings(options or {}, mode)
-    switches = InferenceSwitches(graph)
-    if needs_gradients(graph) and not switches and not is_forward_ad_active():
-        return compile_training(graph, example_inputs, _for_training(settings))
+    """Compile with `ascir.compile`'s options, and with `freeze`, `size_hints` and `on_compile`."""
+    owner = current_compiler()
+    history = _History() if owner is None else _histories.setdefault(owner, _History())
+    compiler = _compiler_with(options or {}, mode, history.warn_once)
+    if owner is not None and _is_guarded(graph, example_inputs):
+        return _compile_in_frame(graph, example_inputs, compiler, history.floats)
+
+    # Training and AOTAutograd need Dynamo's guards, so for those Dynamo traces the graph again.
+    retraced: Run = torch.compile(
+        graph, backend=functools.partial(backend, options=options, mode=mode)
+    )
     try:
-        try:
-            return switches.around(_compile(graph, example_inputs, settings))
-        except (dynamo.NotPlain, CannotImport) as cause:
-            _log.info("going through AOTAutograd, since %s", cause)
-            run, written = _compile_through_aot(graph, example_inputs, settings)
-    except dynamo.NeedsGradients:
-        reason = "it uses forward-mode AD, torch.func or inference mode inside"
-        return _unoptimised(switches.original, left_to_eager(reason))
-    except dynamo.NotPlain as cause:
-        return _unoptimised(switches.original, f"{_LEFT_TO_EAGER}: {cause}")
-    run = switches.around(run)
-    if not written:
-        return run
-    return _unless_inputs_overlap(run, switches.original, example_inputs, written)
+        standalone = compiler.compile_graph(graph, example_inputs)
+    except (NeedsGradients, NotPlain, CannotImport) as cause:
+        _log.info("leaving the graph to Dynamo, since %s", cause)
+        return retraced
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        is_trained = torch.is_grad_enabled() and any_requires_grad(
+            *pytree.tree_leaves((args, kwargs)), *graph.parameters()
+        )
+        return (retraced if is_trained else standalone)(*args, **kwargs)
+
+    return run
 
 
-def _settings(given: Mapping[str, Any], mode: str | None) -> _Settings:
+def _compiler_with(
+    given: Mapping[str, Any], mode: str | None, warn: Callable[[str], None]
+) -> GraphCompiler:
     if mode not in _MODES:
         raise AscirError(f"ascir has no mode '{mode}'; it takes 'reduce-overhead', or options=")
     for name in given:
@@ -126,90 +124,73 @@ def _settings(given: Mapping[str, Any], mode: str | None) -> _Settings:
             raise AscirError(f"option '{name}' takes True or False, not {chosen[name]!r}")
     if not (chosen["on_compile"] is None or callable(chosen["on_compile"])):
         raise AscirError(f"option 'on_compile' takes a function, not {chosen['on_compile']!r}")
-    return _Settings(
+    return GraphCompiler(
         None if chosen["target"] is None else find_target(chosen["target"]),
         chosen["simulate"],
         checked_options(chosen["disable"], chosen["rules"], chosen["fast_math"], chosen["kernels"]),
         most_graphs(chosen["capture"]),
-        chosen["freeze"],
-        chosen["on_compile"],
+        size_hints=chosen["size_hints"],
+        freeze=chosen["freeze"],
+        on_compile=chosen["on_compile"],
+        warn=warn,
     )
 
 
-def _compile(graph: GraphModule, inputs: Sequence[Any], settings: _Settings) -> Run:
-    traced, leaves_gradients_on = dynamo.trace(graph, inputs, settings.freeze)
-    with unset_fake_temporarily():
-        target, graphs = _where_it_runs(traced, settings, warn := _warner())
-        program = compile_traced(traced, target, settings.simulate, settings.options, graphs, warn)
-    _announce(settings, program)
+def _is_guarded(graph: GraphModule, inputs: Sequence[Any]) -> bool:
+    """Return whether the graph is the frame's own, and not one that a caller made from it."""
+    is_flat = isinstance(graph.graph.output_node().args[0], tuple | list)
+    context = TracingContext.try_get()
+    modes = {mode for mode in map(fake_mode_of, inputs) if mode}
+    return is_flat and context is not None and modes <= {context.fake_mode}
 
-    run: Run = program
-    placeholders = traced.placeholders[: sum(len(subclasses.plain_parts(x)) for x in inputs)]
-    if frozen := {n: spec.target for n, (_, spec) in enumerate(placeholders) if spec.target}:
-        run = FrozenGraph(program, frozen)
-    examples = [node.meta["val"] for node, _ in placeholders]
-    run = with_eager_layouts(run, examples, dynamo.results_of(traced.graph_module))
-    run = subclasses.taking_wrappers(run, inputs)
-    if leaves_gradients_on == torch.is_grad_enabled():
+
+def _frame_inputs(inputs: Sequence[Any]) -> ExampleInputs:
+    """Fake the inputs in Dynamo's context, so that they get the symbols that it guards."""
+    context: Any = TracingContext.get()
+
+    def fake(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or isinstance(value, FakeTensor):
+            return value
+        symbolic = context.tensor_to_context.get(value)
+        source = getattr(symbolic, "tensor_source", None)
+        return context.fake_mode.from_tensor(
+            value, static_shapes=symbolic is None, symbolic_context=symbolic, source=source
+        )
+
+    return ExampleInputs(inputs, list(map(fake, inputs)), context.fake_mode, is_guarded=True)
+
+
+def _compile_in_frame(
+    graph: GraphModule, inputs: Sequence[Any], compiler: GraphCompiler, floats: dict[str, float]
+) -> Run:
+    switches, examples = InferenceSwitches(graph), _frame_inputs(inputs)
+    if needs_gradients(graph) and not switches and not is_forward_ad_active():
+        if compiler.most_graphs:
+            compiler.warn("a graph that needs gradients is not captured")
+        settings = TrainingSettings(replace(compiler, most_graphs=0), floats)
+        return compile_training(graph, examples, settings)
+    try:
+        try:
+            return switches.around(compiler.compile_flat_graph(graph, examples))
+        except (NotPlain, CannotImport) as cause:
+            _log.info("going through AOTAutograd, since %s", cause)
+            run, written = _compile_through_aot(graph, inputs, compiler)
+    except NeedsGradients:
+        compiler.warn(left_to_eager("it uses forward-mode AD, torch.func or inference mode inside"))
+        return in_eager(switches.original)
+    except NotPlain as cause:
+        compiler.warn(f"{_LEFT_TO_EAGER}: {cause}")
+        return in_eager(switches.original)
+    run = switches.around(run)
+    if not written:
         return run
-
-    def run_and_switch(*args: Any) -> Any:
-        results = run(*args)
-        torch.set_grad_enabled(leaves_gradients_on)
-        return results
-
-    return run_and_switch
-
-
-def _announce(settings: _Settings, program: CompiledProgram) -> None:
-    _log.info("compiled a graph\n%s", program.report)
-    if settings.on_compile:
-        settings.on_compile(program)
-
-
-def _for_training(settings: _Settings) -> Backend:
-    """Parameters change at every step, so `freeze` does not apply."""
-    warn, simulate = _warner(), settings.simulate
-    if settings.most_graphs:
-        warn("a graph that needs gradients is not captured")
-        settings = replace(settings, most_graphs=0)
-
-    def target_for(traced: Traced) -> Target:
-        chosen, _ = _where_it_runs(traced, settings, warn)
-        target, _ = placed(chosen, traced.device, simulate, settings.options, 0, warn)
-        return target if settings.options.kernels else replace(target, kernels=None)
-
-    def compile_one(traced: Traced, options: Options) -> CompiledProgram:
-        target, _ = _where_it_runs(traced, settings, warn)
-        return compile_traced(traced, target, simulate, options, 0, warn)
-
-    announce = functools.partial(_announce, settings)
-    return Backend(settings.options, target_for, compile_one, announce, warn, _memory().floats)
-
-
-def _where_it_runs(
-    traced: Traced, settings: _Settings, warn: Callable[[str], None]
-) -> tuple[Target | None, int]:
-    """With the most graphs to capture. Dynamo's inputs are real tensors, so a graph cannot move."""
-    target, simulate, graphs = settings.target, settings.simulate, settings.most_graphs
-    kind = traced.device.type
-    if kind == "cpu" and not simulate:
-        if target and target.device != "cpu":
-            devices.find_device(machine_of(target), simulate=False)
-            warn(f"a graph whose tensors are on the CPU runs there, not on {target}")
-        if graphs:
-            warn("a graph whose tensors are on the CPU is not captured")
-        target, graphs = target_of(traced.device), 0
-    elif kind != "cpu" and (simulate or (target and target.device != kind) or kind == "meta"):
-        place = "a simulation" if simulate else f"target '{target or 'cpu'}'"
-        raise AscirError(f"the tensors are on {traced.device}, where {place} does not run")
-    return target, graphs
+    return _unless_inputs_overlap(run, switches.original, inputs, written, compiler.warn)
 
 
 def _compile_through_aot(
-    graph: GraphModule, inputs: Sequence[Any], settings: _Settings
+    graph: GraphModule, inputs: Sequence[Any], compiler: GraphCompiler
 ) -> tuple[Run, list[int]]:
-    """AOTAutograd spells everything out in ATen calls, but slowly and at a lower level.
+    """Compile by way of AOTAutograd, which spells out everything, but slowly and at a low level.
 
     The second result has the places of the inputs that the graph writes to.
     """
@@ -223,38 +204,46 @@ def _compile_through_aot(
         is_alike = len(writes) == len(inputs)
         written = [n for n in range(len(inputs)) if (writes[n] if is_alike else any(writes))]
         try:
-            return make_boxed_func(_compile(plain, examples, settings))
-        except (dynamo.NotPlain, CannotImport) as reason:
-            return make_boxed_func(_unoptimised(plain, f"{_LEFT_TO_EAGER}: {reason}"))
+            return make_boxed_func(compiler.compile_flat_graph(plain, _frame_inputs(examples)))
+        except (NotPlain, CannotImport) as reason:
+            compiler.warn(f"{_LEFT_TO_EAGER}: {reason}")
+            return make_boxed_func(in_eager(plain))
 
     def for_training(plain: GraphModule, examples: Sequence[Any]) -> Any:
-        raise dynamo.NeedsGradients
+        raise NeedsGradients
 
-    compiler = aot_autograd(
+    aot = aot_autograd(
         inference_compiler=for_inference,
         fw_compiler=for_training,
         keep_inference_input_mutations=True,
     )
     try:
-        run: Run = compiler(graph, inputs)
+        run: Run = aot(graph, inputs)
     except RuntimeError as error:
         if written is not None or isinstance(error, TorchDynamoException):
             raise
         # It cannot trace a write to a tensor that overlaps itself, for one.
-        raise dynamo.NotPlain(f"AOTAutograd failed with {first_line(error)}") from error
+        raise NotPlain(f"AOTAutograd failed with {first_line(error)}") from error
     return run, written or []
 
 
 def _unless_inputs_overlap(
-    run: Run, graph: GraphModule, examples: Sequence[Any], written: Sequence[int]
+    run: Run,
+    graph: GraphModule,
+    examples: Sequence[Any],
+    written: Sequence[int],
+    warn: Callable[[str], None],
 ) -> Run:
-    """AOTAutograd moves writes to the end, and takes every call to share storage as the first."""
+    """Leave a call to eager if its inputs overlap, or share storage otherwise than the examples.
+
+    AOTAutograd moves writes to the end, and takes every call to share storage as the first does.
+    """
 
     def sharing(tensors: Mapping[int, Any]) -> list[list[tuple[int, Layout]]]:
         groups = (sorted(group) for group in neighbours(tensors))
         return sorted([(n, Layout.of(tensors[n])) for n in group] for group in groups)
 
-    assumed, warn = sharing(_plain_tensors(examples)), _warner()
+    assumed = sharing(_plain_tensors(examples))
 
     def run_or_fall_back(*inputs: Any) -> Any:
         tensors = _plain_tensors(inputs)
@@ -269,30 +258,9 @@ def _unless_inputs_overlap(
 
 
 def _plain_tensors(inputs: Sequence[Any]) -> dict[int, Any]:
-    """The inputs, with those inside a subclass such as DTensor in its place."""
+    """Return the tensors among the inputs, with a subclass such as DTensor taken apart."""
     found: list[Any] = []
     for value in inputs:
         if isinstance(value, torch.Tensor):
             get_plain_tensors(value, out=found)
     return dict(enumerate(found))
-
-
-def _unoptimised(graph: GraphModule, message: str) -> Run:
-    _warner()(message)
-    return in_eager(graph)
-
-
-def _memory() -> _Memory:
-    return _memories.setdefault(InstructionTranslator.current_tx().output.compiler_fn, _Memory())
-
-
-def _warner() -> Callable[[str], None]:
-    """Says each thing once."""
-    said = _memory().said
-
-    def warn(message: str) -> None:
-        if message not in said:
-            said.add(message)
-            warnings.warn(message, stacklevel=1)
-
-    return warn

@@ -26,7 +26,7 @@ from ascir.ir.function import Argument, arguments_of, main_function
 
 
 def export_program(module: ModuleOp, weights: Mapping[str, Any] | None = None) -> ExportedProgram:
-    """Converts IR that holds only the torch dialect to an `ExportedProgram` with flat inputs.
+    """Convert IR that holds only the torch dialect to an `ExportedProgram` with flat inputs.
 
     Pass `{**program.state_dict, **program.constants}` as `weights`, which are not copied. Without
     `weights`, the weights become the leading inputs.
@@ -44,7 +44,7 @@ def export_program(module: ModuleOp, weights: Mapping[str, Any] | None = None) -
 
 
 def export_call(module: ModuleOp, values: Sequence[Any]) -> ExportedProgram:
-    """The program for one call, with a value for each argument. Its sizes are fixed."""
+    """Export the program for one call, with a value for each argument. Its sizes are fixed."""
     function = _main(module)
     pairs = list(zip(arguments_of(function), values, strict=True))
     state = {a.name: torch.nn.Parameter(x, requires_grad=False) for a, x in pairs if a.is_weight}
@@ -70,7 +70,7 @@ def _export(
 
 
 def print_fx(module: ModuleOp) -> str:
-    """The source of an `nn.Module` named `Program`, whose inputs include the weights."""
+    """Return the source of an `nn.Module` named `Program`, whose inputs include the weights."""
     return module_source(graph_module(_main(module), torch.device("cpu")))
 
 
@@ -115,7 +115,7 @@ def _check_weight(argument: Argument, weight: Any) -> None:
 
 
 def _device(arguments: Sequence[Argument], state: Mapping[str, Any]) -> torch.device:
-    """Where the weights are. IR does not name the program's own device."""
+    """Return the device of the weights. IR does not name the program's own device."""
     for argument in arguments:
         kind = argument.ssa.type
         is_stored = argument.is_weight and argument.name in state
@@ -130,7 +130,7 @@ def _model(
     is_input: Sequence[bool],
     state: Mapping[str, Any],
 ) -> torch.nn.Module:
-    """Holds the state and feeds it to the graph. FX would paste a weight's name into its code."""
+    """Return a module that feeds its state to the graph, as FX would paste names into code."""
     places: dict[str, tuple[torch.nn.Module, str]] = {}
 
     def stored(name: str) -> Any:

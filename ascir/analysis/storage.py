@@ -6,16 +6,17 @@ import bisect
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ascir.dialects.torch import Fact, TorchOp, facts_of
 from ascir.dialects.torch.traits import depends_on_strides, follows_operands
 from ascir.ir import ObjectType, effects, is_tensor, layouts, tensor_type
 from ascir.ir.call import CallOp, tensors_in
-from ascir.ir.function import Argument
+from ascir.ir.function import Argument, arguments_of
 from ascir.ir.operands import cached_per_op
 
 
@@ -164,6 +165,12 @@ class _Lifetimes:
         writes = self._writes.get(self._storage.of(op.operands[0]), [])
         start = bisect.bisect_right(writes, self._places[op])
         return end == math.inf or (start < len(writes) and writes[start] <= end)
+
+
+def with_separate_arguments(function: FuncOp) -> StorageAnalysis:
+    """Analyse the function as if no two of its arguments overlapped."""
+    arguments = [replace(argument, has_own_storage=True) for argument in arguments_of(function)]
+    return StorageAnalysis(function.body.block, arguments)
 
 
 @cached_per_op

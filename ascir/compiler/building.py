@@ -49,7 +49,7 @@ def build(
     """Compile the module, which is consumed. This needs no device, Triton or C compiler."""
     bare, machine = replace(target, kernels=None), machine_of(target, imported.module)
     target, spare = target if options.kernels else bare, imported.module.clone()
-    example, assumes = example_of(imported), assume_caches_apart(imported.module)
+    example, assumes = example_of(imported, options), assume_caches_apart(imported.module)
 
     def as_given() -> ModuleOp:
         assume_caches_apart(module := spare.clone())
@@ -66,13 +66,10 @@ def build(
         with leaving_reproducer(spare.clone):
             return compile_cached(spare.clone(), bare, options, example)
 
-    signature = imported.signature
-    if options.direction == "backward":  # Its inputs come as one list.
-        signature = replace(signature, names=("given",), structures=signature.structures[:1])
     return Artifact(
         compiled,
         machine,
-        signature,
+        imported.signature,
         weights_of(imported.traced),
         fallback if compiled.kernel_language or assumes else None,
     )
@@ -102,8 +99,10 @@ def weights_of(traced: Traced) -> Weights:
     return Weights(shared, traced.persistent, on_host, traced.origin, traced.schemes)
 
 
-def example_of(imported: Imported) -> Example:
-    return Example(imported.example_sizes, stored_bytes(imported.weights))
+def example_of(imported: Imported, options: Options) -> Example:
+    return Example(
+        {**imported.example_sizes, **dict(options.size_hints)}, stored_bytes(imported.weights)
+    )
 
 
 def machine_of(target: Target, module: ModuleOp | None = None) -> devices.Machine:

@@ -51,7 +51,7 @@ def compile_module(
     observe: Observer | None = None,
     example: Example | None = None,
 ) -> CompiledModule:
-    """Optimises and lowers the module in place, and prints it."""
+    """Optimise and lower the module in place, and print it."""
     context, observe = PassContext(target, options), observe or (lambda name, module: None)
 
     @contextlib.contextmanager
@@ -95,7 +95,7 @@ def _check_declared_types(foreign: Sequence[Rule], rule: Rule, made: Sequence[Op
 def fused_for_autograd(
     module: ModuleOp, target: Target, options: Options, example: Example
 ) -> Report:
-    """Fuses the module in place. The launches and the estimate are eager's."""
+    """Fuse the module in place. The report's launches and estimate are eager's."""
     context = PassContext(target, options)
     run = PassManager(context, module).run
     run(Canonicalize())
@@ -123,7 +123,7 @@ def compile_cached(
 
 
 def _key(module: ModuleOp, target: Target, options: Options, example: Example) -> str:
-    """The passes never see a weight's values or torch, so this is all that they depend on."""
+    """Return all that the passes depend on. They never see a weight's values or torch."""
     settings: list[Any] = [_compiler_digest(), asdict(target), asdict(options), asdict(example)]
     numbers: dict[SSAValue, int] = {}
     text = cache(str)  # Printing the whole module would take several times as long.
@@ -139,7 +139,7 @@ def _key(module: ModuleOp, target: Target, options: Options, example: Example) -
 
 @cache
 def _compiler_digest() -> str:
-    """Of the files, not of the version, which an edit to a checkout leaves as it is."""
+    """Hash the compiler's files. An edit to a checkout does not change its version."""
     digest, package = hashlib.sha256(importlib.metadata.version("xdsl").encode()), Path(__file__)
     for path in sorted(package.parents[1].rglob("*")):
         if path.suffix in (".py", ".txt", ".h"):

@@ -1,4 +1,4 @@
-"""Several programs, compiled as the entries of one: they share their weights by name."""
+"""Imports several programs as the entries of one, which share their weights by name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-from ascir.analysis.storage import StorageAnalysis
+from ascir.analysis.storage import with_separate_arguments
 from ascir.errors import AscirError
 from ascir.frontend.loading import load_program
 from ascir.frontend.traced import Traced, from_export
@@ -23,14 +23,14 @@ from ascir.runtime.weights import has_data, storage_groups
 
 
 def import_entries(programs: Mapping[Any, Any]) -> dict[str, Imported]:
-    """Each knows which weights the others write, and all have one table of weights."""
+    """Import the programs over one table of weights, and mark the weights that any writes."""
     if not programs or not all(isinstance(name, str) and name for name in programs):
         raise AscirError("entries are a mapping from one or more names to exported programs")
     if any(isinstance(program, torch.Tensor) for program in programs.values()):
         load_program(programs)  # It says that a state_dict is no program.
     weights: dict[str, Any] = {}
     exported = {name: from_export(load_program(x)) for name, x in programs.items()}
-    traced = {name: _sharing(name, entry, weights) for name, entry in exported.items()}
+    traced = {name: _add_weights(name, entry, weights) for name, entry in exported.items()}
     if len({entry.device for entry in traced.values()}) > 1:
         raise AscirError("the entries were exported on different devices")
     persistent = frozenset[str]().union(*(entry.persistent for entry in traced.values()))
@@ -51,7 +51,7 @@ def import_entries(programs: Mapping[Any, Any]) -> dict[str, Imported]:
     live = [exported[name] for name, x in programs.items() if isinstance(x, ExportedProgram)]
     for name in sorted(state):
         held = [entry.weights[name] for entry in live if name in entry.weights]
-        if not all(_is_one(held[0], other) for other in held[1:]):
+        if not all(_is_same_tensor(held[0], other) for other in held[1:]):
             raise AscirError(
                 f"the entries write '{name}', but each has its own. Entries share weights by name, "
                 "so export each from one module that holds the whole model, or give .pt2 paths"
@@ -64,38 +64,40 @@ def import_entries(programs: Mapping[Any, Any]) -> dict[str, Imported]:
 
 
 def are_of_one_model(programs: Iterable[Any]) -> bool:
-    """Whether each name stands for the very same tensor in all of them."""
+    """Return whether each name stands for the very same tensor in all of them."""
     first: dict[str, Any] = {}
     for program in programs:
         if not isinstance(program, ExportedProgram):
             return False
-        if not all(_is_one(first.setdefault(k, x), x) for k, x in program.state_dict.items()):
+        if not all(
+            _is_same_tensor(first.setdefault(k, x), x) for k, x in program.state_dict.items()
+        ):
             return False
     return True
 
 
-def _is_one(left: Any, right: Any) -> bool:
+def _is_same_tensor(left: Any, right: Any) -> bool:
     if left is right or not (storage_key(left) and storage_key(right)):
         return left is right
     return (storage_key(left), Layout.of(left)) == (storage_key(right), Layout.of(right))
 
 
-def _is_same(left: Any, right: Any) -> bool:
+def _has_same_values(left: Any, right: Any) -> bool:
     if not (isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor)):
         return left is right
     if not are_alike(left, right):
         return False
-    return _is_one(left, right) or not has_data(left) or same_values(left, right)
+    return _is_same_tensor(left, right) or not has_data(left) or same_values(left, right)
 
 
-def _sharing(entry: str, traced: Traced, weights: dict[str, Any]) -> Traced:
-    """Adds to the weights. A constant, which export names by counting, may get a new name."""
+def _add_weights(entry: str, traced: Traced, weights: dict[str, Any]) -> Traced:
+    """Add the entry's weights. A constant, which export names by counting, may get a new name."""
     constants = {
         spec.target for spec in traced.input_specs if spec.kind is InputKind.CONSTANT_TENSOR
     }
     renamed: dict[str | None, str] = {}
     for name, value in traced.weights.items():
-        if name in weights and not _is_same(weights[name], value):
+        if name in weights and not _has_same_values(weights[name], value):
             if name not in constants:
                 raise AscirError(
                     f"entry '{entry}' has another '{name}' than an earlier entry. Entries share "
@@ -111,6 +113,5 @@ def _sharing(entry: str, traced: Traced, weights: dict[str, Any]) -> Traced:
 
 def _written_weights(entry: Imported) -> Iterator[str]:
     function = main_function(entry.module)
-    arguments = [replace(a, has_own_storage=True) for a in arguments_of(function)]
-    storage = StorageAnalysis(function.body.block, arguments)
+    arguments, storage = arguments_of(function), with_separate_arguments(function)
     return (a.name for a in arguments if a.is_weight and storage.of(a.ssa).is_written)

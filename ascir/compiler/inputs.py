@@ -1,10 +1,8 @@
 """Lets a program whose caches are inputs be compiled as if they were its own buffers."""
 
-from dataclasses import replace
-
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.analysis.storage import StorageAnalysis
+from ascir.analysis.storage import with_separate_arguments
 from ascir.dialects.torch import Fact, facts_of
 from ascir.ir import CallOp, arguments_of, main_function
 from ascir.ir.function import APART, mark_arguments
@@ -12,19 +10,16 @@ from ascir.transforms.cache_writes import INDEXED_WRITES
 
 
 def assume_caches_apart(module: ModuleOp) -> bool:
-    """If an input is written by index, marks each written input as overlapping no other.
+    """If an input is written by index, mark each written input as overlapping no other.
 
-    Returns whether it did. Each call must then check that, and have another program at hand.
+    Return whether any was marked. Each call must then check that, and have another program at hand.
     """
     function = main_function(module)
     calls = [op for op in function.body.block.ops if isinstance(op, CallOp)]
     caches = [op.operands[0] for op in calls if op.key in INDEXED_WRITES]
     if not caches or any(Fact.READS_OFFSET in facts_of(op.key) for op in calls):
         return False
-    arguments = arguments_of(function)
-    storage = StorageAnalysis(
-        function.body.block, [replace(a, has_own_storage=True) for a in arguments]
-    )
+    arguments, storage = arguments_of(function), with_separate_arguments(function)
     written = {a.ssa for a in arguments if not a.is_weight and storage.of(a.ssa).is_written}
     if set(map(storage.of, written)).isdisjoint(map(storage.of, caches)):
         return False

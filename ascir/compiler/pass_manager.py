@@ -8,11 +8,12 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ascir.dialects.verify import InvalidIR
 from ascir.errors import AscirError, Crash, first_line
+from ascir.ir import sizes
 from ascir.rewrite import Pass, PassContext
 from ascir.utils.paths import shorten_path
 
 Instrument = Callable[[Pass, ModuleOp], contextlib.AbstractContextManager[object]]
-"""Is entered before each step of a pipeline, and left after it."""
+"""An instrument is entered before each step of a pipeline, and left after it."""
 
 
 class PassCrash(Crash):
@@ -41,7 +42,8 @@ class PassManager:
                 with contextlib.ExitStack() as stack:
                     for instrument in self.instruments:
                         stack.enter_context(instrument(step, self.module))
-                    step.run(self.context, self.module)
+                    with sizes.guessing(dict(self.context.options.size_hints)):
+                        step.run(self.context, self.module)
             except Exception as error:
                 if isinstance(error, AscirError | OSError) and not isinstance(error, InvalidIR):
                     raise

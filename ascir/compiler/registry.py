@@ -1,4 +1,4 @@
-"""The passes by name, and their options as text."""
+"""Finds the passes by name, and converts their options to and from text."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def built_in_passes() -> dict[str, type[Pass]]:
 
 
 def all_passes() -> dict[str, type[Pass]]:
-    """With one for each pattern, whatever package it comes from."""
+    """Return the built-in passes and one for each pattern, whatever package it comes from."""
     found = dict(built_in_passes())
     for kind in map(pattern_pass, all_patterns()):
         if found.setdefault(kind.name, kind) is not kind:
@@ -39,7 +39,7 @@ def all_passes() -> dict[str, type[Pass]]:
 
 
 def rule_names(extra: Iterable[Rule] = ()) -> list[str]:
-    """The rules that make remarks, and that can be switched off."""
+    """Return the names of the rules that make remarks, and that can be switched off."""
     kinds = (kind for kind in all_passes().values() if issubclass(kind, RulePass))
     rules = (*(rule for kind in kinds for rule in kind().rules()), *extra)
     return sorted({rule.name for rule in rules if not rule.is_exact})
@@ -68,7 +68,7 @@ def options_of(kind: type[Pass]) -> dict[str, dataclasses.Field[Any]]:
 
 
 def make_pass(name: str, options: str = "") -> Pass:
-    """A pass from its name and options as mlir-opt takes them: `min-groups=8 legal-ops=a,b`."""
+    """Make a pass with options as mlir-opt takes them: `min-groups=8 legal-ops=a,b`."""
     if name not in all_passes():
         raise AscirError(f"unknown pass '{name}'{suggestion(name, all_passes())}")
     kind = all_passes()[name]
@@ -80,14 +80,14 @@ def make_pass(name: str, options: str = "") -> Pass:
             raise AscirError(f"{name}: unknown option '{key}'{hint}")
         if field.name in values:
             raise AscirError(f"{name}: option '{key}' is given twice")
-        values[field.name] = _value(f"{name}: {key}", field.default, text if has_value else None)
+        values[field.name] = _value(f"{name}: {key}", field, text if has_value else None)
     return kind(**values)
 
 
 def spell_pass(step: Pass) -> str:
-    """As its flag has it, without the dashes: `expand-npu=keep-kernels=false`."""
+    """Spell the pass as its flag, without the dashes: `expand-npu=keep-kernels=false`."""
     items = " ".join(
-        f"{key}={','.join(value) if isinstance(value, tuple) else str(value).lower()}"
+        f"{key}={','.join(map(str, value)) if isinstance(value, tuple) else str(value).lower()}"
         for key, field in options_of(type(step)).items()
         if (value := getattr(step, field.name)) != field.default
     )
@@ -95,7 +95,7 @@ def spell_pass(step: Pass) -> str:
 
 
 def make_pipeline(text: str) -> list[Pass]:
-    """Passes as xdsl-opt takes them: `canonicalize,fuse-grouped-matmul{min-groups=4}`."""
+    """Parse passes as xdsl-opt takes them: `canonicalize,fuse-grouped-matmul{min-groups=4}`."""
     try:
         specs = list(parse_pipeline(_NESTING.sub("", text)))
     except ArgSpecParseError as error:
@@ -109,16 +109,21 @@ def make_pipeline(text: str) -> list[Pass]:
     return [make_pass(x.name, " ".join(starmap(spelled, x.parameters.items()))) for x in specs]
 
 
-def _value(label: str, default: object, text: str | None) -> object:
-    if isinstance(default, bool):
+def _value(label: str, field: dataclasses.Field[Any], text: str | None) -> object:
+    if isinstance(field.default, bool):
         if text not in (None, "true", "false", "1", "0"):
             raise AscirError(f"{label} takes true or false, not '{text}'")
         return text in (None, "true", "1")
     if text is None:
         raise AscirError(f"{label} needs a value")
-    if isinstance(default, int):
-        try:
-            return int(text)
-        except ValueError:
-            raise AscirError(f"{label} takes an integer, not '{text}'") from None
-    return tuple(filter(None, text.strip("{}'\"").split(",")))
+    if isinstance(field.default, int):
+        return _integer(label, text)
+    items = filter(None, text.strip("{}'\"").split(","))
+    return tuple(_integer(label, x) if field.type == tuple[int, ...] else x for x in items)
+
+
+def _integer(label: str, text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise AscirError(f"{label} takes an integer, not '{text}'") from None

@@ -1,4 +1,4 @@
-"""A file that repeats a crash: the IR, below a comment that gives the passes and their settings."""
+"""A reproducer repeats a crash. It is the IR, below a comment with the passes and settings."""
 
 import contextlib
 import json
@@ -24,7 +24,10 @@ _MARK = "// reproducer: "
 
 @contextlib.contextmanager
 def leaving_reproducer(original: Callable[[], ModuleOp], path: str | None = None) -> Iterator[None]:
-    """`original` gives the IR from before the first pass. Without `path`, the file is temporary."""
+    """Write a reproducer if a pass crashes, to `path` or else to a temporary file.
+
+    `original` gives the IR from before the first pass.
+    """
     try:
         yield
     except PassCrash as crash:
@@ -54,6 +57,7 @@ def _header(crash: PassCrash) -> str:
         "disable": sorted(options.disabled),
         "fast_math": options.fast_math,
         "direction": options.direction,
+        "size_hints": dict(options.size_hints),
     }
     return f"// {first_line(crash)}\n{_MARK}{json.dumps(settings)}\n"
 
@@ -68,7 +72,7 @@ def _write(text: str, path: str | None) -> str:
 
 
 def read_reproducer(text: str, name: str) -> tuple[list[Pass], Target, Options]:
-    """The file names no module to import: a user's pattern needs its `--import` again."""
+    """Return the recorded settings. A user's pattern needs its `--import` again."""
     if (line := re.search(rf"(?m)^{_MARK}(.*)", text)) is None:
         raise AscirError(f"{name} is no reproducer: no line starts with '{_MARK.strip()}'")
     try:
@@ -84,7 +88,8 @@ def read_reproducer(text: str, name: str) -> tuple[list[Pass], Target, Options]:
             lacks=frozenset(settings["lacks"]),
         )
         options = checked_options(settings["disable"], (), settings["fast_math"])
-        return passes, target, replace(options, direction=settings["direction"])
+        hints = tuple((size, int(x)) for size, x in settings.get("size_hints", {}).items())
+        return passes, target, replace(options, direction=settings["direction"], size_hints=hints)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         raise AscirError(f"{name}: the reproducer's settings are damaged ({cause})") from None

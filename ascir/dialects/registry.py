@@ -16,6 +16,7 @@ from ascir.dialects.npu.host import HOST_REQUESTS, CheckedIndexOp, ReadOnHostOp
 from ascir.dialects.npu.matmul import LibraryLinearOp
 from ascir.dialects.npu.quantized import AtEachCallOp, CorrectedOp, Int8LinearOp, UnlessAllOp
 from ascir.dialects.torch import BindOp
+from ascir.dialects.torch.autograd import BoundaryOp
 from ascir.dialects.torch.ops import ConstantOp, ScalarOp, YieldOp, overload_class
 from ascir.ir import CallOp, LiteralAttr
 from ascir.ir.types import NUMBER_TYPES, IntListType, ObjectType, TensorType
@@ -26,7 +27,7 @@ _FUSED = (x for x in members_of("ascir.dialects.npu") if isinstance(x, type))
 NPU_OPERATIONS = [x for x in dict.fromkeys(_FUSED) if issubclass(x, FusedOp) and x.SCHEMA]
 TORCH = Dialect(
     "torch",
-    [ConstantOp, ScalarOp, YieldOp, BindOp],
+    [ConstantOp, ScalarOp, YieldOp, BindOp, BoundaryOp],
     [LiteralAttr, TensorType, ObjectType, IntListType, *NUMBER_TYPES],
 )
 """Without the overloads, of which there is no end."""

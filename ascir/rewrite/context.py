@@ -26,6 +26,8 @@ class Options:
     """The limit on rewrites. Each prefix is a whole program, so a miscompile can be bisected."""
     kernels: bool = True
     """Whether the target may generate kernels, if it can."""
+    size_hints: tuple[tuple[str, int], ...] = ()
+    """The values of symbolic sizes that plans are made for. They decide only speed."""
     direction: Literal["forward", "backward"] | None = None
     """The part of a training step that the program is, if any."""
 

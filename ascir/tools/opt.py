@@ -185,9 +185,10 @@ def _with_flags(
     target = target if flags.target is None else find_target(flags.target)
     disabled = (*options.disabled, *flags.disable)
     chosen = checked_options(disabled, (), options.fast_math or flags.fast_math)
+    hints = (*options.size_hints, *flags.size_hint)
     return (
         replace(target, kernels=None) if flags.no_kernels else target,
-        replace(chosen, direction=options.direction),
+        replace(chosen, direction=options.direction, size_hints=hints),
     )
 
 

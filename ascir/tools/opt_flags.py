@@ -58,6 +58,12 @@ def _take_passes(argv: Sequence[str]) -> tuple[list[Pass], list[str]]:
     return passes, rest
 
 
+def _size_hint(text: str) -> tuple[str, int]:
+    if (found := re.fullmatch(r"(\w+)=([1-9][0-9]{0,17})", text)) is None:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a name and a positive size, as batch=8")
+    return found[1], int(found[2])
+
+
 def _pass_help() -> Iterator[tuple[str, str]]:
     for name, kind in all_passes().items():
         yield f"--{name}", (kind.__doc__ or "").partition("\n")[0]
@@ -97,6 +103,8 @@ def _add_compiling(parser: argparse.ArgumentParser) -> None:
     add("-p", "--passes", "--pass-pipeline", metavar="PIPELINE",
         help="passes as 'name,name{option=value}'")
     flags.add(parser, "--disable", "--import", "--fast-math")
+    add("--size-hint", action="append", type=_size_hint, default=[], metavar="NAME=SIZE",
+        help="plan for this value of a symbolic size")
     add("--no-kernels", action="store_true",
         help="use only vendor operators and ATen, for a host without Triton")
 

@@ -10,7 +10,12 @@ from torch._C import _is_tracing as is_jit_tracing
 from torch._C import _len_torch_dispatch_stack as count_dispatch_modes
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._compile import _disable_dynamo as disable_dynamo
-from torch._subclasses.fake_tensor import FakeTensor, get_plain_tensors, unset_fake_temporarily
+from torch._subclasses.fake_tensor import (
+    FakeTensor,
+    FakeTensorMode,
+    get_plain_tensors,
+    unset_fake_temporarily,
+)
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
 from torch.utils._python_dispatch import _disable_current_modes as disable_current_modes
 

@@ -7,6 +7,7 @@ import torch._higher_order_ops  # Registers the operators that a graph may call.
 from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch.vmap import vmap_increment_nesting
 from torch._guards import TracingContext, detect_fake_mode
+from torch._guards import tracing as use_tracing_context
 from torch.amp.autocast_mode import _enter_autocast as enter_autocast
 from torch.amp.autocast_mode import _exit_autocast as exit_autocast
 from torch.autograd.grad_mode import _enter_inference_mode as enter_inference_mode

@@ -20,7 +20,7 @@ def is_checkpoint(target: object) -> bool:
 
 
 def context_of(body: GraphModule) -> Any:
-    """Returns the checkpoint's `context_fn`, such as a selective policy, or None."""
+    """Return the checkpoint's `context_fn`, such as a selective policy, or None."""
     return body.meta.get("_checkpoint_context_fn")
 
 
@@ -33,7 +33,7 @@ def in_eager(graph: GraphModule) -> Run:
 def checkpointed(
     run: Run, body: GraphModule, options: Mapping[str, Any], written: Collection[int], *inputs: Any
 ) -> Any:
-    """Runs the body under a checkpoint. `written` has the places of the inputs that it writes.
+    """Run the body under a checkpoint. `written` has the places of the inputs that it writes.
 
     A checkpoint forbids writes to its arguments. Dynamo made operands of the weights and buffers
     too, so those reach the body past it.

@@ -1,7 +1,6 @@
 """Differentiates a fused program, by tracing torch's autograd over it."""
 
 import collections
-import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -9,61 +8,55 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from ascir.dialects.npu.fused import FusedOp
+from ascir.dialects.torch.autograd import BoundaryOp
+from ascir.frontend.example_inputs import as_leaf
 from ascir.frontend.fx_graph import BlockBuilder, built
 from ascir.frontend.symbols import Symbols
+from ascir.frontend.traced import Traced
+from ascir.frontend.tracing import as_traced
 from ascir.ir import Call, Polynomial, arguments_of, describe_location
 from ascir.ir.function import bounds_of
 from ascir.ir.terms import Placeholder
+from ascir.runtime.memory import storage_key
+from ascir.runtime.output_layouts import order_of
 from ascir.targets.catalog import Target
 from ascir.torch_internals import pytree
 from ascir.torch_internals.dispatch import DisableAutocast
-from ascir.torch_internals.symbolic_shapes import PropagateUnbackedSymInts
+from ascir.torch_internals.symbolic_shapes import PropagateUnbackedSymInts, free_symbols
 from ascir.torch_internals.tracing import (
-    TracingContext,
     disable_proxy_modes_tracing,
     enable_python_dispatcher,
     get_proxy_mode,
     make_fx,
     use_lazy_graph_module,
 )
-from ascir.training.evaluation import Evaluator, opaque
-from ascir.training.recording import NotCompiled, Recording, as_a_leaf
-
-
-def tangent() -> None:
-    """The target of a node that stands for the gradient of a result."""
-
-
-def boundary() -> None:
-    """The target of the node between the forward and the backward."""
+from ascir.training.evaluation import Evaluator, trace_call
+from ascir.training.paths import Paths, find_paths, root_among
+from ascir.training.recording import NotCompiled, Recording
 
 
 @dataclass(frozen=True)
 class Joint:
-    """Forward and backward as one graph, with the placeholders of the recording."""
-
-    module: GraphModule
-    results: Sequence[Any]
-    roots: Sequence[Node]
-    """What the step gives autograd, each with a tangent. Results that are views of one tensor, or
-    of an input, are made from it afterwards, so that autograd knows them for views."""
-    gradients: Sequence[Node | None]
-    """One for each placeholder."""
-    symbols: Sequence[Node]
-    """One for each symbolic size of the inputs."""
+    traced: Traced
+    """The forward, a `torch.boundary` and the backward. It gives a gradient for each input."""
+    paths: Paths
+    outputs: Sequence[Any]
+    """An example of the layout that each root, and each result without a gradient, must have."""
+    tangent_orders: list[list[int]]
 
 
 def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joint:
-    traced = recording.traced
+    traced, mode, count = recording.traced, recording.examples.mode, len(recording.examples.fakes)
     evaluator = Evaluator(target, bounds_of(function), Symbols(traced))
     runner = _Runner(built(function, _Builder(evaluator)))
-    constants = (node.meta["val"] for node, _ in traced.placeholders[len(recording.examples) :])
-    mode: Any = TracingContext.get().fake_mode
+    roots: list[torch.Tensor] = []
+    tangents: list[torch.Tensor] = []
+    results: list[Any] = []
 
     def joint(*inputs: Any) -> Any:
         for argument, given in zip(arguments_of(function), inputs, strict=True):
@@ -71,20 +64,20 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
                 evaluator.sizes.offer_shape(argument.sizes, given)
             elif isinstance(argument.value, Polynomial):
                 evaluator.sizes.offer_number(argument.value, given)
-        results = runner.run(*inputs)
-        results = list(results) if len(traced.output_specs) != 1 else [results]
+        made = runner.run(*inputs)
+        results.extend(made if len(traced.output_specs) != 1 else [made])
         if any(not results[place].requires_grad for place in recording.differentiable):
             raise NotCompiled("a result's gradient depends on no input")
         _keep_apart(results, recording)
-        roots = _roots([results[place] for place in sorted(recording.differentiable)], inputs)
-        opaque(boundary, (), lambda: None)
-        tangents = [opaque(tangent, (), functools.partial(torch.empty_like, x)) for x in roots]
+        roots.extend(_roots([results[place] for place in sorted(recording.differentiable)], inputs))
+        tangents.extend(_boundary(inputs[:count], results, roots, recording))
         trained = [inputs[place] for place in sorted(recording.trained)]
         found = torch.autograd.grad(roots, trained, tangents, allow_unused=True) if roots else ()
         runner.stamp(None)
         gradients = dict(zip(sorted(recording.trained), found, strict=False))
-        return results, roots, [gradients.get(n) for n in range(len(inputs))], _symbols(inputs)
+        return tuple(map(gradients.get, range(count)))
 
+    named = [(node.name, node.meta["val"]) for node, _ in traced.placeholders]
     with (
         mode,
         mode.shape_env.ignore_fresh_unbacked_symbols(),
@@ -94,18 +87,77 @@ def differentiate(function: FuncOp, recording: Recording, target: Target) -> Joi
         torch.autograd.set_multithreading_enabled(False),
         use_lazy_graph_module(True),
     ):
-        inputs = [*map(as_a_leaf, recording.examples), *constants]
-        module = make_fx(joint)(*inputs)
-    for node, (original, _) in zip(
-        module.graph.find_nodes(op="placeholder"), traced.placeholders, strict=True
-    ):
-        node.name = node.target = original.name
-        node.meta.setdefault("val", original.meta["val"])
-    return Joint(module, *module.graph.process_outputs(module.graph.output_node().args[0]))
+        module = make_fx(joint)(
+            *map(as_leaf, recording.examples.fakes), *(x for _, x in named[count:])
+        )
+    _detach_backward(module.graph)
+    weights = {n: traced.weights[name] for n, (name, _) in enumerate(named) if n >= count}
+    paths = _paths_of(roots, results, recording)
+
+    # The caller sees eager's layouts, but the views of a base were traced for its fused one.
+    bases = {storage_key(x): x for x, root in zip(roots, paths.roots, strict=True) if root.is_base}
+    others = (n for n in range(len(results)) if n not in recording.differentiable)
+    places = (*(root.place for root in paths.roots), *others)
+    outputs = [bases.get(storage_key(results[n]), recording.results[n]) for n in places]
+    orders = [order_of(x) or [] for x in tangents]
+    return Joint(as_traced(module, named, weights, traced.ranges), paths, outputs, orders)
+
+
+def _boundary(
+    inputs: Sequence[Any], results: Sequence[Any], roots: list[torch.Tensor], recording: Recording
+) -> Sequence[torch.Tensor]:
+    """Trace the end of the forward, and return the tangents."""
+    saved = [inputs[n] for n in recording.saved_inputs] + [
+        results[n] for n in recording.saved_results
+    ]
+    guarded, groups = {None, *map(storage_key, saved)}, collections.defaultdict(list)
+    for x in filter(storage_key, inputs):
+        groups[storage_key(x)].append(x)
+    arguments = {
+        "roots": roots,
+        "others": [x for n, x in enumerate(results) if n not in recording.differentiable],
+        "views": [results[n] for n in sorted(recording.differentiable)],
+        "writable": [x for x in (*inputs, *results) if storage_key(x) not in guarded],
+        "shared": [group for group in groups.values() if len(group) > 1],
+        "eager_bytes": recording.saved_bytes,
+    }
+    return trace_call(BoundaryOp, arguments, lambda: list(map(torch.empty_like, roots)))
+
+
+def _detach_backward(graph: Graph) -> None:
+    """Remove the operands that the backward has in tracing but does not read."""
+    nodes = list(graph.nodes)
+    middle = next(n for n, x in enumerate(nodes) if x.args[:1] == (BoundaryOp.key,))
+    known = set(free_symbols([x.meta.get("val") for x in graph.find_nodes(op="placeholder")]))
+    for node in nodes[middle + 1 :]:
+        # In training, the gradient ignores the running statistics, which the next forward changes.
+        if node.target is torch.ops.aten.native_batch_norm_backward.default and node.args[7]:
+            node.args = (*node.args[:3], None, None, *node.args[5:])
+        # A size or a stride that follows from the inputs' sizes keeps no tensor alive.
+        for operand in node.all_input_nodes:
+            size = operand.meta.get("val")
+            if isinstance(size, torch.SymInt) and size.node.expr.free_symbols <= known:
+                with graph.inserting_before(node):
+                    literal = graph.call_function(int)  # The importer takes it from its example.
+                literal.meta["val"] = size
+                node.replace_input_with(operand, literal)
+
+
+def _paths_of(roots: Sequence[torch.Tensor], results: Sequence[Any], recording: Recording) -> Paths:
+    eagers, described = {n: recording.results[n] for n in sorted(recording.differentiable)}, []
+    for root in roots:
+        sharing = [n for n in eagers if storage_key(results[n]) == storage_key(root)]
+        described.append((sharing[0], len({id(eagers[n]) for n in sharing}) > 1))
+        pair = root, root_among(recording.results, *described[-1])
+        if not (str(pair[0].shape) == str(pair[1].shape) or all(x.is_contiguous() for x in pair)):
+            raise NotCompiled("results are views of a tensor that lies otherwise once it is fused")
+    return find_paths(
+        {n: recording.examples.fakes[n] for n in recording.trained}, eagers, described
+    )
 
 
 def _keep_apart(results: list[Any], recording: Recording) -> None:
-    """Equal views have become one tensor, where autograd tells eager's apart."""
+    """Part equal views again. CSE has made them one tensor, where autograd tells eager's apart."""
     first: dict[int, Any] = {}
     for place in sorted(recording.differentiable):
         x, eagers = results[place], recording.results[place]
@@ -114,18 +166,17 @@ def _keep_apart(results: list[Any], recording: Recording) -> None:
 
 
 def _roots(results: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[torch.Tensor]:
+    """Return the tensors that the step gives autograd, each of which gets a tangent.
+
+    Results that are views of one tensor, or of an input, are made from it afterwards, so that
+    autograd knows them for views.
+    """
     distinct = {id(x): x for x in results}.values()
     bases = [x if x._base is None else x._base for x in distinct]
     counts, given = collections.Counter(map(id, bases)), set(map(id, inputs))
     pairs = ((x, base) for x, base in zip(distinct, bases, strict=True) if id(base) not in given)
     roots = (x if counts[id(base)] == 1 else base for x, base in pairs)
     return list({id(x): x for x in roots}.values())
-
-
-def _symbols(inputs: Sequence[Any]) -> list[torch.SymInt]:
-    sizes = (size for x in inputs for size in (x.shape if isinstance(x, torch.Tensor) else (x,)))
-    symbolic = (x for x in sizes if isinstance(x, torch.SymInt) and x.node.expr.is_Symbol)
-    return list({x.node.expr: x for x in symbolic}.values())
 
 
 class _Builder(BlockBuilder):
@@ -149,7 +200,7 @@ class _Builder(BlockBuilder):
 
 
 class _Runner(PropagateUnbackedSymInts):
-    """Gives each traced node the source line of its operation, in both directions."""
+    """The runner gives each traced node the source line of its operation, in both directions."""
 
     def __init__(self, module: GraphModule) -> None:
         super().__init__(module)
@@ -157,7 +208,7 @@ class _Runner(PropagateUnbackedSymInts):
         self._line: str | None = None
 
     def stamp(self, line: str | None) -> None:
-        """What was traced since the last call gets that call's line."""
+        """Give what was traced since the last call that call's line."""
         mode: Any = get_proxy_mode()
         for node in reversed(mode.tracer.graph.nodes):
             if node.meta.get("is_stamped"):

@@ -11,7 +11,17 @@ from ascir.frontend.fx_graph import torch_dtype, torch_value, under_torch
 from ascir.frontend.fx_sizes import SizeNodes
 from ascir.frontend.operators import fused_call
 from ascir.frontend.symbols import Symbols
-from ascir.ir import Bounds, Call, Polynomial, Strides, Term, ancestor_calls, layouts, map_leaves
+from ascir.ir import (
+    Bounds,
+    Call,
+    CallOp,
+    Polynomial,
+    Strides,
+    Term,
+    ancestor_calls,
+    layouts,
+    map_leaves,
+)
 from ascir.ir.terms import Placeholder
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality, Query, Selection
@@ -26,14 +36,18 @@ from ascir.training.recording import NotCompiled
 Values = dict[Term, torch.Tensor]
 
 
-def opaque(target: Callable[..., Any], arguments: Sequence[Any], make: Callable[[], Any]) -> Any:
-    """Adds a node that the tracer does not look into, whose value `make` gives."""
+def trace_call(
+    kind: type[CallOp], arguments: Mapping[str, Any], make: Callable[[], list[torch.Tensor]]
+) -> list[torch.Tensor]:
+    """Trace an operation of ascir's own as one node, whose results `make` gives."""
     tracer: Any = get_proxy_mode().tracer  # type: ignore[union-attr]
-    operands = pytree.tree_map(tracer.unwrap_proxy, tuple(arguments))
+    in_order = tuple(arguments[name] for name in kind.schema_given({}).defaults)
+    operands = pytree.tree_map(tracer.unwrap_proxy, in_order)
     with disable_proxy_modes_tracing():
-        value = make()
-    proxy = tracer.create_proxy("call_function", target, operands, {})
-    return track_tensor_tree(value, proxy, constant=None, tracer=tracer)
+        results = make()
+    name = kind.key.rpartition(".")[2]
+    proxy = tracer.create_proxy("call_function", fused_call, (kind.key, *operands), {}, name)
+    return track_tensor_tree(results, proxy, constant=None, tracer=tracer)
 
 
 @dataclass(eq=False, repr=False)
@@ -52,7 +66,7 @@ class Evaluator:
         self.sizes = SizeNodes(lambda function, operands: function(*operands))
 
     def apply(self, call: Call, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        """The call of an npu operation, with these for its operands."""
+        """Run the call of an npu operation, with these tensors for its operands."""
         values: Values = {}
         given = iter(tensors)
 
@@ -93,7 +107,7 @@ class Evaluator:
         return Selection(Query.about(call, self.target, self.bounds))
 
     def emit(self, call: Call, values: Values) -> list[torch.Tensor]:
-        """Its results lie as the target will lay them out, so that no needless copy is traced."""
+        """Trace the call. Its results get the target's layouts, so that no idle copy is traced."""
         vendor = self.selection(call).of_quality(Quality.VENDOR)
         terms = vendor.terms if vendor else call.results
         shapes = [list(map(self.sizes.number, term.shape)) for term in terms]
@@ -109,12 +123,11 @@ class Evaluator:
                 for shape, term in zip(shapes, terms, strict=True)
             ]
 
-        arguments = self.arguments_of(call, values).values()
-        return list(opaque(fused_call, (call.key, *arguments), results))
+        return trace_call(call.kind, self.arguments_of(call, values), results)
 
 
 class _Fused(torch.autograd.Function):
-    """What its backward reads is what the step saves: the operation need not list that."""
+    """The step saves what this function's backward reads, so an operation need not list that."""
 
     @staticmethod
     def forward(ctx: Any, evaluator: Evaluator, call: Call, *tensors: torch.Tensor) -> Any:
@@ -139,40 +152,42 @@ class _Fused(torch.autograd.Function):
         found: dict[Term, torch.Tensor | None] = {}
         if not any(given):
             return (None,) * len(ctx.needs_input_grad)
-        stated = _stated(call, given, ctx.results)
-        terms = {x: own for x in wanted if (own := stated.get(x))}
-        unstated = [x for x in wanted if x not in stated]
+        declared = _declared_gradients(call, given, ctx.results)
+        terms = {x: own for x in wanted if (own := declared.get(x))}
+        undeclared = [x for x in wanted if x not in declared]
         read = [x for own in ancestor_calls(terms.values()) for x in own.operands]
-        for term in (*read, *call.operands) if unstated else read:
+        for term in (*read, *call.operands) if undeclared else read:
             if term in ctx.versions and values[term]._version != ctx.versions[term]:
                 raise NotCompiled(f"a tensor is overwritten that the gradient of {call.key} needs")
         found |= zip(terms, evaluator.evaluate(list(terms.values()), values), strict=True)
-        if unstated:
-            found |= _through_the_definition(evaluator, call, values, unstated, gradients)
+        if undeclared:
+            found |= _derived_gradients(evaluator, call, values, undeclared, gradients)
         return None, None, *map(found.get, call.operands)
 
 
-def _stated(call: Call, given: Sequence[Any], results: Sequence[Term]) -> dict[Term, Term | None]:
+def _declared_gradients(
+    call: Call, given: Sequence[Any], results: Sequence[Term]
+) -> dict[Term, Term | None]:
     assert issubclass(call.kind, FusedOp)
     arguments, gradient = call.arguments.values(), call.kind.GRADIENT
     found = gradient(given, results, *arguments) if gradient else ()
-    stated: dict[Term, Term | None] = {}
+    declared: dict[Term, Term | None] = {}
     for argument, own in zip(arguments, found, strict=False):
         if isinstance(argument, Term):
-            stated[argument] = own
+            declared[argument] = own
         elif argument:
-            stated |= zip(argument, own, strict=True)
-    return stated
+            declared |= zip(argument, own, strict=True)
+    return declared
 
 
-def _through_the_definition(
+def _derived_gradients(
     evaluator: Evaluator,
     call: Call,
     values: Values,
     wanted: Sequence[Term],
     gradients: Sequence[torch.Tensor | None],
 ) -> dict[Term, torch.Tensor | None]:
-    """It is computed again, as far as the gradient needs it. The forward stays fused."""
+    """Differentiate the decomposition, which the backward recomputes. The forward stays fused."""
     own = {x: values[x].detach().requires_grad_(x in wanted) for x in call.operands}
     terms = evaluator.selection(call).require_tier(Quality.DECOMPOSITION).terms
     with torch.enable_grad():

@@ -9,11 +9,11 @@ FREED = (
     "Trying to backward through the graph a second time, after its saved tensors were freed. "
     "Specify retain_graph=True in the first backward."
 )
-"""torch says so in a RuntimeError, which callers may expect."""
+"""The message of torch's own RuntimeError, which callers may expect."""
 
 
 def without_callers_hooks() -> torch.autograd.graph.saved_tensors_hooks:
-    """What tracing saves is not the caller's to see. A checkpoint would count it."""
+    """Hide what tracing saves from the caller's hooks. A checkpoint would count it."""
     return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x)
 
 

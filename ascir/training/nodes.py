@@ -7,9 +7,8 @@ A root's node only notes its tangent, and the first node of inputs runs the whol
 
 import functools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -22,9 +21,10 @@ from ascir.torch_internals.autograd import (
     is_graph_retained,
     will_engine_execute_node,
 )
+from ascir.training.backward import Backward, Backwards
 from ascir.training.held import FREED, Held
 from ascir.training.observers import Observers, Probe
-from ascir.training.partition import Partition
+from ascir.training.partition import StepParts
 from ascir.training.replay import Replay
 from ascir.training.rerun import Rerun, Tangents
 
@@ -43,45 +43,27 @@ _WITHOUT_VALUES = torch.autograd.graph.saved_tensors_hooks(
 """These hooks serve a tensor that is saved only for its place in autograd's graph."""
 
 
-@dataclass(frozen=True)
-class Backward:
-    """A backward is compiled for the tangents of certain roots."""
+class StepCall:
+    """One call of a step holds what its nodes share."""
 
-    program: Callable[[list[Any]], Sequence[Any]]
-    orders: Mapping[int, list[int]]
-    """For each of those roots, the order of strides that it takes the tangent in."""
-    reads: Sequence[int]
-    """The places of the saved values that it takes after the tangents."""
-
-
-class Step(Protocol):
-    parts: Partition
-    inputs_at_risk: frozenset[int]
-
-    def backward_for(self, given: frozenset[int]) -> Backward | None: ...
-    def note_writes(self, places: set[int]) -> None: ...
-    def warn(self, message: str) -> None: ...
-
-
-class Call:
-    """A call holds what its nodes share."""
-
-    def __init__(self, step: Step, saved: Sequence[Any], replay: Replay) -> None:
-        self.step, self.parts = step, step.parts
+    def __init__(
+        self, parts: StepParts, backwards: Backwards, saved: Sequence[Any], replay: Replay
+    ) -> None:
+        self.parts, self.backwards = parts, backwards
         self.replay: Replay | None = replay
         self.held: dict[int, Held] = {
             group: Held([saved[n] for n in places])
             for group, (_, places) in enumerate(self.parts.saved_groups)
         }
         shared = {place: self.where_saved(n) for place, n in self.parts.inputs_saved_at.items()}
-        replay.keep_inputs(shared, step.inputs_at_risk)
+        replay.keep_inputs(shared)
         self.observers: dict[int, Observers] = {}
         self.nodes: dict[int, weakref.ref[Any]] = {}
         self.passed: set[int] = set()
         """The roots whose nodes have run without `retain_graph`."""
         self.spent: set[int] = set()
         """The roots whose saved tensors eager would have freed by now."""
-        self._passes: dict[int, _Pass] = {}
+        self._passes: dict[int, _BackwardPass] = {}
 
     def where_saved(self, place: int) -> tuple[Held, int]:
         group, position = self.parts.saved_positions[place]
@@ -89,15 +71,17 @@ class Call:
             raise RuntimeError(FREED)
         return self.held[group], position
 
-    def current_pass(self, root: int | None = None, tangent: torch.Tensor | None = None) -> "_Pass":
+    def current_pass(
+        self, root: int | None = None, tangent: torch.Tensor | None = None
+    ) -> "_BackwardPass":
         task = current_graph_task_id()
         if task not in self._passes:
-            self._passes[task] = _Pass(self, root, tangent)
+            self._passes[task] = _BackwardPass(self, root, tangent)
             call_after_backward(lambda: self._passes.pop(task).close_probes())
         return self._passes[task]
 
     def results(self) -> dict[int, torch.Tensor]:
-        """Returns a tensor with the history of each result that the caller can still reach."""
+        """Return a tensor with the history of each result that the caller can still reach."""
         found = {place: x for place, own in self.observers.items() if (x := own.result) is not None}
         for number, root in enumerate(self.parts.paths.roots):
             node = None if number in self.passed else self.nodes[number]()
@@ -106,7 +90,7 @@ class Call:
         return found
 
     def free(self, given: Tangents) -> None:
-        """Keeps only what another loss may need whose graph, in eager, is still whole."""
+        """Keep only what another loss may need whose graph, in eager, is still whole."""
         self.spent.update(*(self.parts.paths.roots[n].shares for n in given))
         left = {n for n, node in self.nodes.items() if n not in self.spent and node() is not None}
         self.held = {n: x for n, x in self.held.items() if self.parts.saved_groups[n][0] & left}
@@ -117,7 +101,7 @@ class Call:
 class Connector:
     """A connector makes the nodes. They hold the call, which therefore must not hold them."""
 
-    def __init__(self, call: Call, inputs: Sequence[Any]) -> None:
+    def __init__(self, call: StepCall, inputs: Sequence[Any]) -> None:
         self._call = call
         self._links = {
             roots: _Inputs.apply(call, places, *(inputs[n] for n in places))  # type: ignore[no-untyped-call]
@@ -136,7 +120,7 @@ class Connector:
 
 class _Root(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: Call, number: int, root: list[torch.Tensor], *_: Any) -> Any:
+    def forward(ctx: Any, call: StepCall, number: int, root: list[torch.Tensor], *_: Any) -> Any:
         ctx.call, ctx.number, call.nodes[number] = call, number, weakref.ref(ctx)
         ctx.set_materialize_grads(False)
         result = root[0].detach()  # Autograd would forbid a write to a result that is a view.
@@ -154,7 +138,7 @@ class _Root(torch.autograd.Function):
 
 class _Inputs(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: Call, places: Sequence[int], *inputs: torch.Tensor) -> Any:
+    def forward(ctx: Any, call: StepCall, places: Sequence[int], *inputs: torch.Tensor) -> Any:
         ctx.call, ctx.places = call, places
         ctx.set_materialize_grads(False)
         return torch.empty(0, device=inputs[0].device)
@@ -169,10 +153,10 @@ def _is_plain(tangent: torch.Tensor | None) -> bool:
     return tangent is None or has_memory(tangent) or not tangent.numel()
 
 
-class _Pass:
+class _BackwardPass:
     """A pass is one run of autograd's engine through the nodes of a call."""
 
-    def __init__(self, call: Call, first: int | None, tangent: torch.Tensor | None) -> None:
+    def __init__(self, call: StepCall, first: int | None, tangent: torch.Tensor | None) -> None:
         self._call, self._roots = call, call.parts.paths.roots
         self._tangents: dict[int, torch.Tensor] = {}
         self._visited: set[int] = set()
@@ -182,18 +166,18 @@ class _Pass:
         self._rerun: Rerun | None = None
         self._keeps_graph = is_graph_retained()
         self._why_eager = None
-        """If there is a reason, each gradient goes from result to result through autograd."""
+        """The reason, if any, why each gradient goes from result to result through autograd."""
         if torch.is_grad_enabled() or not _is_plain(tangent):
             self._why_eager = _SECOND_ORDER
         elif any(
-            self._has_observed_source(n) and (n == first or self._is_to_come(n)) for n in call.nodes
+            self._has_observed_source(n) and (n == first or self._is_pending(n)) for n in call.nodes
         ):
             self._why_eager = _OBSERVED
 
     def at_root(
         self, number: int, tangent: torch.Tensor | None, edges: Sequence[tuple[Any, int]]
     ) -> Sequence[torch.Tensor | None]:
-        """Returns the gradients of its sources."""
+        """Return the gradients of its sources."""
         self._visited.add(number)
         if not self._keeps_graph:
             self._call.passed.add(number)
@@ -216,7 +200,7 @@ class _Pass:
         return [self._gradients.pop(place, None) for place in places]
 
     def close_probes(self) -> None:
-        """Adds the gradient from inside the step to each that `torch.autograd.grad` returns."""
+        """Add the gradient from inside the step to each that `torch.autograd.grad` returns."""
         while self._probes:
             place, probe = self._probes.popitem()
             if (returned := probe.close()) is not None:
@@ -234,16 +218,16 @@ class _Pass:
     def _run_backward(self) -> dict[int, torch.Tensor | None]:
         call, tangents = self._call, self._tangents
         if call.replay:
-            call.step.note_writes(call.replay.written())
+            call.replay.eager.note_writes(call.replay.written())
         # With a thread for each device, a root may come after the inputs that it does not reach.
-        is_last = not any(map(self._is_to_come, call.nodes))
+        is_last = not any(map(self._is_pending, call.nodes))
         is_last &= all(probe.arrived is not None for probe in self._probes.values())
         if is_last:
             self.close_probes()
         reason = self._why_eager or (
             None if all(map(_is_plain, tangents.values())) else _SECOND_ORDER
         )
-        backward = None if reason else call.step.backward_for(frozenset(tangents))
+        backward = None if reason else call.backwards.for_roots(frozenset(tangents))
         run: Callable[[], Sequence[Any]]
         if backward:
             run = functools.partial(backward.program, self._operands_of(backward))
@@ -266,7 +250,7 @@ class _Pass:
     def _has_observed_source(self, number: int) -> bool:
         return any(self._call.observers[place] for place in self._roots[number].sources)
 
-    def _is_to_come(self, number: int) -> bool:
+    def _is_pending(self, number: int) -> bool:
         node = None if number in self._visited else self._call.nodes[number]()
         return node is not None and bool(will_engine_execute_node(node))
 
@@ -280,7 +264,7 @@ class _Pass:
         if self._call.replay is None:
             raise RuntimeError(FREED)
         if reason:
-            self._call.step.warn(reason)
+            self._call.backwards.warn(reason)
         if self._rerun is None:
             is_wanted = torch.is_grad_enabled() and self._call.parts.reads_results
             self._rerun = self._call.replay.run(
@@ -289,7 +273,7 @@ class _Pass:
         return self._rerun
 
     def _unpack(self, held: Held) -> Sequence[Any]:
-        """A checkpoint gives each tensor only once in a backward."""
+        """Unpack the values once, since a checkpoint gives each only once in a backward."""
         if held not in self._unpacked:
             self._unpacked[held] = held.unpack()
         return self._unpacked[held]

@@ -23,7 +23,7 @@ class Observers:
 
     @property
     def result(self) -> torch.Tensor | None:
-        """Returns the result, unless it is gone, or was written and so has another history."""
+        """Return the result, unless it is gone, or was written and so has another history."""
         result = self._result()
         return result if result is not None and result._version == self._version else None
 
@@ -33,7 +33,7 @@ class Observers:
 
 
 def _table_of(register: Callable[[Any], Any]) -> dict[Any, Any]:
-    """Returns the table in which torch keeps all the hooks of one kind."""
+    """Return the table in which torch keeps all the hooks of one kind."""
     with register(print) as handle:
         table: dict[Any, Any] = handle.hooks_dict_ref()
     return table
@@ -58,13 +58,13 @@ class Probe:
         self.arrived = gradient
 
     def _pass_on(self, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Only what came from outside the step goes on, and as another tensor."""
+        """Pass on only what came from outside the step, and as another tensor."""
         own, number = gradients[self._number], self._number
         outside = None if own is None or own is self.zeros else own.detach()
         return *gradients[:number], outside, *gradients[number + 1 :]
 
     def close(self) -> torch.Tensor | None:
-        """Returns the tensor that the caller is going to get, if any."""
+        """Return the tensor that the caller is going to get, if any."""
         del self._tensor_hooks[id(self)]
         self._handle.remove()
         is_held = self.arrived is not None and self.arrived._use_count() > 1

@@ -28,7 +28,7 @@ class Root:
     reaches: frozenset[int]
     """The inputs that get a gradient from it."""
     inputs: frozenset[int]
-    """Those that it reaches by way of no other root."""
+    """The inputs that it reaches by way of no other root."""
     sources: tuple[int, ...]
     """The results that it is computed from, by way of no other root."""
     shares: frozenset[int]
@@ -41,15 +41,15 @@ class Paths:
     order: Sequence[int]
     """The places of the results that have a gradient, each after those that lead to it."""
     parents: Mapping[int, int]
-    """For a result that is a view of other results, the nearest of those."""
+    """The nearest parent of each result that is a view of other results."""
     repeats: Mapping[int, int]
-    """For a result that is the same tensor as an earlier one, the place of that."""
+    """The first place of each result that is the same tensor as an earlier one."""
     returned: Mapping[int, int]
-    """For a result that is an input, the place of that. It is in none of the above."""
+    """The input that a result is, if any. Such a result is in none of the fields above."""
 
 
 def edge_of(x: torch.Tensor) -> Edge:
-    """A leaf stands for itself, since its node is made on demand."""
+    """Return the tensor's edge. A leaf stands for itself, since its node is made on demand."""
     return (id(x), 0) if x.grad_fn is None else (x.grad_fn, x.output_nr)
 
 
@@ -58,7 +58,7 @@ def root_among(results: Sequence[Any], place: int, is_base: bool) -> torch.Tenso
     return x._base if is_base and x._base is not None else x
 
 
-def functions_behind(results: Iterable[torch.Tensor], ends: Iterable[Any]) -> Iterator[Any]:
+def ancestors(results: Iterable[torch.Tensor], ends: Iterable[Any]) -> Iterator[Any]:
     pending, seen = [x.grad_fn for x in results], set(ends)
     while pending:
         if (function := pending.pop()) is not None and function not in seen:
@@ -72,7 +72,7 @@ def find_paths(
     results: Mapping[int, torch.Tensor],
     roots: Sequence[tuple[int, bool]],
 ) -> Paths:
-    """`inputs` and `results` are those of eager that have a gradient."""
+    """Describe the roots, from eager's inputs and results that have a gradient."""
     given = {edge_of(x): place for place, x in inputs.items()}
     returned = {n: given[edge] for n, x in results.items() if (edge := edge_of(x)) in given}
     results = {n: x for n, x in results.items() if n not in returned}
@@ -89,8 +89,8 @@ def find_paths(
     for edge in starts:
         outputs[edge[0]].add(edge)
     sharing = set[frozenset[int]]()
-    functions = functions_behind(results.values(), (x.grad_fn for x in inputs.values()))
-    for function in sorted(functions, key=_age, reverse=True):
+    functions = ancestors(results.values(), (x.grad_fn for x in inputs.values()))
+    for function in sorted(functions, key=_sequence_number, reverse=True):
         edges = outputs[function]
         started = {own[edge] for edge in edges if edge in own}
         every = started.union(*(reaching[edge] for edge in edges))
@@ -122,11 +122,11 @@ def find_paths(
             if (edge := earlier[0]) in made:
                 parents[place] = made[edge]
                 break
-    order = sorted(results, key=lambda n: _age(results[n].grad_fn))
+    order = sorted(results, key=lambda n: _sequence_number(results[n].grad_fn))
     return Paths(described, order, parents, repeats, returned)
 
 
-def _age(function: Any) -> int:
+def _sequence_number(function: Any) -> int:
     return int(function._sequence_nr())
 
 

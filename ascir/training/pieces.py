@@ -13,20 +13,19 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from ascir.frontend import dynamo
+from ascir.frontend.example_inputs import ExampleInputs, as_leaf
 from ascir.torch_internals import pytree
 from ascir.torch_internals.autograd import set_grad_enabled
 from ascir.torch_internals.tracing import (
-    TracingContext,
+    LazyGraphModule,
     enable_python_dispatcher,
     enter_autocast,
     exit_autocast,
 )
-from ascir.training.checkpoints import checkpointed, context_of, in_eager, is_checkpoint
-from ascir.training.graphs import extract
+from ascir.training.checkpoints import Run, checkpointed, context_of, in_eager, is_checkpoint
 from ascir.training.held import without_callers_hooks
-from ascir.training.recording import as_a_leaf, reason_of
-from ascir.training.step import Backend, Run, compile_step
+from ascir.training.recording import reason_of
+from ascir.training.step import TrainingSettings, TrainingStep
 
 Options = Mapping[str, Any]
 _FUNCTION = "autograd_function_apply"
@@ -34,7 +33,7 @@ _SWITCHES = (enter_autocast, exit_autocast, set_grad_enabled)
 
 
 def needs_gradients(graph: GraphModule) -> bool:
-    """Whether a call has an operand that requires them while they are on."""
+    """Return whether a call has an operand that requires them while they are on."""
     is_on = torch.is_grad_enabled()
     for node in graph.graph.nodes:
         if node.target is set_grad_enabled:
@@ -46,16 +45,18 @@ def needs_gradients(graph: GraphModule) -> bool:
     return False
 
 
-def compile_training(graph: GraphModule, inputs: Sequence[Any], backend: Backend) -> Run:
+def compile_training(
+    graph: GraphModule, examples: ExampleInputs, settings: TrainingSettings
+) -> Run:
     try:
         with without_callers_hooks():
             if any(map(_is_for_autograd, graph.graph.nodes)):
-                return _in_pieces(graph, inputs, backend)
-            step = compile_step(graph, inputs, backend)
+                return _in_pieces(graph, examples, settings)
+            step = TrainingStep(graph, examples, settings)
     except Exception as error:  # Whatever the cause, a program that trains in eager must train.
-        backend.warn(left_to_eager(reason_of(error)))
+        settings.compiler.warn(left_to_eager(reason_of(error)))
         return in_eager(graph)
-    backend.announce(step.program)
+    settings.compiler.announce(step.program)
     return step.run
 
 
@@ -79,27 +80,33 @@ def _stays_a_call(node: Node) -> bool:
 
 
 class _Piece(torch.nn.Module):
-    """Runs its graph on fake tensors, and compiles it for those.
+    """A piece first runs its graph on fake tensors, and compiles it for those.
 
     If the graph is the body of a checkpoint, `options` are the keyword arguments of that.
     """
 
-    def __init__(self, graph: GraphModule, backend: Backend, options: Options | None) -> None:
+    def __init__(
+        self, graph: GraphModule, mode: Any, settings: TrainingSettings, options: Options | None
+    ) -> None:
         super().__init__()
-        self.forward = functools.partial(self._compile, graph, backend, options)
+        self._given = graph, mode, settings, options
+        self.forward = self._compile
 
-    def _compile(
-        self, graph: GraphModule, backend: Backend, options: Options | None, *inputs: Any
-    ) -> Any:
+    def _compile(self, *inputs: Any) -> Any:
+        graph, mode, settings, options = self._given
         tensors = {n: x for n, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
         versions = {n: x._version for n, x in tensors.items() if not x.is_inference()}
         if options is not None and context_of(graph):
             # A selective policy decides for each of eager's operators.
-            backend.warn(left_to_eager("it is the body of a checkpoint with a context_fn"))
+            settings.compiler.warn(
+                left_to_eager("it is the body of a checkpoint with a context_fn")
+            )
             run = in_eager(graph)
         else:
-            run = compile_training(graph, list(map(as_a_leaf, inputs)), backend)
-        results = _Examples(graph).run(*inputs)
+            leaves = list(map(as_leaf, inputs))
+            examples = ExampleInputs(leaves, leaves, mode, is_guarded=True)
+            run = compile_training(graph, examples, settings)
+        results = _FakeRunner(graph).run(*inputs)
         if options is not None:
             written = {n for n, version in versions.items() if inputs[n]._version != version}
             run = functools.partial(checkpointed, run, graph, options, written)
@@ -107,24 +114,37 @@ class _Piece(torch.nn.Module):
         return results
 
 
-class _Examples(torch.fx.Interpreter):
+class _FakeRunner(torch.fx.Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if is_checkpoint(target):
-            return _Examples(args[0]).run(*args[1:])
+            return _FakeRunner(args[0]).run(*args[1:])
         return super().call_function(target, args, kwargs)
 
 
-def _in_pieces(whole: GraphModule, inputs: Sequence[Any], backend: Backend) -> Run:
+def _extract(
+    whole: GraphModule, inputs: Sequence[Node], nodes: Sequence[Node], results: Sequence[Node]
+) -> GraphModule:
+    graph = Graph()
+    copies = {node: graph.placeholder(node.name) for node in inputs}
+    for node in nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(tuple(copies[node] for node in results))
+    return LazyGraphModule(whole, graph)
+
+
+def _in_pieces(whole: GraphModule, examples: ExampleInputs, settings: TrainingSettings) -> Run:
     graph, pieces = Graph(), dict[str, Any]()
     copies: dict[Node, Any] = {}
     numbers = [
         node
-        for node, given in zip(whole.graph.find_nodes(op="placeholder"), inputs, strict=True)
+        for node, given in zip(
+            whole.graph.find_nodes(op="placeholder"), examples.given, strict=True
+        )
         if isinstance(given, torch.SymInt)
     ]
 
     def call(piece: GraphModule, operands: Sequence[Any], options: Options | None = None) -> Node:
-        pieces[name := f"piece_{len(pieces)}"] = _Piece(piece, backend, options)
+        pieces[name := f"piece_{len(pieces)}"] = _Piece(piece, examples.mode, settings, options)
         return graph.call_module(name, torch.fx.node.map_arg(tuple(operands), copies.__getitem__))
 
     for stays, group in itertools.groupby(list(whole.graph.nodes), _stays_a_call):
@@ -135,7 +155,7 @@ def _in_pieces(whole: GraphModule, inputs: Sequence[Any], backend: Backend) -> R
             held = [x for x in operands if x.op == "get_attr"]
             given = [x for x in operands if x not in held]
             results = [node for node in nodes if any(user not in nodes for user in node.users)]
-            made = call(extract(whole, given, (*held, *nodes), results), given)
+            made = call(_extract(whole, given, (*held, *nodes), results), given)
             for place, node in enumerate(results):
                 copies[node] = graph.call_function(operator.getitem, (made, place))
             continue
@@ -148,10 +168,10 @@ def _in_pieces(whole: GraphModule, inputs: Sequence[Any], backend: Backend) -> R
             if node.op == "get_attr":
                 pieces[node.target] = functools.reduce(getattr, node.target.split("."), whole)
     if any(_name(node) == _FUNCTION for node in whole.graph.nodes):
-        backend.warn("ascir leaves a custom autograd.Function to eager, and compiles around it")
+        settings.compiler.warn(
+            "ascir leaves a custom autograd.Function to eager, and compiles around it"
+        )
     outer = GraphModule(pieces, graph)
-    mode: Any = TracingContext.get().fake_mode
-    examples = list(map(dynamo.fake, inputs))
-    with mode, enable_python_dispatcher(), torch.set_grad_enabled(torch.is_grad_enabled()):
-        outer.forward(*examples)
+    with examples.mode, enable_python_dispatcher(), torch.set_grad_enabled(torch.is_grad_enabled()):
+        outer.forward(*examples.fakes)
     return outer.forward

@@ -12,25 +12,27 @@ from torch.fx import GraphModule, Node
 
 from ascir.dialects.torch import Fact, facts_of
 from ascir.errors import AscirError, first_line
-from ascir.frontend import dynamo, subclasses
+from ascir.frontend import subclasses
+from ascir.frontend.example_inputs import ExampleInputs, hint
 from ascir.frontend.traced import Traced
+from ascir.frontend.tracing import Interpreter, trace
 from ascir.runtime.memory import storage_key
 from ascir.torch_internals import pytree
 from ascir.torch_internals.autograd import set_grad_enabled
 from ascir.torch_internals.operators import OpOverload
 from ascir.torch_internals.symbolic_shapes import guard_float
 from ascir.torch_internals.tracing import get_proxy_mode
-from ascir.training.paths import functions_behind
+from ascir.training.paths import ancestors
 
-_STEER_AUTOGRAD = (
+_AUTOGRAD_CALLS = (
     *("backward", "grad", "retain_grad", "requires_grad_", "detach_"),
     *("register_hook", "register_post_accumulate_grad_hook"),
 )
-_OF_AN_OPERATOR = re.compile("^GeneratedBackwardFor|AutogradOpBackward$")
+_OPERATOR_BACKWARD = re.compile("^GeneratedBackwardFor|AutogradOpBackward$")
 
 
 class NotCompiled(AscirError):
-    """Why a graph that needs gradients is left to eager PyTorch."""
+    """The reason why a graph that needs gradients is left to eager PyTorch."""
 
 
 def reason_of(error: Exception) -> str:
@@ -42,50 +44,37 @@ def reason_of(error: Exception) -> str:
 @dataclass(frozen=True)
 class Recording:
     traced: Traced
-    examples: Sequence[Any]
-    """Dynamo's own fake inputs, which know the values of floats."""
+    examples: ExampleInputs
     results: Sequence[Any]
-    """Fake results, with eager's autograd graph behind them."""
+    """The fake results, with eager's autograd graph behind them."""
     leaves_gradients_on: bool
     trained: frozenset[int]
     """The places of the inputs that require a gradient."""
     kept: frozenset[int]
-    """Those that outlive the step in any case: parameters, and other leaves with a gradient."""
+    """The inputs that outlive the step in any case: parameters, and leaves with a gradient."""
     differentiable: frozenset[int]
-    """Those of the results that have one."""
+    """The results that have a gradient."""
     saved_inputs: frozenset[int]
     saved_results: frozenset[int]
-    """Those whose storage eager saves, so that the caller cannot write them before backward."""
+    """The inputs and results whose storage eager saves, so that the caller cannot write them."""
     saved_bytes: int
-    """What eager saves besides the inputs."""
-
-
-def hint(size: int | torch.SymInt) -> int:
-    """At the sizes of the first call. One that depends on data counts as 0."""
-    return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else size
-
-
-def as_a_leaf(x: Any) -> Any:
-    """A fake input with no history. One that stands for a float stays, since it knows its value."""
-    if not isinstance(x, torch.Tensor) or getattr(x, "item_memo", None) is not None:
-        return x
-    return x.detach().requires_grad_(x.requires_grad)
+    """The bytes that eager saves besides the inputs."""
 
 
 def storage_bytes(tensors: Iterable[torch.Tensor]) -> dict[int | None, int]:
     return {key: hint(x.untyped_storage().nbytes()) for x in tensors if (key := storage_key(x))}
 
 
-def record(graph: GraphModule, inputs: Sequence[Any], floats: dict[str, float]) -> Recording:
-    """`floats` has the value that each float input had at first, in any graph of the model."""
+def record(graph: GraphModule, examples: ExampleInputs, floats: dict[str, float]) -> Recording:
+    inputs = examples.given
     if subclasses.holds_wrappers(inputs) or not all(map(subclasses.plain_parts, inputs)):
         raise NotCompiled("a parameter is a tensor subclass")
     for node in graph.graph.nodes:
         name = getattr(node.target, "__name__", node.target)
-        if node.op.startswith("call") and name in _STEER_AUTOGRAD:
+        if node.op.startswith("call") and name in _AUTOGRAD_CALLS:
             raise NotCompiled(f"the graph calls {name}")
     recorder = _Recorder(graph, floats)
-    traced, leaves_gradients_on = dynamo.trace(graph, inputs, False, recorder)
+    traced, leaves_gradients_on = trace(graph, examples, False, recorder)
     for node in traced.graph_module.graph.nodes:
         is_call = isinstance(node.target, OpOverload)
         if is_call and Fact.CHANGES_METADATA in facts_of(str(node.target)):
@@ -94,16 +83,16 @@ def record(graph: GraphModule, inputs: Sequence[Any], floats: dict[str, float]) 
     def places(values: Sequence[Any], keys: Iterable[int | None]) -> frozenset[int]:
         return frozenset(n for n, x in enumerate(values) if storage_key(x) in keys)
 
-    given, saved = set(map(storage_key, recorder.inputs)), recorder.saved
+    given, saved = set(map(storage_key, examples.fakes)), recorder.saved
     return Recording(
         traced,
-        recorder.inputs,
+        examples,
         recorder.results,
         leaves_gradients_on,
         recorder.trained,
         frozenset(n for n, x in enumerate(inputs) if _outlives_the_step(x)),
         _requiring_gradients(recorder.results),
-        places(recorder.inputs, saved),
+        places(examples.fakes, saved),
         places(recorder.results, saved),
         sum(size for key, size in saved.items() if key not in given),
     )
@@ -119,22 +108,22 @@ def _requiring_gradients(values: Sequence[Any]) -> frozenset[int]:
 
 
 class _Packed:
-    """Lives as long as the node of autograd's graph that saved the tensor."""
+    """A packed tensor lives as long as the node of autograd's graph that saved it."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self.sizes = storage_bytes([tensor])
         self.storage = self.sizes and tensor.untyped_storage()  # So that no other gets its key.
 
 
-class _Recorder(dynamo.Interpreter):
-    """Spells `no_grad` as `detach`, which is all that the IR knows of autograd."""
+class _Recorder(Interpreter):
+    """The recorder spells `no_grad` as `detach`, which is all that the IR knows of autograd."""
 
     def __init__(self, graph: GraphModule, floats: dict[str, float]) -> None:
         super().__init__(graph)
         self._floats = floats
 
     def run(self, *inputs: Any, **_: Any) -> Any:
-        self.inputs, self.trained = inputs, _requiring_gradients(inputs)
+        self.trained = _requiring_gradients(inputs)
         self._detached: dict[int, tuple[torch.Tensor, torch.Tensor, int]] = {}
         before = [(x, x.requires_grad, x._version, x.grad_fn) for x in _tensors(inputs)]
         alive: weakref.WeakSet[_Packed] = weakref.WeakSet()
@@ -150,10 +139,10 @@ class _Recorder(dynamo.Interpreter):
             x.requires_grad and (x._version != version or not did) for x, did, version, _ in before
         ):
             raise NotCompiled("the graph writes to an input that has or gains a gradient")
-        for function in functions_behind(_tensors(self.results), (known for *_, known in before)):
-            # That of an operator is one too, but the operator stays in the graph.
+        for function in ancestors(_tensors(self.results), (known for *_, known in before)):
+            # A custom operator's backward is such a function too, but the operator stays a node.
             name = type(function).__name__
-            if isinstance(function, BackwardCFunction) and not _OF_AN_OPERATOR.search(name):
+            if isinstance(function, BackwardCFunction) and not _OPERATOR_BACKWARD.search(name):
                 raise NotCompiled(f"{name} is hidden in a call that Dynamo does not open")
         return self.results
 
@@ -190,7 +179,10 @@ class _Recorder(dynamo.Interpreter):
         return super().call_function(target, args, kwargs)
 
     def _is_steady(self, number: torch.SymFloat) -> bool:
-        """`dynamic=True` makes an input of each `eps`, where fusions need a constant."""
+        """Return whether the float has had one value so far, and so may become a constant.
+
+        `dynamic=True` makes an input of each `eps`, where fusions need a constant.
+        """
         node = number.node
         sources = node.shape_env.var_to_sources.get(node.expr)
         if node.hint is None or not sources:

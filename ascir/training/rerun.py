@@ -36,7 +36,7 @@ class Rerun:
     def gradients(
         self, tangents: Tangents, targets: Sequence[torch.Tensor], stops_at_results: bool
     ) -> Gradients:
-        """Returns the targets' gradients, which have gradients themselves if the grad mode is on.
+        """Return the targets' gradients, which have gradients themselves if the grad mode is on.
 
         With `stops_at_results`, what reaches a result goes no further. The caller's autograd has
         then carried it on from there, so that it is part of the tangents.
@@ -57,7 +57,7 @@ def _gradients(
     stops: Sequence[torch.Tensor],
     twins: Twins,
 ) -> Gradients:
-    """With `twins`, the gradients of these gradients leave the graph there, for the caller's."""
+    """Return the targets' gradients, whose own gradients pass at `twins` to the caller's graph."""
     has_graph = torch.is_grad_enabled()
     if is_detour := has_graph and bool(twins):
         own = [x.detach().requires_grad_() if x.requires_grad else x for x in seeds]
@@ -78,7 +78,7 @@ def _gradients(
 
 
 def _replacing(edge: Edge, gradient: torch.Tensor | None) -> Any:
-    """Has autograd go on from the edge with this gradient, and not with what arrives there."""
+    """Have autograd go on from the edge with this gradient, and not with what arrives there."""
     node, number = edge
     return node.register_prehook(lambda own: (*own[:number], gradient, *own[number + 1 :]))
 
@@ -94,7 +94,7 @@ def _first_reached(tensors: Iterable[torch.Tensor], twins: Twins) -> Twins:
 
 
 class _Detour(torch.autograd.Function):
-    """Gives gradients whose own gradients pass the caller's results, and the hooks on those."""
+    """A detour leads the gradients of gradients through the caller's results and their hooks."""
 
     @staticmethod
     def forward(ctx: Any, found: list[torch.Tensor], reached: Twins, twins: Twins, *_: Any) -> Any:

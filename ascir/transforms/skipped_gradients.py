@@ -1,4 +1,4 @@
-"""A residual's gradient goes into the gradient of the LayerNorm that it skips."""
+"""Folds a residual's gradient into the gradient of the LayerNorm that it skips."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ class AddSkippedGradients(RulePass):
 
 @exact_rule("aten.add.Tensor")
 def skipped_gradient(add: Node) -> Plan | None:
-    left, right, alpha = add.all_args().values()
+    left, right, alpha = add.args("self", "other", "alpha")
     if alpha != 1 or not isinstance(right, Value) or left.type != right.type:
         return None
     for own, skipped in ((left, right), (right, left)):

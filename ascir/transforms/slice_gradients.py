@@ -1,4 +1,4 @@
-"""The gradients of a tensor's slices become one `cat`.
+"""Turns the gradients of a tensor's slices into one `cat`.
 
 Autograd pads each with zeros to the size of the whole, and adds those up.
 """
@@ -15,7 +15,7 @@ from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
 
 _PADDINGS = ("aten.slice_backward", "aten.select_backward")
 _MOST_OVERLAP = 16
-"""The parts into which the others may cut a slice, on average."""
+"""The number of parts into which the other slices may cut a slice, on average."""
 
 
 class FuseSliceGradients(RulePass):
@@ -50,14 +50,14 @@ def _addends(root: Node) -> Iterator[Value]:
 def _piece(value: Value, root: Node) -> _Piece | None:
     if (padding := value.made_by(*_PADDINGS)) is None:
         return None
-    gradient, _, dim, start, *rest = padding.all_args().values()
-    axis, at_most = dim % value.rank, root.bounds.at_most
-    size = value.shape[axis]
-    if not rest:
+    given, at_most = padding.all_args(), root.bounds.at_most
+    gradient, axis = given["grad_output"], given["dim"] % value.rank
+    size, start = value.shape[axis], given["index" if "index" in given else "start"]
+    if "index" in given:
         gradient = build.reshape(gradient, shapes.with_size(value.shape, axis, 1))
     start = start + size if at_most(start, -1) else start
     end = start + gradient.shape[axis]
-    is_run = rest[1:] in ([], [1]) and at_most(0, start) and at_most(end, size)
+    is_run = given.get("step", 1) == 1 and at_most(0, start) and at_most(end, size)
     return _Piece(gradient, axis, start, end) if is_run else None
 
 

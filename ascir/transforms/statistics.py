@@ -1,4 +1,4 @@
-"""Before autograd, an operation takes the form that gives what its backward operator needs."""
+"""Gives an operation, before autograd, the form that returns what its backward operator needs."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,7 @@ class KeepStatistics(RulePass):
 
 
 def _without_gaps(x: Term) -> Term:
-    """A slice of joined projections is copied for the vendor, so that copy is what is saved."""
+    """Copy a slice of merged projections, as the vendor would, so that the copy is saved."""
     dense = layouts.dense_strides(x.shape, layouts.order_of(x.shape, x.strides))
     if layouts.same_strides(x.shape, x.strides, dense):
         return x
@@ -41,7 +41,9 @@ def _without_gaps(x: Term) -> Term:
 
 
 def _attention(node: Node) -> Call:
-    q, k, v, mask, scale, causal, before, after, bias, zeroes_empty, _ = node.all_args().values()
+    q, k, v, mask, bias = node.args("query", "key", "value", "mask", "bias")
+    scale, causal, before, after = node.args("scale", "causal", "before", "after")
+    zeroes_empty, _ = node.args("zeroes_empty", "cached")
     require(bias is None, "it has a bias")
     scores = (*q.shape[:3], k.shape[2])
     if mask and not contents_of(build.expand(mask, scores), node.bounds).each_row_has_a_true:

@@ -1,7 +1,7 @@
-"""The gradients of small weights and biases become grouped matmuls.
+"""Turns the gradients of small weights and biases into grouped matmuls.
 
-Each is `left^T @ right`, and the vendor's operator takes no transposed left factor. So all of those
-are copied side by side and transposed once. A bias's gradient is a product with ones.
+Each is `left^T @ right`, and the vendor's operator takes no transposed left operand. So they are
+all copied side by side and transposed once. A bias's gradient is a matmul with ones.
 """
 
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from ascir.transforms.grouped_matmul import FuseGroupedMatmul, evenly
 from ascir.transforms.helpers import independent_before, operand_of
 
 _LOOK_BACK = 2000
-_MOST = 6 * FuseGroupedMatmul.max_groups
-"""For one copy. Each keeps its factors alive until the last is there."""
+_MAX_MEMBERS = 6 * FuseGroupedMatmul.max_groups
+"""The most gradients that share one copy. Each keeps its operands alive until the last is there."""
 
 
 class GroupWeightGradients(RulePass):
@@ -37,7 +37,7 @@ class _Gradient(NamedTuple):
     node: Node
     left: Value
     right: Value | None
-    """None for a sum."""
+    """The right operand, or None for a sum over the rows."""
 
     @property
     def kind(self) -> tuple[object, ...]:
@@ -51,8 +51,9 @@ def _small_gradient(node: Node) -> _Gradient | None:
         if layouts.is_transposed(right):
             return None
     elif node.key == "aten.sum.dim_IntList":
-        left, axes, _, dtype = node.all_args().values()
-        left, right = left if left.rank == 2 and axes == (0,) and dtype is None else None, None
+        (left, axes, _, dtype), right = node.args("self", "dim", "keepdim", "dtype"), None
+        if left.rank != 2 or axes != (0,) or dtype is not None:
+            return None
     else:
         return None
     if left is None or layouts.is_transposed(left) or node.result.is_pinned:
@@ -94,7 +95,7 @@ def weight_gradients(root: Node) -> Plan | None:
         found = _small_gradient(node)
         return found if found is not None and found.kind == last.kind else None
 
-    members = [last, *islice(independent_before(root, _LOOK_BACK, alike), _MOST - 1)][::-1]
+    members = [last, *islice(independent_before(root, _LOOK_BACK, alike), _MAX_MEMBERS - 1)][::-1]
     if len(members) < FuseGroupedMatmul.min_groups:
         return None
     calls = _calls(members)

@@ -74,7 +74,9 @@ class Subject:
         if not self._inputs_overlap:
             assume_caches_apart(imported.module)
         options = replace(self.options, most_rewrites=most_rewrites)
-        compiled = compile_module(imported.module, self.target, options, None, example_of(imported))
+        compiled = compile_module(
+            imported.module, self.target, options, None, example_of(imported, options)
+        )
         return Build(compiled, promises_of(imported.module, self.target, is_lowered=True))
 
     def device(self) -> torch.device:

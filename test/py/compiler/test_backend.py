@@ -383,3 +383,11 @@ def test_a_wrong_option_is_named(monkeypatch, settings, message):
     monkeypatch.setattr("ascir.runtime.devices.missing_device", lambda kind: "there is none")
     with pytest.raises(Exception, match=message):
         torch.compile(lambda x: x + 1, backend="ascir", **settings)(torch.ones(2))
+
+
+def test_size_hints_reach_both_directions():
+    x = torch.randn(3, 4, requires_grad=True)
+    run, graphs = compiled(lambda x: x.sin() * 2, {"size_hints": 64}, dynamic=True)
+    with torch.enable_grad():
+        assert_close(torch.autograd.grad(run(x).sum(), x), x.detach().cos() * 2)
+    assert [{size for _, size in graph.report.estimate.sizes} for graph in graphs] == [{64}] * 2

@@ -8,9 +8,7 @@ import torch
 from harness import IS_PINNED_TORCH
 
 import ascir
-from ascir.compiler.graph_compiler import compile_traced
-from ascir.frontend.traced import from_export
-from ascir.rewrite import Options
+from ascir.compiler.graph_compiler import GraphCompiler
 from ascir.targets.catalog import find_target
 from benchmarks.dry_run import dry_run
 from benchmarks.layers import compiled_hollow, counted
@@ -52,7 +50,7 @@ def on_a_slower_chip(program, times):
     target = find_target("ascend910b")
     rates = ("bandwidth", "f16_flops", "bf16_flops", "f32_flops")
     chip = replace(target.chip, **{rate: getattr(target.chip, rate) / times for rate in rates})
-    return compile_traced(from_export(program), replace(target, chip=chip), True, Options(), 0)
+    return GraphCompiler(replace(target, chip=chip), simulate=True).compile_program(program)
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -68,7 +68,7 @@ def test_a_gradient_may_arrive_in_any_layout(loss):
 
 
 def test_a_fault_of_the_compiler_leaves_the_backward_to_eager(monkeypatch):
-    monkeypatch.setattr("ascir.training.step.without_tangents", lambda *_: {}["fault"])
+    monkeypatch.setattr("ascir.training.backward.DropTangents", lambda **_: {}["fault"])
     model, args = mlp(nn.Dropout(0.5)), (trained(5, 8),)
     with pytest.warns(UserWarning, match="leaves a backward to eager.*KeyError"):
         assert_agree(step(compiled(model)[0], model, args), step(model, model, args))
@@ -90,6 +90,21 @@ def test_each_gradient_has_memory_of_its_own():
 )
 def test_what_is_overwritten_has_zeros_for_a_gradient(overwrite):
     check(lambda x, y: overwrite(x * 2, y) + y, trained(3, 8), trained(3, 8))
+
+
+def test_a_result_without_a_gradient_has_eagers_strides():
+    def attend(q):
+        return q.sin(), F.scaled_dot_product_attention(*[q.detach()] * 3)
+
+    q = trained(2, 4, 8, 16, dtype=torch.float16)
+    assert compiled(attend, SIMULATED)[0](q)[1].stride() == attend(q)[1].stride()
+
+
+def test_the_operands_of_control_flow_are_saved_without_a_copy():
+    def branch(x):
+        return torch.cond(x.sum() > 0, lambda v: v.sin(), lambda v: v.cos(), (x * 2,))
+
+    assert "clone" not in check(branch, trained(3, 4))[0].source
 
 
 def test_a_result_that_the_loss_does_not_use_gives_no_gradient():

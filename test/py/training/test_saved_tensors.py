@@ -143,7 +143,7 @@ def test_a_checkpoint_that_is_left_to_eager_keeps_its_dropout_masks(monkeypatch)
             return function(torch.vmap(torch.sin)(x), w)
 
     same_use(plain_step, compiled(with_vmap)[0], with_vmap, trained(4, 8), trained(8, 8))
-    monkeypatch.setattr("ascir.training.pieces.extract", lambda *_: {}["fault"])
+    monkeypatch.setattr("ascir.training.pieces._extract", lambda *_: {}["fault"])
     same_use(plain_step, compiled(function)[0], function, trained(4, 8), trained(8, 8))
 
 

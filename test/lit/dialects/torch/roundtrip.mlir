@@ -122,3 +122,11 @@ func.func @lengths(%last_keys: !torch.tensor<[batch], i64>) {
   %lengths = npu.read_on_host(%last_keys, lengths=[[batch, 32]]) : !torch.ints
   func.return
 }
+
+// In a joint function, a boundary ends the forward and gives the backward its tangents.
+// CHECK-LABEL: @joint(
+// CHECK-NEXT: %tangent = torch.boundary([%x], writable=[%x], eager_bytes=64) : !torch.tensor<[batch, 8], f32>
+func.func @joint(%x: !x) -> !x {
+  %tangent = torch.boundary([%x], writable=[%x], eager_bytes=64) : !x
+  func.return %tangent : !x
+}

@@ -1,4 +1,4 @@
-"""Where a graph of Dynamo's switches inference mode. No tracer to ATen keeps that."""
+"""Keeps what an FX graph does with torch's modes, which no tracer to ATen records."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, Literal
 import torch
 from torch.fx import GraphModule, Node
 
+from ascir.errors import AscirError
 from ascir.runtime.calling import Forward
 from ascir.runtime.inference_mode import as_made_in
 from ascir.runtime.memory import storage_key
@@ -16,11 +17,11 @@ from ascir.torch_internals.autograd import set_grad_enabled
 from ascir.torch_internals.tracing import enter_inference_mode, exit_inference_mode
 
 _Mode = bool | Literal["caller's"] | None
-"""None for an input, or a view of one."""
+"""The inference mode in which a tensor was made. It is None for an input, or a view of one."""
 
 
 class InferenceSwitches:
-    """Takes them out of the graph, and leaves what they do to the grad mode."""
+    """The switches are taken out of the graph. What they do to the grad mode stays in it."""
 
     def __init__(self, graph: GraphModule) -> None:
         switches = graph.graph.find_nodes(op="call_function", target=enter_inference_mode)
@@ -34,7 +35,7 @@ class InferenceSwitches:
         return bool(self._switched_to)
 
     def around(self, run: Forward) -> Forward:
-        """Runs it all in the mode if any of it did, and gives each result as eager made it."""
+        """Run it all in inference mode if any part was, and give each result as eager made it."""
         if not self._switched_to:
             return run
 
@@ -48,8 +49,38 @@ class InferenceSwitches:
         return run_in_modes
 
 
+def switching_grad_mode(run: Forward) -> Forward:
+    """Make each call leave the grad mode that is not the present one."""
+    leaves_gradients_on = not torch.is_grad_enabled()
+
+    def run_and_switch(*inputs: Any) -> Sequence[Any]:
+        results = run(*inputs)
+        set_grad_enabled(leaves_gradients_on)
+        return results
+
+    return run_and_switch
+
+
+def autocast_dtype(device: str) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+
+
+def under_this_autocast(run: Forward, device: str) -> Forward:
+    """Refuse a call under another autocast than the present one, whose casts are compiled in."""
+    traced = autocast_dtype(device)
+
+    def check_and_run(*inputs: Any) -> Sequence[Any]:
+        if (dtype := autocast_dtype(device)) != traced:
+            raise AscirError(
+                f"autocast is {dtype or 'off'}, but was {traced or 'off'} in compiling"
+            )
+        return run(*inputs)
+
+    return check_and_run
+
+
 def _result_modes(graph: GraphModule) -> list[_Mode]:
-    """The mode in which each result's storage was made."""
+    """Return the mode in which each result's storage was made."""
 
     def place(node: Any) -> Any:
         return isinstance(node, Node) and (storage_key(node.meta.get("example_value")) or node)

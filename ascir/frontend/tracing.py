@@ -1,17 +1,19 @@
-"""Traces a graph of Dynamo's to ATen, as export would.
+"""Traces an FX graph to ATen, as export would.
 
-It traces in Dynamo's own shape environment, so whatever tracing assumes of the sizes becomes one of
-Dynamo's guards.
+It traces in the shape environment of the example inputs. Under Dynamo, whatever it assumes of the
+sizes therefore becomes one of Dynamo's guards. Otherwise the program checks that itself.
 """
 
 import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.export.graph_signature import (
+    ConstantArgument,
     InputKind,
     InputSpec,
     OutputKind,
@@ -23,6 +25,7 @@ from torch.fx import GraphModule, Node
 from ascir.errors import AscirError, first_line
 from ascir.frontend import subclasses
 from ascir.frontend.autocast import Autocast
+from ascir.frontend.example_inputs import ExampleInputs, size_guards
 from ascir.frontend.traced import Traced
 from ascir.runtime.calling import Signature
 from ascir.torch_internals import pytree
@@ -31,20 +34,22 @@ from ascir.torch_internals.dispatch import DisableTorchFunction, FakeTensor, is_
 from ascir.torch_internals.operators import HigherOrderOperator
 from ascir.torch_internals.symbolic_shapes import PropagateUnbackedSymInts, guard_or_false
 from ascir.torch_internals.tracing import (
-    TracingContext,
     enable_python_dispatcher,
     enter_autocast,
     exit_autocast,
     get_proxy_mode,
     make_fx,
+    use_tracing_context,
 )
 
 _AUTOCAST = "ascir_autocast"
 _AUTOCAST_SWITCHES = (enter_autocast, exit_autocast)
+_FIXED_BY_TRACING: Any = float | str | torch.dtype | torch.device | None
 
 
-class NeedsGradients(Exception):
-    pass
+class NeedsGradients(AscirError):
+    def __init__(self) -> None:
+        super().__init__("the graph needs gradients: use torch.compile, or else torch.no_grad()")
 
 
 class NotPlain(AscirError):
@@ -52,24 +57,24 @@ class NotPlain(AscirError):
 
 
 def trace(
-    graph: GraphModule,
-    inputs: Sequence[Any],
-    freeze: bool,
-    runner: "Interpreter | None" = None,
+    graph: GraphModule, inputs: ExampleInputs, freeze: bool, runner: "Interpreter | None" = None
 ) -> tuple[Traced, bool]:
-    """The program, and the grad mode that it leaves. With `freeze`, parameters are its weights."""
-    _check_plain(graph, inputs)
-    mode: Any = TracingContext.get().fake_mode
-    examples = [fake(value) for value in inputs]
+    """Return the program and the grad mode that it leaves. `freeze` makes weights of parameters."""
+    _check_plain(graph, inputs.given)
     originals = graph.graph.find_nodes(op="placeholder")
     parts = [
         (original, value, part)
-        for original, value, example in zip(originals, inputs, examples, strict=True)
+        for original, value, example in zip(originals, inputs.given, inputs.fakes, strict=True)
         for part in subclasses.plain_parts(example)
     ]
     interpreter = runner or Interpreter(graph)
-    tracer = make_fx(lambda *_: interpreter.run(*examples), pre_dispatch=True)
-    with torch.set_grad_enabled(torch.is_grad_enabled()), mode, enable_python_dispatcher():
+    tracer = make_fx(lambda *_: interpreter.run(*inputs.fakes), pre_dispatch=True)
+    with (
+        contextlib.nullcontext() if inputs.is_guarded else use_tracing_context(None),
+        torch.set_grad_enabled(torch.is_grad_enabled()),
+        inputs.mode,
+        enable_python_dispatcher(),
+    ):
         try:
             module: GraphModule = tracer(*(part for *_, part in parts))
         except (KeyError, AssertionError, RuntimeError) as error:
@@ -80,46 +85,60 @@ def trace(
     _equate_key_and_value_lengths(module)
     _drop_unused_meta_tensors(module)
 
-    weights, taken = {}, module.graph._graph_namespace
-    placeholders = module.graph.find_nodes(op="placeholder")
-    for node, (original, value, example) in zip(placeholders, parts, strict=True):
-        node.name = taken.create_name(_short_name(original.name), None)
-        node.meta["val"] = node.meta.get("val", example)
-        if freeze and is_frozen(value):
-            weights[node.name] = example
-    return as_traced(module, weights, mode.shape_env.var_to_range), leaves_gradients_on
+    named = [(_short_name(original.name), example) for original, _, example in parts]
+    weights = {n: x for n, (_, value, x) in enumerate(parts) if freeze and _is_frozen(value)}
+    traced = as_traced(module, named, weights, inputs.mode.shape_env.var_to_range)
+    if not inputs.is_guarded:
+        guards = size_guards([given.example for given in traced.user_inputs], inputs.mode)
+        traced = replace(traced, guards=tuple(guards))
+    return traced, leaves_gradients_on
 
 
-def as_traced(module: GraphModule, weights: Mapping[str, Any], ranges: Mapping[Any, Any]) -> Traced:
-    """Of a graph with flat inputs and results. `weights` names some of its placeholders."""
-    constants = dict(_lift_constants(module))
-    kinds = dict.fromkeys(weights, InputKind.PARAMETER)
-    kinds |= dict.fromkeys(constants, InputKind.CONSTANT_TENSOR)
-    given = [node.name for node in module.graph.find_nodes(op="placeholder")]
-    specs = [
-        InputSpec(kinds.get(n, InputKind.USER_INPUT), TensorArgument(n), n if n in kinds else None)
-        for n in given
-    ]
-    names, results = tuple(name for name in given if name not in kinds), results_of(module)
-    leaf, output = pytree.tree_structure(0), pytree.tree_structure((0,) * len(results))
+def as_traced(
+    module: GraphModule,
+    inputs: Sequence[tuple[str, Any]],
+    weights: Mapping[int, Any],
+    ranges: Mapping[Any, Any],
+) -> Traced:
+    """Describe a graph from `make_fx` with flat inputs and results.
+
+    `inputs` has a name and an example for each placeholder, and `weights` the values of some.
+    """
+    nodes = module.graph.find_nodes(op="placeholder")
+    for node, (name, example) in zip(nodes, inputs, strict=True):
+        node.name = module.graph._graph_namespace.create_name(name, None)
+        node.meta.setdefault("val", example)
+    held = {nodes[place].name: x for place, x in weights.items()} | dict(_lift_constants(module))
+
+    def spec_of(node: Node) -> InputSpec:
+        if node.name in held:
+            return InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), node.name)
+        if isinstance(value := node.meta["val"], _FIXED_BY_TRACING):
+            return InputSpec(InputKind.USER_INPUT, ConstantArgument(node.name, value), None)
+        return InputSpec(InputKind.USER_INPUT, TensorArgument(node.name), None)
+
+    specs = list(map(spec_of, module.graph.find_nodes(op="placeholder")))
+    outputs = [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(""), None)] * len(
+        results_of(module)
+    )
+    names = tuple(node.name for node in nodes if node.name not in held)
     return Traced(
-        module,
-        specs,
-        [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(""), None)] * len(results),
-        Signature(names, (leaf,) * len(names), output, knows_modes=True),
-        {**weights, **constants},
-        frozenset(),
-        ranges,
+        module, specs, outputs, flat_signature(names, len(outputs)), held, frozenset(), ranges
     )
 
 
-def is_frozen(value: Any) -> bool:
-    """Buffers are not, since a model may write them in one graph and read them in another."""
+def flat_signature(names: tuple[str, ...], results: int) -> Signature:
+    leaf, output = pytree.tree_structure(0), pytree.tree_structure((0,) * results)
+    return Signature(names, (leaf,) * len(names), output, knows_modes=True)
+
+
+def _is_frozen(value: Any) -> bool:
+    """Buffers are not frozen: a model may write them in one graph and read them in another."""
     return isinstance(value, torch.nn.Parameter) and not isinstance(value, FakeTensor)
 
 
 def results_of(module: GraphModule) -> list[Any]:
-    """The example of each result."""
+    """Return the example of each result."""
     (output,) = module.graph.find_nodes(op="output")
     results: Any = output.args[0]
     return [result.meta.get("val") if isinstance(result, Node) else result for result in results]
@@ -130,6 +149,8 @@ def _check_plain(graph: GraphModule, inputs: Sequence[Any]) -> None:
         raise NeedsGradients
     plain = (torch.Tensor, torch.nn.Parameter, FakeTensor)
     for value in inputs:
+        if isinstance(value, list | tuple | dict):
+            raise NotPlain(f"an input is a {type(value).__name__}")
         is_plain = type(value) in plain or subclasses.is_wrapped_parameter(value)
         if isinstance(value, torch.Tensor) and not is_plain:
             raise NotPlain(f"an input is a {type(value).__name__}")
@@ -147,20 +168,8 @@ def _examples_of(nodes: Sequence[Node]) -> list[Any]:
     return [node.meta.get("example_value") for node in nodes]
 
 
-def fake(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor) or isinstance(value, FakeTensor):
-        return value
-    context: Any = TracingContext.get()
-    # With the same context, the tensor gets the symbols that Dynamo gave it.
-    symbolic = context.tensor_to_context.get(value)
-    source = getattr(symbolic, "tensor_source", None)
-    return context.fake_mode.from_tensor(
-        value, static_shapes=symbolic is None, symbolic_context=symbolic, source=source
-    )
-
-
 class Interpreter(PropagateUnbackedSymInts):
-    """Notes on each ATen node the source line and the autocast mode under which it arose."""
+    """An interpreter that notes the source line and the autocast mode of each ATen node."""
 
     def __init__(self, graph: GraphModule) -> None:
         super().__init__(graph)
@@ -224,7 +233,7 @@ def _autocast_for(node: Node) -> Autocast | None:
 
 
 def _make_modes_explicit(module: GraphModule, outer: Autocast | None) -> None:
-    """Writes out autocast's casts, and drops the grad mode, which by now changes nothing."""
+    """Write out autocast's casts, and drop the grad mode, which by now changes nothing."""
     graph = module.graph
     for node in list(graph.nodes):
         autocast = node.meta.get(_AUTOCAST, outer)
@@ -250,7 +259,7 @@ def _make_modes_explicit(module: GraphModule, outer: Autocast | None) -> None:
 
 
 def _equate_key_and_value_lengths(module: GraphModule) -> None:
-    """Dynamo gives the two halves of a KV cache a symbol each. A guard proves them equal."""
+    """Guard that the two halves of a KV cache, which get a symbol each, are equally long."""
     attention = torch.ops.aten.scaled_dot_product_attention.default
     for node in module.graph.find_nodes(op="call_function", target=attention):
         key, value = (operand.meta["val"] for operand in node.args[1:3])
@@ -259,7 +268,7 @@ def _equate_key_and_value_lengths(module: GraphModule) -> None:
 
 
 def _drop_unused_meta_tensors(module: GraphModule) -> None:
-    """A model makes one to work out strides, and it says nothing of where the graph runs."""
+    """Drop the tensors that a model makes to work out strides. They say nothing of its device."""
     for node in reversed(module.graph.nodes):
         is_meta = getattr(node.meta.get("val"), "is_meta", False)
         if node.op == "call_function" and is_meta and not node.users:
@@ -267,13 +276,13 @@ def _drop_unused_meta_tensors(module: GraphModule) -> None:
 
 
 def _short_name(mangled: str) -> str:
-    """`l_self_modules_fc_parameters_weight_` becomes `fc_weight`."""
+    """Shorten `l_self_modules_fc_parameters_weight_` to `fc_weight`."""
     name = re.sub(r"^[lg]_(self_|args_0_(?=modules))?", "_", mangled)
     return re.sub(r"_(modules|parameters|buffers)(?=_)", "", name).strip("_") or mangled
 
 
 def _lift_constants(module: GraphModule) -> Iterator[tuple[str, torch.Tensor]]:
-    """Makes each tensor such as `torch.tensor([1, 2])` an argument."""
+    """Make each tensor such as `torch.tensor([1, 2])` an argument."""
     graph = module.graph
     first = next(node for node in graph.nodes if node.op != "placeholder")
     anchor = first.prev

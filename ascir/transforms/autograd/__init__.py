@@ -1,0 +1,1 @@
+"""The passes that cut a differentiated function into a forward and a backward."""
