@@ -210,7 +210,7 @@ def dialects_page() -> Iterator[str]:
         "torch": "Any ATen or custom operator is also an operation, such as `torch.aten.cat`, "
         "with PyTorch's schema. Control flow, such as `torch.higher_order.cond`, has regions.",
         "npu": "These are the fused operations, and the helpers that lowering needs.",
-        "kernel": "These operations describe one generated kernel.",
+        "kernel": "These operations describe generated kernels and their launches.",
     }
     yield "# Dialects"
     yield (

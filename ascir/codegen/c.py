@@ -1,22 +1,22 @@
-"""Prints a tiled kernel as C, with loops that the host compiler vectorises."""
+"""Prints a kernel of loops over scalars as C."""
 
-from __future__ import annotations
-
-import itertools
 import math
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from importlib import resources
+from typing import Any
 
-from ascir.codegen.kernel_printer import KernelPrinter, flat_table
-from ascir.codegen.source import Lines, grouped
-from ascir.dialects.kernel import FUNCTIONS, REDUCTIONS, spell
-from ascir.dialects.kernel.launch import Kernel, Segment, Step, Table, wide_cone
+from ascir.codegen.kernel_printer import KernelPrinter
+from ascir.codegen.source import Lines
+from ascir.dialects.kernel import REDUCTIONS, KernelFuncOp, KernelOp
+from ascir.dialects.kernel.functions import is_written
+from ascir.dialects.kernel.loops import ControlOp, IfOp
+from ascir.dialects.kernel.primitives import Function, Spelling
+from ascir.dialects.kernel.types import INDEX, TileType
 from ascir.errors import AscirError
-from ascir.ir import DType, sizes
-from ascir.lower.schedule import work_axes
+from ascir.ir import DType, SSAValue, represent
 
 _TYPES = {
     DType.bool: "uint8_t",
@@ -29,26 +29,16 @@ _PRELUDE = """#include <stdint.h>
 #if defined(__AVX512F__) && !defined(__clang__)
 #pragma GCC target("prefer-vector-width=512")
 #endif"""
-_RUN = 1024
-_WORK_FOR_THREADS = 200_000
-"""Elements times steps. Below this, waking a second thread costs more than it saves."""
-_MOST_STRIDED_LOADS = 16
-"""In a vectorised loop. With 64, gcc needs over 20 s for code that is no faster than scalar."""
+_KEYWORDS = """asm auto case char const default do double enum extern goto i386 inline linux long
+    register restrict short signed sizeof static struct switch typedef typeof union unix unsigned
+    void volatile"""
+"""The words of GNU C that are not Python's too."""
+_GRID = {"program": "part", "programs": "parts"}
 
 
-def c_type(dtype: DType) -> str:
+def _c_type(value: SSAValue[Any]) -> str:
+    dtype: DType = value.type.dtype
     return _TYPES.get(dtype) or f"{dtype.torch_name}_t"
-
-
-def _constant(step: Step) -> str:
-    value, dtype = step.value, step.dtype
-    if not dtype.is_float:
-        return "INT64_MIN" if value == -(2**63) else str(int(value))
-    if math.isfinite(value):
-        code = repr(value) if dtype is DType.f64 else f"{value:#.9g}f"
-    else:
-        code = '__builtin_nanf("")' if math.isnan(value) else f"{'-' * (value < 0)}__builtin_inff()"
-    return f"to_{dtype}({code})" if dtype.is_half else code
 
 
 @cache
@@ -58,24 +48,36 @@ def _helpers() -> dict[str, str]:
     return {re.findall(r"inline \w+ (\w+)\(", block)[0]: block.strip() for block in blocks}
 
 
-def translation_unit(definitions: Sequence[str]) -> str:
-    """The kernels, after the helpers that they call."""
-    parts = list(definitions)
+def translation_unit(kernels: Sequence[KernelFuncOp]) -> str:
+    """Return the kernels, after the helpers that they call."""
+    parts = list(map(_definition, kernels))
     for name, helper in reversed(_helpers().items()):
         if any(f"{name}(" in part for part in parts):
             parts.insert(0, helper)
     return "\n\n".join([_PRELUDE, *parts]) + "\n"
 
 
-def entry_point(name: str, parameters: Sequence[str], body: Sequence[str], work: str) -> str:
-    """The body does `part` of `parts`, which go to threads if there is enough work."""
-    arguments, text = [parameter.split()[-1] for parameter in parameters], Lines()
+def _definition(kernel: KernelFuncOp) -> str:
+    """Return a function of the buffers, the sizes and the number of threads.
+
+    Each thread does `part` of `parts`. It returns 1 if an index was out of range.
+    """
+    printer, name, text = _CPrinter(kernel), kernel.symbol, Lines()
+    arguments = printer.parameters
+    parameters = [
+        f"{'' if is_written(x) else 'const '}{_c_type(x)} *restrict {printer.code(x)}"
+        for x in kernel.buffers
+    ]
+    parameters += (f"int64_t {printer.code(x)}" for x in kernel.scalars)
+    for scalar in (x for x in kernel.scalars if x.type != INDEX):  # A float travels as its bits.
+        printer.declare(scalar, f"float_of((uint32_t){printer.code(scalar)})", is_constant=True)
+    printer.print_ops(kernel.body.ops)
     head = f"static __attribute__((noinline)) int {name}_part("
     text.add_wrapped(head, [*parameters, "int64_t part", "int64_t parts"], ") {", trailing="")
-    text.lines += [*body, "    return 0;", "}", ""]
+    text.lines += [*printer.lines.lines, "    return 0;", "}", ""]
     text.add_wrapped(f"int {name}(", [*parameters, "int64_t threads"], ") {", trailing="")
     text.depth = 1
-    with text.block(f"if (threads == 1 || {work} < {_WORK_FOR_THREADS})"):
+    with text.block("if (threads == 1)"):
         text.add_wrapped(f"return {name}_part(", [*arguments, "0", "1"], ");", trailing="")
     text.add("int failed = 0;")
     text.add("#pragma omp parallel for num_threads(threads) reduction(|:failed)")
@@ -86,183 +88,85 @@ def entry_point(name: str, parameters: Sequence[str], body: Sequence[str], work:
     return f"{text}\n}}"
 
 
-class CPrinter(KernelPrinter):
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__(kernel)
-        if any(segment.regroups for segment in kernel.segments):
-            raise AscirError("a kernel that regroups its lanes was tiled for Ascend, not for a CPU")
-        for _, neighbours in itertools.groupby(kernel.segments, _row_loop):
-            self._rows(list(neighbours))
-        self.work = self.size(sizes.total(map(_work_of, kernel.segments)))
+class _CPrinter(KernelPrinter):
+    def __init__(self, kernel: KernelFuncOp) -> None:
+        super().__init__(
+            kernel, (*_KEYWORDS.split(), *_helpers(), *_GRID.values(), "threads", "failed")
+        )
 
-    def definition(self, name: str) -> str:
-        """The function. It takes the buffers, the scalars, then the number of threads.
+    def declare(self, value: SSAValue, code: str, is_constant: bool) -> None:
+        if isinstance(value.type, TileType):
+            raise AscirError("C has no tiles; the kernel is not lowered for this target")
+        kind = f"const {_c_type(value)}" if is_constant else _c_type(value)
+        self.lines.add(f"{kind} {self.name(value)} = {code};")
 
-        It returns 1 if an index was out of range.
-        """
-        inputs = len(self.kernel.inputs)
-        parameters = [
-            f"{'const ' * (number < inputs)}{c_type(dtype)} *restrict {buffer}"
-            for number, (buffer, dtype) in enumerate(
-                zip(self.buffers, self.kernel.dtypes, strict=True)
+    def assign(self, variables: Sequence[str], values: Sequence[SSAValue]) -> None:
+        codes = list(map(self.code, values))
+        for number, value in enumerate(values):
+            if not set(variables[:number]).isdisjoint(re.findall(r"\w+", codes[number])):
+                codes[number], code = self.names.fresh("next"), codes[number]
+                self.lines.add(f"const {_c_type(value)} {codes[number]} = {code};")
+        self.lines.add(*(f"{x} = {code};" for x, code in zip(variables, codes, strict=True)))
+
+    def control(self, op: ControlOp, given: dict[str, Any]) -> AbstractContextManager[None]:
+        if isinstance(op, IfOp):
+            return self.lines.block(f"if ({self.code(given['condition'])}) {{", "}")
+        if given["simd"]:
+            clauses = (
+                f" reduction({REDUCTIONS[given['reduction']].openmp}:{self.code(x)})"
+                for x in op.carried
             )
-        ]
-        parameters += [f"int64_t {scalar}" for scalar in self.scalars.values()]
-        tables = Lines(depth=1)
-        for table, table_name in self.tables.items():
-            tables.add_wrapped(f"static const int64_t {table_name}[] = {{", flat_table(table), "};")
-        return entry_point(name, parameters, [*tables.lines, *self.lines.lines], self.work)
+            self.lines.add(f"#pragma omp simd{''.join(clauses)}")
+        start, stop = self.code(given["start"]), self.code(given["stop"], 0)
+        name, step = (
+            self.name(op.body.args[0]),
+            "++" if given["step"] == 1 else f" += {self.code(given['step'])}",
+        )
+        return self.lines.block(
+            f"for (int64_t {name} = {start}; {name} < {stop}; {name}{step}) {{", "}"
+        )
 
-    def _loop(self, name: str, start: str, end: str) -> AbstractContextManager[None]:
-        return self.lines.block(f"for (int64_t {name} = {start}; {name} < {end}; {name}++) {{", "}")
+    def literal(self, number: int) -> str:
+        return "INT64_MIN" if number == -(2**63) else str(number)
 
-    def _tile_loop(
-        self, name: str, start: str | None, extent: sizes.Size, tile: int
-    ) -> AbstractContextManager[None]:
-        if start is None:
-            return self._loop(name, "0", self.size(extent))
-        return self._loop(name, start, f"smaller({start} + {tile}, {self.size(extent)})")
+    def number(self, op: KernelOp, users: Sequence[Any]) -> str | None:
+        return self.constant(op) if op.dtype is DType.f32 and not op.type.shape else None
 
-    def _rows(self, segments: Sequence[Segment]) -> None:
-        """Finishes a row before the next, since its segments touch memory that lies close."""
-        lead = segments[0]
-        if len(segments) > 1 and len(lead.rows) == 1:
-            lead = lead._replace(tile=(1, lead.tile[1]))  # Threads then get even shares.
-        axes = {name: extent for name, extent in work_axes(lead).items() if name != "entry"}
-        items = grouped(self.size(sizes.product(axes.values())))
-        with self._loop("item", f"{items} * part / parts", f"{items} * (part + 1) / parts"):
-            coordinates = self.coordinates(lead, skipped=["entry"])
-            known = {name: "0" for name in axes if "index" in name} | coordinates
-            self.lines.add(*(f"const int64_t {name} = {code};" for name, code in known.items()))
-            row, column = (name if name in coordinates else None for name in ("row", "column"))
-            with self._tile_loop("r", row, lead.rows[-1], lead.tile[0]):
-                for segment in segments:
-                    entries = len(segment.table.entries)
-                    with (
-                        self._loop("entry", "0", str(entries))
-                        if entries
-                        else self.lines.block("{", "}")
-                    ):
-                        self._segment(segment, column)
+    def constant(self, op: KernelOp) -> str:
+        value, dtype = represent(op.literal("value"), op.dtype), op.dtype
+        assert value is not None
+        if not dtype.is_float:
+            return self.literal(int(value))
+        if math.isfinite(value):
+            code = repr(value) if dtype is DType.f64 else f"{value:#.9g}f"
+        elif math.isnan(value):
+            code = '__builtin_nanf("")'
+        else:
+            code = "-__builtin_inff()" if value < 0 else "__builtin_inff()"
+        return f"to_{dtype}({code})" if dtype.is_half else code
 
-    def _segment(self, segment: Segment, column: str | None) -> None:
-        steps = segment.steps
-        self._read(segment.table, "entry")
-        for number, step in enumerate(steps):
-            if step.function in REDUCTIONS:
-                self._reduction(steps, number)
-            elif step.width == 1 and step.function != "store":
-                self._steps(steps, "v", [number])
-            self._check_index(steps, number)
-        for step in steps if segment.table.entries else ():
-            # A table's short runs lie too far apart for the processor to see the next one coming.
-            if step.function == "load" and step.width != 1 and step.access:
-                ahead = " + ".join(self.address_terms(step.access, "(r + 1)", None)) or "0"
-                self.lines.add(f"__builtin_prefetch({self.buffers[step.access.buffer]} + {ahead});")
-        body = wide_cone(steps, *segment.stores)
-        if sum(_is_strided_load(steps[number]) for number in body) <= _MOST_STRIDED_LOADS:
-            self.lines.add("#pragma omp simd")
-        with self._tile_loop("lane", column, segment.width, segment.tile[1]):
-            self._steps(steps, "v", body)
+    def spelling(self, function: Function, op: KernelOp) -> Spelling:
+        return function.c
 
-    def _check_index(self, steps: Sequence[Step], number: int) -> None:
-        ranges = {
-            (lowest, limit): None
-            for step in steps
-            for index, (_, lowest, limit) in zip(step.indices, step.picks, strict=True)
-            if index == number
-        }
-        for lowest, limit in ranges:
-            low, high = self.size(lowest), self.size(limit)
-            self.lines.add(f"if (v{number} < {low} || v{number} >= {high}) return 1;")
-
-    def _picked(self, step: Step, indices: Sequence[str]) -> Iterator[str]:
-        for index, (scale, lowest, limit) in zip(indices, step.picks, strict=True):
-            wrapped = f"({index} + ({index} < 0 ? {self.size(limit)} : 0))"
-            yield from self.scaled(
-                f"(int64_t){index}" if lowest == 0 else f"(int64_t){wrapped}", scale
-            )
-
-    def _reduction(self, steps: Sequence[Step], number: int) -> None:
-        step, name, lines = steps[number], f"v{number}", self.lines
-        (row,), kind = step.operands, c_type(step.dtype)
-        width = self.size(steps[row].width)
-        reduction = REDUCTIONS[step.function]
-        if reduction.openmp != "+":
-            neutral = _constant(Step.of_constant(reduction.neutral, step.dtype))
-            pragma = f"#pragma omp simd reduction({reduction.openmp}:{name})"
-            lines.add(f"{kind} {name} = {neutral};", pragma)
-            with self._loop("lane", "0", width):
-                self._steps(steps, "v", wide_cone(steps, row))
-                lines.add(f"{reduction.c_merge.format(name, f'v{row}')};")
-            return
-        # In float, the errors of a constant row would all have one sign. Runs do as much for f64.
-        lines.add(f"double {name}_total = 0;")
-        with lines.block(f"for (int64_t run = 0; run < {width}; run += {_RUN}) {{", "}"):
-            lines.add("double sum = 0;", "#pragma omp simd reduction(+:sum)")
-            end = f"smaller(run + {_RUN}, {width})"
-            with self._loop("lane", "run", end):
-                self._steps(steps, "v", wide_cone(steps, row))
-                lines.add(f"{reduction.c_merge.format('sum', f'v{row}')};")
-            lines.add(f"{name}_total += sum;")
-        divisor = f" / {grouped(width)}" if reduction.averages else ""
-        lines.add(f"const {kind} {name} = {name}_total{divisor};")
-
-    def _read(self, table: Table, entry: str) -> None:
-        for variable, name, index in self.read_table(table, entry):
-            self.lines.add(f"const int64_t {variable} = {name}[{index}];")
-
-    def _element(self, step: Step, *more: str) -> str:
-        assert step.access is not None
-        lane = "lane" if step.width != 1 or step.function == "store" else None
-        address = " + ".join([*self.address_terms(step.access, "r", lane), *more]) or "0"
-        return f"{self.buffers[step.access.buffer]}[{address}]"
-
-    def _steps(self, steps: Sequence[Step], prefix: str, numbers: Iterable[int]) -> None:
-        for number in numbers:
-            step = steps[number]
-            name, operands = f"{prefix}{number}", [f"{prefix}{n}" for n in step.operands]
-            if step.function == "store":
-                element = self._element(step, *self._picked(step, operands[1:]))
-                self.lines.add(f"{element} = {operands[0]};")
-            elif step.function == "accumulate":
-                self.lines.add(f"{c_type(step.dtype)} {name} = {operands[0]};")
-                with self._loop("term", "0", str(len(step.table.entries))):
-                    self._read(step.table, "term")
-                    self._steps(step.body, f"{name}_", range(len(step.body)))
-                    self.lines.add(f"{name} += {name}_{len(step.body) - 1};")
-            else:
-                code = self._expression(step, operands, steps)
-                self.lines.add(f"const {c_type(step.dtype)} {name} = {code};")
-
-    def _expression(self, step: Step, operands: Sequence[str], steps: Sequence[Step]) -> str:
-        if step.access is not None:  # A lookup's operand is its index.
-            return self._element(step, *self._picked(step, operands))
-        if step.symbolic:
-            return f"float_of((uint32_t){self.float_bits(step.symbolic)})"
-        if step.constant:
-            return _constant(step)
-        source = steps[step.operands[0]].dtype
-        return spell(FUNCTIONS[step.function].c, source, step.dtype, operands)
-
-
-def _is_strided_load(step: Step) -> bool:
-    return step.function == "load" and bool(step.access and step.access.strides[-1] not in (0, 1))
-
-
-def _row_loop(segment: Segment) -> Hashable:
-    """Equal for segments that can share their loops over rows."""
-    return segment.rows if work_axes(segment)["column"] == 1 else id(segment)
-
-
-def _work_of(segment: Segment) -> sizes.Size:
-    lanes = sizes.total(step.width for step in segment.steps)
-    variables = segment.table.variables
-
-    def for_entry(entry: Sequence[int]) -> sizes.Size:
-        known = dict(zip(variables, entry, strict=True))
-        return sizes.substitute(lanes, lambda name: known.get(name, sizes.symbol(name)))
-
-    return sizes.product(
-        (*segment.rows, sizes.total(map(for_entry, segment.table.entries or [()])))
-    )
+    def print_op(self, op: KernelOp, given: dict[str, Any]) -> None:
+        codes = {name: self.code(x) for name, x in given.items() if isinstance(x, SSAValue | int)}
+        match op.function:
+            case "program" | "programs":
+                self.inline(op, _GRID[op.function])
+            case "load":
+                self.define(op, "{buffer}[{offset}]".format(**codes))
+            case "store":
+                self.lines.add("{buffer}[{offset}] = {value};".format(**codes))
+            case "prefetch":
+                self.lines.add("__builtin_prefetch(&{buffer}[{offset}]);".format(**codes))
+            case "alloc":
+                (array,) = op.results
+                self.lines.add(f"{_c_type(array)} {self.name(array)}[{given['count']}];")
+            case "checked":
+                self.define(op, codes["index"])
+                index, low, high = (
+                    self.code(x, 0) for x in (op.results[0], given["lowest"], given["limit"])
+                )
+                self.lines.add(f"if ({index} < {low} || {index} >= {high}) return 1;")
+            case _:
+                raise AscirError(f"C has no {op.name}; the kernel is not lowered for this target")

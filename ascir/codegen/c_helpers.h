@@ -3,6 +3,8 @@
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
+static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+
 static inline uint32_t bits_of(float x) {
     return ((union { float number; uint32_t bits; }){.number = x}).bits;
 }

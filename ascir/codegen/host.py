@@ -19,13 +19,13 @@ from ascir.codegen.calls import default_dtype_of, spell_call, vendor_condition
 from ascir.codegen.control_flow import assertion_arguments, when_empty
 from ascir.codegen.entry import print_entry, print_signature
 from ascir.codegen.joins import joined_weights
+from ascir.codegen.kernels import kernel_definitions
 from ascir.codegen.launches import LaunchPrinter
 from ascir.codegen.layers import outline_layers
 from ascir.codegen.python_values import python_string, python_tuple
 from ascir.codegen.scope import RUNTIME, ModuleScope
 from ascir.codegen.source import Lines, grouped
 from ascir.dialects.kernel import LaunchOp
-from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.npu.host import ReadOnHostOp
 from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.dialects.npu.quantized import AtEachCallOp
@@ -69,13 +69,9 @@ _NAME_IN_USE = re.compile(
 
 def print_python(module: ModuleOp, target: Target, direction: str | None = None) -> str:
     """In training torch has checked the tensors. A backward takes them in a list, to free them."""
-    return _module_text(ModuleScope(main_function(module), target, direction))
-
-
-def kernels_launched(module: ModuleOp, target: Target) -> list[str]:
-    """The name that the printed source gives the kernel of each launch, in program order."""
-    _module_text(scope := ModuleScope(main_function(module), target))
-    return scope.kernels.launched
+    return _module_text(
+        ModuleScope(main_function(module), target, direction), kernel_definitions(module, target)
+    )
 
 
 def _is_surely_fresh(op: Operation) -> bool:
@@ -84,7 +80,7 @@ def _is_surely_fresh(op: Operation) -> bool:
     return isinstance(op, CallOp) and Fact.FRESH in facts_of(op.key)
 
 
-def _module_text(module: ModuleScope) -> str:
+def _module_text(module: ModuleScope, kernels: Sequence[str]) -> str:
     arguments = arguments_of(module.function)
     for argument in arguments:
         variable = module.variables[argument.ssa] = module.names.fresh(argument.name)
@@ -102,7 +98,7 @@ def _module_text(module: ModuleScope) -> str:
     outline_layers(module.load, forward, given, variables, module.names)
     parts = (str(module.load).lstrip("\n"), f"{head}\n{forward}", "    return forward")
     body = "\n\n".join(filter(None, parts))
-    sections = [*module.kernels.definitions(), f"def load(weights, device):\n{body}"]
+    sections = [*kernels, f"def load(weights, device):\n{body}"]
     return "\n\n\n".join([_header(module, "\n".join(sections)), *sections]) + "\n"
 
 
@@ -113,7 +109,7 @@ def _header(module: ModuleScope, code: str) -> str:
     lines.add(*(["import math", ""] * ("math" in used)), "import torch")
     lines.add(*["import torch.nn.functional as F"] * ("F" in used))
     lines.add(*["import torch_npu"] * (module.target.device == "npu"))
-    if module.kernels.language == "triton":
+    if "triton" in used:
         lines.add("import triton", "import triton.language as tl")
     if helpers := [name for name in RUNTIME if name in used]:
         lines.add("")
@@ -167,8 +163,6 @@ class _BlockPrinter:
     def _operation(self, op: CallOp, lines: Lines) -> None:
         if isinstance(op, LaunchOp):
             self.launches.launch(op, lines)
-        elif isinstance(op, EmbeddingBagsOp):
-            self.launches.bags(op, lines)
         elif isinstance(op, ConstantOp):
             lines.add(f"{self.module.define(op.results[0])} = {self.code(op.arguments()['value'])}")
         elif isinstance(op, ScalarOp):

@@ -1,93 +1,143 @@
-"""What the Triton and C printers share: a kernel's parameters, its work items and its addresses."""
+"""What the Triton and C printers share: names, expressions, and the variables that loops carry."""
 
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
-from ascir.codegen.source import Lines, Names, grouped
-from ascir.dialects.kernel import Access, Kernel, Segment, Table
-from ascir.ir import sizes
-from ascir.ir.sizes import Atom, Opaque, Polynomial, Size
-from ascir.lower.schedule import work_axes
+from ascir.codegen.source import Lines, Names, identifier
+from ascir.dialects.kernel import KernelFuncOp, KernelOp
+from ascir.dialects.kernel.loops import ControlOp
+from ascir.dialects.kernel.ops import ApplyOp, ConstantOp
+from ascir.dialects.kernel.primitives import LANEWISE, Function, Spelling, spell
+from ascir.dialects.kernel.types import INDEX, type_of
+from ascir.errors import AscirError
+from ascir.ir import DType, SSAValue
+
+_ATOM = 3
+_PRECEDENCE = {
+    "add": 1,
+    "sub": 1,
+    "mul": 2,
+    "floordiv": 2,
+    "mod": 2,
+    "minimum": _ATOM,
+    "maximum": _ATOM,
+}
+"""How tightly an operator binds, where both languages agree. Any other needs parentheses."""
 
 
 class KernelPrinter:
-    """Prints a body with `segment`, and meanwhile collects the sizes that the host must pass."""
+    """Prints a kernel of loops. A value has a variable, or is written out where it is used."""
 
-    DIVIDE = "/"
+    def __init__(self, kernel: KernelFuncOp, reserved: Iterable[str]) -> None:
+        if kernel.segments:
+            raise AscirError(f"@{kernel.symbol} still has segments; lower it before it is printed")
+        self.kernel, self.names, self.lines = kernel, Names(reserved), Lines(depth=1)
+        self._codes: dict[SSAValue, tuple[str, int]] = {}
+        self._serial = 0
+        self.parameters = [self.name(x) for x in kernel.body.args]
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
-        self.buffers = [f"in{number}" for number in range(len(kernel.inputs))]
-        self.buffers += [f"out{number}" for number in range(len(kernel.outputs))]
-        self.tables: dict[Table, str] = {}
-        self.variables: dict[Atom, str] = {}
-        self.scalars: dict[Atom, str] = {}
-        """Symbols, and whatever else is no polynomial: the host has Python's rounding."""
-        self._names = Names()
-        self.lines = Lines(depth=1)
+    def name(self, value: SSAValue) -> str:
+        """Give the value a variable. It is in lower case and is no type, so no macro of C's."""
+        self._serial += not value.name_hint
+        hint = identifier(value.name_hint or f"v{self._serial}").lower()
+        name = self.names.fresh(f"{hint}0" if hint.endswith("_t") else hint)
+        self._codes[value] = name, _ATOM
+        return name
 
-    @property
-    def scalar_sizes(self) -> list[Size]:
-        return [Polynomial((((atom,), 1),)) for atom in self.scalars]
+    def code(self, operand: SSAValue | int, precedence: int = -1) -> str:
+        """Return the operand, in parentheses unless it binds more tightly than `precedence`."""
+        if isinstance(operand, int):
+            return self.literal(operand)
+        code, own = self._codes[operand]
+        return code if own > precedence else f"({code})"
 
-    def size(self, size: Size) -> str:
-        return sizes.render(size, self._atom, " * ")
+    def print_ops(self, ops: Iterable[Any]) -> None:
+        for op in ops:
+            if isinstance(op, ControlOp):
+                self._control(op)
+            elif isinstance(op, ConstantOp):
+                self._constant(op)
+            elif isinstance(op, ApplyOp):
+                self._apply(op)
+            else:
+                self.print_op(op, op.arguments())
 
-    def float_bits(self, number: Size) -> str:
-        """The parameter that holds the bits of a run-time number, as f32."""
-        return self._atom(Opaque("float_bits", number, 0))
+    def inline(self, op: KernelOp, code: str, precedence: int = _ATOM) -> None:
+        self._codes[op.results[0]] = code, precedence
 
-    def _atom(self, atom: Atom) -> str:
-        if atom in self.variables:
-            return self.variables[atom]
-        if atom not in self.scalars:
-            # The prefix keeps a name from the model apart from every keyword and local.
-            self.scalars[atom] = self._names.fresh(f"n_{atom if isinstance(atom, str) else 'size'}")
-        return self.scalars[atom]
+    def _constant(self, op: KernelOp) -> None:
+        users = [use.operation for use in op.results[0].uses]
+        if (number := self.number(op, users)) is not None:
+            self.inline(op, number)
+        elif all(isinstance(user, ControlOp) for user in users):
+            self.inline(op, self.constant(op))
+        else:
+            self.define(op, self.constant(op))
 
-    def read_table(self, table: Table, entry: str) -> Iterator[tuple[str, str, str]]:
-        """For each variable: its name, the table's, and the index at which it stands there."""
-        for column, variable in enumerate(table.variables):
-            name = self.tables.setdefault(table, f"table{len(self.tables)}")
-            if variable not in self.variables:
-                self.variables[variable] = self._names.fresh(f"t_{variable}")
-            count = len(table.variables)
-            index = entry if count == 1 else f"{count} * {entry}"
-            yield self.variables[variable], name, f"{index} + {column}" if column else index
+    def _apply(self, op: KernelOp) -> None:
+        function, operands = LANEWISE[op.function], list(op.arguments().values())
+        own = _PRECEDENCE.get(op.function, 0)
+        is_call = own == _ATOM and op.type == INDEX
+        if is_call or op.function == "select":
+            codes = list(map(self.code, operands))
+        elif function.is_infix and own:
+            codes = [self.code(operands[0], own - 1), self.code(operands[1], own)]
+        else:
+            codes = [self.code(x, _ATOM - 1) for x in operands]
+        code = spell(self.spelling(function, op), type_of(operands[0]).dtype, op.dtype, codes)
+        (result,) = op.results
+        is_index = not op.type.shape and op.dtype in (DType.i64, DType.bool)
+        is_short = function.is_infix or is_call
+        if is_index and is_short and result.has_one_use() and not result.name_hint:
+            self.inline(op, code, own)
+        else:
+            self.define(op, code)
 
-    def coordinates(
-        self, segment: Segment, skipped: Collection[str] = (), code: str = "item"
-    ) -> dict[str, str]:
-        """Each axis of the work as an expression in a counter. Rows and columns count elements."""
-        axes = {k: n for k, n in work_axes(segment).items() if n != 1 and k not in skipped}
-        steps = dict(zip(("row", "column"), segment.tile, strict=True))
-        found = {}
-        for position, (name, extent) in reversed(list(enumerate(axes.items()))):
-            count = grouped(self.size(extent)) if position else ""
-            index = f"{code} % {count}" if position else code
-            found[name] = index if steps.get(name, 1) == 1 else f"{index} * {steps[name]}"
-            code = f"{code} {self.DIVIDE} {count}"
-        return dict(reversed(found.items()))
+    def _control(self, op: ControlOp) -> None:
+        given, variables = op.arguments(), []
+        for start, argument, result in zip(given["carry"], op.carried, op.results, strict=True):
+            # A variable that nothing else reads goes on in the inner loop.
+            is_variable = isinstance(start.owner, ControlOp) and start.owner.parent is op.parent
+            outer = op.parent_op()
+            is_variable |= isinstance(outer, ControlOp) and start in outer.carried
+            if is_variable and start.has_one_use():
+                self._codes[argument] = self._codes[start]
+            else:
+                self.declare(argument, self.code(start), is_constant=False)
+            self._codes[result] = self._codes[argument]
+            variables.append(self.code(argument))
+        with self.control(op, given):
+            self.print_ops(op.ops)
+            pairs = zip(variables, op.yielded, strict=True)
+            changed = {variable: value for variable, value in pairs if variable != self.code(value)}
+            self.assign(list(changed), list(changed.values()))
 
-    def scaled(self, index: str, stride: Size) -> list[str]:
-        if stride in (0, 1):
-            return [index] if stride else []
-        return [f"{index} * {grouped(self.size(stride))}"]
+    def define(self, op: KernelOp, code: str) -> None:
+        self.declare(op.results[0], code, is_constant=True)
 
-    def address_terms(self, access: Access, row: str | None, lane: str | None) -> list[str]:
-        """The terms of an address, given the names of the last two indices where they exist."""
-        indices = [*(f"index{axis}" for axis in range(len(access.strides) - 2)), row, lane]
-        terms = [self.size(access.offset)] if access.offset != 0 else []
-        for index, stride in zip(indices, access.strides, strict=True):
-            terms += self.scaled(index, stride) if index else []
-        return terms
+    def declare(self, value: SSAValue, code: str, is_constant: bool) -> None:
+        raise NotImplementedError
 
+    def assign(self, variables: Sequence[str], values: Sequence[SSAValue]) -> None:
+        """Set the variables all at once."""
+        raise NotImplementedError
 
-def flat_table(table: Table) -> list[str]:
-    return [str(number) for entry in table.entries for number in entry]
+    def control(self, op: ControlOp, given: dict[str, Any]) -> AbstractContextManager[None]:
+        raise NotImplementedError
 
+    def literal(self, number: int) -> str:
+        raise NotImplementedError
 
-def without_size_names(definition: str) -> str:
-    """With the scalar parameters numbered in their order."""
-    numbers: dict[str, str] = {}
-    return re.sub(r"\bn_\w+", lambda n: numbers.setdefault(n[0], f"n_{len(numbers)}"), definition)
+    def number(self, op: KernelOp, users: Sequence[Any]) -> str | None:
+        """Return the constant as a plain number, if all its users would read that rightly."""
+        raise NotImplementedError
+
+    def constant(self, op: KernelOp) -> str:
+        raise NotImplementedError
+
+    def spelling(self, function: Function, op: KernelOp) -> Spelling:
+        raise NotImplementedError
+
+    def print_op(self, op: KernelOp, given: dict[str, Any]) -> None:
+        raise NotImplementedError

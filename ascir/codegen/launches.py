@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from ascir.codegen.kernels import spell_launch
 from ascir.codegen.python_values import python_tuple
 from ascir.codegen.scope import ModuleScope
 from ascir.codegen.source import Lines, python_size
-from ascir.dialects.kernel import Kernel, LaunchOp
-from ascir.dialects.npu.embedding import EmbeddingBagsOp
+from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.npu.embedding import DenseTablesOp, NumbersOnOp
 from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.hosts import LARGE_WEIGHT_BYTES
 from ascir.ir import (
@@ -21,7 +22,6 @@ from ascir.ir import (
     sizes,
 )
 from ascir.ir.types import tensor_type
-from ascir.lower.schedule import widths_of
 from ascir.rewrite.costs import bytes_of
 from ascir.rewrite.graph import Graph
 
@@ -33,13 +33,13 @@ class LaunchPrinter:
         """The variables that hold each operand, by the strides that kernels assume."""
 
     def launch(self, op: LaunchOp, lines: Lines) -> None:
-        kernel = self.graph.node(op).kernel()
-        if unproved := self._unproved_extents(kernel):
+        all_strides = op.literal("strides")
+        if unproved := op.literal("extents"):
             lines.add_wrapped("check_extents(", list(map(self.code, unproved)), ")")
-        pairs = zip(op.operands, kernel.strides, strict=False)
+        pairs = zip(op.operands, all_strides, strict=False)
         buffers = [self._fitted(operand, strides, lines) for operand, strides in pairs]
         with contextlib.ExitStack() as stack:
-            read = buffers[: len(kernel.inputs)]
+            read = buffers[: len(op.literal("inputs"))]
             for n, result in enumerate(op.results, len(read)):
                 name = self.module.define(result)
                 if n < len(op.operands):
@@ -50,13 +50,11 @@ class LaunchPrinter:
                     buffers[n] = self.module.names.fresh(f"{name}_out")
                     stack.enter_context(lines.block(f"with in_place({given}) as {buffers[n]}:"))
                 else:
-                    lines.add(f"{name} = {self._allocation(result, kernel.strides[n])}")
+                    lines.add(f"{name} = {self._allocation(result, all_strides[n])}")
                     buffers.append(name)
             pitches = {
                 str(stride): f"{buffer}.stride({axis})"
-                for buffer, strides in zip(
-                    buffers[: len(op.operands)], kernel.strides, strict=False
-                )
+                for buffer, strides in zip(buffers[: len(op.operands)], all_strides, strict=False)
                 for axis, stride in enumerate(strides)
                 if not self.bounds.knows(stride)
             }
@@ -68,34 +66,8 @@ class LaunchPrinter:
                 self._is_large_weight, op.operands if lines is not self.module.load else ()
             )
             watched = set(itertools.compress(read, weights))
-            callee, arguments = self.module.kernels.launch(kernel, buffers, size, watched)
+            callee, arguments = spell_launch(op, self.module.target, buffers, size, watched)
             lines.add_wrapped(f"{callee}(", arguments, ")")
-
-    def bags(self, op: EmbeddingBagsOp, lines: Lines) -> None:
-        printer = self.module.kernels.bags_printer(op)
-        given, fresh, load = op.arguments(), self.module.names.fresh, self.module.load
-
-        def dense(x: SSAValue) -> str:
-            return self._fitted(x, layouts.dense_strides(tensor_type(x).shape), lines)
-
-        tables = list(map(dense, given["tables"]))
-        buffers = {x: dense(given[x]) for x in printer.read}
-        buffers |= {"first": tables[0], "places": fresh("places"), "layout": fresh("layout")}
-        are_fixed = all(self.graph.value(table).is_constant for table in given["tables"])
-        place, tail = (load, "], keeps=True)") if are_fixed else (lines, "])")
-        place.add_wrapped(f"{buffers['places']} = table_places([", tables, tail)
-        if layout := printer.layout:
-            place = lines if sizes.symbols_of(*layout) else load
-            head = f"{buffers['layout']} = numbers_on(device, ("
-            place.add_wrapped(head, list(map(self.code, layout)), "))", single=",")
-        for name, result in zip(("out", "faults"), op.results, strict=True):
-            if name in printer.buffers:
-                buffers[name] = self.module.define(result)
-                strides = layouts.dense_strides(tensor_type(result).shape)
-                lines.add(f"{buffers[name]} = {self._allocation(result, strides)}")
-        rows = self.code(tensor_type(op.results[0]).shape[0])
-        callee, arguments = self.module.kernels.launch_bags(printer, buffers, rows)
-        lines.add_wrapped(f"{callee}(", arguments, ")")
 
     def _is_large_weight(self, operand: SSAValue) -> bool:
         value = self.graph.value(operand)
@@ -108,11 +80,6 @@ class LaunchPrinter:
             return f"torch.empty({self._sizes(kind.shape)}, {rest})"
         return f"torch.empty_strided({self._sizes(kind.shape)}, {self._sizes(strides)}, {rest})"
 
-    def _unproved_extents(self, kernel: Kernel) -> list[Size]:
-        """Export takes a dynamic size to be 2 or more. Below that, `n - 2` shortens a buffer."""
-        extents = (n for segment in kernel.segments for n in (*segment.rows, *widths_of(segment)))
-        return [n for n in dict.fromkeys(extents) if not self.bounds.at_most(0, n)]
-
     def _sizes(self, values: Sequence[Size | None]) -> str:
         return python_tuple(list(map(self.code, values)))
 
@@ -121,7 +88,7 @@ class LaunchPrinter:
         value, kind = self.graph.value(operand), tensor_type(operand)
         is_written = self.graph.storage.of(operand).is_written
         is_packed = isinstance(operand.owner, PackedLinearOp) and not sizes.symbols_of(*kind.shape)
-        is_own = is_packed or isinstance(operand.owner, LaunchOp)
+        is_own = is_packed or isinstance(operand.owner, LaunchOp | NumbersOnOp | DenseTablesOp)
         if is_own and value.strides == strides and not is_written:
             return self.code(operand)
         wanted = tuple(s if self.bounds.knows(s) else None for s in strides)

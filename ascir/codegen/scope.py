@@ -6,10 +6,10 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ascir.codegen.kernel_table import KernelTable
 from ascir.codegen.naming import ModuleNames
 from ascir.codegen.python_values import python_value
 from ascir.codegen.source import Lines, Names, python_size
+from ascir.dialects.kernel.functions import KernelTable
 from ascir.errors import AscirError
 from ascir.ir import (
     Polynomial,
@@ -23,7 +23,7 @@ RUNTIME = (
     *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
     *("concatenated", "packed_linear", "checked_index", "read_on_host", "corrected", "unless_all"),
     *("with_dtype", "address_of"),
-    *("fractal_nz", "int8_linear", "library_linear", "numbers_on", "table_places"),
+    *("fractal_nz", "int8_linear", "library_linear", "numbers_on", "dense_tables"),
 )
 _GLOBALS = (
     *("torch", "torch_npu", "triton", "tl", "math", "aten", "F", "library"),
@@ -37,14 +37,13 @@ class ModuleScope:
         self.direction = direction
         self.target = target
         self.bounds = bounds_of(function)
-        self.names = Names(_GLOBALS)
+        self.names = Names((*_GLOBALS, *KernelTable.around(function)))
         self.symbols = {name: self.names.fresh(name) for name in self.bounds.ranges}
         self.variables: dict[SSAValue, str] = {}
         self.packed: dict[tuple[str, ...], str] = {}
         self.cast_at_load: dict[str, str] = {}
         self.modules = ModuleNames({a.ssa: a.name for a in arguments_of(function) if a.is_weight})
         self.load = Lines(depth=1)
-        self.kernels = KernelTable(target, self.names, self.load)
 
     def symbol(self, name: str) -> str:
         if name not in self.symbols:

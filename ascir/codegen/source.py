@@ -87,8 +87,6 @@ def python_size(size: Size, symbol_name: Callable[[str], str]) -> str:
         if isinstance(atom, str):
             return symbol_name(atom)
         left, right = (python_size(side, symbol_name) for side in (atom.left, atom.right))
-        if atom.function == "float_bits":
-            return f"float_bits({left})"
         if atom.function in ("min", "max"):
             return f"{atom.function}({left}, {right})"
         sign = {"floordiv": "//", "mod": "%", "eq": "==", "lt": "<"}[atom.function]

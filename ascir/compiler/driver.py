@@ -66,6 +66,7 @@ def compile_module(
     run(Canonicalize())
     before = count_launches(module, target, with_constants=True)
     example = example or Example()
+    context.example_sizes = example.sizes
     eager = estimate(module, target, example, is_eager=True)
     is_training = options.direction is not None
     run(Fuse(is_training), LowerToKernels(is_training))

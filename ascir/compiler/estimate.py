@@ -3,20 +3,20 @@
 import collections
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ascir.codegen.joins import joined_weights
-from ascir.dialects.kernel import Kernel, LaunchOp
+from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.dialects.npu.quantized import UnlessAllOp
 from ascir.ir import effects, is_tensor, main_function, sizes
 from ascir.ir.function import bounds_of
-from ascir.lower.cost import cost_of
+from ascir.lower.kernels.cost import cost_of
 from ascir.report import Estimate
-from ascir.rewrite import Node, current_graphs, launches_of
+from ascir.rewrite import current_graphs, launches_of
 from ascir.rewrite.costs import bytes_of, cost_of_node
 from ascir.rewrite.graph import Graph
 from ascir.rewrite.provenance import lines_of
@@ -55,17 +55,12 @@ def cost_of_operation(op: Operation, graph: Graph) -> Cost:
     node, speeds = graph.node(op), graph.target.speeds
     if isinstance(op, LaunchOp):
         allocations = Cost(host_us=speeds.view_us * len(op.results))
-        return cost_of(_tiled(node), graph.target) + allocations
+        if not (recorded := op.literal("cost")):
+            return cost_of(op.kernel, graph.target) + allocations
+        moved, device_us = recorded
+        return Cost(1, moved, device_us, speeds.kernel_us) + allocations
     cost = cost_of_node(node)
     return cost if cost.launches else Cost(host_us=speeds.view_us * any(map(is_tensor, op.results)))
-
-
-def _tiled(launch: Node) -> Kernel:
-    """A launch that came as text has no tile until it is lowered."""
-    kernel = launch.kernel()
-    if all(segment.tile for segment in kernel.segments):
-        return kernel
-    return replace(kernel, segments=tuple(x._replace(tile=(1, 1024)) for x in kernel.segments))
 
 
 def _memory(graph: Graph, is_eager: bool) -> tuple[int, int]:

@@ -5,7 +5,6 @@ import collections
 from xdsl.dialects.builtin import ModuleOp
 
 from ascir.dialects.kernel import LaunchOp
-from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.torch.collectives import ALL_REDUCE, GROUP_ATTRIBUTE
 from ascir.dialects.torch.ops import TorchOp
 from ascir.ir.call import CallOp, literal_attribute
@@ -21,7 +20,7 @@ def vendor_calls(module: ModuleOp, target: Target) -> tuple[str, ...]:
 
 def kernel_language(module: ModuleOp, target: Target) -> str | None:
     """Return the language of the module's kernels, or None if it has none."""
-    launches = (isinstance(op, LaunchOp | EmbeddingBagsOp) for op in module.walk())
+    launches = (isinstance(op, LaunchOp) for op in module.walk())
     return target.kernels.language if target.kernels and any(launches) else None
 
 

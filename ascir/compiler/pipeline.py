@@ -10,13 +10,18 @@ from ascir.lower.counters import BatchCounters
 from ascir.lower.dense_inputs import DenseInputs
 from ascir.lower.expand import ExpandNpu
 from ascir.lower.fold_views import FoldViews
-from ascir.lower.fuse_kernels import FuseKernels
 from ascir.lower.host_reads import ReadOnHost
+from ascir.lower.kernels.faults import FlagFaults
+from ascir.lower.kernels.fuse_kernels import FuseKernels
+from ascir.lower.kernels.legalize import LegalizeTriton
+from ascir.lower.kernels.scalarize import ScalarizeTiles
+from ascir.lower.kernels.tiling import TileKernels
+from ascir.lower.kernels.to_loops import ExpandLoopKernels, LowerSegments
 from ascir.lower.pack_weights import ChooseLibrary, PackWeights
 from ascir.lower.sink_views import SinkViews
 from ascir.lower.sink_writes import SinkWrites
-from ascir.lower.tiling import TileKernels
 from ascir.rewrite.cleanup import CSE, DCE
+from ascir.rewrite.kernels import MergeKernels
 from ascir.rewrite.passes import Pass, Pipeline, option
 from ascir.transforms.attention import FuseAttention
 from ascir.transforms.cache_writes import FuseCacheWrites
@@ -78,6 +83,22 @@ class Fuse(Pipeline):
         )
 
 
+class LowerKernels(Pipeline):
+    """Tile each kernel, and lower it to the loops that the target's printer takes."""
+
+    name = "lower-kernels"
+
+    def steps(self) -> Sequence[Pass]:
+        return (
+            TileKernels(),
+            LowerSegments(),
+            FlagFaults(),
+            LegalizeTriton(),
+            ScalarizeTiles(),
+            MergeKernels(),
+        )
+
+
 @dataclass(frozen=True)
 class LowerToKernels(Pipeline):
     """Lower each operation to a library call or a tiled kernel."""
@@ -90,6 +111,7 @@ class LowerToKernels(Pipeline):
     def steps(self) -> Sequence[Pass]:
         return (
             BatchLookups(),
+            ExpandLoopKernels(),
             ExpandNpu(),
             DenseInputs(),
             CSE(),
@@ -105,7 +127,7 @@ class LowerToKernels(Pipeline):
             FoldViews(),
             DCE(),
             CSE(),
-            TileKernels(),
+            *LowerKernels().steps(),
             *ReadOnHost().steps(),
         )
 

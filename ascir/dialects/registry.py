@@ -9,8 +9,10 @@ from xdsl.dialects.builtin import Builtin
 from xdsl.dialects.func import Func
 from xdsl.ir import Dialect, Operation
 
-from ascir.dialects.kernel.ops import OPERATIONS, BufferType, RowType
-from ascir.dialects.npu.embedding import EmbeddingBagsOp
+from ascir.dialects.kernel import KernelFuncOp, LaunchOp
+from ascir.dialects.kernel.ops import OPERATIONS
+from ascir.dialects.kernel.types import BufferType, RowType, ScalarType, TileType
+from ascir.dialects.npu.embedding import DenseTablesOp, EmbeddingBagsOp, NumbersOnOp
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.host import HOST_REQUESTS, CheckedIndexOp, ReadOnHostOp
 from ascir.dialects.npu.matmul import LibraryLinearOp
@@ -30,7 +32,7 @@ TORCH = Dialect(
     [ConstantOp, ScalarOp, YieldOp, BindOp, BoundaryOp],
     [LiteralAttr, TensorType, ObjectType, IntListType, *NUMBER_TYPES],
 )
-"""Without the overloads, of which there is no end."""
+"""The torch dialect without its overloads, whose classes are made on first use."""
 RUNTIME_CALLS = (
     CheckedIndexOp,
     ReadOnHostOp,
@@ -38,12 +40,18 @@ RUNTIME_CALLS = (
     LibraryLinearOp,
     CorrectedOp,
     UnlessAllOp,
+    NumbersOnOp,
+    DenseTablesOp,
 )
-"""Each is the function of its name in `runtime.support`."""
+"""The operations that are printed as the function of their name in `runtime.support`."""
 NPU = Dialect(
     "npu", [*NPU_OPERATIONS, *RUNTIME_CALLS, *HOST_REQUESTS, AtEachCallOp, EmbeddingBagsOp]
 )
-KERNEL = Dialect("kernel", [*OPERATIONS.values()], [BufferType, RowType])
+KERNEL = Dialect(
+    "kernel",
+    [KernelFuncOp, LaunchOp, *OPERATIONS.values()],
+    [BufferType, ScalarType, RowType, TileType],
+)
 FIXED_OPERATIONS = {
     kind.name: kind
     for dialect in (TORCH, NPU, KERNEL)
@@ -53,7 +61,7 @@ FIXED_OPERATIONS = {
 
 
 def find_operation(name: str) -> type[CallOp] | None:
-    """The class for an operation's name, or for its key (`aten.cat`)."""
+    """Return the class for an operation's name, or for its key (`aten.cat`)."""
     if name.startswith("aten."):
         name = f"torch.{name}"
     return overload_class(name) if _OVERLOAD_NAME.fullmatch(name) else FIXED_OPERATIONS.get(name)

@@ -9,11 +9,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from ascir.dialects.kernel.ops import RowOp
+from ascir.dialects.kernel import KernelFuncOp, LaunchOp, kernels_of
 from ascir.dialects.torch import HigherOrderOp, TorchOp, find_schema
 from ascir.errors import AscirError, first_line
 from ascir.ir import CallOp, check, describe_location, function, functions_of, guards_in, leaves
-from ascir.ir.literals import SLOT, LiteralAttr, NextRegion, TorchName
+from ascir.ir.literals import SLOT, LiteralAttr, NextRegion, Symbol, TorchName
 from ascir.ir.types import NUMBER_TYPES, ObjectType, TensorType
 
 _LOADERS = ("load_library", "import_module")
@@ -26,12 +26,18 @@ class InvalidIR(AscirError):
 def verify(module: ModuleOp) -> None:
     if [len(region.blocks) for region in module.regions] != [1]:
         raise InvalidIR(f"{describe_location(module)}: {module.name}: it needs a body of one block")
-    for op in module.body.ops:
+    # Kernels come first, since a launch's verifier reads its kernel.
+    for op in sorted(module.body.ops, key=lambda op: not isinstance(op, KernelFuncOp)):
         _verify(op, set())
-    named: dict[str, FuncOp] = {}
-    for op in functions_of(module):
-        if named.setdefault(name := op.sym_name.data, op) is not op:
+    names: list[tuple[str, Operation]] = [(x.sym_name.data, x) for x in functions_of(module)]
+    named: dict[str, Operation] = {}
+    for name, op in (*names, *((x.symbol, x) for x in kernels_of(module))):
+        if named.setdefault(name, op) is not op:
             raise InvalidIR(f"{describe_location(op)}: {op.name}: @{name} is defined twice")
+
+
+def verify_kernel(kernel: KernelFuncOp) -> None:
+    _verify(kernel, set())
 
 
 def _verify(op: Operation, visible: set[SSAValue]) -> None:
@@ -60,12 +66,10 @@ def _verify_block(block: Block, visible: set[SSAValue]) -> None:
 
 def _verify_structure(op: Operation) -> None:
     if isinstance(op.parent_op(), ModuleOp):
-        check(isinstance(op, FuncOp), "it is outside a function")
+        check(isinstance(op, FuncOp | KernelFuncOp), "it is outside a function")
     else:
         check(isinstance(op, CallOp | ReturnOp), "ascir does not know this operation")
     check(op.next_op is None or not op.has_trait(IsTerminator), "it does not end its block")
-    if isinstance(op, RowOp):
-        check(op.segment, "it is outside a segment")
     if isinstance(op, FuncOp):
         check(len(op.body.blocks) == 1, "it needs a body of one block")
     op.verify_()
@@ -90,14 +94,16 @@ def _verify_literals(op: Operation) -> None:
         check(leaf not in (SLOT, NextRegion()), "an attribute holds '_' or 'region'")
     everything = (*attributes, *op.properties.values())
     for leaf in leaves([a.value for a in everything if isinstance(a, LiteralAttr)]):
-        if isinstance(leaf, NextRegion):
+        if isinstance(leaf, Symbol):
+            check(isinstance(op, KernelFuncOp | LaunchOp), "it takes no kernel")
+        elif isinstance(leaf, NextRegion):
             check(isinstance(op, HigherOrderOp), "it takes no region")
         elif isinstance(leaf, TorchName) and leaf.path.startswith("ops."):
             _verify_operator(leaf.path.removeprefix("ops."))
 
 
 def _verify_operator(name: str) -> None:
-    """Emitted code looks it up under `torch.ops`, where these names lead to the rest of Python."""
+    """Refuse names that lead from `torch.ops`, where emitted code looks, to all of Python."""
     path = name.split(".")
     if path[0] in _LOADERS or any(part.startswith("__") and part.endswith("__") for part in path):
         check(find_schema(name.removesuffix(".default")), f"{name} is no name for an operator")

@@ -12,6 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.torch import BindOp
 from ascir.dialects.torch import ops as dialect
 from ascir.dialects.torch.collectives import GROUP_ATTRIBUTE
@@ -156,7 +157,7 @@ class BlockBuilder:
         elif isinstance(op, dialect.TorchOp):
             self._call(op)
         else:
-            raise AscirError(_FUSED if op.name.startswith("npu.") else _LOWERED)
+            raise AscirError(_FUSED if isinstance(op, FusedOp) else _LOWERED)
 
     def _scalar(self, op: dialect.ScalarOp) -> None:
         name, operands = op.literal("function"), self._convert(op.arguments()["operands"])

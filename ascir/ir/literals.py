@@ -45,6 +45,13 @@ class TorchName:
     path: str
 
 
+@dataclass(frozen=True)
+class Symbol:
+    """The name of a kernel of the module, which is written `@name`."""
+
+    name: str
+
+
 class Slot:
     """A marker for the next operand, among an operation's literals."""
 
@@ -111,6 +118,8 @@ def to_text(value: Any, operand_text: Callable[[], str] = lambda: "_") -> str:
             return "device" if name is None else f"device({quote(name)})"
         case TorchName(path):
             return f"torch.{path}"
+        case Symbol(name):
+            return f"@{name}"
         case Slot():
             return operand_text()
         case NextRegion():
@@ -206,6 +215,11 @@ class LiteralParser:
         parser = self.parser
         if parser._current_token.kind in (MLIRTokenKind.STRING_LIT, MLIRTokenKind.BYTES_LIT):
             return self.string()
+        if parser._current_token.kind is MLIRTokenKind.AT_IDENT:
+            name = parser.parse_symbol_name().data
+            if not (name.isascii() and name.isidentifier()):
+                parser.raise_error("a kernel's name must be an ASCII identifier")
+            return Symbol(name)
         if (number := parser.parse_optional_number()) is not None:
             return number
         if self._punctuation("("):

@@ -261,6 +261,11 @@ def typical(size: Size) -> int:
     return min(abs(value), _LARGEST) or _TYPICAL
 
 
+def power_of_two_above(size: Size) -> int:
+    """Return the least power of two that is not below the size's typical value."""
+    return 1 << (max(typical(size), 1) - 1).bit_length()
+
+
 def render(size: Size, atom_text: Callable[[Atom], str], times: str = "*") -> str:
     """Return the size as infix text, in the language whose atoms `atom_text` spells."""
     text = ""

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from xdsl.ir import Attribute
 
@@ -82,15 +82,6 @@ class Placeholder(Term):
     type: Any
 
 
-class Body(NamedTuple):
-    """A region. It lists its calls in order, because stores have no results to reach them by."""
-
-    parameters: Sequence[Term]
-    calls: Iterable[Call]
-    planned_as: Any = None
-    """The plain data from which a launch's calls are made on demand."""
-
-
 class Call:
     """A planned operation, which is not in the IR yet. Its `results` are terms."""
 
@@ -102,7 +93,6 @@ class Call:
         arguments: Mapping[str, Any],
         types: Sequence[Any],
         *,
-        body: Body | None = None,
         attributes: Mapping[str, Any] = {},
     ) -> None:
         self.kind, self.key = kind, kind.key
@@ -112,7 +102,6 @@ class Call:
         self.schema = kind.schema_given(self.attributes)
         self.arguments = {**self.schema.defaults, **arguments}
         self.operands = terms_in(self.arguments.values())
-        self.body = body
         self.results = tuple([Result(self, index, type_) for index, type_ in enumerate(types)])
         # A call can only use terms that exist, so creation order is a valid program order.
         self.serial = next(self._serials)

@@ -6,6 +6,7 @@ import collections
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 from ascir.analysis.content_rules import is_index_into
@@ -24,7 +25,7 @@ _BAGS = (
     *("aten._embedding_bag", "aten._embedding_bag_forward_only"),
 )
 _TYPICAL_ROWS = 256
-"""A dynamic batch is taken for a request's candidates."""
+"""The rows that are assumed for a dynamic batch, which holds a request's candidates."""
 _WEIGHTS = (*FLOATS, DType.bool, DType.i32, DType.i64)
 
 
@@ -57,7 +58,7 @@ class _Bag:
 
     @property
     def kind(self) -> object:
-        """Bags of one kind can share a kernel."""
+        """A value that is equal for bags that can share a kernel."""
         read = (x and (x.source.dtype, *(name for name, _ in x.steps)) for x in self.views)
         return self.table.dtype, self.pooling, *read
 
@@ -65,7 +66,7 @@ class _Bag:
 def _lookup(x: Value, rows: Size, count: Size) -> _Bag | None:
     if not x.is_only_used_once or (node := x.made_by("aten.embedding")) is None:
         return None
-    table, ids, *_ = node.all_args().values()
+    table, ids = itemgetter("weight", "indices")(node.all_args())
     if sizes.product(ids.shape) != rows * count:
         return None
     is_inside = is_index_into(ids, table.shape[0], node.bounds)
@@ -73,7 +74,7 @@ def _lookup(x: Value, rows: Size, count: Size) -> _Bag | None:
 
 
 def _pooled(node: Node, rows: Size) -> _Bag | None:
-    x, dims, _, dtype = node.all_args().values()
+    x, dims, dtype = itemgetter("self", "dim", "dtype")(node.all_args())
     if x.rank < 2 or dims != (x.rank - 2,) or dtype not in (None, x.dtype):
         return None
     count, pooling = x.shape[-2], node.key.split(".")[1]
@@ -82,7 +83,7 @@ def _pooled(node: Node, rows: Size) -> _Bag | None:
     if not x.is_only_used_once or (scaling := x.made_by("aten.mul.Tensor")) is None:
         bag = _lookup(x, rows, count)
         return bag and replace(bag, pooling=pooling, passes=2)
-    left, right = scaling.all_args().values()
+    left, right = scaling.args("self", "other")
     for vectors, weights in ((left, right), (right, left)):
         if not (isinstance(vectors, Value) and isinstance(weights, Value)):
             return None
@@ -96,12 +97,15 @@ def _pooled(node: Node, rows: Size) -> _Bag | None:
 
 
 def _of_a_bag(node: Node, rows: Size) -> _Bag | None:
-    table, ids, offsets, _, mode, _, weights, has_last, *rest = node.all_args().values()
+    given = node.all_args()
+    table, ids, offsets, mode = itemgetter("weight", "indices", "offsets", "mode")(given)
+    weights, has_last = given["per_sample_weights"], given["include_last_offset"]
     require(not any(x.users for x in node.results[1:]), "the bag's other results are used")
     if node.result.shape[0] != rows or (ids.rank, offsets.rank) != (1, 1) or mode not in range(3):
         return None
-    padding = -1 if rest in ([], [None]) else rest[0]
-    if padding < 0 and rest != [None] and node.key.endswith("padding_idx"):
+    if (padding := given.get("padding_idx")) is None:
+        padding = -1
+    elif padding < 0 and node.key.endswith("padding_idx"):
         padding += table.shape[0]
     starts, total = offsets.contents.affine, ids.shape[0]
     count = starts.scales[0] if starts and starts.offset == 0 else -1
@@ -141,7 +145,7 @@ def _bag(x: Value, rows: Size) -> _Bag | None:
 
 
 def _joined(views: Sequence[IndexView | None]) -> tuple[Term | None, list[tuple[Size, ...]]]:
-    """One vector of all their sources, and each view's part of the layout."""
+    """Return one vector of all their sources, and each view's part of the layout."""
     sources = list(dict.fromkeys(x.source for x in views if x))
     lengths = [sizes.product(x.shape) for x in sources]
     starts = dict(zip(sources, itertools.accumulate(lengths, initial=0), strict=False))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from ascir.ir import ModuleOp, Operation, OpResult
-from ascir.lower.grouping import has_formula
+from ascir.lower.kernels.grouping import has_formula
 from ascir.rewrite import Edit, EditPass, Move, Node, PassContext, current_graphs, launches_of
 from ascir.rewrite.costs import cost_of_node
 from ascir.rewrite.graph import Graph

@@ -5,7 +5,6 @@ its tensors in whichever shape its neighbours have.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from ascir.analysis.views import PERMUTE, RESHAPE, SLICES, base_of, users_below, view_chain, view_of
 from ascir.dialects.torch import build, vendor_operator
@@ -135,16 +134,15 @@ def unused_result(node: Node) -> Sequence[Term] | None:
 @exact_rule("kernel.launch")
 def plain_inputs(node: Node) -> Sequence[Term] | None:
     """Pass a kernel the base of each view: it takes an address, which these do not change."""
-    kernel = node.kernel()
-    inputs, strides = list(kernel.inputs), list(kernel.strides)
-    for place, x in enumerate(kernel.inputs):
-        assert isinstance(x, Value)
+    given = node.arg("inputs")
+    inputs, strides = list(given), list(node.arg("strides"))
+    for place, x in enumerate(given):
         if strides[place] == x.strides:
             base = base_of(x, *_VIEWS, where=lambda y: _is_view(y.producer) and not y.is_constant)
             inputs[place], strides[place] = base, base.strides
-    if inputs == list(kernel.inputs):
+    if inputs == list(given):
         return None
-    return replace(kernel, inputs=tuple(inputs), strides=tuple(strides)).call().results
+    return node.changed(inputs=tuple(inputs), strides=tuple(strides)).results
 
 
 def _path_to_its_users(value: Value) -> list[Node]:
@@ -161,16 +159,14 @@ def _path_to_its_users(value: Value) -> list[Node]:
 @exact_rule("kernel.launch")
 def wanted_outputs(node: Node) -> Plan | None:
     """Have a kernel write each output in the shape and strides in which it is used."""
-    kernel = node.kernel()
-    paths = [
-        [] if n < len(kernel.into) else _path_to_its_users(x) for n, x in enumerate(node.results)
-    ]
+    inputs, into, given = node.args("inputs", "into", "strides")
+    paths = [[] if n < len(into) else _path_to_its_users(x) for n, x in enumerate(node.results)]
     if not any(paths):
         return None
     ends = [path[-1].result if path else x for x, path in zip(node.results, paths, strict=True)]
-    kept = kernel.strides[: len(kernel.inputs) + len(kernel.into)]
-    strides = (*kept, *(end.strides for end in ends[len(kernel.into) :]))
-    call = replace(kernel, outputs=tuple(end.type for end in ends), strides=strides).call()
+    kept = given[: len(inputs) + len(into)]
+    strides = (*kept, *(end.strides for end in ends[len(into) :]))
+    call = node.changed([end.type for end in ends], strides=strides)
     results: list[Term] = list(call.results)
     for place, path in enumerate(paths):
         for view in reversed(path):
@@ -197,7 +193,7 @@ def one_view(node: Node) -> Term | None:
     base, maker = chain.base, chain.base.made_by(*_ALLOCATING, "kernel.launch")
     if len(chain.views) < 2 or maker is None or base.is_constant:
         return None
-    if maker.key == "kernel.launch" and maker.kernel().into:
+    if maker.key == "kernel.launch" and maker.arg("into"):
         return None
     address = chain.address(node.bounds, base.strides)
     if address is None or sizes.symbols_of(address.offset, *base.shape, *result.shape):

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 
+from ascir.dialects.kernel.functions import KernelTable, LaunchOp, launches_in
 from ascir.dialects.torch.binding import bind_symbol
 from ascir.dialects.verify import InvalidIR, verify
 from ascir.ir import LiteralAttr, Polynomial, arguments_of, guards_in, leaves, sizes
@@ -47,8 +48,11 @@ class IRText:
 
     def _text(self, graphs: Mapping[FuncOp, Graph]) -> str | None:
         texts = []
-        for _, functions in itertools.groupby(graphs, Operation.parent_op):
-            module = ModuleOp([_write(function, graphs[function]) for function in functions])
+        for original, functions in itertools.groupby(graphs, Operation.parent_op):
+            written = [_write(function, graphs[function]) for function in functions]
+            assert original is not None
+            names = {x.literal("kernel").name: None for f in written for x in launches_in(f)}
+            module = ModuleOp([*written, *(KernelTable.around(original)[x].clone() for x in names)])
             try:
                 verify(module)
             except InvalidIR:
@@ -66,7 +70,7 @@ def _shape_symbols(value: SSAValue) -> frozenset[str]:
 
 
 def _symbols_in(op: Operation) -> Iterator[str]:
-    for inner in op.walk():
+    for inner in (*op.walk(), *(op.kernel.walk() if isinstance(op, LaunchOp) else ())):
         given = (*inner.properties.values(), *inner.attributes.values())
         literals = leaves([x.value for x in given if isinstance(x, LiteralAttr)])
         yield from sizes.symbols_of(*(x for x in literals if isinstance(x, Polynomial)))

@@ -1,30 +1,32 @@
 """Carries out a checked plan. Nothing here can refuse."""
 
 import collections
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
 from ascir.analysis.views import alias_chain
-from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.kernel.functions import KernelFuncOp, KernelTable
 from ascir.ir import CallOp, effects, map_leaves
 from ascir.ir.operands import rewire
-from ascir.ir.terms import Body, Call, Overwritten, Result, Term, ancestor_calls
+from ascir.ir.terms import Call, Overwritten, Result, Term, ancestor_calls
 from ascir.rewrite.graph import Graph, Value
 from ascir.rewrite.rules import Plan
 
 _LEAST_GAP = 1e-7
 _WIDE = 64
-"""Operands. Setting them all for each one that changes would be quadratic."""
+"""The number of operands from which setting them all for each one that changes is too slow."""
 
 
 class Builder:
-    def __init__(self, location: LocationAttr | None = None) -> None:
-        self.location = location or UnknownLoc()
+    """Turns planned calls into operations."""
+
+    def __init__(self, origin: Operation | None = None) -> None:
+        self.origin = origin
+        """The operation whose location they take, and whose module gets the kernels they launch."""
         self.built: dict[Term, SSAValue] = {}
 
     def ssa(self, leaf: Any) -> Any:
@@ -32,6 +34,9 @@ class Builder:
             return leaf._ssa
         if isinstance(leaf, Overwritten):
             return self.ssa(leaf.source)
+        if isinstance(leaf, KernelFuncOp):
+            assert self.origin is not None
+            return KernelTable.around(self.origin).define(leaf, self.origin)
         return self.built[leaf] if isinstance(leaf, Term) else leaf
 
     def operation(self, call: Call) -> CallOp:
@@ -40,30 +45,19 @@ class Builder:
             {k: map_leaves(self.ssa, x) for k, x in call.arguments.items() if x is not defaults[k]},
             [result.type for result in call.results],
             attributes=call.attributes,
-            location=self.location,
+            location=self.origin.location if self.origin else None,
         )
-        if (body := call.body) and isinstance(op, LaunchOp):
-            op.defer_body(body.planned_as, functools.partial(Builder(self.location).region, body))
-        elif body:
-            op.add_region(self.region(body))
         self.built.update(zip(call.results, op.results, strict=True))
         return op
-
-    def region(self, body: Body) -> Region:
-        block = Block(arg_types=[parameter.type for parameter in body.parameters])
-        self.built.update(zip(body.parameters, block.args, strict=True))
-        for call in body.calls:
-            block.add_op(self.operation(call))
-        return Region(block)
 
 
 def commit(
     graph: Graph, plan: Plan, delayed: Sequence[Operation]
 ) -> tuple[list[Operation], list[Operation]]:
-    """Builds the plan's calls before the root. Returns the created and the erased operations."""
+    """Build the plan's calls before the root. Return the created and the erased operations."""
     root = graph.root
     assert root is not None
-    builder = Builder(root.location)
+    builder = Builder(root)
     created = [builder.operation(call) for call in plan.calls]
     for op in created:
         graph.storage.add(op)
@@ -127,7 +121,7 @@ def redirect(graph: Graph, replacements: Mapping[SSAValue, SSAValue]) -> None:
 
 
 def erase_dead(candidates: Iterable[Operation]) -> list[Operation]:
-    """Erases those that are pure and unused, then whatever only they used. Returns them all."""
+    """Erase those that are pure and unused, then whatever only they used. Return them all."""
     pending, erased = list(candidates), []
     while pending:
         op = pending.pop()
@@ -141,9 +135,10 @@ def erase_dead(candidates: Iterable[Operation]) -> list[Operation]:
 
 
 def module_of(parameters: Sequence[Term], results: Sequence[Term]) -> ModuleOp:
-    """A program of its own that computes the terms."""
-    builder = Builder()
-    region = builder.region(Body(parameters, ancestor_calls(results)))
-    region.block.add_op(ReturnOp(*map(builder.ssa, results)))
-    kind = (region.block.arg_types, [result.type for result in results])
-    return ModuleOp([FuncOp("main", kind, region)])
+    """Return a program of its own that computes the terms."""
+    builder, block = Builder(), Block(arg_types=[parameter.type for parameter in parameters])
+    builder.built.update(zip(parameters, block.args, strict=True))
+    block.add_ops(map(builder.operation, ancestor_calls(results)))
+    block.add_op(ReturnOp(*map(builder.ssa, results)))
+    kind = (block.arg_types, [result.type for result in results])
+    return ModuleOp([FuncOp("main", kind, Region(block))])

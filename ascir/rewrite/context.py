@@ -1,7 +1,7 @@
 """The passes of one compilation share its options, its target and its remarks."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -36,6 +36,8 @@ class PassContext:
     def __init__(self, target: Target, options: Options | None = None) -> None:
         self.target = target
         self.options = options or Options()
+        self.example_sizes: Mapping[str, int] = {}
+        """The sizes at which a launch's estimated cost is recorded. No decision depends on them."""
         self.near_misses: dict[str, tuple[float, str]] = {}
         """The progress of each pattern's best failed match, and where and why it stopped."""
         self.rewrites: list[Remark] = []

@@ -110,7 +110,7 @@ class _Editor:
         if call in self.built:
             return self.built[call]
         assert before.parent is not None
-        self.builder.location = origin.location
+        self.builder.origin = origin
         for each in (*ancestor_calls(call.operands, self.built), call):
             if each not in self.built:
                 op = self.built[each] = self.builder.operation(each)

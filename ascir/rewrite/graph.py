@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -17,7 +17,6 @@ from ascir.analysis.content_rules import contents_of
 from ascir.analysis.contents import Contents
 from ascir.analysis.views import RESHAPE, SLICES, view_chain
 from ascir.dialects.kernel import LaunchOp
-from ascir.dialects.kernel.launch import Kernel, read_kernel
 from ascir.dialects.torch import HigherOrderOp
 from ascir.dialects.torch.binding import BindOp, bind_symbol
 from ascir.ir import Bounds, Strides, TensorType, effects, is_tensor, layouts, sizes, tensor_type
@@ -275,11 +274,10 @@ class Node:
         kept = {key: x for key, x in op.attributes.items() if not gives or key != ORDER_ATTRIBUTE}
         return Call(type(op), arguments, gives or op.result_types, attributes=kept)
 
-    def kernel(self) -> Kernel:
-        """Return the contents of a `kernel.launch`."""
-        assert isinstance(self._op, LaunchOp)
-        given = self.all_args()
-        return read_kernel(self._op, given["inputs"], given["into"])
+    @property
+    def block(self) -> Hashable:
+        """A value that is equal for the operations of one block."""
+        return self._graph.block
 
     def is_spelled_as(self, term: Term) -> bool:
         """Return whether a planned term is this very call again."""

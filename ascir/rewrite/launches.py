@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ascir.dialects.npu.embedding import NumbersOnOp
 from ascir.dialects.torch import Fact, HigherOrderOp, facts_of
 from ascir.ir import Call, CallOp, Term, ancestor_calls, effects, is_tensor, layouts
 from ascir.rewrite.graph import Node
@@ -21,7 +22,7 @@ def launches_of(node: Node) -> int:
         return 0
     if not any(map(is_tensor, op.results)):
         return int(bool(effects.written_operands(op)))
-    if Fact.ALLOCATES in facts_of(op.schema.name):
+    if Fact.ALLOCATES in facts_of(op.schema.name) or isinstance(op, NumbersOnOp):
         return 0
     if node.key in ("aten.cat", "aten.stack") and node.target.copies_strided_operands:
         return 1 + sum(not layouts.is_contiguous(x) for x in node.operands if is_tensor(x))

@@ -36,7 +36,7 @@ _pauses: dict[int | None, Callable[[int], int]] = {}
 
 
 def _end_idle_threads() -> None:
-    """A forked child would wait for them for ever. Both processes start new ones when needed."""
+    """End OpenMP's threads, for which a forked child would wait for ever. They restart by need."""
     for pause in _pauses.values():
         pause(_OMP_PAUSE_SOFT)
 
@@ -46,7 +46,7 @@ os.register_at_fork(before=_end_idle_threads)
 
 @cache
 def _use_one_thread_after_forks() -> None:
-    """For a runtime from before OpenMP 5, whose threads cannot be ended."""
+    """Keep forked children to one thread, since before OpenMP 5 threads cannot be ended."""
 
     def in_child() -> None:
         if (torch := sys.modules["torch"]).get_num_threads() > 1:
@@ -73,7 +73,7 @@ class CLibrary:
             _use_one_thread_after_forks()
 
     def kernel(self, name: str, arity: int, looks_up: bool = False) -> Callable[..., object]:
-        """A function of pointers and 64-bit integers, which travel alike."""
+        """Return a function of pointers and 64-bit integers, which travel alike."""
         try:
             function = self._library[name]
         except AttributeError:
@@ -90,7 +90,7 @@ def _raise_if_out_of_range(status: int) -> None:
 
 
 def find_compiler() -> list[str]:
-    """`CC`, or else the first of cc, gcc and clang."""
+    """Return `CC`, or else the first of cc, gcc and clang."""
     try:
         chosen = shlex.split(os.environ.get("CC", ""))
     except ValueError as error:
@@ -149,7 +149,7 @@ def _build(compiler: Sequence[str], source: str) -> bytes:
 
 
 def _units(source: str) -> list[str]:
-    """The kernels dealt out to the cores, each share after the helpers."""
+    """Deal the kernels out to the cores, and put the helpers before each share."""
     helpers, *kernels = re.split(r"(?m)^(?=static __attribute__\(\(noinline\)\))", source)
     count = max(1, min(os.cpu_count() or 1, len(kernels) // 2))
     return [helpers + "".join(kernels[first::count]) for first in range(count)]

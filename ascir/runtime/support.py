@@ -24,7 +24,7 @@ from ascir.runtime.guards import (
 from ascir.runtime.host_reads import checked_index, read_on_host
 from ascir.runtime.memory import address_of, concatenated
 from ascir.runtime.packing import int8_linear, library_linear, packed_linear
-from ascir.runtime.tables import numbers_on, table_places
+from ascir.runtime.tables import dense_tables, numbers_on, table_places
 from ascir.runtime.vendor_module import with_dtype
 from ascir.torch_internals.pytree import tree_leaves
 

@@ -36,6 +36,10 @@ class KernelSupport:
     """The primitives that ATen computes faster than a kernel does."""
     prefers_unrolled_sums: bool = False
     """Whether the compiler vectorises an unrolled sum better than a loop."""
+    has_tiles: bool = True
+    """Whether the language computes on tiles, in a grid. Otherwise threads loop over scalars."""
+    divides_exactly: bool = False
+    """Whether integer division is exact over all of int64."""
     gathers_tiles: bool = False
     """Whether one load may gather several rows. Ascend would read them unmasked, as scalars."""
     batches_lookups: bool = True
@@ -122,6 +126,8 @@ _C_KERNELS = KernelSupport(
     shares_launches=False,
     slow_functions=frozenset(name for name, f in FUNCTIONS.items() if f.is_slow_in_c),
     prefers_unrolled_sums=True,
+    has_tiles=False,
+    divides_exactly=True,
     gathers_tiles=True,
     can_raise=True,
 )

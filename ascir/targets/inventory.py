@@ -13,11 +13,13 @@ from enum import IntEnum
 from functools import cache, cached_property
 from typing import Any
 
-from ascir.dialects.kernel import Formula, read
+from ascir.dialects.kernel import Formula, LaunchBuilder, read
+from ascir.dialects.kernel.definitions import LOOP_KERNELS
 from ascir.dialects.kernel.formulas import Several
 from ascir.dialects.kernel.unfused import unfused
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.registry import NPU_OPERATIONS, operation_class
+from ascir.dialects.verify import verify_kernel
 from ascir.ir import Bounds, Call, Refusal, TensorType, Term, require, sizes, terms_in
 from ascir.ir.call import is_default, map_leaves
 from ascir.targets.catalog import Target
@@ -31,7 +33,9 @@ class Quality(IntEnum):
     DECOMPOSITION = 1
     KERNEL = 2
     """A formula for the kernel generator, which can share a launch with its neighbours."""
-    VENDOR = 3
+    LOOP_KERNEL = 3
+    """A generated kernel with loops of its own, which is a launch by itself."""
+    VENDOR = 4
     """A fused kernel of the device's own library."""
 
 
@@ -65,7 +69,7 @@ class Query:
         return not any(sizes.symbols_of(*operand.shape) for operand in operands)
 
 
-Recipe = Formula | Term | Sequence[Term] | None
+Recipe = Formula | LaunchBuilder | Term | Sequence[Term] | None
 """A kernel's formula, the values that replace the results, or None to leave the call as it is."""
 
 
@@ -106,7 +110,7 @@ class Implementation:
             default = operation_class(query.operation).schema_given({}).defaults.get(name)
             require(is_default(value, default), f"'{name}' is not at its default")
         require(self.exists_on(query.target), f"{query.target} has no {self.summary}")
-        if self.quality is Quality.KERNEL:
+        if self.quality in (Quality.KERNEL, Quality.LOOP_KERNEL):
             require(query.target.kernels, f"{query.target} has no kernel compiler")
         recipe = self.build(query, *(value for _, value in taken))
         if isinstance(recipe, Formula):
@@ -262,12 +266,25 @@ def _definitions(kind: type[FusedOp]) -> Iterator[Implementation]:
     yield Implementation(name, keys, Quality.DECOMPOSITION, decomposed)
 
 
+def _loop_kernel(query: Query, *arguments: Any) -> LaunchBuilder:
+    support, definition = query.target.kernels, LOOP_KERNELS[query.operation]
+    assert support is not None
+    written = operation_class(query.operation).schema_given({}).written
+    into = terms_in(query.arguments[name] for name in written)
+    launch = LaunchBuilder(query.results, into, not support.has_tiles, support.divides_exactly)
+    definition(launch, *arguments)
+    launch.kernel = launch.finish(definition.__name__)
+    verify_kernel(launch.kernel)
+    return launch
+
+
 @cache
 def pools() -> dict[str, tuple[Implementation, ...]]:
     """Return the entries, by operation and then by name."""
     found: dict[str, dict[str, Implementation]] = {}
     own = (entry for kind in NPU_OPERATIONS for entry in _definitions(kind))
-    for entry in (*own, *members_of("ascir.targets.aten", "ascir.targets.ascend")):
+    looping = Implementation("loop_kernel", tuple(LOOP_KERNELS), Quality.LOOP_KERNEL, _loop_kernel)
+    for entry in (*own, looping, *members_of("ascir.targets.aten", "ascir.targets.ascend")):
         for operation in entry.operations if isinstance(entry, Implementation) else ():
             known = found.setdefault(operation, {}).setdefault(entry.name, entry)
             assert known is entry, f"{operation} has two implementations named {entry.name}"

@@ -62,7 +62,7 @@ class Lexer(MLIRLexer):
 
 
 def name_character(message: str) -> str:
-    """Spells out an unexpected character, which may look like another or like nothing."""
+    """Spell out an unexpected character, which may look like another or like nothing."""
     if not (match := re.fullmatch("(Unexpected character: )([^!-~])", message)):
         return message
     return f"{match[1]}U+{ord(match[2]):04X} {unicodedata.name(match[2], '')}".rstrip()

@@ -5,9 +5,9 @@ import re
 from ascir.errors import AscirError
 
 MAX_TEXT = 128 << 20
-"""In bytes. A large model's IR has about 2 MB."""
+"""The limit in bytes. A large model's IR has about 2 MB."""
 HEAD = 1 << 16
-"""As much as it takes to tell whose text it is."""
+"""The characters that are read to recognise another project's IR."""
 
 # Strings and comments may say anything.
 _FOREIGN = re.compile(

@@ -19,6 +19,7 @@ from ascir.ir.literals import MAX_BITS, LiteralParser
 from ascir.ir.locations import source_location
 from ascir.text.lexer import Lexer, name_character
 from ascir.text.limits import check_text
+from ascir.text.migrations import INLINE_LAUNCH, InlineLaunchOp, outline_kernels
 
 MAX_ALIASES = 256
 _CONTEXT_COLUMNS = 60
@@ -31,7 +32,7 @@ class _LocatingParser(Parser):
         super().__init__(DialectContext(), "", name)
         self._parser_state = ParserState(Lexer(text, name))
         self.alias_sizes: dict[str, int] = {}
-        """How many uses of aliases each alias stands for, its own included."""
+        """The number of uses of aliases that each alias stands for, its own included."""
         self.aliases_used = 0
         self.file_name = name
         self.line_offset = line_offset
@@ -60,6 +61,8 @@ class _LocatingParser(Parser):
     def _get_op_by_name(self, name: str) -> type[Operation]:
         if not self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack):
             self.raise_error(f"unknown operation '{name}'{suggestion(name, FIXED_OPERATIONS)}")
+        if name == InlineLaunchOp.name and INLINE_LAUNCH.match(self.lexer.input.content, self.pos):
+            return InlineLaunchOp
         return super()._get_op_by_name(name)
 
     def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
@@ -81,7 +84,9 @@ class _LocatingParser(Parser):
         self.alias_sizes[token.text] = self.aliases_used + 1
 
     def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: Any) -> Any:
-        self.aliases_used += self.alias_sizes.get("#!"[is_type] + attr_or_dialect_name, 0)
+        self.aliases_used += self.alias_sizes.get(
+            ("!" if is_type else "#") + attr_or_dialect_name, 0
+        )
         return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
 
     def parse_optional_attribute(self) -> Attribute | None:
@@ -112,13 +117,15 @@ def _quoted_error(text: str, name: str, line_offset: int, position: int, message
 
 
 def parse_module(text: str, name: str = "<text>", line_offset: int = 0) -> ModuleOp:
-    """Parses and verifies. Raises InvalidIR, with the place, for anything wrong in the text."""
+    """Parse, migrate and verify. Raise InvalidIR, with the place, for any fault in the text."""
     check_text(name, len(text), text)
     parser = None
     try:
         parser = _LocatingParser(text, name, line_offset)
         is_empty = parser._current_token.kind is MLIRTokenKind.EOF
         module = None if is_empty else parser.parse_module()
+        if module is not None:
+            outline_kernels(module)
     except ParseError as error:
         position, message = error.span.start, name_character(error.msg)
     except RecursionError:

@@ -47,7 +47,7 @@ class _Lowered(BaseException):
 
 @cache
 def _compiler() -> tuple[str, str]:
-    """Its path, and its help, which names its flags and the SoCs that it knows."""
+    """Return the compiler's path and its help, which names its flags and the SoCs that it knows."""
     try:
         importlib.import_module("triton.backends.ascend.compiler")
         restore_slices()
@@ -62,7 +62,7 @@ def _compiler() -> tuple[str, str]:
 
 
 def known_soc(socs: Sequence[str]) -> str:
-    """The first that the installed compiler knows, which may be older than the chip."""
+    """Return the first SoC that the installed compiler knows, which may be older than the chip."""
     listed = re.findall(r"=(Ascend[\w-]+)", _compiler()[1])
     if (found := next((soc for soc in socs if soc in listed or not listed), None)) is None:
         raise AscirError(f"{_compiler()[0]} is too old for an {socs[0]}; {_INSTALL}")
@@ -70,7 +70,7 @@ def known_soc(socs: Sequence[str]) -> str:
 
 
 def check_kernels(kernels: Sequence[TritonKernel], soc: str) -> Iterator[Verdict]:
-    """On all cores, and with an empty cache, since a cached kernel would skip the stages."""
+    """Check on all cores, with an empty cache, since a cached kernel would skip the stages."""
     # The environment changes only while no thread runs: starting a process meanwhile can fail.
     with (
         tempfile.TemporaryDirectory(prefix="ascir-") as folder,
@@ -104,7 +104,7 @@ def _explain(log: str) -> str:
 
 
 def _front_end(kernel: TritonKernel, soc: str) -> tuple[str, str]:
-    """Triton's IR and the adapter's, through `triton.compile`, whose insides vary by release."""
+    """Return Triton's IR and the adapter's. Only `triton.compile` is the same in each release."""
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource, CompilationError, make_backend
@@ -173,7 +173,7 @@ def _back_end(linalg: str, soc: str, folder: Path) -> tuple[list[str], int | Non
     command += () if _is_950(soc) else _FLAGS_BEFORE_950
     # For the 950 it hands over to a second program, which it looks for on the path.
     env = os.environ | {"PATH": os.pathsep.join([str(Path(compiler).parent), *os.get_exec_path()])}
-    command += ["--enable-memory-display", "--save-temps=."] * keeps_files
+    command += ["--enable-memory-display", "--save-temps=."] if keeps_files else []
     try:
         run = subprocess.run(
             command, cwd=folder, env=env, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS
@@ -195,14 +195,14 @@ def _back_end(linalg: str, soc: str, folder: Path) -> tuple[list[str], int | Non
 
 
 def _has_element_loop(hivm: str) -> bool:
-    """Whether a loop stores to the unified buffer one element at a time."""
+    """Return whether a loop stores to the unified buffer one element at a time."""
     counters = set(re.findall(r"scf\.for (%\w+) =", hivm))
     stores = re.findall(r"memref\.store %\S+, %\S+?\[(.*?)\] .*address_space<ub>", hivm)
     return any(counters & set(indices.split(", ")) for indices in stores)
 
 
 def _buffer_peak(folder: Path) -> int | None:
-    """The highest planned address. Offsets are in bytes and extents in bits."""
+    """Return the highest planned address. Offsets are in bytes and extents in bits."""
     ends = (
         offset + buffer["extent"] // 8
         for report in folder.glob("memory_info_*.json")

@@ -20,15 +20,15 @@ class TritonKernel:
     text: str
     types: tuple[str, ...]
     needed_bytes: int | None = None
-    """If each element moved once. It is not known for symbolic sizes."""
+    """The bytes if each element moved once. They are not known for symbolic sizes."""
 
     @property
     def identity(self) -> tuple[str, tuple[str, ...]]:
-        """Equal for kernels that differ only in name."""
+        """A value that is equal for kernels that differ only in name."""
         return self.text.replace(f"def {self.name}(", "def kernel("), self.types
 
     def load(self) -> tuple[Any, dict[str, str]]:
-        """The compilable function, and the type of each of its arguments."""
+        """Return the compilable function, and the type of each of its arguments."""
         from triton.runtime.jit import JITFunction
 
         function = execute(f"import triton\nimport triton.language as tl\n{self.text}")[self.name]
@@ -41,12 +41,12 @@ class TritonKernel:
 class Verdict:
     kernel: str
     faults: tuple[str, ...] = ()
-    """Why the kernel was rejected, or is unsafe or slow although accepted."""
+    """The reasons why the kernel was rejected, or is unsafe or slow although accepted."""
     buffer_bytes: int | None = None
     """The unified buffer that the Ascend compiler planned to use."""
     transfers: Transfers | None = None
     inefficiencies: tuple[str, ...] = ()
-    """What its transfers say against it. It is right all the same."""
+    """The findings about its transfers, which do not make it wrong."""
 
 
 def kernels_in(source: str) -> list[TritonKernel]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from ascir.report import in_bytes
 
 _RUN_TIME_SIZE = 1024
-"""What is taken for each scalar argument."""
+"""The value that is assumed for each scalar argument."""
 _GRID_ARGUMENTS = 3
 _PAD_WITH_VALUE = 2
 _LARGE = 4_000_000
@@ -38,7 +38,7 @@ class Transfers:
     transfers: int = 0
     bursts: int = 0
     fills: int = 0
-    """Loads whose tile is first filled, which delays them."""
+    """The loads whose tile is first filled, which delays them."""
     vector_calls: int = 0
     scalar_reads: int = 0
 
@@ -47,14 +47,15 @@ class Transfers:
         return self.bytes // max(self.bursts, 1)
 
     def inefficiencies(self, needed: int | None) -> list[str]:
-        """Of a large kernel whose sizes are known."""
+        """Return what is slow about a large kernel whose sizes are known."""
         if needed is None or self.bytes <= _LARGE:
             return []
-        found = [f"bursts of {self.typical_burst} bytes"] * (
-            self.typical_burst < _SHORTEST_GOOD_BURST
-        )
-        excess = self.bytes / max(needed, 1)
-        return found + [f"it moves {excess:.1f} times what it needs"] * (excess > _MOST_EXCESS)
+        found = []
+        if self.typical_burst < _SHORTEST_GOOD_BURST:
+            found.append(f"bursts of {self.typical_burst} bytes")
+        if (excess := self.bytes / max(needed, 1)) > _MOST_EXCESS:
+            found.append(f"it moves {excess:.1f} times what it needs")
+        return found
 
     def __str__(self) -> str:
         return (
@@ -70,7 +71,7 @@ def _source(value: str, made: Mapping[str, str]) -> str:
 
 
 def _layout(value: str, made: Mapping[str, str]) -> tuple[list[int], list[int | None], int]:
-    """Sizes, strides and element bytes. A run-time size becomes that of the tile it is cut from."""
+    """Return sizes, strides and element bytes. A run-time size becomes that of its whole tile."""
     while made[value].startswith("memref.cast"):
         value = _source(value, made)
     axes, bits, strides = _MEMREF.findall(made[value])[-1]
@@ -98,7 +99,10 @@ def _run_length(sizes: list[int], steps: list[int | None]) -> int:
 
 
 def count_transfers(hivm: str, name: str) -> Transfers:
-    head, *lines = hivm[hivm.index(f"func.func @{name}(") :].splitlines()
+    """Count the vector core's transfers. A kernel with a matmul has a function for the cube too."""
+    found = re.search(rf"func\.func @{name}(_mix_aiv)?\(", hivm)
+    assert found is not None, f"the compiler's IR has no function {name}"
+    head, *lines = hivm[found.start() :].splitlines()
     scalars = re.findall(r"(%arg\d+): i32", head)[:-_GRID_ARGUMENTS]
     numbers: dict[str, int] = dict.fromkeys(scalars, _RUN_TIME_SIZE)
     made: dict[str, str] = {}

@@ -1,7 +1,6 @@
 """What the IR says that one call runs."""
 
 import collections
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +8,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ascir.codegen.host import kernels_launched
 from ascir.dialects.kernel import LaunchOp
-from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.npu.matmul import EPILOGUES, PackedLinearOp
 from ascir.dialects.torch import Fact, HigherOrderOp, TorchOp, facts_of
 from ascir.ir import describe_location, effects
@@ -75,7 +72,7 @@ def _calls(ops: Sequence[Operation]) -> Iterator[tuple[Operation, bool]]:
         if isinstance(op, HigherOrderOp):
             inner = [nested for region in op.regions for nested in region.block.ops]
             yield from ((nested, False) for nested, _ in _calls(inner))
-        elif isinstance(op, TorchOp | LaunchOp | PackedLinearOp | EmbeddingBagsOp):
+        elif isinstance(op, TorchOp | LaunchOp | PackedLinearOp):
             yield op, True
 
 
@@ -85,8 +82,6 @@ def promises_of(module: ModuleOp, target: Target, is_lowered: bool = False) -> P
     ops = list(graph.block.ops)
     if is_lowered:
         ops = [op for op in ops if not graph.runs_at_load(op)]
-    launches = kernels_launched(module, target) if is_lowered else ()
-    names = itertools.chain(launches, itertools.repeat("a kernel that the source lacks"))
     sites = collections.defaultdict(list)
     for op, is_certain in _calls(ops):
         site = Site(describe_location(op), len(op.operands), is_certain, _is_free(op))
@@ -94,7 +89,8 @@ def promises_of(module: ModuleOp, target: Target, is_lowered: bool = False) -> P
             activation, _ = EPILOGUES.get(op.literal("activation"), (None, None))
             for name in filter(None, ("linear", activation)):
                 sites[f"aten.{name}"].append(site)
+        elif isinstance(op, LaunchOp):
+            sites[op.kernel.symbol].append(site)
         else:
-            is_call = isinstance(op, TorchOp)
-            sites[".".join(op.name.split(".")[1:3]) if is_call else next(names)].append(site)
+            sites[".".join(op.name.split(".")[1:3])].append(site)
     return {name: Promise(name, found) for name, found in sites.items()}

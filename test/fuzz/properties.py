@@ -90,6 +90,7 @@ def _check_shuffled(program, imported, target, counts):
     chooser = random.Random(f"{program.shuffle}{program.source}")
     names = [name for name, kind in all_passes().items() if not issubclass(kind, Pipeline)]
     chooser.shuffle(names)
+    names.insert(names.index("lower-segments"), "tile-kernels")  # It takes only tiled segments.
     before, verifier = None, _Verifier()
     for name in ["canonicalize"] * chooser.randrange(2) + names:
         step = make_pass(name)

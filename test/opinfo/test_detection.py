@@ -12,7 +12,7 @@ from samples import OPERATORS, sample_of
 from test_opinfo import is_any_usable, judge, require_evidence
 
 from ascir.dialects.kernel.formulas import Formula
-from ascir.dialects.kernel.primitives import FUNCTIONS
+from ascir.dialects.kernel.primitives import LANEWISE
 from ascir.dialects.torch.facts import Fact
 from ascir.runtime.program import CompiledProgram
 
@@ -27,7 +27,7 @@ def faults_of(name, *args):
 
 
 def test_a_wrong_value(monkeypatch):
-    monkeypatch.setitem(FUNCTIONS, "sub", FUNCTIONS["add"])
+    monkeypatch.setitem(LANEWISE, "sub", LANEWISE["add"])
     assert set(faults_of("sub", torch.ones(3), torch.ones(3))) == {"cpu", "ascend910b"}
 
 

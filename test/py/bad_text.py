@@ -132,7 +132,7 @@ def follow(text, target):
 
 @cache
 def valid_programs():
-    """Each function of the lit tests on its own, the stored texts, and some in generic form."""
+    """Each function of the lit tests with its kernels, the stored texts, and some as generic."""
     found = [path.read_text() for path in sorted(TEST.glob("fixtures/format-1/*.mlir"))]
     for path in sorted(TEST.glob("lit/*/**/*.mlir")):
         for part in path.read_text().split("// -----"):
@@ -141,6 +141,8 @@ def valid_programs():
             code = re.sub(r"(?m)^ *//.*\n", "", part)
             aliases = re.findall(r"(?m)^(([!#]\w+) = .*\n)", code)
             for function in re.findall(r"(?ms)^func\.func.*?^}\n", code):
+                for name in dict.fromkeys(re.findall(r"kernel\.launch\((@\w+)", function)):
+                    function += re.search(rf"(?ms)^kernel\.func\({name}\b.*?^}}\n", code)[0]
                 found.append("".join(a for a, name in aliases if name in function) + function)
     some = found[2 :: len(found) // 30]
     generic = (print_module(parse_module(t), generic=True, locations=True) for t in some)

@@ -14,7 +14,7 @@ def sigmoid(x: Formula) -> Formula:
 
 
 def tanh(x: Formula) -> Formula:
-    """Triton's interpreter has no tanh, and a form in exp alone loses small arguments."""
+    """Return tanh, which Triton's interpreter lacks. A form in exp alone loses small arguments."""
     square = x * x
     series = square * _TANH_SERIES[0] + _TANH_SERIES[1]
     for coefficient in _TANH_SERIES[2:]:
@@ -24,7 +24,7 @@ def tanh(x: Formula) -> Formula:
 
 
 def activated(x: Formula, kind: str) -> Formula:
-    """SiLU, or a kind of GELU."""
+    """Return SiLU, or a kind of GELU."""
     if kind == "erf":
         return x * (0.5 * (1.0 + apply("erf", x * math.sqrt(0.5))))
     # Each of the others is x * sigmoid(u), since (1 + tanh(u)) / 2 is sigmoid(2u).
@@ -36,11 +36,11 @@ def activated(x: Formula, kind: str) -> Formula:
 
 
 def slope(x: Formula, kind: str) -> Formula:
-    """The derivative of `activated`."""
+    """Return the derivative of `activated`."""
     if kind == "erf":
         density = apply("exp", x * x * -0.5) * math.sqrt(0.5 / math.pi)
         return 0.5 * (1.0 + apply("erf", x * math.sqrt(0.5))) + x * density
-    # Of x * sigmoid(u), which `rate` makes of x * du/dx.
+    # The others are x * sigmoid(u), and `rate` is x * du/dx.
     if kind == "tanh":
         linear, cubic = math.sqrt(8 / math.pi) * x, 0.044715 * (x * x)
         u, rate = linear * (1.0 + cubic), linear * (1.0 + 3.0 * cubic)
@@ -64,7 +64,7 @@ def standardised(x: Formula, eps: float) -> Formula:
 
 
 def rounded(x: Formula) -> Formula:
-    """To the nearest integer, with ties to even. Triton has no such function on every device."""
+    """Round to the nearest integer, with ties to even. Triton cannot do so on every device."""
     below = apply("floor", x)
     rest, is_odd = x - below, apply("ne", apply("floor", below * 0.5) * 2.0, below)
     is_up = apply("or", apply("gt", rest, 0.5), apply("and", apply("eq", rest, 0.5), is_odd))
@@ -73,5 +73,5 @@ def rounded(x: Formula) -> Formula:
 
 
 def as_int8(x: Formula) -> Formula:
-    """For values that int8 can hold. NaN gives 0, as on the processors that torch runs on."""
+    """Cast values that int8 can hold. NaN gives 0, as on the processors that torch runs on."""
     return Apply(x.shape, DType.i8, (apply("select", apply("eq", x, x), x, 0.0),), "cast")

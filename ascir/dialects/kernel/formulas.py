@@ -63,7 +63,7 @@ class Formula:
         return self.to(self.dtype.arithmetic)
 
     def walk(self) -> Iterator[Formula]:
-        """Each node once, this one first."""
+        """Yield each node once, this one first."""
         seen, pending = {self}, [self]
         while pending:
             yield (node := pending.pop())
@@ -80,7 +80,7 @@ class Read(Formula):
 @dataclass(frozen=True, eq=False)
 class Constant(Formula):
     value: bool | int | float | Polynomial
-    """A symbolic one is known at launch, and is f32."""
+    """The number. A symbolic one is known at launch, and is f32."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,7 @@ class Concat(Formula):
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Formula):
-    """Over the last axis, which stays with size 1."""
+    """A reduction over the last axis, which stays with size 1."""
 
     function: str
 
@@ -132,7 +132,7 @@ class Lookup(Formula):
 
 @dataclass(frozen=True, eq=False)
 class Scatter(Formula):
-    """`into`, after the first part is written to it where the other parts, its indices, say.
+    """The tensor `into`, after the first part is written where the other parts, its indices, say.
 
     They stand for `axes`. The first part has their shape, and then the remaining axes of `into`.
     """
@@ -144,7 +144,7 @@ class Scatter(Formula):
 
 @dataclass(frozen=True, eq=False)
 class Several(Formula):
-    """A part for each result of an operation. It has the first one's type."""
+    """A formula with a part for each result of an operation. It has the first one's type."""
 
 
 def reduce(function: str, x: Formula) -> Formula:
@@ -165,7 +165,7 @@ def constant(value: Any, dtype: DType) -> Formula:
 
 
 def apply(function: str, *operands: Formula | float) -> Formula:
-    """Python numbers take the dtype of the last formula among the operands."""
+    """Apply a primitive. Python numbers take the dtype of the last formula among the operands."""
     dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Formula))
     parts = tuple(x if isinstance(x, Formula) else constant(x, dtype) for x in operands)
     shape = required(shapes.broadcast(*(x.shape for x in parts)), "the broadcast cannot be proved")

@@ -1,4 +1,4 @@
-"""The scalar functions and reductions of kernels. A row is all that there is to know of one.
+"""The scalar functions and reductions of kernels. One row of a table defines each.
 
 Integers wrap, and `maximum` and `minimum` keep NaN. What `max` gives for a row with NaN is open.
 """
@@ -11,17 +11,18 @@ from dataclasses import dataclass
 from ascir.ir import DType
 
 Spelling = str | Callable[[DType, DType], str]
-"""A format of the operands, or one for each dtype of the first and of the result. In C, `{f}` is
-the suffix of a function in single precision."""
+"""A format string of the operands, or a function that gives one for the dtypes of the first operand
+and of the result. In C, `{f}` is the suffix of a function in single precision."""
 
 
 class Typing(enum.Enum):
-    """The operands are of one dtype that is not half precision, as is the result, unless said."""
+    """A rule for dtypes. By default operands and result share one that is not half precision."""
 
     NUMBERS = enum.auto()
     FLOATS = enum.auto()
     F32 = enum.auto()  # As `FLOATS`, but a formula may use it in f32 only.
-    BOOLS = enum.auto()
+    BOOLS = enum.auto()  # A formula uses it on bools, and loops on integers too.
+    INDICES = enum.auto()  # It takes scalars of i64.
     COMPARISON = enum.auto()  # It gives bool.
     SELECTION = enum.auto()  # A bool, then two of any one dtype.
     CONVERSION = enum.auto()  # From any dtype to any other.
@@ -33,9 +34,9 @@ class Function:
     typing: Typing
     triton: Spelling
     c: Spelling
-    aten: str
+    aten: str = ""
     cost: float = 0.25
-    """For an element, in the time to move one byte."""
+    """The time for one element, where moving one byte takes 1."""
     is_slow_in_c: bool = False
     """Whether ATen computes it so much faster that fusing it loses."""
     is_infix: bool = False
@@ -43,13 +44,11 @@ class Function:
 
 @dataclass(frozen=True)
 class Reduction:
-    """Each `merge` is a format of the value so far and of the next element."""
-
     neutral: float
+    merge: str
+    """The function that combines the value so far with the next element."""
     triton: str
-    triton_merge: str
     openmp: str
-    c_merge: str
     aten: str
     averages: bool = False
     cost: float = 0.25
@@ -57,29 +56,33 @@ class Reduction:
 
 def spell(spelling: Spelling, source: DType, result: DType, operands: Sequence[str]) -> str:
     template = spelling if isinstance(spelling, str) else spelling(source, result)
-    return template.format(*operands, f="f" * (result is DType.f32))
+    return template.format(*operands, f="f" if result is DType.f32 else "")
 
 
 def triton_type(dtype: DType) -> str:
     return "tl.int1" if dtype is DType.bool else f"tl.{dtype.torch_name}"
 
 
-def _infix(sign: str, typing: Typing, aten: str) -> Function:
+def _infix(sign: str, typing: Typing, aten: str = "") -> Function:
     return Function(2, typing, f"{{0}} {sign} {{1}}", f"{{0}} {sign} {{1}}", aten, is_infix=True)
 
 
-def _extremum(name: str, sign: str) -> Function:
+def _extremum(name: str, sign: str, helper: str) -> Function:
     def triton(_: DType, dtype: DType) -> str:
-        return f"tl.{name}({{0}}, {{1}}{', propagate_nan=tl.PropagateNan.ALL' * dtype.is_float})"
+        nan = ", propagate_nan=tl.PropagateNan.ALL" if dtype.is_float else ""
+        return f"tl.{name}({{0}}, {{1}}{nan})"
 
     def c(_: DType, dtype: DType) -> str:
-        return f"({{0}} {sign} {{1}}){' | ({1} != {1})' * dtype.is_float} ? {{1}} : {{0}}"
+        if dtype is DType.i64:
+            return f"{helper}({{0}}, {{1}})"
+        nan = " | ({1} != {1})" if dtype.is_float else ""
+        return f"({{0}} {sign} {{1}}){nan} ? {{1}} : {{0}}"
 
     return Function(2, Typing.NUMBERS, triton, c, name)
 
 
 def _vectorised(name: str) -> Spelling:
-    """Ours, from `c_helpers.h`."""
+    """Spell a function that `c_helpers.h` defines for f32."""
     return lambda _, dtype: f"{'vector' if dtype is DType.f32 else '__builtin'}_{name}({{0}})"
 
 
@@ -105,8 +108,8 @@ FUNCTIONS = {
     "le": _infix("<=", T.COMPARISON, "le.Tensor"),
     "gt": _infix(">", T.COMPARISON, "gt.Tensor"),
     "ge": _infix(">=", T.COMPARISON, "ge.Tensor"),
-    "maximum": _extremum("maximum", "<"),
-    "minimum": _extremum("minimum", ">"),
+    "maximum": _extremum("maximum", "<", "larger"),
+    "minimum": _extremum("minimum", ">", "smaller"),
     "abs": Function(1, T.FLOATS, "tl.abs({0})", "__builtin_fabs{f}({0})", "abs"),
     "floor": Function(1, T.FLOATS, "tl.floor({0})", "__builtin_floor{f}({0})", "floor"),
     "ceil": Function(1, T.FLOATS, "tl.ceil({0})", "__builtin_ceil{f}({0})", "ceil"),
@@ -120,11 +123,25 @@ FUNCTIONS = {
     "select": Function(3, T.SELECTION, "tl.where({0}, {1}, {2})", "{0} ? {1} : {2}", "where.self"),
     "cast": Function(1, T.CONVERSION, lambda _, t: f"{{0}}.to({triton_type(t)})", _c_cast, "to"),
 }
-REDUCTIONS = {
-    "sum": Reduction(0.0, "tl.sum", "{0} + {1}", "+", "{0} += {1}", "sum.dim_IntList"),
-    "mean": Reduction(0.0, "tl.sum", "{0} + {1}", "+", "{0} += {1}", "mean.dim", averages=True),
-    "max": Reduction(
-        -math.inf, "tl.max", "tl.maximum({0}, {1})", "max", "{0} = {1} > {0} ? {1} : {0}", "amax"
+LANEWISE = FUNCTIONS | {
+    "floordiv": Function(2, T.INDICES, "{0} // {1}", "{0} / {1}", is_infix=True),
+    "mod": _infix("%", T.INDICES),
+    "shift_left": _infix("<<", T.INDICES),
+    "shift_right": _infix(">>", T.INDICES),
+    "fmax": Function(2, T.FLOATS, "tl.maximum({0}, {1})", "{1} > {0} ? {1} : {0}"),
+    "saturate": Function(
+        1,
+        T.CONVERSION,
+        lambda _, t: f'tl.cast({{0}}, {triton_type(t)}, overflow_mode="saturate")',
+        _c_cast,
     ),
+}
+"""The functions of formulas, and those that only loops use. `floordiv` takes no negative number,
+`mod` has the sign of its dividend, what `fmax` gives for NaN is open, and `saturate` is a cast of
+values that are in range."""
+REDUCTIONS = {
+    "sum": Reduction(0.0, "add", "tl.sum", "+", "sum.dim_IntList"),
+    "mean": Reduction(0.0, "add", "tl.sum", "+", "mean.dim", averages=True),
+    "max": Reduction(-math.inf, "fmax", "tl.max", "max", "amax"),
 }
 PRIMITIVES: dict[str, Function | Reduction] = {**FUNCTIONS, **REDUCTIONS}

@@ -36,10 +36,17 @@ def _insert_slice(whole: Any, part: Any, *place: Any) -> Any:
     return _tile(data, whole.dtype)
 
 
+def _number(x: int, dtype: Any) -> Any:
+    """Return a loop's counter, which the interpreter keeps as a Python integer, as a scalar."""
+    import triton.language as tl
+
+    return tl.full([], int(x), tl.int64).to(dtype)
+
+
 def _cast(x: Any, dtype: Any, overflow_mode: str | None = None) -> Any:
     if overflow_mode == "saturate":
         x = _tile(x.handle.data.clip(-128, 127), x.dtype)
-    return x.to(dtype)
+    return _number(x, dtype) if isinstance(x, int) else x.to(dtype)
 
 
 def _arange(semantic: Any, start: int, end: int) -> Any:

@@ -113,6 +113,7 @@ def _exact_interpreter() -> Iterator[None]:
         "sum": lambda row, axis: tl.reduce(row, axis, tl.standard._sum_combine),
         "max": lambda row, axis: tl.reduce(row, axis, tl.standard._elementwise_max),
         "min": lambda row, axis: tl.reduce(row, axis, tl.standard._elementwise_min),
+        "cumsum": lambda row, axis: tl.associative_scan(row, axis, tl.standard._sum_combine),
     }
     with (
         mock.patch.multiple(interpreter, _convert_float=convert, _patch_lang_tensor=patch_tensor),

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import io
+import itertools
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.printer import Printer
 
-from ascir.dialects.kernel import LaunchOp
+from ascir.dialects.kernel import KernelFuncOp
 
 Edit = int | list[str]
 """Keep so many lines, drop so many if negative, or insert these."""
@@ -28,9 +29,11 @@ class _StablePrinter(Printer):
         self._in_kernel: dict[SSAValue, str] = {}
 
     def print_op(self, op: Operation) -> None:
-        if isinstance(op, LaunchOp):
-            inner = (x for each in op.body.walk() for x in each.results)
-            self._in_kernel = {x: str(n) for n, x in enumerate((*op.body.args, *inner))}
+        if isinstance(op, KernelFuncOp):
+            made = (
+                (*x.results, *(x.regions[0].block.args if x.regions else ())) for x in op.walk()
+            )
+            self._in_kernel = {x: str(n) for n, x in enumerate(itertools.chain(*made))}
         super().print_op(op)
 
     def print_ssa_value(self, value: SSAValue) -> str:

@@ -12,10 +12,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.disjoint_set import DisjointSet
 
-from ascir.codegen.host import kernels_launched
 from ascir.compiler.estimate import cost_of_operation
 from ascir.dialects.kernel import LaunchOp
-from ascir.dialects.npu.embedding import EmbeddingBagsOp
 from ascir.dialects.torch import HigherOrderOp
 from ascir.ir import TensorType, arguments_of, describe_location, effects, functions_of
 from ascir.ir.literals import to_text
@@ -78,7 +76,6 @@ class _Builder:
     ) -> None:
         self.nodes: list[dict[str, Any]] = []
         self._history, self._excerpts, self._remark_numbers = history, excerpts, remark_numbers
-        self._launched = iter(kernels_launched(module, target))
         self._graphs = {graph.block: graph for graph in current_graphs(module, target)}
         self._makers: dict[SSAValue, set[int]] = {}
 
@@ -124,8 +121,8 @@ class _Builder:
         shares = sorted(lines_of(op).items(), key=lambda pair: -round(pair[1], 6))
         lines = [(self._excerpts.add(line), share) for line, share in shares]
         numbers = (self._remark_numbers.get(id(remark)) for remark in provenance.remarks)
-        if isinstance(op, LaunchOp | EmbeddingBagsOp):
-            kind, key = "kernel", next(self._launched, key)
+        if isinstance(op, LaunchOp):
+            kind, key = "kernel", op.kernel.symbol
         else:
             kind = "vendor" if key.startswith("torch.npu.") else "aten"
         return self._add(

@@ -5,14 +5,14 @@
 // CHECK-NOT:   triton
 // CHECK:       load_c_library(
 // CHECK:       #pragma omp simd reduction(max:
-// CHECK:       double {{\w+}} = 0;
+// CHECK:       double {{\w+}} = 0.0;
 // CHECK:       #pragma omp simd reduction(+:
-// CHECK:       if (threads == 1 || {{[0-9]+}} * {{\w+}} < {{[0-9]+}})
+// CHECK:       if (threads == 1)
 // CHECK:       #pragma omp parallel for num_threads(threads)
 // CHECK:       [[KERNEL:\w+]] = library.kernel(
 // CHECK:       [[KERNEL]](
 // CHECK-NEXT:  .data_ptr(), r.data_ptr(),
-// CHECK-NEXT:  torch.get_num_threads(),
+// CHECK-NEXT:  min(torch.get_num_threads(), 65534 * (199999 < ({{[0-9]+}} * batch)) + 1),
 !x = !torch.tensor<[batch, 64], f16>
 func.func @main(%x: !x, %w: !torch.tensor<[64], f16>) -> !x {
   %scaled = torch.aten.mul.Tensor(%x, %w) : !x
@@ -24,10 +24,11 @@ func.func @main(%x: !x, %w: !torch.tensor<[64], f16>) -> !x {
 
 // Like segments are one loop over a table of offsets.
 // CHECK-LABEL: """Compiled by ascir
-// CHECK:       static const int64_t [[TABLE:\w+]][] = {40, 0, 3, 8, 17, 16};
 // CHECK:       for (int64_t [[ENTRY:\w+]] = 0; [[ENTRY]] < 3; [[ENTRY]]++)
-// CHECK-NEXT:  = [[TABLE]][2 * [[ENTRY]]];
+// CHECK-NEXT:  {{^ *}}const int64_t [[PLACE:\w+]] = [[ENTRY]] * 2;
+// CHECK-NEXT:  = table0{{\[}}[[PLACE]]];
 // CHECK:       __builtin_prefetch(
+// CHECK:       numbers_on(device, [40, 0, 3, 8, 17, 16])
 !y = !torch.tensor<[batch, 24], f16>
 func.func @main(%x: !torch.tensor<[batch, 64], f16>, %m: !torch.tensor<[batch, 1], bool>) -> !y {
   %r = npu.multi_slice_concat([%x], [%m], source_indices=[0, 0, 0], offsets=[40, 3, 17], widths=[8, 8, 8], mask_indices=[0, 0, 0]) : !y

@@ -82,12 +82,13 @@ func.func @main(%x: !torch.tensor<[8, 8], f32>, %mask: !torch.tensor<[8], bool>)
 // CHECK-NEXT:  {{\w+}}[(1,)]([[NEW]], [[OUT]])
 !cache = !torch.tensor<[4, 8], f16>
 func.func @main(%cache: !cache, %new: !torch.tensor<[4, 3], f16>) {
-  %written = kernel.launch([%new], into=[%cache], strides=[[3, 1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
-    kernel.segment(rows=[4], width=3) {
-      %row = kernel.load(%from, strides=[3, 1]) : !kernel.row<3, f16>
-      kernel.store(%row, %to, offset=2, strides=[8, 1])
-    }
-  } : !cache
+  %written = kernel.launch(@main_kernel, [%new], into=[%cache], strides=[[3, 1], [8, 1]]) : !cache
   func.return
+}
+kernel.func(@main_kernel) {
+^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+  kernel.segment(rows=[4], width=3) {
+    %row = kernel.load(%from, strides=[3, 1]) : !kernel.row<3, f16>
+    kernel.store(%row, %to, offset=2, strides=[8, 1])
+  }
 }

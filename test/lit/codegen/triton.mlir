@@ -4,10 +4,10 @@
 // CHECK-LABEL: """Compiled by ascir
 // CHECK:       @triton.jit(do_not_specialize=
 // CHECK-NEXT:  def [[KERNEL:\w+]]([[X:\w+]], [[W:\w+]], [[OUT:\w+]],
-// CHECK-NEXT:  {{^ *}}[[PROGRAM:\w+]] = tl.program_id(0).to(tl.int64)
+// CHECK:       {{^ *}}[[PROGRAM:\w+]] = tl.program_id(0).to(tl.int64)
 // CHECK:       tl.load([[W]] + {{\w+}}){{$}}
 // CHECK:       for {{\w+}} in range([[PROGRAM]],
-// CHECK:       [[ROW:\w+]] = tl.load([[X]] + {{.*}}, mask=[[MASK:\w+]])
+// CHECK:       [[ROW:\w+]] = tl.load([[X]] + {{.*}}, mask=[[MASK:\w+ < \w+]])
 // CHECK-NEXT:  [[ROW]].to(tl.float32)
 // CHECK:       tl.max(
 // CHECK:       tl.sum(
@@ -27,14 +27,15 @@ func.func @main(%x: !x, %w: !torch.tensor<[64], f16>) -> !x {
 // CHECK-LABEL: """Compiled by ascir
 // CHECK:       @triton.jit
 // CHECK:       for {{\w+}} in range({{\w+}}, 3 * {{\w+}},
-// CHECK:       [[FROM:\w+]] = tl.load([[TABLE:\w+]] + 2 * [[ENTRY:\w+]])
-// CHECK-NEXT:  {{^ *}}[[TO:\w+]] = tl.load([[TABLE]] + 2 * [[ENTRY]] + 1)
+// CHECK:       [[ENTRY:\w+]] = entry * 2
+// CHECK-NEXT:  {{^ *}}[[FROM:\w+]] = tl.load([[TABLE:\w+]] + [[ENTRY]])
+// CHECK-NEXT:  {{^ *}}[[TO:\w+]] = tl.load([[TABLE]] + ([[ENTRY]] + 1))
 // CHECK:       tl.load({{\w+}} + ([[FROM]] +
 // CHECK-NEXT:  tl.where(
 // CHECK-NEXT:  tl.store({{\w+}} + ([[TO]] +
 // CHECK-NOT:   tl.store
 // CHECK:       def load(
-// CHECK-NEXT:  torch.tensor([40, 0, 3, 8, 17, 16], dtype=torch.int64, device=device)
+// CHECK-NEXT:  numbers_on(device, [40, 0, 3, 8, 17, 16])
 // CHECK:       def forward(x, m):
 // CHECK:       .view(torch.int8),
 !y = !torch.tensor<[batch, 24], f16>
@@ -47,11 +48,12 @@ func.func @main(%x: !torch.tensor<[batch, 64], f16>, %m: !torch.tensor<[batch, 1
 
 // A bad id is clamped into the table, and sets a flag that the host reads.
 // CHECK-LABEL: """Compiled by ascir
-// CHECK:       [[ID:\w+]] = tl.load({{.*}}).to(tl.int64)
-// CHECK-NEXT:  {{^ *}}[[INSIDE:\w+]] = tl.minimum(tl.maximum([[ID]], 0), 20 - 1)
-// CHECK-NEXT:  tl.load({{\w+}} + ([[INSIDE]] * 8)
-// CHECK-NEXT:  {{^ *}}[[FAULT:\w+]] = [[FAULT]] | ([[ID]] ^ [[INSIDE]])
-// CHECK:       tl.store({{.*}}, ([[FAULT]] != 0).to(tl.int64))
+// CHECK:       [[ID:\w+]] = tl.load(in0 + item)
+// CHECK-NEXT:  {{^ *}}[[INSIDE:\w+]] = tl.minimum(tl.maximum([[ID]], 0), 19)
+// CHECK-NEXT:  tl.load({{\w+}} + [[INSIDE]] * 8 +
+// CHECK:       {{^ *}}[[FAULT:\w+]] = [[FAULT]] | ([[ID]] ^ [[INSIDE]])
+// CHECK-NEXT:  {{^ *}}[[FLAG:\w+]] = tl.cast(([[FAULT]] != 0), tl.int64)
+// CHECK-NEXT:  tl.store(flags + program, [[FLAG]])
 // CHECK:       [[FLAGS:\w+]] = torch.empty((4,), dtype=torch.int64,
 // CHECK-NEXT:  {{\w+}}[(4,)]({{.*}}, [[FLAGS]])
 // CHECK:       read_on_host([[FLAGS]], {{\[}}[4, 1, 0]], [])

@@ -1,6 +1,7 @@
 // RUN: ascir-opt %s --optimize | filecheck %s --check-prefix=OPTIMIZE
 // RUN: ascir-opt %s --before-autograd | filecheck %s --check-prefix=TRAIN
 // RUN: ascir-opt %s --optimize --lower | filecheck %s --check-prefix=LOWER
+// RUN: ascir-opt %s --optimize --fuse-kernels --lower-kernels | filecheck %s --check-prefix=KERNELS
 // RUN: ascir-opt %s --canonicalize --fuse | filecheck %s --check-prefix=OPTIMIZE
 // RUN: ascir-opt %s --optimize --lower-to-kernels | filecheck %s --check-prefix=LOWER
 
@@ -37,11 +38,15 @@ func.func @norm(%x: !x {torch.trained = #torch.literal<true>}, %w: !w) -> !x {
 // TRAIN-LABEL:    func.func @stack_sum(
 // TRAIN-NOT:        torch.aten.stack
 // TRAIN:            torch.aten.add.Tensor(
+// KERNELS-LABEL:  func.func @stack_sum(
+// KERNELS-NEXT:     kernel.launch({{.*}}, programs=
+// KERNELS-NOT:      kernel.segment
 // LOWER-LABEL:    func.func @stack_sum(
-// LOWER-NEXT:       %[[R:.*]] = kernel.launch([%x],
-// LOWER:            kernel.segment(rows=[batch], width=16, tile=
-// LOWER-NOT:        {{kernel.launch|torch.aten}}
-// LOWER:            func.return %[[R]]
+// LOWER-NEXT:       %[[R:.*]] = kernel.launch(@{{\w+}}, [%x],
+// LOWER-NEXT:       func.return %[[R]]
+// LOWER:          kernel.func(
+// LOWER:            kernel.for(
+// LOWER:            kernel.store(
 func.func @stack_sum(%x: !x) -> !part {
   %a, %b, %c, %d = torch.aten.split.Tensor(%x, 16, dim=1) : !part, !part, !part, !part
   %stack = torch.aten.stack([%a, %b, %c, %d]) : !torch.tensor<[4, batch, 16], f32>
@@ -52,17 +57,18 @@ func.func @stack_sum(%x: !x) -> !part {
 // A launch that writes stays without a user, and the reads around it are not merged.
 // LOWER-LABEL:    func.func @kernel_write(
 // LOWER-NEXT:       torch.aten.cumsum(%cache, 1)
-// LOWER-NEXT:       kernel.launch([%new], into=[%cache],
+// LOWER-NEXT:       kernel.launch(@{{\w+}}, [%new], into=[%cache],
 // LOWER:            torch.aten.cumsum(%cache, 1)
 func.func @kernel_write(%cache: !cache, %new: !torch.tensor<[4, 3], f16>) -> (!cache, !cache) {
   %before = torch.aten.cumsum(%cache, 1) : !cache
-  %written = kernel.launch([%new], into=[%cache], strides=[[3, 1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
-    kernel.segment(rows=[4], width=3) {
-      %row = kernel.load(%from, strides=[3, 1]) : !kernel.row<3, f16>
-      kernel.store(%row, %to, offset=2, strides=[8, 1])
-    }
-  } : !cache
+  %written = kernel.launch(@kernel_write_kernel, [%new], into=[%cache], strides=[[3, 1], [8, 1]]) : !cache
   %after = torch.aten.cumsum(%cache, 1) : !cache
   func.return %before, %after : !cache, !cache
+}
+kernel.func(@kernel_write_kernel) {
+^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+  kernel.segment(rows=[4], width=3) {
+    %row = kernel.load(%from, strides=[3, 1]) : !kernel.row<3, f16>
+    kernel.store(%row, %to, offset=2, strides=[8, 1])
+  }
 }

@@ -37,6 +37,7 @@
 
 // --lower: what no kernel took is expanded after fuse-kernels, and the host reads come last.
 // CHECK-NEXT: batch-lookups
+// CHECK-NEXT: expand-loop-kernels
 // CHECK-NEXT: expand-npu
 // CHECK-NEXT: dense-inputs
 // CHECK-NEXT: cse
@@ -51,6 +52,11 @@
 // CHECK-NEXT: dce
 // CHECK-NEXT: cse
 // CHECK-NEXT: tile-kernels
+// CHECK-NEXT: lower-segments
+// CHECK-NEXT: flag-faults
+// CHECK-NEXT: legalize-triton
+// CHECK-NEXT: scalarize-tiles
+// CHECK-NEXT: merge-kernels
 // CHECK-NEXT: slice-caches
 // CHECK-NEXT: check-indices
 // CHECK-NEXT: hoist-host-reads

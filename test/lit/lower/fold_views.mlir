@@ -79,36 +79,38 @@ func.func @unused_sum(%x: !rows, %b: !b) -> !rows {
 
 // A kernel takes an address, which a reshape does not change.
 // CHECK-LABEL: func.func @kernel_input(
-// CHECK-NEXT:    kernel.launch([%x], strides={{\[}}[32, 8, 1], [8, 1]])
+// CHECK-NEXT:    kernel.launch(@{{\w+}}, [%x], strides={{\[}}[32, 8, 1], [8, 1]])
 func.func @kernel_input(%x: !x) -> !rows {
   %flat = torch.aten.reshape(%x, [8, 8]) : !rows
-  %r = kernel.launch([%flat], strides=[[8, 1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
-    kernel.segment(rows=[1], width=64) {
-      %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
-      kernel.store(%row, %to, strides=[0, 1])
-    }
-  } : !rows
+  %r = kernel.launch(@kernel_input_kernel, [%flat], strides=[[8, 1], [8, 1]]) : !rows
   func.return %r : !rows
+}
+kernel.func(@kernel_input_kernel) {
+^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+  kernel.segment(rows=[1], width=64) {
+    %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
+    kernel.store(%row, %to, strides=[0, 1])
+  }
 }
 
 // A kernel's result is allocated in the shape and with the strides that its user wants.
 // CHECK-LABEL: func.func @kernel_output(
-// CHECK-NEXT:    %[[R:.*]] = kernel.launch([%x], strides={{\[}}[8, 1], [8, 32, 1]])
-// CHECK:         } : !torch.tensor<[4, 2, 8], f16>
+// CHECK-NEXT:    %[[R:.*]] = kernel.launch(@{{\w+}}, [%x], strides={{\[}}[8, 1], [8, 32, 1]])
+// CHECK-SAME:    : !torch.tensor<[4, 2, 8], f16>
 // CHECK-NEXT:    torch.aten.cumsum(%[[R]], 0)
 func.func @kernel_output(%x: !rows) -> !t {
-  %copy = kernel.launch([%x], strides=[[8, 1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
-    kernel.segment(rows=[1], width=64) {
-      %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
-      kernel.store(%row, %to, strides=[0, 1])
-    }
-  } : !rows
+  %copy = kernel.launch(@kernel_output_kernel, [%x], strides=[[8, 1], [8, 1]]) : !rows
   %split = torch.aten.reshape(%copy, [2, 4, 8]) : !x
   %turned = torch.aten.permute(%split, [1, 0, 2]) : !t
   %r = torch.aten.cumsum(%turned, 0) : !t
   func.return %r : !t
+}
+kernel.func(@kernel_output_kernel) {
+^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+  kernel.segment(rows=[1], width=64) {
+    %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
+    kernel.store(%row, %to, strides=[0, 1])
+  }
 }
 
 // A kernel's result has known strides too, and so has the vendor's.
@@ -116,16 +118,17 @@ func.func @kernel_output(%x: !rows) -> !t {
 // CHECK:         %[[HIDDEN:.*]] = torch.npu.npu_fast_gelu(%copy)
 // CHECK-NEXT:    torch.aten.exp(%[[HIDDEN]])
 func.func @copies_of_new_results(%x: !rows) -> !rows {
-  %copy = kernel.launch([%x], strides=[[8, 1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
-    kernel.segment(rows=[1], width=64) {
-      %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
-      kernel.store(%row, %to, strides=[0, 1])
-    }
-  } : !rows
+  %copy = kernel.launch(@copies_of_new_results_kernel, [%x], strides=[[8, 1], [8, 1]]) : !rows
   %first = torch.aten.contiguous(%copy) : !rows
   %hidden = torch.npu.npu_fast_gelu(%first) : !rows
   %second = torch.aten.contiguous(%hidden) : !rows
   %r = torch.aten.exp(%second) : !rows
   func.return %r : !rows
+}
+kernel.func(@copies_of_new_results_kernel) {
+^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+  kernel.segment(rows=[1], width=64) {
+    %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
+    kernel.store(%row, %to, strides=[0, 1])
+  }
 }

@@ -124,42 +124,45 @@ func.func @used_sum(%x: !rows, %b: !b) -> (!rows, !rows) {
 // The kernel wants other strides than the view has, so it reads a copy.
 func.func @kernel_input_with_other_strides(%x: !rows) -> !rows {
   %turned = torch.aten.permute(%x, [1, 0]) : !rows
-  %r = kernel.launch([%turned], strides=[[8, 1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
-    kernel.segment(rows=[1], width=64) {
-      %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
-      kernel.store(%row, %to, strides=[0, 1])
-    }
-  } : !rows
+  %r = kernel.launch(@kernel_input_with_other_strides_kernel, [%turned], strides=[[8, 1], [8, 1]]) : !rows
   func.return %r : !rows
+}
+kernel.func(@kernel_input_with_other_strides_kernel) {
+^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+  kernel.segment(rows=[1], width=64) {
+    %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
+    kernel.store(%row, %to, strides=[0, 1])
+  }
 }
 
 // A view of a weight costs a call nothing.
 func.func @kernel_input_from_a_weight(%x: !x {torch.weight = #torch.literal<"x">}) -> !rows {
   %flat = torch.aten.reshape(%x, [8, 8]) : !rows
-  %r = kernel.launch([%flat], strides=[[8, 1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
-    kernel.segment(rows=[1], width=64) {
-      %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
-      kernel.store(%row, %to, strides=[0, 1])
-    }
-  } : !rows
+  %r = kernel.launch(@kernel_input_from_a_weight_kernel, [%flat], strides=[[8, 1], [8, 1]]) : !rows
   func.return %r : !rows
+}
+kernel.func(@kernel_input_from_a_weight_kernel) {
+^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+  kernel.segment(rows=[1], width=64) {
+    %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
+    kernel.store(%row, %to, strides=[0, 1])
+  }
 }
 
 // One of the two users needs a view in any case.
 func.func @kernel_output_in_two_shapes(%x: !rows) -> (!x, !rows) {
-  %copy = kernel.launch([%x], strides=[[8, 1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
-    kernel.segment(rows=[1], width=64) {
-      %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
-      kernel.store(%row, %to, strides=[0, 1])
-    }
-  } : !rows
+  %copy = kernel.launch(@kernel_output_in_two_shapes_kernel, [%x], strides=[[8, 1], [8, 1]]) : !rows
   %split = torch.aten.reshape(%copy, [2, 4, 8]) : !x
   %first = torch.aten.cumsum(%split, 0) : !x
   %second = torch.aten.cumsum(%copy, 0) : !rows
   func.return %first, %second : !x, !rows
+}
+kernel.func(@kernel_output_in_two_shapes_kernel) {
+^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+  kernel.segment(rows=[1], width=64) {
+    %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
+    kernel.store(%row, %to, strides=[0, 1])
+  }
 }
 
 // An Ascend tensor's memory may not be as its strides say, so its views are not merged.
@@ -182,28 +185,30 @@ func.func @rowwise_of_another_matrix(%flat: !torch.tensor<[2, 32], f16>) -> !x {
 func.func @kernel_input_from_a_copy(%x: !rows) -> !rows {
   %turned = torch.aten.permute(%x, [1, 0]) : !rows
   %flat = torch.aten.reshape(%turned, [64]) : !torch.tensor<[64], f16>
-  %r = kernel.launch([%flat], strides=[[1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
-    kernel.segment(rows=[1], width=64) {
-      %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
-      kernel.store(%row, %to, strides=[0, 1])
-    }
-  } : !rows
+  %r = kernel.launch(@kernel_input_from_a_copy_kernel, [%flat], strides=[[1], [8, 1]]) : !rows
   func.return %r : !rows
+}
+kernel.func(@kernel_input_from_a_copy_kernel) {
+^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+  kernel.segment(rows=[1], width=64) {
+    %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
+    kernel.store(%row, %to, strides=[0, 1])
+  }
 }
 
 // The users want two other shapes.
 func.func @kernel_output_in_two_other_shapes(%x: !rows) -> (!x, !t) {
-  %copy = kernel.launch([%x], strides=[[8, 1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
-    kernel.segment(rows=[1], width=64) {
-      %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
-      kernel.store(%row, %to, strides=[0, 1])
-    }
-  } : !rows
+  %copy = kernel.launch(@kernel_output_in_two_other_shapes_kernel, [%x], strides=[[8, 1], [8, 1]]) : !rows
   %one = torch.aten.reshape(%copy, [2, 4, 8]) : !x
   %first = torch.aten.cumsum(%one, 0) : !x
   %other = torch.aten.reshape(%copy, [4, 2, 8]) : !t
   %second = torch.aten.cumsum(%other, 0) : !t
   func.return %first, %second : !x, !t
+}
+kernel.func(@kernel_output_in_two_other_shapes_kernel) {
+^entry(%from: !kernel.buffer<f16>, %to: !kernel.buffer<f16>):
+  kernel.segment(rows=[1], width=64) {
+    %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f16>
+    kernel.store(%row, %to, strides=[0, 1])
+  }
 }

@@ -72,15 +72,16 @@ func.func @views_of_an_elementwise_result(%x: !rows) -> !part {
 
 // What a kernel writes in place is no new tensor.
 func.func @views_of_a_written_operand(%x: !rows, %y: !rows) -> !part {
-  %source = kernel.launch([%x], into=[%y], strides=[[8, 1], [8, 1]]) {
-  ^entry(%from: !kernel.buffer<f32>, %to: !kernel.buffer<f32>):
-    kernel.segment(rows=[1], width=64) {
-      %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f32>
-      kernel.store(%row, %to, strides=[0, 1])
-    }
-  } : !rows
+  %source = kernel.launch(@views_of_a_written_operand_kernel, [%x], into=[%y], strides=[[8, 1], [8, 1]]) : !rows
   %split = torch.aten.reshape(%source, [2, 4, 8]) : !x
   %part = torch.aten.select.int(%split, 0, 1) : !part
   %r = torch.aten.exp(%part) : !part
   func.return %r : !part
+}
+kernel.func(@views_of_a_written_operand_kernel) {
+^entry(%from: !kernel.buffer<f32>, %to: !kernel.buffer<f32>):
+  kernel.segment(rows=[1], width=64) {
+    %row = kernel.load(%from, strides=[0, 1]) : !kernel.row<64, f32>
+    kernel.store(%row, %to, strides=[0, 1])
+  }
 }

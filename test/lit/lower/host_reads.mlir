@@ -1,5 +1,5 @@
-// RUN: ascir-opt %s --check-indices --hoist-host-reads --verify-diagnostics | filecheck %s
-// RUN: ascir-opt %s --read-on-host --read-on-host | filecheck %s
+// RUN: ascir-opt %s --expand-loop-kernels --lower-kernels --check-indices --hoist-host-reads --verify-diagnostics | filecheck %s
+// RUN: ascir-opt %s --expand-loop-kernels --lower-kernels --read-on-host --read-on-host | filecheck %s
 
 // The second run shows that the passes add nothing to their own output.
 
@@ -13,22 +13,23 @@
 
 // Each program of a kernel flags a bad id. The host reads the flags at the end.
 // CHECK-LABEL: func.func @lookup(
-// CHECK-NEXT:    %{{\w+}}, %[[FLAGS:\w+]] = kernel.launch({{.*}}, flags=true)
-// CHECK:         } : !torch.tensor<[4, 16], f32>, !torch.tensor<[4], i64>
+// CHECK-NEXT:    %{{\w+}}, %[[FLAGS:\w+]] = kernel.launch({{.*}}, flags=true,
+// CHECK-SAME:      : !torch.tensor<[4, 16], f32>, !torch.tensor<[4], i64>
 // CHECK-NEXT:    torch.aten.cumsum(
 // CHECK-NEXT:    npu.read_on_host(%[[FLAGS]], indices={{\[}}[4, 1, 0]])
 // CHECK-NEXT:    func.return
 func.func @lookup(%table: !table, %ids: !ids) -> !rows {
-  %rows = kernel.launch([%ids, %table], strides=[[1], [16, 1], [16, 1]]) {
-  ^entry(%index: !kernel.buffer<i64>, %from: !kernel.buffer<f32>, %to: !kernel.buffer<f32>):
-    kernel.segment(rows=[4], width=16, tile=[1, 16]) {
-      %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
-      %row = kernel.lookup(%id, %from, strides=[0, 1], scale=16, limit=20) : !kernel.row<16, f32>
-      kernel.store(%row, %to, strides=[16, 1])
-    }
-  } : !rows
+  %rows = kernel.launch(@lookup_kernel, [%ids, %table], strides=[[1], [16, 1], [16, 1]]) : !rows
   %r = torch.aten.cumsum(%rows, 0) : !rows
   func.return %r : !rows
+}
+kernel.func(@lookup_kernel) {
+^entry(%index: !kernel.buffer<i64>, %from: !kernel.buffer<f32>, %to: !kernel.buffer<f32>):
+  kernel.segment(rows=[4], width=16, tile=[1, 16]) {
+    %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
+    %row = kernel.lookup(%id, %from, strides=[0, 1], scale=16, limit=20) : !kernel.row<16, f32>
+    kernel.store(%row, %to, strides=[16, 1])
+  }
 }
 
 // A bad id must raise before an input or a buffer is written.
@@ -38,21 +39,22 @@ func.func @lookup(%table: !table, %ids: !ids) -> !rows {
 // CHECK-NEXT:    torch.aten.add_.Tensor(%state,
 // CHECK-NEXT:    func.return
 func.func @lookup_and_write(%table: !table, %ids: !ids, %state: !rows {torch.weight = #torch.literal<"state">}) -> !rows {
-  %rows = kernel.launch([%ids, %table], strides=[[1], [16, 1], [16, 1]]) {
-  ^entry(%index: !kernel.buffer<i64>, %from: !kernel.buffer<f32>, %to: !kernel.buffer<f32>):
-    kernel.segment(rows=[4], width=16, tile=[1, 16]) {
-      %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
-      %row = kernel.lookup(%id, %from, strides=[0, 1], scale=16, limit=20) : !kernel.row<16, f32>
-      kernel.store(%row, %to, strides=[16, 1])
-    }
-  } : !rows
+  %rows = kernel.launch(@lookup_and_write_kernel, [%ids, %table], strides=[[1], [16, 1], [16, 1]]) : !rows
   %r = torch.aten.add_.Tensor(%state, %rows) : !rows
   func.return %r : !rows
+}
+kernel.func(@lookup_and_write_kernel) {
+^entry(%index: !kernel.buffer<i64>, %from: !kernel.buffer<f32>, %to: !kernel.buffer<f32>):
+  kernel.segment(rows=[4], width=16, tile=[1, 16]) {
+    %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
+    %row = kernel.lookup(%id, %from, strides=[0, 1], scale=16, limit=20) : !kernel.row<16, f32>
+    kernel.store(%row, %to, strides=[16, 1])
+  }
 }
 
 // Embedding bags have flags of their own.
 // CHECK-LABEL: func.func @bags(
-// CHECK-NEXT:    npu.embedding_bags(
+// CHECK:         %{{\w+}}, %flags = kernel.launch(
 // CHECK-NEXT:    npu.read_on_host(%flags, indices={{\[}}[40, 1, 0]])
 // CHECK-NEXT:    func.return
 func.func @bags(%table: !table, %ids: !ids) -> !rows {
@@ -66,15 +68,16 @@ func.func @bags(%table: !table, %ids: !ids) -> !rows {
 // CHECK-NEXT:    kernel.launch(
 // CHECK-NOT:     npu.read_on_host
 func.func @indexed_write(%state: !table {torch.weight = #torch.literal<"state">}, %new: !rows, %ids: !ids) {
-  %written = kernel.launch([%new, %ids], into=[%state], strides=[[16, 1], [1], [16, 1]]) {
-  ^entry(%from: !kernel.buffer<f32>, %index: !kernel.buffer<i64>, %to: !kernel.buffer<f32>):
-    kernel.segment(rows=[4], width=16, tile=[1, 16]) {
-      %row = kernel.load(%from, strides=[16, 1]) : !kernel.row<16, f32>
-      %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
-      kernel.store(%row, %to, strides=[0, 1], indices=[%id], picks=[[16, -20, 20]])
-    }
-  } : !table
+  %written = kernel.launch(@indexed_write_kernel, [%new, %ids], into=[%state], strides=[[16, 1], [1], [16, 1]]) : !table
   func.return
+}
+kernel.func(@indexed_write_kernel) {
+^entry(%from: !kernel.buffer<f32>, %index: !kernel.buffer<i64>, %to: !kernel.buffer<f32>):
+  kernel.segment(rows=[4], width=16, tile=[1, 16]) {
+    %row = kernel.load(%from, strides=[16, 1]) : !kernel.row<16, f32>
+    %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
+    kernel.store(%row, %to, strides=[0, 1], indices=[%id], picks=[[16, -20, 20]])
+  }
 }
 
 // A later index moves up with what computes it, so that one read serves both.
@@ -206,17 +209,18 @@ func.func @one_row_of_a_tensor(%both: !torch.tensor<[2, 4], i64>) -> !slots {
 // CHECK-NEXT:    torch.aten.add_.Tensor(%state,
 // CHECK-NOT:     npu.read_on_host
 func.func @flags_and_index(%table: !table, %ids: !ids, %places: !ids, %state: !rows {torch.weight = #torch.literal<"state">}) -> !slots {
-  %rows = kernel.launch([%ids, %table], strides=[[1], [16, 1], [16, 1]]) {
-  ^entry(%index: !kernel.buffer<i64>, %from: !kernel.buffer<f32>, %to: !kernel.buffer<f32>):
-    kernel.segment(rows=[4], width=16, tile=[1, 16]) {
-      %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
-      %row = kernel.lookup(%id, %from, strides=[0, 1], scale=16, limit=20) : !kernel.row<16, f32>
-      kernel.store(%row, %to, strides=[16, 1])
-    }
-  } : !rows
+  %rows = kernel.launch(@flags_and_index_kernel, [%ids, %table], strides=[[1], [16, 1], [16, 1]]) : !rows
   %written = torch.aten.add_.Tensor(%state, %rows) : !rows
   %r = npu.checked_index(%places, 0, 8, i32) : !slots
   func.return %r : !slots
+}
+kernel.func(@flags_and_index_kernel) {
+^entry(%index: !kernel.buffer<i64>, %from: !kernel.buffer<f32>, %to: !kernel.buffer<f32>):
+  kernel.segment(rows=[4], width=16, tile=[1, 16]) {
+    %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
+    %row = kernel.lookup(%id, %from, strides=[0, 1], scale=16, limit=20) : !kernel.row<16, f32>
+    kernel.store(%row, %to, strides=[16, 1])
+  }
 }
 
 // A mask that depends on attention with lengths cannot move above the read that gives them.

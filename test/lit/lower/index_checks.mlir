@@ -1,5 +1,5 @@
-// RUN: ascir-opt %s --check-indices | filecheck %s
-// RUN: ascir-opt %s --check-indices --check-indices | filecheck %s
+// RUN: ascir-opt %s --expand-loop-kernels --lower-kernels --check-indices | filecheck %s
+// RUN: ascir-opt %s --expand-loop-kernels --lower-kernels --check-indices --check-indices | filecheck %s
 
 !table = !torch.tensor<[20, 16], f32>
 !ids = !torch.tensor<[4], i64>
@@ -7,26 +7,27 @@
 
 // Each program of a kernel flags a bad id.
 // CHECK-LABEL: func.func @lookup(
-// CHECK-NEXT:    %{{\w+}}, %flags = kernel.launch({{.*}}, flags=true)
-// CHECK:         } : !torch.tensor<[4, 16], f32>, !torch.tensor<[4], i64>
+// CHECK-NEXT:    %{{\w+}}, %flags = kernel.launch({{.*}}, flags=true,
+// CHECK-SAME:      : !torch.tensor<[4, 16], f32>, !torch.tensor<[4], i64>
 // CHECK-NEXT:    npu.check_flags(%flags)
 // CHECK-NEXT:    torch.aten.cumsum(
 func.func @lookup(%table: !table, %ids: !ids) -> !rows {
-  %rows = kernel.launch([%ids, %table], strides=[[1], [16, 1], [16, 1]]) {
-  ^entry(%index: !kernel.buffer<i64>, %from: !kernel.buffer<f32>, %to: !kernel.buffer<f32>):
-    kernel.segment(rows=[4], width=16, tile=[1, 16]) {
-      %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
-      %row = kernel.lookup(%id, %from, strides=[0, 1], scale=16, limit=20) : !kernel.row<16, f32>
-      kernel.store(%row, %to, strides=[16, 1])
-    }
-  } : !rows
+  %rows = kernel.launch(@lookup_kernel, [%ids, %table], strides=[[1], [16, 1], [16, 1]]) : !rows
   %r = torch.aten.cumsum(%rows, 0) : !rows
   func.return %r : !rows
+}
+kernel.func(@lookup_kernel) {
+^entry(%index: !kernel.buffer<i64>, %from: !kernel.buffer<f32>, %to: !kernel.buffer<f32>):
+  kernel.segment(rows=[4], width=16, tile=[1, 16]) {
+    %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
+    %row = kernel.lookup(%id, %from, strides=[0, 1], scale=16, limit=20) : !kernel.row<16, f32>
+    kernel.store(%row, %to, strides=[16, 1])
+  }
 }
 
 // Embedding bags have flags of their own.
 // CHECK-LABEL: func.func @bags(
-// CHECK-NEXT:    npu.embedding_bags(
+// CHECK:         %{{\w+}}, %flags = kernel.launch(
 // CHECK-NEXT:    npu.check_flags(%flags)
 // CHECK-NEXT:    func.return
 func.func @bags(%table: !table, %ids: !ids) -> !rows {
@@ -39,15 +40,16 @@ func.func @bags(%table: !table, %ids: !ids) -> !rows {
 // CHECK-NEXT:    npu.check_range(%ids, -20, 20)
 // CHECK-NEXT:    kernel.launch(
 func.func @indexed_write(%state: !table {torch.weight = #torch.literal<"state">}, %new: !rows, %ids: !ids) {
-  %written = kernel.launch([%new, %ids], into=[%state], strides=[[16, 1], [1], [16, 1]]) {
-  ^entry(%from: !kernel.buffer<f32>, %index: !kernel.buffer<i64>, %to: !kernel.buffer<f32>):
-    kernel.segment(rows=[4], width=16, tile=[1, 16]) {
-      %row = kernel.load(%from, strides=[16, 1]) : !kernel.row<16, f32>
-      %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
-      kernel.store(%row, %to, strides=[0, 1], indices=[%id], picks=[[16, -20, 20]])
-    }
-  } : !table
+  %written = kernel.launch(@indexed_write_kernel, [%new, %ids], into=[%state], strides=[[16, 1], [1], [16, 1]]) : !table
   func.return
+}
+kernel.func(@indexed_write_kernel) {
+^entry(%from: !kernel.buffer<f32>, %index: !kernel.buffer<i64>, %to: !kernel.buffer<f32>):
+  kernel.segment(rows=[4], width=16, tile=[1, 16]) {
+    %row = kernel.load(%from, strides=[16, 1]) : !kernel.row<16, f32>
+    %id = kernel.load(%index, strides=[1, 0]) : !kernel.row<1, i64>
+    kernel.store(%row, %to, strides=[0, 1], indices=[%id], picks=[[16, -20, 20]])
+  }
 }
 
 // A slot that a write would skip must raise before that write.

@@ -117,14 +117,15 @@ def own_words(source, module):
     names = [node for node in nodes if isinstance(node, ast.Name)]
     local = {node.id for node in names if not isinstance(node.ctx, ast.Load)}
     local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    symbols = WORD.findall(" ".join(re.findall(r"(?:strides|variables)=\S+", print_module(module))))
+    symbols = WORD.findall(" ".join(re.findall(r"strides=\S+", print_module(module))))
+    symbols += re.findall(r"\bt_(\w+)", source)  # The variables of tables.
     return {node.id for node in names} - local | {"device", "weights", "library", *symbols}
 
 
 @pytest.mark.parametrize("form", ["ascend910b", "cpu", "fx"])
 def test_names_in_a_program_change_only_names(form):
     harmless = emitted(module := parse_module(filled(PROGRAM, "harmless")), form)
-    assert form == "fx" or ("kernel_0" in harmless and "variables=" in print_module(module))
+    assert form == "fx" or ("kernel_0" in harmless and "%table0" in print_module(module))
     for name in (*AWKWARD, *sorted(own_words(harmless, module))):
         source = emitted(parse_module(filled(PROGRAM, name)), form)
         assert structure(source) == structure(harmless), ascii(name)

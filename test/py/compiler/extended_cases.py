@@ -1,5 +1,6 @@
 """What `test_extending.py` runs in its copy of the package."""
 
+import itertools
 import json
 
 import pytest
@@ -72,3 +73,22 @@ def test_an_operation_that_writes_and_a_new_reduction(backend, width):
 def test_a_new_function_fuses_atens_operator(backend):
     compiled = backend.check(lambda x: (x * 2).exp2() + 1, torch.randn(4, 8))
     assert compiled.report.launches_after == 1
+
+
+DECAY = """
+!x = !torch.tensor<[batch, 5, 24], f32>
+func.func @main(%x: !x) -> !x {
+  %y = npu.decayed_sum(%x, decay=0.5) : !x
+  func.return %y : !x
+}"""
+
+
+@pytest.mark.parametrize("target", ["ascend910b", "cpu", "cuda", "ascend310p"])
+def test_a_kernel_with_a_loop_and_its_decomposition(target):
+    def decayed(x):
+        sums = itertools.accumulate(x.unbind(1), lambda total, row: total * 0.5 + row)
+        return torch.stack(list(sums), 1)
+
+    compiled = (backend := Backend(target)).compile_ir(DECAY, decayed, torch.randn(2, 5, 24))
+    assert ("kernel_0_decayed_sum" in compiled.source) == (target != "ascend310p")
+    backend.compare(compiled, decayed, torch.randn(3, 5, 24))

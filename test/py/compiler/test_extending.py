@@ -13,8 +13,7 @@ ROOT = Path(__file__).parents[3]
 ROWS = {
     "FUNCTIONS = {\n": '    "exp2": Function(1, T.F32, "tl.exp2({0})", '
     '"__builtin_exp2f({0})", "exp2"),\n',
-    "REDUCTIONS = {\n": '    "min": Reduction(math.inf, "tl.min", "tl.minimum({0}, {1})", "min", '
-    '"{0} = {1} < {0} ? {1} : {0}", "amin"),\n',
+    "REDUCTIONS = {\n": '    "min": Reduction(math.inf, "minimum", "tl.min", "min", "amin"),\n',
 }
 MORE_OPERATIONS = """
 from xdsl.irdl import traits_def
@@ -48,7 +47,7 @@ def test_a_vendor_operator_takes_three_files_and_a_primitive_one_row(tmp_path):
     shutil.copytree(ROOT / "ascir", tmp_path / "ascir")
     manual = (ROOT / "docs" / "architecture.md").read_text()
     files = re.findall(r"```python\n# (ascir/\S+)\n(.*?)```", manual, re.S)
-    assert len(files) == 3
+    assert len(files) == 4
     for path, text in [*files, ("ascir/dialects/npu/more.py", MORE_OPERATIONS)]:
         (tmp_path / path).write_text(text)
     table = tmp_path / "ascir/dialects/kernel/primitives.py"

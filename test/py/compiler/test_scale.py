@@ -15,7 +15,7 @@ import ascir
 from ascir.compiler.driver import compile_module
 from ascir.dialects.verify import verify
 from ascir.import_fx import import_traced
-from ascir.lower import grouping
+from ascir.lower.kernels import grouping
 from ascir.rewrite import commit, reuse
 from ascir.rewrite.cleanup import CSE
 from ascir.rewrite.context import Options, PassContext

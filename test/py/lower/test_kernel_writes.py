@@ -6,9 +6,9 @@ import pytest
 import torch
 from harness import run_passes
 
-from ascir.dialects.kernel.launch import Access, Kernel, Segment, Step
+from ascir.dialects.kernel import Access, LaunchOp, SegmentBuilder, kernel_of
 from ascir.dialects.torch import build
-from ascir.ir.dtypes import DType
+from ascir.ir import Call, DType
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.driver import apply_rules
 from ascir.rewrite.rules import rule
@@ -81,10 +81,12 @@ func.func @main(%cache: !torch.tensor<[4, 8], f32>, %new: !t) -> !t {
 
 
 def copy(source, destination):
-    load = Step("load", DType.f32, 3, access=Access(0, 0, source.strides))
-    store = Step("store", DType.f32, 3, (0,), Access(1, 0, destination.strides))
-    strides, segments = (source.strides, destination.strides), (Segment((4,), 3, (load, store)),)
-    return Kernel((source,), (destination.type,), strides, segments, (destination,)).call().result
+    new, strides = SegmentBuilder(), (source.strides, destination.strides)
+    row = new.add("load", DType.f32, 3, access=Access(0, 0, source.strides))
+    new.add("store", DType.f32, 3, [row], Access(1, 0, destination.strides))
+    kernel = kernel_of("copy", [DType.f32] * 2, [new.finish((4,), 3)])
+    given = {"kernel": kernel, "inputs": (source,), "into": (destination,), "strides": strides}
+    return Call(LaunchOp, given, [destination.type]).result
 
 
 def rewritten(root, function):

@@ -1,5 +1,7 @@
 """Many embedding tables in one kernel."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -31,7 +33,9 @@ def test_a_stage_takes_as_few_launches_for_any_number_of_tables(backend, name, c
     compiled, placed = backend.check(model.half(), *args, applied=ONE), backend.place(args)
     assert count_launches(lambda: compiled(*placed)).total() <= (3 if "jagged" in name else 1)
     estimate = compiled.report.estimate
-    assert estimate.weight_bytes == estimate.eager.weight_bytes
+    at_load = compiled.source.partition("def forward")[0]
+    layout = re.findall(r"\d+", "".join(re.findall(r"numbers_on\(([^)]*)\)", at_load)))
+    assert estimate.weight_bytes == estimate.eager.weight_bytes + 8 * len(layout)
 
 
 def jagged(rows, has_last, count):

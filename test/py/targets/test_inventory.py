@@ -3,6 +3,7 @@ from harness import run_passes
 
 import ascir
 from ascir.codegen.host import print_python
+from ascir.dialects.registry import NPU_OPERATIONS
 from ascir.dialects.samples import sample_calls
 from ascir.ir.dtypes import DType
 from ascir.ir.refusal import Refusal
@@ -10,8 +11,6 @@ from ascir.ir.sizes import Bounds
 from ascir.targets.catalog import TARGETS, Target, find_target
 from ascir.targets.inventory import Quality, Query, Selection, pools
 from ascir.tools.cli import main
-
-NPU_OPERATIONS = [key for key in pools() if key.startswith("npu.")]
 
 
 def ask(operation, target, dtype):
@@ -23,7 +22,7 @@ def test_each_pool_is_sorted_by_name():
         assert [entry.name for entry in pool] == sorted(entry.name for entry in pool)
 
 
-@pytest.mark.parametrize("operation", NPU_OPERATIONS)
+@pytest.mark.parametrize("operation", sorted(kind.name for kind in NPU_OPERATIONS))
 def test_a_target_with_nothing_of_its_own_still_runs_every_operation(operation):
     dtype = DType.f32 if operation == "npu.packed_linear" else DType.f16
     selection = ask(operation, Target("future", "npu", frozenset(DType), series="A9"), dtype)

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from harness import batched, export
 
 import ascir
-from ascir.codegen.kernel_table import KernelTable
 from ascir.dialects.npu.activations import GeluOp
 from ascir.dialects.torch import build
 from ascir.dialects.torch.schemas import vendor_operators
@@ -146,8 +145,8 @@ def test_a_replaced_operator_that_still_runs_fails(program, monkeypatch):
 
 
 def test_a_kernel_that_is_never_launched_fails(program, monkeypatch):
-    monkeypatch.setattr(KernelTable, "launch", lambda *_: ("print", []))
-    assert "the source lacks: 0 ran" in ascir.verify(program).first_failure
+    edit_source(monkeypatch, lambda s: re.sub(r"(?m)^( +)kernel_\w+\(", r"\1max(", s))
+    assert re.search(r"kernel_\w+: 0 ran", ascir.verify(program).first_failure)
 
 
 def test_bisects_to_a_wrong_rule(program, monkeypatch):

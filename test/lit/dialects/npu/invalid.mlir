@@ -1375,3 +1375,29 @@ func.func @unless_all_with_another_user(%x: !torch.tensor<[8], f32>) {
   %r = torch.aten.neg(%factor) : !torch.tensor<[8], f32>
   func.return
 }
+
+// -----
+
+func.func @numbers_miscounted() {
+  // expected-error @below {{npu.numbers_on: the type is wrong}}
+  %r = npu.numbers_on(device, [1, 2]) : !torch.tensor<[3], i64>
+  func.return
+}
+
+// -----
+
+!table = !torch.tensor<[9, 8], f16>
+func.func @table_of_another_shape(%a: !table) {
+  // expected-error @below {{npu.dense_tables: the tables do not fit}}
+  %first, %places = npu.dense_tables([%a], [[9, 4]], f16) : !table, !torch.tensor<[1], i64>
+  func.return
+}
+
+// -----
+
+!table = !torch.tensor<[9, 8], f16>
+func.func @places_miscounted(%a: !table) {
+  // expected-error @below {{npu.dense_tables: the types are wrong}}
+  %first, %places = npu.dense_tables([%a], [[9, 8]], f16) : !table, !torch.tensor<[2], i64>
+  func.return
+}

@@ -205,3 +205,13 @@ func.func @host_requests(%ids: !torch.tensor<[batch], i64>, %mask: !torch.tensor
   %lengths = npu.key_lengths(%mask, drops=true) : !torch.ints
   func.return
 }
+
+// What a kernel reads besides the model's tensors.
+// CHECK-LABEL: @kernel_operands(
+func.func @kernel_operands(%a: !torch.tensor<[9, 8], f16>, %b: !torch.tensor<[5, 4], f16>, %ids: !torch.tensor<[batch], i64>) {
+  // CHECK-NEXT: npu.numbers_on(device, [0, batch])
+  %layout = npu.numbers_on(device, [0, batch]) : !torch.tensor<[2], i64>
+  // CHECK-NEXT{LITERAL}: npu.dense_tables([%a, %b], [[9, 8], [5, 4]], f16)
+  %first, %places = npu.dense_tables([%a, %b], [[9, 8], [5, 4]], f16) : !torch.tensor<[9, 8], f16>, !torch.tensor<[2], i64>
+  func.return
+}

@@ -15,7 +15,7 @@ func.func @unrelated(%x: !x, %y: !x) -> (!x, !x) {
 // ATen's sine is faster than C's, so the kernel starts after it.
 // CHECK-LABEL: func.func @slow_function(
 // CHECK-NEXT:    %[[SINE:.*]] = torch.aten.sin(%x)
-// CHECK-NEXT:    %[[R:.*]] = kernel.launch([%[[SINE]]],
+// CHECK-NEXT:    %[[R:.*]] = kernel.launch(@{{\w+}}, [%[[SINE]]],
 // CHECK:         func.return %[[R]]
 func.func @slow_function(%x: !x) -> !x {
   %sine = torch.aten.sin(%x) : !x

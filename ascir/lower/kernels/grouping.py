@@ -6,19 +6,19 @@ from collections.abc import Collection
 
 from ascir.dialects.kernel import Formula, formulas
 from ascir.ir import Refusal, Strides, Term, layouts, require, sizes
-from ascir.lower.cost import cost_alone, work_of
+from ascir.lower.kernels.cost import cost_alone, work_of
 from ascir.rewrite import Miss, Node, Value, launches_of, planned_launches
 from ascir.targets.inventory import Quality, operations_with
 from ascir.targets.timing import Cost
 
 _MAX_DEPTH = 250
-"""Of nested scalar functions. Building a segment recurses once for each."""
+"""The deepest nesting of scalar functions. Building a segment recurses once for each."""
 _VIEW_DEPTH = 0.25
 """Views take no stack, but each kernel that reads from a long chain of them would repeat it."""
 _LOOK_BACK = 32
-"""How many earlier operations are asked whether they would like to share the launch."""
+"""The number of earlier operations that are considered for sharing the launch."""
 _MOST_DELAYED = 4
-"""Of the views, side by side or in a chain, that move behind a kernel to free their source."""
+"""The most views, side by side or in a chain, that move behind a kernel to free their source."""
 _LONG_ROW = 64
 _PASSED = ("aten.where.self", "aten.add.Tensor", "aten._to_copy")
 
@@ -47,14 +47,14 @@ def _is_a_fill(node: Node | None) -> bool:
 
 
 def _is_free_to_repeat(node: Node) -> bool:
-    """Whether a second copy of it in another kernel costs nothing."""
+    """Return whether a second copy of the operation in another kernel costs nothing."""
     if node.key == "aten._to_copy":
         return node.operands[0].dtype.size <= node.result.dtype.size
     return node.key == "aten.full" or launches_of(node) == 0
 
 
 def _source_of(term: Term) -> Term:
-    """The tensor under a few views, casts, sums and selections. It is a guess, for a count."""
+    """Guess, for a count, the tensor under a few views, casts, sums and selections."""
     for _ in range(8):
         node = term.producer if isinstance(term, Value) else None
         if node is None or not has_formula(node) or not node.operands:
@@ -73,7 +73,7 @@ def _is_one_vendor_call(node: Node) -> bool:
 
 
 def has_company(node: Node, views: int = 4) -> bool:
-    """Whether, behind a few views, an operand comes from a launch that a kernel could take over."""
+    """Return whether an operand comes, through a few views, from a launch that could be fused."""
     makers = (x.producer for x in node.operands if not x.is_constant and x.is_only_used_once)
     fusable = (maker for maker in makers if maker and has_formula(maker))
     return any(launches_of(n) or (views and has_company(n, views - 1)) for n in fusable)
@@ -107,10 +107,10 @@ class Group:
         self.definitions: dict[Term, Formula] = {}
         self.outputs: list[Value] = list(root.results)
         self.costs: dict[Node, Cost] = {}
-        """Of each operation that the kernel does away with."""
+        """The cost of each operation that the kernel does away with."""
         self.work = 0.0
-        self.guests: list[Node] = []
-        """The outputs that only share the launch."""
+        self.unrelated: list[Node] = []
+        """The outputs that the root does not need, and that only share its launch."""
         self.misses: list[Miss] = []
         self._depths: dict[Term, float] = {root.result: 0}
         self._inputs: set[Term] = set()
@@ -161,13 +161,14 @@ class Group:
             if not is_read and not _gains_from_sharing(node):
                 return
             self._absorb(node, formula, not is_repeated, is_output)
-            self.guests += [node] * (not is_read)
+            if not is_read:
+                self.unrelated.append(node)
         except Refusal as refusal:
             if is_read and launches_of(node):
                 self.misses.append(Miss(node, f"{node.key}: {refusal}"))
 
     def _is_needed_early(self, value: Value, views: int = _MOST_DELAYED) -> bool:
-        """Whether anything before the root uses it, but for views that can move behind the root.
+        """Return whether anything before the root uses the value, but for views that can move.
 
         Such a view stays behind when a later kernel takes over the user that it was sunk to.
         """
@@ -201,7 +202,8 @@ class Group:
         self._inputs |= sources
         each = formula.parts if isinstance(formula, formulas.Several) else [formula]
         self.definitions.update(zip(node.results, each, strict=True))
-        self.outputs += [value] * is_output
+        if is_output:
+            self.outputs.append(value)
         if is_replaced:
             work = work_of(formula)
             self.costs[node], self.work = cost_alone(node, work), self.work + work
@@ -212,7 +214,7 @@ class Group:
                 self._offer(producer)
 
     def input_strides(self, term: Term, number: int) -> Strides:
-        """Long rows gain nothing from being adjacent, so a matrix may come with any row pitch."""
+        """Return the strides to assume. A matrix of long rows may come with any row pitch."""
         if term.is_constant and not {0, 1}.intersection(term.strides):
             return layouts.dense_strides(term.shape)  # Its gaps are closed once, at load.
         is_matrix = isinstance(term, Value) and term.is_argument and term.rank == 2

@@ -4,21 +4,24 @@
 // One kernel serves all tables. Their addresses and their layout are put on the device at load.
 // CHECK:       for {{.*}}table{{.*}} 2
 // TRITON:      [[ID:\w+]] = tl.load(ids +
-// TRITON-NEXT: {{^ *}}[[INSIDE:\w+]] = tl.minimum(tl.maximum([[ID]], 0), 100 - 1)
-// TRITON-NEXT: tl.load({{.*}}[[INSIDE]] * 8{{.*}}).to(tl.float32)
-// TRITON-NEXT: | ([[ID]] ^ [[INSIDE]])
-// TRITON:      tl.store({{.*}}.to(tl.float16))
+// TRITON-NEXT: {{^ *}}[[INSIDE:\w+]] = tl.minimum(tl.maximum([[ID]], 0), 99)
+// TRITON-NEXT: tl.load({{.*}}[[INSIDE]] * 8{{.*}})
+// TRITON:      | ([[ID]] ^ [[INSIDE]])
+// TRITON:      {{\w+}}.to(tl.float16)
+// TRITON-NEXT: tl.store(out +
 // C:           if ([[ID:\w+]] < 0 || [[ID]] >= 100) return 1;
-// C:           += from_f16(
+// C:           #pragma omp simd
+// C-NEXT:      for (
+// C-NOT:       for
+// C:           from_f16(
 // CHECK:       def load(
-// CHECK:       [[T:\w+]] = fit(t, (100, 8), (8, 1),
-// CHECK-NEXT:  {{^ *}}[[U:\w+]] = fit(u, (100, 8), (8, 1),
-// CHECK-NEXT:  = table_places({{\[}}[[T]], [[U]]], keeps=True)
-// CHECK-NEXT:  = numbers_on(device, (0, 8))
+// CHECK:       = numbers_on(device, [0, 8])
+// CHECK:       ([[T:\w+]], {{\w+}}) = dense_tables([t, u], {{\[}}[100, 8], [100, 8]], torch.float16)
 // CHECK:       def forward(i):
 // CHECK:       r = torch.empty((4, 16), dtype=torch.float16,
 // TRITON-NEXT: {{^ *}}[[FLAGS:\w+]] = torch.empty((40,), dtype=torch.int64,
-// TRITON-NEXT: {{\w+}}[(40,)]([[T]],
+// TRITON-NEXT: {{\w+}}[(40,)](
+// TRITON-NEXT: [[T]],
 // TRITON:      read_on_host([[FLAGS]], {{\[}}[40, 1, 0]], [])
 // C-NOT:       read_on_host
 !ids = !torch.tensor<[4, 3], i64>

@@ -8,29 +8,40 @@ reshape splits a loop, and a concatenation cuts the segment into one for each pa
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ascir.dialects.kernel import REDUCTIONS, Formula, formulas
-from ascir.dialects.kernel.launch import Access, Kernel, Pick, Segment, Step, cone, extract
+from ascir.dialects.kernel import (
+    REDUCTIONS,
+    Access,
+    Formula,
+    KernelFuncOp,
+    KernelOp,
+    SegmentBuilder,
+    SegmentOp,
+    formulas,
+    kernel_of,
+)
+from ascir.dialects.kernel.ops import Pick
 from ascir.ir import (
     Bounds,
     DType,
+    LiteralAttr,
     Size,
     Strides,
-    TensorType,
     Term,
     layouts,
     represent,
     require,
     sizes,
 )
-from ascir.lower import indexing
-from ascir.lower.indexing import Domain, Index, NotAffine, Refine, combine
+from ascir.lower.kernels import indexing
+from ascir.lower.kernels.indexing import Domain, Index, NotAffine, Refine, combine
 
 Point = tuple[Index, ...]
 _MAX_SEGMENTS = 20_000
 _VIEWS = (formulas.Read, formulas.Reindex, formulas.Reshape, formulas.Concat)
 _IDLE = (1 << 30, 1)
-"""A loop of one turn, which no address uses."""
+"""A loop of one iteration, which no address uses."""
 _WIDEST_INTERLEAVE = 4
 
 
@@ -41,28 +52,48 @@ class Unfusable(Exception):
     term: Term
 
 
+class Built(NamedTuple):
+    kernel: KernelFuncOp
+    inputs: tuple[Term, ...]
+    strides: tuple[Strides, ...]
+    """The strides of each buffer: the inputs, then the outputs."""
+
+
+class _Element(NamedTuple):
+    """One element of a formula, at the point of a domain whose lanes are not chosen yet."""
+
+    function: str
+    dtype: DType
+    parts: tuple[int, ...] = ()
+    buffer: int = 0
+    address: Index | None = None
+    picks: tuple[Pick, ...] = ()
+    constant: LiteralAttr | None = None
+
+
 def build_kernel(
+    name: str,
     outputs: Sequence[Term],
     definitions: Mapping[Term, Formula],
     input_strides: Callable[[Term, int], Strides],
     bounds: Bounds,
-) -> Kernel:
-    """A term without a definition becomes an input. Outputs of one shape share their segments.
+) -> Built:
+    """Build the kernel that computes the outputs, of which those written in place come first.
 
-    Those that are written in place come first.
+    A term without a definition becomes an input. Outputs of one shape share their segments.
     """
     shared = _Shared(definitions, input_strides, bounds)
     orders = {output: layouts.order_of(output.shape, output.strides) for output in outputs}
     strides = [layouts.dense_strides(output.shape, orders[output]) for output in outputs]
-    shapes, into = [output.shape for output in outputs], []
+    shapes, into = [output.shape for output in outputs], 0
     for number, output in enumerate(outputs):
         if isinstance(scatter := definitions[output], formulas.Scatter):
             shapes[number], strides[number] = scatter.parts[0].shape, scatter.into.strides
             orders[output] = tuple(range(len(shapes[number])))
-            into.append(scatter.into)
+            into += 1
     emitted: list[_Emitter] = []
     # A store that may be skipped shares its segment with no other.
-    kinds = [(shape, number < len(into) and ~number) for number, shape in enumerate(shapes)]
+    kinds = [(shape, number < into and ~number) for number, shape in enumerate(shapes)]
     for kind in dict.fromkeys(kinds):
         shape, numbers = kind[0], [number for number, own in enumerate(kinds) if own == kind]
         pending = [Domain.covering(shape, orders[outputs[numbers[0]]])]
@@ -80,13 +111,13 @@ def build_kernel(
         is_unproved = isinstance(lookup, formulas.Lookup) and lookup.may_be_outside
         if is_unproved and (into or not any(lookup in x.read_in_full for x in emitted)):
             raise Unfusable(_nearest_in_use(term, definitions, shared.in_use | {*outputs}))
-    segments = tuple(_joined_siblings(emitter.finish() for emitter in emitted))
-    types = tuple(TensorType.of(output.shape, output.dtype) for output in outputs)
-    return Kernel(tuple(shared.inputs), types, (*shared.strides, *strides), segments, tuple(into))
+    segments = _joined_siblings(emitter.finish() for emitter in emitted)
+    kernel = kernel_of(name, [x.dtype for x in (*shared.inputs, *outputs)], segments)
+    return Built(kernel, tuple(shared.inputs), (*shared.strides, *strides))
 
 
 def _nearest_in_use(term: Term, definitions: Mapping[Term, Formula], in_use: set[Term]) -> Term:
-    """The term, or its nearest user that the kernel reads, which as an input keeps it alive."""
+    """Return the term or its nearest user that the kernel reads. As an input that keeps it."""
     while term not in in_use:
         term = next(
             user
@@ -97,32 +128,35 @@ def _nearest_in_use(term: Term, definitions: Mapping[Term, Formula], in_use: set
 
 
 def _within(part: Formula, point: Point) -> Point:
-    """The point in an operand that is broadcast."""
+    """Return the point in an operand that is broadcast."""
     own = zip(part.shape, point[len(point) - len(part.shape) :], strict=True)
     return tuple(Index() if size == 1 else index for size, index in own)
 
 
-def _joined_siblings(segments: Iterable[Segment]) -> list[Segment]:
-    """Those over the same loops that load the same rows, such as RoPE's halves, become one."""
-    joined: list[Segment] = []
+def _row_loads(segment: SegmentOp) -> set[tuple[Access, Size]]:
+    return {(op.address, op.width) for op in segment.ops if op.function == "load" and op.width != 1}
 
-    def is_sibling(earlier: Segment, segment: Segment) -> bool:
+
+def _joined_siblings(segments: Iterable[SegmentOp]) -> list[SegmentOp]:
+    """Join the segments over the same loops that load the same rows, such as RoPE's halves."""
+    joined: list[SegmentOp] = []
+
+    def is_sibling(earlier: SegmentOp, segment: SegmentOp) -> bool:
         if (earlier.rows, earlier.width) != (segment.rows, segment.width):
             return False
-        loads = {s for s in earlier.steps if s.function == "load" and s.width != 1}
-        loads = {s for s in loads if s.access and any(s.access.strides[:-1])} or loads
-        return len(earlier.stores) < _WIDEST_INTERLEAVE and not loads.isdisjoint(segment.steps)
+        loads = _row_loads(earlier)
+        loads = {load for load in loads if any(load[0].strides[:-1])} or loads
+        return len(earlier.stores) < _WIDEST_INTERLEAVE and not loads.isdisjoint(
+            _row_loads(segment)
+        )
 
     for segment in segments:
         near = reversed(range(max(len(joined) - _WIDEST_INTERLEAVE, 0), len(joined)))
         if (place := next((n for n in near if is_sibling(joined[n], segment)), None)) is None:
             joined.append(segment)
-            continue
-        unique = {step: number for number, step in enumerate(joined[place].steps)}
-        numbers: list[int] = []
-        for step in segment.steps:
-            numbers.append(unique.setdefault(step.renumbered(numbers), len(unique)))
-        joined[place] = segment._replace(steps=tuple(unique))
+        else:
+            both = SegmentBuilder().copy_all((*joined[place].ops, *segment.ops))
+            joined[place] = both.finish(segment.rows, segment.width)
     return joined
 
 
@@ -156,14 +190,13 @@ class _Shared:
 
 
 class _Emitter:
-    """One segment. Outputs are numbered -1, -2, ... until the inputs have been counted."""
+    """Builds one segment. Outputs are numbered -1, -2, ... until the inputs have been counted."""
 
     def __init__(self, shared: _Shared, domain: Domain) -> None:
         self.shared = shared
         self.domain = domain
-        self.steps: list[Step] = []
-        self.addresses: dict[int, tuple[int, Index]] = {}
-        self.numbers: dict[tuple[Step, tuple[int, Index] | None], int] = {}
+        self.elements: list[_Element] = []
+        self.numbers: dict[_Element, int] = {}
         self.values: dict[tuple[Formula, Point], int] = {}
         self.reduction_loops: dict[Size, int] = {}
         self.read_in_full: set[Formula] = set()
@@ -176,7 +209,7 @@ class _Emitter:
             return
         value = self._value(formula, point, output)
         address = combine(zip(point, strides, strict=True))
-        self._add(Step("store", output.dtype, operands=(value,)), (buffer, address))
+        self._add(_Element("store", output.dtype, (value,), buffer, address))
 
     def _scatter(
         self, formula: formulas.Scatter, owner: Term, buffer: int, strides: Strides
@@ -186,8 +219,11 @@ class _Emitter:
         loaded = [self._index(index, _within(index, point[:rank]), owner) for index in indices]
         for index, load in zip(indices, loaded, strict=True):
             assert isinstance(index, formulas.Read)
-            buffer_read, address = self.addresses[load]
-            source = list(self.shared.inputs)[buffer_read]
+            source, address = (
+                list(self.shared.inputs)[self.elements[load].buffer],
+                self.elements[load].address,
+            )
+            assert address is not None
             if source is not index.term and not self._covers([address], source.shape):
                 raise Unfusable(index.term)  # The host checks all of an operand.
         shape = formula.shape
@@ -195,29 +231,29 @@ class _Emitter:
             Pick(strides[a], -shape[a] if formula.wraps else 0, shape[a]) for a in formula.axes
         )
         walked = (stride for axis, stride in enumerate(strides) if axis not in formula.axes)
-        picking = Access(buffer, 0, (), picks=tuple(picks))
-        step = Step("store", formula.dtype, operands=(value, *loaded), access=picking)
-        self._add(step, (buffer, combine(zip(point[rank:], walked, strict=True))))
+        address = combine(zip(point[rank:], walked, strict=True))
+        self._add(_Element("store", formula.dtype, (value, *loaded), buffer, address, tuple(picks)))
 
     def _index(self, indices: Formula, point: Point, owner: Term) -> int:
         assert isinstance(indices, formulas.Read)
         index = self._value(indices, point, owner)
-        if self.steps[index].function != "load":
+        if self.elements[index].function != "load":
             raise Unfusable(indices.term)
         return index
 
     def _covers(self, point: Sequence[Index], shape: Sequence[Size]) -> bool:
-        """Whether the loops that a point follows have a turn for each element of the shape."""
+        """Return whether the loops that a point follows visit each element of the shape."""
         loops = {loop for index in point for loop, _ in index.scales}
         return sizes.product(self.domain.extents[loop] for loop in loops) == sizes.product(shape)
 
-    def _add(self, step: Step, address: tuple[int, Index] | None = None) -> int:
-        number = self.numbers.setdefault((step, address), len(self.steps))
-        if number == len(self.steps):
-            self.steps.append(step)
-            if address is not None:
-                self.addresses[number] = address
+    def _add(self, element: _Element) -> int:
+        number = self.numbers.setdefault(element, len(self.elements))
+        if number == len(self.elements):
+            self.elements.append(element)
         return number
+
+    def _constant(self, value: object, dtype: DType) -> int:
+        return self._add(_Element("constant", dtype, constant=LiteralAttr.of(value)))
 
     def _value(self, formula: Formula, point: Point, owner: Term) -> int:
         # Views only change the point, so they loop here and take no stack.
@@ -233,9 +269,9 @@ class _Emitter:
             else:
                 buffer = self.shared.buffer_of(formula.term)
                 address = combine(zip(point, self.shared.strides[buffer], strict=True))
-                return self._add(Step("load", formula.dtype), (buffer, address))
+                return self._add(_Element("load", formula.dtype, (), buffer, address))
         if isinstance(formula, formulas.Constant):
-            return self._add(Step.of_constant(formula.value, formula.dtype))
+            return self._constant(formula.value, formula.dtype)
         if (formula, point) in self.values:
             return self.values[formula, point]
         if isinstance(formula, formulas.Reduce):
@@ -260,7 +296,7 @@ class _Emitter:
         row = self._value(formula.parts[0], (*point[:-1], Index(0, ((loop, 1),))), owner)
         if not self._walks(loop, row):
             raise Unfusable(owner)
-        return self._add(Step(formula.function, formula.dtype, operands=(row,)))
+        return self._add(_Element(formula.function, formula.dtype, (row,)))
 
     def _lookup(self, formula: formulas.Lookup, point: Point, owner: Term) -> int:
         table, indices = formula.parts
@@ -274,14 +310,18 @@ class _Emitter:
             self.read_in_full.add(formula)
         buffer = self.shared.buffer_of(table.term)
         scale, stride = self.shared.strides[buffer]
-        picking = Access(buffer, 0, (), scale, table.shape[0])
-        step = Step("lookup", formula.dtype, operands=(index,), access=picking)
-        return self._add(step, (buffer, combine([(point[-1], stride)])))
+        address, picks = combine([(point[-1], stride)]), (Pick(scale, 0, table.shape[0]),)
+        return self._add(_Element("lookup", formula.dtype, (index,), buffer, address, picks))
 
     def _walks(self, loop: int, *roots: int) -> bool:
-        """Whether the values depend on a loop's counter."""
-        used = (n for n in cone(self.steps, *roots) if n in self.addresses)
-        return any(self.addresses[n][1].scale_of(loop) != 0 for n in used)
+        """Return whether the values depend on a loop's counter."""
+        needed = set(roots)
+        for number in range(max(roots), -1, -1):
+            if number in needed:
+                needed.update((element := self.elements[number]).parts)
+                if element.address and element.address.scale_of(loop) != 0:
+                    return True
+        return False
 
     def _through_view(self, view: Formula, point: Point) -> tuple[Formula, Point]:
         source, domain, bounds = view.parts[0], self.domain, self.shared.bounds
@@ -298,62 +338,57 @@ class _Emitter:
         return source, indexing.before_reshape(point, source.shape, view.shape, domain, bounds)
 
     def _apply(self, function: str, dtype: DType, operands: list[int]) -> int:
-        first = self.steps[operands[0]]
-        if function == "cast" and first.function == "constant" and not first.symbolic:
-            if (value := represent(first.value, dtype)) is not None:
-                return self._add(Step.of_constant(value, dtype))
+        first = self.elements[operands[0]]
+        if function == "cast" and first.constant:
+            if (value := represent(first.constant.value, dtype)) is not None:
+                return self._constant(value, dtype)
         elif function == first.function == "cast":
-            original = first.operands[0]
-            if dtype.is_half and self.steps[original].dtype is dtype:
-                return original  # Widened and narrowed again.
-        return self._add(Step(function, dtype, operands=tuple(operands)))
+            original = first.parts[0]
+            if dtype.is_half and self.elements[original].dtype is dtype:
+                return original  # It is widened and narrowed again.
+        return self._add(_Element(function, dtype, tuple(operands)))
 
     def _merged_loops(self) -> list[tuple[int, Size]]:
-        """The loops with their extents, after merging neighbours that every access walks as one."""
+        """Return the loops and their extents, with neighbours merged if every access allows."""
         loops: list[tuple[int, Size]] = []
+        addresses = [element.address for element in self.elements if element.address]
         for loop, extent in self.domain.extents.items():
             if loop < 0:
                 continue
             if loops and all(
-                address.scale_of(loops[-1][0]) == address.scale_of(loop) * extent
-                for _, address in self.addresses.values()
+                x.scale_of(loops[-1][0]) == x.scale_of(loop) * extent for x in addresses
             ):
                 extent = extent * loops.pop()[1]
             loops.append((loop, extent))
         return loops
 
-    def _suits_the_lanes(self, loop: int, stores: Sequence[int]) -> bool:
-        once_a_row = [step.operands[0] for step in self.steps if step.function in REDUCTIONS]
-        once_a_row += (index for step in self.steps for index in step.indices)
+    def _suits_the_lanes(self, loop: int) -> bool:
+        once_a_row = [x.parts[0] for x in self.elements if x.function in REDUCTIONS]
+        once_a_row += (
+            index for x in self.elements if x.picks for index in x.parts[-len(x.picks) :]
+        )
         if once_a_row:
             return not self._walks(loop, *once_a_row)
-        stride = self.addresses[stores[0]][1].scale_of(loop)
-        return isinstance(stride, int) and stride <= _WIDEST_INTERLEAVE
+        address = next(x.address for x in self.elements if x.function == "store" and x.address)
+        return isinstance(stride := address.scale_of(loop), int) and stride <= _WIDEST_INTERLEAVE
 
-    def finish(self) -> Segment:
+    def finish(self) -> SegmentOp:
         loops = self._merged_loops()
-        stores = [number for number, step in enumerate(self.steps) if step.function == "store"]
-        if not loops or not self._suits_the_lanes(loops[-1][0], stores):
+        if not loops or not self._suits_the_lanes(loops[-1][0]):
             loops.append(_IDLE)
         *rows, lanes = loops if len(loops) > 1 else [_IDLE, *loops]
         candidates = [lanes, *((loop, width) for width, loop in self.reduction_loops.items())]
         # Once every lane loop is just "the lanes", a reduction and the rest share their loads.
-        unique: dict[Step, int] = {}
-        renumbered: list[int] = []
-        widths: list[Size] = []
-        for number, step in enumerate(self.steps):
-            width = max((widths[n] for n in step.operands), key=lambda w: w != 1, default=1)
-            width = 1 if step.function in REDUCTIONS else width
-            if number in self.addresses:
-                buffer, address = self.addresses[number]
+        new, ops = SegmentBuilder(), list[KernelOp]()
+        for function, dtype, parts, buffer, address, picks, constant in self.elements:
+            inputs, access = [ops[part] for part in parts], None
+            width = next((x.width for x in inputs if x.width != 1), 1)
+            width = 1 if function in REDUCTIONS else width
+            if address:
                 buffer = buffer if buffer >= 0 else len(self.shared.inputs) + ~buffer
                 lane, extent = next((c for c in candidates if address.scale_of(c[0]) != 0), _IDLE)
                 strides = tuple(address.scale_of(loop) for loop, _ in (*rows, (lane, extent)))
-                picking = step.access[3:] if step.access else ()
-                step = step._replace(access=Access(buffer, address.offset, strides, *picking))
-                width = width if step.function == "store" else extent
-            widths.append(width)
-            step = step.renumbered(renumbered)._replace(width=width)
-            renumbered.append(unique.setdefault(step, len(unique)))
-        steps = extract(list(unique), *(renumbered[store] for store in stores))
-        return Segment(tuple(extent for _, extent in rows), lanes[1], steps)
+                access = Access(buffer, address.offset, strides, picks)
+                width = width if function == "store" else extent
+            ops.append(new.add(function, dtype, width, inputs, access, constant and constant.value))
+        return new.finish(tuple(extent for _, extent in rows), lanes[1])

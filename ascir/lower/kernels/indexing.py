@@ -11,7 +11,7 @@ from ascir.ir import Bounds, Shape, Size, layouts, sizes
 
 
 class Index(NamedTuple):
-    """`offset` plus each loop's counter times its scale. No scale is negative."""
+    """An index that is `offset` plus each loop's counter times its scale. No scale is negative."""
 
     offset: Size = 0
     scales: tuple[tuple[int, Size], ...] = ()
@@ -21,7 +21,7 @@ class Index(NamedTuple):
 
 
 def combine(parts: Iterable[tuple[Index, Size]], offset: Size = 0) -> Index:
-    """The sum of indices, each times a factor."""
+    """Return the sum of indices, each times a factor."""
     scales: dict[int, Size] = {}
     for index, factor in parts:
         offset = offset + index.offset * factor
@@ -46,7 +46,7 @@ class Domain:
     """A box of loops, and the element of the output that each of its points computes."""
 
     extents: dict[int, Size]
-    """By loop, outermost first. No extent is 1."""
+    """The extent of each loop, outermost first. No extent is 1."""
     point: tuple[Index, ...]
 
     @staticmethod
@@ -56,7 +56,7 @@ class Domain:
         return Domain(extents, tuple(point))
 
     def reducing(self, loop: int, extent: Size) -> Domain:
-        """With a reduction's own loop, which has a negative number."""
+        """Return the domain with a reduction's own loop, which has a negative number."""
         return Domain({**self.extents, loop: extent}, self.point)
 
     def highest(self, index: Index) -> Size:
@@ -64,7 +64,7 @@ class Domain:
         return sizes.total((index.offset, *reach))
 
     def _substituted(self, loop: int, start: Size, parts: Sequence[tuple[Size, Size]]) -> Domain:
-        """The loop's counter becomes `start` plus new loops, each given as (extent, scale)."""
+        """Replace the loop's counter by `start` plus new loops, each given as (extent, scale)."""
         if loop < 0:
             raise NotAffine  # A reduction's loop stays whole.
         fresh = max(self.extents) + 1
@@ -99,7 +99,7 @@ def _outermost(index: Index) -> tuple[int, Size]:
 
 
 def _divide(index: Index, size: Size, domain: Domain, bounds: Bounds) -> tuple[Index, Index]:
-    """`divmod(index, size)`."""
+    """Return `divmod(index, size)`."""
     carried: Size
     if isinstance(index.offset, int) and isinstance(size, int):
         carried = index.offset // size
@@ -121,7 +121,7 @@ def _divide(index: Index, size: Size, domain: Domain, bounds: Bounds) -> tuple[I
 def before_reshape(
     point: Sequence[Index], old: Shape, new: Shape, domain: Domain, bounds: Bounds
 ) -> tuple[Index, ...]:
-    """The index into a reshape's source."""
+    """Return the index into a reshape's source."""
     if (groups := layouts.matching_axes(old, new)) is None:
         raise NotAffine
     result = [Index()] * len(old)
@@ -135,7 +135,7 @@ def before_reshape(
 
 
 def part_holding(index: Index, ends: Sequence[Size], domain: Domain, bounds: Bounds) -> int:
-    """Which part of a concatenation holds every value of the index. `ends` starts with 0."""
+    """Return the part of a concatenation that holds all of the index. `ends` starts with 0."""
     low, high = index.offset, domain.highest(index)
     first, last = 0, len(ends) - 2
     while first < last:
@@ -154,7 +154,7 @@ def part_holding(index: Index, ends: Sequence[Size], domain: Domain, bounds: Bou
         if (exact := sizes.exact_quotient(distance, scale)) is not None:
             points[exact] = None
         elif isinstance(distance, int) and isinstance(scale, int):
-            # With inner loops, the boundary falls inside one turn of this loop: cut that one out.
+            # With inner loops, the boundary falls inside one iteration: cut that one out.
             around = range(distance // scale + (len(index.scales) == 1), distance // scale + 2)
             points |= dict.fromkeys(around)
         else:

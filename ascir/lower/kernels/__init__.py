@@ -1,0 +1,1 @@
+"""The passes that make kernels: fusion into segments, tiling, and lowering to loops."""
