@@ -15,7 +15,7 @@ from xdsl.ir import TypeAttribute
 import ascir
 from ascir import patterns
 from ascir.compiler.registry import built_in_passes, options_of, spell_pass
-from ascir.dialects.registry import KERNEL, NPU, TORCH
+from ascir.dialects.registry import HOST, KERNEL, NPU, TORCH
 from ascir.ir.schema import Parameter, Schema
 from ascir.report import Estimate, Remark, Saved
 from ascir.rewrite import Pass, Rule, RulePass
@@ -211,13 +211,14 @@ def dialects_page() -> Iterator[str]:
         "with PyTorch's schema. Control flow, such as `torch.higher_order.cond`, has regions.",
         "npu": "These are the fused operations, and the helpers that lowering needs.",
         "kernel": "These operations describe generated kernels and their launches.",
+        "host": "These say what the emitted module does around its calls and kernels.",
     }
     yield "# Dialects"
     yield (
         "Schemas are in PyTorch's notation, where `?` marks an optional argument and `(a!)` a "
         f"written one. [Architecture](../architecture.md#the-ir) explains the IR. {NOTICE}"
     )
-    for dialect in (TORCH, NPU, KERNEL):
+    for dialect in (TORCH, NPU, KERNEL, HOST):
         yield f"## `{dialect.name}`"
         yield introductions[dialect.name]
         yield bullets(operation_entries(dialect.operations))

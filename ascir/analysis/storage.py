@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +11,7 @@ from functools import cached_property
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from ascir.analysis.liveness import Liveness
 from ascir.dialects.torch import Fact, TorchOp, facts_of
 from ascir.dialects.torch.traits import depends_on_strides, follows_operands
 from ascir.ir import ObjectType, effects, is_tensor, layouts, tensor_type
@@ -46,17 +46,17 @@ class StorageAnalysis:
     def __init__(self, block: Block, arguments: list[Argument]) -> None:
         self._storages: dict[SSAValue, Storage] = {}
         self.pinned: set[SSAValue] = set()
-        """Values whose strides the program can observe. They keep their producers."""
+        """The values whose strides the program can observe. They keep their producers."""
         self.undecided: set[Operation] = set()
-        """Those that give a view or a copy, where the program can tell which. No rule skips one."""
+        """The operations that observably give a view or a copy. No rule skips one."""
         self.writers: dict[Operation, list[SSAValue]] = {}
-        """With what each writes."""
+        """The operations that write, with what each writes."""
 
         # A caller may pass one tensor twice, so a write to any input may reach every other.
         separate = {a.ssa for a in arguments if a.has_own_storage}
         weights = {a.ssa for a in arguments if a.is_weight}
         inputs, tied = Storage(is_argument=True), Storage(is_argument=True)
-        for argument in block.args:
+        for argument in [described.ssa for described in arguments] or block.args:
             own = Storage(is_argument=True) if argument in separate else None
             self._storages[argument] = own or (tied if argument in weights else inputs)
         for described in arguments:
@@ -67,7 +67,7 @@ class StorageAnalysis:
         assert block.last_op is not None
         for value in dict.fromkeys(block.last_op.operands):
             self.of(value).outputs += 1
-        lifetimes = _Lifetimes(block, self)
+        lifetimes = _AliasLifetimes(block, self)
         for op in filter(_may_pin, involved):
             self._pin_operands(op, lifetimes)
         for op in reversed(block.ops) if self.pinned else ():
@@ -109,14 +109,18 @@ class StorageAnalysis:
             into.outputs += storage.outputs
             storage.merged_into = into
 
-    def _pin_operands(self, op: Operation, lifetimes: _Lifetimes) -> None:
+    def _pin_operands(self, op: Operation, lifetimes: _AliasLifetimes) -> None:
         assert isinstance(op, TorchOp)
         if not effects.is_pure(op) and depends_on_strides(op.schema, op.arguments()):
             # The importer has seen to the other operands. For these, no copy would do.
             self.pinned.update(effects.written_operands(op), effects.aliased_operands(op))
         if Fact.READS_STRIDES in facts_of(op.schema.name):
             self.pinned.update(op.operands)
-        elif self.of(op.operands[0]).is_shared and _may_copy(op) and lifetimes.tell(op):
+        elif (
+            self.of(op.operands[0]).is_shared
+            and _may_copy(op)
+            and lifetimes.is_alias_observable(op)
+        ):
             self.pinned.update((op.operands[0], *op.results))
             self.undecided.add(op)
 
@@ -127,44 +131,37 @@ class StorageAnalysis:
             self.pinned.update(sources or (tensors_in(tuple(op.operands)) if follows else ()))
 
 
-class _Lifetimes:
-    """How long each value, or any view of it, is in use."""
+class _AliasLifetimes:
+    """The writes that happen while a value, or any view of it, is live."""
 
     def __init__(self, block: Block, storage: StorageAnalysis) -> None:
         self._block, self._storage = block, storage
 
     @cached_property
-    def _places(self) -> dict[Operation, int]:
-        return {op: place for place, op in enumerate(self._block.ops)}
-
-    @cached_property
-    def _last_uses(self) -> dict[SSAValue, float]:
-        """Infinite for what is returned or written."""
-        last: dict[SSAValue, float] = {}
-        for op, place in reversed(self._places.items()):
-            kept = op.operands if op.next_op is None else self._storage.writers.get(op, ())
-            last.update(dict.fromkeys(kept, math.inf))
-            for operand in op.operands:
-                last.setdefault(operand, place)
-            for number, source in _places_of_sources(op):
-                operand = op.operands[source]
-                last[operand] = max(last[operand], last.get(op.results[number], place))
-        return last
+    def _liveness(self) -> Liveness:
+        """What is returned or written counts as live for ever."""
+        *_, end = ops = list(self._block.ops)
+        pairs = ((op, pair) for op in ops for pair in _places_of_sources(op))
+        aliases = [(op.results[number], op.operands[place]) for op, (number, place) in pairs]
+        return Liveness(
+            ops, aliases, itertools.chain(end.operands, *self._storage.writers.values())
+        )
 
     @cached_property
     def _writes(self) -> dict[Storage, list[int]]:
         writes: dict[Storage, list[int]] = {}
         for op, written in self._storage.writers.items():
             for value in written:
-                writes.setdefault(self._storage.of(value), []).append(self._places[op])
+                writes.setdefault(self._storage.of(value), []).append(self._liveness.places[op])
         return writes
 
-    def tell(self, op: Operation) -> bool:
-        """Whether a result that is a view would act otherwise than one that is a copy."""
-        end = max((self._last_uses.get(result, 0) for result in op.results), default=0)
+    def is_alias_observable(self, op: Operation) -> bool:
+        """Return whether a result that is a view would act otherwise than one that is a copy."""
+        places, last_use = self._liveness.places, self._liveness.last_use
+        end = max((last_use[result] for result in op.results), default=0)
         writes = self._writes.get(self._storage.of(op.operands[0]), [])
-        start = bisect.bisect_right(writes, self._places[op])
-        return end == math.inf or (start < len(writes) and writes[start] <= end)
+        start = bisect.bisect_right(writes, places[op])
+        return end == len(places) or (start < len(writes) and writes[start] <= end)
 
 
 def with_separate_arguments(function: FuncOp) -> StorageAnalysis:
@@ -175,7 +172,7 @@ def with_separate_arguments(function: FuncOp) -> StorageAnalysis:
 
 @cached_per_op
 def _places_of_sources(op: Operation) -> Sequence[tuple[int, int]]:
-    """Each result's number, with the place of an operand whose storage it may share."""
+    """Pair each result's number with the place of an operand whose storage it may share."""
     # A sparse tensor, for one, may wrap another's storage.
     # But among the several results of a known operator, it is a gradient that was not asked for.
     is_known = isinstance(op, TorchOp) and op.SCHEMA is not None and len(op.SCHEMA.returns) > 1

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from xdsl.ir import Attribute
-
 from ascir.codegen.python_values import attribute_path, python_string
-from ascir.dialects.torch import Fact, collectives, facts_of, vendor_operator
+from ascir.dialects.torch import Fact, collectives, facts_of, vendor_call, vendor_operator
 from ascir.errors import AscirError
-from ascir.ir import DType, ObjectType, TensorType, describe_location, guards_in, is_tensor
+from ascir.ir import describe_location, is_tensor
 from ascir.ir.call import CallOp, literal_attribute
 from ascir.ir.schema import is_plain_keyword
+from ascir.targets.catalog import Target
 
 
 def operator_path(op: CallOp) -> str:
@@ -21,18 +20,8 @@ def operator_path(op: CallOp) -> str:
     return attribute_path("torch.ops", (schema.namespace, *path))
 
 
-def vendor_condition(op: CallOp, text: Callable[[Any], str]) -> str:
-    """When the call is inside its operator's contract. Empty if it always is."""
-    conditions = list(map(text, guards_in(op.attributes)))
-    # A write to a dense copy would be lost.
-    conditions += (f"{text(x)}.is_contiguous()" for x in op.tensors_named(op.schema.written))
-    if (group := literal_attribute(op.attributes, collectives.GROUP_ATTRIBUTE)) is not None:
-        conditions.append(f"collectives.can_fuse({text(group)})")
-    return " and ".join(conditions)
-
-
 def _groups_looked_up(op: CallOp, text: Callable[[Any], str]) -> dict[str, str]:
-    """The code of each argument that names a process group, which may be missing at run time."""
+    """Return the code of each argument that names a process group, which a host may lack."""
     if (group := literal_attribute(op.attributes, collectives.GROUP_ATTRIBUTE)) is not None:
         return {"hcom": f"collectives.hcom({text(group)})"}
     if not collectives.is_functional(op.schema):
@@ -44,25 +33,8 @@ def _groups_looked_up(op: CallOp, text: Callable[[Any], str]) -> dict[str, str]:
     return {"group_name": f"collectives.group({', '.join(known)})"}
 
 
-def default_dtype_of(op: CallOp) -> DType | None:
-    """The result's dtype, if torch would take it from the default, which a process can change."""
-    if op.schema.is_foreign or "dtype" in op.properties or len(op.results) != 1:
-        return None
-    if any(isinstance(kind, ObjectType) or _inexact_dtype(kind) for kind in op.operand_types):
-        return None
-    return _inexact_dtype(op.results[0].type)
-
-
-def _inexact_dtype(kind: Attribute) -> DType | None:
-    if isinstance(kind, TensorType) and not (kind.dtype.is_integer or kind.dtype is DType.bool):
-        return kind.dtype
-    return None
-
-
-def spell_call(
-    op: CallOp, text: Callable[[Any], str], callee: str | None = None
-) -> tuple[str, list[str]]:
-    """The callee and the arguments, without those that are at their default."""
+def spell_call(op: CallOp, text: Callable[[Any], str], target: Target) -> tuple[str, list[str]]:
+    """Return the callee and the arguments, without those that are at their default."""
     values = op.arguments()
     groups = _groups_looked_up(op, text)
 
@@ -82,8 +54,9 @@ def spell_call(
             arguments.append(
                 f"**{{{python_string(name)}: {value}}}" if is_awkward else f"{name}={value}"
             )
-    if callee is None and op.SCHEMA is op.schema:
-        callee = _binding(op, arguments)
+    if target.has_vendor_library and vendor_call(op):
+        return f"torch_npu.{op.schema.operator}", arguments
+    callee = _binding(op, arguments) if op.SCHEMA is op.schema else None
     if op.schema.namespace == "c10d":
         return "collectives.run_to_end", [_blocking_operator(op), *arguments]
     if collectives.is_wait(op.schema):  # A kernel cannot read the lazy tensor that one form gives.
@@ -92,7 +65,7 @@ def spell_call(
 
 
 def _binding(op: CallOp, arguments: list[str]) -> str | None:
-    """A callee that is quicker than `torch.ops`. A method takes the first argument away."""
+    """Return a callee that is quicker than `torch.ops`. A method takes the first argument away."""
     # A producer's strides may have changed. Where a view would have worked, these are the same.
     if op.key == "aten.view_as_complex":
         return "as_complex"

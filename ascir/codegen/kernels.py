@@ -1,10 +1,11 @@
 """Prints a module's kernels, and the call that launches one."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 
 from ascir.codegen.c import translation_unit
 from ascir.codegen.triton import triton_definition
-from ascir.dialects.kernel import KernelFuncOp, LaunchOp, kernels_of
+from ascir.dialects.host import LaunchOp
+from ascir.dialects.kernel import KernelFuncOp, kernels_of
 from ascir.dialects.kernel.functions import MOST_PROGRAMS
 from ascir.dialects.kernel.loops import CheckedOp
 from ascir.errors import AscirError
@@ -36,30 +37,22 @@ def _binding(kernel: KernelFuncOp) -> str:
 
 
 def spell_launch(
-    op: LaunchOp,
-    target: Target,
-    buffers: Sequence[str],
-    size: Callable[[Size], str],
-    watched: Container[str] = (),
+    op: LaunchOp, target: Target, buffers: Sequence[str], size: Callable[[Size], str]
 ) -> tuple[str, list[str]]:
-    """Return the callee and the arguments that run a launch on the named tensors.
-
-    `buffers` has the inputs and then the results. The runtime watches some tensors for writes, and
-    would take a call of their `data_ptr` for one.
-    """
-    is_c, kernel, programs = _prints_c(target), op.kernel, op.literal("programs")
+    """Return the callee and the arguments that run a launch, given the code of its buffers."""
+    kernel, programs = op.kernel, op.literal("programs")
     passed = zip(op.literal("sizes"), kernel.scalars, strict=True)
     sizes = [f"float_bits({size(n)})" if x.type.dtype.is_float else size(n) for n, x in passed]
-    if is_c and op.literal("flags"):
-        raise AscirError("a launch with flags was lowered for Triton, not for a CPU")
-    if is_c:
-        pointers = [f"address_of({x})" if x in watched else f"{x}.data_ptr()" for x in buffers]
+    if _prints_c(target):
+        watched = op.literal("watched")
+        pointers = [
+            f"address_of({x})" if n in watched else f"{x}.data_ptr()" for n, x in enumerate(buffers)
+        ]
         threads = "1" if programs == 1 else "torch.get_num_threads()"
         threads = threads if programs in (1, MOST_PROGRAMS) else f"min({threads}, {size(programs)})"
         return kernel.symbol, [*pointers, *sizes, threads]
-    tensors = (*op.operands[: len(buffers) - len(op.results)], *op.results)
     pointers = [
         f"{code}.view(torch.int8)" if tensor_type(x).dtype is DType.bool else code
-        for code, x in zip(buffers, tensors, strict=True)
+        for code, x in zip(buffers, op.operands, strict=True)
     ]
     return f"{kernel.symbol}[({size(programs)},)]", [*pointers, *sizes]

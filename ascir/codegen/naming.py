@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Mapping
 
-from xdsl.ir import OpResult, SSAValue
-
-from ascir.ir import CallOp
+from ascir.dialects.host import GuardedOp
+from ascir.dialects.torch import BindOp, TorchOp
+from ascir.ir import CallOp, OpResult, SSAValue, sizes
 
 _ROLES = ("query", "key", "value")
 _SUFFIXES = {
@@ -14,35 +14,57 @@ _SUFFIXES = {
     "aten.contiguous": "_dense",
     "aten.reshape": "_view",
     "aten._to_copy": "_cast",
+    "host.fit": "_fit",
+    "host.base_format": "_base",
+    "host.fractal_nz": "_nz",
+    "host.packed_linear": "_packed",
 }
 
 
-class ModuleNames:
+class NameHints:
     def __init__(self, weights: Mapping[SSAValue, str]) -> None:
         self._paths = dict(weights)
-        """Of the weights, and of what is only another form of one."""
+        """The paths of the weights, and of what is only another form of one."""
 
-    def hint(self, value: SSAValue) -> str | None:
-        """Ask in program order."""
+    def of(self, value: SSAValue, variables: Mapping[SSAValue, str]) -> str | None:
+        """Return a hint for a value, given the variables of those before it."""
         if not isinstance(value, OpResult) or not isinstance(op := value.op, CallOp):
             return value.name_hint
-        for use in value.uses if op.key == "kernel.launch" else ():
-            if isinstance(user := use.operation, CallOp) and "query" in user.schema.defaults:
-                roles = (role for role in _ROLES if user.arguments().get(role) is value)
-                return next(roles, value.name_hint)
+        if not isinstance(op, TorchOp) and (role := _role(value)):
+            return role
         paths = [self._paths[operand] for operand in op.operands if operand in self._paths]
-        if not paths or op.key == "kernel.launch" or value.index:
-            return value.name_hint
-        if op.key in _SUFFIXES:
+        if op.key in _SUFFIXES and paths:
             return self._paths.setdefault(value, paths[0] + _SUFFIXES[op.key])
-        if op.key == "aten.cat" and len(paths) > 1:
+        if op.key in _SUFFIXES and not isinstance(op, TorchOp):
+            return variables[op.operands[0]] + _SUFFIXES[op.key]
+        if not paths or value.index:
+            return _own_hint(value) or op.schema.operator
+        if op.key in ("aten.cat", "host.concatenated") and len(paths) > 1:
             return self._paths.setdefault(value, _joined(paths))
-        is_applied = len(paths) < len(op.operands)
-        return (is_applied and paths[-1].rpartition(".")[0]) or value.name_hint
+        module = paths[-1].rpartition(".")[0] if len(paths) < len(op.operands) else None
+        return module or _own_hint(value) or op.schema.operator
+
+
+def _own_hint(value: SSAValue) -> str | None:
+    """Return its hint, or that of the result of the guarded call that yields it."""
+    for use in value.uses:
+        if isinstance(parent := use.operation.parent_op(), GuardedOp) and not use.operation.next_op:
+            value = parent.results[use.index]
+    return value.name_hint
+
+
+def _role(value: SSAValue) -> str | None:
+    """Return the size that the value is bound to, or the part that it plays in attention."""
+    for user in (use.operation for use in value.uses):
+        if isinstance(user, BindOp):
+            return sizes.name_of(user.literal("size"))
+        if isinstance(user, CallOp) and "query" in user.schema.defaults:
+            return next((role for role in _ROLES if user.arguments().get(role) is value), None)
+    return None
 
 
 def _joined(paths: list[str]) -> str:
-    """`attn.q_k_v_proj.weight` for the weights of `attn.q_proj` and its like."""
+    """Return `attn.q_k_v_proj.weight` for the weights of `attn.q_proj` and its like."""
     words = [re.split(r"(?<=[._])", path) for path in paths]
     head = _common(words)
     tail = _common([own[len(head) :][::-1] for own in words])[::-1]

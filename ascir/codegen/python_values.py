@@ -9,7 +9,7 @@ from ascir.ir import Device, DType, TorchName
 
 
 def python_tuple(items: Sequence[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
 
 
 def python_string(text: str) -> str:
@@ -18,7 +18,7 @@ def python_string(text: str) -> str:
 
 
 def python_value(value: Any, other: Callable[[Any], str]) -> str:
-    """`other` spells what is no constant: sizes, SSA values and regions."""
+    """Return the code of a literal. `other` spells its sizes, SSA values and regions."""
     match value:
         case None | bool() | int():
             return repr(value)
@@ -40,7 +40,7 @@ def python_value(value: Any, other: Callable[[Any], str]) -> str:
 
 
 def attribute_path(root: str, names: Sequence[str]) -> str:
-    """`root.a.b`, also where a name is a keyword, as in `random_.from`."""
+    """Return `root.a.b`, also where a name is a keyword, as in `random_.from`."""
     for name in names:
         root = f'getattr({root}, "{name}")' if keyword.iskeyword(name) else f"{root}.{name}"
     return root

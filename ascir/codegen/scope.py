@@ -1,30 +1,27 @@
-"""The names of an emitted module, and the parts of it to which every block may add."""
+"""The names of an emitted module, and of each of its functions."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
-
-from ascir.codegen.naming import ModuleNames
+from ascir.codegen.naming import NameHints
 from ascir.codegen.python_values import python_value
-from ascir.codegen.source import Lines, Names, python_size
+from ascir.codegen.source import Names, python_size
+from ascir.dialects import host
 from ascir.dialects.kernel.functions import KernelTable
+from ascir.dialects.registry import RUNTIME_CALLS
 from ascir.errors import AscirError
-from ascir.ir import (
-    Polynomial,
-)
-from ascir.ir.function import arguments_of, bounds_of
+from ascir.ir import CallOp, FuncOp, ModuleOp, Polynomial, SSAValue, arguments_of, functions_of
+from ascir.ir.function import is_private
 from ascir.targets.catalog import Target
 
-RUNTIME = (
-    *("as_complex", "check_guard", "check_range", "check_tensor", "check_value", "fit", "flatten"),
-    *("higher_order", "integer_of", "load_c_library", "size_of"),
-    *("base_format", "check_assertion", "check_extents", "collectives", "float_bits", "in_place"),
-    *("concatenated", "packed_linear", "checked_index", "read_on_host", "corrected", "unless_all"),
-    *("with_dtype", "address_of"),
-    *("fractal_nz", "int8_linear", "library_linear", "numbers_on", "dense_tables"),
+_OPERATIONS: list[type[CallOp]] = [*RUNTIME_CALLS, *host.RuntimeOp.__subclasses__(), host.InPlaceOp]
+RUNTIME = sorted(
+    (
+        *(kind.name.partition(".")[2] for kind in _OPERATIONS),
+        *("address_of", "as_complex", "check_assertion", "collectives", "flatten", "float_bits"),
+        *("higher_order", "load_c_library"),
+    )
 )
+"""The names that an emitted module may import from `runtime.support`."""
 _GLOBALS = (
     *("torch", "torch_npu", "triton", "tl", "math", "aten", "F", "library"),
     *("load", "forward", "weights", "device", "index", *RUNTIME),
@@ -32,30 +29,48 @@ _GLOBALS = (
 
 
 class ModuleScope:
-    def __init__(self, function: FuncOp, target: Target, direction: str | None = None) -> None:
-        self.function = function
-        self.direction = direction
-        self.target = target
-        self.bounds = bounds_of(function)
-        self.names = Names((*_GLOBALS, *KernelTable.around(function)))
-        self.symbols = {name: self.names.fresh(name) for name in self.bounds.ranges}
+    def __init__(self, module: ModuleOp, target: Target) -> None:
+        self.module, self.target = module, target
+        self.names = Names((*_GLOBALS, *KernelTable.around(module)))
+        self.functions = {x.sym_name.data: x for x in functions_of(module) if is_private(x)}
+        self.identifiers = {name: self.names.fresh(name) for name in self.functions}
+        self.fallbacks: list[str] = []
+        self.fallback_sizes: dict[str, list[str]] = {}
+        """The symbols that each printed fallback takes before its arguments."""
+
+
+class Scope:
+    """The variables of one function."""
+
+    def __init__(self, module: ModuleScope, function: FuncOp) -> None:
+        self.module, self.function = module, function
+        self.names = Names(module.names.reserved | module.names.taken)
         self.variables: dict[SSAValue, str] = {}
-        self.packed: dict[tuple[str, ...], str] = {}
-        self.cast_at_load: dict[str, str] = {}
-        self.modules = ModuleNames({a.ssa: a.name for a in arguments_of(function) if a.is_weight})
-        self.load = Lines(depth=1)
+        self.symbols: dict[str, str] = {}
+        """The code of each size that is bound so far."""
+        self.caller: Scope | None = None
+        self.sizes_taken: dict[str, str] = {}
+        """The parameter for each of the caller's sizes that the function uses."""
+        self._hints = NameHints({x.ssa: x.name for x in arguments_of(function) if x.is_weight})
+
+    def knows(self, name: str) -> bool:
+        return name in self.symbols or (self.caller is not None and self.caller.knows(name))
 
     def symbol(self, name: str) -> str:
-        if name not in self.symbols:
+        if not self.knows(name):
             raise AscirError(f"the size '{name}' is used as a number, but no input defines it")
-        return self.symbols[name]
+        if name not in self.symbols and name not in self.sizes_taken:
+            self.sizes_taken[name] = self.names.fresh(name)
+        return self.symbols.get(name) or self.sizes_taken[name]
 
-    def define(self, value: SSAValue) -> str:
-        name = self.variables[value] = self.names.fresh(self.modules.hint(value))
+    def define(self, value: SSAValue, hint: str | None = None) -> str:
+        name = self.variables[value] = self.names.fresh(
+            hint or self._hints.of(value, self.variables)
+        )
         return name
 
-    def code(self, value: Any, standing_for: Mapping[SSAValue, str] = {}) -> str:
-        return python_value(value, lambda leaf: standing_for.get(leaf) or self._variable(leaf))
+    def code(self, value: Any) -> str:
+        return python_value(value, self._variable)
 
     def _variable(self, value: SSAValue | Polynomial) -> str:
         if isinstance(value, Polynomial):

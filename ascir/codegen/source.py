@@ -24,11 +24,11 @@ class Lines:
     def add_wrapped(
         self, head: str, items: Sequence[str], tail: str, *, trailing: str = ",", single: str = ""
     ) -> None:
-        """`head`, the items with commas, and `tail`, over several lines if one is too short.
+        """Add `head`, the items with commas, and `tail`, over several lines if one is too short.
 
         `trailing` follows the last item of a wrapped list, and `single` an only item.
         """
-        line = f"{head}{', '.join(items)}{single * (len(items) == 1)}{tail}"
+        line = f"{head}{', '.join(items)}{single if len(items) == 1 else ''}{tail}"
         if len(line) + 4 * self.depth <= _LINE_LENGTH or not items:
             self.add(line)
             return
@@ -41,6 +41,30 @@ class Lines:
                     current = ""
                 current += f" {item}," if current else f"{item},"
             self.add(current.removesuffix(",") + trailing)
+
+    def add_assignment(
+        self,
+        targets: Sequence[str],
+        head: str,
+        items: Sequence[str],
+        tail: str,
+        unpacks: bool = False,
+    ) -> None:
+        """Add a call whose result goes to the targets, if there are any."""
+        if len(targets) > 1 or (targets and unpacks):
+            self.add_wrapped("(", targets, f") = {head}", single=",")
+            head = self.lines.pop().lstrip()
+        elif targets:
+            head = f"{targets[0]} = {head}"
+        self.add_wrapped(head, items, tail)
+
+    def add_function(self, name: str, parameters: Sequence[str], body: "Lines") -> None:
+        self.add_wrapped(f"def {name}(", parameters, "):")
+        self.lines += [*body.lines, ""]
+
+    def add_gap(self) -> None:
+        if self.lines and self.lines[-1]:
+            self.add("")
 
     def add_deletion(self, names: Sequence[str]) -> None:
         for start in range(0, len(names), 6):
@@ -96,5 +120,5 @@ def python_size(size: Size, symbol_name: Callable[[str], str]) -> str:
 
 
 def grouped(code: str) -> str:
-    """The expression as an operand of any other."""
+    """Return the expression as an operand of any other."""
     return code if re.fullmatch(r"[\w.]+(\([^()]*\))?|\([^()]*\)", code) else f"({code})"

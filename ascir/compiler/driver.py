@@ -15,16 +15,15 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ascir.codegen.capturable import capture_facts
-from ascir.codegen.host import print_python
-from ascir.codegen.joins import joins_of
+from ascir.codegen.module import print_python
+from ascir.compiler.capture_facts import capture_facts
 from ascir.compiler.estimate import Example, estimate
-from ascir.compiler.facts import fused_all_reduces, kernel_language, vendor_calls
+from ascir.compiler.facts import fused_all_reduces, joined_weights, kernel_language, vendor_calls
 from ascir.compiler.pass_manager import PassManager
-from ascir.compiler.pipeline import BeforeAutograd, Fuse, LowerToKernels
+from ascir.compiler.pipeline import BeforeAutograd, Fuse, LowerToHost, LowerToKernels
 from ascir.errors import AscirError
 from ascir.frontend.meta_check import check_replacement
-from ascir.ir import describe_location
+from ascir.ir import describe_location, sizes
 from ascir.report import Report
 from ascir.rewrite import Options, Pass, PassContext, Rule
 from ascir.rewrite.launches import count_launches
@@ -37,7 +36,7 @@ from ascir.transforms.fuse_patterns import foreign_patterns
 from ascir.utils.collector import collecting_only_young_cycles
 
 Observer = Callable[[str, ModuleOp], None]
-"""Hears of the import, and then of each pass, with the module as it then is."""
+"""It hears of the import, of each pass, and of the end of `lower-to-kernels`, with the module."""
 
 _log = logging.getLogger("ascir")
 
@@ -74,15 +73,17 @@ def compile_module(
     after = count_launches(module, target, with_constants=False)
     remarks, rewrites = tuple(context.remarks), tuple(context.rewrites)
     report = Report(target.name, before, after, remarks, rewrites, context.near_misses, ours)
-    return CompiledModule(
-        capture=capture_facts(module, target),
-        joined=joins_of(module, target),
-        vendor_calls=vendor_calls(module, target),
-        kernel_language=kernel_language(module, target),
-        fused_all_reduces=fused_all_reduces(module),
-        source=print_python(module, target, options.direction),
-        report=report,
-    )
+    facts: dict[str, Any] = {
+        "capture": capture_facts(module, target),
+        "joined": joined_weights(module, target),
+        "vendor_calls": vendor_calls(module, target),
+        "kernel_language": kernel_language(module, target),
+        "fused_all_reduces": fused_all_reduces(module),
+    }
+    with sizes.guessing(example.sizes):
+        observe(LowerToKernels.name, module)
+    run(LowerToHost(is_training, backward=options.direction == "backward"))
+    return CompiledModule(source=print_python(module, target), report=report, **facts)
 
 
 def _check_declared_types(foreign: Sequence[Rule], rule: Rule, made: Sequence[Operation]) -> None:

@@ -2,18 +2,19 @@
 
 import collections
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
-from ascir.codegen.joins import joined_weights
+from ascir.analysis.liveness import Liveness
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.npu.matmul import PackedLinearOp
 from ascir.dialects.npu.quantized import UnlessAllOp
 from ascir.ir import effects, is_tensor, main_function, sizes
 from ascir.ir.function import bounds_of
+from ascir.lower.host.weights import joins_weights
 from ascir.lower.kernels.cost import cost_of
 from ascir.report import Estimate
 from ascir.rewrite import current_graphs, launches_of
@@ -33,7 +34,7 @@ class Example:
 
 
 def estimate(module: ModuleOp, target: Target, example: Example, *, is_eager: bool) -> Estimate:
-    """Each region of control flow counts once. In eager nothing is done at load."""
+    """Estimate one call. A region of control flow counts once, and eager does nothing at load."""
     graphs = list(current_graphs(module, target))
     total, by_line = Cost(), collections.defaultdict[str, float](float)
     with sizes.guessing(example.sizes):
@@ -64,36 +65,37 @@ def cost_of_operation(op: Operation, graph: Graph) -> Cost:
 
 
 def _memory(graph: Graph, is_eager: bool) -> tuple[int, int]:
-    """The bytes that are derived at load and kept, and the most that a call adds at once."""
-    ops, owners = list(graph.block.ops), dict[SSAValue, SSAValue]()
-    last_use: dict[SSAValue, int] = {}
-    places: dict[object, int] = {op: place for place, op in enumerate(ops)}
-    for place, op in enumerate(ops):
-        sources = effects.aliased_operands(op)
-        is_view = sources and (effects.written_operands(op) or not launches_of(graph.node(op)))
-        if is_view or (not is_eager and joined_weights(op, graph)):
-            for result in op.results:
-                for source in (effects.sources_of(result) if sources else op.operands)[:1]:
-                    owners[result] = owners.get(source, source)
-        if is_eager or not graph.runs_at_load(op):
-            # What is left for `npu.corrected` is nothing, for usual weights.
-            used = (x for x in (*op.operands, *op.results) if not isinstance(x.owner, UnlessAllOp))
-            last_use.update((owners.get(x, x), place) for x in used)
-    weights = {argument.ssa for argument in graph.arguments if argument.is_weight}
-    held, changes = 0, [0] * (len(ops) + 1)
-    packed = {
-        op.operands[1] for op in ops if isinstance(op, PackedLinearOp) and op.arguments()["packs"]
-    }
-    held += sum(bytes_of(graph.value(weight)) for weight in packed)
-    for ssa, last in last_use.items():
-        if not is_tensor(ssa) or ssa in weights:
+    """Return the bytes that are derived at load and kept, and the most that a call adds at once."""
+    ops = [op for op in graph.block.ops if is_eager or not graph.runs_at_load(op)]
+    # What `npu.unless_all` leaves for `npu.corrected` is nothing, for usual weights.
+    free = {x for op in graph.block.ops if isinstance(op, UnlessAllOp) for x in op.results}
+    views = (pair for op in graph.block.ops for pair in _views(op, graph, is_eager))
+    aliases = [(view, source) for view, source in views if view not in free]
+    liveness = Liveness(ops, aliases)
+    free.update(view for view, _ in aliases)
+    free.update(argument.ssa for argument in graph.arguments if argument.is_weight)
+    packing = (op for op in ops if isinstance(op, PackedLinearOp) and op.literal("packs"))
+    held = sum(bytes_of(graph.value(x)) for x in {op.arguments()["weight"] for op in packing})
+    changes = [0] * (len(ops) + 1)
+    for ssa, last in liveness.last_use.items():
+        if not is_tensor(ssa) or ssa in free:
             continue
         value = graph.value(ssa)
         if value.is_constant and not is_eager:
             held += bytes_of(value)
-        elif value.is_argument:
-            changes[0] += bytes_of(value)
-        else:
-            changes[places[ssa.owner]] += bytes_of(value)
+        elif isinstance(ssa, OpResult):
+            changes[liveness.places[ssa.op]] += bytes_of(value)
             changes[last + 1] -= bytes_of(value)
+        else:
+            changes[0] += bytes_of(value)
     return held, max(itertools.accumulate(changes))
+
+
+def _views(op: Operation, graph: Graph, is_eager: bool) -> Iterator[tuple[SSAValue, SSAValue]]:
+    """Yield each result that takes no memory of its own, with the operand in which it lies."""
+    if not is_eager and graph.runs_at_load(op) and joins_weights(op):
+        yield op.results[0], op.operands[0]
+    elif effects.may_alias(op) and (
+        effects.written_operands(op) or not launches_of(graph.node(op))
+    ):
+        yield from ((result, x) for result in op.results for x in effects.sources_of(result)[:1])

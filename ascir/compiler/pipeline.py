@@ -10,6 +10,16 @@ from ascir.lower.counters import BatchCounters
 from ascir.lower.dense_inputs import DenseInputs
 from ascir.lower.expand import ExpandNpu
 from ascir.lower.fold_views import FoldViews
+from ascir.lower.host.bufferize import Bufferize
+from ascir.lower.host.dtypes import PinDtypes
+from ascir.lower.host.fallbacks import GuardCalls
+from ascir.lower.host.formats import CastFormats
+from ascir.lower.host.inputs import CheckInputs
+from ascir.lower.host.layers import OutlineLayers
+from ascir.lower.host.release import ReleaseMemory
+from ascir.lower.host.reuse import ReuseBuffers
+from ascir.lower.host.stages import HoistToLoad
+from ascir.lower.host.weights import PrepareWeights
 from ascir.lower.host_reads import ReadOnHost
 from ascir.lower.kernels.faults import FlagFaults
 from ascir.lower.kernels.fuse_kernels import FuseKernels
@@ -132,6 +142,32 @@ class LowerToKernels(Pipeline):
         )
 
 
+@dataclass(frozen=True)
+class LowerToHost(Pipeline):
+    """Decide what the emitted module does around its calls and kernels."""
+
+    name = "lower-to-host"
+    training: bool = option(False, "torch has checked the tensors that the program gets")
+    backward: bool = option(
+        False, "the program is a backward, which frees the tensors that it gets"
+    )
+
+    def steps(self) -> Sequence[Pass]:
+        # What looks across layers comes before they are outlined, and the rest sees each once.
+        return (
+            HoistToLoad(),
+            PrepareWeights(),
+            Bufferize(),
+            CastFormats(),
+            ReuseBuffers(),
+            OutlineLayers(),
+            CheckInputs(tensors=not self.training),
+            GuardCalls(),
+            PinDtypes(),
+            ReleaseMemory(inputs=self.backward),
+        )
+
+
 class Optimize(Pipeline):
     """Canonicalize, then run every fusion with its default options."""
 
@@ -142,12 +178,12 @@ class Optimize(Pipeline):
 
 
 class Lower(Pipeline):
-    """Lower the program to library calls and tiled kernels."""
+    """Lower the program to what the emitted module does."""
 
     name = "lower"
 
     def steps(self) -> Sequence[Pass]:
-        return LowerToKernels().steps()
+        return (*LowerToKernels().steps(), *LowerToHost().steps())
 
 
 class BeforeAutograd(Pipeline):
@@ -171,14 +207,17 @@ class BeforeAutograd(Pipeline):
         )
 
 
+@dataclass(frozen=True)
 class AfterAutograd(Pipeline):
     """Optimize and lower the forward or the backward of a training step."""
 
     name = "after-autograd"
+    backward: bool = option(False, "the program is the backward")
 
     def steps(self) -> Sequence[Pass]:
         return (
             *Canonicalize().steps(),
             *Fuse(training=True).steps(),
             *LowerToKernels(training=True).steps(),
+            *LowerToHost(training=True, backward=self.backward).steps(),
         )

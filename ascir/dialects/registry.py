@@ -1,4 +1,4 @@
-"""The three dialects as xDSL knows them, and the class of an operation by its name."""
+"""The four dialects as xDSL knows them, and the class of an operation by its name."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import Builtin
 from xdsl.dialects.func import Func
 from xdsl.ir import Dialect, Operation
 
+from ascir.dialects import host
 from ascir.dialects.kernel import KernelFuncOp, LaunchOp
 from ascir.dialects.kernel.ops import OPERATIONS
 from ascir.dialects.kernel.types import BufferType, RowType, ScalarType, TileType
@@ -52,9 +53,10 @@ KERNEL = Dialect(
     [KernelFuncOp, LaunchOp, *OPERATIONS.values()],
     [BufferType, ScalarType, RowType, TileType],
 )
+HOST = Dialect("host", [*host.OPERATIONS])
 FIXED_OPERATIONS = {
     kind.name: kind
-    for dialect in (TORCH, NPU, KERNEL)
+    for dialect in (TORCH, NPU, KERNEL, HOST)
     for kind in dialect.operations
     if issubclass(kind, CallOp)
 }
@@ -77,7 +79,7 @@ def operation_class(name: str) -> type[CallOp]:
 class DialectContext(Context):
     def __init__(self) -> None:
         super().__init__()
-        for dialect in (Builtin, Func, TORCH, NPU, KERNEL):
+        for dialect in (Builtin, Func, TORCH, NPU, KERNEL, HOST):
             self.load_dialect(dialect)
 
     def get_optional_op(

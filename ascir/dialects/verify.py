@@ -3,18 +3,22 @@
 xDSL's own `verify` accepts a use before its definition, which would let a cycle through.
 """
 
+import contextlib
+from collections.abc import Iterator
+
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from ascir.dialects.kernel import KernelFuncOp, LaunchOp, kernels_of
+from ascir.dialects import host
+from ascir.dialects.kernel.functions import KernelCallOp, KernelFuncOp, kernels_of
 from ascir.dialects.torch import HigherOrderOp, TorchOp, find_schema
 from ascir.errors import AscirError, first_line
 from ascir.ir import CallOp, check, describe_location, function, functions_of, guards_in, leaves
 from ascir.ir.literals import SLOT, LiteralAttr, NextRegion, Symbol, TorchName
-from ascir.ir.types import NUMBER_TYPES, ObjectType, TensorType
+from ascir.ir.types import NUMBER_TYPES, IntListType, ObjectType, TensorType
 
 _LOADERS = ("load_library", "import_module")
 
@@ -34,22 +38,39 @@ def verify(module: ModuleOp) -> None:
     for name, op in (*names, *((x.symbol, x) for x in kernels_of(module))):
         if named.setdefault(name, op) is not op:
             raise InvalidIR(f"{describe_location(op)}: {op.name}: @{name} is defined twice")
+    earlier: dict[str, FuncOp] = {}
+    for name, op in named.items() if host.is_lowered(module) else ():
+        for inner in op.walk() if isinstance(op, FuncOp) else (op,):
+            with _blaming(inner):
+                host.verify_in_module(inner, earlier)
+        earlier |= {name: op} if isinstance(op, FuncOp) else {}
 
 
 def verify_kernel(kernel: KernelFuncOp) -> None:
     _verify(kernel, set())
 
 
-def _verify(op: Operation, visible: set[SSAValue]) -> None:
+@contextlib.contextmanager
+def _blaming(op: Operation) -> Iterator[None]:
     try:
-        check(all(x in visible for x in op.operands), "an operand is used before it is defined")
-        _verify_structure(op)
+        yield
     except VerifyException as error:
         raise InvalidIR(f"{describe_location(op)}: {op.name}: {first_line(error)}") from None
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
         # A verifier counts on what the schema says, which for some arguments is little.
         cause = f"an argument has the wrong form ({first_line(error)})"
         raise InvalidIR(f"{describe_location(op)}: {op.name}: {cause}") from error
+
+
+def _verify(op: Operation, visible: set[SSAValue]) -> None:
+    with _blaming(op):
+        for operand in (x for x in op.operands if x not in visible):
+            is_released = any(isinstance(use.operation, host.ReleaseOp) for use in operand.uses)
+            check(not is_released, "an operand is used after its release")
+            check(False, "an operand is used before it is defined")
+        _verify_structure(op)
+    if isinstance(op, host.ReleaseOp):
+        visible.difference_update(op.operands)
     for region in op.regions:
         _verify_block(region.block, set() if op.has_trait(IsolatedFromAbove) else visible)
 
@@ -68,7 +89,11 @@ def _verify_structure(op: Operation) -> None:
     if isinstance(op.parent_op(), ModuleOp):
         check(isinstance(op, FuncOp | KernelFuncOp), "it is outside a function")
     else:
-        check(isinstance(op, CallOp | ReturnOp), "ascir does not know this operation")
+        kinds = CallOp | ReturnOp | host.FunctionCallOp
+        check(isinstance(op, kinds), "ascir does not know this operation")
+    if isinstance(op, host.HostOp | host.FunctionCallOp):
+        module = op.get_toplevel_object()
+        check(isinstance(module, ModuleOp) and host.is_lowered(module), "no function is lowered")
     check(op.next_op is None or not op.has_trait(IsTerminator), "it does not end its block")
     if isinstance(op, FuncOp):
         check(len(op.body.blocks) == 1, "it needs a body of one block")
@@ -76,7 +101,7 @@ def _verify_structure(op: Operation) -> None:
     _verify_literals(op)
     if isinstance(op, FuncOp):
         check(isinstance(op.body.block.last_op, ReturnOp), "it does not end in func.return")
-        known = (TensorType, ObjectType, *NUMBER_TYPES)
+        known = (TensorType, ObjectType, IntListType, *NUMBER_TYPES)
         for argument in op.body.block.args:
             check(isinstance(argument.type, known), f"{argument.type} is not a torch type")
         function.arguments_of(op)
@@ -95,7 +120,7 @@ def _verify_literals(op: Operation) -> None:
     everything = (*attributes, *op.properties.values())
     for leaf in leaves([a.value for a in everything if isinstance(a, LiteralAttr)]):
         if isinstance(leaf, Symbol):
-            check(isinstance(op, KernelFuncOp | LaunchOp), "it takes no kernel")
+            check(isinstance(op, KernelFuncOp | KernelCallOp), "it takes no kernel")
         elif isinstance(leaf, NextRegion):
             check(isinstance(op, HigherOrderOp), "it takes no region")
         elif isinstance(leaf, TorchName) and leaf.path.startswith("ops."):

@@ -83,8 +83,7 @@ class SizeNodes:
         if symbol in self._known:
             return True
         for size, value in list(self._known.items()):
-            scale = dict(sizes.terms_of(size)).get((name,), 0)
-            rest = size - scale * symbol
+            scale, rest = sizes.linear_in(size, name)
             others = sizes.symbols_of(rest)
             if scale and not others & pending and all(self._solve(n, pending) for n in others):
                 value = value if rest == 0 else self._call(operator.sub, value, self.number(rest))

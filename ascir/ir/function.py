@@ -1,7 +1,7 @@
 """The attributes of a `func.func` describe the program's inputs, weights and symbolic sizes."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,8 @@ from ascir.ir.literals import LiteralAttr
 from ascir.ir.sizes import Bounds, Interval, Polynomial, Size
 from ascir.ir.types import TensorType
 
+Attributes = Mapping[str, Attribute]
+
 INPUT = "torch.input"
 """The attribute that spells an argument as the model's signature does, such as `dense[3]`."""
 WEIGHT = "torch.weight"
@@ -26,7 +28,7 @@ SHARED = "torch.shared"
 APART = "torch.apart"
 """The flag of an input that no other input overlaps. The function's caller must see to that."""
 STATE = "torch.state"
-"""On a weight: another program may write it between two calls."""
+"""On a weight: its contents may change between two calls, as when another program writes it."""
 TRAINED = "torch.trained"
 """The flag of an input that will get a gradient, which rewrites must therefore preserve."""
 VALUE = "torch.value"
@@ -60,19 +62,16 @@ class Argument:
         return (self.value,) if isinstance(self.value, Polynomial) else ()
 
 
-def _described_arguments(
-    function: FuncOp,
-) -> Iterator[tuple[BlockArgument, Mapping[str, Attribute]]]:
+def argument_attributes(function: FuncOp) -> dict[Any, Attributes]:
     arguments = function.body.block.args
-    given: list[Mapping[str, Attribute]] = [d.data for d in function.arg_attrs or ()]
-    dictionaries = given or [{}] * len(arguments)
-    check(len(dictionaries) == len(arguments), "the argument attributes are miscounted")
-    return zip(arguments, dictionaries, strict=True)
+    given: list[Attributes] = [d.data for d in function.arg_attrs or ()] or [{}] * len(arguments)
+    check(len(given) == len(arguments), "the argument attributes are miscounted")
+    return dict(zip(arguments, given, strict=True))
 
 
 def arguments_of(function: FuncOp) -> list[Argument]:
     arguments = []
-    for ssa, attributes in _described_arguments(function):
+    for ssa, attributes in argument_attributes(function).items():
         weight = literal_attribute(attributes, WEIGHT)
         name = literal_attribute(attributes, INPUT, ssa.name_hint or f"argument {ssa.index}")
         is_shared, is_apart, is_state, is_trained = (
@@ -94,16 +93,20 @@ def arguments_of(function: FuncOp) -> list[Argument]:
     return arguments
 
 
-def mark_arguments(function: FuncOp, arguments: Collection[BlockArgument], flag: str) -> None:
+def annotate_arguments(function: FuncOp, added: Mapping[Any, Attributes]) -> None:
     function.arg_attrs = ArrayAttr(
-        DictionaryAttr({**given, flag: LiteralAttr.of(True)} if ssa in arguments else given)
-        for ssa, given in _described_arguments(function)
+        DictionaryAttr({**given, **added.get(argument, {})})
+        for argument, given in argument_attributes(function).items()
     )
+
+
+def mark_arguments(function: FuncOp, arguments: Iterable[BlockArgument], flag: str) -> None:
+    annotate_arguments(function, {x: {flag: LiteralAttr.of(True)} for x in arguments})
 
 
 def bounds_of(function: FuncOp) -> Bounds:
     ranges: dict[str, Interval] = {}
-    for ssa, attributes in _described_arguments(function):
+    for ssa, attributes in argument_attributes(function).items():
         if isinstance(kind := ssa.type, TensorType):
             for name in sorted(kind.symbols):
                 ranges[name] = (0, math.inf)
@@ -135,8 +138,13 @@ def functions_of(module: ModuleOp) -> list[FuncOp]:
     return [op for op in module.body.ops if isinstance(op, FuncOp)]
 
 
+def is_private(function: FuncOp) -> bool:
+    return function.sym_visibility is not None and function.sym_visibility.data == "private"
+
+
 def main_function(module: ModuleOp) -> FuncOp:
     functions = functions_of(module)
+    functions = [function for function in functions if not is_private(function)] or functions
     if len(functions) > 1:
         functions = [function for function in functions if function.sym_name.data == "main"]
     if len(functions) != 1:

@@ -159,6 +159,12 @@ def symbols_of(*sizes: Size) -> frozenset[str]:
     return frozenset().union(*[size.symbols for size in sizes if isinstance(size, Polynomial)])
 
 
+def linear_in(size: Size, name: str) -> tuple[int, Size]:
+    """Return the scale and the rest for which the size is `scale * name + rest`."""
+    scale = dict(terms_of(size)).get((name,), 0)
+    return scale, size - scale * symbol(name)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     return math.prod(sizes)
 

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.ir import Attribute
 
@@ -82,6 +82,13 @@ class Placeholder(Term):
     type: Any
 
 
+class Body(NamedTuple):
+    """A planned region. It lists its calls in order, because some have no results."""
+
+    parameters: Sequence[Term]
+    calls: Sequence[Call]
+
+
 class Call:
     """A planned operation, which is not in the IR yet. Its `results` are terms."""
 
@@ -93,9 +100,10 @@ class Call:
         arguments: Mapping[str, Any],
         types: Sequence[Any],
         *,
+        body: Body | None = None,
         attributes: Mapping[str, Any] = {},
     ) -> None:
-        self.kind, self.key = kind, kind.key
+        self.kind, self.key, self.body = kind, kind.key, body
         self.attributes: Mapping[str, Any] = attributes and {
             k: x if isinstance(x, Attribute) else LiteralAttr.of(x) for k, x in attributes.items()
         }

@@ -12,7 +12,7 @@ from ascir.analysis.views import alias_chain
 from ascir.dialects.kernel.functions import KernelFuncOp, KernelTable
 from ascir.ir import CallOp, effects, map_leaves
 from ascir.ir.operands import rewire
-from ascir.ir.terms import Call, Overwritten, Result, Term, ancestor_calls
+from ascir.ir.terms import Body, Call, Overwritten, Result, Term, ancestor_calls
 from ascir.rewrite.graph import Graph, Value
 from ascir.rewrite.rules import Plan
 
@@ -46,9 +46,16 @@ class Builder:
             [result.type for result in call.results],
             attributes=call.attributes,
             location=self.origin.location if self.origin else None,
+            regions=[self.region(call.body)] if call.body else (),
         )
         self.built.update(zip(call.results, op.results, strict=True))
         return op
+
+    def region(self, body: Body) -> Region:
+        block = Block(arg_types=[parameter.type for parameter in body.parameters])
+        self.built.update(zip(body.parameters, block.args, strict=True))
+        block.add_ops(map(self.operation, body.calls))
+        return Region(block)
 
 
 def commit(
@@ -134,11 +141,12 @@ def erase_dead(candidates: Iterable[Operation]) -> list[Operation]:
     return erased
 
 
-def module_of(parameters: Sequence[Term], results: Sequence[Term]) -> ModuleOp:
-    """Return a program of its own that computes the terms."""
-    builder, block = Builder(), Block(arg_types=[parameter.type for parameter in parameters])
-    builder.built.update(zip(parameters, block.args, strict=True))
-    block.add_ops(map(builder.operation, ancestor_calls(results)))
-    block.add_op(ReturnOp(*map(builder.ssa, results)))
-    kind = (block.arg_types, [result.type for result in results])
-    return ModuleOp([FuncOp("main", kind, Region(block))])
+def module_of(
+    parameters: Sequence[Term], results: Sequence[Term], kept: Sequence[Term] = ()
+) -> ModuleOp:
+    """Return a program of its own that gives the results, and also makes the calls of `kept`."""
+    builder = Builder()
+    region = builder.region(Body(parameters, ancestor_calls((*results, *kept))))
+    region.block.add_op(ReturnOp(*map(builder.ssa, results)))
+    kind = (region.block.arg_types, [result.type for result in results])
+    return ModuleOp([FuncOp("main", kind, region)])

@@ -135,8 +135,7 @@ class _Editor:
 
     def finish(self) -> None:
         """Redirect the uses last, so that an edit may still name what an earlier one replaced."""
-        users = dict.fromkeys(use.operation for old in self._replacements for use in old.uses)
-        _set_operands(users, self._replacements)
+        replace_uses(self._replacements)
         for op in reversed(self._replaced):
             detached(op).erase()
 
@@ -144,6 +143,11 @@ class _Editor:
 def detached(op: Operation) -> Operation:
     assert op.parent is not None
     return op.parent.detach_op(op)
+
+
+def replace_uses(replacements: Mapping[SSAValue, SSAValue]) -> None:
+    users = dict.fromkeys(use.operation for old in replacements for use in old.uses)
+    _set_operands(users, replacements)
 
 
 def _set_operands(users: Iterable[Operation], replacements: Mapping[SSAValue, SSAValue]) -> None:

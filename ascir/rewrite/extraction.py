@@ -8,26 +8,13 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ascir.ir import Call, LiteralAttr, map_leaves
+from ascir.ir.function import Attributes
 from ascir.rewrite.commit import name_results
 from ascir.rewrite.edits import detached
-
-Attributes = Mapping[str, Attribute]
 
 
 def literals(values: Mapping[str, Any]) -> dict[str, Attribute]:
     return {name: LiteralAttr.of(value) for name, value in values.items()}
-
-
-def argument_attributes(function: FuncOp) -> dict[SSAValue, Attributes]:
-    given: list[Attributes] = [entry.data for entry in function.arg_attrs or ()]
-    return dict(zip(function.args, given or [{}] * len(function.args), strict=True))
-
-
-def annotate_arguments(function: FuncOp, added: Mapping[SSAValue, Attributes]) -> None:
-    function.arg_attrs = ArrayAttr(
-        DictionaryAttr({**given, **added.get(argument, {})})
-        for argument, given in argument_attributes(function).items()
-    )
 
 
 class FunctionBuilder:

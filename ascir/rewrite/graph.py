@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue, Use
 from ascir.analysis.content_rules import contents_of
 from ascir.analysis.contents import Contents
 from ascir.analysis.views import RESHAPE, SLICES, view_chain
+from ascir.dialects.host import is_lowered
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.torch import HigherOrderOp
 from ascir.dialects.torch.binding import BindOp, bind_symbol
@@ -443,15 +444,20 @@ def _is_static(op: Operation) -> bool:
 
 
 def blocks_of(module: ModuleOp) -> Iterator[tuple[Block, Bounds]]:
-    """Each function's body and each region of control flow, outermost first."""
-    for function in functions_of(module):
-        pending = [(function.body.block, bounds_of(function))]
-        while pending:
-            block, bounds = pending.pop()
-            yield block, bounds
-            bounds = bounds.copy()
-            for op in block.ops:
-                if isinstance(op, BindOp):
-                    bind_symbol(op, bounds)
-                elif isinstance(op, HigherOrderOp):
-                    pending += [(region.block, bounds.copy()) for region in op.regions]
+    """Yield each function's body and each region of control flow, unless the module is lowered."""
+    for function in () if is_lowered(module) else functions_of(module):
+        yield from blocks_within(function.body.block, bounds_of(function))
+
+
+def blocks_within(block: Block, bounds: Bounds) -> Iterator[tuple[Block, Bounds]]:
+    """Yield the block and its regions of control flow, outermost first, with their first bounds."""
+    pending = [(block, bounds)]
+    while pending:
+        block, bounds = pending.pop()
+        yield block, bounds
+        bounds = bounds.copy()
+        for op in block.ops:
+            if isinstance(op, BindOp):
+                bind_symbol(op, bounds)
+            elif isinstance(op, HigherOrderOp):
+                pending += [(region.block, bounds.copy()) for region in op.regions]

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from ascir.dialects.host import is_lowered
 from ascir.dialects.kernel.functions import KernelFuncOp, KernelTable, LaunchOp, launches_in
 from ascir.ir import Call, LiteralAttr, ModuleOp
 from ascir.rewrite.context import PassContext
@@ -58,6 +59,8 @@ class MergeKernels(Pass):
     name = "merge-kernels"
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
+        if is_lowered(module):
+            return
         table = KernelTable.around(module)
         launches = {launch: launch.kernel for launch in launches_in(module)}
         firsts: dict[Hashable, KernelFuncOp] = {}

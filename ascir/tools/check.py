@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.codegen.host import print_python
+from ascir.codegen.module import print_python
 from ascir.compiler.pass_manager import PassManager
 from ascir.compiler.pipeline import Lower, Optimize
 from ascir.compiler.reproducer import leaving_reproducer

@@ -10,12 +10,13 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.codegen.host import print_python
+from ascir.codegen.module import print_python
 from ascir.compiler.pass_manager import Instrument, PassManager
-from ascir.compiler.pipeline import AfterAutograd, Lower
+from ascir.compiler.pipeline import Lower
 from ascir.compiler.registry import checked_options
 from ascir.compiler.reproducer import leaving_reproducer, read_reproducer
 from ascir.errors import AscirError
+from ascir.lower.host.release import ReleaseMemory
 from ascir.report import summarise
 from ascir.rewrite import Options, Pass, PassContext
 from ascir.targets.catalog import TARGETS, Target, find_target
@@ -37,7 +38,7 @@ class _Driver:
         self, flags: argparse.Namespace, passes: Sequence[Pass], target: Target, options: Options
     ) -> None:
         self.flags, self.target, self.options = flags, target, options
-        is_lowered = passes and isinstance(passes[-1], Lower | AfterAutograd)
+        is_lowered = passes and isinstance(passes[-1].steps()[-1], ReleaseMemory)
         self.passes = passes if is_lowered or flags.emit != "python" else (*passes, Lower())
         self.before: Collection[int] = places_of(flags.print_ir_before, self.passes, 0)
         self.after: Collection[int] = places_of(flags.print_ir_after, self.passes, -1)

@@ -15,7 +15,7 @@ from xdsl.universe import Universe
 from xdsl.utils.frontend import Frontend
 
 from ascir.compiler.registry import built_in_passes
-from ascir.dialects.registry import KERNEL, NPU, TORCH
+from ascir.dialects.registry import HOST, KERNEL, NPU, TORCH
 from ascir.dialects.torch.collectives import ALL_REDUCE, WAIT
 from ascir.dialects.torch.ops import overload_class
 from ascir.dialects.torch.schemas import aten_table, vendor_operators
@@ -70,7 +70,10 @@ def _giving(value: Any) -> Callable[[], Any]:
 
 
 UNIVERSE = Universe(
-    all_dialects={"torch": _torch_with_overloads, "npu": _giving(NPU), "kernel": _giving(KERNEL)},
+    all_dialects={
+        "torch": _torch_with_overloads,
+        **{x.name: _giving(x) for x in (NPU, KERNEL, HOST)},
+    },
     all_passes={kind.name: _giving(kind) for kind in _passes()},
     all_frontends={_Parser.name: _giving(_Parser)},
 )

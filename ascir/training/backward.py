@@ -11,8 +11,9 @@ from ascir.compiler.reproducer import leaving_reproducer
 from ascir.frontend.tracing import flat_signature
 from ascir.import_fx import Imported
 from ascir.ir import ModuleOp, is_tensor, layouts, main_function
+from ascir.ir.function import annotate_arguments
 from ascir.rewrite import PassContext
-from ascir.rewrite.extraction import annotate_arguments, literals
+from ascir.rewrite.extraction import literals
 from ascir.runtime.memory import storage_key
 from ascir.runtime.program import CompiledProgram
 from ascir.torch_internals.dispatch import disable_current_modes

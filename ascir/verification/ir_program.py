@@ -59,7 +59,7 @@ def _return_unused(function: FuncOp) -> list[str]:
 
 def _require_eager_meaning(module: ModuleOp) -> None:
     for op in module.walk():
-        if op.name.startswith(("kernel.", "npu.", "torch.npu.")):
+        if op.name.startswith(("host.", "kernel.", "npu.", "torch.npu.")):
             raise AscirError(
                 f"{describe_location(op)}: eager has no {op.name}, so there is no reference; "
                 "give the IR from before the pass that makes it, such as --lower"

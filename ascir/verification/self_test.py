@@ -58,7 +58,7 @@ def _outcome(case: Case, target: Target, device: torch.device, simulate: bool) -
     program = torch.export.export(_Model(case), tuple(case.inputs()), dynamic_shapes=dynamic)
     options = Options(kernels=KERNEL in case.reaches)  # Or a kernel might take the vendor's place.
     imported = import_with_state(program)
-    imported = replace(imported, module=case.module or imported.module)
+    imported = replace(imported, module=(case.module or imported.module).clone())
     artifact = build(imported, replace(target, for_capture=case.captured), options)
     calls = list(artifact.compiled.vendor_calls)
     if artifact.compiled.kernel_language:

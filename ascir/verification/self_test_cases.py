@@ -16,7 +16,7 @@ from ascir.dialects.samples import sample_calls, tensor
 from ascir.dialects.torch import build, vendor_operator
 from ascir.frontend.fx_graph import graph_module, torch_dtype
 from ascir.ir import Bounds, Call, DType, ancestor_calls, sizes
-from ascir.lower.fallback import in_aten
+from ascir.lower.host.fallbacks import in_aten
 from ascir.rewrite.commit import module_of
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Query, Selection

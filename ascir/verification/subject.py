@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ascir.compiler.building import example_of, machine_of, target_of
 from ascir.compiler.driver import compile_module
 from ascir.compiler.inputs import assume_caches_apart
+from ascir.compiler.pipeline import LowerToKernels
 from ascir.errors import AscirError, NoKernelCompiler
 from ascir.import_fx import import_with_state
 from ascir.ir import arguments_of, functions_of
@@ -25,7 +26,7 @@ from ascir.targets.catalog import find_target
 from ascir.torch_internals.dispatch import DisableAutocast
 from ascir.torch_internals.pytree import tree_leaves
 from ascir.utils.status import step
-from ascir.verification.promises import Promises, promises_of
+from ascir.verification.promises import Promise, Promises, promises_of
 from ascir.verification.reference import eager_call, run_graph, wide_call
 from ascir.verification.state import CPU, State, seeded
 from ascir.verification.tracing import Trace
@@ -74,10 +75,16 @@ class Subject:
         if not self._inputs_overlap:
             assume_caches_apart(imported.module)
         options = replace(self.options, most_rewrites=most_rewrites)
-        compiled = compile_module(
-            imported.module, self.target, options, None, example_of(imported, options)
+        promises: dict[str, Promise] = {}
+
+        def observe(name: str, module: ModuleOp) -> None:
+            if name == LowerToKernels.name:
+                promises.update(promises_of(module, self.target, is_lowered=True))
+
+        example = example_of(imported, options)
+        return Build(
+            compile_module(imported.module, self.target, options, observe, example), promises
         )
-        return Build(compiled, promises_of(imported.module, self.target, is_lowered=True))
 
     def device(self) -> torch.device:
         return devices.find_device(machine_of(self.target), self.simulate, self.origin)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from ascir.dialects.torch import vendor_operator
 from ascir.verification.promises import Promise, Promises
 from ascir.verification.result import Layer, listed
 from ascir.verification.tracing import Trace
@@ -17,9 +16,8 @@ def check_trace(before: Promises, after: Promises, eager: Mapping[str, int], tra
     for name, promise in after.items():
         if not promise.is_fused:
             continue
-        count = trace.calls[name]
-        diverted = max(promise.least - count, 0) if vendor_operator(name) else 0
-        if promise.least <= count <= promise.most:
+        count, diverted = trace.calls[name], trace.fallbacks[name]
+        if promise.least <= count <= promise.most and not diverted:
             ran.append(f"{name} x{count}")
             continue
         cause = f"; {diverted} fell back to ATen, for sizes outside the vendor's contract"

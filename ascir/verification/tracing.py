@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ascir.lower.host.fallbacks import FALLBACK
 from ascir.torch_internals.dispatch import TorchDispatchMode, disable_current_modes
 from ascir.torch_internals.operators import OpOverload, schema_of
 
@@ -26,6 +27,8 @@ class Trace(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.calls: collections.Counter[str] = collections.Counter()
         """The calls of each operator, as `aten.cat` without the overload, and of each kernel."""
+        self.fallbacks: collections.Counter[str] = collections.Counter()
+        """The calls of torch_npu whose guard sent them to ATen."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if isinstance(op, OpOverload):
@@ -36,6 +39,7 @@ class Trace(TorchDispatchMode):
     def recording(self) -> Iterator[None]:
         """Record in inference mode, where a composite like `linear` arrives whole, as in the IR."""
         self.calls.clear()  # `load` may have launched kernels too.
+        self.fallbacks.clear()
         with torch.inference_mode(), self:
             yield
 
@@ -43,6 +47,15 @@ class Trace(TorchDispatchMode):
         """Hook the globals of an emitted module, for what bypasses the dispatcher."""
         scope.update({name: _Kernel(name, scope[name], self) for name in kernels if name in scope})
         scope.update({name: _untraced(scope[name]) for name in _ENTRY_HELPERS if name in scope})
+        for name in [name for name in scope if name.startswith("npu_") and FALLBACK in name]:
+            scope[name] = self._counted(f"npu.{name.partition(FALLBACK)[0]}", scope[name])
+
+    def _counted(self, operator: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            self.fallbacks[operator] += 1
+            return fallback(*args)
+
+        return call
 
 
 def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -19,6 +19,7 @@ from tracing import export, record
 
 import ascir
 from ascir.compiler.building import build
+from ascir.compiler.pipeline import LowerToHost
 from ascir.compiler.registry import all_passes, make_pass
 from ascir.dialects.verify import verify
 from ascir.frontend.traced import from_export
@@ -88,7 +89,9 @@ def _check_shuffled(program, imported, target, counts):
     """Runs each pass once, in any order, and then the whole pipeline."""
     module, context = imported.module, PassContext(target)
     chooser = random.Random(f"{program.shuffle}{program.source}")
-    names = [name for name, kind in all_passes().items() if not issubclass(kind, Pipeline)]
+    last = {step.name for step in LowerToHost().steps()}  # No pass runs after these.
+    kinds = all_passes().items()
+    names = [name for name, kind in kinds if not issubclass(kind, Pipeline) and name not in last]
     chooser.shuffle(names)
     names.insert(names.index("lower-segments"), "tile-kernels")  # It takes only tiled segments.
     before, verifier = None, _Verifier()
@@ -111,7 +114,7 @@ def _check_shuffled(program, imported, target, counts):
 
 def _check_idempotent(module, target, counts):
     # Lowering makes views of its own, and a second run would only move them.
-    for name, *tidying in (["optimize"], ["lower", "sink-views"]):
+    for name, *tidying in (["optimize"], ["lower-to-kernels", "sink-views"]):
         texts = []
         for _ in range(2):
             for step in (name, *tidying):

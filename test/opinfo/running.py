@@ -91,10 +91,17 @@ def _operator_of(node):
 
 def _compile(imported, target):
     """The program, and the names of the FX nodes that it leaves outside kernels."""
-    module = imported.module.clone()
-    artifact = build(replace(imported, module=module), find_target(target), Options(), lambda *_: 0)
-    calls = (op for op in main_function(module).body.block.ops if op.name != "kernel.launch")
-    outside = {op.location.desc.data for op in calls if isinstance(op.location, NameLoc)}
+    outside = set()
+
+    def observe(name, module):
+        if name == "lower-to-kernels":
+            calls = (op for op in main_function(module).body.ops if op.name != "kernel.launch")
+            outside.update(
+                op.location.desc.data for op in calls if isinstance(op.location, NameLoc)
+            )
+
+    imported = replace(imported, module=imported.module.clone())
+    artifact = build(imported, find_target(target), Options(), observe)
     return CompiledProgram(artifact, torch.device("cpu"), target != "cpu", 0), outside
 
 

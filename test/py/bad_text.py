@@ -13,7 +13,7 @@ from pathlib import Path
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from ascir.codegen.host import print_python
+from ascir.codegen.module import print_python
 from ascir.compiler.pipeline import Lower, Optimize
 from ascir.compiler.registry import all_passes
 from ascir.dialects.registry import find_operation

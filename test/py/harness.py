@@ -10,7 +10,9 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ascir
+from ascir.codegen.module import print_python
 from ascir.compiler.building import build
+from ascir.compiler.pipeline import LowerToHost
 from ascir.compiler.registry import make_pass, rule_names
 from ascir.dialects.verify import verify
 from ascir.errors import first_line, suggestion
@@ -165,9 +167,15 @@ def assert_round_trips(module):
         )
 
 
+def python_of(module, target):
+    """Return the source that runs the module's calls as they are, with no fusion or kernel."""
+    LowerToHost().run(PassContext(target), module)
+    return print_python(module, target)
+
+
 def without_fallbacks(source):
-    """Return emitted source without the branches that run outside a vendor call's guards."""
-    return re.sub(r"(?m)^( +)else:\n(\1 .*\n)+", "", source)
+    """Return emitted source without the functions that run outside a vendor call's guards."""
+    return re.sub(r"(?m)^def npu_\w+_fallback\w*\(.*\n([ )].*\n)+", "", source)
 
 
 def refusals(compiled, rule):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -118,7 +118,27 @@ class KernelFuncOp(CallOp):
         )
 
 
-class LaunchOp(CallOp):
+class KernelCallOp(CallOp):
+    """An operation that runs the kernel which its argument `kernel` names."""
+
+    @property
+    def kernel(self) -> KernelFuncOp:
+        return KernelTable.around(self)[self.literal("kernel").name]
+
+    def check_kernel(self, tensors: Sequence[SSAValue]) -> None:
+        """Check that the kernel takes a buffer for each tensor, and the sizes."""
+        name = self.literal("kernel")
+        is_defined = isinstance(name, Symbol) and name.name in KernelTable.around(self)
+        check(is_defined, "the module has no such kernel")
+        taken, count = [x.type.dtype for x in self.kernel.buffers], len(self.kernel.scalars)
+        pairs = zip((tensor_type(x).dtype for x in tensors), taken, strict=False)
+        fits = all(own is dtype or (own, dtype) == (DType.bool, DType.i8) for own, dtype in pairs)
+        is_each = fits and len(taken) == len(tensors)
+        check(is_each, "the kernel does not take a buffer for each tensor")
+        check(len(self.literal("sizes")) == count, f"the kernel takes {count} sizes")
+
+
+class LaunchOp(KernelCallOp):
     """Runs a kernel on a buffer for each input and each result.
 
     `strides` has an entry for each of those buffers. A symbol there that the function does not
@@ -141,12 +161,8 @@ class LaunchOp(CallOp):
     )
     MAY_RUN_AT_LOAD = False
 
-    @property
-    def kernel(self) -> KernelFuncOp:
-        return KernelTable.around(self)[self.literal("kernel").name]
-
     def verify_call(self, *arguments: Any) -> None:
-        name, inputs, into, strides, flags, sizes, programs, extents, ranges, cost = arguments
+        _, inputs, into, strides, flags, sizes, programs, extents, ranges, cost = arguments
         tensors = [*inputs, *self.results]
         check(self.results and all(map(is_tensor, tensors)), "inputs and results must be tensors")
         fits = [getattr(x, "type", None) for x in into] == list(self.result_types[: len(into)])
@@ -163,17 +179,9 @@ class LaunchOp(CallOp):
         check(fits, "a range is not [input, lowest, limit]")
         are_numbers = all(isinstance(x, int | float) for x in cost)
         check(len(cost) in (0, 2) and are_numbers, "the cost is not [bytes, microseconds]")
-        is_defined = isinstance(name, Symbol) and name.name in KernelTable.around(self)
-        check(is_defined, "the module has no such kernel")
+        self.check_kernel(tensors)
         kernel = self.kernel
-        taken = [x.type.dtype for x in kernel.buffers]
-        pairs = zip((t.dtype for t in types), taken, strict=False)
-        fits = all(own is dtype or (own, dtype) == (DType.bool, DType.i8) for own, dtype in pairs)
-        check(
-            fits and len(taken) == len(types), "the kernel does not take a buffer for each tensor"
-        )
         check(not any(map(is_written, kernel.buffers[: len(inputs)])), "it writes to an input")
-        check(len(sizes) == len(kernel.scalars), f"the kernel takes {len(kernel.scalars)} sizes")
         check(kernel.segments or programs is not None, "a kernel of loops needs 'programs'")
         check(
             not flags or programs in (None, last.shape[0]), "there is not a flag for each program"

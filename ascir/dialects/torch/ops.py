@@ -14,7 +14,13 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ascir.dialects.torch.facts import Fact, facts_of
-from ascir.dialects.torch.schemas import aten_table, find_schema, schema_in_effect
+from ascir.dialects.torch.schemas import (
+    VendorOperator,
+    aten_table,
+    find_schema,
+    schema_in_effect,
+    vendor_operator,
+)
 from ascir.dialects.torch.shape_functions import infer_shape
 from ascir.dialects.torch.traits import RegionEffects, TorchEffects, TorchLayout
 from ascir.errors import suggestion
@@ -168,6 +174,13 @@ class YieldOp(CallOp):
     name = "torch.yield"
     traits = traits_def(IsTerminator(), SchemaEffects())
     SCHEMA = parse_schema("torch::yield(Any value) -> ()")
+
+
+def vendor_call(op: object) -> VendorOperator | None:
+    """Return the vendor's operator that the operation calls with the schema that ascir knows."""
+    if isinstance(op, TorchOp) and op.SCHEMA is op.schema:
+        return vendor_operator(op.schema.name)
+    return None
 
 
 @cache

@@ -26,7 +26,7 @@ _MOST_BYTES = 4 << 20
 class _Source:
     lines: list[str]
     functions: list[tuple[str, int, int]]
-    """The name, first line and last line of each, outer ones first."""
+    """Return the name, first line and last line of each definition, outer ones first."""
 
 
 class Excerpts:
@@ -43,7 +43,7 @@ class Excerpts:
         return self._names[place]
 
     def at(self, place: str) -> dict[str, Any]:
-        """The `lines` from line `first` on, or why they are `missing`."""
+        """Return the `lines` from line `first` on, or why they are `missing`."""
         if (match := _PLACE.fullmatch(place)) is None:
             return {"missing": "the program records no source line"}
         file, line = match[1], int(match[2])
@@ -66,7 +66,7 @@ class Excerpts:
 
 
 def _read(path: Path) -> _Source | str:
-    """The file, or why it is not shown."""
+    """Return the file, or why it is not shown."""
     try:
         if path.suffix != ".py" or path.resolve().suffix != ".py":
             return "it is not in a .py file"

@@ -14,14 +14,14 @@ from xdsl.printer import Printer
 from ascir.dialects.kernel import KernelFuncOp
 
 Edit = int | list[str]
-"""Keep so many lines, drop so many if negative, or insert these."""
+"""A number of lines to keep, or to drop if it is negative, or the lines to insert."""
 
 _Key = tuple[str, str, int]
 _STATEMENT_INDENT = 4
 
 
 class _StablePrinter(Printer):
-    """Values keep their names. Numbered afresh, every line after an erased one would change."""
+    """A printer that keeps values' names, since new numbers would change every later line."""
 
     def __init__(self, stream: io.StringIO, history: History) -> None:
         super().__init__(stream)
@@ -58,7 +58,7 @@ class History:
         return self._names[value]
 
     def advance(self, module: ModuleOp) -> list[Edit]:
-        """The edits that turn the last text into the module's; none if it is the same."""
+        """Return the edits that turn the last text into the module's, or none if it is equal."""
         self._pass_names_on(module)
         stream = io.StringIO()
         _StablePrinter(stream, self).print_op(module)
@@ -66,7 +66,7 @@ class History:
         return [] if old == self._keys else _edits(old, self._keys)
 
     def _pass_names_on(self, module: ModuleOp) -> None:
-        """A new value takes the name of the erased one in whose place it is read."""
+        """Give each new value the name of the erased one in whose place it is read."""
         before, self._operands = self._operands, {op: tuple(op.operands) for op in module.walk()}
         for op, operands in self._operands.items():
             for old, new in zip(before.get(op, ()), operands, strict=False):
@@ -76,7 +76,7 @@ class History:
 
 
 def _keyed(lines: Sequence[str]) -> list[_Key]:
-    """Makes lines distinct: one in a region belongs to the results of the statement around it."""
+    """Make the lines distinct. One in a region belongs to the statement around it."""
     keys, owner = [], ""
     seen: collections.Counter[tuple[str, str]] = collections.Counter()
     for line in lines:
@@ -90,7 +90,7 @@ def _keyed(lines: Sequence[str]) -> list[_Key]:
 
 
 def _edits(old: Sequence[_Key], new: Sequence[_Key]) -> list[Edit]:
-    """A diff in linear time, which distinct lines allow. It is shortest where lines move down."""
+    """Diff distinct lines in linear time. The diff is shortest where lines move down."""
     edits: list[Edit] = []
     ahead = {key: index for index, key in enumerate(old)}
     position, inserted = 0, list[str]()

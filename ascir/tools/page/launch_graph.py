@@ -1,10 +1,9 @@
-"""The launches of the compiled program as a graph, and the stretches of it that repeat."""
+"""The launches of the compiled program as a graph, and the layers that repeat in it."""
 
 from __future__ import annotations
 
 import collections
-import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,19 +12,23 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.disjoint_set import DisjointSet
 
 from ascir.compiler.estimate import cost_of_operation
+from ascir.dialects.host import FunctionCallOp
 from ascir.dialects.kernel import LaunchOp
 from ascir.dialects.torch import HigherOrderOp
 from ascir.ir import TensorType, arguments_of, describe_location, effects, functions_of
 from ascir.ir.literals import to_text
 from ascir.rewrite import current_graphs, launches_of
 from ascir.rewrite.graph import Graph
-from ascir.rewrite.provenance import is_launched, lines_of, provenance_of
+from ascir.rewrite.provenance import (
+    Provenance,
+    is_launched,
+    lines_of,
+    provenance_of,
+    set_provenance,
+)
 from ascir.targets.catalog import Target
 from ascir.tools.page.excerpts import Excerpts
 from ascir.tools.page.history import History
-
-_LEAST_FOLDED = 4
-_MOST_PERIODS = 64
 
 
 def launch_graph(
@@ -34,13 +37,12 @@ def launch_graph(
     originals: Sequence[dict[str, Any]],
     history: History,
     excerpts: Excerpts,
-    remark_numbers: Mapping[int, int],
 ) -> list[dict[str, Any]]:
-    """Nodes in program order. Edges pass through views, and work done at load is left out.
+    """Return the nodes in program order. Edges pass through views, and work at load is left out.
 
-    `remark_numbers` has the page's number for the `id` of each remark that the report kept.
+    Afterwards the originals of each operation are its nodes, so `layers_in` can find a layer's.
     """
-    builder = _Builder(module, target, history, excerpts, remark_numbers)
+    builder = _Builder(module, target, history, excerpts)
     for function in functions_of(module):
         builder.function(function)
     for region in _regions(builder.nodes):
@@ -53,7 +55,7 @@ def launch_graph(
 
 
 def _regions(nodes: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
-    """Launches that share an original belong together, as when 80 matmuls become three calls."""
+    """Group the launches that share an original, as when 80 matmuls become three calls."""
     launches = {index: node for index, node in enumerate(nodes) if "origins" in node}
     sets, first_heir = DisjointSet(list(launches)), dict[int, int]()
     for index, node in launches.items():
@@ -67,15 +69,10 @@ def _regions(nodes: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
 
 class _Builder:
     def __init__(
-        self,
-        module: ModuleOp,
-        target: Target,
-        history: History,
-        excerpts: Excerpts,
-        remark_numbers: Mapping[int, int],
+        self, module: ModuleOp, target: Target, history: History, excerpts: Excerpts
     ) -> None:
         self.nodes: list[dict[str, Any]] = []
-        self._history, self._excerpts, self._remark_numbers = history, excerpts, remark_numbers
+        self._history, self._excerpts = history, excerpts
         self._graphs = {graph.block: graph for graph in current_graphs(module, target)}
         self._makers: dict[SSAValue, set[int]] = {}
 
@@ -93,6 +90,7 @@ class _Builder:
     def _block(self, block: Block, depth: int) -> set[int]:
         graph, made = self._graphs[block], set[int]()
         for op in block.ops:
+            first = len(self.nodes)
             made = set().union(*(self._makers.get(operand, ()) for operand in op.operands))
             if op.next_op is None:
                 values = list(map(_type_of, op.operands))
@@ -104,6 +102,7 @@ class _Builder:
                 made = self._launch(op, graph, depth, made)
                 self._makers.update(dict.fromkeys(effects.written_operands(op), made))
             self._makers.update(dict.fromkeys(op.results, made))
+            set_provenance(op, Provenance(originals=frozenset(range(first, len(self.nodes)))))
         return made
 
     def _control_flow(self, op: HigherOrderOp, depth: int, reads: set[int]) -> set[int]:
@@ -120,7 +119,6 @@ class _Builder:
         provenance, key = provenance_of(op), graph.node(op).key
         shares = sorted(lines_of(op).items(), key=lambda pair: -round(pair[1], 6))
         lines = [(self._excerpts.add(line), share) for line, share in shares]
-        numbers = (self._remark_numbers.get(id(remark)) for remark in provenance.remarks)
         if isinstance(op, LaunchOp):
             kind, key = "kernel", op.kernel.symbol
         else:
@@ -137,7 +135,7 @@ class _Builder:
             launches=launches_of(graph.node(op)),
             result=self._history.name_of(op.results[0]) if op.results else None,
             origins=sorted(provenance.originals),
-            remarks=[number for number in dict.fromkeys(numbers) if number is not None],
+            remarks=provenance.remarks,
         )
 
 
@@ -146,39 +144,10 @@ def _type_of(value: SSAValue) -> str:
     return f"{kind.dtype}{to_text(kind.shape)}" if isinstance(kind, TensorType) else str(kind)
 
 
-def repeats_in(
-    nodes: Sequence[dict[str, Any]], originals: Sequence[dict[str, Any]]
-) -> list[tuple[int, int, int]]:
-    """The start, period and count of each run of like nodes from like lines. Shapes may differ."""
-
-    def likeness(node: dict[str, Any]) -> Hashable:
-        replaced = (originals[index] for index in node.get("origins", ()))
-        work = sorted(original["op"] for original in replaced if original["launches"])
-        lines = frozenset(line for line, _ in node.get("lines", ())) or node.get("place")
-        name = "kernel" if node["kind"] == "kernel" else node["op"]
-        return name, node["depth"], lines, tuple(work)
-
-    numbers: dict[Hashable, int] = {}
-    kinds = [numbers.setdefault(likeness(node), len(numbers)) for node in nodes]
-    later = collections.defaultdict[int, collections.deque[int]](collections.deque)
-    for index, kind in enumerate(kinds):
-        later[kind].append(index)
-    repeats, end = [], 0
-    for start, kind in enumerate(kinds):
-        later[kind].popleft()
-        if start < end:
-            continue
-        periods = [index - start for index in itertools.islice(later[kind], _MOST_PERIODS)]
-        runs = [(period, _count(kinds, start, period)) for period in periods]
-        period, count = max(runs, key=lambda run: run[0] * (run[1] - 1), default=(1, 1))
-        if period * (count - 1) >= _LEAST_FOLDED:
-            repeats.append((start, period, count))
-            end = start + period * count
-    return repeats
-
-
-def _count(kinds: Sequence[int], start: int, period: int) -> int:
-    end = start + period
-    while end < len(kinds) and kinds[end] == kinds[end - period]:
-        end += 1
-    return (end - start) // period
+def layers_in(module: ModuleOp) -> list[tuple[int, int, int]]:
+    """Return the first node, the nodes of one call and the number of calls, for each layer."""
+    calls = collections.defaultdict(list)
+    for op in module.walk():
+        if isinstance(op, FunctionCallOp) and (nodes := provenance_of(op).originals):
+            calls[op.callee].append(nodes)
+    return [(min(own[0]), len(own[0]), len(own)) for own in calls.values()]

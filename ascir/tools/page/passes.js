@@ -26,7 +26,7 @@ function linesAfter(data, index) {
 function statementOf(data, result) {
   const defines = (line) =>
     [" ", ","].some((next) => line.trimStart().startsWith(`%${result}${next}`));
-  return linesAfter(data, data.passes.length - 1).find(defines);
+  return linesAfter(data, data.graph_pass).find(defines);
 }
 
 function withoutUnchanged(rows) {

@@ -19,15 +19,10 @@ from ascir.ir import (
     functions_of,
     sizes,
 )
-from ascir.ir.function import RANGES, VALUE
+from ascir.ir.function import RANGES, VALUE, argument_attributes
 from ascir.ir.types import BoolType, FloatType
 from ascir.rewrite import Pass, PassContext
-from ascir.rewrite.extraction import (
-    FunctionBuilder,
-    argument_attributes,
-    literals,
-    replace_function,
-)
+from ascir.rewrite.extraction import FunctionBuilder, literals, replace_function
 from ascir.transforms.autograd.joint import JointFunction, boundaries_of
 from ascir.transforms.autograd.saving import SavingPlan
 

@@ -21,9 +21,10 @@ from ascir.ir import (
     functions_of,
 )
 from ascir.ir.call import literal_attribute
+from ascir.ir.function import argument_attributes
 from ascir.ir.types import NUMBER_TYPES
 from ascir.rewrite import Pass, PassContext, option
-from ascir.rewrite.extraction import FunctionBuilder, argument_attributes, replace_function
+from ascir.rewrite.extraction import FunctionBuilder, replace_function
 from ascir.transforms.autograd.joint import ancestors
 from ascir.transforms.autograd.partition import SAVED, TANGENT, constant
 

@@ -28,7 +28,7 @@ func.func @main(%x: !x, %w: !torch.tensor<[64], f16>) -> !x {
 // CHECK-NEXT:  {{^ *}}const int64_t [[PLACE:\w+]] = [[ENTRY]] * 2;
 // CHECK-NEXT:  = table0{{\[}}[[PLACE]]];
 // CHECK:       __builtin_prefetch(
-// CHECK:       numbers_on(device, [40, 0, 3, 8, 17, 16])
+// CHECK:       numbers_on(device, (40, 0, 3, 8, 17, 16))
 !y = !torch.tensor<[batch, 24], f16>
 func.func @main(%x: !torch.tensor<[batch, 64], f16>, %m: !torch.tensor<[batch, 1], bool>) -> !y {
   %r = npu.multi_slice_concat([%x], [%m], source_indices=[0, 0, 0], offsets=[40, 3, 17], widths=[8, 8, 8], mask_indices=[0, 0, 0]) : !y
@@ -72,7 +72,7 @@ func.func @main(%x: !x, %y: !y) -> (!x, !y) {
 // A weight is packed at load.
 // CHECK-LABEL: """Compiled by ascir
 // CHECK-NOT:   load_c_library
-// CHECK:       [[PACKED:\w+]] = packed_linear(w, None, "relu", 4)
+// CHECK:       [[PACKED:\w+]] = packed_linear(w, None, "relu", 4, True)
 // CHECK:       def forward(x):
 // CHECK:       r = [[PACKED]](x)
 !x = !torch.tensor<[4, 128], f32>

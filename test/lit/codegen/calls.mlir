@@ -15,7 +15,9 @@ func.func @main(%x: !x) -> (!x, !x) {
 // -----
 
 // The vendor takes no empty batch, so a guard chooses ATen's calls. A bias is widened at load.
-// CHECK-LABEL: def load(
+// CHECK-LABEL: def npu_grouped_matmul_fallback(
+// CHECK:       addmm
+// CHECK:       def load(
 // CHECK:       [[WIDE:\w+]] = aten._to_copy.default(b, dtype=torch.float32)
 // CHECK:       [[BIAS:\w+]] = base_format([[WIDE]])
 // CHECK:       def forward(x):
@@ -23,7 +25,7 @@ func.func @main(%x: !x) -> (!x, !x) {
 // CHECK-NEXT:  (p, q) = torch_npu.npu_grouped_matmul(
 // CHECK:       bias={{\[}}[[BIAS]], [[BIAS]]],
 // CHECK:       else:
-// CHECK:       addmm
+// CHECK-NEXT:  (p, q) = npu_grouped_matmul_fallback(
 !x = !torch.tensor<[batch, 8], bf16>
 !w = !torch.tensor<[8, 8], bf16>
 !b = !torch.tensor<[8], bf16>
@@ -35,14 +37,15 @@ func.func @main(%x: !x, %w: !w {torch.weight = #torch.literal<"w">}, %b: !b {tor
 // -----
 
 // A quantised matmul falls back only for no rows, so its fallback raises for any.
+// CHECK-LABEL: def npu_quant_matmul_fallback(device, batch, x1, x2, scale, pertoken_scale):
+// CHECK-NEXT:  {{^ *}}[[EMPTY:\w+]] = {{.*}}new_empty{{.*}}[0, 64], dtype=torch.float16
+// CHECK-NEXT:  = [[EMPTY]].reshape([batch, 64])
 // CHECK-LABEL: def load(
 // CHECK:       if (0 < batch):
 // CHECK-NEXT:  r = torch_npu.npu_quant_matmul(
 // CHECK:       else:
-// CHECK-NEXT:  def [[FALLBACK:\w+]](
-// CHECK-NEXT:  {{^ *}}[[EMPTY:\w+]] = {{.*}}new_empty{{.*}}[0, 64], dtype=torch.float16
-// CHECK-NEXT:  = [[EMPTY]].reshape([batch, 64])
-// CHECK:       (r,) = [[FALLBACK]](
+// CHECK-NEXT:  r = npu_quant_matmul_fallback(
+// CHECK-NEXT:  device, batch,
 !x = !torch.tensor<[batch, 64], i8>
 !w = !torch.tensor<[64, 64], i8>
 !scale = !torch.tensor<[64], f32>
@@ -59,9 +62,9 @@ func.func @main(%x: !x, %w: !w {torch.weight = #torch.literal<"w">}, %scale: !sc
 // CHECK:       read_on_host(slots, {{\[}}[4, 0, 1024]], [])
 // CHECK:       [[K:\w+]] = keys.reshape(
 // CHECK-NEXT:  {{^ *}}[[V:\w+]] = values.reshape(
-// CHECK-NEXT:  if [[K]].is_contiguous() and [[V]].is_contiguous():
+// CHECK:       if [[K]].is_contiguous() and [[V]].is_contiguous():
 // CHECK-NEXT:  torch_npu.npu_scatter_pa_kv_cache(
-// CHECK-NEXT:  base_format({{\w+}}), base_format({{\w+}}), [[K]], [[V]],
+// CHECK-NEXT:  {{\w+}}_base, {{\w+}}_base, [[K]], [[V]],
 !cache = !torch.tensor<[1024, 8, 128], f16>
 !new = !torch.tensor<[4, 8, 128], f16>
 func.func @main(%keys: !cache {torch.weight = #torch.literal<"keys">}, %values: !cache {torch.weight = #torch.literal<"values">}, %k: !new, %v: !new, %slots: !torch.tensor<[4], i64>) {

@@ -15,7 +15,7 @@
 // C-NOT:       for
 // C:           from_f16(
 // CHECK:       def load(
-// CHECK:       = numbers_on(device, [0, 8])
+// CHECK:       = numbers_on(device, (0, 8))
 // CHECK:       ([[T:\w+]], {{\w+}}) = dense_tables([t, u], {{\[}}[100, 8], [100, 8]], torch.float16)
 // CHECK:       def forward(i):
 // CHECK:       r = torch.empty((4, 16), dtype=torch.float16,

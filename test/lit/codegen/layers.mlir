@@ -1,72 +1,75 @@
 // RUN: ascir-opt %s --split-input-file --emit=python | filecheck %s
 
-// A layer that repeats becomes one function, and one more that loads its weights.
+// Each call of a layer has an instance, which fetches its own weights. A chain of calls is a loop.
 // CHECK-LABEL: def load(
-// CHECK-NEXT:  def [[LOAD:\w+]]([[INDEX:\w+]]):
-// CHECK-NEXT:  {{^ *}}[[W:\w+]] = weights[f"layers.{[[INDEX]]}.weight"]
-// CHECK-NEXT:  {{^ *}}[[SUMS:\w+]] = aten.cumsum.default([[W]], 0)
-// CHECK:       def {{\w+}}([[X:\w+]]):
+// CHECK-NEXT:  def load_block(index):
+// CHECK-NEXT:  weight = weights[f"blocks.{index}.weight"]
+// CHECK-NEXT:  {{^ *}}[[SUMS:\w+]] = aten.cumsum.default(weight, 0)
+// CHECK:       def block([[X:\w+]]):
 // CHECK-NEXT:  torch.mm([[X]], [[SUMS]])
-// CHECK:       [[LAYERS:\w+]] = {{\[}}[[LOAD]]({{\w+}}) for {{\w+}} in range(4)]
+// CHECK:       blocks = [load_block(index) for index in range(3)]
 // CHECK:       def forward(x0):
 // CHECK:       [[HIDDEN:\w+]] = x0
-// CHECK-NEXT:  for [[LAYER:\w+]] in [[LAYERS]]:
-// CHECK-NEXT:  [[HIDDEN]] = [[LAYER]]([[HIDDEN]])
+// CHECK-NEXT:  for block in blocks:
+// CHECK-NEXT:  [[HIDDEN]] = block([[HIDDEN]])
 // CHECK-NEXT:  return ([[HIDDEN]],)
 !x = !torch.tensor<[8, 8], f32>
 func.func @main(
     %x0: !x,
-    %w0: !x {torch.weight = #torch.literal<"layers.0.weight">},
-    %w1: !x {torch.weight = #torch.literal<"layers.1.weight">},
-    %w2: !x {torch.weight = #torch.literal<"layers.2.weight">},
-    %w3: !x {torch.weight = #torch.literal<"layers.3.weight">}
+    %w0: !x {torch.weight = #torch.literal<"blocks.0.weight">},
+    %w1: !x {torch.weight = #torch.literal<"blocks.1.weight">},
+    %w2: !x {torch.weight = #torch.literal<"blocks.2.weight">}
 ) -> !x {
   %sums0 = torch.aten.cumsum(%w0, 0) : !x
   %hidden0 = torch.aten.mm(%x0, %sums0) : !x
   %scanned0 = torch.aten.cumsum(%hidden0, 1) : !x
   %mixed0 = torch.aten.mm(%scanned0, %x0) : !x
-  %x1 = torch.aten.cumsum(%mixed0, 0) : !x
+  %x1 = torch.aten.cumprod(%mixed0, 0) : !x
   %sums1 = torch.aten.cumsum(%w1, 0) : !x
   %hidden1 = torch.aten.mm(%x1, %sums1) : !x
   %scanned1 = torch.aten.cumsum(%hidden1, 1) : !x
   %mixed1 = torch.aten.mm(%scanned1, %x1) : !x
-  %x2 = torch.aten.cumsum(%mixed1, 0) : !x
+  %x2 = torch.aten.cumprod(%mixed1, 0) : !x
   %sums2 = torch.aten.cumsum(%w2, 0) : !x
   %hidden2 = torch.aten.mm(%x2, %sums2) : !x
   %scanned2 = torch.aten.cumsum(%hidden2, 1) : !x
   %mixed2 = torch.aten.mm(%scanned2, %x2) : !x
-  %x3 = torch.aten.cumsum(%mixed2, 0) : !x
-  %sums3 = torch.aten.cumsum(%w3, 0) : !x
-  %hidden3 = torch.aten.mm(%x3, %sums3) : !x
-  %scanned3 = torch.aten.cumsum(%hidden3, 1) : !x
-  %mixed3 = torch.aten.mm(%scanned3, %x3) : !x
-  %x4 = torch.aten.cumsum(%mixed3, 0) : !x
-  func.return %x4 : !x
+  %x3 = torch.aten.cumprod(%mixed2, 0) : !x
+  func.return %x3 : !x
 }
 
 // -----
 
-// Two layers stay as they are.
+// A result that outlives the next call rules the loop out, and names with no numbers are listed.
 // CHECK-LABEL: def load(
-// CHECK-NEXT:  weights["layers.0.weight"]
-// CHECK-NEXT:  weights["layers.1.weight"]
+// CHECK:       weights{{\[}}["first", "second", "third"][index]]
 // CHECK:       def forward(x0):
-// CHECK-COUNT-4: torch.mm(
+// CHECK:       x1 = layers[0](x0)
+// CHECK-NEXT:  x2 = layers[1](x1)
+// CHECK-NEXT:  x3 = layers[2](x2)
+// CHECK-NEXT:  del x2
+// CHECK-NEXT:  return (x3, x1)
 !x = !torch.tensor<[8, 8], f32>
 func.func @main(
     %x0: !x,
-    %w0: !x {torch.weight = #torch.literal<"layers.0.weight">},
-    %w1: !x {torch.weight = #torch.literal<"layers.1.weight">}
-) -> !x {
+    %w0: !x {torch.weight = #torch.literal<"first">},
+    %w1: !x {torch.weight = #torch.literal<"second">},
+    %w2: !x {torch.weight = #torch.literal<"third">}
+) -> (!x, !x) {
   %sums0 = torch.aten.cumsum(%w0, 0) : !x
   %hidden0 = torch.aten.mm(%x0, %sums0) : !x
   %scanned0 = torch.aten.cumsum(%hidden0, 1) : !x
   %mixed0 = torch.aten.mm(%scanned0, %x0) : !x
-  %x1 = torch.aten.cumsum(%mixed0, 0) : !x
+  %x1 = torch.aten.cumprod(%mixed0, 0) : !x
   %sums1 = torch.aten.cumsum(%w1, 0) : !x
   %hidden1 = torch.aten.mm(%x1, %sums1) : !x
   %scanned1 = torch.aten.cumsum(%hidden1, 1) : !x
   %mixed1 = torch.aten.mm(%scanned1, %x1) : !x
-  %x2 = torch.aten.cumsum(%mixed1, 0) : !x
-  func.return %x2 : !x
+  %x2 = torch.aten.cumprod(%mixed1, 0) : !x
+  %sums2 = torch.aten.cumsum(%w2, 0) : !x
+  %hidden2 = torch.aten.mm(%x2, %sums2) : !x
+  %scanned2 = torch.aten.cumsum(%hidden2, 1) : !x
+  %mixed2 = torch.aten.mm(%scanned2, %x2) : !x
+  %x3 = torch.aten.cumprod(%mixed2, 0) : !x
+  func.return %x3, %x1 : !x, !x
 }

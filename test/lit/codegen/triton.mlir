@@ -35,7 +35,7 @@ func.func @main(%x: !x, %w: !torch.tensor<[64], f16>) -> !x {
 // CHECK-NEXT:  tl.store({{\w+}} + ([[TO]] +
 // CHECK-NOT:   tl.store
 // CHECK:       def load(
-// CHECK-NEXT:  numbers_on(device, [40, 0, 3, 8, 17, 16])
+// CHECK-NEXT:  numbers_on(device, (40, 0, 3, 8, 17, 16))
 // CHECK:       def forward(x, m):
 // CHECK:       .view(torch.int8),
 !y = !torch.tensor<[batch, 24], f16>

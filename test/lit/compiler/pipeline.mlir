@@ -1,7 +1,8 @@
 // RUN: ascir-opt %s --optimize | filecheck %s --check-prefix=OPTIMIZE
 // RUN: ascir-opt %s --before-autograd | filecheck %s --check-prefix=TRAIN
-// RUN: ascir-opt %s --optimize --lower | filecheck %s --check-prefix=LOWER
 // RUN: ascir-opt %s --optimize --fuse-kernels --lower-kernels | filecheck %s --check-prefix=KERNELS
+// RUN: ascir-opt %s --optimize --lower | filecheck %s --check-prefix=HOST
+// RUN: ascir-opt %s --optimize --lower-to-kernels --lower-to-host | filecheck %s --check-prefix=HOST
 // RUN: ascir-opt %s --canonicalize --fuse | filecheck %s --check-prefix=OPTIMIZE
 // RUN: ascir-opt %s --optimize --lower-to-kernels | filecheck %s --check-prefix=LOWER
 
@@ -47,6 +48,13 @@ func.func @norm(%x: !x {torch.trained = #torch.literal<true>}, %w: !w) -> !x {
 // LOWER:          kernel.func(
 // LOWER:            kernel.for(
 // LOWER:            kernel.store(
+// HOST-LABEL:     func.func @stack_sum(
+// HOST:             host.check_tensor(%x,
+// HOST-NEXT:        %[[X:.*]] = host.fit(%x,
+// HOST-NEXT:        %[[R:.*]] = host.empty()
+// HOST-NEXT:        host.launch(@{{\w+}}, [%[[X]], %[[R]]],
+// HOST-NEXT:        host.release([%[[X]]])
+// HOST-NEXT:        host.yield([%[[R]]])
 func.func @stack_sum(%x: !x) -> !part {
   %a, %b, %c, %d = torch.aten.split.Tensor(%x, 16, dim=1) : !part, !part, !part, !part
   %stack = torch.aten.stack([%a, %b, %c, %d]) : !torch.tensor<[4, batch, 16], f32>

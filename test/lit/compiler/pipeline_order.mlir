@@ -60,6 +60,19 @@
 // CHECK-NEXT: slice-caches
 // CHECK-NEXT: check-indices
 // CHECK-NEXT: hoist-host-reads
+
+// What looks across layers precedes outline-layers, and nothing edits after release-memory.
+// CHECK-NEXT: hoist-to-load
+// CHECK-NEXT: (S) 2 operations created
+// CHECK-NEXT: prepare-weights
+// CHECK-NEXT: bufferize
+// CHECK-NEXT: cast-formats
+// CHECK-NEXT: reuse-buffers
+// CHECK-NEXT: outline-layers
+// CHECK-NEXT: check-inputs
+// CHECK-NEXT: guard-calls
+// CHECK-NEXT: pin-dtypes
+// CHECK-NEXT: release-memory
 // CHECK-NOT: {{.+}}
 
 func.func @empty() {

@@ -1,5 +1,5 @@
 // RUN: ascir-opt %s --fuse-matmul-all-reduce --verify-diagnostics | filecheck %s
-// RUN: ascir-opt %s --fuse-matmul-all-reduce | ascir-opt --target=cpu --lower | filecheck %s --check-prefix=APART
+// RUN: ascir-opt %s --fuse-matmul-all-reduce | ascir-opt --target=cpu --lower-to-kernels | filecheck %s --check-prefix=APART
 // RUN: ascir-opt %s --fuse-matmul-all-reduce --target=ascend910_93 --verify-unchanged --remarks 2>&1 | filecheck %s --check-prefix=A3
 
 // A3: missed matmul_all_reduce: {{.*}}ascend910_93 has no fused matmul and all-reduce

@@ -126,7 +126,7 @@ class Cache(torch.nn.Module):
 
 def test_a_cache_is_updated_in_place_and_its_alias_is_no_constant():
     compiled = Backend("cpu").check(Cache(), torch.randn(1, 4), torch.tensor([1]))
-    assert "index_copy_" in compiled.source
+    assert "with in_place(keys," in compiled.source
 
 
 def test_a_functionalised_program_writes_back(backend):

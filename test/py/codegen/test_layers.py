@@ -79,7 +79,7 @@ def test_the_source_does_not_grow_with_the_layers(backend):
 def test_other_wiring(backend, kind):
     args = torch.randn(7 if kind is TakesEach else 1, 2, 3, 16).unbind()
     compiled = backend.check(kind(6), *(x.clone() for x in args))
-    assert "(index):" in compiled.source
+    assert "def load_" in compiled.source
 
 
 @pytest.mark.parametrize("name", ["a{0}b'\"", "index", "for", "layer\\"])

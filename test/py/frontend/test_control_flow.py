@@ -18,7 +18,7 @@ X = torch.randn(5, 4, generator=torch.Generator().manual_seed(0))
 
 def kernels(program):
     """The generated launches in each block of the lowered program, outermost first."""
-    module, _ = run_passes(program, "optimize", "lower")
+    module, _ = run_passes(program, "optimize", "lower-to-kernels")
     assert_round_trips(module)
     owners = (op for op in module.walk() if op.name.startswith(("func.func", "torch.higher")))
     blocks = (region.block for op in owners for region in op.regions)

@@ -129,4 +129,4 @@ def test_a_plan_may_write_to_its_own_temporary():
         return None if node.operands[0].is_argument else through_a_temporary(node)
 
     text, _ = rewritten("aten.add.Tensor", once)
-    assert "into=[%clone]" in print_module(run_passes(text, "optimize", "lower")[0])
+    assert "into=[%clone]" in print_module(run_passes(text, "optimize", "lower-to-kernels")[0])

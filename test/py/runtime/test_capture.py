@@ -8,13 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from harness import Backend, assert_close, batched, export, run_passes
+from harness import Backend, assert_close, batched, export, python_of, run_passes
 from recording_device import RecordingDevice
 from torch._higher_order_ops import map as map_rows
 
 import ascir
-from ascir.codegen.capturable import capture_facts
-from ascir.codegen.host import print_python
+from ascir.compiler.capture_facts import capture_facts
 from ascir.runtime import capture, host_reads, tables
 from ascir.runtime.capture import CapturedForward
 from ascir.runtime.capture_facts import CaptureFacts
@@ -45,13 +44,13 @@ def compile_captured(function, *args, dynamic=None):
     program = export(function, *Backend("cpu").place(args), dynamic=dynamic)
     module, _ = run_passes(program, "canonicalize", target="cpu")
     weights = {name: w.detach() for name, w in {**program.state_dict, **program.constants}.items()}
-    forward = execute(print_python(module, ATEN_ONLY))["load"](weights, CPU)
-    return wrap(forward, capture_facts(module, ATEN_ONLY), weights)
+    facts = capture_facts(module, ATEN_ONLY)
+    return wrap(execute(python_of(module, ATEN_ONLY))["load"](weights, CPU), facts, weights)
 
 
 def facts_of(function, *args, target="ascend910b", dynamic=None):
     module, _ = run_passes(
-        export(function, *args, dynamic=dynamic), "optimize", "lower", target=target
+        export(function, *args, dynamic=dynamic), "optimize", "lower-to-kernels", target=target
     )
     return capture_facts(module, find_target(target))
 
@@ -85,7 +84,7 @@ def test_a_number_in_a_host_tensor_is_a_scalar_argument(device):
     }""")
     facts = capture_facts(module, find_target("ascend910b"))
     assert facts == CaptureFacts(number_inputs=(1,))
-    run = wrap(execute(print_python(module, ATEN_ONLY))["load"]({}, CPU), facts)
+    run = wrap(execute(python_of(module, ATEN_ONLY))["load"]({}, CPU), facts)
     scale = torch.zeros((), dtype=torch.float64)
     for number in (2.0, 3.0) * 3:
         assert_close(run(X[0], scale.fill_(number)), X[0] * number)

@@ -11,7 +11,7 @@ from harness import Backend, assert_close, assert_round_trips, run_passes
 from torch.utils._pytree import tree_leaves
 
 import ascir
-from ascir.codegen.host import print_python
+from ascir.codegen.module import print_python
 from ascir.runtime import loader
 from ascir.runtime.execution import execute
 from ascir.targets.catalog import find_target

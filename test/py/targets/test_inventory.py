@@ -2,7 +2,7 @@ import pytest
 from harness import run_passes
 
 import ascir
-from ascir.codegen.host import print_python
+from ascir.codegen.module import print_python
 from ascir.dialects.registry import NPU_OPERATIONS
 from ascir.dialects.samples import sample_calls
 from ascir.ir.dtypes import DType

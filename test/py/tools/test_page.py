@@ -35,7 +35,8 @@ class Page(HTMLParser):
 
         def observe(name, module):
             recorder.observe(name, module)
-            self.printed.append(anonymous(module.clone()))
+            if name != "lower-to-kernels":
+                self.printed.append(anonymous(module.clone()))
 
         imported, options = import_with_state(program), Options(**options)
         self.artifact = build(imported, find_target(target), options, observe)
@@ -150,7 +151,8 @@ def test_calls_that_share_their_originals_are_counted_together():
 
 
 def test_layers_fold(page):
-    assert page.data["repeats"] == [[1, 2, 4]]
+    # The first layer fits its input, where the others read what a kernel wrote.
+    assert page.data["repeats"] == [[3, 2, 3]] and "range(1, 4)" in page.artifact.source
     assert [remark["count"] for remark in page.data["remarks"] if remark["applied"]] == [4]
 
 

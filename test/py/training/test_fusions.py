@@ -13,7 +13,7 @@ from ascir.dialects.npu.attention_gradients import AttentionBackwardOp, Attentio
 from ascir.dialects.samples import tensor
 from ascir.frontend.fx_graph import graph_module
 from ascir.ir import DType
-from ascir.lower.fallback import in_aten
+from ascir.lower.host.fallbacks import in_aten
 from benchmarks import training
 from benchmarks.launches import count_launches
 from benchmarks.measure import peak_bytes

@@ -1,9 +1,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import BATCH, Backend, assert_close, export, refusals, run_passes
+from harness import BATCH, Backend, assert_close, export, python_of, refusals, run_passes
 
-from ascir.codegen.host import print_python
 from ascir.runtime.execution import execute
 from ascir.targets.catalog import find_target
 from benchmarks.launches import count_launches
@@ -83,7 +82,7 @@ def decomposed(program):
         program, "canonicalize", "decompose=legal-ops=", "lower", target="cpu"
     )
     assert any(remark.applied and remark.rule == "decompose" for remark in remarks)
-    source = print_python(module, find_target("cpu"))
+    source = python_of(module, find_target("cpu"))
     assert "scaled_dot_product_attention(" not in source
     return execute(source)["load"](program.state_dict, torch.device("cpu"))
 

@@ -337,8 +337,8 @@ func.func @early_return() {
 // -----
 
 func.func @foreign_operation() {
-  // expected-error @below {{func.call: ascir does not know this operation}}
-  func.call @foreign_operation() : () -> ()
+  // expected-error @below {{builtin.unrealized_conversion_cast: ascir does not know this operation}}
+  %x = builtin.unrealized_conversion_cast to !torch.int
   func.return
 }
 

@@ -3,11 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import TOLERANCE, Backend, assert_close, batched, export
+from harness import TOLERANCE, Backend, assert_close, batched, export, python_of
 from test_contracts import OPERATORS, cases, prepare
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ascir.codegen.host import print_python
 from ascir.dialects.torch import build, vendor_operator
 from ascir.errors import AscirError
 from ascir.ir import DType, ObjectType, TensorType, sizes
@@ -58,7 +57,7 @@ def emitted_fallback(name, arguments, results, count=None):
     call = build.torch_npu(vendor, **given, gives=gives, guards=guards)
     outputs = call.results[:count] or [Overwritten(call, x) for x in call.written]
     parameters = [Placeholder(TensorType.of((rows,), DType.f32)), *terms_in(given.values())]
-    source = print_python(module_of(parameters, outputs), find_target("ascend910b"))
+    source = python_of(module_of(parameters, outputs), find_target("ascend910b"))
     forward = execute(source, simulating_import("none"))["load"]({}, torch.device("cpu"))
     return forward(torch.zeros(1), *filter(torch.is_tensor, tree_leaves(arguments)))
 
@@ -224,5 +223,5 @@ def test_a_model_s_own_call_needs_no_fallback():
     given = {key: planned(value) for key, value in arguments.items()}
     call = build.torch_npu(vendor_operator("npu.npu_scatter_pa_kv_cache"), **given, gives=[])
     module = module_of(call.operands, [Overwritten(call, call.written[0])])
-    source = print_python(module, find_target("ascend910b"))
+    source = python_of(module, find_target("ascend910b"))
     assert "torch_npu.npu_scatter_pa_kv_cache(" in source and "else:" not in source

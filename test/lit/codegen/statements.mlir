@@ -77,8 +77,7 @@ func.func @main(%x: !torch.tensor<[8, 8], f32>, %mask: !torch.tensor<[8], bool>)
 // CHECK-LABEL: def load(
 // CHECK:       [[NEW:\w+]] = fit(new, (4, 3), (3, 1),
 // CHECK-NEXT:  {{^ *}}[[CACHE:\w+]] = fit(cache, (4, 8), (8, 1),
-// CHECK-NEXT:  written = cache
-// CHECK-NEXT:  with in_place(written, [[CACHE]], [[NEW]]) as [[OUT:\w+]]:
+// CHECK-NEXT:  with in_place(cache, [[CACHE]], [[NEW]]) as [[OUT:\w+]]:
 // CHECK-NEXT:  {{\w+}}[(1,)]([[NEW]], [[OUT]])
 !cache = !torch.tensor<[4, 8], f16>
 func.func @main(%cache: !cache, %new: !torch.tensor<[4, 3], f16>) {

@@ -1,5 +1,9 @@
 // RUN: ascir-opt %s --split-input-file --emit=python | filecheck %s
 // RUN: ascir-opt %s --split-input-file --emit=python --target=cpu | filecheck %s
+// RUN: ascir-opt %s --split-input-file --lower | ascir-opt --split-input-file --emit=python | filecheck %s
+// RUN: ascir-opt %s --split-input-file --lower --target=cpu | not ascir-opt --split-input-file --emit=python 2>&1 | filecheck %s --check-prefix=OTHER
+
+// OTHER: error: the IR was lowered for cpu, not for ascend910b; pass --target=cpu
 
 // Work on weights alone runs at load, and a name from the model stays a string.
 // CHECK-LABEL: def load(
@@ -18,22 +22,6 @@ func.func @main(%x: !x, %w: !x {torch.weight = #torch.literal<"it's \"w\"">}) ->
 
 // -----
 
-// A buffer that the program writes is read in each call.
-// CHECK-LABEL: def load(
-// CHECK-NOT:   cumsum
-// CHECK:       def forward(x):
-// CHECK:       sums = aten.cumsum.default(w, 0)
-// CHECK-NEXT:  aten.add_.Tensor(w, x)
-!x = !torch.tensor<[8, 8], f32>
-func.func @main(%x: !x, %w: !x {torch.weight = #torch.literal<"w">}) -> !x {
-  %sums = torch.aten.cumsum(%w, 0) : !x
-  %written = torch.aten.add_.Tensor(%w, %x) : !x
-  %r = torch.aten.mm(%x, %sums) : !x
-  func.return %r : !x
-}
-
-// -----
-
 // Each temporary is freed after its last use. An input is the caller's.
 // CHECK-LABEL: def load(
 // CHECK:       first = torch.mm(x, x)
@@ -46,36 +34,6 @@ func.func @main(%x: !x) -> !x {
   %first = torch.aten.mm(%x, %x) : !x
   %second = torch.aten.mm(%first, %x) : !x
   %r = torch.aten.mm(%first, %second) : !x
-  func.return %r : !x
-}
-
-// -----
-
-// A temporary of 64 KiB is overwritten by its only user. An input or a shared value is not.
-// CHECK-LABEL: def load(
-// CHECK:       a = aten.relu_.default(own)
-// CHECK:       c = torch.relu(x)
-// CHECK:       d = torch.relu(shared)
-!x = !torch.tensor<[128, 128], f32>
-func.func @main(%x: !x) -> (!x, !x, !x, !x) {
-  %own = torch.aten.mm(%x, %x) : !x
-  %a = torch.aten.relu(%own) : !x
-  %b = torch.aten.cumsum(%a, 0) : !x
-  %c = torch.aten.relu(%x) : !x
-  %shared = torch.aten.mm(%b, %c) : !x
-  %d = torch.aten.relu(%shared) : !x
-  func.return %b, %c, %shared, %d : !x, !x, !x, !x
-}
-
-// -----
-
-// A smaller one is not worth it.
-// CHECK-LABEL: def load(
-// CHECK:       r = torch.relu(own)
-!x = !torch.tensor<[8, 8], f32>
-func.func @main(%x: !x) -> !x {
-  %own = torch.aten.mm(%x, %x) : !x
-  %r = torch.aten.relu(%own) : !x
   func.return %r : !x
 }
 

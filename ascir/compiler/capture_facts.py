@@ -58,7 +58,7 @@ def _is_host_number(value: SSAValue) -> bool:
 def _refusals(
     block: Block, bounds: Bounds, target: Target, storage: StorageAnalysis
 ) -> Iterator[tuple[Operation, str]]:
-    """Each reason, with the operation of this block that is or holds its cause."""
+    """Yield each reason, with the operation of this block that is or holds its cause."""
     bounds = bounds.copy()
     for op in block.ops:
         bind_symbol(op, bounds)
@@ -123,16 +123,15 @@ def _operator_reason(op: TorchOp, target: Target, storage: StorageAnalysis) -> s
             return "counts its mask on the host; torch.where and masked_fill do not"
     if Fact.READS_OFFSET in facts_of(schema.name) and storage.of(op.operands[0]).is_argument:
         return "depends on, or changes, where an input lies in its storage"
-    return _ascend_reason(op, target) if target.device == "npu" else None
+    if uses_rng(op) and not target.replays_rng:
+        return "draws random numbers, and a replay on Ascend may repeat them"
+    return _vendor_reason(op, target) if target.has_vendor_library else None
 
 
-def _ascend_reason(op: TorchOp, target: Target) -> str | None:
+def _vendor_reason(op: TorchOp, target: Target) -> str | None:
     vendor = vendor_operator(op.schema.name)
     why_not = vendor and vendor.why_not_captured
     if why_not and (reason := why_not(target.series, op.arguments())):
         return f"{reason}; compile the model with capture=True"
-    if reason := RUN_ON_THE_HOST.get(op.key):
-        return f"{reason}, since torch_npu lacks it"
-    if uses_rng(op):
-        return "draws random numbers, and a replay on Ascend may repeat them"
-    return None
+    reason = RUN_ON_THE_HOST.get(op.key)
+    return reason and f"{reason}, since torch_npu lacks it"

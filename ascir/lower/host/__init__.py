@@ -1,0 +1,1 @@
+"""The passes that decide what the emitted module does around its calls and kernels."""

@@ -1,0 +1,101 @@
+"""Changes to whole functions, which the host passes describe as plain data."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Region
+
+from ascir.dialects import host
+from ascir.dialects.kernel.functions import KernelTable
+from ascir.ir import Block, FuncOp, LiteralAttr, Operation, SSAValue
+from ascir.ir.function import WEIGHT
+from ascir.rewrite.edits import detached, replace_uses
+from ascir.rewrite.provenance import Provenance, provenance_of, set_provenance
+
+
+class Occurrence(NamedTuple):
+    """Operations that one call can stand for, with the values that enter and leave them."""
+
+    load: Sequence[Operation]
+    forward: Sequence[Operation]
+    arguments: Sequence[SSAValue]
+    results: Sequence[SSAValue]
+
+
+def set_attribute(op: Operation, name: str, value: Any) -> None:
+    op.attributes[name] = LiteralAttr.of(value)
+
+
+def add_private_function(
+    function: FuncOp, name: str, caller: FuncOp, hints: Sequence[str | None]
+) -> str:
+    """Put the function before all others, and return its name, which may have gained a number."""
+    if function.parent is not None:
+        detached(function)
+    for parameter, hint in zip(function.body.block.args, hints, strict=True):
+        parameter.name_hint = hint if SSAValue.is_valid_name(hint) else None
+    assert caller.parent is not None
+    functions = [op for op in caller.parent.ops if isinstance(op, FuncOp)]
+    taken = {*(op.sym_name.data for op in functions), *KernelTable.around(caller)}
+    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
+    function.sym_name = StringAttr(next(x for x in names if x not in taken))
+    function.sym_visibility = StringAttr("private")
+    caller.parent.insert_op_before(function, functions[0])
+    return function.sym_name.data
+
+
+def split_stages(function: FuncOp, load: Collection[Operation]) -> None:
+    """Move each operation that is not in `load` into a `host.forward`."""
+    *ops, end = function.body.block.ops
+    block = Block([detached(op) for op in ops if op not in load])
+    block.add_op(host.YieldOp.call({"values": end.operands[:]}, location=end.location))
+    forward = host.ForwardOp.call(
+        {}, end.operand_types, location=function.location, regions=[Region(block)]
+    )
+    function.body.block.insert_op_before(forward, end)
+    end.operands = forward.results
+
+
+def outline(
+    caller: FuncOp, name: str, occurrences: Sequence[Occurrence], weights: Sequence[str | None]
+) -> None:
+    """Replace each occurrence with a call of one new function, which takes the first's operations.
+
+    `weights` has a name for each argument that is known at load, and None for each other.
+    """
+    first = occurrences[0]
+    block = Block(arg_types=[x.type for x in first.arguments])
+    hints = [weight or x.name_hint for x, weight in zip(first.arguments, weights, strict=True)]
+    marks = ({} if x is None else {WEIGHT: LiteralAttr.of(x)} for x in weights)
+    types = [x.type for x in first.results]
+    callee = FuncOp(
+        name,
+        (block.arg_types, types),
+        Region(block),
+        arg_attrs=ArrayAttr(map(DictionaryAttr, marks)),
+    )
+    name, replacements = add_private_function(callee, name, caller, hints), {}
+    for occurrence in occurrences:
+        call, start = host.FunctionCallOp(name, occurrence.arguments, types), occurrence.forward[0]
+        assert start.parent is not None
+        start.parent.insert_op_before(call, start)
+        call.location = start.location
+        originals = (provenance_of(op).originals for op in occurrence.forward)
+        set_provenance(call, Provenance(originals=frozenset[int]().union(*originals)))
+        for old, new in zip(occurrence.results, call.results, strict=True):
+            replacements[old], new.name_hint = new, old.name_hint
+    # The first's operations use each other's results and the parameters, whatever those become.
+    parameters = dict(zip(first.arguments, block.args, strict=True))
+    block.add_ops(map(detached, (*first.load, *first.forward)))
+    wiring = {op: [parameters.get(x, x) for x in op.operands] for op in block.walk()}
+    replace_uses(replacements)
+    for op, operands in wiring.items():
+        op.operands = operands
+    block.add_op(ReturnOp(*first.results))
+    split_stages(callee, set(first.load))
+    for occurrence in occurrences[1:]:
+        for op in reversed((*occurrence.load, *occurrence.forward)):
+            detached(op).erase()
