@@ -2,8 +2,8 @@
 
 from ascir.dialects.torch import build
 from ascir.ir import Term, layouts
-from ascir.rewrite import Node, exact_rule
-from ascir.transforms.helpers import as_matrix, rule_pass
+from ascir.rewrite import Node, exact_rule, rule_pass
+from ascir.transforms.helpers import as_matrix
 from ascir.transforms.matmuls import matmul_operands
 
 

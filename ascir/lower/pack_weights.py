@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from ascir.dialects.npu.matmul import EPILOGUES, LibraryLinearOp, PackedLinearOp
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Term, layouts, sizes
-from ascir.rewrite import Node, Plan, Rule, RulePass, exact_rule, rule
+from ascir.rewrite import Node, Plan, Rule, RulePass, exact_rule, rule, rule_pass
 from ascir.targets.work import elements
-from ascir.transforms.helpers import rule_pass
 from ascir.transforms.matmuls import MATMULS, matmul_of
 
 _FEWEST_WEIGHTS = 1 << 14

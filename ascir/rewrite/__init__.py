@@ -16,6 +16,6 @@ from ascir.rewrite.edits import (
 )
 from ascir.rewrite.graph import Node, Value
 from ascir.rewrite.launches import launches_of, planned_launches
-from ascir.rewrite.passes import Pass, RulePass, option
+from ascir.rewrite.passes import Pass, RulePass, option, rule_pass
 from ascir.rewrite.reuse import current_graphs
 from ascir.rewrite.rules import Miss, Plan, Rule, exact_rule, rule

@@ -75,6 +75,12 @@ class RulePass(Pass):
             apply_rules(context, module, rules, backward=self.backward)
 
 
+def rule_pass(name: str, rule: Rule, **traits: Any) -> type[RulePass]:
+    """Return the pass that runs one rule. The rule's docstring is its help text."""
+    members = {"name": name, "__doc__": rule.summary, "__module__": rule.home, **traits}
+    return type(rule.name, (RulePass,), {"rules": lambda _: [rule], **members})
+
+
 class Pipeline(Pass):
     """A name for several passes, which `steps` lists."""
 

@@ -19,11 +19,10 @@ from ascir.dialects.npu.attention import AttentionOp, of_rank_4
 from ascir.dialects.npu.caches import PagedAttentionOp
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Refusal, Shape, Term, require, shapes, sizes
-from ascir.rewrite import Miss, Node, Plan, Value, launches_of, rule
+from ascir.rewrite import Miss, Node, Plan, Value, launches_of, rule, rule_pass
 from ascir.rewrite.costs import bytes_of
 from ascir.targets.inventory import Quality
 from ascir.transforms.attention_masks import OPEN, Mask, enclosing_band, mask_or_bias
-from ascir.transforms.helpers import rule_pass
 from ascir.transforms.paged_caches import pages_of
 
 BY_TOKEN = (0, 2, 1, 3)

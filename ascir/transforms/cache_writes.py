@@ -6,9 +6,9 @@ from ascir.analysis.views import alias_chain
 from ascir.dialects.npu.caches import INDEX_DTYPES, CacheWriteOp, other_axes, picked_at
 from ascir.dialects.torch import build
 from ascir.ir import Call, Refusal, Term, require, required, shapes
-from ascir.rewrite import Node, Plan, Value, rule
+from ascir.rewrite import Node, Plan, Value, rule, rule_pass
 from ascir.targets.inventory import Quality
-from ascir.transforms.helpers import is_broadcast, rule_pass, with_rank
+from ascir.transforms.helpers import is_broadcast, with_rank
 
 INDEXED_WRITES = ("aten.index_copy_", "aten.index_put_")
 _LOOK_BACK = 32

@@ -2,9 +2,8 @@
 
 from ascir.dialects.torch import build
 from ascir.ir import Term
-from ascir.rewrite import Node, Value, exact_rule
+from ascir.rewrite import Node, Value, exact_rule, rule_pass
 from ascir.targets.inventory import Quality, operations_with
-from ascir.transforms.helpers import rule_pass
 
 _OVER_ROWS = ("aten.layer_norm", "aten.rms_norm", "aten.mean.dim")
 _LOOK_AHEAD = 8

@@ -22,10 +22,10 @@ from ascir.dialects.npu.experts import (
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import build, find_schema
 from ascir.ir import Call, DType, Term, leaves, require, required, sizes
-from ascir.rewrite import Node, Plan, Value, rule
+from ascir.rewrite import Node, Plan, Value, rule, rule_pass
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import dequantized
-from ascir.transforms.helpers import ancestors, operand_of, row_lookup, rule_pass, with_operands
+from ascir.transforms.helpers import ancestors, operand_of, row_lookup, with_operands
 from ascir.transforms.quantized_matmul import as_signed
 
 _LOOK_BACK = 96

@@ -12,8 +12,7 @@ from types import ModuleType
 
 from ascir.errors import AscirError, first_line
 from ascir.patterns import Stage
-from ascir.rewrite import Pass, Rule, RulePass
-from ascir.transforms.helpers import rule_pass
+from ascir.rewrite import Pass, Rule, RulePass, rule_pass
 from ascir.utils.discovery import members_of
 
 ENTRY_POINTS = "ascir.patterns"

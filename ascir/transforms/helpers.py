@@ -1,4 +1,4 @@
-"""The rules share these questions about a value, small plans, and the way to make a pass."""
+"""The rules share these questions about a value, and these small plans."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -7,17 +7,11 @@ from ascir.analysis.views import RESHAPE, view_of
 from ascir.dialects.npu.caches import INDEX_DTYPES
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Shape, Size, Term, map_leaves, sizes
-from ascir.rewrite import Node, Rule, RulePass, Value
+from ascir.rewrite import Node, Value
 from ascir.rewrite.matching.expressions import before_widening
 from ascir.targets.inventory import Quality, operations_with
 
 Member = TypeVar("Member")
-
-
-def rule_pass(name: str, rule: Rule, **traits: Any) -> type[RulePass]:
-    """Return the pass that runs one rule. The rule's docstring is its help text."""
-    members = {"name": name, "__doc__": rule.summary, "__module__": rule.home, **traits}
-    return type(rule.name, (RulePass,), {"rules": lambda _: [rule], **members})
 
 
 def with_rank(x: Term, rank: int) -> Term:
