@@ -8,7 +8,8 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 
-from ascir.dialects.kernel.functions import KernelTable, LaunchOp, launches_in
+from ascir.dialects import host
+from ascir.dialects.kernel.functions import KernelCallOp, KernelTable
 from ascir.dialects.torch.binding import bind_symbol
 from ascir.dialects.verify import InvalidIR, verify
 from ascir.ir import LiteralAttr, Polynomial, arguments_of, guards_in, leaves, sizes
@@ -18,6 +19,7 @@ from ascir.ir.types import TensorType
 from ascir.reduction import dataflow
 from ascir.reduction.dataflow import Graph, Value
 from ascir.reduction.search import reduce_graph, reduce_list
+from ascir.rewrite.functions import split_stages
 from ascir.text.parts import SEPARATOR, functions_in
 from ascir.text.printer import print_module
 
@@ -42,16 +44,28 @@ class IRText:
             self._graphs = dict(graphs)
             return True
 
-        reduce_list(self._graphs, lambda kept: keeps({f: self._graphs[f] for f in kept}))
-        for function, graph in self._graphs.items():
-            reduce_graph(graph, lambda new: keeps(self._graphs | {function: new}))  # noqa: B023
+        def drop_functions() -> None:
+            reduce_list(self._graphs, lambda kept: keeps({f: self._graphs[f] for f in kept}))
+
+        def reduce_function(function: FuncOp) -> None:
+            # Releases go first, because a value that is released cannot become an argument.
+            if releases := {op for op in function.walk() if isinstance(op, host.ReleaseOp)}:
+                rest = dataflow.cut_operations(self._graphs[function], releases)
+                keeps(self._graphs | {function: rest})
+            reduce_graph(self._graphs[function], lambda new: keeps(self._graphs | {function: new}))
+
+        drop_functions()
+        for function in reversed(self._graphs):  # A caller follows the functions that it calls.
+            reduce_function(function)
+        drop_functions()
 
     def _text(self, graphs: Mapping[FuncOp, Graph]) -> str | None:
         texts = []
         for original, functions in itertools.groupby(graphs, Operation.parent_op):
             written = [_write(function, graphs[function]) for function in functions]
             assert original is not None
-            names = {x.literal("kernel").name: None for f in written for x in launches_in(f)}
+            launches = (op for f in written for op in f.walk() if isinstance(op, KernelCallOp))
+            names = dict.fromkeys(op.literal("kernel").name for op in launches)
             module = ModuleOp([*written, *(KernelTable.around(original)[x].clone() for x in names)])
             try:
                 verify(module)
@@ -70,12 +84,17 @@ def _shape_symbols(value: SSAValue) -> frozenset[str]:
 
 
 def _symbols_in(op: Operation) -> Iterator[str]:
-    for inner in (*op.walk(), *(op.kernel.walk() if isinstance(op, LaunchOp) else ())):
+    for inner in (*op.walk(), *(op.kernel.walk() if isinstance(op, KernelCallOp) else ())):
         given = (*inner.properties.values(), *inner.attributes.values())
         literals = leaves([x.value for x in given if isinstance(x, LiteralAttr)])
         yield from sizes.symbols_of(*(x for x in literals if isinstance(x, Polynomial)))
         for value in (*inner.operands, *inner.results):
             yield from _shape_symbols(value)
+
+
+def _operands(op: Operation) -> list[SSAValue]:
+    """Return the operands, and the values from outside that the operation's regions use."""
+    return [x for inner in op.walk() for x in inner.operands if not op.is_ancestor(x.owner)]
 
 
 def _read(function: FuncOp) -> Graph:
@@ -91,9 +110,11 @@ def _read(function: FuncOp) -> Graph:
 
     arguments, operations = list(map(define, function.body.block.args)), []
     *body, end = function.body.block.ops
+    if forward := host.forward_of(function):
+        *body, end = *body[:-1], *forward.body.ops
     for op in body:
         binds = (bound[name] for name in sorted(set(_symbols_in(op))) if name in bound)
-        operands = (*(values[x] for x in op.operands), *binds)
+        operands = (*(values[x] for x in _operands(op)), *binds)
         results = list(map(define, op.results))
         if name := bind_symbol(op, bounds):
             results.append(bound.setdefault(name, Value(op, None)))
@@ -124,10 +145,13 @@ def _write(function: FuncOp, graph: Graph) -> FuncOp:
     arguments = _arguments(function, graph)
     block = Block(arg_types=[x.type for x in arguments])
     new: dict[SSAValue, SSAValue] = dict(zip(arguments, block.args, strict=True))
+    at_load = set()
     for operation in graph.operations:
         op = operation.source
-        block.add_op(copy := op.clone())
-        copy.operands = [new[x.source] for x in operation.operands[: len(op.operands)]]
+        operands = zip(_operands(op), operation.operands, strict=False)
+        block.add_op(copy := op.clone({old: new[x.source] for old, x in operands}))
+        if op.parent_op() is function:
+            at_load.add(copy)
         new.update(zip(op.results, copy.results, strict=True))
     for old, value in new.items():
         value.name_hint = old.name_hint
@@ -137,7 +161,10 @@ def _write(function: FuncOp, graph: Graph) -> FuncOp:
         for x in arguments
     )
     kind = (block.arg_types, end.operand_types)
-    copy = FuncOp(function.sym_name.data, kind, Region(block), arg_attrs=described or None)
+    name, visibility = function.sym_name.data, function.sym_visibility
+    copy = FuncOp(name, kind, Region(block), visibility, arg_attrs=described or None)
+    if host.forward_of(function):
+        split_stages(copy, at_load)
     known = bounds_of(copy).ranges.keys()
     ranges = literal_attribute(function.attributes, RANGES, ())
     guards = (x for x in guards_in(function.attributes) if sizes.symbols_of(x) <= known)

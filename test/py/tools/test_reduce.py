@@ -102,6 +102,37 @@ def test_an_operand_is_forwarded_where_a_cut_would_lose_the_failure():
     assert operators(kept[-1]) == ["sin", "erf"]
 
 
+LAYERS = """
+!t = !torch.tensor<[n, 64], f16>
+func.func @main(%x0: !t, %w: !torch.tensor<[64], f16> {torch.weight = #torch.literal<"w">}) -> !t {
+  %gain = torch.aten.neg(%w) : !torch.tensor<[64], f16>
+  BODY
+  %z = torch.aten.mul.Tensor(%x4, %gain) : !t
+  %y = torch.npu.npu_fast_gelu(%z) attributes {torch.guards = #torch.literal<[lt(0, n)]>} : !t
+  %sums = torch.aten.cumsum(%y, 0) : !t
+  %tanh = torch.aten.tanh(%sums) : !t
+  %r = torch.aten.mul.Tensor(%tanh, %sums) : !t
+  func.return %r : !t
+}"""
+
+
+@pytest.mark.parametrize("word", ["aten.neg", "aten.flip", "host.launch", "host.guarded"])
+def test_both_stages_and_the_layers_of_lowered_ir_shrink(word):
+    layer = (
+        "%a{0} = torch.aten.cumsum(%x{0}, 1) : !t\n%b{0} = torch.aten.flip(%a{0}, [0]) : !t\n"
+        "%c{0} = torch.aten.mul.Tensor(%b{0}, %w) : !t\n%x{1} = torch.aten.cumprod(%c{0}, 1) : !t\n"
+    )
+    body = "".join(layer.format(n, n + 1) for n in range(4))
+    Path("in.mlir").write_text(LAYERS.replace("BODY", body))
+    assert opt.main(["in.mlir", "--lower", "-o", "low.mlir"]) == 0
+    assert "func.call" in Path("low.mlir").read_text()
+    assert main(["low.mlir", *holding(word)]) == 0
+    small = Path("low.reduced.mlir").read_text()
+    assert word in small and "func.call" not in small and "host.release(" not in small
+    assert not {"cumsum", "cumprod"} & set(operators(small))
+    assert (small.index(word) < small.rindex("host.forward")) == (word == "aten.neg")
+
+
 def test_every_size_keeps_its_source():
     def function(x, y):
         rows = torch.arange(x.shape[0]).sin()
