@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ascir.compiler.registry import built_in_passes
 from ascir.dialects.verify import verify
 from ascir.errors import AscirError, suggestion
 from ascir.rewrite import Pass, PassContext
+from ascir.rewrite.passes import Pipeline
 from ascir.text.printer import print_module
 
 _LINES_OF_A_DIFF = 20
@@ -41,12 +43,13 @@ def forbidding_changes(step: Pass, module: ModuleOp) -> Iterator[None]:
 
 def places_of(names: Collection[str], passes: Sequence[Pass], end: int) -> list[int]:
     """Find the steps with these names. A pipeline's name stands for its step at this end."""
-    named: list[tuple[str, int]] = []
-    count = 0
-    for given in passes:
-        steps = [(step.name, place) for place, step in enumerate(given.steps(), count)]
-        named += (*steps, (given.name, steps[end][1]))
-        count += len(steps)
+    order = [step.name for given in passes for step in given.steps()]
+    named = [(name, place) for place, name in enumerate(order)]
+    pipelines = (kind() for kind in built_in_passes().values() if issubclass(kind, Pipeline))
+    for pipeline in (*passes, *pipelines) if names else ():
+        own = [step.name for step in pipeline.steps()]
+        runs = (slice(start, start + len(own)) for start in range(len(order)))
+        named += ((pipeline.name, range(len(order))[x][end]) for x in runs if order[x] == own)
     for name in names:
         if name not in (known := dict(named)):
             raise AscirError(f"there is no pass '{name}' in this run{suggestion(name, known)}")

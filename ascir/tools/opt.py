@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import sys
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,8 @@ from ascir.compiler.pass_manager import Instrument, PassManager
 from ascir.compiler.pipeline import Lower
 from ascir.compiler.registry import checked_options
 from ascir.compiler.reproducer import leaving_reproducer, read_reproducer
-from ascir.errors import AscirError
+from ascir.errors import AscirError, suggestion
+from ascir.ir.function import bounds_of, functions_of
 from ascir.lower.host.release import ReleaseMemory
 from ascir.report import summarise
 from ascir.rewrite import Options, Pass, PassContext
@@ -50,6 +52,11 @@ class _Driver:
 
     def transform(self, context: PassContext, module: ModuleOp) -> None:
         flags = self.flags
+        for name, _ in flags.size_hint:
+            known = {size for x in functions_of(module) for size in bounds_of(x).ranges}
+            if name not in known:
+                message = f"--size-hint: no input has the size '{name}'{suggestion(name, known)}"
+                warnings.warn(message, stacklevel=1)
         explanation = Explanation(context, module) if flags.explain_selection else ""
         statistics, timing = instruments.Statistics(context), instruments.Timing()
         printing = instruments.Printing(

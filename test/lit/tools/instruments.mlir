@@ -2,6 +2,8 @@
 // RUN:   | filecheck %s --check-prefix=BEFORE-ALL
 // RUN: ascir-opt %s -o %t --optimize --mlir-print-ir-before=fuse-stack-sum --mlir-print-ir-after=optimize 2>&1 \
 // RUN:   | filecheck %s --check-prefix=NAMED
+// RUN: ascir-opt %s -o %t --optimize --lower --print-ir-before=lower-to-host 2>&1 | filecheck %s --check-prefix=NESTED
+// RUN: ascir-opt %s -o %t --size-hint batch=8 2>&1 | filecheck %s --check-prefix=HINT
 // RUN: ascir-opt %s -o %t --optimize --mlir-print-ir-after-change 2>&1 | filecheck %s --check-prefix=CHANGE
 // RUN: ascir-opt %s -o %t --dce --fuse-stack-sum --mlir-pass-statistics 2>&1 | filecheck %s --check-prefix=STATISTICS
 
@@ -18,6 +20,12 @@
 // NAMED-NOT: builtin.module
 // NAMED:     // IR after batch-counters
 // NAMED-NOT: // IR
+
+// So does the name of a pipeline inside another.
+// NESTED:     // IR before hoist-to-load
+// NESTED-NOT: // IR
+
+// HINT: warning: --size-hint: no input has the size 'batch'
 
 // CHANGE-NOT: builtin.module
 // CHANGE:     // IR after fuse-stack-sum
