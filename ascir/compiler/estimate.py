@@ -68,7 +68,9 @@ def _memory(graph: Graph, is_eager: bool) -> tuple[int, int]:
     """Return the bytes that are derived at load and kept, and the most that a call adds at once."""
     ops = [op for op in graph.block.ops if is_eager or not graph.runs_at_load(op)]
     # What `npu.unless_all` leaves for `npu.corrected` is nothing, for usual weights.
-    free: set[SSAValue] = {x for op in graph.block.ops if isinstance(op, UnlessAllOp) for x in op.results}
+    free: set[SSAValue] = {
+        x for op in graph.block.ops if isinstance(op, UnlessAllOp) for x in op.results
+    }
     views = (pair for op in graph.block.ops for pair in _views(op, graph, is_eager))
     aliases = [(view, source) for view, source in views if view not in free]
     liveness = Liveness(ops, aliases)

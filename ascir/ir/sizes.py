@@ -237,8 +237,8 @@ guesses = _guesses.get
 
 @contextlib.contextmanager
 def guessing(values: Mapping[str, int]) -> Iterator[None]:
-    """Assume these sizes for an estimate. Plans are made without, as an example may be a toy."""
-    token = _guesses.set(tuple(values.items()))
+    """Assume these sizes for a cost, unless an outer guess, such as the user's hint, gives them."""
+    token = _guesses.set(tuple({**values, **dict(guesses())}.items()))
     try:
         yield
     finally:

@@ -102,6 +102,9 @@ class Rule:
                 f"{self}: it returns a value of type {type(outcome).__name__}; "
                 "return what call() gives, a matched tensor, a Plan or None"
             )
+        if len(terms) != len(node.results):
+            count = len(node.results)
+            raise AscirError(f"{self}: {node.key} has {count} results, but it gives {len(terms)}")
         return Plan(dict(zip(node.results, terms, strict=True)))
 
 

@@ -50,7 +50,8 @@ class HoistToLoad(Pass):
 
 def _why_not_lowered(op: Operation, graph: Graph) -> str | None:
     if isinstance(op, FusedOp) and not isinstance(op, PackedLinearOp):
-        return graph.node(op).implementations().why_not(Quality.ATEN)
+        selection = graph.node(op).implementations()
+        return "run --lower instead" if selection.best_call else selection.why_not(Quality.ATEN)
     if not isinstance(op, LaunchOp):
         return None
     if (support := graph.target.kernels) is None:

@@ -55,3 +55,9 @@ def test_a_remembered_order_follows_the_guesses():
     for guess, order in ((64, (0, 1)), (2, (1, 0))):
         with sizes.guessing({"n": guess}):
             assert layouts.order_of((4, 4), strides) == order
+
+
+def test_an_outer_guess_wins_over_a_rules_default():
+    batch, length = sizes.symbol("batch"), sizes.symbol("length")
+    with sizes.guessing({"batch": 3}), sizes.guessing({"batch": 256, "length": 8}):
+        assert (sizes.typical(batch), sizes.typical(length)) == (3, 8)

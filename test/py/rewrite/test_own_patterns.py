@@ -195,3 +195,15 @@ def test_a_mistake_in_a_pattern_is_named(operator, message):
     wrong = pattern(op("aten.sin", x))(lambda x: call(operator, x, like=x))
     with pytest.raises(ascir.AscirError, match=message):
         ascir.compile(export(torch.sin, torch.ones(3)), rules=[wrong])
+
+
+def test_one_term_for_two_results_is_an_error():
+    (x,) = variables("x")
+
+    @pattern(op("aten.cummax", x, 1))
+    def only_values(x):
+        return x
+
+    program = export(lambda x: x.cummax(1), torch.randn(4, 8))
+    with pytest.raises(ascir.AscirError, match="has 2 results, but it gives 1"):
+        ascir.compile(program, rules=[only_values])
