@@ -28,20 +28,23 @@ static inline uint16_t to_bf16(float x) {
     return (x != x ? 0x7fc00000 : nearest_even) >> 16;
 }
 
+/* The largest exponent lands on fp32's, so scaling back leaves infinities and NaNs as they are. */
 static inline float from_f16(uint16_t x) {
-    const int32_t magnitude = x & 0x7fff;
-    const uint32_t normal = (magnitude << 13) + (magnitude < 0x7c00 ? 0x38000000 : 0x70000000);
-    const uint32_t subnormal = bits_of(magnitude * 0x1p-24f);
-    return float_of((magnitude < 0x400 ? subnormal : normal) | (uint32_t)(x & 0x8000) << 16);
+    const int32_t magnitude = (x & 0x7fff) << 13;
+    const float normal = float_of(magnitude + 0x70000000) * 0x1p-112f;
+    const float subnormal = float_of(magnitude + 0x38800000) - 0x1p-14f;
+    return float_of(bits_of(magnitude < 0x800000 ? subnormal : normal) | (uint32_t)(x & 0x8000) << 16);
 }
 
+/* Beside 2^13 times x's power of two, fp32 has the spacing of fp16, so the addition rounds. */
 static inline uint16_t to_f16(float x) {
     const int32_t magnitude = bits_of(x) & 0x7fffffff;
-    const int32_t normal = (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
-    /* Beside 0.5, fp32 has the spacing of fp16's subnormals, so the addition rounds. */
-    const int32_t subnormal = bits_of(float_of(magnitude) + 0.5f) - 0x3f000000;
-    const int32_t finite = magnitude < 0x38800000 ? subnormal : normal < 0x7c00 ? normal : 0x7c00;
-    return (magnitude > 0x7f800000 ? 0x7e00 : finite) | (bits_of(x) >> 16 & 0x8000);
+    const int32_t clamped = magnitude < 0x47800000 ? magnitude : 0x47800000;
+    const int32_t power = (clamped > 0x38800000 ? clamped : 0x38800000) & 0x7f800000;
+    const int32_t pivot = power + (13 << 23);
+    const int32_t steps = bits_of(float_of(clamped) + float_of(pivot)) - pivot;
+    const int32_t quiet = (0x7f800000 - magnitude) >> 31 & 0x200;
+    return (steps + ((power - 0x38800000) >> 13)) | quiet | (bits_of(x) >> 16 & 0x8000);
 }
 
 /* 2^n * e^r with |r| <= ln(2) / 2. The power is applied in two halves, to reach the subnormals. */
