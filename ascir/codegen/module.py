@@ -16,7 +16,6 @@ from ascir.codegen.statements import StatementPrinter
 from ascir.dialects import host
 from ascir.errors import AscirError
 from ascir.ir import ModuleOp, SSAValue, arguments_of, main_function
-from ascir.ir.call import literal_attribute
 from ascir.targets.catalog import Target
 
 # It steps over strings, which hold the model's names and the C kernels.
@@ -29,8 +28,7 @@ def print_python(module: ModuleOp, target: Target) -> str:
     function = main_function(module)
     if host.forward_of(function) is None:
         raise AscirError("only lowered IR can be printed as Python; run --lower first")
-    if (own := literal_attribute(function.attributes, host.TARGET, target.name)) != target.name:
-        raise AscirError(f"the IR was lowered for {own}, not for {target}; pass --target={own}")
+    host.check_target(function, target.name)
     shared = ModuleScope(module, target)
     load = _FunctionPrinter(Scope(shared, function), Lines(depth=1)).main()
     sections = [*kernel_definitions(module, target), *shared.fallbacks]

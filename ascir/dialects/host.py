@@ -15,6 +15,7 @@ from xdsl.traits import IsTerminator
 
 from ascir.dialects.kernel.functions import KernelCallOp, KernelFuncOp
 from ascir.dialects.kernel.ops import check_sizes
+from ascir.errors import AscirError
 from ascir.ir import (
     BlockArgument,
     Call,
@@ -37,7 +38,7 @@ from ascir.ir.terms import Body
 
 FunctionCallOp = func.CallOp
 TARGET = "host.target"
-"""On a lowered function: the name of the only target for which its code is right."""
+"""On a function whose kernels or host code are lowered: the only target for which it is right."""
 RELEASES = "host.releases"
 """On a function whose releases are placed, so that no pass may edit it any more: "temporaries", or
 "inputs" if it frees those too. It then takes them in one list, which it empties."""
@@ -297,6 +298,11 @@ def forward_of(function: FuncOp) -> ForwardOp | None:
 
 def is_lowered(module: ModuleOp) -> bool:
     return any(map(forward_of, functions_of(module)))
+
+
+def check_target(function: FuncOp, target: str) -> None:
+    if (own := literal_attribute(function.attributes, TARGET, target)) != target:
+        raise AscirError(f"the IR was lowered for {own}, not for {target}; pass --target={own}")
 
 
 def consumed_inputs(function: FuncOp) -> list[BlockArgument]:

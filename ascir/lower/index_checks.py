@@ -1,4 +1,4 @@
-"""This module inserts the checks that Triton kernels and the vendor's operators do not make."""
+"""Inserts the checks that Triton kernels and the vendor's operators do not make."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,8 @@ from ascir.dialects.npu.host import (
     ReadOnHostOp,
     check_range,
 )
-from ascir.ir import Call, ModuleOp, Operation
+from ascir.errors import AscirError
+from ascir.ir import Call, ModuleOp, Operation, describe_location
 from ascir.rewrite import Edit, EditPass, Insert, PassContext, current_graphs
 from ascir.rewrite.graph import Graph
 
@@ -30,6 +31,11 @@ class CheckIndices(EditPass):
                 if not is_checked:
                     yield from (Insert(check, op) for check in _range_checks(graph, op))
                 has_flags = isinstance(op, LaunchOp) and op.literal("flags")
+                if has_flags and context.target.kernels and context.target.kernels.can_raise:
+                    raise AscirError(
+                        f"{describe_location(op)}: a launch with flags was made for another "
+                        f"target, since no kernel on {context.target} sets them"
+                    )
                 if has_flags and not (is_checked and op.results[-1].first_use):
                     assert op.next_op is not None
                     yield Insert(Call(CheckFlagsOp, {"flags": op.results[-1]}, []), op.next_op, op)

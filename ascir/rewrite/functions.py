@@ -14,6 +14,7 @@ from ascir.ir import Block, FuncOp, LiteralAttr, Operation, SSAValue
 from ascir.ir.function import WEIGHT
 from ascir.rewrite.edits import detached, replace_uses
 from ascir.rewrite.provenance import Provenance, provenance_of, set_provenance
+from ascir.targets.catalog import Target
 
 
 class Occurrence(NamedTuple):
@@ -27,6 +28,12 @@ class Occurrence(NamedTuple):
 
 def set_attribute(op: Operation, name: str, value: Any) -> None:
     op.attributes[name] = LiteralAttr.of(value)
+
+
+def pin_target(function: FuncOp, target: Target) -> None:
+    """Record that the function is now right for this target only, or raise if it has another."""
+    host.check_target(function, target.name)
+    set_attribute(function, host.TARGET, target.name)
 
 
 def add_private_function(

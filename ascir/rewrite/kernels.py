@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from ascir.dialects.host import is_lowered
 from ascir.dialects.kernel.functions import KernelFuncOp, KernelTable, LaunchOp, launches_in
-from ascir.ir import Call, LiteralAttr, ModuleOp
+from ascir.ir import Call, LiteralAttr, ModuleOp, functions_of
 from ascir.rewrite.context import PassContext
 from ascir.rewrite.edits import Edit, Name, Replace, apply_edits
+from ascir.rewrite.functions import pin_target
 from ascir.rewrite.graph import Node
 from ascir.rewrite.passes import Pass
 from ascir.rewrite.reuse import current_graphs
@@ -23,7 +24,10 @@ class Relaunched(NamedTuple):
 
 
 class KernelPass(Pass):
-    """A pass that builds a new kernel for each one that it changes, and keeps the name."""
+    """A pass that builds a new kernel for each one that it changes, and keeps the name.
+
+    Segments suit any target, but the loops that such a pass builds suit only its own.
+    """
 
     def applies_to(self, kernel: KernelFuncOp, support: KernelSupport) -> bool:
         raise NotImplementedError
@@ -51,6 +55,9 @@ class KernelPass(Pass):
                 new = new.kernel
             table.replace(kernel, new)
         apply_edits(edits)
+        if not all(table[kernel.symbol].segments for kernel in launches):
+            for function in functions_of(module):
+                pin_target(function, context.target)
 
 
 class MergeKernels(Pass):

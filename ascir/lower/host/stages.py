@@ -20,7 +20,7 @@ from ascir.ir import (
 )
 from ascir.ir.function import STATE, is_private, mark_arguments
 from ascir.rewrite import Edit, EditPass, Insert, Pass, PassContext, current_graphs
-from ascir.rewrite.functions import set_attribute, split_stages
+from ascir.rewrite.functions import pin_target, split_stages
 from ascir.rewrite.graph import Graph
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality
@@ -44,7 +44,7 @@ class HoistToLoad(Pass):
                 weights = (x.ssa for x in graph.arguments if x.is_weight)
                 if written := {x for x in weights if not graph.value(x).is_constant}:
                     mark_arguments(function, written, STATE)
-                set_attribute(function, host.TARGET, str(context.target))
+                pin_target(function, context.target)
                 split_stages(function, set(filter(graph.runs_at_load, graph.block.ops)))
 
 

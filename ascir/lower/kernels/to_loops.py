@@ -6,10 +6,10 @@ from typing import Any
 
 from ascir.analysis.content_rules import is_index_into
 from ascir.dialects.kernel import KernelFuncOp, KernelOp, LaunchBuilder, LaunchOp, Table
-from ascir.dialects.kernel.functions import MOST_PROGRAMS
+from ascir.dialects.kernel.functions import MOST_PROGRAMS, kernels_of
 from ascir.dialects.npu.embedding import numbers_on
 from ascir.errors import AscirError
-from ascir.ir import Call, ModuleOp, Size, Term, layouts, leaves, sizes
+from ascir.ir import Call, ModuleOp, Size, Term, functions_of, layouts, leaves, sizes
 from ascir.lower.kernels.cost import cost_of, needed_bytes
 from ascir.lower.kernels.scalar_loops import ScalarLoops
 from ascir.lower.kernels.schedule import widths_of
@@ -18,6 +18,7 @@ from ascir.lower.kernels.tiling import shapes_of
 from ascir.rewrite import Node, Pass, PassContext, Plan, exact_rule
 from ascir.rewrite.costs import cost_of_node
 from ascir.rewrite.driver import apply_rules
+from ascir.rewrite.functions import pin_target
 from ascir.rewrite.kernels import KernelPass, Relaunched
 from ascir.targets.catalog import KernelSupport, Target
 from ascir.targets.inventory import Quality, operations_with
@@ -118,7 +119,10 @@ class ExpandLoopKernels(Pass):
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
         rule = expand_loop_kernel.at(operations_with(Quality.LOOP_KERNEL))
+        before = len(kernels_of(module))
         apply_rules(context, module, [rule.given(context.example_sizes)])
+        for function in functions_of(module) if len(kernels_of(module)) > before else ():
+            pin_target(function, context.target)
 
 
 @exact_rule(is_mandatory=True)

@@ -1,5 +1,7 @@
 // RUN: ascir-opt %s --expand-loop-kernels --lower-kernels --check-indices | filecheck %s
 // RUN: ascir-opt %s --expand-loop-kernels --lower-kernels --check-indices --check-indices | filecheck %s
+// RUN: not ascir-opt %s --expand-loop-kernels --check-indices --target=cpu 2>&1 | filecheck %s --check-prefix=CPU
+// CPU: a launch with flags was made for another target, since no kernel on cpu sets them
 
 !table = !torch.tensor<[20, 16], f32>
 !ids = !torch.tensor<[4], i64>

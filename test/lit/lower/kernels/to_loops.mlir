@@ -3,6 +3,11 @@
 // RUN: ascir-opt %s --expand-loop-kernels | ascir-opt | filecheck %s --check-prefix=BAGS
 // RUN: ascir-opt %s --expand-loop-kernels --target=ascend310p --verify-unchanged
 
+// Loops are right only for the target that they were built for.
+// RUN: ascir-opt %s --fuse-kernels --lower-kernels --target=cpu | not ascir-opt --lower 2>&1 | filecheck %s --check-prefix=OTHER
+// RUN: ascir-opt %s --expand-loop-kernels --target=cpu | not ascir-opt --lower 2>&1 | filecheck %s --check-prefix=OTHER
+// OTHER: error: the IR was lowered for cpu, not for ascend910b; pass --target=cpu
+
 // Programs take every so many tiles, after a weight is loaded once. A bound masks the last tile.
 // Threads take neighbouring rows, and start only for enough work.
 // CHECK-LABEL:  func.func @rows(
