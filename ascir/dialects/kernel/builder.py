@@ -80,10 +80,16 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a kernel's value is not known while it is built; use `when` or `where`")
 
+    def get(self) -> Value:
+        """Return the present value, which a later `set` of a variable leaves alone."""
+        return Value(self.builder, self.operand)
+
     def to(self, dtype: DType) -> Value:
         if isinstance(self.operand, int) and dtype is not DType.i64:
             return self.builder.full((), self.operand, dtype)
-        return self if dtype is self.dtype else self.builder.emit("cast", self.shape, dtype, self)
+        if dtype is self.dtype:
+            return self.get()
+        return self.builder.emit("cast", self.shape, dtype, self)
 
     def named(self, name: str | None) -> Value:
         """Name the value in the IR's text and in emitted code, unless it has a name."""
@@ -93,11 +99,9 @@ class Value:
 
     def broadcast(self, shape: Shape) -> Value:
         defined = self.builder.defined(self)
-        return (
-            defined
-            if shape == self.shape
-            else self.builder.emit("broadcast", shape, self.dtype, defined)
-        )
+        if shape == self.shape:
+            return defined.get()
+        return self.builder.emit("broadcast", shape, self.dtype, defined)
 
     def transpose(self) -> Value:
         return self.builder.emit("transpose", self.shape[::-1], self.dtype, self)
@@ -124,10 +128,6 @@ class Variable(Value):
 
     def set(self, value: Operand) -> None:
         self.operand = self.builder.coerce(value, self.type).broadcast(self.shape).operand
-
-    def get(self) -> Value:
-        """Return the present value, which a later `set` leaves alone."""
-        return Value(self.builder, self.operand)
 
 
 class Buffer(Value):

@@ -49,7 +49,7 @@ def reduce_elements(
     total = k.variable(k.full((), 0.0, DType.f64), "total")
     for run in k.range(0, count, _RUN, name="run"):
         total.set(total + merged(run, k.apply("minimum", run + _RUN, count), DType.f64, "partial"))
-    return (total / k.index(count).to(DType.f64) if reduction.averages else total.get()).to(dtype)
+    return (total / k.index(count).to(DType.f64) if reduction.averages else total).to(dtype)
 
 
 class ScalarLoops(SegmentEmitter):

@@ -122,13 +122,15 @@ class _Scalarizer(KernelRewriter):
     def carry_on(self, carried: Sequence[Value], yielded: Sequence[SSAValue]) -> None:
         pairs = list(zip(carried, yielded, strict=True))
         tiles = [(array, value) for array, value in pairs if isinstance(array, Buffer)]
+        outside = self.values  # The copies end with the body, and a value may outlive it.
         if len(tiles) > 1:  # Otherwise an element depends on no other one that is overwritten.
-            self.values |= {value: self._copy(value) for _, value in tiles}
+            self.values = outside | {value: self._copy(value) for _, value in tiles}
         for target, value in pairs:
             if isinstance(target, Buffer):
                 self._copy(value, target)
             else:
                 super().carry_on([target], [value])
+        self.values = outside
 
     def _array(self, tile: SSAValue, name: str | None = None) -> Buffer:
         kind = type_of(tile)

@@ -104,6 +104,20 @@ def swaps(k, x):
         second.store(b * (i * 100 + j).to(DType.i32).to(DType.f32))
 
 
+def resets(k, x):
+    """Set two tiles to one that is read after their loop too, and keep a cast that does nothing."""
+    source, first, second = k.input(x), k.output(), k.output()
+    for _ in k.parallel(1):
+        start = source.load(0, (1, 8))
+        a, b = (k.variable(start * n) for n in (2, 3))
+        before = a.to(DType.f32)
+        for _ in k.range(2):
+            b.set(a + b)
+            a.set(start)
+        first.store(a + before)
+        second.store(b + start)
+
+
 @pytest.mark.parametrize(
     ("define", "shape", "results", "reference"),
     [
@@ -114,8 +128,9 @@ def swaps(k, x):
             (8, 8),
             lambda x: ((2 * x[0] + 3 * x[1]).flip(0), (3 * x[0] + 5 * x[1]) * 813),
         ),
+        (resets, (8,), (8, 8), lambda x: (3 * x, 7 * x)),
     ],
-    ids=["ragged", "swaps"],
+    ids=["ragged", "swaps", "resets"],
 )
 def test_bounds_conditionals_and_gathers(backend, define, shape, results, reference):
     operand, *types = (TensorType.of(x, DType.f32) for x in (shape, *zip(results)))
