@@ -118,10 +118,8 @@ class _CPrinter(KernelPrinter):
             )
             self.lines.add(f"#pragma omp simd{''.join(clauses)}")
         start, stop = self.code(given["start"]), self.code(given["stop"], 0)
-        name, step = (
-            self.name(op.body.args[0]),
-            "++" if given["step"] == 1 else f" += {self.code(given['step'])}",
-        )
+        name = self.name(op.body.args[0])
+        step = "++" if given["step"] == 1 else f" += {self.code(given['step'])}"
         return self.lines.block(
             f"for (int64_t {name} = {start}; {name} < {stop}; {name}{step}) {{", "}"
         )

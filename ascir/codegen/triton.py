@@ -153,10 +153,8 @@ class _TritonPrinter(KernelPrinter):
 
     def _regroup(self, op: KernelOp, start: int) -> None:
         """Spell it by slices, since in Huawei's compiler a `tl.split` overflows the buffer."""
-        (rows, width), stride = (
-            op.type.shape,
-            2 if op.function in ("alternate", "interleave") else 1,
-        )
+        rows, width = op.type.shape
+        stride = 2 if op.function in ("alternate", "interleave") else 1
         source, first = self.code(op.operands[0]), type_of(op.operands[0]).shape[1]
 
         def window(start: Size, length: Size) -> str:

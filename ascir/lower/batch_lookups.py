@@ -16,7 +16,7 @@ from ascir.dialects.npu.fused import FLOATS
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Refusal, Shape, Size, TensorType, Term, require, shapes, sizes
 from ascir.lower.index_views import IndexView, index_view_of
-from ascir.rewrite import Miss, Node, Plan, Rule, RulePass, Value, rule
+from ascir.rewrite import Miss, Node, Plan, Value, rule, rule_pass
 from ascir.rewrite.costs import UNFUSED, cost_of_node, cost_of_terms
 from ascir.targets.timing import Cost
 
@@ -27,15 +27,6 @@ _BAGS = (
 _TYPICAL_ROWS = 256
 """The rows that are assumed for a dynamic batch, which holds a request's candidates."""
 _WEIGHTS = (*FLOATS, DType.bool, DType.i32, DType.i64)
-
-
-class BatchLookups(RulePass):
-    """Run the embedding lookups and pooling that feed one concatenation as one kernel."""
-
-    name = "batch-lookups"
-
-    def rules(self) -> Sequence[Rule]:
-        return [embedding_bags]
 
 
 @dataclass(frozen=True)
@@ -192,6 +183,7 @@ def _cost_apart(root: Node, bags: Sequence[_Bag], rows: Size) -> Cost:
 
 @rule("aten.cat", "aten.stack")
 def embedding_bags(root: Node) -> Plan | None:
+    """Run the embedding lookups and pooling that feed one concatenation as one kernel."""
     target, shape = root.target, root.result.shape
     parts, axis = root.args("tensors", "dim")
     if not (target.kernels and target.kernels.batches_lookups) or not 0 < axis < len(shape):
@@ -244,3 +236,6 @@ def embedding_bags(root: Node) -> Plan | None:
         build.aten("cat", tuple(pieces), axis, gives=root.result.type) if pieces[1:] else pieces[0]
     )
     return Plan({root.result: result}, applied, misses, recomputes=True)
+
+
+BatchLookups = rule_pass("batch-lookups", embedding_bags)

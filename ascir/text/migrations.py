@@ -24,9 +24,9 @@ class InlineLaunchOp(LaunchOp):
 
 
 def outline_kernels(module: ModuleOp) -> None:
-    """Move the region of each launch that has one into a kernel of the module."""
+    """Move the region of each launch that names no kernel into a kernel of the module."""
     for old in list(launches_in(module)):
-        if "kernel" in old.properties or not old.regions:
+        if not isinstance(old, InlineLaunchOp) and ("kernel" in old.properties or not old.regions):
             continue
         name = Symbol(str(literal_attribute(old.properties, "purpose", "")))
         regions = [old.detach_region(region) for region in old.regions]

@@ -238,11 +238,8 @@ class KernelTable(dict[str, KernelFuncOp]):
 
     def replace(self, old: KernelFuncOp, new: KernelFuncOp) -> None:
         assert old.parent is not None
-        new.properties["name"], new.location, self[old.symbol] = (
-            old.properties["name"],
-            old.location,
-            new,
-        )
+        new.properties["name"], new.location = old.properties["name"], old.location
+        self[old.symbol] = new
         old.parent.insert_op_after(new, old)
         old.parent.detach_op(old)
 

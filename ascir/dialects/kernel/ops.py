@@ -155,7 +155,9 @@ class KernelOp(CallOp):
     @property
     def segment(self) -> SegmentOp | None:
         parent = self.parent_op()
-        return parent.segment if isinstance(parent, AccumulateOp) else _as_segment(parent)
+        if isinstance(parent, AccumulateOp):
+            return parent.segment
+        return parent if isinstance(parent, SegmentOp) else None
 
     def verify_(self) -> None:
         parent, in_segment = self.parent_op(), self.segment is not None
@@ -172,10 +174,6 @@ class KernelOp(CallOp):
     def check_result(self, shape: Shape, dtype: DType) -> None:
         expected = value_type(shape, dtype)
         check(self.results[0].type == expected, f"the result is not a {expected}")
-
-
-def _as_segment(op: object) -> SegmentOp | None:
-    return op if isinstance(op, SegmentOp) else None
 
 
 class SegmentOp(KernelOp):
@@ -405,7 +403,7 @@ class ReduceOp(KernelOp):
 
 
 class RegroupOp(KernelOp):
-    """It moves lanes about on the chip, so that memory is read and written in whole rows."""
+    """Moves lanes about on the chip, so that memory is read and written in whole rows."""
 
     fits: ClassVar[Callable[..., bool]]
     """A test of the start, the widths of the operands, and that of the result."""

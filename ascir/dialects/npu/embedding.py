@@ -130,11 +130,10 @@ class EmbeddingBagsOp(CallOp):
         check(getattr(faults, "dtype", None) is DType.i64, "the faults are not i64")
         check(pooling in POOLINGS, f"the pooling is not one of {', '.join(POOLINGS)}")
         check({*id_steps, *weight_steps} <= {*STEPS}, "a step is unknown")
-        lengths = [len(row) for row in layout] == [len(column_names(id_steps, weight_steps))] * len(
-            tables
-        )
+        columns = len(column_names(id_steps, weight_steps))
+        fits = list(map(len, layout)) == [columns] * len(tables)
         are_sizes = all(isinstance(n, int | sizes.Polynomial) for n in leaves(layout))
-        check(lengths and are_sizes, "the layout is not a row of sizes for each table")
+        check(fits and are_sizes, "the layout is not a row of sizes for each table")
 
 
 def _remainder_columns(name: str, moduli: Sequence[Any]) -> dict[str, Sequence[Size]]:

@@ -35,9 +35,8 @@ class FlagFaults(KernelPass):
         flags = new.values[kernel.buffers[-1]] if has_flags else new.k.buffer("flags", DType.i64)
         assert isinstance(flags, Buffer)
         flags.store(new.fault.ne(0).to(DType.i64), new.k.program)
-        return (
-            new.finish() if has_flags else Relaunched(new.finish(), list(map(_flagged, launches)))
-        )
+        flagged = new.finish()
+        return flagged if has_flags else Relaunched(flagged, list(map(_flagged, launches)))
 
 
 def _flagged(launch: Node) -> Call:
@@ -58,11 +57,8 @@ class _Clamping(KernelRewriter):
         if not isinstance(op, CheckedOp):
             return super().rewrite(op, arguments)
         k, index = self.k, self.k.index(arguments["index"])
-        inside = k.apply(
-            "minimum",
-            k.apply("maximum", index, arguments["lowest"]),
-            k.index(arguments["limit"]) - 1,
-        )
+        raised = k.apply("maximum", index, arguments["lowest"])
+        inside = k.apply("minimum", raised, k.index(arguments["limit"]) - 1)
         if not arguments["quiet"]:
             self.fault.set(self.fault | (index ^ inside))
             self.may_fault = True
