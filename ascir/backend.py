@@ -16,6 +16,7 @@ from torch.fx import GraphModule
 from ascir.compiler.graph_compiler import GraphCompiler
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, first_line, suggestion
+from ascir.frontend.call_guards import GuardFailure
 from ascir.frontend.example_inputs import ExampleInputs, fake_mode_of
 from ascir.frontend.modes import InferenceSwitches
 from ascir.frontend.tracing import NeedsGradients, NotPlain
@@ -105,7 +106,12 @@ def backend(
         is_trained = torch.is_grad_enabled() and any_requires_grad(
             *pytree.tree_leaves((args, kwargs)), *graph.parameters()
         )
-        return (retraced if is_trained else standalone)(*args, **kwargs)
+        if not is_trained:
+            try:
+                return standalone(*args, **kwargs)
+            except GuardFailure as cause:
+                _log.info("leaving a call to Dynamo, since %s", cause)
+        return retraced(*args, **kwargs)
 
     return run
 

@@ -17,10 +17,11 @@ from ascir.compiler.entries import are_of_one_model, import_entries
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, listed
 from ascir.frontend import subclasses
+from ascir.frontend.call_guards import guarding_layouts, guarding_modes
 from ascir.frontend.example_inputs import ExampleInputs, recorded_example, standalone_inputs
 from ascir.frontend.flat_graph import FlatGraph
 from ascir.frontend.loading import ProgramSource, load_program
-from ascir.frontend.modes import InferenceSwitches, switching_grad_mode, under_this_autocast
+from ascir.frontend.modes import InferenceSwitches, switching_grad_mode
 from ascir.frontend.traced import from_export
 from ascir.frontend.tracing import results_of, trace
 from ascir.import_fx import Imported, import_traced
@@ -110,7 +111,7 @@ class GraphCompiler:
         """Compile any FX graph for inference. The result is called as the graph is.
 
         The examples are real or fake, and default to those that the graph was traced with.
-        A call that breaks what compiling assumed, of the inputs or of autocast, is an error.
+        A call that breaks what compiling assumed, of the inputs or of any mode, is an error.
         """
         recorded = list(map(recorded_example, graph.graph.find_nodes(op="placeholder")))
         if example_inputs is None and any(x is None for x in recorded):
@@ -139,7 +140,9 @@ class GraphCompiler:
         run = with_eager_layouts(run, fakes, results_of(traced.graph_module))
         run = subclasses.taking_wrappers(run, examples.given)
         if not examples.is_guarded:
-            run = under_this_autocast(run, traced.device.type)
+            with unset_fake_temporarily():
+                run = guarding_layouts(run, graph, examples.fakes)
+            run = guarding_modes(run, traced.device.type)
         return run if leaves_gradients_on == torch.is_grad_enabled() else switching_grad_mode(run)
 
     @collecting_only_young_cycles()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
+from ascir.frontend.call_guards import guarding
 from ascir.runtime.calling import Forward
 
 
@@ -28,6 +29,9 @@ class FlatGraph:
 
     def called_as_original(self, run: Forward) -> Callable[..., Any]:
         """Wrap what runs the flat graph. The original's code generator takes the inputs apart."""
+        calls = (node for node in self._original.graph.nodes if node.op == "call_module")
+        called = [x for node in calls for x in self._original.get_submodule(node.target).modules()]
+        run = guarding(run, "each module's training flag", lambda: [x.training for x in called])
         graph = Graph()
         graph.set_codegen(self._original.graph._codegen)
         inputs = tuple(map(graph.node_copy, self._original.graph.find_nodes(op="placeholder")))

@@ -9,7 +9,6 @@ from typing import Any, Literal
 import torch
 from torch.fx import GraphModule, Node
 
-from ascir.errors import AscirError
 from ascir.runtime.calling import Forward
 from ascir.runtime.inference_mode import as_made_in
 from ascir.runtime.memory import storage_key
@@ -63,20 +62,6 @@ def switching_grad_mode(run: Forward) -> Forward:
 
 def autocast_dtype(device: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-
-
-def under_this_autocast(run: Forward, device: str) -> Forward:
-    """Refuse a call under another autocast than the present one, whose casts are compiled in."""
-    traced = autocast_dtype(device)
-
-    def check_and_run(*inputs: Any) -> Sequence[Any]:
-        if (dtype := autocast_dtype(device)) != traced:
-            raise AscirError(
-                f"autocast is {dtype or 'off'}, but was {traced or 'off'} in compiling"
-            )
-        return run(*inputs)
-
-    return check_and_run
 
 
 def _result_modes(graph: GraphModule) -> list[_Mode]:

@@ -1,5 +1,7 @@
 """The graph compiler, and the backend, with no Dynamo frame."""
 
+import copy
+
 import pytest
 import torch
 from harness import assert_close
@@ -141,6 +143,51 @@ def test_another_autocast_is_an_error():
     run, _ = compiled(symbolic_trace(gated), [x, x])
     with torch.autocast("cpu"), pytest.raises(AscirError, match="autocast is torch\\.bfloat16"):
         run(x, x)
+
+
+def test_another_default_dtype_is_an_error():
+    run, _ = compiled(symbolic_trace(lambda x: x / 3), [torch.arange(3)])
+    torch.set_default_dtype(torch.float64)
+    try:
+        with pytest.raises(AscirError, match="default dtype is torch\\.float64"):
+            run(torch.arange(3))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("function", "example", "other"),
+    [
+        (lambda x: x.contiguous().add_(1), torch.ones(4, 4), torch.ones(4, 4).t()),
+        (lambda x: x * x.stride(0), torch.ones(4, 8)[:, :4], torch.ones(4, 4)),
+        (lambda x: x + x.storage_offset(), torch.ones(4), torch.ones(8)[4:]),
+    ],
+    ids=["contiguous", "stride", "offset"],
+)
+def test_another_layout_is_an_error(function, example, other):
+    run, _ = compiled(symbolic_trace(function), [example])
+    want = function(copy.deepcopy(example))
+    assert_close(run(example), want)
+    with pytest.raises(AscirError, match="input 'x' has strides"):
+        run(other)
+
+
+def test_a_layout_holds_at_other_sizes_and_offsets():
+    def inputs(rows):
+        return torch.randn(8, rows).t(), torch.randn(rows, 24)[:, rows : rows + 8]
+
+    run, _ = compiled(make_fx(lambda x, y: x + y, tracing_mode="symbolic")(*inputs(5)))
+    x, y = inputs(7)
+    assert_close(run(x, y), x + y)
+
+
+def test_a_module_that_is_switched_to_eval():
+    graph, x = symbolic_trace(nn.Sequential(nn.Dropout(0.5))), torch.randn(4, 8)
+    run, through_backend = compiled(graph, [x])[0], backend(graph, [x])
+    graph.eval()
+    assert_close(through_backend(x), x)
+    with pytest.raises(AscirError, match="training flag"):
+        run(x)
 
 
 def test_size_hints_decide_the_estimate_and_no_result():
