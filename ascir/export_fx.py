@@ -17,7 +17,7 @@ from torch.fx import GraphModule
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from ascir.errors import AscirError, first_line
+from ascir.errors import AscirError, failing_as
 from ascir.frontend.examples import Examples
 from ascir.frontend.fx_graph import graph_module, torch_dtype
 from ascir.frontend.fx_source import module_source
@@ -61,12 +61,9 @@ def _export(
 ) -> ExportedProgram:
     arguments = arguments_of(function)
     graph = graph_module(function, _device(arguments, state))
-    try:
+    with failing_as("torch cannot export the program"), torch.no_grad():
         model = _model(graph, arguments, is_input, state)
-        with torch.no_grad():
-            return torch.export.export(model, inputs, dynamic_shapes=dynamic, strict=False)
-    except Exception as error:
-        raise AscirError(f"torch cannot export the program: {first_line(error)}") from error
+        return torch.export.export(model, inputs, dynamic_shapes=dynamic, strict=False)
 
 
 def print_fx(module: ModuleOp) -> str:
@@ -75,10 +72,8 @@ def print_fx(module: ModuleOp) -> str:
 
 
 def save_program(program: ExportedProgram, path: Path) -> None:
-    try:
+    with failing_as("torch cannot save the program"):
         torch.export.save(program, path)
-    except Exception as error:
-        raise AscirError(f"torch cannot save the program: {first_line(error)}") from error
 
 
 def _main(module: object) -> FuncOp:

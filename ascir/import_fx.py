@@ -26,7 +26,6 @@ from ascir.frontend.traced import Traced, from_export
 from ascir.frontend.values import Values
 from ascir.ir import LiteralAttr, function
 from ascir.ir.function import GUARDS_ATTRIBUTE
-from ascir.runtime.calling import Signature
 from ascir.runtime.memory import neighbours
 from ascir.runtime.weights import storage_groups
 from ascir.utils.collector import collecting_only_young_cycles
@@ -44,18 +43,6 @@ class Imported:
     @property
     def example_sizes(self) -> Mapping[str, int]:
         return Symbols(self.traced).examples
-
-    @property
-    def weights(self) -> Mapping[str, Any]:
-        return self.traced.weights
-
-    @property
-    def signature(self) -> Signature:
-        return self.traced.signature
-
-    @property
-    def device(self) -> torch.device:
-        return self.traced.device
 
 
 def import_program(program: ProgramSource) -> ModuleOp:

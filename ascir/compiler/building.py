@@ -69,7 +69,7 @@ def build(
     return Artifact(
         compiled,
         machine,
-        imported.signature,
+        imported.traced.signature,
         weights_of(imported.traced),
         fallback if compiled.kernel_language or assumes else None,
     )
@@ -100,9 +100,8 @@ def weights_of(traced: Traced) -> Weights:
 
 
 def example_of(imported: Imported, options: Options) -> Example:
-    return Example(
-        {**imported.example_sizes, **dict(options.size_hints)}, stored_bytes(imported.weights)
-    )
+    sizes = {**imported.example_sizes, **dict(options.size_hints)}
+    return Example(sizes, stored_bytes(imported.traced.weights))
 
 
 def machine_of(target: Target, module: ModuleOp | None = None) -> devices.Machine:

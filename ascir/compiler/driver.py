@@ -36,7 +36,7 @@ from ascir.transforms.fuse_patterns import foreign_patterns
 from ascir.utils.collector import collecting_only_young_cycles
 
 Observer = Callable[[str, ModuleOp], None]
-"""It hears of the import, of each pass, and of the end of `lower-to-kernels`, with the module."""
+"""An observer is called after the import, after each pass, and after `lower-to-kernels`."""
 
 _log = logging.getLogger("ascir")
 

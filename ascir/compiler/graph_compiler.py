@@ -97,7 +97,7 @@ class GraphCompiler:
 
     def compile_entries(self, programs: Mapping[str, ProgramSource]) -> CompiledProgram:
         entries = import_entries(programs)
-        target, device = self.placement(next(iter(entries.values())).device)
+        target, device = self.placement(next(iter(entries.values())).traced.device)
         built = build_entries(entries, target, self.options_for(*entries.values()))
         if not any(isinstance(entry, ExportedProgram) for entry in programs.values()):
             built = built.with_weights(built.weights.as_its_own())
@@ -150,7 +150,7 @@ class GraphCompiler:
         self, imported: Imported, signature: Signature | None = None, *, owns_weights: bool = False
     ) -> CompiledProgram:
         """Compile the IR, which is consumed, and load the result."""
-        target, device = self.placement(imported.device)
+        target, device = self.placement(imported.traced.device)
         artifact = build(imported, target, self.options_for(imported))
         weights = artifact.weights.as_its_own() if owns_weights else artifact.weights
         artifact = replace(artifact, signature=signature or artifact.signature, weights=weights)

@@ -1,4 +1,4 @@
-"""The inputs that an FX graph is traced for, as fake tensors of one mode."""
+"""Turns the inputs that an FX graph is traced for into fake tensors of one mode."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -54,9 +54,9 @@ def standalone_inputs(graph: GraphModule, given: Sequence[Any]) -> ExampleInputs
     if not any(map(fake_mode_of, given)):
         pairs = [(x if own is None else own, x) for own, x in zip(recorded, given, strict=True)]
         is_alike = all(_outline(own) == _outline(x) for own, x in pairs)
-        is_symbolic = is_alike and any(_symbolic_sizes(own) for own, _ in pairs)
+        is_symbolic = is_alike and any(symbolic_sizes(own) for own, _ in pairs)
         values = [own for own, _ in pairs] if is_symbolic else list(map(hint, given))
-    environments = (size.node.shape_env for x in values for size in _symbolic_sizes(x).values())
+    environments = (size.node.shape_env for x in values for size in symbolic_sizes(x).values())
     environment = next(environments, None)
     modes = (x for x in map(fake_mode_of, values) if x and x.shape_env)
     mode = next(modes, None) or FakeTensorMode(shape_env=environment or ShapeEnv())
@@ -73,9 +73,9 @@ def standalone_inputs(graph: GraphModule, given: Sequence[Any]) -> ExampleInputs
 def size_guards(inputs: Sequence[Any], mode: Any) -> Iterator[str]:
     """Yield what tracing has assumed of the sizes of these fake inputs, as export spells it."""
     sizes = {
-        size.node.expr: f"L['flat_args'][{place}]{path}"
+        size.node.expr: f"L['flat_args'][{place}]" + ("" if axis is None else f".size()[{axis}]")
         for place, x in enumerate(inputs)
-        for path, size in _symbolic_sizes(x).items()
+        for axis, size in symbolic_sizes(x).items()
     }
     symbols = set().union(*(size.free_symbols for size in sizes))
     for guard in mode.shape_env.guards:
@@ -84,12 +84,10 @@ def size_guards(inputs: Sequence[Any], mode: Any) -> Iterator[str]:
             yield print_guard(condition, sizes)
 
 
-def _symbolic_sizes(x: Any) -> dict[str, torch.SymInt]:
-    is_tensor = isinstance(x, torch.Tensor)
-    sizes = (
-        {f".size()[{axis}]": size for axis, size in enumerate(x.shape)} if is_tensor else {"": x}
-    )
-    return {path: size for path, size in sizes.items() if isinstance(size, torch.SymInt)}
+def symbolic_sizes(x: Any) -> dict[int | None, torch.SymInt]:
+    """Return a tensor's symbolic sizes by axis, or a symbolic integer under None."""
+    sizes: Any = enumerate(x.shape) if isinstance(x, torch.Tensor) else [(None, x)]
+    return {axis: size for axis, size in sizes if isinstance(size, torch.SymInt)}
 
 
 def _outline(x: Any) -> object:

@@ -1,4 +1,4 @@
-"""Export's symbolic sizes and their ranges, under the names that the user gave them."""
+"""Converts torch's symbolic sizes and their ranges, under the names that the user gave them."""
 
 import functools
 import math
@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ascir.frontend.example_inputs import symbolic_sizes
 from ascir.frontend.traced import Traced
 from ascir.ir import Size, sizes
 
@@ -32,9 +33,9 @@ class Symbols:
         self._taken: set[str] = set()
         self._sizes: dict[Any, Size] = {}
         symbolic = [
-            (f"{given.node.name}_{suffix}", size.node)
+            (given.node.name + ("_value" if axis is None else f"_size{axis}"), size.node)
             for given in traced.user_inputs
-            for suffix, size in _symbolic_parts(given.example)
+            for axis, size in symbolic_sizes(given.example).items()
         ]
         for _, node in symbolic:
             self._adopt_user_names(node)
@@ -89,13 +90,6 @@ class Symbols:
                 low, high = (_limit(x) for x in (limits.lower, limits.upper))
                 found.append((self._names[symbol], low, high))
         return tuple(sorted(found))
-
-
-def _symbolic_parts(example: Any) -> list[tuple[str, torch.SymInt]]:
-    parts: list[tuple[str, Any]] = [("value", example)]
-    if isinstance(example, torch.Tensor):
-        parts = [(f"size{axis}", size) for axis, size in enumerate(example.shape)]
-    return [(suffix, size) for suffix, size in parts if isinstance(size, torch.SymInt)]
 
 
 def _limit(bound: Any) -> int | float:

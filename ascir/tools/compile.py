@@ -41,7 +41,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
         imported = {"": import_with_state(only)}
     else:
         imported = import_entries(exported.programs)
-    origin = next(iter(imported.values())).device
+    origin = next(iter(imported.values())).traced.device
     target = replace(named or target_of(origin), for_capture=options.capture)
     tokenizer = tokenizer_files(source_of(options)) if exported.decoding and options.output else {}
     recorder = None

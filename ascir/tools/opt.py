@@ -98,7 +98,7 @@ class _Driver:
         with leaving_reproducer(lambda: import_program(program), self.flags.crash_reproducer):
             self.transform(PassContext(self.target, self.options), imported.module)
         if _saves_program(self.flags):
-            _save(imported.module, imported.weights, output)
+            _save(imported.module, imported.traced.weights, output)
         else:
             console.write_text(output, self.text_of(imported.module))
 

@@ -33,7 +33,7 @@ def compile_half(
     """Compile the forward or the backward of a joint program. A backward takes one list."""
     options = compiler.options
     options = replace(options, direction=direction, disabled=options.disabled | _DECIDED)
-    names = joint.signature.names if direction == "forward" else ("given",)
+    names = joint.traced.signature.names if direction == "forward" else ("given",)
     signature = flat_signature(names, len(main_function(module).function_type.outputs))
     return replace(compiler, options=options).compile_imported(
         replace(joint, module=module), signature
@@ -92,12 +92,12 @@ class Backwards:
     def _compile(self, given: frozenset[int]) -> tuple[CompiledProgram, list[int]]:
         roots, whole = self._parts.paths.roots, self._parts.backward
         reached = frozenset().union(*(roots[number].reaches for number in given))
-        inputs = range(len(self._joint.signature.names))
+        inputs = range(len(self._joint.traced.signature.names))
         dropping = DropTangents(
             roots=tuple(number for number in range(len(roots)) if number not in given),
             gradients=tuple(place for place in inputs if place not in reached),
         )
-        target, _ = self._compiler.placement(self._joint.device)
+        target, _ = self._compiler.placement(self._joint.traced.device)
         with leaving_reproducer(lambda: whole):
             PassManager(PassContext(target), module := whole.clone()).run(dropping)
         function, saved_orders = main_function(module), self._saved_orders or []

@@ -107,9 +107,8 @@ def _boundary(
     inputs: Sequence[Any], results: Sequence[Any], roots: list[torch.Tensor], recording: Recording
 ) -> Sequence[torch.Tensor]:
     """Trace the end of the forward, and return the tangents."""
-    saved = [inputs[n] for n in recording.saved_inputs] + [
-        results[n] for n in recording.saved_results
-    ]
+    saved = [inputs[n] for n in recording.saved_inputs]
+    saved += (results[n] for n in recording.saved_results)
     guarded, groups = {None, *map(storage_key, saved)}, collections.defaultdict(list)
     for x in filter(storage_key, inputs):
         groups[storage_key(x)].append(x)
@@ -157,7 +156,7 @@ def _paths_of(roots: Sequence[torch.Tensor], results: Sequence[Any], recording: 
 
 
 def _keep_apart(results: list[Any], recording: Recording) -> None:
-    """Part equal views again. CSE has made them one tensor, where autograd tells eager's apart."""
+    """Separate equal views. CSE has made them one tensor, where autograd tells eager's apart."""
     first: dict[int, Any] = {}
     for place in sorted(recording.differentiable):
         x, eagers = results[place], recording.results[place]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ascir.dialects.npu.fused import FusedOp
-from ascir.frontend.fx_graph import torch_dtype, torch_value, under_torch
+from ascir.frontend.fx_graph import overload_of, torch_dtype, torch_value
 from ascir.frontend.fx_sizes import SizeNodes
 from ascir.frontend.operators import fused_call
 from ascir.frontend.symbols import Symbols
@@ -89,9 +89,8 @@ class Evaluator:
                 results = self.apply(call, [values[x] for x in call.operands])
             else:
                 schema, given = call.schema, self.arguments_of(call, values)
-                overload = under_torch(f"ops.aten.{schema.operator}.{schema.overload or 'default'}")
                 positional = [given.pop(p.name) for p in schema.parameters if not p.keyword_only]
-                results = [overload(*positional, **given)]
+                results = [overload_of(schema)(*positional, **given)]
             values.update(zip(call.results, results, strict=True))
         return [values[term] for term in terms]
 

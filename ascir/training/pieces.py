@@ -98,9 +98,8 @@ class _Piece(torch.nn.Module):
         versions = {n: x._version for n, x in tensors.items() if not x.is_inference()}
         if options is not None and context_of(graph):
             # A selective policy decides for each of eager's operators.
-            settings.compiler.warn(
-                left_to_eager("it is the body of a checkpoint with a context_fn")
-            )
+            reason = "it is the body of a checkpoint with a context_fn"
+            settings.compiler.warn(left_to_eager(reason))
             run = in_eager(graph)
         else:
             leaves = list(map(as_leaf, inputs))
@@ -135,13 +134,8 @@ def _extract(
 def _in_pieces(whole: GraphModule, examples: ExampleInputs, settings: TrainingSettings) -> Run:
     graph, pieces = Graph(), dict[str, Any]()
     copies: dict[Node, Any] = {}
-    numbers = [
-        node
-        for node, given in zip(
-            whole.graph.find_nodes(op="placeholder"), examples.given, strict=True
-        )
-        if isinstance(given, torch.SymInt)
-    ]
+    inputs = zip(whole.graph.find_nodes(op="placeholder"), examples.given, strict=True)
+    numbers = [node for node, given in inputs if isinstance(given, torch.SymInt)]
 
     def call(piece: GraphModule, operands: Sequence[Any], options: Options | None = None) -> Node:
         pieces[name := f"piece_{len(pieces)}"] = _Piece(piece, examples.mode, settings, options)

@@ -69,11 +69,9 @@ class Replay:
                 self._inputs[place] = _emptied(torch.ops.aten._unsafe_view.default(x, x.shape))
                 if is_copied := place in parts.unguarded:
                     self._copied.add(place)
-                own = x.data  # It has a count of writes of its own, so autograd refuses none.
-                self._values[place] = saved.get(place) or (
-                    Held([own.clone() if is_copied else own]),
-                    0,
-                )
+                own = x.data  # It has a version counter of its own, so autograd refuses no write.
+                where = saved.get(place) or (Held([own.clone() if is_copied else own]), 0)
+                self._values[place] = where
             elif place in self.eager.inputs_at_risk and not isinstance(x, torch.nn.Parameter):
                 self._inputs[place] = x.clone()
                 self._copied.add(place)
@@ -120,6 +118,6 @@ def _is_trained(x: Any) -> bool:
 
 
 def _emptied(x: torch.Tensor) -> torch.Tensor:
-    """Make a tensor let go of its storage. It keeps its history and its count of writes."""
+    """Make a tensor let go of its storage. It keeps its history and its version counter."""
     x.data = x.new_empty(0)
     return x

@@ -9,6 +9,7 @@ import torch
 from ascir.torch_internals.autograd import is_graph_retained
 from ascir.training.held import FREED
 from ascir.training.paths import Edge, Paths, edge_of, next_edges, root_among
+from ascir.utils.graphs import reachable
 
 Tangents = Mapping[int, torch.Tensor]
 """Tangents are keyed by the numbers of their roots."""
@@ -85,11 +86,7 @@ def _replacing(edge: Edge, gradient: torch.Tensor | None) -> Any:
 
 def _first_reached(tensors: Iterable[torch.Tensor], twins: Twins) -> Twins:
     ends = {edge_of(pair[0]): pair for pair in twins}
-    pending, seen = list(map(edge_of, tensors)), set[Edge]()
-    while pending:
-        if (edge := pending.pop()) not in seen:
-            seen.add(edge)
-            pending += () if edge in ends else next_edges(edge[0])
+    seen = reachable(map(edge_of, tensors), lambda x: () if x in ends else next_edges(x[0]))
     return [pair for edge, pair in ends.items() if edge in seen]
 
 

@@ -1,22 +1,12 @@
 """Folds a residual's gradient into the gradient of the LayerNorm that it skips."""
 
-from collections.abc import Sequence
-
 from ascir.dialects.npu.norm_gradients import LayerNormBackwardOp
-from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule
-
-
-class AddSkippedGradients(RulePass):
-    """Fold the add of a residual's gradient into LayerNorm's backward."""
-
-    name = "add-skipped-gradients"
-
-    def rules(self) -> Sequence[Rule]:
-        return [skipped_gradient]
+from ascir.rewrite import Node, Plan, Value, exact_rule, rule_pass
 
 
 @exact_rule("aten.add.Tensor")
 def skipped_gradient(add: Node) -> Plan | None:
+    """Fold the add of a residual's gradient into LayerNorm's backward."""
     left, right, alpha = add.args("self", "other", "alpha")
     if alpha != 1 or not isinstance(right, Value) or left.type != right.type:
         return None
@@ -27,3 +17,6 @@ def skipped_gradient(add: Node) -> Plan | None:
             replacements = dict(zip((add.result, *norm.results[1:]), results, strict=True))
             return Plan(replacements, delays_users=True)
     return None
+
+
+AddSkippedGradients = rule_pass("add-skipped-gradients", skipped_gradient)

@@ -11,22 +11,11 @@ from typing import NamedTuple
 
 from ascir.dialects.torch import build
 from ascir.ir import Size, Term, require, shapes, sizes
-from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
+from ascir.rewrite import Node, Plan, Value, rule, rule_pass
 
 _PADDINGS = ("aten.slice_backward", "aten.select_backward")
 _MOST_OVERLAP = 16
 """The number of parts into which the other slices may cut a slice, on average."""
-
-
-class FuseSliceGradients(RulePass):
-    """Concatenate the gradients of a tensor's slices, instead of padding and adding them."""
-
-    name = "fuse-slice-gradients"
-    backward = True
-    only_with = frozenset(_PADDINGS)
-
-    def rules(self) -> Sequence[Rule]:
-        return [slice_gradients]
 
 
 class _Piece(NamedTuple):
@@ -95,6 +84,7 @@ def _joined(pieces: Sequence[_Piece], root: Node) -> Term:
 
 @rule("aten.add.Tensor", *_PADDINGS)
 def slice_gradients(root: Node) -> Plan | None:
+    """Concatenate the gradients of a tensor's slices, instead of padding and adding them."""
     by_axis, others = collections.defaultdict(list), list[Term]()
     if not root.result.dtype.is_float or 0 in root.result.shape:
         return None
@@ -109,3 +99,8 @@ def slice_gradients(root: Node) -> Plan | None:
     count = sum(map(len, by_axis.values()))
     note = f"{count} gradients in one copy" if count > 1 else "one gradient, padded in one copy"
     return Plan({root.result: total}, [note], recomputes=True)
+
+
+FuseSliceGradients = rule_pass(
+    "fuse-slice-gradients", slice_gradients, backward=True, only_with=frozenset(_PADDINGS)
+)

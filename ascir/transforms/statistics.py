@@ -1,7 +1,5 @@
 """Gives an operation, before autograd, the form that returns what its backward operator needs."""
 
-from collections.abc import Sequence
-
 from ascir.analysis.content_rules import contents_of
 from ascir.dialects.npu.attention import inside_band, of_rank_4
 from ascir.dialects.npu.attention_gradients import AttentionForwardOp
@@ -12,7 +10,7 @@ from ascir.dialects.npu.norm_gradients import (
 )
 from ascir.dialects.torch import build
 from ascir.ir import Call, Refusal, Term, layouts, require
-from ascir.rewrite import Node, Plan, Rule, RulePass, exact_rule
+from ascir.rewrite import Node, Plan, exact_rule, rule_pass
 from ascir.targets.inventory import Quality
 from ascir.transforms.attention import BY_TOKEN
 
@@ -21,15 +19,6 @@ _NORMS = {
     "npu.add_rms_norm": AddRmsNormForwardOp,
     "npu.add_layer_norm": AddLayerNormForwardOp,
 }
-
-
-class KeepStatistics(RulePass):
-    """Make norms and attention return the statistics that the vendor's backward operators need."""
-
-    name = "keep-statistics"
-
-    def rules(self) -> Sequence[Rule]:
-        return [keep_statistics]
 
 
 def _without_gaps(x: Term) -> Term:
@@ -63,6 +52,7 @@ def _attention(node: Node) -> Call:
 
 @exact_rule("npu.attention", *_NORMS, is_mandatory=True)
 def keep_statistics(node: Node) -> Plan | None:
+    """Make norms and attention return the statistics that the vendor's backward operators need."""
     try:
         kind = _NORMS.get(node.key)
         call = kind.plan(**node.all_args()) if kind else _attention(node)
@@ -74,3 +64,6 @@ def keep_statistics(node: Node) -> Plan | None:
         reason = f"it was matched, but is left to torch's own gradient: {refusal}"
         return Plan(dict(zip(node.results, terms, strict=True)), unfuses=reason)
     return Plan(dict(zip(node.results, call.results, strict=False)))
+
+
+KeepStatistics = rule_pass("keep-statistics", keep_statistics)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ascir.dialects.npu.matmul import GroupedMatmulOp
 from ascir.dialects.torch import build
 from ascir.ir import Call, Size, Term, layouts
-from ascir.rewrite import Node, Plan, Rule, RulePass, Value, rule
+from ascir.rewrite import Node, Plan, Value, rule, rule_pass
 from ascir.rewrite.costs import bytes_of, cost_of_node
 from ascir.targets.inventory import Quality
 from ascir.targets.work import GROUPING_LOSS
@@ -21,16 +21,6 @@ from ascir.transforms.helpers import independent_before, operand_of
 _LOOK_BACK = 2000
 _MAX_MEMBERS = 6 * FuseGroupedMatmul.max_groups
 """The most gradients that share one copy. Each keeps its operands alive until the last is there."""
-
-
-class GroupWeightGradients(RulePass):
-    """Compute the gradients of many small weights and biases with grouped matmuls."""
-
-    name = "group-weight-gradients"
-    backward = True
-
-    def rules(self) -> Sequence[Rule]:
-        return [weight_gradients]
 
 
 class _Gradient(NamedTuple):
@@ -86,6 +76,7 @@ def _calls(members: Sequence[_Gradient]) -> list[Call]:
 
 @rule("aten.mm", "aten.sum.dim_IntList")
 def weight_gradients(root: Node) -> Plan | None:
+    """Compute the gradients of many small weights and biases with grouped matmuls."""
     if (last := _small_gradient(root)) is None:
         return None
     if not root.implementations(_calls([last])[0]).of_quality(Quality.VENDOR):
@@ -108,3 +99,6 @@ def weight_gradients(root: Node) -> Plan | None:
         [f"{len(call.results)} gradients in one call" for call in calls],
         delays_users=True,
     )
+
+
+GroupWeightGradients = rule_pass("group-weight-gradients", weight_gradients, backward=True)

@@ -64,7 +64,7 @@ class Subject:
         step("importing the graph")
         imported = import_with_state(program)
         self._imported = imported if module is None else replace(imported, module=module)
-        self.origin = self._imported.device
+        self.origin = self._imported.traced.device
         self.target = target_of(self.origin) if target is None else find_target(target)
         if not options.kernels:
             self.target = replace(self.target, kernels=None)
@@ -90,10 +90,10 @@ class Subject:
         return devices.find_device(machine_of(self.target), self.simulate, self.origin)
 
     def state(self, inputs: Any) -> State:
-        weights = self._imported.weights
+        weights = self._imported.traced.weights
         if not all(map(has_data, weights.values())):
             raise AscirError("the program has meta or fake weights, so it cannot be run")
-        signature = self._imported.signature
+        signature = self._imported.traced.signature
         flat = signature.flatten(*self._arguments(inputs))
         if not all(map(has_data, flat)):
             raise AscirError("the inputs are meta or fake tensors; pass real ones as inputs=")
@@ -174,5 +174,5 @@ class Subject:
         return {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
 
     def named(self, outputs: Sequence[Any], state: State, trace: Trace) -> Run:
-        names = (f"output{path}" for path in leaf_paths(self._imported.signature.output))
+        names = (f"output{path}" for path in leaf_paths(self._imported.traced.signature.output))
         return Run(dict(zip(names, outputs, strict=True)), self.named_state(state), trace)
