@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ascir.codegen.python_values import python_tuple
+from ascir.dialects.host import holds_memory
 from ascir.dialects.torch.ops import SCALAR_FUNCTIONS, HigherOrderOp, ScalarOp
 from ascir.ir import CallOp, Device, TensorType, describe_location, is_tensor, sizes, tensor_type
 
@@ -15,7 +16,7 @@ def assertion_arguments(op: CallOp, text: Callable[[Any], str]) -> list[str]:
     arguments = [condition, f"{os.path.basename(describe_location(op))}: {message}"]
     if isinstance(test := getattr(condition, "owner", None), ScalarOp):
         function, operands = test.literal("function"), test.arguments()["operands"]
-        if not any(map(is_tensor, operands)):
+        if not any(map(holds_memory, test.operands)):  # Those may be released by now.
             arguments += [SCALAR_FUNCTIONS[function], *operands]
     return list(map(text, arguments))
 

@@ -81,7 +81,7 @@ class _FunctionPrinter(StatementPrinter):
         self.print_ops(at_load, self.load)
         self.scope.caller, body = caller, Lines(self.load.depth + 1)
         parameters = [self.code(x.ssa) for x in self.arguments if not x.is_weight]
-        if host.consumed_inputs(self.function):
+        if host.frees_inputs(self.function):
             box = self.scope.names.fresh("given")
             body.add_wrapped("(", parameters, f") = {box}", single=",")
             body.add(f"{box}.clear()")

@@ -14,34 +14,36 @@ from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator
 
 from ascir.dialects.kernel.functions import KernelCallOp, KernelFuncOp
-from ascir.dialects.kernel.ops import check_sizes
 from ascir.errors import AscirError
 from ascir.ir import (
+    Block,
     BlockArgument,
     Call,
     CallOp,
     FuncOp,
     ModuleOp,
     Operation,
+    Polynomial,
     SchemaEffects,
     SSAValue,
     arguments_of,
     check,
-    functions_of,
     is_tensor,
     leaves,
     parse_schema,
 )
 from ascir.ir.call import literal_attribute
-from ascir.ir.function import is_private
+from ascir.ir.function import WEIGHT, is_private
+from ascir.ir.schema import Parameter
 from ascir.ir.terms import Body
+from ascir.ir.types import NUMBER_TYPES
 
 FunctionCallOp = func.CallOp
 TARGET = "host.target"
-"""On a function whose kernels or host code are lowered: the only target for which it is right."""
+"""The attribute that names the only target for which lowered kernels or host code are right."""
 RELEASES = "host.releases"
-"""On a function whose releases are placed, so that no pass may edit it any more: "temporaries", or
-"inputs" if it frees those too. It then takes them in one list, which it empties."""
+"""The attribute of a function whose releases are placed, which no pass may edit any more. It is
+"temporaries", or "inputs" if the function also frees those. It then empties a list of them."""
 
 
 class HostOp(CallOp):
@@ -58,6 +60,20 @@ class HostOp(CallOp):
         given = cls.schema_given({}).bind(arguments, {})
         types = gives if isinstance(gives, list) else [] if gives is None else [gives]
         return Call(cls, given, types, body=body)
+
+    def accepts(self, parameter: Parameter, value: Any) -> bool:
+        """Refuse a number for a tensor and an operand for a setting, which torch would take."""
+        items = [x for x in leaves(value) if x is not None]
+        match parameter.type.rstrip("[]?"):
+            case "Any":
+                fits = True
+            case "Tensor":
+                fits = all(map(is_tensor, items))
+            case "SymInt":
+                fits = all(type(x) in (int, Polynomial) for x in items)
+            case _:
+                fits = not any(isinstance(x, SSAValue) for x in items)
+        return fits and super().accepts(parameter, value)
 
 
 class YieldOp(HostOp):
@@ -118,6 +134,7 @@ class GuardedOp(HostOp):
         check(len(own.intersection(end.operands)) == len(end.operands), "it yields an outer value")
         check(all(isinstance(x, SSAValue) for x in arguments), "it takes values, not literals")
         check(sizes or contiguous or group is not None, "it has no condition")
+        check(end.prev_op, "its region holds no call")
         check(not self.body.args, "its region takes arguments")
 
 
@@ -132,7 +149,6 @@ class InPlaceOp(HostOp):
     REGIONS = 1
 
     def verify_call(self, tensors: Any, fitted: Any, reads: Any) -> None:
-        check(all(map(is_tensor, leaves((tensors, fitted, reads)))), "it takes tensors")
         check(0 < len(tensors) == len(fitted) == len(reads), "its lists differ in length")
         types = tuple(x.type for x in tensors)
         check(self.body.arg_types == types, "its region does not take one buffer for each tensor")
@@ -151,9 +167,7 @@ class LaunchOp(HostOp, KernelCallOp):
         "Any[][] pitches=[], int[] watched=[]) -> ()"
     )
 
-    def verify_call(self, _: Any, buffers: Any, sizes: Any, programs: Any, *rest: Any) -> None:
-        check(all(map(is_tensor, buffers)), "it takes tensors")
-        check_sizes(*sizes, programs)
+    def verify_call(self, _: Any, buffers: Any, *rest: Any) -> None:
         for pitch in self.literal("pitches"):
             is_typed = list(map(type, pitch)) == [str, int, int]
             check(is_typed, "a pitch is not [symbol, buffer, axis]")
@@ -182,12 +196,9 @@ class ReleaseOp(HostOp):
     def verify_call(self, values: Any) -> None:
         check(values and values == tuple(self.operands), "it takes values, not literals")
         check(len(set(values)) == len(values), "it releases a value twice")
-        parent = self.parent_op()
-        function = parent.parent_op() if isinstance(parent, ForwardOp) else None
-        inputs = consumed_inputs(function) if isinstance(function, FuncOp) else []
-        for value in values:
-            is_local = not isinstance(value, BlockArgument) and value.owner.parent is self.parent
-            check(is_local or value in inputs, "it releases a value that its block does not own")
+        check(all(map(holds_memory, values)), "it releases a number")
+        are_owned = all(owns(self.parent, x) for x in values)
+        check(are_owned, "it releases a value that its block does not own")
 
 
 class ApplyOp(HostOp):
@@ -195,6 +206,9 @@ class ApplyOp(HostOp):
 
     SIGNATURE = "apply(Any packed, Tensor x) -> Tensor"
     traits = traits_def(SchemaEffects())
+
+    def verify_call(self, packed: Any, x: Any) -> None:
+        check(isinstance(packed, SSAValue), "it takes values, not literals")
 
 
 class RuntimeOp(HostOp):
@@ -297,7 +311,7 @@ def forward_of(function: FuncOp) -> ForwardOp | None:
 
 
 def is_lowered(module: ModuleOp) -> bool:
-    return any(map(forward_of, functions_of(module)))
+    return any(forward_of(op) for op in module.body.ops if isinstance(op, FuncOp))
 
 
 def check_target(function: FuncOp, target: str) -> None:
@@ -305,11 +319,24 @@ def check_target(function: FuncOp, target: str) -> None:
         raise AscirError(f"the IR was lowered for {own}, not for {target}; pass --target={own}")
 
 
-def consumed_inputs(function: FuncOp) -> list[BlockArgument]:
-    """Return the inputs that the function may free, because its caller keeps none of them."""
-    if literal_attribute(function.attributes, RELEASES) != "inputs":
-        return []
-    return [argument.ssa for argument in arguments_of(function) if not argument.is_weight]
+def frees_inputs(function: FuncOp) -> bool:
+    return bool(literal_attribute(function.attributes, RELEASES) == "inputs")
+
+
+def holds_memory(value: SSAValue) -> bool:
+    """Return False for a number, which a symbol or an assertion may read after its last use."""
+    return not isinstance(value.type, NUMBER_TYPES)
+
+
+def owns(block: Block | None, value: SSAValue) -> bool:
+    """Return whether the block makes the value, or gets it from a caller that gives it up."""
+    if not isinstance(value, BlockArgument):
+        return value.owner.parent is block
+    function = value.block.parent_op()
+    if not isinstance(function, FuncOp) or not frees_inputs(function):
+        return False
+    is_weight = function.arg_attrs and WEIGHT in function.arg_attrs.data[value.index].data
+    return not is_weight and (forward := forward_of(function)) is not None and forward.body is block
 
 
 def callee_of(call: FunctionCallOp) -> str:
@@ -341,7 +368,7 @@ def _verify_callee(op: Operation, name: str, earlier: Mapping[str, FuncOp]) -> N
     check(op.result_types == types.outputs.data, f"@{name} gives other types")
     is_layer = isinstance(op, FunctionCallOp)
     check(bool(forward_of(callee)) == is_layer, "only a layer, and every layer, has a host.forward")
-    check(not consumed_inputs(callee), f"@{name} may not free its inputs")
+    check(not frees_inputs(callee), f"@{name} may not free its inputs")
     if is_layer:
         forward = op.parent_op()
         caller = forward.parent_op() if isinstance(forward, ForwardOp) else None

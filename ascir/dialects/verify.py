@@ -66,8 +66,8 @@ def _verify(op: Operation, visible: set[SSAValue]) -> None:
     with _blaming(op):
         for operand in (x for x in op.operands if x not in visible):
             is_released = any(isinstance(use.operation, host.ReleaseOp) for use in operand.uses)
-            check(not is_released, "an operand is used after its release")
-            check(False, "an operand is used before it is defined")
+            when = "after its release" if is_released else "before it is defined"
+            raise VerifyException(f"an operand is used {when}")
         _verify_structure(op)
     if isinstance(op, host.ReleaseOp):
         visible.difference_update(op.operands)

@@ -1,14 +1,13 @@
 """Frees each temporary after its last use."""
 
 import collections
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ascir.analysis.liveness import Liveness
 from ascir.dialects import host
-from ascir.ir import Block, ModuleOp, SSAValue
+from ascir.ir import Block, ModuleOp
 from ascir.ir.function import is_private
-from ascir.ir.types import NUMBER_TYPES
 from ascir.lower.host.stages import editable_functions
 from ascir.rewrite import Edit, Insert, Pass, PassContext, option
 from ascir.rewrite.edits import apply_edits
@@ -27,27 +26,16 @@ class ReleaseMemory(Pass):
         for function in editable_functions(module, self):
             frees_inputs = self.inputs and not is_private(function)
             set_attribute(function, host.RELEASES, "inputs" if frees_inputs else "temporaries")
-            inputs, forward = set(host.consumed_inputs(function)), host.forward_of(function)
-            apply_edits(
-                edit
-                for op in function.walk()
-                for region in op.regions
-                for edit in _releases(region.block, inputs if op is forward else ())
-            )
+            regions = (region for op in function.walk() for region in op.regions)
+            apply_edits(edit for region in regions for edit in _releases(region.block))
 
 
-def _releases(block: Block, inputs: Collection[SSAValue]) -> Iterator[Edit]:
-    liveness, ops = Liveness(block.ops), list(block.ops)
-    dying = collections.defaultdict(list)
-    for value, place in liveness.last_use.items():
-        # A number holds no memory, and a symbol or an assertion's message may still read it.
-        if (value.owner in liveness.places or value in inputs) and not _is_number(value):
+def _releases(block: Block) -> Iterator[Edit]:
+    ops, dying = list(block.ops), collections.defaultdict(list)
+    for value, place in Liveness(ops).last_use.items():
+        if host.owns(block, value) and host.holds_memory(value):
             dying[place].append(value)
     for place, values in dying.items():
         # What `host.forward` uses is needed again by the next call.
         if (following := ops[place].next_op) and not isinstance(ops[place], host.ForwardOp):
             yield Insert(host.ReleaseOp.plan(tuple(values)), following, ops[place])
-
-
-def _is_number(value: SSAValue) -> bool:
-    return isinstance(value.type, NUMBER_TYPES)

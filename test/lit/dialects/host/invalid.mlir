@@ -133,6 +133,7 @@ func.func @other_types(%x: !x, %w: !x {torch.weight = #torch.literal<"w">}) {
   host.forward() {
     // expected-error @below {{host.guarded: @layer takes other types}}
     host.guarded([], fallback="layer", contiguous=[%x]) {
+      %negated = torch.aten.neg(%x) : !x
       host.yield([])
     }
     host.yield([])
@@ -266,4 +267,79 @@ func.func @kernel_name() {
 kernel.func(@torch) {
 ^entry(%buffer: !kernel.buffer<f16>):
   %program = kernel.program() : !kernel.scalar<i64>
+}
+
+// -----
+
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x, %n: !torch.int) {
+  host.forward() {
+    // expected-error @below {{host.fit: argument 'x' is not a Tensor}}
+    %fit = host.fit(1.0, [8, 8], [8, 1], f32) : !x
+    host.yield([])
+  }
+  func.return
+}
+
+// -----
+
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x, %n: !torch.int) {
+  host.forward() {
+    // expected-error @below {{host.empty: argument 'strides' is not a SymInt[]?}}
+    %new = host.empty(strides=[%n, 1]) : !x
+    host.yield([])
+  }
+  func.return
+}
+
+// -----
+
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x, %n: !torch.int) {
+  host.forward() {
+    // expected-error @below {{host.check_guard: argument 'holds' is not a SymInt}}
+    host.check_guard(%n, ["n"])
+    host.yield([])
+  }
+  func.return
+}
+
+// -----
+
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x, %n: !torch.int) {
+  host.forward() {
+    // expected-error @below {{host.apply: it takes values, not literals}}
+    %r = host.apply("packed", %x) : !x
+    host.yield([])
+  }
+  func.return
+}
+
+// -----
+
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x, %n: !torch.int) {
+  host.forward() {
+    %rows = host.size_of(%x, "x", 0, 2) : !torch.int
+    // expected-error @below {{host.release: it releases a number}}
+    host.release([%rows])
+    host.yield([])
+  }
+  func.return
+}
+
+// -----
+
+!x = !torch.tensor<[8, 8], f32>
+func.func @main(%x: !x, %n: !torch.int) {
+  host.forward() {
+    // expected-error @below {{host.guarded: its region holds no call}}
+    host.guarded([], fallback="plain", contiguous=[%x]) {
+      host.yield([])
+    }
+    host.yield([])
+  }
+  func.return
 }
