@@ -16,6 +16,7 @@ from ascir.codegen.statements import StatementPrinter
 from ascir.dialects import host
 from ascir.errors import AscirError
 from ascir.ir import ModuleOp, SSAValue, arguments_of, main_function
+from ascir.ir.function import is_private
 from ascir.targets.catalog import Target
 
 # It steps over strings, which hold the model's names and the C kernels.
@@ -28,6 +29,8 @@ def print_python(module: ModuleOp, target: Target) -> str:
     function = main_function(module)
     if host.forward_of(function) is None:
         raise AscirError("only lowered IR can be printed as Python; run --lower first")
+    if is_private(function):
+        raise AscirError("the module has no public function to print as Python")
     host.check_target(function, target.name)
     shared = ModuleScope(module, target)
     load = _FunctionPrinter(Scope(shared, function), Lines(depth=1)).main()

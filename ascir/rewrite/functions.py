@@ -36,6 +36,11 @@ def pin_target(function: FuncOp, target: Target) -> None:
     set_attribute(function, host.TARGET, target.name)
 
 
+def make_public(functions: Sequence[FuncOp]) -> None:
+    for function in functions:
+        function.sym_visibility = None
+
+
 def add_private_function(
     function: FuncOp, name: str, caller: FuncOp, hints: Sequence[str | None]
 ) -> str:

@@ -20,7 +20,7 @@ from ascir.ir import (
 )
 from ascir.ir.function import STATE, is_private, mark_arguments
 from ascir.rewrite import Edit, EditPass, Insert, Pass, PassContext, current_graphs
-from ascir.rewrite.functions import pin_target, split_stages
+from ascir.rewrite.functions import make_public, pin_target, split_stages
 from ascir.rewrite.graph import Graph
 from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality
@@ -39,6 +39,8 @@ class HoistToLoad(Pass):
                     raise AscirError(
                         f"{describe_location(op)}: {op.name} cannot be lowered: {reason}"
                     )
+        if graphs and all(map(is_private, functions := functions_of(module))):
+            make_public(functions)  # From here on, private is for layers and fallbacks.
         for graph in graphs:
             if isinstance(function := graph.block.parent_op(), FuncOp):
                 weights = (x.ssa for x in graph.arguments if x.is_weight)

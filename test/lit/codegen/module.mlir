@@ -64,3 +64,13 @@ func.func @main(%x: !x) -> !x {
   %r, %indices = torch.aten.sort(%x, descending=true) : !x, !torch.tensor<[8, 8], i64>
   func.return %r : !x
 }
+
+// -----
+
+// A module's only function is its entry, even if it is private.
+// CHECK-LABEL: def forward(alone):
+// CHECK-NEXT:  check_tensor(alone,
+// CHECK-NEXT:  return (alone,)
+func.func private @main(%alone: !torch.tensor<[8], f32>) -> !torch.tensor<[8], f32> {
+  func.return %alone : !torch.tensor<[8], f32>
+}
