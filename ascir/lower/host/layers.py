@@ -65,10 +65,11 @@ class _Program:
         for place, op in enumerate(self.ops):
             need(op, place, place)
         found = collections.defaultdict(list)
-        for order, op in reversed(list(enumerate(self.stages.function.body.block.ops))):
-            if op in spans:
-                need(op, *spans[op])
-                found[spans[op][0]].append((order, op, spans[op][1]))
+        *at_load, _, _ = self.stages.function.body.block.ops
+        for order, op in reversed(list(enumerate(at_load))):
+            first, last = spans.get(op, (0, len(self.ops)))  # An unused one belongs to no layer.
+            need(op, first, last)
+            found[first].append((order, op, last))
         return found
 
     def stacks(self) -> Iterator[list["LayerInstance"]]:
