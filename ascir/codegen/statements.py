@@ -160,6 +160,7 @@ class StatementPrinter:
             lines.depth += 1
         self.print_ops(op.body.ops, lines)
         lines.depth = depth
+        lines.add_deletion(list(map(self.code, op.body.args)))
 
     def _guarded(self, op: host.GuardedOp, lines: Lines) -> None:
         given, code = op.arguments(), self.code

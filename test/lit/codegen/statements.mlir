@@ -79,6 +79,7 @@ func.func @main(%x: !torch.tensor<[8, 8], f32>, %mask: !torch.tensor<[8], bool>)
 // CHECK-NEXT:  {{^ *}}[[CACHE:\w+]] = fit(cache, (4, 8), (8, 1),
 // CHECK-NEXT:  with in_place(cache, [[CACHE]], [[NEW]]) as [[OUT:\w+]]:
 // CHECK-NEXT:  {{\w+}}[(1,)]([[NEW]], [[OUT]])
+// CHECK-NEXT:  del [[OUT]]
 !cache = !torch.tensor<[4, 8], f16>
 func.func @main(%cache: !cache, %new: !torch.tensor<[4, 3], f16>) {
   %written = kernel.launch(@main_kernel, [%new], into=[%cache], strides=[[3, 1], [8, 1]]) : !cache
