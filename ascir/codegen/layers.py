@@ -40,6 +40,8 @@ class LayerCalls:
         self._first = common_numbering(list(self._paths.values())).first
         self._inputs = [n for n, x in enumerate(self._parameters) if not x.is_weight]
         self._sizes: Sequence[str] = ()
+        self._state: Sequence[str] = ()
+        """The variables that the loop assigns, one for each result."""
         self._carried = self._carried_results()
 
     @staticmethod
@@ -88,7 +90,7 @@ class LayerCalls:
         return code
 
     def print_instances(self, sizes: Sequence[str], lines: Lines) -> None:
-        """`sizes` are the symbols that the layer takes before its inputs."""
+        """Print the list of instances, which take the symbols `sizes` before their inputs."""
         self._sizes, end = sizes, self._first + len(self.ops)
         columns = (list(map(self.caller.code, self._columns[n])) for n in self._passed_at_load())
         span = f"{self._first}, {end}" if self._first else end
@@ -118,12 +120,13 @@ class LayerCalls:
         Then only releases stand between them, and a result goes nowhere but to the next call.
         """
         carried: dict[int, int] = {}
+        results = zip(*(op.results for op in self.ops[:-1]), strict=True)
+        places: dict[object, int] = {column: place for place, column in enumerate(results)}
         for number in (n for n in self._inputs if len(set(self._columns[n])) > 1):
-            results = zip(*(op.results for op in self.ops[:-1]), strict=True)
-            places = {column: place for place, column in enumerate(results)}
-            if (place := places.get(self._columns[number][1:])) in (None, *carried.values()):
+            place = places.get(self._columns[number][1:])
+            if place is None or place in carried.values():
                 return None
-            carried[number] = place or 0
+            carried[number] = place
         for op, following in itertools.pairwise(self.ops):
             between = op.next_op if isinstance(op.next_op, host.ReleaseOp) else op
             users = {use.operation for result in op.results for use in result.uses}

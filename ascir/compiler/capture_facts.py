@@ -1,12 +1,11 @@
 """What graph capture must know of a lowered program, and why it cannot capture one."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ascir.analysis.storage import StorageAnalysis
+from ascir.analysis.storage import StorageAnalysis, with_separate_arguments
 from ascir.dialects.torch import Fact, collectives, facts_of, vendor_operator
 from ascir.dialects.torch.binding import bind_symbol
 from ascir.dialects.torch.ops import HigherOrderOp, TorchOp
@@ -26,10 +25,9 @@ _FIXED_LOOPS = ("map_impl", "scan", "associative_scan")
 def capture_facts(module: ModuleOp, target: Target) -> CaptureFacts:
     function = main_function(module)
     block, bounds, arguments = function.body.block, bounds_of(function), arguments_of(function)
-    # Capture sees for itself which inputs share storage, so here each has its own.
-    storage = StorageAnalysis(block, [replace(a, has_own_storage=True) for a in arguments])
-    inputs = [argument.ssa for argument in arguments if not argument.is_weight]
-    numbers = {value for value in inputs if _is_host_number(value)}
+    storage = with_separate_arguments(function)  # Capture sees for itself which inputs overlap.
+    inputs = [argument for argument in arguments if not argument.is_weight]
+    numbers = {x.ssa for x in inputs if _is_host_number(x.ssa)}
     found = _refusals(block, bounds, target, storage)
     refused = [(op, reason) for op, reason in found if numbers.isdisjoint(op.operands)]
     if refused:  # What runs once, at load, is no part of a graph.
@@ -37,12 +35,10 @@ def capture_facts(module: ModuleOp, target: Target) -> CaptureFacts:
         refused = [(op, reason) for op, reason in refused if not graph.runs_at_load(op)]
     return CaptureFacts(
         tuple(dict.fromkeys(reason for _, reason in refused)),
-        tuple(index for index, value in enumerate(inputs) if storage.of(value).is_written),
-        tuple(index for index, value in enumerate(inputs) if value in numbers),
+        tuple(index for index, x in enumerate(inputs) if storage.of(x.ssa).is_written),
+        tuple(index for index, x in enumerate(inputs) if x.ssa in numbers),
         tuple(a.name for a in arguments if a.is_weight and storage.of(a.ssa).is_written),
-        tuple(
-            n for n, a in enumerate(a for a in arguments if not a.is_weight) if a.has_own_storage
-        ),
+        tuple(index for index, x in enumerate(inputs) if x.has_own_storage),
     )
 
 

@@ -61,7 +61,9 @@ def cost_of_operation(op: Operation, graph: Graph) -> Cost:
         moved, device_us = recorded
         return Cost(1, moved, device_us, speeds.kernel_us) + allocations
     cost = cost_of_node(node)
-    return cost if cost.launches else Cost(host_us=speeds.view_us * any(map(is_tensor, op.results)))
+    if cost.launches:
+        return cost
+    return Cost(host_us=speeds.view_us) if any(map(is_tensor, op.results)) else Cost()
 
 
 def _memory(graph: Graph, is_eager: bool) -> tuple[int, int]:

@@ -21,26 +21,19 @@ class ReuseBuffers(HostPass):
 
     def edits_of(self, stages: Stages, target: Target) -> Iterator[Edit]:
         for region in (region for op in stages.forward.walk() for region in op.regions):
-            candidates = [op for op in region.block.ops if _could_overwrite(op)]
+            calls = (op for op in region.block.ops if isinstance(op, TorchOp))
+            candidates = list(filter(_could_overwrite, calls))
             liveness = Liveness(region.block.ops if candidates else ())
             for op in candidates:
-                assert isinstance(op, TorchOp)
-                operand = op.operands[0]
-                if liveness.last_use[operand] == liveness.places[op] and _is_private_to(
-                    operand, op
-                ):
-                    in_place = overload_class(f"{op.name}_")
-                    yield Replace(op, call_like(op, in_place))
+                (x,) = op.operands
+                if liveness.last_use[x] == liveness.places[op] and _is_private_to(x, op):
+                    yield Replace(op, call_like(op, overload_class(f"{op.name}_")))
 
 
-def _could_overwrite(op: object) -> bool:
-    if not isinstance(op, TorchOp) or "pointwise" not in op.schema.tags or op.schema.overload:
+def _could_overwrite(op: TorchOp) -> bool:
+    if "pointwise" not in op.schema.tags or op.schema.overload:
         return False
-    if (
-        len(op.operands) != 1
-        or op.operand_types != op.result_types
-        or not is_tensor(op.operands[0])
-    ):
+    if len(op.results) != 1 or op.operand_types != op.result_types or not is_tensor(op.results[0]):
         return False
     kind, in_place = tensor_type(op.results[0]), find_schema(f"{op.schema.name}_")
     is_large = sizes.typical(sizes.product(kind.shape)) * kind.dtype.size >= _MIN_BYTES

@@ -26,7 +26,7 @@ _MOST_BYTES = 4 << 20
 class _Source:
     lines: list[str]
     functions: list[tuple[str, int, int]]
-    """Return the name, first line and last line of each definition, outer ones first."""
+    """The name, first line and last line of each definition, outer ones first."""
 
 
 class Excerpts:
@@ -61,7 +61,7 @@ class Excerpts:
         name, first, last = around[-1]
         first, last = max(first, line - _CONTEXT_LINES), min(last, line + _CONTEXT_LINES)
         lines = textwrap.dedent("\n".join(source.lines[first - 1 : last])).split("\n")
-        lines = [text[:_MOST_COLUMNS] + "…" * (len(text) > _MOST_COLUMNS) for text in lines]
+        lines = [f"{x[:_MOST_COLUMNS]}…" if len(x) > _MOST_COLUMNS else x for x in lines]
         return {**where, "function": name, "first": first, "lines": lines}
 
 
