@@ -14,6 +14,7 @@ import ascir
 from ascir.codegen.module import print_python
 from ascir.runtime import loader
 from ascir.runtime.execution import execute
+from ascir.runtime.saving import FORMAT_VERSION
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
 
@@ -30,7 +31,7 @@ def original(folder):
 
 
 @pytest.mark.parametrize("target", ["cpu", "ascend910b"])
-@pytest.mark.parametrize("version", range(1, 4))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_an_artifact_opens(version, target):
     folder = FIXTURES / f"format-{version}"
     (model, args), loaded = original(folder), ascir.load(folder / target, simulate=True)
@@ -105,7 +106,7 @@ def test_format_2_runs_without_a_c_compiler(monkeypatch):
         ascir.load(FIXTURES / "format-1" / "cpu")
 
 
-@pytest.mark.parametrize("version", range(2, 4))
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
 def test_a_language_model_opens_with_its_settings_and_tokenizer(version, tmp_path):
     folder = FIXTURES / f"format-{version}" / "decoder"
     ascir.load(folder).save(tmp_path)
