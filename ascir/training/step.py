@@ -16,15 +16,22 @@ from ascir.import_fx import Imported, import_traced
 from ascir.ir import main_function
 from ascir.ir.function import TRAINED, mark_arguments
 from ascir.report import Report, Saved
+from ascir.runtime.memory import storage_key
 from ascir.runtime.output_layouts import with_eager_layouts
 from ascir.torch_internals.autograd import set_grad_enabled
 from ascir.torch_internals.dispatch import unset_fake_temporarily
 from ascir.training.backward import Backwards, compile_half
+from ascir.training.checkpoints import in_eager
 from ascir.training.differentiation import differentiate
 from ascir.training.nodes import Connector, StepCall
 from ascir.training.partition import partition
 from ascir.training.recording import Recording, record
 from ascir.training.replay import EagerForward, Replay
+
+_NEW_ALIAS = (
+    "the graph writes to an input that shares storage with another, which was not so when it was "
+    "compiled, so ascir leaves such calls to eager PyTorch, unoptimised"
+)
 
 
 @dataclass(frozen=True)
@@ -60,9 +67,21 @@ class TrainingStep:
         self._backwards = Backwards(compiler, imported, parts, joint.tangent_orders)
         self._eager = EagerForward(graph, recording, parts)
         self._leaves_gradients_on = recording.leaves_gradients_on
+        self._written, self._warn = parts.updated | parts.overwritten, compiler.warn
+        self._aliases, self._unoptimised = self._aliases_among(examples.fakes), in_eager(graph)
+
+    def _aliases_among(self, inputs: Sequence[Any]) -> set[tuple[int, int]]:
+        """Pair the place of each written input with those of the others in its storage."""
+        written = {storage_key(inputs[place]): place for place in self._written}
+        keys = enumerate(map(storage_key, inputs))
+        return {(written[key], n) for n, key in keys if key and written.get(key, n) != n}
 
     def run(self, *inputs: Any) -> Sequence[Any]:
         parts = self._parts
+        # What the forward saves was chosen for the inputs that shared storage in the examples.
+        if self._written and not self._aliases_among(inputs) <= self._aliases:
+            self._warn(_NEW_ALIAS)
+            return self._unoptimised(*inputs)  # type: ignore[no-any-return]
         with torch.no_grad():
             replay = Replay(self._eager, inputs)
             made = self._forward(*inputs)

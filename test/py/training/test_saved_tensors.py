@@ -179,3 +179,17 @@ def test_a_write_to_an_argument_of_a_checkpoint_is_an_error():
     shift.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
+
+
+def test_a_write_through_an_input_that_newly_shares_storage_is_an_error():
+    def scaled(w, saved, written):
+        total = (w * saved).sum()
+        written.mul_(2)
+        return total
+
+    run, both = compiled(scaled)[0], torch.ones(4)
+    run(trained(4), torch.ones(4), torch.ones(4)).backward()
+    with pytest.warns(UserWarning, match="shares storage"):
+        result = run(trained(4), both[:], both[:])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.backward()
