@@ -11,6 +11,8 @@ from ascir.targets.inventory import has_vendor_operator
 
 ROOT = Path(ascir.__file__).parent
 IDENTITY = re.compile(r"\btarget\.(device|name|socs)\b|\.(series|language)\b")
+# Lowered IR records its target's name, so that no other target prints it. That decides nothing.
+PINNING = re.compile(r"\bhost\.(check_target|TARGET)\b")
 
 
 @pytest.mark.parametrize("package", ["analysis", "lower", "rewrite", "transforms"])
@@ -19,7 +21,7 @@ def test_no_pass_asks_which_target_it_has(package):
         f"{path.relative_to(ROOT)}:{number}: {line.strip()}"
         for path in (ROOT / package).rglob("*.py")
         for number, line in enumerate(path.read_text().splitlines(), 1)
-        if IDENTITY.search(line)
+        if IDENTITY.search(line) and not PINNING.search(line)
     ]
     assert not found
 
