@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ascir.errors import AscirError
 from ascir.pretrained.decoders import DecoderStep, call_model
-from ascir.runtime.artifact import Decoding
+from ascir.runtime.decoding import Decoding
 from ascir.runtime.generation import Steps, generate
 from ascir.runtime.kv_cache import KeyValueCache
 from ascir.torch_internals.dispatch import is_traceable_wrapper_subclass

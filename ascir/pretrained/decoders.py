@@ -9,7 +9,7 @@ from transformers import GenerationMixin
 from transformers.cache_utils import Cache, DynamicLayer, StaticLayer
 
 from ascir.errors import AscirError
-from ascir.runtime.artifact import Decoding
+from ascir.runtime.decoding import Decoding
 from ascir.runtime.generation_settings import stored_settings
 from ascir.runtime.memory import lazy_zeros
 

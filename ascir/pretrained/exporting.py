@@ -11,7 +11,8 @@ from torch.export import Dim, ExportedProgram
 from ascir.checkpoints.origin import Origin
 from ascir.errors import AscirError, first_line
 from ascir.pretrained.denoisers import denoiser_inputs
-from ascir.runtime.artifact import MODEL_PREFIX, Decoding
+from ascir.runtime.artifact import MODEL_PREFIX
+from ascir.runtime.decoding import Decoding
 from ascir.utils.status import step
 
 _EXAMPLE_BATCH, _EXAMPLE_LENGTH = 2, 16

@@ -10,6 +10,7 @@ from ascir.checkpoints.tokenizers import Tokenizer
 from ascir.report import Report
 from ascir.runtime.calling import Signature
 from ascir.runtime.capture_facts import CaptureFacts
+from ascir.runtime.decoding import Decoding
 from ascir.runtime.devices import Machine
 from ascir.runtime.weights import Weights
 
@@ -61,19 +62,6 @@ class Artifact:
     @property
     def report(self) -> Report:
         return self.compiled.report
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """The facts that `generate` needs of a language model with `prefill` and `decode` entries."""
-
-    max_batch: int
-    max_length: int
-    vocabulary: int
-    settings: str
-    """The model's `generation_config`, as JSON."""
-    restarts: tuple[int, ...] = ()
-    """The lengths at which the model drops its cache and reads the whole text again."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ascir.errors import AscirError
-from ascir.runtime.artifact import Decoding
+from ascir.runtime.decoding import Decoding
 from ascir.runtime.generation_settings import Settings
 from ascir.runtime.kv_cache import KeyValueCache, Request
 

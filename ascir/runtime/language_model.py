@@ -11,8 +11,9 @@ import torch
 
 from ascir.checkpoints.tokenizers import tokenizer_files
 from ascir.runtime import generation
-from ascir.runtime.artifact import MODEL_PREFIX, Decoding, Entries
+from ascir.runtime.artifact import MODEL_PREFIX, Entries
 from ascir.runtime.checkpoints import Checkpoint
+from ascir.runtime.decoding import Decoding
 from ascir.runtime.entries import CompiledEntries, Entry
 from ascir.runtime.generation_settings import stored_settings
 from ascir.runtime.kv_cache import KeyValueCache

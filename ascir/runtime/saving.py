@@ -21,7 +21,8 @@ import torch
 
 from ascir.checkpoints.origin import Origin
 from ascir.errors import AscirError, first_line
-from ascir.runtime.artifact import Artifact, CompiledModule, Decoding, Entries, tuples
+from ascir.runtime.artifact import Artifact, CompiledModule, Entries, tuples
+from ascir.runtime.decoding import Decoding
 from ascir.runtime.devices import Machine
 from ascir.runtime.migrations import migrate_manifest, migrated_module
 from ascir.runtime.structures import signature_from_json, signature_to_json

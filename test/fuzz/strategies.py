@@ -9,8 +9,11 @@ from hypothesis import assume
 from hypothesis import strategies as st
 from mutations import mutate
 from programs import LAYOUTS, Program, source_of, split
-from templates import TEMPLATES
+from templates.common import TEMPLATES
 
+from ascir.utils.discovery import members_of
+
+members_of("templates")  # Each file adds its own to the table.
 RULES = sorted([*TEMPLATES, "generated_kernel"])
 _WILD = ("extreme", "offset rows")
 COSTLY = 6

@@ -1,0 +1,16 @@
+"""Describes a model that generates, as its artifact stores it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The facts that `generate` needs of a language model with `prefill` and `decode` entries."""
+
+    max_batch: int
+    max_length: int
+    vocabulary: int
+    settings: str
+    """The model's `generation_config`, as JSON."""
+    restarts: tuple[int, ...] = ()
+    """The lengths at which the model drops its cache and reads the whole text again."""

@@ -1,0 +1,1 @@
+"""For each rule, the programs that it should match, in the spellings that models use."""
