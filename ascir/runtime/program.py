@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from ascir.checkpoints import tokenizers
 from ascir.errors import AscirError, os_errors
 from ascir.report import Report
 from ascir.runtime import relocation, saving
@@ -136,8 +137,24 @@ class CompiledProgram:
             self._adopt_checkpoint(found)
 
     def _adopt_checkpoint(self, checkpoint: Checkpoint) -> None:
+        files = self._artifact.tokenizer
+        if checkpoint.source is not None and (files.files or self._artifact.decoding):
+            files = files.replaced_by(tokenizers.tokenizer_files(checkpoint.source))
         state, prefix = checkpoint.state, checkpoint.prefix
         self._adopt(with_state(self._weights, state, True, self._device, prefix))
+        self._artifact = replace(self._artifact, tokenizer=files)
+
+    def load_config(self) -> Any:
+        """Return the configuration of a model from `--from-pretrained`, or else None."""
+        return self._artifact.tokenizer.open(tokenizers.load_config)
+
+    def load_tokenizer(self) -> Any:
+        """Return the tokenizer of a model from `--from-pretrained`, or None if it has none."""
+        return self._artifact.tokenizer.open(tokenizers.load_tokenizer)
+
+    def load_processor(self) -> Any:
+        """Return what `AutoProcessor` gives for a model from `--from-pretrained`, or else None."""
+        return self._artifact.tokenizer.open(tokenizers.load_processor)
 
     @property
     def entries(self) -> Mapping[str, Callable[..., Any]]:

@@ -74,10 +74,11 @@ def read(source: str | os.PathLike[str]) -> Entries:
                 name: _read_program(manifest, entry, weights)
                 for name, entry in _entries_of(manifest).items()
             }
-            if manifest.get("decoding") is None:
+            decoding = manifest.get("decoding") and Decoding(**tuples(manifest["decoding"]))
+            if not (decoding or manifest["tokenizer"]):
                 return Entries(programs)
             tokenizer = read_tokenizer(folder, folder / _STAGING, manifest["tokenizer"])
-            return Entries(programs, Decoding(**tuples(manifest["decoding"])), tokenizer)
+            return Entries(programs, decoding, tokenizer)
     except OSError as error:
         raise AscirError(f"cannot load {folder}: {first_line(error)}") from None
     except AscirError as error:
@@ -142,7 +143,7 @@ def _is_manifest(path: Path) -> bool:
 
 def _write(artifact: Entries, described: Mapping[str, dict[str, Any]], folder: Path) -> None:
     staging, old = folder / _STAGING, _last_manifest(folder)
-    new = artifact.tokenizer if artifact.decoding else None
+    new = artifact.tokenizer if artifact.decoding or artifact.tokenizer.files else None
     tokenizer = TokenizerUpdate(folder, old.get("tokenizer", {}), new)
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()

@@ -31,7 +31,7 @@ class TokenizerUpdate:
     """The changes that a save will make to the folder."""
 
     def __init__(self, artifact: Path, old: Mapping[str, str], tokenizer: Tokenizer | None) -> None:
-        """Plan the changes. `tokenizer` is None for a program that is no language model."""
+        """Plan the changes. `tokenizer` is None for a program that did not come by name."""
         folder, files = artifact / _FOLDER, tokenizer.files if tokenizer else {}
         present = files_in(folder) if tokenizer or old else {}
         ours = {name for name, content in present.items() if old.get(name) == _digest(content)}

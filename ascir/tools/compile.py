@@ -10,7 +10,6 @@ from ascir.compiler.building import build_entries, target_of
 from ascir.compiler.entries import import_entries
 from ascir.errors import AscirError
 from ascir.import_fx import import_with_state
-from ascir.runtime.artifact import Entries
 from ascir.runtime.saving import save
 from ascir.targets.catalog import find_target
 from ascir.tools import console
@@ -43,7 +42,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
         imported = import_entries(exported.programs)
     origin = next(iter(imported.values())).traced.device
     target = replace(named or target_of(origin), for_capture=options.capture)
-    tokenizer = tokenizer_files(source_of(options)) if exported.decoding and options.output else {}
+    files = tokenizer_files(source_of(options)) if exported.origin and options.output else {}
     recorder = None
     if options.report:
         from ascir.tools.page import Recorder
@@ -58,10 +57,10 @@ def run(options: argparse.Namespace, output: Output) -> int:
             entry.compiled.capture.check()
         output.say(f"{name}:\n{entry.report}" if name else str(entry.report))
     output.say(target=report.target, report=report.to_json(), page=None, artifact=None)
-    stored = replace(entries, decoding=exported.decoding, tokenizer=Tokenizer(tokenizer))
+    stored = replace(entries, decoding=exported.decoding, tokenizer=Tokenizer(files))
     if only is not None:
         signature = replace(artifact.signature, defaults=tuple(exported.defaults.items()))
-        stored = Entries({"": replace(artifact, signature=signature)})
+        stored = replace(stored, programs={"": replace(artifact, signature=signature)})
     else:
         output.say(entries={name: x.report.to_json() for name, x in entries.programs.items()})
     if recorder:

@@ -130,6 +130,7 @@ def test_an_encoder_takes_any_batch_and_length_with_or_without_a_mask(tmp_path):
         for given in ({}, {"attention_mask": mask}):
             expected = model(tokens, **given).last_hidden_state.detach()
             assert_close(program(tokens, **given)["last_hidden_state"], expected)
+    assert program.load_config().hidden_size == 64 and program.load_processor() is None
 
 
 def test_a_diffusers_transformer_is_found_by_its_subfolder(tmp_path, capsys):
