@@ -28,6 +28,8 @@ class Mask:
     given: Value | None = None
     """The additive mask that it was read from."""
     why_biased: str = ""
+    scales_bias: bool = False
+    """Whether the bias is added before the scale, which is how the vendor's kernel takes it."""
 
 
 def filled(condition: Value, drops: bool, fill: float) -> Mask:
