@@ -10,6 +10,8 @@ import torch
 
 from ascir.errors import AscirError, first_line, whole_cause
 
+_MAIN_FILES = ("config.json", "adapter_config.json", "model_index.json")
+
 
 def library(name: str) -> Any:
     try:
@@ -18,12 +20,15 @@ def library(name: str) -> Any:
         raise AscirError(f"this needs {name}: pip install 'ascir[pretrained]' ({error})") from error
 
 
-def read_settings(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> Any:
     try:
-        settings = json.loads(path.read_bytes())
+        return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise AscirError(f"{path} is damaged: {whole_cause(error)}") from None
-    if not isinstance(settings, dict):
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    if not isinstance(settings := read_json(path), dict):
         raise AscirError(f"{path} is damaged: it holds no JSON object")
     return settings
 
@@ -60,10 +65,21 @@ class Source:
                 f"{self.name} is no folder, and no model on the Hub that you can see"
             ) from error
         except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
-            if isinstance(error, errors.RemoteEntryNotFoundError):
+            if self._means_no_such_file(error):
                 return None
             cause = first_line(error.__cause__ or error).removesuffix(": None.")
             raise AscirError(
                 f"{self.name} is no folder, and the Hub does not give it ({cause}); "
                 "check the name, the network, and your access to the model"
             ) from error
+
+    def _means_no_such_file(self, error: Exception) -> bool:
+        """Tell a file that the model does not have from a model that is out of reach."""
+        hub = library("huggingface_hub")
+        response = getattr(error, "response", getattr(error.__cause__, "response", None))
+        if getattr(response, "status_code", None) == 404:  # A mirror gives no more than the status.
+            return True
+        # Offline, the cache is all that there is of a model.
+        names = (Path(self.subfolder, name).as_posix() for name in _MAIN_FILES)
+        cached = (hub.try_to_load_from_cache(self.name, name) for name in names)
+        return bool(hub.is_offline_mode()) and any(isinstance(path, str) for path in cached)
