@@ -14,3 +14,7 @@ class Decoding:
     """The model's `generation_config`, as JSON."""
     restarts: tuple[int, ...] = ()
     """The lengths at which the model drops its cache and reads the whole text again."""
+    max_input_length: int | None = None
+    """The most tokens that an encoder takes. It is None if the input is no text."""
+    cache_shapes: tuple[tuple[int, int], ...] = ()
+    """The heads and the depth of each tensor of a cache that the entries take as an input."""

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascir.errors import AscirError
 from ascir.runtime.decoding import Decoding
+from ascir.runtime.generation_inputs import check_batch, check_length, mask_matrix, token_matrix
 from ascir.runtime.generation_settings import Settings
 from ascir.runtime.kv_cache import KeyValueCache, Request
 
@@ -22,47 +22,15 @@ class Steps:
     device: torch.device
 
 
-def _integers(value: Any, name: str) -> Tensor:
-    try:
-        tensor = torch.as_tensor(value)
-    except (TypeError, ValueError, RuntimeError):
-        raise AscirError(f"{name} must be a tensor of [batch, length], not {value!r:.60}") from None
-    if tensor.dim() != 2 or not tensor.numel():
-        raise AscirError(
-            f"{name} has shape {list(tensor.shape)}; expected [batch, length], not empty"
-        )
-    if tensor.is_floating_point() and name == "input_ids":
-        raise AscirError(f"input_ids has dtype {tensor.dtype}; expected integers")
-    return tensor.long()
-
-
-def _check_limits(decoding: Decoding, tokens: Tensor, count: int) -> None:
-    (batch, length), again = tokens.shape, "compile the model again with a larger"
-    if batch > decoding.max_batch:
-        raise AscirError(
-            f"a batch of {batch} is above the limit, {decoding.max_batch}; {again} --max-batch"
-        )
-    if length + count > decoding.max_length:
-        raise AscirError(
-            f"a prompt of {length} and {count} new tokens are above the limit, "
-            f"{decoding.max_length} in all; {again} --max-length"
-        )
-    if not 0 <= (low := int(tokens.min())) <= (high := int(tokens.max())) < decoding.vocabulary:
-        raise AscirError(
-            f"token {low if low < 0 else high} is not among the model's {decoding.vocabulary}"
-        )
+def _check_room(decoding: Decoding, length: int, count: int) -> None:
+    what = f"a prompt of {length} and {count} new tokens are"
+    check_length(length + count, decoding.max_length, what)
 
 
 def _mask(given: Any, tokens: Tensor, settings: Settings) -> Tensor:
-    if given is None:
-        if (pad := settings.pad_token) is None or pad in settings.end_tokens:
-            return torch.ones_like(tokens, dtype=torch.bool)
+    if given is None and (pad := settings.pad_token) is not None and pad not in settings.end_tokens:
         return tokens != pad
-    if (mask := _integers(given, "attention_mask")).shape != tokens.shape:
-        raise AscirError(
-            f"attention_mask has shape {list(mask.shape)}; expected {list(tokens.shape)}"
-        )
-    return mask != 0
+    return mask_matrix(given, "attention_mask", tokens)
 
 
 class _Sequences:
@@ -108,12 +76,14 @@ def generate(
     **given: Any,
 ) -> Tensor:
     """Return the prompts with their new tokens. A sequence that has ended is padded."""
-    settings, tokens = Settings(decoding.settings, given), _integers(input_ids, "input_ids")
+    settings = Settings(decoding.settings, given)
+    tokens = token_matrix(input_ids, "input_ids", decoding.vocabulary)
     (batch, length), home = tokens.shape, tokens.device
+    check_batch(batch, decoding.max_batch)
     count = settings.new_tokens(length)
     # The model's own count is often far more than a text takes, so it is no error in itself.
     is_asked = any(given.get(name) is not None for name in ("max_new_tokens", "max_length"))
-    _check_limits(decoding, tokens, count if is_asked else 1)
+    _check_room(decoding, length, count if is_asked else 1)
     kept = _mask(attention_mask, tokens, settings).to(steps.device)
     tokens, ends = tokens.to(steps.device), settings.end_tokens.to(steps.device)
     pad = int(ends[0]) if settings.pad_token is None and len(ends) else settings.pad_token or 0
@@ -129,7 +99,7 @@ def generate(
             streamer.put(tokens.cpu())
         for done in range(count):
             if length + done == decoding.max_length:
-                _check_limits(decoding, tokens[:, :length], count)
+                _check_room(decoding, length, count)
             scores = sequences.scores(tokens).float()
             for processor in processors:
                 scores = processor(tokens, scores)

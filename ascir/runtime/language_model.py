@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from ascir.checkpoints.tokenizers import tokenizer_files
 from ascir.runtime import generation
 from ascir.runtime.artifact import MODEL_PREFIX, Entries
-from ascir.runtime.checkpoints import Checkpoint
-from ascir.runtime.decoding import Decoding
-from ascir.runtime.entries import CompiledEntries, Entry
+from ascir.runtime.generating_program import GeneratingProgram
 from ascir.runtime.generation_settings import stored_settings
 from ascir.runtime.kv_cache import KeyValueCache
 from ascir.runtime.memory import lazy_zeros
@@ -29,11 +25,13 @@ def _with_an_empty_cache(entries: Entries) -> Entries:
     values = dict(entries.weights.values)
     for name in _cache_names(entries):
         values[name] = lazy_zeros(values[name].shape, values[name].dtype)
-    return entries.with_weights(replace(entries.weights, values=values, model_prefix=MODEL_PREFIX))
+    return entries.with_weights(replace(entries.weights, values=values))
 
 
-class CompiledLanguageModel(CompiledEntries):
-    """A program that can generate. Its weights have the names of transformers' model."""
+class CompiledLanguageModel(GeneratingProgram):
+    """A program that continues a prompt."""
+
+    stored_settings = staticmethod(stored_settings)
 
     def __init__(
         self, entries: Entries, device: torch.device, simulate: bool, most_graphs: int
@@ -47,11 +45,6 @@ class CompiledLanguageModel(CompiledEntries):
         self._cache = KeyValueCache([values[name] for name in _cache_names(self._artifact)])
 
     @property
-    def _decoding(self) -> Decoding:
-        assert self._artifact.decoding is not None
-        return self._artifact.decoding
-
-    @property
     def _to_save(self) -> Entries:
         return _with_an_empty_cache(self._artifact)
 
@@ -60,16 +53,6 @@ class CompiledLanguageModel(CompiledEntries):
         assert isinstance(copy, CompiledLanguageModel)
         copy._new_cache()
         return copy
-
-    def _adopt_checkpoint(self, checkpoint: Checkpoint) -> None:
-        entries = self._artifact
-        if checkpoint.source is not None:
-            settings = stored_settings(checkpoint.generation_config)
-            tokenizer = entries.tokenizer.replaced_by(tokenizer_files(checkpoint.source))
-            decoding = replace(self._decoding, settings=settings)
-            entries = replace(entries, decoding=decoding, tokenizer=tokenizer)
-        super()._adopt_checkpoint(checkpoint)
-        self._artifact = entries.with_weights(self._artifact.weights)
 
     def _call_entry(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         tokens, *_, last = self._modules[name].artifact.signature.flatten(args, kwargs)
@@ -83,11 +66,6 @@ class CompiledLanguageModel(CompiledEntries):
             return super()._call_entry(name, args, kwargs)
 
     def generate(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        with self._swap_lock:  # A request keeps the weights that it started with.
-            forwards, decoding = self._forwards, self._decoding
-        entries = {
-            name: Entry(module, functools.partial(module.call, forwards[name]))
-            for name, module in self._modules.items()
-        }
+        decoding, entries = self._current()
         steps = generation.Steps(entries["prefill"], entries["decode"], self._cache, self._device)
         return generation.generate(decoding, steps, *args, **kwargs)
