@@ -48,7 +48,11 @@ def _export(model: Any, batch: int, length: int | None, longest: int, prefilled:
     if not hasattr(model.config, "model_type"):
         return _denoiser(model, batch)
     if model.config.is_encoder_decoder:
-        raise AscirError("export its encoder and its decoder yourself, and compile them as entries")
+        if not model.can_generate():
+            raise AscirError("it is an encoder-decoder without generate; export it yourself")
+        from ascir.pretrained.encoder_decoder_export import export_encoder_decoder
+
+        return Exported(*export_encoder_decoder(model, batch, length, longest))
     length = _length(model, length, longest)
     _choose_experts(model)
     _fix_dynamic_rope(model, length)

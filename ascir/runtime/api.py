@@ -3,6 +3,7 @@
 import os
 
 from ascir.runtime import devices, saving
+from ascir.runtime.encoder_decoder import CompiledEncoderDecoder
 from ascir.runtime.entries import CompiledEntries
 from ascir.runtime.language_model import CompiledLanguageModel
 from ascir.runtime.program import CompiledProgram, most_graphs
@@ -19,5 +20,7 @@ def load(
     devices.check_soc(stored.machine, device)
     if "" in stored.programs:
         return CompiledProgram(stored, device, simulate, graphs)
-    kind = CompiledEntries if stored.decoding is None else CompiledLanguageModel
+    if stored.decoding is None:
+        return CompiledEntries(stored, device, simulate, graphs)
+    kind = CompiledEncoderDecoder if "encode" in stored.programs else CompiledLanguageModel
     return kind(stored, device, simulate, graphs)

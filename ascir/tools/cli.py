@@ -47,10 +47,15 @@ def _compile(parser: argparse.ArgumentParser) -> None:
 def _generate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("artifact", help="a folder from ascir compile --from-pretrained")
-    add("--prompt", required=True)
+    add("--prompt", help="default: answer each line of standard input, as one conversation")
+    add("--system", metavar="TEXT", help="a system prompt; it implies --chat")
     add("--max-new-tokens", type=_count, metavar="N", help="default: up to 128")
     add("--chat", action="store_true", help="put the prompt in the model's chat template")
     add("--greedy", action="store_true", help="take the likeliest token, even if the model samples")
+    add("--temperature", type=float, metavar="T", help="sample at this temperature; 0 is --greedy")
+    add("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that sum to P")
+    add("--top-k", type=_count, metavar="K", help="sample from the K likeliest tokens")
+    add("--seed", type=int, metavar="N", help="make sampling repeatable")
     add("--tokenizer", metavar="NAME", help="default: the one in the artifact")
     flags.add(parser, "--simulate")
     add("--capture", action="store_true", help="replay each step as a device graph")
