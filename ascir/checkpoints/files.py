@@ -7,7 +7,7 @@ import safetensors
 import torch
 
 from ascir.checkpoints.sources import read_settings
-from ascir.errors import AscirError, first_line, listed
+from ascir.errors import AscirError, failing_as, first_line, listed
 
 _INDEX = ".index.json"
 TRANSFORMERS_FILES = (
@@ -85,6 +85,14 @@ class StoredTensors(Mapping[str, torch.Tensor]):
 
     def __len__(self) -> int:
         return len(self._paths.keys() | self._others.keys())
+
+
+def tensors_of(path: Path) -> dict[str, torch.Tensor]:
+    """Read all of a small file, in the format of safetensors or of `torch.save`."""
+    if path.suffix == ".safetensors":
+        return dict(StoredTensors([path]))
+    with failing_as(f"cannot read {path}"):
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
 
 
 def integer_tensors(path: Path) -> list[str]:

@@ -2,15 +2,37 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from ascir.checkpoints import files
 from ascir.checkpoints.sources import Source, library, read_settings
 from ascir.errors import AscirError, listed, suggestion, whole_cause
+from ascir.torch_internals import pytree
+
+
+class Absent:
+    """Stands for a weight that the checkpoint lacks, and that the library would make random.
+
+    Any use raises, whereas a layer would take None for a bias that it does not have.
+    """
+
+    def __init__(self, problem: str) -> None:
+        self._problem = problem
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name if name.startswith("_") else self._problem)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> NoReturn:
+        absent = next(x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Absent))
+        raise AscirError(absent._problem)
 
 
 def is_of_a_library(configuration: Mapping[str, Any]) -> bool:
@@ -42,8 +64,6 @@ def _config_file(source: Source) -> Path:
     if index := source.file("model_index.json"):
         parts = ", ".join(name for name, x in read_settings(index).items() if isinstance(x, list))
         raise AscirError(f"{source} is a pipeline; name one part with --subfolder: {parts}")
-    if source.file("adapter_config.json"):
-        raise AscirError(f"{source} is an adapter; merge it into its model, and save that")
     raise AscirError(f"{source} has no config.json")
 
 
@@ -59,23 +79,52 @@ def _reading(source: Source) -> Iterator[tuple[Path, dict[str, Any]]]:
         raise AscirError(f"cannot load {source}: {_explain(error, configuration)}") from error
 
 
+def skeleton(source: Source, kind: str | None = None, **settings: Any) -> Any:
+    """Build the model on `meta`, from its configuration alone. `settings` override that."""
+    with _reading(source) as (_, configuration), torch.random.fork_rng(devices=()):
+        found = _class_of(source, configuration, kind)
+        if _is_of_diffusers(configuration):
+            build = functools.partial(found.from_config, configuration)
+        else:
+            _refuse_unknown_scheme(source, configuration)
+            is_auto = hasattr(found, "from_config")
+            reader = library("transformers").AutoConfig if is_auto else found.config_class
+            trust = {"trust_remote_code": source.trust_remote_code} if is_auto else {}
+            where = {"subfolder": source.subfolder, **trust}
+            config = reader.from_pretrained(source.name, **where, **settings)
+            build = functools.partial(found.from_config if is_auto else found, config, **trust)
+        with torch.device("meta"):
+            return build()
+
+
 def load_model(
-    source: Source, kind: str | None = None, needed: Container[str] | None = None
+    source: Source,
+    kind: str | None = None,
+    is_needed: Callable[[str], bool] = lambda name: True,
+    supplied: Collection[str] = (),
+    **settings: Any,
 ) -> Any:
     """Load the model on the CPU, for evaluation. `kind` overrides the configuration's class.
 
-    With `needed`, the folder may lack the other weights, and the model then lacks them too.
+    The folder may lack a weight that is not needed, which is then `Absent`.
+    It may also lack those that are `supplied`, which the caller must overwrite.
     """
     with _reading(source) as (folder, configuration):
-        model, found = _load(source, folder, configuration, kind)
-        # They would be random numbers.
-        if missing := [x for x in found["missing_keys"] if needed is None or x in needed]:
+        options = settings | {"ignore_mismatched_sizes": bool(supplied)}
+        model, found = _load(source, folder, configuration, kind, **options)
+        random = {*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])}
+        random.difference_update(supplied)
+        if missing := list(filter(is_needed, random)):
             raise AscirError(f"{source} lacks {len(missing)} weights, such as '{min(missing)}'")
         if getattr(model, "hf_quantizer", None) is None:
             _refuse_integers(source, model, weights_file(folder, configuration))
         _refuse_dropped(source, model, found["unexpected_keys"])
-    for owner, _, name in (name.rpartition(".") for name in found["missing_keys"]):
-        setattr(model.get_submodule(owner), name, None)
+    for name in random:
+        owner, _, attribute = name.rpartition(".")
+        delattr(module := model.get_submodule(owner), attribute)
+        setattr(
+            module, attribute, Absent(f"{source} lacks {len(random)} weights, such as '{name}'")
+        )
     return model.eval().requires_grad_(False)
 
 
@@ -96,14 +145,12 @@ def _load(
 ) -> Any:
     """Return the model, and the library's account of the names that it missed or did not use."""
     options["output_loading_info"] = True
+    found = _class_of(source, configuration, kind)
     if _is_of_diffusers(configuration):
-        diffusers = library("diffusers")
-        if kind not in (None, named := configuration["_class_name"]):
-            raise AscirError(f"{source} holds a {named}, and the program is a {kind}")
-        return _model_class(diffusers, named, diffusers.ModelMixin).from_pretrained(
+        return found.from_pretrained(
             source.name, subfolder=source.subfolder or None, torch_dtype=source.dtype, **options
         )
-    model, found = _transformers_class(source, configuration, kind).from_pretrained(
+    model, account = found.from_pretrained(
         source.name,
         subfolder=source.subfolder,
         dtype=source.dtype or "auto",
@@ -111,14 +158,12 @@ def _load(
         **options,
     )
     local = Source(str(folder))  # All that was read is there by now.
-    if local.file("adapter_config.json"):
-        raise AscirError(f"{source} has an adapter; merge it into the model, and save that")
     # transformers takes a file that it cannot parse for one that is absent.
     if model.can_generate() and (path := local.file("generation_config.json")):
         model.generation_config = model.generation_config.from_dict(read_settings(path))
     if "generate" in vars(model):
         raise AscirError(f"{source} has a custom_generate of its own, which ascir cannot follow")
-    return model, found
+    return model, account
 
 
 def _explain(error: Exception, configuration: Mapping[str, Any]) -> str:
@@ -136,6 +181,15 @@ def _model_class(module: Any, name: str, base: type) -> Any:
     return kind
 
 
+def _class_of(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
+    if not _is_of_diffusers(configuration):
+        return _transformers_class(source, configuration, kind)
+    diffusers = library("diffusers")
+    if kind not in (None, named := configuration["_class_name"]):
+        raise AscirError(f"{source} holds a {named}, and the program is a {kind}")
+    return _model_class(diffusers, named, diffusers.ModelMixin)
+
+
 def _transformers_class(source: Source, configuration: dict[str, Any], kind: str | None) -> Any:
     transformers = library("transformers")
     named, own = kind or (configuration.get("architectures") or [None])[0], {}
@@ -144,6 +198,8 @@ def _transformers_class(source: Source, configuration: dict[str, Any], kind: str
         own = configuration.get("auto_map", {})
     elif "auto_map" in configuration and stated not in transformers.CONFIG_MAPPING:
         raise AscirError(f"{source} runs code of its own; read it, then pass --trust-remote-code")
+    if kind and kind.startswith("AutoModel") and hasattr(transformers, kind):
+        return getattr(transformers, kind)
     autos = [auto for auto in own if auto.startswith("AutoModel") and hasattr(transformers, auto)]
     # Several may name one class, and only this one gives it `generate`.
     for auto in sorted(autos, key=lambda auto: auto != "AutoModelForCausalLM"):
@@ -167,6 +223,14 @@ def _renaming(model: Any) -> Callable[[str], tuple[str, str | None]]:
     given = [[rule for rule in rules if isinstance(rule, kind)] for kind in kinds]
     given += [model.base_model_prefix, model.state_dict()]
     return lambda name: loading.rename_source_key(name, *given)
+
+
+def _refuse_unknown_scheme(source: Source, configuration: Mapping[str, Any]) -> None:
+    """Refuse a quantisation that transformers would skip with a warning."""
+    settings = configuration.get("quantization_config")
+    method = settings.get("quant_method") if isinstance(settings, dict) else None
+    if method and method not in library("transformers.quantizers.auto").AUTO_QUANTIZER_MAPPING:
+        raise AscirError(f"{source} has the quant_method '{method}', which transformers lacks")
 
 
 def _refuse_integers(source: Source, model: Any, file: Path | None) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ascir.checkpoints.sentence_head import SentenceHead
 from ascir.errors import AscirError
 
 # These say how a model was saved or trained, or only name things.
@@ -28,10 +29,13 @@ class Origin:
     """The prefix of the model's own names in the program, if it was exported in a wrapper."""
     config: str | None = None
     """The configuration as JSON, or None if the model was not at hand, as for a `.pt2`."""
+    head: str | None = None
+    """The summary of its modules of sentence-transformers, if it has any."""
 
     @staticmethod
     def of(model: Any, prefix: str = "") -> Origin:
-        return Origin(type(model).__name__, prefix, json.dumps(_settings(model)))
+        head, settings = getattr(model, SentenceHead.NAME, None), json.dumps(_settings(model))
+        return Origin(type(model).__name__, prefix, settings, head and head.summary())
 
     def check(self, model: Any, source: object) -> None:
         """Raise if the model has other settings, since those are part of the compiled code."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,14 @@ _PROCESSORS = (
     "video_preprocessor_config.json",
 )
 _PROCESSOR_FILES = (*_PROCESSORS, "chat_template.json")
+SENTENCE_SETTINGS = "config_sentence_transformers.json"
+TRANSFORMER_SETTINGS = "sentence_bert_config.json"
+_COPIED = (CONFIG, SENTENCE_SETTINGS, TRANSFORMER_SETTINGS, *_PROCESSOR_FILES)
+"""These are copied as they are, since loading a processor may need what the model does not."""
 
 
 def _part_of(name: str) -> str:
-    return "config" if name == CONFIG else "processor" if name in _PROCESSOR_FILES else "tokenizer"
+    return "processor" if name in _PROCESSOR_FILES else name if name in _COPIED else "tokenizer"
 
 
 @dataclass(frozen=True)
@@ -32,18 +36,22 @@ class Tokenizer:
     files: Mapping[str, bytes] = field(default_factory=dict)
     added: frozenset[str] = frozenset()
     """The files that the user added or edited."""
+    trust_remote_code: bool = False
 
     def replaced_by(self, files: Mapping[str, bytes]) -> Tokenizer:
         """Return these files, with the user's own and with the parts that they lack."""
         parts, added = set(map(_part_of, files)), self.added - files.keys()
         kept = {k: x for k, x in self.files.items() if k in added or _part_of(k) not in parts}
-        return Tokenizer({**files, **kept}, added)
+        return replace(self, files={**files, **kept}, added=added)
 
     def open(self, load: Callable[[Source], Any]) -> Any:
         """Return what `load` makes of a folder that holds the files."""
         with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
             write_files(self.files, Path(folder))
-            return load(Source(folder))
+            try:
+                return load(Source(folder, trust_remote_code=self.trust_remote_code))
+            except AscirError as error:  # The folder's name would mean nothing to the user.
+                raise AscirError(str(error).replace(folder, "the model")) from error
 
 
 def load_tokenizer(source: Source) -> Any:
@@ -58,6 +66,25 @@ def load_processor(source: Source) -> Any:
     if not any(map(source.file, _PROCESSORS)):
         return load_tokenizer(source)
     return _load("AutoProcessor", "processor", source, _PROCESSORS + _SETTINGS)
+
+
+def load_image_processor(source: Source) -> Any:
+    """Return the part of the model's processor that takes images, or None."""
+    return _load_part("AutoImageProcessor", "image_processor", source)
+
+
+def load_feature_extractor(source: Source) -> Any:
+    """Return the part of the model's processor that takes sound, or None."""
+    return _load_part("AutoFeatureExtractor", "feature_extractor", source)
+
+
+def _load_part(auto: str, name: str, source: Source) -> Any:
+    whole, alone = (source.file(x) for x in _PROCESSORS[:2])
+    if not (whole and name in read_settings(whole)):
+        is_for_sound = alone is not None and "sampling_rate" in read_settings(alone)
+        if alone is None or is_for_sound != (name == "feature_extractor"):
+            return None
+    return _load(auto, name.replace("_", " "), source, _PROCESSORS)
 
 
 def load_config(source: Source) -> Any:
@@ -94,13 +121,22 @@ def write_files(files: Mapping[str, bytes], folder: Path) -> None:
 
 def tokenizer_files(source: Source) -> dict[str, bytes]:
     """Return the files of the model's configuration, and of its tokenizer and processor if any."""
-    with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
-        if (tokenizer := load_tokenizer(source)) is not None:
-            tokenizer.save_pretrained(folder)
-        files = files_in(Path(folder))
-    # These are copied, as loading a processor may need a library that the model does not.
-    for name in (CONFIG, *_PROCESSOR_FILES):
+    files = saved_files(load_tokenizer(source))
+    for name in _COPIED:
         if path := source.file(name):
-            read_settings(path)
+            if (
+                "auto_map" in read_settings(path)
+                and name in _PROCESSORS
+                and source.trust_remote_code
+            ):
+                files |= saved_files(load_processor(source))  # That brings its code along.
             files[name] = path.read_bytes()
     return files
+
+
+def saved_files(saved: Any) -> dict[str, bytes]:
+    """Return the files that `save_pretrained` writes of this, which may be None."""
+    with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
+        if saved is not None:
+            saved.save_pretrained(folder)
+        return files_in(Path(folder))

@@ -1,7 +1,8 @@
 """Exports a pretrained model for any batch and length within limits."""
 
-import inspect
-from collections.abc import Mapping
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,10 +10,16 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from ascir.checkpoints.origin import Origin
-from ascir.errors import AscirError, first_line
+from ascir.checkpoints.pretrained import Pretrained
+from ascir.checkpoints.tokenizers import Tokenizer, saved_files
+from ascir.errors import AscirError, failing_as
 from ascir.pretrained.denoisers import denoiser_inputs
+from ascir.pretrained.encoder_inputs import encoder_inputs
+from ascir.pretrained.encoders import export_encoder
+from ascir.pretrained.sizes import Sizes, positions
 from ascir.runtime.artifact import MODEL_PREFIX
 from ascir.runtime.decoding import Decoding
+from ascir.runtime.encoding import Encoding
 from ascir.utils.status import step
 
 _EXAMPLE_BATCH, _EXAMPLE_LENGTH = 2, 16
@@ -23,42 +30,85 @@ class Exported:
     programs: Mapping[str, ExportedProgram]
     """The programs by name. A model that is called in one way has one, whose name is empty."""
     decoding: Decoding | None = None
-    defaults: Mapping[str, int] = field(default_factory=dict)
-    """The inputs that a call may leave out, and what fills them."""
+    encoding: Encoding | None = None
     origin: Origin | None = None
+    files: Tokenizer = field(default_factory=Tokenizer)
+
+
+def export_pretrained(
+    found: Pretrained, sizes: Sizes, prefilled: bool = False, keeps_files: bool = False
+) -> Exported:
+    """Load the model and export it. What its small files rule out is refused before loading."""
+    skeleton = found.skeleton()
+    files = found.files if keeps_files or _is_encoder(skeleton) else Tokenizer()
+    with _exporting(skeleton):
+        _check(skeleton, sizes, files)
+    step("loading the weights")
+    # Checkpoints of encoders often leave out what only training reads.
+    model = found.load(may_lack_weights=_is_encoder(skeleton))
+    exported = export_model(model, sizes, files, prefilled)
+    if keeps_files and not _is_denoiser(model):  # The dtype and the labels may be new.
+        files = replace(files, files={**files.files, **saved_files(model.config)})
+    return replace(exported, files=files)
 
 
 def export_model(
-    model: Any, batch: int, length: int | None, longest: int, prefilled: bool = False
+    model: Any, sizes: Sizes, files: Tokenizer | None = None, prefilled: bool = False
 ) -> Exported:
-    """Export the model. Without `length`, the model's own limit holds up to `longest`.
+    """Export the model. An encoder takes its shapes from the processor in `files`.
 
     `prefilled` leaves the example's prompt in the cache, for a check of the decoding step.
     """
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=()):
-            torch.manual_seed(0)
-            exported = _export(model, batch, length, longest, prefilled)
-    except Exception as error:  # Tracing runs the model's own code, which may raise anything.
-        raise AscirError(f"cannot export {type(model).__name__}: {first_line(error)}") from error
+    with _exporting(model):
+        exported = _export(model, sizes, files or Tokenizer(), prefilled)
     return replace(exported, origin=Origin.of(model, MODEL_PREFIX if exported.decoding else ""))
 
 
-def _export(model: Any, batch: int, length: int | None, longest: int, prefilled: bool) -> Exported:
-    if not hasattr(model.config, "model_type"):
+@contextlib.contextmanager
+def _exporting(model: Any) -> Iterator[None]:
+    # Tracing runs the model's own code, which may raise anything.
+    failing = failing_as(f"cannot export {type(model).__name__}")
+    with failing, torch.no_grad(), torch.random.fork_rng(devices=()):
+        torch.manual_seed(0)
+        yield
+
+
+def _is_denoiser(model: Any) -> bool:
+    return not hasattr(model.config, "model_type")
+
+
+def _is_encoder(model: Any) -> bool:
+    return not (_is_denoiser(model) or model.can_generate())
+
+
+def _check(skeleton: Any, sizes: Sizes, files: Tokenizer) -> None:
+    """Refuse what the configuration shows cannot be exported. The model is on `meta`."""
+    if sizes.image and not _is_encoder(skeleton):
+        raise AscirError("--image-size is for an encoder of images")
+    if _is_denoiser(skeleton):
+        denoiser_inputs(skeleton, 1)
+    elif _is_encoder(skeleton):
+        sizes.check(skeleton)
+        encoder_inputs(skeleton, files, sizes)
+    elif not skeleton.config.is_encoder_decoder:
+        sizes.check(skeleton)
+
+
+def _export(model: Any, sizes: Sizes, files: Tokenizer, prefilled: bool) -> Exported:
+    batch = sizes.batch or sizes.default_batch
+    if _is_denoiser(model):
         return _denoiser(model, batch)
+    _choose_experts(model)
+    if _is_encoder(model):
+        _fix_dynamic_rope(model, sizes.length or positions(model) or sys.maxsize)
+        program, encoding = export_encoder(model, files, sizes)
+        return Exported({"": program}, encoding=encoding)
     if model.config.is_encoder_decoder:
-        if not model.can_generate():
-            raise AscirError("it is an encoder-decoder without generate; export it yourself")
         from ascir.pretrained.encoder_decoder_export import export_encoder_decoder
 
-        return Exported(*export_encoder_decoder(model, batch, length, longest))
-    length = _length(model, length, longest)
-    _choose_experts(model)
-    _fix_dynamic_rope(model, length)
-    if model.can_generate():
-        return _decoder(model, batch, length, prefilled)
-    return _encoder(model, batch, length)
+        return Exported(*export_encoder_decoder(model, batch, sizes.length, sizes.default_length))
+    _fix_dynamic_rope(model, length := sizes.cache_length(model))
+    return _decoder(model, batch, length, prefilled)
 
 
 def _fix_dynamic_rope(model: Any, length: int) -> None:
@@ -77,13 +127,6 @@ def _choose_experts(model: Any) -> None:
     if model._can_set_experts_implementation():
         is_grouped = model.dtype is torch.bfloat16
         model.set_experts_implementation("grouped_mm" if is_grouped else "batched_mm")
-
-
-def _length(model: Any, length: int | None, longest: int) -> int:
-    own: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    if length and own and length > own:
-        raise AscirError(f"it has {own} positions, fewer than --max-length {length}")
-    return length or min(own or longest, longest)
 
 
 def _dim(name: str, most: int) -> Any:
@@ -119,30 +162,6 @@ def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
     step("exporting decode")
     decode = torch.export.export(module, token, dynamic_shapes=[rows, rows, rows, None])
     return Exported({"prefill": prefill, "decode": decode}, decoding)
-
-
-def _encoder(model: Any, batch: int, length: int) -> Exported:
-    step("exporting the model")
-    config, rows = model.config, {0: _dim("batch", batch)}
-    side = getattr(config, "image_size", None)
-    if model.main_input_name == "pixel_values" and isinstance(side, int):
-        shape = min(batch, _EXAMPLE_BATCH), config.num_channels, side, side
-        pixels = torch.randn(shape, dtype=model.dtype)
-        return Exported({"": torch.export.export(model, (pixels,), dynamic_shapes=[rows])})
-    if model.main_input_name != "input_ids":
-        raise AscirError(
-            f"the shape of its {model.main_input_name} is not known; export it yourself"
-        )
-    tokens, mask = _tokens(model, batch, length)
-    mask[1:, -1] = False
-    optional = {"attention_mask": mask.long()}
-    if "token_type_ids" in inspect.signature(model.forward).parameters:
-        optional["token_type_ids"] = torch.zeros_like(tokens)
-    config.use_cache, width = False, _dim("length", length)
-    sizes = {name: {**rows, 1: width} for name in ("input_ids", *optional)}
-    program = torch.export.export(model, (tokens,), optional, dynamic_shapes=sizes)
-    fills = {name: 1 if name == "attention_mask" else 0 for name in optional}
-    return Exported({"": program}, defaults=fills)
 
 
 def _denoiser(model: Any, batch: int) -> Exported:

@@ -12,6 +12,7 @@ from ascir.runtime.calling import Signature
 from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.decoding import Decoding
 from ascir.runtime.devices import Machine
+from ascir.runtime.encoding import Encoding
 from ascir.runtime.weights import Weights
 
 MODEL_PREFIX = "model."
@@ -71,6 +72,7 @@ class Entries:
     programs: Mapping[str, Artifact]
     decoding: Decoding | None = None
     tokenizer: Tokenizer = field(default_factory=Tokenizer)
+    encoding: Encoding | None = None
 
     @property
     def last(self) -> Artifact:

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
-
-import torch
+from typing import Any, NoReturn
 
 from ascir.errors import AscirError
 from ascir.runtime.assumptions import Assumptions
@@ -29,8 +27,6 @@ class Signature:
     """Each flat input that was the same tensor as another input or a weight in export's example."""
     is_functionalized: bool = False
     """Whether torch moved the writes to inputs to the end, as `run_decompositions` does."""
-    defaults: tuple[tuple[str, int], ...] = ()
-    """The inputs that a call may omit. Each is then shaped like the first, and holds its number."""
     knows_modes: bool = False
     """Whether the caller switches inference mode as the model does. Export does not record it."""
     assumptions: Assumptions | None = None
@@ -54,27 +50,32 @@ class Signature:
     def unflatten(self, results: Sequence[Any]) -> Any:
         return results[0] if self._returns_leaf else self.output.unflatten(results)
 
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the arguments under their names, whether or not the program takes them all."""
+        if len(args) > len(self._slots):
+            self._refuse([f"got {len(args)} positional inputs"])
+        given = dict(zip(self._slots, args, strict=False))
+        if twice := [f"input '{name}' is given twice" for name in kwargs if name in given]:
+            self._refuse(twice)
+        return {**given, **kwargs}
+
+    @property
+    def _slots(self) -> tuple[str, ...]:
+        return self.names if self.by_position is None else self.by_position
+
+    def _refuse(self, problems: Sequence[str]) -> NoReturn:
+        spelled = (name if name in self._slots else f"{name}=" for name in self.names)
+        hint = "" if self.by_position is None else "; give by keyword what was exported by keyword"
+        raise AscirError(
+            f"{'; '.join(problems)}: the program was exported with ({', '.join(spelled)}){hint}"
+        )
+
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        slots = self.names if self.by_position is None else self.by_position
-        given = dict(zip(slots, args, strict=False))
-        problems = [f"input '{name}' is given twice" for name in kwargs if name in given]
-        given |= kwargs
-        for name, fill in self.defaults:
-            first = given.get(self.names[0])
-            if given.get(name) is None and isinstance(first, torch.Tensor):
-                given[name] = torch.full_like(first, fill)
-        missing = [name for name in self.names if name not in given]
-        problems += [f"input '{name}' is missing" for name in missing]
+        given = self.by_name(args, kwargs)
+        problems = [f"input '{name}' is missing" for name in self.names if name not in given]
         problems += [f"input '{name}' is unexpected" for name in given if name not in self.names]
-        if len(args) > len(slots):
-            problems.append(f"got {len(args)} positional inputs")
         if problems:
-            spelled = (name if name in slots else f"{name}=" for name in self.names)
-            advice = "; give by keyword what was exported by keyword"
-            hint = "" if self.by_position is None else advice
-            raise AscirError(
-                f"{'; '.join(problems)}: the program was exported with ({', '.join(spelled)}){hint}"
-            )
+            self._refuse(problems)
         ordered = self.assumptions.ordered_keywords if self.assumptions else ()
         if ordered and (order := tuple(name for name in kwargs if name in ordered)) != ordered:
             raise AscirError(

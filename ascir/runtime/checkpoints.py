@@ -11,8 +11,10 @@ from typing import Any
 
 import torch
 
-from ascir.checkpoints import files, models
+from ascir.checkpoints import adapters, files, models
 from ascir.checkpoints.origin import Origin
+from ascir.checkpoints.sentence_head import SentenceHead
+from ascir.checkpoints.sentence_modules import read_sentence_model
 from ascir.checkpoints.sources import Source, read_settings
 from ascir.errors import AscirError, listed
 from ascir.runtime.weights import Weights, has_data
@@ -34,6 +36,10 @@ def read_checkpoint(
     if not path.exists():
         raise AscirError(f"there is no checkpoint at {path}")
     folder = path if path.is_dir() else path.parent
+    if (folder / adapters.SETTINGS).exists() and (
+        path.is_dir() or (folder / "config.json").exists()
+    ):
+        raise AscirError(f"{folder} holds an adapter; {adapters.HOW_TO_MERGE}")
     config = folder / "config.json"
     configuration = read_settings(config) if config.is_file() else {}
     is_of_a_library = models.is_of_a_library(configuration)
@@ -43,7 +49,8 @@ def read_checkpoint(
         with _as_a_folder(source, file, configuration) as opened:
             found, model = _through_the_library(opened, file, configuration, weights, written)
         settings = getattr(model, "generation_config", None)
-        found = replace(found, source=source, generation_config=settings)
+        state = collections.ChainMap[str, Any](_sentence_weights(source, weights), found.state)  # type: ignore[arg-type]
+        found = replace(found, state=state, source=source, generation_config=settings)
     else:
         found = Checkpoint(files.StoredTensors(files.plain_files(path)), weights.model_prefix)
     given = {found.prefix + name for name in found.state}
@@ -54,6 +61,19 @@ def read_checkpoint(
             "put the model's config.json beside the weights"
         )
     return found
+
+
+def _sentence_weights(source: Source, weights: Weights) -> dict[str, torch.Tensor]:
+    """Return the weights of the folder's modules after its transformer, if the program has any."""
+    ours = weights.origin and weights.origin.head
+    if not ours or (sentences := read_sentence_model(source)) is None:
+        return {}
+    if sentences.head is None or sentences.head.summary() != ours:
+        raise AscirError(
+            f"the modules.json of {source} is not the program's, which has {ours}; "
+            "compile that model"
+        )
+    return sentences.head.state_dict(prefix=f"{SentenceHead.NAME}.")
 
 
 def _is_complete(path: Path, weights: Weights) -> bool:
@@ -129,7 +149,7 @@ def _through_the_library(
     dtype = dtypes[0] if weights.schemes else functools.reduce(torch.promote_types, dtypes)
     own = weights.under(origin.prefix).values.keys()
     needed = {name.rpartition(".")[0] for name in own} | own
-    model = models.load_model(replace(source, dtype=dtype), origin.kind, needed)
+    model = models.load_model(replace(source, dtype=dtype), origin.kind, needed.__contains__)
     origin.check(model, source)
     # The program may have been built without a head, as BERT often is without its pooler.
     heads = {name.partition(".")[0] for name in own}

@@ -25,7 +25,13 @@ def migrate_manifest(manifest: dict[str, Any]) -> None:
         settings = {new: decoding.pop(old) for old, new in _DECODING_SETTINGS.items()}
         decoding["settings"] = json.dumps(settings)
         manifest["origin"] = {"kind": None, "prefix": MODEL_PREFIX}
-    manifest |= {"origin": None, "schemes": {}, "tokenizer": None} | manifest
+    if defaults := manifest.get("signature", {}).get("defaults"):  # Only text encoders had them.
+        optional = [[name, "int64", fill, "input_ids", [0, 1]] for name, fill in defaults]
+        manifest["encoding"] = {
+            "inputs": [["input_ids", "int64", None, "", []], *optional],
+            "limits": [],
+        }
+    manifest |= {"encoding": None, "origin": None, "schemes": {}, "tokenizer": None} | manifest
 
 
 def migrated_module(module: Mapping[str, Any], version: int) -> Mapping[str, Any]:

@@ -97,6 +97,9 @@ class CompiledProgram:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return self._call_after_a_graph_break(*args, **kwargs)
+        if (encoding := self._artifact.encoding) is not None:
+            given = self._artifact.last.signature.by_name(args, kwargs)
+            args, kwargs = (), encoding.prepared(given, self._device)
         return self._modules[""].call(self._forwards[""], args, kwargs)
 
     # The public `torch.compiler.disable` would import Dynamo, which takes a second.

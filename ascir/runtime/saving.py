@@ -24,6 +24,7 @@ from ascir.errors import AscirError, first_line
 from ascir.runtime.artifact import Artifact, CompiledModule, Entries, tuples
 from ascir.runtime.decoding import Decoding
 from ascir.runtime.devices import Machine
+from ascir.runtime.encoding import Encoding
 from ascir.runtime.migrations import migrate_manifest, migrated_module
 from ascir.runtime.structures import signature_from_json, signature_to_json
 from ascir.runtime.tokenizer_folder import TokenizerUpdate, read_tokenizer
@@ -75,10 +76,12 @@ def read(source: str | os.PathLike[str]) -> Entries:
                 for name, entry in _entries_of(manifest).items()
             }
             decoding = manifest.get("decoding") and Decoding(**tuples(manifest["decoding"]))
+            encoding = manifest["encoding"] and Encoding.from_json(tuples(manifest["encoding"]))
+            stored = Entries(programs, decoding, encoding=encoding)
             if not (decoding or manifest["tokenizer"]):
-                return Entries(programs)
+                return stored
             tokenizer = read_tokenizer(folder, folder / _STAGING, manifest["tokenizer"])
-            return Entries(programs, decoding, tokenizer)
+            return replace(stored, tokenizer=tokenizer)
     except OSError as error:
         raise AscirError(f"cannot load {folder}: {first_line(error)}") from None
     except AscirError as error:
@@ -168,6 +171,7 @@ def _write(artifact: Entries, described: Mapping[str, dict[str, Any]], folder: P
         }
         if "" in described:
             manifest |= described[""]
+            manifest["encoding"] = artifact.encoding and asdict(artifact.encoding)
         else:
             manifest["entries"] = described
             manifest["decoding"] = artifact.decoding and asdict(artifact.decoding)

@@ -18,7 +18,7 @@ from ascir.runtime.assumptions import Assumptions
 from ascir.runtime.calling import Signature, children_of
 from ascir.torch_internals import pytree
 
-_PLAIN_FIELDS = ("by_position", "conflated", "is_functionalized", "defaults")
+_PLAIN_FIELDS = ("by_position", "conflated", "is_functionalized")
 """The fields of a signature that are plain data. Older formats lack some of them."""
 
 

@@ -18,6 +18,13 @@ def _count(word: str) -> int:
     return int(word)
 
 
+def _image_size(word: str) -> tuple[int, int]:
+    sides = word.lower().split("x")
+    if len(sides) > 2 or not all(side.isdecimal() and int(side) for side in sides):
+        raise argparse.ArgumentTypeError(f"takes pixels, such as 224 or 480x640, not '{word}'")
+    return int(sides[0]), int(sides[-1])
+
+
 # fmt: off
 def _add_compiling(parser: argparse.ArgumentParser, program: str, batch: int, length: int) -> None:
     parser.add_argument("program", nargs="?", help=program)
@@ -25,13 +32,17 @@ def _add_compiling(parser: argparse.ArgumentParser, program: str, batch: int, le
     flags.add(parser, "--disable", "--fast-math", "--no-kernels", "--import")
     add = parser.add_argument_group("in place of a .pt2").add_argument
     add("--from-pretrained", metavar="NAME",
-        help="a model of transformers or diffusers, or its folder")
+        help="a model of transformers or diffusers, a peft adapter, or the folder of one")
     add("--subfolder", help="such as a pipeline's transformer")
     add("--dtype", choices=programs.DTYPES,
         help="default: the checkpoint's on cpu, else half precision")
-    add("--max-batch", type=_count, metavar="N", help=f"default: {batch}")
+    add("--max-batch", type=_count, metavar="N",
+        help=f"default: {batch} for a model that generates, else any")
     add("--max-length", type=_count, metavar="N",
-        help=f"of a prompt and its new tokens (default: up to {length})")
+        help=f"of a prompt and its new tokens (default: up to {length}), or of an encoder's input")
+    add("--image-size", type=_image_size, metavar="HxW", help="default: what the processor makes")
+    add("--no-pooling", action="store_true",
+        help="of a sentence-transformers model, take only the transformer")
     add("--trust-remote-code", action="store_true", help="let the model run code of its own")
     parser.set_defaults(default_limits=(batch, length))
 

@@ -5,16 +5,16 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-from ascir.checkpoints.tokenizers import Tokenizer, tokenizer_files
 from ascir.compiler.building import build_entries, target_of
 from ascir.compiler.entries import import_entries
 from ascir.errors import AscirError
 from ascir.import_fx import import_with_state
+from ascir.runtime.artifact import Entries
 from ascir.runtime.saving import save
 from ascir.targets.catalog import find_target
 from ascir.tools import console
 from ascir.tools.output import Output
-from ascir.tools.programs import compiler_options, open_programs, source_of
+from ascir.tools.programs import compiler_options, open_programs
 from ascir.utils.status import step
 
 
@@ -33,7 +33,7 @@ def _check_destinations(program: str | None, folder: str | None, html: str | Non
 def run(options: argparse.Namespace, output: Output) -> int:
     _check_destinations(options.program, options.output, options.report)
     named = None if options.target is None else find_target(options.target)
-    exported = open_programs(options)
+    exported = open_programs(options, keeps_files=bool(options.output))
     chosen = compiler_options(options)
     step("importing the graph")
     if (only := exported.programs.get("")) is not None:
@@ -42,7 +42,6 @@ def run(options: argparse.Namespace, output: Output) -> int:
         imported = import_entries(exported.programs)
     origin = next(iter(imported.values())).traced.device
     target = replace(named or target_of(origin), for_capture=options.capture)
-    files = tokenizer_files(source_of(options)) if exported.origin and options.output else {}
     recorder = None
     if options.report:
         from ascir.tools.page import Recorder
@@ -57,11 +56,8 @@ def run(options: argparse.Namespace, output: Output) -> int:
             entry.compiled.capture.check()
         output.say(f"{name}:\n{entry.report}" if name else str(entry.report))
     output.say(target=report.target, report=report.to_json(), page=None, artifact=None)
-    stored = replace(entries, decoding=exported.decoding, tokenizer=Tokenizer(files))
-    if only is not None:
-        signature = replace(artifact.signature, defaults=tuple(exported.defaults.items()))
-        stored = replace(stored, programs={"": replace(artifact, signature=signature)})
-    else:
+    stored = Entries(entries.programs, exported.decoding, exported.files, exported.encoding)
+    if only is None:
         output.say(entries={name: x.report.to_json() for name, x in entries.programs.items()})
     if recorder:
         step(f"writing {options.report}")

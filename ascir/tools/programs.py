@@ -98,23 +98,28 @@ def parsed(text: str, name: str, line_offset: int = 0) -> Iterator[ModuleOp]:
         raise
 
 
-def open_programs(options: argparse.Namespace, prefilled: bool = False) -> Exported:
+def open_programs(
+    options: argparse.Namespace, prefilled: bool = False, keeps_files: bool = False
+) -> Exported:
     """Open the program of the `.pt2`, or export those of `--from-pretrained`."""
     if (options.program is None) == (options.from_pretrained is None):
         raise AscirError("give either a program (a .pt2) or --from-pretrained NAME")
     step("importing torch")
-    from ascir.checkpoints.models import load_model
-    from ascir.pretrained.exporting import Exported, export_model
+    from ascir.checkpoints.pretrained import Pretrained
+    from ascir.pretrained.exporting import Exported, export_pretrained
+    from ascir.pretrained.sizes import Sizes
 
     compiler_options(options)  # A mistyped rule is reported before any download.
     if options.program is not None:
         refuse_pretrained_flags(options)
         return Exported({"": open_program(options.program)})
-    source, (batch, longest) = source_of(options), options.default_limits
-    step(f"loading {source}")
-    exported = export_model(
-        load_model(source), options.max_batch or batch, options.max_length, longest, prefilled
+    source = source_of(options)
+    step(f"reading {source}")
+    sizes = Sizes(
+        options.max_batch, options.max_length, options.image_size, *options.default_limits
     )
+    found = Pretrained(source, pools=not options.no_pooling)
+    exported = export_pretrained(found, sizes, prefilled, keeps_files)
     if exported.decoding:  # Packed copies would double the memory, to no gain for one token.
         options.disable = [*options.disable, "packed_linear"]
     return exported
@@ -127,7 +132,8 @@ def compiler_options(options: argparse.Namespace) -> Options:
 
 
 def refuse_pretrained_flags(options: argparse.Namespace) -> None:
-    for flag in ("subfolder", "dtype", "max_batch", "max_length", "trust_remote_code"):
+    sizes = ("max_batch", "max_length", "image_size")
+    for flag in ("subfolder", "dtype", *sizes, "no_pooling", "trust_remote_code"):
         if getattr(options, flag):
             raise AscirError(f"--{flag.replace('_', '-')} goes with --from-pretrained")
 

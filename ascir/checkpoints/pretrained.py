@@ -1,0 +1,61 @@
+"""Works out the model that a name stands for, which may be an adapter or embed sentences."""
+
+import copy
+import functools
+from typing import Any
+
+from ascir.checkpoints import models, tokenizers
+from ascir.checkpoints.adapters import read_adapter
+from ascir.checkpoints.sentence_head import SentenceHead
+from ascir.checkpoints.sentence_modules import read_sentence_model
+from ascir.checkpoints.sources import Source, library
+
+
+class Pretrained:
+    """A model of which only the small files have been read."""
+
+    def __init__(self, source: Source, pools: bool = True) -> None:
+        """Read the folder. Without `pools`, a list of sentence-transformers' modules is ignored."""
+        sentences = read_sentence_model(source) if pools else None
+        transformer = sentences.transformer if sentences else source
+        self._head = sentences.head if sentences else None
+        self._adapter = read_adapter(transformer)
+        self._base = self._adapter.base if self._adapter else transformer
+        self._folders = dict.fromkeys((self._base, transformer, source))
+        self._kind = self._adapter.kind if self._adapter else None
+        self._settings: dict[str, Any] = {}
+        if self._head is not None:  # Many such folders name the class that they were tuned from.
+            encoders = library("transformers").MODEL_FOR_TEXT_ENCODING_MAPPING
+            is_listed = type(models.skeleton(self._base, "AutoModel").config) in encoders
+            self._kind = "AutoModelForTextEncoding" if is_listed else "AutoModel"
+        elif self._adapter is not None:
+            build = functools.partial(models.skeleton, self._base, self._kind)
+            self._settings = self._adapter.labels(build)
+
+    @functools.cached_property
+    def files(self) -> tokenizers.Tokenizer:
+        """The files that an artifact keeps. An adapter's own replace those of its base."""
+        found = tokenizers.Tokenizer(trust_remote_code=self._base.trust_remote_code)
+        for folder in self._folders:
+            found = found.replaced_by(tokenizers.tokenizer_files(folder))
+        return found
+
+    def skeleton(self) -> Any:
+        """Return the model on `meta`, for which no weights are downloaded or read."""
+        return self._with_head(models.skeleton(self._base, self._kind, **self._settings))
+
+    def load(self, may_lack_weights: bool = False) -> Any:
+        """Load it. With `may_lack_weights`, a missing weight is an error only when it is used."""
+        supplied = self._adapter.replaced if self._adapter else ()
+        model = models.load_model(
+            self._base, self._kind, lambda _: not may_lack_weights, supplied, **self._settings
+        )
+        pooler = getattr(model, "pooler", None)
+        if self._head is not None and pooler is not None and not pooler.state_dict():
+            model.pooler = None  # The head takes its place.
+        return self._with_head(self._adapter.merged_into(model) if self._adapter else model)
+
+    def _with_head(self, model: Any) -> Any:
+        if self._head is not None:
+            model.add_module(SentenceHead.NAME, copy.deepcopy(self._head).to(model.dtype))
+        return model

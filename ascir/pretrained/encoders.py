@@ -1,0 +1,61 @@
+"""Exports a model that does not generate, with its pooling if it embeds sentences."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+
+from ascir.checkpoints.sentence_head import SentenceHead
+from ascir.checkpoints.tokenizers import Tokenizer
+from ascir.pretrained.encoder_inputs import encoder_inputs
+from ascir.pretrained.sizes import Sizes
+from ascir.runtime.encoding import Encoding
+from ascir.utils.status import step
+
+
+def export_encoder(model: Any, files: Tokenizer, sizes: Sizes) -> tuple[ExportedProgram, Encoding]:
+    step("exporting the model")
+    examples, shapes = encoder_inputs(model, files, sizes), torch.export.ShapesCollection()
+    for name, example in examples.tensors.items():
+        shapes[example] = examples.dims[name]
+    model.config.use_cache = model.config.get_text_config().use_cache = False
+    if sizes.image and "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+        model.register_forward_pre_hook(_interpolate_positions, with_kwargs=True)
+    if hasattr(model, SentenceHead.NAME):
+        _pool_outputs(model)
+    program = torch.export.export(
+        model,
+        (),
+        examples.tensors,
+        dynamic_shapes=shapes.dynamic_shapes(model, (), examples.tensors),
+    )
+    return program, Encoding(tuple(examples.inputs), tuple(examples.limits))
+
+
+def _interpolate_positions(model: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return args, kwargs | {"interpolate_pos_encoding": True}
+
+
+def _pool_outputs(model: Any) -> None:
+    """Add the embedding to the outputs. A wrapper would change the weights' names."""
+    from ascir.runtime.sentence_output import SentenceOutput
+
+    transformer, head = model.forward, getattr(model, SentenceHead.NAME)
+    fields = [field.name for field in dataclasses.fields(SentenceOutput)]
+
+    def forward(
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        token_type_ids: Tensor | None = None,
+        prompt_length: Tensor | None = None,
+    ) -> SentenceOutput:
+        types = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
+        outputs = transformer(input_ids=input_ids, attention_mask=attention_mask, **types)
+        embedding = head(outputs.last_hidden_state, attention_mask, prompt_length)
+        kept = {name: x for name, x in outputs.items() if name in fields}
+        return SentenceOutput(**kept, sentence_embedding=embedding)
+
+    model.forward = forward
