@@ -26,6 +26,7 @@ from ascir.transforms.attention_masks import OPEN, Mask, enclosing_band, mask_or
 from ascir.transforms.paged_caches import pages_of
 
 BY_TOKEN = (0, 2, 1, 3)
+_SDPA = "aten.scaled_dot_product_attention"
 
 
 def _with_heads(x: Term, rank: int, grouped: bool) -> Term:
@@ -134,6 +135,7 @@ def _reading_the_cache(root: Node, plain: Call) -> Call:
     q, k, v, mask, scale = (plain.arguments[n] for n in ("query", "key", "value", "mask", "scale"))
     keys, values = pages_of(k, root.bounds), pages_of(v, root.bounds)
     if keys and values:
+        require(not plain.arguments["sinks"], "the blocks of the cache are copied: it has sinks")
         require(keys.source is values.source, "keys and values are gathered by different tables")
         operands = q, keys.cache, values.cache, keys.table, mask
         call = PagedAttentionOp.plan(*operands, scale=scale, wraps=keys.wraps and values.wraps)
@@ -159,6 +161,7 @@ def attend(
     causal: bool = False,
     grouped: bool = False,
     empty_row: float = math.nan,
+    sinks: Term | None = None,
 ) -> Plan:
     """Plan attention for the root. A query whose scores are all -inf gives `empty_row`."""
     result = root.result
@@ -167,7 +170,8 @@ def attend(
         (k, v), grouped = _without_repeated_heads(k, v), True
     q, factor = _without_copies(q, takes_a_factor=not (mask and mask.bias))
     k, v, scale = _without_copies(k)[0], _without_copies(v)[0], scale * factor
-    if mask and mask.bias and scale != 1 and root.target.has_vendor_library:
+    scales_bias = bool(mask and mask.scales_bias)
+    if mask and mask.bias and scale != 1 and not scales_bias and root.target.has_vendor_library:
         (q, k), scale = _prescaled(root, q, k, scale, mask.why_biased), 1.0
     q, k, v = (_with_heads(x, result.rank, grouped) for x in (q, k, v))
     require(grouped or k.shape[1] in (1, q.shape[1]), "the heads differ without enable_gqa")
@@ -176,9 +180,15 @@ def attend(
     # A causal kernel may mask first and scale after, as ATen's does, which then gives NaN.
     require(scale > 0 or not causal, "it is causal, and the scale is not positive")
     AttentionOp.plan(q, k, v, keep, scale=scale, causal=causal, bias=bias)
+    # Unlike two matmuls, `scaled_dot_product_attention` itself has no way around that copy.
+    is_padded = v.is_state and v.shape[3] != k.shape[3] and root.target.has_vendor_library
+    require(
+        not is_padded or root.key == _SDPA, "all the cached values would be copied, to pad them"
+    )
     misses: list[Miss] = []
+    added: dict[str, Any] = {"bias": bias, "scales_bias": scales_bias, "sinks": sinks}
     for form, has_empty_rows in _mask_forms(root, keep, (*q.shape[:3], k.shape[2])):  # noqa: B007
-        options = {"causal": causal, "bias": bias, **form}
+        options = {"causal": causal, **added, **form}
         is_default = keep is None or form.keys() <= {"causal"}
         call = AttentionOp.plan(q, k, v, scale=scale, zeroes_empty=is_default, **options)
         if "mask" in form and form["after"] is None and not (bias or root.is_differentiated):
@@ -233,7 +243,7 @@ def _simplified_sdpa(node: Node, mask: Mask | None) -> Plan | None:
     return Plan(replacements, ["scaled_dot_product_attention"], consulted=consulted)
 
 
-@rule("aten.scaled_dot_product_attention")
+@rule(_SDPA)
 def attention(node: Node) -> Plan | None:
     """Use the target's attention kernel for scaled_dot_product_attention."""
     q, k, v, given = node.args("query", "key", "value", "attn_mask")

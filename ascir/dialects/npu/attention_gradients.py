@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ascir.dialects.npu.attention import AttentionOp, inside_band
+from ascir.dialects.npu.attention import AttentionOp, per_query_head, scores_of
 from ascir.dialects.npu.fused import Gradients, PureOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
@@ -30,26 +30,15 @@ class AttentionForwardOp(PureOp):
         return [attended, *[TensorType.of((*attended.shape[:3], 8), DType.f32)] * 2]
 
 
-def _per_query_head(x: Term, q: Term) -> Term:
-    return build.repeat_interleave(build.cast(x, DType.f32), 1, q.shape[1] // x.shape[1])
-
-
-def _scores(q: Term, k: Term, mask: Term | None, scale: float, causal: bool, *band: Any) -> Term:
-    scores = build.matmul(build.cast(q, DType.f32), build.transpose(_per_query_head(k, q)))
-    before, after = (None, 0) if causal else band
-    kept = mask or inside_band(q.shape[2], k.shape[2], before, after)
-    return build.where(kept, build.aten("mul.Tensor", scores, scale), -math.inf, DType.f32)
-
-
 @AttentionForwardOp.decomposition
 def attention_and_statistics(q: Term, k: Term, v: Term, *form: Any) -> Sequence[Term]:
-    scores = padded = _scores(q, k, *form)
+    scores = padded = scores_of(q, k, *form)
     if not (isinstance(k.shape[2], int) and k.shape[2]):  # `amax` refuses an empty axis.
         padded = build.cat([scores, build.full((*q.shape[:3], 1), -math.inf, DType.f32)], 3)
     maxima = build.aten("amax", padded, (3,), True)
     powers = build.aten("exp", build.aten("sub.Tensor", scores, maxima))
     sums = build.aten("sum.dim_IntList", powers, (3,), True)
-    attended = build.aten("div.Tensor", build.matmul(powers, _per_query_head(v, q)), sums)
+    attended = build.aten("div.Tensor", build.matmul(powers, per_query_head(v, q)), sums)
     return build.cast(attended, q.dtype), *(build.cat([x] * 8, 3) for x in (maxima, sums))
 
 
@@ -75,10 +64,12 @@ def attention_gradients(
 ) -> Sequence[Term]:
     q, k, v, mask, scale, *band = forward
     maxima, sums = (build.narrow(x, 3, 0, 1) for x in (maxima, sums))
-    powers = build.aten("exp", build.aten("sub.Tensor", _scores(q, k, mask, scale, *band), maxima))
+    powers = build.aten(
+        "exp", build.aten("sub.Tensor", scores_of(q, k, mask, scale, *band), maxima)
+    )
     weights, given = build.aten("div.Tensor", powers, sums), build.cast(gradient, DType.f32)
     along = build.aten("sum.dim_IntList", build.aten("mul.Tensor", given, attended), (3,), True)
-    across = build.matmul(given, build.transpose(_per_query_head(v, q)))
+    across = build.matmul(given, build.transpose(per_query_head(v, q)))
     of_scores = build.aten("mul.Tensor", weights, build.aten("sub.Tensor", across, along))
     of_scores = build.aten("mul.Tensor", of_scores, scale)
 
@@ -88,7 +79,7 @@ def attention_gradients(
         return build.cast(build.aten("sum.dim_IntList", by_group, (2,)), like.dtype)
 
     return (
-        summed(of_scores, _per_query_head(k, q), q),
+        summed(of_scores, per_query_head(k, q), q),
         summed(build.transpose(of_scores), build.cast(q, DType.f32), k),
         summed(build.transpose(weights), given, v),
     )

@@ -27,7 +27,7 @@ from ascir.targets.ascend.attention_operands import (
     vendor_attention_time,
     with_shallow_values,
 )
-from ascir.targets.ascend.conditions import require_dtype
+from ascir.targets.ascend.conditions import require_dtype, require_series
 from ascir.targets.inventory import Query, Registration, vendor
 
 
@@ -42,11 +42,11 @@ def _why_not_captured(series: str | None, arguments: Mapping[str, Any]) -> str |
 def _meaning(query: Term, key: Term, value: Term, scale: float, **given: Any) -> Sequence[Term]:
     layout, (q, k, v) = by_head(given["input_layout"], given["head_num"], query, key, value)
     form = {"scale": scale, **masking_of(given, q.shape[2], k.shape[2])}
-    if (bias := given["pse"]) is not None and scale != 1:  # The vendor scales it too.
-        bias = build.aten("mul.Tensor", bias, scale)
-    attended = AttentionOp.plan(q, k, v, bias=bias, zeroes_empty=False, **form).result
+    bias, sinks = given["pse"], given["sink"]
+    extra = {"bias": bias, "scales_bias": bool(bias), "sinks": sinks}
+    attended = AttentionOp.plan(q, k, v, zeroes_empty=False, **form, **extra).result
     # Only the statistics need the scores in memory, and only training reads them.
-    statistics = () if bias else AttentionForwardOp.plan(q, k, v, **form).results[1:]
+    statistics = () if bias or sinks else AttentionForwardOp.plan(q, k, v, **form).results[1:]
     return layout.operand(attended), *statistics
 
 
@@ -62,7 +62,7 @@ FUSION_ATTENTION = VendorOperator(
     "int)\tnondeterministic_seeded",
     profile_types="FlashAttentionScore",
     means=_meaning,
-    means_options=("pse", *FUSION_OPTIONS),
+    means_options=("pse", "sink", *FUSION_OPTIONS),
     compute_time=vendor_attention_time,
     why_not_captured=_why_not_captured,
 )
@@ -104,7 +104,8 @@ def _masking(query: Query, q: Term, k: Term) -> dict[str, Any]:
 def _position_bias(query: Query, q: Term, k: Term, scale: float) -> Term | None:
     if (bias := query.arguments["bias"]) is None:
         return None
-    require(scale == 1, "it adds a bias before it scales, and the scale is not 1")
+    is_scaled_alike = scale == 1 or query.arguments["scales_bias"]
+    require(is_scaled_alike, "it adds a bias before it scales, and the scale is not 1")
     bias = of_rank_4(bias)
     is_per_key = bias.shape[2] == 1
     batch, queries = (q.shape[0], 1) if is_per_key else (bias.shape[0], q.shape[2])
@@ -128,7 +129,7 @@ class FusionSetup:
         # A graph can capture it only in BNSD.
         self.layout = BNSD if target.for_capture else fewest_copies((q, k, v), BSND, BNSD, SBH)
 
-    def attend(self, bias: Term | None = None) -> Sequence[Term]:
+    def attend(self, bias: Term | None = None, sinks: Term | None = None) -> Sequence[Term]:
         """Plan the forward call, and return its result and the softmax's maxima and sums."""
         q, operands = self.tensors[0], [self.layout.operand(x) for x in self.tensors]
         statistics = TensorType.of((*q.shape[:3], 8), DType.f32)
@@ -138,6 +139,7 @@ class FusionSetup:
             self.operator,
             *(*operands, q.shape[1], self.layout.name),
             pse=bias,
+            sink=sinks and build.contiguous(sinks),
             scale=float(self.query.arguments["scale"]),
             **self.masking,
             gives=[operands[0].type, statistics, statistics, unused, *about_dropout],
@@ -157,4 +159,6 @@ def npu_fusion_attention(
 ) -> Term:
     """Plan the call that torch_npu's own scaled_dot_product_attention makes."""
     require(not query.arguments["cached"], "it takes no lengths for a cache")
-    return FusionSetup(query, q, k, v).attend(_position_bias(query, q, k, scale))[0]
+    if sinks := query.arguments["sinks"]:
+        require_series(query, "A2", "A3", lacking="sinks in fusion attention")
+    return FusionSetup(query, q, k, v).attend(_position_bias(query, q, k, scale), sinks)[0]

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ascir.dialects.npu.attention import AttentionOp, of_rank_4
+from ascir.dialects.npu.attention import (
+    AttentionOp,
+    log_sum_exp,
+    of_rank_4,
+    scaled_by,
+    scores_of,
+    share_beside,
+)
 from ascir.dialects.npu.caches import gathered
 from ascir.dialects.npu.host import checked_index, key_lengths, masks_a_cache
 from ascir.dialects.torch import VendorOperator, build
@@ -50,7 +57,8 @@ def _meaning(query: Term, key: Term, value: Term, scale: float, **given: Any) ->
         is_implied = "mask" in form if isinstance(length, Term) else length == k.shape[2]
         require(is_implied, "a length is neither the mask's nor that of all keys")
     attended = AttentionOp.plan(q, k, v, scale=scale, zeroes_empty=False, **form).result
-    return [layout.operand(attended)]
+    totals = [log_sum_exp(scores_of(q, k, scale=scale, **form))]
+    return [layout.operand(attended), *(totals if given.get("softmax_lse_flag") else ())]
 
 
 FUSED_INFER_ATTENTION_SCORE = VendorOperator(
@@ -71,7 +79,7 @@ FUSED_INFER_ATTENTION_SCORE = VendorOperator(
     "bool softmax_lse_flag=False) -> (Tensor, Tensor)",
     profile_types="FusedInferAttentionScore",
     means=_meaning,
-    means_options=("block_table", "block_size", *_OPTIONS),
+    means_options=("block_table", "block_size", "softmax_lse_flag", *_OPTIONS),
     compute_time=vendor_attention_time,
 )
 PROMPT_FLASH_ATTENTION = VendorOperator(
@@ -115,9 +123,15 @@ def _for_masked_rows(query: Query, q: Term) -> Size:
 def _fused_call(query: Query, layout: Layout, operands: Sequence[Term], **options: Any) -> Term:
     """Plan fused inference attention on operands that are in the layout."""
     options |= {"scale": float(query.arguments["scale"]), "input_layout": layout.name}
-    gives = [operands[0].type, TensorType.of((0,), DType.f32)]
-    call = build.torch_npu(FUSED_INFER_ATTENTION_SCORE, *operands, **options, gives=gives)
-    return layout.result(query, call.results[0], query.arguments["query"])
+    q, sinks = query.arguments["query"], query.arguments.get("sinks")
+    gives = [operands[0].type, TensorType.of((*q.shape[:3], 1) if sinks else (0,), DType.f32)]
+    attended, totals = build.torch_npu(
+        FUSED_INFER_ATTENTION_SCORE, *operands, **options, softmax_lse_flag=bool(sinks), gives=gives
+    ).results
+    if sinks:  # The operator that takes them itself has only the layout TND, and only bf16.
+        share = build.permute(share_beside(sinks, totals), layout.order)
+        return layout.result(query, scaled_by(attended, share), q)
+    return layout.result(query, attended, q)
 
 
 def _is_decoding(query: Query) -> bool:
@@ -191,6 +205,7 @@ def npu_prompt_flash_attention(
 ) -> Term:
     require(query.target.series == "310P", "it is used on 310P only, which has nothing newer")
     require(not query.arguments["cached"], "it takes no lengths for a cache")
+    require(query.arguments["sinks"] is None, "it takes no sinks")
     require_dtype(query, q, DType.f16)
     _require_plain_mask(query)
     # On inference cards it takes no grouped heads.

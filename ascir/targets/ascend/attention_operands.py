@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ascir.analysis.contents import Band
-from ascir.analysis.views import PERMUTE, RESHAPE, peek_base
+from ascir.analysis.views import PERMUTE, RESHAPE, VIEWS, peek_base
 from ascir.dialects.npu.attention import inside_band, of_rank_4
 from ascir.dialects.torch import build
 from ascir.ir import DType, Refusal, Size, Term, layouts, require, required
@@ -105,8 +105,12 @@ def masking_of(given: Mapping[str, Any], queries: Size, keys: Size) -> dict[str,
 def _takes_any_layout(x: Term) -> bool:
     """Return whether a kernel will write the tensor, which it can do in any layout."""
     x = peek_base(x, PERMUTE, RESHAPE)
-    made = x.definition
-    return made is not None and made[0] == "aten.cat" and made[1]["dim"] == x.rank - 1
+    key, given = x.definition or ("", {})
+    if key != "aten.cat":
+        return False
+    # Earlier keys that come in are joined to be returned, in the layout that they have.
+    is_computed = all(peek_base(part, *VIEWS).definition for part in given["tensors"])
+    return bool(given["dim"] == x.rank - 1 or is_computed)
 
 
 def fewest_copies(operands: Sequence[Term], *choices: Layout) -> Layout:

@@ -88,5 +88,6 @@ def library_attention(query: Query, *arguments: Any) -> Term:
     """Plan torch's own fused kernel, which has no sparse mode but the causal one."""
     given = query.arguments
     require(given["bias"] is None, "a bias is left as the model has it")
+    require(given["sinks"] is None, "it takes no sinks")
     require(given["mask"] or (given["before"], given["after"]) == (None, None), "it takes no band")
     return aten_attention(*arguments)

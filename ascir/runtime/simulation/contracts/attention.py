@@ -103,11 +103,31 @@ def _idle_queries(call: Invocation) -> Tensor:
     return torch.all(mask != 0, -1, keepdim=True)
 
 
+def _by_head(call: Invocation, sizes: _Sizes, *tensors: Tensor) -> list[Tensor]:
+    return as_bnsd(tensors, call["input_layout"], sizes.heads)
+
+
+def _log_sum_exp(call: Invocation, sizes: _Sizes) -> Tensor:
+    """Return it as [B, N, Sq, 1]. Only the scores of one head are held at a time."""
+    query, key = _by_head(call, sizes, *call.args("query", "key"))
+    mask, bias = call["atten_mask"], call.arguments.get("pse")
+
+    def of_head(head: int) -> Tensor:
+        has_heads = mask is not None and mask.dim() == 4 and mask.shape[1] > 1
+        given = {**call.arguments, "atten_mask": mask[:, head, None] if has_heads else mask}
+        keys = key[:, head * sizes.key_heads // sizes.heads, None]
+        scores = scores_of(query[:, head, None], keys, call["scale"], given)
+        scores = scores if bias is None else scores + bias[:, head, None].float() * call["scale"]
+        return scores.logsumexp(-1, keepdim=True)
+
+    return torch.cat([of_head(head) for head in range(sizes.heads)], 1)
+
+
 def _with_undocumented_rows(call: Invocation, sizes: _Sizes, result: Tensor) -> Tensor:
     idle = _idle_queries(call)
     corrected = call["inner_precise"] >= 2 or sizes.queries == 1
     call.require(corrected or not idle.any(), "a fully masked row needs inner_precise=2")
-    (by_head,) = as_bnsd([result], call["input_layout"], sizes.heads)
+    (by_head,) = _by_head(call, sizes, result)
     by_head.masked_fill_(idle, torch.nan)
     return result
 
@@ -154,10 +174,15 @@ def _fusion_sizes(call: Invocation, *own: str) -> _Sizes:
 
 
 def _fusion_attention(call: Invocation) -> tuple[Any, ...]:
-    sizes = _fusion_sizes(call, "pse", "scale")
+    sizes = _fusion_sizes(call, "pse", "scale", "sink")
     _check_bias(call, sizes)
     result, maxima, sums, *rest = call.compute()
-    if call["pse"] is None and sizes.has_few_scores:
+    if call["sink"] is not None:
+        call.require_series("A2", "A3")
+        sink = call.typed("sink", torch.float32, (sizes.heads,), "be float32 [N]")
+        totals, (by_head,) = _log_sum_exp(call, sizes), _by_head(call, sizes, result)
+        by_head *= (totals - totals.logaddexp(sink[:, None, None])).exp()
+    if call["pse"] is None and call["sink"] is None and sizes.has_few_scores:
         scores = _scores(call, "scale")
         maxima.copy_(top := scores.amax(-1, keepdim=True))
         sums.copy_((scores - top).exp().sum(-1, keepdim=True))
@@ -275,13 +300,15 @@ def _within_lengths(call: Invocation, sizes: _Sizes) -> Invocation:
 def npu_fused_infer_attention_score(call: Invocation) -> Any:
     call.require_series("A2", "A3", "950")
     call = _without_pages(call) if call["block_table"] is not None else call
-    sizes = _inference_attention(call, HALVES, "scale", "actual_seq_lengths_kv")
+    sizes = _inference_attention(call, HALVES, "scale", "actual_seq_lengths_kv", "softmax_lse_flag")
     call = _within_lengths(call, sizes) if call["actual_seq_lengths_kv"] is not None else call
     if sizes.queries == 1:
         call.require(sizes.keys <= 262144, "decoding takes at most 262144 keys")
         call.require(call["sparse_mode"] == 0, "sparse_mode has no effect for one query")
-    result, unused = call.compute()
-    return _with_undocumented_rows(call, sizes, result), unused
+    result, totals = call.compute()
+    if call["softmax_lse_flag"]:
+        totals = _log_sum_exp(call, sizes).masked_fill(_idle_queries(call), torch.nan)
+    return _with_undocumented_rows(call, sizes, result), totals
 
 
 @contract(

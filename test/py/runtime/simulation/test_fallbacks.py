@@ -70,7 +70,8 @@ def compare(name, operator, arguments):
     own = tree_map_only(torch.Tensor, torch.clone, arguments)
     returned = operator(**own)
     results = [] if returned is None else tree_leaves(returned)
-    count = 1 if "pse" in arguments else DEFINED_RESULTS.get(name)
+    count = 1 if arguments.keys() & {"pse", "sink"} else DEFINED_RESULTS.get(name)
+    count = 2 if arguments.get("softmax_lse_flag") else count
     expected = results[:count] or [own[x] for x in OPERATORS[name].writes]
     actual = emitted_fallback(name, arguments, results, count)
     tolerance = TOLERANCE.get(tree_leaves(arguments)[0].dtype, 0)

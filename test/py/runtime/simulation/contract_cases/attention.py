@@ -38,6 +38,8 @@ def attention(names):
             query.shape[input_layout.index("B")],
         )
         group = query.shape[input_layout.find("N")] // key.shape[input_layout.find("N")]
+        sinks = rest.get("sink", torch.full((heads,), -torch.inf)).double().exp()
+        totals = torch.empty(batches, heads, query.shape[input_layout.index("S")], 1, dtype=float64)
         for batch in range(batches):
             for index in range(heads):
                 k, v = (head(x, batch, index // group).double() for x in (key, value))
@@ -46,8 +48,9 @@ def attention(names):
                     weights = weights.tril()
                 elif atten_mask is not None:
                     weights *= atten_mask.expand(batches, heads, -1, -1)[batch, index] == 0
-                head(result, batch, index).copy_(weights / weights.sum(1, keepdim=True) @ v)
-        return [result]
+                totals[batch, index] = total = weights.sum(1, keepdim=True)
+                head(result, batch, index).copy_(weights / (total + sinks[index]) @ v)
+        return [result, totals.log()] if rest.get("softmax_lse_flag") else [result]
 
     return arguments, reference
 
@@ -116,6 +119,8 @@ FUSION_ATTENTION = Operator(
         "fp32": {"dtype": float32},
         "SBH": {"layout": "SBH", "kv": 2},
         "a mask for each head": mask(2, 4, 3, 5),
+        "sinks": mask(2, 4, 3, 5) | {"sink": values(4, dtype=float32), "kv": 2},
+        "sinks in BSND": CAUSAL | {"sink": values(4, dtype=float32), "layout": "BSND"},
         "an idle row is NaN": mask(3, 5, idle_row=1) | {"inner_precise": 2},
         "an idle row in SBH": mask(3, 5, idle_row=1) | {"inner_precise": 2, "layout": "SBH"},
     },
@@ -129,6 +134,7 @@ FUSION_ATTENTION = Operator(
         "no heads in SBH": ("must be positive", {"layout": "SBH", "heads": 0}),
         "inner_precise of 4": ("must be 0 to 3", {"inner_precise": 4}),
         "negative inner_precise": ("must be 0 to 3", {"inner_precise": -1}),
+        "half sinks": ("sink must be float32", {"sink": values(4)}),
         "padding_mask": ("unsupported", {"padding_mask": values(3, 5)}),
         "one bias for all heads": ("pse is [2, 1, 3, 5]", {"pse": values(2, 1, 3, 5)}),
         "an infinite bias": ("-inf in pse", {"pse": values(2, 4, 3, 5).fill_(-torch.inf)}),
@@ -141,6 +147,7 @@ INFER_ATTENTION = Operator(
     valid=VALID_ATTENTION
     | {
         "decoding": mask(2, 1, 1, 5) | {"sq": 1},
+        "log-sum-exp": mask(2, 1, 3, 5) | {"softmax_lse_flag": True, "layout": "BSND", "kv": 2},
         "an idle row is NaN": mask(3, 5, idle_row=1) | {"inner_precise": 2},
         "an idle query is NaN": mask(1, 1, 5, idle_row=0) | {"sq": 1},
     },
@@ -151,6 +158,7 @@ INFER_ATTENTION = Operator(
         "long decoding": ("262144", {"sq": 1, "skv": 262145}),
         "causal decoding": ("no effect for one query", CAUSAL | {"sq": 1}),
     },
+    fp32=(1,),
 )
 PROMPT_ATTENTION = Operator(
     *attention(INFERENCE_NAMES | {"scale": "scale_value"}),
