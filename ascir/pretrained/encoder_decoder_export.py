@@ -41,14 +41,22 @@ def export_encoder_decoder(
     wide = [x.float() if x.is_floating_point() else x for x in inputs]
     hidden, own, cross = EncoderStep(twin).with_first_token(*wide)
     shapes = tuple((x.shape[1], x.shape[3]) for x in own)
-    decoding = Decoding(batch, limit, vocabulary, settings, (), input_limit, shapes)
     with quietly():
+        padding = _padding_that_it_masks(twin, inputs[0]) if input_limit else None
+        decoding = Decoding(batch, limit, vocabulary, settings, (), input_limit, shapes, padding)
         _check(twin, replace(decoding, max_batch=_ROWS), wide, hidden.shape[-1])
 
     step("exporting encode")
     width = {1: Dim("input", max=input_limit)} if input_limit else {}
     sizes = [{0: Dim("batch", max=max(batch, _ROWS + 1)), **width}] * len(inputs)
-    programs = {"encode": torch.export.export(encoder, tuple(inputs), dynamic_shapes=sizes)}
+    try:
+        programs = {"encode": torch.export.export(encoder, tuple(inputs), dynamic_shapes=sizes)}
+    except Exception as error:  # torch has no public class for it.
+        if not str(error).startswith("Constraints violated (input)"):
+            raise
+        raise AscirError(
+            "its encoder's code depends on the input's length, as attention in blocks does"
+        ) from error
     decoder = CrossAttentionStep(model, hidden.shape[-1])
     encoded = [x.to(model.dtype).contiguous() for x in cross], inputs[1] if input_limit else None
     return programs | _export_decoder(decoder, decoding, *encoded), decoding
@@ -58,7 +66,8 @@ def _limits(model: Any, length: int | None, longest: int) -> tuple[int | None, i
     """Return the most tokens of the encoder, or None if it takes no text, and of the decoder."""
 
     def positions(half: Any, *names: str) -> int | None:
-        found = (getattr(half.config, name, None) for name in (*names, "max_position_embeddings"))
+        config = getattr(half, "config", model.config)
+        found = (getattr(config, name, None) for name in (*names, "max_position_embeddings"))
         return next(filter(None, found), None)
 
     own = [
@@ -83,6 +92,16 @@ def _example_inputs(model: Any, limit: int | None) -> list[Tensor]:
     mask = torch.ones_like(tokens, dtype=torch.bool)
     mask[1:, -2:] = False
     return [tokens, mask]
+
+
+def _padding_that_it_masks(model: Any, tokens: Tensor) -> int | None:
+    """Return the padding token if, as in T5Gemma, the encoder masks it when it gets no mask."""
+    encoder = model.get_encoder()
+    if (pad := getattr(getattr(encoder, "config", None), "pad_token_id", None)) is None:
+        return None
+    padded = F.pad(tokens[:1, :2], (0, 2), value=pad)
+    unmasked = encoder(input_ids=padded, attention_mask=torch.ones_like(padded))[0]
+    return None if torch.allclose(encoder(input_ids=padded)[0], unmasked, 1e-3, 1e-3) else int(pad)
 
 
 def _check(model: Any, decoding: Decoding, inputs: list[Tensor], width: int) -> None:

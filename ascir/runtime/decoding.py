@@ -18,3 +18,5 @@ class Decoding:
     """The most tokens that an encoder takes. It is None if the input is no text."""
     cache_shapes: tuple[tuple[int, int], ...] = ()
     """The heads and the depth of each tensor of a cache that the entries take as an input."""
+    masked_padding: int | None = None
+    """A token that an encoder masks by itself if it gets no mask. The entries cannot."""

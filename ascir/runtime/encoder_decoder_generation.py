@@ -55,6 +55,8 @@ def generate(
     inputs = _checked_input(shell, decoding, inputs)
     if decoding.max_input_length and given.get("attention_mask") is not None:
         given["attention_mask"] = mask_matrix(given["attention_mask"], "attention_mask", inputs)
+    elif decoding.masked_padding is not None and decoding.masked_padding in inputs:
+        raise AscirError(f"{name} holds padding, so this model needs attention_mask")
     if (prompt := given.get("decoder_input_ids")) is not None:
         given["decoder_input_ids"] = token_matrix(prompt, "decoder_input_ids", decoding.vocabulary)
     given = {k: x.to(shell.device) if isinstance(x, Tensor) else x for k, x in given.items()}

@@ -2,13 +2,16 @@
 
 import concurrent.futures
 import copy
+import io
+import json
 
 import pytest
 import torch
 from harness import assert_close
-from pretrained_models import compiled, greedy, padded, saved
+from pretrained_models import compiled, greedy, padded, save_tokenizer, saved
 
 import ascir
+from ascir.tools.cli import main
 
 PROMPT = torch.tensor([[11, 52, 7, 33, 80]])
 
@@ -158,3 +161,60 @@ def test_generate_between_two_calls_of_the_entries_disturbs_neither(llama):
     mask, place = torch.ones(1, 24, dtype=torch.bool), torch.tensor(4)
     scores = program["decode"](PROMPT[:, 4:], place.view(1, 1), mask, place)
     assert_close(scores, model(PROMPT).logits[:, -1].detach())
+
+
+TEMPLATE = (
+    "{% for m in messages %}w{{ m.role | length }} {{ m.content }} {% endfor %}"
+    "{% if add_generation_prompt %}w9{% endif %}"
+)
+
+
+@pytest.fixture
+def command(llama, tmp_path, capsys, monkeypatch):
+    """Return a function that runs `ascir generate`, and returns its JSON."""
+    llama[1].save(tmp_path / "artifact"), save_tokenizer(tmp_path)
+
+    def run(*flags, lines="", template=TEMPLATE):
+        (tmp_path / "model" / "chat_template.jinja").write_text(template)
+        monkeypatch.setattr("sys.stdin", io.StringIO(lines))
+        capsys.readouterr()
+        fixed = ("--tokenizer", str(tmp_path / "model"), "--max-new-tokens", "4", "--json")
+        main(["generate", str(tmp_path / "artifact"), *fixed, *flags])
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_the_command_samples_as_transformers_does_with_that_seed(llama, command):
+    flags = ("--prompt", "w11 w52 w7 w33 w80", "--temperature", "2", "--top-p", "0.9")
+    answers = [command(*flags, "--seed", seed)["tokens"] for seed in "01"]
+    for seed, answer in enumerate(answers):
+        torch.manual_seed(seed)
+        given = {"do_sample": True, "temperature": 2.0, "top_p": 0.9, "max_new_tokens": 4}
+        assert answer == llama[0].generate(PROMPT, **given)[0, 5:].tolist()
+    assert answers[0] != answers[1]
+
+
+def test_the_command_holds_a_conversation_after_a_system_prompt(llama, command):
+    turns, text = command("--system", "w50", lines="w20 w21\n\nw30\n")["turns"], [6, 50]
+    for turn, question in zip(turns, ([20, 21], [30]), strict=True):
+        text += [4, *question, 9]
+        answer = greedy(llama[0], torch.tensor([text]), max_new_tokens=4)[0, len(text) :].tolist()
+        assert turn["tokens"] == answer
+        text += answer
+
+
+@pytest.mark.parametrize(
+    ("flags", "given", "message"),
+    [
+        (["--temperature", "nan"], {}, "--temperature takes"),
+        (["--top-p", "1.5"], {}, "--top-p takes"),
+        (["--greedy", "--top-k", "3"], {}, "--greedy does not go with --top-k"),
+        ([], {}, "there is no prompt"),
+        ([], {"lines": "w5 w6 w7\n" * 3}, "larger --max-length"),
+        (["--system", "w5"], {"template": ""}, "no chat template; leave --system out"),
+        (["--system", "w5"], {"template": "w1", "lines": "w6"}, "drops a system prompt"),
+    ],
+)
+def test_the_command_refuses_by_name(command, flags, given, message):
+    assert message in command(*flags, **given)["error"]["message"]
