@@ -43,6 +43,7 @@ from ascir.transforms.fuse_patterns import FuseDifferentiable, FusePatterns
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
 from ascir.transforms.matmul_all_reduce import FuseMatmulAllReduce
 from ascir.transforms.quantized_matmul import FuseQuantized
+from ascir.transforms.recurrences import FuseRecurrences
 from ascir.transforms.skipped_gradients import AddSkippedGradients
 from ascir.transforms.slice_concat import FuseSliceConcat
 from ascir.transforms.slice_gradients import FuseSliceGradients
@@ -74,6 +75,7 @@ class Fuse(Pipeline):
         return (
             *(FuseGradients().steps() if self.training else ()),
             DCE(),
+            FuseRecurrences(),
             FuseExperts(),
             FuseQuantized(),
             FuseMatmulAllReduce(),

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
+from ascir import own_operators
+
 MAX_SCHEMA_LENGTH = 8192
 _MAX_ENTRY_LENGTH = 512
 """The limit on a type and a name, whose pattern takes quadratic time."""
@@ -56,8 +58,8 @@ class Schema:
 
     @property
     def is_foreign(self) -> bool:
-        """Whether it is no operator of torch's own, so that nothing is known of what it does."""
-        return self.namespace not in ("aten", "prims")
+        """Whether it is neither torch's nor ascir's, so that nothing is known of what it does."""
+        return self.namespace not in ("aten", "prims", own_operators.NAMESPACE)
 
     @cached_property
     def defaults(self) -> dict[str, Any]:

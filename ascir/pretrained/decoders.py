@@ -6,48 +6,24 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import GenerationMixin
-from transformers.cache_utils import Cache, DynamicLayer, StaticLayer
+from transformers.cache_utils import Cache, DynamicLayer
 
-from ascir.errors import AscirError
+from ascir.pretrained.cache_layers import CacheLayout
+from ascir.pretrained.comparing import quietly
+from ascir.pretrained.recurrences import Recurrences
 from ascir.runtime.decoding import Decoding
 from ascir.runtime.generation_settings import stored_settings
 from ascir.runtime.memory import lazy_zeros
-
-_WITH_KEYS = {"full_attention", "sliding_attention", "chunked_attention"}
-
-
-class _CacheLayer(StaticLayer):  # type: ignore[no-untyped-call]
-    """A cache layer that writes at given slots. It keeps every key, so a window is only a mask."""
-
-    def __init__(self, keys: Tensor, values: Tensor, slots: Tensor, start: Tensor | None) -> None:
-        super().__init__(max_cache_len=keys.shape[2])
-        self.keys, self.values, self.is_initialized = keys, values, True
-        self.slots, self.start = slots, start
-
-    def update(
-        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, Tensor]:
-        assert self.keys is not None and self.values is not None
-        self.keys.index_copy_(2, self.slots, key_states)
-        self.values.index_copy_(2, self.slots, value_states)
-        return (key_states, value_states) if self.start is None else (self.keys, self.values)
-
-    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        return (query_length if self.start is None else self.max_cache_len), 0
-
-    def get_seq_length(self) -> Any:
-        return 0 if self.start is None else self.start
+from ascir.runtime.model_shell import cache_argument
 
 
-def _cache_argument(model: Any) -> str:
-    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-
-
-def call_model(model: Any, cache: Cache, tokens: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
+def call_model(
+    model: Any, cache: Cache, tokens: Tensor, positions: Tensor, mask: Tensor | None
+) -> Tensor:
     taken = inspect.signature(model.forward).parameters
     given = {"position_ids": positions, "logits_to_keep": 1}
     given = {name: value for name, value in given.items() if name in taken}
-    given[_cache_argument(model)] = cache
+    given[cache_argument(model)] = cache
     logits: Tensor = model(input_ids=tokens, attention_mask=mask, use_cache=True, **given).logits
     return logits[:, -1]
 
@@ -58,36 +34,31 @@ class DecoderStep(torch.nn.Module):
     def __init__(self, model: Any, batch: int, length: int) -> None:
         super().__init__()
         self.model = model
-        kinds = getattr(model.config.get_text_config(), "layer_types", None) or ()
-        if others := sorted(set(kinds) - _WITH_KEYS):
-            raise AscirError(
-                f"it has layers of {others[0]}, whose state is no cache of keys and values"
+        ids = torch.zeros(1, 1, dtype=torch.long)
+        self._recurrences = Recurrences(model)
+        with quietly(), self._recurrences.substituted():
+            self.layout = CacheLayout(
+                model.config, length, lambda cache: call_model(model, cache, ids, ids, ids == 0)
             )
-        probe, ids = Cache(layer_class_to_replicate=DynamicLayer), torch.zeros(1, 1).long()
-        call_model(model, probe, ids, ids, ids == 0)
-        if not probe.layers:
-            raise AscirError("it keeps no cache of keys and values")
         # A spare row, since export would take a whole batch for a case of its own.
         rows = batch + 1 if batch > 1 else 1
-        for number, layer in enumerate(probe.layers):
-            for name in ("keys", "values"):
-                seen = getattr(layer, name)
-                zeros = lazy_zeros((rows, seen.shape[1], length, seen.shape[3]), seen.dtype)
-                self.register_buffer(f"{name}{number}", zeros, persistent=False)
+        for name, (shape, dtype) in self.layout.buffers.items():
+            self.register_buffer(name, lazy_zeros((rows, *shape), dtype), persistent=False)
 
     @property
-    def cache(self) -> list[Tensor]:
-        """The keys and then the values of each layer."""
-        return list(self.buffers(recurse=False))
+    def cache(self) -> dict[str, Tensor]:
+        return dict(self.named_buffers(recurse=False))
 
     def forward(
         self, tokens: Tensor, positions: Tensor, mask: Tensor, start: Tensor | None = None
     ) -> Tensor:
         batch, length = tokens.shape
         slots = torch.arange(length, device=tokens.device) if start is None else start[None]
-        pairs = zip(self.cache[::2], self.cache[1::2], strict=True)
-        layers: list[Any] = [_CacheLayer(k[:batch], v[:batch], slots, start) for k, v in pairs]
-        return call_model(self.model, Cache(layers=layers), tokens, positions, mask)
+        cache = self.layout.over(self.cache, batch, slots, start)
+        # A new token is never padding, so after the prompt a mask only hides keys.
+        needs_mask = start is None or self.layout.has_keys
+        with self._recurrences.substituted():
+            return call_model(self.model, cache, tokens, positions, mask if needs_mask else None)
 
 
 class _FilledCache(Cache):
@@ -106,7 +77,7 @@ def _restarts(model: Any, length: int) -> tuple[int, ...]:
     prepare = model.prepare_inputs_for_generation
     if prepare.__func__ is GenerationMixin.prepare_inputs_for_generation:
         return ()
-    tokens, name = torch.zeros(1, length, dtype=torch.long), _cache_argument(model)
+    tokens, name = torch.zeros(1, length, dtype=torch.long), cache_argument(model)
     mask = torch.ones_like(tokens)
 
     def drops_it(count: int) -> bool:

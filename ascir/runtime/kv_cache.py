@@ -1,4 +1,4 @@
-"""Shares a language model's one cache of keys and values among requests."""
+"""Shares a language model's one cache of keys, values and states among requests."""
 
 import contextlib
 import threading
@@ -20,8 +20,9 @@ class Request:
 
 
 class KeyValueCache:
-    """Tensors of `[rows, heads, slots, depth]` that are all zeros outside their owner's part.
+    """Tensors of `[rows, heads, slots, ...]` that are all zeros outside their owner's part.
 
+    A recurrent state has one slot, which every step writes.
     A mask does not hide a NaN in the values, so nothing may be left for a later request.
     """
 

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 
-from ascir.runtime import collectives, vendor_fallback
+from ascir.runtime import collectives, recurrences, vendor_fallback
 from ascir.runtime.c_library import load_c_library
 from ascir.runtime.control_flow import higher_order
 from ascir.runtime.corrections import corrected, unless_all

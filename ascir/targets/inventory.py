@@ -272,9 +272,9 @@ def _loop_kernel(query: Query, *arguments: Any) -> LaunchBuilder:
     written = operation_class(query.operation).schema_given({}).written
     into = terms_in(query.arguments[name] for name in written)
     launch = LaunchBuilder(query.results, into, not support.has_tiles, support.divides_exactly)
-    definition(launch, *arguments)
-    launch.kernel = launch.finish(definition.__name__)
-    verify_kernel(launch.kernel)
+    launch.define(definition, *arguments)
+    for part in (*(first for first, _ in launch.earlier), launch):
+        verify_kernel(part.kernel)
     return launch
 
 

@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import (
     free_unbacked_symbols,
     guard_float,
     guard_or_false,
+    statically_known_true,
 )
 from torch.utils._sympy.printers import PythonPrinter
 

@@ -72,7 +72,7 @@ def narrow(node: Node) -> Term:
 
 @exact_rule(
     *("aten.split.Tensor", "aten.split.sizes", "aten.split_with_sizes", "aten.chunk"),
-    "aten.tensor_split.sections",
+    *("aten.tensor_split.sections", "aten.tensor_split.indices"),
 )
 def split(node: Node) -> Sequence[Term]:
     x = _source(node)
@@ -162,3 +162,10 @@ def identity(node: Node) -> Term:
     """Drop a no-op. The driver refuses this for an active dropout, which is not pure."""
     require(node.key != "aten.detach" or not node.is_differentiated, "it stops a gradient")
     return _source(node)
+
+
+@exact_rule("aten.cat")
+def only_part(node: Node) -> Term | None:
+    """Drop the copy of a single dense part. The driver refuses this if the program could tell."""
+    (x, *others), _ = node.args("tensors", "dim")
+    return None if others or not layouts.is_contiguous(x) else x

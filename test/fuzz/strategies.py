@@ -75,6 +75,7 @@ def _aliased(g):
 def _program(g, rule, costly):
     _write(g, rule)
     trains = rule.endswith("_gradients") or g.chance(2 * costly)
+    trains &= "ops.ascir" not in "".join(g.statements)  # They are for inference.
     if trains or re.search(r"scaled_dot|\bsoftmax.* @ ", " ".join(g.statements)):
         # On a NaN score ATen's own attention kernels disagree, and Huawei's document nothing.
         # Which elements of a gradient a NaN reaches depends on how the derivative is written.

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from ascir.dialects.kernel.builder import Buffer, KernelBuilder, Value, Variable
-from ascir.dialects.kernel.definitions import LaunchBuilder, loop_kernel
+from ascir.dialects.kernel.definitions import LaunchBuilder, Strided, Work, loop_kernel
 from ascir.dialects.kernel.formulas import Formula, apply, read, reduce
 from ascir.dialects.kernel.functions import KernelFuncOp, LaunchOp, kernels_of, launches_in
 from ascir.dialects.kernel.ops import Access, KernelOp, RegroupOp, SegmentOp, Table

@@ -145,6 +145,21 @@ class Buffer(Value):
         address = self._address(offset, shape, strides, bounds)
         return self.builder.emit("load", shape, self.dtype, self, **address)
 
+    def load_padded(
+        self,
+        offset: Operand,
+        shape: Shape,
+        strides: Sequence[Operand] | None = None,
+        bounds: Sequence[Operand | None] = (),
+    ) -> Value:
+        """Load a tile in f32, with zeros past its bounds. There `load` gives anything, even NaN."""
+        k, tile = self.builder, self.load(offset, shape, strides, bounds).to(DType.f32)
+        for axis, bound in enumerate(bounds):
+            if bound is not None:
+                places = k.arange(shapes.with_size((1, 1), axis, shape[axis]))
+                tile = k.where(places < k.bound(bound, shape[axis]), tile, 0.0)
+        return tile
+
     def store(
         self,
         value: Value,
@@ -169,7 +184,7 @@ class Buffer(Value):
 
 class KernelBuilder:
     def __init__(self, in_chunks: bool = False) -> None:
-        self._in_chunks = in_chunks
+        self.in_chunks = in_chunks
         """Whether a program takes neighbouring items, as a thread should, or every so many."""
         self._entry = self._block = Block()
         self._known: ChainMap[Hashable, Value] = ChainMap()
@@ -353,7 +368,7 @@ class KernelBuilder:
         """Loop over this program's share of the items. `shift` rotates who takes the first."""
         self.items.append(count)
         items, program, programs = self.index(count), self.program, self.programs
-        if self._in_chunks:
+        if self.in_chunks:
             return self.range(
                 items * program // programs, items * (program + 1) // programs, name=name
             )

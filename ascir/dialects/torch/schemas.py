@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from importlib import resources
 from typing import Any, NamedTuple
 
+from ascir import own_operators
 from ascir.ir import Schema, Term, parse_schema
 from ascir.utils.discovery import members_of
 
@@ -76,7 +77,8 @@ def vendor_operator(name: str) -> VendorOperator | None:
 
 
 def find_schema(name: str) -> Schema | None:
-    line = vendor.schema if (vendor := vendor_operator(name)) else aten_table().get(name)
+    vendor = vendor_operator(name)
+    line = vendor.schema if vendor else own_operators.SCHEMAS.get(name) or aten_table().get(name)
     return None if line is None else schema_in_effect(line)
 
 

@@ -5,18 +5,19 @@ from functools import cache
 from typing import Any
 
 from ascir.analysis.content_rules import is_index_into
-from ascir.dialects.kernel import KernelFuncOp, KernelOp, LaunchBuilder, LaunchOp, Table
+from ascir.dialects.kernel import FUNCTIONS, KernelFuncOp, KernelOp, LaunchBuilder, LaunchOp, Table
 from ascir.dialects.kernel.functions import MOST_PROGRAMS, kernels_of
 from ascir.dialects.npu.embedding import numbers_on
 from ascir.errors import AscirError
 from ascir.ir import Call, ModuleOp, Size, Term, functions_of, layouts, leaves, sizes
+from ascir.ir.terms import Placeholder
 from ascir.lower.kernels.cost import cost_of, needed_bytes
 from ascir.lower.kernels.scalar_loops import ScalarLoops
 from ascir.lower.kernels.schedule import widths_of
 from ascir.lower.kernels.tile_loops import TileLoops
 from ascir.lower.kernels.tiling import shapes_of
 from ascir.rewrite import Node, Pass, PassContext, Plan, exact_rule
-from ascir.rewrite.costs import cost_of_node
+from ascir.rewrite.costs import cost_of_node, traffic
 from ascir.rewrite.driver import apply_rules
 from ascir.rewrite.functions import pin_target
 from ascir.rewrite.kernels import KernelPass, Relaunched
@@ -127,33 +128,53 @@ class ExpandLoopKernels(Pass):
 
 @exact_rule(is_mandatory=True)
 def expand_loop_kernel(node: Node, example_sizes: Mapping[str, int]) -> Plan | None:
-    best, target = node.implementations().best, node.target
+    best = node.implementations().best
     if best is None or not isinstance(launch := best.recipe, LaunchBuilder):
         return None
-    assert target.kernels is not None
-    if launch.has_flags:
-        programs = launch.results[-1].shape[0]
-    elif not target.kernels.has_tiles:
-        programs = _threads(2 * sizes.total(sizes.product(x.shape) for x in launch.results))
-    elif cores := target.vector_cores:
-        # A matmul runs on a cube core, of which there is one for two vector cores.
-        has_dot = any(op.function == "dot" for op in launch.kernel.all_ops)
-        programs = cores // 2 if has_dot else cores
-    else:
-        programs = _programs(sizes.total(launch.items), target)
     with sizes.guessing(example_sizes):
-        cost = _recorded(cost_of_node(node))
+        return Plan(dict(zip(node.results, _launched(launch, node), strict=False)))
+
+
+def _launched(launch: LaunchBuilder, node: Node) -> Sequence[Term]:
+    made: dict[Term, Term] = {}
+    for first, stand_ins in launch.earlier:
+        made |= zip(stand_ins, _launched(first, node), strict=True)
     shapes = (*(x.shape for x in launch.inputs), *(x.shape for x in launch.results))
     arguments = {
         "kernel": launch.kernel,
-        "inputs": tuple(launch.inputs),
+        "inputs": tuple(made.get(x, x) for x in launch.inputs),
         "into": tuple(launch.into),
-        "strides": tuple(map(layouts.dense_strides, shapes)),
+        "strides": (*launch.strides, *(layouts.dense_strides(x.shape) for x in launch.results)),
         "flags": launch.has_flags,
         "sizes": tuple(launch.sizes),
-        "programs": programs,
+        "programs": _programs_of(launch, node.target),
         "extents": tuple(n for n in dict.fromkeys(leaves(shapes)) if not node.bounds.at_most(0, n)),
-        "cost": cost,
+        "cost": _recorded(_cost_of_launch(launch, node)),
     }
-    results = Call(LaunchOp, arguments, launch.results).results
-    return Plan(dict(zip(node.results, results, strict=False)))
+    return Call(LaunchOp, arguments, launch.results).results
+
+
+def _programs_of(launch: LaunchBuilder, target: Target) -> Size:
+    assert target.kernels is not None
+    if launch.has_flags:
+        return launch.results[-1].shape[0]
+    if not target.kernels.has_tiles:
+        stores = 2 * sizes.total(sizes.product(x.shape) for x in launch.results)
+        return _threads(stores + (launch.work.vector_operations if launch.work else 0))
+    if cores := target.vector_cores:
+        # A matmul runs on a cube core, of which there is one for two vector cores.
+        has_dot = any(op.function == "dot" for op in launch.kernel.all_ops)
+        return cores // 2 if has_dot else cores
+    return _programs(sizes.total(launch.items), target)
+
+
+def _cost_of_launch(launch: LaunchBuilder, node: Node) -> Cost:
+    if (work := launch.work) is None:
+        return cost_of_node(node)
+    speeds = node.target.speeds
+    moved = traffic((*launch.inputs, *launch.into, *map(Placeholder, launch.results)))
+    # A kernel's matmuls are small, and wait for the vector work between them, as attention's do.
+    matmuls = speeds.matmul_time(sizes.typical(work.matmul_flops), work.dtype)
+    vectors = speeds.memory_time(FUNCTIONS["add"].cost * sizes.typical(work.vector_operations))
+    busy = max(speeds.memory_time(moved), vectors + matmuls / speeds.attention_share)
+    return speeds.kernel(moved, busy)

@@ -89,12 +89,16 @@ def _less_overhead() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _exact_interpreter() -> Iterator[None]:
-    """Round to bf16 as devices do. The stock interpreter truncates, and misreads subnormals."""
+    """Treat bf16 as devices do.
+
+    The stock interpreter truncates to it, misreads subnormals, and takes its bits in `dot`.
+    """
     import numpy as np
     import triton.language as tl
     from triton.runtime import interpreter
 
     stock, stock_patch = interpreter._convert_float, interpreter._patch_lang_tensor
+    stock_dot = interpreter.InterpreterBuilder.create_dot
 
     def convert(data: Any, source: Any, result: Any, rounding: Any) -> Any:
         if (source, result) == (tl.float32, tl.bfloat16):
@@ -102,6 +106,17 @@ def _exact_interpreter() -> Iterator[None]:
         if (source, result) == (tl.bfloat16, tl.float32):
             return data.astype(np.uint32) << 16
         return stock(data, source, result, rounding)
+
+    def dot(builder: Any, *arguments: Any) -> Any:
+        wide = (
+            interpreter.TensorHandle(
+                convert(x.data, x.dtype, tl.float32, None).view(np.float32), tl.float32
+            )
+            if x.dtype == tl.bfloat16
+            else x
+            for x in arguments[:2]
+        )
+        return stock_dot(builder, *wide, *arguments[2:])
 
     def patch_tensor(tensor: Any, *scope: Any) -> None:
         stock_patch(tensor, *scope)
@@ -117,6 +132,7 @@ def _exact_interpreter() -> Iterator[None]:
     }
     with (
         mock.patch.multiple(interpreter, _convert_float=convert, _patch_lang_tensor=patch_tensor),
+        mock.patch.object(interpreter.InterpreterBuilder, "create_dot", dot),
         mock.patch.multiple(tl, **reductions),
         np.errstate(all="ignore"),
         warnings.catch_warnings(),

@@ -6,6 +6,7 @@
 // CHECK-NEXT: functionalize
 // CHECK-NEXT: canonicalize-ops
 // CHECK-NEXT: dce
+// CHECK-NEXT: fuse-recurrences
 // CHECK-NEXT: fuse-experts
 // CHECK-NEXT: fuse-quantized
 // CHECK-NEXT: fuse-matmul-all-reduce

@@ -1,79 +1,38 @@
 """Kernels that are written with the builder, as Triton and as C."""
 
-import delta_rule
 import pytest
 import torch
-import torch.nn.functional as F
 from harness import assert_round_trips
 
-from ascir.dialects.kernel import KernelBuilder
-from ascir.ir import DType, TensorType, sizes
+from ascir.dialects.kernel import KernelBuilder, LaunchBuilder
+from ascir.ir import DType, ModuleOp, TensorType, layouts
+from ascir.ir.literals import to_text
+from ascir.ir.terms import Placeholder
 from ascir.targets.catalog import find_target
 from ascir.text.parser import parse_module
-
-W = delta_rule.Widths(heads=2, repeats=2, key=16, value=32, block=16, chunk=16)
-N = sizes.symbol("n")
+from ascir.text.printer import print_module
 
 
-def compiled(backend, kernel, args):
-    text = delta_rule.program(kernel, W, DType.f16, N, find_target(backend.target))
-    assert_round_trips(parse_module(text))
-    count = 3 if kernel is delta_rule.prepare else 1
-    return backend.compile_ir(text, lambda *x: tuple(x[1] + n for n in range(count)), *args)
+def launching(define, operands, results, target):
+    """Return IR that launches one kernel."""
+    terms = list(map(Placeholder, operands))
+    k = LaunchBuilder(results, (), in_chunks=not target.kernels.has_tiles)
+    define(k, *terms)
+    kernel = print_module(ModuleOp([k.finish(define.__name__)]))
 
+    def names(chosen):
+        return ", ".join(f"%x{terms.index(term)}" for term in chosen)
 
-def token_loop(state, q, k, v, g, beta):
-    """Return the results and the last state in f64, for operands of [tokens, heads, ...]."""
-    state, results = state.double(), []
-    for qq, kk, vv, gg, bb in zip(*(x.double() for x in (q, k, v, g, beta)), strict=True):
-        state = state * gg.exp()[..., None, None]
-        delta = (vv - (state * kk[..., None]).sum(-2)) * bb[..., None]
-        state = state + kk[..., None] * delta[..., None, :]
-        results.append((state * qq[..., None]).sum(-2))
-    return torch.stack(results), state
-
-
-def sequence(tokens):
-    q, k = (F.normalize(torch.randn(tokens, W.heads, W.key), dim=-1).half() for _ in range(2))
-    v, gates = torch.randn(tokens, W.heads, W.value).half(), torch.rand(2, tokens, W.heads)
-    return torch.randn(W.heads, W.key, W.value), q, k, v, -0.2 * gates[0], gates[1]
-
-
-def assert_near(actual, expected, tolerance):
-    assert (actual.cpu().double() - expected).norm() < tolerance * expected.norm()
-
-
-def test_a_step(backend):
-    q, k = torch.randn(2, 3, W.heads // W.repeats, W.key).half()
-    v, z = torch.randn(2, 3, W.heads, W.value).half()
-    (a, b), (a_log, dt_bias) = torch.randn(2, 3, W.heads).half(), torch.randn(2, W.heads)
-    state, gamma = torch.randn(3, W.heads, W.key, W.value), torch.randn(W.value).half()
-    units = [F.normalize(x.double(), dim=-1).repeat_interleave(W.repeats, 1) for x in (q, k)]
-    g, beta = -a_log.exp() * F.softplus(a.double() + dt_bias), b.double().sigmoid()
-    o, last = token_loop(state, *(x[None] for x in (units[0] / W.key**0.5, units[1], v, g, beta)))
-    expected = F.rms_norm(o[0], (W.value,), gamma.double(), 1e-6) * F.silu(z.double())
-    args = backend.place([x.clone() for x in (state, q, k, v, a, b, a_log, dt_bias, z, gamma)])
-    (out,) = compiled(backend, delta_rule.step, args)(*args)
-    assert_near(out, expected, 5e-4)
-    assert_near(args[0], last, 1e-6)
-
-
-@pytest.mark.parametrize("tokens", [2, 7])
-def test_a_loop_over_tokens(backend, tokens):
-    args = backend.place(given := sequence(tokens))
-    (out,), (expected, last) = compiled(backend, delta_rule.scan, args)(*args), token_loop(*given)
-    assert_near(out, expected, 5e-4)
-    assert_near(args[0], last, 1e-6)
-
-
-def test_a_loop_over_chunks(backend):
-    state, *given = sequence(3 * W.chunk)
-    expected, last = token_loop(state, *given)
-    state, q, k, *rest = backend.place([state, *(x.transpose(0, 1).contiguous() for x in given)])
-    args = state, q, k, *compiled(backend, delta_rule.prepare, (k, *rest))(k, *rest)
-    (out,) = compiled(backend, delta_rule.carry, args)(*args)
-    assert_near(out.transpose(0, 1), expected, 1e-3)
-    assert_near(state, last, 1e-3)
+    strides = tuple(layouts.dense_strides(x.shape) for x in (*k.inputs, *results))
+    outs = [f"%out{n}" for n in range(len(results))]
+    given = ", ".join(map(str, results))
+    return f"""
+func.func @main({", ".join(f"%x{n}: {x}" for n, x in enumerate(operands))}) -> ({given}) {{
+  {", ".join(outs)} = kernel.launch(@{define.__name__}, [{names(k.inputs)}],
+    strides={to_text(strides)}, sizes={to_text(tuple(k.sizes))}, programs=3) : {given}
+  func.return {", ".join(outs)} : {given}
+}}
+{kernel.removeprefix("builtin.module {").rstrip().removesuffix("}")}"""
 
 
 def ragged(k, x):
@@ -134,7 +93,8 @@ def resets(k, x):
 )
 def test_bounds_conditionals_and_gathers(backend, define, shape, results, reference):
     operand, *types = (TensorType.of(x, DType.f32) for x in (shape, *zip(results)))
-    text = delta_rule.launching(define, [operand], types, find_target(backend.target))
+    text = launching(define, [operand], types, find_target(backend.target))
+    assert_round_trips(parse_module(text))
     x = torch.randn(shape)
     backend.compare(backend.compile_ir(text, reference, x), reference, x)
 

@@ -1,0 +1,24 @@
+"""The schemas of ascir's own torch operators, which the runtime defines and the compiler matches.
+
+Each is a recurrence over tokens, which models write as a Python loop that cannot be exported for
+every length. It takes `[batch, tokens, ...]` and the state before them, or None for zeros. Any
+strides will do. It returns its output and the state after them.
+ Stored artifacts call these, so they never change.
+"""
+
+NAMESPACE = "ascir"
+CAUSAL_CONV = (
+    "ascir::causal_conv(Tensor? state, Tensor x, Tensor weight, Tensor? bias, bool silu)"
+    " -> (Tensor, Tensor)"
+)
+DELTA_RULE = (
+    "ascir::delta_rule(Tensor? state, Tensor query, Tensor key, Tensor value, Tensor decay, "
+    "Tensor? beta, float scale, float? eps) -> (Tensor, Tensor)"
+)
+SELECTIVE_SCAN = (
+    "ascir::selective_scan(Tensor? state, Tensor x, Tensor dt, Tensor a, Tensor b, Tensor c)"
+    " -> (Tensor, Tensor)"
+)
+SCHEMAS = {
+    x[: x.index("(")].replace("::", "."): x for x in (CAUSAL_CONV, DELTA_RULE, SELECTIVE_SCAN)
+}
