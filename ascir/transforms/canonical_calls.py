@@ -15,6 +15,7 @@ from ascir.ir import (
     require,
     required,
     shapes,
+    sizes,
 )
 from ascir.rewrite import Node, Plan, Value, exact_rule
 from ascir.transforms.matmuls import linear, matmul_of, matmul_operands
@@ -253,3 +254,23 @@ def covering_writes(node: Node) -> Term | None:
             return build.reshape(build.aten("stack", tuple(parts), axis + 1), base.shape)
         write = base.made_by("aten.slice_scatter")
     return None
+
+
+@exact_rule("aten.slice_scatter")
+def partial_write(node: Node) -> Term | None:
+    """Turn a write of half an axis or more into a concatenation with what it leaves."""
+    base, source, dim, start, _, step = node.args("self", "src", "dim", "start", "end", "step")
+    if base.rank == 0 or step != 1 or source.dtype is not base.dtype:
+        return None
+    axis, start, at_most = dim % base.rank, start or 0, node.bounds.at_most
+    size, length = base.shape[axis], source.shape[axis]
+    # A write that others complete is left to `covering_writes`.
+    is_chained = any(x.key == node.key for x in node.result.users) or base.made_by(node.key)
+    if is_chained or length == size or 2 * sizes.typical(length) < sizes.typical(size):
+        return None
+    require(at_most(0, start) and at_most(start + length, size), "it may lie outside its target")
+    before, after = (0, start), (start + length, size - start - length)
+    head, tail = (
+        [build.narrow(base, axis, *span)] if span[1] != 0 else [] for span in (before, after)
+    )
+    return build.cat([*head, source, *tail], axis)

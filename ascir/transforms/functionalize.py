@@ -23,6 +23,7 @@ from ascir.rewrite.commit import erase_dead
 from ascir.rewrite.graph import blocks_of
 from ascir.transforms.filled_constants import functionalize_constants
 from ascir.transforms.pure_forms import pure_form
+from ascir.transforms.slice_updates import slice_updates
 
 _MAX_SLICES = 8
 
@@ -46,6 +47,7 @@ def functionalize(module: ModuleOp) -> bool:
         blanks = (x for x in positions if isinstance(x, TorchOp) and Fact.BLANK in facts_of(x.key))
         apply_edits(edit for blank in blanks for edit in _fill_by_value(blank, positions))
         functionalize_constants(block)
+        apply_edits(slice_updates(block))
         changed |= any(op.parent is None for op in before)
     return changed
 
