@@ -62,6 +62,7 @@ class BlockImporter:
         known: dict[Node, Any] = {}
         remaining = iter(inputs)
         self._asserted |= _asserted_numbers(module.graph)
+        vacuous = _offset_assertions(module.graph)
 
         def convert(leaf: Any) -> Any:
             if not isinstance(leaf, Node):
@@ -74,6 +75,8 @@ class BlockImporter:
                 body, operands, outputs = expand_transform(module, node, mode)
                 results = self.run(body, [known[operand] for operand in operands])
                 known.update(zip(outputs, results, strict=True))
+                continue
+            if node in vacuous:
                 continue
             self.node, exposed = node, operators.stride_sensitive_inputs(node)
             try:
@@ -317,6 +320,21 @@ def _asserted_numbers(graph: Graph) -> set[Node]:
 
     assertion = torch.ops.aten._assert_scalar.default
     return reachable(graph.find_nodes(op="call_function", target=assertion), numbers)
+
+
+def _offset_assertions(graph: Graph) -> set[Node]:
+    """Return the nodes that only assert that a storage offset is not negative, as none is.
+
+    Export adds them after a slice at a computed index. Reading the offset would pin the layout
+    of all that the slice views.
+    """
+
+    def is_vacuous(test: Node) -> bool:
+        is_asserted = all(x.target is torch.ops.aten._assert_scalar.default for x in test.users)
+        return is_asserted and test.target is operator.ge and test.args[1:] == (0,)
+
+    reads = graph.find_nodes(op="call_function", target=torch.ops.aten.sym_storage_offset.default)
+    return reachable((x for x in reads if all(map(is_vacuous, x.users))), lambda x: list(x.users))
 
 
 def _name_hint(node: Node) -> str:
