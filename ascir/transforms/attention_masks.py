@@ -1,5 +1,6 @@
 """This module proves what an attention mask means, for the queries that keep no key too."""
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 
@@ -9,9 +10,9 @@ from ascir.analysis.views import VIEWS, view_of
 from ascir.dialects.torch import build
 from ascir.ir import Bounds, DType, Refusal, Shape, Term, require, shapes, sizes
 from ascir.rewrite import Value
-from ascir.rewrite.matching.expressions import before_widening
+from ascir.rewrite.matching.expressions import CAST, before_widening
 
-_MASKING_FILL = -1e38
+MASKING_FILL = -1e38
 """Beside this, a score below 1e30 changes nothing when it is added, and never wins the softmax."""
 _CONJUNCTIONS = ("aten.logical_and", "aten.__and__.Tensor", "aten.bitwise_and.Tensor")
 _MAX_DEPTH = 12
@@ -26,7 +27,7 @@ class Mask:
     bias: Term | None = None
     """What is added to the scores that are kept."""
     given: Value | None = None
-    """The additive mask that it was read from."""
+    """The mask that it was read from."""
     why_biased: str = ""
     scales_bias: bool = False
     """Whether the bias is added before the scale, which is how the vendor's kernel takes it."""
@@ -35,8 +36,16 @@ class Mask:
 def filled(condition: Value, drops: bool, fill: float) -> Mask:
     """Return the mask of a `where` that puts `fill` in place of the dropped scores."""
     require(condition.dtype is DType.bool, "the mask is not bool")
-    require(fill <= _MASKING_FILL, f"a score could be as low as the mask's fill, {fill:g}")
-    return Mask(build.aten("logical_not", condition) if drops else condition, fill != -math.inf)
+    require(fill <= MASKING_FILL, f"a score could be as low as the mask's fill, {fill:g}")
+    return Mask(_negated(condition) if drops else condition, fill != -math.inf, given=condition)
+
+
+def _negated(drop: Value) -> Term:
+    """Return the keys that stay. An additive mask that is cast to bool keeps what it kept."""
+    if (cast := drop.made_by(CAST)) and (source := cast.arg("self")).dtype.is_float:
+        with contextlib.suppress(Refusal):
+            return build.expand(additive(source).keep, drop.shape)
+    return build.aten("logical_not", drop)
 
 
 def additive(bias: Value) -> Mask:
@@ -44,7 +53,7 @@ def additive(bias: Value) -> Mask:
     bias = before_widening(bias)
     if (pieces := bias.contents.pieces) and 0 in (values := {pieces.inside, pieces.outside}):
         fill = min(values)
-        if values == {0} or fill <= _MASKING_FILL:
+        if values == {0} or fill <= MASKING_FILL:
             return Mask(build.compare("eq", bias, 0), fill != -math.inf)
     if view := view_of(bias, *VIEWS):
         inner = additive(view.source)

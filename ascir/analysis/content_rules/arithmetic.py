@@ -1,13 +1,14 @@
 """These rules find the contents of sums, products and other arithmetic."""
 
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ascir.analysis.affine import Affine
-from ascir.analysis.content_rules.site import OVERLOADS, Site, magnitude, rule
+from ascir.analysis.content_rules.site import LARGEST_EXPONENT, OVERLOADS, Site, magnitude, rule
 from ascir.analysis.contents import UNBOUNDED, Contents, Element
-from ascir.ir import DType, Term, represent, terms_in
+from ascir.ir import DType, Term, represent, sizes, terms_in
 
 
 @rule("cumsum")
@@ -22,6 +23,15 @@ def _running_total(site: Site, x: Term, dim: int, dtype: Any) -> Contents | None
         if found.affine
         else site.whole_floats(totals, site.dtype)
     )
+
+
+@rule("sum.dim_IntList")
+def _total(site: Site, x: Term, dims: Sequence[int] | None, *_rest: Any) -> Contents | None:
+    if not (site.dtype.is_float and x.dtype is site.dtype and x.rank and dims):
+        return None
+    _, count = site.indices.bounds.interval(sizes.product(x.shape[dim] for dim in dims))
+    most = magnitude((0, magnitude((0, count)) * magnitude(site.source(x).range)))
+    return site.from_range((-most, most))
 
 
 def _product(left: Affine | None, right: Affine | None) -> Affine | None:
@@ -63,6 +73,27 @@ def _polar(site: Site, radius: Term, angle: Term) -> Contents:
     return site.from_range((-(most := magnitude(site.source(radius).range)), most))
 
 
+@rule("pow.Tensor_Tensor", "pow.Scalar")
+def _power(site: Site, base: Any, exponent: Term) -> Contents | None:
+    """Bound the powers of one positive number, with a factor of two to spare for rounding."""
+    if site.dtype not in (DType.f32, DType.f64):
+        return None
+    number = site.operand(base, site.dtype).constant
+    if number is None or not 0 < number < math.inf:
+        return None
+    low, high = sorted(end * math.log2(number) for end in site.source(exponent).range)
+    if not high <= LARGEST_EXPONENT:
+        return None
+    least = 2.0 ** math.floor(low - 1) if low >= -LARGEST_EXPONENT else 0.0
+    return site.from_range((least, 2.0 ** math.ceil(max(high, 0) + 1)))
+
+
+@rule("reciprocal")
+def _reciprocal(site: Site, x: Term) -> Contents | None:
+    low, _ = site.source(x).range
+    return site.from_range((0.0, magnitude((0, 1 / low)))) if x.dtype.is_float and low > 0 else None
+
+
 def _float_sum(site: Site, x: Any, y: Any) -> Contents | None:
     if exact := _exactly(site, function := getattr(operator, site.name), x, y):
         return exact
@@ -91,7 +122,7 @@ def _multiply(site: Site, x: Any, y: Any = -1) -> Contents | None:
         wholes = (site.operand(z, site.dtype).whole for z in (x, y))
         if counted := site.whole_floats(_product(*wholes), site.dtype):
             return counted
-        spans = [site.source(z).range for z in terms_in((x, y))]
+        spans = [site.operand(z, site.dtype).range for z in terms_in((x, y))]
         spans += [(z, z) for z in (x, y) if isinstance(z, int | float)]
         if len(spans) < 2 or sum(z.dtype.kind == "complex" for z in terms_in((x, y))) > 1:
             return None

@@ -14,6 +14,8 @@ from ascir.ir.sizes import Bounds, Interval, Polynomial
 RULES: dict[str, Callable[..., Contents | None]] = {}
 OVERLOADS = (".Tensor", ".Scalar")
 _LAST_WHOLE_F32 = 1 << 24
+_LARGEST_F16 = 65504
+LARGEST_EXPONENT = 100
 Rule = TypeVar("Rule", bound=Callable[..., Contents | None])
 
 
@@ -22,14 +24,16 @@ class NeedsOperands(Exception):
 
 
 def _fits(span: Interval, dtype: DType) -> bool:
+    if dtype in (DType.f16, DType.c32):  # The other floats hold whatever `magnitude` gives.
+        return all(math.isinf(end) or abs(end) <= _LARGEST_F16 for end in span)
     return dtype.limits[0] <= span[0] and span[1] <= dtype.limits[1]
 
 
 def magnitude(span: Interval) -> float:
     """Return a bound on the magnitudes: a power of two, so that no rounding passes it."""
     largest = max(abs(span[0]), abs(span[1]), 2**-14)
-    fraction, exponent = math.frexp(min(largest, 2**16))
-    return 2.0 ** (exponent - (fraction == 0.5)) if largest <= 2**15 else math.inf
+    fraction, exponent = math.frexp(largest)
+    return 2.0 ** (exponent - (fraction == 0.5)) if largest <= 2**LARGEST_EXPONENT else math.inf
 
 
 class Site:

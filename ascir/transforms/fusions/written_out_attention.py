@@ -1,10 +1,13 @@
 """Attention that is written as matmul, scale, mask, softmax and matmul becomes one call."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ascir.analysis.content_rules import contents_of
+from ascir.analysis.views import COPIES, PERMUTE, RESHAPE, base_of, view_of
+from ascir.ir import Shape, sizes
 from ascir.patterns import (
     DType,
     Node,
@@ -13,6 +16,7 @@ from ascir.patterns import (
     Stage,
     Term,
     Value,
+    before_widening,
     bindings_of,
     build,
     either,
@@ -23,56 +27,70 @@ from ascir.patterns import (
     variables,
 )
 from ascir.rewrite.matching.expressions import ARITHMETIC, CAST
-from ascir.transforms import attention_masks
+from ascir.transforms import attention_masks, position_bias
 from ascir.transforms.attention import attend
+from ascir.transforms.attention_masks import Mask
 
 q, keys, v, keep, drop, bias = variables("q keys v keep drop bias")
-axis, wide, x, unread, second = variables("axis wide x unread second")
-scale, fill, factor = numbers("scale fill factor")
+axis, wide, x, shape, unread, second = variables("axis wide x shape unread second")
+scale, beta, fill, factor = numbers("scale beta fill factor")
 _MATMULS = ("aten.matmul", "aten.bmm", "aten.mm")
 _STEPS = (
     *(*ARITHMETIC, CAST, "aten.tanh", "aten.clamp", "aten.maximum"),
     *("aten.where.self", "aten.reshape"),
 )
 
-scaled = scale * op(_MATMULS, q, keys)
+scaled = scale * op(_MATMULS, q, keys, bind="product")
+batched = op("aten.baddbmm", bias, q, keys, beta, scale, bind="product")
+accumulated = either(batched, op("aten.reshape", batched, shape))
 # A bias that is switched off is often the number 0.
-scores = either(scaled, op("aten.add.Tensor", scaled, 0))
+scores = either(scaled, op("aten.add.Tensor", scaled, 0), scaled + bias, accumulated)
 masked = either(
     scores,
     op("aten.where.self", keep, scores, fill),
     op("aten.where.self", drop, fill, scores),
-    scaled + bias,
     scaled + bias + second,
+    accumulated + second,
     unread,  # Anything else, so that the report says why it stays as it is.
 )
 weights = op(("aten.softmax.int", "aten._softmax"), masked, axis, wide, bind="softmax")
 
 
-def _unscaled(operand: Value) -> tuple[Value, float]:
+def _unscaled(operand: Term) -> tuple[Term, float]:
     """Split a constant factor off a query or key, which some models scale for the scores."""
+    if not isinstance(operand, Value):
+        return operand, 1.0
     for found in bindings_of(factor * x, operand):
         if found["x"] is not operand and operand.is_only_used_once:
             return found["x"], found["factor"]
     return operand, 1.0
 
 
-def _transposed(x: Value) -> Term:
+def _transposed(x: Term) -> Term:
     """Swap the last two axes, and return an existing value if there is one."""
-    if node := x.made_by("aten.permute"):
-        source, order = node.args("self", "dims")
-        return build.permute(source, (*order[:-2], order[-1], order[-2]))
+    if view := view_of(x, PERMUTE):
+        order = view.arguments["dims"]
+        return build.permute(view.source, (*order[:-2], order[-1], order[-2]))
     return build.transpose(x)
+
+
+def _unflattened(x: Value, batch: Shape) -> Term:
+    """Give an operand of `baddbmm` the scores' batch axes, as it had them if it was flattened."""
+    if (view := view_of(x, PERMUTE)) and view.arguments["dims"] == (0, 2, 1):
+        return build.transpose(_unflattened(view.source, batch))
+    if x.rank < 3 or x.shape[0] == 1 != sizes.product(batch):  # A bias that is broadcast.
+        return x
+    shape = (*batch, *x.shape[1:])
+    source = base_of(x, RESHAPE, *COPIES, where=lambda y: y.shape != shape)
+    return build.reshape(source if source.shape == shape else x, shape)
 
 
 def _steps_from_matmul(value: Value, budget: int = 10) -> list[str] | None:
     """Return the operations that lead from a matmul of two activations to the value."""
     if (node := value.producer) is None or value.is_constant or budget == 0:
         return None
-    if node.key in _MATMULS:
-        return None if any(operand.is_constant for operand in node.operands) else []
-    if node.key == "aten.baddbmm":
-        return ["baddbmm"]
+    if node.key in (*_MATMULS, "aten.baddbmm"):
+        return None if any(operand.is_constant for operand in node.operands[-2:]) else []
     if node.key in _STEPS:
         for operand in dict.fromkeys(node.operands):
             if (steps := _steps_from_matmul(operand, budget - 1)) is not None:
@@ -110,6 +128,8 @@ def written_out_attention(
     keys: Value,
     v: Value,
     scale: float,
+    beta: float,
+    product: Node,
     softmax: Node,
     axis: int,
     keep: Any,
@@ -126,23 +146,35 @@ def written_out_attention(
         raise Refusal(f"the scores take more than a scale and a mask: {', '.join(steps)}")
     require(min(q.rank, keys.rank, v.rank) >= 2, "an operand is a vector")
     require(axis == softmax.result.rank - 1, "the softmax is not over the keys")
-    mask = None
+    size = softmax.result.shape
+    operands: Sequence[Term] = q, keys
+    added: Term | None = bias
+    if product.key == "aten.baddbmm":
+        assert bias is not None
+        require(beta in (0, 1), "its bias has a factor")
+        require(size[-2:] == product.result.shape[1:], "the scores are reshaped across queries")
+        require(sizes.product(size[:-2]) == product.result.shape[0], "the mask adds axes")
+        operands = _unflattened(q, size[:-2]), _unflattened(keys, size[:-2])
+        added = _unflattened(bias, size[:-2]) if beta else None
+    terms = [position_bias.fitted(root, x, size) for x in (added, second) if x is not None]
+    mask: Mask | None
     if keep is not None or drop is not None:
-        mask = attention_masks.filled(keep or drop, drop is not None, fill)
-    elif bias is not None and second is not None:
-        require(bias.dtype is second.dtype, "the two biases differ in dtype")
-        mask = attention_masks.biased(build.aten("add.Tensor", bias, second), "two terms are added")
-    elif bias is not None:
-        mask = attention_masks.mask_or_bias(bias)
+        filled = attention_masks.filled(keep or drop, drop is not None, fill)
+        mask = position_bias.filled_after(root, filled, fill, *terms) if terms else filled
+    else:
+        mask = position_bias.summed(root, *terms) if terms else None
     if not (mask and mask.bias):  # Under a bias, the operands are where the scale belongs.
-        (q, query_scale), (keys, key_scale) = _unscaled(q), _unscaled(keys)
-        scale *= query_scale * key_scale
+        operands, factors = zip(*map(_unscaled, operands), strict=True)
+        scale *= math.prod(factors)
     dtypes = {q.dtype, keys.dtype, v.dtype, root.result.dtype}
     dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
     require(all(z.dtype.size <= 4 for z in (q, keys, v, root.result)), "it is in double precision")
-    k = _transposed(keys)
+    if mask and mask.bias and product.result.dtype is dtype:
+        summed = before_widening(softmax.operands[0]).dtype
+        mask = position_bias.for_kernel(root, mask, size, summed, dtype, scale)
+    query, k = operands[0], _transposed(operands[1])
     plan = attend(
-        root, build.cast(q, dtype), build.cast(k, dtype), build.cast(v, dtype), mask, scale
+        root, build.cast(query, dtype), build.cast(k, dtype), build.cast(v, dtype), mask, scale
     )
     if mask is None or mask.is_finite or not root.is_differentiated:
         return plan
@@ -151,6 +183,6 @@ def written_out_attention(
         return plan
     require(root.bounds.at_most(1, v.shape[-2]), "there may be no key at all")
     require(mask.bias is None, "under a bias, a query with no key has a gradient of its own")
-    added_to = (q, k) if bias else ()
+    added_to = (query, k) if terms else ()
     result = _with_nan_gradients(plan.replacements[root.result], mask.keep, v, *added_to)
     return replace(plan, replacements={root.result: result})

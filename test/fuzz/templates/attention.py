@@ -83,12 +83,22 @@ def repeated_heads(g):
     return g.let(f"{left} @ {g.let(f'{once}.repeat_interleave(2, 1)')}{turn}")
 
 
+def _with_position_bias(g, q, k, scores, shape, dtype):
+    bias = g.pick(f"(torch.arange({shape[-1]}) * -0.25).to({dtype})", g.tensor(shape[-2:], dtype))
+    if len(shape) < 3 or not g.chance(50):
+        return g.let(f"{scores} + {bias}")
+    q, k = (f"{x}.flatten(0, -3)" for x in (q, k))
+    return g.let(f"torch.baddbmm({bias}, {q}, {k}.mT, alpha=0.3).view({shape})")
+
+
 @template
 def written_out_attention(g):
     q, k, v, shape = _heads(g, dtype := g.floats())
     scaling = g.pick("{} @ {} * 0.25", "{} @ {} / 4.0", "({} * 0.25) @ {}", "{} @ {}")
     scores = g.let(scaling.format(q, f"{k}.transpose(-1, -2)"))
     masking = g.pick("none", "fill", "where", "add")
+    if masking != "none" and g.chance(40):
+        scores = _with_position_bias(g, q, k, scores, shape, dtype)
     if masking == "fill":
         scores = f"{scores}.masked_fill(~{_mask(g, shape)}, {_fill(g, dtype)})"
     elif masking == "where":

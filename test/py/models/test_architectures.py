@@ -29,7 +29,7 @@ FUSIONS = {
     "cohere": {**ROTARY, "layer_norm": L + 1, "swiglu": L},
     # Both low-rank projections have a norm.
     "deepseek_v3": {**ROTARY, "rms_norm": 4 * L + 1, "swiglu": L},
-    "bloom": {"gelu": L},
+    "bloom": {"gelu": L, "written_out_attention": L},
     # The embeddings have a norm.
     "deberta": {"written_out_attention": L, "layer_norm": 2 * L + 1, "gelu": L},
     "t5_encoder": {"rms_norm": 2 * L + 1, "gelu": L, "geglu": L, "attention": L},
@@ -58,7 +58,6 @@ FUSIONS = {
 }
 UNFUSED_ATTENTION = {
     "gemma2": ("written_out_attention", "tanh"),
-    "bloom": ("written_out_attention", "baddbmm"),
 }
 
 
