@@ -51,6 +51,11 @@ def _blank(like: torch.Tensor, device: str) -> torch.Tensor:
     return tensor
 
 
+def _dropping_all(x: torch.Tensor) -> torch.Tensor:
+    """Replace an attention mask, which no kernel has written, by one that any band allows."""
+    return torch.ones_like(x) if x.dtype is torch.bool and x.dim() == 4 else x
+
+
 class _Hollow(TorchDispatchMode):
     def __init__(self, calls: list[Call] | None = None) -> None:
         super().__init__()
@@ -72,6 +77,7 @@ class _Hollow(TorchDispatchMode):
             return torch.ops.aten.empty.memory_format(*args, **kwargs)
         if op.namespace == "npu":  # The simulator's own kernel, so its contract is still checked.
             with _Hollow():
+                args, kwargs = tree_map_only(torch.Tensor, _dropping_all, (args, kwargs))
                 on_cpu = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
                 return op.redispatch(on_cpu, *args, **kwargs)
         name = op._schema.name.partition("::")[2]
