@@ -20,3 +20,5 @@ class Decoding:
     """The heads and the depth of each tensor of a cache that the entries take as an input."""
     masked_padding: int | None = None
     """A token that an encoder masks by itself if it gets no mask. The entries cannot."""
+    refuses_images: str | None = None
+    """Why an image-text model was compiled for text alone."""

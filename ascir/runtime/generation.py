@@ -1,16 +1,18 @@
 """Generates tokens from a language model's `prefill` and `decode` entries, as transformers does."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ascir.errors import AscirError
 from ascir.runtime.decoding import Decoding
 from ascir.runtime.generation_inputs import check_batch, check_length, mask_matrix, token_matrix
-from ascir.runtime.generation_settings import Settings
+from ascir.runtime.generation_settings import Settings, is_setting
+from ascir.runtime.image_prompts import ImagePrompt
 from ascir.runtime.kv_cache import KeyValueCache, Request
 
 
@@ -20,6 +22,9 @@ class Steps:
     decode: Callable[..., Tensor]
     cache: KeyValueCache
     device: torch.device
+    prefill_images: Callable[..., Tensor] | None = None
+    image_prompt: Callable[[Tensor, Tensor, Mapping[str, Any]], ImagePrompt] | None = None
+    """A function of the tokens, their mask and the processor's other outputs."""
 
 
 def _check_room(decoding: Decoding, length: int, count: int) -> None:
@@ -33,11 +38,30 @@ def _mask(given: Any, tokens: Tensor, settings: Settings) -> Tensor:
     return mask_matrix(given, "attention_mask", tokens)
 
 
+def _take_images(decoding: Decoding, steps: Steps, given: dict[str, Any]) -> dict[str, Any]:
+    """Take what an image-text model's processor adds out of `given`. For text, that is nothing."""
+    taken = {k: x for k, x in given.items() if isinstance(x, Tensor) and not is_setting(k)}
+    if not (steps.image_prompt or decoding.refuses_images):
+        if taken:
+            raise AscirError(f"the model was compiled for text alone, and takes no {min(taken)}")
+        return {}
+    for name in taken:
+        del given[name]
+    if not any(x.any() or not name.endswith("token_type_ids") for name, x in taken.items()):
+        return {}
+    if decoding.refuses_images:
+        raise AscirError(f"generate cannot give this model images: {decoding.refuses_images}")
+    return taken
+
+
 class _Sequences:
     """The sequences of one request so far, in the form that the entries take."""
 
-    def __init__(self, decoding: Decoding, steps: Steps, kept: Tensor) -> None:
+    def __init__(
+        self, decoding: Decoding, steps: Steps, kept: Tensor, images: ImagePrompt | None
+    ) -> None:
         self._decoding, self._steps, self.request = decoding, steps, Request()
+        self._images = images
         batch, self._prompt_length = kept.shape
         room = decoding.max_length - self._prompt_length
         positions = (kept.cumsum(1) - 1).masked_fill(~kept, 0)
@@ -46,6 +70,8 @@ class _Sequences:
         # These keep their addresses, so that a captured step copies none of them.
         self._mask = torch.cat([kept, kept.new_ones(batch, room)], 1)
         self._token, self._position = (positions[:, -1:].clone() for _ in range(2))
+        if images is not None:
+            self._position.copy_(images.last_position)
         self._slot = positions.new_full((), self._prompt_length - 1)
 
     def scores(self, tokens: Tensor) -> Tensor:
@@ -56,11 +82,15 @@ class _Sequences:
             self._slot.add_(1)
         is_prompt = length == self._prompt_length or length in self._decoding.restarts
         with steps.cache.step(self.request, batch, length, is_prompt):
-            if is_prompt:
-                rest = (x[:, :length].contiguous() for x in (self._positions, self._mask))
-                return steps.prefill(tokens.contiguous(), *rest)
-            token = self._token.copy_(tokens[:, -1:])
-            return steps.decode(token, self._position, self._mask, self._slot)
+            if not is_prompt:
+                token = self._token.copy_(tokens[:, -1:])
+                return steps.decode(token, self._position, self._mask, self._slot)
+            tokens, mask = tokens.contiguous(), self._mask[:, :length].contiguous()
+            if (images := self._images) is None:
+                return steps.prefill(tokens, self._positions[:, :length].contiguous(), mask)
+            assert steps.prefill_images is not None
+            features = images.embeddings, images.deepstack
+            return steps.prefill_images(tokens, images.positions, mask, *features)
 
 
 @torch.no_grad()
@@ -76,6 +106,7 @@ def generate(
     **given: Any,
 ) -> Tensor:
     """Return the prompts with their new tokens. A sequence that has ended is padded."""
+    image_inputs = _take_images(decoding, steps, given)
     settings = Settings(decoding.settings, given)
     tokens = token_matrix(input_ids, "input_ids", decoding.vocabulary)
     (batch, length), home = tokens.shape, tokens.device
@@ -88,7 +119,9 @@ def generate(
     tokens, ends = tokens.to(steps.device), settings.end_tokens.to(steps.device)
     pad = int(ends[0]) if settings.pad_token is None and len(ends) else settings.pad_token or 0
     processors = settings.processors(tokens, kept, decoding.vocabulary, logits_processor)
-    sequences, has_ended = _Sequences(decoding, steps, kept), kept.new_zeros(batch)
+    embed = steps.image_prompt if image_inputs else None
+    images = embed(tokens, kept, image_inputs) if embed else None
+    sequences, has_ended = _Sequences(decoding, steps, kept, images), kept.new_zeros(batch)
 
     with contextlib.ExitStack() as stack:
         # The caller's code may generate too, or wait for a thread that does.

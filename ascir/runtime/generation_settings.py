@@ -58,6 +58,10 @@ def stored_settings(config: Any) -> str:
     return json.dumps(kept)
 
 
+def is_setting(name: str) -> bool:
+    return name in _KNOWN
+
+
 def _is_on(name: str, value: Any) -> bool:
     if name == "cache_implementation":
         return bool(value == "quantized")
@@ -80,6 +84,8 @@ class Settings:
                     f"generate does not implement; pass {name}=None to do without"
                 )
             hint = "" if name in _OFF else suggestion(name, _KNOWN)
+            if name == "seed":
+                hint = "; as with transformers, call torch.manual_seed first"
             raise AscirError(f"generate does not implement {name}={values[name]!r:.60}{hint}")
         # Where transformers has a default for one of these, None switches it off.
         self.values = values | {k: x for k, x in chosen.items() if k in _FOR_SAMPLING}

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ascir.runtime import generation
+from ascir.runtime import generation, image_prompts
 from ascir.runtime.artifact import MODEL_PREFIX, Entries
 from ascir.runtime.generating_program import GeneratingProgram
 from ascir.runtime.generation_settings import stored_settings
@@ -58,7 +58,7 @@ class CompiledLanguageModel(GeneratingProgram):
         tokens, *_, last = self._modules[name].artifact.signature.flatten(args, kwargs)
         if not isinstance(tokens, torch.Tensor) or tokens.dim() != 2:  # The program refuses it.
             return super()._call_entry(name, args, kwargs)
-        (rows, slots), is_prompt = tokens.shape, name == "prefill"
+        (rows, slots), is_prompt = tokens.shape, name != "decode"
         if not is_prompt:
             is_known = isinstance(last, torch.Tensor) and last.is_cpu and not last.dim()
             slots = int(last) + 1 if is_known and last >= 0 else self._decoding.max_length
@@ -66,6 +66,13 @@ class CompiledLanguageModel(GeneratingProgram):
             return super()._call_entry(name, args, kwargs)
 
     def generate(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        decoding, entries = self._current()
+        with self._swap_lock:
+            (decoding, entries), weights = self._current(), self._weights.values
         steps = generation.Steps(entries["prefill"], entries["decode"], self._cache, self._device)
+        if (prefill := entries.get(image_prompts.ENTRY)) is not None:
+
+            def image_prompt(*given: Any) -> image_prompts.ImagePrompt:
+                return image_prompts.with_weights(self._shell, weights, *given)
+
+            steps = replace(steps, prefill_images=prefill, image_prompt=image_prompt)
         return generation.generate(decoding, steps, *args, **kwargs)

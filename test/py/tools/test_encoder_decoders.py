@@ -85,7 +85,9 @@ def whisper(tmp_path_factory):
     own = {
         "lang_to_id": {"<|en|>": 80, "<|fr|>": 81},
         "task_to_id": {"transcribe": 82, "translate": 83},
-        "is_multilingual": True, "prev_sot_token_id": 84, "no_timestamps_token_id": 86,
+        "is_multilingual": True,
+        "prev_sot_token_id": 84,
+        "no_timestamps_token_id": 86,
     }
     sizes = {"num_mel_bins": 8, "max_source_positions": 10, "max_target_positions": 24}
     model = saved(folder := tmp_path_factory.mktemp("whisper"), "Whisper", LIKE_BART | sizes, **own)
