@@ -247,7 +247,9 @@ def _refuse_integers(source: Source, model: Any, file: Path | None) -> None:
 
 
 def _refuse_dropped(source: Source, model: Any, unexpected: Collection[str]) -> None:
-    dropped, others = set(unexpected), _names_in_other_tasks(model)
+    # A frozen batch norm drops its count of batches, which only training reads.
+    dropped = {name for name in unexpected if not name.endswith(".num_batches_tracked")}
+    others = _names_in_other_tasks(model)
     while dropped:
         if (names := next(others, None)) is None:
             raise AscirError(

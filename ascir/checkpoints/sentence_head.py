@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ascir.errors import AscirError, failing_as
+
 
 def _places(mask: Tensor) -> Tensor:
     return torch.arange(mask.shape[1], device=mask.device)
@@ -39,6 +41,15 @@ POOLING_MODES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "lasttoken": lambda x, mask, _: _last(x, mask),
 }
 """Each takes the hidden states, the tokens to pool, and the tokens' positions in their texts."""
+
+
+def activation_named(name: str, where: str) -> nn.Module:
+    """Return the activation of this qualified name. Importing any other could run foreign code."""
+    kind = getattr(nn, name.rpartition(".")[2], None) if name.startswith("torch.nn.") else None
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+        raise AscirError(f"{where} names an activation that is not in torch.nn, {name}")
+    with failing_as(f"{where} names {name}, which is no activation"):
+        return kind()
 
 
 class Pooling(nn.Module):

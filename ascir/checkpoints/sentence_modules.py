@@ -73,11 +73,9 @@ def _pooling(settings: _Settings) -> nn.Module:
 def _dense(settings: _Settings) -> nn.Module:
     widths = settings.take("in_features", int), settings.take("out_features", int)
     name = settings.take("activation_function", str, "torch.nn.Tanh")
-    kind = getattr(nn, name.rpartition(".")[2], None) if name.startswith("torch.nn.") else None
-    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-        raise AscirError(f"{settings.where} has an activation_function outside torch.nn, {name}")
+    activation = sentence_head.activation_named(name, settings.where)
     with failing_as(f"{settings.where} describes no layer"):
-        linear, activation = nn.Linear(*widths, bool(settings.take("bias", int, True))), kind()
+        linear = nn.Linear(*widths, bool(settings.take("bias", int, True)))
     return sentence_head.Dense(linear, activation, bool(settings.take("use_residual", int, False)))
 
 

@@ -13,11 +13,11 @@ from ascir.errors import AscirError, first_line, whole_cause
 _MAIN_FILES = ("config.json", "adapter_config.json", "model_index.json")
 
 
-def library(name: str) -> Any:
+def library(name: str, extra: str = "pretrained") -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise AscirError(f"this needs {name}: pip install 'ascir[pretrained]' ({error})") from error
+        raise AscirError(f"this needs {name}: pip install 'ascir[{extra}]' ({error})") from error
 
 
 def read_json(path: Path) -> Any:

@@ -15,7 +15,7 @@ from ascir.checkpoints.sentence_head import SentenceHead
 from ascir.checkpoints.tokenizers import Tokenizer
 from ascir.errors import AscirError
 from ascir.pretrained.sizes import Sizes, positions
-from ascir.runtime.encoding import Input, Limit
+from ascir.runtime.encoding import Encoding, Input, Limit
 
 _TOKENS, _SAMPLES = 16, 16_000
 _PHOTOS = ((480, 640), (700, 420))
@@ -29,11 +29,16 @@ class Examples:
     """The axes that may vary, as export takes them."""
     inputs: list[Input] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
 
     def add(self, name: str, example: Tensor, dims: dict[int, Any], *omitted: Any) -> None:
         """Add an input. `omitted` are the fields of `Input` that fill it in, if it is optional."""
         self.tensors[name], self.dims[name] = example, dims
         self.inputs.append(Input(name, str(example.dtype).removeprefix("torch."), *omitted))
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(tuple(self.inputs), tuple(self.limits), tuple(self.ignored))
 
     def limit(self, name: str, axis: int, most: int | None, flag: str) -> None:
         if most is not None:
@@ -90,12 +95,12 @@ def _add_text(examples: Examples, model: Any, files: Tokenizer, sizes: Sizes, ro
     mask = torch.ones_like(tokens)
     mask[1:, -1] = 0
     examples.add("input_ids", tokens, dims)
-    examples.add("attention_mask", mask, dims, 1, *like)
-    tokenizer = files.open(tokenizers.load_tokenizer)
-    made = () if tokenizer is None else tokenizer.model_input_names
-    # A model without token types ignores those of its tokenizer.
-    if _takes(model, "token_type_ids") or ("token_type_ids" in made and _takes(model, "kwargs")):
+    if _takes(model, "attention_mask") or hasattr(model, SentenceHead.NAME):
+        examples.add("attention_mask", mask, dims, 1, *like)
+    if _takes(model, "token_type_ids"):
         examples.add("token_type_ids", torch.zeros_like(tokens), dims, 0, *like)
+    elif not any(_takes(module, "token_type_ids") for module in model.modules()):
+        examples.ignored.append("token_type_ids")  # DistilBERT's tokenizer makes them, for one.
     head = getattr(model, SentenceHead.NAME, None)
     if head is not None and not head.pooling.include_prompt:
         examples.add("prompt_length", torch.tensor(1), {}, 0, "input_ids")

@@ -18,21 +18,14 @@ from ascir.utils.status import step
 
 def export_encoder(model: Any, files: Tokenizer, sizes: Sizes) -> tuple[ExportedProgram, Encoding]:
     step("exporting the model")
-    examples, shapes = encoder_inputs(model, files, sizes), torch.export.ShapesCollection()
-    for name, example in examples.tensors.items():
-        shapes[example] = examples.dims[name]
+    examples = encoder_inputs(model, files, sizes)
     model.config.use_cache = model.config.get_text_config().use_cache = False
     if sizes.image and "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
         model.register_forward_pre_hook(_interpolate_positions, with_kwargs=True)
     if hasattr(model, SentenceHead.NAME):
         _pool_outputs(model)
-    program = torch.export.export(
-        model,
-        (),
-        examples.tensors,
-        dynamic_shapes=shapes.dynamic_shapes(model, (), examples.tensors),
-    )
-    return program, Encoding(tuple(examples.inputs), tuple(examples.limits))
+    program = torch.export.export(model, (), examples.tensors, dynamic_shapes=examples.dims)
+    return program, examples.encoding
 
 
 def _interpolate_positions(model: Any, args: Any, kwargs: dict[str, Any]) -> Any:

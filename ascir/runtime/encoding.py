@@ -51,18 +51,21 @@ class Limit(NamedTuple):
 class Encoding:
     inputs: tuple[Input, ...]
     limits: tuple[Limit, ...] = ()
+    ignored: tuple[str, ...] = ()
+    """What a tokenizer may make, and the model takes without reading it."""
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Encoding:
         """Rebuild the result of `dataclasses.asdict`, whose lists must be tuples again."""
-        inputs, limits = map(Input._make, data["inputs"]), map(Limit._make, data["limits"])
-        return Encoding(tuple(inputs), tuple(limits))
+        inputs, limits = map(Input._make, data["inputs"]), map(Limit._make, data.get("limits", ()))
+        return Encoding(tuple(inputs), tuple(limits), data.get("ignored", ()))
 
     def prepared(self, given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
         """Return the program's inputs, from those that a tokenizer or a processor made."""
         for limit in self.limits:
             limit.check(given.get(limit.name))
-        left, inputs = {name: x for name, x in given.items() if x is not None}, {}
+        left = {name: x for name, x in given.items() if x is not None and name not in self.ignored}
+        inputs = {}
         for own in self.inputs:
             value, like = left.pop(own.name, None), given.get(own.like)
             if isinstance(value, torch.Tensor):

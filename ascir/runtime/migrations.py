@@ -27,10 +27,7 @@ def migrate_manifest(manifest: dict[str, Any]) -> None:
         manifest["origin"] = {"kind": None, "prefix": MODEL_PREFIX}
     if defaults := manifest.get("signature", {}).get("defaults"):  # Only text encoders had them.
         optional = [[name, "int64", fill, "input_ids", [0, 1]] for name, fill in defaults]
-        manifest["encoding"] = {
-            "inputs": [["input_ids", "int64", None, "", []], *optional],
-            "limits": [],
-        }
+        manifest["encoding"] = {"inputs": [["input_ids", "int64", None, "", []], *optional]}
     manifest |= {"encoding": None, "origin": None, "schemes": {}, "tokenizer": None} | manifest
 
 

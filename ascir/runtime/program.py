@@ -8,11 +8,12 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
 from ascir.checkpoints import tokenizers
+from ascir.checkpoints.sources import library
 from ascir.errors import AscirError, os_errors
 from ascir.report import Report
 from ascir.runtime import relocation, saving
@@ -24,6 +25,9 @@ from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.state_dicts import with_state
 from ascir.runtime.weights import Weights
 from ascir.torch_internals.dispatch import disable_dynamo
+
+if TYPE_CHECKING:
+    from ascir.runtime.stand_in import Served
 
 _MAX_GRAPHS = 32
 
@@ -147,17 +151,46 @@ class CompiledProgram:
         self._adopt(with_state(self._weights, state, True, self._device, prefix))
         self._artifact = replace(self._artifact, tokenizer=files)
 
-    def load_config(self) -> Any:
+    def load_config(self, *, trust_remote_code: bool = False) -> Any:
         """Return the configuration of a model from `--from-pretrained`, or else None."""
-        return self._artifact.tokenizer.open(tokenizers.load_config)
+        return self._files(trust_remote_code).open(tokenizers.load_config)
 
-    def load_tokenizer(self) -> Any:
+    def load_tokenizer(self, *, trust_remote_code: bool = False) -> Any:
         """Return the tokenizer of a model from `--from-pretrained`, or None if it has none."""
-        return self._artifact.tokenizer.open(tokenizers.load_tokenizer)
+        return self._files(trust_remote_code).open(tokenizers.load_tokenizer)
 
-    def load_processor(self) -> Any:
+    def load_processor(self, *, trust_remote_code: bool = False) -> Any:
         """Return what `AutoProcessor` gives for a model from `--from-pretrained`, or else None."""
-        return self._artifact.tokenizer.open(tokenizers.load_processor)
+        return self._files(trust_remote_code).open(tokenizers.load_processor)
+
+    def _files(self, trust_remote_code: bool) -> tokenizers.Tokenizer:
+        return replace(self._artifact.tokenizer, trust_remote_code=trust_remote_code)
+
+    def as_pipeline(self, task: str, **options: Any) -> Any:
+        """Return `transformers.pipeline(task, **options)`, with this program as its model."""
+        from ascir.runtime.stand_in import pipeline
+
+        return pipeline(self._served(options), task, options)
+
+    def as_sentence_transformer(self, **options: Any) -> Any:
+        """Return a `SentenceTransformer(**options)` that runs this program."""
+        library("sentence_transformers", "sentence-transformers")
+        from ascir.runtime.sentence_models import sentence_transformer
+
+        return sentence_transformer(self._served(options), options)
+
+    def as_cross_encoder(self, **options: Any) -> Any:
+        """Return a `CrossEncoder(**options)` that runs this program."""
+        library("sentence_transformers", "sentence-transformers")
+        from ascir.runtime.sentence_models import cross_encoder
+
+        return cross_encoder(self._served(options), options)
+
+    def _served(self, options: Mapping[str, Any]) -> Served:
+        from ascir.runtime.stand_in import Served
+
+        files = self._files(bool(options.get("trust_remote_code")))
+        return Served(self, replace(self._artifact, tokenizer=files), self._device)
 
     @property
     def entries(self) -> Mapping[str, Callable[..., Any]]:
