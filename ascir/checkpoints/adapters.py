@@ -90,10 +90,11 @@ class Adapter:
         """Load the tensors. peft itself would only warn of those that are absent or left over."""
         peft = library("peft")
         found = peft.set_peft_model_state_dict(adapted, dict(self.tensors))
-        if found.unexpected_keys:
+        # With added tokens, peft saves a table that it trained whole under two names.
+        if unused := [name for name in found.unexpected_keys if ".modules_to_save." not in name]:
             raise AscirError(
                 f"{self.source} has tensors for which {self.base} has no place: "
-                f"{listed(sorted(found.unexpected_keys))}"
+                f"{listed(sorted(unused))}"
             )
         saved = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
         unset = {name.replace(".default", "") for name in found.missing_keys}

@@ -146,6 +146,8 @@ def _check_transformer(settings: _Settings, is_pooled: bool) -> None:
 
 
 def _module(kind: str, source: Source) -> nn.Module:
+    if kind not in ("Normalize", "Dropout") and source.file("config.json") is None:
+        raise AscirError(f"{source} has no config.json for its {kind}")
     module = _MODULES[kind](settings := _Settings(source))
     for name in ("module_input_name", "module_output_name"):
         settings.require(name, _EMBEDDING)

@@ -91,7 +91,10 @@ def _check(skeleton: Any, sizes: Sizes, files: Tokenizer) -> None:
         sizes.check(skeleton)
         encoder_inputs(skeleton, files, sizes)
     elif not skeleton.config.is_encoder_decoder:
+        from ascir.pretrained.cache_layers import check_layer_types
+
         sizes.check(skeleton)
+        check_layer_types(skeleton.config)
 
 
 def _export(model: Any, sizes: Sizes, files: Tokenizer, prefilled: bool) -> Exported:

@@ -29,11 +29,19 @@ def saved(folder, family, kind=transformers.AutoModelForCausalLM, **options):
     return model
 
 
-def compiled(folder, *flags):
-    limits = ("--max-batch", "3", "--max-length", "24")
+def by_name(folder, *flags):
     source, artifact = str(folder / "model"), str(folder / "artifact")
-    assert main(["compile", "--from-pretrained", source, "-o", artifact, *limits, *flags]) == 0
+    assert main(["compile", "--from-pretrained", source, "-o", artifact, *flags]) == 0
     return ascir.load(artifact, simulate="--target" in flags)
+
+
+def compiled(folder, *flags):
+    return by_name(folder, "--max-batch", "3", "--max-length", "24", *flags)
+
+
+def error_of(capsys, name, *flags):
+    assert main(["compile", "--from-pretrained", str(name), *flags]) == 1
+    return capsys.readouterr().err
 
 
 def padded(batch, length):
@@ -46,8 +54,10 @@ def greedy(model, tokens, mask=None, **options):
     return model.generate(tokens, attention_mask=mask, do_sample=False, **options)
 
 
-def save_tokenizer(folder, letter="w"):
+def save_tokenizer(folder, letter="w", **options):
     vocabulary = {f"{letter}{n}": n for n in range(97)}
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, f"{letter}0"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder / "model")
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, **options).save_pretrained(
+        folder / "model"
+    )

@@ -13,7 +13,7 @@ import pytest
 import torch
 import transformers
 from harness import assert_close
-from pretrained_models import compiled, greedy, padded, save_tokenizer, saved
+from pretrained_models import compiled, error_of, greedy, padded, save_tokenizer, saved
 
 import ascir
 from ascir.tools.cli import main
@@ -123,14 +123,14 @@ def test_verify_and_bench_take_each_entry(llama, capsys, command):
     assert list(json.loads(capsys.readouterr().out)["entries"]) == ["prefill", "decode"]
 
 
-def test_an_encoder_takes_any_batch_and_length_with_or_without_a_mask(tmp_path):
-    model, program = saved(tmp_path, "Bert", transformers.AutoModel), compiled(tmp_path)
-    for shape in ((3, 24), (1, 1), (2, 9)):
-        tokens, mask = padded(*shape)
-        for given in ({}, {"attention_mask": mask}):
-            expected = model(tokens, **given).last_hidden_state.detach()
-            assert_close(program(tokens, **given)["last_hidden_state"], expected)
-    assert program.load_config().hidden_size == 64 and program.load_processor() is None
+def test_a_pipeline_samples_as_it_does_with_transformers_model(llama):
+    _, program, folder = llama
+    theirs, texts = transformers.pipeline("text-generation", str(folder / "model")), []
+    for pipeline in (program.as_pipeline("text-generation"), theirs):
+        torch.manual_seed(0)
+        pipeline.model.generation_config.repetition_penalty = 9.0
+        texts.append(pipeline("w5 w6", max_new_tokens=16))
+    assert texts[0] == texts[1]
 
 
 def test_a_diffusers_transformer_is_found_by_its_subfolder(tmp_path, capsys):
@@ -150,11 +150,6 @@ def test_a_diffusers_transformer_is_found_by_its_subfolder(tmp_path, capsys):
     }
     program = compiled(tmp_path, "--subfolder", "transformer")
     assert_close(program(**given)["sample"], model(**given).sample.detach())
-
-
-def error_of(capsys, name, *flags):
-    assert main(["compile", "--from-pretrained", str(name), *flags]) == 1
-    return capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -179,8 +174,8 @@ def test_a_repositorys_code_does_not_run_unasked(tmp_path, capsys):
 
 def test_what_cannot_be_exported_is_named(llama, tmp_path, capsys):
     assert "has 64 positions" in error_of(capsys, llama[2] / "model", "--max-length", "65")
-    saved(tmp_path, "Mamba")
-    assert "cannot export MambaForCausalLM" in error_of(capsys, tmp_path / "model")
+    saved(tmp_path, "Rwkv")
+    assert "cannot export RwkvForCausalLM" in error_of(capsys, tmp_path / "model")
 
 
 def test_a_checkpoint_that_lacks_weights_is_refused(llama, tmp_path, capsys):
