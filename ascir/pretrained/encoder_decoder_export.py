@@ -13,6 +13,7 @@ from ascir.checkpoints.origin import Origin
 from ascir.errors import AscirError
 from ascir.pretrained.comparing import Follower, compare_scores, in_float32, quietly
 from ascir.pretrained.encoder_decoders import CrossAttentionStep, EncoderStep, fixed_input_shape
+from ascir.pretrained.sizes import Sizes
 from ascir.runtime.decoding import Decoding
 from ascir.runtime.encoder_decoder import CompiledEncoderDecoder
 from ascir.runtime.encoder_decoder_generation import generate, input_name
@@ -25,13 +26,16 @@ _ROWS, _INPUT, _PROMPT, _SLOTS = 2, 12, 3, 16
 _SHORTEST = 8
 
 
-def export_encoder_decoder(
-    model: Any, batch: int, length: int | None, longest: int
-) -> tuple[dict[str, ExportedProgram], Decoding]:
-    """Export the steps. Without `length`, each half's own limit holds up to `longest`."""
+def check_encoder_decoder(model: Any, sizes: Sizes) -> None:
+    """Refuse what the configuration shows cannot be served. The model needs no weights."""
     if getattr(transformers, type(model).__name__, None) is not type(model):
         raise AscirError("an encoder-decoder with code of its own is not supported")
-    input_limit, limit = _limits(model, length, longest)
+    if _limits(model, sizes)[0] is None:
+        fixed_input_shape(model)
+
+
+def export_encoder_decoder(model: Any, sizes: Sizes) -> tuple[dict[str, ExportedProgram], Decoding]:
+    (input_limit, limit), batch = _limits(model, sizes), sizes.batch or sizes.default_batch
     vocabulary = model.get_decoder().get_input_embeddings().weight.shape[0]
     settings = CompiledEncoderDecoder.stored_settings(model.generation_config)
     inputs, encoder = _example_inputs(model, input_limit), EncoderStep(model)
@@ -48,9 +52,9 @@ def export_encoder_decoder(
 
     step("exporting encode")
     width = {1: Dim("input", max=input_limit)} if input_limit else {}
-    sizes = [{0: Dim("batch", max=max(batch, _ROWS + 1)), **width}] * len(inputs)
+    axes = [{0: Dim("batch", max=max(batch, _ROWS + 1)), **width}] * len(inputs)
     try:
-        programs = {"encode": torch.export.export(encoder, tuple(inputs), dynamic_shapes=sizes)}
+        programs = {"encode": torch.export.export(encoder, tuple(inputs), dynamic_shapes=axes)}
     except Exception as error:  # torch has no public class for it.
         if not str(error).startswith("Constraints violated (input)"):
             raise
@@ -62,7 +66,7 @@ def export_encoder_decoder(
     return programs | _export_decoder(decoder, decoding, *encoded), decoding
 
 
-def _limits(model: Any, length: int | None, longest: int) -> tuple[int | None, int]:
+def _limits(model: Any, sizes: Sizes) -> tuple[int | None, int]:
     """Return the most tokens of the encoder, or None if it takes no text, and of the decoder."""
 
     def positions(half: Any, *names: str) -> int | None:
@@ -75,10 +79,11 @@ def _limits(model: Any, length: int | None, longest: int) -> tuple[int | None, i
     ]
     if input_name(model) == "input_ids":
         own.append(positions(model.get_encoder(), "max_encoder_position_embeddings"))
-    if length and all(x and x < length for x in own):
+    if (length := sizes.length) and all(x and x < length for x in own):
         most = max(filter(None, own))
         raise AscirError(f"it has {most} positions, fewer than --max-length {length}")
-    limit, *input_limit = (min(length or longest, x or length or longest) for x in own)
+    wanted = length or sizes.default_length
+    limit, *input_limit = (min(wanted, x or wanted) for x in own)
     if min([limit, *input_limit]) < _SHORTEST:
         raise AscirError(f"--max-length must be at least {_SHORTEST}")
     return next(iter(input_limit), None), limit

@@ -90,7 +90,11 @@ def _check(skeleton: Any, sizes: Sizes, files: Tokenizer) -> None:
     elif _is_encoder(skeleton):
         sizes.check(skeleton)
         encoder_inputs(skeleton, files, sizes)
-    elif not skeleton.config.is_encoder_decoder:
+    elif skeleton.config.is_encoder_decoder:
+        from ascir.pretrained.encoder_decoder_export import check_encoder_decoder
+
+        check_encoder_decoder(skeleton, sizes)
+    else:
         from ascir.pretrained.cache_layers import check_layer_types
 
         sizes.check(skeleton)
@@ -109,7 +113,7 @@ def _export(model: Any, sizes: Sizes, files: Tokenizer, prefilled: bool) -> Expo
     if model.config.is_encoder_decoder:
         from ascir.pretrained.encoder_decoder_export import export_encoder_decoder
 
-        return Exported(*export_encoder_decoder(model, batch, sizes.length, sizes.default_length))
+        return Exported(*export_encoder_decoder(model, sizes))
     _fix_dynamic_rope(model, length := sizes.cache_length(model))
     return _decoder(model, batch, length, prefilled)
 
@@ -145,6 +149,7 @@ def _tokens(model: Any, batch: int, length: int) -> tuple[torch.Tensor, torch.Te
 def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
     from ascir.pretrained.decoder_check import check_decoder
     from ascir.pretrained.decoders import DecoderStep, decoding_of
+    from ascir.pretrained.image_prompts import export_image_prefill
 
     if length < 4:
         raise AscirError("--max-length must be at least 4")
@@ -159,12 +164,12 @@ def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
         module(*prompt)
     rows = {0: _dim("batch", batch)}
     step("exporting prefill")
-    prefill = torch.export.export(
-        module, prompt, dynamic_shapes=[{**rows, 1: _dim("length", length - 1)}] * 3
-    )
+    axes = {**rows, 1: _dim("length", length - 1)}
+    prefill = torch.export.export(module, prompt, dynamic_shapes=[axes] * 3)
+    images, decoding = export_image_prefill(module, decoding, tokens, mask, axes)
     step("exporting decode")
     decode = torch.export.export(module, token, dynamic_shapes=[rows, rows, rows, None])
-    return Exported({"prefill": prefill, "decode": decode}, decoding)
+    return Exported({"prefill": prefill, **images, "decode": decode}, decoding)
 
 
 def _denoiser(model: Any, batch: int) -> Exported:
