@@ -9,6 +9,7 @@ from ascir.ir import CallOp, Term, is_tensor, layouts, sizes, terms_in
 from ascir.rewrite.graph import Node
 from ascir.rewrite.launches import launches_of, planned_launches
 from ascir.targets.catalog import Target
+from ascir.targets.recurrences import IN_PYTORCH
 from ascir.targets.timing import Cost
 from ascir.targets.work import compute_time, elements, unread_bytes
 
@@ -48,6 +49,10 @@ def _cost(
 ) -> Cost:
     if key == EmbeddingBagsOp.name:
         return _cost_of_bags(arguments, results[0], target)
+    if key in IN_PYTORCH:
+        count, moved = IN_PYTORCH[key](arguments)
+        device_us = count * target.speeds.launch_us + target.speeds.memory_time(moved)
+        return Cost(count, moved, device_us, count * target.speeds.call_us)
     if key.startswith(("aten.embedding_bag", "aten._embedding_bag")) and "weight" in arguments:
         row = sizes.typical(arguments["weight"].shape[-1]) * results[0].dtype.size
         return target.speeds.call(elements(arguments["indices"]) * row + traffic(results))

@@ -14,6 +14,7 @@ from ascir.ir import Call, CallOp, Term, ancestor_calls, effects, is_tensor, lay
 from ascir.rewrite.graph import Node
 from ascir.rewrite.reuse import current_graphs
 from ascir.targets.catalog import Target
+from ascir.targets.recurrences import IN_PYTORCH
 
 
 def launches_of(node: Node) -> int:
@@ -24,6 +25,8 @@ def launches_of(node: Node) -> int:
         return int(bool(effects.written_operands(op)))
     if Fact.ALLOCATES in facts_of(op.schema.name) or isinstance(op, NumbersOnOp):
         return 0
+    if node.key in IN_PYTORCH:
+        return IN_PYTORCH[node.key](node._bound()).launches
     if node.key in ("aten.cat", "aten.stack") and node.target.copies_strided_operands:
         return 1 + sum(not layouts.is_contiguous(x) for x in node.operands if is_tensor(x))
     if not effects.may_alias(op) or effects.written_operands(op):

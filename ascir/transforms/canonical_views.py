@@ -165,7 +165,20 @@ def identity(node: Node) -> Term:
 
 
 @exact_rule("aten.cat")
-def only_part(node: Node) -> Term | None:
-    """Drop the copy of a single dense part. The driver refuses this if the program could tell."""
-    (x, *others), _ = node.args("tensors", "dim")
-    return None if others or not layouts.is_contiguous(x) else x
+def rejoined(node: Node) -> Term | None:
+    """Drop the copy of a single dense part, or of slices that lie end to end in one tensor.
+
+    The driver refuses this if the program could tell.
+    """
+    parts, axis = node.args("tensors", "dim")
+    if len(parts) == 1:
+        return parts[0] if layouts.is_contiguous(parts[0]) else None
+    if not (views := [view_of(part, "aten.slice.Tensor") for part in parts])[0]:
+        return None
+    source, start = views[0].source, views[0].start
+    for view in views:
+        is_next = view and view.source is source and view.start == start
+        if not (view and is_next and (view.arguments["dim"], view.arguments["step"]) == (axis, 1)):
+            return None
+        start += view.result.shape[axis]
+    return _narrow(node, source, axis, views[0].start, node.result.shape[axis])

@@ -106,3 +106,17 @@ func.func @identities(%x: !x) -> !x {
   %r = torch.aten.neg(%off) : !x
   func.return %r : !x
 }
+
+// Parts that lie end to end are a slice of their source, and a single part is itself.
+// CHECK-LABEL: func.func @rejoined_parts(
+// CHECK:       {{^ *}}%[[PART:.*]] = torch.aten.slice.Tensor(%x, dim=1, start=1, end=5)
+// CHECK-NEXT:  %[[SINE:.*]] = torch.aten.sin(%[[PART]])
+// CHECK-NEXT:  torch.aten.cos(%[[SINE]])
+func.func @rejoined_parts(%x: !x) -> !half {
+  %a, %b, %c, %d = torch.aten.tensor_split.indices(%x, [1, 2, 5], dim=1) : !torch.tensor<[batch, 1], f32>, !torch.tensor<[batch, 1], f32>, !torch.tensor<[batch, 3], f32>, !torch.tensor<[batch, 3], f32>
+  %0 = torch.aten.cat([%b, %c], dim=1) : !half
+  %1 = torch.aten.sin(%0) : !half
+  %2 = torch.aten.cat([%1]) : !half
+  %3 = torch.aten.cos(%2) : !half
+  func.return %3 : !half
+}

@@ -107,3 +107,13 @@ func.func @detach_in_training(%x: !x {torch.trained = #torch.literal<true>}) -> 
   %r = torch.aten.neg(%detached) : !x
   func.return %r : !x
 }
+
+// The halves change places, and the last copy is returned, so it must be a new tensor.
+func.func @joined_copies_stay(%x: !x) -> (!x, !x) {
+  %a = torch.aten.slice.Tensor(%x, dim=1, start=0, end=4) : !torch.tensor<[batch, 4], f32>
+  %b = torch.aten.slice.Tensor(%x, dim=1, start=4, end=8) : !torch.tensor<[batch, 4], f32>
+  %0 = torch.aten.cat([%b, %a], dim=1) : !x
+  %1 = torch.aten.sin(%0) : !x
+  %2 = torch.aten.cat([%a, %b], dim=1) : !x
+  func.return %1, %2 : !x, !x
+}

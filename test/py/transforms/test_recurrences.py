@@ -5,7 +5,10 @@ import torch
 import torch.nn.functional as F
 from harness import export
 
+import ascir
+from ascir.runtime import recurrences
 from ascir.runtime.recurrences import causal_conv, delta_rule, selective_scan
+from benchmarks.launches import count_launches
 
 TOKENS = torch.export.Dim("tokens", max=256)
 NEAR = {torch.float32: 2e-6, torch.float16: 4e-4, torch.bfloat16: 3e-3}
@@ -161,3 +164,32 @@ def test_a_state_is_overwritten_only_where_the_program_does_so(backend, use):
 
     given = (torch.randn(shape) for shape in ((2, 4, 8), (2, 4, 8), (2, 3, 8), (4, 8)))
     backend.check(function, *given, applied={"recurrence": 1})
+
+
+@pytest.mark.parametrize("tokens", [1, 128])
+@pytest.mark.parametrize("form", ["causal_conv", "delta_rule", "by channel", "selective_scan"])
+def test_the_report_counts_the_launches_of_an_operator_in_pytorch(form, tokens):
+    def zeros(*shape):
+        return torch.zeros(shape, dtype=torch.bfloat16)
+
+    x, heads, each = zeros(1, tokens, 32), zeros(1, tokens, 2, 16), zeros(1, tokens, 2)
+    state, options = torch.zeros(1, 2, 16, 16), (0.1, 1e-6)
+    given = {
+        "causal_conv": (zeros(1, 4, 32), x, zeros(4, 32), None, True),
+        "delta_rule": (
+            state,
+            heads[:, :, :1],
+            heads[:, :, :1],
+            heads,
+            each.float(),
+            each,
+            *options,
+        ),
+        "by channel": (state, heads, heads, heads, heads.float(), each, *options),
+        "selective_scan": (None, x, x, torch.zeros(32, 2), each, each),
+    }[form]
+    name = "delta_rule" if form == "by channel" else form
+    program = export(lambda *args: getattr(recurrences, name)(*args), *given)
+    report = ascir.compile(program, "ascend310p", simulate=True).report
+    calls = count_launches(lambda: getattr(recurrences, f"_{name}")(*given))
+    assert report.launches_after == calls.total()
