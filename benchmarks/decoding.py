@@ -55,7 +55,7 @@ def prompt_and_options() -> tuple[torch.Tensor, dict]:
 def compiled_from(source: str, *flags: str):
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         assert command(["compile", "--from-pretrained", source, "-o", folder, *flags]) == 0
-        return ascir.load(folder)
+        return ascir.load(folder, simulate="--target" in flags)
 
 
 def under_inductor(model):

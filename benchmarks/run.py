@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import chart, counts, decoding, lookups, training
+from benchmarks import by_name, chart, counts, decoding, lookups, training
 from benchmarks.layers import layer_tables
 from benchmarks.tables import Table
 from benchmarks.timings import timings
@@ -33,6 +33,7 @@ def _tables(parts: list[str], devices: list[str]) -> Iterator[Table]:
     if "launches" in parts:
         yield from layer_tables()
         yield decoding.step_table()
+        yield by_name.by_name_table()
         yield counts.ranker_launches()
         yield from counts.zoo_launches()
         yield counts.other_launches()
