@@ -471,7 +471,7 @@ class AccumulateOp(KernelOp):
         _check_table(variables, table)
         *body, last = list(self.body.ops) or [self]
         check(isinstance(last, YieldOp), "the body does not end in kernel.yield")
-        is_term = all(isinstance(op, LoadOp | ConstantOp | ApplyOp) for op in body)
+        is_term = all(isinstance(op, LoadOp | LookupOp | ConstantOp | ApplyOp) for op in body)
         check(is_term, "the body is no term")
         rows = (x for op in self.body.ops for x in op.operands if isinstance(x.type, RowType))
         check(all(x.owner in body for x in rows), "the body uses a value from outside")
