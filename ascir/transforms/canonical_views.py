@@ -149,6 +149,11 @@ def reshape(node: Node) -> Term | None:
     return None if unchanged else build.reshape(x, shape)
 
 
+@exact_rule("aten.atleast_1d", "aten.atleast_2d", "aten.atleast_3d")
+def at_least(node: Node) -> Term:
+    return build.reshape(_source(node), node.result.shape)
+
+
 @exact_rule("aten.expand", "aten.expand_as", "aten.broadcast_to")
 def expand(node: Node) -> Term | None:
     x, shape = _source(node), node.result.shape

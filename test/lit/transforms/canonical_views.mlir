@@ -120,3 +120,14 @@ func.func @rejoined_parts(%x: !x) -> !half {
   %3 = torch.aten.cos(%2) : !half
   func.return %3 : !half
 }
+
+// `atleast_2d` is a reshape, or nothing.
+// CHECK-LABEL: func.func @at_least(
+// CHECK-NEXT:  %[[ROW:.*]] = torch.aten.reshape(%vector, [1, 8])
+// CHECK-NEXT:  torch.aten.add.Tensor(%x, %[[ROW]])
+func.func @at_least(%vector: !torch.tensor<[8], f32>, %x: !x) -> !x {
+  %row = torch.aten.atleast_2d(%vector) : !torch.tensor<[1, 8], f32>
+  %same = torch.aten.atleast_2d(%x) : !x
+  %r = torch.aten.add.Tensor(%same, %row) : !x
+  func.return %r : !x
+}

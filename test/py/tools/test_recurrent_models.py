@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from pretrained_models import compiled, greedy, padded, saved
-from runtime.recording_device import RecordingDevice
+from recording_device import RecordingDevice
 
 import ascir
 from ascir.pretrained.recurrences import Recurrences
