@@ -22,6 +22,7 @@ from torch.fx.experimental.proxy_tensor import (
     make_fx,
     track_tensor_tree,
 )
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 VMAP_MODULE = "torch._functorch.predispatch"
 """The module of the functions that stand for `vmap` in an exported graph."""
