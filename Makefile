@@ -16,7 +16,7 @@ SIDE_BY_SIDE := --no-print-directory --jobs --keep-going \
 
 .PHONY: demo test test-quick lint test-lit test-py test-py-quick test-opinfo test-fuzz test-cuda
 .PHONY: test-vendor test-vendor-tools test-kernels test-browser test-checkpoints test-asan
-.PHONY: fuzz fuzz-uses fuzz-text mutants bench bench-scale
+.PHONY: fuzz fuzz-uses fuzz-text mutants bench bench-scale families
 
 # The stages keep every core busy, so a thread that spins while it waits only takes their time.
 test test-quick: export OMP_WAIT_POLICY = passive
@@ -101,6 +101,10 @@ bench-scale: .venv/.dev
 
 bench: .venv/.bench
 	$(MAIN)/python -m benchmarks.run --device $(DEVICE) --update-docs
+
+# `make families ARGS="--check llama mpt"` takes only those, and leaves the manual as it is.
+families: .venv/.bench
+	$(MAIN)/python -m benchmarks.families $(or $(ARGS),--update-docs)
 
 $(MAIN)/python:
 	$(PYTHON) -m venv .venv

@@ -9,6 +9,8 @@ class Table:
     name: str
     headings: list[str]
     rows: list[tuple[Any, ...]] = field(default_factory=list)
+    texts: int = 1
+    """The number of leading columns that hold text, and so are aligned left."""
 
     def add(self, *cells: Any) -> None:
         self.rows.append(cells)
@@ -22,6 +24,6 @@ class Table:
                 return f"{cell:.0f}" if cell >= 100 else f"{cell:.{1 if cell >= 10 else 2}f}"
             return str(cell)
 
-        rule = ["---", *["---:"] * (len(self.headings) - 1)]
+        rule = ["---"] * self.texts + ["---:"] * (len(self.headings) - self.texts)
         lines = (self.headings, rule, *([text(cell) for cell in row] for row in self.rows))
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
