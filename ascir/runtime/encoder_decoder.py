@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from ascir.checkpoints.sources import library
 from ascir.runtime.generating_program import GeneratingProgram
 
 
@@ -18,7 +17,7 @@ class CompiledEncoderDecoder(GeneratingProgram):
         return str(config.to_json_string())
 
     def generate(self, *args: Any, **kwargs: Any) -> Any:
-        library("transformers")
+        shell = self._shell  # It says so if transformers is missing.
         from ascir.runtime.encoder_decoder_generation import generate
         from ascir.runtime.encoder_decoder_steps import Steps, Workspace
 
@@ -27,4 +26,4 @@ class CompiledEncoderDecoder(GeneratingProgram):
             if self._workspace is None and self._modules["decode"].most_graphs:
                 beams = json.loads(decoding.settings).get("num_beams") or 1
                 self._workspace = Workspace(decoding.max_batch * beams)
-        return generate(self._shell, decoding, Steps(**entries), self._workspace, *args, **kwargs)
+        return generate(shell, decoding, Steps(**entries), self._workspace, *args, **kwargs)

@@ -29,6 +29,7 @@ _NOT_IMPLEMENTED = (
     *("prompt_lookup_num_tokens", "assistant_early_exit", "cache", "past_key_values"),
     *("inputs_embeds", "prefill_chunk_size"),
 )
+_PLAIN_VALUES = {"cache_implementation": ("dynamic", "hybrid"), "guidance_scale": (1,)}
 _CROSS = "cross_attention_"
 """The prefix of cross-attention's keys and values among the encoder's outputs. Beam search repeats
 the rows of every tensor there."""
@@ -47,8 +48,8 @@ def generate(
 ) -> Any:
     name, model = input_name(shell), copy.copy(shell)
     model.generation_config = GenerationConfig.from_dict(json.loads(decoding.settings))
-    configs = (model.generation_config, *args[:1], given.get("generation_config"))
-    _check_settings({k: x for c in configs if c for k, x in vars(c).items() if x} | given)
+    model.generation_config.cache_implementation = None  # A model names one only for speed.
+    _check_settings(given, [*args[:1], given.get("generation_config"), model.generation_config])
     if inputs is None and (inputs := given.pop(name, None)) is None:
         raise AscirError(f"generate needs the encoder's input, {name}")
     home = inputs.device if isinstance(inputs, Tensor) else torch.device("cpu")
@@ -74,11 +75,17 @@ def input_name(model: Any) -> str:
     return str(getattr(model, "encoder", model).main_input_name)
 
 
-def _check_settings(settings: Mapping[str, Any]) -> None:
-    _refuse({name: settings.get(name) for name in _NOT_IMPLEMENTED})
-    for name, plain in (("cache_implementation", "dynamic"), ("guidance_scale", 1)):
-        if settings.get(name) not in (None, plain):
-            raise AscirError(f"generate does not implement {name}={settings[name]!r}; pass None")
+def _check_settings(given: Mapping[str, Any], configs: list[Any]) -> None:
+    """Refuse what is not implemented. A keyword comes first, then each of the configurations."""
+
+    def setting(name: str) -> Any:
+        stated = (getattr(config, name, None) for config in configs)
+        return given.get(name, next((x for x in stated if x is not None), None))
+
+    _refuse({name: setting(name) for name in _NOT_IMPLEMENTED})
+    for name, plain in _PLAIN_VALUES.items():
+        if (value := setting(name)) is not None and value not in plain:
+            raise AscirError(f"generate does not implement {name}={value!r}; pass None")
 
 
 def _refuse(arguments: Mapping[str, Any]) -> None:

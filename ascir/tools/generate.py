@@ -31,10 +31,14 @@ class _Streamer:
         self.prompt: list[int] = []
         self.tokens: list[int] = []
         self.before = self.text = ""
-        self.times = [time.perf_counter()]
+        self.times: list[float] = []
+
+    def start_clock(self) -> None:
+        self.times = self.times or [time.perf_counter()]
 
     def put(self, tokens: Any) -> None:
         if not self.prompt:
+            self.start_clock()
             self.prompt = tokens.flatten().tolist()
             self.before = self._decoded()
             return
@@ -89,7 +93,8 @@ def _open_model(options: argparse.Namespace) -> GeneratingProgram:
         raise AscirError(
             f"{options.artifact} is no language model from `ascir compile --from-pretrained`"
         )
-    if isinstance(model, CompiledEncoderDecoder) and not model._decoding.max_input_length:
+    # Building the shell here also keeps it out of the time to the first token.
+    if isinstance(model, CompiledEncoderDecoder) and model._shell.main_input_name != "input_ids":
         raise AscirError(
             f"{options.artifact} takes no text; call its generate in Python, with its processor"
         )
@@ -146,6 +151,8 @@ def _answer(
     if is_decoder or not own.keys() & {"max_length", "max_new_tokens"}:
         room = decoding.max_length - (len(ids) if is_decoder else 1)
         settings = {"max_new_tokens": max(min(_NEW_TOKENS, room), 1), **settings}
+    if not is_decoder:  # Its encoder runs before the streamer hears of the request.
+        stream.start_clock()
     given = {"attention_mask": [[1] * len(ids)], **settings}
     if is_decoder or (own | settings).get("num_beams", 1) == 1:
         model.generate([ids], streamer=stream, **given)

@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from harness import assert_close
-from pretrained_models import compiled, save_tokenizer
+from pretrained_models import SMALL, compiled, save_tokenizer
 from recording_device import RecordingDevice
 
 import ascir
@@ -151,6 +151,7 @@ def test_whisper_transcribes_a_long_sound_in_segments(whisper):
     assert_same(*whisper[:2], **given)
 
 
+@pytest.mark.slow
 def test_an_image_is_encoded_too(tmp_path):
     sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     encoder = transformers.ViTConfig(hidden_size=16, image_size=32, **sizes)
@@ -180,6 +181,16 @@ def test_an_image_is_encoded_too(tmp_path):
 def test_what_it_cannot_do_is_refused_by_name(t5, given, message):
     with pytest.raises(ascir.AscirError, match=message):
         t5[1].generate(**{"input_ids": [[5, 6]]} | given)
+
+
+@pytest.mark.slow
+def test_a_model_with_a_window_that_masks_padding_by_itself(tmp_path):
+    half = SMALL | {"num_hidden_layers": 1, "head_dim": 16, "sliding_window": 4}
+    options = {"encoder": half, "decoder": half, "vocab_size": 97}
+    model = saved(tmp_path, "T5Gemma", options, cache_implementation="hybrid")
+    assert_same(model, program := compiled(tmp_path), **texts(2, 9))
+    with pytest.raises(ascir.AscirError, match="holds padding, so this model needs attention_mask"):
+        program.generate(texts(2, 9)["input_ids"])
 
 
 def test_a_sound_of_varying_length_is_refused(tmp_path, capsys):
@@ -238,6 +249,7 @@ def test_no_request_sees_another(bart, captured):
     assert inner and torch.equal(outer, model.generate(**given, max_length=7))
 
 
+@pytest.mark.slow
 def test_each_entry_passes_verify_in_simulation(whisper, capsys):
     flags = ("--target", "ascend910b", "--simulate", "--max-length", "24", "--json")
     assert main(["verify", "--from-pretrained", str(whisper[2] / "model"), *flags]) == 0
