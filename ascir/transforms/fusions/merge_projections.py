@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from ascir.analysis.views import VIEWS, peek_base, users_below
+from ascir.dialects.kernel import LaunchBuilder
 from ascir.ir import ancestor_calls, layouts, sizes
 from ascir.patterns import Node, Plan, Refusal, Stage, Term, Value, build, require, rule
 from ascir.rewrite.costs import UNFUSED, bytes_of, cost_of_node, cost_of_terms
@@ -22,7 +23,10 @@ _MATMULS = (*MATMULS, *QUANTIZED)
 _LOOK_BACK = 400
 _LOOK_AHEAD = 64
 _TYPICAL_BATCH = 8
-_ATTENTION = ("npu.attention", "npu.paged_attention", "aten.scaled_dot_product_attention")
+_ATTENTION = (
+    *("npu.attention", "npu.paged_attention", "npu.latent_attention", "npu.sparse_attention"),
+    "aten.scaled_dot_product_attention",
+)
 
 
 @dataclass
@@ -54,14 +58,24 @@ def _is_free_view(node: Node) -> bool:
     return bool(is_view) and node.key in operations_with(Quality.KERNEL)
 
 
+def _takes_any_strides(user: Node, x: Value) -> bool:
+    if user.key in operations_with(Quality.LOOP_KERNEL):
+        way = user.implementations().of_quality(Quality.LOOP_KERNEL)
+        return bool(way and isinstance(way.recipe, LaunchBuilder) and x in way.recipe.read_in_place)
+    return user.key == "npu.head_matmul"
+
+
 def _assess(matmul: Matmul) -> _Member | None:
     """Estimate what the projection's users would lose, or return None if it must stay apart."""
     member, target = _Member(matmul), matmul.node.target
     speeds = target.speeds
     for user, views in users_below(matmul.node.result, _is_free_view):
-        copy_us = speeds.memory_time(2 * bytes_of((views[-1] if views else matmul.node).result))
+        read = (views[-1] if views else matmul.node).result
+        copy_us = speeds.memory_time(2 * bytes_of(read))
         if not user.results:  # It is returned or written, so it keeps a storage of its own.
             return None
+        if _takes_any_strides(user, read):
+            continue
         if user.key != "aten.contiguous" and _has_kernel(user):
             onward = (
                 launches_of(n) and _has_kernel(n)
@@ -78,14 +92,23 @@ def _assess(matmul: Matmul) -> _Member | None:
     return member
 
 
+def _is_second_factor(matmul: Matmul, first: Node) -> bool:
+    """Return whether it widens a low-rank projection again, as in an adapter or for a latent."""
+    inner, columns = map(sizes.typical, matmul.weight.shape)
+    source = peek_base(matmul.x, *VIEWS, "aten.mul.Tensor")
+    key, given = source.definition or ("", {})
+    is_normalised = key == "npu.rms_norm" and peek_base(given["x"], *VIEWS) is first.result
+    return 8 * inner < columns or is_normalised
+
+
 def _next_consumers(node: Node) -> set[Node]:
-    """Return the first attentions or matmuls below it. An adapter's second factor is none."""
+    """Return the first attentions or matmuls below it. A second factor is none."""
     found, seen, pending = set(), {node}, [node]
     while pending and len(seen) < _LOOK_AHEAD:
         for user in (user for result in pending.pop(0).results for user in result.users):
             matmul = matmul_of(user) if user.key in _MATMULS else None
-            inner, columns = map(sizes.typical, matmul.weight.shape) if matmul else (0, 0)
-            if user.key in _ATTENTION or (user.key in _MATMULS and 8 * inner >= columns):
+            is_passed = matmul is not None and _is_second_factor(matmul, node)
+            if user.key in _ATTENTION or (user.key in _MATMULS and not is_passed):
                 found.add(user)
             elif user not in seen and user.key != "aten.detach":
                 seen.add(user)

@@ -122,3 +122,21 @@ func.func @trained(
   %r = torch.aten.mm(%gated, %down) : !wide
   func.return %r : !wide
 }
+
+// The matmul after a low-rank projection's norm is no consumer, so both serve the same attention.
+// CHECK-LABEL: func.func @low_rank_query(
+// CHECK:       torch.aten.cat([%down, %latent])
+func.func @low_rank_query(
+    %x: !torch.tensor<[1, 1, 512, 8192], bf16>,
+    %down: !torch.tensor<[512, 8192], bf16> {torch.weight = #torch.literal<"down">},
+    %up: !torch.tensor<[512, 512], bf16> {torch.weight = #torch.literal<"up">},
+    %latent: !torch.tensor<[512, 8192], bf16> {torch.weight = #torch.literal<"latent">}
+) -> !torch.tensor<[1, 1, 512, 512], bf16> {
+  %narrow = torch.aten.linear(%x, %down) : !torch.tensor<[1, 1, 512, 512], bf16>
+  %normed = npu.rms_norm(%narrow, eps=1.0e-06, dtype=bf16) : !torch.tensor<[1, 1, 512, 512], bf16>
+  %q = torch.aten.linear(%normed, %up) : !torch.tensor<[1, 1, 512, 512], bf16>
+  %kv = torch.aten.linear(%x, %latent) : !torch.tensor<[1, 1, 512, 512], bf16>
+  %k = npu.rms_norm(%kv, eps=1.0e-06, dtype=bf16) : !torch.tensor<[1, 1, 512, 512], bf16>
+  %r = npu.attention(%q, %k, %k, scale=0.5) : !torch.tensor<[1, 1, 512, 512], bf16>
+  func.return %r : !torch.tensor<[1, 1, 512, 512], bf16>
+}
