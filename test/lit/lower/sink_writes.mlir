@@ -33,3 +33,44 @@ func.func @read_through_the_result(%cache: !cache {torch.weight = #torch.literal
   %r = torch.aten.exp(%scores) : !rows
   func.return %r : !rows
 }
+
+// The write and its rows rise above the query's matmul, to the fusible work before that.
+// CHECK-LABEL: func.func @above_a_matmul(
+// CHECK-NEXT:    torch.aten.exp(%q)
+// CHECK-NEXT:    torch.aten.neg(%k)
+// CHECK-NEXT:    npu.cache_write(
+// CHECK-NEXT:    torch.aten.mm({{.*}}, %w)
+func.func @above_a_matmul(%cache: !cache {torch.weight = #torch.literal<"cache">}, %k: !rows, %slots: !slots, %q: !rows, %w: !cache) -> !rows {
+  %normed = torch.aten.exp(%q) : !rows
+  %query = torch.aten.mm(%normed, %w) : !rows
+  %rows = torch.aten.neg(%k) : !rows
+  %written = npu.cache_write([%cache], [%rows], [%slots], axes=[0]) : !cache
+  %r = torch.aten.mm(%query, %cache) : !rows
+  func.return %r : !rows
+}
+
+// The matmul reads the cache as it was.
+// CHECK-LABEL: func.func @below_a_reader(
+// CHECK-NEXT:    torch.aten.exp(%q)
+// CHECK-NEXT:    torch.aten.mm(
+// CHECK-NEXT:    npu.cache_write(
+func.func @below_a_reader(%cache: !cache {torch.weight = #torch.literal<"cache">}, %k: !rows, %slots: !slots, %q: !rows) -> !rows {
+  %normed = torch.aten.exp(%q) : !rows
+  %r = torch.aten.mm(%normed, %cache) : !rows
+  %written = npu.cache_write([%cache], [%k], [%slots], axes=[0]) : !cache
+  func.return %r : !rows
+}
+
+// The second write rises, so the first does not sink below it.
+// CHECK-LABEL: func.func @in_their_order(
+// CHECK-NEXT:    npu.cache_write([%cache], [%k],
+// CHECK-NEXT:    torch.aten.exp(%q)
+// CHECK-NEXT:    npu.cache_write([%cache], [%q],
+// CHECK-NEXT:    torch.aten.mm(
+func.func @in_their_order(%cache: !cache {torch.weight = #torch.literal<"cache">}, %k: !rows, %slots: !slots, %q: !rows, %w: !cache) -> !rows {
+  %first = npu.cache_write([%cache], [%k], [%slots], axes=[0]) : !cache
+  %normed = torch.aten.exp(%q) : !rows
+  %r = torch.aten.mm(%normed, %w) : !rows
+  %second = npu.cache_write([%cache], [%q], [%slots], axes=[0]) : !cache
+  func.return %r : !rows
+}
