@@ -6,7 +6,7 @@ bytes or of 2, and a norm before it would read each row a second time.
 
 import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ascir.dialects.kernel import Access, KernelOp, SegmentBuilder, SegmentOp
@@ -93,6 +93,24 @@ def _independent_parts(segment: SegmentOp) -> Iterator[SegmentOp]:
             yield segment
         else:
             yield SegmentBuilder().copy_all(ops).finish(segment.rows, segment.width)
+
+
+def _with_fills_last(segments: Iterable[SegmentOp]) -> list[SegmentOp]:
+    """Part each fill, such as a padding, from the outputs beside it, which it would hold back."""
+    others, fills = list[SegmentOp](), list[SegmentOp]()
+    for segment in segments:
+        stores = [x for x in segment.stores if x.inputs[0].function == "constant"]
+        if segment.table.entries or len(stores) in (0, len(segment.stores)):
+            others.append(segment)
+            continue
+        for found, own in (
+            (others, [x for x in segment.stores if x not in stores]),
+            (fills, stores),
+        ):
+            found.append(
+                SegmentBuilder().copy_all(segment.cone(*own)).finish(segment.rows, segment.width)
+            )
+    return others + fills
 
 
 def _with_rows_as_lanes(segment: SegmentOp) -> SegmentOp:
@@ -277,7 +295,9 @@ def _undoes(join: KernelOp, first: KernelOp, second: KernelOp) -> bool:
 def coalesced(segments: Sequence[SegmentOp], lasts: Sequence[Size | None]) -> list[SegmentOp]:
     """Return segments with longer transfers. `lasts` has the highest address of each buffer."""
     found: list[SegmentOp] = []
-    for is_plain, run in itertools.groupby(map(_with_short_rows, segments), _is_plain):
+    for is_plain, run in itertools.groupby(
+        map(_with_short_rows, _with_fills_last(segments)), _is_plain
+    ):
         if not is_plain:
             found += run
             continue

@@ -104,3 +104,18 @@ func.func @even_columns_to_the_end(%x: !torch.tensor<[3, 31], f32>) -> !torch.te
   %r = torch.aten.relu(%a) : !torch.tensor<[3, 16], f32>
   func.return %r : !torch.tensor<[3, 16], f32>
 }
+
+// The zeros that pad one output get a segment of their own, so the other's pairs are still one load.
+// CHECK-LABEL: func.func @beside_a_padding(
+// CHECK:         kernel.alternate(
+// CHECK:         kernel.constant(0.0)
+func.func @beside_a_padding(%x: !torch.tensor<[64, 128], f32>, %v: !torch.tensor<[64, 64], f32>)
+    -> (!torch.tensor<[64, 128], f32>, !torch.tensor<[64, 128], f32>) {
+  %even = torch.aten.slice.Tensor(%x, dim=1, start=0, end=127, step=2) : !torch.tensor<[64, 64], f32>
+  %odd = torch.aten.slice.Tensor(%x, dim=1, start=1, end=128, step=2) : !torch.tensor<[64, 64], f32>
+  %sum = torch.aten.add.Tensor(%even, %odd) : !torch.tensor<[64, 64], f32>
+  %joined = torch.aten.cat([%v, %sum], 1) : !torch.tensor<[64, 128], f32>
+  %zeros = torch.aten.full([64, 64], 0.0, dtype=f32, device=device) : !torch.tensor<[64, 64], f32>
+  %padded = torch.aten.cat([%v, %zeros], 1) : !torch.tensor<[64, 128], f32>
+  func.return %joined, %padded : !torch.tensor<[64, 128], f32>, !torch.tensor<[64, 128], f32>
+}
