@@ -1,15 +1,19 @@
 """A `where` between whole rows and zeros moves after a matmul, where a kernel can fuse it."""
 
-from ascir.analysis.views import PERMUTE, RESHAPE, users_below, view_chain
-from ascir.ir import sizes
+from ascir.analysis.views import PERMUTE, RESHAPE, peek_base, users_below, view_chain
+from ascir.ir import layouts, sizes
 from ascir.patterns import Node, Plan, Stage, Term, Value, build, rule
 from ascir.transforms.helpers import is_broadcast, is_quantised
 from ascir.transforms.matmuls import MATMULS, matmul_of
 
 
+def _scales(node: Node) -> bool:
+    return node.key == "aten.mul.Tensor" and len(node.operands) == 1
+
+
 def _only_feeds_sums(x: Value) -> bool:
-    # Some families normalise attention's result before they add it to the residual.
-    users = users_below(x, lambda node: node.key in ("npu.rms_norm", RESHAPE))
+    # Some families normalise or scale attention's result before they add it to the residual.
+    users = users_below(x, lambda node: node.key in ("npu.rms_norm", RESHAPE) or _scales(node))
     return all(user.key == "aten.add.Tensor" for user, _ in users)
 
 
@@ -27,6 +31,17 @@ def _selected(x: Value, is_root: bool = False) -> tuple[Term, Term] | None:
     if is_broadcast(condition) or flags.strides[-1] != 0:
         return None
     return build.narrow(flags, flags.rank - 1, 0, 1), chain.apply(kept)
+
+
+def _has_gaps(x: Term) -> bool:
+    """Return whether it views what the target computes as a slice, such as padded heads."""
+    source = peek_base(x, RESHAPE, PERMUTE)
+    node = source.producer if isinstance(source, Value) else None
+    way = node.implementations().best_call if node and node.key.startswith("npu.") else None
+    return any(
+        not layouts.is_contiguous(build.permute(y, layouts.order_of(y.shape, y.strides)))
+        for y in (way.terms[:1] if way else ())
+    )
 
 
 def _after_merging_heads(root: Node) -> Plan | None:
@@ -52,6 +67,8 @@ def row_selection(root: Node) -> Plan | None:
     is_absorbed = root.target.kernels and _only_feeds_sums(root.result)
     if not is_absorbed or sizes.typical(columns) > 2 * sizes.typical(inner):
         return None
+    if _has_gaps(kept):
+        return None  # The rows would need a copy, which the `where` makes as it stands.
     # This is computed once, at load. It is the bias, unless a weight is infinite.
     of_zeros = matmul.changed(x=build.full((1, inner), 0, kept.dtype))
     of_kept = matmul.changed(x=kept)

@@ -77,3 +77,18 @@ func.func @before_quantisation(
   %r = torch.aten._to_copy(%merged, dtype=i8) : !torch.tensor<[8, 8], i8>
   func.return %r : !torch.tensor<[8, 8], i8>
 }
+
+// A factor on the residual branch joins the same kernel.
+// CHECK-LABEL: func.func @scaled_branch(
+// CHECK:       %[[KEPT:.*]] = torch.aten.mm(%x, %w)
+// CHECK:       torch.aten.where.self(%{{.*}}, %[[KEPT]],
+func.func @scaled_branch(
+    %x: !x, %has_key: !torch.tensor<[8, 1], bool>, %w: !x {torch.weight = #torch.literal<"w">}
+) -> !x {
+  %zero = torch.aten.full([], 0.0, dtype=f16, device=device) : !zero
+  %chosen = torch.aten.where.self(%has_key, %x, %zero) : !x
+  %y = torch.aten.mm(%chosen, %w) : !x
+  %scaled = torch.aten.mul.Tensor(%y, 0.5) : !x
+  %r = torch.aten.add.Tensor(%x, %scaled) : !x
+  func.return %r : !x
+}

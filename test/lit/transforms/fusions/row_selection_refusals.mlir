@@ -98,3 +98,19 @@ func.func @not_quantised(
   %r = torch.aten._to_copy(%merged, dtype=f32) : !wide
   func.return %r : !wide
 }
+
+// The vendor pads shallow values, so its result needs a copy. The `where` makes that.
+func.func @padded_heads(
+    %q: !torch.tensor<[1, 2, 8, 32], f16>, %v: !torch.tensor<[1, 2, 8, 16], f16>,
+    %has_key: !torch.tensor<[8, 1, 1], bool>, %residual: !x,
+    %w: !torch.tensor<[32, 8], f16> {torch.weight = #torch.literal<"w">}
+) -> !x {
+  %attended = npu.attention(%q, %q, %v, scale=0.5) : !torch.tensor<[1, 2, 8, 16], f16>
+  %by_token = torch.aten.permute(%attended, [0, 2, 1, 3]) : !torch.tensor<[1, 8, 2, 16], f16>
+  %zero = torch.aten.full([], 0.0, dtype=f16, device=device) : !zero
+  %chosen = torch.aten.where.self(%has_key, %by_token, %zero) : !torch.tensor<[1, 8, 2, 16], f16>
+  %merged = torch.aten.reshape(%chosen, [8, 32]) : !torch.tensor<[8, 32], f16>
+  %y = torch.aten.mm(%merged, %w) : !x
+  %r = torch.aten.add.Tensor(%residual, %y) : !x
+  func.return %r : !x
+}
