@@ -30,6 +30,7 @@ from ascir.lower.kernels.to_loops import ExpandLoopKernels, LowerSegments
 from ascir.lower.pack_weights import ChooseLibrary, PackWeights
 from ascir.lower.sink_views import SinkViews
 from ascir.lower.sink_writes import SinkWrites
+from ascir.lower.slice_caches import SliceLatents
 from ascir.rewrite.cleanup import CSE, DCE
 from ascir.rewrite.kernels import MergeKernels
 from ascir.rewrite.passes import Pass, Pipeline, option
@@ -41,6 +42,7 @@ from ascir.transforms.dense_rows import DenseRows
 from ascir.transforms.experts import FuseExperts
 from ascir.transforms.fuse_patterns import FuseDifferentiable, FusePatterns
 from ascir.transforms.grouped_matmul import FuseGroupedMatmul
+from ascir.transforms.hoist_projections import HoistProjections
 from ascir.transforms.matmul_all_reduce import FuseMatmulAllReduce
 from ascir.transforms.quantized_matmul import FuseQuantized
 from ascir.transforms.recurrences import FuseRecurrences
@@ -86,6 +88,7 @@ class Fuse(Pipeline):
             FuseCacheWrites(),
             DenseRows(),
             FuseAttention(),
+            HoistProjections(),
             FusePatterns(),
             Decompose(),
             # A plan's views and constants are its own, and may repeat those around it.
@@ -123,6 +126,7 @@ class LowerToKernels(Pipeline):
     def steps(self) -> Sequence[Pass]:
         return (
             BatchLookups(),
+            SliceLatents(),
             ExpandLoopKernels(),
             ExpandNpu(),
             DenseInputs(),

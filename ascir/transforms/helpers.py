@@ -84,12 +84,18 @@ def operand_orders(node: Node) -> list[tuple[Any, Any]]:
     return [(left, right), (right, left)] if commutes else [(left, right)]
 
 
-def operand_of(x: Any, key: str, **expected: Any) -> Any:
-    """Return `self` of the call that made `x`, if it is that operation with these arguments."""
+def arguments_of_call(x: Any, key: str, **expected: Any) -> dict[str, Any] | None:
+    """Return the arguments of the call that made `x`, if it is that operation and has these."""
     if not isinstance(x, Value) or (node := x.made_by(key)) is None:
         return None
     given = node.all_args()
-    return given["self"] if all(given[name] == expected[name] for name in expected) else None
+    return given if all(given[name] == expected[name] for name in expected) else None
+
+
+def operand_of(x: Any, key: str, **expected: Any) -> Any:
+    """Return `self` of the call that made `x`, if it is that operation with these arguments."""
+    given = arguments_of_call(x, key, **expected)
+    return given and given["self"]
 
 
 def ancestors(

@@ -17,6 +17,7 @@
 // CHECK-NEXT: fuse-cache-writes
 // CHECK-NEXT: dense-rows
 // CHECK-NEXT: fuse-attention
+// CHECK-NEXT: hoist-projections
 // CHECK-NEXT: fuse-patterns
 // CHECK-NEXT: decompose
 // CHECK-NEXT: canonicalize-ops
@@ -38,6 +39,7 @@
 
 // --lower: what no kernel took is expanded after fuse-kernels, and the host reads come last.
 // CHECK-NEXT: batch-lookups
+// CHECK-NEXT: slice-latents
 // CHECK-NEXT: expand-loop-kernels
 // CHECK-NEXT: expand-npu
 // CHECK-NEXT: dense-inputs
