@@ -64,6 +64,13 @@ class _Attention(_Layer, cache_utils.StaticLayer):  # type: ignore[no-untyped-ca
         return (key_states, value_states) if self.start is None else (self.keys, self.values)
 
 
+def attention_cache(tensors: list[Tensor], slots: Tensor, start: Tensor | None) -> Cache:
+    """Return a cache that writes these slots. The tensors are each layer's keys and values."""
+    pairs = zip(tensors[::2], tensors[1::2], strict=True)
+    held = ({"keys": keys, "values": values} for keys, values in pairs)
+    return Cache(layers=[_Attention(x, x["keys"].shape[2], slots, start) for x in held])
+
+
 class _Indexed(_Attention, cache_utils.StaticCompressedLayer):  # type: ignore[no-untyped-call]
     """Also an indexer's keys, with no slots for padding. One may stand for a group of tokens."""
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.cache_utils import Cache, DynamicLayer, EncoderDecoderCache, StaticLayer
+from transformers.cache_utils import Cache, DynamicLayer, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from ascir.errors import AscirError
+from ascir.pretrained.cache_layers import attention_cache
 from ascir.runtime.encoder_decoder_generation import input_name
 from ascir.runtime.encoder_decoder_steps import filled_cache
 from ascir.runtime.model_shell import cache_argument
@@ -27,28 +28,6 @@ class _RecordingLayer(DynamicLayer):  # type: ignore[no-untyped-call]
     ) -> tuple[Tensor, Tensor]:
         self.keys, self.values = key_states, value_states
         return key_states, value_states
-
-
-class _StaticLayer(StaticLayer):  # type: ignore[no-untyped-call]
-    """A layer that writes at given slots. Without `start`, the step is a prompt."""
-
-    def __init__(self, keys: Tensor, values: Tensor, slots: Tensor, start: Tensor | None) -> None:
-        self.keys, self.values, self.is_initialized = keys, values, True
-        self.max_cache_len, self.slots, self.start = keys.shape[2], slots, start
-
-    def update(
-        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, Tensor]:
-        assert self.keys is not None and self.values is not None
-        self.keys.index_copy_(2, self.slots, key_states)
-        self.values.index_copy_(2, self.slots, value_states)
-        return (key_states, value_states) if self.start is None else (self.keys, self.values)
-
-    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        return (query_length if self.start is None else self.max_cache_len), 0
-
-    def get_seq_length(self) -> Any:
-        return 0 if self.start is None else self.start
 
 
 def _call_decoder(model: Any, cache: Cache, hidden: Tensor, **given: Any) -> Tensor:
@@ -109,13 +88,11 @@ class CrossAttentionStep(torch.nn.Module):
     ) -> Tensor:
         batch, length = tokens.shape
         slots = torch.arange(length, device=tokens.device) if start is None else start[None]
-        pairs = zip(cache[::2], cache[1::2], strict=True)
-        own = Cache(layers=[_StaticLayer(keys, values, slots, start) for keys, values in pairs])
         # With the keys at hand, the decoder reads only the shape of the hidden states.
         hidden = cross[0].new_zeros(()).expand(batch, cross[0].shape[2], self.width)
         return _call_decoder(
             self.model,
-            EncoderDecoderCache(own, filled_cache(cross)),
+            EncoderDecoderCache(attention_cache(cache, slots, start), filled_cache(cross)),
             hidden,
             decoder_input_ids=tokens,
             decoder_position_ids=positions,
