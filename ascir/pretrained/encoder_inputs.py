@@ -30,6 +30,8 @@ class Examples:
     inputs: list[Input] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    other_images: dict[str, Tensor] = field(default_factory=dict)
+    """The inputs for images of another shape, if the processor leaves that free."""
 
     def add(self, name: str, example: Tensor, dims: dict[int, Any], *omitted: Any) -> None:
         """Add an input. `omitted` are the fields of `Input` that fill it in, if it is optional."""
@@ -39,6 +41,11 @@ class Examples:
     @property
     def encoding(self) -> Encoding:
         return Encoding(tuple(self.inputs), tuple(self.limits), tuple(self.ignored))
+
+    def ignore(self, name: str, model: Any) -> None:
+        """Let calls pass an input that no layer takes, as the model's `**kwargs` do."""
+        if not any(_takes(module, name) for module in model.modules()):
+            self.ignored.append(name)
 
     def limit(self, name: str, axis: int, most: int | None, flag: str) -> None:
         if most is not None:
@@ -99,8 +106,8 @@ def _add_text(examples: Examples, model: Any, files: Tokenizer, sizes: Sizes, ro
         examples.add("attention_mask", mask, dims, 1, *like)
     if _takes(model, "token_type_ids"):
         examples.add("token_type_ids", torch.zeros_like(tokens), dims, 0, *like)
-    elif not any(_takes(module, "token_type_ids") for module in model.modules()):
-        examples.ignored.append("token_type_ids")  # DistilBERT's tokenizer makes them, for one.
+    else:
+        examples.ignore("token_type_ids", model)
     head = getattr(model, SentenceHead.NAME, None)
     if head is not None and not head.pooling.include_prompt:
         examples.add("prompt_length", torch.tensor(1), {}, 0, "input_ids")
@@ -147,6 +154,9 @@ def _add_images(examples: Examples, model: Any, files: Tokenizer, sizes: Sizes, 
             for name, x in first.items()
         }
     _add_processed(examples, model, first, second, rows, Dim.DYNAMIC)
+    if len(examples.dims["pixel_values"]) > 1:
+        taken = examples.tensors.items()
+        examples.other_images = {k: second[k].to(x.dtype) for k, x in taken if k in second}
     for axis in {rank - 2, rank - 1} - examples.dims["pixel_values"].keys():
         size, advice = first["pixel_values"].shape[axis], "compile with another --image-size"
         examples.limits.append(Limit("pixel_values", axis, size, True, advice))
@@ -199,6 +209,8 @@ def _add_processed(
 ) -> None:
     """Add a processor's outputs. The axes in which those for two inputs differ may vary."""
     taken = {name: x for name, x in first.items() if isinstance(x, Tensor) and _takes(model, name)}
+    for name in sorted(first.keys() - taken.keys()):
+        examples.ignore(name, model)
     main = max(taken, key=lambda name: (taken[name].is_floating_point(), taken[name].numel()))
     for name in sorted(taken, key=lambda name: name != main):
         x = taken[name].to(model.dtype if taken[name].is_floating_point() else torch.long)

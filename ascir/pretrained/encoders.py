@@ -2,15 +2,17 @@
 
 import dataclasses
 import inspect
+import re
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 
 from ascir.checkpoints.sentence_head import SentenceHead
 from ascir.checkpoints.tokenizers import Tokenizer
-from ascir.pretrained.encoder_inputs import encoder_inputs
+from ascir.errors import AscirError, failing_as
+from ascir.pretrained.encoder_inputs import Examples, encoder_inputs
 from ascir.pretrained.sizes import Sizes
 from ascir.runtime.encoding import Encoding
 from ascir.utils.status import step
@@ -24,8 +26,32 @@ def export_encoder(model: Any, files: Tokenizer, sizes: Sizes) -> tuple[Exported
         model.register_forward_pre_hook(_interpolate_positions, with_kwargs=True)
     if hasattr(model, SentenceHead.NAME):
         _pool_outputs(model)
-    program = torch.export.export(model, (), examples.tensors, dynamic_shapes=examples.dims)
+    program = _export(model, examples)
+    if examples.other_images:
+        # Free sides are no use if the model's code fixes them, as it does by calling int().
+        with failing_as("its code fixes the size of an image, so give --image-size"):
+            program.module()(**examples.tensors | examples.other_images)
     return program, examples.encoding
+
+
+def _export(model: Any, examples: Examples) -> ExportedProgram:
+    try:
+        return torch.export.export(model, (), examples.tensors, dynamic_shapes=examples.dims)
+    except Exception as error:  # torch has no public class for it.
+        if not str(error).startswith("Constraints violated"):
+            raise
+        # Only a higher minimum is harmless. BART has one, as it shifts its tokens by one.
+        fixes = str(error).partition("Suggested fixes:")[2].strip().partition("\n\n")[0]
+        raised = re.fullmatch(r"length = Dim\('length', min=(\d)(?:, max=(\d+))?\)", fixes)
+        old: Any = examples.dims.get("input_ids", {}).get(1)
+        if not raised or (raised[2] and int(raised[2]) != old.max):
+            cause = str(error).splitlines()[1].strip(" -")
+            raise AscirError(f"its code holds only for some sizes. {cause}") from error
+    new = Dim("length", min=int(raised[1]), max=int(raised[2]) if raised[2] else None)
+    dims = {
+        k: {n: new if x is old else x for n, x in axes.items()} for k, axes in examples.dims.items()
+    }
+    return torch.export.export(model, (), examples.tensors, dynamic_shapes=dims)
 
 
 def _interpolate_positions(model: Any, args: Any, kwargs: dict[str, Any]) -> Any:

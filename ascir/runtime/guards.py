@@ -60,10 +60,14 @@ def check_range(size: int, name: str, symbol: str, low: float, high: float) -> N
         raise AscirError(f"input '{name}' makes {symbol} = {size}; it was exported for {allowed}")
 
 
+class BrokenGuard(AscirError):
+    """The sizes of a call are not among those that export assumed."""
+
+
 def check_guard(holds: object, names: Sequence[str], meaning: str) -> None:
     if not holds:
         inputs = " and ".join(f"'{name}'" for name in names)
-        raise AscirError(f"the sizes of input {inputs} break what export assumed: {meaning}")
+        raise BrokenGuard(f"the sizes of input {inputs} break what export assumed: {meaning}")
 
 
 def check_extents(*extents: int) -> None:

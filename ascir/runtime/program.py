@@ -19,6 +19,7 @@ from ascir.report import Report
 from ascir.runtime import relocation, saving
 from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.checkpoints import Checkpoint, read_checkpoint
+from ascir.runtime.guards import BrokenGuard
 from ascir.runtime.loaded_module import LoadedModule
 from ascir.runtime.reloading import aliases_of
 from ascir.runtime.shared_tensors import SharedTensors
@@ -101,10 +102,16 @@ class CompiledProgram:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return self._call_after_a_graph_break(*args, **kwargs)
-        if (encoding := self._artifact.encoding) is not None:
-            given = self._artifact.last.signature.by_name(args, kwargs)
-            args, kwargs = (), encoding.prepared(given, self._device)
-        return self._modules[""].call(self._forwards[""], args, kwargs)
+        if (encoding := self._artifact.encoding) is None:
+            return self._modules[""].call(self._forwards[""], args, kwargs)
+        given = self._modules[""].artifact.signature.by_name(args, kwargs)
+        try:
+            return self._modules[""].call(
+                self._forwards[""], (), encoding.prepared(given, self._device)
+            )
+        except BrokenGuard as error:
+            advice = "--max-batch 1 compiles for one input, and --image-size for one size"
+            raise AscirError(f"{error}; {advice}") from None
 
     # The public `torch.compiler.disable` would import Dynamo, which takes a second.
     _call_after_a_graph_break = disable_dynamo(__call__)
