@@ -19,6 +19,8 @@ SETTINGS = "adapter_config.json"
 HOW_TO_MERGE = "merge it with peft's merge_and_unload(), and give the folder of save_pretrained()"
 _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _PREFIX = "base_model.model."
+_NUMBERS = (int, float, "int", "float")
+"""The annotations of peft's settings that are numbers."""
 _TASKS = {
     "CAUSAL_LM": "AutoModelForCausalLM",
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
@@ -134,9 +136,12 @@ def _config(source: Source, settings: Mapping[str, Any]) -> Any:
     if (method := str(settings.get("peft_type"))) not in kinds:
         hint = suggestion(method, (kind.value for kind in kinds))
         raise AscirError(f"{where} has the unknown peft_type '{method}'{hint}")
-    known = {field.name for field in dataclasses.fields(kinds[method])} - {"runtime_config"}
+    known = {x.name: x.type for x in dataclasses.fields(kinds[method])}
     if unknown := [name for name, x in settings.items() if x and name not in known]:
         raise AscirError(f"{where} sets {listed(unknown)}, which this release of peft lacks")
+    for name, value in settings.items():
+        if known.get(name) in _NUMBERS and not isinstance(value, int | float):
+            raise AscirError(f"{where} has a bad {name}, {value!r:.60}")
     with failing_as(f"peft cannot read {where}"):
         config = kinds[method](**{name: x for name, x in settings.items() if name in known})
     if config.is_prompt_learning or config.is_adaption_prompt:

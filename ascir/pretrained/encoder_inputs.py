@@ -13,7 +13,7 @@ from torch.export import Dim
 from ascir.checkpoints import tokenizers
 from ascir.checkpoints.sentence_head import SentenceHead
 from ascir.checkpoints.tokenizers import Tokenizer
-from ascir.errors import AscirError
+from ascir.errors import AscirError, failing_as
 from ascir.pretrained.sizes import Sizes, positions
 from ascir.runtime.encoding import Encoding, Input, Limit
 
@@ -140,7 +140,8 @@ def _add_images(examples: Examples, model: Any, files: Tokenizer, sizes: Sizes, 
                 [[x] * frames for x in photos] if frames else photos, return_tensors="pt"
             )
 
-        first, second = map(processed, _PHOTOS)
+        with failing_as("its image processor fails"):
+            first, second = map(processed, _PHOTOS)
     elif size := sizes.image or getattr(config, "image_size", None):
         size = (size, size) if isinstance(size, int) else size
         shape = batch, *([frames] if frames else ()), config.num_channels, *size

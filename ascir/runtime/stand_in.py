@@ -106,9 +106,10 @@ def pipeline(served: Served, task: str, options: dict[str, Any]) -> Any:
     autos = list(described["pt"])
     if transformers.AutoModel in autos:
         autos.append(transformers.AutoModelForTextEncoding)
-    served.require_one_of(autos, f"the task '{task}'")
     impl = described["impl"]
     kind = pkgutil.resolve_name(impl) if isinstance(impl, str) else impl
+    if not (served.decoding and kind._pipeline_calls_generate):  # Several classes may generate.
+        served.require_one_of(autos, f"the task '{task}'")
     given = {"device": served.device, **options}
     for part, load in _PARTS.items():
         # True means that the pipeline needs the part, and None that it can do without.

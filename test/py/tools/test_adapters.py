@@ -89,6 +89,7 @@ def test_a_classifier_comes_from_the_adapter_with_its_count_of_labels(tmp_path):
         ({"use_magic": True}, "sets 'use_magic', which this release of peft lacks"),
         ({"target_modules": ["q_proj"]}, "has no place: .*down_proj"),
         ({"target_modules": ["q_proj", "k_proj", "down_proj"]}, "lacks 2 weights, .*k_proj"),
+        ({"r": "8"}, "has a bad r, '8'"),
         ({"r": 3}, "(?s)cannot merge .*size mismatch"),
     ],
 )

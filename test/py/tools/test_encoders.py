@@ -133,6 +133,28 @@ def test_a_processor_that_keeps_the_aspect_ratio_leaves_the_sides_free(tmp_path)
     assert_same(program, model, {"pixel_values": torch.randn(1, 3, 33, 33)})
 
 
+@pytest.mark.slow
+def test_a_model_that_fixes_a_size_which_its_processor_frees_needs_the_flag(tmp_path, capsys):
+    stages = {"out_indices": [1], "reshape_hidden_states": False}
+    widths = {"reassemble_hidden_size": 32, "neck_hidden_sizes": [8], "fusion_hidden_size": 8}
+    backbone = transformers.Dinov2Config(image_size=32, **VISION, **stages)
+    config = transformers.DepthAnythingConfig(backbone_config=backbone, patch_size=8, **widths)
+    config.reassemble_factors = [1]
+    processor = transformers.DPTImageProcessorPil(
+        size=32, keep_aspect_ratio=True, ensure_multiple_of=8
+    )
+    save(tmp_path, transformers.DepthAnythingForDepthEstimation(config), processor)
+    assert "so give --image-size" in error_of(capsys, tmp_path / "model")
+
+
+@pytest.mark.slow
+def test_an_encoder_decoder_that_only_classifies_is_an_encoder(tmp_path):
+    layers = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    model = saved(tmp_path, "Bart", transformers.AutoModelForSequenceClassification, **layers)
+    tokens = torch.tensor([[1, 5, 2, 2, 6, 2]])
+    assert_same(by_name(tmp_path), model, {"input_ids": tokens})
+
+
 def test_texts_and_images_have_batches_of_their_own(tmp_path):
     text, vision = SMALL | {"num_hidden_layers": 1}, {"image_size": 16, **VISION}
     model = transformers.CLIPModel(transformers.CLIPConfig(text_config=text, vision_config=vision))
