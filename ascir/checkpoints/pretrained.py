@@ -33,11 +33,11 @@ class Pretrained:
             self._settings = self._adapter.labels(build)
 
     @functools.cached_property
-    def files(self) -> tokenizers.Tokenizer:
+    def files(self) -> tokenizers.ModelFiles:
         """The files that an artifact keeps. An adapter's own replace those of its base."""
-        found = tokenizers.Tokenizer(trust_remote_code=self._base.trust_remote_code)
+        found = tokenizers.ModelFiles(trust_remote_code=self._base.trust_remote_code)
         for folder in self._folders:
-            found = found.replaced_by(tokenizers.tokenizer_files(folder))
+            found = found.replaced_by(tokenizers.model_files(folder))
         return found
 
     def skeleton(self) -> Any:

@@ -30,7 +30,7 @@ def _part_of(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Tokenizer:
+class ModelFiles:
     """The files of a model's tokenizer, processor and configuration."""
 
     files: Mapping[str, bytes] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Tokenizer:
     """The files that the user added or edited."""
     trust_remote_code: bool = False
 
-    def replaced_by(self, files: Mapping[str, bytes]) -> Tokenizer:
+    def replaced_by(self, files: Mapping[str, bytes]) -> ModelFiles:
         """Return these files, with the user's own and with the parts that they lack."""
         parts, added = set(map(_part_of, files)), self.added - files.keys()
         kept = {k: x for k, x in self.files.items() if k in added or _part_of(k) not in parts}
@@ -119,7 +119,7 @@ def write_files(files: Mapping[str, bytes], folder: Path) -> None:
         (folder / name).write_bytes(content)
 
 
-def tokenizer_files(source: Source) -> dict[str, bytes]:
+def model_files(source: Source) -> dict[str, bytes]:
     """Return the files of the model's configuration, and of its tokenizer and processor if any."""
     files = saved_files(load_tokenizer(source))
     for name in _COPIED:

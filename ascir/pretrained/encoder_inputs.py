@@ -12,7 +12,7 @@ from torch.export import Dim
 
 from ascir.checkpoints import tokenizers
 from ascir.checkpoints.sentence_head import SentenceHead
-from ascir.checkpoints.tokenizers import Tokenizer
+from ascir.checkpoints.tokenizers import ModelFiles
 from ascir.errors import AscirError, failing_as
 from ascir.pretrained.sizes import Sizes, positions
 from ascir.runtime.encoding import Encoding, Input, Limit
@@ -58,7 +58,7 @@ def bounded_dim(name: str, most: int | None) -> Any:
     return Dim.DYNAMIC if most == 2 else None
 
 
-def encoder_inputs(model: Any, files: Tokenizer, sizes: Sizes) -> Examples:
+def encoder_inputs(model: Any, files: ModelFiles, sizes: Sizes) -> Examples:
     """Return the examples. This reads no weight, so the model may be on `meta`."""
     examples, adders = Examples(), list(_modalities(model))
     if sizes.image and _add_images not in adders:
@@ -93,7 +93,8 @@ def _takes(model: Any, name: str) -> bool:
     return name in inspect.signature(model.forward).parameters
 
 
-def _add_text(examples: Examples, model: Any, files: Tokenizer, sizes: Sizes, rows: Any) -> str:
+def _add_text(examples: Examples, model: Any, files: ModelFiles, sizes: Sizes, rows: Any) -> str:
+    sizes.check(model)
     own = _longest_text(model)
     most = min(filter(None, (own, sizes.length)), default=None)
     shape = sizes.example_batch, max(min((most or _TOKENS + 1) - 1, _TOKENS), 2)
@@ -128,7 +129,7 @@ def _longest_text(model: Any) -> int | None:
     return count - max((index + 1 for index in paddings if index is not None), default=0)
 
 
-def _add_images(examples: Examples, model: Any, files: Tokenizer, sizes: Sizes, rows: Any) -> str:
+def _add_images(examples: Examples, model: Any, files: ModelFiles, sizes: Sizes, rows: Any) -> str:
     config, batch = getattr(model.config, "vision_config", model.config), sizes.example_batch
     frames = getattr(config, "num_frames", None)
     if (processor := files.open(tokenizers.load_image_processor)) is not None:
@@ -169,7 +170,7 @@ def _resized(x: Tensor, size: tuple[int, int]) -> Tensor:
     return torch.nn.functional.interpolate(planes, size).view(*x.shape[:-2], *size).to(x.dtype)
 
 
-def _add_audio(examples: Examples, model: Any, files: Tokenizer, sizes: Sizes, rows: Any) -> str:
+def _add_audio(examples: Examples, model: Any, files: ModelFiles, sizes: Sizes, rows: Any) -> str:
     main = "input_values" if _takes(model, "input_values") else "input_features"
     extractor = files.open(tokenizers.load_feature_extractor)
     if extractor is None and not hasattr(model.config, "conv_kernel"):

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.export import Dim, ExportedProgram
 
 from ascir.checkpoints.sentence_head import SentenceHead
-from ascir.checkpoints.tokenizers import Tokenizer
+from ascir.checkpoints.tokenizers import ModelFiles
 from ascir.errors import AscirError, failing_as
 from ascir.pretrained.encoder_inputs import Examples, encoder_inputs
 from ascir.pretrained.sizes import Sizes
@@ -18,7 +18,7 @@ from ascir.runtime.encoding import Encoding
 from ascir.utils.status import step
 
 
-def export_encoder(model: Any, files: Tokenizer, sizes: Sizes) -> tuple[ExportedProgram, Encoding]:
+def export_encoder(model: Any, files: ModelFiles, sizes: Sizes) -> tuple[ExportedProgram, Encoding]:
     step("exporting the model")
     examples = encoder_inputs(model, files, sizes)
     model.config.use_cache = model.config.get_text_config().use_cache = False

@@ -11,11 +11,12 @@ from torch.export import Dim, ExportedProgram
 
 from ascir.checkpoints.origin import Origin
 from ascir.checkpoints.pretrained import Pretrained
-from ascir.checkpoints.tokenizers import Tokenizer, saved_files
+from ascir.checkpoints.tokenizers import ModelFiles, saved_files
 from ascir.errors import AscirError, failing_as
 from ascir.pretrained.denoisers import denoiser_inputs
 from ascir.pretrained.encoder_inputs import encoder_inputs
 from ascir.pretrained.encoders import export_encoder
+from ascir.pretrained.failures import naming_the_layer
 from ascir.pretrained.sizes import Sizes, positions
 from ascir.runtime.artifact import MODEL_PREFIX
 from ascir.runtime.decoding import Decoding
@@ -32,7 +33,7 @@ class Exported:
     decoding: Decoding | None = None
     encoding: Encoding | None = None
     origin: Origin | None = None
-    files: Tokenizer = field(default_factory=Tokenizer)
+    files: ModelFiles = field(default_factory=ModelFiles)
 
 
 def export_pretrained(
@@ -40,7 +41,7 @@ def export_pretrained(
 ) -> Exported:
     """Load the model and export it. What its small files rule out is refused before loading."""
     skeleton = found.skeleton()
-    files = found.files if keeps_files or _is_encoder(skeleton) else Tokenizer()
+    files = found.files if keeps_files or _is_encoder(skeleton) else ModelFiles()
     with _exporting(skeleton):
         _check(skeleton, sizes, files)
     step("loading the weights")
@@ -53,14 +54,14 @@ def export_pretrained(
 
 
 def export_model(
-    model: Any, sizes: Sizes, files: Tokenizer | None = None, prefilled: bool = False
+    model: Any, sizes: Sizes, files: ModelFiles | None = None, prefilled: bool = False
 ) -> Exported:
     """Export the model. An encoder takes its shapes from the processor in `files`.
 
     `prefilled` leaves the example's prompt in the cache, for a check of the decoding step.
     """
     with _exporting(model):
-        exported = _export(model, sizes, files or Tokenizer(), prefilled)
+        exported = _export(model, sizes, files or ModelFiles(), prefilled)
     return replace(exported, origin=Origin.of(model, MODEL_PREFIX if exported.decoding else ""))
 
 
@@ -68,7 +69,7 @@ def export_model(
 def _exporting(model: Any) -> Iterator[None]:
     # Tracing runs the model's own code, which may raise anything.
     failing = failing_as(f"cannot export {type(model).__name__}")
-    with failing, torch.no_grad(), torch.random.fork_rng(devices=()):
+    with failing, naming_the_layer(), torch.no_grad(), torch.random.fork_rng(devices=()):
         torch.manual_seed(0)
         yield
 
@@ -81,14 +82,13 @@ def _is_encoder(model: Any) -> bool:
     return not (_is_denoiser(model) or model.can_generate())
 
 
-def _check(skeleton: Any, sizes: Sizes, files: Tokenizer) -> None:
+def _check(skeleton: Any, sizes: Sizes, files: ModelFiles) -> None:
     """Refuse what the configuration shows cannot be exported. The model is on `meta`."""
     if sizes.image and not _is_encoder(skeleton):
         raise AscirError("--image-size is for an encoder of images")
     if _is_denoiser(skeleton):
         denoiser_inputs(skeleton, 1)
     elif _is_encoder(skeleton):
-        sizes.check(skeleton)
         encoder_inputs(skeleton, files, sizes)
     elif skeleton.config.is_encoder_decoder:
         from ascir.pretrained.encoder_decoder_export import check_encoder_decoder
@@ -101,7 +101,7 @@ def _check(skeleton: Any, sizes: Sizes, files: Tokenizer) -> None:
         check_layer_types(skeleton.config)
 
 
-def _export(model: Any, sizes: Sizes, files: Tokenizer, prefilled: bool) -> Exported:
+def _export(model: Any, sizes: Sizes, files: ModelFiles, prefilled: bool) -> Exported:
     batch = sizes.batch or sizes.default_batch
     if _is_denoiser(model):
         return _denoiser(model, batch)

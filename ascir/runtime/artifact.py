@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ascir.checkpoints.tokenizers import Tokenizer
+from ascir.checkpoints.tokenizers import ModelFiles
 from ascir.report import Report
 from ascir.runtime.calling import Signature
 from ascir.runtime.capture_facts import CaptureFacts
@@ -71,7 +71,7 @@ class Entries:
 
     programs: Mapping[str, Artifact]
     decoding: Decoding | None = None
-    tokenizer: Tokenizer = field(default_factory=Tokenizer)
+    tokenizer: ModelFiles = field(default_factory=ModelFiles)
     encoding: Encoding | None = None
 
     @property

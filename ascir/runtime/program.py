@@ -153,7 +153,7 @@ class CompiledProgram:
     def _adopt_checkpoint(self, checkpoint: Checkpoint) -> None:
         files = self._artifact.tokenizer
         if checkpoint.source is not None and (files.files or self._artifact.decoding):
-            files = files.replaced_by(tokenizers.tokenizer_files(checkpoint.source))
+            files = files.replaced_by(tokenizers.model_files(checkpoint.source))
         state, prefix = checkpoint.state, checkpoint.prefix
         self._adopt(with_state(self._weights, state, True, self._device, prefix))
         self._artifact = replace(self._artifact, tokenizer=files)
@@ -170,7 +170,7 @@ class CompiledProgram:
         """Return what `AutoProcessor` gives for a model from `--from-pretrained`, or else None."""
         return self._files(trust_remote_code).open(tokenizers.load_processor)
 
-    def _files(self, trust_remote_code: bool) -> tokenizers.Tokenizer:
+    def _files(self, trust_remote_code: bool) -> tokenizers.ModelFiles:
         return replace(self._artifact.tokenizer, trust_remote_code=trust_remote_code)
 
     def as_pipeline(self, task: str, **options: Any) -> Any:

@@ -30,17 +30,17 @@ class Served:
     def __init__(self, program: Any, stored: Entries, device: torch.device) -> None:
         origin, self.files = stored.weights.origin, stored.tokenizer
         self.config = self.files.open(tokenizers.load_config)
-        if origin is None or not isinstance(self.config, transformers.PreTrainedConfig):
+        is_known = isinstance(self.config, transformers.PreTrainedConfig)
+        if not (is_known and origin is not None and origin.config is not None):
             raise AscirError(
                 "the program has no configuration of transformers; compile such a model with "
                 "--from-pretrained"
             )
         self.program, self.device, self.kind = program, device, str(origin.kind)
-        self.decoding, self.encoding, self.pools = (
-            stored.decoding,
-            stored.encoding,
-            bool(origin.head),
-        )
+        self.decoding, self.encoding = stored.decoding, stored.encoding
+        self.pools = origin.head is not None
+        # A later checkpoint's configuration may name another dtype than the program has.
+        self.dtype = getattr(torch, json.loads(origin.config).get("dtype") or "float32")
 
     def require_one_of(self, autos: list[Any], user: str) -> None:
         """Raise unless one of these classes would load the model as what was compiled."""
@@ -61,7 +61,7 @@ class _StandIn:
         transformers.PreTrainedModel.__init__(model, config)
         self._program = served.program
         # Libraries read a model's device and dtype from its first parameter.
-        empty = torch.empty(0, dtype=config.dtype, device=served.device)
+        empty = torch.empty(0, dtype=served.dtype, device=served.device)
         self._first = torch.nn.Parameter(empty, requires_grad=False)
         if (decoding := served.decoding) is not None:
             self._stored = transformers.GenerationConfig.from_dict(json.loads(decoding.settings))

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from ascir.checkpoints.tokenizers import Tokenizer, files_in, write_files
+from ascir.checkpoints.tokenizers import ModelFiles, files_in, write_files
 from ascir.errors import AscirError
 
 _FOLDER = "tokenizer"
@@ -15,22 +15,24 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def read_tokenizer(artifact: Path, staging: Path, listing: Mapping[str, str] | None) -> Tokenizer:
+def read_tokenizer(artifact: Path, staging: Path, listing: Mapping[str, str] | None) -> ModelFiles:
     """Read the files with the user's changes, and those that a killed save left in `staging`."""
     files = files_in(artifact / _FOLDER)
     files.pop(_MARK_OF_FORMAT_2, None)
     if listing is None:
-        return Tokenizer(files)
+        return ModelFiles(files)
     waiting = files_in(staging / _FOLDER).items()
     files |= {name: content for name, content in waiting if listing.get(name) == _digest(content)}
     added = (name for name, content in files.items() if listing.get(name) != _digest(content))
-    return Tokenizer(files, frozenset(added))
+    return ModelFiles(files, frozenset(added))
 
 
 class TokenizerUpdate:
     """The changes that a save will make to the folder."""
 
-    def __init__(self, artifact: Path, old: Mapping[str, str], tokenizer: Tokenizer | None) -> None:
+    def __init__(
+        self, artifact: Path, old: Mapping[str, str], tokenizer: ModelFiles | None
+    ) -> None:
         """Plan the changes. `tokenizer` is None for a program that did not come by name."""
         folder, files = artifact / _FOLDER, tokenizer.files if tokenizer else {}
         present = files_in(folder) if tokenizer or old else {}

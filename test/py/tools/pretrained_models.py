@@ -1,5 +1,6 @@
 """Small models of transformers, saved as folders and compiled by name."""
 
+import safetensors.torch
 import tokenizers
 import torch
 import transformers
@@ -27,6 +28,12 @@ def saved(folder, family, kind=transformers.AutoModelForCausalLM, **options):
     model = kind.from_config(getattr(transformers, f"{family}Config")(**SMALL | options)).eval()
     model.save_pretrained(folder / "model")
     return model
+
+
+def without(folder, *names):
+    weights = safetensors.torch.load_file(path := folder / "model" / "model.safetensors")
+    kept = {name: x for name, x in weights.items() if name not in names}
+    safetensors.torch.save_file(kept, path, {"format": "pt"})
 
 
 def by_name(folder, *flags):

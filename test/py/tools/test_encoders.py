@@ -4,11 +4,10 @@ import json
 
 import numpy
 import pytest
-import safetensors.torch
 import torch
 import transformers
 from harness import assert_close
-from pretrained_models import SMALL, by_name, error_of, padded, save_tokenizer, saved
+from pretrained_models import SMALL, by_name, error_of, padded, save_tokenizer, saved, without
 
 import ascir
 from ascir.runtime import saving
@@ -39,12 +38,6 @@ def assert_same(program, model, inputs):
     for name, expected in model(**inputs).items():
         if isinstance(expected, torch.Tensor):
             assert_close(found[name], expected)
-
-
-def without(folder, name):
-    weights = safetensors.torch.load_file(path := folder / "model" / "model.safetensors")
-    del weights[name]
-    safetensors.torch.save_file(weights, path, {"format": "pt"})
 
 
 @pytest.fixture(scope="module")
@@ -174,6 +167,11 @@ def test_sound_has_any_length_and_needs_no_weight_that_only_training_reads(tmp_p
     assert_same(program, model, extractor(clips, **options))
     assert_same(program, model, {"input_values": torch.randn(1, 20_001)})
     program.load_checkpoint(tmp_path / "model")
+
+    short = by_name(tmp_path, "--max-length", "4000", "--max-batch", "1")
+    assert_same(short, model, {"input_values": torch.randn(1, 4000)})
+    with pytest.raises(ascir.AscirError, match="at most 4000; compile with a larger --max-length"):
+        short(torch.randn(1, 4001))
 
     without(tmp_path, "lm_head.bias")
     assert "such as 'lm_head.bias'" in error_of(capsys, tmp_path / "model")

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from harness import assert_close
-from pretrained_models import by_name, error_of, padded, save_tokenizer, saved
+from pretrained_models import by_name, error_of, padded, save_tokenizer, saved, without
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
@@ -84,6 +84,13 @@ def test_a_folder_that_names_a_language_model_still_embeds(tmp_path):
     config.write_text(config.read_text().replace("Qwen3Model", "Qwen3ForCausalLM"))
     ours = by_name(tmp_path).as_sentence_transformer()
     assert_close(*(x.encode(TEXTS, convert_to_tensor=True) for x in (ours, model)))
+
+
+def test_berts_own_pooler_may_be_missing(embedder, tmp_path):
+    shutil.copytree(embedder[2] / "model", tmp_path / "model")
+    without(tmp_path, "pooler.dense.weight", "pooler.dense.bias")
+    ours = by_name(tmp_path).as_sentence_transformer()
+    assert_close(*(x.encode(TEXTS, convert_to_tensor=True) for x in (ours, embedder[0])))
 
 
 def test_the_older_spelling_of_pooling_keeps_its_order(embedder, tmp_path):
