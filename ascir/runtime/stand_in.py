@@ -93,7 +93,7 @@ def stand_in(served: Served, config: Any) -> Any:
     """Return the model. It has the name of the real class, by which pipelines tell models apart."""
     real = getattr(transformers, served.kind, None) or transformers.PreTrainedModel
     generates = served.decoding is not None
-    own = {"__module__": real.__module__, "can_generate": classmethod(lambda _: generates)}
+    own = {"can_generate": classmethod(lambda _: generates)}
     config._attn_implementation = config._experts_implementation = "eager"  # It runs neither.
     return type(served.kind, (_StandIn, real), own)(served, config).eval()
 
