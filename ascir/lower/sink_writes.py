@@ -21,10 +21,12 @@ class SinkWrites(EditPass):
     def edits(self, context: PassContext, module: ModuleOp) -> Iterator[Edit]:
         for graph in current_graphs(module, context.target):
             writes = [op for op in graph.block.ops if isinstance(op, CacheWriteOp)]
-            ups = [_up(graph, op) for op in writes]
+            ups, at = [_up(graph, op) for op in writes], graph.positions.__getitem__
             for op, up, next_up in itertools.zip_longest(writes, ups, ups[1:]):
-                # A write that sinks could pass a reader that rises with the next one.
-                if move := up or (not next_up and _down(graph, op)):
+                if (move := up or _down(graph, op)) is None:
+                    continue
+                # A write must not sink below the next one, or a reader that rises with that.
+                if up or not next_up or at(move.before) <= at(next_up.before):
                     yield move
 
 
