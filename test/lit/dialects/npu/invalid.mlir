@@ -1401,3 +1401,43 @@ func.func @places_miscounted(%a: !table) {
   %first, %places = npu.dense_tables([%a], [[9, 8]], f16) : !table, !torch.tensor<[2], i64>
   func.return
 }
+
+// -----
+
+func.func @other_heads(%x: !torch.tensor<[2, 4, 8], f16>, %w: !torch.tensor<[3, 8, 8], f16>) {
+  // expected-error @below {{npu.head_matmul: there is not a matrix that fits for each head}}
+  %r = npu.head_matmul(%x, %w) : !torch.tensor<[2, 4, 8], f16>
+  func.return
+}
+
+// -----
+
+func.func @one_rotary_part(%q: !torch.tensor<[2, 1, 4, 16], f16>, %latent: !torch.tensor<[2, 8, 16], f16>, %mask: !torch.tensor<[2, 1, 1, 8], bool>) {
+  // expected-error @below {{npu.latent_attention: only one has a rotary part}}
+  %r = npu.latent_attention(%q, %latent, %q, none, %mask, scale=0.25) : !torch.tensor<[2, 1, 4, 16], f16>
+  func.return
+}
+
+// -----
+
+func.func @mask_by_head(%q: !torch.tensor<[2, 1, 4, 16], f16>, %latent: !torch.tensor<[2, 8, 16], f16>, %mask: !torch.tensor<[2, 4, 1, 8], bool>) {
+  // expected-error @below {{npu.latent_attention: the mask does not fit the scores of one head}}
+  %r = npu.latent_attention(%q, %latent, none, none, %mask, scale=0.25) : !torch.tensor<[2, 1, 4, 16], f16>
+  func.return
+}
+
+// -----
+
+func.func @wide_picks(%q: !torch.tensor<[2, 1, 4, 16], f16>, %latent: !torch.tensor<[2, 8, 16], f16>, %picks: !torch.tensor<[2, 1, 3], i64>) {
+  // expected-error @below {{npu.sparse_attention: the picks are not a row of i32 for each query}}
+  %r = npu.sparse_attention(%q, %latent, none, none, %picks, scale=0.25) : !torch.tensor<[2, 1, 4, 16], f16>
+  func.return
+}
+
+// -----
+
+func.func @one_end(%q: !torch.tensor<[2, 1, 4, 16], f16>, %keys: !torch.tensor<[2, 8, 16], f16>, %w: !torch.tensor<[2, 1, 4], f16>, %ends: !torch.tensor<[2], i32>, %slots: !torch.tensor<[2, 9], i32>) {
+  // expected-error @below {{npu.pick_keys: the ends are not an i32 a query}}
+  %r = npu.pick_keys(%q, %keys, %w, %ends, %slots, count=3) : !torch.tensor<[2, 1, 3], i32>
+  func.return
+}

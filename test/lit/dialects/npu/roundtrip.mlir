@@ -215,3 +215,21 @@ func.func @kernel_operands(%a: !torch.tensor<[9, 8], f16>, %b: !torch.tensor<[5,
   %first, %places = npu.dense_tables([%a, %b], [[9, 8], [5, 4]], f16) : !torch.tensor<[9, 8], f16>, !torch.tensor<[2], i64>
   func.return
 }
+
+// Attention over a latent, its indexer, and the projections that it absorbs.
+// CHECK-LABEL: @latent_attention(
+func.func @latent_attention(
+    %q: !torch.tensor<[2, 1, 4, 16], f16>, %latent: !torch.tensor<[2, 8, 16], f16>,
+    %mask: !torch.tensor<[2, 1, 1, 8], bool>, %x: !torch.tensor<[2, 1, 4], f16>,
+    %w: !torch.tensor<[1, 4, 16], f16>, %ends: !torch.tensor<[2, 1], i32>, %slots: !torch.tensor<[2, 9], i32>
+) {
+  // CHECK-NEXT: npu.head_matmul(%x, %w)
+  %projected = npu.head_matmul(%x, %w) : !torch.tensor<[2, 1, 16], f16>
+  // CHECK-NEXT: npu.latent_attention(%q, %latent, %q, %latent, %mask, scale=0.25)
+  %dense = npu.latent_attention(%q, %latent, %q, %latent, %mask, scale=0.25) : !torch.tensor<[2, 1, 4, 16], f16>
+  // CHECK-NEXT: npu.pick_keys(%q, %latent, %x, %ends, %slots, count=3)
+  %picks = npu.pick_keys(%q, %latent, %x, %ends, %slots, count=3) : !torch.tensor<[2, 1, 3], i32>
+  // CHECK-NEXT: npu.sparse_attention(%q, %latent, none, none, %picks, scale=0.25, causal=true)
+  %sparse = npu.sparse_attention(%q, %latent, none, none, %picks, scale=0.25, causal=true) : !torch.tensor<[2, 1, 4, 16], f16>
+  func.return
+}
