@@ -104,7 +104,7 @@ def kinds_of_layer(config: PreTrainedConfig) -> list[int]:
     named = [x for x in lists.values() if len(x) == depth and all(type(y) is str for y in x)]
     chosen = [x for name, x in lists.items() if _lists_layers(name, x, depth)]
     kinds = [(*(x[n] for x in named), *(n in x for x in chosen)) for n in range(depth)]
-    return sorted({kinds.index(kind) for kind in kinds[depth // 2 :]}) or [0]
+    return sorted({kinds.index(kind) for kind in kinds[depth // 2 if depth > 8 else 0 :]}) or [0]
 
 
 def layer_types(config: PreTrainedConfig) -> list[str] | None:
