@@ -18,7 +18,8 @@ _WIDEST = 1024
 _DEPTH = re.compile(
     r"(num|n)_(hidden_|decoder_|encoder_)?(layers?|blocks)|(de|en)coder_layers|depth"
 )
-_HEADS = re.compile(r"heads$|^n_head$|^(mamba_)?n_?groups$")
+# An indexer keeps its heads. With few, many of its scores tie at 0, and any pick is right.
+_HEADS = re.compile(r"^(?!index).*heads$|^n_head$|^(mamba_)?n_?groups$")
 _WIDTH = re.compile(
     r"(hidden|intermediate|embedding|ffn|ff|inner|embed|proj|input|output)_(size|dim|width)(_mlp)?$"
     r"|^(d_model|d_ff|d_inner|dff|n_embd|n_inner|emb_dim|dim_ff|lru_width|mamba_d_ssm)$"

@@ -13,6 +13,7 @@ from ascir.checkpoints.origin import Origin
 from ascir.checkpoints.pretrained import Pretrained
 from ascir.checkpoints.tokenizers import ModelFiles, saved_files
 from ascir.errors import AscirError, failing_as
+from ascir.pretrained.any_size import export_for_any_size
 from ascir.pretrained.denoisers import denoiser_inputs
 from ascir.pretrained.encoder_inputs import encoder_inputs
 from ascir.pretrained.encoders import export_encoder
@@ -165,10 +166,10 @@ def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
     rows = {0: _dim("batch", batch)}
     step("exporting prefill")
     axes = {**rows, 1: _dim("length", length - 1)}
-    prefill = torch.export.export(module, prompt, dynamic_shapes=[axes] * 3)
+    prefill = export_for_any_size(module, prompt, [axes] * 3)
     images, decoding = export_image_prefill(module, decoding, tokens, mask, axes)
     step("exporting decode")
-    decode = torch.export.export(module, token, dynamic_shapes=[rows, rows, rows, None])
+    decode = export_for_any_size(module, token, [rows, rows, rows, None])
     return Exported({"prefill": prefill, **images, "decode": decode}, decoding)
 
 
