@@ -85,6 +85,16 @@ def _unflattened(x: Value, batch: Shape) -> Term:
     return build.reshape(source if source.shape == shape else x, shape)
 
 
+def _mask(
+    root: Node, terms: Sequence[Term], condition: Value | None, drops: bool, fill: float
+) -> Mask | None:
+    """Join the terms that are added to the scores, and the condition of a `where` after them."""
+    if condition is None:
+        return position_bias.summed(root, *terms) if terms else None
+    filled = attention_masks.filled(condition, drops, fill)
+    return position_bias.filled_after(root, filled, fill, *terms) if terms else filled
+
+
 def _steps_from_matmul(value: Value, budget: int = 10) -> list[str] | None:
     """Return the operations that lead from a matmul of two activations to the value."""
     if (node := value.producer) is None or value.is_constant or budget == 0:
@@ -139,7 +149,7 @@ def written_out_attention(
     second: Value | None,
     unread: Value | None,
 ) -> Plan | None:
-    """Recognise attention that is written as matmul, scale, mask, softmax and matmul."""
+    """Recognise attention that is written as matmul or baddbmm, bias, mask, softmax and matmul."""
     if unread is not None:
         if not (steps := _steps_from_matmul(unread)):
             return None
@@ -157,12 +167,7 @@ def written_out_attention(
         operands = _unflattened(q, size[:-2]), _unflattened(keys, size[:-2])
         added = _unflattened(bias, size[:-2]) if beta else None
     terms = [position_bias.fitted(root, x, size) for x in (added, second) if x is not None]
-    mask: Mask | None
-    if keep is not None or drop is not None:
-        filled = attention_masks.filled(keep or drop, drop is not None, fill)
-        mask = position_bias.filled_after(root, filled, fill, *terms) if terms else filled
-    else:
-        mask = position_bias.summed(root, *terms) if terms else None
+    mask = _mask(root, terms, keep or drop, drop is not None, fill)
     if not (mask and mask.bias):  # Under a bias, the operands are where the scale belongs.
         operands, factors = zip(*map(_unscaled, operands), strict=True)
         scale *= math.prod(factors)
