@@ -33,5 +33,6 @@ class Sizes:
 
 def positions(model: Any) -> int | None:
     """Return the size of the model's range of positions, or None if it has no limit."""
-    count = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    config = model.config.get_text_config()
+    count = getattr(config, "max_position_embeddings", getattr(config, "max_seq_len", None))
     return count if isinstance(count, int) and count > 0 else None

@@ -2,11 +2,13 @@
 
 import pytest
 import torch
+import transformers
 from pretrained_models import compiled, greedy, padded, saved
 from torch.export import Dim
 
 from ascir.errors import AscirError
 from ascir.pretrained.any_size import export_for_any_size
+from ascir.pretrained.sizes import Sizes
 
 
 class Chunked(torch.nn.Module):
@@ -29,3 +31,13 @@ def test_a_guard_that_always_holds_stops_nothing(tmp_path):
         tokens, mask = padded(batch, length)
         wanted = greedy(model, tokens, mask, max_new_tokens=4)
         assert torch.equal(program.generate(tokens, mask, max_new_tokens=4), wanted)
+
+
+def test_a_table_of_biases_limits_the_cache_as_positions_do():
+    config = transformers.MptConfig(
+        vocab_size=97, d_model=64, n_heads=4, n_layers=1, max_seq_len=32
+    )
+    model = transformers.MptForCausalLM(config)
+    assert Sizes().cache_length(model) == 32
+    with pytest.raises(AscirError, match="32 positions, fewer than --max-length 64"):
+        Sizes(length=64).check(model)
