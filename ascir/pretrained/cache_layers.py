@@ -35,7 +35,7 @@ class _Layer:
 
     def __init__(self, buffers: Buffers, length: int, slots: Tensor, start: Tensor | None) -> None:
         self.buffers, self.max_cache_len, self.slots, self.start = buffers, length, slots, start
-        self.is_initialized, self.record_past = True, False
+        self.is_initialized, self.record_past = bool(buffers), False
 
     def get_seq_length(self) -> Any:
         return 0 if self.start is None else self.start
