@@ -131,10 +131,20 @@ def _may_stay(graph: Graph, op: Operation, inputs: set[SSAValue]) -> bool:
     return casts_an_input or node.result.is_constant or effects.may_alias(op)
 
 
+def _dying(plan: Plan, bypassed: list[Operation]) -> set[Operation]:
+    """Return the matched operations that nothing will use once the plan is made."""
+    replaced, gone = {value._ssa for value in plan.replacements}, set[Operation]()
+    for op in reversed(bypassed):
+        uses = (use for result in op.results if result not in replaced for use in result.uses)
+        if all(use.operation in gone for use in uses):
+            gone.add(op)
+    return gone
+
+
 def _check_placement(
     graph: Graph, plan: Plan, bypassed: list[Operation], inputs: set[SSAValue]
 ) -> list[Operation]:
-    root, positions, inside = graph.root, graph.positions, set(bypassed)
+    root, positions, inside = graph.root, graph.positions, _dying(plan, bypassed)
     assert root is not None
     anchor = positions[root]
     late = any(isinstance(x, OpResult) and positions[x.op] >= anchor for x in inputs)

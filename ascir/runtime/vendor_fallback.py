@@ -32,7 +32,8 @@ def npu_grouped_matmul(
             matrix = weight[0][number].float()
             if scales and offsets:
                 matrix = (matrix + offsets[0][number]) * scales[0][number]
-            return (rows.float() @ matrix).to(rows.dtype)
+            product = rows.float() @ matrix
+            return (product + bias[0][number] if bias else product).to(rows.dtype)
 
         runs = enumerate(x[0].split(counts.tolist()))
         parts = [matmul(number, rows) for number, rows in runs if len(rows) or not number]

@@ -10,7 +10,15 @@ from itertools import islice, permutations
 from typing import Any
 
 from ascir.analysis.content_rules import is_index_into
-from ascir.analysis.views import EXPAND, PERMUTE, RESHAPE, base_of, users_below, view_of
+from ascir.analysis.views import (
+    EXPAND,
+    PERMUTE,
+    RESHAPE,
+    alias_chain,
+    base_of,
+    users_below,
+    view_of,
+)
 from ascir.dialects.npu.experts import (
     CombineOp,
     ExpertMatmulOp,
@@ -22,15 +30,23 @@ from ascir.dialects.npu.experts import (
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import build, find_schema
 from ascir.ir import Call, DType, Term, leaves, require, required, sizes
+from ascir.ir.terms import Result
 from ascir.rewrite import Node, Plan, Value, rule, rule_pass
 from ascir.targets.inventory import Quality
 from ascir.transforms.dequantized import dequantized
-from ascir.transforms.helpers import ancestors, operand_of, row_lookup, with_operands
+from ascir.transforms.helpers import (
+    ancestors,
+    operand_of,
+    operand_orders,
+    row_lookup,
+    with_operands,
+)
 from ascir.transforms.quantized_matmul import as_signed
 
 _LOOK_BACK = 96
 _MATMULS = frozenset({"aten._grouped_mm", "aten.bmm"})
 _ROWWISE = ("aten._to_copy", "aten.clone", "aten.contiguous", "aten.reshape", "aten.gelu")
+_NORMS = ("aten.rms_norm", "aten.layer_norm")
 _ALONG_AN_AXIS = ("aten.slice.Tensor", "aten.select.int", "aten.mean.dim", "aten.sum.dim_IntList")
 
 
@@ -130,7 +146,7 @@ class _Routing:
         node = x.producer
         if self.sort and x in self.sort.results:
             return self._order if x is self.sort.results[1] else rows_of(self.ids, self._order)
-        if node and (matmul := self._planned_matmul(node)):
+        if node and (matmul := self._planned_matmul(node) or self._with_bias(node)):
             return matmul
         if found := _lookup(node):
             table, index = found[0], self.sorted(found[1])
@@ -150,6 +166,8 @@ class _Routing:
         if node.key in _ALONG_AN_AXIS:
             dims = leaves(node.arg("dim"))
             return bool(dims) and all(d is not None and d % node.operands[0].rank for d in dims)
+        if node.key in _NORMS:
+            return len(node.arg("normalized_shape")) < x.rank
         if node.key in _ROWWISE:
             return node.operands[0].shape[:1] == x.shape[:1]
         return "pointwise" in getattr(find_schema(node.key), "tags", ())
@@ -164,6 +182,28 @@ class _Routing:
         if node.key == "aten.bmm" and not self.sort and (found := _per_row_matmul(node)):
             x, weight, is_left = found
             return build.reshape(self._matmul(x, weight, self._table, is_left), node.result.shape)
+        return None
+
+    def _with_bias(self, node: Node) -> Term | None:
+        """Plan a matmul that adds each expert's bias, if the node adds that to a product."""
+        if node.key != "aten.add.Tensor" or not self.root.target.has_vendor_library:
+            return None
+        for product, biases in operand_orders(node):
+            if any(
+                not isinstance(x, Value) or x.type != node.result.type for x in (product, biases)
+            ):
+                continue
+            table, ids = _lookup(biases.producer) or (None, None)
+            is_ours = ids is self.sort.result if self.sort else self._table(biases.producer)
+            if not (table and is_ours and table.shape[0] == self.experts):
+                continue
+            matmul = base_of(product, RESHAPE, "aten.select.int")
+            if matmul.made_by(*_MATMULS) and matmul.is_only_used_once:
+                plain = alias_chain(self.sorted(matmul))[-1]
+                if isinstance(plain, Result) and plain.call.key == ExpertMatmulOp.name:
+                    given = plain.call.arguments
+                    if given["scale"] is None and plain.type == product.type:
+                        return self.checked(ExpertMatmulOp.plan(**{**given, "bias": table})).result
         return None
 
     def _table(self, node: Node | None) -> Value | None:

@@ -165,7 +165,7 @@ class _Flattener(ast.NodeTransformer):
     def visit_Subscript(self, node):
         # One part of a split is one line.
         if isinstance(node.value, ast.Call) and re.search(
-            r"chunk|split|unbind|topk", getattr(node.value.func, "attr", "")
+            r"chunk|split|unbind|topk|^max$", getattr(node.value.func, "attr", "")
         ):
             return self._named(ast.Name(ast.unparse(node)))
         return self._named(node)

@@ -1,11 +1,12 @@
-"""Matmuls that are grouped, packed or fused with a collective."""
+"""Matmuls that have one column, or are grouped, packed or fused with a collective."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from xdsl.irdl import traits_def
 
-from ascir.dialects.npu.fused import FusedOp, Gradients, PureOp
+from ascir.dialects.kernel import Formula, formulas, reduce
+from ascir.dialects.npu.fused import FusedOp, Gradients, PureOp, computed_in_f32
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
 from ascir.ir import Call, CallOp, DType, TensorType, Term, check, layouts, parse_schema
@@ -20,6 +21,35 @@ EPILOGUES: dict[str, tuple[str, dict[str, Any]]] = {
 """The ATen operator of each activation that a packed matmul can fuse."""
 _ALL_REDUCE = "_c10d_functional::all_reduce(Tensor input, str reduce_op, Any group_name) -> Tensor"
 _WAIT = "_c10d_functional::wait_tensor(Tensor tensor) -> Tensor"
+
+
+class RowDotOp(PureOp):
+    """Computes `x @ weight` for a weight of one column, which a kernel can do for each row."""
+
+    SCHEMA = parse_schema("npu::row_dot(Tensor x, Tensor weight) -> Tensor")
+
+    @staticmethod
+    def infer(x: TensorType, weight: TensorType) -> list[TensorType]:
+        computed_in_f32(x, x.dtype)
+        fits = len(x.shape) >= 2 and weight == TensorType.of((x.shape[-1], 1), x.dtype)
+        check(fits, "the weight is not one column for the input")
+        return [TensorType.of((*x.shape[:-1], 1), x.dtype)]
+
+
+@RowDotOp.formula
+def row_dot(x: Formula, weight: Formula) -> Formula:
+    vector = formulas.reshape(weight, weight.shape[:1])
+    return reduce("sum", x.to(DType.f32) * vector.to(DType.f32)).to(x.dtype)
+
+
+@RowDotOp.decomposition
+def one_column_matmul(x: Term, weight: Term) -> Term:
+    return build.matmul(x, weight)
+
+
+@samples
+def _one_column(dtype: DType) -> list[Call]:
+    return [RowDotOp.plan(tensor(dtype, 16, 64), tensor(dtype, 64, 1))]
 
 
 class GroupedMatmulOp(PureOp):

@@ -182,7 +182,8 @@ class Group:
 
     def _can_wait(self, node: Node, views: int) -> bool:
         is_view = has_formula(node) and not launches_of(node) and node.result.producer is not None
-        is_apart = is_view and node.result not in self._depths
+        # The kernel reads through a view that it has a definition for, and so does not need it.
+        is_apart = is_view and (node.result not in self._depths or node.result in self.definitions)
         return is_apart and not self._is_needed_early(node.result, views)
 
     def _absorb(

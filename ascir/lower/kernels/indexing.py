@@ -41,6 +41,13 @@ class Refine(Exception):
     domains: Sequence[Domain]
 
 
+@dataclass
+class CutReduction(Exception):
+    """The index would be affine on each side of this point of a reduction's loop."""
+
+    point: int
+
+
 @dataclass(frozen=True)
 class Domain:
     """A box of loops, and the element of the output that each of its points computes."""
@@ -88,6 +95,9 @@ class Domain:
 
     def cut(self, loop: int, points: Sequence[Size]) -> list[Domain]:
         ends = [0, *points, self.extents[loop]]
+        match ends:
+            case [0, int(point), int(end)] if loop < 0 and 1 < point < end - 1:
+                raise CutReduction(point)
         pieces = itertools.pairwise(ends)
         return [self._substituted(loop, low, [(high - low, 1)]) for low, high in pieces]
 

@@ -10,12 +10,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ascir.dialects.kernel import KernelFuncOp, KernelOp, SegmentBuilder, SegmentOp, Table
-from ascir.dialects.kernel.ops import ApplyOp, ConstantOp, LoadOp
+from ascir.dialects.kernel.ops import ApplyOp, ConstantOp, LoadOp, LookupOp
 from ascir.dialects.kernel.segment_builder import Changes
 from ascir.ir import Size, sizes
 
 _FEWEST_SEGMENTS = 3
 _FEWEST_SUMMANDS = 4
+_IN_TERMS = LoadOp, LookupOp, ApplyOp
 _WIDEST_SHARED = 1024
 """Wider segments share a loop only with their equals, so that their columns spread over cores."""
 
@@ -112,7 +113,7 @@ def _sums(segment: SegmentOp) -> dict[KernelOp, tuple[KernelOp, list[list[Kernel
         term = segment.cone(op.inputs[1])
         is_simple = all(
             isinstance(x, ConstantOp)
-            or (isinstance(x, LoadOp | ApplyOp) and uses[x] == 1 and x.width in (1, op.width))
+            or (isinstance(x, _IN_TERMS) and uses[x] == 1 and x.width in (1, op.width))
             for x in term
         )
         return term if is_simple and _offsets(term) else None

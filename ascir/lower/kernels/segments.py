@@ -35,7 +35,7 @@ from ascir.ir import (
     sizes,
 )
 from ascir.lower.kernels import indexing
-from ascir.lower.kernels.indexing import Domain, Index, NotAffine, Refine, combine
+from ascir.lower.kernels.indexing import CutReduction, Domain, Index, NotAffine, Refine, combine
 
 Point = tuple[Index, ...]
 _MAX_SEGMENTS = 20_000
@@ -290,13 +290,34 @@ class _Emitter:
     def _reduce(self, formula: formulas.Reduce, point: Point, owner: Term) -> int:
         if any(loop < 0 for index in point for loop, _ in index.scales):
             raise Unfusable(owner)  # It would run once for each lane of another reduction.
-        width = formula.parts[0].shape[-1]
+        width, function, dtype = formula.parts[0].shape[-1], formula.function, formula.dtype
+        try:
+            return self._reduce_run(function, formula, point, owner, 0, width)
+        except CutReduction as cut:
+            runs = (0, cut.point), (cut.point, width - cut.point)
+        # A row of two parts, as RoPE gives it to a norm, is reduced part by part.
+        each, merge = ("max", "maximum") if function == "max" else ("sum", "add")
+        try:
+            parts = [self._reduce_run(each, formula, point, owner, *run) for run in runs]
+        except CutReduction:
+            raise Unfusable(owner) from None
+        total = self._apply(merge, dtype, parts)
+        if REDUCTIONS[function].averages:
+            return self._apply(
+                "div", dtype, [total, self._constant(represent(width, dtype), dtype)]
+            )
+        return total
+
+    def _reduce_run(
+        self, function: str, formula: Formula, point: Point, owner: Term, start: int, width: Size
+    ) -> int:
+        """Reduce `width` elements of the formula's row, from `start` on."""
         loop = self.reduction_loops.setdefault(width, -1 - len(self.reduction_loops))
         self.domain = self.domain.reducing(loop, width)
-        row = self._value(formula.parts[0], (*point[:-1], Index(0, ((loop, 1),))), owner)
+        row = self._value(formula.parts[0], (*point[:-1], Index(start, ((loop, 1),))), owner)
         if not self._walks(loop, row):
             raise Unfusable(owner)
-        return self._add(_Element(formula.function, formula.dtype, (row,)))
+        return self._add(_Element(function, formula.dtype, (row,)))
 
     def _lookup(self, formula: formulas.Lookup, point: Point, owner: Term) -> int:
         table, indices = formula.parts

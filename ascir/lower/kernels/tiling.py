@@ -144,7 +144,7 @@ def _largest_tile(segment: SegmentOp, target: Target) -> Schedule:
     lanes = next((count for count in widths if fits(1, count)), 1)
     is_flat = not target.kernels.gathers_tiles and any(
         op.function == "lookup" or any(index.address.strides[-2] != 0 for index in op.indices)
-        for op in segment.ops
+        for op in segment.all_ops
     )
     heights = _counts(segment.rows[-1], 1 if is_flat else most // lanes or 1, 1, target)
     rows = next((n for n in heights if is_spread(n, lanes) and fits(n, lanes)), 1)

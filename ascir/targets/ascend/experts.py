@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ascir.dialects.npu.experts import CombineOp, RouteOp, SigmoidGateOp, SoftmaxGateOp
+from ascir.dialects.npu.experts import CombineOp, RouteOp
+from ascir.dialects.npu.gates import SigmoidGateOp, SoftmaxGateOp
 from ascir.dialects.torch import VendorOperator, build
 from ascir.ir import DType, TensorType, Term, require, sizes
 from ascir.targets.ascend.conditions import not_empty, packed, require_dtype, within
-from ascir.targets.ascend.matmul import GROUPED_MATMUL
+from ascir.targets.ascend.matmul import GROUPED_MATMUL, vendor_bias
 from ascir.targets.ascend.narrowing import Narrowed
 from ascir.targets.ascend.quantized import require_sizes
 from ascir.targets.inventory import Query, Registration, vendor
@@ -45,6 +46,12 @@ MOE_GATING_TOP_K_SOFTMAX = VendorOperator(
     "(Tensor, Tensor, Tensor)",
     profile_types="MoeGatingTopKSoftmax",
     means=lambda x, k: SoftmaxGateOp.plan(x, k=k).results,
+)
+MOE_GATING_TOP_K_SOFTMAX_V2 = VendorOperator(
+    "npu::npu_moe_gating_top_k_softmax_v2(Tensor x, *, int k=1, Tensor? finished=None, "
+    "int? renorm=0, bool? output_softmax=False) -> (Tensor, Tensor, Tensor)",
+    profile_types="MoeGatingTopKSoftmaxV2",
+    means=lambda x, k, renorm: SoftmaxGateOp.plan(x, k=k, renormalises=bool(renorm)).results,
 )
 MOE_GATING_TOP_K = VendorOperator(
     "npu::npu_moe_gating_top_k(Tensor x, int k, *, Tensor? bias=None, Tensor? input_ids=None, "
@@ -94,6 +101,22 @@ def npu_moe_gating_top_k_softmax(query: Query, logits: Term, k: int) -> Sequence
     return build.torch_npu(MOE_GATING_TOP_K_SOFTMAX, x, k=k, gives=gives, guards=guards).results[:2]
 
 
+@_for_experts("npu.softmax_gate")
+def npu_moe_gating_top_k_softmax_v2(
+    query: Query, logits: Term, k: int, renormalises: bool
+) -> Sequence[Term]:
+    require(renormalises, "it is used only to renormalise")
+    _require_experts(logits.shape[1])
+    return build.torch_npu(
+        MOE_GATING_TOP_K_SOFTMAX_V2,
+        build.contiguous(logits),
+        k=k,
+        renorm=1,
+        gives=[*query.results, TensorType.of((0,), DType.f32)],
+        guards=not_empty(query, logits),
+    ).results[:2]
+
+
 @_for_experts("npu.sigmoid_gate")
 def npu_moe_gating_top_k(
     query: Query, logits: Term, bias: Term | None, k: int, groups: int, kept: int, *_: float
@@ -134,13 +157,15 @@ def npu_moe_init_routing_v2(query: Query, x: Term, ids: Term, experts: int) -> S
 
 @_for_experts("npu.expert_matmul")
 def npu_grouped_matmul(
-    query: Query, x: Term, weight: Term, counts: Term, scale: Term | None, zero: Term | None
+    query: Query, x: Term, weight: Term, counts: Term, scale: Term | None, *rest: Term | None
 ) -> Term:
+    zero, bias = rest
     _require_experts(weight.shape[0])
     require_sizes(weight)
     quantised, parts, rows = {}, None, build.contiguous(x)
     if scale is not None:
         require_dtype(query, x, DType.f16, DType.bf16)
+        require(bias is None, "it is used with a bias only for weights that are floats")
         require(scale.shape[1] == 1, "it takes groups only for int4")
         parts = Narrowed(x.dtype, scale, zero, None)
         scale, zero = parts.scale, parts.zero
@@ -151,6 +176,7 @@ def npu_grouped_matmul(
         GROUPED_MATMUL,
         (rows,),
         (packed(weight, transposed=weight.strides[1] == 1 and weight.strides[2] != 1),),
+        bias=bias and (vendor_bias(bias, x),),
         **quantised,
         group_list=build.contiguous(counts),
         split_item=2,

@@ -72,6 +72,11 @@ MM_ALL_REDUCE_BASE = VendorOperator(
 )
 
 
+def vendor_bias(bias: Term, x: Term) -> Term:
+    """Plan a bias as the grouped matmul takes it, which beside bf16 is in f32."""
+    return packed(build.cast(bias, DType.f32 if x.dtype is DType.bf16 else x.dtype), False)
+
+
 @vendor("npu.grouped_matmul", "A2", "A3", "950", summary="multi-tensor grouped matmul")
 def npu_grouped_matmul(
     query: Query, inputs: Sequence[Term], weights: Sequence[Term], biases: Sequence[Term]
@@ -87,12 +92,11 @@ def npu_grouped_matmul(
         guards += within(query, x.shape[0], None, "the number of rows")
         guards += within(query, x.shape[1], _MAX_INNERMOST, "the inner size")
         guards += within(query, weight.shape[1], widest, "the output width")
-    bias_dtype = DType.f32 if inputs[0].dtype is DType.bf16 else DType.f16
     return build.torch_npu(
         GROUPED_MATMUL,
         tuple(map(build.contiguous, inputs)),
         tuple(packed(weight, transposed) for weight in weights),
-        bias=tuple(packed(build.cast(bias, bias_dtype), False) for bias in biases) or None,
+        bias=tuple(vendor_bias(bias, inputs[0]) for bias in biases) or None,
         group_type=-1,
         gives=query.results,
         guards=guards,

@@ -5,7 +5,7 @@ from templates.common import template
 
 
 def _shifted(g, x):
-    top = g.pick("{}.max(-1, True).values", "{}.amax(-1, True)").format(x)
+    top = g.pick("{}.max(-1, True)[0]", "{}.amax(-1, True)").format(x)
     return g.let(f"{x} - {top}")
 
 

@@ -22,10 +22,10 @@ SMALL = {
 }
 DEEPSEEK = {"n_routed_experts": 16, "n_group": 4, "topk_group": 2, "first_k_dense_replace": 0}
 FAMILIES = {  # Each with its launches.
-    "Qwen3Moe": ({"num_experts": 8, "norm_topk_prob": True}, 8),
-    "Mixtral": ({"num_local_experts": 8}, 8),
-    "Olmoe": ({"num_experts": 8}, 8),
-    "Qwen2Moe": ({"num_experts": 8, "shared_expert_intermediate_size": 32}, 13),
+    "Qwen3Moe": ({"num_experts": 8, "norm_topk_prob": True}, 7),
+    "Mixtral": ({"num_local_experts": 8}, 7),
+    "Olmoe": ({"num_experts": 8}, 7),
+    "Qwen2Moe": ({"num_experts": 8, "shared_expert_intermediate_size": 32}, 10),
     "DeepseekV3": (DEEPSEEK, 12),
 }
 
@@ -77,7 +77,7 @@ class Gated(torch.nn.Module):
         (torch.sigmoid, (1, 8), torch.float32, None),
         (torch.sigmoid, (8,), torch.float64, "the bias widens the scores"),
         (torch.sigmoid, (15, 1), torch.float32, "the bias is not [experts]"),
-        (torch.exp, (8,), torch.float32, "the vendor's gates choose by"),
+        (torch.exp, (8,), torch.float32, None),
     ],
 )
 def test_a_gate_with_a_bias_fuses_or_says_why_not(ascend, squash, shape, dtype, reason):

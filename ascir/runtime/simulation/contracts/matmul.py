@@ -16,7 +16,9 @@ def _by_expert(call: Invocation) -> Any:
     call.require_series("A2", "A3")
     require, counts = call.require, call["group_list"]
     quantising = ("antiquant_scale", "antiquant_offset")
-    call.allow_only("group_type", "group_list", "group_list_type", "split_item", *quantising)
+    call.allow_only(
+        "group_type", "group_list", "group_list_type", "split_item", "bias", *quantising
+    )
     is_single = len(call["x"]) == len(call["weight"]) == 1 and call["split_item"] in (2, 3)
     require(is_single, "group_type=0 is simulated for one x, one weight and one result")
     (x,), (weight,) = call["x"], call["weight"]
@@ -35,6 +37,9 @@ def _by_expert(call: Invocation) -> Any:
         found = [(y.dtype, y.shape) for y in call[name] or ()]
         require(found == wanted, f"{name} is [E, N], for int8 weights")
     require(is_int8 or weight.dtype is x.dtype, "the dtypes differ")
+    if biases := [(y.dtype, y.shape) for y in call["bias"] or ()]:
+        wide = torch.float32 if x.dtype is torch.bfloat16 else x.dtype
+        require(biases == [(wide, weight.shape[::2])], f"the bias must be {wide} [E, N]")
     return call.compute()
 
 

@@ -289,3 +289,17 @@ func.func @long_chain(%x: !x) -> !x {
   %24 = torch.aten.layer_norm(%23, [8]) : !x
   func.return %24 : !x
 }
+
+// The kernel reads the exp through a view that a later matmul takes too. The view moves behind it.
+// CHECK-LABEL: func.func @view_with_a_later_user(
+// CHECK-NEXT:    %{{.*}}, %[[EXP:.*]] = kernel.launch(
+// CHECK-NEXT:    %[[VIEW:.*]] = torch.aten.permute(%[[EXP]], [1, 0])
+// CHECK-NEXT:    torch.aten.mm(%[[VIEW]], %x)
+func.func @view_with_a_later_user(%x: !x) -> (!t, !torch.tensor<[8, 8], f16>) {
+  %exp = torch.aten.exp(%x) : !x
+  %view = torch.aten.permute(%exp, [1, 0]) : !t
+  %neg = torch.aten.neg(%view) : !t
+  %r = torch.aten.relu(%neg) : !t
+  %product = torch.aten.mm(%view, %x) : !torch.tensor<[8, 8], f16>
+  func.return %r, %product : !t, !torch.tensor<[8, 8], f16>
+}

@@ -12,27 +12,6 @@
 !groups = !torch.tensor<[4, 4], f32>
 !grouped = !torch.tensor<[4, 4, 4], f32>
 
-// The scores are the logits themselves.
-func.func @raw_logits(%x: !hidden, %logits: !s) -> !hidden {
-  // expected-remark @below {{missed expert_gate: the vendor's gates choose by a softmax alone, or by a sigmoid and a bias}}
-  %best, %ids = torch.aten.topk(%logits, 2) : !k, !ids
-  %narrow = torch.aten._to_copy(%ids, dtype=i32) : !ids32
-  %rows, %places, %counts = npu.route(%x, %narrow, experts=16) : !rows, !places, !counts
-  %r = npu.combine(%rows, %places, %best) : !hidden
-  func.return %r : !hidden
-}
-
-// Rounding to f16 makes ties that the vendor's f32 softmax would not have.
-func.func @softmax_in_f16(%x: !hidden, %logits: !torch.tensor<[4, 16], f16>) -> !hidden {
-  %scores = torch.aten.softmax.int(%logits, 1) : !torch.tensor<[4, 16], f16>
-  // expected-remark @below {{missed expert_gate: the softmax is not in f32, so it has ties of its own}}
-  %best, %ids = torch.aten.topk(%scores, 2) : !torch.tensor<[4, 2], f16>, !ids
-  %narrow = torch.aten._to_copy(%ids, dtype=i32) : !ids32
-  %rows, %places, %counts = npu.route(%x, %narrow, experts=16) : !rows, !places, !counts
-  %r = npu.combine(%rows, %places, %best) : !hidden
-  func.return %r : !hidden
-}
-
 // The ids are returned too, and the vendor's order among ties is open.
 func.func @ids_are_returned(%x: !hidden, %logits: !s) -> (!hidden, !ids) {
   %scores = torch.aten.softmax.int(%logits, 1) : !s
@@ -67,21 +46,10 @@ func.func @factor_by_rank(%x: !hidden, %logits: !s, %gain: !torch.tensor<[2], f3
   func.return %r : !hidden
 }
 
-// The sigmoids are used as they are.
-func.func @no_renormalisation(%x: !hidden, %logits: !s) -> !hidden {
-  %scores = torch.aten.sigmoid(%logits) : !s
-  // expected-remark @below {{missed expert_gate: the vendor's sigmoid gate always renormalises}}
-  %best, %ids = torch.aten.topk(%scores, 2) : !k, !ids
-  %narrow = torch.aten._to_copy(%ids, dtype=i32) : !ids32
-  %rows, %places, %counts = npu.route(%x, %narrow, experts=16) : !rows, !places, !counts
-  %r = npu.combine(%rows, %places, %best) : !hidden
-  func.return %r : !hidden
-}
-
 // They are divided by their mean.
 func.func @divided_by_the_mean(%x: !hidden, %logits: !s) -> !hidden {
   %scores = torch.aten.sigmoid(%logits) : !s
-  // expected-remark @below {{missed expert_gate: the weights are not divided by their sum}}
+  // expected-remark @below {{missed expert_gate: the weights are used elsewhere too, in eager's order}}
   %best, %ids = torch.aten.topk(%scores, 2) : !k, !ids
   %mean = torch.aten.mean.dim(%best, [1], true) : !total
   %weights = torch.aten.div.Tensor(%best, %mean) : !k
@@ -136,54 +104,10 @@ func.func @bias_by_token(%x: !hidden, %logits: !s, %bias: !s) -> !hidden {
   func.return %r : !hidden
 }
 
-// The eps is scaled.
-func.func @scaled_eps(%x: !hidden, %logits: !s, %bias: !torch.tensor<[16], f32>) -> !hidden {
-  %scores = torch.aten.sigmoid(%logits) : !s
-  %choice = torch.aten.add.Tensor(%scores, %bias) : !s
-  // expected-remark @below {{missed expert_gate: the add has an alpha}}
-  %best, %ids = torch.aten.topk(%choice, 2) : !k, !ids
-  %picked = torch.aten.gather(%scores, 1, %ids) : !k
-  %total = torch.aten.sum.dim_IntList(%picked, [1], true) : !total
-  %padded = torch.aten.add.Tensor(%total, 1.0e-20, alpha=2) : !total
-  %shares = torch.aten.div.Tensor(%picked, %padded) : !k
-  %narrow = torch.aten._to_copy(%ids, dtype=i32) : !ids32
-  %rows, %places, %counts = npu.route(%x, %narrow, experts=16) : !rows, !places, !counts
-  %r = npu.combine(%rows, %places, %shares) : !hidden
-  func.return %r : !hidden
-}
-
-// A group's merit is the sum of its best three.
-func.func @best_three(%x: !hidden, %logits: !s, %bias: !torch.tensor<[16], f32>) -> !hidden {
-  %scores = torch.aten.sigmoid(%logits) : !s
-  %choice = torch.aten.add.Tensor(%scores, %bias) : !s
-  %grouped = torch.aten.reshape(%choice, [4, 4, 4]) : !grouped
-  %three, %which = torch.aten.topk(%grouped, 3) : !torch.tensor<[4, 4, 3], f32>, !torch.tensor<[4, 4, 3], i64>
-  %merits = torch.aten.sum.dim_IntList(%three, [2]) : !groups
-  %top, %kept = torch.aten.topk(%merits, 2) : !k, !ids
-  %zeros = torch.aten.full([4, 4], 0.0, dtype=f32, device=device) : !groups
-  %marks = torch.aten.scatter.value(%zeros, 1, %kept, 1) : !groups
-  %column = torch.aten.reshape(%marks, [4, 4, 1]) : !torch.tensor<[4, 4, 1], f32>
-  %spread = torch.aten.expand(%column, [4, 4, 4]) : !grouped
-  %flat = torch.aten.reshape(%spread, [4, 16]) : !s
-  %is_in = torch.aten._to_copy(%flat, dtype=bool) : !torch.tensor<[4, 16], bool>
-  %is_out = torch.aten.bitwise_not(%is_in) : !torch.tensor<[4, 16], bool>
-  %lowest = torch.aten.full([], -inf, dtype=f32, device=device) : !torch.tensor<[], f32>
-  %limited = torch.aten.where.self(%is_out, %lowest, %choice) : !s
-  // expected-remark @below {{missed expert_gate: its groups are not chosen by the sum of their best two}}
-  %best, %ids = torch.aten.topk(%limited, 2) : !k, !ids
-  %picked = torch.aten.gather(%scores, 1, %ids) : !k
-  %total = torch.aten.sum.dim_IntList(%picked, [1], true) : !total
-  %shares = torch.aten.div.Tensor(%picked, %total) : !k
-  %narrow = torch.aten._to_copy(%ids, dtype=i32) : !ids32
-  %rows, %places, %counts = npu.route(%x, %narrow, experts=16) : !rows, !places, !counts
-  %r = npu.combine(%rows, %places, %shares) : !hidden
-  func.return %r : !hidden
-}
-
-// There are more experts than the vendor's operator takes.
+// There are more experts than the vendor's operator or a tile takes.
 func.func @too_many_experts(%x: !hidden, %logits: !torch.tensor<[4, 2048], f32>) -> !hidden {
   %scores = torch.aten.softmax.int(%logits, 1) : !torch.tensor<[4, 2048], f32>
-  // expected-remark @below {{missed expert_gate: npu_moe_gating_top_k_softmax: there are 2048 experts, not 2 to 1024}}
+  // expected-remark @below {{missed expert_gate: loop_kernel: a row may not fit on the chip}}
   %best, %ids = torch.aten.topk(%scores, 2) : !k, !ids
   %narrow = torch.aten._to_copy(%ids, dtype=i32) : !ids32
   %rows, %places, %counts = npu.route(%x, %narrow, experts=2048) : !rows, !places, !torch.tensor<[2048], i64>
@@ -205,4 +129,32 @@ func.func @no_routing(%logits: !s) -> (!k, !ids) {
   %scores = torch.aten.softmax.int(%logits, 1) : !s
   %best, %ids = torch.aten.topk(%scores, 2) : !k, !ids
   func.return %best, %ids : !k, !ids
+}
+
+// A group's merit is the mean of its best three.
+func.func @mean_of_three(%x: !hidden, %logits: !s, %bias: !torch.tensor<[16], f32>) -> !hidden {
+  %scores = torch.aten.sigmoid(%logits) : !s
+  %choice = torch.aten.add.Tensor(%scores, %bias) : !s
+  %grouped = torch.aten.reshape(%choice, [4, 4, 4]) : !grouped
+  %three, %which = torch.aten.topk(%grouped, 3) : !torch.tensor<[4, 4, 3], f32>, !torch.tensor<[4, 4, 3], i64>
+  %merits = torch.aten.mean.dim(%three, [2]) : !groups
+  %top, %kept = torch.aten.topk(%merits, 2) : !k, !ids
+  %zeros = torch.aten.full([4, 4], 0.0, dtype=f32, device=device) : !groups
+  %marks = torch.aten.scatter.value(%zeros, 1, %kept, 1) : !groups
+  %column = torch.aten.reshape(%marks, [4, 4, 1]) : !torch.tensor<[4, 4, 1], f32>
+  %spread = torch.aten.expand(%column, [4, 4, 4]) : !grouped
+  %flat = torch.aten.reshape(%spread, [4, 16]) : !s
+  %is_in = torch.aten._to_copy(%flat, dtype=bool) : !torch.tensor<[4, 16], bool>
+  %is_out = torch.aten.bitwise_not(%is_in) : !torch.tensor<[4, 16], bool>
+  %lowest = torch.aten.full([], -inf, dtype=f32, device=device) : !torch.tensor<[], f32>
+  %limited = torch.aten.where.self(%is_out, %lowest, %choice) : !s
+  // expected-remark @below {{missed expert_gate: its groups are not chosen by the sum of their best experts}}
+  %best, %ids = torch.aten.topk(%limited, 2) : !k, !ids
+  %picked = torch.aten.gather(%scores, 1, %ids) : !k
+  %total = torch.aten.sum.dim_IntList(%picked, [1], true) : !total
+  %shares = torch.aten.div.Tensor(%picked, %total) : !k
+  %narrow = torch.aten._to_copy(%ids, dtype=i32) : !ids32
+  %rows, %places, %counts = npu.route(%x, %narrow, experts=16) : !rows, !places, !counts
+  %r = npu.combine(%rows, %places, %shares) : !hidden
+  func.return %r : !hidden
 }

@@ -49,6 +49,7 @@ GROUPED_MATMUL = Operator(
         "split along M": ("one x, one weight", {"group_type": 0}),
         "split along K": ("only group_type=-1 and 0", {"group_type": 2}),
         "rows left over": ("cover all rows", by_expert(2, 0, 3)),
+        "one bias for all": ("[E, N]", by_expert(2, 0, 4) | {"bias": [values(5)]}),
         "running totals": ("only counts", by_expert(2, 0, 4) | {"group_list_type": 0}),
         "310P": ("has no group_type=-1", {"series": "310P"}),
         "activation": ("act_type must be 0", {"act_type": 1}),
