@@ -31,7 +31,7 @@ def _counted_mask(prefix: Any) -> Value | None:
     if total is None or total["self"].rank != 2 or total["dim"] not in (1, -1):
         return None
     mask: Value = total["self"]
-    return mask if mask.dtype is DType.bool else None
+    return mask if (mask.dtype, prefix.dtype) == (DType.bool, DType.i64) else None
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,12 @@ class TokenCounts:
         ):
             return None
         p, lookup = where["self"], arguments_of_call(where["other"], "aten.index_select", dim=1)
-        if not (lookup and _is_a_range(p) and (mask := _counted_mask(lookup["self"]))):
+        if not (
+            lookup
+            and p.dtype is DType.i64
+            and _is_a_range(p)
+            and (mask := _counted_mask(lookup["self"]))
+        ):
             return None
         is_proved = (
             operand_of(where["condition"], "aten.lt.Scalar", other=0) is p

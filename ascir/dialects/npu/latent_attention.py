@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ascir.dialects.npu.attention import SinkSoftmaxOp
 from ascir.dialects.npu.fused import FLOATS, PureOp
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
@@ -28,10 +29,15 @@ def batched_over_heads(x: Term, weight: Term) -> Term:
     return build.transpose(build.aten("bmm", build.transpose(x, 0, 1), weight), 0, 1)
 
 
-def _check_operands(query: TensorType, latent: TensorType, query_rope: Any, key_rope: Any) -> None:
+def _check_operands(
+    query: TensorType, latent: TensorType, query_rope: Any, key_rope: Any, sinks: Any
+) -> None:
     check((len(query.shape), len(latent.shape)) == (4, 3), "the ranks are not 4 and 3")
     check(query.dtype is latent.dtype and query.dtype in FLOATS, "they are not one float type")
     check(query.shape[::3] == latent.shape[::2], "query and latent differ in batch or depth")
+    check(
+        sinks in (None, TensorType.of(query.shape[2:3], DType.f32)), "the sinks are not f32 [heads]"
+    )
     check((query_rope is None) == (key_rope is None), "only one has a rotary part")
     if key_rope is not None:
         kinds = (
@@ -45,18 +51,18 @@ class LatentAttentionOp(PureOp):
 
     Queries are `[batch, queries, heads, depth]`, and all heads share the `[batch, keys, depth]`. A
     true element of the `[batch, 1, queries, keys]` mask keeps a key. A query that keeps none
-    gives anything.
+    gives anything. `sinks` are as in `npu.attention`.
     """
 
     SCHEMA = parse_schema(
         "npu::latent_attention(Tensor query, Tensor latent, Tensor? query_rope, Tensor? key_rope, "
-        "Tensor mask, *, float scale) -> Tensor"
+        "Tensor mask, *, float scale, Tensor? sinks=None) -> Tensor"
     )
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        query, latent, query_rope, key_rope, mask, _scale = arguments
-        _check_operands(query, latent, query_rope, key_rope)
+        query, latent, query_rope, key_rope, mask, _scale, sinks = arguments
+        _check_operands(query, latent, query_rope, key_rope, sinks)
         check(mask.dtype is DType.bool, "the mask is not bool")
         scores = (query.shape[0], 1, query.shape[1], latent.shape[1])
         fits = mask.shape[3:] == scores[3:] and shapes.broadcasts_to(mask.shape, scores)
@@ -74,7 +80,7 @@ def _products(query: Term, keys: Term) -> Term:
 
 @LatentAttentionOp.decomposition
 def matmuls_and_softmax(
-    query: Term, latent: Term, query_rope: Any, key_rope: Any, mask: Term, scale: float
+    query: Term, latent: Term, query_rope: Any, key_rope: Any, mask: Term, scale: float, sinks: Any
 ) -> Term:
     (batch, queries, heads, _), wide = query.shape, build.cast(latent, DType.f32)
     scores = _products(query, wide)
@@ -82,7 +88,10 @@ def matmuls_and_softmax(
         scores = build.aten("add.Tensor", scores, _products(query_rope, key_rope))
     scores = build.aten("mul.Tensor", scores, scale)
     scores = build.where(build.transpose(mask, 1, 2), scores, -math.inf, DType.f32)
-    weights = build.aten("softmax.int", scores, 3)
+    if sinks is None:
+        weights = build.aten("softmax.int", scores, 3)
+    else:
+        weights = SinkSoftmaxOp.plan(scores, build.reshape(sinks, (heads, 1))).result
     rows = build.reshape(weights, (batch, queries * heads, latent.shape[1]))
     return build.cast(build.reshape(build.aten("bmm", rows, wide), query.shape), query.dtype)
 
@@ -96,13 +105,13 @@ class SparseAttentionOp(PureOp):
 
     SCHEMA = parse_schema(
         "npu::sparse_attention(Tensor query, Tensor latent, Tensor? query_rope, Tensor? key_rope, "
-        "Tensor picks, *, float scale, bool causal=False) -> Tensor"
+        "Tensor picks, *, float scale, Tensor? sinks=None, bool causal=False) -> Tensor"
     )
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        query, latent, query_rope, key_rope, picks, *_ = arguments
-        _check_operands(query, latent, query_rope, key_rope)
+        query, latent, query_rope, key_rope, picks, _scale, sinks, _causal = arguments
+        _check_operands(query, latent, query_rope, key_rope, sinks)
         fits = picks.dtype is DType.i32 and picks.shape[:-1] == query.shape[:2]
         check(fits, "the picks are not a row of i32 for each query")
         return [query]
@@ -117,7 +126,7 @@ def picked_rows(table: Term, picks: Term) -> Term:
 
 
 def over_gathered_keys(
-    query: Term, latent: Term, query_rope: Any, key_rope: Any, picks: Term, scale: float
+    query: Term, latent: Term, query_rope: Any, key_rope: Any, picks: Term, scale: float, sinks: Any
 ) -> Call:
     """Plan latent attention with each query as a sequence, whose keys are those that it picks."""
     tokens, count = picks.shape[0] * picks.shape[1], picks.shape[2]
@@ -130,7 +139,7 @@ def over_gathered_keys(
         for x in (latent, key_rope)
     )
     mask = build.reshape(is_key, (tokens, 1, 1, count))
-    return LatentAttentionOp.plan(q, k, q_rope, k_rope, mask, scale=scale)
+    return LatentAttentionOp.plan(q, k, q_rope, k_rope, mask, scale=scale, sinks=sinks)
 
 
 @SparseAttentionOp.decomposition

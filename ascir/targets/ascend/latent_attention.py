@@ -138,6 +138,7 @@ def _with_heads(x: Term, heads: Size) -> Term:
 def _over_listed_keys(query: Query, picks: Term, **options: Any) -> Term:
     q, latent, q_rope, k_rope = query.args("query", "latent", "query_rope", "key_rope")
     conditions.require_dtype(query, q, DType.f16, DType.bf16)
+    require(query.arguments["sinks"] is None, "what it does with sinks is not documented")
     depths, heads = (latent.shape[2], k_rope and k_rope.shape[2]), q.shape[2]
     require(depths == (_LATENT, _ROPE), f"it takes a latent of {_LATENT} + {_ROPE} only")
     is_taken = isinstance(heads, int) and 0 < heads <= _MOST_HEADS
@@ -192,7 +193,14 @@ def npu_sparse_flash_attention_by_mask(query: Query, *_: Any) -> Term:
 
 @vendor("npu.latent_attention", "A2", "A3", "950", summary="attention with shared keys")
 def shared_head_attention(
-    query: Query, q: Term, latent: Term, q_rope: Any, k_rope: Any, mask: Term, scale: float
+    query: Query,
+    q: Term,
+    latent: Term,
+    q_rope: Any,
+    k_rope: Any,
+    mask: Term,
+    scale: float,
+    sinks: Any,
 ) -> Term:
     """Plan ordinary attention with one key head. A rotary part costs a copy of the keys."""
     depth = latent.shape[2]
@@ -200,7 +208,7 @@ def shared_head_attention(
         q, latent = build.cat([q, q_rope], 3), build.cat([latent, k_rope], 2)
     keys = build.reshape(latent, (latent.shape[0], 1, *latent.shape[1:]))
     by_head = build.transpose(q, 1, 2)
-    call = AttentionOp.plan(by_head, keys, keys, mask, scale=scale, zeroes_empty=False)
+    call = AttentionOp.plan(by_head, keys, keys, mask, scale=scale, zeroes_empty=False, sinks=sinks)
     return build.narrow(build.transpose(_by_vendor(query, call), 1, 2), 3, 0, depth)
 
 

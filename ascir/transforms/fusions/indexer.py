@@ -99,7 +99,7 @@ def _bound(test: Value, key: str, length: Size) -> Value | None:
     """Return what this comparison holds the number of each key against."""
     given = arguments_of_call(test, key)
     is_range = given and arguments_of_call(given["self"], "aten.arange", end=length)
-    return given["other"] if given and is_range else None
+    return given["other"] if given and is_range and given["self"].dtype is DType.i64 else None
 
 
 def _ends(excluded: Value, length: Size, counts: TokenCounts) -> Value:

@@ -13,6 +13,7 @@ from ascir.analysis.views import COPIES, EXPAND, PERMUTE, RESHAPE, view_chain, v
 from ascir.dialects.npu.attention import AttentionOp, inside_band, of_rank_4
 from ascir.dialects.npu.latent_attention import HeadMatmulOp, LatentAttentionOp, SparseAttentionOp
 from ascir.ir import Size, ancestor_calls, sizes
+from ascir.ir.call import is_default
 from ascir.patterns import Call, DType, Node, Plan, Stage, Term, Value, build, require, rule
 from ascir.rewrite.costs import cost_of_node, cost_of_terms
 from ascir.targets.catalog import Target
@@ -24,6 +25,10 @@ from ascir.transforms.matmuls import MATMULS, Matmul, matmul_of
 
 _SDPA = "aten.scaled_dot_product_attention"
 _WEIGHT_ONLY = "npu.weight_only_matmul"
+_ACCOUNTED_FOR = {
+    *("query", "key", "value", "scale", "attn_mask", "is_causal", "enable_gqa"),
+    *("mask", "causal", "before", "after", "zeroes_empty", "cached", "sinks"),
+}
 
 
 @dataclass(frozen=True)
@@ -96,16 +101,15 @@ def _split_query(query: Value, depth: Size) -> tuple[Term, float, Term | None]:
 def _kept_keys(root: Node, queries: Size, keys: Size) -> tuple[Term, bool]:
     """Return the mask, and whether a query with no key must give zeros."""
     if root.key == _SDPA:
-        mask, causal, dropout, _ = root.args("attn_mask", "is_causal", "dropout_p", "enable_gqa")
-        require(dropout == 0, "it has dropout")
+        mask, causal = root.args("attn_mask", "is_causal")
         before, after, zeroes = None, None, True
         if mask is not None and mask.dtype is not DType.bool:
             read = additive(mask)
             require(not read.is_finite, "under a finite mask, a query with no key takes them all")
             mask = read.keep
     else:
-        names = "mask", "causal", "before", "after", "zeroes_empty", "cached"
-        mask, causal, before, after, zeroes, _ = root.args(*names)
+        names = "mask", "causal", "before", "after", "zeroes_empty"
+        mask, causal, before, after, zeroes = root.args(*names)
     require(mask is None or not causal, "it has a mask and is causal too")
     if mask is None:
         return of_rank_4(inside_band(queries, keys, before, 0 if causal else after)), False
@@ -165,6 +169,10 @@ def latent_attention(root: Node) -> Plan | None:
     if key_rope is None and (parts[1:] or not source.is_state):
         return None
     require(keys.matmul.bias is None is values.matmul.bias, "a projection has a bias")
+    # Asking for the cost reads every argument, so the driver cannot see one that is left out.
+    given = root.all_args()
+    for name in sorted(given.keys() - _ACCOUNTED_FOR):
+        require(is_default(given[name], root.default_of(name)), f"'{name}' is not at its default")
     if scale is None:
         require(isinstance(query.shape[3], int), "the default scale is no constant")
         scale = 1 / math.sqrt(query.shape[3])
@@ -177,14 +185,15 @@ def latent_attention(root: Node) -> Plan | None:
         absorbed = build.aten("mul.Tensor", absorbed, factor)
     operands = absorbed, latent, query_rope, key_rope
     mask, zeroes = _kept_keys(root, query.shape[2], length)
-    given_mask = root.arg("attn_mask" if root.key == _SDPA else "mask")
+    given_mask = given["attn_mask" if root.key == _SDPA else "mask"]
+    options = {"scale": scale, "sinks": given.get("sinks")}
     spared = _between([key, value], [source, *parts[1:]])
     if isinstance(mask, Value) and (picker := picks_of(mask)):
-        attention = SparseAttentionOp.plan(*operands, picker.result, scale=scale, causal=True)
+        attention = SparseAttentionOp.plan(*operands, picker.result, **options, causal=True)
         has_key = has_a_pick(picker)
         spared |= _between([given_mask], [picker.result])
     else:
-        attention = LatentAttentionOp.plan(*operands, mask, scale=scale)
+        attention = LatentAttentionOp.plan(*operands, mask, **options)
         has_key = build.aten("any.dim", mask, 3, True)
     project, attended = _by_head(attention.result, values.weight)
     if zeroes:

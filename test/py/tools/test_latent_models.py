@@ -28,6 +28,7 @@ FAMILIES = {
     "DeepseekV2": LATENT | ONE_LAYER | {"q_lora_rank": None},
     "MiniCPM3": LATENT | ONE_LAYER,
     "DeepseekV32": INDEXED | ONE_LAYER,
+    "HYV4": INDEXED | ONE_LAYER | {"mlp_layer_types": ["dense"]},  # It has sinks.
     "GlmMoeDsa": INDEXED
     | {"num_attention_heads": 3, "num_key_value_heads": 3, "indexer_types": ["full", "shared"]},
 }
@@ -56,6 +57,7 @@ def test_absorbed_steps_give_the_models_scores(tmp_path, family):
     [
         ("DeepseekV3", "npu_sparse_flash_attention"),
         ("DeepseekV32", "npu_lightning_indexer"),
+        ("HYV4", "npu_lightning_indexer"),
         ("MiniCPM3", "npu_fusion_attention"),
     ],
 )

@@ -42,12 +42,14 @@ func.func @step(
 }
 
 // A cached latent needs no rotary part, and may have a weight for keys and one for values.
+// The sinks stay.
 // CHECK-LABEL: func.func @two_weights(
-// CHECK:         npu.latent_attention(%{{.*}}, %written, none, none,
+// CHECK:         npu.latent_attention(%{{.*}}, %written, none, none, {{.*}}, sinks=%sinks)
 // CHECK-NOT:     torch.aten.where.self(
 // CHECK:         func.return
 func.func @two_weights(
     %q: !torch.tensor<[2, 8, 1, 64], f16>, %cache: !latent {torch.weight = #torch.literal<"cache">},
+    %sinks: !torch.tensor<[8], f32>, %bias: !torch.tensor<[4096], f16>,
     %wk: !weight {torch.weight = #torch.literal<"wk">}, %wv: !weight {torch.weight = #torch.literal<"wv">}
 ) -> !torch.tensor<[2, 8, 1, 64], f16> {
   %written = torch.aten.add_.Tensor(%cache, 1) : !latent
@@ -57,7 +59,7 @@ func.func @two_weights(
   %split_v = torch.aten.reshape(%values, [2, 4096, 8, 64]) : !torch.tensor<[2, 4096, 8, 64], f16>
   %k = torch.aten.permute(%split_k, [0, 2, 1, 3]) : !heads
   %v = torch.aten.permute(%split_v, [0, 2, 1, 3]) : !heads
-  %r = npu.attention(%q, %k, %v, scale=0.125) : !torch.tensor<[2, 8, 1, 64], f16>
+  %r = npu.attention(%q, %k, %v, scale=0.125, sinks=%sinks) : !torch.tensor<[2, 8, 1, 64], f16>
   %used = torch.aten.neg(%r) : !torch.tensor<[2, 8, 1, 64], f16>
   func.return %used : !torch.tensor<[2, 8, 1, 64], f16>
 }

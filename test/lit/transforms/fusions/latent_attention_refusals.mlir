@@ -10,6 +10,9 @@
 // RUN: sed 's/%%latent, %%w)/%%latent, %%w, %%bias)/' %{programs} | %{run} | filecheck %s --check-prefix=BIAS
 // BIAS: missed latent_attention: a projection has a bias
 
+// RUN: sed 's/sinks=%%sinks/bias=%%bias/' %{programs} | %{run} | filecheck %s --check-prefix=SCORES
+// SCORES: missed latent_attention: 'bias' is not at its default
+
 // RUN: sed 's/=%%added/=%%by_head/' %{programs} | %{run} | filecheck %s --check-prefix=HEADS
 // HEADS: missed latent_attention: the mask differs between heads
 
