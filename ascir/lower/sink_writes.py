@@ -35,13 +35,16 @@ def _is_launched(graph: Graph, op: Operation) -> bool:
 
 
 def _down(graph: Graph, write: Operation) -> Move | None:
-    """Put the write after the last launch before the cache is read."""
+    """Put the write after the last launch before the cache is read, or a prompt attends."""
     caches, op = set(map(graph.storage.of, effects.written_operands(write))), write.next_op
     found = None
     for _ in range(_LOOK_AHEAD):
-        if op is not None and not caches.isdisjoint(map(graph.storage.of, op.operands)):
+        if op is None:
+            break
+        reads = not caches.isdisjoint(map(graph.storage.of, op.operands))
+        if reads or "attention" in graph.node(op).key:
             return None if found is None else Move([write], found)
-        if op is None or not graph.is_plain(op):
+        if not graph.is_plain(op):
             break
         found = op.next_op if _is_launched(graph, op) else found
         op = op.next_op

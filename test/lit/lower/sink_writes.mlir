@@ -74,3 +74,15 @@ func.func @in_their_order(%cache: !cache {torch.weight = #torch.literal<"cache">
   %second = npu.cache_write([%cache], [%q], [%slots], axes=[0]) : !cache
   func.return %r : !rows
 }
+
+// A prompt attends to its own keys, and never reads the cache.
+// CHECK-LABEL: func.func @before_attention(
+// CHECK-NEXT:    torch.aten.neg(%q)
+// CHECK-NEXT:    npu.cache_write(
+// CHECK-NEXT:    torch.aten.scaled_dot_product_attention(
+func.func @before_attention(%cache: !cache {torch.weight = #torch.literal<"cache">}, %k: !rows, %slots: !slots, %q: !rows) -> !rows {
+  %written = npu.cache_write([%cache], [%k], [%slots], axes=[0]) : !cache
+  %query = torch.aten.neg(%q) : !rows
+  %r = torch.aten.scaled_dot_product_attention(%query, %k, %k) : !rows
+  func.return %r : !rows
+}
