@@ -10,6 +10,7 @@ from ascir.lower.counters import BatchCounters
 from ascir.lower.dense_inputs import DenseInputs
 from ascir.lower.expand import ExpandNpu
 from ascir.lower.fold_views import FoldViews
+from ascir.lower.hoist_router_inputs import HoistRouterInputs
 from ascir.lower.host.bufferize import Bufferize
 from ascir.lower.host.dtypes import PinDtypes
 from ascir.lower.host.fallbacks import GuardCalls
@@ -126,6 +127,7 @@ class LowerToKernels(Pipeline):
     def steps(self) -> Sequence[Pass]:
         return (
             BatchLookups(),
+            HoistRouterInputs(),
             SliceLatents(),
             ExpandLoopKernels(),
             ExpandNpu(),

@@ -39,6 +39,7 @@
 
 // --lower: what no kernel took is expanded after fuse-kernels, and the host reads come last.
 // CHECK-NEXT: batch-lookups
+// CHECK-NEXT: hoist-router-inputs
 // CHECK-NEXT: slice-latents
 // CHECK-NEXT: expand-loop-kernels
 // CHECK-NEXT: expand-npu
