@@ -20,7 +20,7 @@ from ascir.targets.catalog import Target
 from ascir.targets.inventory import Quality
 from ascir.transforms.attention_masks import additive
 from ascir.transforms.fusions.indexer import has_a_pick, picks_of
-from ascir.transforms.helpers import ancestors, arguments_of_call
+from ascir.transforms.helpers import ancestors, arguments_of_call, operand_of
 from ascir.transforms.matmuls import MATMULS, Matmul, matmul_of
 
 _SDPA = "aten.scaled_dot_product_attention"
@@ -123,6 +123,16 @@ def _by_head(x: Term, weight: Term) -> tuple[Call, Term]:
     return call, build.reshape(call.result, (*x.shape[:3], weight.shape[2]))
 
 
+def _means(value: Value, latent: Term, weight: Term) -> dict[Value, Term]:
+    """Plan from the latent the values' mean, which a finite mask gives a query with no key."""
+    users = (node.result for node in value.users if node.key == "aten.mean.dim")
+    found = [x for x in users if operand_of(x, "aten.mean.dim", dim=(2,), keepdim=True, dtype=None)]
+    mean = build.aten("mean.dim", latent, (1,), True)
+    for_each_head = build.expand(mean, (latent.shape[0], *weight.shape[:2]))
+    projected = HeadMatmulOp.plan(for_each_head, weight).result
+    return {x: build.reshape(projected, x.shape) for x in found}
+
+
 def _own_us(terms: Sequence[Term], mask: Any, target: Target) -> float:
     """Estimate the terms without their work on the mask alone, which all layers share."""
     shared = {mask}
@@ -195,7 +205,7 @@ def latent_attention(root: Node) -> Plan | None:
     else:
         attention = LatentAttentionOp.plan(*operands, mask, **options)
         has_key = build.aten("any.dim", mask, 3, True)
-    project, attended = _by_head(attention.result, values.weight)
+    project, attended = _by_head(attention.result, to_values := values.weight)
     if zeroes:
         attended = build.where(build.transpose(has_key, 1, 2), attended, 0, attended.dtype)
 
@@ -205,7 +215,7 @@ def latent_attention(root: Node) -> Plan | None:
     require(after < before, f"it stays expanded: {times}")
     chosen = root.implementations(attention).require(Quality.DECOMPOSITION)
     return Plan(
-        {root.result: build.transpose(attended, 1, 2)},
+        {root.result: build.transpose(attended, 1, 2), **_means(value, latent, to_values)},
         [f"{chosen.name}, {times}"],
         consulted=[given_mask] if given_mask else [],
     )
