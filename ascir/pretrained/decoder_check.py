@@ -22,10 +22,28 @@ _LATEST_SLOT = 8200
 """Past the widest sliding windows and chunks. A later one would only take more memory."""
 
 
-def check_decoder(model: Any, decoding: Decoding) -> None:
+def _twin_step(model: Any, decoding: Decoding) -> DecoderStep:
     twin = in_float32(model)
     twin.generation_config = transformers.GenerationConfig()  # type: ignore[no-untyped-call]
-    module = DecoderStep(twin, 2, decoding.max_length)
+    return DecoderStep(twin, 2, decoding.max_length)
+
+
+def check_padding(model: Any, decoding: Decoding) -> None:
+    """Check that padding a prompt to the shortest that `prefill` takes changes nothing."""
+    text = torch.randint(decoding.vocabulary, (2, 1 + _NEW_TOKENS))
+    with quietly():
+        scores = _early_scores(_twin_step(model, decoding), decoding, text, text[:, :1] >= 0)
+    try:
+        compare_scores("its own generate", *scores)
+    except AscirError as error:
+        raise AscirError(
+            f"its code takes another path for prompts of under {decoding.shortest_prompt} tokens, "
+            "and padding them changes its scores"
+        ) from error
+
+
+def check_decoder(model: Any, decoding: Decoding) -> None:
+    module = _twin_step(model, decoding)
     length = min(_PROMPT, decoding.max_length - _NEW_TOKENS)
     text = torch.randint(decoding.vocabulary, (2, length + _NEW_TOKENS))
     mask = torch.ones(2, length, dtype=torch.long)

@@ -22,3 +22,5 @@ class Decoding:
     """A token that an encoder masks by itself if it gets no mask. The entries cannot."""
     refuses_images: str | None = None
     """Why an image-text model was compiled for text alone."""
+    shortest_prompt: int = 1
+    """The fewest tokens that `prefill` takes. `generate` pads a shorter prompt on the left."""

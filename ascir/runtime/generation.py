@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ascir.errors import AscirError
@@ -28,8 +29,10 @@ class Steps:
 
 
 def _check_room(decoding: Decoding, length: int, count: int) -> None:
-    what = f"a prompt of {length} and {count} new tokens are"
-    check_length(length + count, decoding.max_length, what)
+    slots = max(length, decoding.shortest_prompt)
+    padding = f", padded to {slots}," if slots > length else ""
+    what = f"a prompt of {length}{padding} and {count} new tokens are"
+    check_length(slots + count, decoding.max_length, what)
 
 
 def _mask(given: Any, tokens: Tensor, settings: Settings) -> Tensor:
@@ -62,6 +65,8 @@ class _Sequences:
     ) -> None:
         self._decoding, self._steps, self.request = decoding, steps, Request()
         self._images = images
+        self.padding = 0 if images else max(decoding.shortest_prompt - kept.shape[1], 0)
+        kept = F.pad(kept, (self.padding, 0)) if self.padding else kept
         batch, self._prompt_length = kept.shape
         room = decoding.max_length - self._prompt_length
         positions = (kept.cumsum(1) - 1).masked_fill(~kept, 0)
@@ -76,15 +81,16 @@ class _Sequences:
 
     def scores(self, tokens: Tensor) -> Tensor:
         """Return the scores of the next token. Each call after the first has one token more."""
-        (batch, length), steps = tokens.shape, self._steps
+        batch, length, steps = tokens.shape[0], tokens.shape[1] + self.padding, self._steps
         if length > self._prompt_length:
             self._position.add_(1)
             self._slot.add_(1)
-        is_prompt = length == self._prompt_length or length in self._decoding.restarts
+        is_prompt = length == self._prompt_length or tokens.shape[1] in self._decoding.restarts
         with steps.cache.step(self.request, batch, length, is_prompt):
             if not is_prompt:
                 token = self._token.copy_(tokens[:, -1:])
                 return steps.decode(token, self._position, self._mask, self._slot)
+            tokens = F.pad(tokens, (self.padding, 0)) if self.padding else tokens
             tokens, mask = tokens.contiguous(), self._mask[:, :length].contiguous()
             if (images := self._images) is None:
                 return steps.prefill(tokens, self._positions[:, :length].contiguous(), mask)
@@ -131,7 +137,7 @@ def generate(
         if streamer is not None:
             streamer.put(tokens.cpu())
         for done in range(count):
-            if length + done == decoding.max_length:
+            if sequences.padding + length + done == decoding.max_length:
                 _check_room(decoding, length, count)
             scores = sequences.scores(tokens).float()
             for processor in processors:
