@@ -17,7 +17,6 @@ from ascir.torch_internals.symbolic_shapes import statically_known_true
 
 _KNOWN_LAYERS = {
     *("full_attention", "sliding_attention", "chunked_attention", "indexed_attention"),
-    *("compressed_sparse_attention", "heavily_compressed_attention"),
     *("conv", "linear_attention", "hybrid", "hybrid_sliding", "moe", "mlp", "dummy"),
 }
 Buffers = Mapping[str, Tensor]

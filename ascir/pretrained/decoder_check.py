@@ -11,6 +11,7 @@ import torch
 import transformers
 from torch import Tensor
 
+from ascir.errors import AscirError
 from ascir.pretrained.comparing import Follower, compare_scores, in_float32, quietly
 from ascir.pretrained.decoders import DecoderStep, call_model
 from ascir.runtime.decoding import Decoding
