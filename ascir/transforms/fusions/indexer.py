@@ -77,11 +77,10 @@ def _ranked_scores(ranks: Value) -> Value | None:
     is_empty, indices = _chosen(ranks, -1) or (None, None)
     top = arguments_of_call(indices, "aten.topk", dim=-1, largest=True, sorted=True)
     best = operand_of(is_empty, "aten.eq.Scalar", other=-math.inf)
-    if top is None or best is None or indices is None or best.producer is not indices.producer:
+    if top is None or not (node := best and best.producer) or node.results != [best, indices]:
         return None
     scores: Value = top["self"]
-    takes_all = pad is None or top["k"] == scores.shape[-1]
-    return scores if takes_all and indices.dtype is DType.i64 else None
+    return scores if pad is None or top["k"] == scores.shape[-1] else None
 
 
 def _is_zero(starts: Value, counts: TokenCounts) -> bool:

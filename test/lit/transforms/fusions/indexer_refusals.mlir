@@ -32,6 +32,9 @@
 // RUN: sed 's/0.25/-0.25/' %S/indexer.mlir | %{run}
 // RUN: sed 's/%%allowed, 2/%%allowed, 2, largest=false/' %S/indexer.mlir | %{run}
 
+// An index is never -inf, so no pick is dropped.
+// RUN: sed 's/%%top#0, -inf/%%top#1, -inf/' %S/indexer.mlir | %{run}
+
 // The mask keeps more keys than the picks, or the -1s too.
 // RUN: sed 's/9\], false/9], true/' %S/indexer.mlir | ascir-opt --fuse-indexer --fuse-any-pick | filecheck %s
 // RUN: sed 's/%%is_valid, %%picks, 8/%%is_valid, %%picks, 7/' %S/indexer.mlir | ascir-opt --fuse-indexer --fuse-any-pick | filecheck %s
