@@ -13,7 +13,7 @@ from ascir.checkpoints.origin import Origin
 from ascir.checkpoints.pretrained import Pretrained
 from ascir.checkpoints.tokenizers import ModelFiles, saved_files
 from ascir.errors import AscirError, failing_as
-from ascir.pretrained.any_size import export_for_any_size
+from ascir.pretrained.any_size import OnlyLonger, export_for_any_size
 from ascir.pretrained.denoisers import denoiser_inputs
 from ascir.pretrained.encoder_inputs import encoder_inputs
 from ascir.pretrained.encoders import export_encoder
@@ -148,7 +148,7 @@ def _tokens(model: Any, batch: int, length: int) -> tuple[torch.Tensor, torch.Te
 
 
 def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
-    from ascir.pretrained.decoder_check import check_decoder
+    from ascir.pretrained.decoder_check import check_decoder, check_padding
     from ascir.pretrained.decoders import DecoderStep, decoding_of
     from ascir.pretrained.image_prompts import export_image_prefill
 
@@ -166,7 +166,12 @@ def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
     rows = {0: _dim("batch", batch)}
     step("exporting prefill")
     axes = {**rows, 1: _dim("length", length - 1)}
-    prefill = export_for_any_size(module, prompt, [axes] * 3)
+    try:
+        prefill = export_for_any_size(module, prompt, [axes] * 3)
+    except OnlyLonger as error:
+        check_padding(model, decoding := replace(decoding, shortest_prompt=error.shortest))
+        axes = {**rows, 1: Dim("length", min=error.shortest, max=length - 1)}
+        prefill = export_for_any_size(module, prompt, [axes] * 3)
     images, decoding = export_image_prefill(module, decoding, tokens, mask, axes)
     step("exporting decode")
     decode = export_for_any_size(module, token, [rows, rows, rows, None])
