@@ -6,6 +6,8 @@ result. So what a result reaches is taken from eager's graph, and never from the
 
 import collections
 import functools
+import graphlib
+import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -89,8 +91,8 @@ def find_paths(
     for edge in starts:
         outputs[edge[0]].add(edge)
     sharing = set[frozenset[int]]()
-    functions = ancestors(results.values(), (x.grad_fn for x in inputs.values()))
-    for function in sorted(functions, key=_sequence_number, reverse=True):
+    functions = _last_first(ancestors(results.values(), (x.grad_fn for x in inputs.values())))
+    for function in functions:
         edges = outputs[function]
         started = {own[edge] for edge in edges if edge in own}
         every = started.union(*(reaching[edge] for edge in edges))
@@ -122,12 +124,32 @@ def find_paths(
             if (edge := earlier[0]) in made:
                 parents[place] = made[edge]
                 break
-    order = sorted(results, key=lambda n: _sequence_number(results[n].grad_fn))
+    ranks = {function: rank for rank, function in enumerate(reversed(functions))}
+    order = sorted(results, key=lambda n: ranks.get(results[n].grad_fn, -1))
     return Paths(described, order, parents, repeats, returned)
 
 
-def _sequence_number(function: Any) -> int:
-    return int(function._sequence_nr())
+def _last_first(functions: Iterable[Any]) -> list[Any]:
+    """Sort the nodes so that each precedes those that it takes from, and otherwise newest first.
+
+    Age alone would not do: a view of a tensor that was written gets new nodes when it is next used.
+    """
+    nodes = list(functions)
+    sorter: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
+    places = {function: place for place, function in enumerate(nodes)}
+    for place, function in enumerate(nodes):
+        sorter.add(place)
+        for earlier in (places[f] for f, _ in function.next_functions if f in places):
+            sorter.add(earlier, place)
+    sorter.prepare()
+    ready: list[tuple[int, int]] = []
+    found = []
+    while sorter.is_active():
+        for place in sorter.get_ready():
+            heapq.heappush(ready, (-nodes[place]._sequence_nr(), place))
+        sorter.done(place := heapq.heappop(ready)[1])
+        found.append(nodes[place])
+    return found
 
 
 def next_edges(function: Any) -> list[Edge]:

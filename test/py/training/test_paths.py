@@ -44,6 +44,13 @@ def an_input_itself(x, w):
     return (whole := x[:]), w.contiguous(), x.view_as(x), (whole @ w).tanh() * x
 
 
+def written_under_its_views(x, w):
+    whole = torch.zeros(x.shape)
+    part = (turned := whole.t())[1:]
+    whole[...] = x @ w
+    return turned, part.sin()
+
+
 def written_through_a_view(x, w):
     whole = x @ w
     (row := whole[0]).mul_(2)
@@ -107,7 +114,7 @@ def curvature_at_a_result(results, leaves):
     "function",
     [
         *(logits_and_loss, chain, sum_and_norm, views_of_views, equal_views, view_of_an_input),
-        *(an_input_itself, written_through_a_view, equal_values),
+        *(an_input_itself, written_through_a_view, written_under_its_views, equal_values),
     ],
 )
 def test_a_path_from_one_result_to_another_is_kept(function):
