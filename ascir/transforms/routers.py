@@ -163,9 +163,9 @@ _STEPS: tuple[Callable[[Gate, Value, Value], tuple[Gate, Value] | None], ...] = 
 )
 
 
-def read_router(top: Node) -> tuple[Gate, Value]:
-    """Return the gate with as many of the router's steps as it has, and the weights after them."""
-    gate, weights = _choice(top)
+def read_router(top: Node) -> list[tuple[Gate, Value]]:
+    """Return the gate with more and more of the router's steps, each with the weights after it."""
+    readings = [_choice(top)]
     for step in _STEPS:
-        gate, weights = step(gate, weights, top.results[1]) or (gate, weights)
-    return gate._replace(dtype=weights.dtype), weights
+        readings += filter(None, [step(*readings[-1], top.results[1])])
+    return [(gate._replace(dtype=weights.dtype), weights) for gate, weights in readings]

@@ -125,25 +125,15 @@ def score_and_topk(*arguments: Any) -> list[Term]:
 
 
 class SoftmaxGateOp(PureOp):
-    """Returns the `k` largest values of a softmax in f32, and their experts.
+    """Returns the `k` largest values of a softmax in f32, and their experts."""
 
-    With `renormalises`, the softmax is over those `k` logits alone.
-    """
-
-    SCHEMA = parse_schema(
-        "npu::softmax_gate(Tensor logits, *, int k, bool renormalises=False) -> (Tensor, Tensor)"
-    )
-
-    @staticmethod
-    def infer(logits: TensorType, k: int, renormalises: bool) -> list[TensorType]:
-        return _gate_results(logits, k)
+    SCHEMA = parse_schema("npu::softmax_gate(Tensor logits, *, int k) -> (Tensor, Tensor)")
+    infer = staticmethod(_gate_results)
 
 
 @SoftmaxGateOp.decomposition
-def softmax_and_topk(logits: Term, k: int, renormalises: bool) -> list[Term]:
-    gate = Gate(logits, k=k, dtype=logits.dtype)
-    gate = gate._replace(weighting="softmax") if renormalises else gate._replace(scoring="softmax")
-    return score_and_topk(*gate)
+def softmax_and_topk(logits: Term, k: int) -> list[Term]:
+    return score_and_topk(*Gate(logits, k=k, dtype=logits.dtype, scoring="softmax"))
 
 
 class SigmoidGateOp(PureOp):
@@ -213,7 +203,6 @@ def _eight_experts(dtype: DType) -> list[Call]:
     grouped = Gate(logits, bias, k=2, dtype=dtype, scoring="softmax", groups=2, renormalises=True)
     return [
         SoftmaxGateOp.plan(logits, k=2),
-        SoftmaxGateOp.plan(logits, k=2, renormalises=True),
         SigmoidGateOp.plan(logits, bias, k=2, groups=2, factor=2.5, eps=1e-20),
         GateOp.plan(**grouped._asdict()),
         SparseMixerOp.plan(logits, threshold=0.02),

@@ -47,12 +47,6 @@ MOE_GATING_TOP_K_SOFTMAX = VendorOperator(
     profile_types="MoeGatingTopKSoftmax",
     means=lambda x, k: SoftmaxGateOp.plan(x, k=k).results,
 )
-MOE_GATING_TOP_K_SOFTMAX_V2 = VendorOperator(
-    "npu::npu_moe_gating_top_k_softmax_v2(Tensor x, *, int k=1, Tensor? finished=None, "
-    "int? renorm=0, bool? output_softmax=False) -> (Tensor, Tensor, Tensor)",
-    profile_types="MoeGatingTopKSoftmaxV2",
-    means=lambda x, k, renorm: SoftmaxGateOp.plan(x, k=k, renormalises=bool(renorm)).results,
-)
 MOE_GATING_TOP_K = VendorOperator(
     "npu::npu_moe_gating_top_k(Tensor x, int k, *, Tensor? bias=None, Tensor? input_ids=None, "
     "Tensor? tid2eid=None, int k_group=1, int group_count=1, int group_select_mode=0, "
@@ -99,22 +93,6 @@ def npu_moe_gating_top_k_softmax(query: Query, logits: Term, k: int) -> Sequence
     gives, guards = [*query.results, query.results[1]], not_empty(query, logits)
     x = build.contiguous(logits)
     return build.torch_npu(MOE_GATING_TOP_K_SOFTMAX, x, k=k, gives=gives, guards=guards).results[:2]
-
-
-@_for_experts("npu.softmax_gate")
-def npu_moe_gating_top_k_softmax_v2(
-    query: Query, logits: Term, k: int, renormalises: bool
-) -> Sequence[Term]:
-    require(renormalises, "it is used only to renormalise")
-    _require_experts(logits.shape[1])
-    return build.torch_npu(
-        MOE_GATING_TOP_K_SOFTMAX_V2,
-        build.contiguous(logits),
-        k=k,
-        renorm=1,
-        gives=[*query.results, TensorType.of((0,), DType.f32)],
-        guards=not_empty(query, logits),
-    ).results[:2]
 
 
 @_for_experts("npu.sigmoid_gate")

@@ -63,14 +63,25 @@ def _vendor_form(gate: Gate) -> Call | None:
     plain = Gate(gate.logits, k=gate.k, dtype=gate.dtype)
     if gate == plain._replace(scoring="softmax"):
         return SoftmaxGateOp.plan(gate.logits, k=gate.k)
-    renormalised = plain._replace(scoring="softmax", renormalises=True)
-    if gate in (renormalised, plain._replace(weighting="softmax")):
-        return SoftmaxGateOp.plan(gate.logits, k=gate.k, renormalises=True)
     options = {name: getattr(gate, name) for name in ("bias", "groups", "kept", "factor", "eps")}
     is_wide = all(x.dtype is DType.f32 for x in (gate.logits, gate.bias) if x)
     if is_wide and gate == plain._replace(scoring="sigmoid", renormalises=True, **options):
         return SigmoidGateOp.plan(gate.logits, k=gate.k, **options)
     return None
+
+
+def _best_reading(root: Node, readings: list[tuple[Gate, Value]]) -> tuple[Gate, Value, Call]:
+    """Choose the most steps that an operator of the vendor's takes, or else all for a kernel.
+
+    The vendor's costs the host half as much, and the kernel of the weighted sum can do the rest.
+    """
+    whole, weights = readings[-1]
+    general = GateOp.plan(**whole._asdict())
+    for gate, partial in reversed(readings):
+        call = _vendor_form(gate) if _ignores_the_order(partial) else None
+        if call and root.implementations(call).of_quality(Quality.VENDOR):
+            return gate, partial, call
+    return whole, weights, general
 
 
 @rule("aten.topk", stage=Stage.RECOGNISE)
@@ -84,14 +95,11 @@ def expert_gate(root: Node) -> Plan | None:
         return None
     if not root.target.has_vendor_library:
         return None
-    gate, weights = read_router(root)
+    gate, weights, call = _best_reading(root, read_router(root))
     lookups = sum(node.key == "aten.gather" for node in ids.users) > 0, gate.gains is not None
     reason = "the ids are used elsewhere too, so they keep eager's order among ties"
     require(len(ids.users) == 1 + sum(lookups), reason)
     require(_ignores_the_order(weights), "the weights are used elsewhere too, in eager's order")
-    general, call = GateOp.plan(**gate._asdict()), _vendor_form(gate)
-    if call is None or not root.implementations(call).of_quality(Quality.VENDOR):
-        call = general
     chosen = root.implementations(call).require(Quality.LOOP_KERNEL)
     replacements = {weights: build.cast(call.results[0], weights.dtype), routed: call.results[1]}
     return Plan(replacements, [chosen.name])

@@ -1,11 +1,15 @@
 """Small models of transformers, saved as folders and compiled by name."""
 
+from types import SimpleNamespace
+
 import safetensors.torch
 import tokenizers
 import torch
 import transformers
+from recording_device import RecordingDevice
 
 import ascir
+from ascir.runtime import capture, host_reads, loaded_module
 from ascir.tools.cli import main
 
 SMALL = {
@@ -68,3 +72,17 @@ def save_tokenizer(folder, letter="w", **options):
     transformers.PreTrainedTokenizerFast(tokenizer_object=words, **options).save_pretrained(
         folder / "model"
     )
+
+
+def replaying(folder, monkeypatch):
+    """Return the folder's artifact, loaded to be captured on a stand-in device, and that device."""
+    monkeypatch.setattr(torch, "double_device", device := RecordingDevice(), raising=False)
+    monkeypatch.setitem(capture._GRAPH_CLASSES, "double_device", "NPUGraph")
+    monkeypatch.setattr(host_reads, "is_capturing", lambda _: device.is_current_stream_capturing())
+    place = SimpleNamespace(type="double_device")
+
+    def captured(forward, _, *rest):
+        return capture.CapturedForward(forward, place, *rest)
+
+    monkeypatch.setattr(loaded_module, "CapturedForward", captured)
+    return ascir.load(folder / "artifact", capture=True, simulate=True), device

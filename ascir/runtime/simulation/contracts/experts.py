@@ -28,20 +28,6 @@ def npu_moe_gating_top_k_softmax(call: Invocation) -> tuple[Tensor, ...]:
 
 
 @contract(
-    "(Tensor x, *, int k=1, Tensor? finished=None, int? renorm=0, bool? output_softmax=False) -> "
-    "(Tensor, Tensor, Tensor)"
-)
-def npu_moe_gating_top_k_softmax_v2(call: Invocation) -> tuple[Tensor, ...]:
-    call.allow_only("k", "renorm")
-    x, k = _matrix(call, "x"), call["k"]
-    call.require(1 <= k <= min(x.shape[1], 1024), "k must be at most E and 1024")
-    call.require(call["renorm"] in (0, 1), "renorm must be 0 or 1")
-    best, ids = x.float().topk(k)
-    weights = best.softmax(1) if call["renorm"] else x.float().softmax(1).gather(1, ids)
-    return weights.to(x.dtype), ids.int(), torch.empty(0)
-
-
-@contract(
     "(Tensor x, int k, *, Tensor? bias=None, Tensor? input_ids=None, Tensor? tid2eid=None, "
     "int k_group=1, int group_count=1, int group_select_mode=0, int renorm=0, int norm_type=0, "
     "bool out_flag=False, float routed_scaling_factor=1., float eps=1e-20) -> "

@@ -1441,3 +1441,66 @@ func.func @one_end(%q: !torch.tensor<[2, 1, 4, 16], f16>, %keys: !torch.tensor<[
   %r = npu.pick_keys(%q, %keys, %w, %ends, %slots, count=3) : !torch.tensor<[2, 1, 3], i32>
   func.return
 }
+
+// -----
+
+!t = !torch.tensor<[4, 8], f32>
+func.func @gains_by_token(%x: !t) {
+  // expected-error @below {{npu.gate: the gain is not [experts]}}
+  %r:2 = npu.gate(%x, gains=%x, k=2, dtype=f32) : !t, !t
+  func.return
+}
+
+// -----
+
+!t = !torch.tensor<[4, 8], f32>
+func.func @unknown_scoring(%x: !t) {
+  // expected-error @below {{npu.gate: an activation is unknown}}
+  %r:2 = npu.gate(%x, k=2, dtype=f32, scoring="relu") : !t, !t
+  func.return
+}
+
+// -----
+
+!t = !torch.tensor<[4, 8], f32>
+func.func @integer_weights(%x: !t) {
+  // expected-error @below {{npu.gate: the weights are not f16, bf16 or f32}}
+  %r:2 = npu.gate(%x, k=2, dtype=i32) : !t, !t
+  func.return
+}
+
+// -----
+
+!t = !torch.tensor<[4, 8], f32>
+func.func @wide_column(%x: !t) {
+  // expected-error @below {{npu.row_dot: the weight is not one column for the input}}
+  %r = npu.row_dot(%x, %x) : !t
+  func.return
+}
+
+// -----
+
+!t = !torch.tensor<[4, 8], f32>
+func.func @sinks_by_key(%x: !t) {
+  // expected-error @below {{npu.sink_softmax: the sinks are not by row}}
+  %r = npu.sink_softmax(%x, %x) : !t
+  func.return
+}
+
+// -----
+
+!t = !torch.tensor<[4, 8], f32>
+func.func @sinks_by_query(%x: !torch.tensor<[1, 2, 4, 8], f32>, %sinks: !t) {
+  // expected-error @below {{npu.attention: the sinks are not f32 [heads]}}
+  %r = npu.attention(%x, %x, %x, scale=1.0, sinks=%sinks) : !t
+  func.return
+}
+
+// -----
+
+!t = !torch.tensor<[4, 8], f32>
+func.func @bias_by_token(%x: !t, %w: !torch.tensor<[2, 8, 8], f32>, %counts: !torch.tensor<[2], i64>) {
+  // expected-error @below {{npu.expert_matmul: the bias is not a row for each expert}}
+  %r = npu.expert_matmul(%x, %w, %counts, bias=%x) : !t
+  func.return
+}

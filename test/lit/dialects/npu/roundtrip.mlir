@@ -151,11 +151,20 @@ func.func @quantized(%x: !x, %xq: !torch.tensor<[batch, 8], i8>, %w: !levels, %s
 
 // A mixture of experts, from its gate to its weighted sum.
 // CHECK-LABEL: @experts(
-func.func @experts(%x: !x, %logits: !wide, %bias: !wide_row, %w: !torch.tensor<[8, 8, 8], f16>) {
+func.func @experts(%x: !x, %logits: !wide, %bias: !wide_row, %w: !torch.tensor<[8, 8, 8], f16>,
+    %column: !torch.tensor<[8, 1], f16>) {
   // CHECK-NEXT: npu.softmax_gate(%logits, k=2)
   %weights, %ids = npu.softmax_gate(%logits, k=2) : !shares, !ids
   // CHECK-NEXT: npu.sigmoid_gate(%logits, bias=%bias, k=2, groups=2, factor=2.5)
   %shares, %best = npu.sigmoid_gate(%logits, bias=%bias, k=2, groups=2, factor=2.5) : !shares, !ids
+  // CHECK-NEXT: npu.gate(%logits, bias=%bias, k=2, dtype=f32, scoring="softmax", floor=0.5)
+  %picked, %which = npu.gate(%logits, %bias, k=2, dtype=f32, scoring="softmax", floor=0.5) : !shares, !ids
+  // CHECK-NEXT: npu.sparse_mixer(%logits, threshold=0.02)
+  %near, %two = npu.sparse_mixer(%logits, threshold=0.02) : !shares, !ids
+  // CHECK-NEXT: npu.row_dot(%x, %column)
+  %dot = npu.row_dot(%x, %column) : !torch.tensor<[batch, 1], f16>
+  // CHECK-NEXT: npu.sink_softmax(%x, %dot)
+  %sunk = npu.sink_softmax(%x, %dot) : !x
   // CHECK-NEXT: npu.route(%x, %ids, experts=8)
   %rows, %places, %counts = npu.route(%x, %ids, experts=8)
       : !pairs, !torch.tensor<[2*batch], i32>, !torch.tensor<[8], i64>

@@ -15,10 +15,11 @@
 !groups = !torch.tensor<[4, 4], f32>
 !grouped = !torch.tensor<[4, 4, 4], f32>
 
-// Mixtral's gate renormalises the largest values of a softmax.
+// Mixtral's gate. The renormalisation treats a token's weights alike, so their order is free.
 // CHECK-LABEL: func.func @softmax(
-// CHECK-NEXT:  %[[W:.*]], %[[IDS:.*]] = npu.softmax_gate(%logits, k=2, renormalises=true)
-// CHECK-NEXT:  npu.route(%x, %[[IDS]], experts=16)
+// CHECK-NEXT:  %[[W:.*]], %[[IDS:.*]] = npu.softmax_gate(%logits, k=2)
+// CHECK-NEXT:  torch.aten.sum.dim_IntList(%[[W]],
+// CHECK:       npu.route(%x, %[[IDS]], experts=16)
 func.func @softmax(%x: !hidden, %logits: !s) -> !hidden {
   %scores = torch.aten.softmax.int(%logits, 1) : !s
   %best, %ids = torch.aten.topk(%scores, 2) : !k, !ids
@@ -182,9 +183,9 @@ func.func @best_three(%x: !hidden, %logits: !s, %bias: !torch.tensor<[16], f32>)
   func.return %r : !hidden
 }
 
-// A softmax over the picked logits is the renormalised softmax over all.
+// The softmax is over the picked logits.
 // CHECK-LABEL: func.func @softmax_of_the_picked(
-// CHECK-NEXT:  npu.softmax_gate(%logits, k=2, renormalises=true)
+// CHECK-NEXT:  npu.gate(%logits, k=2, dtype=f32, weighting="softmax")
 func.func @softmax_of_the_picked(%x: !hidden, %logits: !s) -> !hidden {
   %best, %ids = torch.aten.topk(%logits, 2) : !k, !ids
   %weights = torch.aten.softmax.int(%best, 1) : !k

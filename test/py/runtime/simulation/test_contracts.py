@@ -51,7 +51,6 @@ OPERATORS = VECTOR_OPERATORS | {
     "npu_weight_quant_batchmatmul": quantized.WEIGHT_QUANT,
     "npu_convert_weight_to_int4pack": quantized.INT4PACK,
     "npu_moe_gating_top_k_softmax": experts.SOFTMAX_GATE,
-    "npu_moe_gating_top_k_softmax_v2": experts.SOFTMAX_GATE_V2,
     "npu_moe_gating_top_k": experts.SIGMOID_GATE,
     "npu_moe_init_routing_v2": experts.ROUTING,
     "npu_moe_token_unpermute": experts.UNPERMUTE,

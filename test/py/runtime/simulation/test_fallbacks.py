@@ -26,7 +26,6 @@ DEFINED_RESULTS = {
     "npu_fused_infer_attention_score": 1, "npu_moe_gating_top_k_softmax": 2,
     "npu_moe_gating_top_k": 2, "npu_moe_init_routing_v2": 3, "npu_fusion_attention": 3,
     "npu_fusion_attention_v3": 3, "npu_fusion_attention_grad": 3,
-    "npu_moe_gating_top_k_softmax_v2": 2,
     "npu_sparse_flash_attention": 1, "npu_lightning_indexer": 1,
 }  # fmt: skip
 """For each operator whose later results no compiled program reads, the number that one may."""

@@ -22,19 +22,6 @@ SOFTMAX_GATE = Operator(
 )
 
 
-def top_k_and_softmax(x, k, renorm):
-    weights = x.double().softmax(1).gather(1, best(x, k))
-    return [weights / weights.sum(1, True) if renorm else weights, best(x, k).int()]
-
-
-SOFTMAX_GATE_V2 = Operator(
-    lambda **overrides: {"x": values(3, 8, dtype=float32), "k": 2, "renorm": 1} | overrides,
-    top_k_and_softmax,
-    valid={"renormalised": {}, "softmax first": {"renorm": 0}},
-    invalid=SOFTMAX_GATE.invalid | {"another mode": ("must be 0 or 1", {"renorm": 2})},
-)
-
-
 def sigmoid_gate(**overrides):
     scores = {"x": values(3, 8, dtype=float32), "k": 2, "bias": values(8, dtype=float32)}
     modes = {"group_select_mode": 1, "norm_type": 1, "routed_scaling_factor": 2.5}
