@@ -44,13 +44,6 @@ def an_input_itself(x, w):
     return (whole := x[:]), w.contiguous(), x.view_as(x), (whole @ w).tanh() * x
 
 
-def written_under_its_views(x, w):
-    whole = torch.zeros(x.shape)
-    part = (turned := whole.t())[1:]
-    whole[...] = x @ w
-    return turned, part.sin()
-
-
 def written_through_a_view(x, w):
     whole = x @ w
     (row := whole[0]).mul_(2)
@@ -114,7 +107,7 @@ def curvature_at_a_result(results, leaves):
     "function",
     [
         *(logits_and_loss, chain, sum_and_norm, views_of_views, equal_views, view_of_an_input),
-        *(an_input_itself, written_through_a_view, written_under_its_views, equal_values),
+        *(an_input_itself, written_through_a_view, equal_values),
     ],
 )
 def test_a_path_from_one_result_to_another_is_kept(function):
@@ -234,3 +227,15 @@ def test_a_batched_backward_follows_the_paths():
 
     with pytest.warns(UserWarning, match="batched"):
         assert_agree(rows(compiled(chain)[0]), rows(chain))
+
+
+def test_a_view_takes_its_gradient_from_a_later_write_to_its_base():
+    def step(x):
+        whole = torch.zeros(4, 3)
+        part = (turned := whole.t())[1:]
+        whole[...] = x
+        return turned, part.sin()
+
+    x = torch.randn(4, 3, requires_grad=True)
+    ours, theirs = (grad(f(x)[1].sum(), x) for f in (torch.compile(step, backend="ascir"), step))
+    torch.testing.assert_close(ours, theirs)
