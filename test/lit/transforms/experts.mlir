@@ -171,3 +171,28 @@ func.func @sum_in_f32(
   %r = torch.aten.sum.dim_IntList(%weighted, [1]) : !torch.tensor<[5, 64], f32>
   func.return %r : !torch.tensor<[5, 64], f32>
 }
+
+// A bias that is looked up by the sorted ids goes into the matmul.
+// CHECK-LABEL: func.func @bias(
+// CHECK:       %[[Y:.*]] = npu.expert_matmul(%{{.*}}, %w, %{{.*}}, bias=%bias)
+// CHECK-NEXT:  npu.combine(%[[Y]],
+func.func @bias(%x: !x, %w: !w, %bias: !torch.tensor<[8, 64], bf16>, %scores: !torch.tensor<[5, 8], bf16>) -> !x {
+  %best, %ids = torch.aten.topk(%scores, 2) : !torch.tensor<[5, 2], bf16>, !ids
+  %gates = torch.aten.reshape(%best, [5, 2, 1]) : !gates
+  %flat = torch.aten.reshape(%ids, [10]) : !pairs
+  %sorted, %order = torch.aten.sort(%flat) : !pairs, !pairs
+  %tokens = torch.aten.floor_divide(%order, 2) : !pairs
+  %rows = torch.aten.index.Tensor(%x, [%tokens]) : !rows
+  %floats = torch.aten._to_copy(%sorted, dtype=f32) : !torch.tensor<[10], f32>
+  %counts = torch.aten.histc(%floats, bins=8, max=7) : !torch.tensor<[8], f32>
+  %ends = torch.aten.cumsum(%counts, 0, dtype=i32) : !torch.tensor<[8], i32>
+  %product = torch.aten._grouped_mm(%rows, %w, offs=%ends) : !rows
+  %biases = torch.aten.index.Tensor(%bias, [%sorted]) : !rows
+  %y = torch.aten.add.Tensor(%product, %biases) : !rows
+  %blank = torch.aten.empty_like(%y) : !rows
+  %back = torch.aten.index_copy(%blank, 0, %order, %y) : !rows
+  %by_token = torch.aten.reshape(%back, [5, 2, 64]) : !by_token
+  %weighted = torch.aten.mul.Tensor(%by_token, %gates) : !by_token
+  %r = torch.aten.sum.dim_IntList(%weighted, [1]) : !x
+  func.return %r : !x
+}

@@ -242,3 +242,14 @@ func.func @latent_attention(
   %sparse = npu.sparse_attention(%q, %latent, none, none, %picks, scale=0.25, causal=true) : !torch.tensor<[2, 1, 4, 16], f16>
   func.return
 }
+
+// CHECK-LABEL: func.func @recurrences(
+func.func @recurrences(%window: !torch.tensor<[2, 4, 8], f32>, %x: !torch.tensor<[2, 3, 8], f32>, %w: !torch.tensor<[4, 8], f32>, %state: !torch.tensor<[2, 1, 8, 8], f32>, %q: !torch.tensor<[2, 3, 1, 8], f32>, %g: !torch.tensor<[2, 3, 1], f32>, %s: !torch.tensor<[2, 8, 8], f32>, %a: !torch.tensor<[8, 8], f32>) {
+  // CHECK-NEXT: npu.causal_conv(%window, %x, %w, resumes=true, silu=true)
+  %0, %1 = npu.causal_conv(%window, %x, %w, resumes=true, silu=true) : !torch.tensor<[2, 4, 8], f32>, !torch.tensor<[2, 3, 8], f32>
+  // CHECK-NEXT: npu.delta_rule(%state, %q, %q, %q, %g, beta=%g, resumes=false, scale=0.25)
+  %2, %3 = npu.delta_rule(%state, %q, %q, %q, %g, beta=%g, resumes=false, scale=0.25) : !torch.tensor<[2, 1, 8, 8], f32>, !torch.tensor<[2, 3, 1, 8], f32>
+  // CHECK-NEXT: npu.selective_scan(%s, %x, %x, %a, %x, %x, resumes=false)
+  %4, %5 = npu.selective_scan(%s, %x, %x, %a, %x, %x, resumes=false) : !torch.tensor<[2, 8, 8], f32>, !torch.tensor<[2, 3, 8], f32>
+  func.return
+}
