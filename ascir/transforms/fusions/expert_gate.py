@@ -59,14 +59,13 @@ def _ignores_the_order(weights: Value) -> bool:
 
 
 def _vendor_form(gate: Gate) -> Call | None:
-    """Plan the special case that the gate is, if any. Its weights have the logits' dtype."""
+    """Plan the special case that the gate is, if any. Its weights may have another dtype."""
     plain = Gate(gate.logits, k=gate.k, dtype=gate.dtype)
     if gate == plain._replace(scoring="softmax"):
         return SoftmaxGateOp.plan(gate.logits, k=gate.k)
     options = {name: getattr(gate, name) for name in ("bias", "groups", "kept", "factor", "eps")}
-    is_wide = all(x.dtype is DType.f32 for x in (gate.logits, gate.bias) if x)
-    if is_wide and gate == plain._replace(scoring="sigmoid", renormalises=True, **options):
-        return SigmoidGateOp.plan(gate.logits, k=gate.k, **options)
+    if gate == plain._replace(scoring="sigmoid", renormalises=True, **options):
+        return SigmoidGateOp.plan(build.cast(gate.logits, DType.f32), k=gate.k, **options)
     return None
 
 
