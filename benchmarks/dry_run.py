@@ -86,8 +86,10 @@ class _Hollow(TorchDispatchMode):
             with _Hollow():
                 return op.decompose(*args, **kwargs)
         if op.is_view or name == "_unsafe_view" or is_small:
-            result = op(*args, **kwargs)
-            return _blank(result, "cpu") if "empty" in name and result.is_cpu else result
+            # An index means nothing if a kernel should have made it.
+            with contextlib.suppress(*[IndexError] if name in _LOOKUPS else []):
+                result = op(*args, **kwargs)
+                return _blank(result, "cpu") if "empty" in name and result.is_cpu else result
         if op._schema.is_mutable:
             return kwargs.get("out", args[0]) if op._schema.returns else None
         args, kwargs = tree_map_only(torch.Tensor, lambda x: _blank(x, "meta"), (args, kwargs))

@@ -11,6 +11,7 @@ import io
 import json
 import multiprocessing
 import os
+import re
 import statistics
 import tempfile
 import time
@@ -91,13 +92,17 @@ def families() -> dict[str, Family]:
     return dict(sorted(found.items()))
 
 
+def _describe(error: Exception) -> str:
+    return " ".join(whole_cause(error).split())
+
+
 def _built(family: Family, periods: int, reach: int | None = None):
     """Return the model if it generates, so that ascir is not blamed for a bad configuration."""
     try:
         model = family.build(periods, reach)
         model.generate(torch.full((1, 5), 5), max_new_tokens=2)
     except Exception as error:
-        raise _Stop(Failed("not built", f"{type(error).__name__}: {whole_cause(error)}")) from error
+        raise _Stop(Failed("not built", _describe(error))) from error
     return model
 
 
@@ -190,7 +195,7 @@ def _send(family: Family, check: bool, connection: Connection) -> None:
         with contextlib.redirect_stderr(io.StringIO()):
             connection.send(measure(family, check))
     except Exception as error:
-        connection.send(Failed("crashed", f"{type(error).__name__}: {whole_cause(error)}"))
+        connection.send(Failed("crashed", _describe(error)))
         traceback.print_exc(limit=-3)
 
 
@@ -218,7 +223,9 @@ def tables(results: dict[Family, Counted | Failed]) -> Iterator[Table]:
     others = Table("others", ["Family", "Outcome", "Reason"], texts=3)
     for family, result in results.items():
         if isinstance(result, Failed):
-            others.add(f"`{family.name}`", result.outcome, result.reason.replace("|", r"\|"))
+            others.add(
+                f"`{family.name}`", result.outcome, re.sub(r"([|<*])", r"\\\1", result.reason)
+            )
         else:
             table = pairs if family.is_encoder_decoder else decoders
             table.add(f"`{family.name}`", result.layers, result.step, result.prompt)
