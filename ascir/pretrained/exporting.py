@@ -165,7 +165,8 @@ def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
         module(*prompt)
     rows = {0: _dim("batch", batch)}
     step("exporting prefill")
-    axes = {**rows, 1: _dim("length", length - 1)}
+    # A prompt is never empty, and fusions need to know that where eager would raise for none.
+    axes = {**rows, 1: Dim("length", min=1, max=length - 1)}
     try:
         prefill = export_for_any_size(module, prompt, [axes] * 3)
     except OnlyLonger as error:
