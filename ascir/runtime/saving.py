@@ -57,6 +57,33 @@ def save(artifact: Entries, destination: str | os.PathLike[str]) -> None:
 
 
 def read(source: str | os.PathLike[str]) -> Entries:
+    with _opened(source) as (folder, manifest):
+        weights = read_weights(manifest["tensors"], _checked(folder, manifest["weights"]))
+        origin = manifest["origin"] and Origin(**manifest["origin"])
+        weights = replace(weights, origin=origin, schemes=manifest["schemes"])
+        programs = {
+            name: _read_program(manifest, entry, weights)
+            for name, entry in _entries_of(manifest).items()
+        }
+        decoding = manifest.get("decoding") and Decoding(**tuples(manifest["decoding"]))
+        encoding = manifest["encoding"] and Encoding.from_json(tuples(manifest["encoding"]))
+        stored = Entries(programs, decoding, encoding=encoding)
+        if not (decoding or manifest["tokenizer"]):
+            return stored
+        tokenizer = read_tokenizer(folder, folder / _STAGING, manifest["tokenizer"])
+        return replace(stored, tokenizer=tokenizer)
+
+
+def read_sources(source: str | os.PathLike[str]) -> tuple[list[str], Machine]:
+    """Return each entry's source, without the weights or the libraries that signatures name."""
+    with _opened(source) as (_, manifest):
+        sources = [entry["source"] for entry in _entries_of(manifest).values()]
+        return sources, Machine(**tuples(manifest["target"]))
+
+
+@contextlib.contextmanager
+def _opened(source: str | os.PathLike[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Lock the folder, and yield it with its manifest in today's format, sources included."""
     folder = _path(source)
     if not folder.is_dir():
         problem = "it is a file, not a folder" if folder.exists() else "there is no such folder"
@@ -68,20 +95,7 @@ def read(source: str | os.PathLike[str]) -> Entries:
             for entry in _entries_of(manifest).values():
                 entry["source"] = _checked(folder, entry["source"]).read_text("utf-8")
             migrate_manifest(manifest)
-            weights = read_weights(manifest["tensors"], _checked(folder, manifest["weights"]))
-            origin = manifest["origin"] and Origin(**manifest["origin"])
-            weights = replace(weights, origin=origin, schemes=manifest["schemes"])
-            programs = {
-                name: _read_program(manifest, entry, weights)
-                for name, entry in _entries_of(manifest).items()
-            }
-            decoding = manifest.get("decoding") and Decoding(**tuples(manifest["decoding"]))
-            encoding = manifest["encoding"] and Encoding.from_json(tuples(manifest["encoding"]))
-            stored = Entries(programs, decoding, encoding=encoding)
-            if not (decoding or manifest["tokenizer"]):
-                return stored
-            tokenizer = read_tokenizer(folder, folder / _STAGING, manifest["tokenizer"])
-            return replace(stored, tokenizer=tokenizer)
+            yield folder, manifest
     except OSError as error:
         raise AscirError(f"cannot load {folder}: {first_line(error)}") from None
     except AscirError as error:

@@ -43,12 +43,11 @@ def check_kernels(kernels: Sequence[TritonKernel], target: Target) -> Iterator[V
 def _emitted_sources(path: str, target_name: str | None) -> tuple[list[str], Target]:
     target = find_target(target_name or "ascend910b")
     if os.path.isdir(path):
-        from ascir.runtime.saving import read
+        from ascir.runtime.saving import read_sources
 
         step(f"reading {path}")
-        artifact = read(path)
-        sources = [entry.source for entry in artifact.programs.values()]
-        return sources, find_target(target_name or artifact.machine.name)
+        sources, machine = read_sources(path)
+        return sources, find_target(target_name or machine.name)
     if console.is_archive(path):
         from ascir.import_fx import import_program
 
