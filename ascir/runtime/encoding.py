@@ -10,6 +10,12 @@ import torch
 
 from ascir.errors import AscirError
 
+_IDLE = {
+    "return_dict": True,
+    **dict.fromkeys(("use_cache", "output_attentions", "output_hidden_states"), False),
+}
+"""transformers' switches, with the values that ask for nothing more than a program gives."""
+
 
 class Input(NamedTuple):
     name: str
@@ -64,7 +70,11 @@ class Encoding:
         """Return the program's inputs, from those that a tokenizer or a processor made."""
         for limit in self.limits:
             limit.check(given.get(limit.name))
-        left = {name: x for name, x in given.items() if x is not None and name not in self.ignored}
+        left = {
+            name: x
+            for name, x in given.items()
+            if x is not None and x is not _IDLE.get(name) and name not in self.ignored
+        }
         inputs = {}
         for own in self.inputs:
             value, like = left.pop(own.name, None), given.get(own.like)

@@ -14,8 +14,6 @@ from ascir.errors import AscirError
 from ascir.runtime.artifact import Entries
 
 transformers = library("transformers")
-_IDLE = {"return_dict": True, "use_cache": False}
-"""The arguments that libraries pass, with the values that a program is exported for."""
 _PARTS = {
     "tokenizer": tokenizers.load_tokenizer,
     "image_processor": tokenizers.load_image_processor,
@@ -68,8 +66,7 @@ class _StandIn:
             self.generation_config = copy.deepcopy(self._stored)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        used = {name: x for name, x in kwargs.items() if x is not _IDLE.get(name)}
-        return self._program(*args, **used)
+        return self._program(*args, **kwargs)
 
     def generate(self, *args: Any, **kwargs: Any) -> Any:
         if self.generation_config != self._stored:  # Users edit a pipeline's model.
@@ -108,7 +105,9 @@ def pipeline(served: Served, task: str, options: dict[str, Any]) -> Any:
         autos.append(transformers.AutoModelForTextEncoding)
     impl = described["impl"]
     kind = pkgutil.resolve_name(impl) if isinstance(impl, str) else impl
-    if not (served.decoding and kind._pipeline_calls_generate):  # Several classes may generate.
+    # Several classes of one family may continue a text, such as one that also takes images.
+    continues_text = served.decoding and not served.config.is_encoder_decoder
+    if not (continues_text and kind._pipeline_calls_generate):
         served.require_one_of(autos, f"the task '{task}'")
     given = {"device": served.device, **options}
     for part, load in _PARTS.items():

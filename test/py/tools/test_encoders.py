@@ -11,6 +11,7 @@ from pretrained_models import SMALL, by_name, error_of, padded, save_tokenizer, 
 
 import ascir
 from ascir.runtime import saving
+from ascir.torch_internals import pytree
 
 VISION = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
 pytestmark = pytest.mark.usefixtures("no_gradients")
@@ -56,6 +57,17 @@ def test_text_comes_in_any_batch_and_any_kind_of_integer(roberta):
         assert_close(program(tokens, position_ids=None).logits, model(tokens).logits)
 
 
+def test_switches_that_ask_for_nothing_more_are_taken(roberta):
+    given = {"input_ids": padded(2, 5)[0], "return_dict": True, "output_hidden_states": False}
+    assert_same(roberta[1], roberta[0], given)
+
+
+def test_its_sources_are_read_without_transformers(roberta, monkeypatch):
+    monkeypatch.setattr(pytree, "SUPPORTED_NODES", {})
+    sources, machine = saving.read_sources(roberta[2] / "artifact")
+    assert sources == [roberta[1].source] and machine.name == "cpu"
+
+
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
@@ -65,6 +77,7 @@ def test_text_comes_in_any_batch_and_any_kind_of_integer(roberta):
         ({"input_ids": torch.ones(1, 4).bool()}, "has dtype torch.bool"),
         ({"input_ids": torch.ones(4).long()}, "expected rank 2"),
         ({"input_ids": torch.ones(1, 4).long(), "labels": 1}, "'labels' is unexpected"),
+        ({"input_ids": torch.ones(1, 4).long(), "return_dict": False}, "'return_dict' is unexp"),
         ({}, "'input_ids' is missing"),
     ],
 )
