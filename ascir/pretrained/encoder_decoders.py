@@ -36,6 +36,7 @@ def _call_decoder(model: Any, cache: Cache, hidden: Tensor, **given: Any) -> Ten
     given = {name: value for name, value in given.items() if value is not None}
     given[cache_argument(model)] = cache
     encoded = BaseModelOutput(last_hidden_state=hidden)
+    encoded.router_logits = None  # A model with experts copies them to its outputs.
     logits: Tensor = model(encoder_outputs=encoded, use_cache=True, **given).logits
     return logits
 

@@ -46,10 +46,14 @@ def generate(
     *args: Any,
     **given: Any,
 ) -> Any:
+    if args and isinstance(args[0], Tensor | list):
+        raise AscirError("as in transformers, give an encoder-decoder's mask as attention_mask=")
     name, model = input_name(shell), copy.copy(shell)
     model.generation_config = GenerationConfig.from_dict(json.loads(decoding.settings))
     model.generation_config.cache_implementation = None  # A model names one only for speed.
     _check_settings(given, [*args[:1], given.get("generation_config"), model.generation_config])
+    given.pop("cache_implementation", None)
+    args, given = tuple(map(_without_cache, args)), {k: _without_cache(x) for k, x in given.items()}
     if inputs is None and (inputs := given.pop(name, None)) is None:
         raise AscirError(f"generate needs the encoder's input, {name}")
     home = inputs.device if isinstance(inputs, Tensor) else torch.device("cpu")
@@ -86,6 +90,14 @@ def _check_settings(given: Mapping[str, Any], configs: list[Any]) -> None:
     for name, plain in _PLAIN_VALUES.items():
         if (value := setting(name)) is not None and value not in plain:
             raise AscirError(f"generate does not implement {name}={value!r}; pass None")
+
+
+def _without_cache(argument: Any) -> Any:
+    """Clear a configuration's kind of cache, since the entries have their own."""
+    if isinstance(argument, GenerationConfig):
+        argument = copy.copy(argument)
+        argument.cache_implementation = None
+    return argument
 
 
 def _refuse(arguments: Mapping[str, Any]) -> None:
@@ -172,6 +184,7 @@ class _Request:
     ) -> Any:
         cache, inputs = given.pop(self._cache, None), given.pop(self._input, None)
         positions = given.pop("decoder_position_ids", None) if self._takes_positions else None
+        given.pop("tokenizer", None)  # transformers passes on the one for `stop_strings`.
         _refuse(given)
         if isinstance(cache, Sequences):
             logits = cache.decode(decoder_input_ids, positions)
