@@ -104,34 +104,42 @@ def generate(
     decoding: Decoding,
     steps: Steps,
     /,
-    input_ids: Any,
+    input_ids: Any = None,
     attention_mask: Any = None,
     *,
     logits_processor: Any = None,
+    stopping_criteria: Any = None,
     streamer: Any = None,
+    tokenizer: Any = None,
     **given: Any,
 ) -> Tensor:
     """Return the prompts with their new tokens. A sequence that has ended is padded."""
+    if input_ids is None and (input_ids := given.pop("inputs", None)) is None:
+        raise AscirError("generate needs a prompt, input_ids")
     image_inputs = _take_images(decoding, steps, given)
     settings = Settings(decoding.settings, given)
     tokens = token_matrix(input_ids, "input_ids", decoding.vocabulary)
-    (batch, length), home = tokens.shape, tokens.device
+    kept = _mask(attention_mask, tokens, settings)
+    if (copies := settings.sequences_per_prompt()) > 1 and image_inputs:
+        raise AscirError("generate does not implement num_return_sequences with images")
+    batch, length, home = len(tokens) * copies, tokens.shape[1], tokens.device
     check_batch(batch, decoding.max_batch)
     count = settings.new_tokens(length)
     # The model's own count is often far more than a text takes, so it is no error in itself.
     is_asked = any(given.get(name) is not None for name in ("max_new_tokens", "max_length"))
     _check_room(decoding, length, count if is_asked else 1)
-    kept = _mask(attention_mask, tokens, settings).to(steps.device)
-    tokens, ends = tokens.to(steps.device), settings.end_tokens.to(steps.device)
+    tokens, kept = (x.to(steps.device).repeat_interleave(copies, 0) for x in (tokens, kept))
+    ends = settings.end_tokens.to(steps.device)
     pad = int(ends[0]) if settings.pad_token is None and len(ends) else settings.pad_token or 0
     processors = settings.processors(tokens, kept, decoding.vocabulary, logits_processor)
+    criteria = settings.criteria(stopping_criteria, tokenizer)
     embed = steps.image_prompt if image_inputs else None
     images = embed(tokens, kept, image_inputs) if embed else None
     sequences, has_ended = _Sequences(decoding, steps, kept, images), kept.new_zeros(batch)
 
     with contextlib.ExitStack() as stack:
         # The caller's code may generate too, or wait for a thread that does.
-        if logits_processor is None and streamer is None:
+        if logits_processor is None and stopping_criteria is None and streamer is None:
             stack.enter_context(steps.cache.lock)
         stack.callback(steps.cache.release, sequences.request)
         if streamer is not None:
@@ -144,11 +152,14 @@ def generate(
                 scores = processor(tokens, scores)
             samples = settings.samples
             chosen = scores.softmax(-1).multinomial(1)[:, 0] if samples else scores.argmax(-1)
-            chosen = chosen.masked_fill(has_ended, pad)
+            if len(ends):  # Without an end token, transformers pads nothing.
+                chosen = chosen.masked_fill(has_ended, pad)
             tokens = torch.cat([tokens, chosen[:, None]], 1)
             if streamer is not None:
                 streamer.put(chosen.cpu())
             has_ended |= (chosen[:, None] == ends).any(1)
+            for criterion in criteria:
+                has_ended |= criterion(tokens, scores)
             if has_ended.all():
                 break
     if streamer is not None:

@@ -10,15 +10,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ascir.checkpoints.sources import library
-from ascir.errors import AscirError, suggestion, whole_cause
+from ascir.errors import AscirError, failing_as, suggestion, whole_cause
 
 Processor = Callable[[Tensor, Tensor], Tensor]
+Criterion = Callable[[Tensor, Tensor], Tensor | bool]
 _DEFAULT_NEW_TOKENS = 20
 
 _APPLIED_HERE = {
     *("max_new_tokens", "max_length", "eos_token_id", "pad_token_id", "do_sample"),
     "repetition_penalty",
 }
+_OF_THE_SEARCH = {"num_return_sequences", "stop_strings"}
 _FOR_SAMPLING = {
     *("temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff"),
     "eta_cutoff",
@@ -39,7 +41,7 @@ _WITHOUT_EFFECT = {
     *("num_assistant_tokens_schedule", "assistant_lookbehind", "target_lookbehind"),
     *("assistant_confidence_threshold", "max_matching_ngram_size"),
 }
-_KNOWN = _APPLIED_HERE | _FOR_SAMPLING | _BY_PROCESSORS | _WITHOUT_EFFECT
+_KNOWN = _APPLIED_HERE | _OF_THE_SEARCH | _FOR_SAMPLING | _BY_PROCESSORS | _WITHOUT_EFFECT
 _OFF = {
     **dict.fromkeys(("num_beams", "num_return_sequences", "guidance_scale"), 1),
     **dict.fromkeys(("repetition_penalty", "encoder_repetition_penalty"), 1),
@@ -113,11 +115,39 @@ class Settings:
             raise AscirError(f"max_new_tokens must be a positive int, not {count!r}")
         return count or _DEFAULT_NEW_TOKENS
 
+    def sequences_per_prompt(self) -> int:
+        count = self.values.get("num_return_sequences", 1)
+        if type(count) is not int or count < 1:
+            raise AscirError(f"num_return_sequences must be a positive int, not {count!r}")
+        if count > 1 and not self.samples:
+            raise AscirError(f"num_return_sequences={count} needs do_sample=True")
+        return count
+
+    def criteria(self, own: Any, tokenizer: Any) -> list[Criterion]:
+        """Return what ends a sequence, besides its end token and its length."""
+        found, strings = _listed(own), self.values.get("stop_strings")
+        if not found and strings is None:
+            return []
+        transformers = library("transformers")
+        # In transformers, one of the caller's takes the place of a criterion of its type.
+        kinds = set(map(type, found))
+        if kinds & {transformers.MaxLengthCriteria, transformers.EosTokenCriteria}:
+            raise AscirError("give max_length and eos_token_id as settings, and not as criteria")
+        if strings is None or transformers.StopStringCriteria in kinds:
+            return found
+        if tokenizer is None:
+            raise AscirError(
+                f"stop_strings={strings!r:.60} needs the tokenizer; pass it as tokenizer=, or "
+                "pass stop_strings=None to do without"
+            )
+        with failing_as("transformers refuses stop_strings"):
+            return [transformers.StopStringCriteria(tokenizer, strings), *found]
+
     def processors(
         self, prompt: Tensor, mask: Tensor, vocabulary: int, own: Any
     ) -> list[Processor]:
         """Return the logits processors in transformers' order. Greedy search seldom imports it."""
-        custom = [] if own is None else list(own) if isinstance(own, list | tuple) else [own]
+        custom = _listed(own)
         penalty = self.values.get("repetition_penalty")
         # One of the caller's takes the place of a processor of its type.
         may_replace = penalty is not None and isinstance(own, list)
@@ -152,6 +182,10 @@ class Settings:
         except (ValueError, TypeError) as error:
             raise AscirError(f"transformers refuses the settings: {whole_cause(error)}") from error
         return list(found)
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _repetition_penalty(penalty: Any, mask: Tensor) -> Processor:

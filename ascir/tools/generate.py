@@ -153,7 +153,7 @@ def _answer(
         settings = {"max_new_tokens": max(min(_NEW_TOKENS, room), 1), **settings}
     if not is_decoder:  # Its encoder runs before the streamer hears of the request.
         stream.start_clock()
-    given = {"attention_mask": [[1] * len(ids)], **settings}
+    given = {"attention_mask": [[1] * len(ids)], "tokenizer": stream.tokenizer, **settings}
     if is_decoder or (own | settings).get("num_beams", 1) == 1:
         model.generate([ids], streamer=stream, **given)
     else:  # No token is certain before the search ends.

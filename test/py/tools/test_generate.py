@@ -7,6 +7,7 @@ import json
 
 import pytest
 import torch
+import transformers
 from harness import assert_close
 from pretrained_models import compiled, greedy, padded, save_tokenizer, saved
 
@@ -70,6 +71,43 @@ def test_a_setting_that_is_not_implemented_is_refused_until_it_is_switched_off(l
         program.generate(PROMPT, temprature=2, **given)
     with pytest.raises(ascir.AscirError, match="eos_token_id must hold integers"):
         program.generate(PROMPT, eos_token_id=["2"], **given)
+
+
+@pytest.mark.parametrize("end", [2, None])
+def test_each_sequence_stops_at_a_string_or_a_criterion(llama, tmp_path, end):
+    (model, program), (tokens, mask) = llama, padded(2, 4)
+    save_tokenizer(tmp_path, "abcdef")  # transformers reads each token after these letters.
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
+    given = {"inputs": tokens, "attention_mask": mask, "max_new_tokens": 9, "eos_token_id": end}
+    whole = model.generate(**given)
+    given |= {"stop_strings": tokenizer.decode(whole[0, 5]), "tokenizer": tokenizer}
+    given["stopping_criteria"] = [lambda so_far, _: so_far[:, -1] == whole[1, 8]]
+    assert torch.equal(found := program.generate(**given), model.generate(**given))
+    assert found.shape[1] < whole.shape[1]
+
+
+def test_a_prompt_gives_several_samples(llama):
+    results = []
+    for generator in llama:
+        torch.manual_seed(1)
+        given = {"do_sample": True, "num_return_sequences": 3, "max_new_tokens": 5}
+        results.append(generator.generate(PROMPT, **given).tolist())
+    assert results[0] == results[1] and results[1][0] != results[1][1]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"stop_strings": ["."]}, "needs the tokenizer"),
+        ({"stopping_criteria": [transformers.MaxLengthCriteria(9)]}, "as settings"),
+        ({"num_return_sequences": 2}, "needs do_sample=True"),
+        ({"num_return_sequences": 0}, "must be a positive int"),
+        ({"num_return_sequences": 4, "do_sample": True}, "batch of 4 .* --max-batch"),
+    ],
+)
+def test_a_search_that_cannot_be_made_is_refused(llama, given, message):
+    with pytest.raises(ascir.AscirError, match=message):
+        llama[1].generate(PROMPT, max_new_tokens=4, **given)
 
 
 def test_the_models_own_count_is_an_error_only_once_the_cache_is_full(llama, tmp_path):
