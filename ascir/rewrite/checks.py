@@ -74,10 +74,14 @@ def _check_postponed(graph: Graph, write: Operation) -> None:
         assert op is not None
         key = graph.node(op).key
         require(effects.is_pure(op), f"{key} comes between the writes")
-        is_view = op.name in _ALWAYS_VIEWS
-        reads = not is_view and not written.isdisjoint(map(graph.storage.of, op.operands))
+        reads = _reads(graph, op, written)
         require(not reads, f"{key} reads the first tensor before the second is written")
         op = op.next_op
+
+
+def _reads(graph: Graph, op: Operation, storages: set[Storage]) -> bool:
+    is_view = op.name in _ALWAYS_VIEWS
+    return not is_view and not storages.isdisjoint(map(graph.storage.of, op.operands))
 
 
 def _overwritten(graph: Graph, calls: Iterable[Call]) -> set[Storage]:
@@ -149,13 +153,14 @@ def _check_placement(
     anchor = positions[root]
     late = any(isinstance(x, OpResult) and positions[x.op] >= anchor for x in inputs)
     require(not late, "an operand is computed after the place of the replacement")
-    early: set[Operation] = set()
+    early, written = set[Operation](), _overwritten(graph, plan.calls)
     pending = [value._ssa for value in plan.replacements if value._ssa.owner is not root]
     while pending:
         for user in (use.operation for use in pending.pop().uses):
             if positions[user] < anchor and user not in inside and user not in early:
                 movable = graph.is_plain(user) and not graph.is_overwritten_between(user, root)
                 require(plan.delays_users and movable, "a result is needed too early")
+                require(not _reads(graph, user, written), "a user reads what it would overwrite")
                 require(inputs.isdisjoint(user.results), "an operand depends on a result")
                 early.add(user)
                 pending += user.results

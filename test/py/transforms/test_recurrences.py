@@ -166,6 +166,17 @@ def test_a_state_is_overwritten_only_where_the_program_does_so(backend, use):
     backend.check(function, *given, applied={"recurrence": 1})
 
 
+def test_a_user_of_the_output_still_reads_the_first_state(backend):
+    def function(state, x, weight):
+        y, last = causal_conv(state, x, weight, None, False)
+        seen = state * y
+        state.copy_(last)
+        return seen
+
+    given = (torch.randn(shape) for shape in ((2, 4, 8), (2, 1, 8), (4, 8)))
+    backend.check(function, *given, applied={"recurrence": 1})
+
+
 @pytest.mark.parametrize("tokens", [1, 128])
 @pytest.mark.parametrize("form", ["causal_conv", "delta_rule", "by channel", "selective_scan"])
 def test_the_report_counts_the_launches_of_an_operator_in_pytorch(form, tokens):
