@@ -1,6 +1,7 @@
 """A choice of experts is fused if its ids only feed `npu.route`. Any other keeps eager's ties."""
 
 from ascir.analysis.views import RESHAPE, base_of, users_below
+from ascir.dialects.npu.fused import FLOATS
 from ascir.dialects.npu.gates import Gate, GateOp, SigmoidGateOp, SoftmaxGateOp
 from ascir.patterns import (
     Call,
@@ -108,7 +109,9 @@ def expert_gate(root: Node) -> Plan | None:
 def uncast_weights(root: Node) -> Term | None:
     """Give the weighted sum of the experts its weights before a cast, as it takes any dtype."""
     weights = root.arg("weights")
-    source = base_of(weights, RESHAPE, CAST, where=lambda x: x.is_only_used_once)
-    if source.dtype is weights.dtype or not (source.dtype.is_half or source.dtype is DType.f32):
+    source = base_of(
+        weights, RESHAPE, CAST, where=lambda x: x.is_only_used_once and x.dtype in FLOATS
+    )
+    if source.dtype is weights.dtype or source.dtype not in FLOATS:
         return None
     return root.changed(weights=build.reshape(source, weights.shape)).result

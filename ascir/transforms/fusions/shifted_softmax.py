@@ -14,4 +14,6 @@ def shifted_softmax(root: Node, x: Value, dim: int, axis: int) -> Term | None:
         return None
     require(dim % x.rank == axis, "the maximum is over another axis")
     require(root.bounds.at_most(1, x.shape[axis]), "the axis may be empty, where eager raises")
+    is_exact = root.result.dtype is x.dtype or root.result.dtype.size > x.dtype.size
+    require(is_exact, "the softmax narrows its input, which rounds less once it is shifted")
     return root.changed(self=x).result

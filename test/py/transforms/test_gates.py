@@ -104,6 +104,12 @@ def test_the_sparse_mixer_is_one_launch(ascend):
     assert "read_on_host" not in compiled.source
 
 
+@pytest.mark.parametrize("coarse", [torch.int32, torch.float8_e5m2])
+def test_weights_that_are_quantised_stay_so(ascend, coarse):
+    block = Mixture(lambda x, _: then(x.topk(3), lambda w: (3 * w).to(coarse).half()))
+    ascend.check(block, *tokens(5), applied={"experts": 1, "uncast_weights": 0})
+
+
 def gate_of(backend, call, logits):
     """Run a gate that is written as IR. It returns its results as they come."""
     rows, width = logits.shape

@@ -20,3 +20,11 @@ func.func @may_be_empty(%x: !any) -> !any {
   %r = torch.aten.softmax.int(%shifted, 1) : !any
   func.return %r : !any
 }
+
+func.func @narrowed(%x: !t) -> !torch.tensor<[4, 8], bf16> {
+  %top = torch.aten.amax(%x, [1], true) : !torch.tensor<[4, 1], f16>
+  %shifted = torch.aten.sub.Tensor(%x, %top) : !t
+  // expected-remark @below {{missed shifted_softmax: the softmax narrows its input}}
+  %r = torch.aten.softmax.int(%shifted, 1, bf16) : !torch.tensor<[4, 8], bf16>
+  func.return %r : !torch.tensor<[4, 8], bf16>
+}
