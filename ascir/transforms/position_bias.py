@@ -13,6 +13,8 @@ from ascir.transforms.attention_masks import MASKING_FILL, Mask, biased, mask_or
 
 _MODERATE, _SMALLEST_SCALE = 1e25, 1e-4
 """Such a bias, even divided by such a scale, vanishes beside a mask's fill as a score does."""
+_SWALLOWS_SCORES = 2.0**24
+"""From here on, f32 has no fractions left for a score that is added."""
 
 
 def _is_moderate(root: Node, bias: Term) -> bool:
@@ -89,6 +91,7 @@ def _centred(root: Node, bias: Term, keep: Term, keys: Size) -> Term:
     """Subtract each query's largest bias, which the softmax ignores.
 
     A key that still has weight then has a bias no larger than the scores, which rounds no worse.
+    A fill such as -1e9 stays, since it makes a query that has no other key average the values.
     """
 
     def padded(x: Term) -> Term:
@@ -100,4 +103,6 @@ def _centred(root: Node, bias: Term, keep: Term, keys: Size) -> Term:
 
     kept = build.where(padded(keep), padded(bias), -math.inf, bias.dtype)
     largest = build.aten("amax", kept, (kept.rank - 1,), True)
+    is_fill = build.compare("ge", build.aten("abs", largest), _SWALLOWS_SCORES)
+    largest = build.where(is_fill, 0.0, largest, bias.dtype)
     return build.where(keep, build.aten("sub.Tensor", bias, largest), 0.0, bias.dtype)

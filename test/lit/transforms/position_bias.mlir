@@ -33,7 +33,8 @@ func.func @accumulated(%q: !t, %k: !t, %v: !t, %positions: !positions, %keep: !m
 // A bias in f32 loses each query's largest before it is rounded.
 // CHECK-LABEL: func.func @wide_bias(
 // CHECK:       %[[LARGEST:.*]] = torch.aten.amax(
-// CHECK:       torch.aten.sub.Tensor(%bias, %[[LARGEST]])
+// CHECK:       %[[SHIFT:.*]] = torch.aten.where{{.*}}%[[LARGEST]])
+// CHECK:       torch.aten.sub.Tensor(%bias, %[[SHIFT]])
 // CHECK:       npu.attention({{.*}}, scales_bias=true)
 func.func @wide_bias(%q: !t, %kt: !t, %v: !t, %positions: !positions, %drop: !mask) -> !t {
   %bias = torch.aten._to_copy(%positions, dtype=f32) : !torch.tensor<[16], f32>

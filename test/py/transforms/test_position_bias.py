@@ -85,6 +85,14 @@ def test_a_wide_bias_far_from_zero_keeps_its_differences(ascend):
     ascend.check(attention, *operands(5, BF16), applied={"written_out_attention": 1})
 
 
+@pytest.mark.parametrize("queries", [1, 5])
+def test_a_moderate_fill_still_swallows_the_scores(queries, ascend):
+    def attention(q, k, v, drop):
+        return attended(q @ k.mT * 0.3 + torch.where(drop, -1e9, 0.0), v)
+
+    ascend.check(attention, *operands(queries, BF16), applied={"written_out_attention": 1})
+
+
 def test_baddbmm_with_a_beta_of_zero_ignores_its_bias(ascend):
     def attention(q, k, v, unused):
         return unused.baddbmm(q, k.mT, beta=0, alpha=0.3).softmax(-1) @ v
