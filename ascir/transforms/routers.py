@@ -39,6 +39,7 @@ def _group_merits(merits: Value) -> tuple[Value, int]:
     """Return the grouped scores, and the number of each group's best that its merit adds up."""
     for key, axis in (("aten.max.dim", -1), ("aten.max.dim", 2), ("aten.amax", (2,))):
         if grouped := operand_of(merits, key, dim=axis, keepdim=False):
+            require(merits.dtype is grouped.dtype, _OTHER_GROUPS)  # `max` gives indices too.
             return grouped, 1
     best = operand_of(merits, "aten.sum.dim_IntList", dim=(2,), keepdim=False, dtype=None)
     return required(_largest(best, 0, 3), _OTHER_GROUPS)
@@ -50,7 +51,8 @@ def _before_groups(x: Value) -> tuple[Value, dict[str, Any]]:
         return x, {}
     is_out, lowest, choice = where.args("condition", "self", "other")
     flags = operand_of(operand_of(is_out, "aten.bitwise_not"), CAST, dtype=DType.bool)
-    spread = flags and operand_of(base_of(flags, RESHAPE), "aten.expand")
+    each = flags and base_of(flags, RESHAPE)
+    spread = operand_of(each, "aten.expand")
     if not (marks := spread and base_of(spread, RESHAPE).made_by("aten.scatter.value")):
         return x, {}
     zeros, dim, best, mark = marks.args("self", "dim", "index", "value")
@@ -60,8 +62,9 @@ def _before_groups(x: Value) -> tuple[Value, dict[str, Any]]:
     grouped, count = _group_merits(merits)
     require(grouped.rank == 3 and operand_of(grouped, RESHAPE) is choice, _OTHER_GROUPS)
     tokens, groups, _ = grouped.shape
-    found = tokens, spread.shape, flags.shape, choice.type
-    require(found == (x.shape[0], (tokens, groups, 1), x.shape, x.type), _OTHER_GROUPS)
+    found = tokens, spread.shape, each.shape, flags.shape, choice.type
+    wanted = x.shape[0], (tokens, groups, 1), grouped.shape, x.shape, x.type
+    require(found == wanted, _OTHER_GROUPS)
     options = {"groups": groups, "kept": kept, "best": count}
     return choice, options | {"fill": None if fill == -math.inf else float(fill)}
 

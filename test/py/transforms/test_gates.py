@@ -21,10 +21,10 @@ def by_bias(scores, bias, limit=lambda x: x):
     return scores.gather(-1, ids), ids
 
 
-def in_groups(x, merit, fill):
+def in_groups(x, merit, fill, spread=(-1, 4, 3)):
     merits = merit(x.view(-1, 4, 3))
     marks = torch.zeros_like(merits).scatter(1, merits.topk(2).indices, 1)
-    return x.masked_fill(~marks[..., None].expand(-1, 4, 3).reshape(-1, EXPERTS).bool(), fill)
+    return x.masked_fill(~marks[..., None].expand(spread).reshape(-1, EXPERTS).bool(), fill)
 
 
 def best_two(x):
@@ -95,6 +95,14 @@ def test_a_group_that_is_left_out_may_still_win(ascend):
     logits = torch.tensor([[9.0, -2, -2, -1, -1, -1, *[-9] * 6]] * 2)
     block.by_expert[:] = 0.1
     ascend.check(block, x, logits, applied={"expert_gate": 1})
+
+
+@pytest.mark.parametrize(
+    ("merit", "spread"), [(best_two, (3, -1, 4, 1)), (lambda g: g.max(-1).indices, (-1, 4, 3))]
+)
+def test_other_choices_of_groups_are_no_gate(ascend, merit, spread):
+    block = Mixture(lambda x, _: in_groups(x.sigmoid(), merit, 0.0, spread).topk(3))
+    ascend.check(block, *tokens(5), applied={"experts": 1, "expert_gate": 0})
 
 
 def test_the_sparse_mixer_is_one_launch(ascend):
