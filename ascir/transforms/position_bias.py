@@ -7,7 +7,7 @@ from dataclasses import replace
 from ascir.analysis.content_rules import contents_of
 from ascir.analysis.views import ViewChain, view_chain
 from ascir.dialects.torch import build
-from ascir.ir import DType, Shape, Size, Term, require, shapes
+from ascir.ir import DType, Shape, Size, Term, represent, require, shapes
 from ascir.rewrite import Node, Value
 from ascir.transforms.attention_masks import MASKING_FILL, Mask, biased, mask_or_bias
 
@@ -44,7 +44,7 @@ def _read(root: Node, term: Term) -> Mask:
     return mask
 
 
-def summed(root: Node, *terms: Term) -> Mask:
+def summed(root: Node, summed_in: DType, *terms: Term) -> Mask:
     """Return the mask of one or two added terms. A bias stays apart from a mask if it can."""
     if len(terms) == 1:
         return _read(root, terms[0])
@@ -52,6 +52,7 @@ def summed(root: Node, *terms: Term) -> Mask:
         if _is_moderate(root, bias) and (mask := _read(root, other)).bias is None:
             return replace(mask, bias=bias, why_biased="a bias is added")
     require(terms[0].dtype is terms[1].dtype, "the two biases differ in dtype")
+    require(terms[0].dtype is summed_in, "the sum of the two biases would be rounded")
     return biased(build.aten("add.Tensor", *terms), "two terms are added")
 
 
@@ -60,7 +61,8 @@ def filled_after(root: Node, mask: Mask, fill: float, bias: Term) -> Mask:
     if _is_moderate(root, bias):
         return replace(mask, bias=bias, why_biased="a bias is added")
     # The bias may be a mask too. The fill swallows the score that a kernel adds to it.
-    require(bias.dtype is not DType.f16, "the bias cannot hold the mask's fill")
+    stays_finite = represent(fill, bias.dtype) not in (None, -math.inf)
+    require(stays_finite or not mask.is_finite, "the bias cannot hold the mask's fill")
     return biased(build.where(mask.keep, bias, fill, bias.dtype), "a bias is added")
 
 

@@ -86,11 +86,16 @@ def _unflattened(x: Value, batch: Shape) -> Term:
 
 
 def _mask(
-    root: Node, terms: Sequence[Term], condition: Value | None, drops: bool, fill: float
+    root: Node,
+    terms: Sequence[Term],
+    summed_in: DType,
+    condition: Value | None,
+    drops: bool,
+    fill: float,
 ) -> Mask | None:
     """Join the terms that are added to the scores, and the condition of a `where` after them."""
     if condition is None:
-        return position_bias.summed(root, *terms) if terms else None
+        return position_bias.summed(root, summed_in, *terms) if terms else None
     filled = attention_masks.filled(condition, drops, fill)
     return position_bias.filled_after(root, filled, fill, *terms) if terms else filled
 
@@ -167,7 +172,8 @@ def written_out_attention(
         operands = _unflattened(q, size[:-2]), _unflattened(keys, size[:-2])
         added = _unflattened(bias, size[:-2]) if beta else None
     terms = [position_bias.fitted(root, x, size) for x in (added, second) if x is not None]
-    mask = _mask(root, terms, keep or drop, drop is not None, fill)
+    summed_in = before_widening(softmax.operands[0]).dtype
+    mask = _mask(root, terms, summed_in, keep or drop, drop is not None, fill)
     if not (mask and mask.bias):  # Under a bias, the operands are where the scale belongs.
         operands, factors = zip(*map(_unscaled, operands), strict=True)
         scale *= math.prod(factors)
@@ -175,8 +181,7 @@ def written_out_attention(
     dtype = dtypes.pop() if len(dtypes) == 1 else DType.f32
     require(all(z.dtype.size <= 4 for z in (q, keys, v, root.result)), "it is in double precision")
     if mask and mask.bias and product.result.dtype is dtype:
-        summed = before_widening(softmax.operands[0]).dtype
-        mask = position_bias.for_kernel(root, mask, size, summed, dtype, scale)
+        mask = position_bias.for_kernel(root, mask, size, summed_in, dtype, scale)
     query, k = operands[0], _transposed(operands[1])
     plan = attend(
         root, build.cast(query, dtype), build.cast(k, dtype), build.cast(v, dtype), mask, scale

@@ -93,6 +93,26 @@ def test_a_moderate_fill_still_swallows_the_scores(queries, ascend):
     ascend.check(attention, *operands(queries, BF16), applied={"written_out_attention": 1})
 
 
+@pytest.mark.parametrize("dtype", [BF16, torch.float16])
+def test_two_biases_that_join_the_scores_in_f32_are_not_added_in_half(dtype, ascend):
+    def attention(q, k, v, drop, bias):
+        mask = torch.where(drop, -60000.0, 0.0).to(dtype)
+        return attended((q @ k.mT * 0.25).float() + bias + mask, v)
+
+    bias = torch.randn(4, 5, 7).to(dtype)
+    bias[0] = -60000
+    ascend.check(attention, *operands(5, dtype), bias, applied={"written_out_attention": 0})
+
+
+def test_a_fill_that_the_bias_cannot_hold_stays_finite(ascend):
+    def attention(q, k, v, drop, bias):
+        scores = (q @ k.mT * 0.25 + bias).float()
+        return attended(scores.masked_fill(drop, torch.finfo(torch.float32).min), v)
+
+    given = *operands(5, BF16), torch.randn(4, 5, 7).to(BF16)
+    ascend.check(attention, *given, applied={"written_out_attention": 0})
+
+
 def test_baddbmm_with_a_beta_of_zero_ignores_its_bias(ascend):
     def attention(q, k, v, unused):
         return unused.baddbmm(q, k.mT, beta=0, alpha=0.3).softmax(-1) @ v
