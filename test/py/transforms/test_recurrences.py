@@ -166,6 +166,14 @@ def test_a_state_is_overwritten_only_where_the_program_does_so(backend, use):
     backend.check(function, *given, applied={"recurrence": 1})
 
 
+def test_keys_may_be_normalised_without_an_epsilon(ascend):
+    def function(x, gate):
+        return delta_rule(None, x, x, x, -gate, gate, 0.25, 0.0)
+
+    given = torch.randn(1, 20, 1, 16), torch.rand(1, 20, 1)
+    ascend.check(function, *given, applied={"recurrence": 1})
+
+
 def test_a_user_of_the_output_still_reads_the_first_state(backend):
     def function(state, x, weight):
         y, last = causal_conv(state, x, weight, None, False)

@@ -145,7 +145,8 @@ def token_by_token(k: LaunchBuilder, given: Operands) -> None:
 def fits_in_chunks(given: Operands) -> bool:
     w = _Widths(given)
     fits = w.key % _LEAST_DOT == 0 and w.key <= _DEEPEST_IN_CHUNKS and w.block >= _LEAST_DOT
-    return fits and given.query.dtype is given.key.dtype
+    # The last chunk is filled up with zeros, whose length only an epsilon makes invertible.
+    return fits and given.query.dtype is given.key.dtype and given.eps != 0
 
 
 class _Chunk:
