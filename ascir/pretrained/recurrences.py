@@ -128,7 +128,11 @@ def _delta_rule_trials(repeats: int, decays: tuple[int, ...]) -> Iterator[Argume
     keys, heads = (_BATCH, _TOKENS, 2, 8), (_BATCH, _TOKENS, 2 * repeats)
     given = _normal(query=keys, key=keys, value=(*heads, 6), initial_state=(_BATCH, heads[2], 8, 6))
     gates = {"g": -torch.rand(*heads, *decays) / 8, "beta": torch.rand(heads)}
-    yield given | gates | {"output_final_state": True, "use_qk_l2norm_in_kernel": True}
+    # Only a short vector shows the epsilon of its normalisation.
+    for length, is_normalised in ((1, True), (1e-3, True), (0.25, False)):
+        scaled = {name: given[name] * length for name in ("query", "key")}
+        options = {"output_final_state": True, "use_qk_l2norm_in_kernel": is_normalised}
+        yield given | gates | scaled | options
 
 
 def _selective_scan_trials() -> Iterator[Arguments]:

@@ -140,7 +140,7 @@ def test_a_function_is_known_by_its_results_and_not_by_its_name(monkeypatch):
 
     stock = source.torch_chunk_gated_delta_rule
 
-    def variant(gain):
+    def variant(gain, length=1):
         def rule(
             query,
             key,
@@ -155,7 +155,7 @@ def test_a_function_is_known_by_its_results_and_not_by_its_name(monkeypatch):
             given = {"initial_state": initial_state, "output_final_state": output_final_state}
             return stock(
                 query,
-                key,
+                key * length if use_qk_l2norm_in_kernel else key,  # As with another epsilon.
                 value,
                 g,
                 beta * gain,
@@ -167,6 +167,7 @@ def test_a_function_is_known_by_its_results_and_not_by_its_name(monkeypatch):
 
     module = type(source)("own_model")
     vars(module).update(renamed=variant(1), torch_chunk_gated_delta_rule=variant(1.01))
+    vars(module).update(other_epsilon=variant(1, length=10))
     monkeypatch.setitem(sys.modules, "own_model", module)
     before = dict(vars(module))
     with Recurrences(
