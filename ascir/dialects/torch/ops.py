@@ -13,6 +13,7 @@ from xdsl.irdl import traits_def
 from xdsl.traits import IsolatedFromAbove, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
+from ascir import own_operators
 from ascir.dialects.torch.facts import Fact, facts_of
 from ascir.dialects.torch.schemas import (
     VendorOperator,
@@ -89,6 +90,9 @@ class TorchOp(CallOp):
     def accepts(self, parameter: Parameter, value: Any) -> bool:
         """Reject what a schema's type lets through only for the sake of a few operators."""
         schema, fits = self.schema, super().accepts(parameter, value)
+        if fits and schema.namespace == own_operators.NAMESPACE and value is not None:
+            ranks = own_operators.RANKS.get(schema.operator, {}).get(parameter.name)
+            return not ranks or (is_tensor(value) and len(tensor_type(value).shape) in ranks)
         if not fits or schema.namespace != "aten":
             return fits
         if parameter.type.startswith("int") and parameter.name.startswith("dim"):

@@ -43,3 +43,12 @@ func.func @half_state(%s: !torch.tensor<[1, 1, 16, 16], bf16>, %x: !x, %g: !torc
   %y, %last = torch.ascir.delta_rule(%s, %x, %x, %x, %g, %g, 1.0, none) : !x, !torch.tensor<[1, 1, 16, 16], f32>
   func.return %y : !x
 }
+
+// -----
+
+!x = !torch.tensor<[2, 8], f32>
+func.func @no_batch(%x: !x) -> !x {
+  // expected-error @below {{'x'}}
+  %y, %last = torch.ascir.causal_conv(none, %x, %x, none, false) : !x, !x
+  func.return %y : !x
+}
