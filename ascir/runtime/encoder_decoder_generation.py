@@ -29,7 +29,7 @@ _NOT_IMPLEMENTED = (
     *("prompt_lookup_num_tokens", "assistant_early_exit", "cache", "past_key_values"),
     *("inputs_embeds", "prefill_chunk_size"),
 )
-_PLAIN_VALUES = {"cache_implementation": ("dynamic", "hybrid"), "guidance_scale": (1,)}
+_PLAIN_VALUES = {"cache_implementation": ("dynamic", "static", "hybrid"), "guidance_scale": (1,)}
 _CROSS = "cross_attention_"
 """The prefix of cross-attention's keys and values among the encoder's outputs. Beam search repeats
 the rows of every tensor there."""

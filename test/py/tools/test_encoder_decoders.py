@@ -111,11 +111,28 @@ def test_one_artifact_serves_every_batch_and_length_as_its_cache_grows(t5, shape
         {"use_cache": False, "attention_mask": None},
         {"decoder_input_ids": torch.tensor([[1, 7, 9]] * 3)},
         {"generation_config": transformers.GenerationConfig(repetition_penalty=2.0)},
+        {"cache_implementation": "static"},
+        {"generation_config": transformers.GenerationConfig(cache_implementation="static")},
     ],
     ids=lambda given: "-".join(given),
 )
 def test_it_takes_transformers_arguments(t5, given):
     assert_same(*t5[:2], **texts(3, 9) | given)
+
+
+def test_it_stops_at_a_string(t5, tmp_path):
+    save_tokenizer(tmp_path, "abcdef")  # transformers reads each token after these letters.
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
+    whole = t5[0].generate(**(given := texts(1, 9)))
+    stop = {"stop_strings": tokenizer.decode(whole[0, 2]), "tokenizer": tokenizer}
+    assert assert_same(*t5[:2], **given, **stop).shape[1] < whole.shape[1]
+
+
+def test_what_suits_only_a_language_model_is_refused(t5):
+    with pytest.raises(ascir.AscirError, match="mask as attention_mask="):
+        t5[1].generate(*texts(2, 5).values())
+    with pytest.raises(ascir.AscirError, match="the program is a T5ForConditionalGeneration"):
+        t5[1].as_pipeline("text-generation")
 
 
 def test_the_models_own_beams_do_not_count_against_the_batch(bart):
@@ -174,7 +191,7 @@ def test_an_image_is_encoded_too(tmp_path):
         ({"attention_mask": [[1]]}, r"attention_mask has shape \[1, 1\]"),
         ({"encoder_outputs": (torch.ones(1, 2, 32),)}, "does not implement encoder_outputs"),
         ({"output_attentions": True}, "does not implement output_attentions"),
-        ({"cache_implementation": "static"}, "does not implement cache_implementation"),
+        ({"cache_implementation": "quantized"}, "does not implement cache_implementation"),
         ({"temprature": 2}, "transformers refuses .*temprature"),
     ],
 )
