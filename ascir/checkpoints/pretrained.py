@@ -4,6 +4,8 @@ import copy
 import functools
 from typing import Any
 
+import torch
+
 from ascir.checkpoints import models, tokenizers
 from ascir.checkpoints.adapters import read_adapter
 from ascir.checkpoints.sentence_head import SentenceHead
@@ -47,15 +49,26 @@ class Pretrained:
     def load(self, may_lack_weights: bool = False) -> Any:
         """Load it. With `may_lack_weights`, a missing weight is an error only when it is used."""
         supplied = self._adapter.replaced if self._adapter else ()
-        model = models.load_model(
-            self._base, self._kind, lambda _: not may_lack_weights, supplied, **self._settings
-        )
-        pooler = getattr(model, "pooler", None)
-        if self._head is not None and pooler is not None and not pooler.state_dict():
-            model.pooler = None  # The head takes its place.
+
+        def is_needed(name: str) -> bool:
+            return not (may_lack_weights or name.startswith("encoder.pooler."))
+
+        model = models.load_model(self._base, self._kind, is_needed, supplied, **self._settings)
+        # Both a head and a decoder read the hidden states, and never the pooler's output.
+        if self._head is not None:
+            _drop_absent_pooler(model)
+        elif getattr(model.config, "is_encoder_decoder", False) and model.can_generate():
+            _drop_absent_pooler(model.get_encoder())
         return self._with_head(self._adapter.merged_into(model) if self._adapter else model)
 
     def _with_head(self, model: Any) -> Any:
         if self._head is not None:
             model.add_module(SentenceHead.NAME, copy.deepcopy(self._head).to(model.dtype))
         return model
+
+
+def _drop_absent_pooler(encoder: Any) -> None:
+    pooler = getattr(encoder, "pooler", None)
+    layers = pooler.modules() if isinstance(pooler, torch.nn.Module) else ()
+    if any(isinstance(x, models.Absent) for layer in layers for x in vars(layer).values()):
+        encoder.pooler = None
