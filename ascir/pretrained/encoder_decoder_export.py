@@ -30,6 +30,10 @@ def check_encoder_decoder(model: Any, sizes: Sizes) -> None:
     """Refuse what the configuration shows cannot be served. The model needs no weights."""
     if getattr(transformers, type(model).__name__, None) is not type(model):
         raise AscirError("an encoder-decoder with code of its own is not supported")
+    if not hasattr(decoder := model.get_decoder(), "get_input_embeddings"):
+        raise AscirError(
+            f"its {type(decoder).__name__} lacks the interface of transformers' models"
+        )
     if _limits(model, sizes)[0] is None:
         fixed_input_shape(model)
 

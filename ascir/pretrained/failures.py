@@ -22,6 +22,8 @@ def naming_the_layer() -> Iterator[None]:
             raise
         if isinstance(error, GuardOnDataDependentSymNode):
             raise AscirError(f"{layer} branches or loops on a tensor's values") from error
+        if str(error).startswith("_apply(): Couldn't swap"):
+            raise AscirError(f"{layer} converts its own weights while it runs") from error
         raise AscirError(f"{layer} fails as ascir calls it: {first_line(error)}") from error
 
 

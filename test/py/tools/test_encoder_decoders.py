@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from harness import assert_close
-from pretrained_models import SMALL, compiled, save_tokenizer
+from pretrained_models import SMALL, compiled, save_tokenizer, without
 from recording_device import RecordingDevice
 
 import ascir
@@ -26,6 +26,7 @@ LIKE_BART = {f"{half}_{name}": x for half in ("encoder", "decoder") for name, x 
 LIKE_BART |= {"vocab_size": 97, "d_model": 32, "init_std": 0.3, "encoder_layers": 1, **TOKENS}
 LIKE_T5 = {"vocab_size": 97, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_heads": 4, **TOKENS}
 LIKE_T5 |= {"num_layers": 2}
+SPARSE = {"num_decoder_layers": 2, "num_sparse_encoder_layers": 1, "num_sparse_decoder_layers": 1}
 
 
 def saved(folder, family, options, **settings):
@@ -169,7 +170,7 @@ def test_whisper_transcribes_a_long_sound_in_segments(whisper):
 
 
 @pytest.mark.slow
-def test_an_image_is_encoded_too(tmp_path):
+def test_an_image_is_encoded_too_and_needs_no_pooler(tmp_path):
     sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     encoder = transformers.ViTConfig(hidden_size=16, image_size=32, **sizes)
     halves = encoder, transformers.TrOCRConfig(**LIKE_BART | {"decoder_layers": 1})
@@ -177,7 +178,9 @@ def test_an_image_is_encoded_too(tmp_path):
     (model := transformers.VisionEncoderDecoderModel(config).eval()).save_pretrained(
         tmp_path / "model"
     )
-    assert_same(model, compiled(tmp_path), pixel_values=torch.randn(2, 3, 32, 32))
+    without(tmp_path, "encoder.pooler.dense.weight", "encoder.pooler.dense.bias")
+    assert_same(model, program := compiled(tmp_path), pixel_values=torch.randn(2, 3, 32, 32))
+    program.load_checkpoint(tmp_path / "model")
 
 
 @pytest.mark.parametrize(
@@ -210,10 +213,18 @@ def test_a_model_with_a_window_that_masks_padding_by_itself(tmp_path):
         program.generate(texts(2, 9)["input_ids"])
 
 
-def test_a_sound_of_varying_length_is_refused(tmp_path, capsys):
-    saved(tmp_path, "Speech2Text", LIKE_BART | {"conv_channels": 8})
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("Speech2Text", LIKE_BART | {"conv_channels": 8}, "is neither text nor of a fixed size"),
+        ("FSMT", LIKE_BART | {"src_vocab_size": 97, "tgt_vocab_size": 97}, "FSMTDecoder lacks"),
+        ("SwitchTransformers", LIKE_T5 | SPARSE, "converts its own weights"),
+    ],
+)
+def test_what_cannot_be_served_is_named(tmp_path, capsys, family, options, message):
+    saved(tmp_path, family, options)
     assert main(["compile", "--from-pretrained", str(tmp_path / "model")]) == 1
-    assert "input_features is neither text nor of a fixed size" in capsys.readouterr().err
+    assert message in capsys.readouterr().err
 
 
 def test_weights_and_settings_are_held_once_swapped_and_saved(t5, tmp_path):
