@@ -19,7 +19,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 
 import torch
 import transformers
@@ -199,22 +199,34 @@ def _send(family: Family, check: bool, connection: Connection) -> None:
         traceback.print_exc(limit=-3)
 
 
-def measure_apart(family: Family, check: bool = False) -> Counted | Failed:
-    """Measure in a child process, so that a crash or a hang loses only this family."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_send, args=(family, check, sender))
-    child.start()
-    sender.close()
+def measure_apart(chosen: list[Family], check: bool) -> Iterator[tuple[Family, Counted | Failed]]:
+    """Measure each in a child process, so that a crash or a hang loses only that family."""
+    context, waiting, running = multiprocessing.get_context("fork"), chosen[::-1], {}
+    while waiting or running:
+        while waiting and len(running) < (os.cpu_count() or 1):
+            (receiver, sender), family = context.Pipe(duplex=False), waiting.pop()
+            child = context.Process(target=_send, args=(family, check, sender))
+            child.start()
+            sender.close()
+            running[receiver] = family, child, time.monotonic() + _SECONDS
+        ready = wait(list(running), timeout=1)
+        for receiver, (family, child, deadline) in list(running.items()):
+            if receiver in ready:
+                yield family, _received(receiver)
+            elif time.monotonic() > deadline:
+                yield family, Failed("crashed", f"it took more than {_SECONDS} s")
+            else:
+                continue
+            del running[receiver]
+            child.join(1)
+            child.kill()
+
+
+def _received(receiver: Connection) -> Counted | Failed:
     try:
-        if receiver.poll(_SECONDS):
-            return receiver.recv()
-        return Failed("crashed", f"it took more than {_SECONDS} s")
+        return receiver.recv()
     except EOFError:
         return Failed("crashed", "its process ended")
-    finally:
-        child.join(1)
-        child.kill()
 
 
 def tables(results: dict[Family, Counted | Failed]) -> Iterator[Table]:
@@ -255,11 +267,10 @@ def main() -> int:
     warnings.simplefilter("ignore")
     measure(known["llama"])  # Each child then finds all modules imported.
     gc.freeze()
-    results = {}
-    for family in (known[name] for name in options.names or known):
-        start = time.monotonic()
-        results[family] = measure_apart(family, options.check)
-        print(f"{family.name}: {results[family]} ({time.monotonic() - start:.0f} s)", flush=True)
+    results = dict.fromkeys(known[name] for name in options.names or known)
+    for family, result in measure_apart(list(results), options.check):
+        results[family] = result
+        print(f"{family.name}: {result}", flush=True)
     if options.update_docs:
         replace_block(DOCS / "families.md", "summary", summary(results))
         for table in tables(results):

@@ -46,4 +46,5 @@ def test_a_refusal_is_reported_with_its_reason():
 def test_a_crash_or_a_hang_loses_one_family(fault, reason, monkeypatch):
     monkeypatch.setattr(families, "measure", lambda *_: fault())
     monkeypatch.setattr(families, "_SECONDS", 2)
-    assert families.measure_apart(Family("llama")) == Failed("crashed", reason)
+    found = dict(families.measure_apart([Family("llama")], check=False))
+    assert found == {Family("llama"): Failed("crashed", reason)}
