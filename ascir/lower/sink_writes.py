@@ -61,7 +61,8 @@ def _up(graph: Graph, write: Operation) -> Move | None:
     above, found = None, None
     for op in itertools.islice(_preceding(write), _LOOK_BACK):
         node, is_launched = graph.node(op), _is_launched(graph, op)
-        reads = is_launched and not caches.isdisjoint(map(graph.storage.of, op.operands))
+        is_view = effects.may_alias(op) and not (is_launched or op in graph.storage.undecided)
+        reads = not is_view and not caches.isdisjoint(map(graph.storage.of, op.operands))
         if reads or not graph.is_plain(op):
             break
         is_work = is_launched and node.result.dtype.is_float  # Indices and masks are shared.

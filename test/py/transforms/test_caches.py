@@ -328,6 +328,23 @@ def test_a_repeat_of_a_cache_that_outlives_a_write_is_left_alone(backend):
     backend.check(program, torch.randn(8, D), torch.randn(2, D), torch.tensor([2, 1]))
 
 
+def test_a_write_stays_below_a_reshape_that_copies_the_cache(backend):
+    class Layer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", torch.randn(B, HEADS, CAPACITY, D))
+            self.register_buffer("weight", torch.randn(D, D) / 8)
+
+        def forward(self, x, places):
+            query = F.rms_norm(x @ self.weight, (D,)) @ self.weight
+            before = self.cache.transpose(1, 2).reshape(B, CAPACITY, -1)
+            self.cache.index_copy_(2, places, x * 2)
+            return query, before + 1
+
+    given = torch.randn(B, HEADS, 1, D), torch.tensor([3])
+    backend.check(Layer(), *given, applied={"cache_write": 1})
+
+
 def test_the_paged_example(capsys):
     paged_cache.main()
     assert "20 steps as in eager" in capsys.readouterr().out
