@@ -44,7 +44,7 @@ _LEFT_OPEN: dict[str, dict[str, Any]] = {
     "gpt_neo": {"attention_types": [[["global"], 1], [["local"], 1]] * 12},
     "granitemoehybrid": {"layer_types": ["linear_attention", "full_attention"] * 16},
     "hunyuan_v1_dense": {"head_dim": 128},
-    "hunyuan_v1_moe": {"head_dim": 128},
+    "hunyuan_v1_moe": {"head_dim": 128, "num_experts": 64, "moe_topk": 8},
     "lfm2": {"full_attn_idxs": [2, 10, 18, 26]},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 16},
     "ministral": {"head_dim": 128},
