@@ -10,8 +10,17 @@ _TEMPORARIES = 4
 """The whole fp32 tiles that the compiler may need inside one function or broadcast."""
 _FOR_INTERLEAVING = 2
 _IN_PLACE = ("add", "sub", "mul", "div", "rsqrt", "sqrt", "abs")
-_LEAN = frozenset({*_IN_PLACE, "load", "store", "constant", "cast", "sum", "mean"})
+_LEAN = frozenset(
+    {*_IN_PLACE, "load", "store", "constant", "cast", "sum", "mean", "lookup", "accumulate"}
+)
 """In a tile of one row, these were found to need no more than their operands and results."""
+
+
+def _is_lean(op: KernelOp) -> bool:
+    """Return whether it needs no temporaries. A choice between whole rows needs none."""
+    if op.function == "select":
+        return op.inputs[0].width == 1
+    return op.function in _LEAN or isinstance(op, RegroupOp)
 
 
 def buffer_bytes(schedule: Schedule) -> int:
@@ -60,7 +69,7 @@ def buffer_bytes(schedule: Schedule) -> int:
     live = most_live(ops) + max((most_live(op.ops) for op in ops if op.regions), default=0)
     if not is_lean:
         temporaries: float = _TEMPORARIES + (2 if segment.reductions else 0)
-    elif all(op.function in _LEAN or isinstance(op, RegroupOp) or op.width == 1 for op in ops):
+    elif all(op.width == 1 or _is_lean(op) for op in segment.all_ops):
         temporaries = 0.5
     else:
         temporaries = _TEMPORARIES - 1

@@ -3,6 +3,7 @@
 !x = !torch.tensor<[8, 64], f16>
 !pairs = !torch.tensor<[48, 64], f16>
 !head = !torch.tensor<[8, 32], f16>
+!wide = !torch.tensor<[1024, 4096], bf16>
 
 // The weighted sum of the experts joins the next norm. A loop looks the rows up, so that they
 // share one buffer.
@@ -29,4 +30,17 @@ func.func @norm_of_halves(%a: !head, %b: !head) -> !x {
   %joined = torch.aten.cat([%negated, %a], dim=1) : !x
   %r = npu.rms_norm(%joined, eps=1.0e-06, dtype=f16) : !x
   func.return %r : !x
+}
+
+// Rows that are looked up need no temporaries. So a row of 4,096 fits on the
+// chip, and is read once.
+// CHECK:      kernel.func(@kernel_2_combine_rms_norm)
+// CHECK:      tile=[1, 4096]
+func.func @wide(%rows: !torch.tensor<[8192, 4096], bf16>, %places: !torch.tensor<[8192], i32>,
+    %weights: !torch.tensor<[1024, 8], f32>, %shared: !wide, %residual: !wide) -> (!wide, !wide) {
+  %routed = npu.combine(%rows, %places, %weights) : !wide
+  %both = torch.aten.add.Tensor(%routed, %shared) : !wide
+  %sum = torch.aten.add.Tensor(%residual, %both) : !wide
+  %r = npu.rms_norm(%sum, eps=1.0e-06, dtype=bf16) : !wide
+  func.return %r, %sum : !wide, !wide
 }
