@@ -116,6 +116,12 @@ def _next_consumers(node: Node) -> set[Node]:
     return found
 
 
+def _meets(node: Node, consumers: set[Node]) -> bool:
+    """Return whether it has these consumers. A query that holds a gate has a later one too."""
+    own = _next_consumers(node)
+    return own == consumers or not (node.is_differentiated or own.isdisjoint(consumers))
+
+
 def _merge_key(matmul: Matmul) -> object:
     """Return what matmuls must have in common to become one."""
     if (columns := QUANTIZED.get(matmul.node.key)) is None:
@@ -217,7 +223,7 @@ def merge_projections(root: Node) -> Plan | None:
         if m
         and m.x is last.x
         and _merge_key(m) == _merge_key(last)
-        and ((is_free and _is_host_bound(m.node)) or consumers == _next_consumers(m.node))
+        and ((is_free and _is_host_bound(m.node)) or _meets(m.node, consumers))
     ][::-1]
     if not matmuls or (root.is_differentiated and _is_trained(last.weight) is None):
         return None

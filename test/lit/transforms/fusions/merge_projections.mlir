@@ -140,3 +140,24 @@ func.func @low_rank_query(
   %r = npu.attention(%q, %k, %k, scale=0.5) : !torch.tensor<[1, 1, 512, 512], bf16>
   func.return %r : !torch.tensor<[1, 1, 512, 512], bf16>
 }
+
+// Half of the first result is a gate, which waits for a later matmul. The other half meets the
+// second result at once, so they merge although they are too large to be bound by the host.
+// CHECK-LABEL: func.func @holds_a_gate(
+// CHECK:       torch.aten.cat([%u, %v], dim=1)
+func.func @holds_a_gate(
+    %x: !torch.tensor<[8, 8192], bf16>,
+    %u: !torch.tensor<[8192, 16384], bf16> {torch.weight = #torch.literal<"u">},
+    %v: !projection {torch.weight = #torch.literal<"v">},
+    %w: !projection {torch.weight = #torch.literal<"w">}
+) -> !torch.tensor<[8, 8192], bf16> {
+  %both = torch.aten.mm(%x, %u) : !torch.tensor<[8, 16384], bf16>
+  %key = torch.aten.mm(%x, %v) : !torch.tensor<[8, 8192], bf16>
+  %query = torch.aten.slice.Tensor(%both, dim=1, start=0, end=8192) : !torch.tensor<[8, 8192], bf16>
+  %gate = torch.aten.slice.Tensor(%both, dim=1, start=8192, end=16384) : !torch.tensor<[8, 8192], bf16>
+  %product = torch.aten.mul.Tensor(%query, %key) : !torch.tensor<[8, 8192], bf16>
+  %mixed = torch.aten.mm(%product, %w) : !torch.tensor<[8, 8192], bf16>
+  %gated = torch.aten.mul.Tensor(%mixed, %gate) : !torch.tensor<[8, 8192], bf16>
+  %r = torch.aten.mm(%gated, %w) : !torch.tensor<[8, 8192], bf16>
+  func.return %r : !torch.tensor<[8, 8192], bf16>
+}
