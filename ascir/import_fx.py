@@ -22,7 +22,7 @@ from ascir.frontend.blocks import BlockImporter
 from ascir.frontend.guards import Arithmetic, read_guards
 from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.symbols import Symbols
-from ascir.frontend.traced import Traced, from_export
+from ascir.frontend.traced import TYPICAL_SIZES, Traced, from_export
 from ascir.frontend.values import Values
 from ascir.ir import LiteralAttr, function
 from ascir.ir.function import GUARDS_ATTRIBUTE
@@ -43,6 +43,12 @@ class Imported:
     @property
     def example_sizes(self) -> Mapping[str, int]:
         return Symbols(self.traced).examples
+
+    @property
+    def size_hints(self) -> Mapping[str, int]:
+        """Return, by symbol, the typical sizes that the exporter noted."""
+        typical = self.traced.graph_module.meta.get(TYPICAL_SIZES, {})
+        return {name: typical[n] for name, n in self.example_sizes.items() if n in typical}
 
 
 def import_program(program: ProgramSource) -> ModuleOp:

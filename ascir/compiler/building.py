@@ -47,6 +47,7 @@ def build(
     imported: Imported, target: Target, options: Options, observe: Observer | None = None
 ) -> Artifact:
     """Compile the module, which is consumed. This needs no device, Triton or C compiler."""
+    options = with_own_hints(imported, options)
     bare, machine = replace(target, kernels=None), machine_of(target, imported.module)
     target, spare = target if options.kernels else bare, imported.module.clone()
     example, assumes = example_of(imported, options), assume_caches_apart(imported.module)
@@ -97,6 +98,13 @@ def weights_of(traced: Traced) -> Weights:
         traced.weights, traced.slots if all(map(has_data, tensors.values())) else {}
     )
     return Weights(shared, traced.persistent, on_host, traced.origin, traced.schemes)
+
+
+def with_own_hints(imported: Imported, options: Options) -> Options:
+    """Add the program's size hints to those of the options, which take precedence."""
+    return replace(
+        options, size_hints=tuple({**imported.size_hints, **dict(options.size_hints)}.items())
+    )
 
 
 def example_of(imported: Imported, options: Options) -> Example:

@@ -21,6 +21,8 @@ from ascir.runtime.holders import Slot, find_model, find_slots
 from ascir.torch_internals import pytree
 
 _LIBRARIES = ("transformers.models.", "diffusers.models.")
+TYPICAL_SIZES = "ascir_typical_sizes"
+"""The key, in a graph module's `meta`, of the size to plan for in place of each in the example."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ascir.checkpoints.origin import Origin
 from ascir.checkpoints.pretrained import Pretrained
 from ascir.checkpoints.tokenizers import ModelFiles, saved_files
 from ascir.errors import AscirError, failing_as
+from ascir.frontend.traced import TYPICAL_SIZES
 from ascir.pretrained.any_size import OnlyLonger, export_for_any_size
 from ascir.pretrained.denoisers import denoiser_inputs
 from ascir.pretrained.encoder_inputs import encoder_inputs
@@ -25,6 +26,8 @@ from ascir.runtime.encoding import Encoding
 from ascir.utils.status import step
 
 _EXAMPLE_BATCH, _EXAMPLE_LENGTH = 2, 16
+_ROOM_PER_PROMPT = 4
+"""A cache is sized for the longest prompt and its answer, so a typical prompt is much shorter."""
 
 
 @dataclass(frozen=True)
@@ -176,6 +179,10 @@ def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
     images, decoding = export_image_prefill(module, decoding, tokens, mask, axes)
     step("exporting decode")
     decode = export_for_any_size(module, token, [rows, rows, rows, None])
+    decode.graph_module.meta[TYPICAL_SIZES] = {len(tokens): batch}
+    typical = dict(zip(tokens.shape, (1, length // _ROOM_PER_PROMPT), strict=True))
+    for program in (prefill, *images.values()):
+        program.graph_module.meta[TYPICAL_SIZES] = typical
     return Exported({"prefill": prefill, **images, "decode": decode}, decoding)
 
 

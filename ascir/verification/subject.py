@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp
 
-from ascir.compiler.building import example_of, machine_of, target_of
+from ascir.compiler.building import example_of, machine_of, target_of, with_own_hints
 from ascir.compiler.driver import compile_module
 from ascir.compiler.inputs import assume_caches_apart
 from ascir.compiler.pipeline import LowerToKernels
@@ -74,7 +74,7 @@ class Subject:
         imported = replace(self._imported, module=self._imported.module.clone())
         if not self._inputs_overlap:
             assume_caches_apart(imported.module)
-        options = replace(self.options, most_rewrites=most_rewrites)
+        options = replace(with_own_hints(imported, self.options), most_rewrites=most_rewrites)
         promises: dict[str, Promise] = {}
 
         def observe(name: str, module: ModuleOp) -> None:

@@ -62,7 +62,8 @@ def test_absorbed_steps_give_the_models_scores(tmp_path, family):
     ],
 )
 def test_in_half_precision_it_is_as_near_to_the_model_as_eager_is(tmp_path, family, operator):
-    model, program = built(tmp_path, family, "--target", "ascend910b")
+    # A short cache is estimated to be as quick to expand.
+    model, program = built(tmp_path, family, "--target", "ascend910b", "--max-length", "512")
     assert f"torch_npu.{operator}(" in program["decode"].source
     eager = type(model).from_pretrained(tmp_path / "model", dtype=torch.bfloat16)
     for batch, length, steps in ((2, 12, 6), (1, 1, 2)):
