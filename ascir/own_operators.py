@@ -26,7 +26,8 @@ RANKS = {
     "causal_conv": {"state": [3], "x": [3], "weight": [2], "bias": [1]},
     "delta_rule": {
         **{name: [4] for name in ("state", "query", "key", "value")},
-        "decay": [3, 4], "beta": [3],
+        "decay": [3, 4],
+        "beta": [3],
     },
     "selective_scan": {**{name: [3] for name in ("state", "x", "dt", "b", "c")}, "a": [2]},
 }

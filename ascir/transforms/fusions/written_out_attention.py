@@ -167,6 +167,7 @@ def written_out_attention(
     if product.key == "aten.baddbmm":
         assert bias is not None
         require(beta in (0, 1), "its bias has a factor")
+        require(beta or not root.is_differentiated, "its unused bias would lose its gradient")
         require(size[-2:] == product.result.shape[1:], "the scores are reshaped across queries")
         require(sizes.product(size[:-2]) == product.result.shape[0], "the mask adds axes")
         operands = _unflattened(q, size[:-2]), _unflattened(keys, size[:-2])

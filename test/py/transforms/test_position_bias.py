@@ -123,6 +123,16 @@ def test_baddbmm_with_a_beta_of_zero_ignores_its_bias(ascend):
     )
 
 
+def test_that_bias_still_gets_a_gradient_of_zeros():
+    def attention(q, k, v, unused):
+        return unused.baddbmm(q, k.mT, beta=0, alpha=0.3).softmax(-1) @ v
+
+    given = [torch.randn(4, 7, n, requires_grad=True) for n in (16, 16, 16, 7)]
+    options = {"target": "ascend910b", "simulate": True}
+    torch.compile(attention, backend="ascir", options=options)(*given).sum().backward()
+    assert torch.equal(given[3].grad, torch.zeros(4, 7, 7))
+
+
 def test_a_slice_at_a_computed_index_stops_no_fusion(ascend):
     def attention(q, k, v, drop, start):
         bias = alibi(4, 7)[:, start.item() :]
