@@ -33,6 +33,8 @@ _FLAGS = (
     "--enable-triton-kernel-compile=true",
 )
 _FLAGS_BEFORE_950 = ("--enable-auto-bind-sub-block=true", "--enable-hivm-compile=true")
+# On threads, the memory report crashes now and then for a kernel that has a matmul.
+_FLAGS_FOR_REPORTS = ("--enable-memory-display", "--save-temps=.", "--mlir-disable-threading")
 _INSTALL = "install ascir[check] in an environment that has no upstream triton"
 _FRONT_END = threading.Lock()
 
@@ -173,7 +175,7 @@ def _back_end(linalg: str, soc: str, folder: Path) -> tuple[list[str], int | Non
     command += () if _is_950(soc) else _FLAGS_BEFORE_950
     # For the 950 it hands over to a second program, which it looks for on the path.
     env = os.environ | {"PATH": os.pathsep.join([str(Path(compiler).parent), *os.get_exec_path()])}
-    command += ["--enable-memory-display", "--save-temps=."] if keeps_files else []
+    command += _FLAGS_FOR_REPORTS if keeps_files else ()
     try:
         run = subprocess.run(
             command, cwd=folder, env=env, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS
