@@ -55,7 +55,7 @@ def _warn_of_undetectable_faults(tree: ast.Module, inputs: int) -> None:
         warnings.warn(
             f"this artifact of format 1 gives wrong results if {', or if '.join(cases)}; "
             "compile such a model again",
-            stacklevel=6,
+            stacklevel=8,  # The caller of `ascir.load`.
         )
 
 

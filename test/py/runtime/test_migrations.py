@@ -18,8 +18,10 @@ FAULTY = FIXTURES / "format-1" / "faulty"
 
 @pytest.mark.parametrize("name", ["cpu", "ascend910b", "aten"])
 def test_format_1_is_mended(name):
-    with pytest.warns(UserWarning, match=r"format 1 gives wrong results if .* through / or \*\*"):
+    message = r"format 1 gives wrong results if .* through / or \*\*"
+    with pytest.warns(UserWarning, match=message) as warned:
         loaded = ascir.load(FAULTY / name, simulate=name == "ascend910b")
+    assert warned.pop(UserWarning).filename == __file__
     scope = runpy.run_path(FAULTY / "model.py")
     rows, _, *rest = inputs = scope["inputs"](6)
     assert_close(loaded(*inputs), scope["Model"]()(*inputs))
