@@ -72,7 +72,7 @@ def unary(g, x):
         *("{}.sigmoid()", "{}.tanh()", "F.silu({})", "F.gelu({})", "F.leaky_relu({}, 0.1)"),
         *("{}.clamp(max=3).exp()", "({}.abs() + 1).log()", "({}.abs() + 1).rsqrt()", "{}.erf()"),
         *("({}.abs() + 1).sqrt()", "({}.abs() + 1).reciprocal()", "{}.clamp(-3, 3).sin()"),
-        *("torch.zeros_like({})", "torch.full_like({}, 3)"),
+        *("torch.zeros_like({})", "torch.full_like({}, 3)", "F.softplus({})"),
     ).format(x)
 
 

@@ -41,7 +41,7 @@ ELEMENTWISE = {
         logical_not""",
         _PLAIN,
     ),
-    **_each("exp erf log sin cos rsqrt sigmoid tanh F.silu F.gelu", _SINGLE),
+    **_each("exp erf log sin cos rsqrt sigmoid tanh F.silu F.gelu F.softplus", _SINGLE),
     **_each("abs floor ceil F.leaky_relu F.hardtanh", _FLOATS),
     **_each("bitwise_and bitwise_or bitwise_xor bitwise_not", {torch.bool}),
     **_each("bool half bfloat16 float double char byte short int long to pow __rdiv__", set()),
@@ -69,7 +69,8 @@ def must_reach_a_kernel(name, dtype, target):
     support = target.kernels
     dtypes = support.moves if name in MOVING else support.computes
     is_taken = any(getattr(torch, d.torch_name, None) is dtype for d in DType if d in dtypes)
-    is_slow = name.removesuffix("_softmax") in support.slow_functions
+    function = "log" if name in ("log_softmax", "nn.functional.softplus") else name
+    is_slow = function in support.slow_functions
     return dtype in GENERATED[name] and is_taken and not is_slow
 
 

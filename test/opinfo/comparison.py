@@ -8,7 +8,7 @@ _ANY_ZERO = {"maximum", "minimum", "clamp", "hardtanh", "relu", "amax", "amin"}
 """Of 0.0 and -0.0, eager's own choice depends on the length of its vectors."""
 _APPROXIMATED = {
     *("exp", "log", "erf", "sin", "cos", "sqrt", "rsqrt", "sigmoid", "tanh", "silu", "gelu", "pow"),
-    *("sum", "mean", "softmax", "_softmax", "log_softmax", "_log_softmax"),
+    *("softplus", "sum", "mean", "softmax", "_softmax", "log_softmax", "_log_softmax"),
     *("layer_norm", "native_layer_norm", "rms_norm", "scaled_dot_product_attention"),
     *("matmul", "mm", "bmm", "addmm", "linear"),
 }

@@ -1,10 +1,14 @@
 """Formulas that several operations share, made of the primitives."""
 
 import math
+from collections.abc import Callable
+from typing import TypeVar
 
+from ascir.dialects.kernel.builder import Value
 from ascir.dialects.kernel.formulas import Apply, Formula, apply, reduce
 from ascir.ir import DType
 
+_Element = TypeVar("_Element", Formula, Value)
 # tanh(x) = x + x^3 * P(x^2) for |x| < 0.625, by a least-squares fit; highest power first.
 _TANH_SERIES = (-0.00570404403, 0.020637863, -0.0537391571, 0.133314318, -0.333332813)
 
@@ -21,6 +25,16 @@ def tanh(x: Formula) -> Formula:
         series = series * square + coefficient
     far = 1.0 - 2.0 / (apply("exp", x + x) + 1.0)
     return apply("select", apply("lt", square, 0.625**2), x * (1.0 + square * series), far)
+
+
+def softplus(x: _Element, apply: Callable[..., _Element]) -> _Element:
+    """Return `log(1 + exp(x))`, in a formula or in a kernel of loops, whose `apply` it takes."""
+    small = apply("exp", x)
+    near_one = 1.0 + small
+    # The quotient undoes the rounding of `1 + small`, as log1p would.
+    log1p = apply("log", near_one) * (small / (near_one - 1.0))
+    log1p = apply("select", apply("eq", near_one, 1.0), small, log1p)
+    return apply("select", apply("gt", x, 20.0), x, log1p)
 
 
 def activated(x: Formula, kind: str) -> Formula:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ascir.dialects.kernel import FUNCTIONS, formulas
-from ascir.dialects.kernel.composites import activated, rounded, scaled, sigmoid, tanh
+from ascir.dialects.kernel.composites import activated, rounded, scaled, sigmoid, softplus, tanh
 from ascir.dialects.kernel.formulas import Formula, apply, constant, read
 from ascir.ir import DType, Term, require
 from ascir.targets.inventory import Query, kernel
@@ -121,6 +121,12 @@ def gelu(query: Query, x: Term, approximate: str) -> Formula:
     require(approximate in ("none", "tanh"), f"'{approximate}' is no known approximation")
     kind = "erf" if approximate == "none" else "tanh"
     return activated(_real(query, x), kind).to(query.result.dtype)
+
+
+@kernel("aten.softplus")
+def soft_plus(query: Query, x: Term, beta: Any, threshold: Any) -> Formula:
+    require((beta, threshold) == (1, 20), "beta is not 1, or the threshold is not 20")
+    return softplus(_real(query, x), apply).to(query.result.dtype)
 
 
 @kernel("aten.pow.Tensor_Scalar")

@@ -36,7 +36,7 @@ CLOSE = [
         lambda x, y, f=f: f(x)
         for f in (
             *(torch.exp, torch.log, torch.sqrt, torch.rsqrt, torch.reciprocal, torch.erf),
-            *(torch.sin, torch.cos, torch.sigmoid, torch.tanh, F.silu),
+            *(torch.sin, torch.cos, torch.sigmoid, torch.tanh, F.silu, F.softplus),
         )
     ),
     # Eager's own GELU of an infinity is NaN or not, by the length of its vectors.
@@ -66,9 +66,8 @@ def test_functions_on_awkward_values(backend, dtype, functions):
     # Devices may divide approximately and flush subnormals, so only the CPU is held to the bit.
     exact = functions is EXACT and backend.device == "cpu"
     compiled = backend.check(each, *awkward_pairs(dtype), exact=exact)
-    left_to_aten = (
-        {"log", "sin", "cos"} if backend.target == "cpu" and functions is CLOSE else set()
-    )
+    lacks_some = backend.target == "cpu" and functions is CLOSE
+    left_to_aten = {"log", "softplus", "sin", "cos"} if lacks_some else set()
     assert set(re.findall(r"aten\.(\w+)", compiled.source)) - {"clone"} == left_to_aten
     assert compiled.source.count("aten.clone") == len(left_to_aten)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ascir.dialects.kernel import LaunchBuilder, Strided, Value, Variable, Work
 from ascir.dialects.kernel.builder import Operand
+from ascir.dialects.kernel.composites import softplus
 from ascir.dialects.npu.recurrent.base import STATE_ELEMENTS, blocks_in, constant, lanes_for
 from ascir.ir import DType, TensorType, Term, sizes
 
@@ -62,19 +63,11 @@ class _Inputs:
         if not self.gate:
             return x
         rate, bias = (y.load(head, (1, 1)).to(F32) for y in self.gate)
-        return rate * _softplus(self.k, x + bias)
+        return rate * softplus(x + bias, self.k.apply)
 
     def step_size(self, x: Value) -> Value:
         most = self.given.most_beta
         return x if most is None else most / (1.0 + self.k.apply("exp", -x))
-
-
-def _softplus(k: LaunchBuilder, x: Value) -> Value:
-    # The quotient undoes the rounding of `1 + small`, as log1p would.
-    small = k.apply("exp", x)
-    near_one = 1.0 + small
-    log1p = k.where(near_one.eq(1.0), small, k.apply("log", near_one) * small / (near_one - 1.0))
-    return k.where(x > 20.0, x, log1p)
 
 
 class _Block(NamedTuple):

@@ -55,6 +55,12 @@ func.func @activations(%x: !floats) {
   // CHECK: :[[# @LINE + 2]]:3: aten.leaky_relu
   // CHECK-NEXT: leaky_relu_kernel: chosen (kernel)
   %leaky_relu = torch.aten.leaky_relu(%x) : !floats
+  // CHECK: :[[# @LINE + 2]]:3: aten.softplus
+  // CHECK-NEXT: soft_plus_kernel: chosen (kernel)
+  %softplus = torch.aten.softplus(%x) : !floats
+  // CHECK: :[[# @LINE + 2]]:3: aten.softplus
+  // CHECK: soft_plus_kernel: refused: beta is not 1
+  %steep = torch.aten.softplus(%x, 2) : !floats
   func.return
 }
 
