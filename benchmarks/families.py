@@ -191,6 +191,7 @@ def measure(family: Family, check: bool = False) -> Counted | Failed:
 
 
 def _send(family: Family, check: bool, connection: Connection) -> None:
+    torch.set_num_threads(1)  # Or the loader's threads would race to remake torch's pool.
     try:
         with contextlib.redirect_stderr(io.StringIO()):
             connection.send(measure(family, check))
