@@ -119,7 +119,9 @@ def _next_consumers(node: Node) -> set[Node]:
 def _meets(node: Node, consumers: set[Node]) -> bool:
     """Return whether it has these consumers. A query that holds a gate has a later one too."""
     own = _next_consumers(node)
-    return own == consumers or not (node.is_differentiated or own.isdisjoint(consumers))
+    # Sharing a matmul would chain all layers' modulations, and give each layer kernels of its own.
+    shares_attention = any(x.key in _ATTENTION for x in own & consumers)
+    return own == consumers or (shares_attention and not node.is_differentiated)
 
 
 def _merge_key(matmul: Matmul) -> object:

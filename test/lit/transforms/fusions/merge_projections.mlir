@@ -142,10 +142,34 @@ func.func @low_rank_query(
 }
 
 // Half of the first result is a gate, which waits for a later matmul. The other half meets the
-// second result at once, so they merge although they are too large to be bound by the host.
+// second result in attention, so they merge although the host does not bound them.
 // CHECK-LABEL: func.func @holds_a_gate(
 // CHECK:       torch.aten.cat([%u, %v], dim=1)
 func.func @holds_a_gate(
+    %x: !torch.tensor<[8, 8192], bf16>,
+    %u: !torch.tensor<[8192, 16384], bf16> {torch.weight = #torch.literal<"u">},
+    %v: !projection {torch.weight = #torch.literal<"v">},
+    %w: !projection {torch.weight = #torch.literal<"w">}
+) -> !torch.tensor<[8, 8192], bf16> {
+  %both = torch.aten.mm(%x, %u) : !torch.tensor<[8, 16384], bf16>
+  %key = torch.aten.mm(%x, %v) : !torch.tensor<[8, 8192], bf16>
+  %query = torch.aten.slice.Tensor(%both, dim=1, start=0, end=8192) : !torch.tensor<[8, 8192], bf16>
+  %gate = torch.aten.slice.Tensor(%both, dim=1, start=8192, end=16384) : !torch.tensor<[8, 8192], bf16>
+  %product = torch.aten.mul.Tensor(%query, %key) : !torch.tensor<[8, 8192], bf16>
+  %q = torch.aten.reshape(%product, [1, 8, 64, 128]) : !torch.tensor<[1, 8, 64, 128], bf16>
+  %heads = torch.aten.scaled_dot_product_attention(%q, %q, %q)
+      : !torch.tensor<[1, 8, 64, 128], bf16>
+  %mixed = torch.aten.reshape(%heads, [8, 8192]) : !torch.tensor<[8, 8192], bf16>
+  %gated = torch.aten.mul.Tensor(%mixed, %gate) : !torch.tensor<[8, 8192], bf16>
+  %r = torch.aten.mm(%gated, %w) : !torch.tensor<[8, 8192], bf16>
+  func.return %r : !torch.tensor<[8, 8192], bf16>
+}
+
+// They meet only in a matmul, as the modulations of two layers do.
+// CHECK-LABEL: func.func @share_a_matmul(
+// CHECK-NOT:   torch.aten.cat
+// CHECK:       func.return
+func.func @share_a_matmul(
     %x: !torch.tensor<[8, 8192], bf16>,
     %u: !torch.tensor<[8192, 16384], bf16> {torch.weight = #torch.literal<"u">},
     %v: !projection {torch.weight = #torch.literal<"v">},
