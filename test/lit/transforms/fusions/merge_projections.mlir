@@ -142,7 +142,7 @@ func.func @low_rank_query(
 }
 
 // Half of the first result is a gate, which waits for a later matmul. The other half meets the
-// second result in attention, so they merge although the host does not bound them.
+// second result in attention, so they merge even though they are large.
 // CHECK-LABEL: func.func @holds_a_gate(
 // CHECK:       torch.aten.cat([%u, %v], dim=1)
 func.func @holds_a_gate(
