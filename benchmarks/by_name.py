@@ -11,7 +11,7 @@ from benchmarks.dry_run import Call, dry_run, hollow
 from benchmarks.tables import Table
 from benchmarks.workloads.by_name import BY_NAME
 
-_LIMITS = "--target", "ascend910b", "--max-batch", "8", "--max-length", "4096"
+_LIMITS = "--max-batch", "8", "--max-length", "4096"
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ def _launches(calls: list[Call]) -> int:
     return sum(call.is_launch for call in calls)
 
 
-def _whole_model(build: Callable, layers: int) -> list[Layer]:
+def _whole_model(write: Callable[[str], object], target: str) -> list[Layer]:
     with tempfile.TemporaryDirectory() as folder:
-        hollow(lambda: build(layers)).save_pretrained(folder)
-        program = compiled_from(folder, *_LIMITS)
+        write(folder)
+        program = compiled_from(folder, "--target", target, *_LIMITS)
     _generating(program, 8, 16, 2)  # The first call does more.
     two, three = (_generating(program, 8, 16, new) for new in (2, 3))
     prompt = _generating(program, 1, 2048, 1)
@@ -49,8 +49,22 @@ def _whole_model(build: Callable, layers: int) -> list[Layer]:
     ]
 
 
-def one_more_layer(build: Callable) -> list[Layer]:
-    """Return the figures of a step of 8 sequences, and those of a prompt of 2,048 tokens."""
+def _save(folder: str, model) -> None:
+    model.save_pretrained(folder)
+
+
+def one_more_layer(
+    build: Callable, write: Callable | None = None, target: str = "ascend910b"
+) -> list[Layer]:
+    """Return the figures of a step of 8 sequences, and those of a prompt of 2,048 tokens.
+
+    `write` takes a folder and the model, in place of `save_pretrained`.
+    """
+
+    def with_layers(count: int) -> list[Layer]:
+        model = build(count) if write else hollow(lambda: build(count))
+        return _whole_model(lambda folder: (write or _save)(folder, model), target)
+
     return [
         Layer(
             deep.launches - shallow.launches,
@@ -58,7 +72,7 @@ def one_more_layer(build: Callable) -> list[Layer]:
             deep.device_us - shallow.device_us,
             deep.eager_device_us - shallow.eager_device_us,
         )
-        for shallow, deep in zip(_whole_model(build, 1), _whole_model(build, 2), strict=True)
+        for shallow, deep in zip(with_layers(1), with_layers(2), strict=True)
     ]
 
 

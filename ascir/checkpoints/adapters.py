@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ascir.checkpoints import files
+from ascir.checkpoints.quantized.formats import format_of
 from ascir.checkpoints.sources import Source, library, read_settings
 from ascir.errors import AscirError, failing_as, listed, suggestion, whole_cause
 
@@ -170,7 +171,7 @@ def _base(source: Source, settings: Mapping[str, Any]) -> Source:
             raise AscirError(f"{base} has no config.json")
     except AscirError as error:
         raise AscirError(f"cannot find the base of the adapter {source}: {error}; {fix}") from error
-    if read_settings(path).get("quantization_config"):
+    if read_settings(path).get("quantization_config") or format_of(base):
         raise AscirError(
             f"{source} adapts {base}, whose quantised weights would round the adapter away; {fix}, "
             "in floats"

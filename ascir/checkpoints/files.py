@@ -19,6 +19,13 @@ DIFFUSERS_FILES = (
     *(f"diffusion_pytorch_model.bin{_INDEX}", "diffusion_pytorch_model.bin"),
 )
 """Each library takes the first of its names that a folder has."""
+DTYPE_NAMES = {
+    torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16",
+    torch.int64: "I64", torch.int32: "I32", torch.int16: "I16", torch.int8: "I8",
+    torch.uint8: "U8", torch.bool: "BOOL",
+    torch.float8_e4m3fn: "F8_E4M3", torch.float8_e8m0fnu: "F8_E8M0",
+}  # fmt: skip
+"""What safetensors calls each dtype."""
 
 
 def shards_of(path: Path) -> list[Path]:
@@ -76,6 +83,9 @@ class StoredTensors(Mapping[str, torch.Tensor]):
         with safetensors.safe_open(self._paths[name], "pt") as file:
             tensor: torch.Tensor = file.get_tensor(name)
         return tensor
+
+    def path_of(self, name: str) -> Path:
+        return self._paths[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._paths or name in self._others

@@ -102,21 +102,23 @@ def load_model(
     kind: str | None = None,
     is_needed: Callable[[str], bool] = lambda name: True,
     supplied: Collection[str] = (),
+    state: Mapping[str, torch.Tensor] | None = None,
     **settings: Any,
 ) -> Any:
     """Load the model on the CPU, for evaluation. `kind` overrides the configuration's class.
 
     The folder may lack a weight that is not needed, which is then `Absent`.
     It may also lack those that are `supplied`, which the caller must overwrite.
+    A `state` stands in for the folder's files of weights.
     """
     with _reading(source) as (folder, configuration):
         options = settings | {"ignore_mismatched_sizes": bool(supplied)}
-        model, found = _load(source, folder, configuration, kind, **options)
+        model, found = _load(source, folder, configuration, kind, state, **options)
         random = {*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])}
         random.difference_update(supplied)
         if missing := list(filter(is_needed, random)):
             raise AscirError(f"{source} lacks {len(missing)} weights, such as '{min(missing)}'")
-        if getattr(model, "hf_quantizer", None) is None:
+        if state is None and getattr(model, "hf_quantizer", None) is None:
             _refuse_integers(source, model, weights_file(folder, configuration))
         _refuse_dropped(source, model, found["unexpected_keys"])
     for name in random:
@@ -136,12 +138,17 @@ def load_for_buffers(source: Source, kind: str | None) -> Any:
 
 def converts_any(model: Any, names: Iterable[str]) -> bool:
     """Return whether the model's library changes the values of a tensor of one of these names."""
-    rename = _renaming(model)
+    rename = renaming(model)
     return any(rename(name)[1] is not None for name in names)
 
 
 def _load(
-    source: Source, folder: Path, configuration: dict[str, Any], kind: str | None, **options: Any
+    source: Source,
+    folder: Path,
+    configuration: dict[str, Any],
+    kind: str | None,
+    state: Mapping[str, torch.Tensor] | None = None,
+    **options: Any,
 ) -> Any:
     """Return the model, and the library's account of the names that it missed or did not use."""
     options["output_loading_info"] = True
@@ -150,19 +157,33 @@ def _load(
         return found.from_pretrained(
             source.name, subfolder=source.subfolder or None, torch_dtype=source.dtype, **options
         )
-    model, account = found.from_pretrained(
-        source.name,
-        subfolder=source.subfolder,
-        dtype=source.dtype or "auto",
-        trust_remote_code=source.trust_remote_code,
-        **options,
-    )
+    if state is None:
+        model, account = found.from_pretrained(
+            source.name,
+            subfolder=source.subfolder,
+            dtype=source.dtype or "auto",
+            trust_remote_code=source.trust_remote_code,
+            **options,
+        )
+    else:
+        model, account = _from_state(skeleton(source, kind), state, dtype=source.dtype, **options)
     local = Source(str(folder))  # All that was read is there by now.
     # transformers takes a file that it cannot parse for one that is absent.
     if model.can_generate() and (path := local.file("generation_config.json")):
         model.generation_config = model.generation_config.from_dict(read_settings(path))
-    if "generate" in vars(model):
+    if "generate" in vars(model) or (state and local.file("custom_generate/generate.py")):
         raise AscirError(f"{source} has a custom_generate of its own, which ascir cannot follow")
+    return model, account
+
+
+def _from_state(like: Any, state: Mapping[str, torch.Tensor], **options: Any) -> Any:
+    """Load tensors as floats, whatever scheme of quantisation the configuration names."""
+    configs = like.config, like.config.get_text_config()
+    schemes = [vars(config).pop("quantization_config", None) for config in configs]
+    given = {"config": like.config, "state_dict": state}
+    model, account = type(like).from_pretrained(None, **given, **options)
+    if scheme := next(filter(None, schemes), None):
+        model.config.quantization_config = scheme
     return model, account
 
 
@@ -213,7 +234,7 @@ def _transformers_class(source: Source, configuration: dict[str, Any], kind: str
     return found
 
 
-def _renaming(model: Any) -> Callable[[str], tuple[str, str | None]]:
+def renaming(model: Any) -> Callable[[str], tuple[str, str | None]]:
     """Return a map from a stored name to the model's, and to the rule that converts it, if any."""
     if not hasattr(model.config, "model_type"):
         return lambda name: (name, None)
@@ -238,7 +259,7 @@ def _refuse_integers(source: Source, model: Any, file: Path | None) -> None:
     if not (integers := [name for shard in shards for name in files.integer_tensors(shard)]):
         return
     floats = {name for name, x in model.state_dict().items() if x.is_floating_point()}
-    renamed = _renaming(model)
+    renamed = renaming(model)
     if cast := [name for name in integers if renamed(name)[0] in floats]:
         raise AscirError(
             f"{source} has integers where the model has floats, as in {listed(cast)}. "

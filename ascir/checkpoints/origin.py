@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from ascir.checkpoints.quantized.layers import schemes_of
 from ascir.checkpoints.sentence_head import SentenceHead
 from ascir.errors import AscirError
 
@@ -31,16 +32,27 @@ class Origin:
     """The configuration as JSON, or None if the model was not at hand, as for a `.pt2`."""
     head: str | None = None
     """The summary of its modules of sentence-transformers, if it has any."""
+    schemes: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """How each quantised layer rounds its input."""
 
     @staticmethod
     def of(model: Any, prefix: str = "") -> Origin:
         head, settings = getattr(model, SentenceHead.NAME, None), json.dumps(_settings(model))
-        return Origin(type(model).__name__, prefix, settings, head and head.summary())
+        return Origin(
+            type(model).__name__, prefix, settings, head and head.summary(), schemes_of(model)
+        )
 
     def check(self, model: Any, source: object) -> None:
         """Raise if the model has other settings, since those are part of the compiled code."""
         if self.config is None:
             return
+        schemes = schemes_of(model)
+        if changed := sorted(dict(schemes.items() ^ self.schemes.items())):
+            new, old = (x.get(changed[0], "not quantised") for x in (schemes, self.schemes))
+            raise AscirError(
+                f"{source} is not quantised as the program is; compile that model. "
+                f"For '{changed[0]}' it has {new}, and the program {old}"
+            )
         ours, theirs = json.loads(self.config), _settings(model)
         if ours.get("transformers_version") != theirs.get("transformers_version"):
             # Another release may have more settings, or spell them otherwise.

@@ -8,6 +8,9 @@ import torch
 
 from ascir.checkpoints import models, tokenizers
 from ascir.checkpoints.adapters import read_adapter
+from ascir.checkpoints.deferred import Deferred
+from ascir.checkpoints.quantized.formats import format_of
+from ascir.checkpoints.quantized.loading import load_quantized
 from ascir.checkpoints.sentence_head import SentenceHead
 from ascir.checkpoints.sentence_modules import read_sentence_model
 from ascir.checkpoints.sources import Source, library
@@ -25,6 +28,7 @@ class Pretrained:
         self._base = self._adapter.base if self._adapter else transformer
         self._folders = dict.fromkeys((self._base, transformer, source))
         self._kind = self._adapter.kind if self._adapter else None
+        self._format = format_of(self._base)
         self._settings: dict[str, Any] = {}
         if self._head is not None:  # Many such folders name the class that they were tuned from.
             encoders = library("transformers").MODEL_FOR_TEXT_ENCODING_MAPPING
@@ -46,20 +50,29 @@ class Pretrained:
         """Return the model on `meta`, for which no weights are downloaded or read."""
         return self._with_head(models.skeleton(self._base, self._kind, **self._settings))
 
-    def load(self, may_lack_weights: bool = False) -> Any:
-        """Load it. With `may_lack_weights`, a missing weight is an error only when it is used."""
+    def load(self, may_lack_weights: bool = False) -> tuple[Any, Deferred]:
+        """Return the model, and the weights that are yet to be read into it.
+
+        With `may_lack_weights`, a missing weight is an error only when it is used.
+        """
         supplied = self._adapter.replaced if self._adapter else ()
 
         def is_needed(name: str) -> bool:
             return not (may_lack_weights or name.startswith("encoder.pooler."))
 
-        model = models.load_model(self._base, self._kind, is_needed, supplied, **self._settings)
+        if self._format is None:
+            given = self._base, self._kind, is_needed, supplied
+            model, deferred = models.load_model(*given, **self._settings), dict[str, Any]()
+        else:
+            model, deferred = load_quantized(self._base, self._format, self._kind, is_needed)
         # Both a head and a decoder read the hidden states, and never the pooler's output.
         if self._head is not None:
             _drop_absent_pooler(model)
         elif getattr(model.config, "is_encoder_decoder", False) and model.can_generate():
             _drop_absent_pooler(model.get_encoder())
-        return self._with_head(self._adapter.merged_into(model) if self._adapter else model)
+        return self._with_head(
+            self._adapter.merged_into(model) if self._adapter else model
+        ), deferred
 
     def _with_head(self, model: Any) -> Any:
         if self._head is not None:

@@ -40,6 +40,10 @@ class Source:
     dtype: torch.dtype | None = None
     """The dtype to load in, or None for the checkpoint's own."""
     trust_remote_code: bool = False
+    takes_fp8: bool = False
+    """Whether the target has matmuls for FP8 and MX weights."""
+    widens: bool = False
+    """Whether to load those in `dtype`."""
 
     def __str__(self) -> str:
         return "/".join(filter(None, (self.name, self.subfolder)))

@@ -18,7 +18,13 @@ from xdsl.ir import Operation, SSAValue
 from ascir.codegen.module import print_python
 from ascir.compiler.capture_facts import capture_facts
 from ascir.compiler.estimate import Example, estimate
-from ascir.compiler.facts import fused_all_reduces, joined_weights, kernel_language, vendor_calls
+from ascir.compiler.facts import (
+    fused_all_reduces,
+    joined_weights,
+    kernel_language,
+    vendor_calls,
+    weights_in_nz,
+)
 from ascir.compiler.pass_manager import PassManager
 from ascir.compiler.pipeline import BeforeAutograd, Fuse, LowerToHost, LowerToKernels
 from ascir.errors import AscirError
@@ -79,6 +85,7 @@ def compile_module(
         "vendor_calls": vendor_calls(module, target),
         "kernel_language": kernel_language(module, target),
         "fused_all_reduces": fused_all_reduces(module),
+        **weights_in_nz(module, target),
     }
     with sizes.guessing(example.sizes):
         observe(LowerToKernels.name, module)

@@ -14,6 +14,8 @@ from ascir.dialects.kernel import KernelFuncOp, LaunchOp
 from ascir.dialects.kernel.ops import OPERATIONS
 from ascir.dialects.kernel.types import BufferType, RowType, ScalarType, TileType
 from ascir.dialects.npu.embedding import DenseTablesOp, EmbeddingBagsOp, NumbersOnOp
+from ascir.dialects.npu.experts import ColumnSumsOp
+from ascir.dialects.npu.few_rows import QuantizedLinearOp
 from ascir.dialects.npu.fused import FusedOp
 from ascir.dialects.npu.host import HOST_REQUESTS, CheckedIndexOp, ReadOnHostOp
 from ascir.dialects.npu.matmul import LibraryLinearOp
@@ -38,6 +40,8 @@ RUNTIME_CALLS = (
     CheckedIndexOp,
     ReadOnHostOp,
     Int8LinearOp,
+    QuantizedLinearOp,
+    ColumnSumsOp,
     LibraryLinearOp,
     CorrectedOp,
     UnlessAllOp,

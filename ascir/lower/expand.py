@@ -29,7 +29,8 @@ def expand_npu(node: Node, keep_kernels: bool) -> Plan | None:
         return None
     # A kernel would read each token's slot as a scalar, and no device has timed that.
     is_paged_write = node.key == CacheWriteOp.name and way.quality is Quality.VENDOR
-    if keep_kernels and has_kernel and not is_paged_write:
+    has_loops = (best := selection.best) is not None and best.quality is Quality.LOOP_KERNEL
+    if keep_kernels and (has_loops or (has_kernel and not is_paged_write)):
         return None
     reason = None
     if way.quality is Quality.DECOMPOSITION and (count := len(planned_launches(way.terms))) > 1:

@@ -12,16 +12,19 @@ import torch
 from torch import Tensor
 
 from ascir.errors import AscirError
+from ascir.pretrained.sketches import sketch
 from ascir.torch_internals.dispatch import is_traceable_wrapper_subclass
 
 _TOLERANCE = 1e-3
 
 
 def in_float32(model: Any) -> Any:
-    """Return a copy whose rounding hides no fault. Its layers share weights, so it stays small."""
+    """Return a sketch whose rounding hides no fault. Its layers share weights, to stay small."""
     shared: dict[object, Tensor] = {}
-    twins: dict[int, Any] = {}
+    twins = sketch(model, torch.float32)
     for name, weight in model.named_parameters():
+        if id(weight) in twins or id(model.get_submodule(name.rpartition(".")[0])) in twins:
+            continue
         if (role := (re.sub(r"\d+", "", name), weight.shape, weight.dtype)) not in shared:
             is_quantised = bool(is_traceable_wrapper_subclass(weight))
             plain = weight.dequantize() if is_quantised else weight.detach()

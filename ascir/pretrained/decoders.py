@@ -8,12 +8,13 @@ from torch import Tensor
 from transformers import GenerationMixin
 from transformers.cache_utils import Cache, DynamicLayer
 
+from ascir.checkpoints.deferred import lazy_zeros
 from ascir.pretrained.cache_layers import CacheLayout
 from ascir.pretrained.comparing import quietly
 from ascir.pretrained.recurrences import Recurrences
+from ascir.pretrained.sketches import sketched
 from ascir.runtime.decoding import Decoding
 from ascir.runtime.generation_settings import stored_settings
-from ascir.runtime.memory import lazy_zeros
 from ascir.runtime.model_shell import cache_argument
 
 
@@ -35,10 +36,10 @@ class DecoderStep(torch.nn.Module):
         super().__init__()
         self.model = model
         ids = torch.zeros(1, 1, dtype=torch.long)
-        self._recurrences = Recurrences(model)
-        with quietly(), self._recurrences.substituted():
+        self._recurrences, probe = Recurrences(model), sketched(model)
+        with quietly(), Recurrences(probe).substituted():
             self.layout = CacheLayout(
-                model.config, length, lambda cache: call_model(model, cache, ids, ids, ids == 0)
+                model.config, length, lambda cache: call_model(probe, cache, ids, ids, ids == 0)
             )
         # A spare row, since export would take a whole batch for a case of its own.
         rows = batch + 1 if batch > 1 else 1

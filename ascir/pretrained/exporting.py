@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.export import Dim, ExportedProgram
 
+from ascir.checkpoints.deferred import Deferred, fill
 from ascir.checkpoints.origin import Origin
 from ascir.checkpoints.pretrained import Pretrained
 from ascir.checkpoints.tokenizers import ModelFiles, saved_files
@@ -38,23 +39,36 @@ class Exported:
     encoding: Encoding | None = None
     origin: Origin | None = None
     files: ModelFiles = field(default_factory=ModelFiles)
+    deferred: Deferred = field(default_factory=dict)
+    """The weights for which the programs hold zeros."""
 
 
 def export_pretrained(
-    found: Pretrained, sizes: Sizes, prefilled: bool = False, keeps_files: bool = False
+    found: Pretrained,
+    sizes: Sizes,
+    prefilled: bool = False,
+    keeps_files: bool = False,
+    defers: bool = False,
 ) -> Exported:
-    """Load the model and export it. What its small files rule out is refused before loading."""
+    """Load the model and export it. What its small files rule out is refused before loading.
+
+    `defers` leaves large weights unread where it can, for programs that will not be run.
+    """
     skeleton = found.skeleton()
     files = found.files if keeps_files or _is_encoder(skeleton) else ModelFiles()
     with _exporting(skeleton):
         _check(skeleton, sizes, files)
     step("loading the weights")
     # Checkpoints of encoders often leave out what only training reads.
-    model = found.load(may_lack_weights=_is_encoder(skeleton))
+    model, deferred = found.load(may_lack_weights=_is_encoder(skeleton))
+    if not defers:
+        fill(model, deferred)
     exported = export_model(model, sizes, files, prefilled)
     if keeps_files and not _is_denoiser(model):  # The dtype and the labels may be new.
         files = replace(files, files={**files.files, **saved_files(model.config)})
-    return replace(exported, files=files)
+    assert exported.origin is not None
+    unread = {exported.origin.prefix + name: x for name, x in deferred.items()} if defers else {}
+    return replace(exported, files=files, deferred=unread)
 
 
 def export_model(

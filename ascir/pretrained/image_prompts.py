@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
+from ascir.checkpoints.quantized.layers import schemes_of
 from ascir.errors import AscirError, first_line
 from ascir.pretrained.comparing import quietly
 from ascir.pretrained.decoders import DecoderStep
@@ -68,7 +69,7 @@ def export_image_prefill(
     try:
         if decoding.restarts:
             raise AscirError("it reads its whole prompt again at some lengths")
-        if getattr(model, "hf_quantizer", None) or model.is_remote_code():
+        if getattr(model, "hf_quantizer", None) or schemes_of(model) or model.is_remote_code():
             raise AscirError("it is quantised, or has code of its own")
         with quietly():
             prompt = image_prompt(model, tokens, mask, {})

@@ -13,6 +13,7 @@ from ascir.runtime.capture_facts import CaptureFacts
 from ascir.runtime.decoding import Decoding
 from ascir.runtime.devices import Machine
 from ascir.runtime.encoding import Encoding
+from ascir.runtime.repacking import NzWeight
 from ascir.runtime.weights import Weights
 
 MODEL_PREFIX = "model."
@@ -34,6 +35,10 @@ class CompiledModule:
     """The language of the generated kernels, `triton` or `c`. It is None if there are none."""
     fused_all_reduces: Mapping[str, Sequence[int]]
     """The positions of the fused ones among each process group's all-reduces."""
+    nz_weights: tuple[NzWeight, ...] = ()
+    """The weights that the source reads only in NZ."""
+    plain_int8: tuple[str, ...] = ()
+    """The names of the other weights of int8 that it reads."""
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"report": self.report.to_json(), "capture": asdict(self.capture)}
@@ -43,7 +48,8 @@ class CompiledModule:
         report, capture = Report.from_json(data["report"]), CaptureFacts(**tuples(data["capture"]))
         joined, calls = tuples(data["joined"]), tuples(data["vendor_calls"])
         language, fused = data["kernel_language"], data["fused_all_reduces"]
-        return CompiledModule(data["source"], report, capture, joined, calls, language, fused)
+        nz = tuple(NzWeight(*x) for x in tuples(data["nz_weights"])), tuples(data["plain_int8"])
+        return CompiledModule(data["source"], report, capture, joined, calls, language, fused, *nz)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import json
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +13,11 @@ from typing import Any
 import torch
 
 from ascir.checkpoints import adapters, files, models
+from ascir.checkpoints.deferred import fill
 from ascir.checkpoints.origin import Origin
+from ascir.checkpoints.quantized.formats import format_of
+from ascir.checkpoints.quantized.loading import load_quantized
+from ascir.checkpoints.quantized.meaning import Format
 from ascir.checkpoints.sentence_head import SentenceHead
 from ascir.checkpoints.sentence_modules import read_sentence_model
 from ascir.checkpoints.sources import Source, read_settings
@@ -43,8 +48,10 @@ def read_checkpoint(
     config = folder / "config.json"
     configuration = read_settings(config) if config.is_file() else {}
     is_of_a_library = models.is_of_a_library(configuration)
-    if is_of_a_library and (weights.origin or not _is_complete(path, weights)):
-        source = Source(str(folder), trust_remote_code=trust_remote_code)
+    source = Source(str(folder), trust_remote_code=trust_remote_code)
+    if is_of_a_library and weights.origin and (form := format_of(source)):
+        found = _quantized(source, form, weights, weights.origin)
+    elif is_of_a_library and (weights.origin or not _is_complete(path, weights)):
         file = _file_of(path, configuration)
         with _as_a_folder(source, file, configuration) as opened:
             found, model = _through_the_library(opened, file, configuration, weights, written)
@@ -61,6 +68,17 @@ def read_checkpoint(
             "put the model's config.json beside the weights"
         )
     return found
+
+
+def _quantized(source: Source, form: Format, weights: Weights, origin: Origin) -> Checkpoint:
+    dtype = getattr(torch, json.loads(origin.config or "{}").get("dtype") or "float32")
+    keeps_fp8 = bool(origin.schemes)
+    source = replace(source, dtype=dtype, takes_fp8=keeps_fp8, widens=not keeps_fp8)
+    model, deferred = load_quantized(source, form, origin.kind, lambda name: True)
+    origin.check(model, source)
+    fill(model, deferred)
+    state = {**model.state_dict(), **_sentence_weights(source, weights)}
+    return Checkpoint(state, origin.prefix, source, getattr(model, "generation_config", None))
 
 
 def _sentence_weights(source: Source, weights: Weights) -> dict[str, torch.Tensor]:

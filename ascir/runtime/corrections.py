@@ -28,5 +28,7 @@ def corrected(
         result = result * (factor if experts is None else factor[experts, 0])
     if offsets is not None and x is not None:
         sums = x.unflatten(1, (offsets.shape[-2], -1)).sum(2, dtype=torch.float32)
-        result = result + (sums @ offsets if experts is None else sums * offsets[experts, 0])
+        result = result + (
+            sums @ offsets if experts is None else (sums[:, None] @ offsets[experts])[:, 0]
+        )
     return (result if bias is None else result + bias).to(product.dtype)

@@ -36,11 +36,3 @@ def allows_private_formats(device: torch.device) -> bool:
     if device.type != "npu":
         return False
     return bool(sys.modules["torch_npu"]._C._npu_getOption("ALLOW_INTERNAL_FORMAT") == b"enable")
-
-
-def fractal_nz(weight: torch.Tensor) -> torch.Tensor:
-    """Return a copy in the layout that matmuls read fastest, if the process allows that."""
-    if 1 in weight.shape or not allows_private_formats(weight.device):
-        return weight
-    cast: torch.Tensor = torch.ops.npu.npu_format_cast.default(weight.contiguous(), FRACTAL_NZ)
-    return cast

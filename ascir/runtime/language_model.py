@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 
+from ascir.checkpoints.deferred import lazy_zeros
 from ascir.runtime import generation, image_prompts
 from ascir.runtime.artifact import MODEL_PREFIX, Entries
 from ascir.runtime.generating_program import GeneratingProgram
 from ascir.runtime.generation_settings import stored_settings
 from ascir.runtime.kv_cache import KeyValueCache
-from ascir.runtime.memory import lazy_zeros
 
 
 def _cache_names(entries: Entries) -> list[str]:
@@ -21,11 +21,9 @@ def _cache_names(entries: Entries) -> list[str]:
     return [name for name in written if not name.startswith(MODEL_PREFIX)]
 
 
-def _with_an_empty_cache(entries: Entries) -> Entries:
-    values = dict(entries.weights.values)
-    for name in _cache_names(entries):
-        values[name] = lazy_zeros(values[name].shape, values[name].dtype)
-    return entries.with_weights(replace(entries.weights, values=values))
+def _empty_cache(entries: Entries) -> dict[str, torch.Tensor]:
+    values = entries.weights.values
+    return {x: lazy_zeros(values[x].shape, values[x].dtype) for x in _cache_names(entries)}
 
 
 class CompiledLanguageModel(GeneratingProgram):
@@ -37,7 +35,9 @@ class CompiledLanguageModel(GeneratingProgram):
         self, entries: Entries, device: torch.device, simulate: bool, most_graphs: int
     ) -> None:
         # An artifact of format 2 may hold the last request before it was saved.
-        super().__init__(_with_an_empty_cache(entries), device, simulate, most_graphs)
+        # A second table would keep each weight alive that the program replaces.
+        cast("dict[str, Any]", entries.weights.values).update(_empty_cache(entries))
+        super().__init__(entries, device, simulate, most_graphs)
         self._new_cache()
 
     def _new_cache(self) -> None:
@@ -46,7 +46,8 @@ class CompiledLanguageModel(GeneratingProgram):
 
     @property
     def _to_save(self) -> Entries:
-        return _with_an_empty_cache(self._artifact)
+        values = {**self._weights.values, **_empty_cache(self._artifact)}
+        return self._artifact.with_weights(replace(self._weights, values=values))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CompiledLanguageModel:
         copy = super().__deepcopy__(memo)

@@ -22,6 +22,7 @@ from ascir.runtime.reloading import (
     aliases_of,
     can_be_watched,
 )
+from ascir.runtime.repacking import restored
 from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.sharing import checking_sharing, unless_inputs_overlap
 from ascir.runtime.weights import Weights
@@ -138,7 +139,7 @@ class LoadedModule:
         self.warn(f"{problem}, so such calls run with few fusions")
         plain = replace(artifact, compiled=artifact.without_kernels(), without_kernels=None)
         module = LoadedModule(plain, self.device, self.simulate, 0, self.warn)
-        own = SharedTensors(values) if is_shared else values
+        own = SharedTensors(values) if is_shared else restored(values, self.device)
         return module.bind(replace(artifact.weights, values=own))
 
 

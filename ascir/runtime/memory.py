@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
-import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -139,15 +137,6 @@ def same_values(left: torch.Tensor, right: torch.Tensor) -> bool:
     return bool(((left == right) | ((left != left) & (right != right))).all())
 
 
-@torch.inference_mode(False)
-def lazy_zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    """Return zeros on the host that take no memory until they are written."""
-    if not (size := math.prod(shape) * dtype.itemsize):
-        return torch.empty(shape, dtype=dtype)
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    return torch.frombuffer(pages, dtype=dtype).view(shape)
-
-
 def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
     """Return the tensor's whole storage as bytes."""
     storage = (base_format(tensor) if has_memory(tensor) else tensor).untyped_storage()
@@ -184,7 +173,9 @@ def concatenated(parts: Sequence[torch.Tensor], axis: int) -> torch.Tensor:
     """Concatenate the parts: as a view if they lie end to end in one storage, or else as a copy."""
     first = parts[0]
     with DisableTorchFunction():  # These questions read no element.
-        is_whole = all(has_memory(x) and storage_key(x) == storage_key(first) for x in parts)
+        is_whole = all(
+            (has_memory(x) or x.is_meta) and storage_key(x) == storage_key(first) for x in parts
+        )
         if is_whole and not is_private(first):
             start, length = Layout.of(first), 0
             for part in parts:

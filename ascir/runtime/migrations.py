@@ -33,6 +33,7 @@ def migrate_manifest(manifest: dict[str, Any]) -> None:
 
 def migrated_module(module: Mapping[str, Any], version: int) -> Mapping[str, Any]:
     """Return a stored `CompiledModule` with the facts that formats before 4 left in its source."""
+    module = {"nz_weights": [], "plain_int8": [], **module}
     if version >= 4:
         return module
     facts: dict[str, Any] = {"joined": [], "kernel_language": None, "fused_all_reduces": {}}

@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from ascir.errors import AscirError
 from ascir.runtime.guards import fit
 from ascir.runtime.memory import has_memory
-from ascir.torch_internals.operators import weight_int8pack_mm
 
 Linear = Callable[[torch.Tensor], torch.Tensor]
 _IN_PLACE: dict[str, Linear] = {
@@ -26,8 +25,6 @@ _IN_PLACE: dict[str, Linear] = {
 _ONEDNN_EPILOGUES = {"silu": ("swish", ""), "gelu": ("gelu", "none"), "gelu_tanh": ("gelu", "tanh")}
 _MIN_MACS_FOR_ONEDNN = 1 << 22
 """The multiply-adds from which oneDNN pays, since its call costs about 25 us more."""
-_FEW_ROWS, _BLOCK_ELEMENTS = 16, 1 << 20
-"""Beyond these rows it pays to widen int8 weights, in blocks that stay in the cache."""
 _LARGE_WEIGHT_ELEMENTS = 1 << 18
 """The size from which oneDNN pays for a single row, which MKL gives to one thread."""
 _MAX_EXACT_ROW_COUNTS = 16
@@ -112,19 +109,8 @@ def library_linear(
     return packed_linear(weight, bias, "none", None, packs=False)(x)
 
 
-def int8_linear(x: torch.Tensor, weight: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
-    """Implement `npu.int8_linear`, without ever widening the whole weight."""
-    (rows, inner), x = x.shape, x.contiguous()
-    is_aligned = weight.is_contiguous() and not (inner % 32 or weight.data_ptr() % 16)
-    if x.dtype is torch.bfloat16 and 0 < rows <= _FEW_ROWS and is_aligned:
-        aligned = x if x.data_ptr() % 64 == 0 else x.clone()
-        return weight_int8pack_mm(aligned, weight, scale.contiguous())
-    wide, height = x.float(), max(_BLOCK_ELEMENTS // max(inner, 1), 64)
-    parts = [_matmul(wide, part.float()) for part in weight.split(height)]
-    return (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).mul_(scale).to(x.dtype)
-
-
-def _matmul(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+def float_matmul(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """Return `x @ weight.T` for matrices in fp32."""
     if len(x) < 2 or _prefers_mkl() or not torch.backends.mkldnn.is_available():
         return F.linear(x, weight)
     return _by_onednn(x, weight, None, "none", [], "")

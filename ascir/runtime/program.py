@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import torch
 
@@ -16,12 +16,13 @@ from ascir.checkpoints import tokenizers
 from ascir.checkpoints.sources import library
 from ascir.errors import AscirError, os_errors
 from ascir.report import Report
-from ascir.runtime import relocation, saving
+from ascir.runtime import loader, relocation, saving
 from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.checkpoints import Checkpoint, read_checkpoint
 from ascir.runtime.guards import BrokenGuard
 from ascir.runtime.loaded_module import LoadedModule
 from ascir.runtime.reloading import aliases_of
+from ascir.runtime.repacking import replace_by_nz
 from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.state_dicts import with_state
 from ascir.runtime.weights import Weights
@@ -65,11 +66,16 @@ class CompiledProgram:
         loaded = Entries({name: module.artifact for name, module in self._modules.items()})
         self.source, self.report = loaded.last.source, loaded.last.report
         self._joined = loaded.joined
+        compiled = [entry.compiled for entry in loaded.programs.values()]
+        self._in_nz = [weight for x in compiled for weight in x.nz_weights]
+        self._read_plain = [name for x in compiled for name in x.plain_int8]
         self._adopt(entries.weights.to(device))
 
     def _adopt(self, weights: Weights) -> None:
         if not isinstance(weights.values, SharedTensors):
             weights.join(self._joined)
+            with torch.inference_mode(False), loader.current_device(self._device):
+                replace_by_nz(cast("dict[str, Any]", weights.values), self._in_nz, self._read_plain)
         elif not weights.absent:
             self._relocate(weights.values, weights.values.has_model)
         self._forwards = {name: module.bind(weights) for name, module in self._modules.items()}
@@ -129,7 +135,11 @@ class CompiledProgram:
         """Return the weights, and from now on watch them for writes by others."""
         with self._swap_lock:
             if not (weights := self._weights).is_shared:
-                self._adopt(weights := replace(weights, values=SharedTensors(weights.values)))
+                self._adopt(
+                    weights := replace(
+                        weights, values=SharedTensors(weights.restored(self._device).values)
+                    )
+                )
         return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:

@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 
+from ascir.checkpoints.deferred import Deferred
 from ascir.checkpoints.origin import Origin
 from ascir.errors import AscirError, first_line
 from ascir.runtime.artifact import Artifact, CompiledModule, Entries, tuples
@@ -38,7 +39,10 @@ _STAGING = ".ascir-partial"
 _PART = re.compile(r"program_[0-9a-f]{12}\.py|weights_[0-9a-f]{12}\.safetensors")
 
 
-def save(artifact: Entries, destination: str | os.PathLike[str]) -> None:
+def save(
+    artifact: Entries, destination: str | os.PathLike[str], deferred: Deferred | None = None
+) -> None:
+    """Save the artifact. `deferred` reads the weights for which it holds zeros."""
     folder = _path(destination)
     described = {name: _describe_program(program) for name, program in artifact.programs.items()}
     is_new = not os.path.lexists(folder)
@@ -48,7 +52,7 @@ def save(artifact: Entries, destination: str | os.PathLike[str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder, fcntl.LOCK_EX):
             _check_replaceable(folder)
-            _write(artifact, described, folder)
+            _write(artifact, described, deferred or {}, folder)
     except OSError as error:
         raise AscirError(f"cannot save to {folder}: {error.strerror or error}") from None
     finally:
@@ -158,7 +162,9 @@ def _is_manifest(path: Path) -> bool:
     return path.is_file() and re.match(start, path.read_bytes()) is not None
 
 
-def _write(artifact: Entries, described: Mapping[str, dict[str, Any]], folder: Path) -> None:
+def _write(
+    artifact: Entries, described: Mapping[str, dict[str, Any]], deferred: Deferred, folder: Path
+) -> None:
     staging, old = folder / _STAGING, _last_manifest(folder)
     new = artifact.tokenizer if artifact.decoding or artifact.tokenizer.files else None
     tokenizer = TokenizerUpdate(folder, old.get("tokenizer", {}), new)
@@ -169,8 +175,7 @@ def _write(artifact: Entries, described: Mapping[str, dict[str, Any]], folder: P
         for number, entry in enumerate(described.values()):
             (code := staging / f"program.{number}.py").write_text(entry["source"], "utf-8")
             parts[code] = entry["source"] = _describe(code)
-        tensors = write_weights(artifact.weights, weights)
-        shutil.copymode(code, weights)  # safetensors makes its file private.
+        tensors = write_weights(artifact.weights, deferred, weights)
         parts[weights] = _describe(weights)
         manifest = {
             "format": _FORMAT,

@@ -9,6 +9,7 @@ import torch
 from ascir.checkpoints.files import StoredTensors
 from ascir.errors import AscirError, listed, suggestion
 from ascir.runtime.memory import Layout, same_values, storage_bytes, without_broadcast
+from ascir.runtime.repacking import restored
 from ascir.runtime.shared_tensors import scheme_of
 from ascir.runtime.weights import Weights, are_one_tensor, has_data, parts_of, storage_groups
 
@@ -40,7 +41,7 @@ def with_state(
     # The largest go first, while there is room for a mapped file's pages beside the copy.
     for names in sorted(groups, key=lambda names: -getattr(own.values[names[0]], "numel", int)()):
         if given := {name: state[name] for name in names if name in state}:
-            old = {name: own.values[name] for name in names}
+            old = restored({name: own.values[name] for name in names}, device)
             filled = _refilled(old, given, own.device_of(names[0], device))
             fresh |= {prefix + name: tensor for name, tensor in filled.items()}
     values = {name: x for name, x in weights.values.items() if name not in fresh}
@@ -90,14 +91,14 @@ def _form_mismatches(
 def _name_mismatches(
     own: Weights, state: Mapping[Any, Any], strict: bool, groups: Sequence[Sequence[str]]
 ) -> Iterator[str]:
-    missing: list[str] = []
+    missing, absent = list[str](), set(own.absent)
     for names in groups:
         given = [name for name in names if name in state]
         # A checkpoint commonly holds only one name of a tied weight.
         if given and are_one_tensor(own.values, names):
             continue
         # What has no values yet would be left as zeros in the new storage.
-        is_needed = given and not has_data(own.values[names[0]])
+        is_needed = given and names[0] in absent
         lacking = (name for name in names if name not in state)
         missing += (n for n in lacking if is_needed or (strict and n in own.persistent))
     if missing:

@@ -4,18 +4,22 @@ Each storage is stored once, under the name of its first weight: as that weight 
 contiguous and fills the storage, and otherwise as bytes.
 """
 
-from collections.abc import Mapping
+import ctypes
+import itertools
+import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 
-from ascir.checkpoints.files import StoredTensors
-from ascir.errors import AscirError, first_line
-from ascir.runtime.memory import Layout, has_memory, lazy_zeros, storage_bytes
+from ascir.checkpoints.deferred import Deferred, Pieces, lazy_zeros
+from ascir.checkpoints.files import DTYPE_NAMES, StoredTensors
+from ascir.errors import AscirError
+from ascir.report import in_bytes
+from ascir.runtime.memory import Layout, address_of, has_memory, storage_bytes
 from ascir.runtime.weights import Weights, has_data, storage_groups
+from ascir.utils.status import step
 
 # Every release of safetensors has these.
 _PLAIN = {
@@ -25,15 +29,18 @@ _PLAIN = {
 _RESERVED_KEY = "__metadata__"
 
 
-def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
+def write_weights(weights: Weights, deferred: Deferred, path: Path) -> dict[str, Any]:
     """Write the file and return the manifest's table. A meta weight has only its row there."""
     for name, value in weights.values.items():
         _check_storable(name, value)
+    assert deferred.keys() <= weights.values.keys(), "a deferred weight would be saved as zeros"
+    host = torch.device("cpu")
     values = {
         name: value.detach().resolve_conj().resolve_neg()
-        for name, value in weights.to(torch.device("cpu")).values.items()
+        for name, value in weights.to(host).restored(host).values.items()
     }
-    stored, table = {}, {}
+    stored: dict[str, tuple[torch.Tensor, Iterable[torch.Tensor]]] = {}
+    table = {}
     for names in storage_groups(values):
         # A key must be UTF-8, which a name with a lone surrogate is not.
         first, key = values[names[0]], names[0].encode(errors="backslashreplace").decode()
@@ -45,7 +52,9 @@ def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
         is_zero = is_scratch and not storage_bytes(first).count_nonzero()
         if has_data(first) and not is_zero:
             is_whole = first.dtype in _PLAIN and first.is_contiguous() and first.nbytes == size
-            stored[key] = first if is_whole else storage_bytes(first)
+            whole = first if is_whole else storage_bytes(first)
+            read = next((deferred[name] for name in names if name in deferred), None)
+            stored[key] = whole, [whole] if read is None else _read(read, first.dtype)
         for name in names:
             layout = Layout.of(values[name])
             table[name] = {
@@ -58,11 +67,36 @@ def write_weights(weights: Weights, path: Path) -> dict[str, Any]:
                 "persistent": name in weights.persistent,
                 "on_host": name in weights.on_host,
             } | ({"zeros": True} if is_zero else {})
-    try:
-        safetensors.torch.save_file(stored, path)
-    except safetensors.SafetensorError as error:
-        raise OSError(first_line(error)) from None
+    _write_file(stored, path)
     return {name: table[name] for name in values}
+
+
+def _read(pieces: Pieces, dtype: torch.dtype) -> Iterable[torch.Tensor]:
+    for piece in pieces():
+        yield piece.to(dtype).contiguous()
+
+
+def _write_file(
+    stored: Mapping[str, tuple[torch.Tensor, Iterable[torch.Tensor]]], path: Path
+) -> None:
+    """Write each tensor from its pieces. safetensors' own writer needs all of them at once."""
+    keys = sorted(stored, key=lambda key: -stored[key][0].itemsize)  # So that each is aligned.
+    ends = [0, *itertools.accumulate(stored[key][0].nbytes for key in keys)]
+    header = {
+        key: {"dtype": DTYPE_NAMES[x.dtype], "shape": x.shape, "data_offsets": span}
+        for key, span in zip(keys, itertools.pairwise(ends), strict=True)
+        for x in stored[key][:1]
+    }
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for key, start, end in zip(keys, ends, ends[1:], strict=False):
+            step(f"writing the weights: {start / max(ends[-1], 1):.0%} of {in_bytes(ends[-1])}")
+            # `numpy()` would leave a mark on a model's tensor, which makes its writes hard to see.
+            for piece in filter(torch.numel, stored[key][1]):
+                file.write((ctypes.c_char * piece.nbytes).from_address(address_of(piece)))
+            assert file.tell() == 8 + len(text) + end, f"the pieces of '{key}' do not add up"
 
 
 def _check_storable(name: str, value: Any) -> None:

@@ -15,6 +15,7 @@ import torch
 from ascir.checkpoints.origin import Origin
 from ascir.runtime.memory import Layout, has_memory, storage_bytes, storage_key
 from ascir.runtime.reloading import aliases_of
+from ascir.runtime.repacking import is_replaced, restored
 from ascir.runtime.shared_tensors import SharedTensors
 from ascir.torch_internals.dispatch import FakeTensor, is_traceable_wrapper_subclass
 
@@ -75,7 +76,11 @@ class Weights:
     @property
     def absent(self) -> list[str]:
         """The names of the meta and fake tensors."""
-        return [name for name, value in self.values.items() if not has_data(value)]
+        return [
+            name
+            for name, value in self.values.items()
+            if not (has_data(value) or is_replaced(value))
+        ]
 
     def device_of(self, name: str, device: torch.device) -> torch.device:
         return torch.device("cpu") if name in self.on_host else device
@@ -94,6 +99,12 @@ class Weights:
     def as_its_own(self) -> Weights:
         """Take ownership of tensors that nobody else holds, such as those just read from a file."""
         return replace(self, values=aliases_of(self.values))
+
+    @torch.inference_mode(False)
+    def restored(self, device: torch.device) -> Weights:
+        """Return the weights with the elements of those that were replaced by a copy in NZ."""
+        is_plain = not any(map(is_replaced, self.values.values()))
+        return self if is_plain else replace(self, values=restored(self.values, device))
 
     def to(self, device: torch.device) -> Weights:
         """Return the weights on the device. If any must move, all become the program's own."""

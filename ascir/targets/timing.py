@@ -68,7 +68,11 @@ class Speeds:
 
     def matmul_time(self, flops: float, dtype: DType) -> float:
         f16, bf16 = self.f16_flops, self.bf16_flops
-        rates = {DType.f16: f16, DType.bf16: bf16, DType.i8: 2 * f16}
+        rates = {
+            DType.f16: f16,
+            DType.bf16: bf16,
+            **dict.fromkeys((DType.i8, DType.u8, DType.f8e4m3fn), 2 * f16),
+        }
         return flops / rates.get(dtype, self.f32_flops)
 
     def call(self, moved: int, compute_time: float = 0) -> Cost:

@@ -18,7 +18,8 @@ _MATMUL_INPUTS = {
     "aten.baddbmm": "batch1",
     "aten.linear": "input",
     **dict.fromkeys(("npu.packed_linear", "npu.int8_linear", "npu.library_linear"), "x"),
-    **dict.fromkeys(("npu.int8_matmul", "npu.weight_only_matmul"), "x"),
+    **dict.fromkeys(("npu.int8_matmul", "npu.weight_only_matmul", "npu.scaled_matmul"), "x"),
+    "npu.quantized_linear": "x",
 }
 GROUPING_LOSS = 1.12
 """The time of a group of three wide matmuls over that of separate calls, as the vendor measured."""
@@ -90,7 +91,7 @@ def idle_bytes(x: Term, weight: Term) -> int:
 def unread_bytes(key: str, arguments: Mapping[str, Any]) -> int:
     if key == "aten._grouped_mm":
         return idle_bytes(arguments["self"], arguments["mat2"])
-    if key == "npu.expert_matmul":
+    if key in ("npu.expert_matmul", "npu.int8_expert_matmul", "npu.quantized_linear"):
         return idle_bytes(arguments["x"], arguments["weight"])
     vendor = vendor_operator(key.removeprefix("torch."))
     return vendor.unread_bytes(arguments) if vendor and vendor.unread_bytes else 0

@@ -36,6 +36,7 @@ def _add_compiling(parser: argparse.ArgumentParser, program: str, batch: int, le
     add("--subfolder", help="such as a pipeline's transformer")
     add("--dtype", choices=programs.DTYPES,
         help="default: the checkpoint's on cpu, else half precision")
+    add("--widen", action="store_true", help="store FP8 and MX weights in --dtype, for any target")
     add("--max-batch", type=_count, metavar="N",
         help=f"default: {batch} for a model that generates, else any")
     add("--max-length", type=_count, metavar="N",

@@ -33,7 +33,7 @@ def _check_destinations(program: str | None, folder: str | None, html: str | Non
 def run(options: argparse.Namespace, output: Output) -> int:
     _check_destinations(options.program, options.output, options.report)
     named = None if options.target is None else find_target(options.target)
-    exported = open_programs(options, keeps_files=bool(options.output))
+    exported = open_programs(options, keeps_files=bool(options.output), defers=True)
     chosen = compiler_options(options)
     step("importing the graph")
     if (only := exported.programs.get("")) is not None:
@@ -68,7 +68,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
         output.say(f"page: {options.report}", page=options.report)
     if options.output:
         step(f"saving to {options.output}")
-        save(stored, options.output)
+        save(stored, options.output, exported.deferred)
         output.say(f"artifact: {options.output}", artifact=options.output)
         if absent := artifact.weights.absent:
             message = f"{len(absent)} weights are meta tensors, so only their shapes were saved"

@@ -99,7 +99,10 @@ def parsed(text: str, name: str, line_offset: int = 0) -> Iterator[ModuleOp]:
 
 
 def open_programs(
-    options: argparse.Namespace, prefilled: bool = False, keeps_files: bool = False
+    options: argparse.Namespace,
+    prefilled: bool = False,
+    keeps_files: bool = False,
+    defers: bool = False,
 ) -> Exported:
     """Open the program of the `.pt2`, or export those of `--from-pretrained`."""
     if (options.program is None) == (options.from_pretrained is None):
@@ -119,7 +122,7 @@ def open_programs(
         options.max_batch, options.max_length, options.image_size, *options.default_limits
     )
     found = Pretrained(source, pools=not options.no_pooling)
-    exported = export_pretrained(found, sizes, prefilled, keeps_files)
+    exported = export_pretrained(found, sizes, prefilled, keeps_files, defers)
     if exported.decoding:  # Packed copies would double the memory, to no gain for one token.
         options.disable = [*options.disable, "packed_linear"]
     return exported
@@ -133,7 +136,7 @@ def compiler_options(options: argparse.Namespace) -> Options:
 
 def refuse_pretrained_flags(options: argparse.Namespace) -> None:
     sizes = ("max_batch", "max_length", "image_size")
-    for flag in ("subfolder", "dtype", *sizes, "no_pooling", "trust_remote_code"):
+    for flag in ("subfolder", "dtype", *sizes, "no_pooling", "widen", "trust_remote_code"):
         if getattr(options, flag):
             raise AscirError(f"--{flag.replace('_', '-')} goes with --from-pretrained")
 
@@ -143,12 +146,16 @@ def source_of(options: argparse.Namespace) -> Source:
 
     from ascir.checkpoints.sources import Source
     from ascir.targets.catalog import find_target
+    from ascir.targets.inventory import has_vendor_operator
 
     target, dtype = find_target(options.target or "cpu"), DTYPES.get(options.dtype)
     if dtype is None and target.device != "cpu":
         dtype = "float16" if target.series == "310P" else "bfloat16"
     name, kind = options.from_pretrained, getattr(torch, dtype) if dtype else None
-    return Source(name, options.subfolder or "", kind, options.trust_remote_code)
+    takes_fp8 = has_vendor_operator("npu.scaled_matmul", target) and kind is not torch.float32
+    return Source(
+        name, options.subfolder or "", kind, options.trust_remote_code, takes_fp8, options.widen
+    )
 
 
 def open_program(path: str) -> ExportedProgram:

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import torch
 from torch import _foreach_copy_ as foreach_copy_
 from torch import _foreach_zero_ as foreach_zero_
+from torch import _int_mm as int_mm
 from torch import _neg_view as neg_view
 from torch import _weight_int8pack_mm as weight_int8pack_mm
 from torch._C import DispatchKey, FunctionSchema
@@ -37,3 +39,8 @@ def quantizer_definition(name: str) -> Any:
     from torch.ao.quantization.fx import _decomposed
 
     return getattr(_decomposed, name)
+
+
+def has_fast_int_mm() -> bool:
+    """Return whether `_int_mm` has more than a plain loop on this CPU."""
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported())

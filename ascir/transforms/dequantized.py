@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ascir.analysis.content_rules import is_clamped
-from ascir.analysis.views import COPIES, EXPAND, PERMUTE, RESHAPE, peek_base, view_of
+from ascir.analysis.views import COPIES, EXPAND, PERMUTE, RESHAPE, peek_base, view_chain, view_of
+from ascir.dialects.npu.int4 import unpacked, words_of
 from ascir.dialects.torch import build
-from ascir.ir import DType, Shape, Term, layouts, require, shapes, sizes
+from ascir.ir import DType, Shape, TensorType, Term, layouts, require, shapes, sizes
 from ascir.rewrite import Node, Value
 from ascir.transforms.helpers import operand_orders, with_rank
 
@@ -48,8 +49,19 @@ class Dequantized:
         shape = shapes.with_size(self.levels.shape, self.levels.rank - 2, groups)
         fits = all(shapes.broadcasts_to(x.shape, shape) for x in (scale, self.zero) if x)
         require(fits, "its scales are not one for each column, or for each group in a column")
-        zero = self.zero and build.expand(held_in(self.zero, dtype), shape)
-        return build.expand(held_in(scale, dtype), shape), zero
+        # A negation stays outermost, where a matmul that adds its offsets can take it off.
+        offset = self.zero and _operand_of_negation(self.zero)
+        zero = self.zero and build.expand(held_in(offset or self.zero, dtype), shape)
+        return build.expand(held_in(scale, dtype), shape), negative(
+            zero
+        ) if zero and offset else zero
+
+
+def _operand_of_negation(x: Term) -> Term | None:
+    """Return the same views of what was negated, if `x` views a negation of floats."""
+    chain = view_chain(x, RESHAPE, PERMUTE, read=lambda y: y.definition)
+    key, given = chain.base.definition or ("", {})
+    return chain.apply(given["self"]) if key == "aten.neg" and x.dtype.is_float else None
 
 
 def held_in(x: Term, dtype: DType) -> Term:
@@ -89,7 +101,8 @@ def inverse(x: Term) -> Term:
 
 
 def negative(x: Term) -> Term:
-    return build.aten("neg", build.cast(x, DType.i32 if x.dtype.is_integer else DType.f32))
+    dtype = DType.i32 if x.dtype.is_integer else x.dtype if x.dtype.is_half else DType.f32
+    return build.aten("neg", build.cast(x, dtype))
 
 
 def _reshaped(blocks: Term, old: Shape, new: Shape) -> Term | None:
@@ -160,6 +173,9 @@ def dequantized(x: Value, lookup: Lookup | None = None, depth: int = _DEPTH) -> 
     node = x.producer
     if node and lookup and (table := lookup(node)):
         return dequantized(table, None, depth - 1)
+    if isinstance(words := words_of(x), Value):
+        whole = (words.producer and lookup(words.producer)) if lookup else words
+        return Dequantized(unpacked(whole)) if isinstance(whole, Value) else None
     if not lookup and (found := _levels(x)):
         return found
     if node is None or not depth:
@@ -206,3 +222,16 @@ def _with_a_factor(node: Node, lookup: Lookup | None, depth: int) -> Dequantized
         scale = inverse(factor) if name == "div" else factor
         return replace(found, scale=combined("mul", earlier, scale))
     return None
+
+
+def int8_rows(x: Value) -> tuple[Value, Value | None] | None:
+    """Return the matrix of i8 and the column of scales, if the program makes `x` of just those."""
+    if (found := dequantized(x)) is None or found.zero:
+        return None
+    levels, scale = (y and peek_base(y, RESHAPE) for y in (found.levels, found.scale))
+    matrix = TensorType.of((x.shape[0], sizes.product(x.shape[1:])), DType.i8)
+    if not isinstance(levels, Value) or levels.type != matrix:
+        return None
+    if scale is None:
+        return levels, None
+    return (levels, scale) if isinstance(scale, Value) and scale.shape == (x.shape[0], 1) else None

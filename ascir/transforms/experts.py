@@ -22,6 +22,7 @@ from ascir.analysis.views import (
 from ascir.dialects.npu.experts import (
     CombineOp,
     ExpertMatmulOp,
+    Int8ExpertMatmulOp,
     RouteOp,
     rows_of,
     stable_argsort,
@@ -29,11 +30,11 @@ from ascir.dialects.npu.experts import (
 )
 from ascir.dialects.npu.host import checked_index
 from ascir.dialects.torch import build, find_schema
-from ascir.ir import Call, DType, Term, leaves, require, required, sizes
+from ascir.ir import Call, DType, TensorType, Term, leaves, require, required, sizes
 from ascir.ir.terms import Result
 from ascir.rewrite import Node, Plan, Value, rule, rule_pass
 from ascir.targets.inventory import Quality
-from ascir.transforms.dequantized import dequantized
+from ascir.transforms.dequantized import combined, dequantized, int8_rows
 from ascir.transforms.helpers import (
     ancestors,
     operand_of,
@@ -47,7 +48,10 @@ _LOOK_BACK = 96
 _MATMULS = frozenset({"aten._grouped_mm", "aten.bmm"})
 _ROWWISE = ("aten._to_copy", "aten.clone", "aten.contiguous", "aten.reshape", "aten.gelu")
 _NORMS = ("aten.rms_norm", "aten.layer_norm")
-_ALONG_AN_AXIS = ("aten.slice.Tensor", "aten.select.int", "aten.mean.dim", "aten.sum.dim_IntList")
+_ALONG_AN_AXIS = (
+    *("aten.slice.Tensor", "aten.select.int", "aten.mean.dim", "aten.sum.dim_IntList"),
+    *("aten.amax", "aten.amin"),
+)
 
 
 def _lookup(node: Node | None) -> tuple[Value, Value] | None:
@@ -111,6 +115,18 @@ class _Routing:
     def _order(self) -> Term:
         return stable_argsort(self.places)
 
+    @functools.cached_property
+    def _owners(self) -> Term:
+        """The expert of each sorted row. Reading the ids would keep their gate from fusing."""
+        kind, numbers = (
+            TensorType.of(self.ids.shape, DType.i32),
+            build.arange(self.experts, DType.i32),
+        )
+        given = numbers, self._routed[2], 0
+        return build.aten(
+            "repeat_interleave.self_Tensor", *given, output_size=kind.shape[0], gives=kind
+        )
+
     def _gathered_tokens(self, x: Value) -> Term | None:
         """Return the tokens, if the row of each pair in `x` is a copy of its token's."""
         if self.sort:
@@ -148,6 +164,9 @@ class _Routing:
             return self._order if x is self.sort.results[1] else rows_of(self.ids, self._order)
         if node and (matmul := self._planned_matmul(node) or self._with_bias(node)):
             return matmul
+        table = None if self.sort or not self.root.target.has_vendor_library else self._table(node)
+        if table and table.shape[0] == self.experts:
+            return rows_of(table, self._owners)
         if found := _lookup(node):
             table, index = found[0], self.sorted(found[1])
             if x.made_by("aten.index_select"):
@@ -166,6 +185,8 @@ class _Routing:
         if node.key in _ALONG_AN_AXIS:
             dims = leaves(node.arg("dim"))
             return bool(dims) and all(d is not None and d % node.operands[0].rank for d in dims)
+        if node.key == "aten.gather":
+            return bool(node.arg("dim") % x.rank) and node.operands[0].shape[0] == x.shape[0]
         if node.key in _NORMS:
             return len(node.arg("normalized_shape")) < x.rank
         if node.key in _ROWWISE:
@@ -179,10 +200,41 @@ class _Routing:
             require(is_ours, "the groups are another sort's")
             require(bias is None and dtype in (None, x.dtype), "it has a bias or another dtype")
             return self._matmul(x, weight, None, False)
-        if node.key == "aten.bmm" and not self.sort and (found := _per_row_matmul(node)):
+        # A matmul of integers is written in f32, and its call rounds to what follows.
+        is_narrowed = node.key == "aten._to_copy" and node.operands[0].dtype is DType.f32
+        above = node.operands[0] if is_narrowed and node.result.dtype.is_half else node.result
+        product = base_of(above, RESHAPE, where=lambda y: y is node.result or y.is_only_used_once)
+        matmul = product.made_by("aten.bmm") if is_narrowed or product is node.result else None
+        if matmul and not self.sort and (found := _per_row_matmul(matmul)):
             x, weight, is_left = found
-            return build.reshape(self._matmul(x, weight, self._table, is_left), node.result.shape)
+            result = self._of_integers(x, weight, is_left, node.result.dtype)
+            if result is None and matmul is node:
+                result = self._matmul(x, weight, self._table, is_left)
+            return result and build.reshape(result, node.result.shape)
         return None
+
+    def _of_integers(self, x: Value, weight: Value, is_left: bool, dtype: DType) -> Term | None:
+        """Plan the vendor's matmul of rows of i8, if both sides have plain scales."""
+        rows, narrow = int8_rows(x), dequantized(weight, self._table)
+        if not (rows and narrow and not narrow.zero and self.root.target.has_vendor_library):
+            return None
+        narrow, bits = as_signed(narrow.transposed() if is_left else narrow)
+        if (scale := narrow.by_group(DType.f32)[0]).shape[1] != 1:
+            return None
+        (levels, each), scale = rows, build.reshape(scale, scale.shape[::2])
+        given = self.sorted(levels), narrow.levels, self._routed[2]
+        by_row = build.cast(self.sorted(each), DType.f32) if each else None
+        if dtype.is_half:
+            by_row = (
+                build.reshape(by_row, x.shape[:1])
+                if by_row
+                else build.full(x.shape[:1], 1, DType.f32)
+            )
+            call = Int8ExpertMatmulOp.plan(*given, scale, by_row, dtype=dtype, bits=bits)
+            is_taken = self.root.implementations(call).of_quality(Quality.VENDOR)
+            return call.result if is_taken else None
+        sums = self.checked(Int8ExpertMatmulOp.plan(*given, dtype=DType.i32, bits=bits)).result
+        return combined("mul", by_row, combined("mul", sums, rows_of(scale, self._owners)))
 
     def _with_bias(self, node: Node) -> Term | None:
         """Plan a matmul that adds each expert's bias, if the node adds that to a product."""
@@ -215,10 +267,12 @@ class _Routing:
         rows = build.reshape(self.sorted(x), (x.shape[0], sizes.product(x.shape[1:])))
         counts = self._routed[2]
         if narrow := dequantized(weight, lookup):
-            require(self.root.target.has_vendor_library, "torch has no grouped matmul for int8")
-            narrow, _ = as_signed(narrow.transposed() if is_transposed else narrow)
-            call = ExpertMatmulOp.plan(rows, narrow.levels, counts, *narrow.by_group(x.dtype))
-            return self.checked(call).result
+            narrow, bits = as_signed(narrow.transposed() if is_transposed else narrow)
+            call = ExpertMatmulOp.plan(
+                rows, narrow.levels, counts, *narrow.by_group(x.dtype), bits=bits
+            )
+            self.root.implementations(call).require(Quality.VENDOR)
+            return call.result
         table: Term = weight
         if lookup:
             if view := view_of(weight, PERMUTE):

@@ -15,6 +15,7 @@ MATMULS = ("aten.mm", "aten.addmm", "aten.matmul", "aten.linear")
 QUANTIZED = {
     "npu.int8_matmul": ("weight", "offset", "scale", "bias"),
     "npu.weight_only_matmul": ("weight", "scale", "zero", "bias"),
+    "npu.scaled_matmul": ("weight", "scale", "bias"),
 }
 """The quantised matmuls, each with the arguments that have one entry for each column."""
 

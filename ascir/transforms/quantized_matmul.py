@@ -9,7 +9,9 @@ from typing import Any
 
 from ascir.analysis.views import alias_chain
 from ascir.dialects.npu.fused import FLOATS
+from ascir.dialects.npu.int4 import unpacked, words_of
 from ascir.dialects.npu.quantized import Int8MatmulOp, WeightOnlyMatmulOp, scaled_sums
+from ascir.dialects.npu.scaled import ScaledMatmulOp
 from ascir.dialects.torch import build
 from ascir.ir import Call, DType, Refusal, Term, require, shapes
 from ascir.rewrite import Node, Plan, Rule, RulePass, Value, exact_rule, rule
@@ -42,10 +44,10 @@ class FuseQuantized(RulePass):
     only_with = frozenset(dtype for dtype in DType if is_narrow(dtype))
 
     def rules(self) -> Sequence[Rule]:
-        return [int8_matmul, weight_only_matmul, narrow_weight]
+        return [int8_matmul, weight_only_matmul, scaled_matmul, narrow_weight]
 
     def sweeps(self, own: Sequence[Rule]) -> Iterable[Sequence[Rule]]:
-        return [[signed_matmul], [int8_matmul, weight_only_matmul], [narrow_weight]]
+        return [[signed_matmul], [int8_matmul, weight_only_matmul, scaled_matmul], [narrow_weight]]
 
 
 @exact_rule("aten.sub.Tensor")
@@ -75,6 +77,8 @@ class _Epilogue:
     bias: Term | None = None
     adds_in_f32: bool = False
     """Whether the program adds some of the bias in f32."""
+    is_widened: bool = False
+    """Whether the program rounds to half precision, and casts that to f32."""
 
     def factors(self) -> list[Term | None]:
         return [x and build.cast(x, DType.f32) for x in (self.scale, self.bias, self.row_scale)]
@@ -122,7 +126,9 @@ def _epilogue(node: Node | None, budget: int = _LONGEST) -> _Epilogue | None:
         return _epilogue(x.producer, budget - 1) if is_kept else None
 
     if node.key not in ARITHMETIC:
-        return ending_in(node.all_args()["self"])
+        inner = ending_in(source := node.all_args()["self"])
+        is_widened = source.dtype.is_half and result.dtype is DType.f32
+        return replace(inner, is_widened=True) if inner and is_widened else inner
     for x, other in operand_orders(node):
         if isinstance(other, Value) and not other.is_constant and other.shape == result.shape:
             continue
@@ -232,6 +238,8 @@ def int8_matmul(root: Node) -> Plan | None:
         return None
     (x, weight, epilogue), dtype, target = found, root.result.dtype, root.target
     least = Quality.VENDOR if target.has_vendor_library else Quality.DECOMPOSITION
+    if epilogue.is_widened and dtype is DType.f32 and target.has_vendor_library:
+        return None  # The vendor's call gives half precision, so the match ends there.
     if epilogue.core.key == "aten._int_mm":
         if root is epilogue.core and not target.has_vendor_library:
             return None
@@ -239,6 +247,8 @@ def int8_matmul(root: Node) -> Plan | None:
         return _planned(root, call, call.result, least)
     if (levels := dequantized(x)) is None or DType.u8 in (levels.levels.dtype, weight.levels.dtype):
         return None
+    if words_of(weight.levels) is not None:
+        return None  # No matmul takes i8 with int4, so the weight stays packed and `x` in floats.
     by_row = (*x.shape[:-1], 1)
     fits = all(shapes.broadcasts_to(y.shape, by_row) for y in (levels.scale, levels.zero) if y)
     require(fits, "the input's scale is not one for each row")
@@ -265,9 +275,20 @@ def weight_only_matmul(root: Node) -> Plan | None:
     return _planned(root, call, call.result, Quality.VENDOR)
 
 
+@rule("torch.ascir.scaled_linear")
+def scaled_matmul(root: Node) -> Plan:
+    x, weight, scale, bias, scheme = root.args("x", "weight", "scale", "bias", "scheme")
+    call = ScaledMatmulOp.plan(x, *map(build.transpose, (weight, scale)), bias, scheme=scheme)
+    return _planned(root, call, call.result, Quality.VENDOR)
+
+
 def as_signed(weight: Dequantized) -> tuple[Dequantized, int]:
     """Return the weight with levels of i8, and the number of bits that they need."""
+    if (words := words_of(weight.levels)) is not None:
+        return replace(weight, levels=unpacked(words)), 4
     source = alias_chain(weight.levels)[-1]
+    if words_of(source) is not None:
+        return weight, 4
     if not isinstance(source, Value):
         raise Refusal("its weights are rounded from floats, and not stored as integers")
     if not (is_int4(source) and source.is_constant):

@@ -13,10 +13,11 @@ from ascir.lower.host.fallbacks import FALLBACK
 from ascir.torch_internals.dispatch import TorchDispatchMode, disable_current_modes
 from ascir.torch_internals.operators import OpOverload, schema_of
 
-# The entry's checks and copies, and corrections that seldom launch, are no calls of the IR.
+# The entry's checks and copies, corrections that seldom launch, and the blocks of a quantised
+# matmul are no calls of the IR.
 _ENTRY_HELPERS = (
     *("check_tensor", "check_value", "fit", "integer_of", "size_of"),
-    *("corrected", "with_dtype"),
+    *("corrected", "with_dtype", "int8_linear", "quantized_linear"),
 )
 
 

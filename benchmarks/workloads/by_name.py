@@ -47,4 +47,15 @@ def gpt_oss(layers: int):
     return _causal("GptOss", **kinds, num_local_experts=8, intermediate_size=512)
 
 
+def qwen3(layers: int):
+    """Qwen3-4B, with its whole feed-forward layers."""
+    widths = {"hidden_size": 2560, "intermediate_size": 9728, "num_key_value_heads": 8}
+    return _causal("Qwen3", num_hidden_layers=layers, **widths)
+
+
+def qwen3_moe(layers: int):
+    """Qwen3-30B-A3B, with 16 of its 128 experts."""
+    return _causal("Qwen3Moe", num_hidden_layers=layers, num_experts=16, head_dim=128)
+
+
 BY_NAME = {build.__name__: build for build in (qwen3_5, deepseek_v3, deepseek_v32, gpt_oss)}

@@ -96,6 +96,7 @@ def _program(g, rule, costly):
     tracer = "exported" if tracer == "decomposed" and (_has_writes(g) or changes) else tracer
     target = g.rarely(12, "ascend910b", "ascend310p", "cuda", "ascend910_93", "ascend950")
     target = "cpu" if g.chance(costly) or rule in _CPU_RULES else target
+    target = "ascend950" if rule == "scaled_matmul" else target
     return Program(
         source_of(g.inputs, g.statements, g.outputs()),
         target,

@@ -44,7 +44,7 @@ class ForOp(ControlOp):
     """Runs its body for each index from `start` up to `stop`, by a positive `step`.
 
     The body takes the index and the carried values, which begin as `carry` and end as the results.
-    With `simd` the iterations are independent, but for one value that the `reduction` merges.
+    With `simd` the iterations are independent, but for values that the `reduction` merges.
     """
 
     SCHEMA = parse_schema(
@@ -58,7 +58,7 @@ class ForOp(ControlOp):
         check(type(step) is not int or step > 0, "the step is not positive")
         self.check_carried(carry, INDEX)
         check(reduction in ("", *REDUCTIONS), "the reduction is unknown")
-        check(not simd or len(carry) == bool(reduction), "a simd loop carries only its reduction")
+        check(not simd or bool(carry) == bool(reduction), "a simd loop carries only its reductions")
 
 
 class IfOp(ControlOp):

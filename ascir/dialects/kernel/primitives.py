@@ -129,6 +129,7 @@ LANEWISE = FUNCTIONS | {
     "shift_left": _infix("<<", T.INDICES),
     "shift_right": _infix(">>", T.INDICES),
     "fmax": Function(2, T.FLOATS, "tl.maximum({0}, {1})", "{1} > {0} ? {1} : {0}"),
+    "mul_add": Function(3, T.F32, "tl.fma({0}, {1}, {2})", "mul_add({0}, {1}, {2})"),
     "saturate": Function(
         1,
         T.CONVERSION,
@@ -137,8 +138,8 @@ LANEWISE = FUNCTIONS | {
     ),
 }
 """The functions of formulas, and those that only loops use. `floordiv` takes no negative number,
-`mod` has the sign of its dividend, what `fmax` gives for NaN is open, and `saturate` is a cast of
-values that are in range."""
+`mod` has the sign of its dividend, what `fmax` gives for NaN is open, `mul_add` may round once or
+twice, and `saturate` is a cast of values that are in range."""
 REDUCTIONS = {
     "sum": Reduction(0.0, "add", "tl.sum", "+", "sum.dim_IntList"),
     "mean": Reduction(0.0, "add", "tl.sum", "+", "mean.dim", averages=True),

@@ -5,12 +5,26 @@ A pair is a token with one of its experts. Pairs are counted token by token.
 
 from typing import Any
 
+from xdsl.irdl import traits_def
+
 from ascir.dialects.kernel import Formula, formulas
 from ascir.dialects.npu.fused import FLOATS, PureOp
+from ascir.dialects.npu.int4 import PER_WORD
 from ascir.dialects.npu.quantized import check_groups, dequantized
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
-from ascir.ir import Call, DType, TensorType, Term, check, parse_schema, require
+from ascir.ir import (
+    Call,
+    CallOp,
+    DType,
+    SchemaEffects,
+    TensorType,
+    Term,
+    check,
+    is_tensor,
+    parse_schema,
+    require,
+)
 
 _MOST_SUMMANDS = 16
 
@@ -63,17 +77,18 @@ def sort_and_gather(x: Term, ids: Term, experts: int) -> list[Term]:
 class ExpertMatmulOp(PureOp):
     """Multiplies each expert's rows by its weight, or by `(weight - zero) * scale`.
 
-    It then adds that expert's row of `bias`.
+    It then adds that expert's row of `bias`. With `bits=4`, weights are -8 to 7.
     """
 
     SCHEMA = parse_schema(
         "npu::expert_matmul(Tensor x, Tensor weight, Tensor counts, Tensor? scale=None, "
-        "Tensor? zero=None, Tensor? bias=None) -> Tensor"
+        "Tensor? zero=None, Tensor? bias=None, *, int bits=8) -> Tensor"
     )
 
     @staticmethod
     def infer(*arguments: Any) -> list[TensorType]:
-        x, weight, counts, scale, zero, bias = arguments
+        x, weight, counts, scale, zero, bias, bits = arguments
+        check(bits == 8 or (bits == 4 and scale), "it takes 8 bits, or 4 with a scale")
         check((len(x.shape), len(weight.shape)) == (2, 3), "the ranks are not 2 and 3")
         check(x.shape[1] == weight.shape[1] and x.dtype in FLOATS, "the input does not fit")
         check(counts == TensorType.of(weight.shape[:1], DType.i64), "the counts are not [experts]")
@@ -88,8 +103,9 @@ class ExpertMatmulOp(PureOp):
 
 @ExpertMatmulOp.decomposition
 def grouped_mm(
-    x: Term, weight: Term, counts: Term, scale: Term | None, zero: Term | None, bias: Term | None
+    x: Term, weight: Term, counts: Term, scale: Term | None, zero: Term | None, *rest: Any
 ) -> Term:
+    bias, _ = rest
     offsets = TensorType.of(counts.shape, DType.i32)
     ends = build.aten("cumsum", counts, 0, dtype=DType.i32, gives=offsets)
     wide = weight if scale is None else dequantized(weight, scale, zero, x.dtype)
@@ -101,6 +117,57 @@ def grouped_mm(
         "repeat_interleave.self_Tensor", bias, counts, 0, output_size=x.shape[0], gives=kind
     )
     return build.aten("add.Tensor", product, biases)
+
+
+class Int8ExpertMatmulOp(PureOp):
+    """Computes `(x @ weight) * scale * row_scale` for each expert's rows of i8.
+
+    With `dtype=i32` it is the sum alone. With `bits=4`, weights are -8 to 7.
+    """
+
+    SCHEMA = parse_schema(
+        "npu::int8_expert_matmul(Tensor x, Tensor weight, Tensor counts, Tensor? scale=None, "
+        "Tensor? row_scale=None, *, ScalarType dtype, int bits=8) -> Tensor"
+    )
+
+    @staticmethod
+    def infer(*arguments: Any) -> list[TensorType]:
+        x, weight, counts, scale, row_scale, dtype, bits = arguments
+        check((len(x.shape), len(weight.shape)) == (2, 3), "the ranks are not 2 and 3")
+        check(x.shape[1] == weight.shape[1], "the inner sizes differ")
+        check(x.dtype is weight.dtype is DType.i8 and bits in (4, 8), "it takes i8 of 4 or 8 bits")
+        check(counts == TensorType.of(weight.shape[:1], DType.i64), "the counts are not [experts]")
+        scales = (TensorType.of(shape, DType.f32) for shape in (weight.shape[::2], x.shape[:1]))
+        wanted = (None, None) if dtype is DType.i32 else tuple(scales)
+        check(
+            (scale, row_scale) == wanted, "floats take an f32 for each column and row, and i32 none"
+        )
+        check(dtype is DType.i32 or dtype in FLOATS, f"it cannot give {dtype}")
+        return [TensorType.of((x.shape[0], weight.shape[2]), dtype)]
+
+
+@Int8ExpertMatmulOp.decomposition
+def grouped_mm_in_f32(x: Term, weight: Term, counts: Term, *rest: Any) -> Term:
+    scale, row_scale, dtype, bits = rest
+    require(scale is not None, "torch has no grouped matmul that sums integers")
+    rows = build.aten(
+        "mul.Tensor", build.cast(x, DType.f32), build.reshape(row_scale, (x.shape[0], 1))
+    )
+    by_column = build.reshape(scale, (weight.shape[0], 1, weight.shape[2]))
+    return build.cast(grouped_mm(rows, weight, counts, by_column, None, None, bits), dtype)
+
+
+class ColumnSumsOp(CallOp):
+    """Sums each column of int4 in f32. The words are i32 `[experts, inner, columns / 8]`."""
+
+    traits = traits_def(SchemaEffects())
+    SCHEMA = parse_schema("npu::column_sums(Tensor words) -> Tensor")
+
+    def verify_call(self, words: Any) -> None:
+        fits = is_tensor(words) and (words.type.dtype, len(words.type.shape)) == (DType.i32, 3)
+        check(fits, "the words are not i32 with three axes")
+        result = TensorType.of((words.type.shape[0], PER_WORD * words.type.shape[2]), DType.f32)
+        check(list(self.result_types) == [result], f"the result type is {result}")
 
 
 class CombineOp(PureOp):
@@ -153,5 +220,10 @@ def _eight_experts(dtype: DType) -> list[Call]:
     return [
         RouteOp.plan(tensor(dtype, 16, 64), tensor(DType.i32, 16, 2), experts=8),
         ExpertMatmulOp.plan(tensor(dtype, 28, 64), weight, counts),
+        Int8ExpertMatmulOp.plan(
+            *(tensor(DType.i8, 28, 64), tensor(DType.i8, 8, 64, 32), counts),
+            *(tensor(DType.f32, 8, 32), tensor(DType.f32, 28)),
+            dtype=dtype,
+        ),
         CombineOp.plan(rows, tensor(DType.i32, 32), tensor(dtype, 16, 2)),
     ]

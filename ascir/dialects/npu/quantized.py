@@ -5,6 +5,7 @@ from typing import Any
 from xdsl.irdl import traits_def
 
 from ascir.dialects.npu.fused import FLOATS, PureOp
+from ascir.dialects.npu.int4 import unpacked, words_of
 from ascir.dialects.samples import samples, tensor
 from ascir.dialects.torch import build
 from ascir.ir import Call, CallOp, DType, TensorType, Term, check, is_tensor, parse_schema, sizes
@@ -83,6 +84,12 @@ class CorrectedOp(CallOp):
         check((offsets is None) == (x is None), "the offsets and the input go together")
 
 
+def negated(x: Term) -> Term:
+    """Plan `-x` for floats. Of a negation that is its operand, which spares a copy at load."""
+    key, given = x.definition or ("", {})
+    return given["self"] if key == "aten.neg" else build.aten("neg", x)
+
+
 def as_matrix(x: Term) -> Term:
     return build.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1]))
 
@@ -155,7 +162,8 @@ def check_groups(weight: TensorType, dtype: DType, scale: TensorType, zero: Any)
 def dequantized(weight: Term, scale: Term, zero: Term | None, dtype: DType) -> Term:
     (*experts, inner, columns), groups = weight.shape, scale.shape[-2]
     grouped = (*experts, groups, sizes.exact_quotient(inner, groups) or 0, columns)
-    result = build.cast(build.reshape(at_each_call(weight), grouped), DType.f32)
+    levels = unpacked(at_each_call(words)) if (words := words_of(weight)) else at_each_call(weight)
+    result = build.cast(build.reshape(levels, grouped), DType.f32)
     for name, factor in (("sub", zero), ("mul", scale)):
         if factor is not None:
             by_group = build.reshape(build.cast(factor, DType.f32), (*experts, groups, 1, columns))

@@ -9,11 +9,11 @@ from ascir.hosts import LONGEST_AXIS
 from ascir.ir import (
     CallOp,
     DType,
+    Operation,
     OpResult,
     SSAValue,
     Term,
     effects,
-    is_tensor,
     sizes,
     tensor_type,
 )
@@ -36,7 +36,7 @@ class CastFormats(HostPass):
 def _with_casts(op: CallOp, vendor: VendorOperator, stages: Stages) -> Iterator[Edit]:
     kinds: dict[SSAValue, type[host.HostOp]] = {}
     kinds |= dict.fromkeys(_maybe_private_operands(op, vendor), host.BaseFormatOp)
-    kinds |= dict.fromkeys(filter(stages.is_constant, _nz_weights(op, vendor)), host.FractalNzOp)
+    kinds |= dict.fromkeys(filter(stages.is_constant, nz_weights(op)), host.FractalNzOp)
     casts: dict[object, Term] = {}
     for x, kind in kinds.items():
         if stages.is_constant(x):
@@ -58,13 +58,16 @@ def _maybe_private_operands(op: CallOp, vendor: VendorOperator) -> list[SSAValue
     return list(filter(_may_be_private, operands))
 
 
-def _nz_weights(op: CallOp, vendor: VendorOperator) -> list[SSAValue]:
+def nz_weights(op: Operation) -> list[SSAValue]:
     """Return the weights to cast to NZ, which on these chips has been seen to pay only for int8."""
-    x = op.arguments()[op.schema.parameters[0].name]
-    if vendor.nz_weight is None or not is_tensor(x) or tensor_type(x).dtype is not DType.i8:
+    if not isinstance(op, CallOp) or not (vendor := vendor_call(op)) or vendor.nz_weight is None:
+        return []
+    inputs, weights = (
+        op.tensors_named([x]) for x in (op.schema.parameters[0].name, vendor.nz_weight)
+    )
+    if any(tensor_type(x).dtype is not DType.i8 for x in (*inputs, *weights)):
         return []
     # NZ stores the columns last, however the weight was stored.
-    weights = op.tensors_named([vendor.nz_weight])
     return [x for x in weights if sizes.typical(tensor_type(x).shape[-1]) <= LONGEST_AXIS]
 
 

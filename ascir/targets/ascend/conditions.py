@@ -51,11 +51,17 @@ def not_empty(query: Query, x: Term) -> list[Size]:
     return [guard for size in x.shape for guard in within(query, size, None, "a size")]
 
 
+def empty_rows(x: Term, kind: TensorType) -> Term:
+    """Plan a result of a call whose only guard is that `x` has a row. It raises for any."""
+    empty = TensorType.of((0, *kind.shape[1:]), kind.dtype)
+    return build.reshape(
+        build.aten("new_empty", x, empty.shape, dtype=kind.dtype, gives=empty), kind.shape
+    )
+
+
 def no_rows(x: Term, columns: Size, dtype: DType) -> list[Term]:
-    """Plan the fallback of a matmul whose only guard is that `x` has a row. It raises for any."""
-    empty = TensorType.of((0, columns), dtype)
-    result = build.aten("new_empty", x, empty.shape, dtype=dtype, gives=empty)
-    return [build.reshape(result, (x.shape[0], columns))]
+    """Plan the fallback of such a matmul."""
+    return [empty_rows(x, TensorType.of((x.shape[0], columns), dtype))]
 
 
 def widest_dtype(query: Query, *operands: Term) -> DType:

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ascir.dialects.npu.experts import CombineOp, RouteOp
+from ascir.dialects.npu.experts import ColumnSumsOp, CombineOp, RouteOp
 from ascir.dialects.npu.gates import SigmoidGateOp, SoftmaxGateOp
+from ascir.dialects.npu.quantized import negated
 from ascir.dialects.torch import VendorOperator, build
-from ascir.ir import DType, TensorType, Term, require, sizes
+from ascir.ir import Call, DType, TensorType, Term, require, sizes
 from ascir.targets.ascend.conditions import not_empty, packed, require_dtype, within
 from ascir.targets.ascend.matmul import GROUPED_MATMUL, vendor_bias
 from ascir.targets.ascend.narrowing import Narrowed
-from ascir.targets.ascend.quantized import require_sizes
+from ascir.targets.ascend.quantized import int4_words, require_sizes
 from ascir.targets.inventory import Query, Registration, vendor
 
 _COUNTS, _SIGMOID, _BEST_TWO = 1, 1, 1
-_MOST_EXPERTS, _MOST_PAIRS = 1024, 16777214
+_MOST_EXPERTS, _MOST_PAIRS, _LONGEST_INT4 = 1024, 16777214, 18432
 _GATE_OPTIONS = {"group_count": "groups", "k_group": "kept", "routed_scaling_factor": "factor"}
 
 
@@ -133,37 +134,73 @@ def npu_moe_init_routing_v2(query: Query, x: Term, ids: Term, experts: int) -> S
     ).results[:3]
 
 
-@_for_experts("npu.expert_matmul")
-def npu_grouped_matmul(
-    query: Query, x: Term, weight: Term, counts: Term, scale: Term | None, *rest: Term | None
+def _by_expert(
+    query: Query, rows: Term, weight: Term, counts: Term, bits: int, **given: Any
 ) -> Term:
-    zero, bias = rest
     _require_experts(weight.shape[0])
     require_sizes(weight)
-    quantised, parts, rows = {}, None, build.contiguous(x)
-    if scale is not None:
-        require_dtype(query, x, DType.f16, DType.bf16)
-        require(bias is None, "it is used with a bias only for weights that are floats")
-        require(scale.shape[1] == 1, "it takes groups only for int4")
-        parts = Narrowed(x.dtype, scale, zero, None)
-        scale, zero = parts.scale, parts.zero
-        offset = build.aten("neg", zero) if zero else build.full(scale.shape, 0, scale.dtype)
-        for name, factor in (("antiquant_scale", scale), ("antiquant_offset", offset)):
-            quantised[name] = (packed(build.reshape(factor, scale.shape[::2]), False),)
-    result = build.torch_npu(
+    is_transposed = weight.strides[1] == 1 and weight.strides[2] != 1
+    return build.torch_npu(
         GROUPED_MATMUL,
         (rows,),
-        (packed(weight, transposed=weight.strides[1] == 1 and weight.strides[2] != 1),),
-        bias=bias and (vendor_bias(bias, x),),
-        **quantised,
+        (int4_words(weight) if bits == 4 else packed(weight, is_transposed),),
+        **given,
         group_list=build.contiguous(counts),
         split_item=2,
         group_type=0,
         group_list_type=_COUNTS,
         gives=query.results,
-        guards=not_empty(query, x),
+        guards=not_empty(query, rows),
     ).result
-    return parts.corrected(result, rows, counts) if parts else result
+
+
+@_for_experts("npu.expert_matmul")
+def npu_grouped_matmul(
+    query: Query, x: Term, weight: Term, counts: Term, scale: Term | None, *rest: Any
+) -> Term:
+    (zero, bias, bits), rows = rest, build.contiguous(x)
+    if scale is None:
+        return _by_expert(query, rows, weight, counts, bits, bias=bias and (vendor_bias(bias, x),))
+    require_dtype(query, x, DType.f16, DType.bf16)
+    require(bias is None, "it is used with a bias only for weights that are floats")
+    require(scale.shape[1] == 1 or bits == 4, "it takes groups only for int4")
+    parts = Narrowed(x.dtype, scale, zero, None)
+    offset = negated(parts.zero) if parts.zero else build.full(scale.shape, 0, x.dtype)
+    shape = scale.shape[::2] if scale.shape[1] == 1 else scale.shape
+    factors = {
+        f"antiquant_{name}": (packed(build.reshape(factor, shape), False),)
+        for name, factor in (("scale", parts.scale), ("offset", offset))
+    }
+    return parts.corrected(_by_expert(query, rows, weight, counts, bits, **factors), rows, counts)
+
+
+@_for_experts("npu.int8_expert_matmul")
+def npu_grouped_matmul_of_int8(
+    query: Query, x: Term, weight: Term, counts: Term, scale: Term | None, *rest: Any
+) -> Term:
+    (row_scale, dtype, bits), given = rest, dict[str, Any]()
+    require(dtype.is_half or (dtype is DType.i32 and bits == 8), f"it cannot give {dtype}")
+    if scale is not None and bits == 8:
+        given["scale"] = (
+            packed(build.cast(scale, DType.bf16 if dtype is DType.bf16 else DType.f32), False),
+        )
+    elif scale is not None:
+        fits = sizes.typical(x.shape[1]) <= _LONGEST_INT4
+        require(fits, f"with int4 the inner size is at most {_LONGEST_INT4}")
+        # It takes 8 off each input, and each scale as the bits of an f32 in an i64.
+        sums = Call(ColumnSumsOp, {"words": int4_words(weight)}, [scale.type]).result
+        given["bias"] = (build.aten("mul.Tensor", sums, build.aten("mul.Tensor", scale, 8)),)
+        kind = TensorType.of(scale.shape, DType.i32)
+        wide = build.cast(
+            build.aten("view.dtype", build.contiguous(scale), DType.i32, gives=kind), DType.i64
+        )
+        unsigned = build.aten("bitwise_and.Scalar", wide, 0xFFFFFFFF)
+        given["scale"] = (build.reshape(unsigned, (scale.shape[0], 1, scale.shape[1])),)
+    given |= {
+        "per_token_scale": row_scale and (build.contiguous(row_scale),),
+        "output_dtype": dtype,
+    }
+    return _by_expert(query, build.contiguous(x), weight, counts, bits, **given)
 
 
 @_for_experts("npu.combine")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ascir.dialects.npu.int4 import PER_WORD
 from ascir.dialects.npu.matmul import GroupedMatmulOp, MatmulAllReduceOp
 from ascir.dialects.npu.quantized import as_matrix
 from ascir.dialects.torch import VendorOperator, build
@@ -17,11 +18,15 @@ _MAX_INNERMOST = 65535
 _MAX_SIZE = 2**31 - 1
 
 
+def _columns(weight: Term) -> sizes.Size:
+    return weight.shape[-1] * (PER_WORD if weight.dtype is DType.i32 else 1)
+
+
 def _grouped_time(given: Mapping[str, Any], speeds: Speeds) -> float:
     def alone(x: Term, weight: Term) -> float:
         size = sum(y.dtype.size * elements(y) for y in (x, weight))
         reading = speeds.memory_time(size - idle_bytes(x, weight))
-        return max(reading, linear_time(x, weight.shape[-1], speeds))
+        return max(reading, linear_time(x, _columns(weight), speeds))
 
     return GROUPING_LOSS * sum(map(alone, given["x"], given["weight"]))
 
@@ -29,7 +34,7 @@ def _grouped_time(given: Mapping[str, Any], speeds: Speeds) -> float:
 def _grouped(x: Sequence[Term], weight: Sequence[Term], bias: Any, **given: Any) -> Sequence[Term]:
     if given["group_type"] == 0:
         require(len(x) == 1 and given["split_item"] in (2, 3), "the experts' rows are not joined")
-        return no_rows(x[0], weight[0].shape[-1], x[0].dtype)
+        return no_rows(x[0], _columns(weight[0]), given["output_dtype"] or x[0].dtype)
     is_plain = given.pop("group_type") == -1 and not any(given.values())
     require(is_plain, "the groups are not separate, unquantised matrices")
     biases = tuple(build.cast(part, x[0].dtype) for part in bias or ())
@@ -49,7 +54,7 @@ GROUPED_MATMUL = VendorOperator(
     means=_grouped,
     means_options=(
         *("group_type", "group_list", "group_list_type", "split_item"),
-        *("antiquant_scale", "antiquant_offset"),
+        *("antiquant_scale", "antiquant_offset", "scale", "per_token_scale", "output_dtype"),
     ),
     nz_weight="weight",
     compute_time=_grouped_time,

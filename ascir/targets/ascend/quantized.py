@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ascir.dialects.npu.quantized import as_matrix, scaled_sums
+from ascir.dialects.npu.int4 import PER_WORD, words_of
+from ascir.dialects.npu.quantized import as_matrix, negated, scaled_sums
 from ascir.dialects.torch import VendorOperator, build
 from ascir.hosts import LONGEST_AXIS
 from ascir.ir import DType, TensorType, Term, layouts, require, sizes
@@ -18,7 +19,10 @@ QUANT_MATMUL = VendorOperator(
     "int[]? group_sizes=None, Tensor? y_scale=None) -> Tensor",
     profile_types="QuantBatchMatmul",
     means=lambda x1, x2, output_dtype, **_: no_rows(x1, x2.shape[1], output_dtype),
-    means_options=("scale", "pertoken_scale", "bias"),
+    means_options=(
+        *("scale", "pertoken_scale", "bias", "group_sizes"),
+        *("x1_dtype", "x2_dtype", "scale_dtype", "pertoken_scale_dtype"),
+    ),
     nz_weight="x2",
     compute_time=lambda given, speeds: linear_time(given["x1"], given["x2"].shape[1], speeds),
 )
@@ -43,6 +47,18 @@ CONVERT_WEIGHT_TO_INT4PACK = VendorOperator(
 def require_sizes(weight: Term) -> None:
     fits = all(isinstance(size, int) and 1 <= size <= LONGEST_AXIS for size in weight.shape)
     require(fits, f"a size of the weight is not a constant from 1 to {LONGEST_AXIS}")
+
+
+def int4_words(weight: Term) -> Term:
+    """Plan a weight of int4 as the matmuls take it. One that is stored so is not copied."""
+    if (words := words_of(weight)) is not None:
+        return packed(words, False)
+    *outer, columns = map(sizes.typical, weight.shape)
+    require(columns % PER_WORD == 0, "the columns of int4 are no multiple of 8")
+    wide = build.contiguous(as_matrix(build.cast(weight, DType.i32)))
+    kind = TensorType.of((wide.shape[0], columns // PER_WORD), DType.i32)
+    words = build.torch_npu(CONVERT_WEIGHT_TO_INT4PACK, wide, gives=[kind]).result
+    return build.reshape(words, (*outer, columns // PER_WORD))
 
 
 @vendor("npu.int8_matmul", "A2", "A3", summary="int8 matmul for plain weights", device="npu")
@@ -98,11 +114,7 @@ def npu_weight_quant_batchmatmul(
     is_plain = groups == 1 and bits == 8
     require(is_plain or query.target.series != "310P", "310P takes neither groups nor int4")
     transposed = layouts.is_transposed(weight) and bits == 8
-    if bits == 4:
-        require(columns % 8 == 0, "the columns of int4 are no multiple of 8")
-        wide = build.contiguous(build.cast(weight, DType.i32))
-        kind = TensorType.of((inner, columns // 8), DType.i32)
-        weight = build.torch_npu(CONVERT_WEIGHT_TO_INT4PACK, wide, gives=[kind]).result
+    stored = int4_words(weight) if bits == 4 else packed(weight, transposed)
 
     def like_the_weight(factor: Term) -> Term:
         if size:
@@ -112,8 +124,8 @@ def npu_weight_quant_batchmatmul(
     rows, parts = build.contiguous(as_matrix(x)), Narrowed(x.dtype, scale, zero, bias)
     call = build.torch_npu(
         WEIGHT_QUANT_BATCHMATMUL,
-        *(rows, packed(weight, transposed), like_the_weight(parts.scale)),
-        antiquant_offset=parts.zero and like_the_weight(build.aten("neg", parts.zero)),
+        *(rows, stored, like_the_weight(parts.scale)),
+        antiquant_offset=parts.zero and like_the_weight(negated(parts.zero)),
         bias=parts.bias and packed(parts.bias, False),
         antiquant_group_size=size,
         gives=[TensorType.of((rows.shape[0], columns), x.dtype)],

@@ -1,10 +1,14 @@
 """Projections of one input, such as Q, K and V or gate and up, become one matmul."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
 from ascir.analysis.views import VIEWS, peek_base, users_below
 from ascir.dialects.kernel import LaunchBuilder
+from ascir.dialects.npu.int4 import unpacked, words_of
+from ascir.dialects.npu.quantized import negated
+from ascir.dialects.npu.scaled import BLOCK, BY_BLOCK
 from ascir.ir import ancestor_calls, layouts, sizes
 from ascir.patterns import Node, Plan, Refusal, Stage, Term, Value, build, require, rule
 from ascir.rewrite.costs import UNFUSED, bytes_of, cost_of_node, cost_of_terms
@@ -130,6 +134,8 @@ def _merge_key(matmul: Matmul) -> object:
         # A frozen weight would get a gradient along with the others.
         return matmul.node.is_differentiated and _is_trained(matmul.weight)
     given = matmul.node.all_args()
+    if given.get("scheme") == BY_BLOCK and sizes.typical(matmul.weight.shape[1]) % BLOCK:
+        return matmul.node  # Its last block of columns is short.
     rows = [x and x.shape[:-1] for x in matmul.node.args("scale")]
     return matmul.node.key, rows, [x for name, x in given.items() if name not in columns]
 
@@ -143,10 +149,18 @@ def _joined(matmuls: list[Matmul], name: str) -> Term | None:
         x or build.full((*like.shape[:-1], matmul.weight.shape[1]), 0, like.dtype)
         for x, matmul in zip(given, matmuls, strict=True)
     ]
-    # They are joined as they are stored, so that each can stay a view of the whole.
-    if like.rank == 2 and layouts.is_transposed(parts[-1]):
+    return _as_stored(parts)
+
+
+def _as_stored(parts: Sequence[Term]) -> Term:
+    """Join what the parts are stored as, so that each can stay a view of the whole."""
+    if len(words := [y for x in parts if (y := words_of(x))]) == len(parts):
+        return unpacked(build.cat(words, 1))
+    if all(x.definition and x.definition[0] == "aten.neg" for x in parts):
+        return negated(_as_stored(list(map(negated, parts))))
+    if parts[-1].rank == 2 and layouts.is_transposed(parts[-1]):
         return build.transpose(build.cat(list(map(build.transpose, parts)), 0))
-    return build.cat(parts, like.rank - 1)
+    return build.cat(parts, parts[-1].rank - 1)
 
 
 def _merged(matmuls: list[Matmul]) -> Term:

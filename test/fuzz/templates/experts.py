@@ -1,12 +1,19 @@
 """Mixtures of experts."""
 
 from templates.common import halves, template
+from templates.quantized import unpacked, words
 
 
 def _mixture(g, x, weights, ids, dtype):
     rows = g.let(f"{x}.repeat_interleave(2, 0)")
     for _ in range(g.pick(1, 2)):
         picked = g.let(f"{g.weight((4, 8, 8), dtype, 'small')}[{ids}.flatten()]")
+        if g.chance(25):
+            levels = f"{g.weight((4, 8, 8), 'i8')}[{ids}.flatten()]"
+            if g.chance(50):
+                levels = unpacked(g, g.let(f"{words(g, (4, 8, 1))}[{ids}.flatten()]"))
+            scales = f"{g.weight((4, 1, 8), dtype, 'small')}[{ids}.flatten()] / 64"
+            picked = g.let(f"{levels}.to({dtype}) * ({scales})")
         product = g.pick("torch.bmm({w}, {x}[..., None])", "torch.bmm({x}[:, None], {w})")
         rows = g.let(
             g.pick("{}", "F.silu({})", "{} * 2").format(

@@ -41,8 +41,8 @@
 // CHECK-NEXT: batch-lookups
 // CHECK-NEXT: hoist-router-inputs
 // CHECK-NEXT: slice-latents
-// CHECK-NEXT: expand-loop-kernels
 // CHECK-NEXT: expand-npu
+// CHECK-NEXT: expand-loop-kernels
 // CHECK-NEXT: dense-inputs
 // CHECK-NEXT: cse
 // CHECK-NEXT: dce

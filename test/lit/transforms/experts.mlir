@@ -134,7 +134,7 @@ func.func @batched_by_index_select(%x: !x, %w: !w, %ids: !ids, %gates: !gates) -
 // CHECK-LABEL: func.func @int8_experts(
 // CHECK:       npu.expert_matmul(%{{.*}}, %levels, %{{.*}}, scale=%scales)
 // CPU-LABEL: func.func @int8_experts(
-// CPU:       torch.aten.bmm(
+// CPU:       npu.expert_matmul(%{{.*}}, %levels, %{{.*}}, scale=%scales)
 func.func @int8_experts(
     %x: !x, %levels: !torch.tensor<[8, 64, 64], i8>, %scales: !torch.tensor<[8, 1, 64], bf16>,
     %ids: !ids, %gates: !gates
@@ -146,6 +146,58 @@ func.func @int8_experts(
   %w = torch.aten.mul.Tensor(%levels, %scales) : !w
   %picked = torch.aten.index.Tensor(%w, [%flat]) : !picked
   %y = torch.aten.bmm(%rows, %picked) : !torch.tensor<[10, 1, 64], bf16>
+  %by_token = torch.aten.reshape(%y, [5, 2, 64]) : !by_token
+  %weighted = torch.aten.mul.Tensor(%by_token, %gates) : !by_token
+  %r = torch.aten.sum.dim_IntList(%weighted, [1]) : !x
+  func.return %r : !x
+}
+
+// With rows of i8 too, the call rounds to the dtype that follows. Each row's step is its expert's.
+// CHECK-LABEL: func.func @int8_rows(
+// CHECK:       torch.aten.repeat_interleave.self_Tensor(
+// CHECK:       npu.int8_expert_matmul(%{{.*}}, %levels, %{{.*}}, scale=%{{.*}}, row_scale=%{{.*}}, dtype=bf16)
+func.func @int8_rows(
+    %x: !x, %levels: !torch.tensor<[8, 64, 64], i8>, %scales: !torch.tensor<[8, 1, 64], f32>,
+    %steps: !torch.tensor<[8, 1], f32>, %ids: !ids, %gates: !gates
+) -> !x {
+  %flat = torch.aten.reshape(%ids, [10]) : !pairs
+  %once = torch.aten.reshape(%x, [5, 1, 64]) : !torch.tensor<[5, 1, 64], bf16>
+  %twice = torch.aten.expand(%once, [5, 2, 64]) : !by_token
+  %matrix = torch.aten.reshape(%twice, [10, 64]) : !torch.tensor<[10, 64], bf16>
+  %rounded = torch.aten._to_copy(%matrix, dtype=i8) : !torch.tensor<[10, 64], i8>
+  %step = torch.aten.index.Tensor(%steps, [%flat]) : !torch.tensor<[10, 1], f32>
+  %restored = torch.aten.mul.Tensor(%rounded, %step) : !torch.tensor<[10, 64], f32>
+  %rows = torch.aten.reshape(%restored, [10, 1, 64]) : !torch.tensor<[10, 1, 64], f32>
+  %w = torch.aten.mul.Tensor(%levels, %scales) : !torch.tensor<[8, 64, 64], f32>
+  %picked = torch.aten.index.Tensor(%w, [%flat]) : !torch.tensor<[10, 64, 64], f32>
+  %wide = torch.aten.bmm(%rows, %picked) : !torch.tensor<[10, 1, 64], f32>
+  %y = torch.aten._to_copy(%wide, dtype=bf16) : !torch.tensor<[10, 1, 64], bf16>
+  %by_token = torch.aten.reshape(%y, [5, 2, 64]) : !by_token
+  %weighted = torch.aten.mul.Tensor(%by_token, %gates) : !by_token
+  %r = torch.aten.sum.dim_IntList(%weighted, [1]) : !x
+  func.return %r : !x
+}
+
+// The product is used in f32, so the call gives the sums.
+// CHECK-LABEL: func.func @int8_rows_in_f32(
+// CHECK:       npu.int8_expert_matmul(%{{.*}}, %levels, %{{.*}}, dtype=i32)
+func.func @int8_rows_in_f32(
+    %x: !x, %levels: !torch.tensor<[8, 64, 64], i8>, %scales: !torch.tensor<[8, 1, 64], f32>,
+    %steps: !torch.tensor<[8, 1], f32>, %ids: !ids, %gates: !gates
+) -> !x {
+  %flat = torch.aten.reshape(%ids, [10]) : !pairs
+  %once = torch.aten.reshape(%x, [5, 1, 64]) : !torch.tensor<[5, 1, 64], bf16>
+  %twice = torch.aten.expand(%once, [5, 2, 64]) : !by_token
+  %matrix = torch.aten.reshape(%twice, [10, 64]) : !torch.tensor<[10, 64], bf16>
+  %rounded = torch.aten._to_copy(%matrix, dtype=i8) : !torch.tensor<[10, 64], i8>
+  %step = torch.aten.index.Tensor(%steps, [%flat]) : !torch.tensor<[10, 1], f32>
+  %restored = torch.aten.mul.Tensor(%rounded, %step) : !torch.tensor<[10, 64], f32>
+  %rows = torch.aten.reshape(%restored, [10, 1, 64]) : !torch.tensor<[10, 1, 64], f32>
+  %w = torch.aten.mul.Tensor(%levels, %scales) : !torch.tensor<[8, 64, 64], f32>
+  %picked = torch.aten.index.Tensor(%w, [%flat]) : !torch.tensor<[10, 64, 64], f32>
+  %wide = torch.aten.bmm(%rows, %picked) : !torch.tensor<[10, 1, 64], f32>
+  %more = torch.aten.add.Tensor(%wide, 1) : !torch.tensor<[10, 1, 64], f32>
+  %y = torch.aten._to_copy(%more, dtype=bf16) : !torch.tensor<[10, 1, 64], bf16>
   %by_token = torch.aten.reshape(%y, [5, 2, 64]) : !by_token
   %weighted = torch.aten.mul.Tensor(%by_token, %gates) : !by_token
   %r = torch.aten.sum.dim_IntList(%weighted, [1]) : !x

@@ -11,25 +11,6 @@
 !by_token = !torch.tensor<[5, 2, 64], bf16>
 !picked = !torch.tensor<[10, 64, 64], bf16>
 
-// Widening every expert would cost more than gathering the chosen ones.
-func.func @int8_experts(
-    %x: !x, %levels: !torch.tensor<[8, 64, 64], i8>, %scales: !torch.tensor<[8, 1, 64], bf16>,
-    %ids: !ids, %gates: !gates
-) -> !x {
-  %flat = torch.aten.reshape(%ids, [10]) : !pairs
-  %once = torch.aten.reshape(%x, [5, 1, 64]) : !torch.tensor<[5, 1, 64], bf16>
-  %twice = torch.aten.expand(%once, [5, 2, 64]) : !by_token
-  %rows = torch.aten.reshape(%twice, [10, 1, 64]) : !torch.tensor<[10, 1, 64], bf16>
-  %w = torch.aten.mul.Tensor(%levels, %scales) : !w
-  %picked = torch.aten.index.Tensor(%w, [%flat]) : !picked
-  %y = torch.aten.bmm(%rows, %picked) : !torch.tensor<[10, 1, 64], bf16>
-  %by_token = torch.aten.reshape(%y, [5, 2, 64]) : !by_token
-  %weighted = torch.aten.mul.Tensor(%by_token, %gates) : !by_token
-  // expected-remark @below {{missed experts: torch has no grouped matmul for int8}}
-  %r = torch.aten.sum.dim_IntList(%weighted, [1]) : !x
-  func.return %r : !x
-}
-
 // A row of 60 elements is 120 bytes.
 func.func @unaligned_rows(
     %x: !torch.tensor<[5, 60], bf16>, %w: !torch.tensor<[8, 60, 64], bf16>, %ids: !ids,

@@ -169,3 +169,16 @@ func.func @input_scale_for_each_element(
   %r = torch.aten.mm(%input, %weight) : !y
   func.return %r : !y
 }
+
+// The match ends where the model rounds to half precision, which is what the vendor's call gives.
+// CHECK-LABEL: @rounded_and_widened(
+// CHECK: %[[R:.*]] = npu.int8_matmul({{.*}}, dtype=bf16)
+// CHECK-NEXT: torch.aten._to_copy(%[[R]], dtype=f32)
+func.func @rounded_and_widened(%x: !torch.tensor<[4, 64], i8>, %w: !torch.tensor<[64, 8], i8>,
+    %scale: !torch.tensor<[8], f32>) -> !torch.tensor<[4, 8], f32> {
+  %sums = torch.aten._int_mm(%x, %w) : !torch.tensor<[4, 8], i32>
+  %scaled = torch.aten.mul.Tensor(%sums, %scale) : !torch.tensor<[4, 8], f32>
+  %half = torch.aten._to_copy(%scaled, dtype=bf16) : !torch.tensor<[4, 8], bf16>
+  %r = torch.aten._to_copy(%half, dtype=f32) : !torch.tensor<[4, 8], f32>
+  func.return %r : !torch.tensor<[4, 8], f32>
+}

@@ -172,7 +172,10 @@ def chain(x):
 def test_a_host_without_triton_ascend():
     said = []
     target = on_this_host(find_target("ascend910b"), said.append)
-    assert target.kernels is None and target.lacks == {"npu_fusion_attention_v3"}
+    assert target.kernels is None and target.lacks == {
+        "npu_fusion_attention_v3",
+        "npu_dynamic_mx_quant",
+    }
     artifact = build(import_with_state(export(chain, Q)), find_target("ascend910b"), Options())
     loaded = ascir.CompiledProgram(artifact, torch.device("cpu"), False, 0, said.append)
     assert "triton" in artifact.source and "triton" not in loaded.source

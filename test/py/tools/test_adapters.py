@@ -64,7 +64,7 @@ def test_a_lora_generates_pefts_tokens_with_its_bases_tokenizer(lora):
 def test_merging_keeps_the_logits_also_with_tied_or_added_embeddings(tmp_path, config, tokens):
     (model := llama(tmp_path, tie_word_embeddings=True)).resize_token_embeddings(tokens)
     adapted, ids = save_adapter(tmp_path, model, config), torch.arange(tokens - 50, tokens)[None]
-    merged, ids[0, 3] = Pretrained(Source(str(tmp_path / "model"))).load(), 5
+    merged, ids[0, 3] = Pretrained(Source(str(tmp_path / "model"))).load()[0], 5
     assert_close(merged(ids).logits, adapted(ids).logits)
 
 

@@ -120,7 +120,7 @@ def test_an_int8_matmul(name, dtype):
     x[1] = 0
     exported = copy.deepcopy(model)
     program = export(exported, x, dynamic=({0: BATCH},))
-    for backend, call in ((Backend("ascend910b"), "npu_quant_matmul"), (CPU, "_int_mm")):
+    for backend, call in ((Backend("ascend910b"), "npu_quant_matmul"), (CPU, "quantized_linear(")):
         compiled = backend.compile(program)
         assert compiled.report.applied["int8_matmul"] == 1 and call in compiled.source
         for rows in (5, 1) if name == "PT2E dynamic" else (5, 1, 0):

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from ascir.runtime.formats import ND
 from ascir.runtime.simulation.contracts.invocation import HALVES, Invocation, contract
+from ascir.runtime.simulation.contracts.scaled import FP8, product_of_small_floats
 from ascir.runtime.simulation.formats import format_of
 
-_OUTPUTS = {3: torch.int32, 5: torch.float16, 15: torch.bfloat16}
+OUTPUTS = {3: torch.int32, 5: torch.float16, 15: torch.bfloat16}
 """The output dtypes, by the number that each becomes in an `int?` argument."""
 _BIASES = {
     torch.int32: (torch.int32,),
@@ -35,12 +36,16 @@ def _check_matmul(call: Invocation, x: Tensor, weight: Tensor) -> None:
     nz_weight="x2",
 )
 def npu_quant_matmul(call: Invocation) -> Any:
+    if call["x1"].dtype in (FP8, torch.uint8):
+        _check_matmul(call, call["x1"], call["x2"])
+        call.require(OUTPUTS.get(call["output_dtype"]) in HALVES, "only half output is simulated")
+        return product_of_small_floats(call).to(OUTPUTS[call["output_dtype"]])
     call.require_series("A2", "A3")
     call.allow_only("pertoken_scale", "bias", "output_dtype")
     x, weight, scale, each, bias = call.args("x1", "x2", "scale", "pertoken_scale", "bias")
     require = call.require
-    require(call["output_dtype"] in _OUTPUTS, "int8 output, the default, is not simulated")
-    dtype = _OUTPUTS[call["output_dtype"]]
+    require(call["output_dtype"] in OUTPUTS, "int8 output, the default, is not simulated")
+    dtype = OUTPUTS[call["output_dtype"]]
     require(x.dtype is weight.dtype is torch.int8, "x1 and x2 must be int8")
     _check_matmul(call, x, weight)
     is_by_column = format_of(weight) == ND and not weight.is_contiguous()
@@ -69,8 +74,12 @@ def npu_quant_matmul(call: Invocation) -> Any:
 
 
 def _shifts() -> Tensor:
-    """Return a packing order that is unlike any usual one, since the vendor states none."""
-    return torch.tensor([8, 28, 0, 20, 4, 16, 24, 12], dtype=torch.int32)
+    """Return where each of eight int4 lies in its word, as the vendor's source packs them."""
+    return torch.arange(0, 32, 4, dtype=torch.int32)
+
+
+def int4_of(words: Tensor) -> Tensor:
+    return ((((words[..., None] >> _shifts()) & 15) ^ 8) - 8).flatten(-2)
 
 
 @contract("(Tensor weight, int inner_k_tiles=0) -> Tensor")
@@ -102,7 +111,7 @@ def npu_weight_quant_batchmatmul(call: Invocation) -> Tensor:
     _check_matmul(call, x, weight)
     require(max(weight.shape) <= 65535, "K and N must be below 65536")
     if weight.dtype is torch.int32:
-        weight = ((((weight[..., None] >> _shifts()) & 15) ^ 8) - 8).flatten(1)
+        weight = int4_of(weight)
     inner, columns = weight.shape
     fits = not size or (size % 32 == 0 and size < inner)
     require(fits, "a group must be a multiple of 32 below K")

@@ -317,7 +317,7 @@ kernel.func(@k) {
 kernel.func(@k) {
 ^bb0(%in: !kernel.buffer<f32>, %n: !i):
   %t = kernel.constant(1.0) : !tile
-  // expected-error @below {{kernel.for: a simd loop carries only its reduction}}
+  // expected-error @below {{kernel.for: a simd loop carries only its reductions}}
   %r = kernel.for(0, %n, carry=[%t], simd=true) {
   ^bb0(%at: !i, %now: !tile):
     kernel.yield([%now])

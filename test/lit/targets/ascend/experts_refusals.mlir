@@ -187,3 +187,28 @@ func.func @no_width(%rows: !torch.tensor<[8, 1], f16>, %places: !places,
   %refused = npu.combine(%rows_0, %places, %weights) : !torch.tensor<[4, 0], f16>
   func.return
 }
+
+// Rows of i8 give half precision, or with int8 weights their sums.
+func.func @int8_rows(%x: !torch.tensor<[8, 16], i8>, %w: !torch.tensor<[8, 16, 8], i8>,
+    %counts: !counts, %scale: !torch.tensor<[8, 8], f32>, %each: !torch.tensor<[8], f32>) {
+  // CHECK: :[[# @LINE + 2]]:3: npu.int8_expert_matmul
+  // CHECK: npu_grouped_matmul_of_int8: chosen
+  %taken = npu.int8_expert_matmul(%x, %w, %counts, dtype=i32) : !torch.tensor<[8, 8], i32>
+  // CHECK: :[[# @LINE + 2]]:3: npu.int8_expert_matmul
+  // CHECK: npu_grouped_matmul_of_int8: refused: it cannot give i32
+  %sums = npu.int8_expert_matmul(%x, %w, %counts, dtype=i32, bits=4) : !torch.tensor<[8, 8], i32>
+  // CHECK: :[[# @LINE + 2]]:3: npu.int8_expert_matmul
+  // CHECK: npu_grouped_matmul_of_int8: refused: it cannot give f32
+  %wide = npu.int8_expert_matmul(%x, %w, %counts, %scale, %each, dtype=f32) : !torch.tensor<[8, 8], f32>
+  func.return
+}
+
+// Its kernel for int4 has room for 18432 inputs.
+func.func @long_int4(%x: !torch.tensor<[8, 18440], i8>, %w: !torch.tensor<[8, 18440, 8], i8>,
+    %counts: !counts, %scale: !torch.tensor<[8, 8], f32>, %each: !torch.tensor<[8], f32>) {
+  // CHECK: :[[# @LINE + 2]]:3: npu.int8_expert_matmul
+  // CHECK: npu_grouped_matmul_of_int8: refused: with int4 the inner size is at most 18432
+  %refused = npu.int8_expert_matmul(%x, %w, %counts, %scale, %each, dtype=f16, bits=4)
+      : !torch.tensor<[8, 8], f16>
+  func.return
+}

@@ -47,11 +47,45 @@ func.func @weight_only(%x: !x, %w: !weight, %scale: !scale, %zero: !scale) -> !r
 // CHECK-LABEL: @int4_groups(
 // CHECK-DAG: %[[PACKED:.*]] = torch.npu.npu_convert_weight_to_int4pack({{.*}} : !torch.tensor<[64, 1], i32>
 // CHECK-DAG: %[[X:.*]] = torch.aten.contiguous(%x)
-// CHECK-DAG: %[[DENSE_PACKED:.*]] = torch.aten.contiguous(%[[PACKED]])
 // CHECK-DAG: %[[SCALE:.*]] = torch.aten.contiguous(%scale)
-// CHECK: torch.npu.npu_weight_quant_batchmatmul(%[[X]], %[[DENSE_PACKED]], %[[SCALE]],
+// CHECK: torch.npu.npu_weight_quant_batchmatmul(%[[X]], %[[PACKED]], %[[SCALE]],
 // CHECK-SAME: antiquant_group_size=32)
 func.func @int4_groups(%x: !x, %w: !weight, %scale: !torch.tensor<[2, 8], f16>) -> !result {
   %r = npu.weight_only_matmul(%x, %w, %scale, bits=4) : !result
+  func.return %r : !result
+}
+
+// Weights that are stored in the operator's order, and offsets that are added, are not copied.
+// CHECK-LABEL: @stored_int4(
+// CHECK-NOT: int4pack
+// CHECK-DAG: %[[W:.*]] = torch.aten.contiguous(%words)
+// CHECK-DAG: torch.aten.reshape(%offset, [8])
+// CHECK: torch.npu.npu_weight_quant_batchmatmul(%{{.*}}, %[[W]],
+func.func @stored_int4(%x: !x, %words: !torch.tensor<[64, 1], i32>, %scale: !scale,
+    %offset: !scale) -> !result {
+  %shifts = torch.aten.arange.start_step(28, -4, step=-4, dtype=i32) : !torch.tensor<[8], i32>
+  %column = torch.aten.reshape(%words, [64, 1, 1]) : !torch.tensor<[64, 1, 1], i32>
+  %top = torch.aten.__lshift__.Tensor(%column, %shifts) : !torch.tensor<[64, 1, 8], i32>
+  %down = torch.aten.__rshift__.Scalar(%top, 28) : !torch.tensor<[64, 1, 8], i32>
+  %levels = torch.aten.reshape(%down, [64, 8]) : !torch.tensor<[64, 8], i32>
+  %w = torch.aten._to_copy(%levels, dtype=i8) : !weight
+  %zero = torch.aten.neg(%offset) : !scale
+  %r = npu.weight_only_matmul(%x, %w, %scale, %zero, bits=4) : !result
+  func.return %r : !result
+}
+
+// The highest nibble comes first, so the weight is packed again.
+// CHECK-LABEL: @another_order(
+// CHECK: torch.npu.npu_convert_weight_to_int4pack(
+func.func @another_order(%x: !x, %words: !torch.tensor<[64, 1], i32>, %scale: !scale,
+    %offset: !scale) -> !result {
+  %shifts = torch.aten.arange.start_step(0, 32, step=4, dtype=i32) : !torch.tensor<[8], i32>
+  %column = torch.aten.reshape(%words, [64, 1, 1]) : !torch.tensor<[64, 1, 1], i32>
+  %top = torch.aten.__lshift__.Tensor(%column, %shifts) : !torch.tensor<[64, 1, 8], i32>
+  %down = torch.aten.__rshift__.Scalar(%top, 28) : !torch.tensor<[64, 1, 8], i32>
+  %levels = torch.aten.reshape(%down, [64, 8]) : !torch.tensor<[64, 8], i32>
+  %w = torch.aten._to_copy(%levels, dtype=i8) : !weight
+  %zero = torch.aten.neg(%offset) : !scale
+  %r = npu.weight_only_matmul(%x, %w, %scale, %zero, bits=4) : !result
   func.return %r : !result
 }

@@ -50,6 +50,9 @@ OPERATORS = VECTOR_OPERATORS | {
     "npu_quant_matmul": quantized.QUANT_MATMUL,
     "npu_weight_quant_batchmatmul": quantized.WEIGHT_QUANT,
     "npu_convert_weight_to_int4pack": quantized.INT4PACK,
+    "npu_dynamic_quant": quantized.DYNAMIC_QUANT,
+    "npu_dynamic_block_quant": quantized.BLOCK_QUANT,
+    "npu_dynamic_mx_quant": quantized.MX_QUANT,
     "npu_moe_gating_top_k_softmax": experts.SOFTMAX_GATE,
     "npu_moe_gating_top_k": experts.SIGMOID_GATE,
     "npu_moe_init_routing_v2": experts.ROUTING,
@@ -87,7 +90,7 @@ def test_a_valid_call_computes_the_documented_math(name, case):
         if index in OPERATORS[name].undefined.get(case, ()):
             assert got.shape == want.shape and got.isnan().all()
             continue
-        if not want.is_floating_point():
+        if not want.is_floating_point() or want.itemsize == 1:
             assert got.dtype is want.dtype and torch.equal(got, want)
             continue
         assert got.dtype is (float32 if index in OPERATORS[name].fp32 else dtype)

@@ -19,7 +19,7 @@ ASCEND = Backend("ascend910b")
 DTYPES = {
     torch.float16: DType.f16, torch.bfloat16: DType.bf16, torch.float32: DType.f32,
     torch.bool: DType.bool, torch.uint8: DType.u8, torch.int8: DType.i8,
-    torch.int32: DType.i32, torch.int64: DType.i64,
+    torch.int32: DType.i32, torch.int64: DType.i64, torch.float8_e4m3fn: DType.f8e4m3fn,
 }  # fmt: skip
 DEFINED_RESULTS = {
     "npu_geglu": 1, "npu_group_norm_silu": 1, "npu_rotary_mul_backward": 1,
@@ -91,12 +91,12 @@ def test_the_fallback_computes_what_the_simulator_does(name, case):
         with pytest.raises(AscirError, match=f"cannot fall back: {REFUSED[name, case]}"):
             compare(name, operator, arguments)
     elif is_for_no_rows(name, arguments):
-        (result,) = tree_leaves(operator(**arguments))
+        results = tree_leaves(operator(**arguments))
         with pytest.raises(RuntimeError, match="invalid for input of size 0"):
-            emitted_fallback(name, arguments, [result])
-        first = next(iter(arguments))
+            emitted_fallback(name, arguments, results)
+        first, empty = next(iter(arguments)), [x[:0] for x in results]
         arguments[first] = tree_map_only(torch.Tensor, lambda x: x[:0], arguments[first])
-        assert_close(emitted_fallback(name, arguments, [result[:0]]), result[:0])
+        assert_close(emitted_fallback(name, arguments, empty), empty)
     else:
         compare(name, operator, arguments)
 

@@ -31,6 +31,16 @@ def by_expert(*counts):
     return operands | {"group_type": 0, "group_list_type": 1, "split_item": 2}
 
 
+W8A8 = by_expert(2, 0, 4) | {
+    "x": [torch.ones(6, 8, dtype=torch.int8)],
+    "weight": [torch.ones(3, 8, 8, dtype=torch.int8)],
+    "scale": [torch.ones(3, 8)],
+    "per_token_scale": [torch.ones(6)],
+    "output_dtype": float16,
+}
+INT4 = {"weight": [torch.ones(3, 8, 1, dtype=torch.int32)]}
+W4A8 = W8A8 | INT4 | {"scale": [torch.ones(3, 1, 8).long()]}
+GROUPS = {name: [values(3, 2, 5)] for name in ("antiquant_scale", "antiquant_offset")}
 GROUPED_MATMUL = Operator(
     matmuls,
     matmul_reference,
@@ -49,7 +59,15 @@ GROUPED_MATMUL = Operator(
         "split along M": ("one x, one weight", {"group_type": 0}),
         "split along K": ("only group_type=-1 and 0", {"group_type": 2}),
         "rows left over": ("cover all rows", by_expert(2, 0, 3)),
-        "one bias for all": ("[E, N]", by_expert(2, 0, 4) | {"bias": [values(5)]}),
+        "one bias for all": ("[3, 5]", by_expert(2, 0, 4) | {"bias": [values(5)]}),
+        "an fp32 scale for bf16": ("one torch.bfloat16", W8A8 | {"output_dtype": bfloat16}),
+        "scaled sums": ("'scale' is not simulated", W8A8 | {"output_dtype": torch.int32}),
+        "int4 with a float scale": ("one torch.int64", W8A8 | INT4),
+        "int4 without its sums": ("bias must be", W4A8),
+        "groups of int8": (
+            "antiquant_scale must be",
+            by_expert(2, 0, 4) | GROUPS | {"weight": [torch.ones(3, 8, 5, dtype=torch.int8)]},
+        ),
         "running totals": ("only counts", by_expert(2, 0, 4) | {"group_list_type": 0}),
         "310P": ("has no group_type=-1", {"series": "310P"}),
         "activation": ("act_type must be 0", {"act_type": 1}),

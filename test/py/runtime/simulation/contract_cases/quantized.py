@@ -31,6 +31,13 @@ def scaled(x1, x2, scale, output_dtype, pertoken_scale=None, bias=None):
 
 EACH = {"pertoken_scale": values(3, dtype=float32)}
 WIDE = {"scale": torch.ones(1), "output_dtype": int32}
+FP8 = torch.float8_e4m3fn
+FP8_BY_TOKEN = EACH | {"series": "950", "x1": values(3, 8).to(FP8), "x2": values(5, 8).to(FP8).t()}
+FP8_BLOCKS = FP8_BY_TOKEN | {
+    "group_sizes": [1, 128, 128],
+    "scale": torch.ones(1, 1),
+    "pertoken_scale": torch.ones(3, 1),
+}
 QUANT_MATMUL = Operator(
     int8_product,
     scaled,
@@ -45,6 +52,10 @@ QUANT_MATMUL = Operator(
         "many columns": ("as it is stored", WIDE | {"x2": integers(8, 65536)}),
         "310P": ("does not have it", ON_310P),
         "the default output": ("int8 output", {"output_dtype": None}),
+        "FP8 on A2": ("does not have it", FP8_BY_TOKEN | {"series": "A2"}),
+        "FP8 by rows": ("a transposed x2", FP8_BY_TOKEN | {"x2": values(8, 5).to(FP8)}),
+        "blocks with a bias": ("take no bias", FP8_BLOCKS | {"bias": values(5, dtype=float32)}),
+        "MX without its dtypes": ("must be named", FP8_BY_TOKEN | {"group_sizes": [1, 1, 32]}),
         "floats": ("must be int8", {"x1": values(3, 8)}),
         "empty": ("must not be empty", {"x1": integers(0, 8)}),
         "sums by token": ("takes no pertoken_scale", EACH | {"output_dtype": int32}),
@@ -95,11 +106,33 @@ WEIGHT_QUANT = Operator(
     },
 )
 INT4PACK = Operator(
-    lambda **overrides: {"weight": torch.full((2, 16), -1, dtype=int32)} | overrides,
-    lambda weight: [weight[:, :2]],  # Any order gives this.
+    lambda **overrides: {"weight": torch.tensor([[1, 2, 3, 4, 5, -8, -1, 7]]).int()} | overrides,
+    lambda weight: [torch.tensor([[0x7F854321]]).int()],
     valid={"plain": {}},
     invalid={
         "int8": ("int32 matrix", {"weight": integers(2, 8)}),
         "a short row": ("multiple of 8", {"weight": integers(2, 12, dtype=int32)}),
     },
 )
+
+
+def rounding(name, width, codes, scales):
+    """The 950's operators, on rows whose largest element makes the scale a power of two."""
+    row = torch.tensor([448, -1.0625, 0.3, 0] * (width // 4), dtype=float16)
+    return Operator(
+        lambda **overrides: {name: torch.stack([row, row / 4]), "dst_type": FP8} | overrides,
+        lambda **_: [torch.tensor(codes * (width // 4)).expand(2, -1).to(FP8), scales],
+        valid={"plain": {"series": "950"}},
+        invalid={
+            "A2": ("does not have it", {}),
+            "fp32": ("half precision", {"series": "950", name: values(2, width, dtype=float32)}),
+            "int8": ("dst_type is not simulated", {"series": "950", "dst_type": int8}),
+        },
+        fp32=(1,),
+    )
+
+
+ROUNDED = [448, -1.0, 0.3125, 0]
+DYNAMIC_QUANT = rounding("input", 8, ROUNDED, torch.tensor([1, 0.25]).double())
+BLOCK_QUANT = rounding("x", 132, ROUNDED, torch.tensor([[1, 1], [0.25, 0.25]]).double())
+MX_QUANT = rounding("input", 64, ROUNDED, torch.tensor([[[127] * 2], [[125] * 2]]).byte())

@@ -1,0 +1,1 @@
+"""Reads quantised checkpoints. Each format has a file that says what its tensors mean."""
