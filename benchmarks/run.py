@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import by_name, chart, counts, decoding, lookups, training
+from benchmarks import by_name, chart, counts, decoding, lookups, quantized, training
 from benchmarks.layers import layer_tables
 from benchmarks.tables import Table
 from benchmarks.timings import timings
@@ -34,6 +34,7 @@ def _tables(parts: list[str], devices: list[str]) -> Iterator[Table]:
         yield from layer_tables()
         yield decoding.step_table()
         yield by_name.by_name_table()
+        yield quantized.layer_table()
         yield counts.ranker_launches()
         yield from counts.zoo_launches()
         yield counts.other_launches()
@@ -45,6 +46,7 @@ def _tables(parts: list[str], devices: list[str]) -> Iterator[Table]:
     if "tokens" in parts:
         yield decoding.token_table()
         yield decoding.int8_table()
+        yield quantized.token_table()
     if "training" in parts:
         yield training.count_table()
         yield training.speed_table()

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from ascir.checkpoints.quantized.layers import schemes_of
 from ascir.errors import AscirError, first_line
 from ascir.pretrained.comparing import quietly
 from ascir.pretrained.decoders import DecoderStep
+from ascir.pretrained.sketches import sketched
 from ascir.runtime.decoding import Decoding
 from ascir.runtime.image_prompts import DEEPSTACK, ENTRY, PLACES, image_prompt
 from ascir.utils.status import step
@@ -69,11 +69,11 @@ def export_image_prefill(
     try:
         if decoding.restarts:
             raise AscirError("it reads its whole prompt again at some lengths")
-        if getattr(model, "hf_quantizer", None) or schemes_of(model) or model.is_remote_code():
-            raise AscirError("it is quantised, or has code of its own")
+        if getattr(model, "hf_quantizer", None) or model.is_remote_code():
+            raise AscirError("transformers quantised it, or it has code of its own")
         with quietly():
-            prompt = image_prompt(model, tokens, mask, {})
-            deepstack = _example_deepstack(model, prompt.embeddings)
+            prompt = image_prompt(probe := sketched(model), tokens, mask, {})
+            deepstack = _example_deepstack(probe, prompt.embeddings)
     except Exception as error:  # The model's own code may raise anything, and text still works.
         return {}, replace(decoding, refuses_images=first_line(error))
 

@@ -15,7 +15,6 @@ def load(
     """Load an artifact onto the current device. This executes the artifact's Python source."""
     graphs = most_graphs(capture)
     stored = saving.read(folder)
-    stored.weights.join(stored.joined)
     device = devices.find_device(stored.machine, simulate)
     devices.check_soc(stored.machine, device)
     if "" in stored.programs:

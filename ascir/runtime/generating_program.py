@@ -11,7 +11,7 @@ from ascir.runtime.artifact import MODEL_PREFIX, Entries
 from ascir.runtime.checkpoints import Checkpoint
 from ascir.runtime.decoding import Decoding
 from ascir.runtime.entries import CompiledEntries, Entry
-from ascir.runtime.model_shell import model_shell
+from ascir.runtime.model_shell import model_shell, quantize_shell
 
 
 class GeneratingProgram(CompiledEntries, abc.ABC):
@@ -36,7 +36,9 @@ class GeneratingProgram(CompiledEntries, abc.ABC):
     @functools.cached_property
     def _shell(self) -> Any:
         assert self._weights.origin is not None
-        return model_shell(self._weights.origin, self._device)
+        shell = model_shell(self._weights.origin, self._device)
+        quantize_shell(shell, self._weights.origin, self._weights.values)
+        return shell
 
     def _current(self) -> tuple[Decoding, dict[str, Entry]]:
         """Return the settings and the entries for a request, which a swap of weights leaves."""

@@ -4,12 +4,14 @@ import contextlib
 import inspect
 import json
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
 from ascir.checkpoints.origin import Origin
+from ascir.checkpoints.quantized.activations import Activations
+from ascir.checkpoints.quantized.layers import PARTS, QuantizedLinear, install
 from ascir.checkpoints.sources import library
 from ascir.errors import AscirError, whole_cause
 
@@ -27,6 +29,14 @@ def model_shell(origin: Origin, device: torch.device) -> Any:
     first = torch.empty(0, dtype=config.dtype, device=device)
     shell._parameters = {"first": torch.nn.Parameter(first), **shell._parameters}
     return shell
+
+
+def quantize_shell(shell: Any, origin: Origin, weights: Mapping[str, Any]) -> None:
+    """Give the shell the program's quantised layers, on the meta device too."""
+    for name, activations in origin.schemes.items():
+        names = {part: f"{origin.prefix}{name}.{part}" for part in PARTS}
+        blanks = {part: weights[x].to("meta") for part, x in names.items() if x in weights}
+        install(shell, name, QuantizedLinear(Activations(activations), blanks, shell.dtype, name))
 
 
 def cache_argument(model: Any) -> str:

@@ -105,10 +105,10 @@ def quantized_linear(
 def column_sums(words: Tensor) -> Tensor:
     """Implement `npu.column_sums`, for one expert at a time."""
 
-    def sums(matrix: Tensor) -> Tensor:
-        pairs = matrix.view(torch.int8).float()
-        high = (pairs / 16).floor()
-        low = (pairs - 16 * high + 8) % 16 - 8
-        return torch.stack([low.sum(0), high.sum(0)], 1).flatten()
+    def sums(pairs: Tensor) -> Tensor:
+        high = (pairs & -16).float().sum(0)
+        # With its sign flipped, the low half of a byte counts 8 too much.
+        low = (pairs ^ 8).float().sum(0) - high - 8 * len(pairs)
+        return torch.stack([low, high / 16], 1).flatten()
 
-    return torch.stack([sums(matrix) for matrix in words.contiguous()])
+    return torch.stack([sums(pairs) for pairs in words.contiguous().view(torch.int8)])

@@ -62,16 +62,15 @@ def save(
 
 def read(source: str | os.PathLike[str]) -> Entries:
     with _opened(source) as (folder, manifest):
-        weights = read_weights(manifest["tensors"], _checked(folder, manifest["weights"]))
+        entries, unread = _entries_of(manifest), Weights({}, frozenset(), frozenset())
+        programs = {name: _read_program(manifest, x, unread) for name, x in entries.items()}
+        path = _checked(folder, manifest["weights"])
+        weights = read_weights(manifest["tensors"], path, Entries(programs).joined)
         origin = manifest["origin"] and Origin(**manifest["origin"])
         weights = replace(weights, origin=origin, schemes=manifest["schemes"])
-        programs = {
-            name: _read_program(manifest, entry, weights)
-            for name, entry in _entries_of(manifest).items()
-        }
         decoding = manifest.get("decoding") and Decoding(**tuples(manifest["decoding"]))
         encoding = manifest["encoding"] and Encoding.from_json(tuples(manifest["encoding"]))
-        stored = Entries(programs, decoding, encoding=encoding)
+        stored = Entries(programs, decoding, encoding=encoding).with_weights(weights)
         if not (decoding or manifest["tokenizer"]):
             return stored
         tokenizer = read_tokenizer(folder, folder / _STAGING, manifest["tokenizer"])

@@ -7,7 +7,7 @@ contiguous and fills the storage, and otherwise as bytes.
 import ctypes
 import itertools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from ascir.checkpoints.deferred import Deferred, Pieces, lazy_zeros
 from ascir.checkpoints.files import DTYPE_NAMES, StoredTensors
 from ascir.errors import AscirError
 from ascir.report import in_bytes
-from ascir.runtime.memory import Layout, address_of, has_memory, storage_bytes
+from ascir.runtime.memory import Layout, address_of, has_memory, storage_bytes, storage_key
 from ascir.runtime.weights import Weights, has_data, storage_groups
 from ascir.utils.status import step
 
@@ -114,23 +114,41 @@ def _check_storable(name: str, value: Any) -> None:
 
 
 @torch.inference_mode(False)
-def read_weights(table: Mapping[str, Any], path: Path) -> Weights:
-    # Copies, so that the program outlives whatever happens to the mapped file. The largest go
-    # first, while there is room for the mapping beside the copy.
-    stored = StoredTensors([path])
-    sizes = {row["storage"]: row["storage_bytes"] for row in table.values()}
-    storages = {key: stored[key].clone() for key in sorted(stored, key=lambda key: -sizes[key])}
-    values = {}
-    for name, row in table.items():
-        if (key := row["storage"]) not in storages:
-            meta = torch.empty(sizes[key], dtype=torch.uint8, device="meta")
-            storages[key] = lazy_zeros(meta.shape, meta.dtype) if row.get("zeros") else meta
-        if not isinstance(dtype := getattr(torch, row["dtype"], None), torch.dtype):
-            raise AscirError(f"torch {torch.__version__} has no {row['dtype']}, for '{name}'")
-        layout = Layout(dtype, tuple(row["shape"]), tuple(row["strides"]), row["offset"])
-        values[name] = layout.over(storages[key])
-    return Weights(
-        values,
+def read_weights(
+    table: Mapping[str, Any], path: Path, joined: Iterable[tuple[Sequence[str], int]]
+) -> Weights:
+    """Return copies, which outlive the file. Those in a group of `joined` lie end to end."""
+    stored, storages = StoredTensors([path]), dict[str, torch.Tensor]()
+    layouts = {name: _layout_of(name, row) for name, row in table.items()}
+    for row in table.values():
+        key, size = row["storage"], (row["storage_bytes"],)
+        if key not in storages and row.get("zeros"):
+            storages[key] = lazy_zeros(size, torch.uint8)
+        elif key not in storages:
+            storages[key] = torch.empty(
+                size, dtype=torch.uint8, device="cpu" if key in stored else "meta"
+            )
+    weights = Weights(
+        {name: layouts[name].over(storages[row["storage"]]) for name, row in table.items()},
         frozenset(name for name, row in table.items() if row["persistent"]),
         frozenset(name for name, row in table.items() if row["on_host"]),
     )
+    weights.join(
+        (x for x in joined if all(table[y]["storage"] in stored for y in x[0])), copies=False
+    )
+    names = {row["storage"]: name for name, row in table.items()}
+    # The largest go first, while there is room for the mapping beside the copy.
+    for key in sorted(stored, key=lambda key: -len(storages[key])):
+        value, own = weights.values[names[key]], storages.pop(key)
+        if storage_key(value) == storage_key(own):
+            own.copy_(stored[key].flatten().view(torch.uint8))
+        else:
+            layout, flat = layouts[names[key]], stored[key].flatten().view(value.dtype)
+            value.copy_(flat[layout.offset :].as_strided(layout.shape, layout.strides))
+    return weights
+
+
+def _layout_of(name: str, row: Mapping[str, Any]) -> Layout:
+    if not isinstance(dtype := getattr(torch, row["dtype"], None), torch.dtype):
+        raise AscirError(f"torch {torch.__version__} has no {row['dtype']}, for '{name}'")
+    return Layout(dtype, tuple(row["shape"]), tuple(row["strides"]), row["offset"])

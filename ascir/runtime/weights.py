@@ -131,10 +131,11 @@ class Weights:
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def join(self, groups: Iterable[tuple[Sequence[str], int]]) -> None:
+    def join(self, groups: Iterable[tuple[Sequence[str], int]], copies: bool = True) -> None:
         """Lay owned weights end to end along an axis, so that `concatenated` need not copy them.
 
         It changes `values` in place, so that the old tensors go one group at a time.
+        Without `copies` the elements are left undefined.
         """
         values = cast("dict[str, Any]", self.values)
         free = {names[0] for names in storage_groups(values) if len(names) == 1}
@@ -143,5 +144,8 @@ class Weights:
             is_plain = all(type(x) is torch.Tensor and has_memory(x) for x in parts)
             if is_plain and len(free.intersection(names)) == len(names):
                 widths = [part.shape[axis] for part in parts]
-                values.update(zip(names, torch.cat(parts, axis).split(widths, axis), strict=True))
+                shape = list(parts[0].shape)
+                shape[axis] = sum(widths)
+                whole = torch.cat(parts, axis) if copies else parts[0].new_empty(shape)
+                values.update(zip(names, whole.split(widths, axis), strict=True))
                 free.difference_update(names)

@@ -228,6 +228,8 @@ def int8_rows(x: Value) -> tuple[Value, Value | None] | None:
     """Return the matrix of i8 and the column of scales, if the program makes `x` of just those."""
     if (found := dequantized(x)) is None or found.zero:
         return None
+    if found.scale and found.scale.shape != (x.shape[0], *[1] * (x.rank - 1)):
+        return None
     levels, scale = (y and peek_base(y, RESHAPE) for y in (found.levels, found.scale))
     matrix = TensorType.of((x.shape[0], sizes.product(x.shape[1:])), DType.i8)
     if not isinstance(levels, Value) or levels.type != matrix:

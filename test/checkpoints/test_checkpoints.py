@@ -8,7 +8,9 @@ from torchao import quantization
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer, TorchAoConfig
 
 import ascir
+from ascir.pretrained.comparing import Follower
 from ascir.tools.cli import main
+from benchmarks.workloads.compressed import SCHEMES, write_with_compressed_tensors
 
 SENTENCES = (
     "The capital of France is {}.",
@@ -109,3 +111,26 @@ def test_smollm2_quantised_by_torchao_passes_verify(scheme, tmp_path, capsys):
     rule = "weight_only_matmul" if "Only" in scheme else "int8_matmul"
     flags = ("--target", "ascend910b", "--simulate", "--expect", f"{rule}={7 * 30}")
     assert main(["verify", "--from-pretrained", str(tmp_path), *flags]) == 0
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_smollm2_quantised_by_compressed_tensors_has_the_scores_of_transformers(scheme, tmp_path):
+    load, folder = AutoModelForCausalLM.from_pretrained, str(tmp_path / "model")
+    write_with_compressed_tensors(folder, load(DECODERS[0]), *SCHEMES[scheme])
+    text = AutoTokenizer.from_pretrained(DECODERS[0])(SENTENCES[2], return_tensors="pt").input_ids
+
+    def scores(model):
+        follow = Follower(text)
+        model.generate(text[:, :-8], max_new_tokens=8, logits_processor=[follow], eos_token_id=None)
+        return torch.cat(follow.seen)
+
+    golden = scores(load(folder, dtype=torch.float32))
+    eager = (scores(load(folder, dtype=torch.bfloat16)) - golden).norm() / golden.norm()
+    for target in ("cpu", "ascend910b"):
+        flags = "--from-pretrained", folder, "--target", target, "--max-length", "64"
+        assert main(["compile", *flags, "-o", str(tmp_path / target)]) == 0
+        ours = scores(ascir.load(tmp_path / target, simulate=target != "cpu"))
+        error = (ours - golden).norm() / golden.norm()
+        print(f"{scheme} on {target}: {error:.4f}, and transformers in bf16 {eager:.4f}")
+        assert error < 1.5 * eager

@@ -20,12 +20,17 @@ _SETTINGS = {
     **dict.fromkeys(("version", "format", "checkpoint_format"), ("gemm", "GEMM")),
     "bits": (4,),
 }
-_PLACES = [0, 4, 1, 5, 2, 6, 3, 7]
-"""The nibble in which a word holds each of its eight outputs."""
+
+
+def _spread(half: Tensor) -> Tensor:
+    """Move the four lowest nibbles to the even places of their word."""
+    pairs = (half & 0xFF) | (half & 0xFF00) << 8
+    return (pairs | pairs << 4) & 0x0F0F0F0F
 
 
 def _by_output(words: Tensor) -> Tensor:
-    return unpacked(words, 4).view(len(words), -1, 8)[..., _PLACES].flatten(1).T
+    """The low half of a word holds its even outputs, and the high half its odd ones."""
+    return unpacked(_spread(words) | _spread(words >> 16) << 4, 4).T
 
 
 class Awq(Format):

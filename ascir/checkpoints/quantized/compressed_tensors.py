@@ -22,8 +22,8 @@ from ascir.checkpoints.quantized.settings import (
     is_block,
     is_group_size,
 )
-from ascir.checkpoints.quantized.small_floats import FP8, MX_BLOCK
-from ascir.checkpoints.quantized.stored import FLOATS, Shards, StoredLayer, layers_with
+from ascir.checkpoints.quantized.small_floats import FP8, FP8_BLOCK, MX_BLOCK
+from ascir.checkpoints.quantized.stored import FLOATS, Names, Shards, StoredLayer, layers_with
 from ascir.errors import AscirError, failing_as
 
 
@@ -59,26 +59,28 @@ _ARGUMENTS: dict[str, Allowed] = {
     "block_structure": is_block,
 }
 _DEFAULTS = {"num_bits": 8, "type": "int", "symmetric": True, "dynamic": False}
-_ACTIVATIONS = {  # By the type, the bits, the strategy, and whether it is dynamic and symmetric.
-    ("int", 8, "token", True, True): Activations.INT8_FULL_RANGE,
-    ("int", 8, "token", True, False): Activations.INT8_ASYMMETRIC,
-    ("int", 8, "tensor", False, True): Activations.STATIC,
-    ("int", 8, "tensor", False, False): Activations.STATIC,
-    ("float", 8, "token", True, True): Activations.FP8,
-    ("float", 8, "tensor", False, True): Activations.STATIC_FP8,
-    ("float", 8, "group", True, True): Activations.FP8_BLOCKS,
-    ("float", 4, "group", True, True): Activations.MXFP4,
+_KEY = ("type", "num_bits", "strategy", "group_size", "dynamic", "symmetric")
+_ACTIVATIONS = {
+    ("int", 8, "token", None, True, True): Activations.INT8_FULL_RANGE,
+    ("int", 8, "token", None, True, False): Activations.INT8_ASYMMETRIC,
+    ("int", 8, "tensor", None, False, True): Activations.STATIC,
+    ("int", 8, "tensor", None, False, False): Activations.STATIC,
+    ("float", 8, "token", None, True, True): Activations.FP8,
+    ("float", 8, "tensor", None, False, True): Activations.STATIC_FP8,
+    ("float", 8, "group", FP8_BLOCK, True, True): Activations.FP8_BLOCKS,
+    ("float", 8, "group", MX_BLOCK, True, True): Activations.MXFP8,
+    ("float", 4, "group", MX_BLOCK, True, True): Activations.MXFP4,
 }
 
 
-def _rank(name: str, targets: Iterable[str]) -> int:
+def _rank(names: Names, targets: Iterable[str]) -> int:
     """Return how closely the targets match a linear layer: by name, pattern, class or not."""
 
     def rank(target: str) -> int:
         if target.startswith("re:"):
             with failing_as(f"config.json has the target {target!r}, which is no pattern"):
-                return 2 if re.match(target.removeprefix("re:"), name) else 0
-        return 3 if target == name else int(target == "Linear")
+                return 2 if any(re.match(target.removeprefix("re:"), x) for x in names) else 0
+        return 3 if target in names else int(target == "Linear")
 
     return max(map(rank, targets), default=0)
 
@@ -91,8 +93,8 @@ class CompressedTensors(Format):
             raise AscirError(f"{path} is damaged: config_groups is no JSON object")
         self._groups = [self._group(x, f"config_groups.{name}") for name, x in groups.items()]
 
-    def _arguments(self, given: Any, at: str) -> dict[str, Any]:
-        check_settings(given, _ARGUMENTS, self._path, at)
+    def _arguments(self, given: Any, known: Mapping[str, Allowed], at: str) -> dict[str, Any]:
+        check_settings(given, known, self._path, at)
         size = given.get("group_size")
         strategy = "tensor" if size is None else "channel" if size == -1 else "group"
         stated = {name: value for name, value in given.items() if value is not None}
@@ -100,36 +102,36 @@ class CompressedTensors(Format):
 
     def _group(self, group: Any, at: str) -> tuple[list[str], dict[str, Any], Activations]:
         check_settings(group, _GROUP, self._path, at)
-        weights, kind = self._arguments(group.get("weights"), f"{at}.weights"), Activations.FLOAT
-        if (given := group.get("input_activations")) is not None:
-            inputs = self._arguments(given, f"{at}.input_activations")
-            key: Any = tuple(
-                inputs[x] for x in ("type", "num_bits", "strategy", "dynamic", "symmetric")
+        static = {**_ARGUMENTS, "dynamic": (False,)}
+        weights = self._arguments(group.get("weights"), static, f"{at}.weights")
+        if (given := group.get("input_activations")) is None:
+            return group.get("targets") or [], weights, Activations.FLOAT
+        inputs = self._arguments(given, _ARGUMENTS, f"{at}.input_activations")
+        key: Any = tuple(map(inputs.get, _KEY))
+        if key not in _ACTIVATIONS or inputs["type"] != weights["type"]:
+            stated = ", ".join(f"{name}={x}" for name, x in zip(_KEY, key, strict=True))
+            raise AscirError(
+                f"{self._path} has {at}.input_activations with {stated} beside weights of type "
+                f"{weights['type']}, which ascir does not implement"
             )
-            if key not in _ACTIVATIONS or inputs["type"] != weights["type"]:
-                raise AscirError(
-                    f"{self._path} has {at}.input_activations with {key[0]}{key[1]} by {key[2]} "
-                    f"beside weights of {weights['type']}, which ascir does not implement"
-                )
-            kind = _ACTIVATIONS[key]
-            if kind is Activations.FP8_BLOCKS and inputs.get("group_size") == MX_BLOCK:
-                kind = Activations.MXFP8
-        return group.get("targets") or [], weights, kind
+        return group.get("targets") or [], weights, _ACTIVATIONS[key]
 
-    def _scheme(self, name: str) -> tuple[dict[str, Any], Activations] | None:
-        best = max(self._groups, key=lambda group: _rank(name, group[0]), default=None)
-        is_listed = best is not None and _rank(name, best[0]) and not _rank(name, self._ignored)
+    def _scheme(self, names: Names) -> tuple[dict[str, Any], Activations] | None:
+        best = max(self._groups, key=lambda group: _rank(names, group[0]), default=None)
+        is_listed = best is not None and _rank(names, best[0]) and not _rank(names, self._ignored)
         return best[1:] if best and is_listed else None
 
     def layers(self, shards: Shards) -> Mapping[str, Mapping[str, str]]:
         return layers_with(shards, "weight_scale", "weight_packed")
 
-    def check_float(self, name: str) -> None:
-        if self._scheme(name):
-            raise AscirError(f"{self._path} says that '{name}' is quantised, but it has no scale")
+    def check_float(self, names: Names) -> None:
+        if self._scheme(names):
+            raise AscirError(
+                f"{self._path} says that '{names[0]}' is quantised, but it has no scale"
+            )
 
     def read(self, layer: StoredLayer) -> Quantized:
-        if (scheme := self._scheme(layer.name)) is None:
+        if (scheme := self._scheme(layer.names)) is None:
             raise layer.error("weight_scale", f"is of a layer that {self._path} leaves in floats")
         (weights, activations), (rows, columns) = scheme, layer.shape
         block = {

@@ -3,6 +3,7 @@
 Whatever the format, their tensors lie as Huawei's matmuls read them, so loading copies none.
 """
 
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from ascir.checkpoints.quantized.activations import Activations, rounded
 from ascir.checkpoints.quantized.small_floats import FP8, scaled_linear
 
 OF_INPUT = ("smoothing", "order", "input_scale", "input_zero")
+PARTS = ("levels", "scale", "offset", "bias", *OF_INPUT)
 
 
 class QuantizedLinear(nn.Module):
@@ -31,14 +33,18 @@ class QuantizedLinear(nn.Module):
     bias: Tensor | None
 
     def __init__(
-        self, activations: Activations, tensors: Mapping[str, Tensor], dtype: torch.dtype
+        self,
+        activations: Activations,
+        tensors: Mapping[str, Tensor],
+        dtype: torch.dtype,
+        name: str = "a layer",
     ) -> None:
         super().__init__()
         self.activations = activations
-        for name, tensor in {"bias": None, **tensors}.items():
-            self.register_buffer(name, tensor)
+        for part, tensor in {"bias": None, **tensors}.items():
+            self.register_buffer(part, tensor)
         # Models ask a weight for its dtype. One that computed with it would skip the scheme.
-        self.weight: Any = Absent("the model's code reads the weight of a quantised layer itself")
+        self.weight: Any = Absent(f"the model's code reads the quantised weight of {name} itself")
         vars(self.weight).update(dtype=dtype, device=torch.device("cpu"))
         *_, rows, columns = (levels := tensors["levels"]).shape
         if levels.dtype is torch.int32:
@@ -88,7 +94,16 @@ def _dequantized(levels: Tensor, scale: Tensor, offset: Tensor | None) -> Tensor
     return (groups * scale.unsqueeze(-2)).flatten(-3, -2)
 
 
-def forward_of_experts(self: Any, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+def install(model: nn.Module, name: str, layer: QuantizedLinear) -> None:
+    """Put the layer in place of a linear layer, or of a weight of experts."""
+    owner, _, attribute = name.rpartition(".")
+    if isinstance(getattr(parent := model.get_submodule(owner), attribute), Tensor):
+        parent.forward = types.MethodType(_forward_of_experts, parent)
+    delattr(parent, attribute)
+    parent.add_module(attribute, layer.eval())
+
+
+def _forward_of_experts(self: Any, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
     """Run transformers' module of experts, one or both of whose weights are now layers."""
     (tokens, count), experts = chosen.shape, chosen.reshape(-1)
 

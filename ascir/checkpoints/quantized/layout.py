@@ -77,10 +77,12 @@ def levels_of(layer: Quantized, stored: StoredLayer) -> Tensor:
     levels = layer.levels()
     if not _is_packed(layer):
         return levels
-    if int(levels.min()) < -8 or int(levels.max()) > 7:
+    by_input = levels.T.contiguous()
+    lowest, highest = by_input.aminmax()
+    if lowest < -8 or highest > 7:
         raise stored.error("weight", "has values that do not fit the four bits of its scheme")
-    pairs = (levels[1::2] << 4).bitwise_or_(levels[::2] & 15)
-    return pairs.T.contiguous().view(torch.int32)
+    pairs = by_input.view(torch.int16) & 0x0F0F
+    return pairs.bitwise_or_(pairs >> 4).to(torch.uint8).view(torch.int32)
 
 
 def factors_of(layer: Quantized, dtype: torch.dtype) -> dict[str, Tensor]:

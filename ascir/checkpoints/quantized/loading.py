@@ -7,7 +7,6 @@ replaced.
 import contextlib
 import functools
 import math
-import types
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -22,7 +21,7 @@ from ascir.checkpoints.quantized.layers import (
     OF_INPUT,
     QuantizedLinear,
     add_bias,
-    forward_of_experts,
+    install,
 )
 from ascir.checkpoints.quantized.layout import has_a_matmul
 from ascir.checkpoints.quantized.meaning import Format
@@ -78,7 +77,8 @@ def load_quantized(
     known: dict[object, Tensor] = {}
     for projection, tensors, pieces in kept:
         _tie_among_siblings(projection.name, tensors, known)
-        _install(model, projection, QuantizedLinear(projection.first().activations, tensors, dtype))
+        layer = QuantizedLinear(projection.first().activations, tensors, dtype, projection.name)
+        install(model, projection.name, layer)
         deferred |= {f"{projection.name}.{name}": read for name, read in pieces.items()}
     return model, deferred
 
@@ -121,7 +121,7 @@ def _check_floats(
             raise AscirError(f"{at} is {list(shape)}, and the model's {list(wanted[own].shape)}")
         is_linear = type(_module(skeleton, own.removesuffix(".weight"))) is nn.Linear
         if is_linear and name.endswith(".weight"):
-            form.check_float(name.removesuffix(".weight"))
+            form.check_float((name.removesuffix(".weight"), own.removesuffix(".weight")))
 
 
 def _gained_biases(
@@ -198,11 +198,3 @@ def _tie_among_siblings(name: str, tensors: dict[str, Tensor], known: dict[objec
         x = tensors[part]
         key = name.rpartition(".")[0], part, x.shape, x.dtype, x.view(torch.uint8).numpy().tobytes()
         tensors[part] = known.setdefault(key, x)
-
-
-def _install(model: Any, projection: Projection, layer: QuantizedLinear) -> None:
-    owner, _, attribute = projection.name.rpartition(".")
-    delattr(parent := model.get_submodule(owner), attribute)
-    parent.add_module(attribute, layer.eval())
-    if projection.is_of_experts:
-        parent.forward = types.MethodType(forward_of_experts, parent)

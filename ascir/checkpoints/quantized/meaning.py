@@ -11,7 +11,7 @@ from torch import Tensor
 from ascir.checkpoints.files import TRANSFORMERS_FILES
 from ascir.checkpoints.quantized.activations import Activations
 from ascir.checkpoints.quantized.small_floats import widened
-from ascir.checkpoints.quantized.stored import Shards, StoredLayer
+from ascir.checkpoints.quantized.stored import Names, Shards, StoredLayer
 
 Elements = Literal["int8", "int4", "fp8", "fp4"]
 _WIDENED_BLOCKS = 256
@@ -77,8 +77,8 @@ class Format:
     def read(self, layer: StoredLayer) -> Quantized:
         raise NotImplementedError
 
-    def check_float(self, name: str) -> None:
-        """Raise if the linear layer of this name, which is stored in floats, should not be."""
+    def check_float(self, names: Names) -> None:
+        """Raise if the linear layer, which is stored in floats, should not be."""
 
 
 def unpacked(words: Tensor, bits: int) -> Tensor:
@@ -86,7 +86,8 @@ def unpacked(words: Tensor, bits: int) -> Tensor:
     fields = words.contiguous().view(torch.uint8)
     if bits == 8:
         return (fields ^ 128).view(torch.int8)
-    return torch.stack([fields & 15, fields >> 4], -1).flatten(-2).view(torch.int8).sub_(8)
+    wide = fields.to(torch.int16)  # Each half of a byte gets a byte of its own.
+    return wide.bitwise_or_(wide << 4).bitwise_and_(0x0F0F).view(torch.int8).sub_(8)
 
 
 def unless_zero(x: Tensor | None) -> Tensor | None:

@@ -117,7 +117,8 @@ def find_projections(
 
     def stored(name: str, shape: Sequence[int], is_transposed: bool) -> StoredLayer:
         shape = (*shape[:-2], shape[-1], shape[-2]) if is_transposed else shape
-        return StoredLayer(shards, name, layers[name], shape)
+        own = rename(f"{name}.weight")[0].removesuffix(".weight")
+        return StoredLayer(shards, (name, own), layers[name], shape)
 
     for name in layers:
         parameter, converter = rename(f"{name}.weight")

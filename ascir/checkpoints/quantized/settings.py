@@ -30,6 +30,8 @@ OF_AWQ_AND_GPTQ: dict[str, Allowed] = {
     **dict.fromkeys(("damp_percent", "damp_auto_increment", "true_sequential", "mse"), anything),
     **dict.fromkeys(("model_seqlen", "seqlen", "cache_block_outputs", "iters", "lr"), anything),
     **dict.fromkeys(("model_name_or_path", "model_file_base_name", "act_group_aware"), anything),
+    **dict.fromkeys(("amp", "minmax_lr", "enable_minmax_tuning", "enable_quanted_input"), anything),
+    **dict.fromkeys(("gradient_accumulate_steps", "low_gpu_mem_usage", "scale_dtype"), anything),
     # What the tensors show: which layers are quantised, their zero points and their groups.
     **dict.fromkeys(("modules_to_not_convert", "modules_in_block_to_quantize"), anything),
     **dict.fromkeys(("block_name_to_quantize", "module_name_preceding_first_block"), anything),
@@ -41,6 +43,8 @@ OF_AWQ_AND_GPTQ: dict[str, Allowed] = {
     **dict.fromkeys(("backend", "do_fuse", "fuse_max_seq_len", "modules_to_fuse"), anything),
     "max_input_length": anything,
     "group_size": is_group_size,
+    "data_type": ("int",),
+    "act_bits": (16, 32),
     "pack_dtype": ("int32",),
 }
 

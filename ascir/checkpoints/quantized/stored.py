@@ -15,6 +15,8 @@ from ascir.checkpoints.files import DTYPE_NAMES, StoredTensors
 from ascir.errors import AscirError, listed
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+Names = tuple[str, str]
+"""A layer's name in the files and in the model. Settings may use either."""
 _DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 _PIECE_ELEMENTS = 1 << 24
 
@@ -72,9 +74,10 @@ class StoredLayer:
     """The tensors of one layer. What its format does not take is refused."""
 
     def __init__(
-        self, shards: Shards, name: str, parts: Mapping[str, str], shape: Sequence[int]
+        self, shards: Shards, names: Names, parts: Mapping[str, str], shape: Sequence[int]
     ) -> None:
-        self.name, self._shards, self._parts, self._left = name, shards, parts, set(parts)
+        self.names, self.name = names, names[0]
+        self._shards, self._parts, self._left = shards, parts, set(parts)
         self.shape = tuple(shape)
         """The model's `[outputs, inputs]`, after the number of experts if they are stacked."""
 

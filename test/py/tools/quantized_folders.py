@@ -5,8 +5,6 @@ import statistics
 
 import torch
 import transformers
-from compressed_tensors import ModelCompressor, quantization
-from compressed_tensors.quantization.utils import calculate_qparams
 from pretrained_models import SMALL
 
 from ascir.pretrained.comparing import Follower
@@ -28,36 +26,6 @@ def decoder(family="Qwen2", dtype=torch.bfloat16, **options):
 
 def mixture(family="Qwen3Moe", **options):
     return decoder(family, **EXPERTS | options)
-
-
-@torch.no_grad()
-def write_with_compressed_tensors(folder, model, weights, inputs=None, tokens=None):
-    """Round to the nearest level and save, with the format's own package."""
-    scheme = {"targets": ["Linear"], "weights": weights, "input_activations": inputs}
-    config = quantization.QuantizationConfig(config_groups={"group_0": scheme}, ignore=["lm_head"])
-    seen = {}
-    layers = [x for x in model.modules() if isinstance(x, torch.nn.Linear)]
-    hooks = [x.register_forward_pre_hook(seen.__setitem__) for x in layers]
-    model(torch.arange(3, 35)[None] if tokens is None else tokens)
-    for hook in hooks:
-        hook.remove()
-    quantization.apply_quantization_config(model, config)
-    for layer in (x for x in layers if hasattr(x, "weight_scale")):
-        own = layer.quantization_scheme
-        blocks = layer.weight.float()
-        for axis, count in reversed(list(enumerate((1, *layer.weight_scale.shape)[-2:]))):
-            blocks = blocks.unflatten(axis, (count, -1))
-        ranges = {"weight": (blocks.amin((1, 3)), blocks.amax((1, 3)), own.weights)}
-        if hasattr(layer, "input_scale"):
-            ranges["input"] = (*seen[layer][0].float().aminmax(), own.input_activations)
-        for name, given in ranges.items():
-            for part, value in zip(("scale", "zero_point"), calculate_qparams(*given), strict=True):
-                if (tensor := getattr(layer, f"{name}_{part}", None)) is not None:
-                    tensor.copy_(value.view_as(tensor))
-    compressor = ModelCompressor.from_pretrained_model(model)
-    compressor.compress_model(model)
-    model.save_pretrained(folder)
-    compressor.update_config(folder)
 
 
 def loaded_by_transformers(folder, dtype):

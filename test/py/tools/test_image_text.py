@@ -11,6 +11,7 @@ from pretrained_models import SMALL, compiled, padded
 
 import ascir
 from ascir.tools.cli import main
+from benchmarks.workloads.compressed import write_with_compressed_tensors
 
 IMAGE, VIDEO, START, END = 93, 94, 95, 96
 
@@ -122,3 +123,13 @@ def test_a_model_whose_images_attend_both_ways_takes_only_text(tmp_path):
     assert_same_scores(model, program, given)
     with pytest.raises(ascir.AscirError, match=r"cannot give this model images: .*attention_mask"):
         program.generate(**given, pixel_values=torch.randn(1, 3, 16, 16))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_floats", [[], ["re:model.visual.*"]])
+def test_a_quantised_model_takes_images(qwen, in_floats, tmp_path):
+    weights = {"num_bits": 4, "strategy": "channel"}
+    model, folder = copy.deepcopy(qwen[0]), tmp_path / "model"
+    write_with_compressed_tensors(folder, model, weights, ignore=["lm_head", *in_floats])
+    given = processed([5, (1, 4, 4), 7], [(1, 2, 4), 9])
+    assert_same_scores(type(model).from_pretrained(folder), compiled(tmp_path), given)

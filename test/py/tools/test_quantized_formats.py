@@ -14,7 +14,6 @@ from quantized_folders import (
     decoder,
     loaded_by_transformers,
     mixture,
-    write_with_compressed_tensors,
 )
 from safetensors.torch import load_file, save_file
 
@@ -24,6 +23,7 @@ from ascir.checkpoints.sources import Source
 from ascir.tools.cli import main
 from benchmarks.workloads import checkpoints as made
 from benchmarks.workloads.checkpoints import AWQ, BLOCK_FP8, GPTQ, modelslim, with_settings
+from benchmarks.workloads.compressed import INT4, INT8, TOKENS, write_with_compressed_tensors
 
 pytestmark = pytest.mark.slow
 WRITTEN = Path(__file__).parents[2] / "fixtures" / "quantized"
@@ -140,9 +140,25 @@ def test_experts_under_the_names_that_mixtral_gives_them(tmp_path):
     torch.testing.assert_close(loaded(tmp_path)(tokens).logits, meant.float()(tokens).logits)
 
 
-INT8 = {"num_bits": 8, "strategy": "channel"}
-TOKENS = {"num_bits": 8, "strategy": "token", "dynamic": True}
-INT4 = {"num_bits": 4, "strategy": "group", "group_size": 32}
+def test_gptq_with_other_bits_and_groups_for_some_layers(tmp_path):
+    def choose(name):
+        return functools.partial(made.gptq, bits=8, group=32) if "mlp" in name else made.gptq
+
+    settings = GPTQ | {"dynamic": {"+:.*mlp.*": {"bits": 8, "group_size": 32}}}
+    meant, tokens = made.write(tmp_path, decoder(), choose, settings), torch.arange(3, 20)[None]
+    torch.testing.assert_close(loaded(tmp_path)(tokens).logits, meant.float()(tokens).logits)
+
+
+def test_gptqmodel_borrows_from_a_neighbour_for_a_zero_point_of_0(tmp_path):
+    def borrowing(weight, bias):
+        tensors, meant = made.gptq(weight, bias, zeros=(-8, -6), less=0)
+        return tensors | {"qzeros": tensors["qzeros"] - 0x11111111}, meant
+
+    write = with_settings(borrowing, GPTQ | {"meta": {"quantizer": ["gptqmodel:7.7.0"]}})
+    meant, tokens = write(tmp_path, decoder()), torch.arange(3, 20)[None]
+    torch.testing.assert_close(loaded(tmp_path)(tokens).logits, meant.float()(tokens).logits)
+
+
 FP8 = {"num_bits": 8, "type": "float"}
 COMPRESSED = {
     "dynamic": (INT8, TOKENS),

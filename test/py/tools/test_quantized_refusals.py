@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 import torch
 from pretrained_models import error_of
-from quantized_folders import decoder, write_with_compressed_tensors
+from quantized_folders import decoder
 from safetensors.torch import load_file, save_file
+
+from benchmarks.workloads.compressed import write_with_compressed_tensors
 
 WRITTEN = Path(__file__).parents[2] / "fixtures" / "quantized"
 DESCRIPTION, CONFIG = "quant_model_description.json", "config.json"
@@ -50,7 +52,7 @@ def cut(name):
     return lambda folder: (folder / name).write_bytes((folder / name).read_bytes()[:-100])
 
 
-ONES = torch.ones(64)
+ONES, WRAPPED = torch.ones(64), torch.full((2, 4), 0x7777777F, dtype=torch.int32)
 DYNAMIC, EXPERTS = "modelslim_w8a8_dynamic", "modelslim_experts_w8a8"
 PARTS = ("weight", "weight_scale", "weight_offset")
 CASES = {  # The folder, what happens to it, and what the message must name.
@@ -86,6 +88,15 @@ CASES = {  # The folder, what happens to it, and what the message must name.
     "Marlin": ("gptq", configured(checkpoint_format="marlin"), CONFIG, "marlin"),
     "a new setting": ("gptq", configured(rotation="hadamard"), CONFIG, "rotation"),
     "no such group": ("gptq", stored({f"{LAYER}.g_idx": ONES.int() * 2}), WEIGHTS, "g_idx"),
+    "a wrapped zero point": (
+        "gptq",
+        lambda folder: (
+            configured(meta=None)(folder),
+            stored({f"{LAYER}.qzeros": WRAPPED})(folder),
+        ),
+        WEIGHTS,
+        "wrapped around",
+    ),
     "GEMV": ("awq", configured(version="gemv"), CONFIG, "gemv"),
     "other groups": ("awq", configured(group_size=16), WEIGHTS, "qzeros"),
     "no scales": ("awq", stored({f"{LAYER}.scales": None}), WEIGHTS, f"{LAYER}.scales"),
@@ -112,9 +123,13 @@ COMPRESSED = {
     "kv_cache_scheme": {"kv_cache_scheme": {"num_bits": 8}},
     "transform_config": {"transform_config": {"config_groups": {"u": {}}}},
     "sparse-24-bitmask": {"sparsity_config": {"format": "sparse-24-bitmask"}},
+    "group_size=64": group(
+        weights={"type": "float"},
+        input_activations={"type": "float", "dynamic": True, "group_size": 64},
+    ),
     "nvfp4": {"format": "nvfp4-pack-quantized"},
     "output_activations": group(output_activations={"num_bits": 8}),
-    "int8 by tensor": group(input_activations={"dynamic": True}),
+    "strategy=tensor": group(input_activations={"dynamic": True}),
     "input_scale": group(input_activations={"strategy": "tensor"}),
     "leaves in floats": {"ignore": ["lm_head", "re:.*k_proj"]},
     "'lm_head' is quantised": {"ignore": []},

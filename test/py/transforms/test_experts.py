@@ -232,3 +232,17 @@ def test_ids_of_another_ranks_experts_are_left_to_the_model(ascend):
     compiled = ascend.check(experts, *given, applied={"experts": 0})
     assert "reads its offsets on the host" in refusals(compiled, "on_the_device")[0]
     assert "_grouped_mm reads" in str(compiled._modules[""].artifact.compiled.capture.refusals)
+
+
+@pytest.mark.parametrize(("shape", "fuses"), [((64, 1), True), ((1, 64), False)])
+def test_rows_of_int8_have_a_scale_for_each_row_and_not_for_each_column(ascend, shape, fuses):
+    def mix(x, table, scales, steps, ids, weights):
+        picks, step = ids.reshape(-1), steps.view(shape)
+        levels = (x.repeat_interleave(2, 0).float() / step).round().clamp(-128, 127).to(torch.int8)
+        wide = torch.bmm((levels.float() * step)[:, None], table[picks].float() * scales[picks])
+        return (wide.squeeze(1).to(x.dtype).view(-1, 2, 64) * weights[..., None]).sum(1)
+
+    table, scales = torch.randint(-9, 9, (4, 64, 64), dtype=torch.int8), torch.rand(4, 1, 64) / 99
+    given = table, scales, torch.rand(64, 1) / 20 + 0.01, torch.randint(4, (32, 2))
+    x, weights = torch.randn(32, 64).half(), torch.rand(32, 2).half()
+    ascend.check(mix, x, *given, weights, applied={"experts": int(fuses)})

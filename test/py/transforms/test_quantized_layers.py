@@ -82,5 +82,5 @@ def test_a_row_of_zeros_gives_the_bias(backend, kind):
 def test_a_model_cannot_compute_with_the_weight_and_skip_the_scheme():
     model = layer(8, 64, 16, 64, torch.bfloat16)
     assert model.weight.dtype is torch.bfloat16
-    with pytest.raises(Exception, match="reads the weight of a quantised layer"):
+    with pytest.raises(Exception, match="reads the quantised weight"):
         torch.matmul(model.weight, torch.ones(64))

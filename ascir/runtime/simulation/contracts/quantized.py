@@ -12,6 +12,8 @@ from ascir.runtime.simulation.formats import format_of
 
 OUTPUTS = {3: torch.int32, 5: torch.float16, 15: torch.bfloat16}
 """The output dtypes, by the number that each becomes in an `int?` argument."""
+_WIDENED_ELEMENTS = 1 << 19
+"""So that a simulated call takes little memory beside its weight, as a real one does."""
 _BIASES = {
     torch.int32: (torch.int32,),
     torch.float16: (torch.int32, torch.float16, torch.float32),
@@ -79,7 +81,7 @@ def _shifts() -> Tensor:
 
 
 def int4_of(words: Tensor) -> Tensor:
-    return ((((words[..., None] >> _shifts()) & 15) ^ 8) - 8).flatten(-2)
+    return (words[..., None] >> _shifts()).bitwise_and_(15).bitwise_xor_(8).sub_(8).flatten(-2)
 
 
 @contract("(Tensor weight, int inner_k_tiles=0) -> Tensor")
@@ -110,23 +112,28 @@ def npu_weight_quant_batchmatmul(call: Invocation) -> Tensor:
     require(is_plain or call.series != "310P", "310P takes neither groups nor int4")
     _check_matmul(call, x, weight)
     require(max(weight.shape) <= 65535, "K and N must be below 65536")
-    if weight.dtype is torch.int32:
-        weight = int4_of(weight)
-    inner, columns = weight.shape
+    is_int4 = weight.dtype is torch.int32
+    inner, columns = len(weight), weight.shape[1] * (8 if is_int4 else 1)
     fits = not size or (size % 32 == 0 and size < inner)
     require(fits, "a group must be a multiple of 32 below K")
     allowed = [(-(-inner // size), columns)] if size else [(1,), (columns,), (1, columns)]
-    wide = weight.float()
     for factor in (x for x in (offset, scale) if x is not None):
         require(factor.dtype is x.dtype, "the scale and the offset must have x's dtype")
         fits = factor.shape == scale.shape and factor.shape in allowed
         require(fits, f"the scale and the offset must be {allowed[-1]}")
         is_alike = not size or columns == 1 or factor.is_contiguous() == weight.is_contiguous()
         require(is_alike, "the groups' scales must be laid out as the weight is")
-    spread = torch.arange(inner) // size if size else ...
-    wide = (wide if offset is None else wide + offset[spread]) * scale[spread]
     if bias is not None:
         wanted = torch.float32 if x.dtype is torch.bfloat16 else x.dtype
         require((bias.dtype, bias.shape) == (wanted, (columns,)), f"the bias must be {wanted} [N]")
         bias = bias.float()
-    return torch.nn.functional.linear(x.float(), wide.t(), bias).to(x.dtype)
+    result = torch.zeros(len(x), columns) + (0 if bias is None else bias)
+    for rows in torch.arange(inner).split(max(_WIDENED_ELEMENTS // columns, 1)):
+        wide, group = (
+            (int4_of(weight[rows]) if is_int4 else weight[rows]).float(),
+            rows // size if size else ...,
+        )
+        result += x[:, rows].float() @ (
+            (wide if offset is None else wide + offset[group]) * scale[group]
+        )
+    return result.to(x.dtype)
