@@ -1,4 +1,4 @@
-"""Quantised checkpoints by name: one more layer on Ascend, and a trained model's tokens on `cpu`."""
+"""Quantised checkpoints by name: a layer's launches on Ascend, and tokens a second on `cpu`."""
 
 import functools
 import itertools

@@ -132,4 +132,6 @@ def test_a_quantised_model_takes_images(qwen, in_floats, tmp_path):
     model, folder = copy.deepcopy(qwen[0]), tmp_path / "model"
     write_with_compressed_tensors(folder, model, weights, ignore=["lm_head", *in_floats])
     given = processed([5, (1, 4, 4), 7], [(1, 2, 4), 9])
-    assert_same_scores(type(model).from_pretrained(folder), compiled(tmp_path), given)
+    dequantized = transformers.CompressedTensorsConfig(run_compressed=False)
+    theirs = type(model).from_pretrained(folder, quantization_config=dequantized)
+    assert_same_scores(theirs, compiled(tmp_path), given)
