@@ -188,6 +188,19 @@ def test_compressed_tensors_means_what_transformers_loads(name, tmp_path):
     assert ((ours - theirs).norm(dim=-1) / theirs.norm(dim=-1)).quantile(0.25) < 1e-5
 
 
+@pytest.mark.parametrize("bits", [8, 4])
+def test_compressed_tensors_mx_weights_are_what_transformers_dequantises(bits, tmp_path):
+    mx = {"num_bits": bits, "type": "float", "strategy": "group", "group_size": 32}
+    weights, inputs = mx | {"scale_dtype": "torch.uint8"}, mx | {"dynamic": True}
+    write_with_compressed_tensors(tmp_path, decoder(dtype=torch.float32), weights, inputs)
+    dequantized = transformers.CompressedTensorsConfig(run_compressed=False)
+    load, tokens = transformers.AutoModelForCausalLM.from_pretrained, torch.arange(3, 20)[None]
+    theirs = load(tmp_path, quantization_config=dequantized).float()
+    with pytest.warns(match="FP8 and MX weights are stored in float32"):
+        ours = loaded(tmp_path, widens=True)
+    torch.testing.assert_close(ours(tokens).logits, theirs(tokens).logits)
+
+
 @pytest.mark.parametrize("name", ["static, asymmetric", "dynamic, asymmetric", "W4A16, asymmetric"])
 def test_compressed_tensors_on_ascend(name, tmp_path):
     write_with_compressed_tensors(folder := tmp_path / "model", decoder(), *COMPRESSED[name])
