@@ -82,6 +82,8 @@ class _Hollow(TorchDispatchMode):
                 return op.redispatch(on_cpu, *args, **kwargs)
         name = op._schema.name.partition("::")[2]
         is_small = all(x.numel() <= _LARGE for x in _tensors((args, kwargs)))
+        if name == "matmul":  # The simulator multiplies by a quantised weight in thin slices.
+            is_small &= len(args[0]) * args[1].shape[-1] <= _LARGE
         if name == "to" and not is_small:  # Its schema says that it is a view, but it may copy.
             with _Hollow():
                 return op.decompose(*args, **kwargs)

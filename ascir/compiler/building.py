@@ -114,7 +114,7 @@ def example_of(imported: Imported, options: Options) -> Example:
 
 def machine_of(target: Target, module: ModuleOp | None = None) -> devices.Machine:
     """Describe the machine. Capture, FP8 and a model's own calls need a newer torch_npu."""
-    newer = ("torch.npu.", "torch.ascir.scaled_linear")
+    newer = ("torch.npu.", "torch.ascir.scaled_linear", "npu.scaled_matmul")
     calls_it = module is not None and any(op.name.startswith(newer) for op in module.walk())
     is_newer = target.for_capture or calls_it
     return devices.Machine(target.name, target.device, target.series, target.socs, is_newer)

@@ -48,6 +48,8 @@ class Case:
 def _example(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     if dtype in (torch.int32, torch.int64):  # Indices: small, and distinct within a row.
         return torch.rand(shape).argsort(-1).to(dtype)
+    if dtype is torch.uint8:
+        return torch.randint(124, 128, shape, dtype=dtype)  # MX exponents, of scales up to 1.
     if dtype is torch.int8:
         return torch.randint(-8, 8, shape, dtype=dtype)  # So that they may stand for int4.
     return torch.randn(shape) > -0.5 if dtype is torch.bool else torch.randn(shape).to(dtype)

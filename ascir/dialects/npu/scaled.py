@@ -56,6 +56,11 @@ def scaled_linear(x: Term, weight: Term, scale: Term, bias: Term | None, scheme:
 
 
 @samples
-def _microscaled(dtype: DType) -> list[Call]:
-    weight, scale = tensor(DType.f8e4m3fn, 128, 64), tensor(DType.f32, 1, 64)
-    return [ScaledMatmulOp.plan(tensor(dtype, 32, 128), weight, scale, scheme=BY_TOKEN)]
+def _fp8_and_mx(dtype: DType) -> list[Call]:
+    x, weight = tensor(dtype, 32, 128), tensor(DType.f8e4m3fn, 128, 128)
+    scales = {
+        BY_TOKEN: tensor(DType.f32, 1, 128),
+        BY_BLOCK: tensor(DType.f32, 1, 1),
+        MXFP8: tensor(DType.u8, 4, 128),
+    }
+    return [ScaledMatmulOp.plan(x, weight, scale, scheme=name) for name, scale in scales.items()]

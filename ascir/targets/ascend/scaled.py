@@ -72,6 +72,7 @@ def npu_quant_matmul(
     options: dict[str, Any] = {}
 
     def quantized(operator: VendorOperator, types: Types, **given: Any) -> Sequence[Term]:
+        require(operator.name not in query.target.lacks, "this torch_npu lacks it")
         gives = types(rows.shape, given["dst_type"])
         return build.torch_npu(operator, rows, **given, gives=gives, guards=guards).results
 

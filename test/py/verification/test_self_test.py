@@ -21,6 +21,8 @@ vendor_fallback.npu_fast_gelu = lambda input: input * 0.5
 vendor_fallback.npu_swiglu = lambda **_: 1 / 0
 """
 
+OF_FP8 = {"npu_dynamic_quant", "npu_dynamic_block_quant", "npu_dynamic_mx_quant"}
+
 
 def run(tmp_path, capsys, *flags):
     status = main(["doctor", "--self-test", "--simulate", "-o", str(tmp_path / "out.json"), *flags])
@@ -35,21 +37,21 @@ def test_every_vendor_operator_and_kernel_is_right_in_simulation(tmp_path, capsy
     assert found["packages"]["torch"] and found["self_test"]["simulated"]
     assert "says nothing of a device" in text and f"{len(cases)} ok" in text
     called = {call for case in cases for call in case["calls"]}
-    assert CONTRACTS.keys() - called == {"npu_prompt_flash_attention"}
+    assert CONTRACTS.keys() - called == {"npu_prompt_flash_attention", *OF_FP8}
 
 
 @pytest.mark.parametrize(
-    ("target", "operator"),
+    ("target", "operators"),
     [
-        ("ascend310p", "npu_prompt_flash_attention"),
-        ("ascend950", "npu_fused_infer_attention_score"),
+        ("ascend310p", {"npu_prompt_flash_attention"}),
+        ("ascend950", {"npu_fused_infer_attention_score", *OF_FP8}),
     ],
 )
-def test_other_targets_skip_what_they_lack(tmp_path, target, operator):
+def test_other_targets_skip_what_they_lack(tmp_path, target, operators):
     self_test.main([str(tmp_path / "journal"), target, "1", "0"])
     rows = list(map(json.loads, (tmp_path / "journal").read_text().splitlines()))[1::2]
     assert {row["status"] for row in rows} == {"ok", "skipped"} and len(rows) == rows[0]["count"]
-    assert any(operator in row["calls"] for row in rows)
+    assert operators <= {call for row in rows for call in row["calls"]}
 
 
 @pytest.mark.slow

@@ -73,6 +73,8 @@ kernel.func(@arithmetic_kernel) {
     %sub = kernel.sub(%a, %a) : !row
     // CHECK-NEXT: %mul = kernel.mul(%a, %a)
     %mul = kernel.mul(%a, %a) : !row
+    // CHECK-NEXT: %mul_add = kernel.mul_add(%a, %a, %a)
+    %mul_add = kernel.mul_add(%a, %a, %a) : !row
     // CHECK-NEXT: %div = kernel.div(%a, %a)
     %div = kernel.div(%a, %a) : !row
     // CHECK-NEXT: %maximum = kernel.maximum(%a, %a)

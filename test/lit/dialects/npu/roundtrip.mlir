@@ -253,3 +253,22 @@ func.func @recurrences(%window: !torch.tensor<[2, 4, 8], f32>, %x: !torch.tensor
   %4, %5 = npu.selective_scan(%s, %x, %x, %a, %x, %x, resumes=false) : !torch.tensor<[2, 8, 8], f32>, !torch.tensor<[2, 3, 8], f32>
   func.return
 }
+
+// CHECK-LABEL: func.func @narrow_weights(
+func.func @narrow_weights(
+    %x: !torch.tensor<[4, 64], f32>, %w: !torch.tensor<[8, 64], i8>, %scale: !torch.tensor<[8, 1], f32>,
+    %rows: !torch.tensor<[4, 64], i8>, %experts: !torch.tensor<[2, 64, 8], i8>, %counts: !torch.tensor<[2], i64>,
+    %words: !torch.tensor<[2, 64, 1], i32>, %codes: !torch.tensor<[64, 8], f8e4m3fn>, %each: !torch.tensor<[1, 8], f32>
+) {
+  // CHECK-NEXT: npu.few_rows_linear(%x, %w, scale=%scale, most=16)
+  %few = npu.few_rows_linear(%x, %w, scale=%scale, most=16) : !torch.tensor<[4, 8], f32>
+  // CHECK-NEXT: npu.quantized_linear(%x, %w, scale=%scale, done=%few, most=16)
+  %any = npu.quantized_linear(%x, %w, scale=%scale, done=%few, most=16) : !torch.tensor<[4, 8], f32>
+  // CHECK-NEXT: npu.int8_expert_matmul(%rows, %experts, %counts, dtype=i32)
+  %sums = npu.int8_expert_matmul(%rows, %experts, %counts, dtype=i32) : !torch.tensor<[4, 8], i32>
+  // CHECK-NEXT: npu.column_sums(%words)
+  %columns = npu.column_sums(%words) : !torch.tensor<[2, 8], f32>
+  // CHECK-NEXT: npu.scaled_matmul(%x, %codes, %each, scheme="fp8 by token")
+  %scaled = npu.scaled_matmul(%x, %codes, %each, scheme="fp8 by token") : !torch.tensor<[4, 8], f32>
+  func.return
+}
