@@ -15,6 +15,7 @@ from torch.fx import GraphModule
 from ascir.compiler.building import build, build_entries, machine_of, on_this_host, target_of
 from ascir.compiler.entries import are_of_one_model, import_entries
 from ascir.compiler.registry import checked_options
+from ascir.compiler.sharding import build_sharded
 from ascir.errors import AscirError, listed
 from ascir.frontend import subclasses
 from ascir.frontend.call_guards import guarding_layouts, guarding_modes
@@ -24,10 +25,10 @@ from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.modes import InferenceSwitches, switching_grad_mode
 from ascir.frontend.traced import from_export
 from ascir.frontend.tracing import results_of, trace
-from ascir.import_fx import Imported, import_traced
+from ascir.import_fx import Imported, import_traced, import_with_state
 from ascir.ir.function import bounds_of, main_function
 from ascir.rewrite import Options, Rule
-from ascir.runtime import devices
+from ascir.runtime import devices, ranks
 from ascir.runtime.calling import Forward, Signature
 from ascir.runtime.entries import CompiledEntries
 from ascir.runtime.frozen import FrozenGraph
@@ -35,6 +36,7 @@ from ascir.runtime.output_layouts import with_eager_layouts
 from ascir.runtime.program import CompiledProgram, most_graphs
 from ascir.targets.catalog import Target, find_target
 from ascir.torch_internals.dispatch import unset_fake_temporarily
+from ascir.transforms.sharding.shard import Shard
 from ascir.utils.collector import collecting_only_young_cycles
 
 _log = logging.getLogger("ascir")
@@ -50,6 +52,9 @@ def compile(
     fast_math: bool = False,
     capture: bool | int = False,
     kernels: bool = True,
+    tensor_parallel: int = 1,
+    expert_parallel: bool = False,
+    sequence_parallel: int = 1,
 ) -> CompiledProgram:
     """Compiles an `ExportedProgram`, a `.pt2` file, or a mapping from entry names to either.
 
@@ -58,10 +63,14 @@ def compile(
     `rules` adds your own patterns. `fast_math` allows rewrites that change results slightly.
     `capture` replays calls from device graphs, and a number says how many graphs to keep.
     `kernels=False` generates no kernels, for a host without Triton or a C compiler.
+    `tensor_parallel` and `sequence_parallel` split the program among that many ranks, each of which
+    makes this call and gets a copy of its part. `expert_parallel` keeps each expert whole.
     """
     options, graphs = checked_options(disable, rules, fast_math, kernels), most_graphs(capture)
     chosen = None if target is None else find_target(target)
     compiler = GraphCompiler(chosen, simulate, options, graphs)
+    if (shard := Shard(tensor_parallel, expert_parallel, sequence_parallel)).ranks > 1:
+        return compiler.compile_for_rank(program, shard)
     if isinstance(program, Mapping):
         return compiler.compile_entries(program)
     return compiler.compile_program(program)
@@ -104,6 +113,30 @@ class GraphCompiler:
         elif not are_of_one_model(programs.values()):  # It could follow only one of the models.
             built = built.with_weights(built.weights.snapshot(device))
         return self.announce(CompiledEntries(built, device, self.simulate, self.most_graphs))
+
+    def compile_for_rank(
+        self, program: ProgramSource | Mapping[str, ProgramSource], shard: Shard
+    ) -> CompiledProgram:
+        """Compile on each rank of the default process group, and return this one's program."""
+        is_single = not isinstance(program, Mapping)
+        entries = (
+            import_entries(program)
+            if isinstance(program, Mapping)
+            else {"": import_with_state(program)}
+        )
+        origin = next(iter(entries.values())).traced.device
+        rank = ranks.join(shard.ranks, machine_of(self.target or target_of(origin)), self.simulate)
+        with ranks.failing_together():
+            target, device = self.placement(origin)
+            built = build_sharded(entries, target, self.options_for(*entries.values()), shard)
+            assert built.sharding is not None
+            sharding = replace(built.sharding, rank=rank)
+            own = replace(built, sharding=sharding).with_weights(
+                sharding.parts_of(built.weights, device)
+            )
+            kind = CompiledProgram if is_single else CompiledEntries
+            compiled = kind(own, device, self.simulate, self.most_graphs)
+        return self.announce(compiled._checked_against_other_ranks())
 
     def compile_graph(
         self, graph: GraphModule, example_inputs: Sequence[Any] | None = None

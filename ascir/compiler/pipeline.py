@@ -29,6 +29,7 @@ from ascir.lower.kernels.scalarize import ScalarizeTiles
 from ascir.lower.kernels.tiling import TileKernels
 from ascir.lower.kernels.to_loops import ExpandLoopKernels, LowerSegments
 from ascir.lower.pack_weights import ChooseLibrary, PackWeights
+from ascir.lower.reduce_in_place import ReduceInPlace
 from ascir.lower.sink_views import SinkViews
 from ascir.lower.sink_writes import SinkWrites
 from ascir.lower.slice_caches import SliceLatents
@@ -145,6 +146,7 @@ class LowerToKernels(Pipeline):
             FoldViews(),
             DCE(),
             CSE(),
+            ReduceInPlace(),
             *LowerKernels().steps(),
             *ReadOnHost().steps(),
         )

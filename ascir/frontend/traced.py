@@ -57,6 +57,8 @@ class Traced:
     """The places where the model keeps each weight, if it still does."""
     origin: Origin | None = None
     schemes: Mapping[str, str] = field(default_factory=dict)
+    tp_plan: Mapping[str, Any] = field(default_factory=dict)
+    """How the model's library would split it, by patterns of its modules' names."""
 
     @property
     def placeholders(self) -> list[tuple[Node, InputSpec]]:
@@ -117,7 +119,15 @@ def from_export(program: ExportedProgram) -> Traced:
         find_slots(model, weights) if own else {},
         _origin_of(program, model),
         program.graph_module.meta.get(SCHEMES, {}),
+        _tp_plan_of(model),
     )
+
+
+def _tp_plan_of(model: torch.nn.Module | None) -> dict[str, Any]:
+    for path, module in model.named_modules() if model is not None else ():
+        if plan := vars(module).get("_tp_plan"):
+            return {f"{path}.{name}".removeprefix("."): style for name, style in plan.items()}
+    return {}
 
 
 def _from_zero(limits: Any) -> Any:

@@ -31,6 +31,10 @@ STATE = "torch.state"
 """On a weight: its contents may change between two calls, as when another program writes it."""
 TRAINED = "torch.trained"
 """The flag of an input that will get a gradient, which rewrites must therefore preserve."""
+SEED = "torch.seed"
+"""On a weight: the model's plan splits it by "rows" or "columns", or it must stay "whole"."""
+PART = "torch.part"
+"""On a weight that is split among ranks: the axis, its whole size, and each rank's ranges."""
 VALUE = "torch.value"
 """The attribute that gives the literal or size which an argument that is no tensor must equal."""
 RANGES = "torch.ranges"
@@ -54,6 +58,7 @@ class Argument:
     value: Any
     order: tuple[int, ...] | None
     is_trained: bool = False
+    seed: str | None = None
 
     @property
     def sizes(self) -> tuple[Size, ...]:
@@ -88,6 +93,7 @@ def arguments_of(function: FuncOp) -> list[Argument]:
                 literal_attribute(attributes, VALUE, Free),
                 order_hint(attributes, rank),
                 is_trained,
+                literal_attribute(attributes, SEED),
             )
         )
     return arguments

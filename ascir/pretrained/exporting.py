@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,6 +41,8 @@ class Exported:
     files: ModelFiles = field(default_factory=ModelFiles)
     deferred: Deferred = field(default_factory=dict)
     """The weights for which the programs hold zeros."""
+    read_eagerly: Collection[str] = ()
+    """The weights that the model's own code also reads at run time, to embed a prompt's images."""
 
 
 def export_pretrained(
@@ -197,7 +199,9 @@ def _decoder(model: Any, batch: int, length: int, prefilled: bool) -> Exported:
     typical = dict(zip(tokens.shape, (1, length // _ROOM_PER_PROMPT), strict=True))
     for program in (prefill, *images.values()):
         program.graph_module.meta[TYPICAL_SIZES] = typical
-    return Exported({"prefill": prefill, **images, "decode": decode}, decoding)
+    table = model.get_input_embeddings().weight
+    tables = [name for name, x in module.named_parameters() if images and x is table]
+    return Exported({"prefill": prefill, **images, "decode": decode}, decoding, read_eagerly=tables)
 
 
 def _denoiser(model: Any, batch: int) -> Exported:

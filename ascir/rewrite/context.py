@@ -68,6 +68,11 @@ class PassContext:
         self.record(remark := Remark(rule, False, reason, describe_location(op)), op)
         attach(op, remark)
 
+    def note(self, rule: str, op: Operation, message: str) -> None:
+        """Record an applied remark for such a pass."""
+        self.record(remark := Remark(rule, True, message, describe_location(op)), op)
+        attach(op, remark)
+
     def retract(self, op: Operation, reason: str) -> None:
         if (claim := self.claims.pop(op, None)) is not None:
             place = next(n for n, remark in enumerate(self.remarks) if remark is claim)

@@ -1,10 +1,11 @@
 """This module estimates the cost of calls that the program has, or that a plan would make."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ascir.dialects.npu.embedding import EmbeddingBagsOp
-from ascir.dialects.torch import Fact, facts_of
+from ascir.dialects.torch import Fact, collectives, facts_of
 from ascir.ir import CallOp, Term, is_tensor, layouts, sizes, terms_in
 from ascir.rewrite.graph import Node
 from ascir.rewrite.launches import launches_of, planned_launches
@@ -38,6 +39,14 @@ def _cost_of_bags(given: Mapping[str, Any], pooled: Term, target: Target) -> Cos
     return speeds.kernel(
         moved, max(speeds.memory_time(moved), waiting / (target.vector_cores or 1))
     )
+
+
+def _communication_us(key: str, result: Term, target: Target) -> float:
+    links, size, ranks = target.speeds.links, bytes_of(result), target.ranks
+    if "all_reduce" in key:
+        return links.all_reduce(size, ranks)
+    # A gather's result has every rank's share, and an exchange sends a share to each.
+    return links.all_gather(size / ranks, ranks)
 
 
 def _cost(
@@ -75,7 +84,11 @@ def cost_of_node(node: Node) -> Cost:
     if not launches_of(node) or not isinstance(op := node._op, CallOp):
         return Cost()
     results = [*node.results[:1], *(x for x in node.results[1:] if x._ssa.first_use)]
-    return _cost(node.key, node._bound(), op.schema.written, results, node.target)
+    cost = _cost(node.key, node._bound(), op.schema.written, results, node.target)
+    if collectives.communicates(op.schema) and results and is_tensor(results[0]):
+        alone = replace(cost, device_us=0) if collectives.is_functional(op.schema) else cost
+        return alone + Cost(device_us=_communication_us(node.key, results[0], node.target))
+    return cost
 
 
 def cost_of_terms(terms: Sequence[Term], target: Target) -> Cost:

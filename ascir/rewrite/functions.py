@@ -1,17 +1,18 @@
 """Changes to whole functions, which the host passes describe as plain data."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, StringAttr
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Region
+from xdsl.ir import Attribute, BlockArgument, Region
 
 from ascir.dialects import host
 from ascir.dialects.kernel.functions import KernelTable
 from ascir.ir import Block, FuncOp, LiteralAttr, Operation, SSAValue
-from ascir.ir.function import WEIGHT
+from ascir.ir.function import WEIGHT, Attributes, argument_attributes
+from ascir.ir.layouts import ORDER_ATTRIBUTE
 from ascir.rewrite.edits import detached, replace_uses
 from ascir.rewrite.provenance import Provenance, provenance_of, set_provenance
 from ascir.targets.catalog import Target
@@ -28,6 +29,34 @@ class Occurrence(NamedTuple):
 
 def set_attribute(op: Operation, name: str, value: Any) -> None:
     op.attributes[name] = LiteralAttr.of(value)
+
+
+def add_weight(
+    function: FuncOp, kind: Attribute, facts: Mapping[str, Any], like: BlockArgument | None = None
+) -> BlockArgument:
+    """Add an argument with these attributes: last, or beside the one whose others it takes."""
+    block, given = function.body.block, argument_attributes(function)
+    added = block.insert_arg(kind, len(block.args) if like is None else like.index)
+    added.name_hint = like.name_hint if like else "indices"
+    kept = {key: x for key, x in given.get(like, {}).items() if key != ORDER_ATTRIBUTE}
+    given[added] = kept | {key: LiteralAttr.of(x) for key, x in facts.items()}
+    _describe_arguments(function, given)
+    return added
+
+
+def erase_arguments(function: FuncOp, unused: Sequence[BlockArgument]) -> None:
+    given = argument_attributes(function)
+    for argument in unused:
+        function.body.block.erase_arg(argument)
+    _describe_arguments(function, given)
+
+
+def _describe_arguments(function: FuncOp, attributes: Mapping[Any, Attributes]) -> None:
+    block = function.body.block
+    function.arg_attrs = ArrayAttr(DictionaryAttr(attributes[x]) for x in block.args)
+    function.function_type = FunctionType.from_lists(
+        block.arg_types, function.function_type.outputs.data
+    )
 
 
 def pin_target(function: FuncOp, target: Target) -> None:

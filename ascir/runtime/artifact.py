@@ -14,6 +14,7 @@ from ascir.runtime.decoding import Decoding
 from ascir.runtime.devices import Machine
 from ascir.runtime.encoding import Encoding
 from ascir.runtime.repacking import NzWeight
+from ascir.runtime.sharding import Sharding
 from ascir.runtime.weights import Weights
 
 MODEL_PREFIX = "model."
@@ -79,6 +80,7 @@ class Entries:
     decoding: Decoding | None = None
     tokenizer: ModelFiles = field(default_factory=ModelFiles)
     encoding: Encoding | None = None
+    sharding: Sharding | None = None
 
     @property
     def last(self) -> Artifact:

@@ -23,7 +23,7 @@ def corrected(
     result, experts = product.float(), None
     if counts is not None:
         rows = torch.arange(len(product), device=product.device)
-        experts = (rows[:, None] >= counts.cumsum(0)).sum(1)
+        experts = (rows[:, None] >= counts[:-1].cumsum(0)).sum(1)
     if factor is not None:
         result = result * (factor if experts is None else factor[experts, 0])
     if offsets is not None and x is not None:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ascir.errors import AscirError
+from ascir.runtime import ranks
 from ascir.runtime.decoding import Decoding
 from ascir.runtime.generation_inputs import check_batch, check_length, mask_matrix, token_matrix
 from ascir.runtime.generation_settings import Settings, is_setting
@@ -26,6 +27,8 @@ class Steps:
     prefill_images: Callable[..., Tensor] | None = None
     image_prompt: Callable[[Tensor, Tensor, Mapping[str, Any]], ImagePrompt] | None = None
     """A function of the tokens, their mask and the processor's other outputs."""
+    is_sharded: bool = False
+    """Whether other ranks generate too. They all take rank 0's tokens."""
 
 
 def _check_room(decoding: Decoding, length: int, count: int) -> None:
@@ -128,6 +131,9 @@ def generate(
     # The model's own count is often far more than a text takes, so it is no error in itself.
     is_asked = any(given.get(name) is not None for name in ("max_new_tokens", "max_length"))
     _check_room(decoding, length, count if is_asked else 1)
+    if steps.is_sharded:
+        request = tokens.tolist(), kept.tolist(), copies, count, *image_inputs.values()
+        ranks.check_inputs(request, steps.device)
     tokens, kept = (x.to(steps.device).repeat_interleave(copies, 0) for x in (tokens, kept))
     ends = settings.end_tokens.to(steps.device)
     pad = int(ends[0]) if settings.pad_token is None and len(ends) else settings.pad_token or 0
@@ -152,6 +158,8 @@ def generate(
                 scores = processor(tokens, scores)
             samples = settings.samples
             chosen = scores.softmax(-1).multinomial(1)[:, 0] if samples else scores.argmax(-1)
+            if steps.is_sharded:
+                chosen = ranks.of_first_rank(chosen.contiguous())
             if len(ends):  # Without an end token, transformers pads nothing.
                 chosen = chosen.masked_fill(has_ended, pad)
             tokens = torch.cat([tokens, chosen[:, None]], 1)
@@ -160,6 +168,8 @@ def generate(
             has_ended |= (chosen[:, None] == ends).any(1)
             for criterion in criteria:
                 has_ended |= criterion(tokens, scores)
+            if criteria and steps.is_sharded:  # One may read the clock.
+                has_ended = ranks.of_first_rank(has_ended.int()).bool()
             if has_ended.all():
                 break
     if streamer is not None:

@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 
 from ascir.checkpoints.deferred import lazy_zeros
-from ascir.runtime import generation, image_prompts
+from ascir.runtime import generation, image_prompts, ranks
 from ascir.runtime.artifact import MODEL_PREFIX, Entries
 from ascir.runtime.generating_program import GeneratingProgram
 from ascir.runtime.generation_settings import stored_settings
@@ -76,4 +76,7 @@ class CompiledLanguageModel(GeneratingProgram):
                 return image_prompts.with_weights(self._shell, weights, *given)
 
             steps = replace(steps, prefill_images=prefill, image_prompt=image_prompt)
-        return generation.generate(decoding, steps, *args, **kwargs)
+        if self._artifact.sharding is None:
+            return generation.generate(decoding, steps, *args, **kwargs)
+        with ranks.noticing_lost_ranks():
+            return generation.generate(decoding, replace(steps, is_sharded=True), *args, **kwargs)

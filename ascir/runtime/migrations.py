@@ -28,7 +28,8 @@ def migrate_manifest(manifest: dict[str, Any]) -> None:
     if defaults := manifest.get("signature", {}).get("defaults"):  # Only text encoders had them.
         optional = [[name, "int64", fill, "input_ids", [0, 1]] for name, fill in defaults]
         manifest["encoding"] = {"inputs": [["input_ids", "int64", None, "", []], *optional]}
-    manifest |= {"encoding": None, "origin": None, "schemes": {}, "tokenizer": None} | manifest
+    absent = dict.fromkeys(("encoding", "origin", "sharding", "tokenizer"))
+    manifest |= {**absent, "schemes": {}} | manifest
 
 
 def migrated_module(module: Mapping[str, Any], version: int) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
@@ -16,7 +16,7 @@ from ascir.checkpoints import tokenizers
 from ascir.checkpoints.sources import library
 from ascir.errors import AscirError, os_errors
 from ascir.report import Report
-from ascir.runtime import loader, relocation, saving
+from ascir.runtime import loader, ranks, relocation, saving
 from ascir.runtime.artifact import Artifact, Entries
 from ascir.runtime.checkpoints import Checkpoint, read_checkpoint
 from ascir.runtime.guards import BrokenGuard
@@ -27,6 +27,7 @@ from ascir.runtime.shared_tensors import SharedTensors
 from ascir.runtime.state_dicts import with_state
 from ascir.runtime.weights import Weights
 from ascir.torch_internals.dispatch import disable_dynamo
+from ascir.torch_internals.pytree import tree_leaves
 
 if TYPE_CHECKING:
     from ascir.runtime.stand_in import Served
@@ -105,9 +106,20 @@ class CompiledProgram:
         copy._adopt(replace(weights, values=values))
         return copy
 
+    def _checked_against_other_ranks(self) -> CompiledProgram:
+        ranks.check_code([module.artifact.source for module in self._modules.values()])
+        return self
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return self._call_after_a_graph_break(*args, **kwargs)
+        if self._artifact.sharding is None:
+            return self._call(args, kwargs)
+        with ranks.noticing_lost_ranks():
+            ranks.check_inputs(tree_leaves((args, sorted(kwargs.items()))), self._device)
+            return self._call(args, kwargs)
+
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if (encoding := self._artifact.encoding) is None:
             return self._modules[""].call(self._forwards[""], args, kwargs)
         given = self._modules[""].artifact.signature.by_name(args, kwargs)
@@ -145,8 +157,12 @@ class CompiledProgram:
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Replace the weights with copies of these tensors. An error changes nothing."""
         with self._swap_lock:
-            prefix = self._weights.model_prefix
-            self._adopt(with_state(self._weights, state_dict, strict, self._device, prefix))
+            self._adopt_state(state_dict, strict, self._weights.model_prefix)
+
+    def _adopt_state(self, state: Mapping[str, Any], strict: bool, prefix: str) -> None:
+        if sharding := self._artifact.sharding:
+            state = sharding.parts_in(state, prefix)
+        self._adopt(with_state(self._weights, state, strict, self._device, prefix))
 
     def load_checkpoint(
         self, path: str | os.PathLike[str], *, trust_remote_code: bool = False
@@ -164,8 +180,7 @@ class CompiledProgram:
         files = self._artifact.tokenizer
         if checkpoint.source is not None and (files.files or self._artifact.decoding):
             files = files.replaced_by(tokenizers.model_files(checkpoint.source))
-        state, prefix = checkpoint.state, checkpoint.prefix
-        self._adopt(with_state(self._weights, state, True, self._device, prefix))
+        self._adopt_state(checkpoint.state, True, checkpoint.prefix)
         self._artifact = replace(self._artifact, tokenizer=files)
 
     def load_config(self, *, trust_remote_code: bool = False) -> Any:

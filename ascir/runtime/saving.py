@@ -27,6 +27,7 @@ from ascir.runtime.decoding import Decoding
 from ascir.runtime.devices import Machine
 from ascir.runtime.encoding import Encoding
 from ascir.runtime.migrations import migrate_manifest, migrated_module
+from ascir.runtime.sharding import Sharding
 from ascir.runtime.structures import signature_from_json, signature_to_json
 from ascir.runtime.tokenizer_folder import TokenizerUpdate, read_tokenizer
 from ascir.runtime.weight_file import read_weights, write_weights
@@ -44,6 +45,11 @@ def save(
 ) -> None:
     """Save the artifact. `deferred` reads the weights for which it holds zeros."""
     folder = _path(destination)
+    if artifact.sharding and artifact.sharding.rank is not None:
+        raise AscirError(
+            "a rank holds only its part of the weights, so it cannot save the program; "
+            "write the artifact with `ascir compile -o`"
+        )
     described = {name: _describe_program(program) for name, program in artifact.programs.items()}
     is_new = not os.path.lexists(folder)
     try:
@@ -60,17 +66,31 @@ def save(
             folder.rmdir()
 
 
-def read(source: str | os.PathLike[str]) -> Entries:
+def read_header(source: str | os.PathLike[str]) -> tuple[Machine, int, str]:
+    """Return the artifact's machine, its number of ranks, and a digest of all that it holds."""
+    with _opened(source) as (_, manifest):
+        ranks = manifest["sharding"]["ranks"] if manifest["sharding"] else 1
+        return Machine(**tuples(manifest["target"])), ranks, _digest_of_json(manifest)
+
+
+def read(source: str | os.PathLike[str], rank: int = 0) -> Entries:
+    """Read the artifact. Of split weights, it opens only the file of this rank."""
     with _opened(source) as (folder, manifest):
         entries, unread = _entries_of(manifest), Weights({}, frozenset(), frozenset())
         programs = {name: _read_program(manifest, x, unread) for name, x in entries.items()}
-        path = _checked(folder, manifest["weights"])
-        weights = read_weights(manifest["tensors"], path, Entries(programs).joined)
+        joined = Entries(programs).joined
+        weights = read_weights(manifest["tensors"], _checked(folder, manifest["weights"]), joined)
+        if sharding := manifest["sharding"]:
+            own = _checked(folder, sharding["weights"][rank])
+            weights = weights.beside(read_weights(sharding["tensors"], own, joined))
+            sharding = replace(Sharding.from_json(tuples(sharding)), rank=rank)
         origin = manifest["origin"] and Origin(**manifest["origin"])
         weights = replace(weights, origin=origin, schemes=manifest["schemes"])
         decoding = manifest.get("decoding") and Decoding(**tuples(manifest["decoding"]))
         encoding = manifest["encoding"] and Encoding.from_json(tuples(manifest["encoding"]))
-        stored = Entries(programs, decoding, encoding=encoding).with_weights(weights)
+        stored = Entries(programs, decoding, encoding=encoding, sharding=sharding).with_weights(
+            weights
+        )
         if not (decoding or manifest["tokenizer"]):
             return stored
         tokenizer = read_tokenizer(folder, folder / _STAGING, manifest["tokenizer"])
@@ -170,22 +190,28 @@ def _write(
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     try:
-        parts, weights = {}, staging / "weights.safetensors"
+        parts, sharding = {}, artifact.sharding
+        paths = [
+            staging / f"weights.{n}.safetensors"
+            for n in range(1 + (sharding.ranks if sharding else 0))
+        ]
         for number, entry in enumerate(described.values()):
             (code := staging / f"program.{number}.py").write_text(entry["source"], "utf-8")
             parts[code] = entry["source"] = _describe(code)
-        tensors = write_weights(artifact.weights, deferred, weights)
-        parts[weights] = _describe(weights)
+        tensors, *split = write_weights(artifact.weights, deferred, paths, sharding)
+        parts |= {path: _describe(path) for path in paths}
+        common, *by_rank = (parts[path] for path in paths)
         manifest = {
             "format": _FORMAT,
             "format_version": FORMAT_VERSION,
             "saved_by": {"ascir": importlib.metadata.version("ascir"), "torch": torch.__version__},
             "target": asdict(artifact.machine),
-            "weights": parts[weights],
+            "weights": common,
             "tensors": tensors,
             "origin": artifact.weights.origin and asdict(artifact.weights.origin),
             "schemes": artifact.weights.schemes,
             "tokenizer": tokenizer.listing,
+            "sharding": sharding and {**asdict(sharding), "tensors": split[0], "weights": by_rank},
         }
         if "" in described:
             manifest |= described[""]
@@ -205,6 +231,7 @@ def _write(
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     old_parts = [old["weights"], *(x["source"] for x in _entries_of(old).values())] if old else []
+    old_parts += (old.get("sharding") or {}).get("weights", ())
     known = {part["file"] for part in old_parts}
     for path in folder.iterdir():
         is_old = _PART.fullmatch(path.name) and path.name not in names.values() and path.is_file()

@@ -96,6 +96,12 @@ class Weights:
         schemes = {name: self.schemes[prefix + name] for name in inside(self.schemes)}
         return Weights(values, persistent, on_host, None, schemes)
 
+    def beside(self, others: Weights) -> Weights:
+        values, persistent = {**self.values, **others.values}, self.persistent | others.persistent
+        return replace(
+            self, values=values, persistent=persistent, on_host=self.on_host | others.on_host
+        )
+
     def as_its_own(self) -> Weights:
         """Take ownership of tensors that nobody else holds, such as those just read from a file."""
         return replace(self, values=aliases_of(self.values))

@@ -72,6 +72,8 @@ class Target:
     """The bytes to which each row of a tile is padded in that memory."""
     for_capture: bool = False
     """Whether the program will be replayed as a graph, which rules out some vendor calls."""
+    ranks: int = 2
+    """The ranks that a collective is estimated for. A program's own groups may have more."""
     lacks: frozenset[str] = frozenset()
     """The operators that the installed torch_npu is too old for, where that is known."""
 
@@ -177,7 +179,7 @@ TARGETS = {
             name="ascend910_93",
             series="A3",
             socs=tuple(f"Ascend910_93{n}" for n in (62, 63, 72, 81, 82, 91, 92)),
-            chip=timing.ascend(1.76, 280, 246, 75),
+            chip=timing.ascend(1.76, 280, 246, 75, links=timing.SWITCHED),
         ),
         replace(
             _ASCEND_910B,
@@ -187,7 +189,8 @@ TARGETS = {
             vector_cores=56,
             unified_buffer=256 * 1024,
             reserved_buffer=8 * 1024,
-            chip=timing.ascend(1.54, 378, 378, 189),  # The Atlas 350's, with HF32 for f32.
+            # The Atlas 350's, with HF32 for f32. No figure for its links is published.
+            chip=timing.ascend(1.54, 378, 378, 189, links=timing.SWITCHED),
         ),
         replace(
             _ASCEND_910B,
@@ -198,7 +201,7 @@ TARGETS = {
             socs=tuple(f"Ascend310P{n}" for n in (1, 2, 3, 4, 5, 7)),
             vector_cores=8,
             unified_buffer=256 * 1024,
-            chip=timing.ascend(0.2, 70, 70, 18),
+            chip=timing.ascend(0.2, 70, 70, 18, links=timing.PCIE),
         ),
         Target(
             "cuda",
@@ -226,6 +229,7 @@ def _soc_target(family: Target, soc: str) -> Target:
     """Return the family's target with one SoC's own cores and speeds."""
     cores = _VECTOR_CORES.get(soc, family.vector_cores)
     chip = _24_CORES if cores == 48 else _CHIPS.get(soc, family.chip)
+    chip = replace(chip, links=family.chip.links)
     return replace(family, name=soc.lower(), socs=(soc,), vector_cores=cores, chip=chip)
 
 

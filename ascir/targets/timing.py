@@ -37,6 +37,42 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Links:
+    """The connections among the cards of one host. A share is the bytes that one rank owns."""
+
+    bandwidth: float
+    """The bytes per microsecond that an all-gather reaches among eight cards."""
+    is_mesh: bool = False
+    """Whether each pair has a link of its own, so that fewer cards get less."""
+    gather_us: tuple[float, float] = (6.7, 70)
+    """The latency of an all-gather, for a small share and for a large one."""
+    scatter_us: tuple[float, float] = (8.1, 100)
+
+    def _time(
+        self, latencies: tuple[float, float], share: float, ranks: int, reach: float
+    ) -> float:
+        bandwidth = self.bandwidth * (min(ranks - 1, 7) / 7 if self.is_mesh else 1)
+        return latencies[share >= _LARGE_SHARE] + (ranks - 1) * share / (bandwidth * reach)
+
+    def all_gather(self, share: float, ranks: int) -> float:
+        return self._time(self.gather_us, share, ranks, 1)
+
+    def all_reduce(self, size: float, ranks: int) -> float:
+        """Return the time of a reduce-scatter and an all-gather."""
+        share = size / ranks
+        return self._time(self.scatter_us, share, ranks, _SCATTER_REACH) + self.all_gather(
+            share, ranks
+        )
+
+
+_LARGE_SHARE, _SCATTER_REACH = 1 << 20, 0.85
+_GIGA, _LINK_REACHED = 1e3, 0.7
+MESH = Links(196 * _GIGA * _LINK_REACHED, is_mesh=True)
+SWITCHED = Links(200 * _GIGA)
+PCIE = Links(64 * _GIGA * _LINK_REACHED)
+
+
+@dataclass(frozen=True)
 class Speeds:
     """A chip's rates per microsecond and its latencies, as reached and not as specified."""
 
@@ -62,6 +98,7 @@ class Speeds:
     """The time for one core to start a transfer."""
     scalar_read_us: float = 0.136
     """The time for one core to read an address, and wait for it."""
+    links: Links = MESH
 
     def memory_time(self, size: float) -> float:
         return size / self.bandwidth
@@ -94,10 +131,10 @@ _TERA = 1e6
 _BANDWIDTH_REACHED, _FLOPS_REACHED = 0.74, 0.82
 
 
-def ascend(terabytes: float, *teraflops: float) -> Speeds:
+def ascend(terabytes: float, *teraflops: float, links: Links = MESH) -> Speeds:
     """Return the speeds for a chip's peak bandwidth, and its peak matmuls in f16, bf16 and f32."""
     f16, bf16, f32 = (peak * _TERA * _FLOPS_REACHED for peak in teraflops)
-    return Speeds(terabytes * _TERA * _BANDWIDTH_REACHED, f16, bf16, f32)
+    return Speeds(terabytes * _TERA * _BANDWIDTH_REACHED, f16, bf16, f32, links=links)
 
 
 def _with_caches(speeds: Speeds) -> Speeds:
@@ -106,5 +143,10 @@ def _with_caches(speeds: Speeds) -> Speeds:
 
 
 # These are round figures for a small server and an A100, held against no trace.
-CPU = _with_caches(Speeds(0.02 * _TERA, 0.1 * _TERA, 0.1 * _TERA, 0.1 * _TERA, 0, 3, 3, 1))
-CUDA = _with_caches(replace(ascend(2.0, 312, 312, 19.5), call_us=6, kernel_us=10, view_us=1))
+_GLOO = Links(2 * _GIGA, gather_us=(100, 100), scatter_us=(100, 100))
+CPU = _with_caches(
+    Speeds(0.02 * _TERA, 0.1 * _TERA, 0.1 * _TERA, 0.1 * _TERA, 0, 3, 3, 1, links=_GLOO)
+)
+CUDA = _with_caches(
+    replace(ascend(2.0, 312, 312, 19.5, links=SWITCHED), call_us=6, kernel_us=10, view_us=1)
+)

@@ -54,6 +54,12 @@ def _compile(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="FOLDER", help="save an artifact here, for ascir.load")
     add("--report", metavar="HTML", help="write the report as one self-contained page")
     add("--capture", action="store_true", help="compile for ascir.load(..., capture=True)")
+    add = parser.add_argument_group("for several cards").add_argument
+    add("--tensor-parallel", type=_count, default=1, metavar="N",
+        help="split the heads and channels of each layer among N ranks")
+    add("--expert-parallel", action="store_true", help="give each of those ranks whole experts")
+    add("--sequence-parallel", type=_count, default=1, metavar="N",
+        help="split the tokens among N ranks, as for a diffusion model")
 
 
 def _generate(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,9 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-from ascir.compiler.building import build_entries, target_of
+from ascir.compiler.building import target_of
 from ascir.compiler.entries import import_entries
+from ascir.compiler.sharding import build_sharded
 from ascir.errors import AscirError
 from ascir.import_fx import import_with_state
 from ascir.runtime.artifact import Entries
@@ -15,6 +16,7 @@ from ascir.targets.catalog import find_target
 from ascir.tools import console
 from ascir.tools.output import Output
 from ascir.tools.programs import compiler_options, open_programs
+from ascir.transforms.sharding.shard import Shard
 from ascir.utils.status import step
 
 
@@ -33,7 +35,12 @@ def _check_destinations(program: str | None, folder: str | None, html: str | Non
 def run(options: argparse.Namespace, output: Output) -> int:
     _check_destinations(options.program, options.output, options.report)
     named = None if options.target is None else find_target(options.target)
+    shard = Shard(options.tensor_parallel, options.expert_parallel, options.sequence_parallel)
     exported = open_programs(options, keeps_files=bool(options.output), defers=True)
+    if shard.ranks > 1 and "encode" in exported.programs:
+        raise AscirError("ascir cannot split an encoder-decoder among ranks")
+    if shard.sequence_parallel > 1 and exported.decoding:
+        raise AscirError("a model that generates takes one token a step; use --tensor-parallel")
     chosen = compiler_options(options)
     step("importing the graph")
     if (only := exported.programs.get("")) is not None:
@@ -47,7 +54,8 @@ def run(options: argparse.Namespace, output: Output) -> int:
         from ascir.tools.page import Recorder
 
         recorder = Recorder(target)
-    entries = build_entries(imported, target, chosen, recorder.observe if recorder else None)
+    observe = recorder.observe if recorder else None
+    entries = build_sharded(imported, target, chosen, shard, exported.read_eagerly, observe)
     if exported.origin is not None:
         entries = entries.with_weights(replace(entries.weights, origin=exported.origin))
     artifact, report = entries.last, entries.last.report
@@ -56,7 +64,9 @@ def run(options: argparse.Namespace, output: Output) -> int:
             entry.compiled.capture.check()
         output.say(f"{name}:\n{entry.report}" if name else str(entry.report))
     output.say(target=report.target, report=report.to_json(), page=None, artifact=None)
-    stored = Entries(entries.programs, exported.decoding, exported.files, exported.encoding)
+    stored = Entries(
+        entries.programs, exported.decoding, exported.files, exported.encoding, entries.sharding
+    )
     if only is None:
         output.say(entries={name: x.report.to_json() for name, x in entries.programs.items()})
     if recorder:

@@ -16,6 +16,7 @@ from ascir.errors import AscirError, failing_as
 from ascir.runtime.api import load
 from ascir.runtime.encoder_decoder import CompiledEncoderDecoder
 from ascir.runtime.generating_program import GeneratingProgram
+from ascir.tools import followers
 from ascir.tools.output import Output
 from ascir.utils.status import step
 
@@ -143,7 +144,11 @@ def _tokens(tokenizer: Any, text: str, **options: Any) -> list[int]:
 
 
 def _answer(
-    model: GeneratingProgram, ids: list[int], settings: dict[str, Any], stream: _Streamer
+    model: GeneratingProgram,
+    ids: list[int],
+    settings: dict[str, Any],
+    stream: _Streamer,
+    announce: followers.Announce,
 ) -> None:
     decoding, is_decoder = model._decoding, not isinstance(model, CompiledEncoderDecoder)
     own = json.loads(decoding.settings)
@@ -153,7 +158,8 @@ def _answer(
         settings = {"max_new_tokens": max(min(_NEW_TOKENS, room), 1), **settings}
     if not is_decoder:  # Its encoder runs before the streamer hears of the request.
         stream.start_clock()
-    given = {"attention_mask": [[1] * len(ids)], "tokenizer": stream.tokenizer, **settings}
+    announce(ids, settings := {"attention_mask": [[1] * len(ids)], **settings})
+    given = {"tokenizer": stream.tokenizer, **settings}
     if is_decoder or (own | settings).get("num_beams", 1) == 1:
         model.generate([ids], streamer=stream, **given)
     else:  # No token is certain before the search ends.
@@ -176,6 +182,21 @@ def run(options: argparse.Namespace, output: Output) -> int:
     settings = _strategy(options)
     if options.max_new_tokens:
         settings["max_new_tokens"] = options.max_new_tokens
+    loading = {"simulate": options.simulate, "capture": options.capture}
+    if followers.is_follower(options.artifact):
+        followers.follow(options.artifact, **loading)
+    else:
+        with followers.leading(options.artifact, **loading) as announce:
+            _converse(options, settings, output, announce)
+    return 0
+
+
+def _converse(
+    options: argparse.Namespace,
+    settings: dict[str, Any],
+    output: Output,
+    announce: followers.Announce,
+) -> None:
     tokenizer = _tokenizer(options, model := _open_model(options))
     messages = [] if options.system is None else [{"role": "system", "content": options.system}]
     is_chat = options.chat or messages or (options.prompt is None and tokenizer.chat_template)
@@ -187,7 +208,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
     for prompt in _lines() if options.prompt is None else [options.prompt]:
         messages.append({"role": "user", "content": prompt})
         ids = _in_template(tokenizer, messages) if is_chat else _tokens(tokenizer, prompt)
-        _answer(model, ids, settings, stream := _Streamer(tokenizer, output))
+        _answer(model, ids, settings, stream := _Streamer(tokenizer, output), announce)
         reply = tokenizer.decode(stream.tokens, **_DECODING)
         messages.append({"role": "assistant", "content": reply})
         turns.append(stream.findings)
@@ -196,4 +217,3 @@ def run(options: argparse.Namespace, output: Output) -> int:
         raise AscirError("there is no prompt; give --prompt, or lines on standard input")
     if options.prompt is not None:
         output.say(_speed(turns[0], options.simulate and model.report.target != "cpu"))
-    return 0

@@ -75,13 +75,14 @@ def _weighted_sum_operands(total: Node) -> tuple[Value, Value, Any] | None:
     return None
 
 
-def _routing(root: Node, rows: Value, k: Any) -> tuple[Routing, Value] | None:
+def _routing(root: Node, rows: Value, k: Any, is_needed: bool) -> tuple[Routing, Value] | None:
     """Recognise the grouped or the batched form. Return it with the experts' output rows."""
     if found := _unsorted(rows):
         rows, order = found
         matmuls = (node for node in _pair_producers(rows) if node.key == "aten._grouped_mm")
         counted = next((counted_sort(node.arg("offs")) for node in matmuls), None)
-        if not counted or counted[0].results[1] is not order or not root.target.has_vendor_library:
+        is_wanted = is_needed or root.target.has_vendor_library
+        if not counted or counted[0].results[1] is not order or not is_wanted:
             return None
         return Routing(root, counted[0].operands[0], counted[1], counted[0], k), rows
     for node in _pair_producers(rows):
@@ -97,7 +98,7 @@ def _routing(root: Node, rows: Value, k: Any) -> tuple[Routing, Value] | None:
 
 
 @rule("aten.sum.dim_IntList", "aten._to_copy")
-def experts(root: Node) -> Plan | None:
+def experts(root: Node, is_needed: bool = False) -> Plan | None:
     """Fuse a mixture of experts into routing, grouped matmuls and a weighted sum."""
     summed = cast.source if (cast := view_of(root.result, "aten._to_copy")) else root.result
     if not (root.result.dtype.is_float and summed.dtype.is_float):
@@ -106,7 +107,7 @@ def experts(root: Node) -> Plan | None:
     if total is None or (weighted := _weighted_sum_operands(total)) is None:
         return None
     rows, weights, k = weighted
-    if (routed := _routing(root, rows, k)) is None:
+    if (routed := _routing(root, rows, k, is_needed)) is None:
         return None
     routing, rows = routed
     routing.start_at(_pair_producers(rows))

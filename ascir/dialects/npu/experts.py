@@ -60,8 +60,7 @@ def stable_argsort(x: Term) -> Term:
 
 
 def rows_of(x: Term, index: Term) -> Term:
-    kind = TensorType.of((*index.shape, *x.shape[1:]), x.dtype)
-    return build.aten("index_select", x, 0, index, gives=kind)
+    return build.index_select(x, 0, index)
 
 
 @RouteOp.decomposition
@@ -78,6 +77,7 @@ class ExpertMatmulOp(PureOp):
     """Multiplies each expert's rows by its weight, or by `(weight - zero) * scale`.
 
     It then adds that expert's row of `bias`. With `bits=4`, weights are -8 to 7.
+    The rows past those that are counted may hold anything.
     """
 
     SCHEMA = parse_schema(
@@ -113,10 +113,12 @@ def grouped_mm(
     product = build.aten("_grouped_mm", build.contiguous(x), wide, ends, gives=kind)
     if bias is None:
         return product
-    biases = build.aten(
-        "repeat_interleave.self_Tensor", bias, counts, 0, output_size=x.shape[0], gives=kind
+    rows = build.arange(x.shape[0], DType.i32)
+    owners = build.aten(
+        "bucketize.Tensor", rows, ends, right=True, gives=TensorType.of(rows.shape, DType.i64)
     )
-    return build.aten("add.Tensor", product, biases)
+    last = build.aten("clamp", owners, None, weight.shape[0] - 1)
+    return build.aten("add.Tensor", product, rows_of(bias, last))
 
 
 class Int8ExpertMatmulOp(PureOp):
@@ -171,12 +173,23 @@ class ColumnSumsOp(CallOp):
 
 
 class CombineOp(PureOp):
-    """Computes the weighted sum of each token's expert rows, in f32."""
+    """Computes the weighted sum of each token's expert rows, in f32.
 
-    SCHEMA = parse_schema("npu::combine(Tensor rows, Tensor places, Tensor weights) -> Tensor")
+    With `kept`, it leaves out the pairs for which that is false, whatever their rows hold.
+    """
+
+    SCHEMA = parse_schema(
+        "npu::combine(Tensor rows, Tensor places, Tensor weights, Tensor? kept=None) -> Tensor"
+    )
 
     @staticmethod
-    def infer(rows: TensorType, places: TensorType, weights: TensorType) -> list[TensorType]:
+    def infer(
+        rows: TensorType, places: TensorType, weights: TensorType, kept: TensorType | None
+    ) -> list[TensorType]:
+        check(
+            kept in (None, TensorType.of(weights.shape, DType.bool)),
+            "there is not a flag for each pair",
+        )
         check(len(rows.shape) == len(weights.shape) == 2, "the operands are not matrices")
         pairs = weights.shape[0] * weights.shape[1]
         fits = rows.shape[0] == pairs and places == TensorType.of((pairs,), DType.i32)
@@ -186,23 +199,31 @@ class CombineOp(PureOp):
 
 
 @CombineOp.formula
-def combine(rows: Formula, places: Formula, weights: Formula) -> Formula:
+def combine(rows: Formula, places: Formula, weights: Formula, kept: Formula | None) -> Formula:
     (tokens, k), width = weights.shape, rows.shape[1]
     require(isinstance(k, int) and 0 < k <= _MOST_SUMMANDS, "a token has too many experts")
     assert isinstance(k, int)
     pairs = formulas.Lookup(rows.shape, rows.dtype, (rows, places), may_be_outside=False)
     by_token = formulas.reshape(pairs, (tokens, k * width))
-    first, *others = (
-        formulas.narrow(by_token, 1, n * width, width).to(DType.f32)
-        * formulas.narrow(weights, 1, n, 1).to(DType.f32)
-        for n in range(k)
-    )
+
+    def summand(n: int) -> Formula:
+        row = formulas.narrow(by_token, 1, n * width, width).to(DType.f32)
+        row = (
+            row
+            if kept is None
+            else formulas.apply("select", formulas.narrow(kept, 1, n, 1), row, 0.0)
+        )
+        return row * formulas.narrow(weights, 1, n, 1).to(DType.f32)
+
+    first, *others = map(summand, range(k))
     return sum(others, first).to(rows.dtype)
 
 
-def weighted_sum(rows: Term, places: Term, weights: Term) -> Term:
+def weighted_sum(rows: Term, places: Term, weights: Term, kept: Term | None = None) -> Term:
     """Plan the weighted sum of each token's rows, in f32."""
     pairs = build.reshape(rows_of(rows, places), (*weights.shape, rows.shape[1]))
+    if kept is not None:
+        pairs = build.where(build.reshape(kept, (*kept.shape, 1)), pairs, 0, pairs.dtype)
     factors = (
         build.cast(x, DType.f32) for x in (pairs, build.reshape(weights, (*weights.shape, 1)))
     )
@@ -210,8 +231,8 @@ def weighted_sum(rows: Term, places: Term, weights: Term) -> Term:
 
 
 @CombineOp.decomposition
-def gather_and_sum(rows: Term, places: Term, weights: Term) -> Term:
-    return build.cast(weighted_sum(rows, places, weights), rows.dtype)
+def gather_and_sum(rows: Term, places: Term, weights: Term, kept: Term | None) -> Term:
+    return build.cast(weighted_sum(rows, places, weights, kept), rows.dtype)
 
 
 @samples

@@ -19,8 +19,6 @@ EPILOGUES: dict[str, tuple[str, dict[str, Any]]] = {
     "gelu_tanh": ("gelu", {"approximate": "tanh"}),
 }
 """The ATen operator of each activation that a packed matmul can fuse."""
-_ALL_REDUCE = "_c10d_functional::all_reduce(Tensor input, str reduce_op, Any group_name) -> Tensor"
-_WAIT = "_c10d_functional::wait_tensor(Tensor tensor) -> Tensor"
 
 
 class RowDotOp(PureOp):
@@ -182,8 +180,7 @@ def matmul_then_all_reduce(
     kind = TensorType.of((*x.shape[:-1], weight.shape[1]), x.dtype)
     part = build.aten("linear", x, build.transpose(weight), bias, gives=kind)
     part = part if addend is None else build.aten("add.Tensor", part, addend)
-    pending = build.custom(_ALL_REDUCE, kind, input=part, reduce_op="sum", group_name=group_name)
-    return build.custom(_WAIT, kind, tensor=pending)
+    return build.all_reduce(part, group=group_name)
 
 
 @samples

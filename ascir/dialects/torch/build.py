@@ -6,6 +6,7 @@ The calls are in canonical form. A call that would change nothing is left out.
 from collections.abc import Sequence
 from typing import Any
 
+from ascir.dialects.torch import collectives
 from ascir.dialects.torch.collectives import GROUP_ATTRIBUTE
 from ascir.dialects.torch.ops import SCHEMA_ATTRIBUTE, overload_class
 from ascir.dialects.torch.schemas import VendorOperator
@@ -149,3 +150,32 @@ def repeat_interleave(x: Term, axis: int, times: Size) -> Term:
     spread = reshape(x, shapes.with_size(x.shape, axis, size, 1))
     copies = expand(spread, shapes.with_size(x.shape, axis, size, times))
     return reshape(copies, shapes.with_size(x.shape, axis, sizes.product((size, times))))
+
+
+def index_select(x: Term, axis: int, index: Term) -> Term:
+    kind = TensorType.of(shapes.with_size(x.shape, axis, *index.shape), x.dtype)
+    return aten("index_select", x, axis, index, gives=kind)
+
+
+def _collective(name: str, x: Term, shape: Shape, group: str, **given: Any) -> Term:
+    kind = TensorType.of(shape, x.dtype)
+    pending = custom(collectives.SCHEMAS[name], kind, input=x, group_name=group, **given)
+    return custom(collectives.SCHEMAS["wait_tensor"], kind, tensor=pending)
+
+
+def all_reduce(x: Term, reduction: str = "sum", group: str = collectives.WORLD) -> Term:
+    return _collective("all_reduce", x, x.shape, group, reduce_op=reduction)
+
+
+def all_gather(x: Term, ranks: int) -> Term:
+    """Plan each rank's tensor in turn, along the first axis."""
+    shape = (ranks * x.shape[0], *x.shape[1:])
+    return _collective(
+        "all_gather_into_tensor", contiguous(x), shape, collectives.WORLD, group_size=ranks
+    )
+
+
+def all_to_all(x: Term, ranks: int) -> Term:
+    """Plan the exchange in which each index of the first axis goes to that rank."""
+    each = dict.fromkeys(("output_split_sizes", "input_split_sizes"), (1,) * ranks)
+    return _collective("all_to_all_single", contiguous(x), x.shape, collectives.WORLD, **each)

@@ -6,6 +6,20 @@ ALL_REDUCE = "torch._c10d_functional.all_reduce"
 WAIT = "torch._c10d_functional.wait_tensor"
 GROUP_ATTRIBUTE = "torch.process_group"
 """The attribute for the group whose HCCL name, known only at run time, is a call's `hcom`."""
+WORLD = "0"
+"""The name that torch gives to the default process group."""
+SCHEMAS = {
+    line.partition("(")[0]: f"_c10d_functional::{line}"
+    for line in (
+        "all_reduce(Tensor input, str reduce_op, Any group_name) -> Tensor",
+        "all_reduce_(Tensor(a!) input, str reduce_op, Any group_name) -> Tensor(a!)",
+        "all_gather_into_tensor(Tensor input, int group_size, Any group_name) -> Tensor",
+        "all_to_all_single(Tensor input, SymInt[] output_split_sizes, SymInt[] input_split_sizes, "
+        "Any group_name) -> Tensor",
+        "wait_tensor(Tensor tensor) -> Tensor",
+    )
+}
+"""The operators that ascir itself calls."""
 
 _FUNCTIONAL = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor")
 

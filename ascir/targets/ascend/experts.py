@@ -14,7 +14,7 @@ from ascir.targets.ascend.narrowing import Narrowed
 from ascir.targets.ascend.quantized import int4_words, require_sizes
 from ascir.targets.inventory import Query, Registration, vendor
 
-_COUNTS, _SIGMOID, _BEST_TWO = 1, 1, 1
+_TOTALS, _COUNTS, _SIGMOID, _BEST_TWO = 0, 1, 1, 1
 _MOST_EXPERTS, _MOST_PAIRS, _LONGEST_INT4 = 1024, 16777214, 18432
 _GATE_OPTIONS = {"group_count": "groups", "k_group": "kept", "routed_scaling_factor": "factor"}
 
@@ -137,7 +137,8 @@ def npu_moe_init_routing_v2(query: Query, x: Term, ids: Term, experts: int) -> S
 def _by_expert(
     query: Query, rows: Term, weight: Term, counts: Term, bits: int, **given: Any
 ) -> Term:
-    _require_experts(weight.shape[0])
+    is_single = weight.shape[0] == 1  # It takes one count only as a running total.
+    _require_experts(2 if is_single else weight.shape[0])
     require_sizes(weight)
     is_transposed = weight.strides[1] == 1 and weight.strides[2] != 1
     return build.torch_npu(
@@ -148,7 +149,7 @@ def _by_expert(
         group_list=build.contiguous(counts),
         split_item=2,
         group_type=0,
-        group_list_type=_COUNTS,
+        group_list_type=_TOTALS if is_single else _COUNTS,
         gives=query.results,
         guards=not_empty(query, rows),
     ).result
@@ -204,7 +205,10 @@ def npu_grouped_matmul_of_int8(
 
 
 @_for_experts("npu.combine")
-def npu_moe_token_unpermute(query: Query, rows: Term, places: Term, weights: Term) -> Term:
+def npu_moe_token_unpermute(
+    query: Query, rows: Term, places: Term, weights: Term, kept: Term | None
+) -> Term:
+    require(kept is None, "it reads the rows of all pairs")
     require(query.bounds.at_most(weights.shape[1], 512), "a token has more than 512 experts")
     guards = within(query, rows.shape[0], _MOST_PAIRS, "the number of pairs")
     guards += within(query, rows.shape[1], None, "the width")

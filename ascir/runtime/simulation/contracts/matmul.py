@@ -31,22 +31,27 @@ def _by_expert(call: Invocation) -> Any:
     )
     require(x.shape[1] == weight.shape[1] and max(weight.shape) < 65536, "K or N does not fit")
     require(weight.is_contiguous() or weight.mT.is_contiguous(), "the weight must be dense")
-    require(call["group_list_type"] == 1 and counts is not None, "only counts are simulated")
+    require(call["group_list_type"] in (0, 1) and counts is not None, "pairs are not simulated")
     call.typed("group_list", torch.int64, weight.shape[:1], "be int64 [E]")
-    require(2 <= len(counts) <= 1024, "it takes 2 to 1024 counts")
-    require(counts.min() >= 0 and counts.sum() == len(x), "the groups must cover all rows")
+    if call["group_list_type"] == 0:
+        counts = counts.diff(prepend=counts.new_zeros(1))
+    else:
+        require(len(counts) > 1, "it takes no single count")
+    require(len(counts) <= 1024, "it takes at most 1024 groups")
+    require(counts.min() >= 0 and counts.sum() <= len(x), "the groups must lie within the rows")
     is_int4 = weight.dtype is torch.int32
     require(not is_int4 or weight.is_contiguous(), "int4 is simulated only untransposed")
     shape: Any = weight.shape[0], weight.shape[2] * (8 if is_int4 else 1)
     multiply = (_of_int8 if x.dtype is torch.int8 else _of_floats)(call, x, weight, shape)
-    runs = (
-        (n, rows) for n, rows in enumerate(torch.arange(len(x)).split(counts.tolist())) if len(rows)
-    )
-    return [
-        torch.cat(
-            [multiply(n, rows, int4_of(weight[n]) if is_int4 else weight[n]) for n, rows in runs]
-        )
+    *runs, rest = torch.arange(len(x)).split([*counts.tolist(), len(x) - int(counts.sum())])
+    parts = [
+        multiply(n, rows, int4_of(weight[n]) if is_int4 else weight[n])
+        for n, rows in enumerate(runs)
+        if len(rows) or n == 0
     ]
+    # Rows of no group are not written, so they get what would show if they were read.
+    junk = torch.nan if parts[0].is_floating_point() else 1 << 30
+    return [torch.cat([*parts, parts[0].new_full((len(rest), shape[1]), junk)])]
 
 
 def _only(call: Invocation, name: str, dtype: torch.dtype, *shapes: Any) -> Tensor:

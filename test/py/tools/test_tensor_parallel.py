@@ -1,0 +1,147 @@
+"""Language models that are compiled by name for several ranks, against the unsharded model."""
+
+import copy
+import functools
+import json
+import re
+
+import pytest
+import torch
+from pretrained_models import padded
+from quantized_folders import decoder
+from rank_pool import alike_on_ranks, language_model, scores
+from test_latent_models import LATENT
+from test_recurrent_models import DELTA
+
+from ascir.tools.cli import main
+from benchmarks.workloads import checkpoints
+
+pytestmark = pytest.mark.slow
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+ROUTED = {"n_routed_experts": 8, "n_group": 2, "topk_group": 1, "first_k_dense_replace": 1}
+FAMILIES = {
+    "Qwen3": {"vocab_size": 32768},
+    "GPT2": {"vocab_size": 32769},
+    "Phi3": {},
+    "Qwen2": {"num_key_value_heads": 1},
+    "GPTNeoX": {},
+    "Bloom": {},
+    "Gemma2": {},
+    "Qwen3Moe": EXPERTS,
+    "Qwen2Moe": EXPERTS | {"shared_expert_intermediate_size": 64},
+    "GptOss": {"num_local_experts": 8, "num_experts_per_tok": 2, "sliding_window": 6},
+    "DeepseekV3": LATENT
+    | ROUTED
+    | {"num_experts_per_tok": 2, "moe_intermediate_size": 64, "kv_lora_rank": 32, "head_dim": 64},
+    "Qwen3_5Text": DELTA | {"linear_num_key_heads": 2, "linear_num_value_heads": 4},
+    "Qwen3Next": DELTA
+    | EXPERTS
+    | {
+        "linear_num_key_heads": 4,
+        "linear_num_value_heads": 8,
+        "shared_expert_intermediate_size": 64,
+    },
+    "Lfm2": {"layer_types": ["conv", "full_attention"]},
+}
+WRITERS = {
+    "W8A8_DYNAMIC": checkpoints.modelslim("W8A8_DYNAMIC"),
+    "W8A8": checkpoints.modelslim("W8A8"),
+    "W8A16": checkpoints.modelslim("W8A16"),
+    "W4A8": checkpoints.modelslim("W8A8_DYNAMIC", "W4A8_DYNAMIC"),
+    "AWQ": checkpoints.with_settings(checkpoints.awq, checkpoints.AWQ),
+    "GPTQ": checkpoints.with_settings(checkpoints.gptq, checkpoints.GPTQ),
+}
+ASCEND, BY_EXPERT = "--target=ascend910b", "--expert-parallel"
+SAMPLE = [
+    ("Qwen3", None, 4, ASCEND),
+    ("GPT2", None, 2, ""),
+    ("Phi3", None, 4, ""),
+    ("Qwen3_5Text", None, 2, ASCEND),
+    ("DeepseekV3", None, 2, ""),
+    ("GptOss", None, 2, f"{ASCEND} {BY_EXPERT}"),
+    ("Qwen2Moe", None, 4, BY_EXPERT),
+    ("Qwen3Moe", "W4A8", 2, ASCEND),
+    ("Qwen2", "AWQ", 2, ""),
+]
+
+
+def cases():
+    models = [(family, None) for family in FAMILIES]
+    models += [("Qwen2", name) for name in WRITERS if name != "W4A8"]
+    models += [("Qwen3Moe", name) for name in ("W8A8_DYNAMIC", "W8A8", "W4A8", "AWQ")]
+    for family, writer in models:
+        for target in ("", ASCEND):
+            splits = ["", BY_EXPERT] if "num_experts_per_tok" in FAMILIES[family] else [""]
+            for ranks, split in ((n, x) for n in (2, 4) for x in splits):
+                yield family, writer, ranks, f"{target} {split}".strip()
+
+
+def pytest_generate_tests(metafunc):
+    if "flags" in metafunc.fixturenames:
+        chosen = list(cases()) if metafunc.config.getoption("whole") else SAMPLE
+        metafunc.parametrize(("family", "writer", "ranks", "flags"), chosen)
+
+
+def compile_to(capsys, folder, name, *flags):
+    """Return the reports by entry."""
+    limits = "--max-batch", "3", "--max-length", "24", "-o", str(folder / name), "--json"
+    status = main(["compile", "--from-pretrained", str(folder / "model"), *limits, *flags])
+    found = json.loads(capsys.readouterr().out)
+    assert status == 0, found["error"]
+    return found["entries"]
+
+
+def written(folder, family, writer, dtype):
+    model = decoder(family, dtype, **FAMILIES[family])
+    if writer:
+        return WRITERS[writer](folder / "model", model)
+    model.save_pretrained(folder / "model")
+    return model
+
+
+def error(got, expected):
+    return float((got - expected).norm() / expected.norm())
+
+
+def test_ranks_give_the_models_scores(tmp_path, capsys, request, family, writer, ranks, flags):
+    is_simulated = ASCEND in flags
+    dtype = torch.bfloat16 if is_simulated or writer else torch.float32
+    model = written(tmp_path, family, writer, dtype)
+    reports = compile_to(capsys, tmp_path, "split", f"--tensor-parallel={ranks}", *flags.split())
+    requests = [(*padded(b, n), torch.randint(3, 97, (b, 3))) for b, n in ((3, 9), (1, 1))]
+    given = tmp_path / "split", is_simulated, requests
+    found, collectives, sizes = alike_on_ranks(ranks, language_model, *given)
+
+    golden = copy.deepcopy(model).float()
+    for ours, each in zip(found, requests, strict=True):
+        expected = scores(golden, *each)
+        # A router's choice may flip at one token, in eager too.
+        errors = (
+            sorted(map(error, x.flatten(0, 1), expected.flatten(0, 1)))
+            for x in (ours, scores(model, *each))
+        )
+        mine, eager = (x[len(x) // 2 if dtype is torch.bfloat16 else -1] for x in errors)
+        assert mine <= 2 * eager + (5e-3 if dtype is torch.bfloat16 else 2e-5)
+    assert 2 * 2 < collectives <= 2 * 2 + 3
+
+    in_layers = functools.partial(re.search, r"\.(layers|h)\.\d")
+    if not writer:
+        whole = sum(x.nbytes for name, x in model.state_dict().items() if in_layers(name))
+        assert sum(n for name, n in sizes.items() if in_layers(name)) <= 0.65 * whole
+
+    if request.config.getoption("whole"):
+        single = compile_to(capsys, tmp_path, "single", *flags.replace(BY_EXPERT, "").split())
+        for name, report in reports.items():
+            print(
+                name,
+                single[name]["launches_after"],
+                report["launches_after"],
+                {
+                    k: (n, report["applied"].get(k))
+                    for k, n in single[name]["applied"].items()
+                    if report["applied"].get(k) != n
+                },
+                collectives,
+                file=open("/tmp/s/launches.txt", "a"),
+                end=f" {request.node.name}\n",
+            )
