@@ -15,7 +15,7 @@ SIDE_BY_SIDE := --no-print-directory --jobs --keep-going \
 	$(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
 
 .PHONY: demo test test-quick lint test-lit test-py test-py-quick test-opinfo test-fuzz test-cuda
-.PHONY: test-vendor test-vendor-tools test-kernels test-browser test-checkpoints test-asan
+.PHONY: test-vendor test-vendor-tools test-kernels test-browser test-checkpoints test-ranks test-asan
 .PHONY: fuzz fuzz-uses fuzz-text mutants bench bench-scale families
 
 # The stages keep every core busy, so a thread that spins while it waits only takes their time.
@@ -79,6 +79,11 @@ test-kernels: WHOLE = --whole
 test-kernels: test-py .venv-vendor/.installed
 	$(MAIN)/pytest --whole test/cuda
 	$(VENDOR)/pytest --whole test/vendor/test_kernels.py
+
+# Every family on 2 and 4 gloo ranks. `make test` takes samples.
+test-ranks: .venv/.bytecode
+	$(MAIN)/pytest -n $(JOBS) --whole test/py/transforms/test_sharding.py \
+		$(patsubst %,test/py/tools/test_%_parallel.py,tensor sequence)
 
 test-asan: .venv/.dev
 	$(MAIN)/python scripts/under_asan.py -m pytest -k cpu \

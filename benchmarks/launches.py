@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 _FREE = {
     *("empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view", "lift_fresh", "detach"),
     *("_assert_tensor_metadata", "_assert_scalar", "sym_size", "alias", "split", "unbind"),
+    "wait_tensor",
 }
 
 
@@ -28,7 +29,7 @@ def is_launch(op) -> bool:
 
 def copied_operands(op, args) -> list[torch.Tensor]:
     name = op._schema.name.partition("::")[2]
-    is_vendor = op.namespace == "npu" and "matmul" not in name
+    is_vendor = op.namespace == "npu" and not any(word in name for word in ("matmul", "_mm_"))
     operands = args[0] if name in ("cat", "stack") else args if is_vendor else ()
     return [x for x in operands if torch.is_tensor(x) and not x.is_contiguous()]
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import by_name, chart, counts, decoding, lookups, quantized, training
+from benchmarks import by_name, chart, counts, decoding, lookups, many_cards, quantized, training
 from benchmarks.layers import layer_tables
 from benchmarks.tables import Table
 from benchmarks.timings import timings
 from scripts.update_docs import DOCS, replace_block
 
-_PARTS = ("launches", "timings", "tokens", "training")
+_PARTS = ("launches", "cards", "timings", "tokens", "training")
 
 
 def _hardware() -> str:
@@ -39,6 +39,8 @@ def _tables(parts: list[str], devices: list[str]) -> Iterator[Table]:
         yield from counts.zoo_launches()
         yield counts.other_launches()
         yield from lookups.count_tables()
+    if "cards" in parts:
+        yield many_cards.estimate_table()
     if "timings" in parts:
         for device in devices:
             yield from timings(device)

@@ -43,16 +43,17 @@ def build_sharded(
         return build_entries(entries, target, options, observe)
     step(f"splitting the program among {shard.ranks} ranks")
     target, traced = replace(target, ranks=shard.ranks), list(entries.values())[-1].traced
-    context, hints = PassContext(target, options), dict[str, int]()
+    contexts = {entry.module: PassContext(target, options) for entry in entries.values()}
+    hints: dict[str, int] = {}
     seeds = dict(_planned(traced)) | dict.fromkeys(_with_twins(traced, whole), "whole")
     for entry in entries.values():
         function = main_function(entry.module)
         named = (x for x in arguments_of(function) if x.is_weight and x.name in seeds)
         annotate_arguments(function, {x.ssa: {SEED: LiteralAttr.of(seeds[x.name])} for x in named})
-        PassManager(context, entry.module).run(Canonicalize())
+        PassManager(contexts[entry.module], entry.module).run(Canonicalize())
         hints = {**entry.example_sizes, **dict(with_own_hints(entry, options).size_hints), **hints}
     with sizes.guessing(hints):
-        shard.run_together(context, [entry.module for entry in entries.values()])
+        shard.run_together(contexts)
 
     cuts = _cuts(entries, traced.weights)
     added = {
@@ -68,7 +69,9 @@ def build_sharded(
         k: replace(x, traced=replace(x.traced, weights=parts, slots={})) for k, x in entries.items()
     }
     built = build_entries(own, target, options, observe)
-    programs = {name: _with_remarks(x, context) for name, x in built.programs.items()}
+    programs = {
+        name: _with_remarks(x, contexts[entries[name].module]) for name, x in built.programs.items()
+    }
     weights = weights_of(replace(traced, weights=values, slots={}))
     return Entries(programs, sharding=sharding).with_weights(weights)
 
@@ -103,5 +106,9 @@ def _cuts(entries: Mapping[str, Imported], weights: Mapping[str, Any]) -> dict[s
 
 def _with_remarks(artifact: Artifact, context: PassContext) -> Artifact:
     report = artifact.report
-    report = replace(report, remarks=(*context.remarks, *report.remarks))
+    report = replace(
+        report,
+        remarks=(*context.remarks, *report.remarks),
+        rewrites=(*context.rewrites, *report.rewrites),
+    )
     return replace(artifact, compiled=replace(artifact.compiled, report=report))

@@ -59,6 +59,7 @@ class Argument:
     order: tuple[int, ...] | None
     is_trained: bool = False
     seed: str | None = None
+    is_part: bool = False
 
     @property
     def sizes(self) -> tuple[Size, ...]:
@@ -94,6 +95,7 @@ def arguments_of(function: FuncOp) -> list[Argument]:
                 order_hint(attributes, rank),
                 is_trained,
                 literal_attribute(attributes, SEED),
+                PART in attributes,
             )
         )
     return arguments

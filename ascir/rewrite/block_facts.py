@@ -27,6 +27,7 @@ class BlockFacts:
         self.is_function = isinstance(parent, FuncOp)
         self.arguments = arguments_of(parent) if isinstance(parent, FuncOp) else []
         self.trained = {argument.ssa for argument in self.arguments if argument.is_trained}
+        self.parts = {argument.ssa for argument in self.arguments if argument.is_part}
         self._guards = guards_in(parent.attributes) if isinstance(parent, FuncOp) else ()
         self.analyse(bounds)
 

@@ -82,6 +82,11 @@ class Value(Term):
         return self._ssa in self._graph.trained
 
     @property
+    def is_part(self) -> bool:
+        """Whether it is a weight of which each rank has its own part."""
+        return self._ssa in self._graph.parts
+
+    @property
     def is_state(self) -> bool:
         storage = self._graph.storage.of(self._ssa)
         return storage.is_argument and storage.is_written

@@ -136,7 +136,8 @@ def hcom(name: str) -> str:
 
 
 def group_of_hcom(communicator: str) -> Any:
-    known = (found for found, name in list(_communicators.items()) if name == communicator)
+    # A group that was destroyed may live on, and a later one may have its name.
+    known = (found for found, name in list(_communicators.items())[::-1] if name == communicator)
     return next(known, None) or find_group(communicator)
 
 

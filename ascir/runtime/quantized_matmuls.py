@@ -93,13 +93,13 @@ def quantized_linear(
     multiply = _by_int4 if weight.dtype is torch.int32 else _by_int8
     if counts is None:
         return multiply(x, weight, scale, offset)
-    runs = ((n, rows) for n, rows in enumerate(x.split(counts.tolist())) if len(rows) or not n)
-    return torch.cat(
-        [
-            multiply(rows, weight[n], scale[n], None if offset is None else offset[n])
-            for n, rows in runs
-        ]
-    )
+    *runs, rest = x.tensor_split(counts.cumsum(0).tolist())
+    parts = [
+        multiply(rows, weight[n], scale[n], None if offset is None else offset[n])
+        for n, rows in enumerate(runs)
+        if len(rows) or not n
+    ]
+    return torch.cat([*parts, parts[0].new_zeros(len(rest), parts[0].shape[1])])
 
 
 def column_sums(words: Tensor) -> Tensor:

@@ -53,6 +53,13 @@ def qwen3(layers: int):
     return _causal("Qwen3", num_hidden_layers=layers, **widths)
 
 
+def qwen3_32b(layers: int):
+    """Qwen3-32B, with its whole vocabulary too."""
+    widths = {"hidden_size": 5120, "intermediate_size": 25600, "vocab_size": 151936}
+    heads = {"num_attention_heads": 64, "num_key_value_heads": 8}
+    return _causal("Qwen3", num_hidden_layers=layers, **widths, **heads)
+
+
 def qwen3_moe(layers: int):
     """Qwen3-30B-A3B, with 16 of its 128 experts."""
     return _causal("Qwen3Moe", num_hidden_layers=layers, num_experts=16, head_dim=128)

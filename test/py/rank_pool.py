@@ -61,9 +61,8 @@ class Collectives(TorchDispatchMode):
     count = 0
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        self.count += (
-            "c10d" in op.namespace and "wait" not in op.name() or "all_reduce" in op.name()
-        )
+        is_plain = "c10d" in op.namespace and "wait" not in op.name()
+        self.count += is_plain or "mm_all_reduce" in op.name()
         return op(*args, **(kwargs or {}))
 
 

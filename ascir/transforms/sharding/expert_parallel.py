@@ -12,7 +12,6 @@ from ascir.dialects.torch import build
 from ascir.errors import AscirError
 from ascir.ir import DType, Operation, Refusal, Term, describe_location, require
 from ascir.report import in_bytes
-from ascir.rewrite import PassContext
 from ascir.rewrite.graph import Graph
 from ascir.transforms.sharding.candidates import Candidate
 from ascir.transforms.sharding.partition import Local, Partitioner, Sharding
@@ -75,22 +74,22 @@ class _Mixture:
         return [Local(partitioner.call(row, kept=kept).result, is_term=True)]
 
 
-def split_experts(context: PassContext, graphs: Sequence[Graph], sharding: Sharding) -> None:
+def split_experts(graphs: Sequence[Graph], sharding: Sharding) -> None:
     routes = [op for graph in graphs for op in graph.block.ops if isinstance(op, RouteOp)]
     if not routes:
-        missed = [x.message for x in context.remarks if x.rule == "experts" and not x.applied]
-        cause = f" that ascir can fuse: {missed[0]}" if missed else ""
+        missed = next(sharding.reasons("experts"), None)
+        cause = f" that ascir can fuse: {missed}" if missed else ""
         raise AscirError(f"expert parallelism needs a mixture of experts{cause}")
     programs = Programs(graphs, _row)
     for route in routes:
         try:
-            _split(context, programs, route, sharding)
+            _split(programs, route, sharding)
         except Refusal as refusal:
             count, place = route.literal("experts"), shorten_place(describe_location(route))
             raise AscirError(f"cannot split the {count} experts at {place}: {refusal}") from None
 
 
-def _split(context: PassContext, programs: Programs, route: RouteOp, sharding: Sharding) -> None:
+def _split(programs: Programs, route: RouteOp, sharding: Sharding) -> None:
     part, mixture = (
         Indices.even(route.literal("experts"), sharding.ranks),
         _Mixture(route, sharding.ranks),
@@ -113,6 +112,6 @@ def _split(context: PassContext, programs: Programs, route: RouteOp, sharding: S
             sharding.rewrites[op] = mixture.owners
     is_summed = any(isinstance(op, CombineOp) for op in users)
     require(is_summed, "their weighted sum is in another dtype than their results")
-    context.note(
+    sharding.note(
         RULE, route, f"a rank is spared {in_bytes(sum(candidate.spared.values()))} of weights"
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,7 @@ from ascir.ir import (
     map_leaves,
 )
 from ascir.ir.function import PART, WEIGHT
-from ascir.rewrite import Edit, Erase, Redirect, apply_edits
+from ascir.rewrite import Edit, Erase, PassContext, Redirect, apply_edits
 from ascir.rewrite.functions import add_weight, erase_arguments
 from ascir.rewrite.graph import Graph
 from ascir.transforms.sharding.links import Slice, Slot
@@ -54,6 +54,8 @@ class Sharding:
     """The decisions for some functions. Any other operation and weight stays whole."""
 
     ranks: int
+    contexts: Mapping[object, PassContext]
+    """The context that takes the remarks of each function's block."""
     splits: dict[Operation, Split] = field(default_factory=dict)
     weights: dict[str, tuple[int, Indices]] = field(default_factory=dict)
     rewrites: dict[Operation, Callable[[Partitioner, Row], Sequence[Local]]] = field(
@@ -64,6 +66,16 @@ class Sharding:
     """The results of those for which each rank computes a term."""
     indices: dict[Indices, str] = field(default_factory=dict)
     """The names of the weights that the pass has added."""
+
+    def note(self, rule: str, op: Operation, message: str) -> None:
+        self.contexts[op.parent].note(rule, op, message)
+
+    def miss(self, rule: str, op: Operation, reason: str) -> None:
+        self.contexts[op.parent].miss(rule, op, reason)
+
+    def reasons(self, rule: str) -> Iterator[str]:
+        remarks = (x for context in self.contexts.values() for x in context.remarks)
+        return (x.message for x in remarks if x.rule == rule and not x.applied)
 
 
 def _part_attribute(axis: int, part: Indices) -> tuple[Any, ...]:

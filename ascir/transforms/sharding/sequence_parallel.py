@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from ascir.dialects.torch import build
 from ascir.ir import Operation, TensorType, Term, effects, require, sizes
-from ascir.rewrite import PassContext
 from ascir.rewrite.graph import Graph
 from ascir.transforms.sharding.links import Slot
 from ascir.transforms.sharding.partition import Local, Partitioner, Sharding
@@ -88,7 +87,7 @@ def _attention(tokens: Tokens, partitioner: Partitioner, row: Row) -> list[Local
     return [Local(build.permute(back, (0, 2, 1, 3)), layout)]
 
 
-def split_tokens(context: PassContext, graph: Graph, sharding: Sharding) -> None:
+def split_tokens(graph: Graph, sharding: Sharding) -> None:
     region = Programs([graph], _row).spread(_seeds(graph, sharding.ranks))
     for op, split in region.splits.items():
         row = split.row
@@ -101,13 +100,13 @@ def split_tokens(context: PassContext, graph: Graph, sharding: Sharding) -> None
     for op in graph.block.ops:
         key = getattr(op, "key", "")
         if op in sharding.rewrites:
-            context.note(RULE, op, "attention is split by heads, between two all-to-alls")
+            sharding.note(RULE, op, "attention is split by heads, between two all-to-alls")
         elif key == ATTENTION and op in sharding.splits:
-            context.note(RULE, op, "attention is split by queries")
+            sharding.note(RULE, op, "attention is split by queries")
         elif op in region.refusals and any(
             getattr(x, "op", None) in region.splits for x in op.operands
         ):
             if op is not graph.block.last_op and not graph.value(op.results[0]).is_observed:
-                context.miss(RULE, op, f"{key} takes all tokens: {region.refusals[op]}")
+                sharding.miss(RULE, op, f"{key} takes all tokens: {region.refusals[op]}")
         elif (key in MATMULS or key.startswith("aten.conv")) and op not in sharding.splits:
-            context.miss(RULE, op, "it stays replicated, as it has no axis of the split tokens")
+            sharding.miss(RULE, op, "it stays replicated, as it has no axis of the split tokens")

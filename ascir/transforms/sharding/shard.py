@@ -1,6 +1,6 @@
 """The pass that splits a program among ranks, before any fusion."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ascir.dialects.torch import collectives
@@ -13,6 +13,7 @@ from ascir.rewrite.cleanup import DCE
 from ascir.rewrite.driver import apply_rules
 from ascir.rewrite.graph import Graph
 from ascir.transforms.experts import experts
+from ascir.transforms.fusions.expert_gate import expert_gate
 from ascir.transforms.sharding.expert_parallel import split_experts
 from ascir.transforms.sharding.partition import Partitioner, Sharding
 from ascir.transforms.sharding.propagation import Programs
@@ -46,42 +47,43 @@ class Shard(Pass):
         return max(self.tensor_parallel, self.sequence_parallel)
 
     def run(self, context: PassContext, module: ModuleOp) -> None:
-        self.run_together(context, [module])
+        self.run_together({module: context})
 
-    def run_together(self, context: PassContext, modules: Sequence[ModuleOp]) -> None:
+    def run_together(self, modules: Mapping[ModuleOp, PassContext]) -> None:
         """Split all their functions, so that the weights of one name get one part."""
         if self.ranks == 1:
             return
-        for module in modules:
+        graphs, contexts = [], dict[object, PassContext]()
+        for module, context in modules.items():
             _check_calls(module)
             DCE().run(context, module)
             if self.expert_parallel:
+                # Experts are split once they are fused, and a gate fuses only with its own ids.
                 apply_rules(context, module, [experts.given(True)], backward=True)
-        functions = [function for module in modules for function in functions_of(module)]
-        graphs = [Graph(x.body.block, bounds_of(x), context.target) for x in functions]
-        sharding = self._choose(context, graphs)
+                apply_rules(context, module, [expert_gate])
+            for function in functions_of(module):
+                graphs.append(Graph(function.body.block, bounds_of(function), context.target))
+                contexts[function.body.block] = context
+        self._choose(graphs, sharding := Sharding(self.ranks, contexts))
         for graph in graphs:
             Partitioner(graph, sharding).run()
-        for module in modules:
+        for module, context in modules.items():
             DCE().run(context, module)
 
-    def _choose(self, context: PassContext, graphs: Sequence[Graph]) -> Sharding:
-        sharding = Sharding(self.ranks)
+    def _choose(self, graphs: Sequence[Graph], sharding: Sharding) -> None:
         if self.sequence_parallel > 1:
             for graph in graphs:
-                split_tokens(context, graph, sharding)
+                split_tokens(graph, sharding)
             lack = "it has no attention over several tokens"
         else:
             if self.expert_parallel:
-                split_experts(context, graphs, sharding)
-            TensorParallel(context, Programs(graphs), sharding).choose()
-            missed = (x.message for x in context.remarks if x.rule == "tensor_parallel")
-            lack = next(missed, "it has no matmul with a weight")
+                split_experts(graphs, sharding)
+            TensorParallel(Programs(graphs), sharding).choose()
+            lack = next(sharding.reasons("tensor_parallel"), "it has no matmul with a weight")
         if not (sharding.splits or sharding.rewrites):
             raise AscirError(
                 f"nothing in the program can be split among {self.ranks} ranks: {lack}"
             )
-        return sharding
 
 
 def _check_calls(module: ModuleOp) -> None:

@@ -12,7 +12,6 @@ from collections.abc import Hashable, Iterator
 from ascir.errors import AscirError
 from ascir.ir import Operation, OpResult, Refusal, describe_location, require
 from ascir.report import in_bytes
-from ascir.rewrite import PassContext
 from ascir.rewrite.costs import cost_of_node
 from ascir.transforms.sharding.candidates import Candidate, described
 from ascir.transforms.sharding.links import Axis, size_of
@@ -32,8 +31,8 @@ class _NoBlock(Refusal):
 
 
 class TensorParallel:
-    def __init__(self, context: PassContext, programs: Programs, sharding: Sharding) -> None:
-        self._context, self._programs, self._sharding = context, programs, sharding
+    def __init__(self, programs: Programs, sharding: Sharding) -> None:
+        self._programs, self._sharding = programs, sharding
         self._ranks = sharding.ranks
         self._projections = dict(
             x for graph in programs.graphs for x in projections_of(programs, graph)
@@ -51,7 +50,7 @@ class TensorParallel:
         for op in self._projections:
             if op not in self._sharding.splits:
                 reason = self._reasons.get(op, "splitting it would take a collective of its own")
-                self._context.miss(RULE, op, f"the weight stays replicated: {reason}")
+                self._sharding.miss(RULE, op, f"the weight stays replicated: {reason}")
 
     def _region(self, axis: Axis, ranks: int, is_alone: bool = False) -> Region:
         require(isinstance(size := size_of(axis), int), "its size is symbolic")
@@ -103,7 +102,7 @@ class TensorParallel:
         for op in (op for op in splits if op in self._projections or op.name == _LOOKUP):
             if op.parent not in graphs:
                 graphs.add(op.parent)
-                self._context.note(RULE, op, f"a rank is spared {size} of weights")
+                self._sharding.note(RULE, op, f"a rank is spared {size} of weights")
         for edge in candidate.region.refusals:
             feeding = (x.op for x in edge.operands if isinstance(x, OpResult))
             self._reasons |= dict.fromkeys(feeding, candidate.why_whole(edge))
@@ -161,5 +160,5 @@ class TensorParallel:
         """Return the time saved. A table is barely read, so its memory counts as one reading."""
         matmuls = [op for op in candidate.region.splits if op in self._projections]
         whole = sum(cost_of_node(self._programs.graph(op).node(op)).device_us for op in matmuls)
-        reading = self._context.target.speeds.memory_time(sum(candidate.spared.values()))
+        reading = self._programs.graphs[0].target.speeds.memory_time(sum(candidate.spared.values()))
         return max(whole * (1 - 1 / self._ranks), reading * len(self._programs.graphs))

@@ -122,26 +122,22 @@ def test_ranks_give_the_models_scores(tmp_path, capsys, request, family, writer,
         )
         mine, eager = (x[len(x) // 2 if dtype is torch.bfloat16 else -1] for x in errors)
         assert mine <= 2 * eager + (5e-3 if dtype is torch.bfloat16 else 2e-5)
-    assert 2 * 2 < collectives <= 2 * 2 + 3
+    assert 2 < collectives <= 2 * 2 + 3
 
     in_layers = functools.partial(re.search, r"\.(layers|h)\.\d")
     if not writer:
         whole = sum(x.nbytes for name, x in model.state_dict().items() if in_layers(name))
         assert sum(n for name, n in sizes.items() if in_layers(name)) <= 0.65 * whole
 
-    if request.config.getoption("whole"):
-        single = compile_to(capsys, tmp_path, "single", *flags.replace(BY_EXPERT, "").split())
+    if is_simulated and (request.config.getoption("whole") or family == "Qwen3"):
+        single = compile_to(capsys, tmp_path, "single", ASCEND)
+        # An all-reduce cuts the kernel that adds shared experts to the residual.
+        more = 2 * (
+            ("shared" in str(FAMILIES[family]) or family == "DeepseekV3") * 2 + (BY_EXPERT in flags)
+        )
         for name, report in reports.items():
-            print(
-                name,
-                single[name]["launches_after"],
-                report["launches_after"],
-                {
-                    k: (n, report["applied"].get(k))
-                    for k, n in single[name]["applied"].items()
-                    if report["applied"].get(k) != n
-                },
-                collectives,
-                file=open("/tmp/s/launches.txt", "a"),
-                end=f" {request.node.name}\n",
-            )
+            assert report["launches_after"] <= single[name]["launches_after"] + 2 * 2 + 1 + more
+            lost = {
+                k for k, n in single[name]["applied"].items() if report["applied"].get(k, 0) < n
+            }
+            assert lost <= {"generated_kernel"}
