@@ -124,10 +124,12 @@ class GraphCompiler:
             if isinstance(program, Mapping)
             else {"": import_with_state(program)}
         )
-        origin = next(iter(entries.values())).traced.device
-        rank = ranks.join(shard.ranks, machine_of(self.target or target_of(origin)), self.simulate)
+        traced = next(iter(entries.values())).traced
+        machine = machine_of(self.target or target_of(traced.device))
+        rank = ranks.join(shard.ranks, machine, self.simulate)
+        target, device = self.placement(traced.device)
+        ranks.check_alike(traced.weights.values(), "different weights", device)
         with ranks.failing_together():
-            target, device = self.placement(origin)
             built = build_sharded(entries, target, self.options_for(*entries.values()), shard)
             assert built.sharding is not None
             sharding = replace(built.sharding, rank=rank)

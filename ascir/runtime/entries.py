@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import torch
 
 from ascir.errors import AscirError, suggestion
+from ascir.runtime import ranks
 from ascir.runtime.loaded_module import LoadedModule
 from ascir.runtime.program import CompiledProgram
 from ascir.torch_internals.dispatch import disable_dynamo
@@ -30,7 +31,10 @@ class CompiledEntries(CompiledProgram):
     """A program with several entries. Its own `source` and `report` are those of the last."""
 
     def _call_entry(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return self._modules[name].call(self._forwards[name], args, kwargs)
+        if self._artifact.sharding is None:
+            return self._modules[name].call(self._forwards[name], args, kwargs)
+        with ranks.noticing_lost_ranks():
+            return self._modules[name].call(self._forwards[name], args, kwargs)
 
     @property
     def entries(self) -> Mapping[str, Callable[..., Any]]:

@@ -131,14 +131,14 @@ def generate(
     # The model's own count is often far more than a text takes, so it is no error in itself.
     is_asked = any(given.get(name) is not None for name in ("max_new_tokens", "max_length"))
     _check_room(decoding, length, count if is_asked else 1)
-    if steps.is_sharded:
-        request = tokens.tolist(), kept.tolist(), copies, count, *image_inputs.values()
-        ranks.check_inputs(request, steps.device)
     tokens, kept = (x.to(steps.device).repeat_interleave(copies, 0) for x in (tokens, kept))
     ends = settings.end_tokens.to(steps.device)
     pad = int(ends[0]) if settings.pad_token is None and len(ends) else settings.pad_token or 0
     processors = settings.processors(tokens, kept, decoding.vocabulary, logits_processor)
     criteria = settings.criteria(stopping_criteria, tokenizer)
+    if steps.is_sharded:
+        request = tokens, kept, count, ends, pad, bool(criteria), *image_inputs.values()
+        ranks.check_alike(request, "different inputs", steps.device)
     embed = steps.image_prompt if image_inputs else None
     images = embed(tokens, kept, image_inputs) if embed else None
     sequences, has_ended = _Sequences(decoding, steps, kept, images), kept.new_zeros(batch)

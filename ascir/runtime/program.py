@@ -107,7 +107,9 @@ class CompiledProgram:
         return copy
 
     def _checked_against_other_ranks(self) -> CompiledProgram:
-        ranks.check_code([module.artifact.source for module in self._modules.values()])
+        """Raise unless all ranks run this code. One that cannot build kernels has other code."""
+        sources = (module.artifact.source for module in self._modules.values())
+        ranks.check_alike(sources, "different code", self._device)
         return self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -115,8 +117,9 @@ class CompiledProgram:
             return self._call_after_a_graph_break(*args, **kwargs)
         if self._artifact.sharding is None:
             return self._call(args, kwargs)
+        inputs = tree_leaves((args, sorted(kwargs.items())))
+        ranks.check_alike(inputs, "different inputs", self._device)
         with ranks.noticing_lost_ranks():
-            ranks.check_inputs(tree_leaves((args, sorted(kwargs.items()))), self._device)
             return self._call(args, kwargs)
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -160,7 +163,9 @@ class CompiledProgram:
             self._adopt_state(state_dict, strict, self._weights.model_prefix)
 
     def _adopt_state(self, state: Mapping[str, Any], strict: bool, prefix: str) -> None:
-        if sharding := self._artifact.sharding:
+        if (sharding := self._artifact.sharding) and isinstance(state, Mapping):
+            given = (state[name] for name in sorted(state, key=str))
+            ranks.check_alike(given, "different weights", self._device)
             state = sharding.parts_in(state, prefix)
         self._adopt(with_state(self._weights, state, strict, self._device, prefix))
 

@@ -1,18 +1,20 @@
 """Joins the ranks that run one sharded program, and checks that they stay in step."""
 
 import contextlib
+import ctypes
 import datetime
-import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from xxhash import xxh3_64
 
-from ascir.errors import AscirError, first_line
+from ascir.errors import AscirError, failing_as, first_line
 from ascir.runtime import devices
+from ascir.runtime.memory import address_of, has_memory
 
 TIMEOUT = datetime.timedelta(minutes=5)
 """How long a rank waits for the others, in a process group that ascir starts."""
@@ -26,7 +28,7 @@ def start_group(machine: devices.Machine, simulate: bool, local_rank: int, **giv
         if local_rank >= (count := getattr(torch, kind).device_count()):
             raise AscirError(f"there are more ranks on this host than its {count} devices")
         getattr(torch, kind).set_device(local_rank)
-    with noticing_lost_ranks():
+    with failing_as("cannot start the process group"):
         dist.init_process_group(_BACKENDS[kind], timeout=TIMEOUT, **given)
 
 
@@ -40,7 +42,7 @@ def join(ranks: int, machine: devices.Machine, simulate: bool, identity: object 
             )
         start_group(machine, simulate, int(os.environ.get("LOCAL_RANK", os.environ["RANK"])))
     # Each rank must hear of a difference before any gives up for its own reason.
-    _require_alike(_from_each((ranks, identity)), "artifact")
+    _require_alike(_from_each((ranks, identity)), "a different artifact")
     if (size := dist.get_world_size()) != ranks:
         raise AscirError(f"the program is compiled for {ranks} ranks, but {size} were started")
     return dist.get_rank()
@@ -60,21 +62,24 @@ def failing_together() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def noticing_lost_ranks() -> Iterator[None]:
+def _communicating(is_ours: Callable[[RuntimeError], bool] = lambda _: True) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        # gloo raises no class of its own.
-        if not (isinstance(error, dist.DistError) or "gloo" in str(error)):
+        if not is_ours(error):
             raise
-        raise AscirError(
-            f"another rank has ended, or does not answer: {first_line(error)}"
-        ) from error
+        cause = first_line(error)
+        raise AscirError(f"another rank has ended, or does not answer: {cause}") from error
+
+
+def noticing_lost_ranks() -> contextlib.AbstractContextManager[None]:
+    """Name the cause if one of a program's collectives fails. gloo raises no class of its own."""
+    return _communicating(lambda error: isinstance(error, dist.DistError) or "gloo" in str(error))
 
 
 def _from_each(own: Any) -> list[Any]:
     found = [None] * dist.get_world_size()
-    with noticing_lost_ranks():
+    with _communicating():
         dist.all_gather_object(found, own)
     return found
 
@@ -82,24 +87,24 @@ def _from_each(own: Any) -> list[Any]:
 def _require_alike(found: Sequence[Any], what: str) -> None:
     for rank, own in enumerate(found):
         if own != found[0]:
-            raise AscirError(f"rank {rank} has a different {what} from rank 0; all need the same")
+            raise AscirError(f"rank {rank} has {what} from rank 0; all need the same")
 
 
-def check_code(sources: Sequence[str]) -> None:
-    """Raise unless all ranks run this code. One that cannot build kernels has other code."""
-    _require_alike(_from_each(hashlib.sha256("".join(sources).encode()).digest()), "program")
-
-
-def check_inputs(inputs: Sequence[Any], device: torch.device) -> None:
-    """Raise if the ranks' inputs differ in shape or in a checksum, since results would be mixed."""
-    tensors = [x for x in inputs if isinstance(x, Tensor) and x.numel()]
-    described = [(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in inputs]
-    digest = int.from_bytes(hashlib.sha256(repr(described).encode()).digest()[:7], "little")
-    sums = (x.detach().contiguous().view(-1).view(torch.uint8).sum().to(device) for x in tensors)
-    own = sum(sums, torch.tensor([digest], device=device))
+def check_alike(values: Iterable[Any], what: str, device: torch.device) -> None:
+    """Raise on each rank unless all have these tensors or plain values, by one collective."""
+    digest = xxh3_64()
+    for x in values:
+        if not isinstance(x, Tensor):
+            digest.update(repr(x).encode())
+        elif has_memory(x):
+            own = torch.empty(x.shape, dtype=x.dtype).copy_(x.detach())
+            digest.update(repr((x.shape, x.dtype)).encode())
+            digest.update((ctypes.c_char * own.nbytes).from_address(address_of(own)))
+    own = torch.tensor([digest.intdigest() >> 1], device=device)
     found = [torch.empty_like(own) for _ in range(dist.get_world_size())]
-    dist.all_gather(found, own)
-    _require_alike(torch.cat(found).tolist(), "input")
+    with _communicating():
+        dist.all_gather(found, own)
+    _require_alike([int(x) for x in found], what)
 
 
 def of_first_rank(x: Tensor) -> Tensor:

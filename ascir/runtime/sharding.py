@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ascir.errors import AscirError
 from ascir.runtime.weights import Weights, storage_groups
 
 
@@ -66,12 +67,18 @@ class Sharding:
             values |= dict.fromkeys(names, part if part.is_meta else part.to(device))
         return replace(whole, values={name: values[name] for name in whole.values})
 
-    def parts_in(self, state: Any, prefix: str) -> Any:
-        """Return a state_dict with the rank's part of each split weight that it has whole."""
-
-        def own(name: Any, x: Any) -> Any:
-            cut = self.cuts.get(f"{prefix}{name}")
-            is_whole = cut and isinstance(x, Tensor) and x.shape[cut.axis :][:1] == (cut.size,)
-            return cut.part(x, self.rank or 0) if cut and is_whole else x
-
-        return {k: own(k, x) for k, x in state.items()} if isinstance(state, Mapping) else state
+    def parts_in(self, state: Mapping[Any, Any], prefix: str) -> dict[Any, Any]:
+        """Return a state_dict with the rank's part of each split weight."""
+        assert self.rank is not None
+        parts = {}
+        for name, x in state.items():
+            if (cut := self.cuts.get(f"{prefix}{name}")) and isinstance(x, Tensor):
+                # A part does not say whose it is.
+                if x.shape[cut.axis :][:1] != (cut.size,):
+                    raise AscirError(
+                        f"cannot load the state_dict: '{name}' must be whole, with {cut.size} "
+                        f"elements on axis {cut.axis}, but has shape {list(x.shape)}"
+                    )
+                x = cut.part(x, self.rank)
+            parts[name] = x
+        return parts

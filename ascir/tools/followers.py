@@ -16,6 +16,8 @@ import torch
 import torch.distributed as dist
 from torch.multiprocessing.spawn import ProcessException, start_processes
 
+from ascir.checkpoints.sources import Source
+from ascir.checkpoints.tokenizers import load_tokenizer
 from ascir.runtime import ranks
 from ascir.runtime.api import load
 from ascir.runtime.saving import read_header
@@ -32,10 +34,10 @@ def is_follower(artifact: str) -> bool:
     return os.environ.get("RANK", "0") != "0" and read_header(artifact)[1] > 1
 
 
-def follow(artifact: str, **options: Any) -> None:
+def follow(artifact: str, tokenizer_name: str | None, **options: Any) -> None:
     """Load this rank's part, and generate what rank 0 announces, until it has no more."""
     model, store = load(artifact, **options), store_of(dist.group.WORLD)
-    tokenizer = model.load_tokenizer()  # For stop strings.
+    tokenizer = load_tokenizer(Source(tokenizer_name)) if tokenizer_name else model.load_tokenizer()
     for key in _keys():
         store.wait([key], _IDLE)
         if (request := json.loads(store.get(key))) is None:

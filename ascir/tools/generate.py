@@ -182,7 +182,11 @@ def run(options: argparse.Namespace, output: Output) -> int:
     settings = _strategy(options)
     if options.max_new_tokens:
         settings["max_new_tokens"] = options.max_new_tokens
-    loading = {"simulate": options.simulate, "capture": options.capture}
+    loading = {
+        "simulate": options.simulate,
+        "capture": options.capture,
+        "tokenizer_name": options.tokenizer,
+    }
     if followers.is_follower(options.artifact):
         followers.follow(options.artifact, **loading)
     else:

@@ -163,13 +163,18 @@ def _collective(name: str, x: Term, shape: Shape, group: str, **given: Any) -> T
     return custom(collectives.SCHEMAS["wait_tensor"], kind, tensor=pending)
 
 
-def all_reduce(x: Term, reduction: str = "sum", group: str = collectives.WORLD) -> Term:
-    return _collective("all_reduce", x, x.shape, group, reduce_op=reduction)
+def all_reduce(x: Term, group: str = collectives.WORLD) -> Term:
+    return _collective("all_reduce", x, x.shape, group, reduce_op="sum")
 
 
 def all_gather(x: Term, ranks: int) -> Term:
     """Plan each rank's tensor in turn, along the first axis."""
     shape = (ranks * x.shape[0], *x.shape[1:])
+    if x.dtype not in collectives.SENDABLE:
+        kind = TensorType.of((*x.shape, x.dtype.size), DType.u8)
+        sent = aten("view.dtype", reshape(contiguous(x), (*x.shape, 1)), DType.u8, gives=kind)
+        kind = TensorType.of((*shape, 1), x.dtype)
+        return reshape(aten("view.dtype", all_gather(sent, ranks), x.dtype, gives=kind), shape)
     return _collective(
         "all_gather_into_tensor", contiguous(x), shape, collectives.WORLD, group_size=ranks
     )

@@ -1,6 +1,6 @@
 """These functions say which operations communicate with other ranks, and what schemas omit."""
 
-from ascir.ir import Schema
+from ascir.ir import DType, Schema
 
 ALL_REDUCE = "torch._c10d_functional.all_reduce"
 WAIT = "torch._c10d_functional.wait_tensor"
@@ -20,6 +20,8 @@ SCHEMAS = {
     )
 }
 """The operators that ascir itself calls."""
+SENDABLE = frozenset(x for x in DType if x.is_float) | {DType.i8, DType.u8, DType.i32, DType.i64}
+"""The dtypes that every backend's collectives take."""
 
 _FUNCTIONAL = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor")
 

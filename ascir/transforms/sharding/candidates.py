@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ascir.ir import Operation, OpResult, Refusal, SSAValue, describe_location, require
+from ascir.ir import Operation, OpResult, SSAValue, describe_location, require
 from ascir.ir.function import Argument
 from ascir.rewrite.costs import bytes_of
 from ascir.transforms.sharding.links import Slot
@@ -23,8 +23,11 @@ class Candidate:
         self.weights: dict[str, tuple[int, Indices]] = {}
         self.spared: dict[str, int] = {}
         """The bytes of each weight that a rank would not hold."""
-        self.gathers: list[Operation] = []
-        """The operations that need the whole of a split tensor."""
+        self.gathers: dict[SSAValue, Operation] = {}
+        """The split tensors that an operation needs whole, each with such an operation."""
+        self.can_gather = True
+        self.has_state = False
+        """Whether it splits a weight that the program writes, such as a cache."""
         self.communication_us = 0.0
         self._links = programs.graphs[0].target.speeds.links
         slots: dict[object, Slot] = {}
@@ -34,6 +37,10 @@ class Candidate:
                 self.communication_us += self._links.all_reduce(bytes_of(result), ranks)
         for slot in slots.values():
             self._weigh(slot)
+
+    @property
+    def spared_bytes(self) -> int:
+        return sum(self.spared.values())
 
     def why_whole(self, op: Operation) -> str:
         return described(op, self.region.refusals.get(op, "it needs the whole axis"))
@@ -56,9 +63,8 @@ class Candidate:
         if held:
             (axis, part), *more = held.items()
             is_even = isinstance(part, Indices) and part.is_even and part.period == slot.shape[axis]
-            if more or not is_even or slot.value.is_constant:
-                raise Refusal(self.why_whole(others[0]))
-            self.gathers.append(others[0])
+            self.can_gather &= is_even and not more and not slot.value.is_constant
+            self.gathers[ssa] = others[0]
             share = bytes_of(slot.value) // self._ranks
             self.communication_us += self._links.all_gather(share, self._ranks)
 
@@ -72,5 +78,6 @@ class Candidate:
         ((axis, part),) = first.items()
         assert isinstance(part, Indices)
         self.weights[weight.name] = axis, part
+        self.has_state |= self._programs.is_written(weight.ssa)
         self.spared[weight.name] = size - size * len(part.held[0]) // part.period
         return first

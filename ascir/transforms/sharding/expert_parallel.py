@@ -18,6 +18,7 @@ from ascir.transforms.sharding.partition import Local, Partitioner, Sharding
 from ascir.transforms.sharding.parts import Indices
 from ascir.transforms.sharding.propagation import Programs, Split
 from ascir.transforms.sharding.rows import Row, blank_row, row_of
+from ascir.utils.graphs import reachable
 from ascir.utils.paths import shorten_place
 
 RULE = "expert_parallel"
@@ -90,10 +91,8 @@ def split_experts(graphs: Sequence[Graph], sharding: Sharding) -> None:
 
 
 def _split(programs: Programs, route: RouteOp, sharding: Sharding) -> None:
-    part, mixture = (
-        Indices.even(route.literal("experts"), sharding.ranks),
-        _Mixture(route, sharding.ranks),
-    )
+    part = Indices.even(route.literal("experts"), sharding.ranks)
+    mixture = _Mixture(route, sharding.ranks)
     users = [use.operation for result in route.results[1:] for use in result.uses]
     seeds = [(op.arguments()["weight"], 0, part) for op in users if isinstance(op, _MATMULS)]
     region = programs.spread(seeds, lambda slot: slot.value.is_constant)
@@ -110,8 +109,15 @@ def _split(programs: Programs, route: RouteOp, sharding: Sharding) -> None:
             sharding.sums.add(op.results[0])
         elif op.name == "torch.aten.repeat_interleave.self_Tensor":
             sharding.rewrites[op] = mixture.owners
-    is_summed = any(isinstance(op, CombineOp) for op in users)
-    require(is_summed, "their weighted sum is in another dtype than their results")
-    sharding.note(
-        RULE, route, f"a rank is spared {in_bytes(sum(candidate.spared.values()))} of weights"
+    sorted_ops: set[Operation] = reachable([route], _users_before_the_sum)
+    is_summed = all(op.results for op in sorted_ops) and any(
+        isinstance(x, CombineOp) for x in users
     )
+    require(is_summed, "their rows do not all end in one weighted sum of their own dtype")
+    sharding.own_order |= sorted_ops
+    sharding.note(RULE, route, f"a rank is spared {in_bytes(candidate.spared_bytes)} of weights")
+
+
+def _users_before_the_sum(op: Operation) -> list[Operation]:
+    results = () if isinstance(op, CombineOp) else op.results
+    return [use.operation for result in results for use in result.uses]

@@ -29,7 +29,8 @@ _FEWEST_LEVELS = 127
 def table_of(x: Value) -> Value | None:
     """Return the weight from which the tensor's rows are looked up, if they are."""
     lookup = x.made_by("aten.index.Tensor", "aten.index_select")
-    return lookup.operands[0] if lookup and lookup.operands[0].is_constant else None
+    is_steady = lookup and not any(y.is_observed for y in (x, *lookup.operands))
+    return lookup.operands[0] if lookup and is_steady and lookup.operands[0].is_constant else None
 
 
 def _takes_terms(graph: Graph, op: Operation, terms: Container[SSAValue]) -> bool:
@@ -45,7 +46,10 @@ def _takes_terms(graph: Graph, op: Operation, terms: Container[SSAValue]) -> boo
         return len(op.operands) == 2 and all(x.is_constant or table_of(x) for x in others)
     if op.key == "aten.index_copy" and not graph.value(given["self"]).made_by("aten.empty_like"):
         return False
-    return len(own) == 1 and own[0] in _LINEAR_IN.get(op.key.removeprefix("aten."), ())
+    if op.key == "aten.div.Tensor" and (is_tensor(given["other"]) or given["other"] == 0):
+        return False  # Terms of both signs would give infinities that cancel.
+    is_alone = len(own) == sum(x in terms for x in op.operands) == 1
+    return is_alone and own[0] in _LINEAR_IN.get(op.key.removeprefix("aten."), ())
 
 
 def _user(graph: Graph, ssa: SSAValue) -> Operation | None:

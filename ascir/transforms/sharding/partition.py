@@ -64,6 +64,8 @@ class Sharding:
     """The operations that become something else than themselves at a smaller size."""
     sums: set[SSAValue] = field(default_factory=set)
     """The results of those for which each rank computes a term."""
+    own_order: set[Operation] = field(default_factory=set)
+    """The operations on rows that each rank has sorted in its own way. They cannot be split."""
     indices: dict[Indices, str] = field(default_factory=dict)
     """The names of the weights that the pass has added."""
 
@@ -222,5 +224,8 @@ class Partitioner:
         if row.reduction == "mean":
             share = build.aten("mul.Tensor", results[0], 1 / self._sharding.ranks)
             return [Local(build.all_reduce(share))]
-        is_own = scales_a_rounding(row.results[0].value)
-        return [Local(results[0] if is_own else build.all_reduce(results[0], row.reduction))]
+        if scales_a_rounding(row.results[0].value):
+            return [Local(results[0])]
+        # The backends' own maximum may drop a NaN.
+        each = build.all_gather(build.reshape(results[0], (1, *shapes[0])), self._sharding.ranks)
+        return [Local(build.aten(f"a{row.reduction}", each, (0,)))]

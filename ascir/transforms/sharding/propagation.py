@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ascir.dialects.torch.collectives import SENDABLE
 from ascir.ir import Operation, OpResult, Refusal, SSAValue, require
 from ascir.ir.function import Argument
 from ascir.rewrite.graph import Graph
@@ -70,7 +71,9 @@ def settle(row: Row, given: Mapping[Axis, Part]) -> Split:
     require(len(set(sequences)) == len(sequences), "two axes of one tensor would be split")
     split = Split(row, parts)
     if split.reduces:
-        is_plain = all(parts[axis].is_disjoint for axis in row.summed if axis in parts)
+        # With two split axes, the ranks would hold only the blocks on the diagonal.
+        summed, *others = (parts[axis] for axis in row.summed if axis in parts)
+        is_plain = summed.is_disjoint and not others and row.results[0].value.dtype in SENDABLE
         require(is_plain and not any(map(split.layout, row.results)), "it needs the whole axis")
     return split
 

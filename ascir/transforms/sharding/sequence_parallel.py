@@ -14,6 +14,7 @@ from ascir.transforms.sharding.rows import ATTENTION, MATMULS, Row, blank_row, r
 
 RULE = "sequence_parallel"
 _HEADS, _TOKENS = 1, 2
+_LOOKUPS = ("aten.embedding", "aten.index.Tensor", "aten.index_select", "aten.gather")
 
 
 def _inputs(row: Row) -> list[Slot]:
@@ -36,6 +37,8 @@ def _row(graph: Graph, op: Operation) -> Row:
     require(
         not (is_shared and row.results[0].value.is_observed), "its result is written or returned"
     )
+    # Only one rank would see a bad index, and the others would wait for it.
+    require(getattr(op, "key", None) not in _LOOKUPS, "all ranks must check all its indices")
     if _trades_heads(row):
         row = blank_row(graph, op)
         for slot in (*_inputs(row), *row.results):
@@ -103,10 +106,9 @@ def split_tokens(graph: Graph, sharding: Sharding) -> None:
             sharding.note(RULE, op, "attention is split by heads, between two all-to-alls")
         elif key == ATTENTION and op in sharding.splits:
             sharding.note(RULE, op, "attention is split by queries")
-        elif op in region.refusals and any(
-            getattr(x, "op", None) in region.splits for x in op.operands
-        ):
-            if op is not graph.block.last_op and not graph.value(op.results[0]).is_observed:
+        elif op in region.refusals and op.results and not graph.value(op.results[0]).is_observed:
+            is_gathered = any(getattr(x, "op", None) in region.splits for x in op.operands)
+            if is_gathered or key == ATTENTION:
                 sharding.miss(RULE, op, f"{key} takes all tokens: {region.refusals[op]}")
         elif (key in MATMULS or key.startswith("aten.conv")) and op not in sharding.splits:
             sharding.miss(RULE, op, "it stays replicated, as it has no axis of the split tokens")

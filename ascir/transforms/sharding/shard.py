@@ -74,12 +74,15 @@ class Shard(Pass):
         if self.sequence_parallel > 1:
             for graph in graphs:
                 split_tokens(graph, sharding)
-            lack = "it has no attention over several tokens"
+            takes_all = (x for x in sharding.reasons("sequence_parallel") if "all tokens" in x)
+            lack = next(takes_all, "it has no attention whose tokens can be split")
         else:
             if self.expert_parallel:
                 split_experts(graphs, sharding)
             TensorParallel(Programs(graphs), sharding).choose()
-            lack = next(sharding.reasons("tensor_parallel"), "it has no matmul with a weight")
+            lack = next(
+                sharding.reasons("tensor_parallel"), "it has no matmul with a constant weight"
+            )
         if not (sharding.splits or sharding.rewrites):
             raise AscirError(
                 f"nothing in the program can be split among {self.ranks} ranks: {lack}"

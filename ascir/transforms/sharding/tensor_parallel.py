@@ -2,19 +2,19 @@
 
 A matmul that sums over a split axis needs an all-reduce. Where that axis leads back to the columns
 of other matmuls, as in attention and feed-forward layers, one all-reduce pays for the whole block.
-Blocks are always split, first those that communicate least for the bytes that they spare.
-Any other weight needs a collective of its own, and is split only if that is estimated to save time.
+Blocks are split for their memory, first those that communicate least for the bytes that they spare.
+A minor block, or a weight that is in none, is split only if that is estimated to save time.
 """
 
 import contextlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from ascir.errors import AscirError
-from ascir.ir import Operation, OpResult, Refusal, describe_location, require
+from ascir.ir import Operation, OpResult, Refusal, SSAValue, describe_location, require
 from ascir.report import in_bytes
 from ascir.rewrite.costs import cost_of_node
 from ascir.transforms.sharding.candidates import Candidate, described
-from ascir.transforms.sharding.links import Axis, size_of
+from ascir.transforms.sharding.links import Axis, Slot, size_of
 from ascir.transforms.sharding.partition import Sharding
 from ascir.transforms.sharding.parts import Indices, Indivisible
 from ascir.transforms.sharding.projections import projections_of
@@ -23,11 +23,11 @@ from ascir.utils.paths import shorten_place
 
 RULE = "tensor_parallel"
 _RANKS_TO_SUGGEST = range(2, 17)
+_MOST_TRIES = 4
+_MINOR = 0.05
+"""The share of a usual block below which a block must save time to be split."""
+_ALONE = "splitting it would take a collective of its own"
 _LOOKUP = "torch.aten.embedding"
-
-
-class _NoBlock(Refusal):
-    """The region is no block, whatever its operations allow."""
 
 
 class TensorParallel:
@@ -39,9 +39,14 @@ class TensorParallel:
         )
         self._reasons: dict[Operation, str] = {}
         self._without_block: list[Operation] = []
+        self._usual = 0
+        """The bytes that an attention block spares, or else the largest block."""
 
     def choose(self) -> None:
-        for block in sorted(self._blocks(), key=self._price):
+        blocks = sorted(self._blocks(), key=self._price)
+        stateful = (block.spared_bytes for block in blocks if block.has_state)
+        self._usual = min(stateful, default=max((x.spared_bytes for x in blocks), default=0))
+        for block in filter(self._is_wanted, blocks):
             self._take(block)
         self._check_sizes()
         for time, candidate in sorted(self._lone_weights(), key=lambda pair: -pair[0]):
@@ -49,56 +54,69 @@ class TensorParallel:
                 self._take(candidate)
         for op in self._projections:
             if op not in self._sharding.splits:
-                reason = self._reasons.get(op, "splitting it would take a collective of its own")
+                reason = self._reasons.get(op, _ALONE)
                 self._sharding.miss(RULE, op, f"the weight stays replicated: {reason}")
 
-    def _region(self, axis: Axis, ranks: int, is_alone: bool = False) -> Region:
+    def _region(self, axis: Axis, ranks: int, passes: Callable[[Slot], bool]) -> Region:
         require(isinstance(size := size_of(axis), int), "its size is symbolic")
-        seeds = [(axis[0].ssa, axis[1], Indices.even(size, ranks))]
-        region = self._programs.spread(seeds, lambda x: x.value.is_constant or not is_alone)
+        region = self._programs.spread([(axis[0].ssa, axis[1], Indices.even(size, ranks))], passes)
         for op, refusal in region.refusals.items():
             if isinstance(refusal, Indivisible):
                 raise Indivisible(described(op, refusal))
         return region
 
-    def _block(self, region: Region, ranks: int) -> Candidate:
-        reduces = {split.reduces for op, split in region.splits.items() if op in self._projections}
-        # A region that starts at the embedding is the residual stream.
-        if len(reduces) < 2 or any(op.name == _LOOKUP for op in region.splits):
-            raise _NoBlock
-        block = Candidate(self._programs, region, ranks)
-        if block.gathers:
-            raise Refusal(block.why_whole(block.gathers[0]))
-        return block
+    def _block(self, rows: Axis, ranks: int, tried: Region) -> Candidate:
+        """Return the block that ends in these rows, or refuse. Add what it reaches to `tried`.
+
+        What another operation needs whole, such as a bias by position, is computed whole.
+        """
+        whole, reason = set[SSAValue](), None
+        for _ in range(_MOST_TRIES):
+            region = self._region(rows, ranks, lambda slot: slot.ssa not in whole)
+            tried.reached |= region.reached
+            tried.splits |= region.splits
+            sums = {x.reduces for op, x in region.splits.items() if op in self._projections}
+            # A region that starts at the embedding is the residual stream.
+            if len(sums) < 2 or any(op.name == _LOOKUP for op in region.splits):
+                break
+            block = Candidate(self._programs, region, ranks)
+            if not block.gathers:
+                return block
+            reason = reason or block.why_whole(next(iter(block.gathers.values())))
+            whole.update(block.gathers)
+        raise Refusal(reason or _ALONE)
 
     def _blocks(self) -> Iterator[Candidate]:
         reached = set[tuple[Hashable, int]]()
         for op, own in sorted(self._projections.items(), key=lambda pair: pair[1].plan != "rows"):
             if (self._programs.key(own.rows[0].ssa), own.rows[1]) in reached:
                 continue
-            region = Region()
+            tried = Region(reached=reached)
             try:
-                reached |= (region := self._region(own.rows, self._ranks)).reached
-                yield self._block(region, self._ranks)
+                yield self._block(own.rows, self._ranks, tried)
             except Refusal as refusal:
                 self._without_block.append(op)
-                if not isinstance(refusal, _NoBlock):
-                    self._reasons |= dict.fromkeys((op, *region.splits), str(refusal))
+                if str(refusal) != _ALONE:
+                    self._reasons |= dict.fromkeys((op, *tried.splits), str(refusal))
 
-    def _price(self, block: Candidate) -> float:
-        """Return the time of communication for each byte of the layers that a rank is spared."""
+    def _is_wanted(self, block: Candidate) -> bool:
+        is_major = block.has_state or block.spared_bytes >= _MINOR * self._usual
+        return is_major or self._gain(block) > 0
+
+    def _price(self, block: Candidate) -> tuple[bool, float]:
+        """Rank a block: first those with a cache, then by communication for each byte spared."""
         heads = (self._projections.get(op) for op in block.region.splits)
         skipped = {name for x in heads if x and x.is_head for name in x.weights}
         spared = sum(size for name, size in block.spared.items() if name not in skipped)
-        return block.communication_us / max(spared, 1)
+        return not block.has_state, block.communication_us / max(spared, 1)
 
     def _take(self, candidate: Candidate) -> None:
         splits, sharding = candidate.region.splits, self._sharding
-        if any(op in sharding.splits or op in sharding.rewrites for op in splits):
+        if any(op in sharding.splits or op in sharding.own_order for op in splits):
             return
         sharding.splits |= splits
         sharding.weights |= candidate.weights
-        size, graphs = in_bytes(sum(candidate.spared.values())), set()
+        size, graphs = in_bytes(candidate.spared_bytes), set()
         for op in (op for op in splits if op in self._projections or op.name == _LOOKUP):
             if op.parent not in graphs:
                 graphs.add(op.parent)
@@ -123,10 +141,9 @@ class TensorParallel:
 
     def _divides(self, axis: Axis, ranks: int) -> bool:
         try:
-            self._block(self._region(axis, ranks), ranks)
+            return self._is_wanted(self._block(axis, ranks, Region()))
         except Refusal:
             return False
-        return True
 
     def _lone_axes(self) -> Iterator[tuple[Operation, Axis]]:
         """Yield the axes of heads, of tables, and of what the model's plan names."""
@@ -145,20 +162,22 @@ class TensorParallel:
             if op in self._sharding.splits:
                 continue
             try:
-                region = self._region(axis, self._ranks, is_alone=True)
+                region = self._region(axis, self._ranks, lambda slot: slot.value.is_constant)
                 candidate = Candidate(self._programs, region, self._ranks)
-                require(candidate.weights, "the program also needs it whole")
+                is_fit = candidate.weights and candidate.can_gather
+                require(is_fit, "the program also needs it whole")
             except Refusal as refusal:
                 self._reasons.setdefault(op, str(refusal))
                 continue
-            saved = self._saved_us(candidate)
-            times = f"{saved:.0f} us, and communicate for {candidate.communication_us:.0f} us"
-            self._reasons |= dict.fromkeys(region.splits, f"it would save an estimated {times}")
-            yield saved - candidate.communication_us, candidate
+            yield self._gain(candidate), candidate
 
-    def _saved_us(self, candidate: Candidate) -> float:
+    def _gain(self, candidate: Candidate) -> float:
         """Return the time saved. A table is barely read, so its memory counts as one reading."""
-        matmuls = [op for op in candidate.region.splits if op in self._projections]
-        whole = sum(cost_of_node(self._programs.graph(op).node(op)).device_us for op in matmuls)
-        reading = self._programs.graphs[0].target.speeds.memory_time(sum(candidate.spared.values()))
-        return max(whole * (1 - 1 / self._ranks), reading * len(self._programs.graphs))
+        graphs, splits = self._programs.graphs, candidate.region.splits
+        nodes = (self._programs.graph(op).node(op) for op in splits if op in self._projections)
+        working = sum(cost_of_node(node).device_us for node in nodes) * (1 - 1 / self._ranks)
+        reading = graphs[0].target.speeds.memory_time(candidate.spared_bytes)
+        saved, spent = max(working, reading * len(graphs)), candidate.communication_us
+        reason = f"it would save an estimated {saved:.0f} us, and communicate for {spent:.0f} us"
+        self._reasons |= dict.fromkeys(splits, reason)
+        return saved - spent

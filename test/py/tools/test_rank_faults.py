@@ -31,6 +31,10 @@ def folder(tmp_path_factory):
     return folder
 
 
+def two_layers():
+    return torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 4))
+
+
 def messages(count, job, *given):
     results = on_ranks(count, job, *given)
     assert all(isinstance(x, ascir.AscirError) for x in results), results
@@ -67,8 +71,7 @@ def test_a_wrong_number_of_ranks_is_an_error_on_each(folder):
 
 
 def test_ranks_with_different_artifacts_each_say_so(folder, tmp_path):
-    layers = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 4))
-    torch.export.save(export(layers, torch.randn(2, 4)), program := tmp_path / "other.pt2")
+    torch.export.save(export(two_layers(), torch.randn(2, 4)), program := tmp_path / "other.pt2")
     assert (
         main(["compile", str(program), "--tensor-parallel=2", "-o", str(tmp_path / "other")]) == 0
     )
@@ -76,17 +79,31 @@ def test_ranks_with_different_artifacts_each_say_so(folder, tmp_path):
     assert all("rank 1 has a different artifact" in x for x in found)
 
 
-def _own_prompt(artifact):
-    ascir.load(artifact).generate([[5 + dist.get_rank()]], max_new_tokens=2)
+def _mistakes(artifact):
+    """Each of these would mix the ranks' results, or leave one waiting."""
+    rank, program = dist.get_rank(), ascir.load(artifact)
+    for given in ({"input_ids": [[5 + rank]]}, {"input_ids": [[5]], "eos_token_id": 7 + rank}):
+        with pytest.raises(ascir.AscirError, match="different inputs"):
+            program.generate(**given, max_new_tokens=2)
+    x = torch.arange(8.0).view(2, 4)
+    with pytest.raises(ascir.AscirError, match="different weights"):
+        ascir.compile(export(two_layers(), x), tensor_parallel=2, kernels=False)
+    torch.manual_seed(0)
+    program = ascir.compile(export(two_layers(), x), tensor_parallel=2, kernels=False)
+    with pytest.raises(ascir.AscirError, match="different inputs"):
+        program(x.roll(rank, 0))
 
 
-def test_ranks_with_different_prompts_each_say_so(folder):
-    assert all("different input" in x for x in messages(2, _own_prompt, folder / "split"))
+def test_ranks_with_different_inputs_or_weights_each_say_so(folder):
+    assert on_ranks(2, _mistakes, folder / "split") == [None, None]
 
 
 def _swapped(artifact, checkpoint):
     program = ascir.load(artifact)
-    program.load_state_dict(program.state_dict())
+    with pytest.raises(ascir.AscirError, match="different weights"):
+        program.load_state_dict(program.state_dict())
+    with pytest.raises(ascir.AscirError, match="must be whole"):
+        program.load_state_dict({k: torch.ones_like(x) for k, x in program.state_dict().items()})
     program.load_checkpoint(checkpoint)
     with pytest.raises(ascir.AscirError, match="only its part"):
         program.save(checkpoint / "part")

@@ -111,3 +111,68 @@ def _check(seeds, option):
 def test_random_programs_give_eagers_result(request, option):
     seeds = range(len(STEPS) * (8 if request.config.getoption("whole") else 1))
     assert on_ranks(2, _check, seeds, option) == [None, None]
+
+
+class Block(nn.Module):
+    """Two linear layers, and a function of them and of the hidden channels."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.up, self.down, self.function = nn.Linear(8, 16), nn.Linear(16, 8), function
+        self.into, self.out = nn.Linear(8, 16), nn.Linear(16, 8)
+        self.table = nn.Parameter(torch.randn(16, 16))
+
+    def forward(self, x, ids):
+        return self.function(self, self.up(x), ids), self.out(self.into(x).relu())
+
+
+def _written_index(m, h, ids):
+    rows = m.table[:, :8][ids]
+    ids.add_(1)
+    return (m.down(h) + rows)[:, -1]
+
+
+def _nan_in(h, channel):
+    return h + torch.where(torch.arange(16) == channel, torch.nan, 0)
+
+
+def _attended(x):
+    heads = x.unflatten(-1, (2, -1)).transpose(1, 2)
+    return F.scaled_dot_product_attention(heads, heads, heads)
+
+
+TENSOR, SEQUENCE = "tensor_parallel", "sequence_parallel"
+EDGES = [
+    (
+        TENSOR,
+        lambda m, h, ids: (
+            m.down(h) + (h[..., None] * m.table * h[..., None, :]).sum((-1, -2))[..., None]
+        ),
+    ),
+    (TENSOR, lambda m, h, ids: m.down(h).flatten()[(h[0] > 0).sum(-1)]),
+    (TENSOR, _written_index),
+    (TENSOR, lambda m, h, ids: (m.down(h), _nan_in(h, 0).amax(-1), _nan_in(h, 15).amin(-1))),
+    (TENSOR, lambda m, h, ids: (m.down(h) / (ids[..., None] * 0))[:, -1].sigmoid()),
+    (TENSOR, lambda m, h, ids: (m.down(h), h.short().amax(-1))),
+    (SEQUENCE, lambda m, h, ids: ((y := _attended(h)).short(), y > 0, torch.complex(y, y))),
+]
+
+
+def _check_edges():
+    torch.manual_seed(0)
+    for number, (option, function) in enumerate(EDGES):
+        model, x, ids = Block(function), torch.randn(2, 5, 8), torch.randint(8, (2, 5))
+        program = torch.export.export(model, (x, ids.clone()))
+        compiled = ascir.compile(program, kernels=False, **{option: 2})
+        found, expected = (f(x, ids.clone()) for f in (compiled, model))
+        torch.testing.assert_close(found, expected, equal_nan=True, msg=f"case {number}")
+
+    model = Block(lambda m, h, ids: _attended(F.embedding(ids, m.table) + h))
+    compiled = ascir.compile(torch.export.export(model, (x, ids)), sequence_parallel=2)
+    ids[:, -1] = 99
+    with pytest.raises(IndexError):
+        compiled(x, ids)
+
+
+def test_edges_of_the_rows_give_eagers_result():
+    assert on_ranks(2, _check_edges) == [None, None]

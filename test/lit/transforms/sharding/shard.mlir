@@ -114,9 +114,10 @@ func.func @alone(
 
 // The ranks agree on a row's largest element, unless it only scales a rounding of half precision.
 // CHECK-LABEL: func.func @largest(
-// CHECK:       all_reduce(%{{\w+}}, "max", "0")
+// CHECK:       all_gather_into_tensor
+// CHECK:       torch.aten.amax(%{{\w+}}, dim=[0])
 // CHECK-LABEL: func.func @rounded(
-// CHECK-NOT:   "max"
+// CHECK-NOT:   all_gather
 // CHECK:       all_reduce(%{{\w+}}, "sum", "0")
 !x = !torch.tensor<[8, 8], f16>
 !wide = !torch.tensor<[8, 8], f32>
