@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
+from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,9 @@ def _started(artifact: str, count: int, options: dict[str, Any]) -> Iterator[Non
         try:
             _start(0, *given)
             yield
-            watcher.join(_GRACE_SECONDS)
+            is_ending.set()
+            for process in others.processes:
+                process.join(_GRACE_SECONDS)
         finally:
             is_ending.set()
             for process in others.processes:
@@ -94,15 +97,15 @@ def _started(artifact: str, count: int, options: dict[str, Any]) -> Iterator[Non
 
 def _watch(others: Any, is_ending: threading.Event) -> None:
     """End this process if a follower fails, since a device's collective would only hang."""
+    connection.wait([process.sentinel for process in others.processes])
+    if is_ending.wait(_GRACE_SECONDS):  # Rank 0 may notice by itself, and then says more.
+        return
     try:
-        while not others.join():
-            pass
+        others.join()
     except ProcessException as error:
-        # Rank 0 may notice by itself, and then says more.
-        if not is_ending.wait(_GRACE_SECONDS):
-            *_, cause = str(error).strip().splitlines()
-            print(f"ascir: error: rank {error.error_index + 1} has ended: {cause}", file=sys.stderr)
-            os._exit(1)
+        *_, cause = str(error).strip().splitlines()
+        print(f"ascir: error: rank {error.error_index + 1} has ended: {cause}", file=sys.stderr)
+        os._exit(1)
 
 
 def _start(rank: int, artifact: str, count: int, path: str, options: dict[str, Any]) -> None:

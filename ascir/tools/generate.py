@@ -188,6 +188,7 @@ def run(options: argparse.Namespace, output: Output) -> int:
         "tokenizer_name": options.tokenizer,
     }
     if followers.is_follower(options.artifact):
+        output.mute()
         followers.follow(options.artifact, **loading)
     else:
         with followers.leading(options.artifact, **loading) as announce:

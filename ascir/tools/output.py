@@ -29,6 +29,10 @@ class Output:
         if lines and not self._as_json:
             print(*lines, sep="\n", flush=True)
 
+    def mute(self) -> None:
+        """Print no document, since another process answers."""
+        self._as_json = False
+
     def write(self, text: str) -> None:
         """Print a part of a line at once."""
         if not self._as_json:

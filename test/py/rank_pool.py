@@ -1,6 +1,7 @@
 """Processes that stay alive between tests, and join a new group of gloo ranks for each job."""
 
 import concurrent.futures
+import contextlib
 import datetime
 import functools
 import multiprocessing
@@ -10,12 +11,23 @@ import tempfile
 
 import torch
 import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import ascir
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+
+
+@contextlib.contextmanager
+def world_of(size, rank=0):
+    """A group whose other ranks do not exist. Its all-reduce leaves a tensor as it is."""
+    dist.init_process_group("fake", rank=rank, world_size=size, store=FakeStore())
+    try:
+        yield dist.group.WORLD
+    finally:
+        dist.destroy_process_group()
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from harness import Backend, assert_close, assert_round_trips, export, run_passes
-from torch.testing._internal.distributed.fake_pg import FakeStore
+from rank_pool import LOOPBACK, world_of
 
 import ascir
 from ascir.runtime import collectives
@@ -27,7 +27,7 @@ def test_two_gloo_ranks(tmp_path):
     cases = Path(__file__).with_name("distributed_ranks.py")
     shared = {
         "STORE": str(tmp_path / "store"),
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        **LOOPBACK,
         "OMP_NUM_THREADS": "1",
     }
     logs = [tmp_path / f"rank{rank}.log" for rank in range(2)]
@@ -52,16 +52,6 @@ def test_two_gloo_ranks(tmp_path):
             stack.callback(process.kill)
         statuses = [process.wait(600) for process in ranks]
     assert statuses == [0, 0], "\n".join(log.read_text() for log in logs)
-
-
-@contextlib.contextmanager
-def world_of(size, rank=0):
-    """A group whose other ranks do not exist. Its all-reduce leaves a tensor as it is."""
-    dist.init_process_group("fake", rank=rank, world_size=size, store=FakeStore())
-    try:
-        yield dist.group.WORLD
-    finally:
-        dist.destroy_process_group()
 
 
 def halves(*shape):

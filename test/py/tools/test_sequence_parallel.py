@@ -6,9 +6,10 @@ import json
 import diffusers
 import pytest
 import torch
-from rank_pool import alike_on_ranks, called
+from rank_pool import alike_on_ranks, called, world_of
 from torch.utils.flop_counter import FlopCounterMode
 
+import ascir
 from ascir.pretrained.denoisers import denoiser_inputs
 from ascir.tools.cli import main
 
@@ -75,8 +76,10 @@ def test_each_rank_returns_the_whole_result(tmp_path, capsys, family, ranks, tar
         wide = {name: x.float() if x.is_floating_point() else x for name, x in given.items()}
         expected = golden(**wide).sample
         assert error(ours, expected) <= 2 * error(model(**given).sample, expected) + 1e-5
-    if target != "cpu":  # There, some matmuls are ascir's own calls, which the counter misses.
+    if target != "cpu":  # On cpu, some matmuls are ascir's own calls, which the counter misses.
         with FlopCounterMode(display=False) as whole:
             model(**inputs)
         assert 0.2 < flops / whole.get_total_flops() <= 0.7
         assert report["applied"]["attention"] == sum("attention is" in x for x in remarks)
+        with world_of(ranks):  # This process records the kernels for the vendor's compiler.
+            assert "@triton.jit" in ascir.load(split, simulate=True).source

@@ -9,10 +9,11 @@ import pytest
 import torch
 from pretrained_models import padded
 from quantized_folders import decoder
-from rank_pool import alike_on_ranks, language_model, scores
+from rank_pool import alike_on_ranks, language_model, scores, world_of
 from test_latent_models import LATENT
 from test_recurrent_models import DELTA
 
+import ascir
 from ascir.tools.cli import main
 from benchmarks.workloads import checkpoints
 
@@ -24,6 +25,7 @@ FAMILIES = {
     "GPT2": {"vocab_size": 32769},
     "Phi3": {},
     "Qwen2": {"num_key_value_heads": 1},
+    "Llama": {"num_attention_heads": 8, "num_key_value_heads": 8},
     "GPTNeoX": {},
     "Bloom": {},
     "Gemma2": {},
@@ -50,6 +52,7 @@ WRITERS = {
     "W4A8": checkpoints.modelslim("W8A8_DYNAMIC", "W4A8_DYNAMIC"),
     "AWQ": checkpoints.with_settings(checkpoints.awq, checkpoints.AWQ),
     "GPTQ": checkpoints.with_settings(checkpoints.gptq, checkpoints.GPTQ),
+    "FP8": checkpoints.with_settings(checkpoints.fp8, checkpoints.BLOCK_FP8),
 }
 ASCEND, BY_EXPERT = "--target=ascend910b", "--expert-parallel"
 SAMPLE = [
@@ -60,15 +63,16 @@ SAMPLE = [
     ("DeepseekV3", None, 2, ""),
     ("GptOss", None, 2, f"{ASCEND} {BY_EXPERT}"),
     ("Qwen2Moe", None, 4, BY_EXPERT),
-    ("Qwen3Moe", "W4A8", 2, ASCEND),
+    ("Qwen3Moe", "W4A8", 4, f"{ASCEND} {BY_EXPERT}"),
     ("Qwen2", "AWQ", 2, ""),
 ]
 
 
 def cases():
     models = [(family, None) for family in FAMILIES]
-    models += [("Qwen2", name) for name in WRITERS if name != "W4A8"]
+    models += [("Qwen2", name) for name in WRITERS if name not in ("W4A8", "FP8")]
     models += [("Qwen3Moe", name) for name in ("W8A8_DYNAMIC", "W8A8", "W4A8", "AWQ")]
+    yield "Llama", "FP8", 2, "--target=ascend950"
     for family, writer in models:
         for target in ("", ASCEND):
             splits = ["", BY_EXPERT] if "num_experts_per_tok" in FAMILIES[family] else [""]
@@ -104,7 +108,7 @@ def error(got, expected):
 
 
 def test_ranks_give_the_models_scores(tmp_path, capsys, request, family, writer, ranks, flags):
-    is_simulated = ASCEND in flags
+    is_simulated = "--target" in flags
     dtype = torch.bfloat16 if is_simulated or writer else torch.float32
     model = written(tmp_path, family, writer, dtype)
     reports = compile_to(capsys, tmp_path, "split", f"--tensor-parallel={ranks}", *flags.split())
@@ -124,13 +128,24 @@ def test_ranks_give_the_models_scores(tmp_path, capsys, request, family, writer,
         assert mine <= 2 * eager + (5e-3 if dtype is torch.bfloat16 else 2e-5)
     assert 2 < collectives <= 2 * 2 + 3
 
+    if is_simulated and BY_EXPERT in flags:
+        with world_of(ranks):  # This process records the kernels and calls for the vendor's tools.
+            program = ascir.load(tmp_path / "split", simulate=True)
+            assert program.generate([[5, 6]], max_new_tokens=2).shape == (1, 4)
+
+    if family in ("Qwen3", "Phi3", "Qwen3_5Text"):
+        keys = next(n for name, n in sizes.items() if name.startswith("keys"))
+        assert keys == 4 * 24 * model.config.head_dim * dtype.itemsize  # One of the two key heads.
+    if family == "Qwen3_5Text":
+        assert sizes["state_0_0"] == 4 * (4 // ranks) * 16 * 16 * 4
+
     in_layers = functools.partial(re.search, r"\.(layers|h)\.\d")
     if not writer:
         whole = sum(x.nbytes for name, x in model.state_dict().items() if in_layers(name))
         assert sum(n for name, n in sizes.items() if in_layers(name)) <= 0.65 * whole
 
     if is_simulated and (request.config.getoption("whole") or family == "Qwen3"):
-        single = compile_to(capsys, tmp_path, "single", ASCEND)
+        single = compile_to(capsys, tmp_path, "single", flags.split()[0])
         # An all-reduce cuts the kernel that adds shared experts to the residual.
         more = 2 * (
             ("shared" in str(FAMILIES[family]) or family == "DeepseekV3") * 2 + (BY_EXPERT in flags)
