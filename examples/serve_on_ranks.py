@@ -17,4 +17,3 @@ if __name__ == "__main__":
     tokens = model.generate([tokenizer(prompt)["input_ids"]], max_new_tokens=16)
     if dist.get_rank() == 0:
         print(tokenizer.decode(tokens[0]))
-    dist.destroy_process_group()

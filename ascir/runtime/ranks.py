@@ -1,5 +1,6 @@
 """Joins the ranks that run one sharded program, and checks that they stay in step."""
 
+import atexit
 import contextlib
 import ctypes
 import datetime
@@ -30,6 +31,13 @@ def start_group(machine: devices.Machine, simulate: bool, local_rank: int, **giv
         getattr(torch, kind).set_device(local_rank)
     with failing_as("cannot start the process group"):
         dist.init_process_group(_BACKENDS[kind], timeout=TIMEOUT, **given)
+    atexit.register(end_group)
+
+
+def end_group() -> None:
+    """End the group, or its threads may abort the process while Python shuts down."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def join(ranks: int, machine: devices.Machine, simulate: bool, identity: object = None) -> int:

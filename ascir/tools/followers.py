@@ -91,8 +91,7 @@ def _started(artifact: str, count: int, options: dict[str, Any]) -> Iterator[Non
             for process in others.processes:
                 process.kill()
             watcher.join()
-            if dist.is_initialized():
-                dist.destroy_process_group()
+            ranks.end_group()
 
 
 def _watch(others: Any, is_ending: threading.Event) -> None:
