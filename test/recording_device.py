@@ -33,8 +33,6 @@ class _Recorder(TorchDispatchMode):
             return args[0]
         with torch.random.fork_rng():
             blank_args, blank_kwargs = tree_map_only(torch.Tensor, torch.zeros_like, (args, kwargs))
-            if (counts := blank_kwargs.get("group_list")) is not None:
-                counts[0] = len(args[0][0])  # The simulator checks that they cover all rows.
             results = operator(*blank_args, **blank_kwargs)
         tensors = [x.fill_(77).detach() for x in tree_leaves(results) if torch.is_tensor(x)]
         self.graph.work.append((operator, *held, tensors))

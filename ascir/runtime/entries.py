@@ -33,7 +33,7 @@ class CompiledEntries(CompiledProgram):
     def _call_entry(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self._artifact.sharding is None:
             return self._modules[name].call(self._forwards[name], args, kwargs)
-        with ranks.noticing_lost_ranks():
+        with ranks.taking_turn():
             return self._modules[name].call(self._forwards[name], args, kwargs)
 
     @property

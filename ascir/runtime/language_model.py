@@ -78,5 +78,5 @@ class CompiledLanguageModel(GeneratingProgram):
             steps = replace(steps, prefill_images=prefill, image_prompt=image_prompt)
         if self._artifact.sharding is None:
             return generation.generate(decoding, steps, *args, **kwargs)
-        with ranks.noticing_lost_ranks():
+        with ranks.taking_turn():
             return generation.generate(decoding, replace(steps, is_sharded=True), *args, **kwargs)

@@ -118,8 +118,8 @@ class CompiledProgram:
         if self._artifact.sharding is None:
             return self._call(args, kwargs)
         inputs = tree_leaves((args, sorted(kwargs.items())))
-        ranks.check_alike(inputs, "different inputs", self._device)
-        with ranks.noticing_lost_ranks():
+        with ranks.taking_turn():
+            ranks.check_alike(inputs, "different inputs", self._device)
             return self._call(args, kwargs)
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import datetime
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from ascir.runtime.memory import address_of, has_memory
 
 TIMEOUT = datetime.timedelta(minutes=5)
 """How long a rank waits for the others, in a process group that ascir starts."""
+_TURN = threading.RLock()
 _BACKENDS = {"cpu": "gloo", "npu": "hccl", "cuda": "nccl"}
 
 
@@ -80,9 +82,12 @@ def _communicating(is_ours: Callable[[RuntimeError], bool] = lambda _: True) -> 
         raise AscirError(f"another rank has ended, or does not answer: {cause}") from error
 
 
-def noticing_lost_ranks() -> contextlib.AbstractContextManager[None]:
-    """Name the cause if one of a program's collectives fails. gloo raises no class of its own."""
-    return _communicating(lambda error: isinstance(error, dist.DistError) or "gloo" in str(error))
+@contextlib.contextmanager
+def taking_turn() -> Iterator[None]:
+    """Keep other threads' collectives out of a call, and name the cause if one of its own fails."""
+    # gloo raises no class of its own.
+    with _TURN, _communicating(lambda x: isinstance(x, dist.DistError) or "gloo" in str(x)):
+        yield
 
 
 def _from_each(own: Any) -> list[Any]:
@@ -110,7 +115,7 @@ def check_alike(values: Iterable[Any], what: str, device: torch.device) -> None:
             digest.update((ctypes.c_char * own.nbytes).from_address(address_of(own)))
     own = torch.tensor([digest.intdigest() >> 1], device=device)
     found = [torch.empty_like(own) for _ in range(dist.get_world_size())]
-    with _communicating():
+    with _TURN, _communicating():
         dist.all_gather(found, own)
     _require_alike([int(x) for x in found], what)
 

@@ -15,7 +15,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -66,11 +66,17 @@ def save(
             folder.rmdir()
 
 
-def read_header(source: str | os.PathLike[str]) -> tuple[Machine, int, str]:
-    """Return the artifact's machine, its number of ranks, and a digest of all that it holds."""
+class Header(NamedTuple):
+    machine: Machine
+    ranks: int
+    digest: str
+    """A hash of the manifest, which has those of all other files."""
+
+
+def read_header(source: str | os.PathLike[str]) -> Header:
     with _opened(source) as (_, manifest):
         ranks = manifest["sharding"]["ranks"] if manifest["sharding"] else 1
-        return Machine(**tuples(manifest["target"])), ranks, _digest_of_json(manifest)
+        return Header(Machine(**tuples(manifest["target"])), ranks, _digest_of_json(manifest))
 
 
 def read(source: str | os.PathLike[str], rank: int = 0) -> Entries:

@@ -56,10 +56,8 @@ def write_weights(
         parts, by_rank = dict[str, torch.Tensor](), {}
         for names in sharding.groups(values):
             whole, cut = values[names[0]], cuts[names[0]]
-            shape, read = (
-                cut.shape_of_part(whole),
-                next(filter(None, map(deferred.get, names)), None),
-            )
+            shape = cut.shape_of_part(whole)
+            read = next(filter(None, map(deferred.get, names)), None)
             part = lazy_zeros(shape, whole.dtype) if has_data(whole) else whole.new_empty(shape)
             parts |= dict.fromkeys(names, part)
             if read or not _is_empty_cache(weights, names, whole):
@@ -69,6 +67,7 @@ def write_weights(
 
 
 def _read(pieces: Pieces) -> Iterator[torch.Tensor]:
+    """Read nothing until the first piece is asked for."""
     yield from pieces()
 
 

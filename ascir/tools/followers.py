@@ -32,7 +32,7 @@ Announce = Callable[[list[int], dict[str, Any]], None]
 
 def is_follower(artifact: str) -> bool:
     """Return whether torchrun has started this process as one of the artifact's other ranks."""
-    return os.environ.get("RANK", "0") != "0" and read_header(artifact)[1] > 1
+    return os.environ.get("RANK", "0") != "0" and read_header(artifact).ranks > 1
 
 
 def follow(artifact: str, tokenizer_name: str | None, **options: Any) -> None:
@@ -53,7 +53,7 @@ def _keys() -> Iterator[str]:
 @contextlib.contextmanager
 def leading(artifact: str, **options: Any) -> Iterator[Announce]:
     """Start any other ranks that the artifact needs. Yield what tells them of a request."""
-    count, keys = read_header(artifact)[1], _keys()
+    count, keys = read_header(artifact).ranks, _keys()
     if count == 1:
         yield lambda ids, settings: None
         return
@@ -73,10 +73,8 @@ def _started(artifact: str, count: int, options: dict[str, Any]) -> Iterator[Non
     # The ranks meet in a file, and gloo listens only on the loopback interface.
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     with tempfile.TemporaryDirectory(prefix="ascir-") as folder:
-        given, is_ending = (
-            (artifact, count, os.path.join(folder, "store"), options),
-            threading.Event(),
-        )
+        given = artifact, count, Path(folder, "store").as_uri(), options
+        is_ending = threading.Event()
         others = start_processes(_follower, given, count - 1, join=False)
         watcher = threading.Thread(target=_watch, args=(others, is_ending), daemon=True)
         watcher.start()
@@ -107,19 +105,12 @@ def _watch(others: Any, is_ending: threading.Event) -> None:
         os._exit(1)
 
 
-def _start(rank: int, artifact: str, count: int, path: str, options: dict[str, Any]) -> None:
+def _start(rank: int, artifact: str, count: int, store: str, options: dict[str, Any]) -> None:
     torch.set_num_threads(max(torch.get_num_threads() // count, 1))
-    machine = read_header(artifact)[0]
-    ranks.start_group(
-        machine,
-        options["simulate"],
-        rank,
-        init_method=Path(path).as_uri(),
-        rank=rank,
-        world_size=count,
-    )
+    group = {"init_method": store, "rank": rank, "world_size": count}
+    ranks.start_group(read_header(artifact).machine, options["simulate"], rank, **group)
 
 
-def _follower(index: int, artifact: str, count: int, path: str, options: dict[str, Any]) -> None:
-    _start(index + 1, artifact, count, path, options)
+def _follower(index: int, artifact: str, count: int, store: str, options: dict[str, Any]) -> None:
+    _start(index + 1, artifact, count, store, options)
     follow(artifact, **options)

@@ -83,9 +83,9 @@ def _for_experts(operation: str) -> Registration:
     return vendor(operation, "A2", "A3", summary="operators for experts")
 
 
-def _require_experts(count: sizes.Size) -> None:
-    fits = isinstance(count, int) and 2 <= count <= _MOST_EXPERTS
-    require(fits, f"there are {count} experts, not 2 to {_MOST_EXPERTS}")
+def _require_experts(count: sizes.Size, fewest: int = 2) -> None:
+    fits = isinstance(count, int) and fewest <= count <= _MOST_EXPERTS
+    require(fits, f"there are {count} experts, not {fewest} to {_MOST_EXPERTS}")
 
 
 @_for_experts("npu.softmax_gate")
@@ -137,8 +137,8 @@ def npu_moe_init_routing_v2(query: Query, x: Term, ids: Term, experts: int) -> S
 def _by_expert(
     query: Query, rows: Term, weight: Term, counts: Term, bits: int, **given: Any
 ) -> Term:
+    _require_experts(weight.shape[0], fewest=1)
     is_single = weight.shape[0] == 1  # It takes one count only as a running total.
-    _require_experts(2 if is_single else weight.shape[0])
     require_sizes(weight)
     is_transposed = weight.strides[1] == 1 and weight.strides[2] != 1
     return build.torch_npu(

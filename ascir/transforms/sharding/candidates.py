@@ -9,6 +9,10 @@ from ascir.transforms.sharding.links import Slot
 from ascir.transforms.sharding.partial_sums import scales_a_rounding
 from ascir.transforms.sharding.parts import Indices, Layout
 from ascir.transforms.sharding.propagation import Programs, Region
+from ascir.transforms.sharding.rows import ATTENTION
+
+_RECURRENCES = ("causal_conv", "delta_rule", "selective_scan")
+_MIXERS = (ATTENTION, "aten.softmax.int", *(f"torch.ascir.{name}" for name in _RECURRENCES))
 
 
 def described(op: Operation, reason: object) -> str:
@@ -26,8 +30,8 @@ class Candidate:
         self.gathers: dict[SSAValue, Operation] = {}
         """The split tensors that an operation needs whole, each with such an operation."""
         self.can_gather = True
-        self.has_state = False
-        """Whether it splits a weight that the program writes, such as a cache."""
+        self.mixes_tokens = any(getattr(op, "key", None) in _MIXERS for op in region.splits)
+        """Whether it splits attention or a recurrence, and so any cache of its heads."""
         self.communication_us = 0.0
         self._links = programs.graphs[0].target.speeds.links
         slots: dict[object, Slot] = {}
@@ -78,6 +82,5 @@ class Candidate:
         ((axis, part),) = first.items()
         assert isinstance(part, Indices)
         self.weights[weight.name] = axis, part
-        self.has_state |= self._programs.is_written(weight.ssa)
         self.spared[weight.name] = size - size * len(part.held[0]) // part.period
         return first

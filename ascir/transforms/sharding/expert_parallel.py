@@ -1,7 +1,7 @@
 """Gives each rank whole experts.
 
 Every rank routes all tokens, with the ids rotated so that its own experts come first. It multiplies
-only their rows, and leaves the others out of its term of the weighted sum. So no tokens move.
+only their rows, and leaves the others out of its partial sum. So no tokens move.
 """
 
 import functools
@@ -14,7 +14,7 @@ from ascir.ir import DType, Operation, Refusal, Term, describe_location, require
 from ascir.report import in_bytes
 from ascir.rewrite.graph import Graph
 from ascir.transforms.sharding.candidates import Candidate
-from ascir.transforms.sharding.partition import Local, Partitioner, Sharding
+from ascir.transforms.sharding.partition import Decisions, Local, Partitioner
 from ascir.transforms.sharding.parts import Indices
 from ascir.transforms.sharding.propagation import Programs, Split
 from ascir.transforms.sharding.rows import Row, blank_row, row_of
@@ -72,50 +72,49 @@ class _Mixture:
 
     def combine(self, partitioner: Partitioner, row: Row) -> Sequence[Local]:
         kept = build.compare("lt", self._ids, self._own)
-        return [Local(partitioner.call(row, kept=kept).result, is_term=True)]
+        return [Local(partitioner.call(row, kept=kept).result, is_partial=True)]
 
 
-def split_experts(graphs: Sequence[Graph], sharding: Sharding) -> None:
+def split_experts(graphs: Sequence[Graph], decisions: Decisions) -> None:
     routes = [op for graph in graphs for op in graph.block.ops if isinstance(op, RouteOp)]
     if not routes:
-        missed = next(sharding.reasons("experts"), None)
+        missed = next(decisions.reasons("experts"), None)
         cause = f" that ascir can fuse: {missed}" if missed else ""
         raise AscirError(f"expert parallelism needs a mixture of experts{cause}")
     programs = Programs(graphs, _row)
     for route in routes:
         try:
-            _split(programs, route, sharding)
+            _split(programs, route, decisions)
         except Refusal as refusal:
             count, place = route.literal("experts"), shorten_place(describe_location(route))
             raise AscirError(f"cannot split the {count} experts at {place}: {refusal}") from None
 
 
-def _split(programs: Programs, route: RouteOp, sharding: Sharding) -> None:
-    part = Indices.even(route.literal("experts"), sharding.ranks)
-    mixture = _Mixture(route, sharding.ranks)
+def _split(programs: Programs, route: RouteOp, decisions: Decisions) -> None:
+    part = Indices.even(route.literal("experts"), decisions.ranks)
+    mixture = _Mixture(route, decisions.ranks)
     users = [use.operation for result in route.results[1:] for use in result.uses]
     seeds = [(op.arguments()["weight"], 0, part) for op in users if isinstance(op, _MATMULS)]
     region = programs.spread(seeds, lambda slot: slot.value.is_constant)
-    candidate = Candidate(programs, region, sharding.ranks)
+    candidate = Candidate(programs, region, decisions.ranks)
     require(candidate.weights, "the program also needs their weights whole")
-    sharding.splits |= {op: x for op, x in region.splits.items() if not isinstance(op, _MATMULS)}
-    sharding.weights |= candidate.weights
-    sharding.rewrites[route] = mixture.route
+    decisions.splits |= {op: x for op, x in region.splits.items() if not isinstance(op, _MATMULS)}
+    decisions.weights |= candidate.weights
+    decisions.rewrites[route] = mixture.route
     for op in users:
         if isinstance(op, _MATMULS):
-            sharding.rewrites[op] = functools.partial(mixture.matmul, region.splits[op])
+            decisions.rewrites[op] = functools.partial(mixture.matmul, region.splits[op])
         elif isinstance(op, CombineOp):
-            sharding.rewrites[op] = mixture.combine
-            sharding.sums.add(op.results[0])
+            decisions.rewrites[op] = mixture.combine
+            decisions.sums.add(op.results[0])
         elif op.name == "torch.aten.repeat_interleave.self_Tensor":
-            sharding.rewrites[op] = mixture.owners
+            decisions.rewrites[op] = mixture.owners
     sorted_ops: set[Operation] = reachable([route], _users_before_the_sum)
-    is_summed = all(op.results for op in sorted_ops) and any(
-        isinstance(x, CombineOp) for x in users
-    )
+    is_returned = not all(op.results for op in sorted_ops)
+    is_summed = not is_returned and any(isinstance(op, CombineOp) for op in users)
     require(is_summed, "their rows do not all end in one weighted sum of their own dtype")
-    sharding.own_order |= sorted_ops
-    sharding.note(RULE, route, f"a rank is spared {in_bytes(candidate.spared_bytes)} of weights")
+    decisions.own_order |= sorted_ops
+    decisions.note(RULE, route, f"a rank is spared {in_bytes(candidate.spared_bytes)} of weights")
 
 
 def _users_before_the_sum(op: Operation) -> list[Operation]:

@@ -1,7 +1,7 @@
-"""Decides how far each rank carries its term of a sum before the all-reduce.
+"""Decides how far each rank carries its partial sum before the all-reduce.
 
 An all-reduce waits while the operations that follow are linear, if they lead to a smaller tensor
-or to another such term. So routed and shared experts have one all-reduce between them.
+or to another partial sum. So routed and shared experts have one all-reduce between them.
 """
 
 from collections.abc import Collection, Container
@@ -20,7 +20,7 @@ _LINEAR_IN = {
     "mul.Tensor": ("self", "other"),
     "index_copy": ("source",),
 }
-"""The arguments of which one may be a rank's term, if all others are whole."""
+"""The arguments of which one may be a partial sum, if all others are whole."""
 SUMS = ("aten.add.Tensor", "aten.sub.Tensor")
 READS_NO_ELEMENT = "torch.aten.empty_like"
 _FEWEST_LEVELS = 127
@@ -33,22 +33,22 @@ def table_of(x: Value) -> Value | None:
     return lookup.operands[0] if lookup and is_steady and lookup.operands[0].is_constant else None
 
 
-def _takes_terms(graph: Graph, op: Operation, terms: Container[SSAValue]) -> bool:
+def _takes_partials(graph: Graph, op: Operation, partials: Container[SSAValue]) -> bool:
     if not (isinstance(op, CallOp) and graph.is_plain(op) and len(op.results) == 1):
         return False
     given, result = op.arguments(), graph.value(op.results[0])
-    own = [name for name, x in given.items() if is_tensor(x) and x in terms]
+    own = [name for name, x in given.items() if is_tensor(x) and x in partials]
     if not result.dtype.is_float or result.is_pinned:
         return False
     if op.key in SUMS:
         # What is known at load can be zero on all ranks but one, at no cost.
-        others = (graph.value(x) for x in op.operands if x not in terms)
+        others = (graph.value(x) for x in op.operands if x not in partials)
         return len(op.operands) == 2 and all(x.is_constant or table_of(x) for x in others)
     if op.key == "aten.index_copy" and not graph.value(given["self"]).made_by("aten.empty_like"):
         return False
     if op.key == "aten.div.Tensor" and (is_tensor(given["other"]) or given["other"] == 0):
-        return False  # Terms of both signs would give infinities that cancel.
-    is_alone = len(own) == sum(x in terms for x in op.operands) == 1
+        return False  # Partial sums of both signs would give infinities that cancel.
+    is_alone = len(own) == sum(x in partials for x in op.operands) == 1
     return is_alone and own[0] in _LINEAR_IN.get(op.key.removeprefix("aten."), ())
 
 
@@ -58,25 +58,27 @@ def _user(graph: Graph, ssa: SSAValue) -> Operation | None:
     return users[0] if len(users) == 1 else None
 
 
-def carried_terms(
+def carried_partials(
     graph: Graph, starts: Collection[SSAValue], split: Container[Operation]
 ) -> set[SSAValue]:
-    """Return the terms that go on unsummed, where `starts` are the first ones."""
-    terms, linear = {x for x in starts if _user(graph, x)}, []
+    """Return the partial sums that go on unreduced, where `starts` are the first ones."""
+    partials, linear = {x for x in starts if _user(graph, x)}, []
     for op in graph.block.ops:
         takes_one = (
-            op not in split and op.name != READS_NO_ELEMENT and any(x in terms for x in op.operands)
+            op not in split
+            and op.name != READS_NO_ELEMENT
+            and any(x in partials for x in op.operands)
         )
-        if takes_one and _takes_terms(graph, op, terms):
+        if takes_one and _takes_partials(graph, op, partials):
             linear.append(op)
-            terms.update(x for x in op.results if _user(graph, x))
+            partials.update(x for x in op.results if _user(graph, x))
     worthwhile = set[Operation]()
     for op in reversed(linear):
-        given = sum(bytes_of(graph.value(x)) for x in op.operands if x in terms)
+        given = sum(bytes_of(graph.value(x)) for x in op.operands if x in partials)
         is_smaller = bytes_of(graph.value(op.results[0])) < given
         if is_smaller or _user(graph, op.results[0]) in worthwhile:
             worthwhile.add(op)
-    return {x for x in terms if _user(graph, x) in worthwhile}
+    return {x for x in partials if _user(graph, x) in worthwhile}
 
 
 def scales_a_rounding(largest: Value) -> bool:

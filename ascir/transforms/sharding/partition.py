@@ -26,7 +26,7 @@ from ascir.transforms.sharding.links import Slice, Slot
 from ascir.transforms.sharding.partial_sums import (
     READS_NO_ELEMENT,
     SUMS,
-    carried_terms,
+    carried_partials,
     scales_a_rounding,
     table_of,
 )
@@ -45,12 +45,12 @@ class Local:
 
     term: Term
     layout: Layout = field(default_factory=dict)
-    is_term: bool = False
+    is_partial: bool = False
     """Whether the tensor is the sum of this over the ranks."""
 
 
 @dataclass
-class Sharding:
+class Decisions:
     """The decisions for some functions. Any other operation and weight stays whole."""
 
     ranks: int
@@ -61,9 +61,9 @@ class Sharding:
     rewrites: dict[Operation, Callable[[Partitioner, Row], Sequence[Local]]] = field(
         default_factory=dict
     )
-    """The operations that become something else than themselves at a smaller size."""
+    """The operations that need more than smaller operands, each with a function that plans it."""
     sums: set[SSAValue] = field(default_factory=set)
-    """The results of those for which each rank computes a term."""
+    """The results of such operations for which each rank computes a partial sum."""
     own_order: set[Operation] = field(default_factory=set)
     """The operations on rows that each rank has sorted in its own way. They cannot be split."""
     indices: dict[Indices, str] = field(default_factory=dict)
@@ -85,19 +85,19 @@ def _part_attribute(axis: int, part: Indices) -> tuple[Any, ...]:
 
 
 class Partitioner:
-    def __init__(self, graph: Graph, sharding: Sharding) -> None:
+    def __init__(self, graph: Graph, decisions: Decisions) -> None:
         function = graph.block.parent_op()
         assert isinstance(function, FuncOp)
-        self._graph, self._function, self._sharding = graph, function, sharding
-        self.reshard = Resharder(sharding.ranks, self.own_indices)
+        self._program, self._function, self._decisions = graph, function, decisions
+        self.reshard = Resharder(decisions.ranks, self.own_indices)
         self._held: dict[SSAValue, Local] = {}
         self._converted: dict[tuple[SSAValue, Any], Term] = {}
         self._indices: dict[Indices, Term] = {}
 
     def run(self) -> None:
-        graph, replaced = self._graph, []
+        graph, replaced = self._program, []
         for weight in graph.arguments:
-            if weight.is_weight and (cut := self._sharding.weights.get(weight.name)):
+            if weight.is_weight and (cut := self._decisions.weights.get(weight.name)):
                 value, layout = graph.value(weight.ssa), dict([cut])
                 kind = TensorType.of(local_shape(value.shape, layout), value.dtype)
                 own = add_weight(self._function, kind, {PART: _part_attribute(*cut)}, weight.ssa)
@@ -108,22 +108,22 @@ class Partitioner:
 
     def own_indices(self, part: Indices) -> Term:
         if part not in self._indices:
-            names = self._sharding.indices
+            names = self._decisions.indices
             name = names.setdefault(part, f"{INDICES}{len(names)}")
             kind = TensorType.of((part.local(part.period),), DType.i64)
             attributes = {WEIGHT: name, PART: _part_attribute(0, part)}
-            self._indices[part] = self._graph.value(add_weight(self._function, kind, attributes))
+            self._indices[part] = self._program.value(add_weight(self._function, kind, attributes))
         return self._indices[part]
 
     def operand(self, ssa: SSAValue, layout: Layout | None = None) -> Term:
         """Plan the rank's part of a tensor in this layout, or else the whole."""
-        value, layout = self._graph.value(ssa), layout or {}
+        value, layout = self._program.value(ssa), layout or {}
         held = self._held.get(ssa, Local(value))
-        assert not held.is_term
+        assert not held.is_partial
         if held.layout == layout:
             return held.term
         # A copy of what the program writes would go stale.
-        is_written, key = self._graph.storage.of(ssa).is_written, (ssa, frozenset(layout.items()))
+        is_written, key = self._program.storage.of(ssa).is_written, (ssa, frozenset(layout.items()))
         if layout and is_written:
             return self.reshard.selected(self.operand(ssa), layout)
         if key not in self._converted:
@@ -155,48 +155,52 @@ class Partitioner:
         return Call(type(op), arguments, types or op.result_types, attributes=op.attributes)
 
     def _edits(self) -> Iterator[Edit]:
-        graph, sharding = self._graph, self._sharding
-        summing = (x for op, x in sharding.splits.items() if op.parent is graph.block and x.reduces)
+        graph, decisions = self._program, self._decisions
+        summing = (
+            x for op, x in decisions.splits.items() if op.parent is graph.block and x.reduces
+        )
         starts = {x.row.results[0].ssa for x in summing if x.row.reduction == "sum"}
-        carried = carried_terms(graph, starts | sharding.sums, sharding.splits)
+        carried = carried_partials(graph, starts | decisions.sums, decisions.splits)
         for op in list(graph.block.ops):
-            if op in sharding.rewrites:
-                results = sharding.rewrites[op](self, blank_row(graph, op))
-            elif op in sharding.splits:
-                results = self._split(sharding.splits[op])
-            elif any(map(self._is_term, op.operands)):
-                results = self._on_terms(blank_row(graph, op))
+            if op in decisions.rewrites:
+                results = decisions.rewrites[op](self, blank_row(graph, op))
+            elif op in decisions.splits:
+                results = self._split(decisions.splits[op])
+            elif any(map(self._is_partial, op.operands)):
+                results = self._on_partials(blank_row(graph, op))
             else:
                 if changed := {x: self.operand(x) for x in op.operands if x in self._held}:
                     yield Redirect([op], changed, op)
                 continue
             for ssa, local in zip(op.results, results, strict=True):
-                is_due = local.is_term and ssa not in carried
+                is_due = local.is_partial and ssa not in carried
                 self._held[ssa] = Local(build.all_reduce(local.term)) if is_due else local
             # A write is built even if nothing uses its result.
             yield Erase(op, [self._held[ssa].term for ssa in op.results])
 
-    def _is_term(self, ssa: SSAValue) -> bool:
-        return ssa in self._held and self._held[ssa].is_term
+    def _is_partial(self, ssa: SSAValue) -> bool:
+        return ssa in self._held and self._held[ssa].is_partial
 
-    def _as_term(self, slot: Slot) -> Term:
-        if self._is_term(slot.ssa):
+    def _as_partial(self, slot: Slot) -> Term:
+        if self._is_partial(slot.ssa):
             return self._held[slot.ssa].term
         if (table := table_of(slot.value)) is None or slot.ssa in self._held:
             return self.reshard.on_first_rank(self.operand(slot.ssa))
         lookup = slot.ssa.owner
         assert isinstance(lookup, Operation)
         return self.call(
-            blank_row(self._graph, lookup), self=self.reshard.on_first_rank(table)
+            blank_row(self._program, lookup), self=self.reshard.on_first_rank(table)
         ).result
 
-    def _on_terms(self, row: Row) -> list[Local]:
+    def _on_partials(self, row: Row) -> list[Local]:
         def operand(slot: Slot) -> Term:
-            is_term = self._is_term(slot.ssa) or getattr(row.op, "key", None) in SUMS
-            return self._as_term(slot) if is_term else self.operand(slot.ssa)
+            is_partial = self._is_partial(slot.ssa) or getattr(row.op, "key", None) in SUMS
+            return self._as_partial(slot) if is_partial else self.operand(slot.ssa)
 
         return [
-            Local(self.call(row, operand=operand).result, is_term=row.op.name != READS_NO_ELEMENT)
+            Local(
+                self.call(row, operand=operand).result, is_partial=row.op.name != READS_NO_ELEMENT
+            )
         ]
 
     def _split(self, split: Split) -> list[Local]:
@@ -220,12 +224,12 @@ class Partitioner:
         if not split.reduces:
             return list(map(Local, results, layouts))
         if row.reduction == "sum":
-            return [Local(results[0], is_term=True)]
+            return [Local(results[0], is_partial=True)]
         if row.reduction == "mean":
-            share = build.aten("mul.Tensor", results[0], 1 / self._sharding.ranks)
+            share = build.aten("mul.Tensor", results[0], 1 / self._decisions.ranks)
             return [Local(build.all_reduce(share))]
         if scales_a_rounding(row.results[0].value):
             return [Local(results[0])]
         # The backends' own maximum may drop a NaN.
-        each = build.all_gather(build.reshape(results[0], (1, *shapes[0])), self._sharding.ranks)
+        each = build.all_gather(build.reshape(results[0], (1, *shapes[0])), self._decisions.ranks)
         return [Local(build.aten(f"a{row.reduction}", each, (0,)))]

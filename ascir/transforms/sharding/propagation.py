@@ -28,7 +28,7 @@ class Split:
 
     @property
     def reduces(self) -> bool:
-        """Whether each rank has only its term of the result."""
+        """Whether each rank has only a partial result."""
         return any(axis in self.parts for axis in self.row.summed)
 
 

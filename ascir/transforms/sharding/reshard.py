@@ -24,11 +24,11 @@ def _unflattened(x: Term, axis: int, *extents: Size) -> Term:
     return build.reshape(x, shapes.with_size(x.shape, axis, *extents))
 
 
-def to_front(x: Term, axis: int) -> Term:
+def _to_front(x: Term, axis: int) -> Term:
     return build.permute(x, (axis, *(n for n in range(x.rank) if n != axis)))
 
 
-def from_front(x: Term, axis: int) -> Term:
+def _from_front(x: Term, axis: int) -> Term:
     return build.permute(x, (*range(1, axis + 1), 0, *range(axis + 1, x.rank)))
 
 
@@ -61,7 +61,7 @@ class Resharder:
         return self._own_indices(Indices.even(self.ranks, self.ranks))
 
     def on_first_rank(self, x: Term) -> Term:
-        """Plan a term of a sum over the ranks that gives `x`."""
+        """Plan `x` as a partial sum, which is zero on all ranks but the first."""
         is_first = self._once("first", None, lambda: build.compare("eq", self.rank, 0))
         return build.where(build.reshape(is_first, ()), x, 0, x.dtype)
 
@@ -87,11 +87,11 @@ class Resharder:
         if isinstance(part, Indices):
             each = _unflattened(build.all_gather(x, self.ranks), 0, self.ranks, x.shape[0])
             shape = shapes.with_size(x.shape, axis, self.ranks * x.shape[axis])
-            return build.reshape(from_front(each, axis), shape)
+            return build.reshape(_from_front(each, axis), shape)
 
         def gather(y: Term, at: int) -> Term:
-            by_rank = build.all_gather(to_front(y, at), self.ranks)
-            return build.contiguous(from_front(self.in_order(by_rank, part), at))
+            by_rank = build.all_gather(_to_front(y, at), self.ranks)
+            return build.contiguous(_from_front(self.in_order(by_rank, part), at))
 
         return _along_sequence(x, axis, part, sizes.total(part.shares), gather)
 

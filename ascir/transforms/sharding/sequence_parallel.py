@@ -7,7 +7,7 @@ from ascir.dialects.torch import build
 from ascir.ir import Operation, TensorType, Term, effects, require, sizes
 from ascir.rewrite.graph import Graph
 from ascir.transforms.sharding.links import Slot
-from ascir.transforms.sharding.partition import Local, Partitioner, Sharding
+from ascir.transforms.sharding.partition import Decisions, Local, Partitioner
 from ascir.transforms.sharding.parts import Tokens
 from ascir.transforms.sharding.propagation import Programs, Seed
 from ascir.transforms.sharding.rows import ATTENTION, MATMULS, Row, blank_row, row_of
@@ -90,25 +90,25 @@ def _attention(tokens: Tokens, partitioner: Partitioner, row: Row) -> list[Local
     return [Local(build.permute(back, (0, 2, 1, 3)), layout)]
 
 
-def split_tokens(graph: Graph, sharding: Sharding) -> None:
-    region = Programs([graph], _row).spread(_seeds(graph, sharding.ranks))
+def split_tokens(graph: Graph, decisions: Decisions) -> None:
+    region = Programs([graph], _row).spread(_seeds(graph, decisions.ranks))
     for op, split in region.splits.items():
         row = split.row
         if _trades_heads(row):
             tokens = split.parts[row.results[0], _TOKENS]
             assert isinstance(tokens, Tokens)
-            sharding.rewrites[op] = functools.partial(_attention, tokens)
+            decisions.rewrites[op] = functools.partial(_attention, tokens)
         else:
-            sharding.splits[op] = split
+            decisions.splits[op] = split
     for op in graph.block.ops:
         key = getattr(op, "key", "")
-        if op in sharding.rewrites:
-            sharding.note(RULE, op, "attention is split by heads, between two all-to-alls")
-        elif key == ATTENTION and op in sharding.splits:
-            sharding.note(RULE, op, "attention is split by queries")
+        if op in decisions.rewrites:
+            decisions.note(RULE, op, "attention is split by heads, between two all-to-alls")
+        elif key == ATTENTION and op in decisions.splits:
+            decisions.note(RULE, op, "attention is split by queries")
         elif op in region.refusals and op.results and not graph.value(op.results[0]).is_observed:
             is_gathered = any(getattr(x, "op", None) in region.splits for x in op.operands)
             if is_gathered or key == ATTENTION:
-                sharding.miss(RULE, op, f"{key} takes all tokens: {region.refusals[op]}")
-        elif (key in MATMULS or key.startswith("aten.conv")) and op not in sharding.splits:
-            sharding.miss(RULE, op, "it stays replicated, as it has no axis of the split tokens")
+                decisions.miss(RULE, op, f"{key} takes all tokens: {region.refusals[op]}")
+        elif (key in MATMULS or key.startswith("aten.conv")) and op not in decisions.splits:
+            decisions.miss(RULE, op, "it stays replicated, as it has no axis of the split tokens")

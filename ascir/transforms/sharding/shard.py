@@ -15,7 +15,7 @@ from ascir.rewrite.graph import Graph
 from ascir.transforms.experts import experts
 from ascir.transforms.fusions.expert_gate import expert_gate
 from ascir.transforms.sharding.expert_parallel import split_experts
-from ascir.transforms.sharding.partition import Partitioner, Sharding
+from ascir.transforms.sharding.partition import Decisions, Partitioner
 from ascir.transforms.sharding.propagation import Programs
 from ascir.transforms.sharding.sequence_parallel import split_tokens
 from ascir.transforms.sharding.tensor_parallel import TensorParallel
@@ -64,26 +64,26 @@ class Shard(Pass):
             for function in functions_of(module):
                 graphs.append(Graph(function.body.block, bounds_of(function), context.target))
                 contexts[function.body.block] = context
-        self._choose(graphs, sharding := Sharding(self.ranks, contexts))
+        self._choose(graphs, decisions := Decisions(self.ranks, contexts))
         for graph in graphs:
-            Partitioner(graph, sharding).run()
+            Partitioner(graph, decisions).run()
         for module, context in modules.items():
             DCE().run(context, module)
 
-    def _choose(self, graphs: Sequence[Graph], sharding: Sharding) -> None:
+    def _choose(self, graphs: Sequence[Graph], decisions: Decisions) -> None:
         if self.sequence_parallel > 1:
             for graph in graphs:
-                split_tokens(graph, sharding)
-            takes_all = (x for x in sharding.reasons("sequence_parallel") if "all tokens" in x)
+                split_tokens(graph, decisions)
+            takes_all = (x for x in decisions.reasons("sequence_parallel") if "all tokens" in x)
             lack = next(takes_all, "it has no attention whose tokens can be split")
         else:
             if self.expert_parallel:
-                split_experts(graphs, sharding)
-            TensorParallel(Programs(graphs), sharding).choose()
+                split_experts(graphs, decisions)
+            TensorParallel(Programs(graphs), decisions).choose()
             lack = next(
-                sharding.reasons("tensor_parallel"), "it has no matmul with a constant weight"
+                decisions.reasons("tensor_parallel"), "it has no matmul with a constant weight"
             )
-        if not (sharding.splits or sharding.rewrites):
+        if not (decisions.splits or decisions.rewrites):
             raise AscirError(
                 f"nothing in the program can be split among {self.ranks} ranks: {lack}"
             )

@@ -15,7 +15,7 @@ from ascir.report import in_bytes
 from ascir.rewrite.costs import cost_of_node
 from ascir.transforms.sharding.candidates import Candidate, described
 from ascir.transforms.sharding.links import Axis, Slot, size_of
-from ascir.transforms.sharding.partition import Sharding
+from ascir.transforms.sharding.partition import Decisions
 from ascir.transforms.sharding.parts import Indices, Indivisible
 from ascir.transforms.sharding.projections import projections_of
 from ascir.transforms.sharding.propagation import Programs, Region
@@ -31,9 +31,9 @@ _LOOKUP = "torch.aten.embedding"
 
 
 class TensorParallel:
-    def __init__(self, programs: Programs, sharding: Sharding) -> None:
-        self._programs, self._sharding = programs, sharding
-        self._ranks = sharding.ranks
+    def __init__(self, programs: Programs, decisions: Decisions) -> None:
+        self._programs, self._decisions = programs, decisions
+        self._ranks = decisions.ranks
         self._projections = dict(
             x for graph in programs.graphs for x in projections_of(programs, graph)
         )
@@ -44,8 +44,8 @@ class TensorParallel:
 
     def choose(self) -> None:
         blocks = sorted(self._blocks(), key=self._price)
-        stateful = (block.spared_bytes for block in blocks if block.has_state)
-        self._usual = min(stateful, default=max((x.spared_bytes for x in blocks), default=0))
+        attending = (block.spared_bytes for block in blocks if block.mixes_tokens)
+        self._usual = min(attending, default=max((x.spared_bytes for x in blocks), default=0))
         for block in filter(self._is_wanted, blocks):
             self._take(block)
         self._check_sizes()
@@ -53,9 +53,9 @@ class TensorParallel:
             if time > 0:
                 self._take(candidate)
         for op in self._projections:
-            if op not in self._sharding.splits:
+            if op not in self._decisions.splits:
                 reason = self._reasons.get(op, _ALONE)
-                self._sharding.miss(RULE, op, f"the weight stays replicated: {reason}")
+                self._decisions.miss(RULE, op, f"the weight stays replicated: {reason}")
 
     def _region(self, axis: Axis, ranks: int, passes: Callable[[Slot], bool]) -> Region:
         require(isinstance(size := size_of(axis), int), "its size is symbolic")
@@ -100,34 +100,34 @@ class TensorParallel:
                     self._reasons |= dict.fromkeys((op, *tried.splits), str(refusal))
 
     def _is_wanted(self, block: Candidate) -> bool:
-        is_major = block.has_state or block.spared_bytes >= _MINOR * self._usual
+        is_major = block.mixes_tokens or block.spared_bytes >= _MINOR * self._usual
         return is_major or self._gain(block) > 0
 
     def _price(self, block: Candidate) -> tuple[bool, float]:
-        """Rank a block: first those with a cache, then by communication for each byte spared."""
+        """Rank a block: attention first, and then by communication for each byte spared."""
         heads = (self._projections.get(op) for op in block.region.splits)
         skipped = {name for x in heads if x and x.is_head for name in x.weights}
         spared = sum(size for name, size in block.spared.items() if name not in skipped)
-        return not block.has_state, block.communication_us / max(spared, 1)
+        return not block.mixes_tokens, block.communication_us / max(spared, 1)
 
     def _take(self, candidate: Candidate) -> None:
-        splits, sharding = candidate.region.splits, self._sharding
-        if any(op in sharding.splits or op in sharding.own_order for op in splits):
+        splits, decisions = candidate.region.splits, self._decisions
+        if any(op in decisions.splits or op in decisions.own_order for op in splits):
             return
-        sharding.splits |= splits
-        sharding.weights |= candidate.weights
+        decisions.splits |= splits
+        decisions.weights |= candidate.weights
         size, graphs = in_bytes(candidate.spared_bytes), set()
         for op in (op for op in splits if op in self._projections or op.name == _LOOKUP):
             if op.parent not in graphs:
                 graphs.add(op.parent)
-                self._sharding.note(RULE, op, f"a rank is spared {size} of weights")
+                self._decisions.note(RULE, op, f"a rank is spared {size} of weights")
         for edge in candidate.region.refusals:
             feeding = (x.op for x in edge.operands if isinstance(x, OpResult))
             self._reasons |= dict.fromkeys(feeding, candidate.why_whole(edge))
 
     def _check_sizes(self) -> None:
         """Raise for a block that stays whole only because of the number of ranks."""
-        tried, splits = set[Hashable](), self._sharding.splits
+        tried, splits = set[Hashable](), self._decisions.splits
         for op in self._without_block:
             rows, place = self._projections[op].rows, shorten_place(describe_location(op))
             if op in splits or (place, size_of(rows)) in tried:
@@ -159,7 +159,7 @@ class TensorParallel:
 
     def _lone_weights(self) -> Iterator[tuple[float, Candidate]]:
         for op, axis in self._lone_axes():
-            if op in self._sharding.splits:
+            if op in self._decisions.splits:
                 continue
             try:
                 region = self._region(axis, self._ranks, lambda slot: slot.value.is_constant)

@@ -55,6 +55,7 @@
 // CHECK-NEXT: fold-views
 // CHECK-NEXT: dce
 // CHECK-NEXT: cse
+// CHECK-NEXT: reduce-in-place
 // CHECK-NEXT: tile-kernels
 // CHECK-NEXT: lower-segments
 // CHECK-NEXT: flag-faults

@@ -15,7 +15,7 @@
 // CHECK-NEXT:  func.return %[[R]]
 // APART-LABEL: func.func @fused(
 // APART:       torch.aten.linear
-// APART-NEXT:  all_reduce({{.*}}, "sum", "0")
+// APART-NEXT:  all_reduce_({{.*}}, "sum", "0")
 // APART-NEXT:  wait_tensor
 // APART-NEXT:  func.return
 func.func @fused(%x: !t, %w: !t) -> !t {

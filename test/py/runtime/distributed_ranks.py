@@ -68,7 +68,7 @@ def test_a_sharded_block_equals_the_whole_also_when_saved(backend, dtype, fused,
     compiled = backend.compile(export(part, x))
     assert compiled.report.applied["matmul_all_reduce"] == fused, compiled.report
     assert compiled.report.applied["add_rms_norm" if fused else "generated_kernel"], compiled.report
-    apart = ["all_reduce", "wait_tensor"]
+    apart = ["all_reduce_", "wait_tensor"]
     assert collectives_in(compiled) == (["npu_mm_all_reduce_base"] if fused else apart) * 2
     assert_close(compiled(x), whole(x))
     compiled.save(tmp_path / "rank")
@@ -135,7 +135,7 @@ def test_a_tp_plan_keeps_the_fusions_of_a_decoding_step():
     rules = ("merge_projections", "rope", "cache_write", "attention", "rms_norm", "swiglu")
     for step in steps:
         assert [step.report.applied[rule] for rule in rules] == [4, 4, 2, 2, 5, 2], step.report
-    assert collectives_in(steps[1]).count("all_reduce") == 2 * 2 + 1  # One is the embedding's.
+    assert collectives_in(steps[1]).count("all_reduce_") == 2 * 2 + 1  # One is the embedding's.
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ def _by_expert(call: Invocation) -> Any:
     else:
         require(len(counts) > 1, "it takes no single count")
     require(len(counts) <= 1024, "it takes at most 1024 groups")
+    # torch_npu's page wants all rows covered. The aclnn page allows fewer, and vllm-ascend does so.
     require(counts.min() >= 0 and counts.sum() <= len(x), "the groups must lie within the rows")
     is_int4 = weight.dtype is torch.int32
     require(not is_int4 or weight.is_contiguous(), "int4 is simulated only untransposed")

@@ -96,15 +96,15 @@ func.func @route_f64(%x: !torch.tensor<[4, 16], f32>, %ids: !torch.tensor<[4, 2]
   func.return
 }
 
-// The grouped matmul takes two experts or more.
-func.func @matmul_one_expert(%x: !rows, %weight: !torch.tensor<[2, 16, 4], f16>,
-    %counts: !torch.tensor<[2], i64>, %weight_1: !torch.tensor<[1, 16, 4], f16>,
-    %counts_1: !torch.tensor<[1], i64>) {
+// One expert is taken, as a rank may have no more. 1,025 are not.
+func.func @matmul_many_experts(%x: !rows, %weight: !torch.tensor<[1, 16, 4], f16>,
+    %counts: !torch.tensor<[1], i64>, %weight_1: !torch.tensor<[1025, 16, 4], f16>,
+    %counts_1: !torch.tensor<[1025], i64>) {
   // CHECK: :[[# @LINE + 2]]:3: npu.expert_matmul
   // CHECK: npu_grouped_matmul: chosen
   %taken = npu.expert_matmul(%x, %weight, %counts) : !torch.tensor<[8, 4], f16>
   // CHECK: :[[# @LINE + 2]]:3: npu.expert_matmul
-  // CHECK: npu_grouped_matmul: refused: there are 1 experts, not 2 to 1024
+  // CHECK: npu_grouped_matmul: refused: there are 1025 experts, not 1 to 1024
   %refused = npu.expert_matmul(%x, %weight_1, %counts_1) : !torch.tensor<[8, 4], f16>
   func.return
 }
