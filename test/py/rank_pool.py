@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import datetime
 import functools
+import math
 import multiprocessing
 import os
 import sys
@@ -103,10 +104,20 @@ def language_model(folder, simulate, requests):
     return found, counts[1] - counts[0], sizes
 
 
+def counting_flops():
+    """Return torch's counter, which is also told of the CPU's attention."""
+
+    def attention(query, key, *rest, **options):
+        return 4 * math.prod(query) * key[-2]
+
+    on_cpu = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    return FlopCounterMode(display=False, custom_mapping={on_cpu: attention})
+
+
 def called(folder, simulate, calls):
     """Return the result of each call, and the arithmetic of the last."""
     program, results = ascir.load(folder, simulate=simulate), []
     for args, kwargs in calls:
-        with FlopCounterMode(display=False) as counter:
+        with counting_flops() as counter:
             results.append(torch.utils._pytree.tree_leaves(program(*args, **kwargs)))
     return results, counter.get_total_flops()

@@ -6,8 +6,7 @@ import json
 import diffusers
 import pytest
 import torch
-from rank_pool import alike_on_ranks, called, world_of
-from torch.utils.flop_counter import FlopCounterMode
+from rank_pool import alike_on_ranks, called, counting_flops, world_of
 
 import ascir
 from ascir.pretrained.denoisers import denoiser_inputs
@@ -29,7 +28,7 @@ MODELS = {
     "DiT": HEADS | {"sample_size": 16, "num_embeds_ada_norm": 10},
     "PixArt": HEADS | {"sample_size": 16, "cross_attention_dim": 48, "caption_channels": 16},
 }
-SAMPLE = [("Flux", 2, "ascend910b"), ("Wan", 4, "cpu"), ("SD3", 4, "cpu")]
+SAMPLE = [("Flux", 2, "ascend910b"), ("Wan", 4, "cpu"), ("SD3", 2, "cpu")]
 
 
 def pytest_generate_tests(metafunc):
@@ -62,7 +61,8 @@ def test_each_rank_returns_the_whole_result(tmp_path, capsys, family, ranks, tar
     kind(**MODELS[family]).save_pretrained(source := tmp_path / "model")
     dtype, split = torch.float32 if target == "cpu" else torch.bfloat16, tmp_path / "split"
     flags = f"--target={target}", f"--sequence-parallel={ranks}", "-o", str(split), "--json"
-    assert main(["compile", "--from-pretrained", str(source), *flags]) == 0
+    counted = "--disable=packed_linear,unpacked_linear"  # torch's counter does not know these.
+    assert main(["compile", "--from-pretrained", str(source), counted, *flags]) == 0
     report = json.loads(capsys.readouterr().out)["report"]
     remarks = [x["message"] for x in report["remarks"] if x["rule"] == "sequence_parallel"]
     assert any("by heads" in message for message in remarks)
@@ -76,10 +76,11 @@ def test_each_rank_returns_the_whole_result(tmp_path, capsys, family, ranks, tar
         wide = {name: x.float() if x.is_floating_point() else x for name, x in given.items()}
         expected = golden(**wide).sample
         assert error(ours, expected) <= 2 * error(model(**given).sample, expected) + 1e-5
-    if target != "cpu":  # On cpu, some matmuls are ascir's own calls, which the counter misses.
-        with FlopCounterMode(display=False) as whole:
+    if target == "cpu":
+        with counting_flops() as whole:
             model(**inputs)
-        assert 0.2 < flops / whole.get_total_flops() <= 0.7
+        assert 1 / ranks <= flops / whole.get_total_flops() <= 0.7
+    else:
         assert report["applied"]["attention"] == sum("attention is" in x for x in remarks)
         with world_of(ranks):  # This process records the kernels for the vendor's compiler.
             assert "@triton.jit" in ascir.load(split, simulate=True).source

@@ -155,4 +155,5 @@ def test_ranks_give_the_models_scores(tmp_path, capsys, request, family, writer,
             lost = {
                 k for k, n in single[name]["applied"].items() if report["applied"].get(k, 0) < n
             }
-            assert lost <= {"generated_kernel"}
+            # These three only spare launches, and a rank's heads may leave them nothing to do.
+            assert lost <= {"generated_kernel", "row_selection", "repeated_heads"}
