@@ -40,7 +40,7 @@ from ascir.training.step import TrainingSettings
 
 Run = Callable[..., Any]
 
-_DEFAULTS: Mapping[str, Any] = {
+DEFAULTS: Mapping[str, Any] = {
     "target": None,
     "simulate": False,
     "disable": (),
@@ -88,7 +88,7 @@ def backend(
     """Compile with `ascir.compile`'s options, and with `freeze`, `size_hints` and `on_compile`."""
     owner = current_compiler()
     history = _History() if owner is None else _histories.setdefault(owner, _History())
-    compiler = _compiler_with(options or {}, mode, history.warn_once)
+    compiler = compiler_with(options or {}, history.warn_once, mode)
     if owner is not None and _is_guarded(graph, example_inputs):
         return _compile_in_frame(graph, example_inputs, compiler, history.floats)
 
@@ -116,15 +116,15 @@ def backend(
     return run
 
 
-def _compiler_with(
-    given: Mapping[str, Any], mode: str | None, warn: Callable[[str], None]
+def compiler_with(
+    given: Mapping[str, Any], warn: Callable[[str], None], mode: str | None = None
 ) -> GraphCompiler:
     if mode not in _MODES:
         raise AscirError(f"ascir has no mode '{mode}'; it takes 'reduce-overhead', or options=")
     for name in given:
-        if name not in _DEFAULTS:
-            raise AscirError(f"unknown option '{name}'{suggestion(str(name), _DEFAULTS)}")
-    chosen = {**_DEFAULTS, **_MODES[mode], **given}
+        if name not in DEFAULTS:
+            raise AscirError(f"unknown option '{name}'{suggestion(str(name), DEFAULTS)}")
+    chosen = {**DEFAULTS, **_MODES[mode], **given}
     for name in ("simulate", "fast_math", "kernels", "freeze"):
         if chosen[name] not in (True, False):
             raise AscirError(f"option '{name}' takes True or False, not {chosen[name]!r}")

@@ -212,7 +212,8 @@ class GraphCompiler:
 
     def placement(self, origin: torch.device) -> tuple[Target, torch.device]:
         """Return the target as this host can run it, and the device for a program on `origin`."""
-        target = replace(self.target or target_of(origin), for_capture=self.most_graphs > 0)
+        target = self.target or target_of(origin)
+        target = replace(target, for_capture=target.for_capture or self.most_graphs > 0)
         device = devices.find_device(machine_of(target), self.simulate, origin)
         if device.type != "cpu":
             usable = target if self.options.kernels else replace(target, kernels=None)

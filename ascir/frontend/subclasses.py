@@ -21,6 +21,12 @@ def is_wrapped_parameter(value: Any) -> bool:
     return is_traceable_wrapper_subclass(value) and isinstance(value, torch.nn.Parameter)
 
 
+def is_plain_parameter(value: Any) -> bool:
+    """Return whether its class at most overrides `__torch_function__`, which Dynamo inlines."""
+    dispatch = getattr(type(value), "__torch_dispatch__", None)
+    return isinstance(value, torch.nn.Parameter) and dispatch is torch.Tensor.__torch_dispatch__
+
+
 def holds_wrappers(tree: Any) -> bool:
     return any(map(is_traceable_wrapper_subclass, tree_leaves(tree)))
 

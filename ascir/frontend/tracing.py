@@ -60,7 +60,7 @@ def trace(
     graph: GraphModule, inputs: ExampleInputs, freeze: bool, runner: "Interpreter | None" = None
 ) -> tuple[Traced, bool]:
     """Return the program and the grad mode that it leaves. `freeze` makes weights of parameters."""
-    _check_plain(graph, inputs.given)
+    _check_plain(graph, inputs)
     originals = graph.graph.find_nodes(op="placeholder")
     parts = [
         (original, value, part)
@@ -144,14 +144,15 @@ def results_of(module: GraphModule) -> list[Any]:
     return [result.meta.get("val") if isinstance(result, Node) else result for result in results]
 
 
-def _check_plain(graph: GraphModule, inputs: Sequence[Any]) -> None:
+def _check_plain(graph: GraphModule, inputs: ExampleInputs) -> None:
     if is_forward_ad_active():
         raise NeedsGradients
     plain = (torch.Tensor, torch.nn.Parameter, FakeTensor)
-    for value in inputs:
+    for value in inputs.given:
         if isinstance(value, list | tuple | dict):
             raise NotPlain(f"an input is a {type(value).__name__}")
         is_plain = type(value) in plain or subclasses.is_wrapped_parameter(value)
+        is_plain |= inputs.is_guarded and subclasses.is_plain_parameter(value)
         if isinstance(value, torch.Tensor) and not is_plain:
             raise NotPlain(f"an input is a {type(value).__name__}")
     if subclasses.holds_wrappers(_examples_of(graph.graph.output_node().all_input_nodes)):

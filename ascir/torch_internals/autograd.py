@@ -18,3 +18,8 @@ def is_forward_ad_active() -> bool:
 
 def call_after_backward(callback: Callable[[], None]) -> None:
     torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def version_of(tensor: torch.Tensor) -> int | None:
+    """Return the number of writes to the tensor, or None if torch does not count them."""
+    return None if tensor.is_inference() else tensor._version

@@ -1,7 +1,11 @@
 """Dynamo, AOTAutograd and Inductor. Importing this takes seconds. Read against torch 2.13."""
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
+from torch._dynamo import maybe_mark_dynamic
+from torch._dynamo import run as run_without_compiling
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._dynamo.symbolic_convert import tls as translator_state
@@ -18,3 +22,18 @@ def fresh_inductor_cache() -> AbstractContextManager[None]:
     from torch._inductor.utils import fresh_cache
 
     return fresh_cache()
+
+
+def keep_all_but_global_state(guards: Sequence[Any]) -> list[bool]:
+    """Filter out the guard of the default dtype, autocast, the number of threads and the like."""
+    return [guard.guard_type != "GLOBAL_STATE" for guard in guards]
+
+
+def with_own_cache(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that shares its graphs with no other. Dynamo keeps them with the code."""
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    forward.__code__ = forward.__code__.replace()
+    return forward

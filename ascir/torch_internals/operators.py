@@ -9,7 +9,7 @@ from torch import _int_mm as int_mm
 from torch import _neg_view as neg_view
 from torch import _weight_int8pack_mm as weight_int8pack_mm
 from torch._C import DispatchKey, FunctionSchema
-from torch._ops import HigherOrderOperator, OpOverload
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._ops import _OpNamespace as OpNamespace
 
 
@@ -21,6 +21,12 @@ def schema_of(operator: Any) -> FunctionSchema:
 def name_of(operator: OpOverload) -> tuple[str, str]:
     """Return the operator's name and its overload's, as in ("add", "Tensor")."""
     return operator._opname, operator._overloadname
+
+
+def qualified_name(target: object) -> str | None:
+    """Return a name such as "aten::add" for an operator or any of its overloads, and else None."""
+    packet = target.overloadpacket if isinstance(target, OpOverload) else target
+    return packet._qualified_op_name if isinstance(packet, OpOverloadPacket) else None
 
 
 def is_composite(operator: OpOverload) -> bool:

@@ -1,0 +1,76 @@
+"""The worker, with Python in place of the C++ routines of vLLM's model runner for CPUs."""
+
+import contextlib
+
+import torch
+from vllm import _cpu_ops
+from vllm.v1.worker.cpu_worker import CPUWorker, Worker
+
+
+class CpuWorker(CPUWorker):
+    __init__ = Worker.__init__  # CPUWorker's binds a NUMA node in C++.
+
+    def _maybe_get_memory_pool_context(self, tag):
+        return contextlib.nullcontext()
+
+
+def _replaces(function):
+    setattr(_cpu_ops, function.__name__, function)
+
+
+def _spans(requests, starts):
+    return zip(requests.tolist(), starts.tolist(), starts[1:].tolist(), strict=False)
+
+
+@_replaces
+def prepare_prefill_inputs_cpu(ids, following, requests, starts, tokens, prompt_lengths, done):
+    for r, first, end in _spans(requests, starts):
+        if done[r] < prompt_lengths[r]:
+            ids[first:end] = tokens[r, done[r] : done[r] + end - first]
+
+
+@_replaces
+def prepare_pos_seq_lens_cpu(requests, starts, done, positions, lengths):
+    lengths.zero_()
+    for n, (r, first, end) in enumerate(_spans(requests, starts)):
+        lengths[n] = done[r] + end - first
+        positions[first:end] = done[r] + torch.arange(end - first)
+
+
+@_replaces
+def combine_sampled_and_draft_tokens_cpu(ids, requests, sampled, starts, lengths, prompts, *_):
+    for n, (r, _, end) in enumerate(_spans(requests, starts)):
+        if lengths[n] > prompts[r]:
+            ids[end - 1] = sampled[r].item()
+    return starts[1 : len(requests) + 1].long() - 1
+
+
+@_replaces
+def post_update_cpu(requests, done, last, counts, sampled, how_many, _, starts, tokens, total):
+    for n, (r, first, end) in enumerate(_spans(requests, starts)):
+        if how_many[n]:
+            last[r] = tokens[r, total[r]] = sampled[n, 0].item()
+            total[r] += 1
+        done[r] += end - first
+
+
+@_replaces
+def gather_block_table_cpu(table, out, requests, counts, rows):
+    for n, r in enumerate(requests.tolist()):
+        out[n, : counts[r]] = table[r, : counts[r]]
+
+
+@_replaces
+def compute_slot_mapping_cpu(table, out, requests, starts, positions, size, enabled, pad):
+    out.fill_(pad)
+    for r, first, end in _spans(requests, starts):
+        own = positions[first:end]
+        out[first:end] = table[r, own // size] * size + own % size
+
+
+@_replaces
+def gumbel_sample_cpu(logits, *_):
+    return logits.argmax(-1)
+
+
+torch.accelerator.empty_host_cache = lambda: None  # vLLM calls it at exit, and it needs a device.
