@@ -17,10 +17,11 @@ from ascir.compiler.graph_compiler import GraphCompiler
 from ascir.compiler.registry import checked_options
 from ascir.errors import AscirError, first_line, suggestion
 from ascir.frontend.call_guards import GuardFailure
-from ascir.frontend.example_inputs import ExampleInputs, fake_mode_of
+from ascir.frontend.example_inputs import ExampleInputs, fake_mode_of, symbolic_sizes
 from ascir.frontend.modes import InferenceSwitches
 from ascir.frontend.tracing import NeedsGradients, NotPlain
 from ascir.import_fx import CannotImport
+from ascir.runtime.guards import SizeOutOfRange
 from ascir.runtime.memory import Layout, may_overlap_itself, neighbours, overlapping
 from ascir.runtime.program import most_graphs
 from ascir.targets.catalog import find_target
@@ -89,13 +90,12 @@ def backend(
     owner = current_compiler()
     history = _History() if owner is None else _histories.setdefault(owner, _History())
     compiler = compiler_with(options or {}, history.warn_once, mode)
+    again = functools.partial(backend, options=options, mode=mode)
     if owner is not None and _is_guarded(graph, example_inputs):
-        return _compile_in_frame(graph, example_inputs, compiler, history.floats)
+        return _compile_in_frame(graph, example_inputs, compiler, history.floats, again)
 
     # Training and AOTAutograd need Dynamo's guards, so for those Dynamo traces the graph again.
-    retraced: Run = torch.compile(
-        graph, backend=functools.partial(backend, options=options, mode=mode)
-    )
+    retraced: Run = torch.compile(graph, backend=again)
     try:
         standalone = compiler.compile_graph(graph, example_inputs)
     except (NeedsGradients, NotPlain, CannotImport) as cause:
@@ -167,7 +167,11 @@ def _frame_inputs(inputs: Sequence[Any]) -> ExampleInputs:
 
 
 def _compile_in_frame(
-    graph: GraphModule, inputs: Sequence[Any], compiler: GraphCompiler, floats: dict[str, float]
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    compiler: GraphCompiler,
+    floats: dict[str, float],
+    again: Callable[..., Run],
 ) -> Run:
     switches, examples = InferenceSwitches(graph), _frame_inputs(inputs)
     if needs_gradients(graph) and not switches and not is_forward_ad_active():
@@ -177,7 +181,9 @@ def _compile_in_frame(
         return compile_training(graph, examples, settings)
     try:
         try:
-            return switches.around(compiler.compile_flat_graph(graph, examples))
+            run = switches.around(compiler.compile_flat_graph(graph, examples))
+            is_static = not any(map(symbolic_sizes, examples.fakes))
+            return run if is_static else _compiling_other_sizes(run, switches.original, again)
         except (NotPlain, CannotImport) as cause:
             _log.info("going through AOTAutograd, since %s", cause)
             run, written = _compile_through_aot(graph, inputs, compiler)
@@ -191,6 +197,20 @@ def _compile_in_frame(
     if not written:
         return run
     return _unless_inputs_overlap(run, switches.original, inputs, written, compiler.warn)
+
+
+def _compiling_other_sizes(run: Run, graph: GraphModule, again: Callable[..., Run]) -> Run:
+    """Compile a size of 1 apart. Dynamo rules it out, but vLLM drops the guards that say so."""
+    retraced = functools.cache(lambda: torch.compile(graph, backend=again))
+
+    def run_any_size(*inputs: Any) -> Any:
+        try:
+            return run(*inputs)
+        except SizeOutOfRange as cause:
+            _log.info("leaving a call to Dynamo, since %s", cause)
+        return retraced()(*inputs)
+
+    return run_any_size
 
 
 def _compile_through_aot(

@@ -54,10 +54,16 @@ def check_value(value: Any, name: str, expected: Any) -> None:
         raise AscirError(f"input '{name}' is {shown}; the program was exported for {expected!r}")
 
 
+class SizeOutOfRange(AscirError):
+    """A size of a call is outside the range that it was compiled for. Nothing of it has run."""
+
+
 def check_range(size: int, name: str, symbol: str, low: float, high: float) -> None:
     if not low <= size <= high:
         allowed = f"at least {low}" if math.isinf(high) else f"{low} to {high}"
-        raise AscirError(f"input '{name}' makes {symbol} = {size}; it was exported for {allowed}")
+        raise SizeOutOfRange(
+            f"input '{name}' makes {symbol} = {size}; it was exported for {allowed}"
+        )
 
 
 class BrokenGuard(AscirError):

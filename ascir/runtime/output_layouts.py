@@ -63,11 +63,25 @@ def with_eager_layouts(
     """Wrap `run` to lay out its results like the examples, except those that share storage."""
     users = collections.Counter(map(storage_key, (*inputs, *results)))
     layouts = [
-        ResultLayout(index, tuple(order))
-        for index, result in enumerate(results)
+        (place, tuple(order), tuple(n if isinstance(n, int) else None for n in result.stride()))
+        for place, result in enumerate(results)
         if storage_key(result) and users[storage_key(result)] == 1 and (order := order_of(result))
     ]
-    return (lambda *args: laid_out(layouts, args, list(run(*args)))) if layouts else run
+
+    def run_and_arrange(*args: Any) -> Sequence[Any]:
+        made = list(run(*args))
+        for place, order, strides in layouts:
+            # A slice has gaps in eager too, and is not copied to close them.
+            if not (lies_in_order(x := made[place], order) or _has_strides(x, strides)):
+                made[place] = arranged(x, order)
+        return made
+
+    return run_and_arrange if layouts else run
+
+
+def _has_strides(x: torch.Tensor, strides: Sequence[int | None]) -> bool:
+    axes = zip(x.shape, x.stride(), strides, strict=True)
+    return all(size == 1 or stride == wanted for size, stride, wanted in axes)
 
 
 def order_of(example: torch.Tensor) -> list[int] | None:

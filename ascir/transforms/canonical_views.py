@@ -170,6 +170,19 @@ def identity(node: Node) -> Term:
 
 
 @exact_rule("aten.cat")
+def without_empty_parts(node: Node) -> Term | None:
+    """Drop the parts that add nothing, such as the channels that a full RoPE leaves unturned."""
+    parts, axis = node.args("tensors", "dim")
+    if any(x.rank != node.result.rank or x.dtype is not node.result.dtype for x in parts):
+        return None
+    filled = [x for x in parts if x.shape[axis] != 0]
+    if len(filled) in (0, len(parts)):
+        return None
+    require(not node.is_differentiated, "an empty part has a gradient")
+    return build.cat(filled, axis)
+
+
+@exact_rule("aten.cat")
 def rejoined(node: Node) -> Term | None:
     """Drop the copy of a single dense part, or of slices that lie end to end in one tensor.
 

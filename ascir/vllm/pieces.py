@@ -24,7 +24,7 @@ from ascir.frontend.example_inputs import (
 from ascir.frontend.tracing import NotPlain
 from ascir.import_fx import CannotImport
 from ascir.runtime.calling import Forward
-from ascir.runtime.memory import storage_key
+from ascir.runtime.memory import extent, storage_key
 from ascir.torch_internals.dispatch import unset_fake_temporarily
 from ascir.torch_internals.pytree import tree_leaves
 from ascir.vllm.operators import is_foreign
@@ -116,7 +116,7 @@ class _Piece:
         with graph.inserting_before(self.nodes[0]):
             call = graph.call_function(piece, tuple(self.inputs))
             for place, output in enumerate(self.outputs):
-                result = graph.call_function(operator.getitem, (call, place))
+                result = graph.call_function(operator.getitem, (call, place), name=output.name)
                 output.replace_all_uses_with(result, propagate_meta=True)
         for node in reversed(self.nodes):
             graph.erase_node(node)
@@ -159,6 +159,9 @@ def _scratch(example: Any) -> Any:
     if isinstance(example, torch.nn.Parameter) and not fake_mode_of(example):
         return example
     shape, strides = ([*map(hint, sizes)] for sizes in (example.shape, example.stride()))
-    x = torch.empty_strided(shape, strides, dtype=example.dtype, device=example.device)
-    x.untyped_storage().fill_(0)
-    return x
+    room = torch.zeros(
+        extent(torch.empty_strided(shape, strides, device="meta")),
+        dtype=example.dtype,
+        device=example.device,
+    )
+    return room.as_strided(shape, strides)

@@ -6,6 +6,8 @@ import torch
 from vllm import _cpu_ops
 from vllm.v1.worker.cpu_worker import CPUWorker, Worker
 
+from cpu_platform import experts  # noqa: F401
+
 
 class CpuWorker(CPUWorker):
     __init__ = Worker.__init__  # CPUWorker's binds a NUMA node in C++.
