@@ -24,7 +24,7 @@ from ascir.frontend.flat_graph import FlatGraph
 from ascir.frontend.loading import ProgramSource, load_program
 from ascir.frontend.modes import InferenceSwitches, switching_grad_mode
 from ascir.frontend.traced import from_export
-from ascir.frontend.tracing import results_of, trace
+from ascir.frontend.tracing import keep_reshaped_results_dense, results_of, trace
 from ascir.import_fx import Imported, import_traced, import_with_state
 from ascir.ir.function import bounds_of, main_function
 from ascir.rewrite import Options, Rule
@@ -164,6 +164,7 @@ class GraphCompiler:
     def compile_flat_graph(self, graph: GraphModule, examples: ExampleInputs) -> Forward:
         """Compile a graph that holds no tensors and returns a flat tuple, as Dynamo's do."""
         traced, leaves_gradients_on = trace(graph, examples, self.freeze)
+        keep_reshaped_results_dense(traced.graph_module)
         with unset_fake_temporarily():
             program = self.for_tensors_on(traced.device).compile_imported(import_traced(traced))
         run: Forward = self.announce(program)

@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule
 
 from ascir.errors import AscirError
-from ascir.frontend.example_inputs import hint
+from ascir.frontend.example_inputs import hint, on_meta
 from ascir.frontend.modes import autocast_dtype
 from ascir.runtime.calling import Forward
 from ascir.runtime.output_layouts import lies_in_order, order_of
@@ -61,13 +61,12 @@ def _is_strided(x: Any) -> bool:
 
 def _layout_test(example: torch.Tensor, reads_offset: bool) -> Callable[[torch.Tensor], bool]:
     """Return a test for the example's order if it is dense, and else for its constant strides."""
-    shape, strides = (list(map(hint, x)) for x in (example.shape, example.stride()))
-    offset, order = hint(example.storage_offset()), order_of(example) or range(len(shape))
-    is_dense = lies_in_order(torch.empty_strided(shape, strides, device="meta"), order)
+    offset, order = hint(example.storage_offset()), order_of(example) or range(example.dim())
+    rank, is_dense = example.dim(), lies_in_order(on_meta(example), order)
     constants = {axis: n for axis, n in enumerate(example.stride()) if isinstance(n, int)}
 
     def fits(x: torch.Tensor) -> bool:
-        if x.dim() != len(shape):
+        if x.dim() != rank:
             return True  # The program names that fault.
         if reads_offset and x.storage_offset() != offset:
             return False

@@ -27,6 +27,12 @@ def hint(size: int | torch.SymInt) -> int:
     return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else size
 
 
+def on_meta(example: torch.Tensor) -> torch.Tensor:
+    """Return a tensor with the example's sizes and strides, whose tests add no guard."""
+    shape, strides = ([*map(hint, sizes)] for sizes in (example.shape, example.stride()))
+    return torch.empty_strided(shape, strides, device="meta")
+
+
 def as_leaf(x: Any) -> Any:
     """Return a fake without history. One that stands for a float stays, as it knows its value."""
     if not isinstance(x, torch.Tensor) or getattr(x, "item_memo", None) is not None:

@@ -25,14 +25,18 @@ from torch.fx import GraphModule, Node
 from ascir.errors import AscirError, first_line
 from ascir.frontend import subclasses
 from ascir.frontend.autocast import Autocast
-from ascir.frontend.example_inputs import ExampleInputs, size_guards
+from ascir.frontend.example_inputs import ExampleInputs, on_meta, size_guards
 from ascir.frontend.traced import Traced
 from ascir.runtime.calling import Signature
+from ascir.runtime.memory import storage_key
 from ascir.torch_internals import pytree
 from ascir.torch_internals.autograd import is_forward_ad_active, set_grad_enabled
 from ascir.torch_internals.dispatch import DisableTorchFunction, FakeTensor, is_any_autocast_enabled
 from ascir.torch_internals.operators import HigherOrderOperator
-from ascir.torch_internals.symbolic_shapes import PropagateUnbackedSymInts, guard_or_false
+from ascir.torch_internals.symbolic_shapes import (
+    PropagateUnbackedSymInts,
+    guard_or_false,
+)
 from ascir.torch_internals.tracing import (
     enable_python_dispatcher,
     enter_autocast,
@@ -142,6 +146,29 @@ def results_of(module: GraphModule) -> list[Any]:
     (output,) = module.graph.find_nodes(op="output")
     results: Any = output.args[0]
     return [result.meta.get("val") if isinstance(result, Node) else result for result in results]
+
+
+def keep_reshaped_results_dense(module: GraphModule) -> None:
+    """Say where a reshaped result is contiguous, so that a kernel can write it so.
+
+    Passes merge reshapes, and may turn one that copies into a view. The result would then be
+    copied after the program, to lie as eager's does.
+    """
+    graph, output = module.graph, module.graph.output_node()
+    ends = (*graph.find_nodes(op="placeholder"), *pytree.tree_leaves(output.args))
+    keys = [storage_key(x.meta.get("val")) for x in ends if isinstance(x, Node)]
+    for node in output.all_input_nodes:
+        example: Any = node.meta.get("val")
+        is_reshaped = getattr(node.target, "is_view", False) and isinstance(example, torch.Tensor)
+        if (
+            is_reshaped
+            and keys.count(storage_key(example)) == 1
+            and on_meta(example).is_contiguous()
+        ):
+            with graph.inserting_before(output):
+                dense = graph.call_function(torch.ops.aten.contiguous.default, (node,))
+            dense.meta.update(node.meta)
+            output.replace_input_with(node, dense)
 
 
 def _check_plain(graph: GraphModule, inputs: ExampleInputs) -> None:

@@ -19,6 +19,7 @@ from ascir.frontend.example_inputs import (
     as_leaf,
     fake_mode_of,
     hint,
+    on_meta,
     recorded_example,
 )
 from ascir.frontend.tracing import NotPlain
@@ -158,10 +159,6 @@ def _scratch(example: Any) -> Any:
         return hint(example)
     if isinstance(example, torch.nn.Parameter) and not fake_mode_of(example):
         return example
-    shape, strides = ([*map(hint, sizes)] for sizes in (example.shape, example.stride()))
-    room = torch.zeros(
-        extent(torch.empty_strided(shape, strides, device="meta")),
-        dtype=example.dtype,
-        device=example.device,
-    )
-    return room.as_strided(shape, strides)
+    layout = on_meta(example)
+    room = torch.zeros(extent(layout), dtype=example.dtype, device=example.device)
+    return room.as_strided(layout.shape, layout.stride())
