@@ -22,19 +22,31 @@ class PackWeights(RulePass):
     backward = True
 
     def rules(self) -> Sequence[Rule]:
-        return [packed_linear, unpacked_linear]
+        return [packed_linear, unpacked_linear, one_row_linear]
 
 
 @exact_rule("aten.mm", "aten.addmm")
 def library_linear(root: Node) -> Term | None:
     """Give matmuls with large trained weights on `cpu` to the faster library."""
+    return _at_each_call(root, _FEWEST_TRAINED)
+
+
+@exact_rule(*MATMULS)
+def one_row_linear(root: Node) -> Term | None:
+    """Give one row times a large input to the faster library too, as in a step of decoding."""
+    is_one_row = sizes.product(root.result.shape[:-1]) == 1 and not root.result.is_constant
+    is_wanted = is_one_row and not any(x.is_constant for x in root.operands)
+    return _at_each_call(root, _FEWEST_UNPACKED) if is_wanted else None
+
+
+def _at_each_call(root: Node, fewest: int) -> Term | None:
     if not root.target.has_packed_matmul or root.result.dtype is not DType.f32:
         return None
     if (matmul := matmul_of(root)) is None or 0 in (*matmul.x.shape, *matmul.weight.shape):
         return None
     # Only in this layout, which is a Linear's forward, was the other library measured to gain.
     is_forward = layouts.is_contiguous(matmul.x) and layouts.is_transposed(matmul.weight)
-    if not is_forward or elements(matmul.weight) < _FEWEST_TRAINED:
+    if not is_forward or elements(matmul.weight) < fewest:
         return None
     given = {"x": matmul.x, "weight": build.transpose(matmul.weight), "bias": matmul.bias}
     return Call(LibraryLinearOp, given, [root.result.type]).result

@@ -48,7 +48,9 @@ class Signature:
         return flat
 
     def unflatten(self, results: Sequence[Any]) -> Any:
-        return results[0] if self._returns_leaf else self.output.unflatten(results)
+        if self._returns_leaf:
+            return results[0]
+        return tuple(results) if self._returns_flat_tuple else self.output.unflatten(results)
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments under their names, whether or not the program takes them all."""
@@ -87,6 +89,10 @@ class Signature:
     @cached_property
     def _is_flat(self) -> bool:
         return all(structure.is_leaf() for structure in self.structures)
+
+    @cached_property
+    def _returns_flat_tuple(self) -> bool:
+        return bool(self.output == pytree.tree_structure((0,) * self.output.num_leaves))
 
     @cached_property
     def _returns_leaf(self) -> bool:

@@ -106,6 +106,7 @@ def library_linear(
     x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
 ) -> torch.Tensor:
     """Multiply by a large weight that changes between calls, and so cannot be packed."""
+    weight, bias = weight.detach(), None if bias is None else bias.detach()  # Not as Parameters.
     return packed_linear(weight, bias, "none", None, packs=False)(x)
 
 

@@ -11,8 +11,8 @@ from torch.fx import GraphModule
 
 from ascir.compiler.graph_compiler import GraphCompiler
 from ascir.errors import AscirError, first_line
-from ascir.frontend.call_guards import guarding_modes
 from ascir.torch_internals import dynamo
+from ascir.torch_internals.dispatch import is_any_autocast_enabled
 from ascir.torch_internals.symbolic_shapes import guards_as_function
 from ascir.vllm.lookups import share_lookups
 from ascir.vllm.operators import read_operators
@@ -69,6 +69,7 @@ class CompiledDecoder:
         self.__wrapped__ = forward  # vLLM reads the signature.
         self._name, self._compiler, self._tell = name, compiler, tell
         self._run: Callable[..., Any] | None = None
+        self._modes = _modes()
         self._accepts: list[Callable[[int], bool]] = []
         """For each graph, whether it takes a number of tokens."""
         self._tokens = self._programs = self._compiled_calls = 0
@@ -76,13 +77,18 @@ class CompiledDecoder:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._run is None:
             self._run = self._compile(_Step(args, kwargs, self._count_tokens(args, kwargs)))
-        before, result = self._compiled_calls, self._run(*args, **kwargs)
+            self._modes = _modes()
+        run = self._run if _modes() == self._modes else self.__wrapped__
+        before, result = self._compiled_calls, run(*args, **kwargs)
         if self._compiled_calls == before:
-            self._compiler.warn(
-                f"a step of {self._name} differs from vLLM's warm-up in more than its number of "
-                "tokens, so ascir leaves such steps to eager PyTorch, unoptimised"
-            )
+            self._warn_of_eager()
         return result
+
+    def _warn_of_eager(self) -> None:
+        self._compiler.warn(
+            f"a step of {self._name} differs from vLLM's warm-up in more than its number of "
+            "tokens, so ascir leaves such steps to eager PyTorch, unoptimised"
+        )
 
     def _count_tokens(self, args: Sequence[Any], kwargs: dict[str, Any]) -> int:
         given = inspect.signature(self.__wrapped__).bind(*args, **kwargs).arguments
@@ -92,6 +98,11 @@ class CompiledDecoder:
         raise self._refusal("it is not given the positions of its tokens")
 
     def _compile(self, step: _Step) -> Callable[..., Any]:
+        """Trace the whole decoder for each range of tokens.
+
+        torch 2.13's nested compile regions would trace a repeated layer once, but give every layer
+        of vLLM's own models the weights of the first.
+        """
         start = time.monotonic()
         forward = dynamo.with_own_cache(self.__wrapped__)
         compiling = torch.compile(
@@ -131,15 +142,12 @@ class CompiledDecoder:
         self._programs += compile_pieces(graph, inputs, self._compiler, bool(self._accepts))
         sizes = [x for x in inputs if isinstance(x, torch.SymInt)]
         self._accepts.append(_token_test(sizes, self._tokens))
-        device = self._compiler.target.device if self._compiler.target else "cpu"
-        # Dynamo's own guard of these modes is dropped, as it also guards the number of threads.
-        forward = guarding_modes(graph.forward, "cpu" if self._compiler.simulate else device)
 
         def run(*given: Any) -> Any:
             if self._run is None:
                 raise _Compiled
             self._compiled_calls += 1
-            return forward(*given)
+            return graph.forward(*given)
 
         return run
 
@@ -147,6 +155,14 @@ class CompiledDecoder:
         return AscirError(
             f"ascir cannot compile {self._name}: {reason}; serve it without --load-format ascir"
         )
+
+
+def _modes() -> object:
+    """Return what matters of torch's global state.
+
+    Dynamo's guard of it is dropped, since vLLM changes the number of threads after its warm-up.
+    """
+    return torch.is_grad_enabled(), torch.get_default_dtype(), is_any_autocast_enabled()
 
 
 def _token_test(sizes: Sequence[torch.SymInt], traced: int) -> Callable[[int], bool]:

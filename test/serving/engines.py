@@ -7,6 +7,7 @@ from unittest import mock
 import ascend_operators
 import torch
 import transformers
+from torch._dynamo.utils import counters
 from vllm import LLM, ModelRegistry, SamplingParams
 from vllm.distributed import cleanup_dist_env_and_memory
 from vllm.model_executor.layers.activation import SiluAndMul
@@ -89,22 +90,27 @@ def generate(llm, prompts, count):
 
 
 def logits_of(llm):
-    """Return the logits of mixed batches, chunked prompts, cached prefixes and steps of one token.
-
-    The tokens are forced, so that two engines see the same ones even after a tie.
-    """
-    steps = []
-
-    def record(logits, *_):
-        steps.append(logits.float().clone())
-        return (torch.arange(len(logits)) * 37 + len(steps) * 11) % 250
-
+    """Return the logits of mixed batches, chunked prompts, cached prefixes and single tokens."""
     assert llm.reset_prefix_cache()
-    with mock.patch("vllm._cpu_ops.gumbel_sample_cpu", record):
-        generate(llm, PROMPTS, 3)
-        (again,) = generate(llm, PROMPTS[:1], 3)
+    llm.collective_rpc("record_logits")
+    generate(llm, PROMPTS, 3)
+    (again,) = generate(llm, PROMPTS[:1], 3)
     assert again.num_cached_tokens >= 32
-    return torch.cat(steps)
+    return torch.cat([*map(torch.tensor, llm.collective_rpc("recorded_logits")[-1])])
+
+
+def error_of(found, expected):
+    return (found - expected).abs().max() / expected.abs().max()
+
+
+@contextlib.contextmanager
+def nothing_compiles():
+    """Fail if Dynamo traces, or if ascir warns, as it does of a step that it leaves to eager."""
+    with mock.patch("ascir.vllm.decoder.CompiledDecoder._warn_of_eager") as warn:
+        before = torch._dynamo.convert_frame.FRAME_COUNTER, dict(counters["stats"])
+        yield
+        assert (torch._dynamo.convert_frame.FRAME_COUNTER, dict(counters["stats"])) == before
+    warn.assert_not_called()
 
 
 def launches_of_a_step(llm, sequences):

@@ -73,3 +73,11 @@ func.func @large_weight(%x: !torch.tensor<[batch, 4, 512], f32>, %w: !large {tor
   %r = torch.aten.linear(%x, %w) : !torch.tensor<[batch, 4, 512], f32>
   func.return %r : !torch.tensor<[batch, 4, 512], f32>
 }
+
+// A weight that is an input cannot be packed. For one row it goes to the library all the same.
+// CHECK-LABEL: func.func @one_row_times_an_input(
+// CHECK-NEXT:    npu.library_linear(%x, %w, none) :
+func.func @one_row_times_an_input(%x: !row, %w: !large) -> !row {
+  %r = torch.aten.linear(%x, %w) : !row
+  func.return %r : !row
+}

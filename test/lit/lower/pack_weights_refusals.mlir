@@ -81,3 +81,9 @@ func.func @matrix_bias(%x: !x, %w: !w {torch.weight = #torch.literal<"w">}, %b: 
   %r = torch.aten.addmm(%b, %x, %w) : !x
   func.return %r : !x
 }
+
+// With more rows, the plain call is as fast for a weight that is an input.
+func.func @two_rows_times_an_input(%x: !torch.tensor<[2, 512], f32>, %w: !torch.tensor<[512, 512], f32>) -> !torch.tensor<[2, 512], f32> {
+  %r = torch.aten.linear(%x, %w) : !torch.tensor<[2, 512], f32>
+  func.return %r : !torch.tensor<[2, 512], f32>
+}

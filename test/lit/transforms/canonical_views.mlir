@@ -121,6 +121,17 @@ func.func @rejoined_parts(%x: !x) -> !half {
   func.return %3 : !half
 }
 
+// An empty part adds nothing, and the one that is left needs no copy.
+// CHECK-LABEL: func.func @empty_part(
+// CHECK-NOT:   torch.aten.cat
+// CHECK:       torch.aten.cos(%sine)
+func.func @empty_part(%x: !x, %none: !torch.tensor<[batch, 0], f32>) -> !x {
+  %sine = torch.aten.sin(%x) : !x
+  %0 = torch.aten.cat([%sine, %none], dim=-1) : !x
+  %1 = torch.aten.cos(%0) : !x
+  func.return %1 : !x
+}
+
 // `atleast_2d` is a reshape, or nothing.
 // CHECK-LABEL: func.func @at_least(
 // CHECK-NEXT:  %[[ROW:.*]] = torch.aten.reshape(%vector, [1, 8])

@@ -117,3 +117,15 @@ func.func @joined_copies_stay(%x: !x) -> (!x, !x) {
   %2 = torch.aten.cat([%a, %b], dim=1) : !x
   func.return %1, %2 : !x, !x
 }
+
+// An empty part still widens the result.
+func.func @empty_part_of_another_dtype(%x: !torch.tensor<[4], f16>, %none: !torch.tensor<[0], f32>) -> !torch.tensor<[4], f32> {
+  %r = torch.aten.cat([%x, %none]) : !torch.tensor<[4], f32>
+  func.return %r : !torch.tensor<[4], f32>
+}
+
+// Autograd gives an empty part an empty gradient, and not None.
+func.func @empty_part_in_training(%x: !torch.tensor<[4], f32>, %none: !torch.tensor<[0], f32> {torch.trained = #torch.literal<true>}) -> !torch.tensor<[4], f32> {
+  %r = torch.aten.cat([%x, %none]) : !torch.tensor<[4], f32>
+  func.return %r : !torch.tensor<[4], f32>
+}

@@ -15,9 +15,24 @@ class CpuWorker(CPUWorker):
     def _maybe_get_memory_pool_context(self, tag):
         return contextlib.nullcontext()
 
+    def record_logits(self):
+        """Also force the tokens, so that two engines see the same ones even after a tie."""
+        self.steps = []
+
+        def record(logits, *_):
+            self.steps.append(logits.float().clone())
+            return (torch.arange(len(logits)) * 37 + len(self.steps) * 11) % 250
+
+        _cpu_ops.gumbel_sample_cpu = record
+
+    def recorded_logits(self):
+        _cpu_ops.gumbel_sample_cpu = gumbel_sample_cpu
+        return [step.tolist() for step in self.steps]
+
 
 def _replaces(function):
     setattr(_cpu_ops, function.__name__, function)
+    return function
 
 
 def _spans(requests, starts):
