@@ -4,6 +4,8 @@ JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, os.cpu_count()))')
 DEVICE ?= cpu
 MAIN := .venv/bin
 VENDOR := .venv-vendor/bin
+VLLM := .venv-vllm/bin
+VLLM_RELEASE := 0.35.0
 # Nine tenths of the installed modules are never imported, so Python compiles them on demand.
 INSTALL := pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
@@ -16,7 +18,7 @@ SIDE_BY_SIDE := --no-print-directory --jobs --keep-going \
 
 .PHONY: demo test test-quick lint test-lit test-py test-py-quick test-opinfo test-fuzz test-cuda
 .PHONY: test-vendor test-vendor-tools test-kernels test-browser test-checkpoints test-ranks test-asan
-.PHONY: fuzz fuzz-uses fuzz-text mutants bench bench-scale families
+.PHONY: fuzz fuzz-uses fuzz-text mutants bench bench-scale families test-vllm bench-vllm
 
 # The stages keep every core busy, so a thread that spins while it waits only takes their time.
 test test-quick: export OMP_WAIT_POLICY = passive
@@ -85,6 +87,10 @@ test-ranks: .venv/.bytecode
 	$(MAIN)/pytest -n $(JOBS) --whole test/py/transforms/test_sharding.py \
 		$(patsubst %,test/py/tools/test_%_parallel.py,tensor sequence)
 
+# The plug-in in vLLM's own engine and server. This downloads a model.
+test-vllm: .venv-vllm/.installed
+	$(VLLM)/pytest test/serving $(ARGS)
+
 test-asan: .venv/.dev
 	$(MAIN)/python scripts/under_asan.py -m pytest -k cpu \
 		test/py/lower/test_kernels.py $(patsubst %,test/py/transforms/test_%.py,slice_concat stack_sum rope)
@@ -106,6 +112,9 @@ bench-scale: .venv/.dev
 
 bench: .venv/.bench
 	$(MAIN)/python -m benchmarks.run --device $(DEVICE) --update-docs
+
+bench-vllm: .venv-vllm/.installed
+	PYTHONPATH=test:. VLLM_LOGGING_LEVEL=ERROR $(VLLM)/python test/serving/measure.py $(ARGS)
 
 # `make families ARGS="--check llama mpt"` takes only those, and leaves the manual as it is.
 families: .venv/.bench
@@ -134,4 +143,14 @@ $(MAIN)/python:
 		$(VENDOR)/$(INSTALL) -U --no-deps --target .venv-vendor/releases/$$release \
 			torch_npu==$$release || exit 1; \
 	done
+	touch $@
+
+# vLLM's wheels need a device. Its source builds without one, but pip would refuse that version's name.
+.venv-vllm/.installed: pyproject.toml requirements/vllm.txt
+	$(PYTHON) -m venv .venv-vllm
+	$(VLLM)/$(INSTALL) -c requirements/vllm.txt torch==2.13.0
+	$(VLLM)/$(INSTALL) -r requirements/vllm.txt
+	VLLM_TARGET_DEVICE=empty VLLM_VERSION_OVERRIDE=$(VLLM_RELEASE) $(VLLM)/$(INSTALL) \
+		--no-deps --no-build-isolation --no-binary vllm vllm==$(VLLM_RELEASE)
+	$(VLLM)/$(INSTALL) --no-deps -e .
 	touch $@

@@ -6,7 +6,7 @@ from pathlib import Path
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="ascir-vllm-")
 os.environ.update(
-    PYTHONPATH=str(Path(__file__).parent),
+    PYTHONPATH=os.pathsep.join(map(str, Path(__file__).resolve().parents[:3])),
     ASCIR_CACHE_DIR=f"{_FOLDER.name}/ascir",
     VLLM_CACHE_ROOT=f"{_FOLDER.name}/vllm",
     VLLM_ENABLE_V1_MULTIPROCESSING="0",

@@ -24,6 +24,14 @@ ModelRegistry.register_model(
     "OwnLlamaForCausalLM", "vllm.model_executor.models.llama:LlamaForCausalLM"
 )
 
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+_PUBLISHED = {
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+}
 _SHARED_PREFIX = [(7 * n + 3) % 250 for n in range(40)]
 PROMPTS = [[*_SHARED_PREFIX, 11, 52], [9, 41, 5], [*_SHARED_PREFIX, 60, 61, 62, 17], [8]]
 
@@ -113,13 +121,29 @@ def nothing_compiles():
     warn.assert_not_called()
 
 
-def launches_of_a_step(llm, sequences):
+def _launches_of_a_step(llm, sequences):
     """Count a decoding step. Attention is one launch, with its write to the cache."""
     prompts = [[n + 1, 2, 3] for n in range(sequences)]
     two, three = (count_launches(lambda n=n: generate(llm, prompts, n)) for n in (2, 3))
     step = three - two
     del step["vllm::unified_kv_cache_update"]
     return step
+
+
+def launches_of_a_layer(folder, family, config, options, **settings):
+    """Count what a third layer adds to a step of one token, and of three, at Qwen3-8B's widths."""
+    settings |= {"dtype": "bfloat16", "max_num_batched_tokens": 12}
+    # Random weights, so that only the configuration is saved.
+    if options is None:
+        settings["load_format"] = "dummy"
+    else:
+        options = {**options, "load_format": "dummy"}
+    steps = []
+    for layers in (2, 3):
+        save_config(folder, family, num_hidden_layers=layers, **_PUBLISHED, **config)
+        with engine(folder, options, **settings) as llm:
+            steps.append([_launches_of_a_step(llm, sequences) for sequences in (1, 3)])
+    return [three - two for two, three in zip(*steps, strict=True)]
 
 
 @contextlib.contextmanager

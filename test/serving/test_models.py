@@ -5,25 +5,17 @@ import contextlib
 import pytest
 from engines import (
     ASCEND,
+    EXPERTS,
     OWN_LLAMA,
     as_on_ascend,
     engine,
     error_of,
-    launches_of_a_step,
+    launches_of_a_layer,
     logits_of,
     nothing_compiles,
-    save_config,
     save_model,
 )
 
-_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
-_PUBLISHED = {
-    "hidden_size": 4096,
-    "intermediate_size": 12288,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-}
 MODELS = {
     "llama": ("llama", {}, {}),
     "llama, own": ("llama", {}, OWN_LLAMA),
@@ -33,7 +25,7 @@ MODELS = {
     "qwen3, ascend's operators": ("qwen3", {}, {}),
     "gemma3, ascend's operators": ("gemma3_text", {"sliding_window": 16}, {}),
     "phi3": ("phi3", {"partial_rotary_factor": 0.75}, {}),
-    "qwen3_moe": ("qwen3_moe", _EXPERTS, {}),
+    "qwen3_moe": ("qwen3_moe", EXPERTS, {}),
 }
 
 
@@ -76,14 +68,7 @@ def test_half_precision_is_as_accurate_as_eager(family, tmp_path):
 
 def test_a_decoding_layer_takes_at_most_9_launches(model, tmp_path):
     family, config, settings = model
-    small = {"dtype": "bfloat16", "max_num_batched_tokens": 12, **settings}
-    counts = []
-    for layers in (2, 3):
-        save_config(tmp_path, family, num_hidden_layers=layers, **_PUBLISHED, **config)
-        with engine(tmp_path, {**ASCEND, "load_format": "dummy"}, **small) as llm:
-            counts.append([launches_of_a_step(llm, sequences) for sequences in (1, 3)])
-    for two, three in zip(*counts, strict=True):
-        layer = three - two
+    for layer in launches_of_a_layer(tmp_path, family, config, ASCEND, **settings):
         assert layer["vllm::unified_attention_with_output"] == 1
         assert layer.total() <= 9, layer
-        assert "vllm::unquantized_gemm" not in three
+        assert "vllm::unquantized_gemm" not in layer
