@@ -45,8 +45,11 @@ def prepare(config: Any, options: Mapping[str, Any]) -> GraphCompiler:
             compilation.cudagraph_mode,
             captured,
         )
-    options = {"size_hints": config.scheduler_config.max_num_seqs, **options}
-    compiler = compiler_with(options, _log.warning_once)
+    defaults = {
+        "size_hints": config.scheduler_config.max_num_seqs,
+        "on_compile": lambda program: _log.debug("ascir compiled a piece\n%s", program.report),
+    }
+    compiler = compiler_with({**defaults, **options}, _log.warning_once)
     device = torch.empty(0, device=config.device_config.device).device
     target = compiler.target or target_of(device)
     is_captured = compilation.cudagraph_mode != CUDAGraphMode.NONE

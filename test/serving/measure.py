@@ -59,7 +59,7 @@ def starts():
 
 
 def speeds():
-    """One engine takes turns with and without its compiled `forward`, so both see the same noise."""
+    """One engine runs with and without its compiled `forward` in turn, under the same noise."""
     yield "| dtype | Sequences | Eager, tokens/s | ascir | Ratio |"
     for dtype in ("float32", "bfloat16"):
         with engine(MODEL, {}, dtype=dtype, **_SIZES) as llm:
