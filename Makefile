@@ -21,7 +21,7 @@ SIDE_BY_SIDE := --no-print-directory --jobs --keep-going \
 .PHONY: fuzz fuzz-uses fuzz-text mutants bench bench-scale families test-vllm bench-vllm
 
 # The stages keep every core busy, so a thread that spins while it waits only takes their time.
-test test-quick: export OMP_WAIT_POLICY = passive
+test test-quick test-vllm: export OMP_WAIT_POLICY = passive
 test test-quick: export OPENBLAS_NUM_THREADS = 1
 
 demo: .venv/.simulate

@@ -91,7 +91,7 @@ class CompiledDecoder:
         )
 
     def _count_tokens(self, args: Sequence[Any], kwargs: dict[str, Any]) -> int:
-        given = inspect.signature(self.__wrapped__).bind(*args, **kwargs).arguments
+        given = kwargs | inspect.signature(self.__wrapped__).bind(*args, **kwargs).arguments
         for name in POSITIONS:
             if isinstance(positions := given.get(name), torch.Tensor):
                 return positions.shape[-1]

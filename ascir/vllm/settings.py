@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from vllm.compilation.wrapper import TorchCompileWithNoGuardsWrapper
 from vllm.config import CompilationMode, CUDAGraphMode
+from vllm.distributed import get_pp_group
 from vllm.ir import set_default_torch_wrap
 from vllm.logger import init_logger
 from vllm.model_executor.layers.attention_layer_base import AttentionLayerBase
@@ -58,8 +59,9 @@ def prepare(config: Any, options: Mapping[str, Any]) -> GraphCompiler:
 
 def compile_decoders(model: torch.nn.Module, config: Any, compiler: GraphCompiler) -> None:
     """Give each decoder a `forward` that compiles in the run with which vLLM warms up."""
-    decoders = list(_decoders(model)) or [model]
-    for decoder in decoders:
+    # On a later stage of a pipeline, the outer module hands its input to a layer through a hook.
+    decoders = list(_decoders(model)) if get_pp_group().is_first_rank else []
+    for decoder in decoders or [model]:
         name = type(decoder).__name__
         decoder.forward = CompiledDecoder(decoder.forward, name, compiler, _log.info)
     if config.device_config.device.type == "cpu":

@@ -5,6 +5,7 @@ import gc
 from unittest import mock
 
 import ascend_operators
+import cpu_platform.worker  # noqa: F401  This process shuts down as a worker does.
 import torch
 import transformers
 from torch._dynamo.utils import counters

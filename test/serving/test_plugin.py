@@ -65,6 +65,17 @@ def test_two_ranks_match_one(folder, options, capfd):
     assert said.count("ascir compiled Qwen3Model") == 2 and "ascir leaves" not in said
 
 
+@pytest.mark.parametrize("implementation", ["vllm", "transformers"])
+def test_two_stages_of_a_pipeline_match_eager(folder, implementation, capfd):
+    settings = {"pipeline_parallel_size": 2, "model_impl": implementation}
+    with engine(folder, **settings) as llm:
+        expected = logits_of(llm)
+    with engine(folder, {}, **settings) as llm:
+        assert error_of(logits_of(llm), expected) < 1e-5
+    said = "".join(capfd.readouterr())
+    assert said.count("ascir compiled") == 2 and "ascir leaves" not in said
+
+
 @pytest.mark.parametrize(
     ("options", "more", "message"),
     [

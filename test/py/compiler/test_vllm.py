@@ -118,6 +118,20 @@ def test_a_branch_on_the_number_of_tokens_compiles_both_ways():
         served.check(*rows(tokens))
 
 
+def test_positions_may_have_three_axes_and_come_through_keywords():
+    def forward(x, **given):
+        return x * given["positions"].sum(0)[:, None] + 1
+
+    def request(tokens):
+        return {"x": rows(tokens)[0], "positions": buffer[:, :tokens]}
+
+    buffer, warnings = torch.randint(9, (3, 7)), []
+    run = CompiledDecoder(forward, "it", compiler_with({}, warnings.append), lambda _: None)
+    for given in map(request, (6, 1, 3)):
+        assert_close(run(**given), forward(**given))
+    assert not warnings
+
+
 def test_a_step_unlike_the_warm_up_runs_in_eager_with_a_warning():
     served = Served(lambda x, positions: x @ x.t() + 1, *rows(4))
     x, positions = rows(3)

@@ -64,11 +64,12 @@ def combine_sampled_and_draft_tokens_cpu(ids, requests, sampled, starts, lengths
 
 @_replaces
 def post_update_cpu(requests, done, last, counts, sampled, how_many, _, starts, tokens, total):
-    for n, (r, first, end) in enumerate(_spans(requests, starts)):
-        if how_many[n]:
+    for n, r in enumerate(requests.tolist()):
+        if r >= 0 and how_many[n]:
             last[r] = tokens[r, total[r]] = sampled[n, 0].item()
             total[r] += 1
-        done[r] += end - first
+        if starts is not None:  # An earlier stage of a pipeline has counted these already.
+            done[r] += starts[n + 1] - starts[n]
 
 
 @_replaces
