@@ -70,10 +70,7 @@ def narrow(node: Node) -> Term:
     return _narrow(node, x, axis, _clamped(node, start, x.shape[axis]), length)
 
 
-@exact_rule(
-    *("aten.split.Tensor", "aten.split.sizes", "aten.split_with_sizes", "aten.chunk"),
-    *("aten.tensor_split.sections", "aten.tensor_split.indices"),
-)
+@exact_rule(*operations_that(Fact.SPLITS))
 def split(node: Node) -> Sequence[Term]:
     x = _source(node)
     axis = _axis(node.arg("dim"), x.rank)

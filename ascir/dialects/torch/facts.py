@@ -17,6 +17,7 @@ class Fact(enum.Flag):
     FRESH = enum.auto()  # Its result is sure to be a new tensor.
     VIEW_OR_COPY = enum.auto()  # Its operand's strides decide which it returns.
     RESHAPES = enum.auto()  # It gives the same elements in the same order.
+    SPLITS = enum.auto()  # It gives slices along one axis, which have their source's strides.
     SELECTS = enum.auto()  # Each element of its result is one of its first argument.
     KEEPS_LAYOUT = enum.auto()
     ELEMENTWISE = enum.auto()
@@ -62,6 +63,8 @@ ROWS = (
     Row("_unsafe_view", F.VIEW_OR_COPY | F.ALIASES),
     Row("view.default _unsafe_view.default flatten.using_ints unflatten.int", F.RESHAPES),
     Row("unsqueeze squeeze.default squeeze.dim squeeze.dims", F.RESHAPES),
+    Row("split.Tensor split.sizes split_with_sizes.default chunk.default", F.SPLITS),
+    Row("tensor_split.sections tensor_split.indices", F.SPLITS),
     Row("contiguous", F.VIEW_OR_COPY | F.SELECTS | F.METHOD),
     Row("permute expand", F.SELECTS | F.METHOD),
     Row("slice.Tensor view_as_real repeat index.Tensor index_select gather flip roll", F.SELECTS),

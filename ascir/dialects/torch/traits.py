@@ -123,7 +123,8 @@ class TorchLayout(LayoutRule):
             return given if all(type(step) is int for step in given) else None
         if (viewed := strides_of_view(schema.name, tensors[0], arguments, shape)) is not None:
             return viewed
-        if schema.parameters[0].is_written and tensors[0].shape == shape:
+        is_in_place = schema.parameters[0].is_written and tensors[0].shape == shape
+        if is_in_place or Fact.SPLITS in facts_of(schema.name):
             return tuple(tensors[0].strides)
         followed = tensors if "pointwise" in schema.tags else tensors[:1]
         return layouts.strides_like(shape, *followed) if follows_operands(schema) else None

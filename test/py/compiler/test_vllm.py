@@ -303,6 +303,16 @@ def test_a_kernel_writes_a_reshaped_result_as_eager_lays_it_out():
     assert count_launches(lambda: run(x)) == {"triton kernel": 1}
 
 
+def test_a_kernel_reads_the_parts_of_an_input_in_place_when_another_part_is_returned():
+    def forward(qkv):
+        q, k, v = (x.view(5, -1, 8) for x in qkv.split([64, 16, 16], -1))
+        return q.sin() * 2 + 1, k.cos() * 3 + 1, v.reshape(5, -1)
+
+    run, x = torch.compile(forward, backend="ascir", options=SIMULATED), torch.randn(5, 96)
+    assert_close(run(x), forward(x))
+    assert count_launches(lambda: run(x)) == {"triton kernel": 1}
+
+
 def test_one_row_times_a_parameter_goes_to_the_library():
     layer, x, programs = torch.nn.Linear(512, 512), torch.randn(1, 1, 512), []
     run = torch.compile(layer, backend="ascir", options={"on_compile": programs.append})
