@@ -1,7 +1,9 @@
 """Compiles a decoder for every number of tokens in its first call, and never after it."""
 
+import functools
 import inspect
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -105,9 +107,11 @@ class CompiledDecoder:
         """
         start = time.monotonic()
         forward = dynamo.with_own_cache(self.__wrapped__)
+        # Dynamo never frees a backend, so a strong reference would keep the weights for good.
+        weak_self: Any = weakref.proxy(self)
         compiling = torch.compile(
             forward,
-            backend=self._backend,
+            backend=functools.partial(CompiledDecoder._backend, weak_self),
             fullgraph=True,
             dynamic=False,
             options={"guard_filter_fn": dynamo.keep_all_but_global_state},

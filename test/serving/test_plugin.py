@@ -1,7 +1,9 @@
 """What the loader sets, keeps and refuses."""
 
+import gc
 import subprocess
 import sys
+import weakref
 from types import SimpleNamespace
 from unittest import mock
 
@@ -44,6 +46,14 @@ def test_reloaded_weights_are_used(folder, tmp_path):
         assert error_of(logits_of(llm), expected) > 0.1
         llm.collective_rpc("reload_weights", kwargs={"weights_path": str(other)})
         assert error_of(logits_of(llm), expected) < 1e-5
+
+
+def test_a_deleted_engine_frees_its_weights(folder):
+    with engine(folder, {}) as llm:
+        (weights,) = llm.apply_model(lambda model: [*map(weakref.ref, model.parameters())])
+    del llm
+    gc.collect()
+    assert all(weight() is None for weight in weights)
 
 
 def test_dynamos_backend_takes_a_step_of_one_token(folder, monkeypatch):

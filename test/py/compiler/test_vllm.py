@@ -1,5 +1,7 @@
 """What the plug-in for vLLM does to a decoder, with a stand-in for vLLM's models."""
 
+import gc
+import weakref
 from unittest import mock
 
 import ascend_operators
@@ -56,6 +58,15 @@ def test_every_number_of_tokens_compiles_at_the_start(options, kind, turned):
     assert len(served.programs) == 6  # The first, a middle and the last piece, for one and many.
     for tokens in (1, 2, 3, 8, 11):
         served.check(*step(tokens))
+
+
+def test_a_deleted_model_frees_its_weights():
+    model = Decoder(2)
+    model.forward = Served(model.forward, *step(4)).run
+    weights = [*map(weakref.ref, model.parameters())]
+    del model
+    gc.collect()
+    assert all(weight() is None for weight in weights)
 
 
 def test_hidden_effects_keep_their_order_and_compiling_has_none():
