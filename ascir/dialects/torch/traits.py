@@ -97,6 +97,8 @@ def strides_of_view(
 ) -> Strides | None:
     if Fact.RESHAPES in facts_of(key):
         return layouts.view_strides(x.shape, x.strides, shape)
+    if Fact.SPLITS in facts_of(key):
+        return tuple(x.strides)
     if any(hasattr(arguments.get(name), "type") for name in ("dim", "step")):
         return None
     match key:
@@ -123,8 +125,7 @@ class TorchLayout(LayoutRule):
             return given if all(type(step) is int for step in given) else None
         if (viewed := strides_of_view(schema.name, tensors[0], arguments, shape)) is not None:
             return viewed
-        is_in_place = schema.parameters[0].is_written and tensors[0].shape == shape
-        if is_in_place or Fact.SPLITS in facts_of(schema.name):
+        if schema.parameters[0].is_written and tensors[0].shape == shape:
             return tuple(tensors[0].strides)
         followed = tensors if "pointwise" in schema.tags else tensors[:1]
         return layouts.strides_like(shape, *followed) if follows_operands(schema) else None
